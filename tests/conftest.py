@@ -1,0 +1,49 @@
+import os
+
+import hypothesis
+import pytest
+from support import emulator
+from support.project import Project
+
+from warmjit import _errors, gpu
+
+# Seeded and quick. For a longer search: FUZZ_EXAMPLES=2000 pytest -k generated --hypothesis-seed=1
+hypothesis.settings.register_profile(
+    "warmjit",
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "40")),
+    derandomize="FUZZ_EXAMPLES" not in os.environ,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("warmjit")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """Every test starts on an empty cache of its own."""
+    monkeypatch.setenv("WARMJIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("WARMJIT_FORBID_COMPILE", raising=False)
+    monkeypatch.setattr(_errors, "_said", set())
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def real_gpu():
+    if not gpu.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def emulated_gpu(monkeypatch, tmp_path):
+    return emulator.install(monkeypatch, tmp_path)
+
+
+@pytest.fixture(params=["emulated_gpu", "real_gpu"])
+def any_gpu(request):
+    request.getfixturevalue(request.param)

@@ -1,0 +1,384 @@
+"""Kernels' results: on a GPU where there is one, and everywhere through the host's C++ compiler."""
+
+import collections
+import dataclasses
+import enum
+import itertools
+import math
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import programs
+from support.compare import Counter, bits
+from support.project import define
+
+from warmjit import WarmjitWarning, gpu, jit
+from warmjit._types import rules
+from warmjit._types.model import SCALARS
+
+pytestmark = pytest.mark.usefixtures("any_gpu")
+RANDOM = np.random.default_rng(0)
+
+
+def test_fir():
+    @jit(target="cuda", specialize=["n"])
+    def fir(out, x, w, n):
+        i = gpu.grid(1)
+        if i < out.size:
+            s = np.float32(0)
+            for j in range(n):
+                s += x[i + j] * w[j]
+            out[i] = s
+
+    x = RANDOM.random(1000, np.float32)
+    for n in (8, 40):
+        w, out = RANDOM.random(n, np.float32), np.zeros(1001 - n, np.float32)
+        fir[4, 256](out, x, w, n=n)
+        np.testing.assert_allclose(out, np.correlate(x, w), rtol=1e-5)
+
+
+def test_thread_indices_in_three_dimensions():
+    @gpu.jit
+    def where(out):
+        x, y, z = gpu.grid(3)
+        thread = gpu.threadIdx
+        cell = out[x][y, z]
+        cell[0], cell[1], cell[2] = thread.x, thread.y, thread.z
+        cell[3] = gpu.blockIdx.x + 10 * gpu.blockIdx.y + 100 * gpu.blockIdx.z
+        cell[4] = gpu.blockDim.y * gpu.gridDim.z + gpu.gridsize(2)[1] + gpu.warpsize
+        cell[-1] = out.size + out.ndim + len(cell)
+
+    out = np.zeros((8, 9, 4, 6), np.int32)
+    where[(2, 3, 2), (4, 3, 2)](out)
+    x, y, z = np.indices(out.shape[:3])
+    blocks = x // 4 + y // 3 * 10 + z // 2 * 100
+    expected = [x % 4, y % 3, z % 2, blocks, x * 0 + 47, x * 0 + out.size + 10]
+    np.testing.assert_array_equal(out, np.stack(expected, -1))
+
+
+def test_tiled_matmul_with_shared_arrays():
+    @jit(target="cuda", specialize=["tile", "dtype"])
+    def matmul(out, a, b, tile, dtype):
+        left = gpu.shared.array((tile, tile), dtype)
+        right = gpu.shared.array(shape=(tile, tile), dtype=a.dtype)
+        i, j = gpu.grid(2)
+        ti, tj = gpu.threadIdx.x, gpu.threadIdx.y
+        total = 0
+        for k in range(0, a.shape[1], tile):
+            left[ti, tj] = a[i, k + tj] if i < a.shape[0] and k + tj < a.shape[1] else 0
+            right[ti, tj] = b[k + ti, j] if k + ti < b.shape[0] and j < b.shape[1] else 0
+            gpu.syncthreads()
+            for m in range(tile):
+                total += left[ti, m] * right[m, tj]
+            gpu.syncthreads()
+        if i < out.shape[0] and j < out.shape[1]:
+            out[i, j] = total
+
+    a, b, out = RANDOM.random((19, 21)), RANDOM.random((21, 13)), np.zeros((19, 13))
+    matmul[(3, 2), (8, 8)](out, a, b, 8, np.float64)
+    np.testing.assert_allclose(out, a @ b, rtol=1e-13)
+
+
+def test_reduction_with_while():
+    @gpu.jit(specialize=["threads"])
+    def block_sums(out, x, threads):
+        partial = gpu.shared.array(threads, numba.int64)
+        t = gpu.threadIdx.x
+        partial[t] = 0
+        for i in range(gpu.grid(1), len(x), gpu.gridsize(1)):
+            partial[t] += x[i]
+        half = threads // 2
+        while half:
+            gpu.syncthreads()
+            if t < half:
+                partial[t] += partial[t + half]
+            half >>= 1
+        if t != 0:
+            return
+        out[gpu.blockIdx.x] = partial[0]
+
+    x, out = RANDOM.integers(-99, 99, 5000), np.zeros(3, np.int64)
+    block_sums[3, 128](out, x, 128)
+    assert out.sum() == x.sum()
+
+
+def test_local_arrays_and_device_functions():
+    @jit(target="cuda", device=True)
+    def sort(values):
+        for i in range(1, len(values)):
+            j = i
+            while j > 0 and values[j - 1] > values[j]:
+                values[j - 1], values[j] = values[j], values[j - 1]
+                j -= 1
+
+    @jit(target="cuda", device=True, specialize=["values.shape"])
+    def extremes(values, scale=1):
+        return values[0] * scale, values[values.size - 1] * scale
+
+    @jit(target="cuda", specialize=["x.shape[1]"])
+    def spread(out, x):
+        i = gpu.grid(1)
+        row = gpu.local.array(x.shape[1], np.int16)
+        for j in range(x.shape[1]):
+            row[j] = x[i, j]
+        sort(row)
+        low, high = extremes(row, scale=2)
+        out[i] = high - low + extremes(row)[0]
+
+    x, out = RANDOM.integers(0, 999, (32, 5)), np.zeros(32)
+    spread[2, 16](out, x)
+    np.testing.assert_array_equal(out, np.ptp(x, 1) * 2 + x.min(1))
+
+
+class Mode(enum.Enum):
+    UP = "up"
+    DOWN = "down"
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    mode: Mode
+    taps: tuple
+
+
+Shift = collections.namedtuple("Shift", "by times")
+
+
+def test_structured_constants_and_arguments():
+    halve = gpu.jit(lambda v: v / 2, device=True)
+    apply = gpu.jit(lambda function, v, cast: cast(function(v)), device=True)
+
+    @gpu.jit(specialize=["settings", "step"])
+    def kernel(out, settings, step, shift, mask=None):
+        i = gpu.grid(1)
+        if mask is not None and mask[i]:
+            return
+        value = settings.taps[i % 3] + shift.by * shift[1]
+        out[i] = apply(step, value if settings.mode == Mode.UP else -value, np.int32)
+
+    out = np.zeros(4)
+    kernel[1, 4](out, Settings(Mode.DOWN, [2, 5, 8]), halve, Shift(np.int8(1), 2.0))
+    assert out.tolist() == [-2, -3, -5, -2]
+    kernel[1, 4](out, Settings(Mode.UP, (2, 5, 8)), halve, Shift(1, 2.0), out < -2)
+    assert out.tolist() == [2, -3, -5, 2]
+
+
+def run_beside_numba(body, *columns):
+    """Run `body` for each row of values of a and b, as a kernel and under numba."""
+    text = "def f(a, b):\n    " + body.replace("\n", "\n    ")
+    text += "\ndevice = gpu.jit(f, device=True)"
+    theirs = numba.njit(define(text).f, error_model="numpy")
+    expected = [theirs(*row) for row in zip(*columns, strict=True)]
+    kinds = [numba.types.unliteral(kind) for kind in theirs.nopython_signatures[0].return_type]
+    outs = [np.zeros(len(expected), str(kind)) for kind in kinds]
+    names = [f"out{index}" for index in range(len(outs))]
+    text += f"\n@gpu.jit\ndef kernel(a, b, {', '.join(names)}):\n    i = gpu.grid(1)"
+    text += f"\n    {''.join(name + '[i], ' for name in names)} = device(a[i], b[i])"
+    cell = define(text)
+    cell.kernel[len(expected), 1](*columns, *outs)
+    ours = cell.device.entry(*(column[0] for column in columns)).return_type
+    assert ours == str(numba.types.Tuple(kinds))
+    return outs, [
+        np.array(c, out.dtype) for c, out in zip(zip(*expected, strict=True), outs, strict=True)
+    ]
+
+
+VALUES = {
+    "b": [False, True],
+    "i": [-128, -7, -1, 0, 1, 2, 5, 63],
+    "u": [0, 1, 2, 5, 63, 200],
+    "f": [-7.5, -1, -0.0, 0, 0.1, 2.5, 3, math.inf, math.nan],
+}
+EXACT = "a+b a-b a*b a/b a//b a%b a&b a|b a^b a<b a<=b a==b a!=b min(a,b) max(a,b)"
+OPERATIONS = "add sub mul truediv floordiv mod and_ or_ xor lt le eq ne min max"
+PAIRS = """bool-bool int8-int8 int64-int64 uint8-uint8 uint32-int32 int64-uint64 uint64-uint64
+    float32-float32 float64-float64 int16-float32 float32-int64""".split()
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_operators_mean_what_they_mean_in_numba(pair):
+    a, b = (SCALARS[name] for name in pair.split("-"))
+    pairs = zip(EXACT.split(), OPERATIONS.split(), strict=True)
+    results = [text for text, name in pairs if rules.resolve(name, a, b)]
+    results += ["-a", "+a", "not a", "a and b", "a or b", "bool(a)", "abs(a)", "0 < a < b"]
+    if a.kind != "f":
+        results += ["~a", "np.uint8(a)", "np.float32(a)", "int(a)"]
+    if a.integral and b.integral:
+        results += [
+            "a << (b & 63)",
+            "a >> (b & 63)",
+            "a ** (b % 7)",
+            "a ** b if b < 0 else a ** (b % 2)",
+        ]
+    if a.kind == "f":
+        results += ["a ** 3", "math.isnan(a)", "math.isinf(a)", "math.isfinite(a)", "float(a)"]
+        results += [
+            f"{f}(a) if abs(a) < 9 else 0" for f in ("int", "round", "math.floor", "math.ceil")
+        ]
+    rows = list(itertools.product(VALUES[a.kind], VALUES[b.kind]))
+    columns = [np.array(c, s.dtype) for c, s in zip(zip(*rows, strict=True), (a, b), strict=True)]
+    for text, ours, theirs in zip(
+        results, *run_beside_numba(f"return {', '.join(results)}", *columns), strict=True
+    ):
+        assert bits(ours) == bits(theirs), text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_math(dtype):
+    results = [f"math.{name}(a)" for name in rules.REAL_FUNCTIONS]
+    results += [f"math.{name}(a, b)" for name in ("atan2", "hypot", "copysign", "pow")]
+    results += ["a ** b", "math.trunc(a)", "math.nextafter(float(a), float(b))", "math.pi * a"]
+    a, b = np.array([[0.3, 0.9, 1.7, 4.2], [2.5, -1.0, 3.0, 0.0]]).astype(dtype)
+    if dtype == "int32":
+        a += 1
+        results.remove("math.pow(a, b)")
+    for text, ours, theirs in zip(
+        results, *run_beside_numba(f"return {', '.join(results)}", a, b), strict=True
+    ):
+        np.testing.assert_allclose(
+            ours, theirs, rtol=2e-6 if ours.itemsize == 4 else 1e-14, err_msg=text
+        )
+
+
+FLOW = {
+    "ranges": """
+t = n = 0
+for i in range(a, b, 3):
+    t += i
+for i in range(b, a, -2):
+    if i == 1:
+        continue
+    if i < -4:
+        break
+    n += 1
+for i in range(2**63 - 5, 2**63 - 1, 3):
+    n += 1
+return t, n""",
+    "types widen at loops and branches": """
+s, h = 0, np.float32(0.1)
+first = h * h
+for i in range(a):
+    h = h * h
+    if i == b:
+        s += 0.5
+        break
+    h = h + 0.25
+k = np.int8(a) if b else np.uint8(a)
+return s, h, first, k""",
+    "a variable changes type": """
+v = a
+v = v / 2
+v = (v, b)
+while True:
+    a += 1
+    if a > 3:
+        return v[0], v[1] + a""",
+    "tuples": """
+pair = (a, b)
+if a > b:
+    pair = (0.5, 1.5)
+a, b = b, a
+total = 0.0
+for item in pair:
+    total += item
+return pair[a % 2], pair[-1], total, a, max(pair), min(a, b, 2)""",
+}
+
+
+@pytest.mark.parametrize("name", FLOW)
+def test_control_flow(name):
+    columns = np.array(list(itertools.product([-6, 0, 2, 5], [-3, 0, 1, 9]))).T.copy()
+    ours, theirs = run_beside_numba(FLOW[name].strip(), *columns)
+    assert bits(ours) == bits(theirs)
+
+
+def test_a_value_from_the_previous_lap():
+    @gpu.jit
+    def differences(out, x):
+        for i in range(x.size):
+            if i > 0:
+                out[i] = x[i] - previous  # noqa: F821
+            previous = x[i]  # noqa: F841
+
+    out = np.zeros(3)
+    differences[1, 1](out, np.array([1.0, 4.0, 9.0]))
+    assert out.tolist() == [0, 3, 5]
+
+
+def test_evaluation_order_is_pythons():
+    @gpu.jit(device=True)
+    def bump(x):
+        x[0] += 1
+        return x[0]
+
+    @gpu.jit
+    def kernel(x):
+        x[1] = x[0] * 100 + bump(x) * 10 + bump(x)
+        x[2] = x[0] > 9 and bump(x)
+        x[bump(x)] += 7
+
+    x = np.zeros(4, np.int64)
+    kernel[1, 1](x)
+    assert x.tolist() == [3, 12, 0, 7]
+
+
+def test_names_that_c_reserves():
+    kernel = define(
+        """
+        @gpu.jit
+        def main(double, größe, Array, i64):
+            int_, __global__, threadIdx = größe, Array, i64
+            double[0] = int_ + __global__ + threadIdx
+        """
+    ).main
+    out = np.zeros(1)
+    kernel[1, 1](out, 1, 2, 3)
+    assert out[0] == 6
+
+
+KERNEL = """
+def kernel(out, x, n, a, flag, taps):
+    r = device(x, gpu.grid(1) - 2, n, a, flag, taps)
+    row = out[gpu.grid(1)]
+    row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7] = r
+"""
+
+
+@settings(max_examples=max(settings().max_examples // 4, 10))
+@given(text=programs.functions(), constants=programs.CONSTANTS, pick=st.randoms())
+def test_generated_kernels_specialized_equal_generic(text, constants, pick):
+    results = []
+    for names in ([], pick.sample(programs.NAMES, pick.randint(2, 4))):
+        cell = define(f"{text}\ndevice = gpu.jit(f, device=True, specialize={names}){KERNEL}")
+        results.append(np.zeros((6, 8)))
+        gpu.jit(cell.kernel, specialize=names)[1, 6](results[-1], programs.X, *constants)
+    assert bits(results[0]) == bits(results[1])
+
+
+def test_constants_do_not_change_what_is_fused():
+    def kernel(out, v, a, flag):
+        out[0] = a * 0.1 - v
+        out[1] = (v * 0.1 if flag else v) - v / 10
+
+    generic, specialized = np.zeros(2), np.zeros(2)
+    gpu.jit(kernel)[1, 1](generic, 3 * 0.1, 3.0, True)
+    gpu.jit(kernel, specialize=["a", "flag"])[1, 1](specialized, 3 * 0.1, 3.0, True)
+    assert bits(specialized) == bits(generic) and generic[0] != 0
+
+
+@pytest.mark.parametrize(("other", "compiles"), [(np.float32, 2), (np.float64, 4)])
+def test_max_variants(other, compiles):
+    @gpu.jit(specialize=["n"], max_variants=1)
+    def kernel(out, n):
+        v = np.float32(0.1) if n > 1 else other(0.1)
+        out[n] = v * v
+
+    out, counter = np.zeros(4), Counter()
+    with pytest.warns(WarmjitWarning, match="`n`"):
+        for n in range(4):
+            kernel[1, 1](out, n)
+    assert out.tolist() == [other(0.1) * other(0.1)] * 2 + [np.float32(0.1) * np.float32(0.1)] * 2
+    assert counter.compiles == compiles

@@ -1,0 +1,1 @@
+"""Keys, entries and their files. Knows no compiler and no device."""

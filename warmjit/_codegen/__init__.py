@@ -1,0 +1,1 @@
+"""The compilers. A warm process imports none of this."""

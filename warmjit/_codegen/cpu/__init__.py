@@ -1,0 +1,1 @@
+"""Specialized source to object code, through numba."""

@@ -1,0 +1,165 @@
+"""Turns a numba compile result into an object file and the Python objects that it uses."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import pickle
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import llvmlite.ir
+from numba.core import environment, serialize
+
+from warmjit._cpu_driver import pickles
+from warmjit._program import bytecode
+from warmjit._program.snapshot import Program
+
+_CELL = ".numba.unresolved$"
+_ENVIRONMENT = "_ZN08NumbaEnv"
+_PICKLE = ".const.pickledata."
+
+
+class Unstorable(Exception):
+    """The code works only in this process. The text says why."""
+
+
+class ObjectCode(NamedTuple):
+    data: bytes
+    #: The symbols that it needs from the process.
+    imports: list[str]
+    #: See `pickles.load`.
+    pickled: bytes
+    #: The symbols that hold each compiled function's constants.
+    environments: list[str]
+    #: Whether unpickling imports numba.
+    needs_numba: bool
+
+
+def extract(result: Any, others: Iterable[Any], program: Program) -> ObjectCode:
+    """`others` are the compile results of the function's callees."""
+    library = result.library
+    if library.has_dynamic_globals:
+        raise Unstorable("its machine code holds an address of this process")
+    module, data = library._final_module, library._get_compiled_object()
+    if _open_cells(module):
+        module = _close_cells(module.clone(), [library, *(other.library for other in others)])
+        data = library.codegen._tm.emit_object(module)
+    symbols = [*module.functions, *module.global_variables]
+    imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
+    if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
+        raise Unstorable(f"its machine code calls `{missing[0]}`, which only this process has")
+    pickled = _repickle(module, program)
+    modules: list[str] = []
+    environments = list(pickles.load(pickled, program, modules.append).environments)
+    needs_numba = any(name.partition(".")[0] in ("numba", "llvmlite") for name in modules)
+    return ObjectCode(data, imports, pickled, environments, needs_numba)
+
+
+def _open_cells(module: Any) -> list[str]:
+    variables = module.global_variables
+    return [v.name for v in variables if v.name.startswith(_CELL) and v.is_declaration]
+
+
+def _close_cells(module: Any, libraries: list[Any]) -> Any:
+    """Fill in the cells through which numba makes recursive calls, so the object stands alone.
+
+    numba fills them in memory, with functions that this object may not even contain.
+    """
+    for library in libraries:
+        libraries += [linked for linked in library._linking_libraries if linked not in libraries]
+    while cells := _open_cells(module):
+        target = cells[0].removeprefix(_CELL)
+        text = f'@"{cells[0]}" = constant ptr @"{target}"\ndeclare void @"{target}"()'
+        definition = llvm.parse_assembly(text)
+        definition.triple, definition.data_layout = module.triple, module.data_layout
+        module.link_in(definition)
+        if not _defines(module, target):
+            home = next((lib for lib in libraries if _defines(lib._final_module, target)), None)
+            if home is None:
+                raise Unstorable("it recurses through a function that warmjit did not compile")
+            module.link_in(home._get_module_for_linking(), preserve=True)
+    return module
+
+
+def _defines(module: Any, name: str) -> bool:
+    return any(f.name == name and not f.is_declaration for f in module.functions)
+
+
+def _repickle(module: Any, program: Program) -> bytes:
+    """Pickle anew what numba has pickled into the code.
+
+    Its pickles hold this machine's paths, and copies of the classes of `__main__`, which in
+    another process would be other classes than the user's.
+    """
+    embedded, environments = {}, {}
+    for variable in module.global_variables:
+        if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
+            data = _initializer(str(variable))
+            embedded[hashlib.sha1(data).digest()] = _relocate(_Reader(data).load(), program)
+        elif variable.name.startswith(_ENVIRONMENT):
+            found = environment.lookup_environment(variable.name)
+            if found is not None:
+                environments[variable.name] = list(found.consts)
+    file = io.BytesIO()
+    _Writer(file, program).dump((embedded, environments))
+    return file.getvalue()
+
+
+def _initializer(definition: str) -> bytes:
+    text = definition[definition.index(' c"') + 3 : definition.rindex('"')].encode()
+    return re.sub(rb"\\(\\|[0-9A-F]{2})", _unescape, text)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+
+class _Reference(NamedTuple):
+    """Something that the loading process supplies: see `pickles.load`."""
+
+    identifier: tuple[Any, ...]
+
+
+def _relocate(value: Any, program: Program) -> Any:
+    """If `value` is an exception to raise, make its place relative to the function's code."""
+    match value:
+        case (type() as kind, tuple(args), (str(name), str(filename), int(line))):
+            if issubclass(kind, BaseException):
+                for index, snapshot in enumerate(program.snapshots):
+                    lines = bytecode.lines(snapshot.code)
+                    if snapshot.code.co_filename == filename and line in lines:
+                        return (
+                            kind,
+                            args,
+                            _Reference((pickles.PLACE, name, index, lines.index(line))),
+                        )
+                return kind, args, (name, os.path.basename(filename), line)
+    return value
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+
+    def find_class(self, module: str, name: str) -> Any:
+        # cloudpickle finds the user's live class again; keep it from overwriting the methods.
+        if name == "_class_setstate":
+            return lambda kind, state: kind
+        return super().find_class(module, name)
+
+
+class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, program: Program) -> None:
+        super().__init__(file, protocol=5)
+        self._classes = {id(kind): index for index, kind in enumerate(program.classes)}
+
+    def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        if isinstance(value, _Reference):
+            return value.identifier
+        if isinstance(value, llvmlite.ir.Value):
+            return (pickles.RUN_TIME_VALUE,)
+        return (pickles.CLASS, self._classes[id(value)]) if id(value) in self._classes else None

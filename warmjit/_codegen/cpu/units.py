@@ -1,0 +1,215 @@
+"""Builds private numba functions from snapshots.
+
+They are shared between compiles by content, so a common callee is compiled once, and one whose
+globals have changed is never reused. Call everything here with numba's compiler lock held.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+from numba.core.registry import CPUDispatcher
+
+from warmjit._codegen.cpu import numba_hooks
+from warmjit._errors import CompileError, message
+from warmjit._program import bytecode, constants, vocabulary
+from warmjit._program.snapshot import Snapshot, View
+from warmjit._specialize import scopes, source
+from warmjit._specialize.carrying import Variant
+from warmjit._specialize.residual import Residual, specialize
+from warmjit._types.model import Scalar, type_of
+
+_MAX_DEPTH = 64
+
+
+@dataclass(eq=False)
+class Unit:
+    variant: Variant
+    dispatcher: Any
+    #: None where the function is compiled from its bytecode.
+    residual: Residual | None
+    callees: list[tuple[str, Unit]] = field(default_factory=list)
+
+
+_units: dict[Hashable, Unit] = {}
+_stand_ins: dict[type, type] = {}
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._new: dict[Hashable, Unit] = {}
+        self._identify = functools.cache(_identify)
+        self._depth = 0
+        self._roots: list[tuple[str, Unit]] = []
+
+    def build(self, variant: Variant) -> Unit:
+        unit = self._unit(variant)
+        self._roots.append((variant.snapshot.__name__, unit))
+        self._publish()
+        return unit
+
+    def argument(self, value: Any) -> Any:
+        """`value`, with a private numba function in place of each Snapshot."""
+        converted = self._convert(value, "", self._roots)
+        self._publish()
+        return converted
+
+    def reached(self) -> list[tuple[str, Unit]]:
+        """Every unit that what was built can call, with the name that it is called by."""
+        found = list(self._roots)
+        seen = {unit for _, unit in found}
+        for _, unit in found:
+            found += [pair for pair in unit.callees if pair[1] not in seen]
+            seen.update(callee for _, callee in unit.callees)
+        return found
+
+    def _publish(self) -> None:
+        for unit in self._new.values():
+            if signatures := unit.variant.snapshot.function.options.get("signatures"):
+                for result, args in signatures:
+                    unit.dispatcher.compile(result(*args))
+                unit.dispatcher.disable_compile()
+        _units.update(self._new)
+        self._new.clear()
+
+    def _unit(self, variant: Variant) -> Unit:
+        key = variant.key(self._identify)
+        if unit := _units.get(key) or self._new.get(key):
+            return unit
+        snapshot = variant.snapshot
+        _check(snapshot, self._depth)
+        residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
+        if residual:
+            names = {**snapshot.names, **residual.bound}
+            names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
+            function = _function_of(residual.tree, snapshot)
+        elif variant.constants:
+            function, names = _wrapper(variant)
+        else:
+            cells = tuple(CellType() for _ in snapshot.code.co_freevars)
+            function, names = FunctionType(snapshot.code, {}, closure=cells), snapshot.names
+        # numba would import the function's module by name, and look for globals there.
+        function.__module__ = None  # type: ignore[assignment]
+        unit = self._new[key] = Unit(variant, None, residual)
+        self._depth += 1
+        if not variant.constants:
+            self._set_defaults(function, unit)
+        options = dict(snapshot.function.options)
+        options.pop("signatures", None)
+        pinned = options.pop("locals")
+        # An explicit False would override NUMBA_BOUNDSCHECK.
+        options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
+        unit.dispatcher = CPUDispatcher(function, pinned, options, numba_hooks.Pipeline)
+        closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for name, value in sorted(names.items()):
+            converted = self._convert(value, name, unit.callees)
+            if name in closure:
+                closure[name].cell_contents = converted
+            else:
+                function.__globals__[name] = converted
+        self._depth -= 1
+        return unit
+
+    def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
+        snapshot = unit.variant.snapshot
+        given = snapshot.defaults or {}
+        defaults = {name: self._convert(value, name, unit.callees) for name, value in given.items()}
+        positional = snapshot.function.parameters[: snapshot.code.co_argcount]
+        function.__defaults__ = tuple(defaults.pop(name) for name in positional if name in defaults)
+        function.__kwdefaults__ = defaults or None
+
+    def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
+        if isinstance(value, (Snapshot, Variant)):
+            unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
+            callees.append((name, unit))
+            return unit.dispatcher
+        if isinstance(value, View):
+            module = ModuleType(value.__name__)
+            for attribute, item in value.attributes.items():
+                vars(module)[attribute] = self._convert(item, attribute, callees)
+            return module
+        if (items := constants.items_of(value)) is not None:
+            kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
+            return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
+        if value is vocabulary.prange:
+            return numba.prange
+        return numba_hooks.at_run_time if value is vocabulary.at_run_time else value
+
+
+def _identify(snapshot: Snapshot) -> Hashable:
+    """Equal for snapshots of the same code objects and classes that read the same values."""
+    reachable = snapshot.reachable()
+    number = {id(other): index for index, other in enumerate(reachable)}
+    return tuple(
+        (
+            id(other.code),
+            frozenset(other.parts.items()),
+            tuple(number.get(id(link), id(link)) for link in other.links),
+            source.is_lacking(other),
+        )
+        for other in reachable
+    )
+
+
+def _check(snapshot: Snapshot, depth: int) -> None:
+    function, name = snapshot.function, snapshot.__name__
+    if function.target != "cpu":
+        what, fix = f"`{name}` is a GPU function, but CPU code calls it.", "declare it with @jit."
+    elif function.variadic and snapshot.code.co_kwonlyargcount:
+        what, fix = "numba cannot compile parameters after `*args`.", "move them before it."
+    elif depth > _MAX_DEPTH:
+        what = f"calls nest more than {_MAX_DEPTH} deep at `{name}`."
+        fix = "shorten the chain, or pass a constant that changes at each call as an argument."
+    else:
+        return
+    raise CompileError(message(function.where, what, fix))
+
+
+def _function_of(tree: ast.FunctionDef, snapshot: Snapshot) -> FunctionType:
+    module = source.compile_quietly(ast.Module([tree], []), snapshot.code.co_filename)
+    return FunctionType(bytecode.nested(module)[0], {})
+
+
+def _wrapper(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:
+    """For a function with no source: one that calls it, unpruned, with the constants."""
+    snapshot = variant.snapshot
+    function = snapshot.function
+    names: dict[str, Any] = {"generic": snapshot, "hide": vocabulary.at_run_time}
+    prefix = "_" * max(map(len, function.parameters))  # Longer than any parameter's name.
+    header, args = [], []
+    for index, name in enumerate(function.parameters):
+        star = "*" if function.variadic and name == function.parameters[-1] else ""
+        value = name
+        if name in variant.constants:
+            names[f"constant{index}"] = constant = variant.constants[name]
+            value = f"{prefix}constant{index}"
+            value = f"{prefix}hide({value})" if isinstance(type_of(constant), Scalar) else value
+        else:
+            header.append(star + name)
+        args.append(
+            star + value if star or index < snapshot.code.co_argcount else f"{name}={value}"
+        )
+    text = f"def specialized({', '.join(header)}): return {prefix}generic({', '.join(args)})"
+    (tree,) = ast.increment_lineno(ast.parse(text), snapshot.code.co_firstlineno - 1).body
+    assert isinstance(tree, ast.FunctionDef)
+    return _function_of(tree, snapshot), {prefix + name: value for name, value in names.items()}
+
+
+def _stand_in(dataclass_: type) -> Any:
+    """A named tuple with the same fields, since numba knows no dataclasses."""
+    if dataclass_ not in _stand_ins:
+        make: Any = collections.namedtuple
+        fields = constants.field_names(dataclass_)
+        _stand_ins[dataclass_] = make(dataclass_.__name__, fields, rename=True)
+    return _stand_ins[dataclass_]
+
+
+def is_stand_in(kind: object) -> bool:
+    return any(kind is stand_in for stand_in in _stand_ins.values())

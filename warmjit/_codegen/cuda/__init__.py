@@ -1,0 +1,1 @@
+"""Kernel IR to CUDA C, and through NVRTC to PTX and cubin."""

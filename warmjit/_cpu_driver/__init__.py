@@ -1,0 +1,1 @@
+"""Loads an entry's object code and makes it callable. Knows no compiler."""

@@ -1,0 +1,68 @@
+"""The Python objects that object code uses: exceptions to raise, and types to build results."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from warmjit._program import bytecode
+from warmjit._program.snapshot import Program
+
+# The kinds of reference that a pickle leaves to the process that loads it.
+CLASS = "class"
+PLACE = "place"
+RUN_TIME_VALUE = "run-time value"
+
+_PLACEHOLDER = object()
+
+
+class Objects(dict[tuple[int, int], Any]):
+    """Maps the address and size of a pickle in the loaded code to the object that it stands for."""
+
+    def __init__(self, embedded: dict[bytes, Any], environments: dict[str, list[Any]]) -> None:
+        self._embedded = embedded
+        #: The constants of each compiled function, by the name of its environment symbol.
+        self.environments = environments
+
+    def __missing__(self, span: tuple[int, int]) -> Any:
+        found = self[span] = self._find(ctypes.string_at(*span))
+        return found
+
+    def complete_exception(self, data: bytes, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Put the values that were computed at run time among an exception's arguments."""
+        kind, args, place = self._find(data)
+        supply = iter(values)
+        return kind, tuple(next(supply) if arg is _PLACEHOLDER else arg for arg in args), place
+
+    def _find(self, data: bytes) -> Any:
+        return self._embedded[hashlib.sha1(data).digest()]
+
+
+def load(data: bytes, program: Program, on_import: Callable[[str], object] = len) -> Objects:
+    return Objects(*_Reader(data, program, on_import).load())
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes, program: Program, on_import: Callable[[str], object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._program = program
+        self._on_import = on_import
+
+    def find_class(self, module: str, name: str) -> Any:
+        self._on_import(module)
+        return super().find_class(module, name)
+
+    def persistent_load(self, reference: Any) -> Any:
+        kind, *details = reference
+        if kind == CLASS:
+            return self._program.classes[details[0]]
+        if kind == PLACE:
+            name, index, ordinal = details
+            code = self._program.snapshots[index].code
+            lines = bytecode.lines(code)
+            return name, code.co_filename, lines[min(ordinal, len(lines) - 1)]
+        return _PLACEHOLDER

@@ -1,0 +1,1 @@
+"""Loads cubins, moves arrays and launches kernels. Knows no compiler."""

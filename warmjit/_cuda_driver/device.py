@@ -1,0 +1,115 @@
+"""The CUDA driver and its first device.
+
+It is called through ctypes: importing the bindings would cost a warm start more than all of this.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from warmjit._errors import DeviceError, message
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_PARAMETERS: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorName": [c_int, c_void_p],
+    "cuGetErrorString": [c_int, c_void_p],
+    "cuDeviceGet": [c_void_p, c_int],
+    "cuDeviceGetAttribute": [c_void_p, c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [c_void_p, c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [c_void_p],
+    "cuCtxSynchronize": [],
+    "cuMemAlloc_v2": [c_void_p, c_size_t],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
+    "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
+    "cuModuleLoadData": [c_void_p, c_char_p],
+    "cuModuleGetFunction": [c_void_p, c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+}
+_CAPABILITY_ATTRIBUTES = (75, 76)
+_WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
+_NEWER_DRIVER = "update the NVIDIA driver: CUDA 13 code needs release 580 or later."
+_FIXES = {
+    "CUDA_ERROR_NO_DEVICE": f"check CUDA_VISIBLE_DEVICES, or {_WITHOUT_GPU}",
+    "CUDA_ERROR_STUB_LIBRARY": _WITHOUT_GPU,
+    "CUDA_ERROR_OUT_OF_MEMORY": "drop device arrays that you no longer need, or use smaller ones.",
+    "CUDA_ERROR_INVALID_IMAGE": _NEWER_DRIVER,
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": _NEWER_DRIVER,
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "launch fewer threads per block.",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "check the kernel's indices; the process must then be restarted.",
+}
+
+
+class Device:
+    """Entering it makes its primary context, which PyTorch and CuPy share, current."""
+
+    def __init__(self) -> None:
+        try:
+            library = ctypes.CDLL(_LIBRARY)
+            self._functions = {name: library[name] for name in _PARAMETERS}
+        except (OSError, AttributeError):
+            what = f"the NVIDIA driver ({_LIBRARY}) is not installed."
+            raise DeviceError(message("CUDA", what, _WITHOUT_GPU)) from None
+        for name, function in self._functions.items():
+            function.argtypes = _PARAMETERS[name]
+        self.pid = os.getpid()
+        self.call("cuInit", 0)
+        self._handle = self.get(c_int, "cuDeviceGet", 0)
+        major, minor = (
+            self.get(c_int, "cuDeviceGetAttribute", attribute, self._handle)
+            for attribute in _CAPABILITY_ATTRIBUTES
+        )
+        self.arch = f"sm_{major}{minor}"
+
+    @functools.cached_property
+    def _context(self) -> int:
+        return self.get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
+
+    def __enter__(self) -> Device:
+        if os.getpid() != self.pid:
+            what = "this process was forked from one that had used the GPU, which CUDA forbids."
+            raise DeviceError(message("CUDA", what, 'start workers with the "spawn" method.'))
+        self.call("cuCtxPushCurrent_v2", self._context)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.get(c_void_p, "cuCtxPopCurrent_v2")
+
+    def call(self, name: str, *args: Any) -> None:
+        if status := self._functions[name](*args):
+            code, text = (
+                self._text(query, status) for query in ("cuGetErrorName", "cuGetErrorString")
+            )
+            fix = _FIXES.get(code, "check the GPU with nvidia-smi, and earlier kernels for faults.")
+            raise DeviceError(message("CUDA", f"{name} failed: {text} ({code}).", fix))
+
+    def get(self, kind: Any, name: str, *args: Any) -> int:
+        """Call a function whose first parameter receives the result."""
+        result = kind()
+        self.call(name, byref(result), *args)
+        return int(result.value or 0)
+
+    def _text(self, query: str, status: int) -> str:
+        text = c_char_p()
+        self._functions[query](status, byref(text))
+        return text.value.decode() if text.value else f"error {status}"
+
+
+_lock = threading.Lock()
+_device: Device | None = None
+
+
+def current() -> Device:
+    global _device
+    if _device is None:
+        with _lock:
+            _device = _device or Device()
+    return _device

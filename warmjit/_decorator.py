@@ -1,0 +1,85 @@
+"""The `@jit` decorator."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any
+
+from warmjit._dispatcher import CpuFunction
+from warmjit._errors import ConfigError, Refusal, message, place
+from warmjit._program import options as target_options
+from warmjit._program.function import Function
+
+_TARGETS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda"}
+
+
+def jit(
+    fn: Callable[..., Any] | None = None,
+    *,
+    specialize: Iterable[str] = (),
+    target: str = "cpu",
+    device: bool = False,
+    max_variants: int = 64,
+    **options: Any,
+) -> Any:
+    """Compile a function once for each set of argument types and constants, and cache it on disk.
+
+    `specialize` names the arguments to treat as constants: `"n"`, `"x.shape"` or `"x.shape[1]"`.
+    `target` is `"cpu"` or `"cuda"`; `device=True` marks a GPU helper that returns a value. Past
+    `max_variants` sets of constants, the function warns and goes generic where that is safe.
+    Other options are those of `numba.njit`.
+
+    Decorating imports no compiler and touches no disk.
+    """
+    if fn is None:
+        settings = {"target": target, "device": device, "max_variants": max_variants, **options}
+        return functools.partial(jit, specialize=_names(specialize), **settings)
+    if not isinstance(fn, FunctionType):
+        what = f"@jit takes a Python function, but got a {type(fn).__name__}."
+        fix = "put it directly on a `def`, without signatures: types come from each call."
+        raise ConfigError(message(_caller(), what, fix))
+    try:
+        _check(target, device, max_variants)
+        chosen = target_options.complete(_TARGETS[target], options)
+    except Refusal as refusal:
+        where = place(fn.__code__.co_filename, fn.__code__.co_firstlineno)
+        raise ConfigError(message(where, refusal.what, refusal.fix)) from None
+    function = Function(
+        fn,
+        target=_TARGETS[target],
+        device=bool(device),
+        specialize=_names(specialize),
+        options=chosen,
+    )
+    if function.target == "cpu":
+        return CpuFunction(function, max_variants)
+    from warmjit._kernel import Kernel
+
+    return Kernel(function, max_variants)
+
+
+njit = jit
+
+
+def _names(specialize: Any) -> tuple[Any, ...]:
+    if specialize is None:
+        return ()
+    single = isinstance(specialize, str) or not isinstance(specialize, Iterable)
+    return (specialize,) if single else tuple(specialize)
+
+
+def _check(target: object, device: bool, max_variants: object) -> None:
+    if not isinstance(target, str) or target not in _TARGETS:
+        raise Refusal(f"there is no target {target!r}.", f"choose among: {', '.join(_TARGETS)}.")
+    if device and target == "cpu":
+        raise Refusal("`device=True` marks a GPU function.", 'add target="cuda", or drop it.')
+    if type(max_variants) is not int or max_variants < 0:
+        raise Refusal(f"`max_variants` cannot be {max_variants!r}.", "pass a count, such as 64.")
+
+
+def _caller() -> str:
+    frame = sys._getframe(2)
+    return place(frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,77 @@
+"""Errors and warnings. Every message says where, what and the fix."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import warnings
+
+
+class WarmjitError(Exception):
+    """Base of every error that warmjit raises."""
+
+
+class CompileError(WarmjitError):
+    """The function cannot be compiled for these arguments."""
+
+
+class CompileForbidden(WarmjitError):
+    """A lookup missed while WARMJIT_FORBID_COMPILE is set."""
+
+
+class DeviceError(WarmjitError):
+    """The GPU or its driver is missing, or refused a request."""
+
+
+class ConfigError(WarmjitError):
+    """An option, a setting or the installation is wrong."""
+
+
+class WarmjitWarning(UserWarning):
+    """The result is right, but the cache is not helping as much as it could."""
+
+
+class Refusal(Exception):
+    """A fault found by code that does not know where it is; the catcher adds the place."""
+
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(what, fix)
+        self.what = what
+        self.fix = fix
+
+
+def place(filename: str, line: int) -> str:
+    """`file:line`, relative to the working folder where the file lies inside it."""
+    try:
+        filename = filename.removeprefix(os.getcwd() + os.sep)
+    except OSError:
+        pass
+    return f"{filename}:{line}"
+
+
+def message(where: str, what: str, fix: str, excerpt: str = "") -> str:
+    return f"{where}: {what}\n{excerpt}Fix: {fix}"
+
+
+def error_at(filename: str, node: ast.expr | ast.stmt, what: str, fix: str) -> CompileError:
+    """A CompileError that quotes the user's line and underlines `node`."""
+    line = linecache.getline(filename, node.lineno).rstrip().encode()
+    excerpt = ""
+    if line.strip():
+        # Columns count UTF-8 bytes.
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        before = line[: node.col_offset].decode(errors="replace").lstrip()
+        marked = line[node.col_offset : end].decode(errors="replace")
+        excerpt = f"    {line.decode().strip()}\n    {' ' * len(before)}{'^' * len(marked)}\n"
+    return CompileError(message(place(filename, node.lineno), what, fix, excerpt))
+
+
+_said: set[object] = set()
+
+
+def warn_once(topic: object, text: str) -> None:
+    """Warn, unless this process has already warned about `topic`."""
+    if topic not in _said:
+        _said.add(topic)
+        warnings.warn(text, WarmjitWarning, stacklevel=2)

@@ -1,0 +1,93 @@
+"""The types of a CPU call's arguments, told without numba wherever possible.
+
+Compiled code checks almost nothing about its arguments. So two values may share a token here
+only if numba gives them the same type.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from warmjit._errors import Refusal
+from warmjit._program import constants
+from warmjit._program.function import is_jitted
+
+_PLAIN = {
+    bool: "bool",
+    float: "float64",
+    complex: "complex128",
+    str: "unicode_type",
+    bytes: "bytes",
+    type(None): "none",
+}
+_C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
+_ARRAY_FLAGS = _C_CONTIGUOUS | _F_CONTIGUOUS | _WRITEABLE
+_SCALARS = {np.dtype(code).type: np.dtype(code).name for code in "?bBhHiIlLqQfdFD"}
+_NAMES = _PLAIN | _SCALARS
+
+
+def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype, value.ndim, value.flags.num & _ARRAY_FLAGS
+    if kind is int:
+        if -(2**63) <= value < 2**63:
+            return "int64"
+        constants.check_integer(value)
+        return "uint64"
+    if name := _NAMES.get(kind):
+        return name
+    if kind is tuple or constants.is_named_tuple_class(kind):
+        if depth == 0 or len(value) > constants.MAX_ITEMS:
+            limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
+            raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
+        return kind, *[token(item, depth - 1) for item in value]
+    return "value", _type_stand_in(value)
+
+
+def describe(value: Any) -> tuple[Any, str]:
+    """Values that identify the argument's type in a key, and its name for people."""
+    kind = type(value)
+    if kind is np.ndarray:
+        layout = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A"
+        access = "" if value.flags.writeable else "readonly "
+        name = f"{access}array({value.dtype}, {value.ndim}d, {layout})"
+        return (name, value.dtype), name
+    if kind is int or kind in _NAMES:
+        return token(value), str(token(value))
+    if kind is tuple or constants.is_named_tuple_class(kind):
+        items = [describe(item) for item in value]
+        name = f"{kind.__name__}({', '.join(name for _, name in items)})"
+        return (kind, *[key for key, _ in items]), name
+    stand_in = _type_stand_in(value)
+    return ("value", stand_in), constants.show(stand_in)
+
+
+def _type_stand_in(value: Any) -> Hashable:
+    if isinstance(value, enum.Enum):
+        return type(value)
+    if isinstance(value, (np.datetime64, np.timedelta64)):
+        return "scalar", value.dtype
+    if isinstance(value, np.dtype):
+        return "dtype", value
+    if constants.is_scalar_class(value) or is_jitted(value):
+        return "itself", value
+    return _numba_type(value)
+
+
+def _numba_type(value: Any) -> Hashable:
+    import numba
+
+    try:
+        numba_type: Hashable = numba.typeof(value)
+    except (ValueError, numba.core.errors.NumbaError) as error:
+        frozen = constants.is_frozen_dataclass(type(value))
+        raise Refusal(
+            f"numba has no type for this {type(value).__name__} ({str(error).strip()}).",
+            "name it in `specialize`." if frozen else "pass arrays, scalars or tuples of them.",
+        ) from None
+    return numba_type

@@ -1,0 +1,122 @@
+"""What a code object does and reads, apart from how its source was laid out."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import hashlib
+import inspect
+import struct
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+# These vary with line breaks, docstrings and the imports around a function, and change nothing.
+_NOISE = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])
+# Python 3.13 fuses these pairs when both stand on one line.
+_FUSED = {
+    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
+_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+
+Step = tuple[str, Any]
+
+
+class Reading(NamedTuple):
+    digest: str
+    #: Each global or closure name that is read, with the attributes taken from it at once.
+    paths: tuple[tuple[str, ...], ...]
+    #: Every global and attribute name.
+    names: frozenset[str]
+    #: Whether pytest has replaced the function's `assert` statements with code of its own.
+    rewritten: bool
+
+
+# Code objects compare by contents, and constants in them by type and sign.
+@functools.lru_cache(maxsize=4096)
+def read(code: CodeType) -> Reading:
+    steps, handlers = _normalize(code)
+    named = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
+    header = (code.co_argcount, code.co_posonlyargcount, code.co_varnames[:named])
+    text = repr((header, code.co_flags & _FLAGS, steps, handlers))
+    paths = list(_paths(steps, code.co_freevars))
+    names = set(code.co_names)
+    for inner in nested(code):
+        reading = read(inner)
+        own = set(inner.co_freevars) - set(code.co_freevars)
+        paths += [path for path in reading.paths if path[0] not in own]
+        names |= reading.names
+    return Reading(
+        hashlib.sha256(text.encode()).hexdigest(),
+        tuple(sorted({path for path in paths if not path[0].startswith("@")})),
+        frozenset(names),
+        "@pytest_ar" in names,
+    )
+
+
+def nested(code: CodeType) -> list[CodeType]:
+    return [value for value in code.co_consts if isinstance(value, CodeType)]
+
+
+def lines(code: CodeType) -> list[int]:
+    """The lines that hold the function's body. Comments move them, but keep their order."""
+    found = {line for _, _, line in code.co_lines() if line is not None}
+    return sorted(found.union(*map(lines, nested(code))))
+
+
+def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
+    """The instructions and exception handlers, with jumps counted in steps rather than bytes."""
+    bytecode: Any = dis.Bytecode(code)
+    steps: list[Step] = []
+    jumps: list[int] = []
+    step_at: dict[int, int] = {}
+    for instruction in bytecode:
+        step_at[instruction.offset] = len(steps)
+        name, opcode = instruction.opname, instruction.opcode
+        if name in _NOISE:
+            continue
+        if name in _FUSED:
+            steps += zip(_FUSED[name], instruction.argval, strict=True)
+        elif opcode in _JUMPS:
+            jumps.append(len(steps))
+            steps.append((name, instruction.argval))
+        elif opcode in dis.hasconst:
+            steps.append((name, _constant(code.co_consts[instruction.arg])))
+        elif opcode in _NAMED:
+            steps.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, instruction.argval))
+        else:
+            steps.append((name, instruction.arg))
+    for index in jumps:
+        steps[index] = steps[index][0], [step_at[steps[index][1]]]
+    handlers: list[tuple[int, ...]] = [
+        (step_at[h.start], step_at.get(h.end, len(steps)), step_at[h.target], h.depth, h.lasti)
+        for h in bytecode.exception_entries
+    ]
+    return steps, handlers
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return f"code {read(value).digest}"
+    if isinstance(value, tuple):
+        return f"({','.join(map(_constant, value))})"
+    if isinstance(value, frozenset):
+        return f"{{{','.join(sorted(map(_constant, value)))}}}"
+    if isinstance(value, (float, complex)):
+        return type(value).__name__ + struct.pack("<dd", value.real, value.imag).hex()
+    return hex(value) if type(value) is int else ascii(value)
+
+
+def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    # In `(a if c else b).x` a jump lands on the attribute, which then belongs to neither name.
+    landings = {argument[0] for _, argument in steps if isinstance(argument, list)}
+    for index, (name, argument) in enumerate(steps):
+        if name == "LOAD_GLOBAL" or (name == "LOAD_DEREF" and argument in closure):
+            end = index + 1
+            while steps[end][0] == "LOAD_ATTR" and end not in landings:
+                end += 1
+            yield tuple(step[1] for step in steps[index:end])

@@ -1,0 +1,167 @@
+"""Which values can be constants, when two are the same, and how one is shown."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warmjit._errors import Refusal
+from warmjit._program.function import is_jitted
+
+MAX_DEPTH = 16
+MAX_ITEMS = 1000  # numba refuses longer tuples.
+MAX_TEXT = 65536
+
+_KINDS = (
+    "a bool, int, float, complex, str, bytes, None, NumPy scalar or dtype, enum member, jitted "
+    "function, or a tuple, list, named tuple or frozen dataclass of these"
+)
+_double = struct.Struct("d").pack
+
+
+def identity(value: Any) -> Hashable:
+    """A token that is equal for equal types and bits: `1`, `1.0` and `True` differ, NaN matches.
+
+    Refuses whatever is not a constant.
+    """
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return value  # Every other token is a tuple.
+    return _identity(value, MAX_DEPTH, [MAX_ITEMS])
+
+
+def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
+    kind: Any = type(value)
+    if kind is int:
+        check_integer(value)
+        return kind, value
+    if kind is bool or value is None or isinstance(value, enum.Enum):
+        return kind, value
+    if kind is float:
+        return kind, _double(value)
+    if kind is complex:
+        return kind, _double(value.real), _double(value.imag)
+    if kind in (str, bytes, np.str_, np.bytes_):
+        if len(value) > MAX_TEXT:
+            raise Refusal(
+                f"its length is {len(value)}, and the limit for text is {MAX_TEXT}.",
+                "pass it as an ordinary argument.",
+            )
+        return "text" if isinstance(value, str) else "bytes", value
+    if is_numpy_scalar(value):
+        return value.dtype.str, value.tobytes()
+    if isinstance(value, np.dtype):
+        return np.dtype, value
+    if is_scalar_class(value) or is_jitted(value):
+        return object, value
+    items = value if kind is list else items_of(value)
+    if items is None:
+        raise _unsupported(value)
+    room[0] -= len(items)
+    if room[0] < 0:
+        raise Refusal(
+            f"it holds more than {MAX_ITEMS} items, which is the limit.",
+            "pass the data in an array, as an ordinary argument.",
+        )
+    if depth == 0:
+        raise Refusal(
+            f"it nests deeper than {MAX_DEPTH} levels, which is the limit.", "flatten it."
+        )
+    return tuple if kind is list else kind, *[_identity(x, depth - 1, room) for x in items]
+
+
+def _unsupported(value: object) -> Refusal:
+    what = f"a value of type {type(value).__name__} cannot be a constant."
+    if isinstance(value, np.ndarray):
+        return Refusal(what, 'pass tuple(array), or specialize on its extents with "name.shape".')
+    if dataclasses.is_dataclass(type(value)):
+        return Refusal(what, "declare it with @dataclass(frozen=True).")
+    return Refusal(what, f"pass {_KINDS}.")
+
+
+def check_integer(value: int) -> None:
+    if not -(2**63) <= value < 2**64:
+        raise Refusal("an integer must fit in 64 bits.", "pass a smaller one, or a float.")
+
+
+def is_numpy_scalar(value: object) -> bool:
+    """A NumPy bool, number or time. Long doubles are out: their padding bytes are arbitrary."""
+    return isinstance(value, np.generic) and value.dtype.char not in "gGOSUV"
+
+
+def is_scalar_class(value: object) -> bool:
+    """`np.float32` or `float`: a class that can stand where NumPy takes a dtype."""
+    if not isinstance(value, type):
+        return False
+    return value in (bool, int, float, complex) or (
+        issubclass(value, np.generic) and value.__module__ == "numpy"
+    )
+
+
+def is_named_tuple_class(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_asdict")
+
+
+def is_frozen_dataclass(kind: type) -> bool:
+    return bool(getattr(getattr(kind, "__dataclass_params__", None), "frozen", False))
+
+
+def field_names(kind: Any) -> tuple[str, ...]:
+    """The fields of a named tuple or frozen dataclass; of any other class, none."""
+    if is_named_tuple_class(kind):
+        return tuple(kind._fields)
+    if is_frozen_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return ()
+
+
+def items_of(value: Any) -> Sequence[Any] | None:
+    """The items of a tuple, named tuple or frozen dataclass; otherwise None."""
+    kind = type(value)
+    if kind is tuple or is_named_tuple_class(kind):
+        return tuple(value)
+    if is_frozen_dataclass(kind):
+        return [getattr(value, name) for name in field_names(kind)]
+    return None
+
+
+def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A container like `value`, of changed items. Runs no constructor of the user's."""
+    items = [change(item) for item in items_of(value) or ()]
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), items)
+    copy = object.__new__(type(value))
+    for name, item in zip(field_names(type(value)), items, strict=True):
+        object.__setattr__(copy, name, item)
+    return copy
+
+
+def freeze(value: Any) -> Any:
+    """A constant, with each list in it turned into a tuple."""
+    if type(value) is list:
+        value = tuple(value)
+    if isinstance(value, (np.str_, np.bytes_)):
+        return str(value) if isinstance(value, str) else bytes(value)
+    return value if items_of(value) is None else map_items(value, freeze)
+
+
+def show(value: Any) -> str:
+    """One line that is the same in every process: no address, and no `__repr__` of the user's."""
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if isinstance(value, type):
+        return f"np.{value.__name__}" if value.__module__ == "numpy" else value.__name__
+    items = items_of(value)
+    if items is None:
+        return (
+            str(value.__name__) if hasattr(value, "__name__") else " ".join(repr(value).split("\n"))
+        )
+    shown = [show(item) for item in items]
+    if type(value) is tuple:
+        return f"({', '.join(shown)}{',' if len(shown) == 1 else ''})"
+    pairs = zip(field_names(type(value)), shown, strict=True)
+    return f"{type(value).__name__}({', '.join(f'{name}={item}' for name, item in pairs)})"

@@ -1,0 +1,120 @@
+"""A decorated function: its parameters, its options and what it specializes on."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from warmjit._errors import ConfigError, message, place
+
+
+class Spec(NamedTuple):
+    """One item of `specialize`: `"n"`, `"x.shape"` or `"x.shape[1]"`."""
+
+    text: str
+    parameter: str
+    on_shape: bool
+    axis: int | None
+
+
+class Function:
+    def __init__(
+        self,
+        py_func: FunctionType,
+        *,
+        target: str = "cpu",
+        device: bool = False,
+        specialize: Iterable[str] = (),
+        options: Mapping[str, Any],
+    ) -> None:
+        code = py_func.__code__
+        named = code.co_argcount + code.co_kwonlyargcount
+        self.py_func = py_func
+        self.name = py_func.__name__
+        self.target = target
+        self.device = device
+        self.options = options
+        self.variadic = bool(code.co_flags & inspect.CO_VARARGS)
+        #: Positional parameters, then keyword-only ones, then `*args`.
+        self.parameters = code.co_varnames[: named + self.variadic]
+        #: How many positional arguments need no binding; -1 where every call does.
+        self.arity = -1 if self.variadic or code.co_kwonlyargcount else named
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            raise self.error("a jitted function cannot take `**kwargs`.", "name each parameter.")
+        self.specs = tuple(sorted({self._parse(text) for text in specialize}, key=self._order))
+        self._binder: Callable[..., tuple[Any, ...]] | None = None
+
+    @property
+    def where(self) -> str:
+        code = self.py_func.__code__
+        return place(code.co_filename, code.co_firstlineno)
+
+    def error(self, what: str, fix: str) -> ConfigError:
+        return ConfigError(message(self.where, what, fix))
+
+    def defaults(self) -> dict[str, Any]:
+        positional = self.parameters[: self.py_func.__code__.co_argcount]
+        pairs = zip(reversed(positional), reversed(self.py_func.__defaults__ or ()), strict=False)
+        return dict(reversed(list(pairs))) | (self.py_func.__kwdefaults__ or {})
+
+    def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """One value for each of `parameters`, or Python's own TypeError."""
+        if self._binder is None:
+            self._binder = self._make_binder()
+        self._binder.__defaults__ = self.py_func.__defaults__
+        self._binder.__kwdefaults__ = self.py_func.__kwdefaults__
+        return self._binder(*args, **kwargs)
+
+    def _make_binder(self) -> Callable[..., tuple[Any, ...]]:
+        code = self.py_func.__code__
+        header = list(self.parameters[: code.co_argcount])
+        if code.co_posonlyargcount:
+            header.insert(code.co_posonlyargcount, "/")
+        if self.arity < 0:
+            header.append("*" + self.parameters[-1] if self.variadic else "*")
+            header += self.parameters[code.co_argcount :][: code.co_kwonlyargcount]
+        # Only identifiers that Python has already compiled go into this text.
+        values = "".join(f"{name}, " for name in self.parameters)
+        binder: Callable[..., tuple[Any, ...]] = eval(f"lambda {', '.join(header)}: ({values})", {})
+        binder.__qualname__ = self.py_func.__qualname__
+        return binder
+
+    def _parse(self, text: object) -> Spec:
+        forms = 'write "n", "x.shape" or "x.shape[1]".'
+        if not isinstance(text, str):
+            raise self.error(f"`specialize` takes names, but got {text!r}.", forms)
+        name, dot, rest = "".join(text.split()).partition(".")
+        if name not in self.parameters:
+            raise self.error(
+                f"`specialize` names {text!r}, but `{self.name}` has no parameter {name!r}.",
+                f"choose among its parameters: {', '.join(self.parameters) or '(it has none)'}.",
+            )
+        if not dot:
+            return Spec(name, name, False, None)
+        if rest == "shape":
+            return Spec(f"{name}.shape", name, True, None)
+        axis = rest.removeprefix("shape[").removesuffix("]")
+        if rest != f"shape[{axis}]" or not axis.removeprefix("-").isdecimal() or len(axis) > 3:
+            raise self.error(f"`specialize` cannot read {text!r}.", forms)
+        return Spec(f"{name}.shape[{int(axis)}]", name, True, int(axis))
+
+    def _order(self, spec: Spec) -> tuple[int, str]:
+        return self.parameters.index(spec.parameter), spec.text
+
+
+class Jitted:
+    """Base of everything that `@jit` returns, so that lower layers can recognize it."""
+
+    _function: Function
+
+
+def is_numba_function(value: object) -> bool:
+    """Whether `value` came from `numba.njit`, told without importing numba."""
+    kind = type(value)
+    return kind.__name__ == "CPUDispatcher" and kind.__module__ == "numba.core.registry"
+
+
+def is_jitted(value: object) -> bool:
+    return isinstance(value, Jitted) or is_numba_function(value)

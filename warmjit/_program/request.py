@@ -1,0 +1,41 @@
+"""One lookup: a frozen program, its constants and the types of its other arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from warmjit._program.constants import show
+from warmjit._program.snapshot import Program
+
+
+class Request(NamedTuple):
+    program: Program
+    #: By the text in `specialize`. A jitted function among them appears as its Snapshot.
+    constants: Mapping[str, Any]
+    #: An example of each argument that the compiled code takes, by parameter name.
+    arguments: Mapping[str, Any]
+    #: The type of each of `arguments`, for people.
+    signature: tuple[str, ...]
+    #: The items of `specialize` that are left to run time, because they took too many values.
+    released: tuple[str, ...]
+    #: The GPU architecture, such as "sm_90".
+    arch: str | None
+
+    def call_text(self) -> str:
+        chosen = [f"{text}={show(value)}" for text, value in self.constants.items()]
+        return f"{self.program.root.__name__}({', '.join([*self.signature, *chosen])})"
+
+
+class Compiled(NamedTuple):
+    """What a target's compiler makes of a request."""
+
+    source: str | None
+    return_type: str
+    artifacts: Mapping[str, bytes]
+    manifest: Mapping[str, Any]
+    timings: Mapping[str, float]
+    report: Mapping[str, Any]
+    #: Why the result works only in this process, if so, and then how to run it.
+    gap: str | None = None
+    runner: Callable[..., Any] | None = None

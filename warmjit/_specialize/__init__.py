@@ -1,0 +1,1 @@
+"""Python source and constants in, specialized Python source out, for every target."""

@@ -1,0 +1,136 @@
+"""Folds attributes and subscripts whose parts have already been folded."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import math
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from warmjit._program import constants, library
+from warmjit._program.snapshot import View
+from warmjit._program.vocabulary import Intrinsic
+from warmjit._specialize import arithmetic
+from warmjit._specialize.context import Context, Term, edit
+from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
+from warmjit._types.model import INT32, INT64, Array, Scalar, Tuple, type_of
+
+_NOTHING = object()
+_PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
+    (enum.Enum, ("name", "value")),
+    (np.dtype, ("type", "kind", "itemsize")),
+    ((float, complex, np.inexact), ("real", "imag")),
+]
+
+
+def global_fact(value: Any, derived: bool = False) -> Fact:
+    if isinstance(value, np.ndarray):
+        return Fact(type_of(value))
+    if isinstance(value, Intrinsic) and not value.members:
+        if value.name.endswith((".x", ".y", ".z")):
+            return Fact(INT32)
+        if value.name == "warpsize":
+            return known(np.int32(32))
+    return known(arithmetic.plain(value), derived)
+
+
+def is_effect_free(node: ast.expr) -> bool:
+    """Whether dropping `node` loses nothing: it is a name, or an attribute of one."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def attribute(cx: Context, node: ast.Attribute, owner: Term) -> Term:
+    fact = UNKNOWN
+    if owner.fact.known:
+        value = _attribute_value(owner.fact.value, node.attr)
+        if value is not _NOTHING:
+            fact = global_fact(value, owner.fact.derived)
+    elif isinstance(owner.fact.type, Array):
+        fact = _array_attribute(owner.fact, node.attr)
+    elif isinstance(owner.fact.type, Tuple) and node.attr in owner.fact.type.fields:
+        fact = Fact(owner.fact.type.items[owner.fact.type.fields.index(node.attr)])
+    return cx.term(edit(node, value=owner.node), through(owner, fact))
+
+
+def through(owner: Term, fact: Fact) -> Fact:
+    """`fact`, about a part of `owner`, without a value if `owner` must still be evaluated."""
+    return fact if owner.fact.known or is_effect_free(owner.node) else Fact(fact.type)
+
+
+def _attribute_value(owner: Any, name: str) -> Any:
+    if isinstance(owner, View):
+        return owner.attributes.get(name, _NOTHING)
+    if isinstance(owner, Intrinsic):
+        return owner.members.get(name, _NOTHING)
+    if isinstance(owner, enum.EnumType):
+        return owner.__members__.get(name, _NOTHING)
+    readable = (
+        (isinstance(owner, ModuleType) and library.is_library_module(owner))
+        or name in constants.field_names(type(owner))
+        or any(isinstance(owner, kind) and name in names for kind, names in _PLAIN_ATTRIBUTES)
+    )
+    return getattr(owner, name, _NOTHING) if readable else _NOTHING
+
+
+def _array_attribute(array: Fact, name: str) -> Fact:
+    assert isinstance(array.type, Array)
+    shape = tuple_fact(array.extents() or ())
+    if name == "size":
+        return known(math.prod(shape.value), shape.derived) if shape.known else Fact(INT64)
+    facts = {"shape": shape, "ndim": known(array.type.ndim), "dtype": known(array.type.item.dtype)}
+    return facts.get(name, UNKNOWN)
+
+
+def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Term:
+    fact = UNKNOWN
+    items = owner.fact.items()
+    position = _position(cx, index)
+    if isinstance(owner.fact.type, Array):
+        fact = _array_item(owner.fact.type, index.fact)
+    elif isinstance(owner.fact.value, str) and position is not None:
+        if isinstance(position, slice) or -len(owner.fact.value) <= position < len(
+            owner.fact.value
+        ):
+            fact = known(owner.fact.value[position], owner.fact.derived or index.fact.derived)
+    elif items is not None:
+        if isinstance(position, slice):
+            fact = tuple_fact(items[position])
+        elif position is not None and -len(items) <= position < len(items):
+            fact = items[position]
+        else:
+            # Out of range, the generic function raises when it gets there; numba would refuse
+            # to compile the written index at all.
+            index = cx.hide(index)
+            fact = Fact(common_type(items) if index.fact.scalar else None)
+            cx.ledger.demands += common_type(items) is None
+        fact = fact.as_derived() if index.fact.derived else fact
+    cx.ledger.folded += fact.known and fact.derived
+    return cx.term(edit(node, value=owner.node, slice=index.node), through(owner, fact))
+
+
+def _position(cx: Context, index: Term) -> int | slice | None:
+    """The index, if it is a constant integer or a slice of constant integers."""
+    if isinstance(index.node, ast.Slice):
+        nodes = (index.node.lower, index.node.upper, index.node.step)
+        bounds = [node and cx.values.get(node, _NOTHING) for node in nodes]
+        valid = all(bound is None or _is_integer(bound) for bound in bounds) and bounds[2] != 0
+        return slice(*bounds) if valid else None
+    return int(index.fact.value) if _is_integer(index.fact.value) else None
+
+
+def _is_integer(value: Any) -> bool:
+    kind = type_of(value)
+    return isinstance(kind, Scalar) and kind.integral
+
+
+def _array_item(array: Array, index: Fact) -> Fact:
+    indices = index.items() or (index,)
+    left = array.ndim - len(indices)
+    if left < 0 or not all(fact.scalar and fact.scalar.integral for fact in indices):
+        return UNKNOWN
+    return Fact(Array(array.item, left) if left else array.item)

@@ -1,0 +1,182 @@
+"""Evaluates operations on constants as compiled code would, or declines to.
+
+Each function returns None where the operation would raise, where its result is undefined, or
+where it cannot be sure of the last bit. The operation is then left for run time.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from warmjit._program import constants
+from warmjit._program.snapshot import Snapshot
+from warmjit._types import rules
+from warmjit._types.model import Scalar, type_of
+
+_PYTHON_TYPES = ("bool", "int64", "float64", "complex128")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ROUNDINGS: dict[str, Any] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "round": round,
+}
+_ON_FLOATS = {"add", "sub", "mul", "truediv", "neg", "pos", "abs"}
+_ON_INTEGERS = _ON_FLOATS | {"floordiv", "mod", "pow", "lshift", "rshift", "and_", "or_", "xor"}
+
+
+def cast(value: Any, to: Scalar) -> Any:
+    given = type_of(value)
+    if not isinstance(given, Scalar) or (given.kind == "c" and to.kind != "c"):
+        return None
+    if given.kind == "f" and to.integral and not (math.isfinite(value) and to.holds(int(value))):
+        return None
+    with np.errstate(all="ignore"):
+        return plain(np.array(value, given.dtype).astype(to.dtype)[()])
+
+
+def plain(value: Any) -> Any:
+    """Python's own scalar, where one has exactly the type of this NumPy scalar."""
+    if isinstance(value, np.generic) and value.dtype.name in _PYTHON_TYPES:
+        return value.item()
+    return value
+
+
+def evaluate(operation: str, *values: Any) -> Any:
+    """The result of an operation from `rules` on scalars."""
+    types = [kind for kind in map(type_of, values) if isinstance(kind, Scalar)]
+    signature = rules.resolve(operation, *types) if len(types) == len(values) else None
+    if signature is None:
+        return None
+    operands = [cast(value, to) for value, to in zip(values, signature.operands, strict=True)]
+    result, first = signature.result, signature.operands[0]
+    if any(operand is None for operand in operands):
+        return None
+    if operation in _COMPARISONS:
+        return bool(getattr(operator, operation)(*operands))
+    if operation in ("bool", "int", "float"):
+        return cast(operands[0], result)
+    if operation in ("min", "max"):
+        left, right = operands
+        return right if (right < left if operation == "min" else right > left) else left
+    if operation in ("isnan", "isinf", "isfinite"):
+        return getattr(math, operation)(operands[0])
+    if operation in _ROUNDINGS:
+        if first.integral:  # numba goes by way of a float.
+            return operands[0] if abs(int(operands[0])) <= 2**53 else None
+        finite = math.isfinite(operands[0])
+        return _integer(_ROUNDINGS[operation](float(operands[0])), result) if finite else None
+    if result.kind == "b":
+        return not operands[0] if operation == "invert" else getattr(operator, operation)(*operands)
+    if result.integral:
+        return _on_integers(operation, operands, first, result)
+    if result.kind == "f" and first.kind != "c":
+        return _on_floats(operation, operands, result)
+    return None
+
+
+def _integer(number: int, result: Scalar) -> Any:
+    if result.kind == "u":
+        number %= 2**result.bits
+    return plain(result.dtype.type(number)) if result.holds(number) else None
+
+
+def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Scalar) -> Any:
+    if operation == "invert" or (operation == "neg" and first.kind != "b"):
+        # numba negates and inverts in the operand's own width, and widens afterwards.
+        number = int(operands[0])
+        narrow = _integer(~number if operation == "invert" else -number, first)
+        return None if narrow is None else cast(narrow, result)
+    if operation not in _ON_INTEGERS:
+        return None
+    if operation == "pow":
+        base, exponent = map(int, operands)
+        plausible = result.holds(base) and 0 <= exponent <= 64
+        return _integer(base**exponent, result) if plausible else None
+    numbers = [int(cast(operand, result)) for operand in operands]
+    if operation in ("floordiv", "mod") and numbers[1] == 0:
+        return None
+    if operation in ("lshift", "rshift") and not 0 <= numbers[1] < result.bits:
+        return None
+    number = getattr(operator, operation)(*numbers)
+    if operation == "lshift":
+        return cast(np.uint64(number % 2**64), result)  # Bits may leave at the top.
+    return _integer(number, result)
+
+
+def _on_floats(operation: str, operands: list[Any], result: Scalar) -> Any:
+    numbers = [result.dtype.type(cast(operand, result)) for operand in operands]
+    if operation in ("truediv", "floordiv", "mod") and numbers[1] == 0:
+        return None
+    with np.errstate(all="ignore"):
+        if operation in _ON_FLOATS:
+            number = getattr(operator, operation)(*numbers)
+        elif operation in ("floordiv", "mod") and result.bits == 64:
+            number = np.float64(getattr(operator, operation)(*map(float, numbers)))
+        elif operation in ("sqrt", "fabs", "copysign"):  # IEEE 754 fixes every bit of these.
+            number = getattr(np, operation)(*numbers)
+        else:
+            return None
+    # Hardware and compilers disagree on the sign of a NaN.
+    return None if np.isnan(number) else plain(number)
+
+
+def is_exact_product(left: Any, right: Any, product: Any) -> bool:
+    """Whether nothing was rounded off, so that fusing it with an addition changes nothing."""
+    if not isinstance(product, (float, np.floating)):
+        return True
+    if not math.isfinite(product):
+        return False
+    return Fraction(float(left)) * Fraction(float(right)) == Fraction(float(product))
+
+
+def truth(value: Any) -> bool | None:
+    if value is None or isinstance(value, (str, bytes)) or type(value) is tuple:
+        return bool(value)
+    return bool(value) if isinstance(type_of(value), Scalar) else None
+
+
+def compare(operation: str, left: Any, right: Any) -> bool | None:
+    """`operation` is a comparison from `rules`."""
+    if type(left) is not type(right):
+        left, right = (x.value if isinstance(x, enum.IntEnum) else x for x in (left, right))
+    result: bool | None = evaluate(operation, left, right)
+    if result is not None:
+        return result
+    if type(left) is type(right) and isinstance(left, (str, bytes, enum.IntEnum)):
+        return bool(getattr(operator, operation)(left, right))
+    equal = _equal(left, right) if operation in ("eq", "ne") else None
+    return None if equal is None else equal == (operation == "eq")
+
+
+def _equal(left: Any, right: Any) -> bool | None:
+    if all(isinstance(x, np.dtype) or constants.is_scalar_class(x) for x in (left, right)):
+        return bool(left == right)
+    lefts, rights = constants.items_of(left), constants.items_of(right)
+    if lefts is not None and rights is not None and type(left) is type(right):
+        pairs = [compare("eq", a, b) for a, b in zip(lefts, rights, strict=False)]
+        return None if None in pairs else len(lefts) == len(rights) and all(pairs)
+    return identical(left, right)
+
+
+def identical(left: Any, right: Any) -> bool | None:
+    """`left is right`, for the values whose identity compiled code keeps."""
+    if left is None or right is None:
+        return left is right
+    kinds = (bool, enum.Enum, Snapshot, type)
+    return left is right if type(left) is type(right) and isinstance(left, kinds) else None
+
+
+def contains(container: Any, item: Any) -> bool | None:
+    if isinstance(container, str) and isinstance(item, str):
+        return item in container
+    if not isinstance(container, tuple):
+        return None
+    matches = [compare("eq", item, member) for member in container]
+    return None if None in matches else any(matches)

@@ -1,0 +1,214 @@
+"""The state of one pass over one function, and how constants are written into its source."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from warmjit._program.snapshot import Snapshot
+from warmjit._program.vocabulary import at_run_time
+from warmjit._specialize import arithmetic, scopes
+from warmjit._specialize.facts import Env, Fact, common_type, known
+from warmjit._types.model import Scalar, type_of
+
+Node = TypeVar("Node", bound=ast.AST)
+
+# Longer tuples and texts read better under a name.
+_MAX_SPELLED_ITEMS = 8
+_MAX_SPELLED_TEXT = 80
+
+
+class Term(NamedTuple):
+    """An expression of the specialized source, and what is known about its value."""
+
+    node: ast.expr
+    fact: Fact
+
+
+@dataclass
+class Ledger:
+    """What a pass has done so far. A loop's trial passes are undone by restoring a copy."""
+
+    folded: int = 0
+    pruned: int = 0
+    unrolled: int = 0
+    carried: int = 0
+    #: Places where paths meet whose types may differ. Pruning there can narrow a type.
+    meetings: int = 0
+    #: Places that compile only if a loop variable becomes a constant.
+    demands: int = 0
+    #: Locals that are read where no assignment can reach.
+    orphans: frozenset[str] = frozenset()
+
+
+@dataclass
+class Context:
+    snapshot: Snapshot
+    definition: ast.FunctionDef
+    #: The constants that this pass substitutes, by the text in `specialize`.
+    constants: Mapping[str, Any]
+    kernel: bool
+    #: Branches that bind these locals stay; with None, all do.
+    spared: frozenset[str] | None
+    ledger: Ledger = field(default_factory=Ledger)
+    #: The globals that the specialized source adds.
+    bound: dict[str, Any] = field(default_factory=dict)
+    #: The value of each expression of the specialized source that has a constant one.
+    values: dict[ast.expr, Any] = field(default_factory=dict)
+    #: The products that a kernel fuses with the sum around them.
+    fused: set[ast.expr] = field(default_factory=set)
+    #: The variants of callees, by key, so that equal ones share a name.
+    variants: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        function, body = self.snapshot.function, self.definition.body
+        self.pinned = scopes.unpredictable(body) | set(function.options.get("locals", ()))
+        self.assigned = scopes.stores(body) | self.pinned
+        declared = (n for n in scopes.walk_scope(body) if isinstance(n, (ast.Global, ast.Nonlocal)))
+        outer = {name for node in declared for name in node.names}
+        self.locals = (self.assigned | set(function.parameters)) - outer
+        #: A CPU function with no `specialize` is read only to carry constants into its callees.
+        self.rewrites = self.kernel or bool(function.specs)
+        self.exact = not function.options.get("fastmath")
+        self._taken = scopes.identifiers(self.definition)
+        self._shadowed = self.locals | _bound_anywhere(self.definition)
+        self._references: dict[int, str] = {}
+
+    def term(self, node: ast.expr, fact: Fact) -> Term:
+        """`node`, or the constant that it stands for where the specialization decides it."""
+        if fact.known:
+            if fact.derived:
+                written = self.spell(fact.value)
+                if written is None and not isinstance(node, ast.Name):
+                    written = self.reference(fact.value, _hint(node, fact.value))
+                node = locate(written, node) if written else node
+            self.values[node] = fact.value
+        return Term(node, fact)
+
+    def constant(self, value: Any, at: ast.AST, hint: str = "constant") -> Term:
+        node = self.spell(value) or self.reference(value, getattr(value, "__name__", hint))
+        self.values[node] = value
+        return Term(locate(node, at), known(value, derived=True))
+
+    def call(self, function: Any, argument: ast.expr) -> ast.expr:
+        callee = self.constant(function, argument).node
+        return locate(ast.Call(callee, [argument], []), argument)
+
+    def hide(self, term: Term) -> Term:
+        """Keep Python's and the back end's optimizers from computing with a derived number."""
+        if not (term.fact.known and term.fact.derived and term.fact.scalar):
+            return term
+        return Term(self.call(at_run_time, term.node), Fact(term.fact.type))
+
+    def spell(self, value: Any) -> ast.expr | None:
+        """An expression with exactly the type and bits of `value`, if a short one exists."""
+        value = arithmetic.plain(value)
+        kind, scalar = type(value), type_of(value)
+        if value is None or kind is bool:
+            return ast.Constant(value)
+        if kind in (str, bytes):
+            return ast.Constant(value) if len(value) <= _MAX_SPELLED_TEXT else None
+        if kind is tuple and len(value) <= _MAX_SPELLED_ITEMS:
+            items = [node for node in map(self.spell, value) if node]
+            return ast.Tuple(items, ast.Load()) if len(items) == len(value) else None
+        if isinstance(value, type) and value.__module__ == "numpy":
+            return self._numpy(value.__name__) if hasattr(np, value.__name__) else None
+        if not isinstance(scalar, Scalar) or not np.isfinite(value):
+            return None
+        if scalar.kind == "c":
+            if kind is not complex:
+                return None
+            parts = [_number(value.real), _number(value.imag)]
+            return ast.Call(self.reference(complex, "complex"), parts, [])
+        if kind is float or scalar.name == "int64":
+            return _number(value)
+        number = float(str(value)) if scalar.kind == "f" else int(value)
+        if scalar.dtype.type(number) != value:  # The shortest digits were rounded twice.
+            number = float(value)
+        return ast.Call(self._numpy(scalar.name), [_number(number)], [])
+
+    def reference(self, value: Any, hint: str) -> ast.Name:
+        """A global name for `value`: the user's own, if one is in sight."""
+        name = self._references.get(id(value))
+        if name is None:
+            own = (n for n, v in self.snapshot.names.items() if v is value)
+            name = next((n for n in own if n not in self._shadowed), None)
+        if name is None:
+            name = hint = hint if hint.isidentifier() else "constant"
+            number = 0
+            while name in self._taken:
+                name = f"{hint}_{(number := number + 1)}"
+            self._taken.add(name)
+            self.bound[name] = value
+        self._references[id(value)] = name
+        return ast.Name(name, ast.Load())
+
+    def _numpy(self, name: str) -> ast.expr:
+        return ast.Attribute(self.reference(np, "np"), name, ast.Load())
+
+    def join(self, *paths: Env | None) -> Env | None:
+        """What holds where `paths` meet."""
+        envs = [env for env in paths if env is not None]
+        if not envs:
+            return None
+        joined = {}
+        for name in {name for env in envs for name in env}:
+            facts = [env[name] for env in envs if name in env]
+            if len(facts) == len(envs) and all(fact is facts[0] for fact in facts):
+                joined[name] = facts[0]
+            else:
+                joined[name] = self.meet(*facts)
+        return joined
+
+    def meet(self, *facts: Fact) -> Fact:
+        kind = common_type(facts)
+        self.ledger.meetings += kind is None and len(facts) > 1
+        return Fact(kind)
+
+    def may_drop(self, dead: list[ast.AST]) -> bool:
+        """Whether pruning may remove `dead`. Counts the pruning if so."""
+        if not self.rewrites or self.spared is None or self.spared & scopes.stores(dead):
+            return False
+        self.ledger.pruned += 1
+        return True
+
+
+def edit(node: Node, **fields: object) -> Node:
+    """A copy of `node` with other fields. The user's tree is shared, and never changed."""
+    changed = copy.copy(node)
+    vars(changed).update(fields)
+    return changed
+
+
+def locate(node: Node, at: ast.AST) -> Node:
+    """Give new nodes the user's position, so that errors point at the user's line."""
+    for part in ast.walk(node):
+        if not hasattr(part, "lineno"):
+            ast.copy_location(part, at)
+    return node
+
+
+def _number(number: Any) -> ast.expr:
+    # A negative Constant would be printed without the parentheses that `(-3) ** x` needs.
+    if math.copysign(1, number) < 0:
+        return ast.UnaryOp(ast.USub(), ast.Constant(-number))
+    return ast.Constant(number)
+
+
+def _hint(node: ast.expr, value: Any) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    written = getattr(node, "attr", None) or getattr(node, "id", "constant")
+    return str(getattr(value, "__name__", written))
+
+
+def _bound_anywhere(definition: ast.FunctionDef) -> set[str]:
+    nodes = list(ast.walk(definition))
+    names = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return names | {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

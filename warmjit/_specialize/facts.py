@@ -1,0 +1,91 @@
+"""What the specializer knows about a value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from warmjit._program import constants
+from warmjit._types.model import INT64, Array, Scalar, Tuple, Type, tuple_of, type_of
+
+_VARIES: Any = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """A known `value` also promises that computing it has no effect and cannot fail."""
+
+    type: Type | None = None
+    value: Any = _VARIES
+    #: Whether the value is known only because of the specialization. The generic function
+    #: computes such a value at run time, so the specialized one must get the same bits.
+    derived: bool = False
+    #: For a tuple that is known in part, its items. For an array, its extents.
+    parts: tuple[Fact, ...] | None = None
+    #: For an iterator such as a range: what all its items share, and the items where known.
+    each: Fact | None = None
+    sequence: Sequence[Any] | None = None
+
+    @property
+    def known(self) -> bool:
+        return self.value is not _VARIES
+
+    @property
+    def scalar(self) -> Scalar | None:
+        return self.type if isinstance(self.type, Scalar) else None
+
+    def items(self) -> tuple[Fact, ...] | None:
+        """The items, if this is a tuple, a named tuple or a frozen dataclass."""
+        if self.known:
+            values = constants.items_of(self.value)
+            return None if values is None else tuple(known(v, self.derived) for v in values)
+        if isinstance(self.type, Tuple):
+            return self.parts or tuple(Fact(item) for item in self.type.items)
+        return None if isinstance(self.type, Array) else self.parts
+
+    def extents(self) -> tuple[Fact, ...] | None:
+        if not isinstance(self.type, Array):
+            return None
+        return self.parts or (Fact(INT64),) * self.type.ndim
+
+    def as_derived(self) -> Fact:
+        parts = self.parts and tuple(part.as_derived() for part in self.parts)
+        return replace(self, derived=True, parts=parts)
+
+
+UNKNOWN = Fact()
+
+#: The facts about each bound local at one point. Where control cannot reach, there is None.
+Env = dict[str, Fact]
+
+
+def known(value: Any, derived: bool = False) -> Fact:
+    return Fact(type_of(value), value, derived)
+
+
+def tuple_fact(items: Sequence[Fact]) -> Fact:
+    if all(item.known for item in items):
+        return known(tuple(item.value for item in items), any(item.derived for item in items))
+    return Fact(tuple_of([item.type for item in items]), parts=tuple(items))
+
+
+def common_type(facts: Sequence[Fact]) -> Type | None:
+    """The type that all of `facts` have.
+
+    Differing types give None, not their union: numba prunes some branches by itself.
+    """
+    types = {fact.type for fact in facts}
+    return types.pop() if len(types) == 1 else None
+
+
+def item_of(iterable: Fact) -> Fact:
+    """What holds for every item that iterating gives."""
+    if isinstance(iterable.type, Array) and iterable.type.ndim:
+        item, ndim = iterable.type.item, iterable.type.ndim
+        return Fact(item if ndim == 1 else Array(item, ndim - 1))
+    return iterable.each or Fact(common_type(iterable.items() or ()))
+
+
+def sequence_of(iterable: Fact) -> Sequence[Any] | None:
+    return iterable.value if isinstance(iterable.value, tuple) else iterable.sequence

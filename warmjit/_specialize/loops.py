@@ -1,0 +1,231 @@
+"""Specializes loops, and unrolls the small constant ones where that changes no type.
+
+In a loop, numba gives a variable one type for all iterations: after `s = 0`, adding floats makes
+`s` a float from the start. Straight-line code has no such rule. So a loop is first specialized as
+a loop, which yields those types, and is unrolled only if they are known and can be kept.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from warmjit._program import constants
+from warmjit._specialize import arithmetic, scopes
+from warmjit._specialize.calls import is_prange
+from warmjit._specialize.context import Context, Ledger, edit, locate
+from warmjit._specialize.expressions import fold, fold_test, undecided
+from warmjit._specialize.facts import UNKNOWN, Env, Fact, common_type, item_of, sequence_of
+from warmjit._specialize.operators import truth_of
+from warmjit._types.model import COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, Scalar, Type, type_of
+
+if TYPE_CHECKING:
+    from warmjit._specialize.statements import Rewriter
+
+# Past these, numba's compile time grows and the back ends unroll better by themselves.
+MAX_TRIPS = 16
+MAX_NODES = 1024
+#: For loops that compile only when unrolled, such as one over a tuple of mixed types.
+MAX_DEMANDED_NODES = 16384
+
+# numba keeps every type that a value had while inference was converging. For these steps the
+# earlier types are absorbed by the final ones, so the final ones are all that matters.
+_WIDENINGS = {(INT32, INT64), (FLOAT64, COMPLEX128)} | {
+    (narrow, wide) for narrow in (INT32, INT64, FLOAT32) for wide in (FLOAT64, COMPLEX128)
+}
+
+Block = tuple[list[ast.stmt], Env | None]
+
+
+@dataclass
+class Jumps:
+    """What holds at each `break` and `continue` of the innermost loop."""
+
+    breaks: list[Env] = field(default_factory=list)
+    continues: list[Env] = field(default_factory=list)
+
+
+class _Rolled(NamedTuple):
+    loop: ast.For | ast.While
+    head: Env
+    after: Env | None
+
+
+def filled(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
+    return statements or [locate(ast.Pass(), at)]
+
+
+def rewrite_while(rw: Rewriter, node: ast.While, env: Env) -> Block:
+    before = replace(rw.cx.ledger)
+    if truth_of(fold_test(rw.cx, node.test, env).fact) is False:
+        # A loop that happens not to run still widens its variables, unless its test is fixed.
+        fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
+        if fixed and rw.cx.may_drop([*node.body]):
+            return rw.block(node.orelse, env)
+    rw.cx.ledger = before
+    rolled = _roll(rw, node, env, UNKNOWN)
+    return [rolled.loop], rolled.after
+
+
+def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
+    cx = rw.cx
+    iterable, fact = fold(cx, node.iter, env)
+    start = replace(cx.ledger)
+    outer = rw.in_prange
+    rw.in_prange |= isinstance(iterable, ast.Call) and is_prange(cx.values.get(iterable.func))
+    rolled = _roll(rw, node, env, item_of(fact))
+    rw.in_prange = outer
+    values = sequence_of(fact)
+    # A jump in the `else` clause has already been recorded for the loop around this one.
+    if (
+        values is not None
+        and cx.rewrites
+        and not scopes.contains(node.orelse, ast.Break, ast.Continue)
+    ):
+        as_loop, cx.ledger = cx.ledger, replace(start)
+        demanded = as_loop.demands > start.demands or _are_mixed(values, fact)
+        unrolled = _unroll(rw, node, env, values, rolled, demanded)
+        if unrolled and (demanded or _narrows_nothing(start, as_loop, cx.ledger, len(values))):
+            cx.ledger.unrolled += 1
+            return unrolled
+        cx.ledger = as_loop
+    return [edit(rolled.loop, iter=iterable)], rolled.after
+
+
+def _are_mixed(values: Sequence[Any], iterable: Fact) -> bool:
+    """Whether no one type serves all of `values`, so that numba cannot loop over them."""
+    if not values:
+        return item_of(iterable).type is None
+    return len({_kind(value) for value in values}) > 1
+
+
+def _kind(value: Any) -> object:
+    if (items := constants.items_of(value)) is not None:
+        return type(value), *map(_kind, items)
+    return type_of(value) or id(value)
+
+
+def _narrows_nothing(start: Ledger, rolled: Ledger, unrolled: Ledger, trips: int) -> bool:
+    """Whether the tests that only unrolling decides lead to no meeting of types."""
+    decides_more = unrolled.pruned - start.pruned != (rolled.pruned - start.pruned) * trips
+    if unrolled.orphans - rolled.orphans:
+        return False
+    return rolled.meetings == start.meetings or not (decides_more or trips == 0)
+
+
+def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rolled:
+    cx = rw.cx
+    targets = [node.target] if isinstance(node, ast.For) else []
+    assigned = scopes.stores([*node.body, *targets])
+    head = env | {name: Fact(env[name].type) if name in env else UNKNOWN for name in assigned}
+    start, outer = cx.ledger, rw.jumps
+    settled = endless = False
+    while not settled:
+        cx.ledger, rw.jumps = replace(start), Jumps()
+        inside = dict(head)
+        if isinstance(node, ast.For):
+            header = {"target": rw.bind(node.target, item, inside)}
+        else:
+            test = fold_test(cx, node.test, inside)
+            endless = bool(truth_of(test.fact)) and cx.rewrites
+            header = {"test": test.node if endless else undecided(cx, test)}
+        body, end = rw.block(node.body, inside)
+        laps = [lap for lap in (end, *rw.jumps.continues) if lap is not None]
+        settled = True
+        for name in assigned & env.keys():
+            kind = _widened(head[name].type, [lap[name].type for lap in laps])
+            if kind != head[name].type:
+                head[name], settled = Fact(kind), False
+    breaks, rw.jumps = rw.jumps.breaks, outer
+    fresh = {name: Fact(common_type([lap[name] for lap in laps])) for name in assigned - env.keys()}
+    orelse, leaving = rw.block(node.orelse, None if endless else head | fresh)
+    loop = edit(node, body=filled(body, node), orelse=orelse, **header)
+    return _Rolled(loop, head | fresh, cx.join(leaving, *breaks))
+
+
+def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None:
+    others = set(returning) - {entering}
+    if not others:
+        return entering
+    wide = others.pop()
+    return wide if not others and (entering, wide) in _WIDENINGS else None
+
+
+def _unroll(
+    rw: Rewriter, node: ast.For, env: Env, values: Sequence[Any], rolled: _Rolled, demanded: bool
+) -> Block | None:
+    room = MAX_DEMANDED_NODES if demanded else MAX_NODES
+    carried: set[str] = set()
+    if not demanded:
+        # numba finds the reductions of a prange loop by the shape of its statements.
+        if rw.in_prange or len(values) > MAX_TRIPS:
+            return None
+        carried = scopes.stores([*node.body, node.target]) & rw.liveness.at_head(node)
+        if carried & rw.cx.pinned or any(rolled.head[name].type is None for name in carried):
+            return None
+    if len(values) * scopes.size(rolled.loop.body) > room:
+        return None
+    result: list[ast.stmt] = []
+    now: Env | None = dict(env)
+    broke = False
+    for value in values:
+        if now is None or broke:
+            break
+        casts = _keep_types(rw.cx, node, now, {name: rolled.head[name] for name in carried})
+        lap = _lap(rw, node, now, value)
+        if casts is None or lap is None:
+            return None
+        statements, now, broke = lap
+        result += casts + statements
+        room -= scopes.size(statements)
+        if room < 0:
+            return None
+    if now is not None:
+        wanted = rolled.after if broke and rolled.after else rolled.head
+        casts = _keep_types(rw.cx, node, now, {name: wanted[name] for name in carried})
+        if casts is None or carried - now.keys():
+            return None
+        result += casts
+    orelse, after = rw.block([] if broke else node.orelse, now)
+    return result + orelse, after
+
+
+def _lap(
+    rw: Rewriter, node: ast.For, env: Env, value: Any
+) -> tuple[list[ast.stmt], Env | None, bool] | None:
+    """One iteration, what holds after it, and whether it broke; None if it jumps at run time."""
+    item = rw.cx.constant(value, node.iter, getattr(node.target, "id", "item"))
+    target = rw.bind(node.target, item.fact, env)
+    outer, rw.jumps = rw.jumps, Jumps()
+    body, end = rw.block(node.body, env)
+    jumps, rw.jumps = rw.jumps, outer
+    exits = jumps.breaks + jumps.continues
+    if exits:
+        if len(exits) > 1 or not isinstance(body[-1], (ast.Break, ast.Continue)):
+            return None
+        body, end = body[:-1], exits[0]
+    names = scopes.stores([target])
+    simple = not scopes.contains([target], ast.Subscript, ast.Attribute)
+    if not simple or names & (scopes.loads(body) | rw.liveness.at_head(node)):
+        body.insert(0, locate(ast.Assign([target], item.node), node.target))
+    return body, end, bool(jumps.breaks)
+
+
+def _keep_types(cx: Context, at: ast.stmt, env: Env, wanted: Env) -> list[ast.stmt] | None:
+    """The casts that give each variable the type it would have in the loop. Updates `env`."""
+    casts: list[ast.stmt] = []
+    for name in sorted(wanted.keys() & env.keys()):
+        fact, kind = env[name], wanted[name].type
+        if fact.type == kind and kind is not None:
+            continue
+        if not isinstance(kind, Scalar) or (fact.type, kind) not in _WIDENINGS:
+            return None
+        if fact.known:
+            value, env[name] = cx.constant(arithmetic.cast(fact.value, kind), at)
+        else:
+            value = cx.call(kind.dtype.type, locate(ast.Name(name, ast.Load()), at))
+            env[name] = Fact(kind)
+        casts.append(locate(ast.Assign([ast.Name(name, ast.Store())], value), at))
+    return casts

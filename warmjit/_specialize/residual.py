@@ -1,0 +1,127 @@
+"""Specializes one function."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from warmjit._program import constants
+from warmjit._program.vocabulary import at_run_time
+from warmjit._specialize import arithmetic, scopes, source
+from warmjit._specialize.carrying import Variant
+from warmjit._specialize.context import Context, edit, locate
+from warmjit._specialize.facts import Env, Fact, known
+from warmjit._specialize.loops import filled
+from warmjit._specialize.statements import Rewriter
+from warmjit._types.model import INT64, NONE, Array
+
+_COUNTS = ("folded", "pruned", "unrolled", "carried")
+
+
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """What is left of a function once its constants are in place."""
+
+    variant: Variant
+    #: Takes `variant.parameters`, without defaults. Keeps the user's line numbers.
+    tree: ast.FunctionDef
+    #: The globals that `tree` reads besides those of the snapshot.
+    bound: Mapping[str, Any]
+    #: The value of each expression in `tree` that has a constant one.
+    values: Mapping[ast.expr, Any]
+    #: The products that a kernel fuses with the sum around them.
+    fused: frozenset[ast.expr]
+    counts: Mapping[str, int]
+
+    def text(self, name: str | None = None) -> str:
+        notes = [
+            f"# {bound} = {constants.show(value)}\n"
+            for bound, value in self.bound.items()
+            if not (isinstance(value, (Variant, ModuleType)) or value is at_run_time)
+            and constants.show(value) != bound
+        ]
+        return "".join(notes) + ast.unparse(edit(self.tree, name=name or self.tree.name)) + "\n"
+
+
+def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
+    """None if the function's source cannot be had."""
+    definition = source.find(variant.snapshot)
+    if definition is None:
+        return None
+    # Pruning must not remove the last assignment to a local that is still read, which would make
+    # it a global, nor the last `yield`. Then the pass is repeated, sparing more each time.
+    spared: frozenset[str] | None = frozenset()
+    while True:
+        cx = Context(variant.snapshot, definition, variant.constants, kernel, spared)
+        body = _rewrite(cx, variant)
+        stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
+        orphans = cx.ledger.orphans | (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
+        yields = [scopes.contains(b, ast.Yield, ast.YieldFrom) for b in (definition.body, body)]
+        if spared is None or (not orphans and yields[0] == yields[1]):
+            break
+        spared = spared | orphans if orphans - spared else None
+    used = scopes.loads(body)
+    tree = source.define(definition.name, _header(variant, definition.args), body, definition)
+    return Residual(
+        variant,
+        locate(tree, definition),
+        {name: value for name, value in cx.bound.items() if name in used},
+        cx.values,
+        frozenset(cx.fused),
+        {name: int(getattr(cx.ledger, name)) for name in _COUNTS},
+    )
+
+
+def _rewrite(cx: Context, variant: Variant) -> list[ast.stmt]:
+    env: Env = {name: _argument(variant, name) for name in variant.parameters}
+    prologue: list[ast.stmt] = []
+    for name in variant.snapshot.function.parameters:
+        if name in variant.constants:
+            value = arithmetic.plain(variant.constants[name])
+            env[name] = known(value, derived=True)
+            if name in cx.assigned:
+                first = cx.constant(value, cx.definition, name).node
+                prologue.append(locate(ast.Assign([ast.Name(name, ast.Store())], first), first))
+            else:
+                cx.bound[name] = value
+    return filled(prologue + Rewriter(cx).block(cx.definition.body, env)[0], cx.definition)
+
+
+def _argument(variant: Variant, name: str) -> Fact:
+    kind = variant.types.get(name)
+    if kind == NONE:
+        return known(None)
+    if not isinstance(kind, Array):
+        return Fact(kind)
+    extents = [Fact(INT64)] * kind.ndim
+    for spec in variant.snapshot.function.specs:
+        if spec.parameter == name and spec.text in variant.constants:
+            value = variant.constants[spec.text]
+            for axis, extent in enumerate(value) if spec.axis is None else [(spec.axis, value)]:
+                extents[axis] = known(extent, derived=True)
+    return Fact(kind, parts=tuple(extents))
+
+
+def _header(variant: Variant, written: ast.arguments) -> ast.arguments:
+    rest = written.vararg
+    rest = ast.arg(rest.arg) if rest and rest.arg not in variant.constants else None
+    if variant.constants:
+        names = variant.parameters[: -1 if rest else None]
+        return ast.arguments([], [ast.arg(name) for name in names], rest, [], [], None, [])
+    groups = (written.posonlyargs, written.args, written.kwonlyargs)
+    by_position, either, by_name = ([ast.arg(arg.arg) for arg in group] for group in groups)
+    return ast.arguments(by_position, either, rest, by_name, [None] * len(by_name), None, [])
+
+
+def source_text(root: Residual, callees: Iterable[tuple[str, Residual]]) -> str:
+    """`root`, then each callee that it gave constants to, under the name that it calls it by."""
+    texts = [callee.text(name) for name, callee in callees if callee.variant.constants]
+    return "\n\n".join(dict.fromkeys([root.text(), *texts]))
+
+
+def total_counts(residuals: Iterable[Residual]) -> dict[str, int]:
+    counts = [residual.counts for residual in set(residuals)]
+    return {name: sum(count[name] for count in counts) for name in _COUNTS}

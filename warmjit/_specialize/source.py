@@ -1,0 +1,123 @@
+"""Finds a function's source, and trusts it only if it compiles to the running code."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+
+from warmjit._program import bytecode
+from warmjit._program.snapshot import Snapshot
+
+_Definition = ast.FunctionDef | ast.Lambda
+
+
+def find(snapshot: Snapshot) -> ast.FunctionDef | None:
+    """The function's definition, which callers must not change; None if it cannot be had."""
+    filename = snapshot.code.co_filename
+    for refresh in (False, True):
+        if refresh:
+            linecache.checkcache(filename)
+        text = "".join(linecache.getlines(filename, snapshot.function.py_func.__globals__))
+        parsed = _parse(text, snapshot.reading.rewritten)
+        node = parsed and _match(snapshot, *parsed)
+        if node:
+            return _as_definition(node)
+    return None
+
+
+def is_needed(snapshot: Snapshot) -> bool:
+    """Whether the CPU compiles this function from its source rather than from its bytecode."""
+    functions = [s.function for s in (snapshot, *snapshot.links) if isinstance(s, Snapshot)]
+    return snapshot.reading.rewritten or any(function.specs for function in functions)
+
+
+def is_lacking(snapshot: Snapshot) -> bool:
+    return is_needed(snapshot) and find(snapshot) is None
+
+
+def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
+    with warnings.catch_warnings():
+        # Python has already warned about the user's text, and substitution may yield `8 is x`.
+        warnings.simplefilter("ignore", SyntaxWarning)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
+        code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
+        return code
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[CodeType]] | None:
+    # The whole file is compiled, because closures and imports shape a function's bytecode.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text)
+            module = compile_quietly(_as_pytest_runs_it(text) if rewritten else tree, "<source>")
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    return [node for node in ast.walk(tree) if isinstance(node, _Definition)], list(_codes(module))
+
+
+def _as_pytest_runs_it(text: str) -> ast.Module:
+    from _pytest.assertion.rewrite import rewrite_asserts
+
+    tree = ast.parse(text)
+    rewrite_asserts(tree, text.encode())
+    return tree
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    for inner in bytecode.nested(code):
+        yield inner
+        yield from _codes(inner)
+
+
+def _match(
+    snapshot: Snapshot, definitions: list[_Definition], codes: list[CodeType]
+) -> _Definition | None:
+    running = snapshot.code
+    namesakes = [code for code in codes if code.co_name == running.co_name]
+    for code in sorted(namesakes, key=lambda c: abs(c.co_firstlineno - running.co_firstlineno)):
+        if bytecode.read(code).digest == snapshot.reading.digest:
+            nodes = [node for node in definitions if _defines(node, code)]
+            # Inside a class, Python renames `__names`; such a definition cannot stand alone.
+            if len(nodes) == 1 and not _has_mangled_names(nodes[0], code):
+                return nodes[0]
+    return None
+
+
+def _defines(node: _Definition, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first = (node.decorator_list[0] if node.decorator_list else node).lineno
+        return node.name == code.co_name and first == code.co_firstlineno
+    # One line can hold several lambdas, so compare columns too.
+    body = node.body
+    span = (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset)
+    return code.co_name == "<lambda>" and span in code.co_positions()
+
+
+def _has_mangled_names(node: _Definition, code: CodeType) -> bool:
+    written = {getattr(part, "id", None) or getattr(part, "arg", None) for part in ast.walk(node)}
+    compiled = (*bytecode.read(code).names, *code.co_varnames, *code.co_cellvars, *code.co_freevars)
+    return any(
+        name and name.startswith("__") and name not in compiled and "." in code.co_qualname
+        for name in written
+    )
+
+
+def _as_definition(node: _Definition) -> ast.FunctionDef:
+    if isinstance(node, ast.FunctionDef):
+        return node
+    body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+    return define("anonymous", node.args, body, node)
+
+
+def define(name: str, args: ast.arguments, body: list[ast.stmt], at: ast.AST) -> ast.FunctionDef:
+    """A `def` with no decorators or annotations, in the form that this Python expects."""
+    (definition,) = ast.parse("def f(): pass").body
+    assert isinstance(definition, ast.FunctionDef)
+    definition.name, definition.args, definition.body = name, args, body
+    return ast.copy_location(definition, at)

@@ -1,0 +1,61 @@
+"""This process's counters, and the trace that `warmjit profile` reads."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+
+TRACE_VARIABLE = "_WARMJIT_TRACE"
+
+
+@dataclass(frozen=True)
+class Stats:
+    compiles: int
+    disk_hits: int
+    remote_hits: int
+    numba_loads: int
+    uncached: int
+    store_errors: int
+    seconds_saved: float
+
+
+_lock = threading.Lock()
+_totals: defaultdict[str, float] = defaultdict(float)
+
+
+def stats() -> Stats:
+    """What the cache has done in this process so far."""
+    with _lock:
+        return Stats(
+            compiles=int(_totals["compiles"]),
+            disk_hits=int(_totals["disk_hits"]),
+            remote_hits=int(_totals["remote_hits"]),
+            numba_loads=int(_totals["numba_loads"]),
+            uncached=int(_totals["uncached"]),
+            store_errors=int(_totals["store_errors"]),
+            seconds_saved=_totals["seconds_saved"],
+        )
+
+
+def count(counter: str, amount: float = 1) -> None:
+    with _lock:
+        _totals[counter] += amount
+
+
+def tracing() -> bool:
+    return TRACE_VARIABLE in os.environ
+
+
+def trace(**event: object) -> None:
+    """Append one event to the profiler's file.
+
+    Each is one appending write, so that child processes and `os._exit` lose nothing.
+    """
+    try:
+        with open(os.environ[TRACE_VARIABLE], "ab", buffering=0) as file:
+            file.write(json.dumps(event).encode() + b"\n")
+    except OSError:
+        pass  # The profiler has finished, and this process has outlived it.

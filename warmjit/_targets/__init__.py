@@ -1,0 +1,36 @@
+"""What the pipeline needs from each target: its identity, its compiler and its loader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol
+
+from warmjit._cache.record import Record
+from warmjit._program.request import Compiled, Request
+from warmjit._program.snapshot import Program
+
+
+class Target(Protocol):
+    name: str
+
+    def token(self, value: Any) -> Hashable:
+        """Equal only for arguments of the same type. Runs at every call."""
+
+    def describe(self, value: Any) -> tuple[Any, str]:
+        """Values that identify an argument's type in the key, and the type's name."""
+
+    def identity(self, request: Request) -> Mapping[str, str]:
+        """The parts of the key that say which machine the code is for."""
+
+    def toolchain(self) -> Mapping[str, str]:
+        """The versions of the compilers, found without loading them."""
+
+    def conditions(self, request: Request) -> Mapping[str, str]:
+        """What else shapes the code, and costs too much to find out before an ordinary hit."""
+
+    def accepts(self, record: Record, request: Request) -> bool:
+        """Whether a record under the right lookup, but not the expected name, will do."""
+
+    def compile(self, request: Request) -> Compiled: ...
+
+    def load(self, record: Record, program: Program) -> Callable[..., Any]: ...

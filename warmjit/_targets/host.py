@@ -1,0 +1,58 @@
+"""Identifies this processor, this Python and this copy of warmjit."""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import os
+import sys
+
+import xxhash
+
+_MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "Features")
+# x86 flags that name instructions. The rest vary with the kernel and the hypervisor.
+_INSTRUCTIONS = tuple(
+    """3dnow abm adx aes amx apx avx bmi clflushopt clwb cmov cx f16c fma gfni lahf_lm mmx movbe
+    movdir pclmul pni popcnt sha sm3 sm4 sse ssse tbm vaes vpclmul xop xsave""".split()
+)
+
+
+@functools.cache
+def processor() -> str:
+    fields = {}
+    try:
+        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+            while line := file.readline().strip():  # The first core speaks for all.
+                name, _, value = line.partition(":")
+                fields[name.strip()] = value.strip()
+    except OSError:
+        pass
+    if "flags" not in fields and "Features" not in fields:
+        import llvmlite.binding as llvm
+
+        features = llvm.get_host_cpu_features().flatten()
+        return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}"
+    flags = sorted(
+        flag for flag in fields.get("flags", "").split() if flag.startswith(_INSTRUCTIONS)
+    )
+    return " ".join([*(fields[name] for name in _MODEL if name in fields), *flags])
+
+
+def python() -> str:
+    """The bytecode's version and the interpreter's binary interface."""
+    return f"{sys.implementation.cache_tag} {importlib.machinery.EXTENSION_SUFFIXES[0]}"
+
+
+@functools.cache
+def own_compiler() -> str:
+    """A digest of warmjit's files, so that no change to them can leave an entry stale."""
+    import warmjit
+
+    hasher = xxhash.xxh3_128(warmjit.__version__.encode())
+    for folder, folders, names in os.walk(os.path.dirname(warmjit.__file__)):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(names):
+            if name.endswith(".py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    hasher.update(file.read())
+    return hasher.hexdigest()

@@ -1,0 +1,150 @@
+"""How numba types operations on scalars. The tests compare every row with numba itself."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warmjit._types.model import BOOL, FLOAT32, FLOAT64, INT32, INT64, SCALARS, UINT64, Scalar
+
+
+class Signature(NamedTuple):
+    result: Scalar
+    #: The types that the arguments are converted to first.
+    operands: tuple[Scalar, ...]
+
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow",
+    ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+}  # fmt: skip
+
+#: The functions of one real argument that return a float.
+REAL_FUNCTIONS = tuple(
+    """exp exp2 expm1 log log1p log2 log10 sqrt fabs sin cos tan sinh cosh tanh asin acos atan
+    asinh acosh atanh erf erfc gamma lgamma degrees radians""".split()
+)
+
+_SIGNED, _UNSIGNED, _FLOATS, _COMPLEX = (
+    [scalar for scalar in SCALARS.values() if scalar.kind == kind] for kind in "iufc"
+)
+_MACHINE_PAIRS = list(itertools.product([INT64, UINT64], repeat=2))
+_REALS = [INT64, UINT64, *_FLOATS]
+
+
+def _widest(*integers: Scalar) -> Scalar:
+    return INT64 if any(integer.kind == "i" for integer in integers) else UINT64
+
+
+def _alike(scalars: Sequence[Scalar], arity: int, result: Scalar | None = None) -> list[Signature]:
+    return [Signature(result or scalar, (scalar,) * arity) for scalar in scalars]
+
+
+_INTEGER = [Signature(_widest(*pair), pair) for pair in _MACHINE_PAIRS]
+_ARITHMETIC = _INTEGER + _alike(_FLOATS + _COMPLEX, 2)
+_WIDENING = [Signature(_widest(scalar), (scalar,)) for scalar in _UNSIGNED + _SIGNED]
+_ORDERED = _alike([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
+_SHIFT = [Signature(_widest(a), (a, b)) for a in _SIGNED + _UNSIGNED for b in (UINT64, INT64)]
+_POWER = [Signature(a, (a, b)) for a in _FLOATS for b in (INT32, INT64, UINT64)]
+
+# Where two cases fit equally well the first wins, so their order matters.
+_TABLE: list[tuple[Sequence[str], list[Signature]]] = [
+    (["add", "sub", "mul"], _ARITHMETIC),
+    (["floordiv", "mod"], _INTEGER + _alike(_FLOATS, 2)),
+    (["truediv"], [Signature(FLOAT64, p) for p in _MACHINE_PAIRS] + _alike(_FLOATS + _COMPLEX, 2)),
+    (["pow"], _INTEGER + _POWER + _alike(_FLOATS + _COMPLEX, 2)),
+    (["lshift", "rshift"], _SHIFT),
+    (["and_", "or_", "xor"], _alike([BOOL], 2) + _INTEGER),
+    (["invert"], _alike([BOOL], 1) + _WIDENING),
+    (["neg", "pos"], _WIDENING + _alike(_FLOATS + _COMPLEX, 1) + _alike([BOOL], 1, INT64)),
+    (["lt", "le", "gt", "ge"], _ORDERED),
+    (["eq", "ne"], _ORDERED + _alike(_COMPLEX, 2, BOOL)),
+    (
+        ["abs"],
+        _alike(_SIGNED + _UNSIGNED + _FLOATS, 1)
+        + [Signature(a, (b,)) for a, b in zip(_FLOATS, _COMPLEX, strict=True)],
+    ),
+    (["round"], _alike(_FLOATS, 1, INT64)),
+    (["range"], [s for arity in (1, 2, 3) for s in _alike([INT32, INT64, UINT64], arity)]),
+    (REAL_FUNCTIONS, _alike([INT64, UINT64], 1, FLOAT64) + _alike(_FLOATS, 1)),
+    (["floor", "ceil", "trunc"], _alike([INT64, UINT64], 1) + _alike(_FLOATS, 1, INT64)),
+    (["isnan", "isinf", "isfinite"], _alike(_REALS, 1, BOOL)),
+    (["atan2", "hypot"], _alike([INT64, UINT64], 2, FLOAT64) + _alike(_FLOATS, 2)),
+    (["copysign"], _alike(_FLOATS, 2)),
+    (["nextafter"], _alike([FLOAT64, FLOAT32], 2)),
+    (["math_pow"], [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _alike(_FLOATS, 2)),
+]
+CASES = {name: cases for names, cases in _TABLE for name in names}
+_NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
+
+FUNCTIONS: dict[Any, str] = {
+    **{getattr(math, name): name for name in CASES if hasattr(math, name)},
+    **{function: function.__name__ for function in (abs, round, pow, min, max, int, float, bool)},
+    math.pow: "math_pow",
+}
+
+_PROMOTE, _SAFE, _UNSAFE = 2, 1, 0
+
+
+def operation_of(function: Any) -> str | None:
+    """The name, for `resolve`, of a built-in or `math` function."""
+    return next((name for known, name in FUNCTIONS.items() if known is function), None)
+
+
+@functools.cache
+def resolve(operation: str, *arguments: Scalar) -> Signature | None:
+    """The signature that numba picks, or None where it has none."""
+    if operation not in CASES:
+        return _resolve_generic(operation, arguments)
+    ranked = []
+    for case in CASES[operation]:
+        if len(case.operands) != len(arguments):
+            continue
+        pairs = zip(arguments, case.operands, strict=True)
+        casts = [_conversion(given, wanted) for given, wanted in pairs if given != wanted]
+        if None not in casts and not (_UNSAFE in casts and operation in _NO_UNSAFE_CASTS):
+            ranked.append(([casts.count(cast) for cast in (_UNSAFE, _SAFE, _PROMOTE)], case))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
+    if any(argument.kind == "c" for argument in arguments):
+        return None
+    if operation in ("min", "max") and len(arguments) == 2:
+        common = unify(*arguments)
+        return Signature(common, (common, common))
+    if len(arguments) != 1:
+        return None
+    (argument,) = arguments
+    results = {
+        "bool": BOOL,
+        "int": argument if argument.integral else INT64,
+        "float": None if argument == BOOL else argument if argument.kind == "f" else FLOAT64,
+    }
+    result = results.get(operation)
+    return Signature(result, arguments) if result else None
+
+
+def unify(first: Scalar, second: Scalar) -> Scalar:
+    """The type of a variable that holds `first` on one path and `second` on another."""
+    return SCALARS[np.promote_types(first.dtype, second.dtype).name]
+
+
+def _conversion(given: Scalar, wanted: Scalar) -> int | None:
+    if given.kind == wanted.kind:
+        return _PROMOTE if wanted.bits > given.bits else _UNSAFE
+    if given.kind == "c":
+        return None
+    if given.name == "uint16" and wanted.name in ("float32", "complex64"):
+        return _UNSAFE  # It would fit, but numba's only route leads through int32.
+    return _SAFE if np.can_cast(given.dtype, wanted.dtype) else _UNSAFE
