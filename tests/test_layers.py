@@ -4,7 +4,7 @@ import ast
 
 from support.project import ROOT
 
-BASE = {"_errors", "_stats"}
+BASE = {"_errors", "_lean", "_stats"}
 MAY_IMPORT = {
     "_program": BASE,
     "_cache": BASE,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -34,7 +34,7 @@ class Specialization:
         self.positions = lookup.positions
         self.run: Callable[..., Any] = runner or self._load_and_run
         self._unloaded = None if runner else (lookup.target, record, lookup.request.program)
-        self._lock = threading.Lock()
+        self._lock = _thread.allocate_lock()
 
     def _load_and_run(self, *args: Any) -> Any:
         with self._lock:

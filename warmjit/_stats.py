@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
+import _thread
 import os
-import threading
 from collections import defaultdict
-from dataclasses import dataclass
+
+from warmjit._lean import Frozen
 
 TRACE_VARIABLE = "_WARMJIT_TRACE"
 
 
-@dataclass(frozen=True)
-class Stats:
+class Stats(Frozen):
     compiles: int
     disk_hits: int
     remote_hits: int
@@ -21,8 +20,14 @@ class Stats:
     store_errors: int
     seconds_saved: float
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stats) and vars(self) == vars(other)
 
-_lock = threading.Lock()
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+
+_lock = _thread.allocate_lock()
 _totals: defaultdict[str, float] = defaultdict(float)
 
 
@@ -54,6 +59,8 @@ def trace(**event: object) -> None:
 
     Each is one appending write, so that child processes and `os._exit` lose nothing.
     """
+    import json
+
     try:
         with open(os.environ[TRACE_VARIABLE], "ab", buffering=0) as file:
             file.write(json.dumps(event).encode() + b"\n")

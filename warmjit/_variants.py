@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import _thread
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -102,7 +102,7 @@ class Variants:
         #: Past the limit: the plans to try, and what each gave (None if it would not do).
         self._fallbacks: list[_Plan] | None = None
         self._generic: dict[Hashable, Specialization | None] = {}
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
 
     def resolve(
         self, args: Sequence[Any], arch: str | None = None

@@ -223,7 +223,7 @@ def test_calls_leak_no_references():
             with pytest.raises(ValueError, match="too long"):
                 grow(x, 1)
         gc.collect()
-        return [sys.getrefcount(value) for value in (x, np.ndarray, ValueError)]
+        return [sys.getrefcount(value) for value in (x, x.dtype, ValueError)]
 
     assert references() == references()
 

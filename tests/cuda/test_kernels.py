@@ -203,7 +203,7 @@ def test_operators_mean_what_they_mean_in_numba(pair):
     a, b = (SCALARS[name] for name in pair.split("-"))
     pairs = zip(EXACT.split(), OPERATIONS.split(), strict=True)
     results = [text for text, name in pairs if rules.resolve(name, a, b)]
-    results += ["-a", "+a", "not a", "a and b", "a or b", "bool(a)", "abs(a)", "0 < a < b"]
+    results += ["-a", "not a", "a and b", "a or b", "bool(a)", "abs(a)", "0 < a < b"]
     if a.kind != "f":
         results += ["~a", "np.uint8(a)", "np.float32(a)", "int(a)"]
     if a.integral and b.integral:

@@ -33,7 +33,8 @@ CASES = {
     "inner type": ("v = 0.1\nif n > 3:\n    v = x[1]\nreturn np.float64(v * x[2])", False),
     "expression's type": ("return np.float64((x[1] if n > 3 else 0.1) * x[2])", False),
     "through a local": (
-        "k = 0\nif n > 3:\n    k = 1\nv = x[1]\nif k == 0:\n    v = 0.1\nreturn np.float64(v * x[2])",
+        "k = 0\nif n > 3:\n    k = 1\nv = x[1]\nif k == 0:\n    v = 0.1\n"
+        "return np.float64(v * x[2])",
         False,
     ),
     "removed path": (

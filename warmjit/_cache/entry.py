@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from warmjit._cache.record import Record
+from warmjit._lean import Frozen
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Entry:
+class Entry(Frozen):
     """Source, return type and compiled code for one set of argument types and constants.
 
     The contents of `source`, `timings` and `report` are for information, and may change

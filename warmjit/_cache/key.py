@@ -1,10 +1,9 @@
 """Keys are content, in named parts."""
 
-from __future__ import annotations
-
-import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from warmjit._lean import sha256
 
 
 class Key(NamedTuple):
@@ -28,10 +27,10 @@ def entry_key(lookup: str, toolchain: Mapping[str, str], conditions: Mapping[str
 
 def digest(parts: Mapping[str, str]) -> str:
     """SHA-256 over length-framed labels and texts, so that no two mappings run together."""
-    hasher = hashlib.sha256()
+    hasher = sha256()
     for pair in sorted(parts.items()):
         for text in pair:
             data = text.encode(errors="surrogatepass")
             hasher.update(len(data).to_bytes(8, "little"))
             hasher.update(data)
-    return hasher.hexdigest()
+    return str(hasher.hexdigest())

@@ -1,13 +1,12 @@
 """What is stored for one specialization, and its file format (docs/cache.md)."""
 
-from __future__ import annotations
-
-import json
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
+
+from warmjit._lean import parse_json
 
 MAGIC = b"WARMJIT\0"
 VERSION = 1
@@ -40,6 +39,8 @@ class Unreadable(Exception):
 
 
 def encode(record: Record) -> bytes:
+    import json
+
     sizes = [[name, len(data)] for name, data in record.artifacts.items()]
     description = json.dumps(record._asdict() | {"artifacts": sizes}).encode()
     header = _HEADER.pack(MAGIC, VERSION, len(description))
@@ -59,7 +60,7 @@ def decode(data: bytes) -> Record:
         raise Unreadable("its checksum does not match")
     offset = _HEADER.size + size
     try:
-        fields = json.loads(data[_HEADER.size : offset])
+        fields = parse_json(data[_HEADER.size : offset].decode())
         artifacts = {}
         for name, length in fields["artifacts"]:
             artifacts[name] = data[offset : offset + length]

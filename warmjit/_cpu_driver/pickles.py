@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import io
 import pickle
 from collections.abc import Callable
 from typing import Any
 
+from warmjit._lean import sha256
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Program
 
@@ -39,7 +39,12 @@ class Objects(dict[tuple[int, int], Any]):
         return kind, tuple(next(supply) if arg is _PLACEHOLDER else arg for arg in args), place
 
     def _find(self, data: bytes) -> Any:
-        return self._embedded[hashlib.sha1(data).digest()]
+        return self._embedded[name_of(data)]
+
+
+def name_of(data: bytes) -> bytes:
+    """What a pickle in the code is filed under."""
+    return bytes(sha256(data).digest())
 
 
 def load(data: bytes, program: Program, on_import: Callable[[str], object] = len) -> Objects:

@@ -5,11 +5,11 @@ It is called through ctypes: importing the bindings would cost a warm start more
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import functools
 import os
 import sys
-import threading
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -103,7 +103,7 @@ class Device:
         return text.value.decode() if text.value else f"error {status}"
 
 
-_lock = threading.Lock()
+_lock = _thread.allocate_lock()
 _device: Device | None = None
 
 

@@ -1,15 +1,14 @@
 """What a code object does and reads, apart from how its source was laid out."""
 
-from __future__ import annotations
-
 import dis
 import functools
-import hashlib
 import inspect
 import struct
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
+
+from warmjit._lean import sha256
 
 # These vary with line breaks, docstrings and the imports around a function, and change nothing.
 _NOISE = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])
@@ -51,7 +50,7 @@ def read(code: CodeType) -> Reading:
         paths += [path for path in reading.paths if path[0] not in own]
         names |= reading.names
     return Reading(
-        hashlib.sha256(text.encode()).hexdigest(),
+        sha256(text.encode()).hexdigest(),
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
         "@pytest_ar" in names,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import struct
 from collections.abc import Callable, Hashable, Sequence
@@ -78,7 +77,7 @@ def _unsupported(value: object) -> Refusal:
     what = f"a value of type {type(value).__name__} cannot be a constant."
     if isinstance(value, np.ndarray):
         return Refusal(what, 'pass tuple(array), or specialize on its extents with "name.shape".')
-    if dataclasses.is_dataclass(type(value)):
+    if hasattr(type(value), "__dataclass_fields__"):
         return Refusal(what, "declare it with @dataclass(frozen=True).")
     return Refusal(what, f"pass {_KINDS}.")
 
@@ -115,6 +114,8 @@ def field_names(kind: Any) -> tuple[str, ...]:
     if is_named_tuple_class(kind):
         return tuple(kind._fields)
     if is_frozen_dataclass(kind):
+        import dataclasses
+
         return tuple(field.name for field in dataclasses.fields(kind))
     return ()
 

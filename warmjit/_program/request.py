@@ -1,7 +1,5 @@
 """One lookup: a frozen program, its constants and the types of its other arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 

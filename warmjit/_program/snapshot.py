@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import builtins
 import enum
-import hashlib
 import struct
 from collections.abc import Iterable
 from types import ModuleType
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._errors import Refusal
+from warmjit._lean import sha256
 from warmjit._program import bytecode, constants, library, options
 from warmjit._program.function import Function, Jitted, is_jitted
 from warmjit._program.vocabulary import Intrinsic, prange
@@ -248,7 +248,7 @@ class Program:
         if array.nbytes > MAX_ARRAY_BYTES or not array.flags.forc:
             return array, self._gap(array, "is an array that is strided or larger than 1 MB")
         copy = array.copy(order="A")
-        digest = hashlib.sha256(copy.tobytes(order="A")).hexdigest()
+        digest = sha256(copy.tobytes(order="A")).hexdigest()
         return copy, f"array {copy.dtype!r} {copy.shape} {copy.flags.c_contiguous} {digest}"
 
     def _gap(self, value: object, reason: str) -> str:

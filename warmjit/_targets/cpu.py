@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -81,8 +80,12 @@ def _version(package: str) -> str:
         what = f"the CPU target needs {package}, which is not installed."
         raise ConfigError(message("warmjit", what, f"pip install {package}"))
     try:
-        with open(os.path.join(folder, "_version.py"), encoding="utf-8") as file:
-            found = re.search(r"""(?:"version":|version_version =) ["'](\d[^"']*)""", file.read())
+        with open(os.path.join(folder, "_version.py"), "rb") as file:
+            lines = file.read().decode().splitlines()
     except OSError:
-        found = None
-    return found[1] if found else str(__import__(package).__version__)
+        lines = []
+    for line in lines:
+        label, _, value = line.strip().rpartition(" ")
+        if label in ('"version":', "version_version =") and value[1:2].isdigit():
+            return value.strip("\"',")
+    return str(__import__(package).__version__)

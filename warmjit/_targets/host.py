@@ -21,7 +21,7 @@ _INSTRUCTIONS = tuple(
 def processor() -> str:
     fields = {}
     try:
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
             while line := file.readline().strip():  # The first core speaks for all.
                 name, _, value = line.partition(":")
                 fields[name.strip()] = value.strip()
@@ -49,10 +49,16 @@ def own_compiler() -> str:
     import warmjit
 
     hasher = xxhash.xxh3_128(warmjit.__version__.encode())
-    for folder, folders, names in os.walk(os.path.dirname(warmjit.__file__)):
-        folders[:] = sorted(name for name in folders if name != "__pycache__")
-        for name in sorted(names):
+    folders = [os.path.dirname(warmjit.__file__)]
+    for folder in folders:
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError:  # In a zip file, the version has to do.
+            continue
+        for name in names:
             if name.endswith(".py"):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    hasher.update(file.read())
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    hasher.update(file.readall())
+            elif "." not in name and name != "__pycache__":
+                folders.append(f"{folder}/{name}")
     return hasher.hexdigest()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 import time
+import warnings
 from typing import Any
 
 import numba
@@ -25,7 +26,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 def compile_request(request: Request) -> Compiled:
     root = request.program.root
     start = time.perf_counter()
-    with compiler_lock.global_compiler_lock:
+    with compiler_lock.global_compiler_lock, warnings.catch_warnings():
+        # numba says this of any tuple of jitted functions, even one that it never builds.
+        warnings.filterwarnings("ignore", "First-class function type feature is experimental")
         builder = units.Builder()
         try:
             light = {name: type_of(value) for name, value in request.arguments.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import os
 import pickle
@@ -99,7 +98,7 @@ def _repickle(module: Any, program: Program) -> bytes:
     for variable in module.global_variables:
         if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
             data = _initializer(str(variable))
-            embedded[hashlib.sha1(data).digest()] = _relocate(_Reader(data).load(), program)
+            embedded[pickles.name_of(data)] = _relocate(_Reader(data).load(), program)
         elif variable.name.startswith(_ENVIRONMENT):
             found = environment.lookup_environment(variable.name)
             if found is not None:

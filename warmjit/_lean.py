@@ -1,0 +1,61 @@
+"""Stand-ins for standard modules whose import a warm start cannot afford.
+
+Together, hashlib, json and dataclasses take longer to import than all the rest of warmjit takes
+to find and load an entry. The C modules beneath the first two cost almost nothing.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn, dataclass_transform
+
+
+def _sha256() -> Any:
+    try:
+        return importlib.import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
+    except ImportError:  # Some distributions build Python without it.
+        return importlib.import_module("hashlib").sha256
+
+
+sha256: Callable[..., Any] = _sha256()
+
+_JSON_RULES = SimpleNamespace(
+    strict=True,
+    object_hook=None,
+    object_pairs_hook=None,
+    parse_int=int,
+    parse_float=float,
+    parse_constant=float,
+)
+
+
+def parse_json(text: str) -> Any:
+    """Like `json.loads`, for text with no space around it. Raises ValueError."""
+    try:
+        value, end = importlib.import_module("_json").make_scanner(_JSON_RULES)(text, 0)
+        if end == len(text):
+            return value
+    except (ImportError, StopIteration, SystemError):  # Its errors need the `json` package.
+        pass
+    return importlib.import_module("json").loads(text)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
+class Frozen:
+    """A record whose fields are its annotations."""
+
+    def __init__(self, **fields: Any) -> None:
+        if fields.keys() != type(self).__annotations__.keys():
+            raise TypeError(f"{type(self).__name__} takes {', '.join(type(self).__annotations__)}")
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is frozen: `{name}` cannot be changed")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
