@@ -109,7 +109,9 @@ def main():
             check(f"radius {radius}: the GPU", blur_gpu(image, weights), expected)
         try:
             arch = None if on_gpu else "sm_90"
-            entries.append(blur_rows_kernel.entry(image.T, image, weights, radius, arch=arch))
+            entries.append(
+                blur_rows_kernel.entry(image.T.copy(), image, weights, radius, arch=arch)
+            )
         except warmjit.ConfigError as error:  # The `cuda` extra is not installed.
             print(error)
 

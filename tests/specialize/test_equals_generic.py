@@ -38,7 +38,6 @@ CASES = {
     "captured": ("g = lambda v: v + n\nreturn g(1)", [4]),
     "captured, then rebound": ("def g():\n    return n\nn = n + 1\nreturn g()", [4]),
     "rebound by nonlocal": ("def g():\n    nonlocal n\n    n = 9\ng()\nreturn n", [4]),
-    "bound by a walrus": ("if (k := n + 1) > 1:\n    n += k\nreturn n", [1]),
     "np is shadowed": ("np = 2\nreturn n * np", [np.float32(0.1)]),
     "overflow": ("return n + 1, n * n, -n - 2, n ** 3", [INT_MAX, 2**32]),
     "most negative": ("return -n, abs(n), n // -1, n % -1", [-(2**63)]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import linecache
 import warnings
@@ -13,6 +14,8 @@ from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
 
 _Definition = ast.FunctionDef | ast.Lambda
+#: A code object, and the one that it is defined in.
+_Nested = tuple[CodeType, CodeType]
 
 
 def find(snapshot: Snapshot) -> ast.FunctionDef | None:
@@ -49,7 +52,7 @@ def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[CodeType]] | None:
+def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]] | None:
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
         with warnings.catch_warnings():
@@ -69,34 +72,36 @@ def _as_pytest_runs_it(text: str) -> ast.Module:
     return tree
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def _codes(code: CodeType) -> Iterator[_Nested]:
     for inner in bytecode.nested(code):
-        yield inner
+        yield inner, code
         yield from _codes(inner)
 
 
 def _match(
-    snapshot: Snapshot, definitions: list[_Definition], codes: list[CodeType]
+    snapshot: Snapshot, definitions: list[_Definition], codes: list[_Nested]
 ) -> _Definition | None:
     running = snapshot.code
-    namesakes = [code for code in codes if code.co_name == running.co_name]
-    for code in sorted(namesakes, key=lambda c: abs(c.co_firstlineno - running.co_firstlineno)):
+    namesakes = [pair for pair in codes if pair[0].co_name == running.co_name]
+    namesakes.sort(key=lambda pair: abs(pair[0].co_firstlineno - running.co_firstlineno))
+    for code, parent in namesakes:
         if bytecode.read(code).digest == snapshot.reading.digest:
-            nodes = [node for node in definitions if _defines(node, code)]
+            nodes = [node for node in definitions if _defines(node, code, parent)]
             # Inside a class, Python renames `__names`; such a definition cannot stand alone.
             if len(nodes) == 1 and not _has_mangled_names(nodes[0], code):
                 return nodes[0]
     return None
 
 
-def _defines(node: _Definition, code: CodeType) -> bool:
+def _defines(node: _Definition, code: CodeType, parent: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
         first = (node.decorator_list[0] if node.decorator_list else node).lineno
         return node.name == code.co_name and first == code.co_firstlineno
-    # One line can hold several lambdas, so compare columns too.
-    body = node.body
-    span = (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset)
-    return code.co_name == "<lambda>" and span in code.co_positions()
+    if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
+        return False
+    # One line can hold several lambdas, so ask the code around them where this one stands.
+    span = (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+    return any(i.argval is code and i.positions == span for i in dis.get_instructions(parent))
 
 
 def _has_mangled_names(node: _Definition, code: CodeType) -> bool:

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._cache.record import Record
 from warmjit._cuda_driver import arguments, launch
@@ -25,36 +25,39 @@ class Cuda:
         return {"gpu": str(request.arch)}
 
     def toolchain(self) -> Mapping[str, str]:
-        version = _nvrtc_version()
-        return {"nvrtc": version} if version else {}
+        wheel = _nvrtc_wheel()
+        return {"nvrtc": wheel.version} if wheel else {}
 
     def conditions(self, request: Request) -> Mapping[str, str]:
         return {}
 
     def accepts(self, record: Record, request: Request) -> bool:
-        """With no NVRTC of its own, a machine runs cubins from any."""
+        """Without NVIDIA's wheel to compare with, a machine runs cubins from any NVRTC."""
         return not self.toolchain()
 
     def compile(self, request: Request) -> Compiled:
         from warmjit._codegen.cuda import compiler
 
-        return compiler.compile_request(request)
+        wheel = _nvrtc_wheel()
+        return compiler.compile_request(request, wheel.library if wheel else None)
 
     def load(self, record: Record, program: Program) -> Callable[..., Any]:
         where = program.root.function.where
         return launch.Launcher(where, record.artifacts["cubin"], record.manifest)
 
 
+class _Wheel(NamedTuple):
+    version: str
+    library: str
+
+
 @functools.cache
-def _nvrtc_version() -> str | None:
-    """The version of NVIDIA's wheel, read from the name of its metadata folder."""
+def _nvrtc_wheel() -> _Wheel | None:
+    """NVIDIA's wheel, with the version read from the name of its metadata folder."""
     spec = importlib.util.find_spec("nvidia")
     for folder in (spec and spec.submodule_search_locations) or ():
-        try:
-            names = os.listdir(os.path.dirname(folder))
-        except OSError:
-            continue
-        for name in sorted(names):
+        library = os.path.join(folder, "cu13", "lib", "libnvrtc.so.13")
+        for name in sorted(os.listdir(os.path.dirname(folder))) if os.path.exists(library) else ():
             if name.startswith(_WHEEL) and name.endswith(".dist-info"):
-                return name.removeprefix(_WHEEL).removesuffix(".dist-info")
+                return _Wheel(name.removeprefix(_WHEEL).removesuffix(".dist-info"), library)
     return None

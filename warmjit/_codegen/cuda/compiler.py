@@ -15,7 +15,7 @@ from warmjit._specialize.carrying import Variant
 from warmjit._types.model import Type, array_of, type_of
 
 
-def compile_request(request: Request) -> Compiled:
+def compile_request(request: Request, nvrtc_path: str | None) -> Compiled:
     assert request.arch is not None
     function = request.program.root.function
     start = time.perf_counter()
@@ -32,7 +32,7 @@ def compile_request(request: Request) -> Compiled:
     module = emitter.emit(root.function, strided)
     emitted = time.perf_counter()
     try:
-        output = nvrtc.compile_source(nvrtc.load(function.where), module.text, request.arch)
+        output = nvrtc.Nvrtc(nvrtc_path, function.where).compile(module.text, request.arch)
     except Refusal as refusal:
         raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
     written = effects.written_parameters(root.function)

@@ -1,7 +1,15 @@
-"""NVIDIA's run-time compiler. It needs no GPU and no driver."""
+"""NVIDIA's run-time compiler. It needs no GPU and no driver.
+
+It is called through ctypes: importing cuda-python's bindings takes longer than compiling a kernel,
+and they might load another NVRTC than the one that the key names.
+"""
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import os
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from warmjit._errors import ConfigError, Refusal, message
@@ -18,43 +26,65 @@ class Output(NamedTuple):
     cubin: bytes
 
 
-def load(where: str) -> Any:
-    try:
-        from cuda.bindings import nvrtc
+class Nvrtc:
+    def __init__(self, path: str | None, where: str) -> None:
+        """`path` is the library in NVIDIA's wheel. Without one, cuda-python looks for another."""
+        try:
+            self._library = _load(path)
+        except (ImportError, RuntimeError, OSError) as error:
+            reason = str(error).partition("\n")[0]
+            what = f"compiling for CUDA needs NVRTC, which is missing ({reason})."
+            fix = "install warmjit with its `cuda` extra, as in: pip install '.[cuda]'"
+            raise ConfigError(message(where, what, fix)) from None
 
-        _value(nvrtc.nvrtcVersion())
-    except (ImportError, RuntimeError, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        what = f"compiling for CUDA needs NVRTC and its bindings, which are missing ({reason})."
-        fix = 'install warmjit with its `cuda` extra: pip install "warmjit[cuda]".'
-        raise ConfigError(message(where, what, fix)) from None
-    return nvrtc
-
-
-def compile_source(nvrtc: Any, text: str, arch: str) -> Output:
-    supported = [f"sm_{number}" for number in _value(nvrtc.nvrtcGetSupportedArchs())]
-    if arch.rstrip("af") not in supported:
-        what = f"the installed NVRTC cannot compile for {arch}."
-        raise Refusal(what, f"choose among: {', '.join(supported)}.")
-    program = _value(nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], []))
-
-    def fetch(part: str) -> bytes:
-        buffer = bytearray(_value(getattr(nvrtc, f"nvrtcGet{part}Size")(program)))
-        _value(getattr(nvrtc, f"nvrtcGet{part}")(program, buffer))
-        return bytes(buffer)
-
-    try:
+    def compile(self, text: str, arch: str) -> Output:
+        supported = self._architectures()
+        if arch.rstrip("af") not in supported:
+            what = f"the installed NVRTC cannot compile for {arch}."
+            raise Refusal(what, f"choose among: {', '.join(supported)}.")
         options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-            fix = "if the log names no limit that you can keep to, report this as a bug in warmjit."
-            raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
-        return Output(fetch("PTX").rstrip(b"\0"), fetch("CUBIN"))
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        array = (c_char_p * len(options))(*options)
+        program = c_void_p()
+        self._call("CreateProgram", byref(program), text.encode(), b"kernel.cu", 0, None, None)
+        try:
+            if self._library.nvrtcCompileProgram(program, len(options), array):
+                log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
+                fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
+                raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
+            return Output(self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw)
+        finally:
+            self._call("DestroyProgram", byref(program))
+
+    def _architectures(self) -> list[str]:
+        count = c_int()
+        self._call("GetNumSupportedArchs", byref(count))
+        numbers = (c_int * count.value)()
+        self._call("GetSupportedArchs", numbers)
+        return [f"sm_{number}" for number in numbers]
+
+    def _fetch(self, program: c_void_p, part: str) -> ctypes.Array[ctypes.c_char]:
+        size = c_size_t()
+        self._call(f"Get{part}Size", program, byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        self._call(f"Get{part}", program, buffer)
+        return buffer
+
+    def _call(self, name: str, *args: Any) -> None:
+        if status := self._library[f"nvrtc{name}"](*args):
+            raise Refusal(
+                f"nvrtc{name} failed with status {status}.", "reinstall the `cuda` extra."
+            )
 
 
-def _value(reply: tuple[Any, ...]) -> Any:
-    if reply[0]:
-        raise Refusal(f"NVRTC failed with {reply[0].name}.", "reinstall the `cuda` extra.")
-    return reply[-1]
+@functools.cache
+def _load(path: str | None) -> ctypes.CDLL:
+    if path is None:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        path = load_nvidia_dynamic_lib("nvrtc").abs_path
+    # NVRTC 13.0 opens its other half by name, and does not look beside itself.
+    folder = os.path.dirname(path or "")
+    for name in os.listdir(folder) if folder else ():
+        if name.startswith("libnvrtc-builtins.so."):
+            ctypes.CDLL(os.path.join(folder, name))
+    return ctypes.CDLL(path)

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench dist-check clean
+
+demo: .venv/installed
+	$(BIN)/warmjit profile examples/blur.py
+
+test: .venv/installed
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/startup.py
+
+dist-check:
+	PYTHON=$(PYTHON) bash .ci/dist-check
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[cuda,test,lint]'
+	touch $@
