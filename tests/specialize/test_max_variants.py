@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support.compare import Counter, bits
+from hypothesis import given, settings
+from support import programs
+from support.compare import Counter, bits, outcome
 from support.project import define
 
 from warmjit import WarmjitWarning, jit
@@ -12,6 +14,10 @@ X = np.array([0.1, 0.7, 1.3, 2.9, 4.1, 5.3], np.float32)
 CALLEES = """
 @jit(specialize=["m"])
 def narrowing(v, m):
+    return v if m > 3 else 0.1
+
+@jit(specialize=["m"], inline="always")
+def inlined(v, m):
     return v if m > 3 else 0.1
 
 @jit(specialize=["m"])
@@ -43,6 +49,7 @@ CASES = {
         False,
     ),
     "narrowing callee": ("return np.float64(narrowing(x[1], n) * x[2])", False),
+    "inlined callee": ("return np.float64(inlined(x[1], n) * x[2])", False),
     "no generic form": ("return (1, 2.5, 3, 4, 5.5, 6)[n]", False),
 }
 
@@ -63,6 +70,16 @@ def test_answers_do_not_depend_on_order(name, monkeypatch, tmp_path):
     assert dict(capped.entry(X, 5).constants) == ({} if generic else {"n": 5})
     uncapped = build(body)
     assert answers == {n: bits(uncapped(X, n)) for n in (5, 4, 1, 0)}
+
+
+@pytest.mark.filterwarnings("ignore::warmjit.WarmjitWarning")
+@settings(max_examples=settings().max_examples // 2)
+@given(programs.functions(stable=False), programs.CONSTANTS)
+def test_generated_functions_of_changing_types(text, constants):
+    function, args = define(text).f, (programs.X, 3, *constants)
+    # The capped one goes first: it would take a specialized entry that it found.
+    capped = outcome(jit(specialize=programs.NAMES, max_variants=0)(function), *args)
+    assert capped == outcome(jit(specialize=programs.NAMES)(function), *args)
 
 
 def test_only_the_exploding_argument_is_released():

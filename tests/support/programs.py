@@ -1,7 +1,7 @@
-"""Generates type-stable functions `f(x, y, n, a, flag, taps)`, and constants for them.
+"""Generates functions `f(x, y, n, a, flag, taps)`, and constants for them.
 
-Every variable keeps one type, so pruning narrows nothing. Integers are reduced before they are
-multiplied, because numba leaves signed overflow undefined.
+In a stable function every variable keeps one type, so pruning narrows nothing. Integers are reduced
+before they are multiplied, because numba leaves signed overflow undefined.
 """
 
 import numpy as np
@@ -74,13 +74,15 @@ def _expression(draw, kind, depth):
     return first + "".join(_expression(draw, hole, depth - 1) + text for hole, text in holes)
 
 
-def _block(draw, depth, in_loop):
+def _block(draw, stable, depth, in_loop):
     lines = []
     for _ in range(draw(st.integers(1, 3))):
         forms = ["assign", "update"] + ["if", "if", "for", "for", "taps", "while"] * bool(depth)
         form = draw(st.sampled_from(forms + ["jump"] * in_loop))
         kind = draw(st.sampled_from(list(_VARIABLES)))
         name = draw(st.sampled_from(_VARIABLES[kind]))
+        if not stable and kind in ("f32", "f64"):
+            kind = draw(st.sampled_from(["f32", "f64", "int"]))
         if form == "assign":
             lines.append(f"{name} = {_expression(draw, kind, 2)}")
         elif form == "update":
@@ -89,13 +91,13 @@ def _block(draw, depth, in_loop):
             lines.append(f"if {_expression(draw, 'bool', 1)}:")
             lines.append("    " + draw(st.sampled_from(["break", "continue"])))
         else:
-            lines += _compound(draw, form, depth, in_loop)
+            lines += _compound(draw, stable, form, depth, in_loop)
     return lines
 
 
-def _compound(draw, form, depth, in_loop):
+def _compound(draw, stable, form, depth, in_loop):
     def nested(loop):
-        return ["    " + line for line in _block(draw, depth - 1, loop)]
+        return ["    " + line for line in _block(draw, stable, depth - 1, loop)]
 
     if form == "if":
         lines = [f"if {_expression(draw, 'bool', 2)}:", *nested(in_loop)]
@@ -111,6 +113,6 @@ def _compound(draw, form, depth, in_loop):
 
 
 @st.composite
-def functions(draw):
-    lines = _block(draw, 2, False) + _block(draw, 2, False)
+def functions(draw, stable=True):
+    lines = _block(draw, stable, 2, False) + _block(draw, stable, 2, False)
     return _TEMPLATE.format(body="\n".join("    " + line for line in lines))

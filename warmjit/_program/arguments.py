@@ -46,7 +46,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
             limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
             raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
         return kind, *[token(item, depth - 1) for item in value]
-    return "value", _type_stand_in(value)
+    return _other_type(value)
 
 
 def describe(value: Any) -> tuple[Any, str]:
@@ -63,20 +63,17 @@ def describe(value: Any) -> tuple[Any, str]:
         items = [describe(item) for item in value]
         name = f"{kind.__name__}({', '.join(name for _, name in items)})"
         return (kind, *[key for key, _ in items]), name
-    stand_in = _type_stand_in(value)
-    return ("value", stand_in), constants.show(stand_in)
+    return _other_type(value), constants.show(_other_type(value)[1])
 
 
-def _type_stand_in(value: Any) -> Hashable:
+def _other_type(value: Any) -> tuple[str, Any]:
     if isinstance(value, enum.Enum):
-        return type(value)
+        return "member of", type(value)
     if isinstance(value, (np.datetime64, np.timedelta64)):
-        return "scalar", value.dtype
-    if isinstance(value, np.dtype):
-        return "dtype", value
-    if constants.is_scalar_class(value) or is_jitted(value):
-        return "itself", value
-    return _numba_type(value)
+        return "scalar of", value.dtype
+    if isinstance(value, np.dtype) or constants.is_scalar_class(value) or is_jitted(value):
+        return "dtype" if isinstance(value, np.dtype) else "itself", value
+    return "value of", _numba_type(value)
 
 
 def _numba_type(value: Any) -> Hashable:

@@ -78,10 +78,13 @@ def _signature(request: Request, builder: units.Builder) -> tuple[Any, ...]:
 
 
 def _could_differ(unit: units.Unit) -> bool:
-    if unit.variant.snapshot.function.options["fastmath"]:
+    options = unit.variant.snapshot.function.options
+    if options["fastmath"]:
         return True  # A constant lets the optimizer round differently.
     results = unit.dispatcher.overloads.values()
     unified = {name for result in results for name in result.metadata[numba_hooks.UNIFIED]}
+    if options["inline"] == "always":
+        unified.add(narrowing.UNNAMED)  # It is typed as part of its caller, under other names.
     return unit.residual is not None and narrowing.could_narrow(unit.residual, unified)
 
 
