@@ -32,12 +32,13 @@ def test_what_misses_when_warm_is_marked(project):
         PID = os.getpid()
         pid = jit(lambda v: PID)
         pid(1), pid(1.0)
+        twins = [jit(lambda: k)() for k in (1, 2)]
         os._exit(0)
         """
     )
-    rows = [
-        row for row in profile(project, "main.py").stdout.splitlines() if "compiled again" in row
-    ]
+    lines = profile(project, "main.py").stdout.splitlines()
+    assert sum("<lambda>()" in line for line in lines) == 2
+    rows = [line for line in lines if "compiled again" in line]
     assert [row.split()[0] for row in rows] == ["<lambda>(int64)", "<lambda>(float64)"]
 
 

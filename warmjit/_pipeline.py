@@ -14,11 +14,12 @@ from warmjit._cache.entry import entry_of
 from warmjit._cache.key import entry_key, make_key
 from warmjit._cache.record import Record
 from warmjit._cache.store import Store
-from warmjit._errors import CompileForbidden, ConfigError, Refusal, message, warn_once
+from warmjit._errors import CompileError, CompileForbidden, ConfigError, Refusal, message, warn_once
 from warmjit._program import constants as constant_values
 from warmjit._program.function import Function
 from warmjit._program.request import Request
 from warmjit._program.snapshot import Program
+from warmjit._stack import deep_stack
 from warmjit._targets import Target, host
 
 
@@ -99,8 +100,14 @@ class Lookup:
             raise self._forbidden()
         start = time.perf_counter()
         target, request = self.target, self.request
-        conditions = target.conditions(request)
-        compiled = target.compile(request)
+        try:
+            with deep_stack:
+                conditions = target.conditions(request)
+                compiled = target.compile(request)
+        except RecursionError:
+            what = f"`{self.function.name}` nests too deeply to compile."
+            fix = "split its longest expression or chain of `elif`."
+            raise CompileError(message(self.function.where, what, fix)) from None
         toolchain = target.toolchain()
         record = Record(
             key=entry_key(self.key.lookup, toolchain, conditions),
@@ -190,6 +197,7 @@ def _trace(event: str, function: Function, record: Record, start: float) -> None
         code = function.py_func.__code__
         _stats.trace(
             event=event,
+            key=record.key,
             seconds=time.perf_counter() - start,
             function=function.py_func.__qualname__,
             file=os.path.abspath(code.co_filename),

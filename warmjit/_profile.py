@@ -57,8 +57,7 @@ def run(script: str, args: Sequence[str]) -> int:
                 what = f"it ended with status {status} in the {name} run."
                 _say(message(script, what, "get it to run under plain `python` first."))
                 return status if status > 0 else 128 - status
-            for line in trace.read_text().splitlines():
-                _add(rows, name, json.loads(line))
+            _add(rows, name, [json.loads(line) for line in trace.read_text().splitlines()])
     print()
     print(_table(list(rows.values())) if rows else f"{script} called no jitted function.")
     print(f"\nWhole process: {walls[0]:.2f} s cold, {walls[1]:.2f} s warm.")
@@ -69,14 +68,19 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _add(rows: dict[str, _Row], run_name: str, event: dict[str, Any]) -> None:
-    identity = {name: value for name, value in event.items() if name not in ("event", "seconds")}
-    row = rows.setdefault(json.dumps(identity), _Row(event))
-    row.seconds[run_name] = row.seconds.get(run_name, 0.0) + event["seconds"]
-    if event["event"] == "uncached":
-        row.note = "cannot be cached"
-    elif event["event"] == "compile" and run_name == "warm":
-        row.note = "compiled again"
+def _add(rows: dict[str, _Row], run_name: str, events: list[dict[str, Any]]) -> None:
+    # Closures can differ in their keys alone, and a key can change between the runs. So rows are
+    # matched by what is shown of them, and then by their order.
+    twins: dict[str, dict[str, int]] = {}
+    for event in events:
+        shown = json.dumps({k: v for k, v in event.items() if k not in ("event", "seconds", "key")})
+        keys = twins.setdefault(shown, {})
+        row = rows.setdefault(f"{shown} {keys.setdefault(event['key'], len(keys))}", _Row(event))
+        row.seconds[run_name] = row.seconds.get(run_name, 0.0) + event["seconds"]
+        if event["event"] == "uncached":
+            row.note = "cannot be cached"
+        elif event["event"] == "compile" and run_name == "warm":
+            row.note = "compiled again"
 
 
 def _table(rows: list[_Row]) -> str:
@@ -84,7 +88,7 @@ def _table(rows: list[_Row]) -> str:
     lines: list[Sequence[str]] = [_HEADINGS]
     for row, label in zip(rows, labels, strict=True):
         name, *rest = label
-        if labels.count(label) > 1:  # Only the argument types tell these apart.
+        if labels.count(label) > 1:  # The argument types may tell these apart.
             name += f"({', '.join(row.event['signature'])})"
         lines.append([_printable(name), *rest, *_times(row.seconds), row.note])
     totals = {name: sum(row.seconds.get(name, 0.0) for row in rows) for name in _RUNS}

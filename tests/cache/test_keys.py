@@ -134,6 +134,7 @@ def test_a_moved_checkout_compiles_nothing(project, tmp_path, cache):
     "change",
     [
         "import os; os.environ['NUMBA_BOUNDSCHECK'] = '1'",
+        "import os; os.environ['NUMBA_BOUNDSCHECK'] = '0'",
         "import numba; numba.config.LOOP_VECTORIZE = 0",
         "from warmjit._targets import host; host.processor = lambda: 'another'",
         "from warmjit._targets import host; host.own_compiler = lambda: 'another'",
@@ -174,6 +175,17 @@ def test_a_callers_options_do_not_leak_into_its_callee():
     for model in ("numpy", "python"):
         with pytest.raises(ZeroDivisionError):
             jit(error_model=model)(lambda a: divide(a, 0.0))(1.0)
+
+
+def test_fastmath_helpers_do_not_leak_into_strict_code(project):
+    project.write(
+        main="""
+        z = 1.3 + 2.7j
+        jit(fastmath=True)(lambda a, b: a / b)(z, z)
+        result = repr(jit(lambda a, b: a / b)(z, z))
+        """
+    )
+    assert project.run().result == "(1+0j)"
 
 
 def test_twin_classes_stay_apart():

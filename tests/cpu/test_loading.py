@@ -93,6 +93,27 @@ def test_a_warm_process_needs_no_numba(project):
     assert cold.seconds_saved == 0 < warm.seconds_saved
 
 
+def test_numpys_other_arrays_need_no_numba(project):
+    project.write(
+        main="""
+        np.save("data.npy", np.arange(3.0))
+        rows = np.rec.array([(1, 2.5)], dtype=[("a", "i4"), ("b", "f8")])
+        pick = jit(specialize=["x.shape"])(lambda x, part: x[part].sum() if x.size == 3 else "no")
+        result = [
+            pick(np.load("data.npy", mmap_mode="r"), slice(1, 3)),
+            jit(lambda rows, row: rows[0].a + row.b)(rows, rows[0]),
+        ]
+        """
+    )
+    cold, warm = project.run(), project.run()
+    assert (cold.result, warm.result, warm.counts, warm.compilers) == (
+        [3, 3.5],
+        [3, 3.5],
+        (0, 2),
+        [],
+    )
+
+
 def test_the_other_loader_runs_the_same_entries(project):
     refuse = "from warmjit._cpu_driver import image; image.link = lambda *args: None"
     project.write(main=LIGHT)

@@ -104,6 +104,8 @@ def test_a_non_constant_size_is_explained():
 HELPERS = """
 TABLE = np.ones(2)
 def plain(v): return v
+import numba
+pinned = jit(locals={"v": numba.uint8})(plain)
 @gpu.jit(device=True)
 def recursive(v): return recursive(v)
 @gpu.jit(device=True)
@@ -130,6 +132,7 @@ REFUSED = {
     "x[0] = gpu.laneid": "attribute `laneid`",
     "x[0] = np.sum(x)": "cannot call `sum`",
     "x[0] = plain(1)": "cannot call `plain`",
+    "x[0] = pinned(1)": "declares types",
     "x[0] = TABLE[0]": "global array `TABLE`",
     "x[0] = missing": "`missing` is not defined",
     "x[0] = 1j": "this complex",
@@ -195,6 +198,8 @@ def test_unknown_architectures(scale):
         scale.entry(X, 1, arch="hopper")
     with pytest.raises(CompileError, match=r"cannot compile for sm_12\.\nFix: .*sm_90"):
         scale.entry(X, 1, arch="sm_12")
+    with pytest.raises(CompileError, match="cannot compile for sm_80a"):
+        scale.entry(X, 1, arch="sm_80a")
 
 
 def test_a_kernel_needs_its_source():

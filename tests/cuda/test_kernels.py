@@ -276,6 +276,11 @@ while True:
     a += 1
     if a > 3:
         return v[0], v[1] + a""",
+    "tests that numba keeps": """
+v = np.float32(a)
+if math.pi * 2 < 1:
+    v = v * 0.5
+return v + np.float32(1e-9), (a, b, 1)[:2][1], float("inf")""",
     "tuples": """
 pair = (a, b)
 if a > b:
@@ -293,6 +298,73 @@ def test_control_flow(name):
     columns = np.array(list(itertools.product([-6, 0, 2, 5], [-3, 0, 1, 9]))).T.copy()
     ours, theirs = run_beside_numba(FLOW[name].strip(), *columns)
     assert bits(ours) == bits(theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_math_that_numba_has_only_on_the_gpu(dtype):
+    def kernel(out, a):
+        out[0], out[1], out[2] = math.fmod(a, a / 2.5), math.remainder(a, 2), math.ldexp(a, 3)
+        out[3], out[4] = math.frexp(a)
+        out[5], out[6] = math.modf(a)
+
+    ours, pythons = np.zeros(7), np.zeros(7)
+    gpu.jit(kernel)[1, 1](ours, dtype(-7.25))
+    kernel(pythons, -7.25)
+    assert ours.tolist() == pythons.tolist()
+
+
+def test_specializations_of_a_device_function_share_its_shared_array():
+    @gpu.jit(device=True, specialize=["put"])
+    def stash(v, put):
+        slots = gpu.shared.array(4096, np.float64)
+        if put:
+            slots[0] = v
+        return slots[0]
+
+    @gpu.jit
+    def kernel(out):
+        stash(7.0, True)
+        out[0] = stash(0.0, False)
+
+    out = np.zeros(1)
+    kernel[1, 1](out)
+    assert out[0] == 7
+
+
+def test_integers_wrap_whatever_is_constant():
+    def kernel(out, x, factor):
+        out[0] = x[0] * factor > 0
+
+    for names in ([], ["factor"]):
+        out = np.ones(1)
+        gpu.jit(kernel, specialize=names)[1, 1](out, np.array([2]), 6364136223846793005)
+        assert out[0] == 0
+
+
+def test_sizes_and_dtypes_taken_from_other_arrays():
+    same = gpu.jit(lambda i: i, device=True)
+
+    @gpu.jit(specialize=["n"])
+    def kernel(out, n):
+        row = out[same(0)]
+        levels = gpu.shared.array(int(math.log2(n)), np.int8)
+        mine = gpu.local.array(levels.shape, row.dtype)
+        row[0] = mine.size + row.dtype.type(2.75)
+
+    out = np.zeros((1, 1), np.int32)
+    kernel[1, 1](out, 8)
+    assert out[0, 0] == 5
+
+
+def test_numpys_print_options_do_not_touch_constants():
+    @gpu.jit
+    def kernel(out):
+        out[0] = np.float32(1234567.9)
+
+    out = np.zeros(1)
+    with np.printoptions(legacy="1.13"):
+        kernel[1, 1](out)
+    assert out[0] == 1234567.875
 
 
 def test_a_value_from_the_previous_lap():

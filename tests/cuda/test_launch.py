@@ -1,6 +1,8 @@
 """Arguments, copies and launches."""
 
+import copy
 import gc
+import pickle
 import threading
 
 import numpy as np
@@ -37,6 +39,13 @@ def test_device_arrays_stay_on_the_device(any_gpu, add):
     np.testing.assert_array_equal(x.copy_to_host(np.zeros((6, 4), np.float32).T), grid())
     x.copy_to_device(grid()[::-1])
     np.testing.assert_array_equal(np.asarray(x), grid()[::-1])
+
+
+def test_a_copy_of_a_device_array_has_its_own_memory(any_gpu):
+    original = gpu.to_device(np.ones(2))
+    copies = [copy.deepcopy(original), pickle.loads(pickle.dumps(original))]
+    original.copy_to_device(np.zeros(2))
+    assert [each.copy_to_host().tolist() for each in copies] == [[1, 1], [1, 1]]
 
 
 def test_host_arrays_of_any_layout_share_one_entry(any_gpu, add):
@@ -131,6 +140,9 @@ def test_bad_host_arrays(any_gpu, add):
         add(np.broadcast_to(grid(), (4, 6)), grid(), 1)
     with pytest.raises(DeviceError, match=r"\(3,\) float64, but got \(4,\) float64"):
         gpu.device_array(3).copy_to_host(np.zeros(4))
+    for value in ([[1], [1, 2]], np.ma.array([1])):
+        with pytest.raises(DeviceError, match="Fix: "):
+            gpu.to_device(value)
     for shape, dtype in [(-1, "f4"), (2, object), (1.5, "f4"), (2, "nonsense")]:
         with pytest.raises(DeviceError, match="Fix: "):
             gpu.device_array(shape, dtype)

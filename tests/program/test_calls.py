@@ -50,6 +50,17 @@ def test_keywords_and_defaults_bind_as_in_python():
         assert str(ours.value) == str(pythons.value)
 
 
+@pytest.mark.parametrize("specialize", [[], ["n"]])
+def test_a_callees_keyword_only_parameters(specialize):
+    @jit(specialize=specialize)
+    def digits(a, n=0, *, k=1, last):
+        return a * 1000 + n * 100 + k * 10 + last
+
+    assert jit(lambda n: (digits(1, n, k=3, last=4), digits(1, last=n)))(2) == (1234, 1012)
+    with pytest.raises(CompileError):
+        jit(lambda n: digits(1, n))(2)
+
+
 def test_star_args():
     @jit(specialize=["n"])
     def f(n, *rest):
@@ -131,6 +142,8 @@ def test_it_stands_in_for_the_function():
         ({"device": True}, "marks a GPU function"),
         ({"max_variants": -1}, "cannot be -1"),
         ({"fastmaths": True}, "no option `fastmaths`"),
+        ({"fastmath": {1, "a"}}, "use names"),
+        ({"locals": {"x": np.float32}}, "numba.float32"),
         ({"error_model": "c"}, "cannot be 'c'"),
         ({"target": "cuda", "parallel": True}, "no option `parallel`"),
     ],

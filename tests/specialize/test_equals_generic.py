@@ -95,6 +95,16 @@ CASES = {
         "try:\n    k = 1\n    k = 6 // n\nexcept Exception:\n    n = 4\nreturn k + n",
         [0, 2],
     ),
+    "used iterator": (
+        "pairs = zip(n, n)\nnext(pairs)\ns = 0\nfor a, b in pairs:\n    s += a * b\nreturn s",
+        [(1, 2, 3)],
+    ),
+    "loop that returns": ("for j in range(n):\n    return 2**53 + 1\nreturn 0.5", [0, 1]),
+    "list typed by an idle loop": ("l = [1]\nfor j in range(n):\n    l.append(0.5)\nreturn l", [0]),
+    "list typed by a dead branch": ("l = []\nif n:\n    l.append(1)\nreturn l", [False, True]),
+    "test that numba keeps": ("v = x[0]\nif LIMIT * 2 < 1:\n    v = 0.5\nreturn v * v + n", [1]),
+    "hash": ("return x.size * n > 0", [6364136223846793005]),
+    "long sum": ("return " + " + ".join(["x[0] * n"] * 400), [2]),
     "assertion": ("assert n > 0, 'no'\nreturn n", [0, 1]),
     "text": ("return n + 'x', n[0], n.upper(), len(n), n in ('ab', 'c')", ["ab", "é\"'\n# "]),
     "bytes": ("return len(n), n[0]", [b"ab"]),
@@ -121,6 +131,12 @@ def test_a_generator_stays_one_when_its_yield_is_pruned():
         if n:
             yield 1
 
+    @jit(specialize=["n"])
+    def count(n):
+        for i in range(n):  # noqa: UP028
+            yield i
+
+    assert (list(count(2)), list(count(0))) == ([0, 1], [])
     assert (list(maybe(True)), list(maybe(False))) == ([1], [])
 
 

@@ -48,6 +48,11 @@ CASES = {
         "return np.float64(v * x[2])",
         False,
     ),
+    "counted by a loop": (
+        "k = 0\nfor j in range(n):\n    k += 2\nif k == 8:\n    return 1\nreturn 0.5",
+        False,
+    ),
+    "rank": ("if len(x.shape) == n:\n    return 1\nreturn 0.5", False),
     "narrowing callee": ("return np.float64(narrowing(x[1], n) * x[2])", False),
     "inlined callee": ("return np.float64(inlined(x[1], n) * x[2])", False),
     "no generic form": ("return (1, 2.5, 3, 4, 5.5, 6)[n]", False),

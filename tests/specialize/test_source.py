@@ -219,7 +219,7 @@ def test_a_dataclass_can_be_passed_on_but_not_returned():
     gain_of = jit(lambda layer: layer.gain)
     assert jit(specialize="layer")(lambda layer: gain_of(layer))(Layer(1.5)) == 1.5
     with pytest.raises(CompileError, match="returns a dataclass"):
-        jit(specialize="layer")(lambda layer: (1, layer))(Layer(1.5))
+        jit(specialize="layer")(lambda layer: (1, [layer]))(Layer(1.5))
 
 
 def test_jitted_functions_are_constants():

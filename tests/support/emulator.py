@@ -69,7 +69,7 @@ class EmulatedDevice:
                 {symbol}({", ".join(f"p->p{i}" for i in range(len(fields)))});
             }}"""
         library = self.folder / f"kernel{len(self._kernels)}.so"
-        flags = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fwrapv", "-w"]
+        flags = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-w"]
         command = ["g++", *flags, "-include", _SHIM, "-x", "c++", "-", "-o", library]
         subprocess.run(command, input=text.encode(), check=True)
         self._kernels.append(ctypes.CDLL(str(library)).launch)

@@ -31,7 +31,7 @@ def geometry_of(request: Any) -> Geometry:
     usage = "write kernel[blocks, threads](...), each an integer or a tuple of up to three."
     if not isinstance(request, tuple) or not 2 <= len(request) <= 4:
         raise Refusal("a launch needs a grid and a block.", usage)
-    if any(extra is not None and extra != 0 for extra in request[2:]):
+    if any(extra is not None and (type(extra) is not int or extra) for extra in request[2:]):
         raise Refusal("a launch cannot take a stream or dynamic shared memory.", usage)
     shapes = []
     for role, given, least, limits in zip(

@@ -105,6 +105,10 @@ class DeviceArray:
             raise ValueError("a device array cannot become a host array without a copy")
         return self.copy_to_host().astype(dtype or self._dtype, copy=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy or a pickle gets the contents, and memory of its own.
+        return to_device, (self.copy_to_host(),)
+
     def __repr__(self) -> str:
         return f"<device array of shape {self._shape} and dtype {self._dtype}>"
 
@@ -117,6 +121,23 @@ class DeviceArray:
             )
             what = f"a copy needs a NumPy array that is {self.shape} {self.dtype}, but got {given}."
             raise _error(what, "give both the same shape and dtype.")
+
+
+def to_device(obj: Any) -> DeviceArray:
+    """A C-contiguous copy of a host array on the GPU."""
+    host = as_host(obj)
+    array = DeviceArray(host.shape, host.dtype)
+    array.copy_to_device(host)
+    return array
+
+
+def as_host(value: Any) -> Host:
+    if hasattr(value, "mask") and isinstance(value, np.ndarray):
+        raise _error("a masked array would lose its mask.", "pass its data and its mask.")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise _error(f"this is not an array: {error}", "pass a NumPy array.") from None
 
 
 def _error(what: str, fix: str) -> DeviceError:

@@ -6,6 +6,7 @@ import ast
 import functools
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from warmjit._errors import Refusal
@@ -17,16 +18,30 @@ from warmjit._program.vocabulary import Intrinsic, at_run_time
 from warmjit._specialize import scopes
 from warmjit._specialize.carrying import Variant
 from warmjit._types import rules
-from warmjit._types.model import INT32, INT64, NONE, Array, Scalar, Tuple, scalar_of, type_of
+from warmjit._types.model import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    NONE,
+    Array,
+    Scalar,
+    Tuple,
+    scalar_of,
+    type_of,
+)
 
 # CUDA's limits for one block's static shared memory and one thread's local memory.
 MAX_BYTES = {"shared": 48 * 1024, "local": 512 * 1024}
+
+# numba has these on the GPU alone, or types them in a way that `rules` has no words for.
+_KERNEL_MATH = {"fmod": 2, "remainder": 2, "ldexp": 2, "frexp": 1, "modf": 1}
 
 _Lower = Callable[[ast.expr], ir.Expr]
 
 
 def lower_call(frame: Frame, node: ast.Call, lower: _Lower) -> ir.Expr:
-    if node.func not in frame.values:
+    if not _is_constant(frame, node.func, lower):
         lower(node.func)  # It may have a more exact complaint.
         what = "a kernel must know which function it calls when it is compiled."
         raise frame.error(node.func, what, "name the argument that decides it in `specialize`.")
@@ -38,13 +53,15 @@ def lower_call(frame: Frame, node: ast.Call, lower: _Lower) -> ir.Expr:
     if isinstance(function, (Snapshot, Variant)):
         return _device_call(frame, node, function, lower)
     if isinstance(function, Intrinsic):
+        for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
+            _is_constant(frame, argument, lower)
         return _intrinsic(frame, node, function.name)
     operation = rules.operation_of(function)
+    operation = operation or next((n for n in _KERNEL_MATH if getattr(math, n) is function), None)
     cast = scalar_of(function) if callable(function) else None
     if not (operation or (cast and cast.kind != "c") or function is len or function is at_run_time):
         name = getattr(function, "__name__", type(function).__name__)
-        fix = 'use `math`, or if it is yours, declare it with @jit(target="cuda", device=True).'
-        raise frame.error(node.func, f"a kernel cannot call `{name}`.", fix)
+        raise frame.error(node.func, f"a kernel cannot call `{name}`.", _instead_of(function))
     if node.keywords or not node.args:
         raise frame.error(node, "this function needs its arguments by position.", "pass them so.")
     args = [lower(arg) for arg in node.args]
@@ -52,6 +69,8 @@ def lower_call(frame: Frame, node: ast.Call, lower: _Lower) -> ir.Expr:
         items = items_of(args[0]) if len(args) == 1 and isinstance(args[0].type, Tuple) else args
         frame.scalar(node, items[0], "an operand")
         return functools.reduce(functools.partial(frame.operate, node, operation), items)
+    if operation in _KERNEL_MATH:
+        return _kernel_math(frame, node, operation, args)
     if operation:
         return frame.operate(node, operation, *args)
     if len(args) > 1:
@@ -60,6 +79,47 @@ def lower_call(frame: Frame, node: ast.Call, lower: _Lower) -> ir.Expr:
         return _length(frame, node, args[0])
     kind = frame.scalar(node, args[0], "the argument")
     return convert(args[0], cast) if cast else ir.Operation(kind, "at_run_time", (args[0],))
+
+
+def _is_constant(frame: Frame, node: ast.expr, lower: _Lower) -> bool:
+    """Also finds `a.dtype` and `a.dtype.type` where the specializer could not type `a`."""
+    if node not in frame.values and isinstance(node, ast.Attribute):
+        if node.attr == "type" and _is_constant(frame, node.value, lower):
+            if scalar := scalar_of(frame.values[node.value]):
+                frame.values[node] = scalar.dtype.type
+        elif node.attr == "dtype" and isinstance(array := lower(node.value).type, Array):
+            frame.values[node] = array.item.dtype
+    return node in frame.values
+
+
+def _instead_of(function: Any) -> str:
+    home = getattr(function, "__module__", None) or "numpy"
+    if home.startswith("numba") and "cuda" in home:
+        return "import the kernel vocabulary with `from warmjit import gpu as cuda`."
+    if getattr(function, "__name__", "") in ("range", "prange", "enumerate", "zip"):
+        return "loop with `for i in range(...)`, and index by `i`."
+    if isinstance(function, FunctionType) and not home.startswith("numpy"):
+        return 'declare it with @jit(target="cuda", device=True).'
+    return "write it with operators, loops and the functions listed in docs/kernels.md."
+
+
+def _kernel_math(frame: Frame, node: ast.Call, name: str, args: list[ir.Expr]) -> ir.Expr:
+    kinds = [frame.scalar(node, arg, "an operand") for arg in args]
+    if len(args) != _KERNEL_MATH[name] or (name == "ldexp" and not kinds[1].integral):
+        what = f"math.{name} is not defined for ({', '.join(map(str, kinds))})."
+        raise frame.error(node, what, "pass what Python's own takes.")
+    reals = kinds[:1] if name == "ldexp" else kinds
+    real = FLOAT32 if set(reals) == {FLOAT32} else FLOAT64
+    first = frame.save(convert(args[0], real))
+    if name == "frexp":
+        parts = [(real, "significand"), (INT32, "exponent")]
+    elif name == "modf":
+        parts = [(real, "fraction"), (real, "whole")]
+    else:
+        return ir.Operation(
+            real, name, (first, convert(args[1], INT32 if name == "ldexp" else real))
+        )
+    return pack([ir.Operation(kind, part, (first,)) for kind, part in parts])
 
 
 def _length(frame: Frame, node: ast.Call, value: ir.Expr) -> ir.Expr:
@@ -145,9 +205,8 @@ def _buffer(frame: Frame, node: ast.Call, space: str) -> ir.Expr:
     if item is None or item.kind == "c":
         what = f"a {space} array cannot have the dtype {constants.show(dtype)}."
         raise frame.error(node, what, "pass a bool, integer or float type, such as np.float32.")
-    buffer = ir.Buffer(
-        Array(item, len(shape)), space, tuple(map(int, shape)), (node.lineno, node.col_offset)
-    )
+    site = (frame.residual.variant.snapshot, node.lineno, node.col_offset)
+    buffer = ir.Buffer(Array(item, len(shape)), space, tuple(map(int, shape)), site)
     frame.buffers[buffer] = None
     total = bytes_in(space, list(frame.buffers))
     if total > MAX_BYTES[space]:
@@ -157,7 +216,10 @@ def _buffer(frame: Frame, node: ast.Call, space: str) -> ir.Expr:
 
 
 def bytes_in(space: str, buffers: list[ir.Buffer]) -> int:
-    return sum(math.prod(b.shape) * b.type.item.bits // 8 for b in buffers if b.space == space)
+    """With each array padded to the widest item, as the assembler may lay them out."""
+    items = [(math.prod(b.shape), b.type.item.bits // 8) for b in buffers if b.space == space]
+    widest = max((size for _, size in items), default=1)
+    return sum(-(-count * size // widest) * widest for count, size in items)
 
 
 def _is_integer(value: Any) -> bool:

@@ -172,6 +172,12 @@ def _integer(frame: Frame, node: ast.expr, index: ir.Expr) -> ir.Expr:
 
 
 def _tuple_item(frame: Frame, node: ast.Subscript, owner: ir.Expr, kind: Tuple) -> ir.Expr:
+    if isinstance(node.slice, ast.Slice):
+        bounds = [bound for _, bound in ast.iter_fields(node.slice)]
+        numbers = [bound and frame.values.get(bound, "") for bound in bounds]
+        if all(number is None or type(number) is int for number in numbers) and numbers[2] != 0:
+            if items := items_of(owner)[slice(*numbers)]:
+                return pack(list(items))
     index = _integer(frame, node.slice, lower(frame, node.slice))
     if isinstance(index, ir.Const):
         if not -len(kind.items) <= index.value < len(kind.items):
@@ -189,7 +195,7 @@ def binary(frame: Frame, node: ast.BinOp, left: ir.Expr, right: ir.Expr) -> ir.E
     result = frame.operate(node, name, left, right)
     if not (isinstance(result, ir.Operation) and str(result.type).startswith("float")):
         return result
-    for position, side in enumerate((node.left, node.right)):
+    for position, side in ((1, node.right), (0, node.left)):
         product, other = result.operands[position], result.operands[1 - position]
         if side in frame.residual.fused and isinstance(product, ir.Operation):
             a, b = product.operands

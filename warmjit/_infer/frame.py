@@ -40,7 +40,7 @@ class Frame:
         self, residual: Residual, instantiate: Callable[[Variant, str], ir.Function]
     ) -> None:
         self.residual = residual
-        self.values = residual.values
+        self.values = dict(residual.values)
         self.instantiate = instantiate
         self.env: Env = {}
         self.block: list[ir.Stmt] = []

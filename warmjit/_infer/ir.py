@@ -6,7 +6,7 @@ memory is a statement. Every conversion is explicit.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Cast:
 
 @dataclass(frozen=True)
 class Operation:
-    """One of `rules`, or `not`, `select`, `fma`, `at_run_time`, `in_range` or `advance`."""
+    """One of `rules`, or a helper such as `select` or `fma`. Integer arithmetic wraps."""
 
     type: Type
     name: str
@@ -83,12 +83,13 @@ class Item:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A shared or local array. There is one for each place in the source that declares one."""
+    """A shared or local array. There is one for each place in the source that declares one,
+    however many specializations of that function there are."""
 
     type: Array
     space: str
     shape: tuple[int, ...]
-    site: tuple[int, int]
+    site: Hashable
 
 
 Expr = Const | Var | Cast | Operation | Register | Extent | Row | Pack | Item | Buffer
@@ -187,3 +188,8 @@ def functions(root: Function) -> list[Function]:
 
     visit(root)
     return list(order)
+
+
+def shared_buffers(root: Function) -> list[Buffer]:
+    buffers = (buffer for function in functions(root) for buffer in function.buffers)
+    return list(dict.fromkeys(buffer for buffer in buffers if buffer.space == "shared"))

@@ -59,6 +59,9 @@ class Inference:
             )
         if snapshot.function.variadic:
             raise Refusal(f"`{snapshot.__name__}` takes `*args`.", "name each parameter.")
+        if snapshot.function.options.get("locals") or snapshot.function.options.get("signatures"):
+            what = f"`{snapshot.__name__}` declares types, which a kernel cannot honour."
+            raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")
         residual = specialize(variant, kernel=True)
         if residual is None:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
@@ -76,4 +79,4 @@ class Inference:
 
 
 def shared_bytes(root: ir.Function) -> int:
-    return sum(calls.bytes_in("shared", function.buffers) for function in ir.functions(root))
+    return calls.bytes_in("shared", ir.shared_buffers(root))

@@ -24,6 +24,8 @@ _PLAIN = {
     bytes: "bytes",
     type(None): "none",
 }
+# Any other subclass may have a numba type of its own.
+_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _ARRAY_FLAGS = _C_CONTIGUOUS | _F_CONTIGUOUS | _WRITEABLE
 _SCALARS = {np.dtype(code).type: np.dtype(code).name for code in "?bBhHiIlLqQfdFD"}
@@ -32,7 +34,7 @@ _NAMES = _PLAIN | _SCALARS
 
 def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
     kind = type(value)
-    if kind is np.ndarray:
+    if kind in _ARRAYS:
         return value.dtype, value.ndim, value.flags.num & _ARRAY_FLAGS
     if kind is int:
         if -(2**63) <= value < 2**63:
@@ -52,7 +54,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
 def describe(value: Any) -> tuple[Any, str]:
     """Values that identify the argument's type in a key, and its name for people."""
     kind = type(value)
-    if kind is np.ndarray:
+    if kind in _ARRAYS:
         layout = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A"
         access = "" if value.flags.writeable else "readonly "
         name = f"{access}array({value.dtype}, {value.ndim}d, {layout})"
@@ -69,8 +71,10 @@ def describe(value: Any) -> tuple[Any, str]:
 def _other_type(value: Any) -> tuple[str, Any]:
     if isinstance(value, enum.Enum):
         return "member of", type(value)
-    if isinstance(value, (np.datetime64, np.timedelta64)):
+    if isinstance(value, (np.datetime64, np.timedelta64, np.void)):
         return "scalar of", value.dtype
+    if isinstance(value, slice):
+        return "slice", slice if value.step in (None, 1) else range
     if isinstance(value, np.dtype) or constants.is_scalar_class(value) or is_jitted(value):
         return "dtype" if isinstance(value, np.dtype) else "itself", value
     return "value of", _numba_type(value)
@@ -81,7 +85,7 @@ def _numba_type(value: Any) -> Hashable:
 
     try:
         numba_type: Hashable = numba.typeof(value)
-    except (ValueError, numba.core.errors.NumbaError) as error:
+    except (ValueError, RecursionError, numba.core.errors.NumbaError) as error:
         frozen = constants.is_frozen_dataclass(type(value))
         raise Refusal(
             f"numba has no type for this {type(value).__name__} ({str(error).strip()}).",

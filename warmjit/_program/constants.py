@@ -78,7 +78,7 @@ def _unsupported(value: object) -> Refusal:
     if isinstance(value, np.ndarray):
         return Refusal(what, 'pass tuple(array), or specialize on its extents with "name.shape".')
     if hasattr(type(value), "__dataclass_fields__"):
-        return Refusal(what, "declare it with @dataclass(frozen=True).")
+        return Refusal(what, "declare it with @dataclass(frozen=True), and set every field.")
     return Refusal(what, f"pass {_KINDS}.")
 
 
@@ -125,7 +125,7 @@ def items_of(value: Any) -> Sequence[Any] | None:
     kind = type(value)
     if kind is tuple or is_named_tuple_class(kind):
         return tuple(value)
-    if is_frozen_dataclass(kind):
+    if is_frozen_dataclass(kind) and all(hasattr(value, name) for name in field_names(kind)):
         return [getattr(value, name) for name in field_names(kind)]
     return None
 

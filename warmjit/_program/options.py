@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from warmjit._errors import Refusal
+from warmjit._program import library
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "cpu": {
@@ -43,8 +44,14 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise Refusal(f"target {target!r} has no option `{name}`.", f"choose among: {known}.")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise Refusal(f"`{name}` cannot be {value!r}.", f"choose among {_CHOICES[name]}.")
+        if name in ("fastmath", "parallel") and type(value) is int:
+            value = bool(value)
         if name in _KINDS and not isinstance(value, _KINDS[name]):
             kinds = " or ".join(kind.__name__ for kind in _KINDS[name])
             raise Refusal(f"`{name}` cannot be {value!r}.", f"pass a {kinds}.")
+        if isinstance(value, (set, dict)) and not all(isinstance(key, str) for key in value):
+            raise Refusal(f"`{name}` cannot be {value!r}.", "use names, as strings.")
+        if name == "locals" and not all(map(library.numba_type_key, value.values())):
+            raise Refusal(f"`locals` cannot be {value!r}.", "give types such as numba.float32.")
         options[name] = bool(value) if name in _FLAGS else value
     return options

@@ -121,16 +121,16 @@ def _on_floats(operation: str, operands: list[Any], result: Scalar) -> Any:
             number = np.float64(getattr(operator, operation)(*map(float, numbers)))
         elif operation in ("sqrt", "fabs", "copysign"):  # IEEE 754 fixes every bit of these.
             number = getattr(np, operation)(*numbers)
+        elif operation == "log2" and result.bits == 64 and math.frexp(numbers[0])[0] == 0.5:
+            number = np.float64(math.frexp(numbers[0])[1] - 1)
         else:
             return None
     # Hardware and compilers disagree on the sign of a NaN.
     return None if np.isnan(number) else plain(number)
 
 
-def is_exact_product(left: Any, right: Any, product: Any) -> bool:
-    """Whether nothing was rounded off, so that fusing it with an addition changes nothing."""
-    if not isinstance(product, (float, np.floating)):
-        return True
+def is_exact(left: Any, right: Any, product: Any) -> bool:
+    """Whether a float product lost nothing, so that fusing it with a sum changes nothing."""
     if not math.isfinite(product):
         return False
     return Fraction(float(left)) * Fraction(float(right)) == Fraction(float(product))

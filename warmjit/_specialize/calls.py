@@ -52,6 +52,9 @@ def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term
         return _text_method(cx, callee.node, facts), args
     if function is bool and len(args) == 1 and (truth := truth_of(facts[0])) is not None:
         return folded(cx, truth, facts), args
+    if function is float and len(args) == 1 and type(facts[0].value) is str:
+        if facts[0].value.lstrip("+-") in ("inf", "nan"):
+            return folded(cx, float(facts[0].value), facts), args
     if (function is min or function is max) and len(args) > 2:
         return _extremum(cx, function.__name__, args), args
     if operation := rules.operation_of(function):
@@ -63,9 +66,11 @@ def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term
     if function is isinstance and len(args) == 2:
         return _is_instance(cx, *facts), args
     if function is range:
+        if len(args) == 3 and facts[2].scalar and facts[2].value == 0:
+            args = [*args[:2], cx.hide(args[2])]  # An error only if control gets there.
         return _range(facts), args
     if (function is enumerate and len(args) == 1) or (function is zip and args):
-        return _zip(facts, counted=function is enumerate), args
+        return _zip(args, counted=function is enumerate), args
     if isinstance(function, Intrinsic) and function.name in ("grid", "gridsize"):
         rank = facts[0].value if facts and type(facts[0].value) is int else 0
         return Fact(Tuple((INT64,) * rank) if rank in (2, 3) else INT64), args
@@ -136,9 +141,9 @@ def _range(bounds: list[Fact]) -> Fact:
     return Fact(each=Fact(counter), sequence=sequence)
 
 
-def _zip(iterables: list[Fact], counted: bool) -> Fact:
-    each = [Fact(INT64)] * counted + [item_of(iterable) for iterable in iterables]
-    sequences = [s for s in map(sequence_of, iterables) if s is not None]
+def _zip(iterables: list[Term], counted: bool) -> Fact:
+    each = [Fact(INT64)] * counted + [item_of(iterable.fact) for iterable in iterables]
+    sequences = [s for term in iterables if (s := sequence_of(*term)) is not None]
     if len(sequences) < len(iterables):
         return Fact(each=tuple_fact(each))
     rows = enumerate(sequences[0]) if counted else zip(*sequences, strict=False)
@@ -157,5 +162,13 @@ def _allocation(function: Any, args: list[Term], keywords: dict[str, Term]) -> F
         return UNKNOWN
     shape = given["shape"].fact
     item = scalar_of(given["dtype"].fact.value) if "dtype" in given else FLOAT64
-    ndim = 1 if shape.scalar else len(shape.items() or ())
-    return Fact(Array(item, ndim)) if item and ndim else UNKNOWN
+    sizes = (shape,) if shape.scalar else shape.items()
+    if not item or not sizes:
+        return UNKNOWN
+    extents = [
+        known(int(size.value), size.derived)
+        if size.known and size.scalar and size.scalar.integral and 0 <= size.value < 2**31
+        else Fact(INT64)
+        for size in sizes
+    ]
+    return Fact(Array(item, len(sizes)), parts=tuple(extents))

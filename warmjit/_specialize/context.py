@@ -54,7 +54,7 @@ class Context:
     #: The constants that this pass substitutes, by the text in `specialize`.
     constants: Mapping[str, Any]
     kernel: bool
-    #: Branches that bind these locals stay; with None, all do.
+    #: Branches that bind or fill these locals stay; with None, all do.
     spared: frozenset[str] | None
     ledger: Ledger = field(default_factory=Ledger)
     #: The globals that the specialized source adds.
@@ -173,7 +173,9 @@ class Context:
 
     def may_drop(self, dead: list[ast.AST]) -> bool:
         """Whether pruning may remove `dead`. Counts the pruning if so."""
-        if not self.rewrites or self.spared is None or self.spared & scopes.stores(dead):
+        if not self.rewrites or self.spared is None:
+            return False
+        if self.spared and self.spared & (scopes.stores(dead) | scopes.fills(dead)):
             return False
         self.ledger.pruned += 1
         return True

@@ -69,19 +69,20 @@ def fold_test(cx: Context, node: ast.expr, env: Env) -> Term:
     return fold(cx, node, env)
 
 
-def fold_binary(cx: Context, node: ast.BinOp, env: Env, fused: bool = False) -> Term:
-    # Which product a kernel fuses is settled on the user's source, not left to the optimizer,
-    # so that specializing cannot change the rounding.
-    product = None
-    if cx.kernel and isinstance(node.op, (ast.Add, ast.Sub)):
-        product = next((side for side in (node.right, node.left) if _is_product(side)), None)
+def fold_binary(cx: Context, node: ast.BinOp, env: Env, products: int = 0) -> Term:
+    """`products` counts the products, this one among them, in the sum around a kernel's product."""
+    # What a kernel may fuse is settled on the user's source, not left to the optimizer, so that
+    # specializing cannot change the rounding.
+    sides = [node.left, node.right]
+    adds = cx.kernel and isinstance(node.op, (ast.Add, ast.Sub))
+    fusable = [side for side in sides if adds and _is_product(side)]
     left, right = (
-        fold_binary(cx, side, env, fused=True)
-        if side is product and isinstance(side, ast.BinOp)
+        fold_binary(cx, side, env, len(fusable))
+        if side in fusable and isinstance(side, ast.BinOp)
         else fold(cx, side, env)
-        for side in (node.left, node.right)
+        for side in sides
     )
-    return operators.binary(cx, node, left, right, fused)
+    return operators.binary(cx, node, left, right, products)
 
 
 def _is_product(node: ast.expr) -> bool:
@@ -123,7 +124,7 @@ def _short_circuit(cx: Context, node: ast.BoolOp, env: Env, as_test: bool = Fals
     derived = False
     for index, operand in enumerate(node.values):
         term = (fold_test if as_test else fold)(cx, operand, env)
-        truth, rest = truth_of(term.fact), list[ast.AST](node.values[index + 1 :])
+        truth, rest = decided(cx, term), list[ast.AST](node.values[index + 1 :])
         if truth is not None and rest and cx.may_drop(rest if truth == decisive else []):
             derived |= term.fact.derived
             if truth == decisive:
@@ -135,7 +136,7 @@ def _short_circuit(cx: Context, node: ast.BoolOp, env: Env, as_test: bool = Fals
         return _chosen(cx, kept[0], derived)
     fact = UNKNOWN if as_test else cx.meet(*(term.fact for term in kept))
     result = edit(node, values=[term.node for term in kept])
-    if as_test and truth_of(kept[-1].fact) == decisive and cx.rewrites:
+    if as_test and kept[-1].fact.derived and truth_of(kept[-1].fact) == decisive:
         # `i < size and flag` is false when `flag` is, whatever comes before it.
         if all(_is_harmless(cx, term) for term in kept[:-1]):
             return cx.constant(decisive, node) if cx.may_drop([]) else Term(result, fact)
@@ -151,12 +152,15 @@ def _is_harmless(cx: Context, term: Term) -> bool:
 
 def _conditional(cx: Context, node: ast.IfExp, env: Env) -> Term:
     test = fold_test(cx, node.test, env)
-    truth = truth_of(test.fact)
+    truth = decided(cx, test)
     if truth is not None and cx.may_drop([node.orelse if truth else node.body]):
         return _chosen(cx, fold(cx, node.body if truth else node.orelse, env), test.fact.derived)
     body, orelse = _each(cx, [node.body, node.orelse], env)
     result = edit(node, test=undecided(cx, test), body=body.node, orelse=orelse.node)
-    return Term(result, cx.meet(body.fact, orelse.fact))
+    fact, truth = cx.meet(body.fact, orelse.fact), truth_of(test.fact)
+    if truth is not None and fact.scalar and body.fact.known and orelse.fact.known:
+        return cx.term(result, (body if truth else orelse).fact)
+    return Term(result, fact)
 
 
 def _chosen(cx: Context, term: Term, derived: bool) -> Term:
@@ -164,6 +168,25 @@ def _chosen(cx: Context, term: Term, derived: bool) -> Term:
         return term
     fact = term.fact.as_derived()
     return cx.term(term.node, fact) if fact.scalar else Term(term.node, fact)
+
+
+def decided(cx: Context, test: Term) -> bool | None:
+    """The outcome of a test, if its dead side is ours to prune.
+
+    numba itself prunes some tests that no specialized constant decides, and pruning others would
+    give a function other types than numba does. So the CPU leaves them all to numba, and a kernel
+    takes the same ones: a plain constant, or one operator between two.
+    """
+    if test.fact.derived:
+        return truth_of(test.fact)
+    node = test.node
+    while isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        node = node.operand
+    operands = [node]
+    if isinstance(node, (ast.BinOp, ast.Compare)):
+        operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    plain = all(_literal(operand) or access.is_effect_free(operand) for operand in operands)
+    return truth_of(test.fact) if cx.kernel and plain else None
 
 
 def undecided(cx: Context, test: Term) -> ast.expr:

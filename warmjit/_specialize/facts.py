@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -87,5 +88,8 @@ def item_of(iterable: Fact) -> Fact:
     return iterable.each or Fact(common_type(iterable.items() or ()))
 
 
-def sequence_of(iterable: Fact) -> Sequence[Any] | None:
-    return iterable.value if isinstance(iterable.value, tuple) else iterable.sequence
+def sequence_of(node: ast.expr, iterable: Fact) -> Sequence[Any] | None:
+    """The items, if known. An iterator must be made in place: one with a name may be used up."""
+    if isinstance(iterable.value, tuple):
+        return iterable.value
+    return iterable.sequence if isinstance(node, ast.Call) else None

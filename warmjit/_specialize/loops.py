@@ -16,9 +16,8 @@ from warmjit._program import constants
 from warmjit._specialize import arithmetic, scopes
 from warmjit._specialize.calls import is_prange
 from warmjit._specialize.context import Context, Ledger, edit, locate
-from warmjit._specialize.expressions import fold, fold_test, undecided
+from warmjit._specialize.expressions import decided, fold, fold_test, undecided
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, common_type, item_of, sequence_of
-from warmjit._specialize.operators import truth_of
 from warmjit._types.model import COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, Scalar, Type, type_of
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def filled(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
 
 def rewrite_while(rw: Rewriter, node: ast.While, env: Env) -> Block:
     before = replace(rw.cx.ledger)
-    if truth_of(fold_test(rw.cx, node.test, env).fact) is False:
+    if decided(rw.cx, fold_test(rw.cx, node.test, env)) is False:
         # A loop that happens not to run still widens its variables, unless its test is fixed.
         fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
         if fixed and rw.cx.may_drop([*node.body]):
@@ -77,18 +76,20 @@ def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
     rw.in_prange |= isinstance(iterable, ast.Call) and is_prange(cx.values.get(iterable.func))
     rolled = _roll(rw, node, env, item_of(fact))
     rw.in_prange = outer
-    values = sequence_of(fact)
+    values = sequence_of(iterable, fact)
     # A jump in the `else` clause has already been recorded for the loop around this one.
-    if (
-        values is not None
-        and cx.rewrites
-        and not scopes.contains(node.orelse, ast.Break, ast.Continue)
-    ):
+    jumps = scopes.contains(node.orelse, ast.Break, ast.Continue)
+    if values is not None and cx.rewrites and cx.spared is not None and not jumps:
         as_loop, cx.ledger = cx.ledger, replace(start)
         demanded = as_loop.demands > start.demands or _are_mixed(values, fact)
         unrolled = _unroll(rw, node, env, values, rolled, demanded)
-        if unrolled and (demanded or _narrows_nothing(start, as_loop, cx.ledger, len(values))):
+        # If it always returns, what follows would be lost, and with it that code's return type.
+        goes_on = unrolled and unrolled[1] is not None
+        if unrolled and (
+            demanded or (goes_on and _narrows_nothing(start, as_loop, cx.ledger, len(values)))
+        ):
             cx.ledger.unrolled += 1
+            cx.ledger.pruned += not values
             return unrolled
         cx.ledger = as_loop
     return [edit(rolled.loop, iter=iterable)], rolled.after
@@ -112,7 +113,7 @@ def _narrows_nothing(start: Ledger, rolled: Ledger, unrolled: Ledger, trips: int
     decides_more = unrolled.pruned - start.pruned != (rolled.pruned - start.pruned) * trips
     if unrolled.orphans - rolled.orphans:
         return False
-    return rolled.meetings == start.meetings or not (decides_more or trips == 0)
+    return rolled.meetings == start.meetings or not decides_more
 
 
 def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rolled:
@@ -129,7 +130,7 @@ def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rol
             header = {"target": rw.bind(node.target, item, inside)}
         else:
             test = fold_test(cx, node.test, inside)
-            endless = bool(truth_of(test.fact)) and cx.rewrites
+            endless = bool(decided(cx, test))
             header = {"test": test.node if endless else undecided(cx, test)}
         body, end = rw.block(node.body, inside)
         laps = [lap for lap in (end, *rw.jumps.continues) if lap is not None]
@@ -160,7 +161,8 @@ def _unroll(
     carried: set[str] = set()
     if not demanded:
         # numba finds the reductions of a prange loop by the shape of its statements.
-        if rw.in_prange or len(values) > MAX_TRIPS:
+        # And a body that never runs still gives types to lists and to the result.
+        if rw.in_prange or not 0 < len(values) <= MAX_TRIPS:
             return None
         carried = scopes.stores([*node.body, node.target]) & rw.liveness.at_head(node)
         if carried & rw.cx.pinned or any(rolled.head[name].type is None for name in carried):

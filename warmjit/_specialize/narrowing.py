@@ -79,6 +79,8 @@ class _Choices:
                 targets, value = _assignment(node)
                 if value is not None and scopes.loads([value]) & self.tainted:
                     self.tainted |= scopes.stores(targets)
+                if isinstance(node, ast.For) and self._is_decidable(node.iter):
+                    self.tainted |= scopes.stores([node])  # Unrolled, it can compute constants.
                 if value is not None and not self._varies(value):
                     self.varying -= scopes.stores(targets)
             if before == (len(self.tainted), len(self.varying)):
@@ -110,7 +112,7 @@ class _Choices:
             case ast.Call():
                 callee = self.residual.values.get(node.func)
                 if callee is len:
-                    names = scopes.loads(node.args)
+                    names = {getattr(arg, "id", "") for arg in node.args}
                     return names <= self.arrays and all(map(self._varies, node.args))
                 if any(callee is function for function in (range, abs, min, max, int, float)):
                     return any(map(self._varies, node.args))

@@ -26,11 +26,18 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
         count = facts[1]
         if count.known and count.scalar and count.scalar.integral and not 0 <= count.value < 64:
             terms = [terms[0], cx.hide(terms[1])]
+    elif operation in ("add", "sub", "mul") and not cx.kernel:
+        # A factor this large is meant to wrap, as in a hash. LLVM would assume that it does not.
+        terms = [cx.hide(term) if _is_huge(term.fact) else term for term in terms]
     elif operation in ("pow", "math_pow") and len(terms) == 2:
         terms = _guard_power(cx, *terms)
     scalars = [fact.scalar for fact in facts if fact.scalar]
     signature = rules.resolve(operation, *scalars) if len(scalars) == len(facts) else None
     return Fact(signature and signature.result), terms
+
+
+def _is_huge(fact: Fact) -> bool:
+    return type(fact.value) is int and abs(fact.value) >= 2**31
 
 
 def folded(cx: Context, value: Any, operands: list[Fact]) -> Fact:
@@ -58,17 +65,18 @@ def unary(cx: Context, node: ast.UnaryOp, operand: Term) -> Term:
     return cx.term(edit(node, operand=operand.node), fact)
 
 
-def binary(cx: Context, node: ast.BinOp, left: Term, right: Term, fused: bool = False) -> Term:
-    """`fused` says that a kernel computes this product together with the sum around it."""
+def binary(cx: Context, node: ast.BinOp, left: Term, right: Term, products: int = 0) -> Term:
+    """With `products`, a kernel may compute this product together with the sum around it."""
     fact = _concatenate(cx, node, left.fact, right.fact)
     if fact is None:
         operation = rules.OPERATORS.get(type(node.op), "matmul")
         fact, (left, right) = operate(cx, operation, [left, right])
-    if fused and fact.known:
-        if not arithmetic.is_exact_product(left.fact.value, right.fact.value, fact.value):
+    if products and fact.known and fact.scalar and fact.scalar.kind == "f":
+        # Folding one of two products would hand the fusing to the other.
+        if products > 1 or not arithmetic.is_exact(left.fact.value, right.fact.value, fact.value):
             fact = Fact(fact.type)
     term = cx.term(edit(node, left=left.node, right=right.node), fact)
-    if fused:
+    if products:
         cx.fused.add(term.node)
     return term
 

@@ -52,19 +52,22 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
     if definition is None:
         return None
     # Pruning must not remove the last assignment to a local that is still read, which would make
-    # it a global, nor the last `yield`. Then the pass is repeated, sparing more each time.
+    # it a global; nor all that types an empty list; nor the last `yield`. Then the pass is
+    # repeated, sparing more each time.
     spared: frozenset[str] | None = frozenset()
     while True:
         cx = Context(variant.snapshot, definition, variant.constants, kernel, spared)
         body = _rewrite(cx, variant)
         stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
         orphans = cx.ledger.orphans | (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
+        emptied = scopes.fills(definition.body) - scopes.fills(body)
+        orphans |= emptied & scopes.empty_containers(body)
         yields = [scopes.contains(b, ast.Yield, ast.YieldFrom) for b in (definition.body, body)]
         if spared is None or (not orphans and yields[0] == yields[1]):
             break
         spared = spared | orphans if orphans - spared else None
     used = scopes.loads(body)
-    tree = source.define(definition.name, _header(variant, definition.args), body, definition)
+    tree = source.define(definition.name, _header(variant), body, definition)
     return Residual(
         variant,
         locate(tree, definition),
@@ -105,15 +108,12 @@ def _argument(variant: Variant, name: str) -> Fact:
     return Fact(kind, parts=tuple(extents))
 
 
-def _header(variant: Variant, written: ast.arguments) -> ast.arguments:
-    rest = written.vararg
-    rest = ast.arg(rest.arg) if rest and rest.arg not in variant.constants else None
-    if variant.constants:
-        names = variant.parameters[: -1 if rest else None]
-        return ast.arguments([], [ast.arg(name) for name in names], rest, [], [], None, [])
-    groups = (written.posonlyargs, written.args, written.kwonlyargs)
-    by_position, either, by_name = ([ast.arg(arg.arg) for arg in group] for group in groups)
-    return ast.arguments(by_position, either, rest, by_name, [None] * len(by_name), None, [])
+def _header(variant: Variant) -> ast.arguments:
+    function = variant.snapshot.function
+    args = [ast.arg(name) for name in variant.parameters]
+    starred = function.variadic and function.parameters[-1] in variant.parameters
+    rest = args.pop() if starred else None
+    return ast.arguments([], args, rest, [], [], None, [])
 
 
 def source_text(root: Residual, callees: Iterable[tuple[str, Residual]]) -> str:

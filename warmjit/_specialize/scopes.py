@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ADDING = ("append", "extend", "insert", "add", "update", "setdefault")
 _SCOPES = (*_DEFINITIONS, ast.Lambda, *COMPREHENSIONS)
 
 
@@ -49,6 +50,27 @@ def stores(nodes: Iterable[ast.AST]) -> set[str]:
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return names - {""}
+
+
+def fills(nodes: Iterable[ast.AST]) -> set[str]:
+    """Names whose container gets an item here, from which numba could infer its type."""
+    names = set()
+    for node in walk(nodes):
+        adds = isinstance(node, ast.Attribute) and node.attr in _ADDING
+        sets = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if (adds or sets) and isinstance(owner := vars(node)["value"], ast.Name):
+            names.add(owner.id)
+    return names
+
+
+def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
+    """Names that are given `[]`, `{}` or what may be `List()`."""
+    names = set()
+    for node in walk(nodes):
+        match node:
+            case ast.Assign(value=ast.List(elts=[]) | ast.Dict(keys=[]) | ast.Call(args=[])):
+                names |= stores(node.targets)
+    return names
 
 
 def unpredictable(body: list[ast.stmt]) -> set[str]:

@@ -6,7 +6,14 @@ import ast
 
 from warmjit._specialize import loops, scopes
 from warmjit._specialize.context import Context, edit, locate
-from warmjit._specialize.expressions import fold, fold_binary, fold_children, fold_test, undecided
+from warmjit._specialize.expressions import (
+    decided,
+    fold,
+    fold_binary,
+    fold_children,
+    fold_test,
+    undecided,
+)
 from warmjit._specialize.facts import UNKNOWN, Env, Fact
 from warmjit._specialize.loops import Block, Jumps, filled
 from warmjit._specialize.operators import truth_of
@@ -121,7 +128,7 @@ class Rewriter:
     def _branch(self, node: ast.If, env: Env) -> Block:
         cx = self.cx
         test = fold_test(cx, node.test, env)
-        truth = truth_of(test.fact)
+        truth = decided(cx, test)
         if truth is not None and cx.may_drop([*(node.orelse if truth else node.body)]):
             statements, after = self.block(node.body if truth else node.orelse, env)
             if after is not None and test.fact.derived:

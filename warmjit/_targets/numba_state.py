@@ -11,7 +11,7 @@ from warmjit._program.snapshot import Program
 
 # Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
 _SETTINGS = {
-    "BOUNDSCHECK": ("0", "BOUNDSCHECK"),
+    "BOUNDSCHECK": ("", "BOUNDSCHECK"),  # 0 is not the default: it overrides the option.
     "CPU_FEATURES": ("", "CPU_FEATURES"),
     "CPU_NAME": ("", "CPU_NAME"),
     "DEBUGINFO": ("0", "DEBUGINFO_DEFAULT"),

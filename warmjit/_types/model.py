@@ -88,7 +88,7 @@ def scalar_of(dtype: Any) -> Scalar | None:
             return None
     if isinstance(dtype, np.dtype):
         return SCALARS.get(dtype.name) if dtype.isnative else None
-    if type(dtype).__module__.startswith("numba.core.types"):
+    if not isinstance(dtype, type) and type(dtype).__module__.startswith("numba.core.types"):
         return SCALARS.get(dtype.name)
     return None
 
@@ -105,7 +105,7 @@ def type_of(value: Any) -> Type | None:
         return next((t for t in (INT64, UINT64) if t.holds(value)), None)
     if kind in (bool, float, complex) or constants.is_numpy_scalar(value):
         return scalar_of(kind)
-    if kind is np.ndarray:
+    if isinstance(value, np.ndarray):
         return array_of(value.dtype, value.ndim)
     if value is None:
         return NONE

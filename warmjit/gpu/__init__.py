@@ -1,8 +1,9 @@
 """The GPU API: numba.cuda's vocabulary for kernels, and device arrays for the host."""
 
 from warmjit._cuda_driver.launch import synchronize
+from warmjit._cuda_driver.memory import to_device
 from warmjit._program.vocabulary import Intrinsic as _Intrinsic
-from warmjit.gpu._host import device_array, device_array_like, is_available, jit, to_device
+from warmjit.gpu._host import device_array, device_array_like, is_available, jit
 
 threadIdx = _Intrinsic("threadIdx", "x", "y", "z")
 blockIdx = _Intrinsic("blockIdx", "x", "y", "z")

@@ -9,7 +9,7 @@ import numpy as np
 
 from warmjit import _decorator
 from warmjit._cuda_driver import device
-from warmjit._cuda_driver.memory import DeviceArray
+from warmjit._cuda_driver.memory import DeviceArray, as_host
 from warmjit._errors import DeviceError
 
 
@@ -34,12 +34,5 @@ def device_array(shape: Any, dtype: Any = np.float64) -> DeviceArray:
 
 def device_array_like(ary: Any) -> DeviceArray:
     """A new, uninitialized array on the GPU with the shape and dtype of `ary`."""
-    return DeviceArray(ary.shape, ary.dtype)
-
-
-def to_device(obj: Any) -> DeviceArray:
-    """A C-contiguous copy of a host array on the GPU."""
-    host = np.asarray(obj)
-    array = device_array_like(host)
-    array.copy_to_device(host)
-    return array
+    model = ary if isinstance(ary, DeviceArray) else as_host(ary)
+    return DeviceArray(model.shape, model.dtype)

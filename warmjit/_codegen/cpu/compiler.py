@@ -25,6 +25,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 def compile_request(request: Request) -> Compiled:
     root = request.program.root
+    if numba.config.DISABLE_JIT:
+        what = "numba cannot compile while NUMBA_DISABLE_JIT is set."
+        raise root.function.error(what, f"unset it, or call {root.__name__}.py_func.")
     start = time.perf_counter()
     with compiler_lock.global_compiler_lock, warnings.catch_warnings():
         # numba says this of any tuple of jitted functions, even one that it never builds.
@@ -119,8 +122,10 @@ def _check_result(kind: Any, function: Function) -> None:
     if isinstance(kind, types.Dispatcher):
         what = f"`{function.name}` returns a jitted function, which is not supported."
         raise CompileError(message(function.where, what, "choose the function in Python."))
-    for item in kind if isinstance(kind, types.BaseTuple) else ():
-        _check_result(item, function)
+    inner = [getattr(kind, name, None) for name in ("dtype", "type", "value_type", "yield_type")]
+    for item in kind if isinstance(kind, types.BaseTuple) else inner:
+        if isinstance(item, types.Type):
+            _check_result(item, function)
 
 
 def _translate(error: Exception, function: Function, request: Request) -> CompileError:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import collections
 import functools
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType
@@ -27,6 +28,8 @@ from warmjit._specialize.residual import Residual, specialize
 from warmjit._types.model import Scalar, type_of
 
 _MAX_DEPTH = 64
+# The default of a required keyword that follows optional ones. numba refuses to type it.
+_REQUIRED = object()
 
 
 @dataclass(eq=False)
@@ -94,7 +97,10 @@ class Builder:
             function, names = _wrapper(variant)
         else:
             cells = tuple(CellType() for _ in snapshot.code.co_freevars)
-            function, names = FunctionType(snapshot.code, {}, closure=cells), snapshot.names
+            # numba binds keyword-only parameters wrongly, so they become ordinary ones.
+            count = snapshot.code.co_argcount + snapshot.code.co_kwonlyargcount
+            code = snapshot.code.replace(co_argcount=count, co_kwonlyargcount=0)
+            function, names = FunctionType(code, {}, closure=cells), snapshot.names
         # numba would import the function's module by name, and look for globals there.
         function.__module__ = None  # type: ignore[assignment]
         unit = self._new[key] = Unit(variant, None, residual)
@@ -121,9 +127,9 @@ class Builder:
         snapshot = unit.variant.snapshot
         given = snapshot.defaults or {}
         defaults = {name: self._convert(value, name, unit.callees) for name, value in given.items()}
-        positional = snapshot.function.parameters[: snapshot.code.co_argcount]
-        function.__defaults__ = tuple(defaults.pop(name) for name in positional if name in defaults)
-        function.__kwdefaults__ = defaults or None
+        names = snapshot.function.parameters[: function.__code__.co_argcount]
+        optional = itertools.dropwhile(lambda name: name not in defaults, names)
+        function.__defaults__ = tuple(defaults.get(name, _REQUIRED) for name in optional)
 
     def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
         if isinstance(value, (Snapshot, Variant)):
@@ -193,9 +199,7 @@ def _wrapper(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:
             value = f"{prefix}hide({value})" if isinstance(type_of(constant), Scalar) else value
         else:
             header.append(star + name)
-        args.append(
-            star + value if star or index < snapshot.code.co_argcount else f"{name}={value}"
-        )
+        args.append(star + value)
     text = f"def specialized({', '.join(header)}): return {prefix}generic({', '.join(args)})"
     (tree,) = ast.increment_lineno(ast.parse(text), snapshot.code.co_firstlineno - 1).body
     assert isinstance(tree, ast.FunctionDef)

@@ -51,7 +51,6 @@ class _Emitter:
     def __init__(self) -> None:
         self._names = _Names()
         self._structs: dict[tuple[Type, ...], str] = {}
-        self._function: ir.Function | None = None
         self._in_place: set[ir.Var] = set()
 
     def module(self, root: ir.Function, strided: Collection[str]) -> Module:
@@ -65,7 +64,8 @@ class _Emitter:
             call = f"*p{len(parameters) - 1} = {call}"
         header = ", ".join(f"{kind} p{index}" for index, (kind, _) in enumerate(parameters))
         kernel = f'extern "C" __global__ void {symbol}({header}) {{\n{_INDENT}{call};\n}}\n'
-        code = "\n\n".join([*self._structs.values(), *definitions, kernel])
+        shared = [f"__shared__ {self._storage(buffer)}" for buffer in ir.shared_buffers(root)]
+        code = "\n\n".join([*self._structs.values(), *shared, *definitions, kernel])
         layout = "".join(letter for _, letter in parameters)
         return Module(f"{prelude_for(code)}\n\n{code}", symbol, layout)
 
@@ -119,19 +119,18 @@ class _Emitter:
     def _declared(self, variable: ir.Var) -> str:
         return f"{self._type(variable.type)} {self._name(variable)}"
 
+    def _storage(self, buffer: ir.Buffer) -> str:
+        name = self._names(buffer, buffer.space)
+        return f"{self._type(buffer.type.item)} {name}[{math.prod(buffer.shape)}];"
+
     def _definition(self, function: ir.Function) -> str:
-        self._function = function
         writes = collections.Counter(
             statement.target
             for statement in ir.statements(function.body)
             if isinstance(statement, (ir.Assign, ir.Load, ir.Call)) and statement.target
         )
         self._in_place = {v for v, count in writes.items() if count == 1 and v.name.startswith("%")}
-        lines = [
-            f"{'__shared__ ' * (b.space == 'shared')}{self._type(b.type.item)} "
-            f"{self._names((function, b), b.space)}[{math.prod(b.shape)}];"
-            for b in function.buffers
-        ]
+        lines = [self._storage(buffer) for buffer in function.buffers if buffer.space == "local"]
         hoisted = [v for v in writes if v not in self._in_place and v not in function.parameters]
         lines += [f"{self._declared(variable)} = {{}};" for variable in hoisted]
         lines += self._block(function.body)
@@ -219,7 +218,7 @@ class _Emitter:
             case ir.Item():
                 return self._item(node)
         assert isinstance(node, ir.Buffer)
-        data = self._names((self._function, node), node.space)
+        data = self._names(node, node.space)
         return self._array(node.type, data, list(map(str, node.shape)), None)
 
     def _item(self, node: ir.Item) -> str:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from warmjit._errors import ConfigError, Refusal, message
 
+_INVALID_OPTION = 5
 _OPTIONS = (
     "--std=c++17",
     "--fmad=false",  # The front end chooses what to fuse, so that constants cannot change it.
@@ -33,22 +34,22 @@ class Nvrtc:
             self._library = _load(path)
         except (ImportError, RuntimeError, OSError) as error:
             reason = str(error).partition("\n")[0]
-            what = f"compiling for CUDA needs NVRTC, which is missing ({reason})."
+            what = f"compiling for CUDA needs NVRTC 13, which is missing ({reason})."
             fix = "install warmjit with its `cuda` extra, as in: pip install '.[cuda]'"
             raise ConfigError(message(where, what, fix)) from None
 
     def compile(self, text: str, arch: str) -> Output:
-        supported = self._architectures()
-        if arch.rstrip("af") not in supported:
-            what = f"the installed NVRTC cannot compile for {arch}."
-            raise Refusal(what, f"choose among: {', '.join(supported)}.")
         options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
         array = (c_char_p * len(options))(*options)
         program = c_void_p()
         self._call("CreateProgram", byref(program), text.encode(), b"kernel.cu", 0, None, None)
         try:
-            if self._library.nvrtcCompileProgram(program, len(options), array):
-                log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
+            status = self._library.nvrtcCompileProgram(program, len(options), array)
+            log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
+            if status == _INVALID_OPTION or (status and "--nv_arch" in log):
+                what = f"the installed NVRTC cannot compile for {arch}."
+                raise Refusal(what, f"choose among: {', '.join(self._architectures())}.")
+            if status:
                 fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
                 raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
             return Output(self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw)
@@ -87,4 +88,8 @@ def _load(path: str | None) -> ctypes.CDLL:
     for name in os.listdir(folder) if folder else ():
         if name.startswith("libnvrtc-builtins.so."):
             ctypes.CDLL(os.path.join(folder, name))
-    return ctypes.CDLL(path)
+    library, major, minor = ctypes.CDLL(path), c_int(), c_int()
+    library.nvrtcVersion(byref(major), byref(minor))
+    if major.value != 13:
+        raise OSError(f"found {major.value}.{minor.value}")
+    return library

@@ -41,6 +41,7 @@ _BOOL = {
     "neg": "(-({R}){0})",
 }
 _INTEGER = {
+    **{name: f"int_{name}({{0}}, {{1}})" for name in ("add", "sub", "mul")},
     "floordiv": "int_floordiv({0}, {1})",
     "mod": "int_mod({0}, {1})",
     "pow": "({R})int_pow({0}, {1})",
@@ -62,6 +63,9 @@ _FLOAT = {
     },
     **{name: f"(i64){name}{{f}}({{0}})" for name in ("floor", "ceil", "trunc")},
     **{name: f"(bool){name}({{0}})" for name in ("isnan", "isinf", "isfinite")},
+    **{name: f"{name}{{f}}({{0}}, {{1}})" for name in ("fmod", "remainder", "ldexp")},
+    **{name: f"real_{name}({{0}})" for name in ("significand", "exponent", "fraction")},
+    "whole": "trunc{f}({0})",
     "gamma": "tgamma{f}({0})",
     "degrees": f"({{0}} * ({{T}}){180 / math.pi!r})",
     "radians": f"({{0}} * ({{T}}){math.pi / 180!r})",
@@ -110,7 +114,7 @@ def constant(kind: Scalar, value: Any) -> str:
                 if kind.bits == 32
                 else f"__longlong_as_double({bits}ULL)"
             )
-        text = f"{number!s}f" if kind.bits == 32 else repr(float(number))
+        text = repr(float(number)) + "f" * (kind.bits == 32)  # NumPy's own text has settings.
     elif kind.name == "int64":
         text = f"{int(value)}LL" if value != -(2**63) else "-9223372036854775807LL - 1"
     else:

@@ -33,6 +33,10 @@ template <class T, int N, class I> INLINE Array<T, N - 1> row(Array<T, N> a, I i
     }
     return rest;
 }""",
+    # Overflow must wrap: were it undefined, a constant could change what it gives.
+    "int_add": "template <class T> INLINE T int_add(T a, T b) { return (u64)a + (u64)b; }",
+    "int_sub": "template <class T> INLINE T int_sub(T a, T b) { return (u64)a - (u64)b; }",
+    "int_mul": "template <class T> INLINE T int_mul(T a, T b) { return (u64)a * (u64)b; }",
     "int_floordiv": """\
 INLINE u64 int_floordiv(u64 a, u64 b) { return b ? a / b : 0; }
 INLINE i64 int_floordiv(i64 a, i64 b) {
@@ -60,6 +64,22 @@ template <class T> INLINE T real_floordiv(T a, T b) {
     if (quotient == 0) return T(0) * a / b;
     T whole = floor(quotient);
     return quotient - whole > T(0.5) ? whole + 1 : whole;
+}""",
+    "real_significand": """\
+template <class T> INLINE T real_significand(T a) {
+    int exponent;
+    return frexp(a, &exponent);
+}""",
+    "real_exponent": """\
+template <class T> INLINE int real_exponent(T a) {
+    int exponent = 0;
+    frexp(a, &exponent);
+    return isfinite(a) ? exponent : 0;
+}""",
+    "real_fraction": """\
+template <class T> INLINE T real_fraction(T a) {
+    T whole;
+    return modf(a, &whole);
 }""",
     "repeat_product": """\
 template <class T, class E> INLINE T repeat_product(T base, E exponent) {
