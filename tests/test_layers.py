@@ -11,9 +11,10 @@ MAY_IMPORT = {
     "_types": {"_program"},
     "_specialize": BASE | {"_program", "_types"},
     "_infer": BASE | {"_program", "_types", "_specialize"},
+    "_analysis": {"_program", "_types", "_specialize", "_infer"},
     "_cpu_driver": BASE | {"_program", "_cache"},
     "_cuda_driver": BASE | {"_program"},
-    "_codegen": BASE | {"_program", "_types", "_specialize", "_infer", "_cpu_driver"},
+    "_codegen": BASE | {"_program", "_types", "_specialize", "_infer", "_analysis", "_cpu_driver"},
 }
 NUMBA_ADAPTERS = (
     "_codegen/cpu/",

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
 from warmjit._dispatcher import CpuFunction
 from warmjit._errors import ConfigError, Refusal, message, place
 from warmjit._program import options as target_options
+from warmjit._program import signatures
 from warmjit._program.function import Function
 
 _TARGETS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda"}
 
 
 def jit(
-    fn: Callable[..., Any] | None = None,
+    fn: Any = None,
     *,
     specialize: Iterable[str] = (),
     target: str = "cpu",
@@ -30,12 +31,14 @@ def jit(
     `specialize` names the arguments to treat as constants: `"n"`, `"x.shape"` or `"x.shape[1]"`.
     `target` is `"cpu"` or `"cuda"`; `device=True` marks a GPU helper that returns a value. Past
     `max_variants` sets of constants, the function warns and goes generic where that is safe.
-    Other options are those of `numba.njit`.
+    Other options are those of `numba.njit` or, on a GPU, `fastmath`, `floats`, `debug`,
+    `lineinfo`, `max_registers` and `launch_bounds`.
 
     Decorating imports no compiler and touches no disk.
     """
-    if fn is None:
+    if fn is None or (target in ("cuda", "gpu") and _may_be_signature(fn)):
         settings = {"target": target, "device": device, "max_variants": max_variants, **options}
+        settings |= {} if fn is None else {"signature": fn}
         return functools.partial(jit, specialize=_names(specialize), **settings)
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
@@ -43,7 +46,10 @@ def jit(
         raise ConfigError(message(_caller(), what, fix))
     try:
         _check(target, device, max_variants)
+        declared = options.pop("signature", None) if target != "cpu" else None
         chosen = target_options.complete(_TARGETS[target], options)
+        if declared is not None:
+            chosen["signature"] = signatures.parse(declared, fn.__code__.co_argcount)
     except Refusal as refusal:
         where = place(fn.__code__.co_filename, fn.__code__.co_firstlineno)
         raise ConfigError(message(where, refusal.what, refusal.fix)) from None
@@ -62,6 +68,10 @@ def jit(
 
 
 njit = jit
+
+
+def _may_be_signature(value: Any) -> bool:
+    return isinstance(value, (str, list, tuple)) or type(value).__name__ == "Signature"
 
 
 def _names(specialize: Any) -> tuple[Any, ...]:

@@ -8,10 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from warmjit._cache.entry import Entry
-from warmjit._cuda_driver import arguments, device, launch
+from warmjit._cuda_driver import arguments, device
+from warmjit._cuda_driver.geometry import Geometry, geometry_of
 from warmjit._dispatcher import Dispatcher
-from warmjit._errors import DeviceError, Refusal, message
+from warmjit._errors import CompileError, DeviceError, Refusal, message
+from warmjit._pipeline import Specialization
 from warmjit._program.function import Function
+from warmjit._program.request import Occasion
 from warmjit._targets.cuda import Cuda
 
 
@@ -26,7 +29,7 @@ class Kernel(Dispatcher):
         if self._function.device:
             self()
         try:
-            return functools.partial(self._launch, launch.geometry_of(request))
+            return functools.partial(self._launch, geometry_of(request))
         except Refusal as refusal:
             raise self._error(refusal.what, refusal.fix) from None
 
@@ -46,14 +49,25 @@ class Kernel(Dispatcher):
         """
         if arch is not None and not (isinstance(arch, str) and re.fullmatch(r"sm_\d+[af]?", arch)):
             raise self._function.error(f"`arch` cannot be {arch!r}.", 'write it like "sm_90".')
-        return self._variants.resolve(self._stage(args, kwargs), arch or self._arch())[0].entry
+        return self._resolve(args, kwargs, arch, threads=0)[0].entry
 
-    def _launch(self, geometry: launch.Geometry, /, *args: Any, **kwargs: Any) -> None:
-        found, passed = self._variants.resolve(self._stage(args, kwargs), self._arch())
+    def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
+        found, passed = self._resolve(args, kwargs, None, geometry.grid[0] * geometry.block[0])
         found.run(geometry, *passed)
 
-    def _stage(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return arguments.stage(self._bind(args, kwargs), self._constant)
+    def _resolve(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], arch: str | None, threads: int
+    ) -> tuple[Specialization, Sequence[Any]]:
+        function = self._function
+        args = self._bind(args, kwargs)
+        if declared := function.options.get("signature"):
+            try:
+                args = arguments.as_declared(declared, args)
+            except Refusal as refusal:
+                raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
+        staged = arguments.stage(args, self._constant, function.options["floats"] == "single")
+        broken = arguments.broken(zip(function.parameters, staged, strict=True), threads)
+        return self._variants.resolve(staged, Occasion(arch or self._arch(), broken))
 
     def _arch(self) -> str:
         try:

@@ -17,7 +17,7 @@ from warmjit._cache.store import Store
 from warmjit._errors import CompileError, CompileForbidden, ConfigError, Refusal, message, warn_once
 from warmjit._program import constants as constant_values
 from warmjit._program.function import Function
-from warmjit._program.request import Request
+from warmjit._program.request import Occasion, Request
 from warmjit._program.snapshot import Program
 from warmjit._stack import deep_stack
 from warmjit._targets import Target, host
@@ -63,7 +63,8 @@ class Lookup:
         constants: Mapping[str, Any],
         arguments: Mapping[str, Any],
         released: tuple[str, ...],
-        arch: str | None,
+        occasion: Occasion,
+        general: bool,
     ) -> None:
         self._start = time.perf_counter()
         self.function = function
@@ -81,7 +82,9 @@ class Lookup:
             signature.append(type_name)
         if released:
             parts["released"] = repr(released)
-        self.request = Request(program, frozen, arguments, tuple(signature), released, arch)
+        self.request = Request(
+            program, frozen, arguments, tuple(signature), released, *occasion, general
+        )
         self.key = make_key({**parts, **program.parts(), **target.identity(self.request)})
         self._store = Store(_settings.cache_dir())
 

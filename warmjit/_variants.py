@@ -10,9 +10,11 @@ from warmjit._errors import CompileError, Refusal, message, warn_once
 from warmjit._pipeline import Lookup, Specialization
 from warmjit._program import constants
 from warmjit._program.function import Function, Spec
+from warmjit._program.request import Occasion, Unsuited
 from warmjit._targets import Target
 
 _Reader = Callable[[Any], Hashable]
+_PLAIN = Occasion()
 
 
 class _Plan:
@@ -38,8 +40,8 @@ class _Plan:
             return lambda value: (token(value), *[_extent(spec, value) for spec in specs])
         return token
 
-    def token(self, args: Sequence[Any], arch: str | None) -> Hashable:
-        tokens: list[Hashable] = [arch]
+    def token(self, args: Sequence[Any], occasion: Occasion) -> Hashable:
+        tokens: list[Hashable] = [occasion]
         for reader, value in zip(self.readers, args, strict=True):
             try:
                 tokens.append(reader(value))
@@ -58,12 +60,13 @@ class _Plan:
             for value in [given[spec.parameter]]
         }
 
-    def lookup(self, args: Sequence[Any], arch: str | None) -> Lookup:
+    def lookups(self, args: Sequence[Any], occasion: Occasion) -> list[Lookup]:
+        """The fast variant; then, if the call breaks what that may assume, the general one."""
         given = zip(self.function.parameters, self.passed(args), strict=True)
         arguments = {name: value for name, value in given if name not in self.by_value}
-        return Lookup(
-            self.function, self.target, self.constants(args), arguments, self.released, arch
-        )
+        common = (self.function, self.target, self.constants(args), arguments, self.released)
+        choices = (False, True) if occasion.broken else (False,)
+        return [Lookup(*common, occasion, general) for general in choices]
 
     def passed(self, args: Sequence[Any]) -> Sequence[Any]:
         """`args` as the code takes them: a released list is still frozen."""
@@ -105,18 +108,18 @@ class Variants:
         self._lock = _thread.RLock()
 
     def resolve(
-        self, args: Sequence[Any], arch: str | None = None
+        self, args: Sequence[Any], occasion: Occasion = _PLAIN
     ) -> tuple[Specialization, Sequence[Any]]:
         """The specialization for one argument per parameter, and the arguments to run it on."""
-        token = self._full.token(args, arch)
+        token = self._full.token(args, occasion)
         found = self._memo.get(token)
         if found is None:
             with self._lock:
-                found, args = self._miss(token, args, arch)
+                found, args = self._miss(token, args, occasion)
         return found, [args[position] for position in found.positions]
 
     def _miss(
-        self, token: Hashable, args: Sequence[Any], arch: str | None
+        self, token: Hashable, args: Sequence[Any], occasion: Occasion
     ) -> tuple[Specialization, Sequence[Any]]:
         if token in self._memo:  # Another thread was first.
             return self._memo[token], args
@@ -124,31 +127,31 @@ class Variants:
         plans = []
         if chosen and chosen not in self._seen and len(self._seen) >= self._limit:
             plans = self._plans(chosen)
-        generic = {(plan.released, token): plan for plan, token in _tokens(plans, args, arch)}
+        generic = {(plan.released, token): plan for plan, token in _tokens(plans, args, occasion)}
         for slot, plan in generic.items():
             if found := self._generic.get(slot):
                 return found, plan.passed(args)
         # Every candidate is looked for before any is compiled: an earlier process may have
         # found that a generic one would not do, and that leaves no entry.
-        lookup = self._full.lookup(args, arch)
-        found = self._fetch(lookup)
+        lookups = self._full.lookups(args, occasion)
+        found = self._fetch(lookups)
         if found is None:
             untried = {slot: plan for slot, plan in generic.items() if slot not in self._generic}
-            if outcome := self._go_generic(untried, args, arch):
+            if outcome := self._go_generic(untried, args, occasion):
                 return outcome
-            found = self._keep(lookup, lookup.compile())
+            found = self._compile(lookups)
         self._seen.add(chosen)
         self._memo[token] = found
         return found, args
 
     def _go_generic(
-        self, plans: dict[Any, _Plan], args: Sequence[Any], arch: str | None
+        self, plans: dict[Any, _Plan], args: Sequence[Any], occasion: Occasion
     ) -> tuple[Specialization, Sequence[Any]] | None:
-        lookups = {slot: plan.lookup(args, arch) for slot, plan in plans.items()}
-        for attempt in (Lookup.fetch, Lookup.compile):
-            for slot, lookup in lookups.items():
+        lookups = {slot: plan.lookups(args, occasion) for slot, plan in plans.items()}
+        for attempt in (self._fetch, self._compile):
+            for slot, candidates in lookups.items():
                 try:
-                    found = attempt(lookup)
+                    found = attempt(candidates)
                 except CompileError:
                     found = self._generic[slot] = None
                 if found:
@@ -156,13 +159,23 @@ class Variants:
                     return found, plans[slot].passed(args)
         return None
 
-    def _fetch(self, lookup: Lookup) -> Specialization | None:
-        # Tokens are finer than keys: they tell apart arrays that are both C and F ordered, say.
-        found = self._by_lookup.get(_identity(lookup)) or lookup.fetch()
-        return found and self._keep(lookup, found)
+    def _fetch(self, lookups: list[Lookup]) -> Specialization | None:
+        for lookup in lookups:
+            # Tokens are finer than keys: they tell apart arrays that are both C and F ordered.
+            identity = _identity(lookup)
+            if found := self._by_lookup.get(identity) or lookup.fetch():
+                self._by_lookup[identity] = found
+                if lookup.request.broken.isdisjoint(found.manifest.get("assumes", ())):
+                    return found
+        return None
 
-    def _keep(self, lookup: Lookup, found: Specialization) -> Specialization:
-        self._by_lookup[_identity(lookup)] = found
+    def _compile(self, lookups: list[Lookup]) -> Specialization:
+        """Only the compiler can tell whether the fast variant relies on what a call breaks."""
+        first, *rest = [lookup for lookup in lookups if _identity(lookup) not in self._by_lookup]
+        try:
+            found = self._by_lookup[_identity(first)] = first.compile()
+        except Unsuited:
+            return self._compile(rest)
         return found
 
     def _plans(self, chosen: tuple[Hashable, ...]) -> list[_Plan]:
@@ -184,13 +197,13 @@ class Variants:
 
 
 def _tokens(
-    plans: list[_Plan], args: Sequence[Any], arch: str | None
+    plans: list[_Plan], args: Sequence[Any], occasion: Occasion
 ) -> list[tuple[_Plan, Hashable]]:
     """The plans whose released constants the target can take as arguments."""
     found = []
     for plan in plans:
         try:
-            found.append((plan, plan.token(args, arch)))
+            found.append((plan, plan.token(args, occasion)))
         except CompileError:
             continue
     return found

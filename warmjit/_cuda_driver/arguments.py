@@ -1,23 +1,24 @@
-"""A kernel's arguments: their types, and the device copies that host arrays stand for."""
+"""A kernel's arguments: their types, and what the kernel may assume about them."""
 
 from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from warmjit._cuda_driver.memory import Allocation, DeviceArray, Host
+from warmjit._cuda_driver.memory import DeviceArray, Host, is_column_major
 from warmjit._errors import Refusal
-from warmjit._program import arguments, constants
+from warmjit._program import arguments, assumptions, constants, signatures
+from warmjit._program.assumptions import ALIGNMENT, HUGE, SMALL
 
-_DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfd"))
-_ALIGNMENT = 16
+_DTYPES = frozenset(map(np.dtype, "?bhiqBHIQefdFD"))
 # Past this much effort in telling two arrays apart, they are taken to overlap.
-_OVERLAP_WORK = 10_000
+_OVERLAP_WORK: Any = 10_000
 
 
 class ArrayArgument:
@@ -27,137 +28,207 @@ class ArrayArgument:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
-        #: The arguments, this one among them, that share host memory and so share a device copy.
+        #: The arguments, this one among them, that share memory.
         self.group = [self]
-        self.address = 0
+        self.address = array._memory.address if isinstance(array, DeviceArray) else 0
 
     @property
     def contiguous(self) -> bool:
-        # An array by itself is made contiguous on its way to the device.
-        return len(self.group) == 1 or (
-            isinstance(self.array, np.ndarray) and self.array.flags.c_contiguous
-        )
+        """Whether it is in C order. A host array by itself is compacted on its way."""
+        array = self.array
+        if len(self.group) > 1 and isinstance(array, np.ndarray):
+            return array.flags.c_contiguous
+        return not is_column_major(array)
+
+    @property
+    def strides(self) -> list[int]:
+        """In items."""
+        if self.contiguous:
+            return [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        return [step // self.dtype.itemsize for step in self.array.strides]
+
+    @property
+    def aligned(self) -> bool:
+        if len(self.group) == 1 or isinstance(self.array, DeviceArray):
+            return self.address % ALIGNMENT == 0
+        return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
 
-def stage(args: Sequence[Any], constant: Sequence[bool]) -> list[Any]:
+def origin(group: list[ArrayArgument]) -> int:
+    """The host address that the start of the device copy of overlapping arrays stands for."""
+    low = min(byte_bounds(np.asarray(member.array))[0] for member in group)
+    return low - low % max(map(_unit, group))
+
+
+def _unit(argument: ArrayArgument) -> int:
+    """What the address of each item must be a multiple of."""
+    return math.gcd(argument.dtype.itemsize, 8)
+
+
+def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -> list[Any]:
+    """`args`, with each number converted to the type that the function's signature gives it."""
+    given: list[signatures.Declared] = []
+    for value in args:
+        number = isinstance(value, (int, float, complex, np.number, np.bool_))
+        if isinstance(value, (np.ndarray, DeviceArray)):
+            given.append((value.dtype.name, value.ndim))
+        else:
+            given.append(
+                (np.asarray(value).dtype.name, -1)
+                if number or constants.is_numpy_scalar(value)
+                else None
+            )
+    pairs = zip(args, signatures.choose(declared, given)[1:], strict=True)
+    try:
+        with np.errstate(all="ignore"):
+            return [np.asarray(v).astype(to[0])[()] if to and to[1] < 0 else v for v, to in pairs]
+    except (OverflowError, TypeError) as error:
+        raise Refusal(f"a number does not suit the signature ({error}).", "pass another.") from None
+
+
+def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[Any]:
     """`args`, with an ArrayArgument for each array that is not offered as a constant."""
-    staged = [
-        ArrayArgument(value) if isinstance(value, (np.ndarray, DeviceArray)) and not skip else value
+    arrays: list[ArrayArgument] = []
+
+    def staged(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
+        if isinstance(value, (np.ndarray, DeviceArray, np.void)):
+            arrays.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
+            return arrays[-1]
+        if _is_tuple(value):
+            return (
+                constants.map_items(value, lambda item: staged(item, depth - 1)) if depth else value
+            )
+        return constants.to_single(value) if single else value
+
+    result = [
+        (_single_constant(value) if single else value) if skip else staged(value)
         for value, skip in zip(args, constant, strict=True)
     ]
-    for first, second in itertools.combinations(host_arrays(staged), 2):
+    for first, second in itertools.combinations(arrays, 2):
         if first.group is not second.group and _overlap(first.array, second.array):
             merged = first.group + second.group
             for member in merged:
                 member.group = merged
-    return staged
+    return result
 
 
-def host_arrays(args: Sequence[Any]) -> list[ArrayArgument]:
-    return [a for a in args if isinstance(a, ArrayArgument) and isinstance(a.array, np.ndarray)]
+def _single_constant(value: Any) -> Any:
+    try:
+        constants.identity(value)
+    except Refusal:
+        return value  # It is refused later, by its name.
+    return constants.to_single(constants.freeze(value))
+
+
+def _is_tuple(value: Any) -> bool:
+    return type(value) is tuple or constants.is_named_tuple_class(type(value))
 
 
 def _overlap(first: Any, second: Any) -> bool:
+    if isinstance(first, DeviceArray) or isinstance(second, DeviceArray):
+        return first is second
     try:
-        return bool(np.shares_memory(first, second, _OVERLAP_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(first, second, _OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 
 
-def token(value: Any) -> Hashable:
+def members(
+    named: Iterable[tuple[str, Any]], depth: int = constants.MAX_DEPTH
+) -> Iterator[tuple[str, Any]]:
+    """The arguments, with the items of each tuple in its place under names such as `pair[0]`."""
+    for name, value in named:
+        if not isinstance(value, (tuple, list)):
+            yield name, value
+        elif depth and len(value) <= constants.MAX_ITEMS:
+            yield from members(((f"{name}[{n}]", item) for n, item in enumerate(value)), depth - 1)
+
+
+def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
+    """The assumptions that do not hold. `threads` counts those along the grid's longest axis."""
+    found = [assumptions.SIZES_ARE_SMALL] if threads >= SMALL else []
+    shared: list[tuple[str, ArrayArgument]] = []
+    for name, value in members(named):
+        if isinstance(value, (int, np.integer)):
+            if not 0 <= value < SMALL:
+                found.append(assumptions.counts(name))
+        elif isinstance(value, ArrayArgument) and value.dtype.itemsize:
+            pairs = zip(value.shape, value.strides, strict=True)
+            span = sum(abs(stride) * max(extent - 1, 1) for extent, stride in pairs)
+            if max((span, *value.shape)) >= SMALL:
+                found.append(assumptions.SIZES_ARE_SMALL)
+            if not value.aligned:
+                found.append(assumptions.aligned(name))
+            if len(value.group) > 1:
+                found += [assumptions.apart(n, name) for n, a in shared if a.group is value.group]
+                shared.append((name, value))
+    return frozenset(found)
+
+
+def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
     if isinstance(value, ArrayArgument):
         _check_array(value)
         return value.dtype, len(value.shape), value.contiguous
-    if value is not None:
-        _check_numbers(value, constants.MAX_DEPTH)
-    return arguments.token(value)
+    kind = type(value)
+    if (value is None and depth == constants.MAX_DEPTH) or kind in (bool, int, float, complex):
+        return arguments.token(value)
+    if isinstance(value, np.generic) and _is_number(value.dtype):
+        return value.dtype.name
+    if _is_tuple(value):
+        if depth == 0 or len(value) > constants.MAX_ITEMS:
+            limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
+            raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
+        return kind, *[token(item, depth - 1) for item in value]
+    fix = "pass NumPy arrays, device arrays, numbers, and tuples of these."
+    static = kind is str or callable(value) or isinstance(value, (enum.Enum, np.dtype))
+    if static or constants.field_names(kind):
+        fix = "name it in `specialize`."
+    raise Refusal(f"a kernel cannot take this {kind.__name__} at run time.", fix)
 
 
 def describe(value: Any) -> tuple[Any, str]:
-    if not isinstance(value, ArrayArgument):
-        return arguments.describe(value)
-    name = f"array({value.dtype}, {len(value.shape)}d, {'C' if value.contiguous else 'A'})"
+    if isinstance(value, tuple):
+        items = [describe(item) for item in value]
+        name = f"{type(value).__name__}({', '.join(name for _, name in items)})"
+        return (type(value), *[key for key, _ in items]), name
+    name = str(token(value))
+    if isinstance(value, ArrayArgument):
+        name = f"array({value.dtype}, {len(value.shape)}d, {'C' if value.contiguous else 'A'})"
     return name, name
 
 
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype in _DTYPES or (dtype.name == "bfloat16" and dtype.isnative)
+
+
 def _check_array(argument: ArrayArgument) -> None:
-    array = argument.array
-    if argument.dtype not in _DTYPES:
-        fix = "convert it with astype to bool, an integer type, float32 or float64."
-        raise Refusal(f"a kernel cannot take an array of dtype {argument.dtype}.", fix)
-    if not argument.shape:
-        raise Refusal("a kernel cannot take a 0-dimensional array.", "pass array.reshape(1).")
-    if hasattr(array, "mask"):
+    array, dtype = argument.array, argument.dtype
+    if not (_is_number(dtype) or (dtype.names and dtype.itemsize and not dtype.hasobject)):
+        fix = (
+            "convert it with astype to bool, an integer, float or complex type, or records of them."
+        )
+        raise Refusal(f"a kernel cannot take an array of dtype {dtype}.", fix)
+    if isinstance(array, DeviceArray):
+        return
+    if type(array) is not np.ndarray and hasattr(type(array), "mask"):
         raise Refusal("a kernel cannot take a masked array.", "pass its data and its mask.")
-    if len(argument.group) > 1 and isinstance(array, np.ndarray) and not array.flags.aligned:
-        raise Refusal("it overlaps another argument, and is not aligned.", "pass a copy.")
-
-
-def _check_numbers(value: Any, depth: int) -> None:
-    kind = type(value)
-    if kind in (bool, int, float) or (isinstance(value, np.generic) and value.dtype in _DTYPES):
-        return
-    if (kind is tuple or constants.is_named_tuple_class(kind)) and value and depth:
-        for item in value:
-            _check_numbers(item, depth - 1)
-        return
-    fix = "pass NumPy arrays, device arrays, real numbers and tuples of numbers."
-    if (
-        kind is str
-        or callable(value)
-        or isinstance(value, (enum.Enum, np.dtype))
-        or constants.field_names(kind)
-    ):
-        fix = "name it in `specialize`."
-    raise Refusal(f"a kernel cannot take this {kind.__name__} at run time.", fix)
+    if max(array.shape, default=0) >= HUGE:
+        raise Refusal(
+            f"a kernel cannot take an array of shape {array.shape}.", "pass a part of it."
+        )
+    if len(argument.group) > 1:
+        if array.ctypes.data % _unit(argument) or any(s % dtype.itemsize for s in array.strides):
+            raise Refusal("it overlaps another argument, and is not aligned.", "pass a copy.")
 
 
 def flatten(value: Any) -> list[Any]:
     """The plain kernel parameters for one argument."""
     if isinstance(value, ArrayArgument):
-        array = value.array
-        if isinstance(array, DeviceArray):
-            return [array._memory.address, *value.shape]
-        strides = [] if value.contiguous else [step // array.itemsize for step in array.strides]
-        return [value.address, *value.shape, *strides]
-    if isinstance(value, tuple):
+        return [value.address, *value.shape, *value.strides[: -1 if value.contiguous else None]]
+    if isinstance(value, (tuple, list)):
         return [number for item in value for number in flatten(item)]
+    if isinstance(value, (complex, np.complexfloating)):
+        return [value.real, value.imag]
+    if isinstance(value, np.generic) and value.itemsize == 2 and value.dtype.kind not in "iu":
+        return [int.from_bytes(value.tobytes(), "little")]
     return [] if value is None else [value]
-
-
-class DeviceCopy:
-    """The device's copy of one host array, or of the memory under several that overlap."""
-
-    def __init__(self, group: list[ArrayArgument]) -> None:
-        self._group = group
-        arrays = [np.asarray(member.array) for member in group]
-        if len(group) == 1:
-            arrays = [np.ascontiguousarray(arrays[0])]
-        lows, highs = zip(*map(byte_bounds, arrays), strict=True)
-        low, self._size = min(lows), max(highs) - min(lows)
-        # Overlapping arrays keep their distances, and so must keep their alignment.
-        self._padding = low % _ALIGNMENT if len(group) > 1 else 0
-        self._layouts = [(array.ctypes.data - low, array.strides) for array in arrays]
-        self._size = self._size if arrays[0].size else 0
-        self.memory = Allocation(self._padding + self._size)
-        self.memory.upload(low, self._size, self._padding)
-        for member, (offset, _) in zip(group, self._layouts, strict=True):
-            member.address = self.memory.address + self._padding + offset
-
-    def write_back(self, written: list[ArrayArgument]) -> None:
-        pairs = [
-            (m, layout)
-            for m, layout in zip(self._group, self._layouts, strict=True)
-            if m in written
-        ]
-        if not pairs or not self._size:
-            return
-        first = np.asarray(self._group[0].array)
-        if len(self._group) == 1 and first.flags.c_contiguous:
-            self.memory.download(first.ctypes.data, self._size)
-            return
-        buffer = np.empty(self._size, np.uint8)
-        self.memory.download(buffer.ctypes.data, self._size, self._padding)
-        for member, (offset, strides) in pairs:
-            view: Host = np.ndarray(member.shape, member.dtype, buffer, offset, strides)
-            np.copyto(np.asarray(member.array), view)

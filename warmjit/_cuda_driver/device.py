@@ -32,7 +32,12 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
     "cuModuleLoadData": [c_void_p, c_char_p],
     "cuModuleGetFunction": [c_void_p, c_void_p, c_char_p],
+    "cuModuleGetGlobal_v2": [c_void_p, c_void_p, c_void_p, c_char_p],
+    "cuFuncGetAttribute": [c_void_p, c_int, c_void_p],
+    "cuFuncSetAttribute": [c_void_p, c_int, c_int],
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": [c_void_p, c_void_p, c_int, c_size_t],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuLaunchCooperativeKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p],
 }
 _CAPABILITY_ATTRIBUTES = (75, 76)
 _WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
@@ -44,7 +49,7 @@ _FIXES = {
     "CUDA_ERROR_INVALID_IMAGE": _NEWER_DRIVER,
     "CUDA_ERROR_NO_BINARY_FOR_GPU": _NEWER_DRIVER,
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "launch fewer threads per block.",
-    "CUDA_ERROR_ILLEGAL_ADDRESS": "check the kernel's indices; the process must then be restarted.",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "restart the process, and find the bad index with debug=True.",
 }
 
 
@@ -63,11 +68,11 @@ class Device:
         self.pid = os.getpid()
         self.call("cuInit", 0)
         self._handle = self.get(c_int, "cuDeviceGet", 0)
-        major, minor = (
-            self.get(c_int, "cuDeviceGetAttribute", attribute, self._handle)
-            for attribute in _CAPABILITY_ATTRIBUTES
-        )
+        major, minor = map(self.attribute, _CAPABILITY_ATTRIBUTES)
         self.arch = f"sm_{major}{minor}"
+
+    def attribute(self, number: int) -> int:
+        return self.get(c_int, "cuDeviceGetAttribute", number, self._handle)
 
     @functools.cached_property
     def _context(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 
 from warmjit._cuda_driver import device as devices
 from warmjit._errors import DeviceError, message
+from warmjit._program.vocabulary import bfloat16
 
 Host = np.ndarray[Any, Any]
 
@@ -44,18 +46,22 @@ def _free(device: devices.Device, address: int) -> None:
 
 
 class DeviceArray:
-    """A C-contiguous array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
+    """A compact array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
 
-    def __init__(self, shape: Any, dtype: Any) -> None:
+    def __init__(self, shape: Any, dtype: Any, order: str = "C") -> None:
+        if not isinstance(order, str) or order not in ("C", "F"):
+            raise _error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
         try:
             extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-            self._dtype: np.dtype[Any] = np.dtype(dtype)
+            self._dtype: np.dtype[Any] = np.dtype(_bfloat16() if dtype is bfloat16 else dtype)
         except TypeError as error:
             raise _error(f"{error}.", "pass a shape of integers, and a NumPy dtype.") from None
         if self._dtype.hasobject or min(extents, default=0) < 0:
             what = f"there can be no device array of shape {extents} and dtype {self._dtype}."
             raise _error(what, "pass extents of 0 or more, and a dtype of numbers.")
         self._shape = extents
+        # With one long axis or none, the two orders are the same.
+        self._order: Any = order if sum(n > 1 for n in extents) > 1 and self.size else "C"
         self._memory = Allocation(self.nbytes)
 
     @property
@@ -71,6 +77,14 @@ class DeviceArray:
         return len(self._shape)
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        shape, itemsize = self._shape, self._dtype.itemsize
+        inner = (
+            shape[:axis] if self._order == "F" else shape[axis + 1 :] for axis in range(self.ndim)
+        )
+        return tuple(math.prod(extents) * itemsize for extents in inner)
+
+    @property
     def size(self) -> int:
         return math.prod(self._shape)
 
@@ -84,17 +98,17 @@ class DeviceArray:
     def copy_to_device(self, ary: Host) -> None:
         """Replace the contents with those of a host array of the same shape and dtype."""
         self._check_like(ary)
-        source = np.ascontiguousarray(ary)
+        source = np.asarray(ary, order=self._order)
         self._memory.upload(source.ctypes.data, self.nbytes)
 
     def copy_to_host(self, ary: Host | None = None) -> Host:
         """The contents, once earlier launches have finished: in `ary`, or in a new array."""
         if ary is None:
-            ary = np.empty(self._shape, self._dtype)
+            ary = np.empty(self._shape, self._dtype, self._order)
         self._check_like(ary)
         if not ary.flags.writeable:
             raise _error("the host array is read-only.", "pass a writable one, or none.")
-        if ary.flags.c_contiguous:
+        if ary.flags[self._order]:
             self._memory.download(ary.ctypes.data, self.nbytes)
         else:
             ary[...] = self.copy_to_host()
@@ -124,15 +138,34 @@ class DeviceArray:
 
 
 def to_device(obj: Any) -> DeviceArray:
-    """A C-contiguous copy of a host array on the GPU."""
+    """A copy of a host array on the GPU: in Fortran order if it is, and otherwise in C order."""
     host = as_host(obj)
-    array = DeviceArray(host.shape, host.dtype)
+    array = empty_like(host)
     array.copy_to_device(host)
     return array
 
 
+def empty_like(model: Host | DeviceArray) -> DeviceArray:
+    return DeviceArray(model.shape, model.dtype, "F" if is_column_major(model) else "C")
+
+
+def is_column_major(array: Host | DeviceArray) -> bool:
+    return array._order == "F" if isinstance(array, DeviceArray) else array.flags.fnc
+
+
+def compact(array: Host) -> Host:
+    return np.asarray(array, order="F" if is_column_major(array) else "C")
+
+
+def _bfloat16() -> Any:
+    try:
+        return importlib.import_module("ml_dtypes").bfloat16
+    except ImportError:
+        raise _error("NumPy has no bfloat16 of its own.", "pip install ml_dtypes") from None
+
+
 def as_host(value: Any) -> Host:
-    if hasattr(value, "mask") and isinstance(value, np.ndarray):
+    if hasattr(type(value), "mask") and isinstance(value, np.ndarray):
         raise _error("a masked array would lose its mask.", "pass its data and its mask.")
     try:
         return np.asarray(value)

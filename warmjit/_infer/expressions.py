@@ -4,81 +4,78 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from warmjit._errors import CompileError
-from warmjit._infer import calls, ir
-from warmjit._infer.frame import (
-    Frame,
-    Unassigned,
-    Unusable,
-    convert,
-    items_of,
-    pack,
-    run_time_value,
-    unify,
-)
-from warmjit._program.vocabulary import Intrinsic
+from warmjit._infer import attributes, buffers, calls, indexing, ir, values
+from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
+from warmjit._infer.values import FALSE, TRUE, Pack, Static, Value, View, kind_of, test
+from warmjit._specialize import arithmetic
 from warmjit._specialize.narrowing import UNNAMED
 from warmjit._types import rules
-from warmjit._types.model import BOOL, INT32, INT64, NONE, Array, Scalar, Tuple
+from warmjit._types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
 
-_Branch = Callable[[], ir.Expr]
+_Branch = Callable[[], Value]
 
 
-def lower(frame: Frame, node: ast.expr) -> ir.Expr:
+def lower(frame: Frame, node: ast.expr) -> Value:
     if node in frame.values:
-        return _constant(frame, node)
+        return buffers.constant(frame, node, frame.values[node])
     match node:
         case ast.Name():
             return _variable(frame, node)
-        case ast.Attribute():
-            return _attribute(frame, node)
-        case ast.Subscript():
-            return _subscript(frame, node)
-        case ast.UnaryOp(op=ast.Not()):
-            return ir.Operation(BOOL, "not", (lower_test(frame, node.operand),))
-        case ast.UnaryOp():
-            return frame.operate(node, rules.OPERATORS[type(node.op)], lower(frame, node.operand))
         case ast.BinOp() if type(node.op) in rules.OPERATORS:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
+        case ast.Subscript():
+            owner = lower(frame, node.value)
+            if isinstance(owner, Pack):
+                return _tuple_item(frame, node, owner)
+            return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
+        case ast.Attribute():
+            return attributes.attribute(frame, node, lower(frame, node.value))
+        case ast.Call():
+            return calls.lower_call(frame, node)
+        case ast.UnaryOp(op=ast.Not()):
+            return test("not", lower_test(frame, node.operand))
+        case ast.UnaryOp():
+            return frame.operate(node, rules.OPERATORS[type(node.op)], lower(frame, node.operand))
         case ast.Compare():
             return _comparison(frame, node, lower(frame, node.left), 0)
         case ast.BoolOp():
-            return _short_circuit(frame, node, node.values, lower)
+            return _short_circuit(frame, node, node.values)
         case ast.IfExp():
             branches = (functools.partial(lower, frame, n) for n in (node.body, node.orelse))
             return _choose(frame, node, lower_test(frame, node.test), *branches)
-        case ast.Tuple() if node.elts:
-            items = [lower(frame, item) for item in node.elts]
-            if not all(isinstance(item.type, (Scalar, Tuple)) for item in items):
-                what = "a tuple in a kernel can hold only numbers and tuples."
-                raise frame.error(node, what, "keep each array in a variable of its own.")
-            return pack(items)
-        case ast.Call():
-            return calls.lower_call(frame, node, functools.partial(lower, frame))
+        case ast.Tuple():
+            return values.pack(calls.spread(frame, node.elts))
     raise unsupported(frame, node)
 
 
 def lower_test(frame: Frame, node: ast.expr) -> ir.Expr:
-    if isinstance(node, ast.BoolOp) and node not in frame.values:
-        return _short_circuit(frame, node, node.values, lower_test)
-    return frame.truth(node, lower(frame, node))
+    if not isinstance(node, ast.BoolOp) or node in frame.values:
+        return frame.truth(node, lower(frame, node))
+    word = "and" if isinstance(node.op, ast.And) else "or"
+    result = lower_test(frame, node.values[0])
+    for operand in node.values[1:]:
+        result = _join(frame, node, word, result, functools.partial(lower_test, frame, operand))
+    return result
 
 
 _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.List, ast.ListComp), "a list", "use gpu.local.array(size, dtype), or a tuple."),
     ((ast.Dict, ast.DictComp, ast.Set, ast.SetComp), "a dict or set", "use arrays."),
-    ((ast.Slice,), "a slice", "index one element at a time."),
+    ((ast.GeneratorExp, ast.Yield, ast.YieldFrom), "a generator", "write a loop."),
     ((ast.Lambda, ast.FunctionDef), "an inner function", "define it outside, with device=True."),
-    ((ast.Raise, ast.Assert, ast.Try), "an exception", "write an error code to an array."),
-    ((ast.JoinedStr,), "a string", "compute numbers, and format them on the host."),
+    ((ast.Try,), "`try`", "test for the fault before it happens."),
+    ((ast.JoinedStr,), "an f-string outside `print`", "compute numbers, and print those."),
+    ((ast.NamedExpr,), "`:=`", "assign on a line of its own."),
+    ((ast.Match,), "`match`", "use `if` and `elif`."),
+    ((ast.Starred,), "a starred name here", "slice the tuple."),
 ]
 
 
-def unsupported(frame: Frame, node: ast.expr | ast.stmt) -> CompileError:
+def unsupported(frame: Frame, node: Node) -> CompileError:
     for kinds, name, fix in _ALTERNATIVES:
         if isinstance(node, kinds):
             return frame.error(node, f"a kernel cannot use {name}.", fix)
@@ -86,114 +83,62 @@ def unsupported(frame: Frame, node: ast.expr | ast.stmt) -> CompileError:
     return frame.error(node, what, "rewrite it with arithmetic, indexing, `if`, `for` and `while`.")
 
 
-def _constant(frame: Frame, node: ast.expr) -> ir.Expr:
-    value = frame.values[node]
-    if value is None:
-        return ir.Const(NONE, None)
-    if result := run_time_value(value):
-        return result
-    what = f"a kernel cannot compute with this {type(value).__name__} at run time."
-    if type(value) is int:
-        raise frame.error(node, "an integer must fit in 64 bits.", "write it as a float.")
-    raise frame.error(node, what, "use real numbers, tuples of them and arrays.")
-
-
-def _variable(frame: Frame, node: ast.Name) -> ir.Expr:
+def _variable(frame: Frame, node: ast.Name) -> Value:
     kind = frame.env.get(node.id)
     if isinstance(kind, Unusable):
         raise frame.error(node, f"`{node.id}` {kind.what}", kind.fix)
     if kind is not None:
-        return ir.Var(kind, node.id)
-    if isinstance(frame.residual.variant.snapshot.names.get(node.id), np.ndarray):
-        what = f"a kernel cannot read the global array `{node.id}`."
-        raise frame.error(node, what, "pass it as an argument, or make it a tuple.")
+        return values.variable(kind, node.id)
+    if node.id in frame.snapshot.names:
+        return buffers.constant(frame, node, frame.snapshot.names[node.id])
     error = frame.error(node, f"`{node.id}` is not defined here.", "assign or import it first.")
     raise Unassigned(*error.args)
 
 
-def _attribute(frame: Frame, node: ast.Attribute) -> ir.Expr:
-    static = frame.values.get(node.value)
-    if isinstance(static, Intrinsic) and node.attr in static.members.keys() & {"x", "y", "z"}:
-        return ir.Register(INT32, f"{static.name}.{node.attr}")
-    fix = "check the name against docs/kernels.md, or pass the value as an argument."
-    if node.value not in frame.values:
-        owner = lower(frame, node.value)
-        if isinstance(owner.type, Array):
-            extents: list[ir.Expr] = [ir.Extent(INT64, owner, a) for a in range(owner.type.ndim)]
-            if node.attr == "shape":
-                return pack(extents)
-            if node.attr == "size":
-                return functools.reduce(lambda a, b: frame.operate(node, "mul", a, b), extents)
-            if node.attr == "ndim":
-                return ir.Const(INT64, owner.type.ndim)
-            fix = "arrays in kernels have `shape`, `size`, `ndim` and `dtype`."
-        if isinstance(owner.type, Tuple) and node.attr in owner.type.fields:
-            return items_of(owner)[owner.type.fields.index(node.attr)]
-    raise frame.error(node, f"a kernel cannot read the attribute `{node.attr}` of this.", fix)
+def array(frame: Frame, node: ast.Subscript, owner: Value) -> View:
+    if not isinstance(owner, View):
+        fix = "pass a NumPy array or a device array as an argument, or drop the index."
+        raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
+    return owner
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> ir.Expr:
-    owner = lower(frame, node.value)
-    if isinstance(owner.type, Tuple):
-        return _tuple_item(frame, node, owner, owner.type)
-    return element(frame, owner, indices(frame, node, owner))
-
-
-def indices(frame: Frame, node: ast.Subscript, array: ir.Expr) -> tuple[ir.Expr, ...]:
-    if not isinstance(array.type, Array):
-        what = f"this is {array.type}, not an array."
-        raise frame.error(node.value, what, "pass an array, or drop the index.")
-    index = lower(frame, node.slice)
-    parts = items_of(index) if isinstance(index.type, Tuple) else (index,)
-    if len(parts) > array.type.ndim:
-        what = f"there are {len(parts)} indices, but this is {array.type}."
-        raise frame.error(node, what, "give one index for each dimension.")
-    return tuple(_integer(frame, node.slice, part) for part in parts)
-
-
-def element(frame: Frame, array: ir.Expr, where: tuple[ir.Expr, ...]) -> ir.Expr:
-    """An item of `array`, or with fewer indices than dimensions, a view."""
-    assert isinstance(array.type, Array)
-    item, ndim = array.type.item, array.type.ndim
-    if len(where) == ndim:
-        target = frame.temporary(item)
-        frame.emit(ir.Load(target, array, where))
-        return target
-    for taken, index in enumerate(where, 1):
-        array = ir.Row(Array(item, ndim - taken), array, index)
-    return array
-
-
-def _integer(frame: Frame, node: ast.expr, index: ir.Expr) -> ir.Expr:
-    if not (isinstance(index.type, Scalar) and index.type.integral):
-        what = f"an index must be an integer, but this is {index.type}."
-        raise frame.error(node, what, "divide with `//`, or convert it with int(...).")
-    return index
-
-
-def _tuple_item(frame: Frame, node: ast.Subscript, owner: ir.Expr, kind: Tuple) -> ir.Expr:
+def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
+    items = owner.items
     if isinstance(node.slice, ast.Slice):
-        bounds = [bound for _, bound in ast.iter_fields(node.slice)]
-        numbers = [bound and frame.values.get(bound, "") for bound in bounds]
-        if all(number is None or type(number) is int for number in numbers) and numbers[2] != 0:
-            if items := items_of(owner)[slice(*numbers)]:
-                return pack(list(items))
-    index = _integer(frame, node.slice, lower(frame, node.slice))
-    if isinstance(index, ir.Const):
-        if not -len(kind.items) <= index.value < len(kind.items):
-            what = f"index {index.value} is out of range for {len(kind.items)} items."
+        parts = (node.slice.lower, node.slice.upper, node.slice.step)
+        bounds: list[Any] = [part and values.known_value(lower(frame, part)) for part in parts]
+        if not all(bound is None or is_integer(bound) for bound in bounds) or bounds[2] == 0:
+            what = "the bounds of a tuple's slice must be constant integers."
+            raise frame.error(node.slice, what, "name them in `specialize`, or use an array.")
+        return values.pack(items[slice(*bounds)])
+    index = lower(frame, node.slice)
+    if isinstance(index, ir.Const) and index.type.integral:
+        if not -len(items) <= index.value < len(items):
+            what = f"index {index.value} is out of range for {len(items)} items."
             raise frame.error(node, what, "check the index, or the array's dimensions.")
-        return items_of(owner)[int(index.value)]
-    if not kind.uniform:
-        what = f"the items of {kind} differ in type, so the index must be a constant."
+        return items[int(index.value)]
+    position = indexing.position(frame, node, index, ir.Const(INT64, len(items)))
+    if not owner.type.uniform:
+        what = f"the items of {owner.type} differ in type, so the index must be a constant."
         raise frame.error(node, what, "give the items one type.")
-    return ir.Item(kind.items[0], owner, index)
+    return pick(frame, node, owner, position)
 
 
-def binary(frame: Frame, node: ast.BinOp, left: ir.Expr, right: ir.Expr) -> ir.Expr:
+def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
+    """An item of a tuple whose items all have one type."""
+    position = frame.share(position)
+    columns = zip(*map(values.leaves, owner.items), strict=True)
+    return values.assemble(
+        owner.type.items[0], lambda _: buffers.look_up(frame, node, next(columns), position)
+    )
+
+
+def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
     name = rules.OPERATORS[type(node.op)]
+    if name == "add" and isinstance(left, Pack) and isinstance(right, Pack):
+        return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
-    if not (isinstance(result, ir.Operation) and str(result.type).startswith("float")):
+    if not (isinstance(result, ir.Operation) and result.type in (FLOAT32, FLOAT64)):
         return result
     for position, side in ((1, node.right), (0, node.left)):
         product, other = result.operands[position], result.operands[1 - position]
@@ -207,56 +152,114 @@ def binary(frame: Frame, node: ast.BinOp, left: ir.Expr, right: ir.Expr) -> ir.E
     return result
 
 
-def _comparison(frame: Frame, node: ast.Compare, left: ir.Expr, index: int) -> ir.Expr:
+def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.Expr:
     op, comparator = node.ops[index], node.comparators[index]
-    right = lower(frame, comparator)
-    if isinstance(op, (ast.Is, ast.IsNot)) and NONE in (left.type, right.type):
-        outcome: ir.Expr = ir.Const(BOOL, (left.type == right.type) == isinstance(op, ast.Is))
-    elif type(op) in rules.OPERATORS:
-        outcome = frame.operate(node, rules.OPERATORS[type(op)], left, right)
+    if isinstance(op, (ast.In, ast.NotIn)) and isinstance(comparator, (ast.List, ast.Set)):
+        right: Value = values.pack(calls.spread(frame, comparator.elts))
     else:
-        what = "in a kernel, `in` and `is` need constants on both sides."
-        raise frame.error(node, what, "compare with `==`, and join the tests with `or`.")
-    if index + 1 == len(node.ops):
+        right = lower(frame, comparator)
+    last = index + 1 == len(node.ops)
+    if not last and not isinstance(right, ir.Var):
+        right = frame.save(right)
+    if isinstance(op, (ast.Is, ast.IsNot)):
+        outcome = _identical(frame, node, left, right)
+    elif isinstance(op, (ast.In, ast.NotIn)):
+        if not isinstance(right, Pack):
+            what = f"in a kernel, `in` needs a tuple, but this is {right.type}."
+            raise frame.error(node, what, "search it with a loop.")
+        left = frame.save(left)
+        outcome = _fold("or", [_compare(frame, node, "eq", left, item) for item in right.items])
+    else:
+        outcome = _compare(frame, node, rules.OPERATORS[type(op)], left, right)
+    if isinstance(op, (ast.IsNot, ast.NotIn)):
+        outcome = test("not", outcome)
+    if last:
         return outcome
-    rest = functools.partial(_comparison, frame, node, right, index + 1)
-    return _choose(frame, node, outcome, rest, lambda: ir.Const(BOOL, False))
+    return _join(frame, node, "and", outcome, lambda: _comparison(frame, node, right, index + 1))
 
 
-def _short_circuit(
-    frame: Frame,
-    node: ast.BoolOp,
-    operands: list[ast.expr],
-    read: Callable[[Frame, ast.expr], ir.Expr],
+def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
+    if NONE in (left.type, right.type) or (isinstance(left, Static) and isinstance(right, Static)):
+        return TRUE if left.type == right.type else FALSE
+    if left.type is BOOL and right.type is BOOL:
+        return frame.operate(node, "eq", left, right)
+    what = f"in a kernel, `is` cannot compare {left.type} with {right.type}."
+    raise frame.error(node, what, "compare with `==`.")
+
+
+def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Value) -> ir.Expr:
+    if isinstance(left, Static) and isinstance(right, Static):
+        outcome = arithmetic.compare(name, left.type.value, right.type.value, frame.single)
+        if outcome is not None:
+            return TRUE if outcome else FALSE
+    if not (isinstance(left, Pack) and isinstance(right, Pack)):
+        return frame.operate(node, name, left, right)
+    pairs = [(frame.save(a), frame.save(b)) for a, b in zip(left.items, right.items, strict=False)]
+    lengths = (ir.Const(INT64, len(side.items)) for side in (left, right))
+    result = test(name, *lengths)
+    for a, b in reversed(pairs):  # The first pair that differs decides.
+        equal = _compare(frame, node, "eq", a, b)
+        result = frame.keep(values.select(equal, result, _compare(frame, node, name, a, b)))
+    return result
+
+
+def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
+    """Joined as a balanced tree, since a tuple can have a thousand items."""
+    if len(tests) < 2:
+        return tests[0] if tests else FALSE
+    middle = len(tests) // 2
+    return test(word, _fold(word, tests[:middle]), _fold(word, tests[middle:]))
+
+
+def _join(
+    frame: Frame, node: ast.expr, word: str, first: ir.Expr, rest: Callable[[], ir.Expr]
 ) -> ir.Expr:
-    first = read(frame, operands[0])
+    """`first and rest()`, or with `or`, for two bools."""
+    with frame.nested() as block:
+        second = rest()
+    if not block:
+        return test(word, first, second)
+    target = frame.temporary(BOOL)
+    sides: list[list[ir.Stmt]] = [
+        [*block, ir.Assign(target, second)],
+        [ir.Assign(target, ir.Const(BOOL, word == "or"))],
+    ]
+    then, otherwise = sides if word == "and" else sides[::-1]
+    frame.emit(ir.If(first, then, otherwise, frame.site(node)))
+    return target
+
+
+def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> Value:
+    first = lower(frame, operands[0])
     if len(operands) == 1:
         return first
     first = frame.save(first)
-    rest = functools.partial(_short_circuit, frame, node, operands[1:], read)
+    rest = functools.partial(_short_circuit, frame, node, operands[1:])
     branches = (rest, lambda: first) if isinstance(node.op, ast.And) else (lambda: first, rest)
     return _choose(frame, node, frame.truth(operands[0], first), *branches)
 
 
-def _choose(frame: Frame, node: ast.expr, test: ir.Expr, *branches: _Branch) -> ir.Expr:
-    """The value of the first branch if `test` holds, else of the second. Only that one runs."""
-    blocks, values = [], []
+def _choose(frame: Frame, node: ast.expr, condition: ir.Expr, *branches: _Branch) -> Value:
+    """The value of the first branch if `condition` holds, else of the second. Only that runs."""
+    blocks, results = [], []
     for branch in branches:
         with frame.nested() as block:
-            values.append(branch())
+            results.append(branch())
         blocks.append(block)
-    kind = unify(values[0].type, values[1].type)
-    if kind is None or kind == NONE:
-        what = f"this is {values[0].type} in one case and {values[1].type} in the other."
+    first, second = map(kind_of, results)
+    kind = values.unify(first, second, frame.single)
+    if kind is None:
+        other = "another" if str(first) == str(second) else second
+        what = f"this is {first} in one case and {other} in the other."
         raise frame.error(node, what, "give both one type, or specialize on the condition.")
-    if values[0].type != values[1].type:
+    if first != second:
         frame.unified.add(UNNAMED)
-    values = [convert(value, kind) for value in values]
-    if not any(blocks) and not isinstance(kind, Array):
-        return ir.Operation(kind, "select", (test, *values))
-    target = frame.temporary(kind)
-    then, otherwise = (
-        [*block, ir.Assign(target, v)] for block, v in zip(blocks, values, strict=True)
-    )
-    frame.emit(ir.If(test, then, otherwise))
+    results = [values.widen(result, kind) for result in results]
+    if not any(blocks):
+        shared = frame.share(condition) if len(values.leaves(results[0])) > 1 else condition
+        return values.choose(shared, *results)
+    target = values.assemble(kind, frame.temporary)
+    for block, result in zip(blocks, results, strict=True):
+        block += map(ir.Assign, values.variables(target), values.leaves(result))
+    frame.emit(ir.If(condition, blocks[0], blocks[1], frame.site(node)))
     return target

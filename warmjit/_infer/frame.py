@@ -1,26 +1,25 @@
-"""The state of lowering one function, and conversions between types."""
+"""The state of lowering one function."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import enum
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
-from warmjit._errors import CompileError, error_at
-from warmjit._infer import ir
-from warmjit._program import constants
+from warmjit._errors import CompileError
+from warmjit._infer import ir, values
+from warmjit._infer.values import Pack, Static, Value, View, convert
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual
 from warmjit._types import rules
-from warmjit._types.model import BOOL, INT64, Scalar, Tuple, Type, tuple_of, type_of
+from warmjit._types.model import BOOL, INT64, Scalar, Type
+
+Node = ast.expr | ast.stmt
 
 
-@dataclass(frozen=True)
-class Unusable:
+class Unusable(NamedTuple):
     """A variable that may exist, but not be read at run time."""
 
     what: str
@@ -35,36 +34,57 @@ class Unassigned(CompileError):
     """A variable is read before any assignment. A later pass over a loop may find one."""
 
 
+class Instance(NamedTuple):
+    """A function, specialized and typed."""
+
+    residual: Residual
+    function: ir.Function
+    result: Type
+    #: The variables in which values of different types meet.
+    unified: frozenset[str]
+
+
+class Whole(Protocol):
+    """What a function needs from the kernel that it is part of."""
+
+    debug: bool
+    lineinfo: bool
+    capability: int
+
+    def instantiate(self, variant: Variant, name: str) -> Instance: ...
+
+
 class Frame:
     def __init__(
-        self, residual: Residual, instantiate: Callable[[Variant, str], ir.Function]
+        self, whole: Whole, residual: Residual, lower: Callable[[Frame, ast.expr], Value]
     ) -> None:
+        self.whole = whole
         self.residual = residual
-        self.values = dict(residual.values)
-        self.instantiate = instantiate
+        self.snapshot = residual.variant.snapshot
+        self.single = residual.variant.single
+        self.values = residual.values
         self.env: Env = {}
+        #: Every assignment to a name so far, with its type.
+        self.bindings: list[tuple[str, Type]] = []
         self.block: list[ir.Stmt] = []
         self.buffers: dict[ir.Buffer, None] = {}
-        #: The variables in which values of different types meet.
+        self.positions: list[ir.Expr] = []
+        self.subdivides = False
         self.unified: set[str] = set()
+        self._lower = lower
         self._numbers = itertools.count()
 
-    def error(self, node: ast.expr | ast.stmt, what: str, fix: str) -> CompileError:
-        return error_at(self.residual.variant.snapshot.code.co_filename, node, what, fix)
+    def lower(self, node: ast.expr) -> Value:
+        return self._lower(self, node)
 
-    def temporary(self, kind: Type) -> ir.Var:
-        return ir.Var(kind, f"%{next(self._numbers)}")
+    def site(self, node: Node) -> ir.Site:
+        return ir.Site(self.snapshot, node)
+
+    def error(self, node: Node, what: str, fix: str) -> CompileError:
+        return self.site(node).error(what, fix)
 
     def emit(self, statement: ir.Stmt) -> None:
         self.block.append(statement)
-
-    def save(self, value: ir.Expr) -> ir.Expr:
-        """`value` as it is now, whatever is assigned later."""
-        if isinstance(value, ir.Const) or (isinstance(value, ir.Var) and value.name[0] == "%"):
-            return value
-        target = self.temporary(value.type)
-        self.emit(ir.Assign(target, value))
-        return target
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[ir.Stmt]]:
@@ -75,72 +95,121 @@ class Frame:
         finally:
             self.block = outer
 
-    def scalar(self, node: ast.expr | ast.stmt, value: ir.Expr, role: str) -> Scalar:
-        if not isinstance(value.type, Scalar):
+    def temporary(self, kind: ir.Kind) -> ir.Var:
+        return ir.Var(kind, f"%{next(self._numbers)}")
+
+    def keep(self, value: ir.Expr) -> ir.Expr:
+        """`value` as it is now, whatever is assigned later."""
+        if isinstance(value, (ir.Const, ir.Buffer, ir.Register)):
+            return value
+        if isinstance(value, ir.Var) and value.name[0] == "%":
+            return value
+        target = self.temporary(value.type)
+        self.emit(ir.Assign(target, value))
+        return target
+
+    def share(self, value: ir.Expr) -> ir.Expr:
+        """`value`, in a form that is cheap to use more than once within a statement."""
+        return value if isinstance(value, ir.Var) else self.keep(value)
+
+    def save(self, value: Value) -> Value:
+        parts = map(self.keep, values.leaves(value))
+        return values.assemble(values.kind_of(value), lambda _: next(parts))
+
+    def assign(self, target: Value, value: Value) -> None:
+        """Set all the parts of a variable at once."""
+        pairs = zip(values.variables(target), values.leaves(value), strict=True)
+        moves = [(part, source) for part, source in pairs if part != source]
+        if len(moves) > 1:
+            parts = {part for part, _ in moves}
+            moves = [(p, self.keep(s) if _reads(s, parts) else s) for p, s in moves]
+        self.block += [ir.Assign(*move) for move in moves]
+
+    def effect(
+        self, node: Node, name: str, *operands: ir.Expr, result: Scalar | None = None
+    ) -> Value:
+        target = self.temporary(result) if result else None
+        self.emit(ir.Effect(target, name, operands, self.site(node)))
+        return target or values.NOTHING
+
+    def fault(self, node: Node, fault: ir.Fault, *numbers: ir.Expr) -> None:
+        self.emit(ir.Effect(None, "fault", numbers, self.site(node), fault))
+
+    def check(self, node: Node, holds: ir.Expr, fault: ir.Fault, *numbers: ir.Expr) -> None:
+        with self.nested() as failure:
+            self.fault(node, fault, *numbers)
+        self.emit(ir.If(values.test("not", holds), failure, [], self.site(node)))
+
+    def number(self, node: Node, value: Value, role: str) -> tuple[ir.Expr, Scalar]:
+        if isinstance(value, (Pack, View, Static)) or not isinstance(value.type, Scalar):
             what = f"{role} must be a number, but this is {value.type}."
-            raise self.error(node, what, "work on one element at a time.")
-        return value.type
+            if isinstance(value, View):
+                raise self.error(node, what, "work on one element at a time.")
+            raise self.error(node, what, "pass one number, or specialize on what decides it.")
+        return value, value.type
 
-    def truth(self, node: ast.expr, value: ir.Expr) -> ir.Expr:
-        self.scalar(node, value, "a condition")
-        return convert(value, BOOL)
+    def numbers(self, node: Node, operands: Sequence[Value]) -> tuple[list[ir.Expr], list[Scalar]]:
+        pairs = [self.number(node, operand, "an operand") for operand in operands]
+        return [value for value, _ in pairs], [kind for _, kind in pairs]
 
-    def operate(self, node: ast.expr | ast.stmt, name: str, *operands: ir.Expr) -> ir.Expr:
+    def integer(self, node: Node, value: Value, role: str, to: Scalar = INT64) -> ir.Expr:
+        if not (isinstance(value.type, Scalar) and value.type.integral):
+            what = f"{role} must be an integer, but this is {value.type}."
+            raise self.error(node, what, "divide with `//`, or convert it with int(...).")
+        return convert(self.number(node, value, role)[0], to)
+
+    def cast(self, node: Node, value: Value, to: Scalar, role: str = "the argument") -> ir.Expr:
+        number, kind = self.number(node, value, role)
+        if kind.kind == "c" and to.kind not in "cb":
+            what = f"{role} is {kind}, which cannot become {to}."
+            raise self.error(node, what, "take its `real`, its `imag` or its abs(...).")
+        self.require(node, to)
+        return convert(number, to)
+
+    def require(self, node: Node, item: object) -> None:
+        """Refuse a type that the architecture lacks."""
+        if getattr(item, "name", "") == "bfloat16" and self.whole.capability < 80:
+            what = f"bfloat16 needs sm_80 or later, but this is for sm_{self.whole.capability}."
+            raise self.error(node, what, "use float16 or float32, or a newer GPU.")
+
+    def truth(self, node: Node, value: Value) -> ir.Expr:
+        return self.cast(node, value, BOOL, "a condition")
+
+    def undefined(self, node: Node, kinds: Sequence[object]) -> CompileError:
+        what = f"this operation is not defined for ({', '.join(map(str, kinds))})."
+        return self.error(node, what, "check the arguments, or cast them, as in np.int64(x).")
+
+    def operate(self, node: Node, name: str, *operands: Value) -> ir.Expr:
         """An operation from `rules`, with the conversions that numba would make."""
-        scalars = [self.scalar(node, operand, "an operand") for operand in operands]
-        signature = rules.resolve(name, *scalars)
+        numbers, kinds = self.numbers(node, operands)
+        signature = rules.resolve(name, *kinds, single=self.single)
         if signature is None:
-            what = f"this operation is not defined for ({', '.join(map(str, scalars))})."
-            raise self.error(node, what, "check the arguments, or cast them, as in np.int64(x).")
-        converted = tuple(map(convert, operands, signature.operands))
+            raise self.undefined(node, kinds)
+        result, numbers = signature.result, list(map(convert, numbers, signature.operands))
         if name in ("int", "float", "bool"):
-            return convert(converted[0], signature.result)
-        return ir.Operation(signature.result, name, converted)
+            return convert(numbers[0], result)
+        if name in _IN_RESULT_TYPE and signature.operands[0].integral:
+            # Where int64 meets uint64, or an integer a float function, the result's type rules.
+            numbers = [convert(number, result) for number in numbers]
+        if self.whole.debug and name in ("truediv", "floordiv", "mod"):
+            numbers[1] = self.share(numbers[1])
+            self.check(node, convert(numbers[1], BOOL), _DIVISION)
+        if self.whole.debug and name == "pow" and result.integral:
+            base, exponent = numbers = [self.share(number) for number in numbers]
+            harmless = values.test(
+                "or", convert(base, BOOL), self.operate(node, "ge", exponent, values.ZERO)
+            )
+            self.check(node, harmless, _DIVISION)
+        return ir.Operation(result, name.removeprefix("math_").removeprefix("gpu_"), tuple(numbers))
 
 
-def unify(first: Type, second: Type) -> Type | None:
-    if first == second:
-        return first
-    if isinstance(first, Scalar) and isinstance(second, Scalar):
-        return rules.unify(first, second)
-    if isinstance(first, Tuple) and isinstance(second, Tuple):
-        if len(first.items) == len(second.items) and first.fields == second.fields:
-            return tuple_of(list(map(unify, first.items, second.items)), first.fields)
-    return None
+_DIVISION = ir.Fault(ZeroDivisionError, "division by zero")
+_IN_RESULT_TYPE = frozenset(
+    [*"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(), *rules.REAL_FUNCTIONS]
+)
 
 
-def convert(value: ir.Expr, to: Type) -> ir.Expr:
-    """`to` is a scalar type, or one that `unify` gave for the type of `value`."""
-    if value.type == to:
-        return value
-    if isinstance(to, Tuple):
-        return ir.Pack(to, tuple(map(convert, items_of(value), to.items)))
-    assert isinstance(to, Scalar)
-    return ir.Cast(to, value)
-
-
-def items_of(value: ir.Expr) -> tuple[ir.Expr, ...]:
-    assert isinstance(value.type, Tuple)
-    if isinstance(value, ir.Pack):
-        return value.items
-    return tuple(
-        ir.Item(kind, value, ir.Const(INT64, i)) for i, kind in enumerate(value.type.items)
-    )
-
-
-def pack(items: list[ir.Expr], fields: tuple[str, ...] = ()) -> ir.Pack:
-    return ir.Pack(Tuple(tuple(item.type for item in items), fields), tuple(items))
-
-
-def run_time_value(value: Any) -> ir.Expr | None:
-    """The IR for a constant, or None for one that exists only while compiling."""
-    if isinstance(value, enum.IntEnum):
-        value = value.value
-    kind = type_of(value)
-    if isinstance(kind, Scalar) and kind.kind != "c":
-        return ir.Const(kind, value)
-    items = [run_time_value(item) for item in constants.items_of(value) or ()]
-    present = [item for item in items if item is not None]
-    if items and len(present) == len(items):
-        return pack(present, constants.field_names(type(value)))
-    return None
+def _reads(node: ir.Expr, variables: set[ir.Var]) -> bool:
+    if isinstance(node, ir.Var):
+        return node in variables
+    return any(_reads(operand, variables) for operand in ir.operands(node))

@@ -1,170 +1,201 @@
 """The typed, structured kernel IR.
 
-Expressions are pure, so a back end may evaluate them in any order or not at all. Whatever touches
-memory is a statement. Every conversion is explicit.
+It has only numbers and pointers: tuples and arrays have been taken apart. Expressions are pure, so
+a back end may evaluate them in any order or not at all. Whatever touches memory or other threads is
+a statement. Every conversion is explicit.
 """
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._types.model import Array, Scalar, Tuple, Type
+from warmjit._errors import CompileError, error_at
+from warmjit._program.snapshot import Snapshot
+from warmjit._types.model import Record, Scalar
 
 
-@dataclass(frozen=True)
-class Const:
-    type: Type
+class Site(NamedTuple):
+    """A place in the user's source."""
+
+    snapshot: Snapshot
+    node: ast.expr | ast.stmt
+
+    def error(self, what: str, fix: str) -> CompileError:
+        return error_at(self.snapshot.code.co_filename, self.node, what, fix)
+
+
+class Pointer(NamedTuple):
+    item: Scalar | Record
+
+
+Kind = Scalar | Record | Pointer
+
+
+class Const(NamedTuple):
+    type: Scalar
     value: Any
 
 
-@dataclass(frozen=True)
-class Var:
-    """A Python variable has one of these for each type that it takes. Temporaries start with %."""
+class Var(NamedTuple):
+    """A Python variable has some of these for each type that it takes. Temporaries start with %."""
 
-    type: Type
+    type: Kind
     name: str
 
 
-@dataclass(frozen=True)
-class Cast:
-    type: Scalar
+class Cast(NamedTuple):
+    type: Scalar | Pointer
     operand: Expr
 
 
-@dataclass(frozen=True)
-class Operation:
-    """One of `rules`, or a helper such as `select` or `fma`. Integer arithmetic wraps."""
+class Operation(NamedTuple):
+    """Integer arithmetic wraps, but the `exact_` operations are known not to overflow."""
 
-    type: Type
+    type: Scalar | Pointer
     name: str
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
-class Register:
+class Register(NamedTuple):
     """Such as `threadIdx.x`."""
 
     type: Scalar
     name: str
+    axis: str
 
 
-@dataclass(frozen=True)
-class Extent:
-    type: Scalar
-    array: Expr
-    axis: int
+class Offset(NamedTuple):
+    """`base`, moved by each position times its stride. Only one within its array is ever used."""
+
+    type: Pointer
+    base: Expr
+    terms: tuple[tuple[Expr, Expr], ...]
 
 
-@dataclass(frozen=True)
-class Row:
-    """The array that remains when the first axis is indexed."""
-
-    type: Array
-    array: Expr
-    index: Expr
-
-
-@dataclass(frozen=True)
-class Pack:
-    type: Tuple
-    items: tuple[Expr, ...]
-
-
-@dataclass(frozen=True)
-class Item:
-    """An item of a tuple. The index is a Const unless all items have one type."""
-
-    type: Type
-    tuple: Expr
-    index: Expr
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """A shared or local array. There is one for each place in the source that declares one,
+class Buffer(NamedTuple):
+    """Memory that the kernel declares. There is one for each place in the source that does so,
     however many specializations of that function there are."""
 
-    type: Array
+    type: Pointer
+    #: "shared", "dynamic" (shared, and sized at launch), "local", "constant" or "table".
     space: str
-    shape: tuple[int, ...]
-    site: Hashable
+    size: int  # In bytes.
+    alignment: int
+    #: What tells it from others. For the last two spaces, its contents.
+    key: Hashable
 
 
-Expr = Const | Var | Cast | Operation | Register | Extent | Row | Pack | Item | Buffer
+Expr = Const | Var | Cast | Operation | Register | Offset | Buffer
 
 
-@dataclass
-class Assign:
+class Assign(NamedTuple):
     target: Var
     value: Expr
 
 
-@dataclass
-class Load:
-    """Signed indices count from the end when negative. Nothing checks bounds."""
+class Load(NamedTuple):
+    """Through a pointer to bytes, any type can be read or written, at any alignment."""
 
     target: Var
-    array: Expr
-    indices: tuple[Expr, ...]
+    address: Expr
 
 
-@dataclass
-class Store:
-    array: Expr
-    indices: tuple[Expr, ...]
+class Store(NamedTuple):
+    address: Expr
     value: Expr
+    site: Site
 
 
-@dataclass
-class Call:
+class Effect(NamedTuple):
+    """An atomic (its address comes first), barrier, fence, warp operation, print or fault."""
+
     target: Var | None
+    name: str
+    operands: tuple[Expr, ...]
+    site: Site
+    detail: Any = None
+
+
+class Fault(NamedTuple):
+    """The detail of a "fault", which ends the thread and makes the launch raise."""
+
+    exception: type[BaseException]
+    #: Each {} in it stands for an operand.
+    text: str
+
+
+class Call(NamedTuple):
+    targets: tuple[Var, ...]
     function: Function
     arguments: tuple[Expr, ...]
 
 
-@dataclass
-class If:
+class If(NamedTuple):
     test: Expr
     then: list[Stmt]
     otherwise: list[Stmt]
+    site: Site
 
 
-@dataclass
-class Loop:
+class Loop(NamedTuple):
     """Repeats until a Break."""
 
     body: list[Stmt]
 
 
-@dataclass
-class Return:
-    value: Expr | None
+class For(NamedTuple):
+    """Counts as `range` does; a step of 0 gives no laps. The body changes none of the four."""
 
-
-class Break:
-    pass
-
-
-class Continue:
-    pass
-
-
-class Barrier:
-    pass
-
-
-Stmt = Assign | Load | Store | Call | If | Loop | Return | Break | Continue | Barrier
-
-
-@dataclass(eq=False)
-class Function:
-    name: str
-    parameters: list[Var]
+    counter: Var
+    start: Expr
+    stop: Expr
+    step: Expr
     body: list[Stmt]
-    result: Type
-    buffers: list[Buffer]
+    site: Site
+    #: The sign of the step, where it is known and the counter cannot overflow.
+    direction: int = 0
+
+
+class Return(NamedTuple):
+    values: tuple[Expr, ...]
+    site: Site
+
+
+class Jump(NamedTuple):
+    word: str
+
+
+BREAK, CONTINUE = Jump("break"), Jump("continue")
+
+
+class Line(NamedTuple):
+    """What follows comes from this site. There are none unless `lineinfo` is set."""
+
+    site: Site
+
+
+Stmt = Assign | Load | Store | Effect | Call | If | Loop | For | Return | Jump | Line
+
+
+class Function:
+    def __init__(
+        self, name: str, parameters: list[Var], results: list[Kind], body: list[Stmt]
+    ) -> None:
+        self.name = name
+        self.parameters = parameters
+        self.results = results
+        self.body = body
+        #: Every statement, at any depth.
+        self.statements = list(statements(body))
+        self.buffers: list[Buffer] = []
+        #: The integers that serve as indices or bound its loops.
+        self.positions: list[Expr] = []
+        #: Whether it views an array as smaller items, of which there are more than it has.
+        self.subdivides = False
+        #: The 64-bit variables whose values all fit in an int32.
+        self.narrow: set[Var] = set()
 
 
 def statements(block: list[Stmt]) -> Iterator[Stmt]:
@@ -172,8 +203,22 @@ def statements(block: list[Stmt]) -> Iterator[Stmt]:
         yield statement
         if isinstance(statement, If):
             yield from statements(statement.then + statement.otherwise)
-        elif isinstance(statement, Loop):
+        elif isinstance(statement, (Loop, For)):
             yield from statements(statement.body)
+
+
+def targets(statement: Stmt) -> tuple[Var, ...]:
+    if isinstance(statement, (Assign, Load, Effect)):
+        return (statement.target,) if statement.target else ()
+    return statement.targets if isinstance(statement, Call) else ()
+
+
+def operands(node: Expr) -> tuple[Expr, ...]:
+    if isinstance(node, Operation):
+        return node.operands
+    if isinstance(node, Offset):
+        return (node.base, *(factor for term in node.terms for factor in term))
+    return (node.operand,) if isinstance(node, Cast) else ()
 
 
 def functions(root: Function) -> list[Function]:
@@ -181,7 +226,7 @@ def functions(root: Function) -> list[Function]:
     order: dict[Function, None] = {}
 
     def visit(function: Function) -> None:
-        for statement in statements(function.body):
+        for statement in function.statements:
             if isinstance(statement, Call) and statement.function not in order:
                 visit(statement.function)
         order[function] = None
@@ -190,6 +235,10 @@ def functions(root: Function) -> list[Function]:
     return list(order)
 
 
-def shared_buffers(root: Function) -> list[Buffer]:
-    buffers = (buffer for function in functions(root) for buffer in function.buffers)
-    return list(dict.fromkeys(buffer for buffer in buffers if buffer.space == "shared"))
+def effects(root: Function) -> list[Effect]:
+    return [s for each in functions(root) for s in each.statements if isinstance(s, Effect)]
+
+
+def buffers(root: Function, space: str) -> list[Buffer]:
+    found = (buffer for function in functions(root) for buffer in function.buffers)
+    return list(dict.fromkeys(buffer for buffer in found if buffer.space == space))

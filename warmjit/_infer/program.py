@@ -3,80 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from warmjit._errors import CompileError, Refusal, message
-from warmjit._infer import calls, ir
-from warmjit._infer.frame import Frame
+from warmjit._infer import buffers, calls, expressions, ir, values
+from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.statements import Body
 from warmjit._program.snapshot import Snapshot
 from warmjit._specialize.carrying import Variant
-from warmjit._specialize.residual import Residual, specialize
+from warmjit._specialize.residual import specialize
 
 _MAX_DEPTH = 24
-
-
-class Instance(NamedTuple):
-    #: What its caller calls it.
-    name: str
-    residual: Residual
-    function: ir.Function
-    #: The variables in which values of different types meet.
-    unified: frozenset[str]
+#: Each call can ask for several more, so a few lines could otherwise stall the compiler.
+_MAX_INSTANCES = 2000
 
 
 class Inference:
-    def __init__(self) -> None:
+    def __init__(self, variant: Variant, capability: int) -> None:
+        options = variant.snapshot.function.options
+        self.debug = bool(options["debug"])
+        self.lineinfo = bool(options["lineinfo"])
+        self.capability = capability
+        self._root = variant
         self._instances: dict[Hashable, Instance] = {}
         self._active: list[Snapshot] = []
 
-    def run(self, variant: Variant) -> list[Instance]:
+    def run(self) -> list[Instance]:
         """The function's own instance, then those of all that it calls."""
-        function = variant.snapshot.function
+        function = self._root.snapshot.function
         try:
-            root = self._instantiate(variant, function.name, kernel=not function.device)
+            root = self.instantiate(self._root, function.name).function
         except Refusal as refusal:
             raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
+        if what := buffers.check_totals(root, self.capability):
+            raise CompileError(message(function.where, what, "use smaller arrays."))
         by_function = {instance.function: instance for instance in self._instances.values()}
-        used = [by_function[each] for each in reversed(ir.functions(root))]
-        total, limit = shared_bytes(root), calls.MAX_BYTES["shared"]
-        if total > limit:
-            what = f"its shared arrays and its callees' take {total} bytes; the limit is {limit}."
-            raise CompileError(message(function.where, what, "use smaller shared arrays."))
-        return used
+        return [by_function[each] for each in reversed(ir.functions(root))]
 
-    def _instantiate(self, variant: Variant, name: str, kernel: bool = False) -> ir.Function:
+    def instantiate(self, variant: Variant, name: str) -> Instance:
         snapshot, key = variant.snapshot, variant.key()
         if key in self._instances:
-            return self._instances[key].function
-        if snapshot in self._active:
-            raise Refusal(
-                f"`{snapshot.__name__}` is recursive, which a kernel cannot be.", "use a loop."
-            )
-        if len(self._active) == _MAX_DEPTH:
-            raise Refusal(
-                f"calls nest more than {_MAX_DEPTH} deep.", "merge some of the functions."
-            )
-        if snapshot.function.variadic:
-            raise Refusal(f"`{snapshot.__name__}` takes `*args`.", "name each parameter.")
-        if snapshot.function.options.get("locals") or snapshot.function.options.get("signatures"):
-            what = f"`{snapshot.__name__}` declares types, which a kernel cannot honour."
-            raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")
+            return self._instances[key]
+        self._admit(snapshot)
         residual = specialize(variant, kernel=True)
         if residual is None:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
             raise Refusal(what, "define it in a file, and import it again after editing.")
-        frame = Frame(residual, self._instantiate)
-        parameters = [ir.Var(t, n) for n in variant.parameters if (t := variant.types[n])]
-        frame.env = {parameter.name: parameter.type for parameter in parameters}
-        body = Body(frame)
+        frame = Frame(self, residual, expressions.lower)
+        parameters = []
+        for parameter in variant.parameters:
+            kind = variant.types[parameter]
+            assert kind is not None
+            frame.env[parameter] = kind
+            parameters += values.variables(values.variable(kind, parameter))
+        for part in parameters:
+            frame.require(residual.tree, getattr(part.type, "item", part.type))
+        kernel = variant is self._root and not snapshot.function.device
+        declared = (
+            calls.declared_types(variant)[0] if "signature" in snapshot.function.options else None
+        )
         self._active.append(snapshot)
-        result = body.lower(residual.tree, kernel)
-        self._active.pop()
-        function = ir.Function(name, parameters, frame.block, result, list(frame.buffers))
-        self._instances[key] = Instance(name, residual, function, frozenset(frame.unified))
-        return function
+        try:
+            result = Body(frame, declared).lower(residual.tree, kernel)
+        finally:
+            self._active.pop()
+        results = [part.type for part in values.leaves(values.variable(result, "result"))]
+        function = ir.Function(name, parameters, results, frame.block)
+        function.buffers, function.positions = list(frame.buffers), frame.positions
+        function.subdivides = frame.subdivides
+        instance = self._instances[key] = Instance(
+            residual, function, result, frozenset(frame.unified)
+        )
+        return instance
 
-
-def shared_bytes(root: ir.Function) -> int:
-    return calls.bytes_in("shared", ir.shared_buffers(root))
+    def _admit(self, snapshot: Snapshot) -> None:
+        name, function = f"`{snapshot.__name__}`", snapshot.function
+        if snapshot in self._active:
+            raise Refusal(f"{name} is recursive, which a kernel cannot be.", "use a loop.")
+        if len(self._active) == _MAX_DEPTH:
+            raise Refusal(
+                f"calls nest more than {_MAX_DEPTH} deep.", "merge some of the functions."
+            )
+        if len(self._instances) == _MAX_INSTANCES:
+            what = f"the kernel needs more than {_MAX_INSTANCES} specializations of its callees."
+            raise Refusal(what, f"take names out of the `specialize` of {name}.")
+        if function.variadic:
+            raise Refusal(f"{name} takes `*args`.", "name each parameter.")
+        if function.options.get("locals") or function.options.get("signatures"):
+            what = f"{name} declares types, which a kernel cannot honour."
+            raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")

@@ -3,77 +3,70 @@
 from __future__ import annotations
 
 import ast
-import functools
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from warmjit._infer import expressions, ir
-from warmjit._infer.expressions import lower, lower_test, unsupported
-from warmjit._infer.frame import (
-    Env,
-    Frame,
-    Unassigned,
-    Unusable,
-    convert,
-    items_of,
-    run_time_value,
-    unify,
-)
+from warmjit._infer import assignments, ir, values
+from warmjit._infer.expressions import lower_test, unsupported
+from warmjit._infer.frame import Env, Frame, Unassigned, Unusable
+from warmjit._infer.iteration import iteration
+from warmjit._infer.values import FALSE, TRUE, Value, kind_of
 from warmjit._specialize.narrowing import UNNAMED
 from warmjit._types import rules
-from warmjit._types.model import BOOL, INT64, NONE, Array, Scalar, Tuple, Type
+from warmjit._types.model import BOOL, NONE, Opaque, Scalar, Type
 
 #: A block that control leaves at its end, and the types of the variables there.
 _Edge = tuple[list[ir.Stmt], Env]
-_Return = tuple[ir.Return, ast.stmt]
-
-_STATIC = Unusable(
-    "holds a value that exists only while compiling, but is chosen at run time.",
-    "name the argument that decides it in `specialize`.",
-)
 
 
-@dataclass
 class _Pass:
     """One attempt at a loop's body."""
 
-    breaks: list[_Edge] = field(default_factory=list)
-    continues: list[_Edge] = field(default_factory=list)
-    skipped: list[Unassigned] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.breaks: list[_Edge] = []
+        self.continues: list[_Edge] = []
+        self.skipped: list[Unassigned] = []
 
 
 class Body:
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, declared: Scalar | None) -> None:
         self.frame = frame
-        self._returns: list[_Return] = []
+        self._declared = declared
+        #: The block that each `return` ends. Its IR waits until the function's type is known.
+        self._returns: list[tuple[list[ir.Stmt], Value, ast.stmt]] = []
         self._loops: list[_Pass] = []
 
     def lower(self, tree: ast.FunctionDef, kernel: bool) -> Type:
         """Emit the body into the frame, and give its return type."""
+        frame = self.frame
         if self._block(tree.body) and self._returns:
-            self._statement(ast.copy_location(ast.Return(None), tree.body[-1]))
+            self._returns.append((frame.block, values.NOTHING, tree.body[-1]))
         result: Type | None = None
-        for statement, node in self._returns:
-            kind = statement.value.type if statement.value else NONE
+        for _, value, node in self._returns:
+            kind = kind_of(value)
             if kernel and kind != NONE:
                 fix = "write the result to an array, or add device=True to make this a helper."
-                raise self.frame.error(node, "a kernel cannot return a value.", fix)
-            unified = unify(result or kind, kind)
+                raise frame.error(node, "a kernel cannot return a value.", fix)
+            unified = values.unify(result or kind, kind, frame.single)
             if unified is None:
                 what = f"this path returns {kind}, but another returns {result}."
                 fix = "return one type on every path, or specialize on what chooses between them."
-                raise self.frame.error(node, what, fix)
+                raise frame.error(node, what, fix)
             if result not in (None, kind):
-                self.frame.unified.add(UNNAMED)
+                frame.unified.add(UNNAMED)
             result = unified
-        for statement, _ in self._returns:
-            statement.value = statement.value and convert(statement.value, result or NONE)
+        for block, value, node in self._returns:
+            parts = values.leaves(values.widen(value, result or NONE))
+            block.append(ir.Return(tuple(parts), frame.site(node)))
         return result or NONE
 
     def _block(self, nodes: list[ast.stmt]) -> bool:
         """Whether control can reach the end."""
+        frame = self.frame
         for node in nodes:
-            before = dict(self.frame.env)
+            before = dict(frame.env) if self._loops else frame.env
+            if frame.whole.lineinfo:
+                frame.emit(ir.Line(frame.site(node)))
             try:
                 if not self._statement(node):
                     return False
@@ -82,117 +75,66 @@ class Body:
                     raise
                 # An assignment further down the loop may give the variable a type.
                 self._loops[-1].skipped.append(error)
-                self.frame.env = before
+                frame.env = before
         return True
 
     def _statement(self, node: ast.stmt) -> bool:
         frame = self.frame
         match node:
-            case ast.Pass():
-                pass
-            case ast.Expr():
-                if node.value not in frame.values:
-                    lower(frame, node.value)
             case ast.Assign():
-                self._assign(node.targets, node.value)
+                assignments.assign(frame, node)
             case ast.AugAssign() if type(node.op) in rules.OPERATORS:
-                self._update(node)
+                assignments.update(frame, node)
+            case ast.Expr():
+                frame.lower(node.value)
             case ast.If():
                 return self._branch(node)
-            case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
-                what = "a loop in a kernel cannot have an `else` clause."
-                raise frame.error(node, what, "set a flag before `break`, and test it afterwards.")
             case ast.For():
                 return self._for(node)
             case ast.While():
-                return self._loop(node.body, functools.partial(self._while_head, node))
+                return self._while(node)
             case ast.Break() | ast.Continue():
-                self._jump(ir.Break() if isinstance(node, ast.Break) else ir.Continue())
+                loop, breaks = self._loops[-1], isinstance(node, ast.Break)
+                (loop.breaks if breaks else loop.continues).append((frame.block, dict(frame.env)))
+                frame.emit(ir.BREAK if breaks else ir.CONTINUE)
                 return False
             case ast.Return():
-                self._return(node)
+                value = frame.lower(node.value) if node.value else values.NOTHING
+                if self._declared:
+                    value = frame.cast(node, value, self._declared, "the result")
+                self._returns.append((frame.block, value, node))
                 return False
+            case ast.Assert():
+                self._assert(node)
+            case ast.Raise():
+                self._raise(node)
+                return False
+            case ast.Pass():
+                pass
             case _:
                 raise unsupported(frame, node)
         return True
 
-    def _return(self, node: ast.Return) -> None:
-        value = node.value and lower(self.frame, node.value)
-        if value and isinstance(value.type, Array):
-            what = "a GPU function cannot return an array."
-            raise self.frame.error(node, what, "pass in an array for it to fill.")
-        statement = ir.Return(value if value and value.type != NONE else None)
-        self._returns.append((statement, node))
-        self.frame.emit(statement)
-
-    def _assign(self, targets: list[ast.expr], node: ast.expr) -> None:
+    def _assert(self, node: ast.Assert) -> None:
+        # Under -O the bytecode, and so the key, has no trace of it.
         frame = self.frame
-        first = targets[0]
-        if node in frame.values and run_time_value(frame.values[node]) is None:
-            if all(isinstance(target, ast.Name) for target in targets):
-                # The specializer has put the value wherever it is known to reach.
-                frame.env |= {
-                    target.id: _STATIC for target in targets if isinstance(target, ast.Name)
-                }
-                return
-        if len(targets) == 1 and isinstance(first, ast.Tuple) and isinstance(node, ast.Tuple):
-            if len(first.elts) == len(node.elts):  # No tuple is built, so arrays can be swapped.
-                values = [self._item(item) for item in node.elts]
-                for target, value in zip(first.elts, values, strict=True):
-                    self._bind(target, value)
-                return
-        value = lower(frame, node)
-        if len(targets) > 1 or isinstance(first, (ast.Tuple, ast.List)):
-            value = frame.save(value)
-        for target in targets:
-            self._bind(target, value)
+        if frame.whole.debug and not sys.flags.optimize:
+            text = node.msg and frame.values.get(node.msg)
+            fault = _fault(
+                AssertionError, text if isinstance(text, str) else "the assertion failed"
+            )
+            frame.check(node, lower_test(frame, node.test), fault)
 
-    def _item(self, node: ast.expr) -> ir.Expr:
-        static = node in self.frame.values and run_time_value(self.frame.values[node]) is None
-        return ir.Const(NONE, None) if static else self.frame.save(lower(self.frame, node))
-
-    def _bind(self, target: ast.expr, value: ir.Expr) -> None:
-        frame = self.frame
-        if isinstance(target, ast.Name):
-            frame.env[target.id] = _STATIC if value.type == NONE else value.type
-            if value.type != NONE:
-                frame.emit(ir.Assign(ir.Var(value.type, target.id), value))
-        elif isinstance(target, (ast.Tuple, ast.List)):
-            if not isinstance(value.type, Tuple) or len(value.type.items) != len(target.elts):
-                what = f"{value.type} cannot be unpacked into {len(target.elts)} names."
-                raise frame.error(target, what, "give one name for each item of a tuple.")
-            for part, item in zip(target.elts, items_of(value), strict=True):
-                self._bind(part, item)
-        elif isinstance(target, ast.Subscript):
-            self._store(target, *self._place(target), value)
-        else:
-            raise unsupported(frame, target)
-
-    def _place(self, target: ast.Subscript) -> tuple[ir.Expr, tuple[ir.Expr, ...]]:
-        array = lower(self.frame, target.value)
-        where = expressions.indices(self.frame, target, array)
-        if isinstance(array.type, Array) and len(where) < array.type.ndim:
-            what = f"this assigns to a whole row of {array.type}."
-            raise self.frame.error(target, what, "give one index for each dimension.")
-        return array, where
-
-    def _store(
-        self, node: ast.expr, array: ir.Expr, where: tuple[ir.Expr, ...], value: ir.Expr
-    ) -> None:
-        assert isinstance(array.type, Array)
-        self.frame.scalar(node, value, "what is stored")
-        self.frame.emit(ir.Store(array, where, convert(value, array.type.item)))
-
-    def _update(self, node: ast.AugAssign) -> None:
-        frame, target = self.frame, node.target
-        place = self._place(target) if isinstance(target, ast.Subscript) else None
-        old = expressions.element(frame, *place) if place else lower(frame, target)
-        operation = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
-        new = expressions.binary(frame, operation, old, lower(frame, node.value))
-        if place:
-            self._store(target, *place, new)
-        else:
-            self._bind(target, new)
+    def _raise(self, node: ast.Raise) -> None:
+        frame, made = self.frame, node.exc
+        named, args = (made.func, made.args) if isinstance(made, ast.Call) else (made, [])
+        kind = named and frame.values.get(named)
+        texts = [frame.values.get(arg) for arg in args]
+        plain = len(texts) < 2 and all(isinstance(text, str) for text in texts)
+        if not (isinstance(kind, type) and issubclass(kind, BaseException) and plain):
+            what = "a kernel can raise only an exception class, with one constant text."
+            raise frame.error(node, what, 'write it like: raise ValueError("n is negative").')
+        frame.fault(node, _fault(kind, str(texts[0]) if texts else "the kernel raised this"))
 
     def _branch(self, node: ast.If) -> bool:
         frame = self.frame
@@ -204,125 +146,142 @@ class Body:
                 if self._block(nodes):
                     edges.append((block, frame.env))
             blocks.append(block)
-        frame.emit(ir.If(test, *blocks))
-        frame.env = _meet([env for _, env in edges])
-        self._convert_along(edges, frame.env)
+        frame.emit(ir.If(test, blocks[0], blocks[1], frame.site(node.test)))
+        return self._merge(edges)
+
+    def _merge(self, edges: list[_Edge]) -> bool:
+        self.frame.env = self._meet([env for _, env in edges])
+        self._convert_along(edges, self.frame.env)
         return bool(edges)
 
     def _convert_along(self, edges: list[_Edge], met: Env) -> None:
         """Give each variable, at the end of each edge, the type that it has where they meet."""
-        for block, env in edges:
-            end = len(block) - (bool(block) and isinstance(block[-1], (ir.Break, ir.Continue)))
-            for name, kind in env.items():
-                wanted = met[name]
-                if kind == wanted or isinstance(wanted, Unusable) or isinstance(kind, Unusable):
-                    continue
-                self.frame.unified.add(name)
-                block.insert(
-                    end, ir.Assign(ir.Var(wanted, name), convert(ir.Var(kind, name), wanted))
-                )
-
-    def _jump(self, jump: ir.Break | ir.Continue) -> None:
-        loop = self._loops[-1]
-        edges = loop.breaks if isinstance(jump, ir.Break) else loop.continues
-        edges.append((self.frame.block, dict(self.frame.env)))
-        self.frame.emit(jump)
-
-    def _loop(self, nodes: list[ast.stmt], emit_head: Callable[[], None]) -> bool:
-        """Lower the body again and again, until the types at its head stop widening."""
         frame = self.frame
-        entering, head = frame.env, None
+        for block, env in edges:
+            with frame.nested() as conversions:
+                for name, kind in env.items():
+                    wanted = met[name]
+                    if kind is wanted or isinstance(wanted, Unusable) or isinstance(kind, Unusable):
+                        continue
+                    if kind != wanted:
+                        frame.unified.add(name)
+                        old = values.variable(kind, name)
+                        frame.assign(values.variable(wanted, name), values.widen(old, wanted))
+            _append(block, conversions)
+
+    def _laps(self, nodes: list[ast.stmt], head: Callable[[], None]) -> tuple[list[ir.Stmt], _Pass]:
+        """Lower a loop's body again and again, until the types at its head stop widening."""
+        frame = self.frame
+        entering, start = frame.env, None
         widened = dict(entering)
-        returns = len(self._returns)
-        while widened != head:
-            head, attempt = widened, _Pass()
-            frame.env = dict(head)
-            del self._returns[returns:]
+        returns, positions = len(self._returns), len(frame.positions)
+        while widened != start:
+            start, attempt = widened, _Pass()
+            frame.env, bindings = dict(start), len(frame.bindings)
+            del self._returns[returns:], frame.positions[positions:]
             self._loops.append(attempt)
             try:
                 with frame.nested() as body:
-                    emit_head()
+                    head()
                     if self._block(nodes):
                         attempt.continues.append((body, frame.env))
             finally:
                 self._loops.pop()
-            widened = _meet([head, *(env for _, env in attempt.continues)])
+            widened = self._meet([start, *(env for _, env in attempt.continues)])
+            if not attempt.skipped and _settled(start, widened, frame.bindings[bindings:]):
+                for _, env in attempt.breaks:  # What the lap before assigned.
+                    env |= {name: kind for name, kind in widened.items() if name not in env}
+                break
         if attempt.skipped:
             raise attempt.skipped[0]
         self._convert_along([(frame.block, entering), *attempt.continues], widened)
-        frame.emit(ir.Loop(body))
-        frame.env = _meet([env for _, env in attempt.breaks])
-        self._convert_along(attempt.breaks, frame.env)
-        return bool(attempt.breaks)
+        frame.env = widened
+        return body, attempt
 
-    def _leave_unless(self, test: ir.Expr) -> None:
-        with self.frame.nested() as leave:
-            self._jump(ir.Break())
-        self.frame.emit(ir.If(ir.Operation(BOOL, "not", (test,)), leave, []))
+    def _while(self, node: ast.While) -> bool:
+        frame = self.frame
+        endless = bool(frame.values.get(node.test))
 
-    def _while_head(self, node: ast.While) -> None:
-        if not self.frame.values.get(node.test):
-            self._leave_unless(lower_test(self.frame, node.test))
+        def head() -> None:
+            if not endless:
+                test = lower_test(frame, node.test)
+                frame.positions.append(test)
+                frame.emit(ir.If(test, [], [ir.BREAK], frame.site(node.test)))
+
+        body, attempt = self._laps(node.body, head)
+        return self._finish(node, ir.Loop(body), attempt, endless)
 
     def _for(self, node: ast.For) -> bool:
         frame = self.frame
-        (start, stop, step), read = self._iteration(node.iter)
+        start, stop, step, read = iteration(frame, node.iter)
         counter = frame.temporary(start.type)
-        frame.emit(ir.Assign(counter, start))
-        unit = isinstance(step, ir.Const) and step.value == 1
+        body, attempt = self._laps(
+            node.body, lambda: assignments.bind(frame, node.target, read(counter))
+        )
+        loop = ir.For(counter, start, stop, step, body, frame.site(node.iter))
+        return self._finish(node, loop, attempt, endless=False)
 
-        def emit_head() -> None:
-            bounds = (counter, stop) if unit else (counter, stop, step)
-            self._leave_unless(ir.Operation(BOOL, "lt" if unit else "in_range", bounds))
-            self._bind(node.target, read(counter))
-            name, operands = ("add", (counter, step)) if unit else ("advance", bounds)
-            frame.emit(ir.Assign(counter, ir.Operation(counter.type, name, operands)))
+    def _finish(
+        self, node: ast.For | ast.While, loop: ir.Stmt, attempt: _Pass, endless: bool
+    ) -> bool:
+        """Emit the loop, and what runs when it ends other than by `break`."""
+        frame, edges = self.frame, list(attempt.breaks)
+        if endless or not edges:
+            frame.emit(loop)
+            return self._merge(edges) if endless else self._block(node.orelse)
+        with frame.nested() as exhausted:
+            if self._block(node.orelse):
+                edges.append((exhausted, frame.env))
+        reached = self._merge(edges)
+        if not (exhausted or node.orelse):
+            frame.emit(loop)
+            return reached
+        broke = frame.temporary(BOOL)
+        for block, _ in attempt.breaks:
+            _append(block, [ir.Assign(broke, TRUE)])
+        frame.block += [
+            ir.Assign(broke, FALSE),
+            loop,
+            ir.If(broke, [], exhausted, frame.site(node)),
+        ]
+        return reached
 
-        return self._loop(node.body, emit_head)
-
-    def _iteration(self, node: ast.expr) -> tuple[list[ir.Expr], Callable[[ir.Expr], ir.Expr]]:
-        """The start, stop and step of a counter, and what gives the item for each count."""
-        frame = self.frame
-        if isinstance(node, ast.Call) and frame.values.get(node.func) is range:
-            return self._range(node), lambda count: count
-        items = frame.save(lower(frame, node))
-        kind, zero, one = items.type, ir.Const(INT64, 0), ir.Const(INT64, 1)
-        if isinstance(kind, Array):
-            length = ir.Extent(INT64, items, 0)
-            return [zero, length, one], lambda count: expressions.element(frame, items, (count,))
-        if isinstance(kind, Tuple) and kind.uniform:
-            size = ir.Const(INT64, len(kind.items))
-            return [zero, size, one], functools.partial(ir.Item, kind.items[0], items)
-        fix = "loop over a range, an array, or a tuple of one type."
-        raise frame.error(node, f"a kernel cannot loop over {kind}.", fix)
-
-    def _range(self, node: ast.Call) -> list[ir.Expr]:
-        frame = self.frame
-        bounds = [lower(frame, arg) for arg in node.args]
-        kinds = [b.type for b in bounds if isinstance(b.type, Scalar) and b.type.kind != "f"]
-        signature = rules.resolve("range", *kinds) if len(kinds) == len(bounds) else None
-        if signature is None or node.keywords:
-            given = ", ".join(str(bound.type) for bound in bounds)
-            what = f"`range` takes one to three integers, but got ({given})."
-            raise frame.error(node, what, "divide with `//`, or convert with int(...).")
-        if len(bounds) == 3 and isinstance(bounds[2], ir.Const) and bounds[2].value == 0:
-            raise frame.error(node, "the step of a range cannot be 0.", "pass another step.")
-        counter = signature.result
-        bounds = [frame.save(convert(bound, counter)) for bound in bounds]
-        start: list[ir.Expr] = [ir.Const(counter, 0)] * (len(bounds) == 1)
-        return [*start, *bounds, ir.Const(counter, 1)][:3]
+    def _meet(self, envs: list[Env]) -> Env:
+        met: Env = {}
+        for env in envs:
+            for name, kind in env.items():
+                other = met.setdefault(name, kind)
+                if isinstance(kind, Unusable) or isinstance(other, Unusable):
+                    met[name] = other if isinstance(other, Unusable) else kind
+                elif other is not kind:
+                    met[name] = values.unify(other, kind, self.frame.single) or _clash(other, kind)
+        return met
 
 
-def _meet(envs: list[Env]) -> Env:
-    met: Env = {}
-    for env in envs:
-        for name, kind in env.items():
-            other = met.setdefault(name, kind)
-            if isinstance(kind, Unusable) or isinstance(other, Unusable):
-                met[name] = other if isinstance(other, Unusable) else kind
-            else:
-                met[name] = unify(other, kind) or Unusable(
-                    f"is {other} on one path and {kind} on another.",
-                    "give it one type, or specialize on what chooses between the paths.",
-                )
-    return met
+def _settled(start: Env, widened: Env, bindings: list[tuple[str, Type]]) -> bool:
+    """Whether another pass would only add variables that have one type throughout the loop."""
+    return all(widened[name] == kind for name, kind in start.items()) and all(
+        widened.get(name, kind) == kind for name, kind in bindings if name not in start
+    )
+
+
+def _append(block: list[ir.Stmt], statements: list[ir.Stmt]) -> None:
+    """Add to the end of `block`, but before a `break` or `continue` there."""
+    end = len(block) - (bool(block) and isinstance(block[-1], ir.Jump))
+    block[end:end] = statements
+
+
+def _clash(first: Type, second: Type) -> Unusable:
+    if isinstance(first, Opaque) and isinstance(second, Opaque):
+        return Unusable(
+            "holds a value that exists only while compiling, but is chosen at run time.",
+            "name the argument that decides it in `specialize`.",
+        )
+    return Unusable(
+        f"is {first} on one path and {second} on another.",
+        "give it one type, or specialize on what chooses between the paths.",
+    )
+
+
+def _fault(exception: type[BaseException], text: str) -> ir.Fault:
+    return ir.Fault(exception, text.replace("{", "{{").replace("}", "}}"))

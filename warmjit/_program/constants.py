@@ -11,6 +11,7 @@ import numpy as np
 
 from warmjit._errors import Refusal
 from warmjit._program.function import is_jitted
+from warmjit._program.vocabulary import bfloat16
 
 MAX_DEPTH = 16
 MAX_ITEMS = 1000  # numba refuses longer tuples.
@@ -52,10 +53,10 @@ def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
             )
         return "text" if isinstance(value, str) else "bytes", value
     if is_numpy_scalar(value):
-        return value.dtype.str, value.tobytes()
+        return value.dtype.name, value.tobytes()
     if isinstance(value, np.dtype):
         return np.dtype, value
-    if is_scalar_class(value) or is_jitted(value):
+    if is_scalar_class(value) or is_jitted(value) or value is bfloat16:
         return object, value
     items = value if kind is list else items_of(value)
     if items is None:
@@ -97,7 +98,7 @@ def is_scalar_class(value: object) -> bool:
     if not isinstance(value, type):
         return False
     return value in (bool, int, float, complex) or (
-        issubclass(value, np.generic) and value.__module__ == "numpy"
+        issubclass(value, np.generic) and value.__module__ in ("numpy", "ml_dtypes")
     )
 
 
@@ -148,6 +149,15 @@ def freeze(value: Any) -> Any:
     if isinstance(value, (np.str_, np.bytes_)):
         return str(value) if isinstance(value, str) else bytes(value)
     return value if items_of(value) is None else map_items(value, freeze)
+
+
+def to_single(value: Any) -> Any:
+    """`value`, with each Python float in it as a float32, and each complex as a complex64."""
+    kind = type(value)
+    if kind is float or kind is complex:
+        with np.errstate(over="ignore"):
+            return (np.float32 if kind is float else np.complex64)(value)
+    return value if items_of(value) is None else map_items(value, to_single)
 
 
 def show(value: Any) -> str:

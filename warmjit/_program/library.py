@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 _PACKAGES = frozenset(
-    ["builtins", "math", "cmath", "operator", "random", "heapq", "numpy", "numba"]
+    ["builtins", "math", "cmath", "operator", "random", "heapq", "numpy", "numba", "ml_dtypes"]
 )
 _ACCELERATORS = frozenset(["_operator", "_random", "_heapq"])
 _HOMES = ("builtins", "math", "cmath", "operator", "numpy", "numpy.random", "random", "heapq")
@@ -21,7 +21,7 @@ _STRUCTURAL = frozenset(
     UnicodeCharSeq Array NestedArray Record Bytes ByteArray MemoryView PyArray UniTuple Tuple
     NamedTuple NamedUniTuple List Set ListType DictType SetType Optional SliceType EllipsisType
     EnumMember IntEnumMember DType NumberClass TypeRef NumPyRandomGeneratorType
-    NumPyRandomBitGeneratorType PolynomialType CPointer RawPointer""".split()
+    NumPyRandomBitGeneratorType PolynomialType CPointer RawPointer Bfloat16""".split()
 )
 
 

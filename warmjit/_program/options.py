@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from warmjit._errors import Refusal
 from warmjit._program import library
 
@@ -19,13 +21,30 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         "nogil": False,
         "parallel": False,
     },
-    "cuda": {},
+    "cuda": {
+        "debug": False,
+        "fastmath": False,
+        "floats": "double",
+        "launch_bounds": None,
+        "lineinfo": False,
+        "max_registers": None,
+    },
 }
 
-# Accepted for numba's sake: warmjit always caches, and never uses object mode.
-_IGNORED = ("cache", "nopython")
-_FLAGS = ("boundscheck", "forceinline", "nogil")
-_CHOICES = {"error_model": ("python", "numpy"), "inline": ("never", "always")}
+# Accepted for numba's sake: warmjit always caches, never uses object mode, and leaves inlining
+# and optimizing kernels to NVRTC.
+_IGNORED = {
+    "cpu": ("cache", "nopython"),
+    "cuda": ("cache", "nopython", "forceinline", "inline", "lto", "opt"),
+}
+_FLAGS = ("boundscheck", "debug", "forceinline", "lineinfo", "nogil")
+_CHOICES = {
+    "error_model": ("python", "numpy"),
+    "floats": ("double", "single"),
+    "inline": ("never", "always"),
+}
+# The most threads in a block, blocks on a multiprocessor, and blocks in a cluster.
+_MAX_LAUNCH_BOUNDS = (1024, 32, 16)
 _KINDS = {"fastmath": (bool, set, dict), "parallel": (bool, dict), "locals": (dict,)}
 
 
@@ -37,7 +56,7 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """
     options = dict(DEFAULTS[target])
     for name, value in given.items():
-        if name in _IGNORED or (value is None and name in options):
+        if name in _IGNORED[target] or (value is None and name in options):
             continue
         if name not in options:
             known = ", ".join(["specialize", "target", "device", "max_variants", *options])
@@ -53,5 +72,27 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise Refusal(f"`{name}` cannot be {value!r}.", "use names, as strings.")
         if name == "locals" and not all(map(library.numba_type_key, value.values())):
             raise Refusal(f"`locals` cannot be {value!r}.", "give types such as numba.float32.")
+        if name == "max_registers" and not _is_count(value, 255):
+            raise Refusal(f"`{name}` cannot be {value!r}.", "pass a number from 1 to 255.")
+        if name == "launch_bounds":
+            value = _launch_bounds(value)
+        if name == "fastmath" and target == "cuda" and not isinstance(value, bool):
+            raise Refusal(f"`{name}` cannot be {value!r} on a GPU.", "pass True or False.")
         options[name] = bool(value) if name in _FLAGS else value
     return options
+
+
+def _is_count(value: Any, most: int) -> bool:
+    return (
+        isinstance(value, (int, np.integer)) and type(value) is not bool and 1 <= int(value) <= most
+    )
+
+
+def _launch_bounds(value: Any) -> tuple[int, ...]:
+    bounds = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    if not 1 <= len(bounds) <= 3 or not all(map(_is_count, bounds, _MAX_LAUNCH_BOUNDS)):
+        fix = (
+            "pass the most threads per block, up to 1024, or (threads, blocks per multiprocessor)."
+        )
+        raise Refusal(f"`launch_bounds` cannot be {value!r}.", fix)
+    return tuple(map(int, bounds))

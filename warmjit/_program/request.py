@@ -7,6 +7,15 @@ from warmjit._program.constants import show
 from warmjit._program.snapshot import Program
 
 
+class Occasion(NamedTuple):
+    """What a call's arguments do not show by their types."""
+
+    #: The GPU architecture, such as "sm_90".
+    arch: str | None = None
+    #: The assumptions that the call does not meet.
+    broken: frozenset[str] = frozenset()
+
+
 class Request(NamedTuple):
     program: Program
     #: By the text in `specialize`. A jitted function among them appears as its Snapshot.
@@ -17,12 +26,18 @@ class Request(NamedTuple):
     signature: tuple[str, ...]
     #: The items of `specialize` that are left to run time, because they took too many values.
     released: tuple[str, ...]
-    #: The GPU architecture, such as "sm_90".
     arch: str | None
+    broken: frozenset[str]
+    #: Whether this asks for the variant that assumes nothing.
+    general: bool
 
     def call_text(self) -> str:
         chosen = [f"{text}={show(value)}" for text, value in self.constants.items()]
         return f"{self.program.root.__name__}({', '.join([*self.signature, *chosen])})"
+
+
+class Unsuited(Exception):
+    """The code would rely on something that the request says is broken."""
 
 
 class Compiled(NamedTuple):

@@ -274,7 +274,7 @@ def _describe_plain(value: Any) -> str | None:
     if kind in (float, complex):
         return f"{kind.__name__} {struct.pack('<dd', value.real, value.imag).hex()}"
     if constants.is_numpy_scalar(value) or kind in (np.str_, np.bytes_):
-        return f"{value.dtype.str} {value.tobytes().hex()}"
+        return f"{value.dtype} {value.tobytes().hex()}"
     if isinstance(value, (np.dtype, Intrinsic)):
         return repr(value)
     return "prange" if value is prange else None

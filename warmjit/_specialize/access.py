@@ -16,9 +16,9 @@ from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import arithmetic
 from warmjit._specialize.context import Context, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
-from warmjit._types.model import INT32, INT64, Array, Scalar, Tuple, type_of
+from warmjit._types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 
-_NOTHING = object()
+NOTHING = object()
 _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
     (enum.Enum, ("name", "value")),
     (np.dtype, ("type", "kind", "itemsize")),
@@ -30,7 +30,7 @@ def global_fact(value: Any, derived: bool = False) -> Fact:
     if isinstance(value, np.ndarray):
         return Fact(type_of(value))
     if isinstance(value, Intrinsic) and not value.members:
-        if value.name.endswith((".x", ".y", ".z")):
+        if value.is_register:
             return Fact(INT32)
         if value.name == "warpsize":
             return known(np.int32(32))
@@ -47,10 +47,12 @@ def is_effect_free(node: ast.expr) -> bool:
 def attribute(cx: Context, node: ast.Attribute, owner: Term) -> Term:
     fact = UNKNOWN
     if owner.fact.known:
-        value = _attribute_value(owner.fact.value, node.attr)
-        if value is not _NOTHING:
+        value = attribute_value(owner.fact.value, node.attr)
+        if value is not NOTHING:
+            if isinstance(owner.fact.value, (View, ModuleType, enum.Enum)):
+                value = cx.written(value)
             fact = global_fact(value, owner.fact.derived)
-    elif isinstance(owner.fact.type, Array):
+    elif isinstance(owner.fact.type, Array) and not owner.fact.type.is_record:
         fact = _array_attribute(owner.fact, node.attr)
     elif isinstance(owner.fact.type, Tuple) and node.attr in owner.fact.type.fields:
         fact = Fact(owner.fact.type.items[owner.fact.type.fields.index(node.attr)])
@@ -62,19 +64,20 @@ def through(owner: Term, fact: Fact) -> Fact:
     return fact if owner.fact.known or is_effect_free(owner.node) else Fact(fact.type)
 
 
-def _attribute_value(owner: Any, name: str) -> Any:
+def attribute_value(owner: Any, name: str) -> Any:
+    """An attribute of a constant, or NOTHING if compiled code cannot count on it."""
     if isinstance(owner, View):
-        return owner.attributes.get(name, _NOTHING)
+        return owner.attributes.get(name, NOTHING)
     if isinstance(owner, Intrinsic):
-        return owner.members.get(name, _NOTHING)
+        return owner.members.get(name, NOTHING)
     if isinstance(owner, enum.EnumType):
-        return owner.__members__.get(name, _NOTHING)
+        return owner.__members__.get(name, NOTHING)
     readable = (
         (isinstance(owner, ModuleType) and library.is_library_module(owner))
         or name in constants.field_names(type(owner))
         or any(isinstance(owner, kind) and name in names for kind, names in _PLAIN_ATTRIBUTES)
     )
-    return getattr(owner, name, _NOTHING) if readable else _NOTHING
+    return getattr(owner, name, NOTHING) if readable else NOTHING
 
 
 def _array_attribute(array: Fact, name: str) -> Fact:
@@ -82,8 +85,9 @@ def _array_attribute(array: Fact, name: str) -> Fact:
     shape = tuple_fact(array.extents() or ())
     if name == "size":
         return known(math.prod(shape.value), shape.derived) if shape.known else Fact(INT64)
-    facts = {"shape": shape, "ndim": known(array.type.ndim), "dtype": known(array.type.item.dtype)}
-    return facts.get(name, UNKNOWN)
+    if name == "dtype":
+        return known(dtype_of(array.type.item))
+    return shape if name == "shape" else known(array.type.ndim) if name == "ndim" else UNKNOWN
 
 
 def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Term:
@@ -117,15 +121,10 @@ def _position(cx: Context, index: Term) -> int | slice | None:
     """The index, if it is a constant integer or a slice of constant integers."""
     if isinstance(index.node, ast.Slice):
         nodes = (index.node.lower, index.node.upper, index.node.step)
-        bounds = [node and cx.values.get(node, _NOTHING) for node in nodes]
-        valid = all(bound is None or _is_integer(bound) for bound in bounds) and bounds[2] != 0
+        bounds = [node and cx.values.get(node, NOTHING) for node in nodes]
+        valid = all(bound is None or is_integer(bound) for bound in bounds) and bounds[2] != 0
         return slice(*bounds) if valid else None
-    return int(index.fact.value) if _is_integer(index.fact.value) else None
-
-
-def _is_integer(value: Any) -> bool:
-    kind = type_of(value)
-    return isinstance(kind, Scalar) and kind.integral
+    return int(index.fact.value) if is_integer(index.fact.value) else None
 
 
 def _array_item(array: Array, index: Fact) -> Fact:

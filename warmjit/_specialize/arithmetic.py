@@ -9,17 +9,17 @@ from __future__ import annotations
 import enum
 import math
 import operator
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from warmjit._program import constants
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.vocabulary import bfloat16
 from warmjit._types import rules
-from warmjit._types.model import Scalar, type_of
+from warmjit._types.model import Scalar, scalar_of, type_of
 
-_PYTHON_TYPES = ("bool", "int64", "float64", "complex128")
+_PYTHON_TYPES = {code for code in "?lqdD" if code != "l" or np.dtype(code).itemsize == 8}
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ROUNDINGS: dict[str, Any] = {
     "floor": math.floor,
@@ -35,6 +35,10 @@ def cast(value: Any, to: Scalar) -> Any:
     given = type_of(value)
     if not isinstance(given, Scalar) or (given.kind == "c" and to.kind != "c"):
         return None
+    if given.half or to.half:
+        return None
+    if given is to and (type(value) is int or type(value) is float):
+        return value
     if given.kind == "f" and to.integral and not (math.isfinite(value) and to.holds(int(value))):
         return None
     with np.errstate(all="ignore"):
@@ -43,16 +47,16 @@ def cast(value: Any, to: Scalar) -> Any:
 
 def plain(value: Any) -> Any:
     """Python's own scalar, where one has exactly the type of this NumPy scalar."""
-    if isinstance(value, np.generic) and value.dtype.name in _PYTHON_TYPES:
+    if isinstance(value, np.generic) and value.dtype.char in _PYTHON_TYPES:
         return value.item()
     return value
 
 
-def evaluate(operation: str, *values: Any) -> Any:
+def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
     """The result of an operation from `rules` on scalars."""
     types = [kind for kind in map(type_of, values) if isinstance(kind, Scalar)]
-    signature = rules.resolve(operation, *types) if len(types) == len(values) else None
-    if signature is None:
+    signature = rules.resolve(operation, *types, single=single)
+    if signature is None or len(types) != len(values):
         return None
     operands = [cast(value, to) for value, to in zip(values, signature.operands, strict=True)]
     result, first = signature.result, signature.operands[0]
@@ -133,7 +137,8 @@ def is_exact(left: Any, right: Any, product: Any) -> bool:
     """Whether a float product lost nothing, so that fusing it with a sum changes nothing."""
     if not math.isfinite(product):
         return False
-    return Fraction(float(left)) * Fraction(float(right)) == Fraction(float(product))
+    (a, b), (c, d), (e, f) = (float(x).as_integer_ratio() for x in (left, right, product))
+    return a * c * f == e * b * d
 
 
 def truth(value: Any) -> bool | None:
@@ -142,25 +147,27 @@ def truth(value: Any) -> bool | None:
     return bool(value) if isinstance(type_of(value), Scalar) else None
 
 
-def compare(operation: str, left: Any, right: Any) -> bool | None:
+def compare(operation: str, left: Any, right: Any, single: bool) -> bool | None:
     """`operation` is a comparison from `rules`."""
     if type(left) is not type(right):
         left, right = (x.value if isinstance(x, enum.IntEnum) else x for x in (left, right))
-    result: bool | None = evaluate(operation, left, right)
+    result: bool | None = evaluate(operation, left, right, single=single)
     if result is not None:
         return result
     if type(left) is type(right) and isinstance(left, (str, bytes, enum.IntEnum)):
         return bool(getattr(operator, operation)(left, right))
-    equal = _equal(left, right) if operation in ("eq", "ne") else None
+    equal = _equal(left, right, single) if operation in ("eq", "ne") else None
     return None if equal is None else equal == (operation == "eq")
 
 
-def _equal(left: Any, right: Any) -> bool | None:
+def _equal(left: Any, right: Any, single: bool) -> bool | None:
+    if left is bfloat16 or right is bfloat16:
+        return scalar_of(left) is scalar_of(right)
     if all(isinstance(x, np.dtype) or constants.is_scalar_class(x) for x in (left, right)):
         return bool(left == right)
     lefts, rights = constants.items_of(left), constants.items_of(right)
     if lefts is not None and rights is not None and type(left) is type(right):
-        pairs = [compare("eq", a, b) for a, b in zip(lefts, rights, strict=False)]
+        pairs = [compare("eq", a, b, single) for a, b in zip(lefts, rights, strict=False)]
         return None if None in pairs else len(lefts) == len(rights) and all(pairs)
     return identical(left, right)
 
@@ -173,10 +180,10 @@ def identical(left: Any, right: Any) -> bool | None:
     return left is right if type(left) is type(right) and isinstance(left, kinds) else None
 
 
-def contains(container: Any, item: Any) -> bool | None:
+def contains(container: Any, item: Any, single: bool) -> bool | None:
     if isinstance(container, str) and isinstance(item, str):
         return item in container
     if not isinstance(container, tuple):
         return None
-    matches = [compare("eq", item, member) for member in container]
+    matches = [compare("eq", item, member, single) for member in container]
     return None if None in matches else any(matches)

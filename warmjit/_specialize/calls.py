@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from warmjit._types import rules
 from warmjit._types.model import FLOAT64, INT64, Array, Scalar, Tuple, scalar_of
 
 _TEXT_METHODS = {"lower": 0, "upper": 0, "startswith": 1, "endswith": 1}
+_MATH = ("math", "cmath")
 _EXACT_CLASSES = (int, float, complex, str)
 
 
@@ -54,11 +54,13 @@ def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term
         return folded(cx, truth, facts), args
     if function is float and len(args) == 1 and type(facts[0].value) is str:
         if facts[0].value.lstrip("+-") in ("inf", "nan"):
-            return folded(cx, float(facts[0].value), facts), args
+            return folded(cx, cx.written(float(facts[0].value)), facts), args
     if (function is min or function is max) and len(args) > 2:
         return _extremum(cx, function.__name__, args), args
     if operation := rules.operation_of(function):
         return operate(cx, operation, args)
+    if function is complex and cx.kernel:
+        return UNKNOWN, args  # Its precision follows its arguments'.
     if callable(function) and (scalar := scalar_of(function)) and len(args) == 1:
         return _cast(cx, scalar, args[0], callee.fact)
     if function is len and len(args) == 1:
@@ -74,7 +76,7 @@ def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term
     if isinstance(function, Intrinsic) and function.name in ("grid", "gridsize"):
         rank = facts[0].value if facts and type(facts[0].value) is int else 0
         return Fact(Tuple((INT64,) * rank) if rank in (2, 3) else INT64), args
-    numeric = isinstance(function, np.ufunc) or getattr(function, "__module__", "") == math.__name__
+    numeric = isinstance(function, np.ufunc) or getattr(function, "__module__", "") in _MATH
     power = function is np.power or function is np.float_power
     if cx.exact and (power or (numeric and all(fact.known for fact in facts))):
         return UNKNOWN, [cx.hide(arg) for arg in args]
@@ -165,9 +167,10 @@ def _allocation(function: Any, args: list[Term], keywords: dict[str, Term]) -> F
     sizes = (shape,) if shape.scalar else shape.items()
     if not item or not sizes:
         return UNKNOWN
+    least = int(isinstance(function, Intrinsic))  # A shared array of size 0 is sized at launch.
     extents = [
         known(int(size.value), size.derived)
-        if size.known and size.scalar and size.scalar.integral and 0 <= size.value < 2**31
+        if size.known and size.scalar and size.scalar.integral and least <= size.value < 2**31
         else Fact(INT64)
         for size in sizes
     ]

@@ -26,6 +26,8 @@ class Variant:
     constants: Mapping[str, Any]
     #: The types of the other parameters, where they are known.
     types: Mapping[str, Type | None]
+    #: Whether Python floats are float32 in it. `constants` already have their final types.
+    single: bool = False
 
     @property
     def parameters(self) -> list[str]:
@@ -33,19 +35,36 @@ class Variant:
 
     def key(self, identify: Callable[[Snapshot], Hashable] = id) -> Hashable:
         """Equal for variants that mean the same, given what tells snapshots apart."""
-        chosen = tuple((text, _identity(v, identify)) for text, v in sorted(self.constants.items()))
-        return identify(self.snapshot), chosen, tuple(map(self.types.get, self.parameters))
+        chosen = tuple((text, identity(v, identify)) for text, v in sorted(self.constants.items()))
+        return (
+            identify(self.snapshot),
+            chosen,
+            tuple(map(self.types.get, self.parameters)),
+            self.single,
+        )
 
 
-def _identity(value: Any, identify: Callable[[Snapshot], Hashable]) -> Hashable:
+def identity(value: Any, identify: Callable[[Snapshot], Hashable] = id) -> Hashable:
+    """Like `constants.identity`, for any value that compiled code can refer to."""
     if isinstance(value, Snapshot):
         return Snapshot, identify(value)
+    if isinstance(value, Variant):
+        return value
     if (items := constants.items_of(value)) is not None:
-        return type(value), *[_identity(item, identify) for item in items]
+        return type(value), *[identity(item, identify) for item in items]
     try:
         return constants.identity(value)
     except Refusal:  # A library function, say. The variant keeps it alive.
         return id, id(value)
+
+
+def is_single(snapshot: Snapshot, caller_is: bool = False) -> bool:
+    return caller_is or snapshot.function.options.get("floats") == "single"
+
+
+def defaults_of(snapshot: Snapshot, single: bool) -> dict[str, Any]:
+    defaults = snapshot.defaults or {}
+    return {n: constants.to_single(v) for n, v in defaults.items()} if single else defaults
 
 
 def carry(
@@ -53,14 +72,16 @@ def carry(
 ) -> Term | None:
     """The call of a variant of `callee`, or None if it has no constant to take."""
     function = callee.function
-    if not function.specs or function.variadic:
+    # A signature may convert the constant.
+    if not function.specs or function.variadic or function.options.get("signature"):
         return None
     try:
         function.bind(args, keywords)
     except TypeError:
         return None  # The compiler reports it.
     given = dict(zip(function.parameters, args, strict=False)) | keywords
-    defaults = {n: v for n, v in (callee.defaults or {}).items() if n not in given}
+    single = is_single(callee, cx.single)
+    defaults = {n: v for n, v in defaults_of(callee, single).items() if n not in given}
     facts = {name: term.fact for name, term in given.items()}
     facts |= {name: global_fact(value) for name, value in defaults.items()}
     chosen = {}
@@ -68,11 +89,11 @@ def carry(
         fact = _chosen(cx, spec, given.get(spec.parameter), facts[spec.parameter])
         if fact.known:
             chosen[spec.text] = fact.value
-    variant = Variant(callee, chosen, {name: fact.type for name, fact in facts.items()})
+    variant = Variant(callee, chosen, {name: fact.type for name, fact in facts.items()}, single)
     if cx.snapshot in callee.reachable():
         # Recursion would otherwise make variants without end.
-        variant = Variant(callee, chosen, {})
-        if variant.key() != Variant(cx.snapshot, cx.constants, {}).key():
+        variant = Variant(callee, chosen, {}, single)
+        if variant.key() != Variant(cx.snapshot, cx.constants, {}, cx.single).key():
             return None
     if not chosen:
         return None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from warmjit._program.constants import to_single
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes
@@ -54,6 +55,8 @@ class Context:
     #: The constants that this pass substitutes, by the text in `specialize`.
     constants: Mapping[str, Any]
     kernel: bool
+    #: Whether Python floats are float32.
+    single: bool
     #: Branches that bind or fill these locals stay; with None, all do.
     spared: frozenset[str] | None
     ledger: Ledger = field(default_factory=Ledger)
@@ -96,6 +99,10 @@ class Context:
         self.values[node] = value
         return Term(locate(node, at), known(value, derived=True))
 
+    def written(self, value: Any) -> Any:
+        """The value that a literal, a global or a default has in this function."""
+        return to_single(value) if self.single else value
+
     def call(self, function: Any, argument: ast.expr) -> ast.expr:
         callee = self.constant(function, argument).node
         return locate(ast.Call(callee, [argument], []), argument)
@@ -119,14 +126,14 @@ class Context:
             return ast.Tuple(items, ast.Load()) if len(items) == len(value) else None
         if isinstance(value, type) and value.__module__ == "numpy":
             return self._numpy(value.__name__) if hasattr(np, value.__name__) else None
-        if not isinstance(scalar, Scalar) or not np.isfinite(value):
+        if not isinstance(scalar, Scalar) or scalar.half or not np.isfinite(value):
             return None
         if scalar.kind == "c":
-            if kind is not complex:
+            if kind is not complex or self.single:
                 return None
             parts = [_number(value.real), _number(value.imag)]
             return ast.Call(self.reference(complex, "complex"), parts, [])
-        if kind is float or scalar.name == "int64":
+        if (kind is float and not self.single) or scalar.name == "int64":
             return _number(value)
         number = float(str(value)) if scalar.kind == "f" else int(value)
         if scalar.dtype.type(number) != value:  # The shortest digits were rounded twice.

@@ -16,7 +16,7 @@ _LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.BinOp, ast.Tuple, ast.Subscript
 
 def fold(cx: Context, node: ast.expr, env: Env) -> Term:
     if (literal := _literal(node)) is not None:
-        return cx.term(edit(node), literal)
+        return cx.term(edit(node), known(cx.written(literal.value)) if cx.single else literal)
     match node:
         case ast.Name():
             return cx.term(edit(node), _name(cx, node.id, env))
@@ -114,7 +114,7 @@ def _name(cx: Context, name: str, env: Env) -> Fact:
     if name in cx.locals:
         cx.ledger.orphans |= {name}
     elif name in cx.snapshot.names:
-        return access.global_fact(cx.snapshot.names[name])
+        return access.global_fact(cx.written(cx.snapshot.names[name]))
     return UNKNOWN
 
 

@@ -17,7 +17,7 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
     """What is known about an operation from `rules`, and the operands to write if it stays."""
     facts = [term.fact for term in terms]
     if all(fact.known for fact in facts):
-        value = arithmetic.evaluate(operation, *(fact.value for fact in facts))
+        value = arithmetic.evaluate(operation, *(fact.value for fact in facts), single=cx.single)
         if value is not None:
             return folded(cx, value, facts), terms
         if cx.exact or operation not in rules.REAL_FUNCTIONS:
@@ -32,7 +32,9 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
     elif operation in ("pow", "math_pow") and len(terms) == 2:
         terms = _guard_power(cx, *terms)
     scalars = [fact.scalar for fact in facts if fact.scalar]
-    signature = rules.resolve(operation, *scalars) if len(scalars) == len(facts) else None
+    if len(scalars) < len(facts):
+        return UNKNOWN, terms
+    signature = rules.resolve(operation, *scalars, single=cx.single)
     return Fact(signature and signature.result), terms
 
 
@@ -122,9 +124,9 @@ def _compare(cx: Context, op: ast.cmpop, left: Term, right: Term) -> bool | None
             outcome = False if (a.type == NONE) != (b.type == NONE) else None
     elif a.known and b.known:
         if isinstance(op, (ast.In, ast.NotIn)):
-            outcome = arithmetic.contains(b.value, a.value)
+            outcome = arithmetic.contains(b.value, a.value, cx.single)
         else:
-            outcome = arithmetic.compare(rules.OPERATORS[type(op)], a.value, b.value)
+            outcome = arithmetic.compare(rules.OPERATORS[type(op)], a.value, b.value, cx.single)
     return None if outcome is None else outcome != negated
 
 

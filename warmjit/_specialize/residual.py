@@ -56,7 +56,9 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
     # repeated, sparing more each time.
     spared: frozenset[str] | None = frozenset()
     while True:
-        cx = Context(variant.snapshot, definition, variant.constants, kernel, spared)
+        cx = Context(
+            variant.snapshot, definition, variant.constants, kernel, variant.single, spared
+        )
         body = _rewrite(cx, variant)
         stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
         orphans = cx.ledger.orphans | (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
@@ -99,13 +101,20 @@ def _argument(variant: Variant, name: str) -> Fact:
         return known(None)
     if not isinstance(kind, Array):
         return Fact(kind)
-    extents = [Fact(INT64)] * kind.ndim
+    extents = fixed_extents(variant, name, kind.ndim)
+    parts = (Fact(INT64) if extent is None else known(extent, derived=True) for extent in extents)
+    return Fact(kind, parts=tuple(parts))
+
+
+def fixed_extents(variant: Variant, name: str, ndim: int) -> list[int | None]:
+    """The extents of an array parameter, where they are among the constants."""
+    extents: list[int | None] = [None] * ndim
     for spec in variant.snapshot.function.specs:
         if spec.parameter == name and spec.text in variant.constants:
             value = variant.constants[spec.text]
             for axis, extent in enumerate(value) if spec.axis is None else [(spec.axis, value)]:
-                extents[axis] = known(extent, derived=True)
-    return Fact(kind, parts=tuple(extents))
+                extents[axis] = extent
+    return extents
 
 
 def _header(variant: Variant) -> ast.arguments:

@@ -22,7 +22,14 @@ class Cuda:
     describe = staticmethod(arguments.describe)
 
     def identity(self, request: Request) -> Mapping[str, str]:
-        return {"gpu": str(request.arch)}
+        parts = {"gpu": str(request.arch), "variant": "general" if request.general else "fast"}
+        options = request.program.root.function.options
+        if options["lineinfo"] or options["debug"]:
+            codes = [snapshot.code for snapshot in request.program.snapshots]
+            parts["lines"] = repr([[line for _, _, line in code.co_lines()] for code in codes])
+            if options["lineinfo"]:
+                parts["files"] = repr([os.path.abspath(code.co_filename) for code in codes])
+        return parts
 
     def toolchain(self) -> Mapping[str, str]:
         wheel = _nvrtc_wheel()
@@ -42,8 +49,7 @@ class Cuda:
         return compiler.compile_request(request, wheel.library if wheel else None)
 
     def load(self, record: Record, program: Program) -> Callable[..., Any]:
-        where = program.root.function.where
-        return launch.Launcher(where, record.artifacts["cubin"], record.manifest)
+        return launch.Launcher(program, record.artifacts["cubin"], record.manifest)
 
 
 class _Wheel(NamedTuple):

@@ -3,43 +3,77 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from typing import Any
+import math
+import sys
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from warmjit._program import constants
+from warmjit._program.vocabulary import bfloat16
 
 
-@dataclass(frozen=True)
 class Scalar:
-    name: str
-    kind: str  # NumPy's letter: b, i, u, f or c.
-    bits: int
+    """There is one object for each type."""
 
-    @property
-    def integral(self) -> bool:
-        return self.kind in "iu"
+    def __init__(self, name: str, kind: str, bits: int) -> None:
+        self.name = name
+        self.kind = kind  # NumPy's letter: b, i, u, f or c.
+        self.bits = bits
+        self.integral = kind in "iu"
+        self.half = kind == "f" and bits == 16
+        self.size = bits // 8
+        self.alignment = self.size // 2 if kind == "c" else self.size
+        low = -(2 ** (bits - 1)) if kind == "i" else 0
+        #: The least and the greatest value of an integer or bool.
+        self.limits = (low, 1 if kind == "b" else low + 2**bits - 1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(self.name)
 
     def holds(self, value: int) -> bool:
-        low = -(2 ** (self.bits - 1)) if self.kind == "i" else 0
-        return bool(low <= value < low + 2**self.bits)
+        return bool(self.limits[0] <= value <= self.limits[1])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Record(NamedTuple):
+    """An item of a structured array."""
+
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return math.gcd(self.size, 8)
 
     def __str__(self) -> str:
-        return self.name
+        return f"record({', '.join(self.dtype.names or ())})"
 
 
 @dataclass(frozen=True)
 class Array:
-    item: Scalar
+    """A single record is an array of no dimensions: assigning to its fields writes through."""
+
+    item: Scalar | Record
     ndim: int
+    #: Whether it is known to be C-contiguous.
+    contiguous: bool = False
+    #: Whether its items may be misaligned, as the fields of a packed record are.
+    loose: bool = False
+
+    @property
+    def is_record(self) -> bool:
+        return not self.ndim and isinstance(self.item, Record)
 
     def __str__(self) -> str:
-        return f"array({self.item}, {self.ndim}d)"
+        return str(self.item) if self.is_record else f"array({self.item}, {self.ndim}d)"
 
 
 @dataclass(frozen=True)
@@ -63,20 +97,34 @@ class Opaque:
 
     name: str
     identity: object = None
+    #: The type's only value, if it is one that exists only while compiling.
+    value: Any = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return self.name
 
 
-Type = Scalar | Array | Tuple | Opaque
+Type = Scalar | Record | Array | Tuple | Opaque
 
 SCALARS = {
     dtype.name: Scalar(dtype.name, dtype.kind, dtype.itemsize * 8)
     for dtype in map(np.dtype, "?bhiqBHIQfdFD")
 }
-BOOL, INT32, INT64, UINT64 = (SCALARS[name] for name in ("bool", "int32", "int64", "uint64"))
-FLOAT32, FLOAT64, COMPLEX128 = (SCALARS[name] for name in ("float32", "float64", "complex128"))
+BOOL, INT32, INT64 = (SCALARS[name] for name in ("bool", "int32", "int64"))
+UINT8, UINT32, UINT64 = (SCALARS[name] for name in ("uint8", "uint32", "uint64"))
+FLOAT32, FLOAT64 = SCALARS["float32"], SCALARS["float64"]
+COMPLEX64, COMPLEX128 = SCALARS["complex64"], SCALARS["complex128"]
+#: Only kernels have these two.
+FLOAT16, BFLOAT16 = Scalar("float16", "f", 16), Scalar("bfloat16", "f", 16)
 NONE = Opaque("none")
+
+#: The type of each part of a complex number.
+PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+
+NAMED = {**SCALARS, "float16": FLOAT16, "bfloat16": BFLOAT16, "__nv_bfloat16": BFLOAT16}
+_CLASSES: dict[type, Scalar] = {bool: BOOL, float: FLOAT64, complex: COMPLEX128} | {
+    scalar.dtype.type: scalar for scalar in SCALARS.values()
+}
 
 
 def scalar_of(dtype: Any) -> Scalar | None:
@@ -87,23 +135,48 @@ def scalar_of(dtype: Any) -> Scalar | None:
         except TypeError:  # An abstract class, such as np.floating.
             return None
     if isinstance(dtype, np.dtype):
-        return SCALARS.get(dtype.name) if dtype.isnative else None
-    if not isinstance(dtype, type) and type(dtype).__module__.startswith("numba.core.types"):
-        return SCALARS.get(dtype.name)
-    return None
+        return (_CLASSES.get(dtype.type) or NAMED.get(dtype.name)) if dtype.isnative else None
+    if _is_numba_type(dtype):
+        return NAMED.get(dtype.name)
+    return BFLOAT16 if dtype is bfloat16 else None
 
 
-def array_of(dtype: np.dtype[Any], ndim: int) -> Array | None:
-    item = scalar_of(dtype)
-    return Array(item, ndim) if item else None
+def _is_numba_type(value: Any) -> bool:
+    return type(value).__module__.startswith(("numba.core.types", "numba.cuda.types"))
+
+
+def element_of(dtype: Any) -> Scalar | Record | None:
+    """The type of the items of an array that has this dtype."""
+    if _is_numba_type(dtype) and type(dtype).__name__ == "Record":
+        dtype = dtype.dtype
+    if isinstance(dtype, np.dtype) and dtype.names and dtype.itemsize and not dtype.hasobject:
+        return Record(dtype)
+    return scalar_of(dtype)
+
+
+def dtype_of(item: Scalar | Record) -> Any:
+    """What `array.dtype` gives. NumPy knows bfloat16 only once ml_dtypes has been imported."""
+    return bfloat16 if item is BFLOAT16 and "ml_dtypes" not in sys.modules else item.dtype
+
+
+def array_of(dtype: np.dtype[Any], ndim: int, contiguous: bool = False) -> Array | None:
+    item = element_of(dtype)
+    return Array(item, ndim, contiguous) if item else None
+
+
+def is_integer(value: Any) -> bool:
+    kind = type_of(value)
+    return isinstance(kind, Scalar) and kind.integral
 
 
 def type_of(value: Any) -> Type | None:
     """The type that numba gives `value`, or None where this model has no word for it."""
     kind = type(value)
     if kind is int:
-        return next((t for t in (INT64, UINT64) if t.holds(value)), None)
-    if kind in (bool, float, complex) or constants.is_numpy_scalar(value):
+        return INT64 if INT64.holds(value) else UINT64 if UINT64.holds(value) else None
+    if kind in _CLASSES:
+        return _CLASSES[kind]
+    if constants.is_numpy_scalar(value):
         return scalar_of(kind)
     if isinstance(value, np.ndarray):
         return array_of(value.dtype, value.ndim)

@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmjit._types.model import BOOL, FLOAT32, FLOAT64, INT32, INT64, SCALARS, UINT64, Scalar
+from warmjit._types.model import (
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SCALARS,
+    UINT64,
+    Scalar,
+)
 
 
 class Signature(NamedTuple):
@@ -75,6 +86,7 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
         + [Signature(a, (b,)) for a, b in zip(_FLOATS, _COMPLEX, strict=True)],
     ),
     (["round"], _alike(_FLOATS, 1, INT64)),
+    (["round_to"], [Signature(a, (a, INT64)) for a in _FLOATS]),
     (["range"], [s for arity in (1, 2, 3) for s in _alike([INT32, INT64, UINT64], arity)]),
     (REAL_FUNCTIONS, _alike([INT64, UINT64], 1, FLOAT64) + _alike(_FLOATS, 1)),
     (["floor", "ceil", "trunc"], _alike([INT64, UINT64], 1) + _alike(_FLOATS, 1, INT64)),
@@ -83,6 +95,11 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["copysign"], _alike(_FLOATS, 2)),
     (["nextafter"], _alike([FLOAT64, FLOAT32], 2)),
     (["math_pow"], [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _alike(_FLOATS, 2)),
+    # numba has these on the GPU alone.
+    (["gpu_fmod", "gpu_remainder"], _alike(_FLOATS, 2)),
+    (["gpu_cbrt"], _alike(_FLOATS, 1)),
+    (["gpu_fma"], _alike(_FLOATS, 3)),
+    (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
 CASES = {name: cases for names, cases in _TABLE for name in names}
 _NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
@@ -93,17 +110,43 @@ FUNCTIONS: dict[Any, str] = {
     math.pow: "math_pow",
 }
 
+_BY_ID = {id(function): name for function, name in FUNCTIONS.items()}
+
 _PROMOTE, _SAFE, _UNSAFE = 2, 1, 0
 
 
 def operation_of(function: Any) -> str | None:
     """The name, for `resolve`, of a built-in or `math` function."""
-    return next((name for known, name in FUNCTIONS.items() if known is function), None)
+    return _BY_ID.get(id(function))
 
 
 @functools.cache
-def resolve(operation: str, *arguments: Scalar) -> Signature | None:
+def resolve(operation: str, *arguments: Scalar, single: bool = False) -> Signature | None:
     """The signature that numba picks, or None where it has none."""
+    signature = _resolve(operation, *(FLOAT32 if a.half else a for a in arguments))
+    return signature and adapt(operation, signature, arguments, single)
+
+
+def adapt(
+    operation: str, signature: Signature, arguments: Sequence[Scalar], single: bool
+) -> Signature:
+    """Narrow a signature that was chosen with float32 standing in for the half types.
+
+    As in NumPy, a half type stays itself beside bools and 8-bit integers. With `single`, double
+    precision never arises unless an argument has it.
+    """
+    narrower = {}
+    if single and FLOAT64 not in arguments and COMPLEX128 not in arguments:
+        narrower = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+    pairs = zip(arguments, signature.operands, strict=True)
+    wide = {given for given, taken in pairs if given.bits > 8 and not taken.integral}
+    if len(wide) == 1 and (half := wide.pop()).half and operation != "nextafter":
+        narrower |= {FLOAT32: half}
+    result, *operands = (narrower.get(t, t) for t in (signature.result, *signature.operands))
+    return Signature(result, tuple(operands))
+
+
+def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
     if operation not in CASES:
         return _resolve_generic(operation, arguments)
     ranked = []
@@ -118,7 +161,7 @@ def resolve(operation: str, *arguments: Scalar) -> Signature | None:
 
 
 def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
-    if any(argument.kind == "c" for argument in arguments):
+    if operation != "bool" and any(argument.kind == "c" for argument in arguments):
         return None
     if operation in ("min", "max") and len(arguments) == 2:
         common = unify(*arguments)
@@ -135,11 +178,14 @@ def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature
     return Signature(result, arguments) if result else None
 
 
-def unify(first: Scalar, second: Scalar) -> Scalar:
+@functools.cache
+def unify(first: Scalar, second: Scalar, single: bool = False) -> Scalar:
     """The type of a variable that holds `first` on one path and `second` on another."""
-    return SCALARS[np.promote_types(first.dtype, second.dtype).name]
+    common = SCALARS[np.result_type(*("f4" if t.half else t.name for t in (first, second))).name]
+    return adapt("unify", Signature(common, (common, common)), (first, second), single).result
 
 
+@functools.cache
 def _conversion(given: Scalar, wanted: Scalar) -> int | None:
     if given.kind == wanted.kind:
         return _PROMOTE if wanted.bits > given.bits else _UNSAFE

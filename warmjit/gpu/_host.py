@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from warmjit import _decorator
 from warmjit._cuda_driver import device
-from warmjit._cuda_driver.memory import DeviceArray, as_host
+from warmjit._cuda_driver.memory import DeviceArray, as_host, empty_like
 from warmjit._errors import DeviceError
 
 
-def jit(fn: Callable[..., Any] | None = None, *, target: str = "gpu", **options: Any) -> Any:
+def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
     """`warmjit.jit`, for the GPU."""
     return _decorator.jit(fn, target=target, **options)
 
@@ -27,12 +26,11 @@ def is_available() -> bool:
     return True
 
 
-def device_array(shape: Any, dtype: Any = np.float64) -> DeviceArray:
+def device_array(shape: Any, dtype: Any = np.float64, *, order: str = "C") -> DeviceArray:
     """A new, uninitialized array on the GPU."""
-    return DeviceArray(shape, dtype)
+    return DeviceArray(shape, dtype, order)
 
 
 def device_array_like(ary: Any) -> DeviceArray:
-    """A new, uninitialized array on the GPU with the shape and dtype of `ary`."""
-    model = ary if isinstance(ary, DeviceArray) else as_host(ary)
-    return DeviceArray(model.shape, model.dtype)
+    """A new, uninitialized array on the GPU with the shape, dtype and order of `ary`."""
+    return empty_like(ary if isinstance(ary, DeviceArray) else as_host(ary))

@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import collections
-import math
-from collections.abc import Collection, Hashable, Iterator
+import os
+import re
+from collections.abc import Hashable
 from typing import NamedTuple
 
-from warmjit._codegen.cuda import operations
+from warmjit._analysis.facts import Facts
+from warmjit._codegen.cuda import effects, operations
+from warmjit._codegen.cuda.memory import Memory
+from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._infer import ir
-from warmjit._types.model import BOOL, INT64, NONE, UINT64, Array, Scalar, Tuple, Type
+from warmjit._program.assumptions import ALIGNMENT
+from warmjit._types.model import INT32, INT64, UINT8
 
 _INDENT = "    "
+_WORD = re.compile(r"[A-Za-z0-9]+")
 
 
 class Module(NamedTuple):
     text: str
     #: The name of the `__global__` function.
     symbol: str
-    #: Its parameters, as a format of the `struct` module.
-    layout: str
+    shared_bytes: int
+    #: How much of `shared_bytes` each launch must ask for.
+    reserved_bytes: int
+    #: In the order of the numbers that the code reports them by.
+    faults: list[ir.Effect]
 
 
-def emit(root: ir.Function, strided: Collection[str]) -> Module:
-    """`strided` names the array parameters that are not C-contiguous."""
-    return _Emitter().module(root, strided)
+def emit(root: ir.Function, facts: Facts, *, kernel: bool, attributes: str) -> Module:
+    """A device function that is compiled by itself gets a kernel that stores its results."""
+    return _Emitter(root).module(facts, kernel, attributes)
 
 
 class _Names:
@@ -37,194 +46,194 @@ class _Names:
         self._counts: collections.Counter[str] = collections.Counter()
 
     def __call__(self, owner: Hashable, hint: str) -> str:
-        if owner not in self._given:
-            words = "".join(c if c.isascii() and c.isalnum() else " " for c in hint).split()
+        name = self._given.get(owner)
+        if name is None:
+            words = _WORD.findall(hint)
             stem = "_".join(words).lower() if words and words[0][0].isalpha() else "t"
             # Counters are the only digits that follow "_v", so stems cannot collide through them.
             count = self._counts[stem]
             self._counts[stem] += 1
-            self._given[owner] = f"{stem}_v{count}" if count else f"{stem}_"
-        return self._given[owner]
+            name = self._given[owner] = f"{stem}_v{count}" if count else f"{stem}_"
+        return name
 
 
 class _Emitter:
-    def __init__(self) -> None:
+    def __init__(self, root: ir.Function) -> None:
+        self._root = root
         self._names = _Names()
-        self._structs: dict[tuple[Type, ...], str] = {}
+        self._memory = Memory(root, self._names)
+        self._cooperative = any(effect.name == "grid_sync" for effect in ir.effects(root))
+        self._faults: list[ir.Effect] = []
+        # These describe the function that is being written.
+        self._lines: list[str] = []
         self._in_place: set[ir.Var] = set()
+        self._narrow: set[ir.Var] = set()
+        self._farewell = self._position = ""
 
-    def module(self, root: ir.Function, strided: Collection[str]) -> Module:
-        definitions = [self._definition(function) for function in ir.functions(root)]
+    def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
+        root = self._root
         symbol = self._names(root, root.name) + "kernel"
-        parameters: list[tuple[str, str]] = []
-        arguments = [self._unpack(p.type, p.name in strided, parameters) for p in root.parameters]
-        call = f"{self._names(root, root.name)}({', '.join(arguments)})"
-        if root.result != NONE:  # A device function compiled by itself stores its result.
-            parameters.append((f"{self._type(root.result)}*", "P"))
-            call = f"*p{len(parameters) - 1} = {call}"
-        header = ", ".join(f"{kind} p{index}" for index, (kind, _) in enumerate(parameters))
-        kernel = f'extern "C" __global__ void {symbol}({header}) {{\n{_INDENT}{call};\n}}\n'
-        shared = [f"__shared__ {self._storage(buffer)}" for buffer in ir.shared_buffers(root)]
-        code = "\n\n".join([*self._structs.values(), *shared, *definitions, kernel])
-        layout = "".join(letter for _, letter in parameters)
-        return Module(f"{prelude_for(code)}\n\n{code}", symbol, layout)
+        definitions = [self._device(f) for f in ir.functions(root) if f is not root or not kernel]
+        parameters, start = [], ["enter_grid();"] * self._cooperative
+        for parameter in root.parameters:
+            kind, name = c_type(parameter.type), self._name(parameter)
+            parameters.append(f"{kind}{' __restrict__' * (parameter in facts.exclusive)} {name}")
+            if parameter in facts.aligned:
+                start.append(f"{name} = ({kind})__builtin_assume_aligned({name}, {ALIGNMENT});")
+        if kernel:
+            body = self._body(root, start, "leave_grid(); " * self._cooperative)
+        else:
+            parameters += [f"{c_type(kind)}* result{n}" for n, kind in enumerate(root.results)]
+            results = [f"*result{n}" for n in range(len(root.results))]
+            passed = ", ".join([*map(self._name, root.parameters), *results])
+            body = f"{_INDENT}{self._names(root, root.name)}({passed});\n"
+        header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
+        code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
+        sizes = (self._memory.shared_bytes, self._memory.reserved)
+        return Module(f"{prelude_for(code)}\n\n{code}", symbol, *sizes, self._faults)
 
-    def _unpack(self, kind: Type, strided: bool, parameters: list[tuple[str, str]]) -> str:
-        """Add the plain kernel parameters for one argument, and give the C that rebuilds it."""
+    def _device(self, function: ir.Function) -> str:
+        parameters = [f"{c_type(each.type)} {self._name(each)}" for each in function.parameters]
+        parameters += [f"{c_type(kind)}& result{n}" for n, kind in enumerate(function.results)]
+        header = f"{self._names(function, function.name)}({', '.join(parameters)})"
+        return f"__device__ inline void {header} {{\n{self._body(function, [], '')}}}"
 
-        def take(scalar: Scalar) -> str:
-            parameters.append((self._type(scalar), "q" if scalar == INT64 else scalar.dtype.char))
-            return f"p{len(parameters) - 1}"
-
-        if isinstance(kind, Tuple):
-            return self._pack(kind, [self._unpack(item, False, parameters) for item in kind.items])
-        if isinstance(kind, Scalar):
-            return take(kind)
-        assert isinstance(kind, Array)
-        parameters.append((f"{self._type(kind.item)}*", "P"))
-        data = f"p{len(parameters) - 1}"
-        shape = [take(INT64) for _ in range(kind.ndim)]
-        return self._array(kind, data, shape, [take(INT64) for _ in shape] if strided else None)
-
-    def _array(self, kind: Array, data: str, shape: list[str], strides: list[str] | None) -> str:
-        strides = strides or [" * ".join(shape[axis + 1 :]) or "1" for axis in range(len(shape))]
-        return f"{self._type(kind)}{{{data}, {{{', '.join(shape)}}}, {{{', '.join(strides)}}}}}"
-
-    def _pack(self, kind: Tuple, items: list[str]) -> str:
-        inner = ", ".join(items)
-        return (
-            f"{self._type(kind)}{{{{{inner}}}}}"
-            if kind.uniform
-            else f"{self._type(kind)}{{{inner}}}"
-        )
-
-    def _type(self, kind: Type) -> str:
-        if isinstance(kind, Scalar):
-            return operations.C_TYPES[kind.name]
-        if isinstance(kind, Array):
-            return f"Array<{self._type(kind.item)}, {kind.ndim}>"
-        if not isinstance(kind, Tuple):
-            return "void"
-        name = self._names(kind.items, "tuple")
-        if kind.items not in self._structs:
-            fields = [f"{self._type(item)} item{i};" for i, item in enumerate(kind.items)]
-            if kind.uniform:
-                fields = [f"{self._type(kind.items[0])} items[{len(kind.items)}];"]
-            self._structs[kind.items] = f"struct {name} {{ {' '.join(fields)} }};"
-        return name
+    def _body(self, function: ir.Function, start: list[str], farewell: str) -> str:
+        writes: collections.Counter[ir.Var] = collections.Counter()
+        for statement in function.statements:
+            # A call's results are declared beforehand, like variables that are set twice.
+            writes.update(ir.targets(statement) * (1 + isinstance(statement, ir.Call)))
+        self._in_place = {v for v, count in writes.items() if count == 1 and v.name[0] == "%"}
+        self._narrow, self._farewell, self._position = function.narrow, farewell, ""
+        declared = self._in_place | set(function.parameters)
+        start += [self._memory.declaration(b) for b in function.buffers if b.space == "local"]
+        start += [f"{self._declared(v)} = {{}};" for v in writes if v not in declared]
+        self._lines = [_INDENT + line for line in start]
+        self._block(function.body, _INDENT)
+        if farewell:
+            self._lines.append(_INDENT + farewell.strip())
+        return "".join(f"{line}\n" for line in self._lines)
 
     def _name(self, variable: ir.Var) -> str:
         return self._names(variable, variable.name)
 
     def _declared(self, variable: ir.Var) -> str:
-        return f"{self._type(variable.type)} {self._name(variable)}"
-
-    def _storage(self, buffer: ir.Buffer) -> str:
-        name = self._names(buffer, buffer.space)
-        return f"{self._type(buffer.type.item)} {name}[{math.prod(buffer.shape)}];"
-
-    def _definition(self, function: ir.Function) -> str:
-        writes = collections.Counter(
-            statement.target
-            for statement in ir.statements(function.body)
-            if isinstance(statement, (ir.Assign, ir.Load, ir.Call)) and statement.target
+        return (
+            f"{'int' if variable in self._narrow else c_type(variable.type)} {self._name(variable)}"
         )
-        self._in_place = {v for v, count in writes.items() if count == 1 and v.name.startswith("%")}
-        lines = [self._storage(buffer) for buffer in function.buffers if buffer.space == "local"]
-        hoisted = [v for v in writes if v not in self._in_place and v not in function.parameters]
-        lines += [f"{self._declared(variable)} = {{}};" for variable in hoisted]
-        lines += self._block(function.body)
-        name = self._names(function, function.name)
-        header = ", ".join(map(self._declared, function.parameters))
-        body = "".join(f"{_INDENT}{line}\n" for line in lines)
-        return f"__device__ inline {self._type(function.result)} {name}({header}) {{\n{body}}}"
 
-    def _block(self, block: list[ir.Stmt]) -> Iterator[str]:
-        for statement in block:
-            if isinstance(statement, ir.If):
-                yield f"if ({self._expression(statement.test)}) {{"
-                yield from self._indented(statement.then)
-                if statement.otherwise:
-                    yield "} else {"
-                    yield from self._indented(statement.otherwise)
-                yield "}"
-            elif isinstance(statement, ir.Loop):
-                yield "while (true) {"
-                yield from self._indented(statement.body)
-                yield "}"
+    def _block(self, block: list[ir.Stmt], indent: str) -> None:
+        def write(text: str) -> None:
+            self._lines.append(f"{self._position}{indent}{text}")
+
+        for node in block:
+            if isinstance(node, ir.If):
+                write(f"if ({self._expression(node.test)}) {{")
+                self._block(node.then, indent + _INDENT)
+                if node.otherwise:
+                    write("} else {")
+                    self._block(node.otherwise, indent + _INDENT)
+                write("}")
+            elif isinstance(node, (ir.For, ir.Loop)):
+                write(
+                    f"for ({self._counting(node)}) {{" if isinstance(node, ir.For) else "for (;;) {"
+                )
+                self._block(node.body, indent + _INDENT)
+                write("}")
+            elif isinstance(node, ir.Line):
+                path = operations.string(os.path.abspath(node.site.snapshot.code.co_filename))
+                self._position = f"#line {node.site.node.lineno} {path}\n"
             else:
-                yield self._simple(statement) + ";"
+                write(self._simple(node) + ";")
 
-    def _indented(self, block: list[ir.Stmt]) -> Iterator[str]:
-        return (_INDENT + line for line in self._block(block))
+    def _counting(self, loop: ir.For) -> str:
+        start, stop, step = map(self._expression, (loop.start, loop.stop, loop.step))
+        first, i = f"{self._declared(loop.counter)} = {start}", self._name(loop.counter)
+        if loop.direction:
+            return f"{first}; {i} {'<' if loop.direction > 0 else '>'} {stop}; {i} += {step}"
+        arguments = f"<{c_type(loop.start.type)}>({i}, {stop}, {step})"
+        return f"{first}; in_range{arguments}; {i} = advance{arguments}"
 
-    def _simple(self, statement: ir.Stmt) -> str:
-        match statement:
+    def _simple(self, node: ir.Stmt) -> str:
+        match node:
             case ir.Assign():
-                return self._set(statement.target, self._expression(statement.value))
-            case ir.Load():
+                narrow = node.target in self._narrow
                 return self._set(
-                    statement.target, self._element(statement.array, statement.indices)
+                    node.target,
+                    self._as_int(node.value) if narrow else self._expression(node.value),
                 )
+            case ir.Load():
+                address = self._expression(node.address)
+                if _is_loose(node.address, node.target):
+                    return self._set(
+                        node.target, f"load_loose<{c_type(node.target.type)}>({address})"
+                    )
+                return self._set(node.target, f"*{address}")
             case ir.Store():
-                place = self._element(statement.array, statement.indices)
-                return f"{place} = {self._expression(statement.value)}"
+                address, value = self._expression(node.address), self._expression(node.value)
+                if _is_loose(node.address, node.value):
+                    return f"store_loose<{c_type(node.value.type)}>({address}, {value})"
+                return f"*{address} = {value}"
+            case ir.Effect():
+                return self._effect(node)
             case ir.Call():
-                name = self._names(statement.function, statement.function.name)
-                call = f"{name}({', '.join(map(self._expression, statement.arguments))})"
-                return self._set(statement.target, call) if statement.target else call
+                passed = [*map(self._expression, node.arguments), *map(self._name, node.targets)]
+                return f"{self._names(node.function, node.function.name)}({', '.join(passed)})"
             case ir.Return():
-                return (
-                    f"return {self._expression(statement.value)}" if statement.value else "return"
-                )
-        words = {ir.Break: "break", ir.Continue: "continue", ir.Barrier: "__syncthreads()"}
-        return words[type(statement)]
+                parts = (f"result{n} = {self._expression(v)}; " for n, v in enumerate(node.values))
+                return f"{''.join(parts)}{self._farewell}return"
+        assert isinstance(node, ir.Jump)
+        return node.word
+
+    def _effect(self, node: ir.Effect) -> str:
+        operands = [self._expression(operand) for operand in node.operands]
+        if node.name != "fault":
+            call = effects.effect(node, operands)
+            return self._set(node.target, call) if node.target else call
+        self._faults.append(node)
+        numbers = ", ".join([str(len(self._faults)), *operands, "0", "0"][:3])
+        return f"report_fault({numbers}); {'leave_grid(); ' * self._cooperative}stop_thread()"
 
     def _set(self, target: ir.Var, value: str) -> str:
-        place = (
-            f"const {self._declared(target)}" if target in self._in_place else self._name(target)
-        )
+        place = self._declared(target) if target in self._in_place else self._name(target)
         return f"{place} = {value}"
 
-    def _element(self, array: ir.Expr, indices: tuple[ir.Expr, ...]) -> str:
-        return f"{self._expression(array)}({', '.join(map(self._index, indices))})"
-
-    def _index(self, index: ir.Expr) -> str:
-        wide = UINT64 if isinstance(index.type, Scalar) and index.type.kind == "u" else INT64
-        return self._expression(index if index.type == wide else ir.Cast(wide, index))
+    def _as_int(self, node: ir.Expr) -> str:
+        if isinstance(node, ir.Var) and node in self._narrow:
+            return self._name(node)
+        if isinstance(node, ir.Cast) and node.type is INT64 and node.operand.type is INT32:
+            node = node.operand
+        return operations.cast(INT32, node.type, self._expression(node))
 
     def _expression(self, node: ir.Expr) -> str:
-        match node:
-            case ir.Const(type=Scalar() as kind):
-                return operations.constant(kind, node.value)
-            case ir.Var():
-                return self._name(node)
-            case ir.Cast():
-                return operations.cast(node.type, self._expression(node.operand))
-            case ir.Operation():
-                types = [
-                    o.type if isinstance(o.type, Scalar) else BOOL for o in (node, *node.operands)
-                ]
-                operands = [self._expression(operand) for operand in node.operands]
-                return operations.operation(node.name, types[0], types[1:], operands)
-            case ir.Register():
-                return operations.cast(node.type, node.name)
-            case ir.Extent():
-                return f"{self._expression(node.array)}.shape[{node.axis}]"
-            case ir.Row():
-                return f"row({self._expression(node.array)}, {self._index(node.index)})"
-            case ir.Pack():
-                return self._pack(node.type, [self._expression(item) for item in node.items])
-            case ir.Item():
-                return self._item(node)
-        assert isinstance(node, ir.Buffer)
-        data = self._names(node, node.space)
-        return self._array(node.type, data, list(map(str, node.shape)), None)
+        if isinstance(node, ir.Var):
+            name = self._name(node)
+            return f"({c_type(node.type)}){name}" if node in self._narrow else name
+        if isinstance(node, ir.Const):
+            return operations.constant(node.type, node.value)
+        if isinstance(node, ir.Operation):
+            operands = [self._expression(operand) for operand in node.operands]
+            return operations.operation(
+                node.name, node.type, [o.type for o in node.operands], operands
+            )
+        if isinstance(node, ir.Cast):
+            if node.type is INT32:
+                return self._as_int(node.operand)
+            return operations.cast(node.type, node.operand.type, self._expression(node.operand))
+        if isinstance(node, ir.Offset):
+            return f"({self._expression(node.base)} + ({' + '.join(map(self._term, node.terms))}))"
+        if isinstance(node, ir.Register):
+            if node.name == "dynamic_bytes":
+                return f"(dynamic_bytes() - {self._memory.reserved})"
+            return f"(int){node.name}.{node.axis}" if node.axis else "lane_id()"
+        return f"(({c_type(node.type)}){self._memory.address(node)})"
 
-    def _item(self, node: ir.Item) -> str:
-        owner, kind = self._expression(node.tuple), node.tuple.type
-        assert isinstance(kind, Tuple)
-        if isinstance(node.index, ir.Const):
-            position = node.index.value
-            return f"{owner}.items[{position}]" if kind.uniform else f"{owner}.item{position}"
-        return f"{owner}.items[wrap({self._index(node.index)}, {len(kind.items)})]"
+    def _term(self, term: tuple[ir.Expr, ir.Expr]) -> str:
+        index, stride = term
+        if isinstance(stride, ir.Const) and stride.value == 1:
+            return self._expression(index)
+        return f"{self._expression(index)} * {self._expression(stride)}"
+
+
+def _is_loose(address: ir.Expr, value: ir.Expr) -> bool:
+    return address.type == ir.Pointer(UINT8) and value.type is not UINT8

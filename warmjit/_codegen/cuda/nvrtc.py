@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from warmjit._errors import ConfigError, Refusal, message
 _INVALID_OPTION = 5
 _OPTIONS = (
     "--std=c++17",
-    "--fmad=false",  # The front end chooses what to fuse, so that constants cannot change it.
+    "--minimal",  # Textures and the runtime's API take a sixth of a small kernel's time.
+    "--ptxas-options=--verbose",
     "--no-cache",  # NVRTC's own cache would start the driver, and duplicate ours.
 )
 
@@ -25,6 +27,7 @@ _OPTIONS = (
 class Output(NamedTuple):
     ptx: bytes
     cubin: bytes
+    log: str
 
 
 class Nvrtc:
@@ -38,8 +41,8 @@ class Nvrtc:
             fix = "install warmjit with its `cuda` extra, as in: pip install '.[cuda]'"
             raise ConfigError(message(where, what, fix)) from None
 
-    def compile(self, text: str, arch: str) -> Output:
-        options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
+    def compile(self, text: str, arch: str, flags: Sequence[str]) -> Output:
+        options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS, *flags)]
         array = (c_char_p * len(options))(*options)
         program = c_void_p()
         self._call("CreateProgram", byref(program), text.encode(), b"kernel.cu", 0, None, None)
@@ -52,7 +55,7 @@ class Nvrtc:
             if status:
                 fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
                 raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
-            return Output(self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw)
+            return Output(self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw, log)
         finally:
             self._call("DestroyProgram", byref(program))
 

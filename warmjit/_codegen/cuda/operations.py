@@ -8,115 +8,194 @@ from typing import Any
 
 import numpy as np
 
+from warmjit._infer import ir
 from warmjit._types import rules
-from warmjit._types.model import Scalar
+from warmjit._types.model import BOOL, FLOAT16, FLOAT32, INT32, INT64, PARTS, UINT64, Record, Scalar
 
 C_TYPES = {
-    "bool": "bool", "float32": "float", "float64": "double",
+    "bool": "bool", "float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16",
     "int8": "signed char", "int16": "short", "int32": "int", "int64": "i64",
     "uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "u64",
+    "complex64": "Complex<float>", "complex128": "Complex<double>",
 }  # fmt: skip
+#: The unsigned type of each width.
+WORDS = {8: "unsigned char", 16: "unsigned short", 32: "unsigned", 64: "u64"}
 
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 _INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "and_": "&", "or_": "|", "xor": "^",
+    **_ARITHMETIC, "truediv": "/", "and_": "&", "or_": "|", "xor": "^", "and": "&&", "or": "||",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
 }  # fmt: skip
 
 # In a pattern, {0}, {1} and {2} are the operands, {R} is the result's type, {T} the first
-# operand's, and {f} the suffix of C's float32 functions.
-_ANY = {
+# operand's, {W} the unsigned type as wide as that, and {f} the suffix of C's float32 functions.
+_UNTYPED = {
+    "select": "({0} ? {1} : {2})",
+    "leads": "leads({0}, {1}, {2})",
+    "bitcast": "bitcast<{R}>({0})",
+}
+_REAL = {
     **{name: f"({{0}} {symbol} {{1}})" for name, symbol in _INFIX.items()},
     "not": "(!{0})",
     "pos": "({R}){0}",
-    "select": "({0} ? {1} : {2})",
     "min": "least<{R}>({0}, {1})",
     "max": "greatest<{R}>({0}, {1})",
+    "sign": "sign_of<{R}>({0})",
     "at_run_time": "at_run_time<{R}>({0})",
-    "in_range": "in_range<{T}>({0}, {1}, {2})",
-    "advance": "advance<{T}>({0}, {1}, {2})",
 }
 _BOOL = {
+    **_REAL,
     **{name: f"(bool)({{0}} {_INFIX[name]} {{1}})" for name in ("and_", "or_", "xor")},
     "invert": "(!{0})",
     "neg": "(-({R}){0})",
 }
-_INTEGER = {
-    **{name: f"int_{name}({{0}}, {{1}})" for name in ("add", "sub", "mul")},
-    "floordiv": "int_floordiv({0}, {1})",
-    "mod": "int_mod({0}, {1})",
+_SIGNED = {
+    **_REAL,
+    # Overflow must wrap: were it undefined, a constant could change what it gives.
+    **{name: f"({{R}})((u64){{0}} {symbol} (u64){{1}})" for name, symbol in _ARITHMETIC.items()},
+    **{f"exact_{name}": _REAL[name] for name in _ARITHMETIC},
+    "floordiv": "int_floordiv<{R}>({0}, {1})",
+    "mod": "int_mod<{R}>({0}, {1})",
+    "fmod": "int_fmod<{R}>({0}, {1})",
     "pow": "({R})int_pow({0}, {1})",
+    "reciprocal": "int_reciprocal<{R}>({0})",
     # A count past the width is undefined in C and in numba; this is what x86-64 does.
     "lshift": "({R})((u64){0} << ({1} & 63))",
     "rshift": "(({R}){0} >> ({1} & 63))",
     "neg": "({R})({T})(0 - (u64){0})",
     "invert": "({R})({T})~{0}",
     "abs": "int_abs<{T}>({0})",
+    "wrap": "wrap<{R}>({0}, {1})",
     **dict.fromkeys(["floor", "ceil", "trunc"], "{0}"),
     **dict.fromkeys(["isnan", "isinf"], "false"),
     "isfinite": "true",
+    "popc": "({R})__popc{ll}(({W}){0})",
+    "clz": "({R})(__clz{ll}(({W}){0}) - {padding})",
+    "ffs": "({R})__ffs{ll}({0})",
+    "brev": "({R})__brev{ll}({0})",
 }
+_UNSIGNED = {
+    **_SIGNED,
+    "floordiv": "int_quotient<{R}>({0}, {1})",
+    **dict.fromkeys(["mod", "fmod"], "int_rest<{R}>({0}, {1})"),
+}
+_NARROW_SHIFTS = {"lshift": "(int)((unsigned){0} << {1})", "rshift": "({0} >> {1})"}
 _FLOAT = {
-    **{name: f"{name}{{f}}({{0}})" for name in rules.REAL_FUNCTIONS},
+    **_REAL,
+    **{n: f"{n}{{f}}({{0}})" for n in (*rules.REAL_FUNCTIONS, "cbrt", "rint", "rsqrt", "exp10")},
     **{
         name: f"{name}{{f}}({{0}}, {{1}})"
-        for name in ("atan2", "hypot", "copysign", "nextafter", "pow")
+        for name in "atan2 hypot copysign nextafter pow fmod remainder ldexp fmax fmin".split()
     },
-    **{name: f"(i64){name}{{f}}({{0}})" for name in ("floor", "ceil", "trunc")},
-    **{name: f"(bool){name}({{0}})" for name in ("isnan", "isinf", "isfinite")},
-    **{name: f"{name}{{f}}({{0}}, {{1}})" for name in ("fmod", "remainder", "ldexp")},
+    **{name: f"({{R}}){name}{{f}}({{0}})" for name in ("floor", "ceil", "trunc")},
+    **{name: f"(bool){name}({{0}})" for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{name: f"real_{name}({{0}})" for name in ("significand", "exponent", "fraction")},
-    "whole": "trunc{f}({0})",
+    **{name: f"real_{name}({{0}}, {{1}})" for name in ("floordiv", "mod")},
+    **{name: f"{name}({{0}}, {{1}})" for name in ("minimum", "maximum")},
     "gamma": "tgamma{f}({0})",
     "degrees": f"({{0}} * ({{T}}){180 / math.pi!r})",
     "radians": f"({{0}} * ({{T}}){math.pi / 180!r})",
     "round": "(i64)rint{f}({0})",
+    "round_to": "({R})real_round_to({0}, {1})",
+    "reciprocal": "(1 / {0})",
     "abs": "fabs{f}({0})",
     "neg": "(-{0})",
     "fma": "fma{f}({0}, {1}, {2})",
-    "floordiv": "real_floordiv({0}, {1})",
-    "mod": "real_mod({0}, {1})",
+    "complex": "{R}{{{0}, {1}}}",
+    "rect": "complex_rect({0}, {1})",
 }
-_BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
-# Their operands keep their own types; all others compute in the type of the result.
-_MIXED = ("pow", "lshift", "rshift", "neg", "invert", "select")
+_COMPLEX = {"real": "{0}.re", "imag": "{0}.im", "pos": "{0}", "at_run_time": "{0}"}
+_BY_KIND = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT, "c": _COMPLEX}
 
 
-def operation(name: str, result: Scalar, types: Sequence[Scalar], operands: Sequence[str]) -> str:
-    name = name.removeprefix("math_")
-    if name == "select":
-        return _ANY[name].format(*operands)
-    if name == "pow" and result.kind == "f" and types[1].integral:
-        return f"real_int_pow({operands[0]}, {operands[1]})"
-    if name not in _MIXED and result.kind != "b" and types[0].integral:
-        # Where int64 meets uint64, or an integer meets a float function, the result's type rules.
-        pairs = zip(types, operands, strict=True)
-        operands = [text if kind == result else cast(result, text) for kind, text in pairs]
-        types = [result]
+def c_type(kind: ir.Kind) -> str:
+    if isinstance(kind, Scalar):
+        return C_TYPES[kind.name]
+    if isinstance(kind, Record):
+        return f"Record<{kind.size}, {kind.alignment}>"
+    return c_type(kind.item) + "*"
+
+
+def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Sequence[str]) -> str:
+    if name in _UNTYPED:
+        return _UNTYPED[name].format(*operands, R=c_type(result))
     first = types[0]
-    pattern = _BY_KIND[first.kind].get(name) or _ANY[name]
-    suffix = "f" if first.name == "float32" else ""
-    return pattern.format(*operands, R=C_TYPES[result.name], T=C_TYPES[first.name], f=suffix)
+    assert isinstance(first, Scalar) and isinstance(result, Scalar)
+    if first.half:
+        return _on_halves(name, result, types, operands)
+    if name == "pow" and first.kind == "f" and types[1] is not first:
+        return f"real_int_pow({operands[0]}, {operands[1]})"
+    if result is INT32 and name in _NARROW_SHIFTS:
+        return _NARROW_SHIFTS[name].format(*operands)
+    pattern = _BY_KIND[first.kind].get(name)
+    if pattern is None:
+        assert first.kind == "c", name
+        return f"complex_{name}({', '.join(operands)})"
+    return pattern.format(
+        *operands,
+        R=C_TYPES[result.name],
+        T=C_TYPES[first.name],
+        W=WORDS.get(first.bits),
+        f="f" * (first is FLOAT32),
+        ll="ll" * (first.bits == 64),
+        padding=-first.bits % 32,
+    )
 
 
-def cast(to: Scalar, operand: str) -> str:
-    return f"({C_TYPES[to.name]}){operand}"
+def _on_halves(name: str, result: Scalar, types: Sequence[ir.Kind], operands: Sequence[str]) -> str:
+    # float32 has so many more bits that rounding twice changes no sum, product or quotient.
+    if result is FLOAT16 and name in (*_ARITHMETIC, "fma"):
+        return f"f16_{name}({', '.join(operands)})"
+    wide = [FLOAT32 if kind is types[0] else kind for kind in types]
+    inner = FLOAT32 if result.half else result
+    return cast(result, inner, operation(name, inner, wide, list(map(cast, wide, types, operands))))
+
+
+def cast(to: ir.Kind, given: ir.Kind, operand: str) -> str:
+    if to == given:
+        return operand
+    if isinstance(to, Scalar) and isinstance(given, Scalar):
+        if given.half:
+            return cast(to, FLOAT32, f"from_{C_TYPES[given.name]}({operand})")
+        if to.half:
+            fits = given is FLOAT32 or given.bits <= 16
+            near = f"(float){operand}" if fits else f"round_to_odd({operand})"
+            return f"to_{C_TYPES[to.name]}({near})"
+        if given in PARTS:
+            if to is BOOL:
+                return f"complex_nonzero({operand})"
+            return f"complex_cast<{c_type(PARTS[to])}>({operand})"
+        if to in PARTS:
+            return f"{c_type(to)}{{{cast(PARTS[to], given, operand)}, 0}}"
+    return f"({c_type(to)}){operand}"
 
 
 def constant(kind: Scalar, value: Any) -> str:
-    if kind.kind == "b":
-        return "true" if value else "false"
-    if kind.kind == "f":
-        number = kind.dtype.type(value)
-        if not np.isfinite(number):
-            bits = hex(number.view(f"u{kind.bits // 8}"))
-            return (
-                f"__uint_as_float({bits}U)"
-                if kind.bits == 32
-                else f"__longlong_as_double({bits}ULL)"
-            )
-        text = repr(float(number)) + "f" * (kind.bits == 32)  # NumPy's own text has settings.
-    elif kind.name == "int64":
+    if kind is INT32 and value > -(2**31):
+        text = str(int(value))
+    elif kind is INT64:
         text = f"{int(value)}LL" if value != -(2**63) else "-9223372036854775807LL - 1"
+    elif kind.integral:
+        return f"{int(value)}ULL" if kind is UINT64 else f"({c_type(kind)}){int(value)}LL"
+    elif kind is BOOL:
+        return "true" if value else "false"
+    elif kind.half:
+        return f"{c_type(kind)}{{{int(np.asarray(value).view(np.uint16))}}}"
+    elif kind in PARTS:
+        parts = (constant(PARTS[kind], part) for part in (value.real, value.imag))
+        return f"{c_type(kind)}{{{', '.join(parts)}}}"
+    elif math.isfinite(value):
+        text = repr(float(value)) + "f" * (kind is FLOAT32)  # NumPy's own text has settings.
     else:
-        return f"{int(value)}ULL" if kind.name == "uint64" else cast(kind, f"{int(value)}LL")
+        bits = hex(kind.dtype.type(value).view(f"u{kind.size}"))
+        return (
+            f"__uint_as_float({bits}U)" if kind is FLOAT32 else f"__longlong_as_double({bits}ULL)"
+        )
     return f"({text})" if text.startswith("-") else text
+
+
+def string(text: str) -> str:
+    """A C literal with nothing in it that C could take for anything but text."""
+    data = text.encode(errors="backslashreplace")
+    parts = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
+    return '"' + "".join(parts) + '"'

@@ -1,53 +1,38 @@
-"""The C++ that gives operators Python's meaning. A kernel gets only the parts that it names."""
+"""Python's meaning for operators on integers and floats, and access to raw memory."""
 
-from __future__ import annotations
-
-import re
-
-# In order of dependence. As on numba.cuda, dividing an integer by zero gives 0.
-_PARTS = {
+# As on numba.cuda, dividing an integer by zero gives 0.
+PARTS = {
     "i64": "typedef long long i64;",
     "u64": "typedef unsigned long long u64;",
-    "wrap": "INLINE i64 wrap(i64 i, i64 extent) { return i < 0 ? i + extent : i; }",
-    "Array": """\
-template <class T, int N> struct Array {
-    T* data;
-    i64 shape[N], strides[N];  // Strides count items.
-
-    template <class... I> INLINE T& operator()(I... i) const {
-        i64 offset = 0;
-        int axis = 0;
-        ((offset += step(axis++, i)), ...);
-        return data[offset];
-    }
-    INLINE i64 step(int axis, i64 i) const { return wrap(i, shape[axis]) * strides[axis]; }
-    INLINE i64 step(int axis, u64 i) const { return (i64)i * strides[axis]; }
-};""",
-    "row": """\
-template <class T, int N, class I> INLINE Array<T, N - 1> row(Array<T, N> a, I i) {
-    Array<T, N - 1> rest;
-    rest.data = a.data + a.step(0, i);
-    for (int axis = 1; axis < N; ++axis) {
-        rest.shape[axis - 1] = a.shape[axis];
-        rest.strides[axis - 1] = a.strides[axis];
-    }
-    return rest;
+    "Record": "template <int Size, int Unit> struct alignas(Unit) Record { char bytes[Size]; };",
+    "load_loose": """\
+template <class T> INLINE T load_loose(const void* source) {
+    T value;
+    memcpy(&value, source, sizeof value);
+    return value;
 }""",
-    # Overflow must wrap: were it undefined, a constant could change what it gives.
-    "int_add": "template <class T> INLINE T int_add(T a, T b) { return (u64)a + (u64)b; }",
-    "int_sub": "template <class T> INLINE T int_sub(T a, T b) { return (u64)a - (u64)b; }",
-    "int_mul": "template <class T> INLINE T int_mul(T a, T b) { return (u64)a * (u64)b; }",
+    "store_loose": """\
+template <class T> INLINE void store_loose(void* target, T value) {
+    memcpy(target, &value, sizeof value);
+}""",
+    "bitcast": "template <class T, class S> INLINE T bitcast(S a) { return load_loose<T>(&a); }",
+    "leads": """\
+INLINE bool leads(const void* first, const void* second, i64 stride) {
+    return ((u64)first > (u64)second) == (stride > 0);
+}""",
+    "wrap": "template <class T> INLINE T wrap(T i, T extent) { return i < 0 ? i + extent : i; }",
+    "int_quotient": "template <class T> INLINE T int_quotient(T a, T b) { return b ? a / b : 0; }",
+    "int_rest": "template <class T> INLINE T int_rest(T a, T b) { return b ? a % b : 0; }",
     "int_floordiv": """\
-INLINE u64 int_floordiv(u64 a, u64 b) { return b ? a / b : 0; }
-INLINE i64 int_floordiv(i64 a, i64 b) {
+template <class T> INLINE T int_floordiv(T a, T b) {
     if (b == 0 || (b == -1 && (u64)a == 1ULL << 63)) return 0;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }""",
+    "int_fmod": """\
+template <class T> INLINE T int_fmod(T a, T b) { return b == 0 || b == -1 ? 0 : a % b; }""",
     "int_mod": """\
-INLINE u64 int_mod(u64 a, u64 b) { return b ? a % b : 0; }
-INLINE i64 int_mod(i64 a, i64 b) {
-    if (b == 0 || b == -1) return 0;
-    i64 rest = a % b;
+template <class T> INLINE T int_mod(T a, T b) {
+    T rest = int_fmod(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }""",
     "real_mod": """\
@@ -98,13 +83,32 @@ template <class B, class E> INLINE u64 int_pow(B base, E exponent) {
 }""",
     "real_int_pow": """\
 template <class T, class E> INLINE T real_int_pow(T base, E exponent) {
-    if (fabs((double)exponent) > 65536) return (T)pow((double)base, (double)exponent);
+    if (exponent > E(65536) || (exponent < E(1) && (i64)exponent < -65536))
+        return (T)pow((double)base, (double)exponent);
     T product = repeat_product(base, exponent);
     return exponent < E(1) ? T(1) / product : product;
 }""",
+    "real_round_to": """\
+INLINE double real_round_to(double a, i64 digits) {
+    if (!isfinite(a)) return a;
+    if (digits < 0) {
+        double unit = real_int_pow(10.0, digits < -308 ? 308 : -digits);
+        return rint(digits < -308 ? 0 * a : a / unit) * unit;
+    }
+    // In two steps, since a power of ten can overflow where the product does not.
+    double first = real_int_pow(10.0, digits > 22 ? digits - 22 : digits);
+    double second = digits > 22 ? 1e22 : 1, scaled = a * first * second;
+    return isfinite(scaled) ? rint(scaled) / second / first : a;
+}""",
     "int_abs": "template <class T> INLINE T int_abs(T a) { return a < T(1) ? T(0 - (u64)a) : a; }",
+    "int_reciprocal": """\
+template <class T> INLINE T int_reciprocal(T a) { return int_abs(a) == 1 ? a : 0; }""",
+    "sign_of": """\
+template <class T> INLINE T sign_of(T a) { return a > 0 ? 1 : a == 0 ? 0 : a == a ? -1 : a; }""",
     "least": "template <class T> INLINE T least(T a, T b) { return b < a ? b : a; }",
     "greatest": "template <class T> INLINE T greatest(T a, T b) { return b > a ? b : a; }",
+    "minimum": "template <class T> INLINE T minimum(T a, T b) { return a <= b || a != a ? a : b; }",
+    "maximum": "template <class T> INLINE T maximum(T a, T b) { return a >= b || a != a ? a : b; }",
     "in_range": """\
 template <class T> INLINE bool in_range(T i, T stop, T step) {
     return step > 0 ? i < stop : step != 0 && i > stop;
@@ -121,12 +125,3 @@ template <class T> INLINE T at_run_time(T value) {
     return hidden;
 }""",
 }
-
-
-def prelude_for(code: str) -> str:
-    parts: list[str] = []
-    for name, text in reversed(_PARTS.items()):
-        if re.search(rf"\b{name}\b", code):
-            parts.insert(0, text)
-            code += text
-    return "\n\n".join(["#define INLINE __device__ __forceinline__", *parts])

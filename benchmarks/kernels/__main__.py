@@ -1,0 +1,175 @@
+"""Kernels' run times beside CUDA C and numba-cuda, and their compile times beside NVRTC's.
+
+Running needs a GPU and CuPy; compiling needs neither. The exit status is 1 if a result is wrong,
+or a bar that could be measured is missed.
+"""
+
+import argparse
+import ast
+import importlib.util
+import inspect
+import os
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import sources
+from cases import CASES, examples
+
+from warmjit import gpu
+from warmjit._codegen.cuda.nvrtc import Nvrtc
+from warmjit._targets.cuda import _nvrtc_wheel
+
+LAUNCHES = 10
+# It keeps the GPU busy while launches queue up, so that no peer pays for its own launch path.
+DELAY = """extern "C" __global__ void delay() {
+    for (long long start = clock64(); clock64() - start < 8000000;) {}
+}"""
+
+
+def with_warmjit(case):
+    function = getattr(sources, case.name)
+    return gpu.jit(function, specialize=list(case.constants), fastmath=case.fastmath)
+
+
+def with_numba(case):
+    """The same source, with the constants as globals, which numba compiles in."""
+    np.row_stack = np.vstack  # numba-cuda still uses a name that NumPy 2.5 has removed.
+    from numba import cuda
+
+    tree = ast.parse(inspect.getsource(getattr(sources, case.name)))
+    del tree.body[0].args.args[-len(case.constants) :]
+    scope = vars(sources) | case.constants | {"cuda": cuda}
+    exec(compile(tree, sources.__file__, "exec"), scope)
+    return cuda.jit(scope[case.name], fastmath=case.fastmath), cuda.as_cuda_array
+
+
+def launchers(case, cupy):
+    """A way for each contender to launch on the same memory, and CuPy's views of that."""
+    ours, views = [gpu.device_array(*array) for array in case.arrays], []
+    for array in ours:
+        memory = cupy.cuda.UnownedMemory(array._memory.address, array.nbytes, array)
+        views.append(cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0)))
+    for view, values in zip(views[1:], case.inputs(cupy), strict=True):
+        view[...] = values
+    grid, block = (n if isinstance(n, tuple) else (n,) for n in (case.grid, case.block))
+    kernel = with_warmjit(case)[grid, block]
+    in_c = cupy.RawKernel(case.c_source, case.name, ("--use_fast_math",) * case.fastmath)
+    found = {
+        "warmjit": lambda: kernel(*ours, **case.constants),
+        "CUDA C": lambda: in_c(grid, block, (*views, *map(np.int32, case.sizes))),
+    }
+    if importlib.util.find_spec("numba_cuda"):
+        theirs, adopt = with_numba(case)
+        adopted = [adopt(view, sync=False) for view in views]
+        found["numba-cuda"] = lambda: theirs[grid, block](*adopted)
+    return found, views
+
+
+def run_times(case, rounds, cupy):
+    """Each contender's milliseconds for one launch, in each round."""
+    found, (out, *inputs) = launchers(case, cupy)
+    expected = cupy.asarray(case.expected(cupy, *inputs), "f8")
+    for name, launch in found.items():
+        out.fill(0)
+        launch()
+        error = float(cupy.linalg.norm((out - expected).ravel()) / cupy.linalg.norm(expected.ravel()))
+        if not error <= case.tolerance:
+            sys.exit(f"{case.name}: the result of {name} is off by {error:.2g}.")
+    delay, start, end = cupy.RawKernel(DELAY, "delay"), cupy.cuda.Event(), cupy.cuda.Event()
+    samples, order = {name: [] for name in found}, list(found)
+    for _ in range(rounds):
+        order.append(order.pop(0))
+        for name in order:
+            delay((1,), (1,), ())
+            start.record()
+            for _ in range(LAUNCHES):
+                found[name]()
+            end.record()
+            end.synchronize()
+            samples[name].append(cupy.cuda.get_elapsed_time(start, end) / LAUNCHES)
+    return samples
+
+
+def spread(values):
+    low, middle, high = statistics.quantiles(values)
+    return (high - low) / middle
+
+
+def report_runs(cases, rounds):
+    import cupy
+
+    print(f"{'ms':<16}{'warmjit':>9}{'CUDA C':>9}{'numba':>9}{'/ C':>7}{'/ numba':>9}{'noise':>7}")
+    against_c, against_numba, slower = [], [], []
+    for case in cases:
+        samples = run_times(case, rounds, cupy)
+        ours, in_c, numbas = [*map(statistics.median, samples.values()), np.nan][:3]
+        noise = max(0.01, *map(spread, samples.values()))
+        against_c.append(ours / in_c)
+        against_numba.append(ours / numbas)
+        slower += [case.name] * (ours / numbas > 1 + noise)
+        times = f"{ours:>9.3f}{in_c:>9.3f}{numbas:>9.3f}"
+        print(f"{case.name:<16}{times}{ours / in_c:>7.2f}{ours / numbas:>9.2f}{noise:>7.0%}")
+    met = verdict("run time / CUDA C", against_c, 1.05)
+    if "numba-cuda" in samples:
+        verdict("run time / numba-cuda", against_numba)
+        print(f"slower than numba-cuda beyond noise: {', '.join(slower) or 'none'}")
+    return met and not slower
+
+
+def compile_times(case, rounds):
+    """Median milliseconds: all of a miss, NVRTC's share of it, and NVRTC on the C version."""
+    wheel = _nvrtc_wheel()
+    nvrtc, rows = Nvrtc(wheel and wheel.library, "benchmark"), []
+    for _ in range(rounds + 1):  # The first round loads the compiler, as a first kernel does.
+        with tempfile.TemporaryDirectory() as os.environ["WARMJIT_CACHE_DIR"]:
+            kernel, arrays = with_warmjit(case), examples(case)
+            start = time.perf_counter()
+            entry = kernel.entry(*arrays, **case.constants, arch="sm_90")
+            middle = time.perf_counter()
+            nvrtc.compile(case.c_source, "sm_90", ["--use_fast_math"] * case.fastmath)
+            rows.append((middle - start, entry.timings["nvrtc"], time.perf_counter() - middle))
+    return [1000 * statistics.median(column) for column in zip(*rows[1:], strict=True)]
+
+
+def report_compiles(cases, rounds):
+    print(f"{'ms':<16}{'warmjit':>9}{'NVRTC':>9}{'on the C':>9}{'/ own':>7}{'/ on C':>9}")
+    own, on_c = [], []
+    for case in cases:
+        whole, share, in_c = compile_times(case, rounds)
+        own.append(whole / share)
+        on_c.append(whole / in_c)
+        print(f"{case.name:<16}{whole:>9.1f}{share:>9.1f}{in_c:>9.1f}{own[-1]:>7.2f}{on_c[-1]:>9.2f}")
+    verdict("compile time / NVRTC on the hand-written C", on_c)
+    verdict("compile time / NVRTC's share", own)
+    print(f"the worst of those = {max(own):.2f}  (bar 1.30: {'met' if max(own) <= 1.3 else 'MISSED'})")
+    return max(own) <= 1.3
+
+
+def verdict(label, ratios, bar=None):
+    mean = statistics.geometric_mean(ratios)
+    note = f"  (bar {bar:.2f}: {'met' if mean <= bar else 'MISSED'})" if bar else ""
+    print(f"{label}, geometric mean = {mean:.3f}{note}")
+    return not bar or mean <= bar
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
+    options = parser.parse_args()
+    cases = [case for case in CASES if not options.only or case.name in options.only]
+    rounds = max(options.rounds, 2)
+    met = report_compiles(cases, rounds)
+    if not (gpu.is_available() and importlib.util.find_spec("cupy")):
+        print("Skipping the run times: they need a GPU and CuPy.")
+        return int(not met)
+    warnings.filterwarnings("ignore", module="numba")
+    with tempfile.TemporaryDirectory() as os.environ["WARMJIT_CACHE_DIR"]:
+        return int(not (report_runs(cases, rounds) and met))
+
+
+sys.exit(main())

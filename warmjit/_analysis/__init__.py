@@ -1,0 +1,1 @@
+"""Checks kernel IR, and rewrites it with what the launch guarantees. Knows no back end."""

@@ -1,0 +1,100 @@
+"""Chooses what a kernel assumes about its launch."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warmjit._analysis import origins
+from warmjit._analysis.intervals import Interval
+from warmjit._infer import ir, values
+from warmjit._infer.frame import Instance
+from warmjit._infer.values import Pack, Value, View
+from warmjit._program import assumptions
+from warmjit._program.assumptions import HUGE, SMALL
+from warmjit._specialize.carrying import Variant
+from warmjit._specialize.residual import fixed_extents
+from warmjit._types.model import Scalar
+
+# These neither pass data between threads through memory nor order anyone's accesses.
+_SOLITARY = ("print", "fault")
+
+
+class Facts(NamedTuple):
+    #: The name of each array that the kernel can write to.
+    written: list[str]
+    #: What the launch must check.
+    assumed: list[str]
+    small: bool
+    bounds: dict[ir.Var, Interval]
+    aligned: set[ir.Var]
+    #: The pointers to memory that only they reach, and that no other thread changes meanwhile.
+    exclusive: set[ir.Var]
+
+
+def choose(root: Instance, general: bool) -> Facts:
+    """With `general`, only what holds at every launch."""
+    function, variant = root.function, root.residual.variant
+    arguments = {
+        path: value
+        for name in variant.parameters
+        if (kind := variant.types[name])
+        for path, value in _members(name, values.variable(kind, name))
+    }
+    arrays = {path: value for path, value in arguments.items() if isinstance(value, View)}
+    pointers = {path: values.variables(array)[0] for path, array in arrays.items()}
+    changed = origins.written_parameters(function)
+    written = [path for path, pointer in pointers.items() if pointer in changed]
+    bounds: dict[ir.Var, Interval] = {}
+    for path, array in arrays.items():
+        bounds |= _array_bounds(variant, path, array, HUGE if general else SMALL)
+    if general:
+        return Facts(written, [], False, bounds, set(), set())
+    exclusive = _exclusive(function, list(arrays), written)
+    assumed = [assumptions.SIZES_ARE_SMALL, *map(assumptions.aligned, arrays)]
+    for pair in itertools.combinations(arrays, 2):
+        if not exclusive.isdisjoint(pair) and any(path in written for path in pair):
+            assumed.append(assumptions.apart(*pair))
+    numbers = {path: value for path, value in arguments.items() if _is_wide_integer(value)}
+    indexing = origins.indexing_parameters(function) if numbers else set()
+    for path, number in numbers.items():
+        if isinstance(number, ir.Var) and number in indexing:
+            assumed.append(assumptions.counts(path))
+            bounds[number] = (0, SMALL - 1)
+    chosen = {pointers[path] for path in exclusive}
+    return Facts(written, assumed, True, bounds, set(pointers.values()), chosen)
+
+
+def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
+    if isinstance(value, Pack):
+        for index, item in enumerate(value.items):
+            yield from _members(f"{path}[{index}]", item)
+    else:
+        yield path, value
+
+
+def _is_wide_integer(value: Value) -> bool:
+    return isinstance(value.type, Scalar) and value.type.integral and value.type.bits >= 32
+
+
+def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[ir.Var, Interval]:
+    fixed = fixed_extents(variant, name, array.type.ndim)
+    found = [(0, limit - 1) if extent is None else (extent, extent) for extent in fixed]
+    for axis in range(array.type.ndim):
+        inner = [extent for extent in fixed[axis + 1 :] if extent is not None]
+        if array.type.contiguous and len(inner) == len(fixed) - axis - 1:
+            found.append((math.prod(inner),) * 2)
+        else:
+            found.append((0 if array.type.contiguous else 1 - limit, limit - 1))
+    pairs = zip(array.shape + array.strides, found, strict=True)
+    return {part: bounds for part, bounds in pairs if isinstance(part, ir.Var)}
+
+
+def _exclusive(function: ir.Function, arrays: list[str], written: list[str]) -> set[str]:
+    """A compiler may keep what such an array holds in registers, across any barrier."""
+    effects = {effect.name for effect in ir.effects(function)}.difference(_SOLITARY)
+    if "threadfence_system" in effects:  # The host or another GPU may write meanwhile.
+        return set()
+    return {path for path in arrays if not effects or path not in written}

@@ -1,0 +1,96 @@
+"""The least and greatest result of each integer operation, given those of its operands.
+
+The results are the mathematical ones. One that does not fit the type means that it may wrap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+Interval = tuple[int, int]
+
+
+def hull(first: Interval, second: Interval) -> Interval:
+    return min(first[0], second[0]), max(first[1], second[1])
+
+
+def within(inner: Interval, outer: Interval) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    corners = (a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1])
+    return min(corners), max(corners)
+
+
+def _quotient(a: Interval, b: Interval) -> Interval:
+    if b[0] > 0 or b[1] < 0:
+        corners = [x // y for x in a for y in b]
+        return min(corners), max(corners)
+    if b[0] == 0:  # Dividing by zero gives 0.
+        return hull(a, (0, 0))
+    largest = max(-a[0], a[1])
+    return -largest, largest
+
+
+def _remainder(a: Interval, b: Interval) -> Interval:
+    if a[0] >= 0 and b[0] >= 0:
+        return 0, min(a[1], max(b[1] - 1, 0))
+    return min(b[0] + 1, 0), max(b[1] - 1, 0)
+
+
+def _bitwise(a: Interval, b: Interval) -> Interval:
+    reach = 2 ** max(a[1], b[1], -a[0] - 1, -b[0] - 1).bit_length()
+    return (0 if a[0] >= 0 and b[0] >= 0 else -reach), reach - 1
+
+
+def _masked(a: Interval, b: Interval) -> Interval:
+    masks = [high for low, high in (a, b) if low >= 0]
+    return (0, min(masks)) if masks else _bitwise(a, b)
+
+
+def _powers(count: Interval) -> Interval:
+    low, high = count if within(count, (0, 63)) else (0, 63)
+    return 2**low, 2**high
+
+
+def _wrapped(index: Interval, extent: Interval) -> Interval:
+    negative = (index[0] + extent[0], min(index[1], -1) + extent[1])
+    if index[0] >= 0 or index[1] < 0:
+        return index if index[0] >= 0 else negative
+    return hull(negative, (0, index[1]))
+
+
+RULES: dict[str, Callable[..., Interval]] = {
+    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    "mul": _product,
+    "floordiv": _quotient,
+    "mod": _remainder,
+    "and_": _masked,
+    "or_": _bitwise,
+    "xor": _bitwise,
+    "lshift": lambda a, b: _product(a, _powers(b)),
+    "rshift": lambda a, b: _quotient(a, _powers(b)),
+    "neg": lambda a: (-a[1], -a[0]),
+    "abs": lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])),
+    "min": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    "max": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    "wrap": _wrapped,
+}
+
+_NEGATIONS = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def given(comparison: str, holds: bool, a: Interval, b: Interval) -> Interval:
+    """What is left of `a` once it is known how it compares with `b`."""
+    name = comparison if holds else _NEGATIONS[comparison]
+    low, high = a
+    if name in ("lt", "le", "eq"):
+        high = min(high, b[1] - (name == "lt"))
+    if name in ("gt", "ge", "eq"):
+        low = max(low, b[0] + (name == "gt"))
+    if name == "ne" and b[0] == b[1]:
+        low, high = low + (low == b[0]), high - (high == b[0])
+    return (low, high) if low <= high else a  # It never happens, so any interval will do.

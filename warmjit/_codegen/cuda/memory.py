@@ -1,0 +1,58 @@
+"""Declares a kernel's shared and constant memory in CUDA C."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from warmjit._codegen.cuda.operations import c_type
+from warmjit._infer import ir
+from warmjit._infer.buffers import lay_out
+from warmjit._program.assumptions import ALIGNMENT
+
+#: CUDA's limit for shared arrays that are declared with a size, less what a grid's barrier takes.
+_MAX_STATIC_BYTES = 48 * 1024 - ALIGNMENT
+_DYNAMIC = "dynamic_memory"
+
+
+class Memory:
+    def __init__(self, root: ir.Function, name: Callable[[ir.Buffer, str], str]) -> None:
+        self._name = name
+        shared, dynamic = ir.buffers(root, "shared"), ir.buffers(root, "dynamic")
+        offsets, self.shared_bytes = lay_out(shared)
+        self._alignment = max((buffer.alignment for buffer in shared + dynamic), default=ALIGNMENT)
+        #: Past the limit, the shared arrays lie at the start of what the launch provides.
+        self._offsets = offsets if self.shared_bytes > _MAX_STATIC_BYTES else {}
+        padded = self.shared_bytes + -self.shared_bytes % self._alignment
+        self.reserved = padded if self._offsets else 0
+        self._declarations: dict[str, str] = {}
+
+    def address(self, buffer: ir.Buffer) -> str:
+        """An expression for its first byte."""
+        if buffer.space == "dynamic" or buffer in self._offsets:
+            declaration = f"extern __shared__ __align__({self._alignment}) char {_DYNAMIC}[];"
+            self._declarations[_DYNAMIC] = declaration
+            return f"({_DYNAMIC} + {self._offsets.get(buffer, self.reserved)})"
+        name = self._name(buffer, buffer.space)
+        if buffer.space != "local" and name not in self._declarations:
+            self._declarations[name] = self.declaration(buffer)
+        return name
+
+    def declaration(self, buffer: ir.Buffer) -> str:
+        name, aligned = self._name(buffer, buffer.space), f"__align__({buffer.alignment})"
+        if not isinstance(buffer.key, bytes):
+            space = "__shared__ " * (buffer.space == "shared")
+            return f"{space}{aligned} {_storage(buffer, name)};"
+        # As words, which keep every bit of any dtype.
+        words = np.frombuffer(buffer.key.ljust(max(buffer.size + -buffer.size % 8, 8), b"\0"), "u8")
+        space = "__constant__" if buffer.space == "constant" else "__device__"
+        return f"{space} const {aligned} u64 {name}[] = {{{','.join(map(hex, words.tolist()))}}};"
+
+    def declarations(self) -> list[str]:
+        return list(self._declarations.values())
+
+
+def _storage(buffer: ir.Buffer, name: str) -> str:
+    item = buffer.type.item
+    return f"{c_type(item)} {name}[{buffer.size // item.size}]"

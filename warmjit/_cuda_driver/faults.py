@@ -1,0 +1,49 @@
+"""Turns the fault that a kernel has reported into an exception."""
+
+from __future__ import annotations
+
+import ctypes
+import linecache
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from warmjit._cuda_driver.device import Device
+from warmjit._errors import place
+from warmjit._program import bytecode
+from warmjit._program.snapshot import Program
+
+_Report = ctypes.c_int64 * 9
+
+
+class Faults:
+    def __init__(self, device: Device, module: int, program: Program, sites: Sequence[Any]) -> None:
+        self._program = program
+        self._sites = sites
+        self._address = device.get(
+            ctypes.c_uint64, "cuModuleGetGlobal_v2", None, module, b"first_fault"
+        )
+
+    def check(self, device: Device) -> None:
+        """Raise what the last launch reported, once it has finished."""
+        report, blank = _Report(), _Report()
+        size = ctypes.sizeof(report)
+        device.call("cuMemcpyDtoH_v2", ctypes.addressof(report), self._address, size)
+        if report[0]:
+            device.call("cuMemcpyHtoD_v2", self._address, ctypes.addressof(blank), size)
+            raise self._exception(*report)
+
+    def _exception(self, number: int, *rest: int) -> BaseException:
+        snapshot, ordinal, kind, text = self._sites[number - 1]
+        code = self._program.snapshots[snapshot].code
+        lines = bytecode.lines(code)
+        line = lines[min(ordinal, len(lines) - 1)]
+        excerpt = linecache.getline(code.co_filename, line).strip()
+        who = f"in thread {rest[2:5]} of block {rest[5:]}"
+        text = f"{place(code.co_filename, line)}: {text.format(*rest[:2])}, {who}.\n    {excerpt}"
+        own = isinstance(kind, int)
+        exception = self._program.classes[kind] if own else getattr(sys.modules[kind[0]], kind[1])
+        # Without `__init__`, since a class of the user's may ask for other arguments.
+        made: BaseException = exception.__new__(exception, text.rstrip())
+        made.args = (text.rstrip(),)
+        return made

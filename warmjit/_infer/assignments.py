@@ -1,0 +1,72 @@
+"""Assignments: to names, to elements, slices and fields, and by unpacking."""
+
+from __future__ import annotations
+
+import ast
+
+from warmjit._infer import attributes, expressions, indexing, ir, values
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import Pack, Value, View
+from warmjit._types.model import INT64
+
+
+def assign(frame: Frame, node: ast.Assign) -> None:
+    value = frame.lower(node.value)
+    if len(node.targets) > 1:
+        value = frame.save(value)
+    for target in node.targets:
+        bind(frame, target, value)
+
+
+def bind(frame: Frame, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        frame.env[target.id] = kind = values.kind_of(value)
+        frame.bindings.append((target.id, kind))
+        frame.assign(values.variable(kind, target.id), value)
+    elif isinstance(target, (ast.Tuple, ast.List)):
+        for part, item in zip(target.elts, _unpack(frame, target, value), strict=True):
+            bind(frame, part, item)
+    else:
+        indexing.write(frame, target, _place(frame, target), value)
+
+
+def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
+    count, value = len(target.elts), frame.save(value)
+    for part in target.elts:
+        if isinstance(part, ast.Starred):
+            raise expressions.unsupported(frame, part)
+    if isinstance(value, Pack) and len(value.items) == count:
+        return list(value.items)
+    if isinstance(value, View) and value.shape:
+        indexing.expect_length(frame, target, value.shape[0], count)
+        return [indexing.read(frame, indexing.row(value, ir.Const(INT64, n))) for n in range(count)]
+    what = f"{value.type} cannot be unpacked into {count} names."
+    raise frame.error(target, what, "give one name for each item of a tuple.")
+
+
+def _place(frame: Frame, target: ast.expr) -> View:
+    if isinstance(target, ast.Subscript):
+        owner = expressions.array(frame, target, frame.lower(target.value))
+        return indexing.subscript(frame, target, owner)
+    if not isinstance(target, ast.Attribute):
+        raise expressions.unsupported(frame, target)
+    holder = frame.lower(target.value)
+    place = attributes.place_of(frame, target, holder)
+    if place is None:
+        what = f"a kernel cannot set the attribute `{target.attr}` of {holder.type}."
+        raise frame.error(target, what, "only the fields of a structured array can be set.")
+    return place
+
+
+def update(frame: Frame, node: ast.AugAssign) -> None:
+    target = node.target
+    place = None if isinstance(target, ast.Name) else _place(frame, target)
+    if place:
+        place = place._replace(data=frame.share(place.data))
+    old = indexing.read(frame, place) if place else frame.lower(target)
+    operation = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
+    new = expressions.binary(frame, operation, old, frame.lower(node.value))
+    if place:
+        indexing.write(frame, target, place, new)
+    else:
+        bind(frame, target, new)

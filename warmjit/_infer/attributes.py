@@ -1,0 +1,193 @@
+"""The attributes and methods of arrays, records, tuples and numbers."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+
+from warmjit._infer import buffers, indexing, ir, values
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import Pack, Static, Value, View, integer
+from warmjit._program.vocabulary import ABSENT
+from warmjit._specialize import access
+from warmjit._types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
+
+_OF_ARRAYS = "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and imag"
+_ARRAY_METHODS = "view, reshape, ravel, transpose and fill"
+
+
+def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
+    name, fix = node.attr, "check the name against docs/vocabulary.md."
+    if place := place_of(frame, node, owner):
+        return indexing.read(frame, place)
+    if isinstance(owner, Static):
+        value = access.attribute_value(owner.type.value, name)
+        if value is not access.NOTHING:
+            return buffers.constant(frame, node, value)
+        if name == "type" and (item := element_of(owner.type.value)) and isinstance(item, Scalar):
+            return owner  # bfloat16, which NumPy may not know.
+        if getattr(owner.type.value, "__name__", "") == "warmjit.gpu":
+            fix = ABSENT.get(name, fix)
+    elif isinstance(owner, Pack):
+        if name in owner.type.fields:
+            return owner.items[owner.type.fields.index(name)]
+    elif isinstance(owner, View):
+        if not owner.type.is_record and (found := _of_array(frame, node, owner)):
+            return found
+        item = owner.type.item
+        fix = f"arrays in kernels have {_OF_ARRAYS}, and the methods {_ARRAY_METHODS}."
+        fix = f"choose among the fields of {item}." if isinstance(item, Record) else fix
+    elif name in ("real", "imag"):
+        number, kind = frame.number(node, owner, "this")
+        if kind in PARTS:
+            return ir.Operation(PARTS[kind], name, (number,))
+        return number if name == "real" else values.convert(values.ZERO, kind)
+    raise frame.error(node, f"a kernel cannot read the attribute `{name}` of this.", fix)
+
+
+def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
+    """The memory that an attribute stands for, if it is a field or half of a complex array."""
+    if not isinstance(owner, View):
+        return None
+    item, name = owner.type.item, node.attr
+    if isinstance(item, Record):
+        own = owner.type.ndim and name in _OF_ARRAYS.replace(",", "").split()
+        if name in (item.dtype.names or ()) and not own:
+            return indexing.field(frame, node, owner, name)
+    elif name in ("real", "imag") and item in PARTS:
+        return indexing.part_of(frame, node, owner, PARTS[item], item.alignment * (name == "imag"))
+    return None
+
+
+def _of_array(frame: Frame, node: ast.Attribute, array: View) -> Value | None:
+    kind = array.type
+    match node.attr:
+        case "shape":
+            return values.pack(array.shape)
+        case "size":
+            return values.product(array.shape)
+        case "ndim":
+            return ir.Const(INT64, kind.ndim)
+        case "strides":
+            unit = 1 if kind.loose else kind.item.size
+            return values.pack(integer("mul", stride, unit) for stride in array.strides)
+        case "dtype":
+            return values.static(dtype_of(kind.item))
+        case "itemsize":
+            return ir.Const(INT64, kind.item.size)
+        case "nbytes":
+            return integer("mul", values.product(array.shape), kind.item.size)
+        case "T":
+            return _transposed(array)
+        case "flat":
+            return _flattened(frame, node, array)
+        case "real":
+            return array
+    return None
+
+
+def _transposed(array: View) -> View:
+    kind = replace(array.type, contiguous=array.type.contiguous and array.type.ndim < 2)
+    return View(kind, array.data, array.shape[::-1], array.strides[::-1])
+
+
+def _flattened(frame: Frame, node: ast.expr, array: View) -> View:
+    if array.type.ndim == 1:
+        return array
+    return _reshaped(frame, node, array, [values.product(array.shape)])
+
+
+def _reshaped(frame: Frame, node: ast.expr, array: View, shape: Sequence[ir.Expr]) -> View:
+    _expect_contiguous(frame, node, array)
+    kind = replace(array.type, ndim=len(shape))
+    return View(kind, array.data, tuple(shape), values.compact_strides(shape))
+
+
+def _expect_contiguous(frame: Frame, node: ast.expr, array: View) -> None:
+    if not array.type.contiguous:
+        what = "this needs a C-contiguous array, and this one may not be."
+        raise frame.error(node, what, "index it by each dimension, or pass a C-contiguous one.")
+
+
+def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Value]) -> Value:
+    if isinstance(owner, View) and not owner.type.is_record:
+        match name, args:
+            case "view", [dtype]:
+                return _array_view(frame, node, owner, _element(frame, node, dtype))
+            case "reshape", [Pack() as shape]:
+                return _reshape(frame, node, owner, shape.items)
+            case "reshape", [_, *_]:
+                return _reshape(frame, node, owner, args)
+            case "ravel", []:
+                _expect_contiguous(frame, node, owner)  # Otherwise NumPy's makes a copy.
+                return _flattened(frame, node, owner)
+            case "transpose", []:
+                return _transposed(owner)
+            case "fill", [value]:
+                indexing.write(frame, node, owner, frame.number(node, value, "the argument")[0])
+                return values.NOTHING
+        fix = f"write a loop: arrays in kernels have only the methods {_ARRAY_METHODS}."
+    else:
+        fix = "numbers in kernels have only the methods conjugate, bit_count and view."
+    if isinstance(owner.type, Scalar):
+        number, kind = frame.number(node, owner, "this")
+        match name, args:
+            case "conjugate", []:
+                return ir.Operation(kind, "conjugate", (number,)) if kind in PARTS else number
+            case "bit_count", [] if kind.integral:
+                return ir.Operation(kind, "popc", (number,))  # As on numba.cuda: of all its bits.
+            case "view", [dtype]:
+                to = _element(frame, node, dtype)
+                if not isinstance(to, Scalar) or to.size != kind.size:
+                    what = f"{kind} cannot be viewed as {to}."
+                    raise frame.error(node, what, "name a type of the same size.")
+                return ir.Operation(to, "bitcast", (number,))
+    what = f"a kernel cannot call the method `{name}` of {owner.type} like this."
+    raise frame.error(node.func, what, fix)
+
+
+def _element(frame: Frame, node: ast.Call, dtype: Value) -> Scalar | Record:
+    item = element_of(values.known_value(dtype))
+    if item is None:
+        raise frame.error(node, "`view` takes a dtype.", "pass one such as np.int32.")
+    frame.require(node, item)
+    return item
+
+
+def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> View:
+    old = array.type.item
+    if item.size == old.size:
+        kind = replace(array.type, item=item)
+        return array._replace(type=kind, data=ir.Cast(values.pointer_type(kind), array.data))
+    _expect_contiguous(frame, node, array)
+    if not array.shape:
+        raise frame.error(node, f"{array.type} cannot be viewed as {item}.", "reshape it first.")
+    frame.subdivides |= item.size < old.size
+    size = frame.share(integer("mul", array.shape[-1], old.size))
+    if frame.whole.debug:
+        whole = values.test("eq", integer("mod", size, item.size), values.ZERO)
+        fault = ir.Fault(ValueError, f"{{}} bytes cannot be viewed as items of {item.size}")
+        frame.check(node, whole, fault, size)
+    shape = (*array.shape[:-1], frame.share(integer("floordiv", size, item.size)))
+    data = ir.Cast(ir.Pointer(item), array.data)
+    return View(Array(item, len(shape), True), data, shape, values.compact_strides(shape))
+
+
+def _reshape(frame: Frame, node: ast.Call, array: View, given: Sequence[Value]) -> View:
+    asked = [frame.share(frame.integer(node, extent, "an extent")) for extent in given]
+    frame.positions += asked
+    size = frame.share(values.product(array.shape))
+    # One extent may be -1, and then the product of them all is minus that of the others.
+    rest = integer("floordiv", size, integer("neg", values.product(asked)))
+    shape = [
+        extent
+        if isinstance(extent, ir.Const) and extent.value >= 0
+        else frame.keep(values.select(values.test("lt", extent, values.ZERO), rest, extent))
+        for extent in asked
+    ]
+    if frame.whole.debug:
+        fault = ir.Fault(ValueError, "an array of {} items cannot be reshaped to hold {}")
+        wanted = frame.share(values.product(shape))
+        frame.check(node, values.test("eq", size, wanted), fault, size, wanted)
+    return _reshaped(frame, node, array, shape)

@@ -1,0 +1,158 @@
+"""Constants, and the arrays that a kernel declares: shared, local and constant."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warmjit._infer import ir, values
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import ONE, Value, View, convert
+from warmjit._program import constants
+from warmjit._program.assumptions import ALIGNMENT
+from warmjit._program.snapshot import MAX_ARRAY_BYTES
+from warmjit._program.vocabulary import Intrinsic
+from warmjit._specialize.carrying import Variant
+from warmjit._types.model import (
+    INT32,
+    INT64,
+    Array,
+    Record,
+    Scalar,
+    element_of,
+    is_integer,
+    type_of,
+)
+
+MAX_LOCAL_BYTES = 512 * 1024
+_MAX_CONSTANT_BYTES = 64 * 1024
+_ALIGNMENTS = [2**power for power in range(11)]
+# A longer tuple of constants is indexed in memory rather than by comparisons.
+_MAX_SELECTS = 4
+# The most shared memory that a block can have, in KiB. Later architectures are checked at launch.
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
+_LARGEST_SHARED_KIB = 227
+
+
+def shared_limit(capability: int) -> int:
+    return _SHARED_KIB.get(capability, _LARGEST_SHARED_KIB) * 1024
+
+
+def lay_out(buffers: Iterable[ir.Buffer]) -> tuple[dict[ir.Buffer, int], int]:
+    """The offset of each buffer when they lie one after another, and their total size."""
+    offsets, end = {}, 0
+    for buffer in buffers:
+        offsets[buffer] = end + -end % buffer.alignment
+        end = offsets[buffer] + buffer.size
+    return offsets, end
+
+
+def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
+    """A literal, a global or a specialized argument."""
+    if isinstance(value, enum.IntEnum):
+        value = value.value
+    kind = type_of(value)
+    if isinstance(kind, Scalar):
+        frame.require(node, kind)
+        return ir.Const(kind, value)
+    if type(value) is int:
+        raise frame.error(node, "an integer must fit in 64 bits.", "write it as a float.")
+    if isinstance(value, np.ndarray):
+        return constant_array(frame, node, value, "table")
+    if isinstance(value, Intrinsic) and value.is_register:
+        name, _, axis = value.name.partition(".")
+        return ir.Register(INT32, name, axis)
+    if not isinstance(value, Variant) and (items := constants.items_of(value)) is not None:
+        fields = constants.field_names(type(value))
+        return values.pack([constant(frame, node, item) for item in items], fields)
+    return values.static(value)
+
+
+def constant_array(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any], space: str) -> View:
+    item, fix = element_of(array.dtype), "pass it to the kernel as an argument."
+    if item is None or type(array) is not np.ndarray:
+        what = f"a kernel cannot read a global {type(array).__name__} of dtype {array.dtype}."
+        raise frame.error(node, what, "use a plain array of numbers or records.")
+    limit = _MAX_CONSTANT_BYTES if space == "constant" else MAX_ARRAY_BYTES
+    if array.nbytes > limit:
+        what = f"this array takes {array.nbytes} bytes, and the limit for it is {limit}."
+        raise frame.error(node, what, fix)
+    buffer = ir.Buffer(ir.Pointer(item), space, array.nbytes, ALIGNMENT, array.tobytes())
+    return _whole(frame, node, buffer, array.shape)
+
+
+def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: ir.Expr) -> ir.Expr:
+    """`column[position]`, chosen at run time."""
+    kind, target = column[0].type, frame.temporary(column[0].type)
+    numbers = [item.value for item in column if isinstance(item, ir.Const)]
+    if isinstance(kind, Scalar) and len(numbers) == len(column) > _MAX_SELECTS:
+        table = constant_array(frame, node, np.array(numbers, kind.dtype), "table")
+        frame.emit(ir.Load(target, ir.Offset(ir.Pointer(kind), table.data, ((position, ONE),))))
+        return target
+
+    def search(low: int, high: int) -> ir.Expr:
+        if high - low == 1:
+            return column[low]
+        middle = (low + high) // 2
+        below = values.test("lt", position, ir.Const(INT64, middle))
+        return values.select(below, search(low, middle), search(middle, high))
+
+    return search(0, len(column))
+
+
+def declare(
+    frame: Frame, node: ast.Call, space: str, size: Any, dtype: Any, alignment: Any
+) -> View:
+    """`gpu.shared.array` or `gpu.local.array`."""
+    item = element_of(dtype)
+    if item is None:
+        what = f"a {space} array cannot have the dtype {constants.show(dtype)}."
+        raise frame.error(node, what, "pass a type such as np.float32, or a structured dtype.")
+    if alignment is not None and not (is_integer(alignment) and alignment in _ALIGNMENTS):
+        what = f"the alignment cannot be {constants.show(alignment)}."
+        raise frame.error(node, what, "pass a power of two, up to 1024.")
+    alignment = max(ALIGNMENT, int(alignment or 0))
+    shape = size if isinstance(size, tuple) else (size,)
+    if space == "shared" and len(shape) == 1 and is_integer(shape[0]) and shape[0] == 0:
+        return _dynamic(frame, node, item, alignment)
+    if not shape or not all(is_integer(extent) and extent > 0 for extent in shape):
+        what = f"a {space} array cannot have the shape {constants.show(size)}."
+        raise frame.error(node, what, "pass a positive integer, or a tuple of them.")
+    shape = tuple(map(int, shape))
+    key = (frame.snapshot, node.lineno, node.col_offset, shape)
+    buffer = ir.Buffer(ir.Pointer(item), space, math.prod(shape) * item.size, alignment, key)
+    limit = shared_limit(frame.whole.capability) if space == "shared" else MAX_LOCAL_BYTES
+    total = lay_out(b for b in {**frame.buffers, buffer: None} if b.space == space)[1]
+    if total > limit:
+        on = f" on sm_{frame.whole.capability}" * (space == "shared")
+        what = f"{space} arrays take {total} bytes here, and the limit{on} is {limit}."
+        raise frame.error(node, what, "use a smaller size or a narrower dtype.")
+    return _whole(frame, node, buffer, shape)
+
+
+def _dynamic(frame: Frame, node: ast.Call, item: Scalar | Record, alignment: int) -> View:
+    view = _whole(frame, node, ir.Buffer(ir.Pointer(item), "dynamic", 0, alignment, None), (0,))
+    size = convert(ir.Register(INT32, "dynamic_bytes", ""), INT64)
+    return view._replace(shape=(values.integer("floordiv", size, item.size),))
+
+
+def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ...]) -> View:
+    frame.require(node, buffer.type.item)
+    frame.buffers[buffer] = None
+    extents = tuple(ir.Const(INT64, extent) for extent in shape)
+    kind = Array(buffer.type.item, len(shape), contiguous=True)
+    return View(kind, buffer, extents, values.compact_strides(extents))
+
+
+def check_totals(root: ir.Function, capability: int) -> str | None:
+    """What is wrong with the memory of a kernel and its callees together, if anything."""
+    limits = {"shared": shared_limit(capability), "constant": _MAX_CONSTANT_BYTES}
+    for space, limit in limits.items():
+        if (total := lay_out(ir.buffers(root, space))[1]) > limit:
+            return f"its {space} arrays and its callees' take {total} bytes; the limit is {limit}."
+    return None

@@ -1,0 +1,282 @@
+"""Indices, slices and fields of arrays; and reading and writing what they select."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from warmjit._infer import ir, values
+from warmjit._infer.frame import Frame, Node
+from warmjit._infer.values import ONE, ZERO, Pack, Static, Value, View, convert, integer, test
+from warmjit._types.model import INT64, UINT8, UINT64, Array, Record, Scalar, element_of
+
+
+class _Slice(NamedTuple):
+    start: ir.Expr | None
+    stop: ir.Expr | None
+    step: ir.Expr
+
+
+_WHOLE = _Slice(None, None, ONE)
+_Index = Value | _Slice
+
+
+def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
+    """What `node` selects from `array`. A single item is a view of no dimensions."""
+    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
+    if len(indices) == 1 and isinstance(indices[0], Pack):
+        indices = list(indices[0].items)
+    elif len(indices) == 1 and isinstance(name := _word(indices[0]), str):
+        return field(frame, node, array, name)
+    return narrow(frame, node, array, indices)
+
+
+def _word(index: _Index) -> object:
+    return index.type.value if isinstance(index, Static) else False
+
+
+def _slice(frame: Frame, node: ast.Slice) -> _Slice:
+    bounds: list[ir.Expr | None] = []
+    for part in (node.lower, node.upper, node.step):
+        value = frame.lower(part) if part else values.NOTHING
+        if value == values.NOTHING:
+            bounds.append(None)
+        else:
+            bounds.append(frame.share(frame.integer(part or node, value, "a slice's bound")))
+    frame.positions += filter(None, bounds)
+    start, stop, step = bounds
+    return _Slice(start, stop, checked_step(frame, node, step or ONE, "slice"))
+
+
+def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
+    what = f"the step of a {noun} cannot be 0"
+    if isinstance(step, ir.Const) and step.value == 0:
+        raise frame.error(node, f"{what}.", "pass another step.")
+    if frame.whole.debug and not isinstance(step, ir.Const):
+        frame.check(node, frame.truth(node, step), ir.Fault(ValueError, what))
+    return step
+
+
+def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> View:
+    indices = _spelled_out(frame, node, array, list(indices))
+    axes = iter(zip(array.shape, array.strides, strict=True))
+    terms = []
+    shape: list[ir.Expr] = []
+    strides: list[ir.Expr] = []
+    contiguous = array.type.contiguous
+    for index in indices:
+        if _word(index) is None:
+            shape.append(ONE)
+            strides.append(ZERO)
+            contiguous = False
+            continue
+        extent, stride = next(axes)
+        if isinstance(index, _Slice):
+            contiguous &= index.step == ONE and (index == _WHOLE or not shape)
+            start, length = _span(frame, index, extent)
+            shape.append(length)
+            strides.append(integer("mul", stride, index.step))
+        else:
+            contiguous &= not shape
+            start = position(frame, node, index, extent)
+        if start != ZERO:
+            terms.append((start, stride))
+    contiguous = (contiguous or not shape) and not array.type.loose
+    kind = Array(array.type.item, len(shape), contiguous, array.type.loose)
+    return View(kind, _moved(array.data, terms), tuple(shape), tuple(strides))
+
+
+def _spelled_out(frame: Frame, node: Node, array: View, indices: list[_Index]) -> list[_Index]:
+    """With a whole slice for each axis that `...` stands for, or that is left out."""
+    words = [_word(index) for index in indices]
+    given = sum(word is not None and word is not ... for word in words)
+    if given > array.type.ndim or words.count(...) > 1:
+        what = f"there are {len(indices)} indices, but this is {array.type}."
+        raise frame.error(node, what, "give at most one index for each dimension.")
+    at = words.index(...) if ... in words else len(words)
+    return [*indices[:at], *[_WHOLE] * (array.type.ndim - given), *indices[at + 1 :]]
+
+
+def _moved(data: ir.Expr, terms: Sequence[tuple[ir.Expr, ir.Expr]]) -> ir.Expr:
+    assert isinstance(data.type, ir.Pointer)
+    return ir.Offset(data.type, data, tuple(terms)) if terms else data
+
+
+def position(frame: Frame, node: Node, index: Value, extent: ir.Expr) -> ir.Expr:
+    """An index, counted from the start of its axis."""
+    unsigned = isinstance(index.type, Scalar) and index.type.kind == "u"
+    number = frame.integer(getattr(node, "slice", node), index, "an index")
+    frame.positions.append(number)
+    if frame.whole.debug:
+        number, extent = frame.share(number), frame.share(extent)
+        counted = number if unsigned else integer("wrap", number, extent)
+        inside = test("lt", convert(counted, UINT64), convert(extent, UINT64))
+        fault = ir.Fault(IndexError, "index {} is out of bounds for an axis of size {}")
+        frame.check(node, inside, fault, number, extent)
+    if unsigned or (isinstance(number, ir.Const) and number.value >= 0):
+        return number
+    return integer("position", number, extent)
+
+
+def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Where a slice starts, and its length."""
+    if part == _WHOLE:
+        return ZERO, extent
+    extent = frame.share(extent)
+    if isinstance(part.step, ir.Const):
+        forward: ir.Expr = values.TRUE if part.step.value > 0 else values.FALSE
+    else:
+        forward = frame.share(test("gt", part.step, ZERO))
+    low = values.select(forward, ZERO, ir.Const(INT64, -1))
+    high = values.select(forward, extent, integer("sub", extent, 1))
+
+    def end(bound: ir.Expr | None, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+        if bound is None:
+            return frame.share(values.select(forward, first, second))
+        return frame.share(
+            integer("max", integer("min", integer("wrap", bound, extent), high), low)
+        )
+
+    start, stop = end(part.start, low, high), end(part.stop, high, low)
+    return start, frame.share(values.steps_between(start, stop, part.step))
+
+
+def field(frame: Frame, node: Node, array: View, name: str) -> View:
+    record = array.type.item
+    fields: Mapping[str, Any] = (isinstance(record, Record) and record.dtype.fields) or {}
+    if name not in fields:
+        fix = f"choose among: {', '.join(map(str, fields))}." if fields else "index it by number."
+        raise frame.error(node, f"{array.type} has no field {name!r}.", fix)
+    dtype, offset = fields[name][:2]
+    item = element_of(dtype.base)
+    if item is None:
+        what = f"a kernel cannot use the field {name!r}, of dtype {dtype}."
+        raise frame.error(node, what, "give it a dtype of numbers, in the machine's byte order.")
+    return part_of(frame, node, array, item, offset, dtype.shape)
+
+
+def part_of(
+    frame: Frame,
+    node: Node,
+    array: View,
+    item: Scalar | Record,
+    offset: int,
+    shape: tuple[int, ...] = (),
+) -> View:
+    """The array of what lies `offset` bytes into each item of `array`."""
+    frame.require(node, item)
+    whole = array.type
+    frame.subdivides |= bool(whole.ndim)
+    aligned = offset % item.alignment == 0 and whole.item.alignment % item.alignment == 0
+    loose = whole.loose or not aligned or bool(whole.ndim and whole.item.size % item.size)
+    kind = Array(item, whole.ndim + len(shape), not (loose or whole.ndim), loose)
+    unit = 1 if loose else item.size
+    data: ir.Expr = ir.Cast(ir.Pointer(UINT8), array.data)
+    data = ir.Cast(values.pointer_type(kind), _moved(data, [(ir.Const(INT64, offset), ONE)]))
+    scale = 1 if whole.loose else whole.item.size // unit
+    inner = tuple(ir.Const(INT64, extent) for extent in shape)
+    strides = [integer("mul", stride, scale) for stride in array.strides]
+    strides += [integer("mul", s, item.size // unit) for s in values.compact_strides(inner)]
+    return View(kind, data, array.shape + inner, tuple(strides))
+
+
+def read(frame: Frame, place: View) -> Value:
+    """The number, if `place` is a single one; otherwise the view itself."""
+    if place.type.ndim or isinstance(place.type.item, Record):
+        return place
+    target = frame.temporary(place.type.item)
+    frame.emit(ir.Load(target, place.data))
+    return target
+
+
+def row(array: View, index: ir.Expr) -> View:
+    """`array[index]`, for an index that is known to lie from 0 to its length."""
+    ndim = array.type.ndim - 1
+    contiguous = (array.type.contiguous or not ndim) and not array.type.loose
+    data = _moved(array.data, [(index, array.strides[0])])
+    kind = replace(array.type, ndim=ndim, contiguous=contiguous)
+    return View(kind, data, array.shape[1:], array.strides[1:])
+
+
+def write(frame: Frame, node: Node, place: View, value: Value) -> None:
+    """`place[...] = value`."""
+    if isinstance(value, Pack) and place.type.ndim:
+        expect_length(frame, node, place.shape[0], len(value.items))
+        for index, each in enumerate(value.items):
+            write(frame, node, row(place, ir.Const(INT64, index)), each)
+    elif place.type.ndim:
+        for_each(frame, node, place, [value], lambda items: items[0])
+    elif isinstance(item := place.type.item, Scalar):
+        if isinstance(value, View) and not value.type.ndim:
+            value = read(frame, value)
+        number = frame.cast(node, value, item, "what is stored")
+        frame.emit(ir.Store(place.data, number, frame.site(node)))
+    elif isinstance(value, View) and value.type.is_record and value.type.item == item:
+        copy = frame.temporary(item)
+        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
+    else:
+        what = f"this stores {value.type} in {place.type}."
+        raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
+
+
+def expect_length(frame: Frame, node: Node, length: ir.Expr, wanted: int) -> None:
+    if frame.whole.debug:
+        fault = ir.Fault(ValueError, f"the array has {{}} items, where {wanted} are needed")
+        frame.check(node, test("eq", length, ir.Const(INT64, wanted)), fault, length)
+
+
+def for_each(
+    frame: Frame,
+    node: Node,
+    place: View,
+    sources: Sequence[Value],
+    compute: Callable[[list[Value]], Value],
+) -> None:
+    """Fill `place` with what `compute` makes of the items of `sources`, which broadcast."""
+    for source in sources:
+        if isinstance(source, View) and source.type.ndim > place.type.ndim:
+            what = f"{source.type} has more dimensions than the {place.type} that it goes into."
+            raise frame.error(node, what, "index away the extra dimensions.")
+        if isinstance(source, View) and _cross(place, source):
+            what = "this walks one array in two ways at once, so it could overwrite what it reads."
+            raise frame.error(node, what, "write a loop, or go through a local array.")
+    if not place.type.ndim:
+        items = [read(frame, s) if isinstance(s, View) else s for s in sources]
+        write(frame, node, place, compute(items))
+        return
+    saved, *sources = map(frame.save, (place, *sources))
+    assert isinstance(saved, View)
+    length, counter = saved.shape[0], frame.temporary(INT64)
+    peers = [s for s in sources if isinstance(s, View) and s.type.ndim == saved.type.ndim]
+    for peer in peers if frame.whole.debug else ():
+        fits = test("or", test("eq", peer.shape[0], length), test("eq", peer.shape[0], ONE))
+        fault = ir.Fault(ValueError, "an axis of size {} cannot fill one of size {}")
+        frame.check(node, fits, fault, peer.shape[0], length)
+    with frame.nested() as body:
+        index: ir.Expr = counter
+        if peers:  # As in memmove, so that `a[1:] = a[:-1]` shifts.
+            backward = test("leads", saved.data, peers[0].data, saved.strides[0])
+            last = integer("sub", integer("sub", length, 1), counter)
+            index = frame.keep(values.select(backward, last, counter))
+        rows = [
+            row(s, values.select(test("eq", s.shape[0], ONE), ZERO, index))
+            if isinstance(s, View) and s.type.ndim == saved.type.ndim
+            else s
+            for s in sources
+        ]
+        for_each(frame, node, row(saved, index), rows, compute)
+    frame.emit(ir.For(counter, ZERO, length, ONE, body, frame.site(node)))
+
+
+def _cross(first: View, second: View) -> bool:
+    """Whether these are plainly views of one array, with different strides."""
+    bases = []
+    for data in (first.data, second.data):
+        while isinstance(data, (ir.Offset, ir.Cast)):
+            data = ir.operands(data)[0]
+        bases.append(data)
+    pairs = zip(reversed(first.strides), reversed(second.strides), strict=False)
+    return bases[0] == bases[1] and any(a != b for a, b in pairs)

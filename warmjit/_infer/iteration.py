@@ -1,0 +1,103 @@
+"""What a `for` loop runs over."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warmjit._infer import expressions, indexing, ir, values
+from warmjit._infer.calls import spread
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import ONE, ZERO, Pack, Value, View, convert, integer
+from warmjit._specialize.calls import is_prange
+from warmjit._types import rules
+from warmjit._types.model import INT64, Scalar
+
+
+class Iteration(NamedTuple):
+    """The range of a counter, and what gives the item for each of its values."""
+
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+    read: Callable[[ir.Expr], Value]
+
+
+def iteration(frame: Frame, node: ast.expr) -> Iteration:
+    function = frame.values.get(node.func) if isinstance(node, ast.Call) else None
+    if isinstance(node, ast.Call) and node not in frame.values:
+        if function is range or is_prange(function):
+            return _range(frame, node)
+        if function is enumerate or function is zip or function is reversed:
+            return _derived(frame, node, function)
+    items = frame.save(frame.lower(node))
+    if isinstance(items, View) and items.shape:
+        array = items
+        return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
+    if isinstance(items, Pack) and items.type.uniform:
+        pack = items
+        return _upto(
+            ir.Const(INT64, len(pack.items)), lambda n: expressions.pick(frame, node, pack, n)
+        )
+    fix = "loop over a range, an array, or a tuple of one type."
+    raise frame.error(node, f"a kernel cannot loop over {items.type}.", fix)
+
+
+def _upto(length: ir.Expr, read: Callable[[ir.Expr], Value]) -> Iteration:
+    return Iteration(ZERO, length, ONE, read)
+
+
+def _range(frame: Frame, node: ast.Call) -> Iteration:
+    given = spread(frame, node.args)
+    kinds = [b.type for b in given if isinstance(b.type, Scalar) and b.type.kind in "biu"]
+    signature = rules.resolve("range", *kinds) if len(kinds) == len(given) else None
+    if signature is None or node.keywords:
+        got = ", ".join(str(bound.type) for bound in given)
+        what = f"`range` takes one to three integers, but got ({got})."
+        raise frame.error(node, what, "divide with `//`, or convert with int(...).")
+    counter = signature.result
+    bounds = [frame.keep(frame.cast(node, bound, counter)) for bound in given]
+    frame.positions += bounds
+    start, stop, step = (
+        [ir.Const(counter, 0)] * (len(bounds) == 1) + bounds + [ir.Const(counter, 1)]
+    )[:3]
+    return Iteration(start, stop, indexing.checked_step(frame, node, step, "range"), lambda n: n)
+
+
+def _numbered(frame: Frame, node: ast.expr) -> Iteration:
+    """The same items, read by a counter that goes up from 0."""
+    inner = iteration(frame, node)
+    if (inner.start, inner.step) == (ZERO, ONE):
+        return inner._replace(stop=frame.keep(integer("max", inner.stop, 0)))
+    start, stop, step = (convert(bound, INT64) for bound in inner[:3])
+    kind = inner.start.type
+    assert isinstance(kind, Scalar)
+    return _upto(
+        frame.keep(values.steps_between(start, stop, step)),
+        lambda n: inner.read(convert(integer("add", start, integer("mul", n, step)), kind)),
+    )
+
+
+def _derived(frame: Frame, node: ast.Call, function: object) -> Iteration:
+    args = list(node.args)
+    if function is enumerate:
+        args += [keyword.value for keyword in node.keywords if keyword.arg == "start"]
+    most = 2 if function is enumerate else 1 if function is reversed else len(args)
+    if not node.args or len(args) > most or len(args) < len(node.args) + len(node.keywords):
+        usage = "write enumerate(items, start), zip(first, second) or reversed(items)."
+        raise frame.error(node, "this call has the wrong arguments.", usage)
+    first = _numbered(frame, args[0])
+    if function is reversed:
+        last = integer("sub", first.stop, 1)
+        return _upto(first.stop, lambda n: first.read(frame.keep(integer("sub", last, n))))
+    if function is enumerate:
+        start = (
+            frame.keep(frame.integer(node, frame.lower(args[1]), "`start`")) if args[1:] else ZERO
+        )
+        return _upto(first.stop, lambda n: values.pack([integer("add", n, start), first.read(n)]))
+    columns = [first, *(_numbered(frame, arg) for arg in args[1:])]
+    length = first.stop
+    for column in columns[1:]:
+        length = frame.keep(integer("min", length, column.stop))
+    return _upto(length, lambda n: values.pack([column.read(n) for column in columns]))

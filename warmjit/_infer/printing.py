@@ -1,0 +1,115 @@
+"""`print` in a kernel."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import NamedTuple
+
+from warmjit._infer import ir, values
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._program.vocabulary import Intrinsic
+from warmjit._types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
+
+_REPRS = (ord("r"), ord("a"))
+_MAX_NUMBERS = 32  # CUDA's limit for one printf.
+# The part of Python's format specifications that means the same to printf.
+_SPECIFICATION = re.compile(r"[+ ]?0?\d{0,3}(d|(\.\d{1,2})?[efg])")
+
+
+class Slot(NamedTuple):
+    """Where the next operand goes among the texts in the detail of a "print"."""
+
+    #: As after a % in C, without a size.
+    specification: str
+
+
+class _Line:
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.parts: list[str | Slot] = []
+        self.numbers: list[ir.Expr] = []
+
+    def add(self, node: ast.expr) -> None:
+        if isinstance(node, ast.JoinedStr):
+            for part in node.values:
+                self.add(part)
+        elif isinstance(node, ast.FormattedValue) and node.format_spec:
+            self._formatted(node, node.format_spec)
+        elif isinstance(node, ast.FormattedValue):
+            self._value(node, self.frame.lower(node.value), quoted=node.conversion in _REPRS)
+        else:
+            self._value(node, self.frame.lower(node), quoted=False)
+
+    def _formatted(self, node: ast.FormattedValue, written: ast.expr) -> None:
+        frame = self.frame
+        number, kind = frame.number(node, frame.lower(node.value), "what is formatted")
+        pieces = [frame.values.get(piece, "?") for piece in getattr(written, "values", ())]
+        text = "".join(map(str, pieces))
+        whole = text.endswith("d")
+        if not _SPECIFICATION.fullmatch(text) or kind.kind not in ("biu" if whole else "biuf"):
+            fix = "use one such as 5d for an integer, or .3f, .3e or .3g for a float."
+            raise frame.error(node, f"a kernel cannot print {kind} in this format.", fix)
+        if whole and kind is UINT64:
+            self._slot(text[:-1] + "u", number)
+        else:
+            self._slot(text, convert(number, INT64 if whole else FLOAT64))
+
+    def _value(self, node: ast.expr, value: Value, quoted: bool) -> None:
+        if isinstance(value, Static):
+            self._static(node, value.type.value, quoted)
+        elif isinstance(value, Pack):
+            self.parts.append("(")
+            for index, item in enumerate(value.items):
+                self.parts.append(", " * bool(index))
+                self._value(node, item, quoted=True)
+            self.parts.append(",)" if len(value.items) == 1 else ")")
+        elif isinstance(value, View) or not isinstance(kind := value.type, Scalar):
+            what = f"a kernel cannot print {value.type}."
+            raise self.frame.error(node, what, "print its elements.")
+        elif kind in PARTS:
+            for text, part, form in (("(", "real", "f"), ("", "imag", "+f")):
+                self.parts.append(text)
+                self._slot(form, convert(ir.Operation(PARTS[kind], part, (value,)), FLOAT64))
+            self.parts.append("j)")
+        elif kind is BOOL:
+            self._slot("s", value)
+        else:
+            form, wide = {"i": ("d", INT64), "u": ("u", UINT64), "f": ("f", FLOAT64)}[kind.kind]
+            self._slot(form, convert(value, wide))
+
+    def _static(self, node: ast.expr, value: object, quoted: bool) -> None:
+        if isinstance(value, Intrinsic) and "x" in value.members:
+            axes = values.pack(ir.Register(INT32, value.name, axis) for axis in "xyz")
+            self._value(node, axes, quoted)
+        elif isinstance(value, str) or value is None:
+            self.parts.append(repr(value) if quoted else str(value))
+        else:
+            what = f"a kernel cannot print this {type(value).__name__}."
+            raise self.frame.error(node, what, "print text, numbers and tuples.")
+
+    def _slot(self, specification: str, number: ir.Expr) -> None:
+        self.parts.append(Slot(specification))
+        self.numbers.append(number)
+
+
+def lower_print(frame: Frame, node: ast.Call) -> Value:
+    settings = {"sep": " ", "end": "\n"}
+    for keyword in node.keywords:
+        text = frame.values.get(keyword.value)
+        if keyword.arg in settings and isinstance(text, str):
+            settings[keyword.arg] = text
+        elif keyword.arg != "flush":
+            what = "in a kernel, `print` takes only `sep` and `end`, as constant text."
+            raise frame.error(keyword.value, what, "drop this argument.")
+    line = _Line(frame)
+    for index, argument in enumerate(node.args):
+        line.parts.append(settings["sep"] * bool(index))
+        line.add(argument)
+    if len(line.numbers) > _MAX_NUMBERS:
+        what = f"this prints {len(line.numbers)} numbers, and the limit is {_MAX_NUMBERS}."
+        raise frame.error(node, what, "split it into several calls.")
+    parts = (*line.parts, settings["end"])
+    frame.emit(ir.Effect(None, "print", tuple(line.numbers), frame.site(node), parts))
+    return values.NOTHING

@@ -1,0 +1,207 @@
+"""What a Python expression lowers to: a number, a tuple, an array or a compile-time object."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from warmjit._infer import ir
+from warmjit._specialize.carrying import identity
+from warmjit._types import rules
+from warmjit._types.model import (
+    BOOL,
+    INT64,
+    NONE,
+    UINT8,
+    Array,
+    Opaque,
+    Scalar,
+    Tuple,
+    Type,
+    tuple_of,
+)
+
+
+class Pack(NamedTuple):
+    type: Tuple
+    items: tuple[Value, ...]
+
+
+class View(NamedTuple):
+    """An array. Its strides count what `data` points to: items, or bytes if it is loose."""
+
+    type: Array
+    data: ir.Expr
+    shape: tuple[ir.Expr, ...]
+    strides: tuple[ir.Expr, ...]
+
+
+class Static(NamedTuple):
+    """None, text, a dtype, a function: something whose type says all about it."""
+
+    type: Opaque
+
+
+Value = ir.Expr | Pack | View | Static
+
+NOTHING = Static(NONE)
+ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
+TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
+#: What `known_value` gives for a value that is computed at run time.
+VARIES = object()
+
+
+def static(value: Any) -> Static:
+    if value is None:
+        return NOTHING
+    return Static(Opaque(f"constant {type(value).__name__}", identity(value), value))
+
+
+def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> Pack:
+    items = tuple(items)
+    return Pack(Tuple(tuple(map(kind_of, items)), fields), items)
+
+
+def kind_of(value: Value) -> Type:
+    assert not isinstance(value.type, ir.Pointer)
+    return value.type
+
+
+def known_value(value: Value) -> Any:
+    if isinstance(value, Pack):
+        items = tuple(map(known_value, value.items))
+        return VARIES if any(item is VARIES for item in items) else items
+    if isinstance(value, Static):
+        return value.type.value
+    return value.value if isinstance(value, ir.Const) else VARIES
+
+
+def pointer_type(kind: Array) -> ir.Pointer:
+    return ir.Pointer(UINT8 if kind.loose else kind.item)
+
+
+def leaves(value: Value) -> list[ir.Expr]:
+    """The numbers and pointers that make up `value`."""
+    if isinstance(value, Pack):
+        return [leaf for item in value.items for leaf in leaves(item)]
+    if isinstance(value, View):
+        strides = value.strides[:-1] if value.type.contiguous else value.strides
+        return [value.data, *value.shape, *strides]
+    return [] if isinstance(value, Static) else [value]
+
+
+def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
+    """The inverse of `leaves`. `take` gives the next one."""
+    if isinstance(kind, Tuple):
+        return Pack(kind, tuple(assemble(item, take) for item in kind.items))
+    if isinstance(kind, Array):
+        data = take(pointer_type(kind))
+        shape = tuple(take(INT64) for _ in range(kind.ndim))
+        implied = (ONE,) if kind.contiguous and kind.ndim else ()
+        strides = tuple(take(INT64) for _ in range(kind.ndim - len(implied)))
+        return View(kind, data, shape, strides + implied)
+    return Static(kind) if isinstance(kind, Opaque) else take(kind)
+
+
+def variable(kind: Type, name: str) -> Value:
+    if isinstance(kind, Scalar):
+        return ir.Var(kind, name)
+    numbers = itertools.count()
+    return assemble(kind, lambda part: ir.Var(part, f"{name}.{next(numbers)}"))
+
+
+def variables(value: Value) -> list[ir.Var]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, ir.Var)]
+
+
+def unify(first: Type, second: Type, single: bool) -> Type | None:
+    if first == second:
+        return first
+    if isinstance(first, Scalar) and isinstance(second, Scalar):
+        return rules.unify(first, second, single)
+    if isinstance(first, Tuple) and isinstance(second, Tuple):
+        if len(first.items) == len(second.items) and first.fields == second.fields:
+            pairs = zip(first.items, second.items, strict=True)
+            return tuple_of([unify(a, b, single) for a, b in pairs], first.fields)
+    if isinstance(first, Array) and isinstance(second, Array):
+        if (first.item, first.ndim, first.loose) == (second.item, second.ndim, second.loose):
+            return second if first.contiguous else first
+    return None
+
+
+def widen(value: Value, to: Type) -> Value:
+    """`to` is what `unify` gave for the type of `value`."""
+    if isinstance(value, Pack):
+        assert isinstance(to, Tuple)
+        return Pack(to, tuple(map(widen, value.items, to.items)))
+    if isinstance(value, View):
+        assert isinstance(to, Array)
+        return value._replace(type=to)
+    if isinstance(value, Static):
+        return value
+    assert isinstance(to, Scalar)
+    return convert(value, to)
+
+
+def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
+    if value.type is to:
+        return value
+    if isinstance(value, ir.Const) and value.type.integral and to.integral:
+        low, high = to.limits
+        return ir.Const(to, (int(value.value) - low) % (high - low + 1) + low)
+    return ir.Cast(to, value)
+
+
+def choose(test: ir.Expr, first: Value, second: Value) -> Value:
+    """`first` if `test` holds, else `second`, which has the same type."""
+    pairs = zip(leaves(first), leaves(second), strict=True)
+    return assemble(kind_of(first), lambda _: select(test, *next(pairs)))
+
+
+def select(test: ir.Expr, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    if isinstance(test, ir.Const):
+        return first if test.value else second
+    assert isinstance(first.type, (Scalar, ir.Pointer))
+    return ir.Operation(first.type, "select", (test, first, second))
+
+
+def integer(name: str, *operands: ir.Expr | int) -> ir.Expr:
+    """Arithmetic on int64s that the front end itself needs, as for a slice's length."""
+    parts = tuple(ir.Const(INT64, x) if isinstance(x, int) else x for x in operands)
+    if name in ("mul", "floordiv") and parts[1] == ONE:
+        return parts[0]
+    if name == "mul" and parts[0] == ONE:
+        return parts[1]
+    if name in ("add", "sub") and parts[1] == ZERO:
+        return parts[0]
+    if name == "mul" and isinstance(parts[0], ir.Const) and isinstance(parts[1], ir.Const):
+        if INT64.holds(result := int(parts[0].value) * int(parts[1].value)):
+            return ir.Const(INT64, result)
+    return ir.Operation(INT64, name, parts)
+
+
+def product(factors: Sequence[ir.Expr]) -> ir.Expr:
+    return integer("mul", factors[0], product(factors[1:])) if factors else ONE
+
+
+def compact_strides(shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def test(name: str, *operands: ir.Expr) -> ir.Expr:
+    """A comparison of like types, or "and", "or" or "not"."""
+    return ir.Operation(BOOL, name, operands)
+
+
+def steps_between(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
+    """`len(range(start, stop, step))`, and 0 for a step of 0."""
+    distance = integer("sub", stop, start)
+    if step == ONE:
+        return integer("max", distance, 0)
+    if isinstance(step, ir.Const):
+        sign: ir.Expr = ir.Const(INT64, 1 if step.value > 0 else -1)
+    else:
+        sign = integer("max", integer("min", step, 1), -1)
+    count = integer("add", integer("floordiv", integer("sub", distance, sign), step), 1)
+    return select(test("ne", step, ZERO), integer("max", count, 0), ZERO)
