@@ -165,7 +165,7 @@ class Variants:
             identity = _identity(lookup)
             if found := self._by_lookup.get(identity) or lookup.fetch():
                 self._by_lookup[identity] = found
-                if lookup.request.broken.isdisjoint(found.manifest.get("assumes", ())):
+                if lookup.request.suits(found.manifest.get("fast_if", ())):
                     return found
         return None
 

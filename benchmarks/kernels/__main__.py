@@ -76,7 +76,9 @@ def run_times(case, rounds, cupy):
     for name, launch in found.items():
         out.fill(0)
         launch()
-        error = float(cupy.linalg.norm((out - expected).ravel()) / cupy.linalg.norm(expected.ravel()))
+        error = float(
+            cupy.linalg.norm((out - expected).ravel()) / cupy.linalg.norm(expected.ravel())
+        )
         if not error <= case.tolerance:
             sys.exit(f"{case.name}: the result of {name} is off by {error:.2g}.")
     delay, start, end = cupy.RawKernel(DELAY, "delay"), cupy.cuda.Event(), cupy.cuda.Event()
@@ -142,10 +144,14 @@ def report_compiles(cases, rounds):
         whole, share, in_c = compile_times(case, rounds)
         own.append(whole / share)
         on_c.append(whole / in_c)
-        print(f"{case.name:<16}{whole:>9.1f}{share:>9.1f}{in_c:>9.1f}{own[-1]:>7.2f}{on_c[-1]:>9.2f}")
+        print(
+            f"{case.name:<16}{whole:>9.1f}{share:>9.1f}{in_c:>9.1f}{own[-1]:>7.2f}{on_c[-1]:>9.2f}"
+        )
     verdict("compile time / NVRTC on the hand-written C", on_c)
     verdict("compile time / NVRTC's share", own)
-    print(f"the worst of those = {max(own):.2f}  (bar 1.30: {'met' if max(own) <= 1.3 else 'MISSED'})")
+    print(
+        f"the worst of those = {max(own):.2f}  (bar 1.30: {'met' if max(own) <= 1.3 else 'MISSED'})"
+    )
     return max(own) <= 1.3
 
 

@@ -42,7 +42,9 @@ class Case(NamedTuple):
             indices = [(16 * xp.arange(rows + 1)).astype("i4"), columns.astype("i4")]
             return indices + [random.random(shape, "f4") for shape, _ in self.arrays[3:]]
         return [
-            random.random(shape, "f4") + 0.5 if dtype == "f4" else random.integers(0, 256, shape).astype(dtype)
+            random.random(shape, "f4") + 0.5
+            if dtype == "f4"
+            else random.integers(0, 256, shape).astype(dtype)
             for shape, dtype in self.arrays[1:]
         ]
 

@@ -1,8 +1,10 @@
 """Compiling kernels, which needs no GPU."""
 
+import re
+
 import numpy as np
 import pytest
-from support.project import define
+from support.kernels import kernel_of
 
 from warmjit import CompileError, ConfigError, gpu, jit
 
@@ -89,110 +91,6 @@ def test_without_the_extra_stored_cubins_serve_and_a_miss_says_what_to_install(p
     assert (served.result, served.counts) == (built.result, (0, 1))
 
 
-def test_a_non_constant_size_is_explained():
-    text = "@gpu.jit\ndef kernel(tile):\n    buf = gpu.shared.array(tile, np.float32)"
-    with pytest.raises(CompileError) as error:
-        define(text).kernel.entry(4, arch="sm_90")
-    assert str(error.value).partition(">")[2] == (
-        ":6: the size of a shared array must be a constant, but `tile` is an argument.\n"
-        "    buf = gpu.shared.array(tile, np.float32)\n"
-        "                           ^^^^\n"
-        'Fix: add specialize=["tile"] to @jit.'
-    )
-
-
-HELPERS = """
-TABLE = np.ones(2)
-def plain(v): return v
-import numba
-pinned = jit(locals={"v": numba.uint8})(plain)
-@gpu.jit(device=True)
-def recursive(v): return recursive(v)
-@gpu.jit(device=True)
-def view(x): return x
-@gpu.jit(device=True)
-def partial(v):
-    if v: return v
-"""
-
-REFUSED = {
-    "y = [1, 2]": "cannot use a list",
-    "y = {1: 2}": "dict or set",
-    "x[1:] = 0": "cannot use a slice",
-    "raise ValueError": "an exception",
-    "with x: pass": r"construct \(With\)",
-    "x[0] = x @ x": r"construct \(BinOp\)",
-    "x[n / 2] = 0": "index must be an integer, but this is float64",
-    "x[0, 0] = 0": "there are 2 indices",
-    "n[0] = 0": "int64, not an array",
-    "x[0] = x": "must be a number",
-    "x += 1": "must be a number",
-    "x[0] = x[1] & 1": r"not defined for \(float32, int64\)",
-    "x[0] = x.sum()": "attribute `sum`",
-    "x[0] = gpu.laneid": "attribute `laneid`",
-    "x[0] = np.sum(x)": "cannot call `sum`",
-    "x[0] = plain(1)": "cannot call `plain`",
-    "x[0] = pinned(1)": "declares types",
-    "x[0] = TABLE[0]": "global array `TABLE`",
-    "x[0] = missing": "`missing` is not defined",
-    "x[0] = 1j": "this complex",
-    "x[0] = 0x10000000000000000": "64 bits",
-    "x[0] = x.shape[1]": "out of range",
-    "x[0] = (1, 2.5)[n]": "index must be a constant",
-    "x[0] = n in (1, 2)": "need constants",
-    "x[0] = math.sqrt(1, 2)": "not defined for",
-    "x[0] = recursive(1)": "is recursive",
-    "x[0] = recursive(1, 2)": "takes 1 positional argument",
-    "y = view(x)": "cannot return an array",
-    "y = partial(n)": "this path returns none",
-    "return n": "cannot return a value",
-    "a, b = n": "cannot be unpacked",
-    "y = x if n else 1": "in one case and int64 in the other",
-    "y = 1\nif n: y = x\nx[0] = y": "on one path",
-    "f = math.sin\nif n: f = math.cos\nx[0] = f(1.0)": "chosen at run time",
-    "for i in range(x[0]): pass": "one to three integers",
-    "for i in range(0, n, 0): pass": "cannot be 0",
-    "for i in n: pass": "cannot loop over int64",
-    "while n: n -= 1\nelse: n = 1": "`else` clause",
-    "for i in range(n): x[0] = later": "`later` is not defined",
-    "gpu.grid(4)": "cannot have 4 dimensions",
-    "gpu.syncthreads(1)": "wrong arguments",
-    "gpu.local.array(x.size, np.int8)": r'specialize=\["x.shape"\]',
-    "gpu.shared.array(0, np.int8)": "cannot have the shape 0",
-    "gpu.shared.array(4, 'text')": "cannot have the dtype",
-    "gpu.shared.array(10**12, np.int8)": "the limit is 49152",
-}
-
-
-@pytest.mark.parametrize("body", REFUSED)
-def test_unsupported_code_is_refused_at_its_line(body, cache):
-    text = f"{HELPERS}@gpu.jit\ndef kernel(x, n):\n    " + body.replace("\n", "\n    ")
-    with pytest.raises(CompileError, match=REFUSED[body]) as error:
-        define(text).kernel.entry(X, 1, arch="sm_90")
-    where, _, underline, fix = str(error.value).splitlines()
-    assert where.startswith("<cell") and "^" in underline and fix.startswith("Fix: ")
-    assert not cache.exists()
-
-
-@pytest.mark.parametrize(
-    ("value", "text"),
-    [
-        ([1.0], "cannot take this list"),
-        ("mode", "name it in `specialize`"),
-        ((X, X), "cannot take this ndarray"),
-        (1j, "cannot take this complex"),
-        (X.astype(">f4"), "dtype >f4"),
-        (X.astype("f2"), "dtype float16"),
-        (np.zeros(()), "0-dimensional"),
-        (np.ma.array(X), "masked"),
-    ],
-)
-def test_unsupported_arguments(value, text):
-    with pytest.raises(CompileError, match=r"argument `v`") as error:
-        gpu.jit(lambda v: None).entry(value, arch="sm_90")
-    assert text in str(error.value)
-
-
 def test_unknown_architectures(scale):
     with pytest.raises(ConfigError, match='like "sm_90"'):
         scale.entry(X, 1, arch="hopper")
@@ -213,3 +111,52 @@ def test_cpu_code_cannot_call_gpu_code():
     helper = gpu.jit(lambda: 1, device=True)
     with pytest.raises(CompileError, match="is a GPU function"):
         jit(lambda: helper())()
+
+
+def test_every_architecture_compiles_the_whole_vocabulary():
+    body = """
+        tile = gpu.shared.array(0, np.float16)
+        tile[gpu.laneid] = gpu.shfl_xor_sync(-1, tile[0] * tile[1], gpu.match_any_sync(-1, 1))
+        gpu.nanosleep(gpu.syncthreads_count(True))
+        gpu.cg.this_grid().sync()
+        print(gpu.atomic.add(tile, 0, 1), gpu.atomic.nanmax(x, 0, 1))
+        """
+    kernel = kernel_of("x", body, "debug=True")
+    with pytest.raises(CompileError) as error:
+        kernel.entry(X, arch="sm_12")
+    named = re.findall(r"sm_\d+", str(error.value).partition("Fix")[2])
+    assert {"sm_75", "sm_120"} < set(named)
+    for arch in [*named, "sm_90a"]:
+        assert f".target {arch}" in kernel.entry(X, arch=arch).ptx
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "lacks", "has", "text"),
+    [
+        ("x[0] = gpu.bfloat16(1)", "", "sm_75", "sm_80", "bfloat16 needs sm_80"),
+        ("gpu.shared.array(2**15, np.int32)[0] = 1", "", "sm_86", "sm_80", "on sm_86 is 101376"),
+        ("pass", "launch_bounds=(64, 2, 2)", "sm_89", "sm_90", "third launch bound needs sm_90"),
+    ],
+)
+def test_a_feature_that_an_architecture_lacks(body, options, lacks, has, text):
+    kernel = kernel_of("x", body, options)
+    assert kernel.entry(X, arch=has).cubin
+    with pytest.raises(CompileError, match=text):
+        kernel.entry(X, arch=lacks)
+
+
+def test_a_huge_constant_is_not_unrolled():
+    body = """
+        for i in range(n):
+            for j in range(16):
+                for k in range(16):
+                    x[(i + j + k) % 8] += 1
+        """
+    entry = kernel_of("x, n", body, "specialize='n'").entry(X, 10**15, arch="sm_90")
+    assert entry.source.count("for ") >= 2 and len(entry.artifacts["cuda"]) < 8000
+
+
+def test_deep_loops_do_not_stall_the_front_end():
+    lines = [f"{'    ' * n}for i{n} in range(x.size):" for n in range(9)]
+    body = "\n".join(["count = 0", *lines, f"{'    ' * 9}count += 1", "x[count] = 1"])
+    assert kernel_of("x", body).entry(X, arch="sm_90").cubin

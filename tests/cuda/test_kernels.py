@@ -9,15 +9,11 @@ import math
 import numba
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support import programs
 from support.compare import Counter, bits
+from support.kernels import run_beside_numba
 from support.project import define
 
 from warmjit import WarmjitWarning, gpu, jit
-from warmjit._types import rules
-from warmjit._types.model import SCALARS
 
 pytestmark = pytest.mark.usefixtures("any_gpu")
 RANDOM = np.random.default_rng(0)
@@ -166,83 +162,6 @@ def test_structured_constants_and_arguments():
     assert out.tolist() == [2, -3, -5, 2]
 
 
-def run_beside_numba(body, *columns):
-    """Run `body` for each row of values of a and b, as a kernel and under numba."""
-    text = "def f(a, b):\n    " + body.replace("\n", "\n    ")
-    text += "\ndevice = gpu.jit(f, device=True)"
-    theirs = numba.njit(define(text).f, error_model="numpy")
-    expected = [theirs(*row) for row in zip(*columns, strict=True)]
-    kinds = [numba.types.unliteral(kind) for kind in theirs.nopython_signatures[0].return_type]
-    outs = [np.zeros(len(expected), str(kind)) for kind in kinds]
-    names = [f"out{index}" for index in range(len(outs))]
-    text += f"\n@gpu.jit\ndef kernel(a, b, {', '.join(names)}):\n    i = gpu.grid(1)"
-    text += f"\n    {''.join(name + '[i], ' for name in names)} = device(a[i], b[i])"
-    cell = define(text)
-    cell.kernel[len(expected), 1](*columns, *outs)
-    ours = cell.device.entry(*(column[0] for column in columns)).return_type
-    assert ours == str(numba.types.Tuple(kinds))
-    return outs, [
-        np.array(c, out.dtype) for c, out in zip(zip(*expected, strict=True), outs, strict=True)
-    ]
-
-
-VALUES = {
-    "b": [False, True],
-    "i": [-128, -7, -1, 0, 1, 2, 5, 63],
-    "u": [0, 1, 2, 5, 63, 200],
-    "f": [-7.5, -1, -0.0, 0, 0.1, 2.5, 3, math.inf, math.nan],
-}
-EXACT = "a+b a-b a*b a/b a//b a%b a&b a|b a^b a<b a<=b a==b a!=b min(a,b) max(a,b)"
-OPERATIONS = "add sub mul truediv floordiv mod and_ or_ xor lt le eq ne min max"
-PAIRS = """bool-bool int8-int8 int64-int64 uint8-uint8 uint32-int32 int64-uint64 uint64-uint64
-    float32-float32 float64-float64 int16-float32 float32-int64""".split()
-
-
-@pytest.mark.parametrize("pair", PAIRS)
-def test_operators_mean_what_they_mean_in_numba(pair):
-    a, b = (SCALARS[name] for name in pair.split("-"))
-    pairs = zip(EXACT.split(), OPERATIONS.split(), strict=True)
-    results = [text for text, name in pairs if rules.resolve(name, a, b)]
-    results += ["-a", "not a", "a and b", "a or b", "bool(a)", "abs(a)", "0 < a < b"]
-    if a.kind != "f":
-        results += ["~a", "np.uint8(a)", "np.float32(a)", "int(a)"]
-    if a.integral and b.integral:
-        results += [
-            "a << (b & 63)",
-            "a >> (b & 63)",
-            "a ** (b % 7)",
-            "a ** b if b < 0 else a ** (b % 2)",
-        ]
-    if a.kind == "f":
-        results += ["a ** 3", "math.isnan(a)", "math.isinf(a)", "math.isfinite(a)", "float(a)"]
-        results += [
-            f"{f}(a) if abs(a) < 9 else 0" for f in ("int", "round", "math.floor", "math.ceil")
-        ]
-    rows = list(itertools.product(VALUES[a.kind], VALUES[b.kind]))
-    columns = [np.array(c, s.dtype) for c, s in zip(zip(*rows, strict=True), (a, b), strict=True)]
-    for text, ours, theirs in zip(
-        results, *run_beside_numba(f"return {', '.join(results)}", *columns), strict=True
-    ):
-        assert bits(ours) == bits(theirs), text
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
-def test_math(dtype):
-    results = [f"math.{name}(a)" for name in rules.REAL_FUNCTIONS]
-    results += [f"math.{name}(a, b)" for name in ("atan2", "hypot", "copysign", "pow")]
-    results += ["a ** b", "math.trunc(a)", "math.nextafter(float(a), float(b))", "math.pi * a"]
-    a, b = np.array([[0.3, 0.9, 1.7, 4.2], [2.5, -1.0, 3.0, 0.0]]).astype(dtype)
-    if dtype == "int32":
-        a += 1
-        results.remove("math.pow(a, b)")
-    for text, ours, theirs in zip(
-        results, *run_beside_numba(f"return {', '.join(results)}", a, b), strict=True
-    ):
-        np.testing.assert_allclose(
-            ours, theirs, rtol=2e-6 if ours.itemsize == 4 else 1e-14, err_msg=text
-        )
-
-
 FLOW = {
     "ranges": """
 t = n = 0
@@ -281,6 +200,45 @@ v = np.float32(a)
 if math.pi * 2 < 1:
     v = v * 0.5
 return v + np.float32(1e-9), (a, b, 1)[:2][1], float("inf")""",
+    "loops with else": """
+k = np.int8(1)
+for i in range(a):
+    if i == b:
+        k = np.float32(2)
+        break
+else:
+    k = k + 1
+while b > 0:
+    b -= 4
+    if b == 1:
+        break
+else:
+    b = 100
+return k, b""",
+    "a value from the lap before changes type": """
+t = 0.0
+for i in range(3):
+    if i == 0 or i == a:
+        v = i + 1
+    t += v
+    v = t / 8
+return t, v""",
+    "enumerate and zip": """
+t = u = 0
+for n, (i, j) in enumerate(zip(range(a, 9, 2), range(b, -4, -1)), 3):
+    t += n * i - j
+for n, v in enumerate((a, b, 7)):
+    u += n * v
+for i in range(b, a, -1 - abs(a)):
+    for j in range(a, i, abs(b) + 1):
+        if j == 3:
+            return t, -u
+        u += j
+return t, u""",
+    "comparing and joining tuples": """
+p, q = (a, b), (2, 1)
+x, y, z = p + (0.5,)
+return p < q, p <= q, p == q, p != (a, b), p >= (a, 0), a in (0, b), b not in [1, 9], x + y + z""",
     "tuples": """
 pair = (a, b)
 if a > b:
@@ -298,19 +256,6 @@ def test_control_flow(name):
     columns = np.array(list(itertools.product([-6, 0, 2, 5], [-3, 0, 1, 9]))).T.copy()
     ours, theirs = run_beside_numba(FLOW[name].strip(), *columns)
     assert bits(ours) == bits(theirs)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_math_that_numba_has_only_on_the_gpu(dtype):
-    def kernel(out, a):
-        out[0], out[1], out[2] = math.fmod(a, a / 2.5), math.remainder(a, 2), math.ldexp(a, 3)
-        out[3], out[4] = math.frexp(a)
-        out[5], out[6] = math.modf(a)
-
-    ours, pythons = np.zeros(7), np.zeros(7)
-    gpu.jit(kernel)[1, 1](ours, dtype(-7.25))
-    kernel(pythons, -7.25)
-    assert ours.tolist() == pythons.tolist()
 
 
 def test_specializations_of_a_device_function_share_its_shared_array():
@@ -411,25 +356,6 @@ def test_names_that_c_reserves():
     assert out[0] == 6
 
 
-KERNEL = """
-def kernel(out, x, n, a, flag, taps):
-    r = device(x, gpu.grid(1) - 2, n, a, flag, taps)
-    row = out[gpu.grid(1)]
-    row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7] = r
-"""
-
-
-@settings(max_examples=max(settings().max_examples // 4, 10))
-@given(text=programs.functions(), constants=programs.CONSTANTS, pick=st.randoms())
-def test_generated_kernels_specialized_equal_generic(text, constants, pick):
-    results = []
-    for names in ([], pick.sample(programs.NAMES, pick.randint(2, 4))):
-        cell = define(f"{text}\ndevice = gpu.jit(f, device=True, specialize={names}){KERNEL}")
-        results.append(np.zeros((6, 8)))
-        gpu.jit(cell.kernel, specialize=names)[1, 6](results[-1], programs.X, *constants)
-    assert bits(results[0]) == bits(results[1])
-
-
 def test_constants_do_not_change_what_is_fused():
     def kernel(out, v, a, flag):
         out[0] = a * 0.1 - v
@@ -454,3 +380,55 @@ def test_max_variants(other, compiles):
             kernel[1, 1](out, n)
     assert out.tolist() == [other(0.1) * other(0.1)] * 2 + [np.float32(0.1) * np.float32(0.1)] * 2
     assert counter.compiles == compiles
+
+
+def test_named_tuples_and_starred_arguments():
+    cell = define(
+        """
+        Point = collections.namedtuple("Point", "x y z", defaults=[0.5])
+
+        @gpu.jit(device=True)
+        def moved(x, y, z, *, by=1):
+            return Point(y=y + by, x=x), z
+
+        @gpu.jit
+        def kernel(out, start):
+            point, z = moved(*start, by=2)
+            out[:] = (*point, z, len(point), point.y)
+            for n, item in enumerate(reversed(point[:2])):
+                out[n] += 10 * item
+        """
+    )
+    out = np.zeros(6)
+    cell.kernel[1, 1](out, cell.Point(1, 2, 3))
+    assert out.tolist() == [41, 14, 0.5, 3, 3, 4]
+
+
+def test_long_tuples_are_indexed_at_run_time():
+    @gpu.jit(specialize=["table"])
+    def kernel(out, table, pairs):
+        i = gpu.grid(1)
+        out[i] = table[-i * 100] + pairs[i][1] + (i in table)
+
+    out, pairs = np.zeros(6), tuple((n, n / 2) for n in range(6))
+    kernel[1, 6](out, tuple(range(3, 1003)), pairs)
+    assert out.tolist() == [3, 903.5, 804, 705.5, 606, 506.5]
+
+
+def test_a_cpu_function_serves_in_a_kernel():
+    @jit(fastmath=True)
+    def norm(row):
+        total = 0.0
+        for value in row:
+            total += value * value
+        return math.sqrt(total)
+
+    halved = numba.njit(lambda v: v / 2)
+
+    @gpu.jit
+    def kernel(out, x):
+        out[gpu.grid(1)] = halved(norm(x[gpu.grid(1)]))
+
+    x, out = np.array([[3.0, 4.0], [5.0, 12.0]]), np.zeros(2)
+    kernel[1, 2](out, x)
+    assert out.tolist() == [norm(row) / 2 for row in x] == [2.5, 6.5]

@@ -48,13 +48,13 @@ def test_a_copy_of_a_device_array_has_its_own_memory(any_gpu):
     assert [each.copy_to_host().tolist() for each in copies] == [[1, 1], [1, 1]]
 
 
-def test_host_arrays_of_any_layout_share_one_entry(any_gpu, add):
+def test_strided_host_arrays_share_one_entry(any_gpu, add):
     counter = Counter()
     for view in (np.s_[:4, :6], np.s_[::2, ::2], np.s_[6:2:-1, 3:9]):
         backing = np.zeros((8, 12), np.float32)
         expected = backing.copy()
         expected[view] = grid() + 1
-        add(backing[view], np.asfortranarray(grid()), 1)
+        add(backing[view], np.asfortranarray(grid()[::-1])[::-1], 1)
         np.testing.assert_array_equal(backing, expected)
     add(gpu.device_array((4, 6), np.float32), grid(), 1)
     assert counter.compiles == 1
@@ -158,7 +158,8 @@ def test_bad_host_arrays(any_gpu, add):
         ((2.0, 1), "grid cannot be 2.0"),
         (((1, 1, 1, 1), 1), "grid cannot be"),
         ((1, (64, 32)), "2048 threads"),
-        ((1, 1, 0, 64), "dynamic shared memory"),
+        ((1, 1, 7), "cannot take a stream"),
+        ((1, 1, 0, -1), "dynamic shared memory cannot be -1"),
     ],
 )
 def test_bad_geometry(geometry, text):

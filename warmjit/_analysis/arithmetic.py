@@ -53,6 +53,17 @@ class Rewriter:
         self._small_grid = small_grid
         self._small_arrays = small_arrays
         self.state: State = {}
+        #: Whether every value that each 64-bit variable has been given fits in 32 bits.
+        self.fits: dict[ir.Var, bool] = {}
+
+    def is_wide(self, node: ir.Expr) -> bool:
+        """Whether it is computed in 64 bits, however small a test has shown it to be.
+
+        NVRTC cannot tell that addresses are adjacent if they come from truncating such a number.
+        """
+        if isinstance(node, ir.Var):
+            return not self.fits.get(node, True)
+        return isinstance(node, ir.Operation) and node.type in (INT64, UINT64)
 
     def __call__(self, node: ir.Expr) -> Bounded:
         if isinstance(node, ir.Var):
@@ -90,7 +101,8 @@ class Rewriter:
         terms = []
         for term in node.terms:
             (index, reach), (stride, steps) = self(term[0]), self(term[1])
-            if self._small_arrays and within(reach, NARROW) and within(steps, NARROW):
+            fits = self._small_arrays and within(reach, NARROW) and within(steps, NARROW)
+            if fits and not (isinstance(stride, ir.Const) and self.is_wide(index)):
                 index, stride = narrowed(index), narrowed(stride)
             terms.append((index, stride))
         return ir.Offset(node.type, self(node.base)[0], tuple(terms))
@@ -134,6 +146,8 @@ class Rewriter:
             return ir.Operation(kind, name, tuple(operands)), kind.limits
         unsigned = name in ("floordiv", "mod") and given[0][0] >= 0 and given[1][0] >= 0
         short = not name.endswith("shift") or within(given[1], (0, 31))
+        if name in ("add", "sub") or (name == "mul" and any(a == b for a, b in given)):
+            short = not any(map(self.is_wide, operands))
         work = kind
         if short and within(bounds, NARROW) and all(within(each, NARROW) for each in given):
             work, operands = (UINT32 if unsigned else INT32), list(map(narrowed, operands))

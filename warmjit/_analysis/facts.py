@@ -1,4 +1,4 @@
-"""Chooses what a kernel assumes about its launch."""
+"""Chooses what a kernel assumes about its launch, and rewrites it to suit."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warmjit._analysis import origins
+from warmjit._analysis import adjacency, origins
 from warmjit._analysis.intervals import Interval
+from warmjit._analysis.tighten import tighten
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Instance
 from warmjit._infer.values import Pack, Value, View
@@ -23,12 +24,12 @@ _SOLITARY = ("print", "fault")
 
 
 class Facts(NamedTuple):
+    #: The kernel, rewritten.
+    function: ir.Function
     #: The name of each array that the kernel can write to.
     written: list[str]
-    #: What the launch must check.
+    #: What the fast variant relies on. A launch that breaks any of it needs the general one.
     assumed: list[str]
-    small: bool
-    bounds: dict[ir.Var, Interval]
     aligned: set[ir.Var]
     #: The pointers to memory that only they reach, and that no other thread changes meanwhile.
     exclusive: set[ir.Var]
@@ -47,13 +48,9 @@ def choose(root: Instance, general: bool) -> Facts:
     pointers = {path: values.variables(array)[0] for path, array in arrays.items()}
     changed = origins.written_parameters(function)
     written = [path for path, pointer in pointers.items() if pointer in changed]
-    bounds: dict[ir.Var, Interval] = {}
-    for path, array in arrays.items():
-        bounds |= _array_bounds(variant, path, array, HUGE if general else SMALL)
-    if general:
-        return Facts(written, [], False, bounds, set(), set())
+    bounds = _bounds(variant, arrays, SMALL)
     exclusive = _exclusive(function, list(arrays), written)
-    assumed = [assumptions.SIZES_ARE_SMALL, *map(assumptions.aligned, arrays)]
+    assumed = [assumptions.SIZES_ARE_SMALL]
     for pair in itertools.combinations(arrays, 2):
         if not exclusive.isdisjoint(pair) and any(path in written for path in pair):
             assumed.append(assumptions.apart(*pair))
@@ -64,7 +61,13 @@ def choose(root: Instance, general: bool) -> Facts:
             assumed.append(assumptions.counts(path))
             bounds[number] = (0, SMALL - 1)
     chosen = {pointers[path] for path in exclusive}
-    return Facts(written, assumed, True, bounds, set(pointers.values()), chosen)
+    fast = tighten(function, bounds, small=True)
+    aligned = adjacency.mergeable(fast)
+    assumed += [assumptions.aligned(path) for path in arrays if pointers[path] in aligned]
+    if general:
+        plain = tighten(function, _bounds(variant, arrays, HUGE), small=False)
+        return Facts(plain, written, assumed, set(), set())
+    return Facts(fast, written, assumed, aligned, chosen)
 
 
 def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
@@ -77,6 +80,11 @@ def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
 
 def _is_wide_integer(value: Value) -> bool:
     return isinstance(value.type, Scalar) and value.type.integral and value.type.bits >= 32
+
+
+def _bounds(variant: Variant, arrays: dict[str, View], limit: int) -> dict[ir.Var, Interval]:
+    each = (_array_bounds(variant, path, array, limit) for path, array in arrays.items())
+    return {part: bounds for found in each for part, bounds in found.items()}
 
 
 def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[ir.Var, Interval]:

@@ -22,8 +22,10 @@ from warmjit._types.model import BOOL, INT32, INT64, UINT64, Scalar
 # A loop's bounds widen to the next of these, so that they settle in a few passes.
 _LOWS, _HIGHS = (0, NARROW[0]), (NARROW[1],)
 # A callee is copied for each of these classes of arguments, up to a number of copies.
-_CALL_LOWS, _CALL_HIGHS = (0, -SMALL + 1, NARROW[0]), (1024, SMALL - 1, NARROW[1])
+_CALL_LOWS, _CALL_HIGHS = (0, -SMALL + 1, NARROW[0]), (1024, SMALL - 1, NARROW[1], 2**48)
 _MAX_COPIES = 6
+_MAX_BATCHED = 24  # Statements.
+_WIDE = (0, 2**32)
 #: After this many statements, each further loop gets one pass, knowing nothing of what it assigns.
 _PATIENCE = 5000
 
@@ -43,13 +45,13 @@ class _Program:
         self.visited = 0
         self._copies: dict[ir.Function, dict[tuple[Interval, ...], _Copy]] = {}
 
-    def copy(self, function: ir.Function, arguments: list[Bounded]) -> _Copy:
+    def copy(self, function: ir.Function, arguments: list[Interval]) -> _Copy:
         """`function` rewritten for such arguments, and the bounds of its results."""
         copies = self._copies.setdefault(function, {})
         widest = tuple(limits(parameter.type) for parameter in function.parameters)
         bounds = tuple(
             _rounded(given, most, _CALL_LOWS, _CALL_HIGHS)
-            for (_, given), most in zip(arguments, widest, strict=True)
+            for given, most in zip(arguments, widest, strict=True)
         )
         if bounds not in copies and len(copies) >= _MAX_COPIES:
             bounds = widest
@@ -72,8 +74,7 @@ class _Function:
         self._program = program
         self._function = function
         self._rewrite = Rewriter(*program.small)
-        #: Whether every value that each 64-bit variable was given fits in 32 bits.
-        self._fits = dict.fromkeys(function.parameters, False)
+        self._fits = self._rewrite.fits
         self._results: list[list[Interval]] = []
         self._breaks: list[State] = []
         self._continues: list[State] = []
@@ -85,7 +86,10 @@ class _Function:
                 state[parameter] = _stand_in(parameter, bounds)
         new = ir.Function(old.name, old.parameters, old.results, self._block(old.body, state)[0])
         new.buffers = old.buffers
-        new.narrow = {variable for variable, fits in self._fits.items() if fits}
+        calls = (node for node in new.statements if isinstance(node, ir.Call))
+        # What passes between functions keeps its full width.
+        passed = {*old.parameters, *(target for call in calls for target in call.targets)}
+        new.narrow = {variable for variable, fits in self._fits.items() if fits} - passed
         results = [limits(kind) for kind in old.results]
         for index, column in enumerate(zip(*self._results, strict=True)):
             results[index] = min(low for low, _ in column), max(high for _, high in column)
@@ -132,15 +136,16 @@ class _Function:
             return
         if target.type in (INT64, UINT64):
             self._fits[target] = self._fits.get(target, True) and within(bounds, NARROW)
+            self._fits[target] &= not (value and self._rewrite.is_wide(value))
         inner = value.operand if isinstance(value, ir.Cast) and value.type is INT64 else value
         register = value if isinstance(inner, ir.Register) else None
         state[target] = (register, bounds) if register else _stand_in(target, bounds)
 
     def _call(self, node: ir.Call, state: State) -> ir.Call:
         arguments = [self._rewrite(argument) for argument in node.arguments]
-        function, results = self._program.copy(node.function, arguments)
+        given = [hull(b, _WIDE) if self._rewrite.is_wide(value) else b for value, b in arguments]
+        function, results = self._program.copy(node.function, given)
         for target, bounds in zip(node.targets, results, strict=True):
-            self._fits[target] = False  # The callee sets it, in its full width.
             self._assign(state, target, bounds)
         return ir.Call(node.targets, function, tuple(value for value, _ in arguments))
 
@@ -223,7 +228,17 @@ class _Function:
             self._fits[node.counter] = False
         if direction and steps[0] == 0:
             stop = ir.Operation(kind, "select", (ir.Cast(BOOL, step), stop, start))
-        return ir.For(node.counter, start, stop, step, node.body, node.site, direction), seen
+        batched = direction > 0 and min(first[0], last[0]) >= 0 and _feeds_atomics(node.body)
+        return ir.For(
+            node.counter, start, stop, step, node.body, node.site, direction, batched
+        ), seen
+
+
+def _feeds_atomics(body: list[ir.Stmt]) -> bool:
+    """NVRTC does not unroll such a loop by itself, and then each lap waits for its one load."""
+    kinds = [getattr(each, "name", type(each)) for each in ir.statements(body)]
+    simple = len(kinds) <= _MAX_BATCHED and not {ir.For, ir.Loop, ir.Call}.intersection(kinds)
+    return simple and ir.Load in kinds and any(str(kind).startswith("atomic.") for kind in kinds)
 
 
 def _stand_in(variable: ir.Var, bounds: Interval) -> Bounded:

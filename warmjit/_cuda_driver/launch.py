@@ -37,9 +37,9 @@ class Launcher:
             module = device.get(c_void_p, "cuModuleLoadData", cubin)
             symbol = manifest["symbol"].encode()
             self._function = device.get(c_void_p, "cuModuleGetFunction", module, symbol)
-            self._max_threads = device.get(
-                c_int, "cuFuncGetAttribute", _MAX_THREADS, self._function
-            )
+            most = device.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, self._function)
+            bounds = program.root.function.options["launch_bounds"] or ()
+            self._max_threads = min([most, *bounds[:1]])
             sites = manifest["faults"]
             self._faults = Faults(device, module, program, sites) if sites else None
 

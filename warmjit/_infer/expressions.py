@@ -118,10 +118,10 @@ def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
             raise frame.error(node, what, "check the index, or the array's dimensions.")
         return items[int(index.value)]
     position = indexing.position(frame, node, index, ir.Const(INT64, len(items)))
-    if not owner.type.uniform:
+    if not (uniform := values.as_uniform(owner)):
         what = f"the items of {owner.type} differ in type, so the index must be a constant."
         raise frame.error(node, what, "give the items one type.")
-    return pick(frame, node, owner, position)
+    return pick(frame, node, uniform, position)
 
 
 def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:

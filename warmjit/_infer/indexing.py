@@ -25,7 +25,9 @@ _Index = Value | _Slice
 
 def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
     """What `node` selects from `array`. A single item is a view of no dimensions."""
-    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    parts = [node.slice]
+    if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
+        parts = node.slice.elts
     indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
     if len(indices) == 1 and isinstance(indices[0], Pack):
         indices = list(indices[0].items)
@@ -275,8 +277,8 @@ def _cross(first: View, second: View) -> bool:
     """Whether these are plainly views of one array, with different strides."""
     bases = []
     for data in (first.data, second.data):
-        while isinstance(data, (ir.Offset, ir.Cast)):
-            data = ir.operands(data)[0]
+        while isinstance(data, ir.Offset):
+            data = data.base
         bases.append(data)
     pairs = zip(reversed(first.strides), reversed(second.strides), strict=False)
     return bases[0] == bases[1] and any(a != b for a, b in pairs)

@@ -156,6 +156,8 @@ class For(NamedTuple):
     site: Site
     #: The sign of the step, where it is known and the counter cannot overflow.
     direction: int = 0
+    #: Whether to run several laps at a time. It then counts up from 0 or more.
+    batched: bool = False
 
 
 class Return(NamedTuple):

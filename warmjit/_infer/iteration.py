@@ -35,8 +35,7 @@ def iteration(frame: Frame, node: ast.expr) -> Iteration:
     if isinstance(items, View) and items.shape:
         array = items
         return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
-    if isinstance(items, Pack) and items.type.uniform:
-        pack = items
+    if isinstance(items, Pack) and (pack := values.as_uniform(items)):
         return _upto(
             ir.Const(INT64, len(pack.items)), lambda n: expressions.pick(frame, node, pack, n)
         )

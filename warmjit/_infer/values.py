@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from warmjit._infer import ir
@@ -142,6 +143,17 @@ def widen(value: Value, to: Type) -> Value:
         return value
     assert isinstance(to, Scalar)
     return convert(value, to)
+
+
+def as_uniform(value: Pack) -> Pack | None:
+    """`value`, if its items have one type; arrays may differ in being contiguous."""
+    kinds = value.type.items
+    strided = {
+        replace(kind, contiguous=False) if isinstance(kind, Array) else kind for kind in kinds
+    }
+    if value.type.uniform or len(strided) != 1:
+        return value if value.type.uniform else None
+    return pack(widen(item, *strided) for item in value.items)
 
 
 def convert(value: ir.Expr, to: Scalar) -> ir.Expr:

@@ -1,6 +1,6 @@
 """One lookup: a frozen program, its constants and the types of its other arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from warmjit._program.constants import show
@@ -31,13 +31,17 @@ class Request(NamedTuple):
     #: Whether this asks for the variant that assumes nothing.
     general: bool
 
+    def suits(self, assumed: Iterable[str]) -> bool:
+        """Whether this is the variant for the call, given what the fast one assumes."""
+        return self.broken.isdisjoint(assumed) != self.general
+
     def call_text(self) -> str:
         chosen = [f"{text}={show(value)}" for text, value in self.constants.items()]
         return f"{self.program.root.__name__}({', '.join([*self.signature, *chosen])})"
 
 
 class Unsuited(Exception):
-    """The code would rely on something that the request says is broken."""
+    """The call needs the other variant."""
 
 
 class Compiled(NamedTuple):

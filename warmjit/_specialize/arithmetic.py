@@ -17,7 +17,7 @@ from warmjit._program import constants
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.vocabulary import bfloat16
 from warmjit._types import rules
-from warmjit._types.model import Scalar, scalar_of, type_of
+from warmjit._types.model import INT64, Scalar, scalar_of, type_of
 
 _PYTHON_TYPES = {code for code in "?lqdD" if code != "l" or np.dtype(code).itemsize == 8}
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -88,7 +88,9 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
 def _integer(number: int, result: Scalar) -> Any:
     if result.kind == "u":
         number %= 2**result.bits
-    return plain(result.dtype.type(number)) if result.holds(number) else None
+    if not result.holds(number):
+        return None
+    return number if result is INT64 else result.dtype.type(number)
 
 
 def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Scalar) -> Any:

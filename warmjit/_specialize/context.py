@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -73,14 +72,13 @@ class Context:
         function, body = self.snapshot.function, self.definition.body
         self.pinned = scopes.unpredictable(body) | set(function.options.get("locals", ()))
         self.assigned = scopes.stores(body) | self.pinned
-        declared = (n for n in scopes.walk_scope(body) if isinstance(n, (ast.Global, ast.Nonlocal)))
-        outer = {name for node in declared for name in node.names}
-        self.locals = (self.assigned | set(function.parameters)) - outer
+        self.outline = scopes.outline_of(self.definition)
+        self.locals = (self.assigned | set(function.parameters)) - self.outline.outer
         #: A CPU function with no `specialize` is read only to carry constants into its callees.
         self.rewrites = self.kernel or bool(function.specs)
         self.exact = not function.options.get("fastmath")
-        self._taken = scopes.identifiers(self.definition)
-        self._shadowed = self.locals | _bound_anywhere(self.definition)
+        self._taken = set(self.outline.identifiers)
+        self._shadowed = self.locals | self.outline.bound
         self._references: dict[int, str] = {}
 
     def term(self, node: ast.expr, fact: Fact) -> Term:
@@ -115,6 +113,8 @@ class Context:
 
     def spell(self, value: Any) -> ast.expr | None:
         """An expression with exactly the type and bits of `value`, if a short one exists."""
+        if type(value) is int and 0 <= value < 2**63:
+            return ast.Constant(value)
         value = arithmetic.plain(value)
         kind, scalar = type(value), type_of(value)
         if value is None or kind is bool:
@@ -190,16 +190,18 @@ class Context:
 
 def edit(node: Node, **fields: object) -> Node:
     """A copy of `node` with other fields. The user's tree is shared, and never changed."""
-    changed = copy.copy(node)
-    vars(changed).update(fields)
+    changed = type(node).__new__(type(node))
+    vars(changed).update(vars(node), **fields)
     return changed
 
 
 def locate(node: Node, at: ast.AST) -> Node:
     """Give new nodes the user's position, so that errors point at the user's line."""
-    for part in ast.walk(node):
-        if not hasattr(part, "lineno"):
-            ast.copy_location(part, at)
+    if not hasattr(node, "lineno"):
+        ast.copy_location(node, at)
+    for child in scopes.children(node):
+        if not hasattr(child, "lineno"):
+            locate(child, at)
     return node
 
 
@@ -215,9 +217,3 @@ def _hint(node: ast.expr, value: Any) -> str:
         node = node.value
     written = getattr(node, "attr", None) or getattr(node, "id", "constant")
     return str(getattr(value, "__name__", written))
-
-
-def _bound_anywhere(definition: ast.FunctionDef) -> set[str]:
-    nodes = list(ast.walk(definition))
-    names = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    return names | {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

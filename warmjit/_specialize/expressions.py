@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import functools
 
 from warmjit._specialize import access, calls, operators, scopes
 from warmjit._specialize.context import Context, Node, Term, edit
@@ -11,7 +12,7 @@ from warmjit._specialize.facts import UNKNOWN, Env, Fact, known, tuple_fact
 from warmjit._specialize.operators import truth_of
 from warmjit._specialize.source import compile_quietly
 
-_LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.BinOp, ast.Tuple, ast.Subscript)
+_LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
 
 
 def fold(cx: Context, node: ast.expr, env: Env) -> Term:
@@ -97,9 +98,17 @@ def _literal(node: ast.expr) -> Fact | None:
     """The value of an expression that Python folds, by its own rules, before numba sees it."""
     if isinstance(node, ast.Constant):
         return known(node.value)
-    parts = (part for part in ast.walk(node) if isinstance(part, ast.expr))
-    if not all(isinstance(part, _LITERAL_PARTS) for part in parts):
-        return None
+    return _folded_by_python(node) if _is_literal(node) else None
+
+
+def _is_literal(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_literal(node.right) and _is_literal(node.left)
+    return isinstance(node, _LITERAL_PARTS) and all(map(_is_literal, scopes.children(node)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _folded_by_python(node: ast.expr) -> Fact | None:
     assignment = ast.Assign([ast.Name("_", ast.Store())], node)
     code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]

@@ -13,7 +13,8 @@ from warmjit._types.model import INT64, Array, Scalar, Tuple, Type, tuple_of, ty
 _VARIES: Any = object()
 
 
-@dataclass(frozen=True, eq=False)
+# Never changed, but not declared frozen: that would triple the cost of making one.
+@dataclass(eq=False, slots=True)
 class Fact:
     """A known `value` also promises that computing it has no effect and cannot fail."""
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # Past these, numba's compile time grows and the back ends unroll better by themselves.
 MAX_TRIPS = 16
 MAX_NODES = 1024
+#: For one lap, and for all. NVRTC unrolls a kernel's larger loops in less time than we would take.
+MAX_KERNEL_LAP_NODES, MAX_KERNEL_NODES = 32, 256
 #: For loops that compile only when unrolled, such as one over a tuple of mixed types.
 MAX_DEMANDED_NODES = 16384
 
@@ -157,12 +159,14 @@ def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None
 def _unroll(
     rw: Rewriter, node: ast.For, env: Env, values: Sequence[Any], rolled: _Rolled, demanded: bool
 ) -> Block | None:
-    room = MAX_DEMANDED_NODES if demanded else MAX_NODES
+    room = MAX_DEMANDED_NODES if demanded else MAX_KERNEL_NODES if rw.cx.kernel else MAX_NODES
     carried: set[str] = set()
     if not demanded:
         # numba finds the reductions of a prange loop by the shape of its statements.
         # And a body that never runs still gives types to lists and to the result.
         if rw.in_prange or not 0 < len(values) <= MAX_TRIPS:
+            return None
+        if rw.cx.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_LAP_NODES:
             return None
         carried = scopes.stores([*node.body, node.target]) & rw.liveness.at_head(node)
         if carried & rw.cx.pinned or any(rolled.head[name].type is None for name in carried):

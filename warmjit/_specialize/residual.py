@@ -63,7 +63,8 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
         stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
         orphans = cx.ledger.orphans | (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
         emptied = scopes.fills(definition.body) - scopes.fills(body)
-        orphans |= emptied & scopes.empty_containers(body)
+        if emptied:
+            orphans |= emptied & scopes.empty_containers(body)
         yields = [scopes.contains(b, ast.Yield, ast.YieldFrom) for b in (definition.body, body)]
         if spared is None or (not orphans and yields[0] == yields[1]):
             break

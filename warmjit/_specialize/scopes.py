@@ -3,64 +3,132 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _ADDING = ("append", "extend", "insert", "add", "update", "setdefault")
 _SCOPES = (*_DEFINITIONS, ast.Lambda, *COMPREHENSIONS)
+_NAMING = (*_DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
+_NOTABLE = (
+    *_SCOPES, *_NAMING, ast.Subscript, ast.Attribute, ast.AugAssign, ast.NamedExpr, ast.Nonlocal,
+    ast.Global, ast.alias,
+)  # fmt: skip
 
 
-def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for node in nodes:
-        yield from ast.walk(node)
+class _Summary:
+    """The answers for some nodes and all that is in them."""
+
+    def __init__(self, nodes: Iterable[ast.AST]) -> None:
+        self.size = 0
+        self.loads: set[str] = set()
+        self.fills: set[str] = set()
+        self.unpredictable: set[str] = set()
+        # These two stay out of inner functions and comprehensions.
+        self.stores: set[str] = set()
+        self.kinds: set[type] = set()
+        for node in nodes:
+            self._add(node, True)
+
+    def _add(self, node: ast.AST, in_scope: bool) -> None:
+        if not isinstance(node, ast.stmt):
+            self._read(node, in_scope)
+            return
+        other = _SUMMARIES.get(node)
+        if other is None:
+            other = _SUMMARIES[node] = _Summary(())
+            other._read(node, True)
+        self.size += other.size
+        self.loads |= other.loads
+        self.fills |= other.fills
+        self.unpredictable |= other.unpredictable
+        if in_scope:
+            self.stores |= other.stores
+            self.kinds |= other.kinds
+
+    def _read(self, node: ast.AST, in_scope: bool) -> None:
+        self.size += isinstance(node, (ast.stmt, ast.expr))
+        if in_scope:
+            self.kinds.add(type(node))
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Store):
+                self.loads.add(node.id)
+            if in_scope and not isinstance(node.ctx, ast.Load):
+                self.stores.add(node.id)
+            return
+        if isinstance(node, _NOTABLE):
+            self._note(node, in_scope)
+            in_scope = in_scope and not isinstance(node, _SCOPES)
+        for child in children(node):
+            self._add(child, in_scope)
+
+    def _note(self, node: ast.AST, in_scope: bool) -> None:
+        match node:
+            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
+                self.fills.add(name)
+            case ast.Attribute(value=ast.Name(id=name)) if node.attr in _ADDING:
+                self.fills.add(name)
+            case ast.AugAssign(target=ast.Name(id=name)):
+                self.loads.add(name)
+            case ast.NamedExpr():
+                self.unpredictable.add(node.target.id)
+            case ast.Nonlocal() | ast.Global():
+                self.unpredictable.update(node.names)
+            case ast.alias() if in_scope:
+                self.stores.add(node.asname or node.name.partition(".")[0])
+        if in_scope and isinstance(node, _NAMING) and node.name:
+            self.stores.add(node.name)
 
 
-def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+# Statements are never changed, and the same ones are asked about again and again.
+_SUMMARIES: WeakKeyDictionary[ast.AST, _Summary] = WeakKeyDictionary()
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, but several times sooner, and without operators and contexts."""
+    found = []
+    for name in node._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST) and name != "ctx" and name != "op":
+            found.append(value)
+    return found
+
+
+def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    found = list(nodes)
+    for node in found:
+        found += children(node)
+    return found
+
+
+def walk_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     """Like `walk`, but stays out of inner functions and comprehensions."""
-    stack = list(nodes)
-    while stack:
-        node = stack.pop()
-        yield node
+    found = list(nodes)
+    for node in found:
         if not isinstance(node, _SCOPES):
-            stack += ast.iter_child_nodes(node)
+            found += children(node)
+    return found
 
 
 def size(nodes: Iterable[ast.AST]) -> int:
-    return sum(isinstance(node, (ast.stmt, ast.expr)) for node in walk(nodes))
+    return _Summary(nodes).size
 
 
 def loads(nodes: Iterable[ast.AST]) -> set[str]:
-    names = set()
-    for node in walk(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            names.add(node.target.id)
-    return names
+    return _Summary(nodes).loads
 
 
 def stores(nodes: Iterable[ast.AST]) -> set[str]:
-    names = set()
-    for node in walk_scope(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-        elif isinstance(node, (*_DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
-            names.add(node.name or "")
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-    return names - {""}
+    return _Summary(nodes).stores
 
 
 def fills(nodes: Iterable[ast.AST]) -> set[str]:
     """Names whose container gets an item here, from which numba could infer its type."""
-    names = set()
-    for node in walk(nodes):
-        adds = isinstance(node, ast.Attribute) and node.attr in _ADDING
-        sets = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-        if (adds or sets) and isinstance(owner := vars(node)["value"], ast.Name):
-            names.add(owner.id)
-    return names
+    return _Summary(nodes).fills
 
 
 def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
@@ -75,23 +143,32 @@ def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
 
 def unpredictable(body: list[ast.stmt]) -> set[str]:
     """Names that can be rebound in mid-expression, or by an inner function."""
-    names = set()
-    for node in walk(body):
-        if isinstance(node, ast.NamedExpr):
-            names.add(node.target.id)
-        elif isinstance(node, (ast.Nonlocal, ast.Global)):
-            names.update(node.names)
-    return names
-
-
-def identifiers(node: ast.AST) -> set[str]:
-    fields = ("id", "arg", "name")
-    found = (getattr(part, field, None) for part in ast.walk(node) for field in fields)
-    return {name for name in found if isinstance(name, str)}
+    return _Summary(body).unpredictable
 
 
 def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
-    return any(isinstance(node, kinds) for node in walk_scope(nodes))
+    return not _Summary(nodes).kinds.isdisjoint(kinds)
+
+
+class Outline:
+    """What holds for a definition whatever its constants are."""
+
+    def __init__(self, definition: ast.FunctionDef) -> None:
+        nodes, body = walk([definition]), definition.body
+        found = (getattr(node, field, None) for node in nodes for field in ("id", "arg", "name"))
+        self.identifiers = {name for name in found if isinstance(name, str)}
+        #: In its own scope or in an inner one.
+        self.bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
+            node.id
+            for node in nodes
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+        declared = (n for n in walk_scope(body) if isinstance(n, (ast.Global, ast.Nonlocal)))
+        self.outer = {name for node in declared for name in node.names}
+        self.liveness = Liveness(body)
+
+
+outline_of = functools.lru_cache(maxsize=256)(Outline)
 
 
 class Liveness:

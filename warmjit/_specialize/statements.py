@@ -22,7 +22,7 @@ from warmjit._specialize.operators import truth_of
 class Rewriter:
     def __init__(self, cx: Context) -> None:
         self.cx = cx
-        self.liveness = scopes.Liveness(cx.definition.body)
+        self.liveness = cx.outline.liveness
         self.jumps = Jumps()
         self.in_prange = False
 

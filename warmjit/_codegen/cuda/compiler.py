@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from warmjit._analysis import divergence, facts
-from warmjit._analysis.tighten import tighten
 from warmjit._codegen.cuda import emitter, nvrtc, resources
 from warmjit._errors import CompileError, Refusal, message
 from warmjit._infer import ir
@@ -46,17 +45,16 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
         raise narrowing.WouldDiffer
     divergence.check_barriers(root.function)
     known = facts.choose(root, request.general)
-    if not request.broken.isdisjoint(known.assumed):
+    if not request.suits(known.assumed):
         raise Unsuited
     layout = _layout(root.function.parameters)
     inferred = time.perf_counter()
     attributes, flags = _tuning(function.options, capability)
-    tight = tighten(root.function, known.bounds, known.small)
-    module = emitter.emit(tight, known, kernel=not function.device, attributes=attributes)
+    module = emitter.emit(known, kernel=not function.device, attributes=attributes)
     emitted = time.perf_counter()
     output = nvrtc.Nvrtc(nvrtc_path, function.where).compile(module.text, request.arch, flags)
     compiled = time.perf_counter()
-    effects = {effect.name for effect in ir.effects(tight)}
+    effects = {effect.name for effect in ir.effects(known.function)}
     return Compiled(
         source=residual.source_text(
             root.residual, [(each.function.name, each.residual) for each in instances[1:]]
@@ -69,7 +67,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
             "layout": layout,
             "parameters": list(request.arguments),
             "written": known.written,
-            "assumes": known.assumed,
+            "fast_if": known.assumed,
             "reserved_bytes": module.reserved_bytes,
             "cooperative": "grid_sync" in effects,
             "prints": "print" in effects,
@@ -84,7 +82,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
             **residual.total_counts(instance.residual for instance in instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
-            "assumes": known.assumed,
+            "assumes": [] if request.general else known.assumed,
         },
     )
 

@@ -32,9 +32,9 @@ class Module(NamedTuple):
     faults: list[ir.Effect]
 
 
-def emit(root: ir.Function, facts: Facts, *, kernel: bool, attributes: str) -> Module:
+def emit(facts: Facts, *, kernel: bool, attributes: str) -> Module:
     """A device function that is compiled by itself gets a kernel that stores its results."""
-    return _Emitter(root).module(facts, kernel, attributes)
+    return _Emitter(facts.function).module(facts, kernel, attributes)
 
 
 class _Names:
@@ -135,13 +135,14 @@ class _Emitter:
                     self._block(node.otherwise, indent + _INDENT)
                 write("}")
             elif isinstance(node, (ir.For, ir.Loop)):
-                write(
-                    f"for ({self._counting(node)}) {{" if isinstance(node, ir.For) else "for (;;) {"
-                )
+                if isinstance(node, ir.For) and node.batched:
+                    write("#pragma unroll 4")
+                write(f"for ({self._counting(node) if isinstance(node, ir.For) else ';;'}) {{")
                 self._block(node.body, indent + _INDENT)
                 write("}")
             elif isinstance(node, ir.Line):
-                path = operations.string(os.path.abspath(node.site.snapshot.code.co_filename))
+                path = os.path.abspath(node.site.snapshot.code.co_filename)
+                path = operations.string(path.replace('"', "'"))  # PTX has no way to escape it.
                 self._position = f"#line {node.site.node.lineno} {path}\n"
             else:
                 write(self._simple(node) + ";")
@@ -149,6 +150,9 @@ class _Emitter:
     def _counting(self, loop: ir.For) -> str:
         start, stop, step = map(self._expression, (loop.start, loop.stop, loop.step))
         first, i = f"{self._declared(loop.counter)} = {start}", self._name(loop.counter)
+        if loop.batched:  # With a count, four laps need only one test.
+            laps = f"{i} < {stop} ? ({stop} - {i} - 1) / {step} + 1 : 0"
+            return f"{first}, laps = {laps}; laps > 0; --laps, {i} += {step}"
         if loop.direction:
             return f"{first}; {i} {'<' if loop.direction > 0 else '>'} {stop}; {i} += {step}"
         arguments = f"<{c_type(loop.start.type)}>({i}, {stop}, {step})"

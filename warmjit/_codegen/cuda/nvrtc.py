@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from warmjit._errors import ConfigError, Refusal, message
 
 _INVALID_OPTION = 5
+_NAME = b"/kernel.cu"  # A relative name would put the working folder into line information.
 _OPTIONS = (
     "--std=c++17",
     "--minimal",  # Textures and the runtime's API take a sixth of a small kernel's time.
@@ -45,7 +46,7 @@ class Nvrtc:
         options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS, *flags)]
         array = (c_char_p * len(options))(*options)
         program = c_void_p()
-        self._call("CreateProgram", byref(program), text.encode(), b"kernel.cu", 0, None, None)
+        self._call("CreateProgram", byref(program), text.encode(), _NAME, 0, None, None)
         try:
             status = self._library.nvrtcCompileProgram(program, len(options), array)
             log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()

@@ -1,0 +1,233 @@
+"""The options of a kernel, signatures, `print` and exceptions."""
+
+import re
+
+import numba
+import numpy as np
+import pytest
+from support.compare import Counter, bits
+from support.kernels import kernel_of
+from support.project import define
+
+from warmjit import CompileError, DeviceError, WarmjitWarning, gpu
+
+X = np.zeros(8, np.float32)
+
+FAULTS = {
+    "x[t] = 1": (IndexError, "index 8 is out of bounds for an axis of size 8"),
+    "y = x[-1 - t]": (IndexError, "index -9 is out"),
+    "y = x.reshape(1, 8)[:, 2:][0, t // 8 * 6]": (IndexError, "axis of size 6"),
+    "y = (1, 2)[t // 4]": (IndexError, "index 2 is out"),
+    "gpu.atomic.add(x, np.uint8(t), 1)": (IndexError, "index 8 is out"),
+    "assert t < 8, 'too {far} 100%'": (AssertionError, "too {far} 100%"),
+    "y = 1 // (8 - t)": (ZeroDivisionError, "division by zero"),
+    "y = 1.5 % (8 - t)": (ZeroDivisionError, "division by zero"),
+    "y = 1j / (8 - t)": (ZeroDivisionError, "division by zero"),
+    "y = (8 - t) ** -1": (ZeroDivisionError, "division by zero"),
+    "for i in range(0, 3, 8 - t): pass": (ValueError, "step of a range cannot be 0"),
+    "a, b = x[: 2 + t // 8]": (ValueError, "has 3 items, where 2 are needed"),
+    "gpu.local.array(2, x.dtype)[:] = x[: 2 + t // 8]": (ValueError, "size 3 cannot fill one"),
+    "y = x.reshape(2, 4 + t // 8)": (ValueError, "8 items cannot be reshaped to hold 10"),
+}
+
+
+@pytest.mark.parametrize("line", FAULTS)
+def test_debug_raises_on_the_host(any_gpu, line):
+    kernel = kernel_of("x", f"t = gpu.grid(1)\n{line}\ngpu.syncthreads()", "debug=True")
+    kind, text = FAULTS[line]
+    x = X.copy()
+    with pytest.raises(kind) as error:
+        kernel[3, 3](x)
+    first, excerpt = str(error.value).splitlines()
+    assert re.match(r"<cell \d+>:8: ", first) and text in first and excerpt.strip() == line
+    assert first.endswith("in thread (2, 0, 0) of block (2, 0, 0).") and not x.any()
+    kernel[2, 4](x)  # The fault is forgotten, and the GPU still works.
+
+
+def test_without_debug_only_raise_raises(any_gpu):
+    class Overdrawn(Exception):
+        def __init__(self, text, amount):
+            super().__init__(text, amount)
+
+    @gpu.jit(device=True)
+    def check(n):
+        assert n > 5
+        if n < 0:
+            raise Overdrawn("no funds")
+        return 7 // n
+
+    @gpu.jit
+    def kernel(out, n):
+        out[0] = check(n)
+
+    out = gpu.to_device(np.ones(1))
+    kernel[1, 1](out, 0)
+    assert out.copy_to_host()[0] == 0
+    with pytest.raises(Overdrawn, match=r"test_options.py:\d+: no funds.*\n +raise Overdrawn"):
+        kernel[1, 1](out, -1)
+
+
+MOVED = """
+    import os
+    options = {name: True for name in os.environ["OPTIONS"].split()}
+
+    @gpu.jit(**options)
+    def kernel(x):
+        x[0] = x[1]
+
+    result = kernel.entry(np.ones(2), arch="sm_90").ptx
+    """
+
+
+@pytest.mark.parametrize(
+    ("option", "counts"), [("", (0, 1)), ("debug", (1, 0)), ("lineinfo", (1, 0))]
+)
+def test_lines_are_in_the_key_only_where_the_code_names_them(project, option, counts):
+    project.write(main=MOVED)
+    assert [project.run(OPTIONS=option).counts for _ in range(2)] == [(1, 0), (0, 1)]
+    project.edit("main", "import os", "import os\n\n")
+    assert project.run(OPTIONS=option).counts == counts
+
+
+def test_lineinfo_names_the_python_lines(project):
+    project.folder = project.folder / 'a "quoted" földer'
+    project.folder.mkdir()
+    project.write(main=MOVED)
+    ptx = project.run(OPTIONS="lineinfo").result
+    (number,) = re.findall(r'\.file\s+(\d+) ".*quoted.*main\.py"', ptx)
+    assert re.search(rf"\.loc\s+{number} 10 .*\n(?:(?!\s*\.loc).*\n)*\s*st\.global", ptx)
+
+
+def test_print(any_gpu, capfd):
+    body = r"""
+        print('100% "sure" %s %n \\ größe ??/', n, x[1], n > 0)
+        print(np.uint64(-1), x[1] * 1j, None)
+        print((n, (np.float16(0.5), "a"), (1,)), gpu.blockDim, sep="|", end="*/\n")
+        print(f"{n:+03d} {x[1]:.2f} {n:e} {LABEL!r}: {x.shape}")
+        print()
+        """
+    kernel_of("x, n", body, LABEL="%d")[1, 1](gpu.to_device(np.array([0, 2.5])), 7)
+    assert capfd.readouterr().out.splitlines() == [
+        '100% "sure" %s %n \\ größe ??/ 7 2.500000 True',
+        "18446744073709551615 (0.000000+2.500000j) None",
+        "(7, (0.500000, 'a'), (1,))|(1, 1, 1)*/",
+        "+07 2.50 7.000000e+00 '%d': (2,)",
+        "",
+    ]
+
+
+SINGLE = """
+    SCALE = 0.1
+
+    @gpu.jit(device=True, specialize=["by"])
+    def helper(v, by, bias=0.7):
+        return v * by + bias / 3
+
+    def kernel(out, x, a, n, taps):
+        s = 0
+        for tap in taps:
+            s += x[n] * tap * SCALE
+        out[0] = s + a * math.pi + n / 3 + math.sqrt(n) + float(n) + 1 / float("inf")
+        out[0] += helper(a, 0.3) + helper(x[0], a) ** 1.5 + abs(complex(a, n) * 1j) + np.exp(n)
+        out[1] = 16777217 + a * 0 == 16777216
+    """
+
+
+def test_single_floats_leave_no_double_arithmetic(any_gpu):
+    results = []
+    for names in ([], ["a", "n", "taps"]):
+        kernel = gpu.jit(define(SINGLE).kernel, floats="single", specialize=names)
+        arguments = (np.zeros(2, "f4"), np.array([1.1, 2.2, 3.3], "f4"), 0.1, 2, (0.2, 0.9))
+        kernel[1, 1](*arguments)
+        assert ".f64" not in kernel.entry(*arguments).ptx
+        results.append(arguments[0])
+    in_python = np.zeros(2)
+    define(SINGLE.replace('@gpu.jit(device=True, specialize=["by"])', "")).kernel(
+        in_python, *arguments[1:]
+    )
+    assert bits(results[0]) == bits(results[1]) and results[0][1] == 1
+    assert results[0][0] == pytest.approx(in_python[0], rel=1e-6)
+
+
+def test_single_floats_keep_what_is_declared_double():
+    @gpu.jit(device=True, floats="single", specialize=["c"])
+    def kinds(x, a, b, c):
+        return x[0] * 0.5, np.float64(a), a * 2, b * 2.0, c + 1, 1 / 3, 2j, np.float64(1) / 3
+
+    entry = kinds.entry(np.ones(1), 0.5, np.float64(0.5), np.float64(0.5), arch="sm_90")
+    expected = "float64, float64, float32, float64, float64, float32, complex64, float64"
+    assert entry.return_type == f"Tuple({expected})"
+
+
+def test_fastmath(any_gpu):
+    body = "out[0] = math.sin(x[0]) / math.sqrt(x[1]) + n"
+    strict = kernel_of("out, x, n", body)
+    fast = kernel_of("out, x, n", body, "fastmath=True, specialize='n', max_variants=1")
+    out, x, counter = np.zeros(1), np.array([1, 4], "f4"), Counter()
+    with pytest.warns(WarmjitWarning):
+        for n in range(3):
+            fast[1, 1](out, x, n)
+    assert counter.compiles == 3 and out[0] == pytest.approx(np.sin(1) / 2 + 2, abs=1e-5)
+    assert ["sin.approx" in each.entry(out, x, 0).ptx for each in (strict, fast)] == [False, True]
+
+
+HUNGRY = """
+    mine = gpu.local.array(48, np.float64)
+    for k in range(48):
+        mine[k] = x[k * n]
+    gpu.syncthreads()
+    for k in range(48):
+        x[k * n] = mine[k] * mine[47 - k]
+    """
+
+
+def test_registers_and_spills():
+    def report(options):
+        return kernel_of("x, n", HUNGRY, options).entry(np.zeros(1), 1, arch="sm_90").report
+
+    free = report("")
+    assert free["registers"] > 96 and free["spill_bytes"] == free["local_bytes"] == 0
+    for options, most in [
+        ("max_registers=40", 40),
+        ("launch_bounds=(512, 2)", 64),
+        ("launch_bounds=256, max_registers=32", 32),
+        ("launch_bounds=1024, max_registers=200", 64),
+    ]:
+        capped = report(options)
+        assert (
+            capped["registers"] <= most and capped["local_bytes"] >= capped["spill_bytes"] / 2 > 0
+        )
+
+
+@pytest.mark.parametrize("options", ["launch_bounds=64", "launch_bounds=64, max_registers=32"])
+def test_a_block_past_the_launch_bounds(any_gpu, options):
+    kernel, x = kernel_of("x", "gpu.atomic.add(x, 0, 1)", options), X.copy()
+    kernel[1, (8, 8)](x)
+    assert x[0] == 64
+    with pytest.raises(DeviceError, match="65 threads, but this kernel can have 64"):
+        kernel[1, 65](x)
+
+
+SIGNATURES = [
+    "void(float64[::1], uint8, f4)",
+    numba.void(numba.float64[:], numba.uint8, numba.float32),
+    ["(int32[:], int64, int64)", (numba.double[:], numba.byte, numba.float32)],
+]
+
+
+@pytest.mark.parametrize("signature", SIGNATURES, ids=["text", "numba", "list"])
+def test_signatures_convert_numbers_and_check_arrays(any_gpu, signature):
+    @gpu.jit("int8(float32, int64)", device=True, inline=True)
+    def helper(v, by=2.9):
+        return v * by
+
+    @gpu.jit(signature, cache=True, opt=True)
+    def kernel(out, n, v):
+        out[0], out[1], out[2] = n, v, helper(n + 0.5)
+
+    out = np.zeros(3)
+    kernel[1, 1](out, 300, 0.1)
+    assert out.tolist() == [44, np.float32(0.1), 89]
+    assert helper.entry(1, 1).return_type == "int8"
+    with pytest.raises(CompileError, match=r"arguments are \(float32\[:\], int64, int64\)"):
+        kernel[1, 1](X, 1, 1)

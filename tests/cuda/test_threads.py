@@ -1,0 +1,250 @@
+"""Threads working together: atomics, warps, barriers, shared memory and random numbers."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.kernels import kernel_of
+
+from warmjit import DeviceError, gpu
+from warmjit.gpu import random
+
+pytestmark = pytest.mark.usefixtures("any_gpu")
+
+REDUCTIONS = {
+    "add": np.add, "sub": np.subtract, "min": np.minimum, "max": np.maximum, "nanmin": np.minimum,
+    "nanmax": np.maximum, "and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "f4", "f8"])
+def test_atomics_in_global_and_shared_memory(dtype):
+    names = list(REDUCTIONS)[: 6 if dtype[0] == "f" else 9]
+    lines = [
+        f"gpu.atomic.{name}({array}, ({n}, -1), x[t])"
+        for n, name in enumerate(names)
+        for array in ("out[0]", "tile")
+    ]
+    body = f"""
+        t, tile = gpu.threadIdx.x, gpu.shared.array((9, 1), out.dtype)
+        if t == 0: tile[:] = 70
+        gpu.syncthreads()
+        {"; ".join(lines)}
+        gpu.syncthreads()
+        if t == 0: out[1] = tile
+        old[t] = gpu.atomic.exch(old, 64, t + 1)
+        """
+    x = (np.random.default_rng(0).integers(-20, 100, 64) | 6).astype(dtype)
+    out, old = np.full((2, 9, 1), 70, dtype), np.zeros(65, dtype)
+    kernel_of("out, old, x", body)[1, 64](out, old, x)
+    expected = [REDUCTIONS[name].reduce(x, initial=70, dtype=dtype) for name in names]
+    assert out[:, : len(names), 0].tolist() == [expected] * 2
+    assert sorted(old) == list(range(65))
+
+
+@pytest.mark.parametrize("dtype", ["u4", "u8"])
+def test_atomics_that_count_around(dtype):
+    body = "gpu.atomic.inc(x, 0, 6)\ngpu.atomic.dec(x, 1, 6)"
+    x = np.array([0, 99], dtype)
+    kernel_of("x", body)[2, 20](x)
+    assert x.tolist() == [40 % 7, (6 - 39) % 7]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_atomics_and_nans(dtype):
+    names = ("min", "max", "nanmin", "nanmax")
+    body = "\n".join(f"gpu.atomic.{name}(x, ({n}, t), y[t])" for n, name in enumerate(names))
+    x = np.array([[np.nan, 1]] * 4, dtype)
+    kernel_of("x, y", f"t = gpu.grid(1)\n{body}")[1, 2](x, np.array([2, np.nan], dtype))
+    np.testing.assert_array_equal(x, [[np.nan, 1]] * 2 + [[2, 1]] * 2)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_atomics_on_halves(half):
+    x = np.zeros(8, half)
+    kernel_of("x", "gpu.atomic.add(x, 1, 2)\ngpu.atomic.sub(x, 2, 1)")[2, 32](x)
+    assert x[:4].tolist() == [0, 128, -64, 0]
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_a_lock_orders_plain_accesses(dtype):
+    body = """
+        while gpu.atomic.compare_and_swap(lock, 0, -1) != 0:
+            gpu.nanosleep(20)
+        gpu.threadfence()
+        total[0] += 1
+        gpu.threadfence()
+        total[1] += gpu.atomic.cas(lock, 1, 5, 6) == 5
+        gpu.threadfence_block()
+        gpu.threadfence_system()
+        gpu.atomic.exch(lock, 0, 0)
+        """
+    total, lock = np.zeros(2), np.array([0, 5], dtype)
+    kernel_of("total, lock", body)[8, 8](total, lock)
+    assert (total.tolist(), lock.tolist()) == ([64, 1], [0, 6])
+
+
+def test_threads_talk_through_global_memory():
+    body = """
+        t = gpu.threadIdx.x
+        for _ in range(laps):
+            next_value = x[(t + 1) % x.size] + step[0]
+            gpu.syncthreads()
+            x[t] = next_value
+            gpu.syncthreads()
+        """
+    x = np.arange(96)
+    kernel_of("x, step, laps", body)[1, 96](x, np.array([100]), 5)
+    np.testing.assert_array_equal(x, np.roll(np.arange(96), -5) + 500)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8", "f2", "f4", "f8", "c8"])
+def test_shuffles(dtype):
+    body = """
+        t, v = gpu.threadIdx.x, x[gpu.threadIdx.x]
+        out[0, t], out[1, t] = gpu.shfl_sync(ALL, v, 5), gpu.shfl_up_sync(ALL, v, delta=3)
+        out[2, t], out[3, t] = gpu.shfl_down_sync(ALL, v, 2), gpu.shfl_xor_sync(-1, v, 9)
+        """
+    x = (np.random.default_rng(0).integers(-2, 3, 64) * (2**33 + 7)).astype(
+        "i2" if dtype == "f2" else "i8"
+    )
+    x = x.astype(dtype) * (1 + 2j if dtype == "c8" else True)
+    out, t = np.zeros((4, 64), dtype), np.arange(64)
+    kernel_of("out, x", body, ALL=0xFFFFFFFF)[1, 64](out, x)
+    sources = [t // 32 * 32 + 5, t - 3 * (t % 32 >= 3), t + 2 * (t % 32 < 30), t ^ 9]
+    np.testing.assert_array_equal(out, x[np.array(sources)])
+
+
+def test_votes_and_lanes():
+    body = """
+        t, lane = gpu.threadIdx.x, gpu.laneid
+        row = out[t]
+        row[0] = gpu.activemask()
+        row[1:4] = gpu.all_sync(-1, t < 40), gpu.any_sync(-1, t == 40), gpu.eq_sync(-1, t > 40)
+        row[4:6] = gpu.ballot_sync(-1, lane % 2), gpu.match_any_sync(-1, lane // 8 * 0.5)
+        row[6:8] = gpu.match_all_sync(-1, min(t, 32))
+        row[8:10] = lane, gpu.lanemask_lt()
+        row[10:13] = gpu.syncthreads_count(t < 5), gpu.syncthreads_and(t), gpu.syncthreads_or(t)
+        gpu.syncwarp()
+        if lane < 4:
+            gpu.syncwarp(15)
+            row[13] = gpu.ballot_sync(15, lane != 1)
+        """
+    out = np.zeros((64, 14), np.int64)
+    kernel_of("out", body)[1, 64](out)
+    odd, block = -0x55555556, [5, 0, 1]
+    assert out[2].tolist() == [2**32 - 1, 1, 0, 1, odd, 255, 0, 0, 2, 3, *block, 13]
+    assert out[63].tolist() == [2**32 - 1, 0, 1, 0, odd, -(2**24), -1, 1, 31, 2**31 - 1, *block, 0]
+
+
+def test_returning_before_a_barrier():
+    body = """
+        t, tile = gpu.threadIdx.x, gpu.shared.array(128, np.int64)
+        if t >= x.size:
+            return
+        tile[t] = x[t]
+        gpu.syncthreads()
+        x[t] = tile[x.size - 1 - t]
+        """
+    x = np.arange(64)
+    kernel_of("x", body)[1, 128](x)
+    assert x.tolist() == list(range(63, -1, -1))
+
+
+@pytest.mark.parametrize(("static", "dynamic"), [(8, 1024), (8, 200_000), (15_001, 1024)])
+def test_shared_memory_of_any_size(static, dynamic):
+    body = """
+        fixed, floats = gpu.shared.array(static, np.int32), gpu.shared.array(0, np.float32)
+        words = gpu.shared.array(0, np.int64)[2:]
+        t = gpu.threadIdx.x
+        if t == 0:
+            fixed[-1], floats[1], words[-1] = 3, 0.5, 7
+        gpu.syncthreads()
+        if t == 1:
+            out[:] = fixed[-1], floats[1], floats[-2:].view(np.int64)[0], floats.size, words.size
+        """
+    out, kernel = np.zeros(5), kernel_of("out, static", body, "specialize='static'")
+    kernel[1, 2, 0, dynamic](out, static)
+    assert out.tolist() == [3, 0.5, 7, dynamic // 4, dynamic // 8 - 2]
+    assert kernel.entry(out, static).report["shared_bytes"] == static * 4
+    with pytest.raises(DeviceError, match=r"needs \d+ bytes of shared memory"):
+        kernel[1, 2, 0, 2**20](out, static)
+
+
+ROWS = """
+    column, grid = gpu.grid(1), gpu.cg.this_grid()
+    if column >= m.shape[1]:
+        return
+    for row in range(1, m.shape[0]):
+        m[row, column] = m[row - 1, -1 - column] + step.real + row
+        wait(grid)
+    """
+WAIT = "@gpu.jit(device=True)\ndef wait(group): group.sync()"
+
+
+def test_a_barrier_for_the_whole_grid():
+    kernel = kernel_of("step, m", ROWS, before=WAIT)
+    for width, blocks in [(256, 4), (96, 7), (128, 2)]:  # In the second, whole blocks leave early.
+        m = np.zeros((12, width), np.int64)
+        m[0] = np.arange(width)
+        kernel[blocks, 64](np.complex64(100), m)
+        np.testing.assert_array_equal(m[-1], m[0, ::-1] + 1100 + 66)
+    with pytest.raises(DeviceError, match=r"must fit on the GPU at once(?s:.*)launch at most \d+"):
+        kernel[10**6, 64](np.complex64(1), m)
+
+
+def test_a_fault_does_not_hang_the_grid():
+    kernel = kernel_of("step, m", ROWS.replace("-1 - column", "column * 2"), "debug=True", WAIT)
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            kernel[4, 32](1j, np.zeros((3, 128)))
+
+
+class Xoroshiro:
+    """The generator as its authors describe it, one step at a time."""
+
+    def __init__(self, state):
+        self.a, self.b = map(int, state)
+
+    def next(self):
+        a, b = self.a, self.a ^ self.b
+        result = (self.a + self.b) % 2**64
+        self.a, self.b = ((a << 55 | a >> 9) ^ b ^ b << 14) % 2**64, (b << 36 | b >> 28) % 2**64
+        return result
+
+    def jump(self):
+        a = b = 0
+        for bit in range(128):
+            if 0xD86B048B86AA9922_BEAC0467EBA5FACB >> bit & 1:
+                a, b = a ^ self.a, b ^ self.b
+            self.next()
+        return a, b
+
+
+def test_random_streams_lie_one_jump_apart():
+    states = random.create_xoroshiro128p_states(11, seed=0).copy_to_host().tolist()
+    assert states[0] == (0xE220A8397B1DCDAF,) * 2  # SplitMix64's first output.
+    assert states[1:] == [Xoroshiro(state).jump() for state in states[:-1]]
+    assert gpu.random.create_xoroshiro128p_states(2, 0, 5).copy_to_host().tolist() == states[5:7]
+    for bad in [(1, 0.5), (1, 0, -1), (-1, 0)]:
+        with pytest.raises(DeviceError, match="Fix: "):
+            random.create_xoroshiro128p_states(*bad)
+
+
+@pytest.mark.parametrize("floats", ["double", "single"])
+def test_random_numbers(floats):
+    body = """
+        t = gpu.grid(1)
+        out[t, 0] = gpu.random.xoroshiro128p_uniform_float64(states, t)
+        out[t, 1] = gpu.random.xoroshiro128p_uniform_float32(states, t)
+        out[t, 2] = gpu.random.xoroshiro128p_normal_float32(states, t)
+        out[t, 3] = gpu.random.xoroshiro128p_normal_float64(states, t)
+        """
+    states, out = random.create_xoroshiro128p_states(64, seed=-3), np.zeros((64, 4))
+    streams = [Xoroshiro(state) for state in states.copy_to_host().tolist()]
+    kernel_of("out, states", body, f"floats={floats!r}")[2, 32](out, states)
+    uniform = np.array([[(each.next() >> 11) / 2**53 for _ in range(6)] for each in streams])
+    assert out[:, 0].tolist() == uniform[:, 0].tolist()
+    assert out[:, 1].tolist() == uniform[:, 1].astype("f4").tolist()
+    normal = np.sqrt(-2 * np.log(uniform[:, 2::2])) * np.cos(2 * np.pi * uniform[:, 3::2])
+    np.testing.assert_allclose(out[:, 2:], normal, atol=1e-5)
+    assert states.copy_to_host().tolist() == [(each.a, each.b) for each in streams]
