@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench dist-check clean
+.PHONY: demo test lint bench sanitize dist-check clean
 
 demo: .venv/installed
 	$(BIN)/warmjit profile examples/blur.py
@@ -16,6 +16,13 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/kernels
+
+sanitize: .venv/installed
+	for tool in memcheck racecheck synccheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(BIN)/pytest -q tests/cuda -k "real_gpu" || exit; \
+	done
 
 dist-check:
 	PYTHON=$(PYTHON) bash .ci/dist-check

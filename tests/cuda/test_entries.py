@@ -7,6 +7,7 @@ import pytest
 from support.kernels import kernel_of
 
 from warmjit import CompileError, ConfigError, gpu, jit
+from warmjit._codegen.cuda import clamps
 
 X = np.zeros(8, np.float32)
 
@@ -160,3 +161,13 @@ def test_deep_loops_do_not_stall_the_front_end():
     lines = [f"{'    ' * n}for i{n} in range(x.size):" for n in range(9)]
     body = "\n".join(["count = 0", *lines, f"{'    ' * 9}count += 1", "x[count] = 1"])
     assert kernel_of("x", body).entry(X, arch="sm_90").cubin
+
+
+def test_a_clamp_is_hidden_from_an_assembler_that_gets_it_wrong(monkeypatch):
+    body = "v = max(min(x[0], 3), 0)\nx[1] = v\nx[2] = 5 if v == 3 else 9"
+    risks = []
+    for mended in [(14, 0), (13, 0)]:
+        monkeypatch.setattr(clamps, "_MENDED", mended)
+        entry = kernel_of("x", f"{body} + {len(risks)}").entry(X.astype("i4"), arch="sm_90")
+        risks.append(clamps.is_at_risk(entry.ptx.encode()))
+    assert risks == [False, True]

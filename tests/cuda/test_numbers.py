@@ -155,9 +155,14 @@ def test_numpys_functions(pair):
     columns = [column[(first.real >= -127) | (second != -1)] for column in (first, second)]
     ours, theirs = run_each_beside_numba(results, *columns)
     for text, mine, right in zip(results, ours, theirs, strict=True):
-        if "floor_divide" in text:  # numba's rounds the quotient before it takes the floor.
+        # numba rounds a quotient before it takes the floor, and its fmod ignores integers' signs.
+        if text in ("np.floor_divide(a, b)", "np.fmod(a, b)"):
             with np.errstate(all="ignore"):
-                right = np.floor_divide(*(column.astype(mine.dtype) for column in columns))
+                right = eval(
+                    text,
+                    {"np": np},
+                    {n: c.astype(mine.dtype) for n, c in zip("ab", columns, strict=True)},
+                )
         rows = np.isfinite(columns[1]) & (columns[1] != 0) if a.kind == "c" else ...
         if mine.dtype.kind in "fc":
             assert ulps(mine[rows], right[rows]) <= (16 if a.kind == "c" else 4), text
@@ -269,3 +274,19 @@ def test_half_scalars_buffers_and_fp16_functions():
     kernel_of("out, h, b", body, SCALE=ml_dtypes.bfloat16(3))[1, 1](out, np.float16(1 + 2**-7), b)
     assert out.tolist() == [260, 2**-6 + 2**-14, 0.5, 1.125, 1]
     assert gpu.device_array(2, gpu.bfloat16).dtype == ml_dtypes.bfloat16
+
+
+CLAMPS = [
+    "v = max(min(x[t], 3), 0)",
+    "v = len(x[: x[t] & 7][:3])",
+    "v = x[t]\nif v > 3: v = np.int32(3)\nif v < 0: v = np.int32(0)",
+]
+
+
+@pytest.mark.parametrize("clamp", CLAMPS)
+def test_comparing_a_clamped_number_with_its_bound(clamp):
+    """Some releases of NVIDIA's assembler get this wrong."""
+    body = f"t = gpu.grid(1)\n{clamp}\nout[t, 0] = v\nout[t, 1] = 5 if v == 3 else 9"
+    x, out = np.array([0, 2, 3, 4, 7], np.int32), np.zeros((5, 2), np.int32)
+    kernel_of("out, x", body)[1, 5](out, x)
+    assert out.T.tolist() == [[0, 2, 3, 3, 3], [9, 9, 5, 5, 5]]

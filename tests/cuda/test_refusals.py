@@ -209,7 +209,7 @@ SAFE = [
     "for i in range(n):\n    gpu.syncthreads()\n    if i == t: continue\n    x[t] = 1",
     "for i in range(t, n, 32): x[i] = 0\nfor i in range(n):\n    if i % 2: gpu.syncthreads()",
     "while gpu.syncthreads_or(x[t] > 0): x[t] -= 1",
-    "s = gpu.shared.array(1, np.int32)\nwhile s[0] < n: gpu.syncthreads()",
+    "s = gpu.shared.array(1, np.int32)\ns[0] = x[0]\nwhile s[0] < n: gpu.syncthreads()",
     "for i in range(n):\n    for j in range(n):\n        if j == t: break\n    gpu.syncthreads()",
     "guarded(n > 4)\nif sign(n): guarded(t > 4)",
     "if t > n: return\nfor i in range(n): gpu.cg.this_grid().sync()",

@@ -17,8 +17,7 @@ Bounded = tuple[ir.Expr, Interval]
 #: What stands in for each integer variable and register about which something is known.
 State = dict[ir.Expr, Bounded]
 
-#: Symmetric, so that negating and dividing cannot leave it.
-NARROW = (-(2**31) + 1, 2**31 - 1)
+NARROW = INT32.limits
 _ANY = (0, 1)  # For what is not an integer.
 _REGISTERS = {
     "threadIdx": (0, 1023),

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from warmjit._analysis import divergence, facts
-from warmjit._codegen.cuda import emitter, nvrtc, resources
+from warmjit._codegen.cuda import clamps, emitter, nvrtc, resources
 from warmjit._errors import CompileError, Refusal, message
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
@@ -52,7 +52,8 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
     attributes, flags = _tuning(function.options, capability)
     module = emitter.emit(known, kernel=not function.device, attributes=attributes)
     emitted = time.perf_counter()
-    output = nvrtc.Nvrtc(nvrtc_path, function.where).compile(module.text, request.arch, flags)
+    library = nvrtc.Nvrtc(nvrtc_path, function.where)
+    output = clamps.compile_soundly(library, module.text, request.arch, flags)
     compiled = time.perf_counter()
     effects = {effect.name for effect in ir.effects(known.function)}
     return Compiled(

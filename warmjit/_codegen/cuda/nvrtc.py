@@ -35,7 +35,7 @@ class Nvrtc:
     def __init__(self, path: str | None, where: str) -> None:
         """`path` is the library in NVIDIA's wheel. Without one, cuda-python looks for another."""
         try:
-            self._library = _load(path)
+            self._library, self.version = _load(path)
         except (ImportError, RuntimeError, OSError) as error:
             reason = str(error).partition("\n")[0]
             what = f"compiling for CUDA needs NVRTC 13, which is missing ({reason})."
@@ -82,7 +82,7 @@ class Nvrtc:
 
 
 @functools.cache
-def _load(path: str | None) -> ctypes.CDLL:
+def _load(path: str | None) -> tuple[ctypes.CDLL, tuple[int, int]]:
     if path is None:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
@@ -96,4 +96,4 @@ def _load(path: str | None) -> ctypes.CDLL:
     library.nvrtcVersion(byref(major), byref(minor))
     if major.value != 13:
         raise OSError(f"found {major.value}.{minor.value}")
-    return library
+    return library, (major.value, minor.value)
