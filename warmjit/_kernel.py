@@ -40,6 +40,11 @@ class Kernel(Dispatcher):
         what = f"the kernel `{self.__name__}` needs a grid and a block."
         raise self._error(what, f"write {self.__name__}[blocks, threads](...).")
 
+    def __getattr__(self, name: str) -> NoReturn:
+        fix = "\nFix: launch with kernel[blocks, threads](...); inspect with kernel.entry(...)."
+        ported = name.startswith(("forall", "overloads", "inspect_", "get_", "specialize"))
+        raise AttributeError(f"a warmjit kernel has no attribute {name!r}{fix * ported}")
+
     def entry(
         self, /, *args: Any, arch: str | None = None, block: Any = None, **kwargs: Any
     ) -> Entry:

@@ -119,6 +119,8 @@ def report_runs(cases, rounds):
     if "numba-cuda" in samples:
         verdict("run time / numba-cuda", against_numba)
         print(f"slower than numba-cuda beyond noise: {', '.join(slower) or 'none'}")
+    else:
+        print("Skipping numba-cuda: it is not installed.")
     return met and not slower
 
 

@@ -83,6 +83,13 @@ VIEWS = {
         a[0, -1, 1] //= 2
         np.multiply(a[1, 1], 3, out[10:15])
         """,
+    "tuples that broadcast": """
+        a[0] = 1, 2, 3, 4, 5
+        a[1, :2, :2] = (6, 7), (8, 9)
+        a[2, 0] = (-1,)
+        a[2, 1:3, :2] = out[:2], (3, 4)
+        np.add(a[1], out[:5], a[1])
+        """,
     "shifting in place": """
         a[1:] = a[:-1]
         a[:, :, :-2] = a[:, :, 2:]
@@ -161,6 +168,7 @@ def test_records(align):
         first.mass += p[1]["mass"] * first.at[2]
         first["at"][1] = -1
         p[3] = p[1]
+        p[3][0] += 1
         p[2].inner["size"] = 300
         p.mass[2] = p["at"][1, 2] + p[2].inner.z.imag
         p[1:].tag[:] = p.at[:3, 0]
@@ -201,3 +209,39 @@ def test_global_closure_and_constant_arrays():
     out = np.zeros(2)
     kernel[1, 2](out)
     assert out.tolist() == [6.5, 9.5] and ".const" in kernel.entry(out).ptx
+
+
+def test_views_of_constant_arrays():
+    body = """
+        out[0], out[1] = gpu.const.array_like(TABLE.T)[1, 0], gpu.const.array_like(TABLE[:, 0])[1]
+        out[2] = gpu.const.array_like(TABLE.reshape(-1, 2))[2, 1]
+        """
+    out = np.zeros(3)
+    kernel_of("out", body, TABLE=np.arange(6.0).reshape(2, 3))[1, 1](out)
+    assert out.tolist() == [1, 3, 5]
+
+
+def test_one_name_for_several_arrays_in_turn():
+    body = """
+        total = 0
+        for row in TABLE: total += row[0]
+        for row in x: total += row[0]
+        row = gpu.local.array(1, "float64")
+        row[0] = total
+        for total in row: pass
+        for row in out: gpu.atomic.add(row, 0, total)
+        """
+    out, x = np.zeros((2, 1)), np.broadcast_to(5.0, (2, 1))
+    kernel_of("out, x", body, TABLE=np.ones((3, 1)))[1, 1](out, x)
+    assert out.tolist() == [[13], [13]]
+
+
+def test_an_array_that_a_later_lap_writes_comes_back():
+    body = """
+        for i in range(3):
+            if i: previous[0] = i
+            previous, a, b = a, b, c
+        """
+    arrays = [np.zeros(1) for _ in "abc"]
+    kernel_of("a, b, c", body)[1, 1](*arrays)
+    assert np.ravel(arrays).tolist() == [1, 2, 0]

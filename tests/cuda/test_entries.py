@@ -8,6 +8,8 @@ from support.kernels import kernel_of
 
 from warmjit import CompileError, ConfigError, gpu, jit
 from warmjit._codegen.cuda import clamps
+from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
+from warmjit._targets.cuda import _nvrtc_wheel
 
 X = np.zeros(8, np.float32)
 
@@ -163,11 +165,23 @@ def test_deep_loops_do_not_stall_the_front_end():
     assert kernel_of("x", body).entry(X, arch="sm_90").cubin
 
 
-def test_a_clamp_is_hidden_from_an_assembler_that_gets_it_wrong(monkeypatch):
-    body = "v = max(min(x[0], 3), 0)\nx[1] = v\nx[2] = 5 if v == 3 else 9"
-    risks = []
-    for mended in [(14, 0), (13, 0)]:
-        monkeypatch.setattr(clamps, "_MENDED", mended)
-        entry = kernel_of("x", f"{body} + {len(risks)}").entry(X.astype("i4"), arch="sm_90")
-        risks.append(clamps.is_at_risk(entry.ptx.encode()))
-    assert risks == [False, True]
+def test_a_clamp_is_hidden_from_an_assembler_that_gets_it_wrong():
+    body = "x[1] = len(x[:3])\nx[2] = 5 if len(x[:3]) == 3 else 9"
+    entry = kernel_of("x", body).entry(X, arch="sm_90")
+    assert not clamps.is_affected(Output(entry.ptx.encode(), entry.cubin, ""))
+    nvrtc = Nvrtc(_nvrtc_wheel().library, "")
+    plain = nvrtc.compile(entry.artifacts["cuda"].decode(), "sm_90", [])
+    assert clamps.is_affected(plain) == (nvrtc.version < (13, 4))
+    hidden = nvrtc.compile(entry.artifacts["cuda"].decode(), "sm_90", ["-DHIDE_CLAMPS"])
+    assert not clamps.is_affected(hidden)
+
+
+@pytest.mark.parametrize(("size", "alignment"), [(49136, 32), (49000, 1024), (49152, 16)])
+def test_shared_arrays_near_the_static_limit(size, alignment):
+    body = f"""
+        tile = gpu.shared.array({size}, np.uint8, alignment={alignment})
+        tile[gpu.grid(1)] = 1
+        gpu.cg.this_grid().sync()
+        x[0] = tile[gpu.grid(1) + 1]
+        """
+    assert kernel_of("x", body).entry(X, arch="sm_90").report["shared_bytes"] == size

@@ -195,6 +195,13 @@ while True:
     a += 1
     if a > 3:
         return v[0], v[1] + a""",
+    "a loop that numba prunes": """
+k = np.int32(a)
+left = 0
+while left > 0:
+    left -= 1
+    k += 1
+return k, b""",
     "tests that numba keeps": """
 v = np.float32(a)
 if math.pi * 2 < 1:
@@ -432,3 +439,19 @@ def test_a_cpu_function_serves_in_a_kernel():
     x, out = np.array([[3.0, 4.0], [5.0, 12.0]]), np.zeros(2)
     kernel[1, 2](out, x)
     assert out.tolist() == [norm(row) / 2 for row in x] == [2.5, 6.5]
+
+
+def test_a_literal_is_a_constant_where_a_device_function_needs_one():
+    @gpu.jit(device=True)
+    def fill(size, pair, which=1):
+        tile = gpu.shared.array(size, np.int64)
+        tile[-1] = pair[which]
+        return tile[size - 1] + tile.size
+
+    @gpu.jit
+    def kernel(out):
+        out[0] = fill(32, (out[0], 7))
+
+    out = np.zeros(1)
+    kernel[1, 1](out)
+    assert out[0] == 39

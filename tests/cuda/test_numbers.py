@@ -192,6 +192,30 @@ def test_bit_intrinsics(dtype):
         assert row == [*counts, int(f"{value % 2**wide:0{wide}b}"[::-1], 2)]
 
 
+def test_rounding_limits_and_the_operator_module():
+    body = """
+        out[:4] = round(x, ndigits=1), np.round(x), np.around(x, decimals=-1), np.round(n).item()
+        out[4:7] = np.finfo(out.dtype).eps, np.iinfo(np.int8).min, np.finfo(np.float32).max
+        out[7:] = operator.floordiv(n, 2), operator.iand(n, 6), operator.neg(x), operator.lt(n, x)
+        """
+    kernel = kernel_of("out, x, n", body, before="import operator")
+    ours, pythons = np.zeros(11), np.zeros(11)
+    kernel[1, 1](ours, 26.57, -3)
+    kernel.py_func(pythons, 26.57, -3)
+    assert ours.tolist() == pythons.tolist()
+
+
+def test_unsigned_bounds():
+    body = """
+        for i in range(x[0], x[1], -1): out[0] += i
+        for i in range(x[0], x[1], step): out[1] += i
+        out[2] = x[: x[2]].size
+        """
+    out = np.zeros(3)
+    kernel_of("out, x, step", body)[1, 1](out, np.array([3, 0, 2**63 + 5], "u8"), -2)
+    assert out.tolist() == [6, 4, 3]
+
+
 def test_fma_selp_and_views_of_numbers():
     body = """
         out[0] = gpu.fma(x, x, np.float32(-1))
@@ -283,6 +307,7 @@ CLAMPS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*built without optimization")
 @pytest.mark.parametrize("clamp", CLAMPS)
 def test_comparing_a_clamped_number_with_its_bound(clamp):
     """Some releases of NVIDIA's assembler get this wrong."""

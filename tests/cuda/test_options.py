@@ -105,6 +105,7 @@ def test_print(any_gpu, capfd):
         print((n, (np.float16(0.5), "a"), (1,)), gpu.blockDim, sep="|", end="*/\n")
         print(f"{n:+03d} {x[1]:.2f} {n:e} {LABEL!r}: {x.shape}")
         print()
+        print(*x.shape, *(n, 'b'))
         """
     kernel_of("x, n", body, LABEL="%d")[1, 1](gpu.to_device(np.array([0, 2.5])), 7)
     assert capfd.readouterr().out.splitlines() == [
@@ -113,6 +114,7 @@ def test_print(any_gpu, capfd):
         "(7, (0.500000, 'a'), (1,))|(1, 1, 1)*/",
         "+07 2.50 7.000000e+00 '%d': (2,)",
         "",
+        "2 7 b",
     ]
 
 
@@ -157,6 +159,16 @@ def test_single_floats_keep_what_is_declared_double():
     entry = kinds.entry(np.ones(1), 0.5, np.float64(0.5), np.float64(0.5), arch="sm_90")
     expected = "float64, float64, float32, float64, float64, float32, complex64, float64"
     assert entry.return_type == f"Tuple({expected})"
+
+
+def test_single_floats_leave_integers_and_written_doubles_exact(any_gpu):
+    body = """
+        out[:4] = key[0] > n, min(key[0], n + 5), key[0] if n else 0, np.maximum(key[0], n)
+        out[4:] = round(n), np.float64(0.1), np.float64(-1e300), np.float64(math.pi)
+        """
+    out, n = np.zeros(8), 123456789
+    kernel_of("out, key, n", body, "floats='single'")[1, 1](out, np.array([n + 1], "u8"), n)
+    assert out.tolist() == [1, n + 1, n + 1, n + 1, n, 0.1, -1e300, np.pi]
 
 
 def test_fastmath(any_gpu):
@@ -231,3 +243,13 @@ def test_signatures_convert_numbers_and_check_arrays(any_gpu, signature):
     assert helper.entry(1, 1).return_type == "int8"
     with pytest.raises(CompileError, match=r"arguments are \(float32\[:\], int64, int64\)"):
         kernel[1, 1](X, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "value"),
+    [("float32", "float64", 5), ("int32", "int64", np.uint32(5)), ("int32", "float64", 5)],
+)
+def test_the_signature_that_loses_nothing_is_chosen(narrow, wide, value):
+    helper = gpu.jit([f"({narrow},)", f"({wide},)"], device=True)(lambda v: v)
+    assert helper.entry(value, arch="sm_90").return_type == wide
+    assert helper.entry(np.dtype(narrow).type(1), arch="sm_90").return_type == narrow

@@ -46,13 +46,15 @@ REFUSED = {
     "y = [1, 2]": "cannot use a list",
     "y = {1: 2}": "dict or set",
     "x[:] = x[::-1]": "overwrite what it reads",
+    "np.subtract(x[1:], x[:-1], x[1:])": "overwrite what it reads",
+    "y = np.finfo(np.int8)": "not defined for",
     "x[::0] = 0": "step of a slice cannot be 0",
     "x[0.5:] = 0": "bound must be an integer",
     "x[1:] = gpu.local.array((2, 2), np.int8)": "more dimensions",
     "y = x[::2].reshape(2, 2)": "needs a C-contiguous array",
     "y = x[0].view(np.int8)": "cannot be viewed as int8",
     "y = np.sin(x)": "cannot allocate",
-    "y = np.zeros(2)": "cannot call `zeros`",
+    "y = np.zeros(2)": "cannot call `np.zeros`",
     "raise ValueError(n)": "one constant text",
     "try: pass\nexcept Exception: pass": "cannot use `try`",
     "x[0] = (y := 1)": "cannot use `:=`",
@@ -81,7 +83,7 @@ REFUSED = {
     "print(f'{n:>5}')": "in this format",
     "print(1, file=None)": "only `sep` and `end`",
     "y = range(3)": "directly in a `for`",
-    "x[0] = np.sum(x)": "cannot call `sum`",
+    "x[0] = np.sum(x)": "cannot call `np.sum`",
     "x[0] = plain(1)": "cannot call `plain`",
     "x[0] = pinned(1)": "declares types",
     "TABLE[0] = 1": "writes to a constant array",
@@ -146,6 +148,13 @@ def test_unsupported_arguments(value, text):
     assert text in str(error.value)
 
 
+def test_calls_that_multiply_are_refused_quickly():
+    lines = ["f0 = gpu.jit(lambda v: v * v, device=True)"]
+    lines += [f"f{n + 1} = gpu.jit(lambda v: f{n}(f{n}(v)), device=True)" for n in range(22)]
+    with pytest.raises(CompileError, match="with its calls written out"):
+        kernel_of("x", "x[0] = f22(x[0])", before="\n".join(lines)).entry(X, arch="sm_90")
+
+
 def test_too_many_numbers():
     with pytest.raises(CompileError, match="prints 33 numbers"):
         kernel_of("t", "print(t)").entry((1,) * 33, arch="sm_90")
@@ -181,6 +190,14 @@ BARRIER_HELPERS = """
         if skip: return
         gpu.syncthreads()
     @gpu.jit(device=True)
+    def first_waits(x, n):
+        gpu.syncthreads()
+        for k in range(n): v = x[k] * gpu.threadIdx.x
+        if n:
+            if v > 0: return 1
+        else: gpu.syncthreads()
+        return 0
+    @gpu.jit(device=True)
     def sign(v):
         if v < 0: return -1
         return 1
@@ -197,12 +214,17 @@ HANGS = [
     "for i in range(n):\n    if i and k: gpu.syncthreads()\n    k = t",
     "if gpu.atomic.add(x, 0, 1): gpu.syncthreads()",
     "if sign(t - 1) > 0: gpu.syncthreads()",
-    "guarded(t > 4)\ngpu.syncthreads()",
+    "guarded(t > 4)\nassert n\nassert n\ngpu.syncthreads()",
+    "if t: wait()\nelse: gpu.syncthreads()\nreturn",
+    "for i in range(n):\n    if t:\n        if x[t]: continue\n        return\n    wait()",
     "t > 0 and gpu.syncthreads_count(1)",
     "if gpu.blockIdx.x: gpu.cg.this_grid().sync()",
     "if gpu.syncthreads_or(t): gpu.cg.this_grid().sync()",
 ]
 SAFE = [
+    "if t < n:\n    wait()\n    for i in range(n): gpu.syncthreads()",
+    "if t >= n: return\nelse: gpu.syncthreads()\nx[t] = 0",
+    "x[t] = first_waits(x, n)\nx[t] += 1",
     "if t >= n: return\ngpu.syncthreads()",
     "for i in range(n):\n    if x[t] > i: return\n    gpu.syncthreads()",
     "if x[gpu.blockIdx.x] > n: wait()",
@@ -216,15 +238,15 @@ SAFE = [
 ]
 
 
-def barrier_entry(body):
-    kernel = kernel_of("x, n", f"t = gpu.threadIdx.x\n{body}", before=BARRIER_HELPERS)
+def barrier_entry(body, options=""):
+    kernel = kernel_of("x, n", f"t = gpu.threadIdx.x\n{body}", options, BARRIER_HELPERS)
     return kernel.entry(X, 1, arch="sm_90")
 
 
 @pytest.mark.parametrize("body", HANGS)
 def test_a_barrier_that_can_hang_is_refused(body):
     with pytest.raises(CompileError, match=r"can hang: the condition on line \d+.*\n.*sync"):
-        barrier_entry(body)
+        barrier_entry(f"{body}\nx[t] = 0", "lineinfo=True")
 
 
 @pytest.mark.parametrize("body", SAFE)

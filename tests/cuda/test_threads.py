@@ -136,18 +136,14 @@ def test_votes_and_lanes():
     assert out[63].tolist() == [2**32 - 1, 0, 1, 0, odd, -(2**24), -1, 1, 31, 2**31 - 1, *block, 0]
 
 
-def test_returning_before_a_barrier():
-    body = """
-        t, tile = gpu.threadIdx.x, gpu.shared.array(128, np.int64)
-        if t >= x.size:
-            return
-        tile[t] = x[t]
-        gpu.syncthreads()
-        x[t] = tile[x.size - 1 - t]
-        """
-    x = np.arange(64)
-    kernel_of("x", body)[1, 128](x)
-    assert x.tolist() == list(range(63, -1, -1))
+@pytest.mark.parametrize("guard", ["if t >= x.size: return\nif x.size:", "if t < x.size:"])
+@pytest.mark.parametrize("barrier", ["gpu.syncthreads()", "gpu.cg.this_grid().sync()"])
+def test_leaving_before_a_barrier(guard, barrier):
+    lines = ["t, tile = gpu.threadIdx.x, gpu.shared.array(128, np.int64)", guard]
+    lines += ["    tile[t] = x[t]", f"    {barrier}", "    x[t] = tile[x.size - 1 - t]"]
+    x = np.arange(50)
+    kernel_of("x", "\n".join(lines))[1, 128](x)
+    assert x.tolist() == list(range(49, -1, -1))
 
 
 @pytest.mark.parametrize(("static", "dynamic"), [(8, 1024), (8, 200_000), (15_001, 1024)])
@@ -183,7 +179,7 @@ WAIT = "@gpu.jit(device=True)\ndef wait(group): group.sync()"
 
 def test_a_barrier_for_the_whole_grid():
     kernel = kernel_of("step, m", ROWS, before=WAIT)
-    for width, blocks in [(256, 4), (96, 7), (128, 2)]:  # In the second, whole blocks leave early.
+    for width, blocks in [(256, 4), (100, 7), (127, 2)]:  # Blocks and parts of warps leave early.
         m = np.zeros((12, width), np.int64)
         m[0] = np.arange(width)
         kernel[blocks, 64](np.complex64(100), m)

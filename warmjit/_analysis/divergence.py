@@ -1,6 +1,7 @@
 """Refuses a barrier that some of the threads it waits for could go around.
 
-A thread that has left the kernel holds up no barrier, so an early `return` from it is fine.
+A thread that has left the kernel holds up no barrier, so an early `return` from it is fine, and
+so is an `if` that the kernel ends with.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ class _Loop:
 
 
 def check_barriers(root: ir.Function) -> None:
-    if any(effect.name in _BARRIERS for effect in ir.effects(root)):
+    if _has_barrier(root):
         _summarize({}, root, (_SAME,) * len(root.parameters), _EVERYONE, last=True)
 
 
@@ -61,7 +62,7 @@ def _summarize(
     if key not in done:
         walk = _Walk(done, function, last)
         while walk.stale:
-            walk.stale = False
+            walk.stale, walk.returned = False, _EVERYONE
             walk.block(
                 function.body, dict(zip(function.parameters, levels, strict=True)), control, last
             )
@@ -77,7 +78,8 @@ class _Walk:
         self._done = done
         self._last = last
         self._loops: list[_Loop] = []
-        self._returned = _EVERYONE
+        #: What the returns so far make of the rest of a function that does not end the kernel.
+        self.returned = _EVERYONE
         #: The highest level of each variable, for where it is not surely assigned.
         self._ever: _State = {}
         self._guessed: set[ir.Var] = set()
@@ -119,10 +121,9 @@ class _Walk:
                 self._leave(statement, state, control)
                 return None
             elif not isinstance(statement, (ir.Store, ir.Line)):
-                rest = [
-                    each for each in block[index + 1 : index + 3] if not isinstance(each, ir.Line)
-                ]
-                ends = (self._last and isinstance(rest[0], ir.Return)) if rest else last
+                rest = (each for each in block[index + 1 :] if not isinstance(each, ir.Line))
+                following = next(rest, None)
+                ends = self._last and isinstance(following, ir.Return) if following else last
                 after = self._compound(statement, state, control, ends)
                 if after is None:
                     return None
@@ -130,7 +131,7 @@ class _Walk:
         return state
 
     def _now(self, control: _Control) -> _Control:
-        return control.beside(self._returned, *(loop.lap for loop in self._loops))
+        return control.beside(self.returned, *(loop.lap for loop in self._loops))
 
     def _effect(self, effect: ir.Effect, state: _State, control: _Control) -> None:
         if control.level > _BARRIERS.get(effect.name, _BY_THREAD):
@@ -149,7 +150,7 @@ class _Walk:
         for index, value in enumerate(statement.values):
             self.results[index] = max(self.results[index], self._level(state, value), control.level)
         if not self._last:
-            self._returned = self._returned.beside(control)
+            self.returned = self.returned.beside(control)
             for loop in self._loops:
                 loop.whole = loop.whole.beside(control)
 
@@ -163,10 +164,7 @@ class _Walk:
                 self._set(state, target, level, control)
             return state
         if isinstance(node, ir.If):
-            inner = control.beside(_Control(self._level(state, node.test), node.site))
-            return _join(
-                [self.block(b, dict(state), inner, last) for b in (node.then, node.otherwise)]
-            )
+            return self._if(node, state, control, last)
         if isinstance(node, ir.For):
             level = self._level(state, node.start, node.stop, node.step)
             control = control.beside(_Control(level, node.site))
@@ -180,6 +178,40 @@ class _Walk:
             state = _join([state, end, *loop.continues]) or {}
         self._loops.pop()
         return _join([*loop.breaks, state if isinstance(node, ir.For) else None])
+
+    def _if(self, node: ir.If, state: _State, control: _Control, last: bool) -> _State | None:
+        inner = control.beside(_Control(self._level(state, node.test), node.site))
+        laps, returned = [loop.lap for loop in self._loops], self.returned
+        ends, reached = [], []
+        for branch, other in ((node.then, node.otherwise), (node.otherwise, node.then)):
+            self._set_jumps(returned, *laps)  # The jumps in one branch do not bear on the other.
+            among = control if inner.level and self._ends_thread(other, last) else inner
+            ends.append(self.block(branch, dict(state), among, last))
+            reached.append([self.returned, *(loop.lap for loop in self._loops)])
+        self._set_jumps(*map(_Control.beside, *reached))
+        return _join(ends)
+
+    def _set_jumps(self, returned: _Control, *laps: _Control) -> None:
+        self.returned = returned
+        for loop, lap in zip(self._loops, laps, strict=True):
+            loop.lap = lap
+
+    def _ends_thread(self, block: list[ir.Stmt], last: bool) -> bool:
+        """Whether whoever enters `block` leaves the kernel without meeting a barrier."""
+        end = block[-1] if block else None
+        raises = isinstance(end, ir.Effect) and end.name == "fault"
+        if not (last or raises or (self._last and isinstance(end, ir.Return))):
+            return False
+        inside = ir.Function("", [], [], block)
+        jumps = any(isinstance(each, ir.Jump) for each in inside.statements)
+        leaves_function = not self._last and any(
+            isinstance(s, ir.Return) for s in inside.statements
+        )
+        return not (_has_barrier(inside) or (jumps and bool(self._loops)) or leaves_function)
+
+
+def _has_barrier(function: ir.Function) -> bool:
+    return any(effect.name in _BARRIERS for effect in ir.effects(function))
 
 
 def _join(states: list[_State | None]) -> _State | None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warmjit._analysis import adjacency, origins
+from warmjit._analysis import adjacency, indices, writes
 from warmjit._analysis.intervals import Interval
 from warmjit._analysis.tighten import tighten
 from warmjit._infer import ir, values
@@ -46,7 +46,7 @@ def choose(root: Instance, general: bool) -> Facts:
     }
     arrays = {path: value for path, value in arguments.items() if isinstance(value, View)}
     pointers = {path: values.variables(array)[0] for path, array in arrays.items()}
-    changed = origins.written_parameters(function)
+    changed = writes.written_parameters(function)
     written = [path for path, pointer in pointers.items() if pointer in changed]
     bounds = _bounds(variant, arrays, SMALL)
     exclusive = _exclusive(function, list(arrays), written)
@@ -55,7 +55,7 @@ def choose(root: Instance, general: bool) -> Facts:
         if not exclusive.isdisjoint(pair) and any(path in written for path in pair):
             assumed.append(assumptions.apart(*pair))
     numbers = {path: value for path, value in arguments.items() if _is_wide_integer(value)}
-    indexing = origins.indexing_parameters(function) if numbers else set()
+    indexing = indices.indexing_parameters(function) if numbers else set()
     for path, number in numbers.items():
         if isinstance(number, ir.Var) and number in indexing:
             assumed.append(assumptions.counts(path))

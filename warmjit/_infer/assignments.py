@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from warmjit._infer import attributes, expressions, indexing, ir, values
+from warmjit._infer import attributes, expressions, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Value, View
 from warmjit._types.model import INT64
@@ -27,7 +27,7 @@ def bind(frame: Frame, target: ast.expr, value: Value) -> None:
         for part, item in zip(target.elts, _unpack(frame, target, value), strict=True):
             bind(frame, part, item)
     else:
-        indexing.write(frame, target, _place(frame, target), value)
+        stores.write(frame, target, _place(frame, target), value)
 
 
 def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
@@ -38,7 +38,7 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
     if isinstance(value, Pack) and len(value.items) == count:
         return list(value.items)
     if isinstance(value, View) and value.shape:
-        indexing.expect_length(frame, target, value.shape[0], count)
+        stores.expect_length(frame, target, value.shape[0], count)
         return [indexing.read(frame, indexing.row(value, ir.Const(INT64, n))) for n in range(count)]
     what = f"{value.type} cannot be unpacked into {count} names."
     raise frame.error(target, what, "give one name for each item of a tuple.")
@@ -67,6 +67,6 @@ def update(frame: Frame, node: ast.AugAssign) -> None:
     operation = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
     new = expressions.binary(frame, operation, old, frame.lower(node.value))
     if place:
-        indexing.write(frame, target, place, new)
+        stores.write(frame, target, place, new)
     else:
         bind(frame, target, new)

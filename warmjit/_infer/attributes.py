@@ -6,14 +6,20 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from warmjit._infer import buffers, indexing, ir, values
+import numpy as np
+
+from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, integer
 from warmjit._program.vocabulary import ABSENT
 from warmjit._specialize import access
 from warmjit._types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 
-_OF_ARRAYS = "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and imag"
+_OF_ARRAYS = (
+    "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and, if complex, imag"
+)
+_LIMITS = ("min", "max", "eps", "tiny", "bits")
+_BEFORE_FIELDS = ("shape", "size", "ndim", "strides", "dtype", "itemsize", "nbytes", "T", "flat")
 _ARRAY_METHODS = "view, reshape, ravel, transpose and fill"
 
 
@@ -25,6 +31,11 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
         value = access.attribute_value(owner.type.value, name)
         if value is not access.NOTHING:
             return buffers.constant(frame, node, value)
+        if isinstance(info := owner.type.value, (np.finfo, np.iinfo)) and name in _LIMITS:
+            if (limit := getattr(info, name, None)) is not None:
+                return buffers.constant(
+                    frame, node, limit if name == "bits" else info.dtype.type(limit)
+                )
         if name == "type" and (item := element_of(owner.type.value)) and isinstance(item, Scalar):
             return owner  # bfloat16, which NumPy may not know.
         if getattr(owner.type.value, "__name__", "") == "warmjit.gpu":
@@ -52,7 +63,7 @@ def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
         return None
     item, name = owner.type.item, node.attr
     if isinstance(item, Record):
-        own = owner.type.ndim and name in _OF_ARRAYS.replace(",", "").split()
+        own = owner.type.ndim and name in _BEFORE_FIELDS
         if name in (item.dtype.names or ()) and not own:
             return indexing.field(frame, node, owner, name)
     elif name in ("real", "imag") and item in PARTS:
@@ -125,16 +136,18 @@ def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Val
             case "transpose", []:
                 return _transposed(owner)
             case "fill", [value]:
-                indexing.write(frame, node, owner, frame.number(node, value, "the argument")[0])
+                stores.write(frame, node, owner, frame.number(node, value, "the argument")[0])
                 return values.NOTHING
         fix = f"write a loop: arrays in kernels have only the methods {_ARRAY_METHODS}."
     else:
-        fix = "numbers in kernels have only the methods conjugate, bit_count and view."
+        fix = "numbers in kernels have only the methods conjugate, bit_count, item and view."
     if isinstance(owner.type, Scalar):
         number, kind = frame.number(node, owner, "this")
         match name, args:
             case "conjugate", []:
                 return ir.Operation(kind, "conjugate", (number,)) if kind in PARTS else number
+            case "item", []:
+                return number
             case "bit_count", [] if kind.integral:
                 return ir.Operation(kind, "popc", (number,))  # As on numba.cuda: of all its bits.
             case "view", [dtype]:

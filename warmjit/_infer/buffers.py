@@ -63,7 +63,7 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     if type(value) is int:
         raise frame.error(node, "an integer must fit in 64 bits.", "write it as a float.")
     if isinstance(value, np.ndarray):
-        return constant_array(frame, node, value, "table")
+        return _table(frame, node, value)
     if isinstance(value, Intrinsic) and value.is_register:
         name, _, axis = value.name.partition(".")
         return ir.Register(INT32, name, axis)
@@ -73,17 +73,27 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     return values.static(value)
 
 
-def constant_array(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any], space: str) -> View:
-    item, fix = element_of(array.dtype), "pass it to the kernel as an argument."
+def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> View:
+    item = element_of(array.dtype)
     if item is None or type(array) is not np.ndarray:
         what = f"a kernel cannot read a global {type(array).__name__} of dtype {array.dtype}."
         raise frame.error(node, what, "use a plain array of numbers or records.")
-    limit = _MAX_CONSTANT_BYTES if space == "constant" else MAX_ARRAY_BYTES
-    if array.nbytes > limit:
-        what = f"this array takes {array.nbytes} bytes, and the limit for it is {limit}."
-        raise frame.error(node, what, fix)
-    buffer = ir.Buffer(ir.Pointer(item), space, array.nbytes, ALIGNMENT, array.tobytes())
+    _expect_at_most(frame, node, array.nbytes, MAX_ARRAY_BYTES)
+    buffer = ir.Buffer(ir.Pointer(item), "table", array.nbytes, ALIGNMENT, array.tobytes())
     return _whole(frame, node, buffer, array.shape)
+
+
+def in_constant_memory(frame: Frame, node: ast.expr, table: ir.Buffer) -> ir.Buffer:
+    _expect_at_most(frame, node, table.size, _MAX_CONSTANT_BYTES)
+    buffer = table._replace(space="constant")
+    frame.buffers[buffer] = None
+    return buffer
+
+
+def _expect_at_most(frame: Frame, node: ast.expr, size: int, limit: int) -> None:
+    if size > limit:
+        what = f"this array takes {size} bytes, and the limit for it is {limit}."
+        raise frame.error(node, what, "pass it to the kernel as an argument.")
 
 
 def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: ir.Expr) -> ir.Expr:
@@ -91,7 +101,7 @@ def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: i
     kind, target = column[0].type, frame.temporary(column[0].type)
     numbers = [item.value for item in column if isinstance(item, ir.Const)]
     if isinstance(kind, Scalar) and len(numbers) == len(column) > _MAX_SELECTS:
-        table = constant_array(frame, node, np.array(numbers, kind.dtype), "table")
+        table = _table(frame, node, np.array(numbers, kind.dtype))
         frame.emit(ir.Load(target, ir.Offset(ir.Pointer(kind), table.data, ((position, ONE),))))
         return target
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from warmjit._errors import Refusal
+from warmjit._errors import CompileError, Refusal
 from warmjit._infer import attributes, buffers, functions, intrinsics, ir, printing, values
-from warmjit._infer.frame import Frame
+from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.values import Pack, Static, Value, kind_of
 from warmjit._program import constants, signatures
 from warmjit._program.snapshot import Snapshot
@@ -34,7 +34,7 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
         raise frame.error(node.func, what, "drop the parentheses.")
     function = callee.type.value
     if function is print:
-        return printing.lower_print(frame, node)
+        return printing.lower_print(frame, node, lambda nodes: spread(frame, nodes))
     if isinstance(function, (Snapshot, Variant)):
         return _device_call(frame, node, function)
     if isinstance(function, Intrinsic):
@@ -43,8 +43,8 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
         return _named_tuple(frame, node, function)
     if handler := functions.handler_for(function):
         return handler(frame, node, _positional(frame, node))
-    name = getattr(function, "__name__", type(function).__name__)
-    raise frame.error(node.func, f"a kernel cannot call `{name}`.", _instead_of(function))
+    what = f"a kernel cannot call `{ast.unparse(node.func)}`."
+    raise frame.error(node.func, what, _instead_of(function))
 
 
 def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
@@ -66,9 +66,11 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Value], dict[str, Val
 
 
 def _positional(frame: Frame, node: ast.Call) -> list[Value]:
-    if node.keywords:
+    rounds = getattr(frame.values.get(node.func), "__name__", "") in ("round", "around")
+    digits = [k.value for k in node.keywords if rounds and k.arg in ("ndigits", "decimals")]
+    if len(digits) < len(node.keywords):
         raise frame.error(node, "this function needs its arguments by position.", "pass them so.")
-    return spread(frame, node.args)
+    return spread(frame, [*node.args, *digits])
 
 
 def _instead_of(function: Any) -> str:
@@ -126,15 +128,29 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
         if isinstance(value, Static) or (name in known and _holds_static(value)):
             chosen[name] = known.get(name, values.known_value(value))
     types = {name: kind_of(value) for name, value in given.items()}
-    variant = Variant(snapshot, chosen, types, callee.single)
-    try:
-        instance = frame.whole.instantiate(variant, getattr(node.func, "id", snapshot.__name__))
-    except Refusal as refusal:
-        raise frame.error(node, refusal.what, refusal.fix) from None
+    choices = [chosen]
+    if known.keys() - chosen.keys() and "signature" not in snapshot.function.options:
+        choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
+    instance = _first_that_compiles(
+        frame, node, [Variant(snapshot, c, types, callee.single) for c in choices]
+    )
+    variant = instance.residual.variant
     result = values.assemble(instance.result, frame.temporary)
     passed = [leaf for name in variant.parameters for leaf in values.leaves(given[name])]
     frame.emit(ir.Call(tuple(values.variables(result)), instance.function, tuple(passed)))
     return result
+
+
+def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) -> Instance:
+    first, *rest = variants
+    try:
+        return frame.whole.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
+    except Refusal as refusal:
+        raise frame.error(node, refusal.what, refusal.fix) from None
+    except CompileError:
+        if not rest:
+            raise
+    return _first_that_compiles(frame, node, rest)
 
 
 def _as_declared(

@@ -6,17 +6,19 @@ import ast
 import cmath
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from warmjit._infer import attributes, indexing, ir, values
+from warmjit._infer import attributes, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Value, View, convert
 from warmjit._program.vocabulary import at_run_time
 from warmjit._types import rules, ufuncs
 from warmjit._types.model import (
+    BFLOAT16,
     BOOL,
     COMPLEX64,
     COMPLEX128,
@@ -85,6 +87,21 @@ def _round(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     return frame.operate(node, "round_to" if len(args) == 2 else "round", *args)
 
 
+def _numpy_round(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    number, kind = frame.number(node, args[0] if args else values.NOTHING, "the argument")
+    if kind.integral and len(args) == 1:
+        return number
+    return convert(frame.operate(node, "round_to", number, *(args[1:] or [values.ZERO])), kind)
+
+
+def _limits(info: Any, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """`np.finfo` and `np.iinfo`."""
+    kind = scalar_of(values.known_value(_only(frame, node, args)))
+    if kind is None or kind is BFLOAT16 or kind.kind not in ("f" if info is np.finfo else "iu"):
+        raise frame.undefined(node, [kind or args[0].type])
+    return values.static(info(kind.dtype))
+
+
 def _divmod(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     numbers, kinds = frame.numbers(node, args)
     if len(numbers) == 2 and rules.unify(*kinds).kind == "f":
@@ -151,7 +168,7 @@ def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) 
         return _on_numbers(function, frame, node, items)
 
     if len(args) == function.nin + 1 and isinstance(out := args[-1], View):
-        indexing.for_each(frame, node, out, args[:-1], apply)
+        stores.for_each(frame, node, out, args[:-1], apply)
         return out
     if any(isinstance(arg, View) for arg in args):
         fix = "pass an array for the result as the last argument, or work on single elements."
@@ -221,10 +238,19 @@ def _on_integers(
     return frame.operate(node, name, *numbers)
 
 
+_OPERATORS = [*rules.OPERATORS.values(), "abs"]
 _FUNCTIONS: list[tuple[Any, Handler]] = [
     (at_run_time, _hidden),
     (len, _length),
     (round, _round),
+    *((each, _numpy_round) for each in (np.round, np.around)),
+    *((each, functools.partial(_limits, each)) for each in (np.finfo, np.iinfo)),
+    *((getattr(operator, name), functools.partial(operation, name)) for name in _OPERATORS),
+    *(
+        (getattr(operator, f"i{name.rstrip('_')}"), functools.partial(operation, name))
+        for name in _OPERATORS
+        if hasattr(operator, f"i{name.rstrip('_')}")
+    ),
     (divmod, _divmod),
     (complex, _complex),
     (math.log, _logarithm),

@@ -1,9 +1,9 @@
-"""Indices, slices and fields of arrays; and reading and writing what they select."""
+"""Indices, slices and fields of arrays."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,6 +33,11 @@ def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
         indices = list(indices[0].items)
     elif len(indices) == 1 and isinstance(name := _word(indices[0]), str):
         return field(frame, node, array, name)
+    first = indices[0] if len(indices) == 1 and array.type.is_record else None
+    if isinstance(first, ir.Const) and first.type.integral:
+        names = array.type.item.dtype.names or ()
+        if -len(names) <= first.value < len(names):
+            return field(frame, node, array, names[first.value])
     return narrow(frame, node, array, indices)
 
 
@@ -47,6 +52,8 @@ def _slice(frame: Frame, node: ast.Slice) -> _Slice:
         if value == values.NOTHING:
             bounds.append(None)
         else:
+            if value.type is UINT64:
+                value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
             bounds.append(frame.share(frame.integer(part or node, value, "a slice's bound")))
     frame.positions += filter(None, bounds)
     start, stop, step = bounds
@@ -201,84 +208,3 @@ def row(array: View, index: ir.Expr) -> View:
     data = _moved(array.data, [(index, array.strides[0])])
     kind = replace(array.type, ndim=ndim, contiguous=contiguous)
     return View(kind, data, array.shape[1:], array.strides[1:])
-
-
-def write(frame: Frame, node: Node, place: View, value: Value) -> None:
-    """`place[...] = value`."""
-    if isinstance(value, Pack) and place.type.ndim:
-        expect_length(frame, node, place.shape[0], len(value.items))
-        for index, each in enumerate(value.items):
-            write(frame, node, row(place, ir.Const(INT64, index)), each)
-    elif place.type.ndim:
-        for_each(frame, node, place, [value], lambda items: items[0])
-    elif isinstance(item := place.type.item, Scalar):
-        if isinstance(value, View) and not value.type.ndim:
-            value = read(frame, value)
-        number = frame.cast(node, value, item, "what is stored")
-        frame.emit(ir.Store(place.data, number, frame.site(node)))
-    elif isinstance(value, View) and value.type.is_record and value.type.item == item:
-        copy = frame.temporary(item)
-        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
-    else:
-        what = f"this stores {value.type} in {place.type}."
-        raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
-
-
-def expect_length(frame: Frame, node: Node, length: ir.Expr, wanted: int) -> None:
-    if frame.whole.debug:
-        fault = ir.Fault(ValueError, f"the array has {{}} items, where {wanted} are needed")
-        frame.check(node, test("eq", length, ir.Const(INT64, wanted)), fault, length)
-
-
-def for_each(
-    frame: Frame,
-    node: Node,
-    place: View,
-    sources: Sequence[Value],
-    compute: Callable[[list[Value]], Value],
-) -> None:
-    """Fill `place` with what `compute` makes of the items of `sources`, which broadcast."""
-    for source in sources:
-        if isinstance(source, View) and source.type.ndim > place.type.ndim:
-            what = f"{source.type} has more dimensions than the {place.type} that it goes into."
-            raise frame.error(node, what, "index away the extra dimensions.")
-        if isinstance(source, View) and _cross(place, source):
-            what = "this walks one array in two ways at once, so it could overwrite what it reads."
-            raise frame.error(node, what, "write a loop, or go through a local array.")
-    if not place.type.ndim:
-        items = [read(frame, s) if isinstance(s, View) else s for s in sources]
-        write(frame, node, place, compute(items))
-        return
-    saved, *sources = map(frame.save, (place, *sources))
-    assert isinstance(saved, View)
-    length, counter = saved.shape[0], frame.temporary(INT64)
-    peers = [s for s in sources if isinstance(s, View) and s.type.ndim == saved.type.ndim]
-    for peer in peers if frame.whole.debug else ():
-        fits = test("or", test("eq", peer.shape[0], length), test("eq", peer.shape[0], ONE))
-        fault = ir.Fault(ValueError, "an axis of size {} cannot fill one of size {}")
-        frame.check(node, fits, fault, peer.shape[0], length)
-    with frame.nested() as body:
-        index: ir.Expr = counter
-        if peers:  # As in memmove, so that `a[1:] = a[:-1]` shifts.
-            backward = test("leads", saved.data, peers[0].data, saved.strides[0])
-            last = integer("sub", integer("sub", length, 1), counter)
-            index = frame.keep(values.select(backward, last, counter))
-        rows = [
-            row(s, values.select(test("eq", s.shape[0], ONE), ZERO, index))
-            if isinstance(s, View) and s.type.ndim == saved.type.ndim
-            else s
-            for s in sources
-        ]
-        for_each(frame, node, row(saved, index), rows, compute)
-    frame.emit(ir.For(counter, ZERO, length, ONE, body, frame.site(node)))
-
-
-def _cross(first: View, second: View) -> bool:
-    """Whether these are plainly views of one array, with different strides."""
-    bases = []
-    for data in (first.data, second.data):
-        while isinstance(data, ir.Offset):
-            data = data.base
-        bases.append(data)
-    pairs = zip(reversed(first.strides), reversed(second.strides), strict=False)
-    return bases[0] == bases[1] and any(a != b for a, b in pairs)

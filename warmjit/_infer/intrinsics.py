@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
@@ -128,11 +126,8 @@ def _constant_array(call: _Call) -> Value:
         what = f"gpu.const.array_like takes an array, but this is {array.type}."
         raise call.frame.error(call.node, what, "pass a global NumPy array.")
     if not isinstance(array.data, ir.Buffer) or array.data.space != "table":
-        return array  # It is on the device already.
-    assert isinstance(array.data.key, bytes)
-    host = np.frombuffer(array.data.key, array.type.item.dtype)
-    shape = values.known_value(values.pack(array.shape))
-    return buffers.constant_array(call.frame, call.node, host.reshape(shape), "constant")
+        return array  # It is on the device already, or is a part of an array that is.
+    return array._replace(data=buffers.in_constant_memory(call.frame, call.node, array.data))
 
 
 def _atomic(call: _Call) -> Value:

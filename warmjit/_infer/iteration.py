@@ -12,7 +12,7 @@ from warmjit._infer.frame import Frame
 from warmjit._infer.values import ONE, ZERO, Pack, Value, View, convert, integer
 from warmjit._specialize.calls import is_prange
 from warmjit._types import rules
-from warmjit._types.model import INT64, Scalar
+from warmjit._types.model import INT64, UINT64, Scalar
 
 
 class Iteration(NamedTuple):
@@ -61,12 +61,21 @@ def _range(frame: Frame, node: ast.Call) -> Iteration:
     start, stop, step = (
         [ir.Const(counter, 0)] * (len(bounds) == 1) + bounds + [ir.Const(counter, 1)]
     )[:3]
-    return Iteration(start, stop, indexing.checked_step(frame, node, step, "range"), lambda n: n)
+    step = indexing.checked_step(frame, node, step, "range")
+    forward = len(given) < 3 or kinds[2].kind != "i"
+    if counter is UINT64 and not (
+        forward or (isinstance(step, ir.Const) and INT64.holds(step.value))
+    ):
+        return _from_zero(frame, Iteration(start, stop, step, lambda n: n))  # It may count down.
+    return Iteration(start, stop, step, lambda n: n)
 
 
 def _numbered(frame: Frame, node: ast.expr) -> Iteration:
+    return _from_zero(frame, iteration(frame, node))
+
+
+def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
     """The same items, read by a counter that goes up from 0."""
-    inner = iteration(frame, node)
     if (inner.start, inner.step) == (ZERO, ONE):
         return inner._replace(stop=frame.keep(integer("max", inner.stop, 0)))
     start, stop, step = (convert(bound, INT64) for bound in inner[:3])

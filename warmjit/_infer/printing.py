@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from warmjit._infer import ir, values
@@ -38,9 +39,9 @@ class _Line:
         elif isinstance(node, ast.FormattedValue) and node.format_spec:
             self._formatted(node, node.format_spec)
         elif isinstance(node, ast.FormattedValue):
-            self._value(node, self.frame.lower(node.value), quoted=node.conversion in _REPRS)
+            self.add_value(node, self.frame.lower(node.value), quoted=node.conversion in _REPRS)
         else:
-            self._value(node, self.frame.lower(node), quoted=False)
+            self.add_value(node, self.frame.lower(node), quoted=False)
 
     def _formatted(self, node: ast.FormattedValue, written: ast.expr) -> None:
         frame = self.frame
@@ -56,14 +57,14 @@ class _Line:
         else:
             self._slot(text, convert(number, INT64 if whole else FLOAT64))
 
-    def _value(self, node: ast.expr, value: Value, quoted: bool) -> None:
+    def add_value(self, node: ast.expr, value: Value, quoted: bool) -> None:
         if isinstance(value, Static):
             self._static(node, value.type.value, quoted)
         elif isinstance(value, Pack):
             self.parts.append("(")
             for index, item in enumerate(value.items):
                 self.parts.append(", " * bool(index))
-                self._value(node, item, quoted=True)
+                self.add_value(node, item, quoted=True)
             self.parts.append(",)" if len(value.items) == 1 else ")")
         elif isinstance(value, View) or not isinstance(kind := value.type, Scalar):
             what = f"a kernel cannot print {value.type}."
@@ -82,7 +83,7 @@ class _Line:
     def _static(self, node: ast.expr, value: object, quoted: bool) -> None:
         if isinstance(value, Intrinsic) and "x" in value.members:
             axes = values.pack(ir.Register(INT32, value.name, axis) for axis in "xyz")
-            self._value(node, axes, quoted)
+            self.add_value(node, axes, quoted)
         elif isinstance(value, str) or value is None:
             self.parts.append(repr(value) if quoted else str(value))
         else:
@@ -94,7 +95,9 @@ class _Line:
         self.numbers.append(number)
 
 
-def lower_print(frame: Frame, node: ast.Call) -> Value:
+def lower_print(
+    frame: Frame, node: ast.Call, spread: Callable[[list[ast.expr]], list[Value]]
+) -> Value:
     settings = {"sep": " ", "end": "\n"}
     for keyword in node.keywords:
         text = frame.values.get(keyword.value)
@@ -104,9 +107,14 @@ def lower_print(frame: Frame, node: ast.Call) -> Value:
             what = "in a kernel, `print` takes only `sep` and `end`, as constant text."
             raise frame.error(keyword.value, what, "drop this argument.")
     line = _Line(frame)
-    for index, argument in enumerate(node.args):
-        line.parts.append(settings["sep"] * bool(index))
-        line.add(argument)
+    for argument in node.args:
+        items = spread([argument]) if isinstance(argument, ast.Starred) else [None]
+        for item in items:
+            line.parts.append(settings["sep"] * bool(line.parts))
+            if item is None:
+                line.add(argument)
+            else:
+                line.add_value(argument, item, quoted=False)
     if len(line.numbers) > _MAX_NUMBERS:
         what = f"this prints {len(line.numbers)} numbers, and the limit is {_MAX_NUMBERS}."
         raise frame.error(node, what, "split it into several calls.")

@@ -15,6 +15,8 @@ from warmjit._specialize.residual import specialize
 _MAX_DEPTH = 24
 #: Each call can ask for several more, so a few lines could otherwise stall the compiler.
 _MAX_INSTANCES = 2000
+#: With every call written out, as NVRTC would. It takes several seconds for this many.
+_MAX_STATEMENTS = 200_000
 
 
 class Inference:
@@ -25,6 +27,7 @@ class Inference:
         self.capability = capability
         self._root = variant
         self._instances: dict[Hashable, Instance] = {}
+        self._failures: dict[Hashable, CompileError] = {}
         self._active: list[Snapshot] = []
 
     def run(self) -> list[Instance]:
@@ -36,11 +39,20 @@ class Inference:
             raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
         if what := buffers.check_totals(root, self.capability):
             raise CompileError(message(function.where, what, "use smaller arrays."))
+        sizes: dict[ir.Function, int] = {}
+        for each in ir.functions(root):
+            callees = (s.function for s in each.statements if isinstance(s, ir.Call))
+            sizes[each] = len(each.statements) + sum(map(sizes.__getitem__, callees))
+        if sizes[root] > _MAX_STATEMENTS:
+            what = f"with its calls written out, it has over {_MAX_STATEMENTS} statements."
+            raise CompileError(message(function.where, what, "call device functions from loops."))
         by_function = {instance.function: instance for instance in self._instances.values()}
         return [by_function[each] for each in reversed(ir.functions(root))]
 
     def instantiate(self, variant: Variant, name: str) -> Instance:
         snapshot, key = variant.snapshot, variant.key()
+        if key in self._failures:  # Its callers may try again, and theirs too.
+            raise self._failures[key]
         if key in self._instances:
             return self._instances[key]
         self._admit(snapshot)
@@ -64,6 +76,9 @@ class Inference:
         self._active.append(snapshot)
         try:
             result = Body(frame, declared).lower(residual.tree, kernel)
+        except CompileError as error:
+            self._failures[key] = error
+            raise
         finally:
             self._active.pop()
         results = [part.type for part in values.leaves(values.variable(result, "result"))]

@@ -68,12 +68,11 @@ def _from_text(node: ast.expr) -> Declared:
 
 
 def choose(signatures: Sequence[Signature], given: Sequence[Declared]) -> Signature:
-    """The signature whose arrays are those given, and whose numbers need the fewest changes."""
+    """The signature whose arrays are those given, and whose numbers lose the least."""
 
-    def changes(signature: Signature) -> tuple[int, int]:
-        pairs = [(a, b) for a, b in zip(signature[1:], given, strict=True) if a and a != b]
-        wrong = sum(not b or a[1] >= 0 or b[1] >= 0 or _drops_part(a[0], b[0]) for a, b in pairs)
-        return wrong, sum(1 + (a[0][:2] != (b or "??")[0][:2]) for a, b in pairs)
+    def changes(signature: Signature) -> list[int]:
+        ranks = [_change(a, b) for a, b in zip(signature[1:], given, strict=True) if a and a != b]
+        return [ranks.count(rank) for rank in ("impossible", "lossy", "to another kind", "wider")]
 
     best = min(signatures, key=changes)
     if changes(best)[0]:
@@ -84,8 +83,13 @@ def choose(signatures: Sequence[Signature], given: Sequence[Declared]) -> Signat
     return best
 
 
-def _drops_part(to: str, given: str) -> bool:
-    return given.startswith("complex") and not to.startswith("complex")
+def _change(to: tuple[str, int], given: Declared) -> str:
+    if given is None or to[1] >= 0 or given[1] >= 0:
+        return "impossible"
+    old, new = (np.dtype(name.replace("bfloat16", "float16")) for name, _ in (given, to))
+    if not np.can_cast(old, new) or old == new:
+        return "impossible" if old.kind == "c" != new.kind else "lossy"
+    return "wider" if old.kind == new.kind else "to another kind"
 
 
 def _show(types: Sequence[Declared]) -> str:

@@ -11,6 +11,7 @@ from warmjit._specialize.context import Context, Node, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, known, tuple_fact
 from warmjit._specialize.operators import truth_of
 from warmjit._specialize.source import compile_quietly
+from warmjit._types.model import COMPLEX128, FLOAT64, scalar_of
 
 _LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
 
@@ -36,11 +37,11 @@ def fold(cx: Context, node: ast.expr, env: Env) -> Term:
         case ast.IfExp():
             return _conditional(cx, node, env)
         case ast.Call():
-            args, named = (
-                _each(cx, node.args, env),
-                _each(cx, [k.value for k in node.keywords], env),
+            callee = fold(cx, node.func, env)
+            args = [_argument(cx, callee, arg, env) for arg in node.args]
+            return calls.call(
+                cx, node, callee, args, _each(cx, [k.value for k in node.keywords], env)
             )
-            return calls.call(cx, node, fold(cx, node.func, env), args, named)
         case ast.Tuple() | ast.List() | ast.Set():
             return _display(cx, node, env)
         case ast.Slice():
@@ -52,6 +53,17 @@ def fold(cx: Context, node: ast.expr, env: Env) -> Term:
         case ast.NamedExpr():
             return Term(edit(node, value=fold(cx, node.value, env).node), UNKNOWN)
     return Term(fold_children(cx, node, env), UNKNOWN)
+
+
+def _argument(cx: Context, callee: Term, node: ast.expr, env: Env) -> Term:
+    """Where Python floats are float32, `np.float64(0.1)` is the way to write a double."""
+    function = callee.fact.value
+    doubles = cx.single and function is not float and function is not complex
+    if not (doubles and scalar_of(function) in (FLOAT64, COMPLEX128)):
+        return fold(cx, node, env)
+    cx.single = not (_is_literal(node) or access.is_effect_free(node))
+    term, cx.single = fold(cx, node, env), True
+    return term
 
 
 def fold_children(cx: Context, node: Node, env: Env) -> Node:

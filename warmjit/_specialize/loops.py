@@ -60,10 +60,12 @@ def filled(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
 
 def rewrite_while(rw: Rewriter, node: ast.While, env: Env) -> Block:
     before = replace(rw.cx.ledger)
-    if decided(rw.cx, fold_test(rw.cx, node.test, env)) is False:
-        # A loop that happens not to run still widens its variables, unless its test is fixed.
+    first = fold_test(rw.cx, node.test, env)
+    if decided(rw.cx, first) is False:
+        # A loop that happens not to run still widens its variables, unless its test is fixed or
+        # numba sees for itself that it fails.
         fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
-        if fixed and rw.cx.may_drop([*node.body]):
+        if (fixed or not first.fact.derived) and rw.cx.may_drop([*node.body]):
             return rw.block(node.orelse, env)
     rw.cx.ledger = before
     rolled = _roll(rw, node, env, UNKNOWN)

@@ -147,7 +147,12 @@ def _is_numba_type(value: Any) -> bool:
 
 def element_of(dtype: Any) -> Scalar | Record | None:
     """The type of the items of an array that has this dtype."""
-    if _is_numba_type(dtype) and type(dtype).__name__ == "Record":
+    if type(dtype) is str:
+        try:
+            dtype = np.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            return None
+    elif _is_numba_type(dtype) and type(dtype).__name__ == "Record":
         dtype = dtype.dtype
     if isinstance(dtype, np.dtype) and dtype.names and dtype.itemsize and not dtype.hasobject:
         return Record(dtype)

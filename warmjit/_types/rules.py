@@ -102,6 +102,7 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
 CASES = {name: cases for names, cases in _TABLE for name in names}
+_EXACT_ON_INTEGERS = "lt le gt ge eq ne min max round round_to unify".split()
 _NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
 
 FUNCTIONS: dict[Any, str] = {
@@ -136,7 +137,9 @@ def adapt(
     precision never arises unless an argument has it.
     """
     narrower = {}
-    if single and FLOAT64 not in arguments and COMPLEX128 not in arguments:
+    # Where int64 meets uint64, float64 merely stands in for an integer type that holds both.
+    whole = operation in _EXACT_ON_INTEGERS and all(each.kind in "biu" for each in arguments)
+    if single and not whole and FLOAT64 not in arguments and COMPLEX128 not in arguments:
         narrower = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
     pairs = zip(arguments, signature.operands, strict=True)
     wide = {given for given, taken in pairs if given.bits > 8 and not taken.integral}

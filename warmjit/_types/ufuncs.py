@@ -21,6 +21,7 @@ _LOOPS = {
         arccosh:acosh arctanh:atanh exp log log10 sqrt divide:truediv""",
     _REALS: """arctan2:atan2 hypot exp2 expm1 log2 log1p cbrt fabs rint copysign nextafter signbit
         deg2rad:radians radians rad2deg:degrees degrees""",
+    "dD": "float_power:pow",
     _INTEGERS: "left_shift:lshift right_shift:rshift",
     _ORDERED: "floor_divide:floordiv remainder:mod fmod sign",
     _NUMBERS: "subtract:sub negative:neg positive:pos power:pow square reciprocal conjugate",
@@ -57,13 +58,14 @@ def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signat
     given = [FLOAT32 if argument.half else argument for argument in arguments]
     # Unlike NumPy, numba lets any integer beside a float pass for that float.
     inexact = [argument for argument in given if argument.kind in "fc"]
+    stands_in = not inexact and "q" in letters  # For an integer type that holds both.
     for letter in letters:
         if all(np.can_cast(argument.dtype, letter) for argument in inexact or given):
             loop = SCALARS[np.dtype(letter).name]
             result = PARTS.get(loop, loop) if operation == "abs" else loop
             tests = operation in _TESTS or operation.startswith("logical")
             signature = Signature(BOOL if tests else result, (loop,) * len(given))
-            return rules.adapt(name, signature, arguments, single)
+            return rules.adapt(name, signature, arguments, single and not stands_in)
     return None
 
 

@@ -1,7 +1,7 @@
-"""Keeps clear of a fault in the assembler of NVRTC 13.0 to 13.3, from sm_90 on.
+"""Keeps clear of a fault in the assembler of NVRTC 13.0 to 13.3, for sm_90, sm_100 and sm_103.
 
 It turns `v = max(min(x, n), 0)` and a test of `v == n` into one instruction, whose test is wrong.
-Seen on an H200, where `len(a[:3]) == 3` was false. NVRTC's PTX shows when that could happen.
+Seen on an H200, where `len(a[:3]) == 3` was false.
 """
 
 from __future__ import annotations
@@ -9,32 +9,35 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
+from warmjit._errors import message, warn_once
 
-_MENDED = (13, 4)
-_EXTREMUM = re.compile(rb"\t(min|max)\.s32\s+(%\w+), ([^,]+), ([^;]+);")
-_EQUALITY = re.compile(rb"\tsetp\.eq\.[sub]32\s+%\w+, ([^,]+), ([^;]+);")
-# The first hides the 0 from the assembler, at no cost. But NVRTC also makes maxima out of `if`s,
-# and against those only the second helps, which slows the whole kernel.
-_REMEDIES = ("--define-macro=HIDE_CLAMPS", "--ptxas-options=--opt-level=0")
+_CLAMP = re.compile(rb"\tmax\.s32\s[^;]* 0[,;]")
 
 
-def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str]) -> Output:
+def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], where: str) -> Output:
     output = nvrtc.compile(text, arch, flags)
-    if nvrtc.version < _MENDED and int(re.sub(r"\D", "", arch)) >= 90:
-        for remedy in _REMEDIES:
-            if is_at_risk(output.ptx):
-                output = nvrtc.compile(text, arch, [*flags, remedy])
+    if nvrtc.version >= (13, 4) or not arch.startswith(("sm_9", "sm_10")):
+        return output
+    if is_affected(output):  # This hides the 0 from the assembler, at next to no cost.
+        output = nvrtc.compile(text, arch, [*flags, "--define-macro=HIDE_CLAMPS"])
+    if is_affected(output):  # NVRTC has made the clamp out of `if`s.
+        output = nvrtc.compile(text, arch, [*flags, "--ptxas-options=--opt-level=0"])
+        what = (
+            "this kernel is built without optimization, because NVRTC before 13.4 miscompiles a "
+            "test of whether an integer that was clamped to 0 and a bound equals that bound."
+        )
+        warn_once(
+            ("clamps", where), message(where, what, "clamp with min and max, or upgrade NVRTC.")
+        )
     return output
 
 
-def is_at_risk(ptx: bytes) -> bool:
-    extrema = _EXTREMUM.findall(ptx)
-    results = {result for _, result, _, _ in extrema}
-    clamps = {
-        result
-        for name, result, *operands in extrema
-        if name == b"max" and b"0" in operands and results.intersection(operands)
-    }
-    tests = _EQUALITY.findall(ptx) if clamps else ()
-    return any(clamps.intersection(sides) and b"0" not in sides for sides in tests)
+def is_affected(output: Output) -> bool:
+    """Whether there is a VIMNMX.RELU that also sets a predicate. The bits are as nvdisasm shows."""
+    if not _CLAMP.search(output.ptx):
+        return False
+    low, high = np.frombuffer(output.cubin, "<u8", len(output.cubin) // 16 * 2).reshape(-1, 2).T
+    return bool(((low & 0x1FF == 0x048) & (high & 0xFFFF == 0x1100) & (high >> 17 & 7 != 7)).any())

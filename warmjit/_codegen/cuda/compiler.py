@@ -53,7 +53,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
     module = emitter.emit(known, kernel=not function.device, attributes=attributes)
     emitted = time.perf_counter()
     library = nvrtc.Nvrtc(nvrtc_path, function.where)
-    output = clamps.compile_soundly(library, module.text, request.arch, flags)
+    output = clamps.compile_soundly(library, module.text, request.arch, flags, function.where)
     compiled = time.perf_counter()
     effects = {effect.name for effect in ir.effects(known.function)}
     return Compiled(

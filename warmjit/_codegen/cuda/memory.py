@@ -11,8 +11,8 @@ from warmjit._infer import ir
 from warmjit._infer.buffers import lay_out
 from warmjit._program.assumptions import ALIGNMENT
 
-#: CUDA's limit for shared arrays that are declared with a size, less what a grid's barrier takes.
-_MAX_STATIC_BYTES = 48 * 1024 - ALIGNMENT
+#: CUDA's limit for shared arrays that are declared with a size.
+_MAX_STATIC_BYTES = 48 * 1024
 _DYNAMIC = "dynamic_memory"
 
 
@@ -22,8 +22,10 @@ class Memory:
         shared, dynamic = ir.buffers(root, "shared"), ir.buffers(root, "dynamic")
         offsets, self.shared_bytes = lay_out(shared)
         self._alignment = max((buffer.alignment for buffer in shared + dynamic), default=ALIGNMENT)
+        # The assembler chooses the order, and so the padding; and a grid's barrier takes a little.
+        worst = sum(buffer.size for buffer in shared) + (len(shared) + 1) * self._alignment
         #: Past the limit, the shared arrays lie at the start of what the launch provides.
-        self._offsets = offsets if self.shared_bytes > _MAX_STATIC_BYTES else {}
+        self._offsets = offsets if worst > _MAX_STATIC_BYTES else {}
         padded = self.shared_bytes + -self.shared_bytes % self._alignment
         self.reserved = padded if self._offsets else 0
         self._declarations: dict[str, str] = {}

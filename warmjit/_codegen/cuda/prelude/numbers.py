@@ -108,9 +108,13 @@ template <class T> INLINE T sign_of(T a) { return a > 0 ? 1 : a == 0 ? 0 : a == 
     "least": "template <class T> INLINE T least(T a, T b) { return b < a ? b : a; }",
     "greatest": """\
 template <class T> INLINE T greatest(T a, T b) { return b > a ? b : a; }
+
 #ifdef HIDE_CLAMPS
-__constant__ int hidden_zero;
-template <> INLINE int greatest(int a, int b) { return max(a + hidden_zero, b + hidden_zero); }
+template <> INLINE int greatest(int a, int b) {
+    int zero;
+    asm("mov.u32 %0, %%dynamic_smem_size; shr.u32 %0, %0, 30;" : "=r"(zero));
+    return max(a + zero, b + zero);
+}
 #endif""",
     "minimum": "template <class T> INLINE T minimum(T a, T b) { return a <= b || a != a ? a : b; }",
     "maximum": "template <class T> INLINE T maximum(T a, T b) { return a >= b || a != a ? a : b; }",

@@ -1,0 +1,106 @@
+"""Finds the arrays that a kernel writes to, and refuses what a buffer's memory does not allow."""
+
+from __future__ import annotations
+
+from warmjit._infer import ir
+
+#: The kernel's parameters, and the buffers, that a pointer may point into.
+_Origins = frozenset[ir.Var | ir.Buffer]
+_State = dict[ir.Var, _Origins]
+
+
+def written_parameters(root: ir.Function) -> set[ir.Var]:
+    walk = _Walk()
+    walk.call(root, tuple(frozenset([parameter]) for parameter in root.parameters))
+    return walk.written
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.written: set[ir.Var] = set()
+        self._done: dict[tuple[ir.Function, tuple[_Origins, ...]], list[_Origins]] = {}
+
+    def call(self, function: ir.Function, arguments: tuple[_Origins, ...]) -> list[_Origins]:
+        if (function, arguments) not in self._done:
+            body = _Body(self, function)
+            body.block(function.body, dict(zip(function.parameters, arguments, strict=True)))
+            self._done[function, arguments] = body.results
+        return self._done[function, arguments]
+
+    def write(self, origins: _Origins, site: ir.Site, atomic: bool) -> None:
+        for origin in origins:
+            if isinstance(origin, ir.Var):
+                self.written.add(origin)
+            elif origin.space in ("constant", "table"):
+                fix = "pass the array to the kernel as an argument."
+                raise site.error("this writes to a constant array.", fix)
+            elif origin.space == "local" and atomic:
+                fix = "assign to it: no other thread can see it."
+                raise site.error("an atomic cannot work on a local array.", fix)
+
+
+class _Body:
+    def __init__(self, walk: _Walk, function: ir.Function) -> None:
+        self.results = [_Origins()] * len(function.results)
+        self._walk = walk
+        self._own = {buffer for buffer in function.buffers if buffer.space == "local"}
+        #: For each loop, what has ever come back to its head. It spares inner loops their passes.
+        self._heads: dict[int, _State] = {}
+        self._jumps: dict[ir.Jump, _State] = {}
+
+    def block(self, block: list[ir.Stmt], state: _State) -> _State:
+        """What holds at the end, which is nothing if control cannot get there."""
+        for node in block:
+            if isinstance(node, ir.Assign) and isinstance(node.target.type, ir.Pointer):
+                state[node.target] = _origins(state, node.value)
+            elif isinstance(node, ir.Store):
+                self._walk.write(_origins(state, node.address), node.site, atomic=False)
+            elif isinstance(node, ir.Effect) and node.name.startswith("atomic."):
+                self._walk.write(_origins(state, node.operands[0]), node.site, atomic=True)
+            elif isinstance(node, ir.Call):
+                arguments = tuple(_origins(state, argument) for argument in node.arguments)
+                results = self._walk.call(node.function, arguments)
+                state.update(zip(node.targets, results, strict=True))
+            elif isinstance(node, ir.If):
+                state = _join(self.block(node.then, dict(state)), self.block(node.otherwise, state))
+            elif isinstance(node, (ir.Loop, ir.For)):
+                state = self._loop(node, state)
+            elif isinstance(node, ir.Jump):
+                self._jumps[node] = _join(self._jumps[node], state)
+                return {}
+            elif isinstance(node, ir.Return):
+                self._return(node, state)
+                return {}
+        return state
+
+    def _loop(self, node: ir.Loop | ir.For, state: _State) -> _State:
+        outer, before = self._jumps, None
+        head = _join(state, self._heads.get(id(node), {}))
+        while head != before:
+            before, self._jumps = head, {ir.BREAK: {}, ir.CONTINUE: {}}
+            end = self.block(node.body, dict(head))
+            head = self._heads[id(node)] = _join(head, _join(end, self._jumps[ir.CONTINUE]))
+        breaks, self._jumps = self._jumps[ir.BREAK], outer
+        return _join(breaks, head) if isinstance(node, ir.For) else breaks
+
+    def _return(self, node: ir.Return, state: _State) -> None:
+        for index, value in enumerate(node.values):
+            self.results[index] |= _origins(state, value)
+            if not self._own.isdisjoint(self.results[index]):
+                fix = "declare it in the caller, and pass it in."
+                raise node.site.error("a local array is gone once its function returns.", fix)
+
+
+def _origins(state: _State, node: ir.Expr) -> _Origins:
+    if not isinstance(node.type, ir.Pointer):
+        return _Origins()
+    if isinstance(node, ir.Var):
+        return state.get(node, _Origins())
+    if isinstance(node, ir.Buffer):
+        return _Origins([node])
+    parts = (node.base,) if isinstance(node, ir.Offset) else ir.operands(node)
+    return _Origins().union(*(_origins(state, part) for part in parts))
+
+
+def _join(first: _State, second: _State) -> _State:
+    return second | {key: found | second.get(key, found) for key, found in first.items()}
