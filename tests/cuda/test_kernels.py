@@ -202,6 +202,19 @@ while left > 0:
     left -= 1
     k += 1
 return k, b""",
+    "constants that numba sees, and others": """
+p = q = r = s = t = u = np.float32(a)
+one, other = 1, b
+two, three = 2, 3
+same, four = one, one + 3
+if same > 1: p = 0.1
+if two > 2: q = 0.1
+if not four == 4: r = 0.1
+if math.pi < 3: s = 0.1
+if 2 < one < other: t = 0.1
+one += 1
+if one > 2: u = 0.1
+return p, q, r, s, t, u""",
     "tests that numba keeps": """
 v = np.float32(a)
 if math.pi * 2 < 1:

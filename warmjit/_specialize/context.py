@@ -65,6 +65,8 @@ class Context:
     values: dict[ast.expr, Any] = field(default_factory=dict)
     #: The products that a kernel fuses with the sum around them.
     fused: set[ast.expr] = field(default_factory=set)
+    #: The names that read a constant in which numba sees none.
+    computed: set[ast.expr] = field(default_factory=set)
     #: The variants of callees, by key, so that equal ones share a name.
     variants: dict[Hashable, Any] = field(default_factory=dict)
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import ast
-import dis
-import functools
 
-from warmjit._specialize import access, calls, operators, scopes
+from warmjit._specialize import access, calls, literals, numba_pruning, operators, scopes
 from warmjit._specialize.context import Context, Node, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, known, tuple_fact
 from warmjit._specialize.operators import truth_of
-from warmjit._specialize.source import compile_quietly
 from warmjit._types.model import COMPLEX128, FLOAT64, scalar_of
-
-_LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
 
 
 def fold(cx: Context, node: ast.expr, env: Env) -> Term:
-    if (literal := _literal(node)) is not None:
+    if (literal := literals.value_of(node)) is not None:
         return cx.term(edit(node), known(cx.written(literal.value)) if cx.single else literal)
     match node:
         case ast.Name():
-            return cx.term(edit(node), _name(cx, node.id, env))
+            term = cx.term(edit(node), _name(cx, node.id, env))
+            if term.fact.computed:
+                cx.computed.add(term.node)
+            return term
         case ast.Attribute():
             return access.attribute(cx, node, fold(cx, node.value, env))
         case ast.Subscript():
@@ -61,7 +59,7 @@ def _argument(cx: Context, callee: Term, node: ast.expr, env: Env) -> Term:
     doubles = cx.single and function is not float and function is not complex
     if not (doubles and scalar_of(function) in (FLOAT64, COMPLEX128)):
         return fold(cx, node, env)
-    cx.single = not (_is_literal(node) or access.is_effect_free(node))
+    cx.single = not (literals.is_literal(node) or access.is_effect_free(node))
     term, cx.single = fold(cx, node, env), True
     return term
 
@@ -99,32 +97,15 @@ def fold_binary(cx: Context, node: ast.BinOp, env: Env, products: int = 0) -> Te
 
 
 def _is_product(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and not _literal(node)
+    return (
+        isinstance(node, ast.BinOp)
+        and isinstance(node.op, ast.Mult)
+        and not literals.value_of(node)
+    )
 
 
 def _each(cx: Context, nodes: list[ast.expr], env: Env) -> list[Term]:
     return [fold(cx, node, env) for node in nodes]
-
-
-def _literal(node: ast.expr) -> Fact | None:
-    """The value of an expression that Python folds, by its own rules, before numba sees it."""
-    if isinstance(node, ast.Constant):
-        return known(node.value)
-    return _folded_by_python(node) if _is_literal(node) else None
-
-
-def _is_literal(node: ast.AST) -> bool:
-    if isinstance(node, ast.BinOp):
-        return _is_literal(node.right) and _is_literal(node.left)
-    return isinstance(node, _LITERAL_PARTS) and all(map(_is_literal, scopes.children(node)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _folded_by_python(node: ast.expr) -> Fact | None:
-    assignment = ast.Assign([ast.Name("_", ast.Store())], node)
-    code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]
-    return known(steps[0].argval) if steps[1].opname == "STORE_NAME" else None
 
 
 def _name(cx: Context, name: str, env: Env) -> Fact:
@@ -196,18 +177,16 @@ def decided(cx: Context, test: Term) -> bool | None:
 
     numba itself prunes some tests that no specialized constant decides, and pruning others would
     give a function other types than numba does. So the CPU leaves them all to numba, and a kernel
-    takes the same ones: a plain constant, or one operator between two.
+    takes the same ones.
     """
-    if test.fact.derived:
+    if test.fact.derived and test.fact.known:
         return truth_of(test.fact)
+    if not cx.kernel:
+        return None
     node = test.node
-    while isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        node = node.operand
-    operands = [node]
-    if isinstance(node, (ast.BinOp, ast.Compare)):
-        operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-    plain = all(_literal(operand) or access.is_effect_free(operand) for operand in operands)
-    return truth_of(test.fact) if cx.kernel and plain else None
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+        return truth_of(test.fact)  # Whether an argument is None shows in its type.
+    return numba_pruning.outcome(cx, node)
 
 
 def undecided(cx: Context, test: Term) -> ast.expr:

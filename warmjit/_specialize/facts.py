@@ -28,6 +28,8 @@ class Fact:
     #: For an iterator such as a range: what all its items share, and the items where known.
     each: Fact | None = None
     sequence: Sequence[Any] | None = None
+    #: For a variable, whether its value was computed, so that numba does not see a constant.
+    computed: bool = False
 
     @property
     def known(self) -> bool:

@@ -196,6 +196,8 @@ def _unroll(
         if casts is None or carried - now.keys():
             return None
         result += casts
+        for name in scopes.stores(node.body) & now.keys():  # numba sees the loop, not its laps.
+            now[name] = replace(now[name], computed=True) if now[name].known else now[name]
     orelse, after = rw.block([] if broke else node.orelse, now)
     return result + orelse, after
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from warmjit._specialize import loops, scopes
 from warmjit._specialize.context import Context, edit, locate
@@ -16,6 +17,7 @@ from warmjit._specialize.expressions import (
 )
 from warmjit._specialize.facts import UNKNOWN, Env, Fact
 from warmjit._specialize.loops import Block, Jumps, filled
+from warmjit._specialize.numba_pruning import is_plain
 from warmjit._specialize.operators import truth_of
 
 
@@ -110,12 +112,28 @@ class Rewriter:
     def _assign(self, at: ast.stmt, targets: list[ast.expr], value: ast.expr, env: Env) -> Block:
         term = fold(self.cx, value, env)
         targets = [self.bind(target, term.fact, env) for target in targets]
+        for target in targets if self.cx.kernel else ():
+            self._note_computed(target, term.node, env)
         return [locate(ast.Assign(targets, term.node), at)], env
+
+    def _note_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
+        if isinstance(target, ast.Name) and env[target.id].known:
+            plain = value is not None and is_plain(self.cx, value)
+            env[target.id] = replace(env[target.id], computed=not plain)
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            # Python assigns up to three items without a tuple, unless they are all literals.
+            items = (
+                value.elts if isinstance(value, ast.Tuple) and not is_plain(self.cx, value) else []
+            )
+            direct = len(items) == len(target.elts) <= 3
+            for index, part in enumerate(target.elts):
+                self._note_computed(part, items[index] if direct else None, env)
 
     def _update(self, node: ast.AugAssign, env: Env) -> Block:
         target = node.target
         binary = locate(ast.BinOp(edit(target, ctx=ast.Load()), node.op, node.value), node)
         result, fact = fold_binary(self.cx, binary, env)
+        fact = replace(fact, computed=True) if fact.known else fact
         before = env.get(target.id, UNKNOWN) if isinstance(target, ast.Name) else UNKNOWN
         if before.known and getattr(target, "id", None) not in self.cx.pinned:
             if not isinstance(result, ast.BinOp) or result.left not in self.cx.values:

@@ -1,0 +1,33 @@
+"""Expressions that Python itself folds, by its own rules, before numba sees them."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+
+from warmjit._specialize import scopes
+from warmjit._specialize.facts import Fact, known
+from warmjit._specialize.source import compile_quietly
+
+_LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
+
+
+def value_of(node: ast.expr) -> Fact | None:
+    if isinstance(node, ast.Constant):
+        return known(node.value)
+    return _folded_by_python(node) if is_literal(node) else None
+
+
+def is_literal(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return is_literal(node.right) and is_literal(node.left)
+    return isinstance(node, _LITERAL_PARTS) and all(map(is_literal, scopes.children(node)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _folded_by_python(node: ast.expr) -> Fact | None:
+    assignment = ast.Assign([ast.Name("_", ast.Store())], node)
+    code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]
+    return known(steps[0].argval) if steps[1].opname == "STORE_NAME" else None
