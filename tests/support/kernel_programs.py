@@ -161,7 +161,7 @@ def _compound(draw, form, name, depth, in_loop):
         items = draw(st.sampled_from(["{1} in x[{0} % 6::2]", "{1}, h in zip(m[{0} % 3], w)"]))
         return [f"for {items.format(number, name)}:", *nested(True)]
     left = f"left{depth}"
-    return [f"{left} = {number} % 4", f"while {left} > 0:", f"    {left} -= 1", *nested(True)]
+    return [f"{left} = ({number} + t) % 4", f"while {left} > 0:", f"    {left} -= 1", *nested(True)]
 
 
 @st.composite
