@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from warmjit._analysis import paths
 from warmjit._infer import ir
 
 # How widely a value can differ: not at all, between blocks, or between threads.
@@ -215,13 +216,7 @@ def _has_barrier(function: ir.Function) -> bool:
 
 
 def _join(states: list[_State | None]) -> _State | None:
-    reached = [state for state in states if state is not None]
-    if not reached:
-        return None
-    first = reached[0]
-    for other in reached[1:]:
-        first = {v: max(level, other[v]) for v, level in first.items() if v in other}
-    return first
+    return paths.join(states, lambda _, first, second: max(first, second))
 
 
 def _hang(barrier: ir.Effect, control: _Control) -> Exception:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from warmjit._analysis import intervals
+from warmjit._analysis import intervals, paths
 from warmjit._analysis.arithmetic import (
     NARROW,
     Bounded,
@@ -247,20 +247,12 @@ def _stand_in(variable: ir.Var, bounds: Interval) -> Bounded:
 
 
 def _join(states: list[State | None]) -> State | None:
-    reached = [state for state in states if state is not None]
-    if not reached:
-        return None
-    first = reached[0]
-    for other in reached[1:]:
-        first = {
-            key: known if known is other[key] else _merged(key, known, other[key])
-            for key, known in first.items()
-            if key in other
-        }
-    return first
+    return paths.join(states, _merged)
 
 
 def _merged(key: ir.Expr, first: Bounded, second: Bounded) -> Bounded:
+    if first is second:
+        return first
     return first[0] if first[0] == second[0] else key, hull(first[1], second[1])
 
 

@@ -69,15 +69,14 @@ def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -
     """`args`, with each number converted to the type that the function's signature gives it."""
     given: list[signatures.Declared] = []
     for value in args:
-        number = isinstance(value, (int, float, complex, np.number, np.bool_))
         if isinstance(value, (np.ndarray, DeviceArray)):
             given.append((value.dtype.name, value.ndim))
+        elif isinstance(value, (int, float, complex, np.number)) or constants.is_numpy_scalar(
+            value
+        ):
+            given.append((np.asarray(value).dtype.name, -1))
         else:
-            given.append(
-                (np.asarray(value).dtype.name, -1)
-                if number or constants.is_numpy_scalar(value)
-                else None
-            )
+            given.append(None)
     pairs = zip(args, signatures.choose(declared, given)[1:], strict=True)
     try:
         with np.errstate(all="ignore"):
@@ -94,7 +93,7 @@ def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[A
         if isinstance(value, (np.ndarray, DeviceArray, np.void)):
             arrays.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
             return arrays[-1]
-        if _is_tuple(value):
+        if constants.is_tuple_class(type(value)):
             return (
                 constants.map_items(value, lambda item: staged(item, depth - 1)) if depth else value
             )
@@ -118,10 +117,6 @@ def _single_constant(value: Any) -> Any:
     except Refusal:
         return value  # It is refused later, by its name.
     return constants.to_single(constants.freeze(value))
-
-
-def _is_tuple(value: Any) -> bool:
-    return type(value) is tuple or constants.is_named_tuple_class(type(value))
 
 
 def _overlap(first: Any, second: Any) -> bool:
@@ -174,11 +169,8 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return arguments.token(value)
     if isinstance(value, np.generic) and _is_number(value.dtype):
         return value.dtype.name
-    if _is_tuple(value):
-        if depth == 0 or len(value) > constants.MAX_ITEMS:
-            limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
-            raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
-        return kind, *[token(item, depth - 1) for item in value]
+    if constants.is_tuple_class(kind):
+        return arguments.tuple_token(value, depth, token)
     fix = "pass NumPy arrays, device arrays, numbers, and tuples of these."
     static = kind is str or callable(value) or isinstance(value, (enum.Enum, np.dtype))
     if static or constants.field_names(kind):
@@ -188,9 +180,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
 
 def describe(value: Any) -> tuple[Any, str]:
     if isinstance(value, tuple):
-        items = [describe(item) for item in value]
-        name = f"{type(value).__name__}({', '.join(name for _, name in items)})"
-        return (type(value), *[key for key, _ in items]), name
+        return arguments.describe_tuple(value, describe)
     name = str(token(value))
     if isinstance(value, ArrayArgument):
         name = f"array({value.dtype}, {len(value.shape)}d, {'C' if value.contiguous else 'A'})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import ctypes
+import functools
 import math
 import struct
 from collections.abc import Mapping
@@ -96,7 +97,7 @@ class Launcher:
         start = (self._function, *geometry.grid, *geometry.block, shared, None)
         if self._manifest["cooperative"]:
             self._check_resident(device, math.prod(geometry.grid), threads, shared)
-            addresses = [ctypes.addressof(buffer) + offset for offset in self._offsets()]
+            addresses = [ctypes.addressof(buffer) + offset for offset in self._offsets]
             device.call(
                 "cuLaunchCooperativeKernel", *start, (c_void_p * len(addresses))(*addresses)
             )
@@ -106,6 +107,7 @@ class Launcher:
         )
         device.call("cuLaunchKernel", *start, None, extra if packed else None)
 
+    @functools.cached_property
     def _offsets(self) -> list[int]:
         layout = self._manifest["layout"]
         ends = [struct.calcsize("".join(layout[: index + 1])) for index in range(len(layout))]

@@ -17,7 +17,6 @@ from warmjit._program import constants
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.snapshot import MAX_ARRAY_BYTES
 from warmjit._program.vocabulary import Intrinsic
-from warmjit._specialize.carrying import Variant
 from warmjit._types.model import (
     INT32,
     INT64,
@@ -67,7 +66,7 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     if isinstance(value, Intrinsic) and value.is_register:
         name, _, axis = value.name.partition(".")
         return ir.Register(INT32, name, axis)
-    if not isinstance(value, Variant) and (items := constants.items_of(value)) is not None:
+    if (items := constants.items_of(value)) is not None:
         fields = constants.field_names(type(value))
         return values.pack([constant(frame, node, item) for item in items], fields)
     return values.static(value)
@@ -98,10 +97,10 @@ def _expect_at_most(frame: Frame, node: ast.expr, size: int, limit: int) -> None
 
 def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: ir.Expr) -> ir.Expr:
     """`column[position]`, chosen at run time."""
-    kind, target = column[0].type, frame.temporary(column[0].type)
+    kind = column[0].type
     numbers = [item.value for item in column if isinstance(item, ir.Const)]
     if isinstance(kind, Scalar) and len(numbers) == len(column) > _MAX_SELECTS:
-        table = _table(frame, node, np.array(numbers, kind.dtype))
+        table, target = _table(frame, node, np.array(numbers, kind.dtype)), frame.temporary(kind)
         frame.emit(ir.Load(target, ir.Offset(ir.Pointer(kind), table.data, ((position, ONE),))))
         return target
 

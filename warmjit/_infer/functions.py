@@ -186,7 +186,7 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
         signature.operands[0],
         signature.result,
     )
-    if set(kinds) == {INT64, UINT64} and result is BOOL and name in _ORDER:
+    if set(kinds) == {INT64, UINT64} and result is BOOL and name in rules.COMPARISONS:
         return _compare_exactly(frame, node, name, numbers)
     numbers = [frame.share(convert(number, loop)) for number in numbers]
     if name.startswith("logical"):
@@ -200,9 +200,6 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
         same = name == "conjugate" and loop.kind == "f"
         return numbers[0] if same else ir.Operation(result, name, tuple(numbers))
     return convert(_on_integers(frame, node, name, numbers, loop), result)
-
-
-_ORDER = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def _compare_exactly(frame: Frame, node: ast.Call, name: str, numbers: list[ir.Expr]) -> ir.Expr:

@@ -12,6 +12,7 @@ from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
 from warmjit._program.vocabulary import ATOMICS, HALF_FUNCTIONS, Intrinsic
 from warmjit._specialize import scopes
+from warmjit._types import rules
 from warmjit._types.model import (
     BFLOAT16,
     BOOL,
@@ -199,7 +200,7 @@ def _operate(name: str, call: _Call) -> Value:
 
 def _on_halves(operation: str, call: _Call) -> Value:
     numbers = [call.frame.cast(call.node, call.given[n], FLOAT16) for n in sorted(call.given)]
-    tests = operation in ("eq", "ne", "ge", "gt", "le", "lt")
+    tests = operation in rules.COMPARISONS
     return ir.Operation(BOOL if tests else FLOAT16, operation, tuple(numbers))
 
 

@@ -7,7 +7,7 @@ only if numba gives them the same type.
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -43,11 +43,8 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return "uint64"
     if name := _NAMES.get(kind):
         return name
-    if kind is tuple or constants.is_named_tuple_class(kind):
-        if depth == 0 or len(value) > constants.MAX_ITEMS:
-            limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
-            raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
-        return kind, *[token(item, depth - 1) for item in value]
+    if constants.is_tuple_class(kind):
+        return tuple_token(value, depth, token)
     return _other_type(value)
 
 
@@ -61,11 +58,22 @@ def describe(value: Any) -> tuple[Any, str]:
         return (name, value.dtype), name
     if kind is int or kind in _NAMES:
         return token(value), str(token(value))
-    if kind is tuple or constants.is_named_tuple_class(kind):
-        items = [describe(item) for item in value]
-        name = f"{kind.__name__}({', '.join(name for _, name in items)})"
-        return (kind, *[key for key, _ in items]), name
+    if constants.is_tuple_class(kind):
+        return describe_tuple(value, describe)
     return _other_type(value), constants.show(_other_type(value)[1])
+
+
+def tuple_token(value: Any, depth: int, of_item: Callable[[Any, int], Hashable]) -> Hashable:
+    if depth == 0 or len(value) > constants.MAX_ITEMS:
+        limits = f"{constants.MAX_ITEMS} items and {constants.MAX_DEPTH} levels"
+        raise Refusal(f"a tuple is limited to {limits}.", "pass the data in an array.")
+    return type(value), *[of_item(item, depth - 1) for item in value]
+
+
+def describe_tuple(value: Any, of_item: Callable[[Any], tuple[Any, str]]) -> tuple[Any, str]:
+    items = [of_item(item) for item in value]
+    name = f"{type(value).__name__}({', '.join(name for _, name in items)})"
+    return (type(value), *[key for key, _ in items]), name
 
 
 def _other_type(value: Any) -> tuple[str, Any]:

@@ -106,6 +106,10 @@ def is_named_tuple_class(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_asdict")
 
 
+def is_tuple_class(kind: type) -> bool:
+    return kind is tuple or is_named_tuple_class(kind)
+
+
 def is_frozen_dataclass(kind: type) -> bool:
     return bool(getattr(getattr(kind, "__dataclass_params__", None), "frozen", False))
 
@@ -124,7 +128,7 @@ def field_names(kind: Any) -> tuple[str, ...]:
 def items_of(value: Any) -> Sequence[Any] | None:
     """The items of a tuple, named tuple or frozen dataclass; otherwise None."""
     kind = type(value)
-    if kind is tuple or is_named_tuple_class(kind):
+    if is_tuple_class(kind):
         return tuple(value)
     if is_frozen_dataclass(kind) and all(hasattr(value, name) for name in field_names(kind)):
         return [getattr(value, name) for name in field_names(kind)]

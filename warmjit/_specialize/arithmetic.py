@@ -20,7 +20,6 @@ from warmjit._types import rules
 from warmjit._types.model import INT64, Scalar, scalar_of, type_of
 
 _PYTHON_TYPES = {code for code in "?lqdD" if code != "l" or np.dtype(code).itemsize == 8}
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ROUNDINGS: dict[str, Any] = {
     "floor": math.floor,
     "ceil": math.ceil,
@@ -62,7 +61,7 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
     result, first = signature.result, signature.operands[0]
     if any(operand is None for operand in operands):
         return None
-    if operation in _COMPARISONS:
+    if operation in rules.COMPARISONS:
         return bool(getattr(operator, operation)(*operands))
     if operation in ("bool", "int", "float"):
         return cast(operands[0], result)

@@ -18,7 +18,8 @@ from warmjit._specialize.operators import display_as_tuple
 from warmjit._types.model import Type
 
 
-@dataclass(frozen=True, eq=False)
+# Not declared frozen: among constants, a frozen dataclass is taken apart like a tuple.
+@dataclass(eq=False)
 class Variant:
     """A function with some of its constants chosen. It takes its other parameters."""
 
@@ -48,8 +49,6 @@ def identity(value: Any, identify: Callable[[Snapshot], Hashable] = id) -> Hasha
     """Like `constants.identity`, for any value that compiled code can refer to."""
     if isinstance(value, Snapshot):
         return Snapshot, identify(value)
-    if isinstance(value, Variant):
-        return value
     if (items := constants.items_of(value)) is not None:
         return type(value), *[identity(item, identify) for item in items]
     try:

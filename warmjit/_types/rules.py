@@ -40,6 +40,8 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
 }  # fmt: skip
 
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
 #: The functions of one real argument that return a float.
 REAL_FUNCTIONS = tuple(
     """exp exp2 expm1 log log1p log2 log10 sqrt fabs sin cos tan sinh cosh tanh asin acos atan
@@ -102,7 +104,7 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
 CASES = {name: cases for names, cases in _TABLE for name in names}
-_EXACT_ON_INTEGERS = "lt le gt ge eq ne min max round round_to unify".split()
+_EXACT_ON_INTEGERS = (*COMPARISONS, "min", "max", "round", "round_to", "unify")
 _NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
 
 FUNCTIONS: dict[Any, str] = {

@@ -31,7 +31,7 @@ _LOOPS = {
     "?" + _NUMBERS: """add multiply:mul absolute:abs equal:eq not_equal:ne isnan isinf isfinite
         logical_and logical_or logical_xor logical_not""",
 }
-_TESTS = ("lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite", "signbit")
+_TESTS = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
 
 #: By each function's name: its operation, and the letters of its loops.
 UFUNCS = {
