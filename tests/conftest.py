@@ -2,7 +2,7 @@ import os
 
 import hypothesis
 import pytest
-from support import emulator
+from support import emulator, zygote
 from support.project import Project
 
 from warmjit import _errors, gpu
@@ -47,3 +47,9 @@ def emulated_gpu(monkeypatch, tmp_path):
 @pytest.fixture(params=["emulated_gpu", "real_gpu"])
 def any_gpu(request):
     request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def forked():
+    with zygote.started() as run:
+        yield run

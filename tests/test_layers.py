@@ -20,8 +20,9 @@ NUMBA_ADAPTERS = (
     "_codegen/cpu/",
     "_cpu_driver/engine.py",
     "_program/arguments.py",
+    "_program/declared.py",
+    "_program/extensions/",
     "_targets/host.py",
-    "_targets/numba_state.py",
 )
 
 

@@ -12,6 +12,7 @@ from warmjit._errors import (
 )
 from warmjit._program.vocabulary import prange
 from warmjit._stats import stats
+from warmjit._ufuncs import guvectorize, vectorize
 
 __version__ = "0.1.0"
 
@@ -23,10 +24,12 @@ __all__ = [
     "Entry",
     "WarmjitError",
     "WarmjitWarning",
+    "guvectorize",
     "jit",
     "njit",
     "prange",
     "stats",
+    "vectorize",
 ]
 
 

@@ -13,6 +13,7 @@ from warmjit._errors import ConfigError, Refusal, message, place
 from warmjit._program import options as target_options
 from warmjit._program import signatures
 from warmjit._program.function import Function
+from warmjit._targets import numba_state
 
 _TARGETS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda"}
 
@@ -28,27 +29,28 @@ def jit(
 ) -> Any:
     """Compile a function once for each set of argument types and constants, and cache it on disk.
 
+    The first argument is the function, or the signatures to confine it to, as in numba.
     `specialize` names the arguments to treat as constants: `"n"`, `"x.shape"` or `"x.shape[1]"`.
     `target` is `"cpu"` or `"cuda"`; `device=True` marks a GPU helper that returns a value. Past
     `max_variants` sets of constants, the function warns and goes generic where that is safe.
     Other options are those of `numba.njit` or, on a GPU, `fastmath`, `floats`, `debug`,
     `lineinfo`, `max_registers` and `launch_bounds`.
 
-    Decorating imports no compiler and touches no disk.
+    Decorating imports no compiler and touches no disk, unless CPU signatures ask for it.
     """
-    if fn is None or (target in ("cuda", "gpu") and _may_be_signature(fn)):
+    if fn is None or _may_be_signature(fn):
         settings = {"target": target, "device": device, "max_variants": max_variants, **options}
         settings |= {} if fn is None else {"signature": fn}
         return functools.partial(jit, specialize=_names(specialize), **settings)
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
-        fix = "put it directly on a `def`, without signatures: types come from each call."
+        fix = "put it directly on a `def`; of a jitted function, pass `.py_func`."
         raise ConfigError(message(_caller(), what, fix))
     try:
         _check(target, device, max_variants)
-        declared = options.pop("signature", None) if target != "cpu" else None
+        declared = options.pop("signature", None)
         chosen = target_options.complete(_TARGETS[target], options)
-        if declared is not None:
+        if declared is not None and target != "cpu":
             chosen["signature"] = signatures.parse(declared, fn.__code__.co_argcount)
     except Refusal as refusal:
         where = place(fn.__code__.co_filename, fn.__code__.co_firstlineno)
@@ -61,7 +63,12 @@ def jit(
         options=chosen,
     )
     if function.target == "cpu":
-        return CpuFunction(function, max_variants)
+        if numba_state.is_disabled():
+            return fn
+        jitted = CpuFunction(function, max_variants)
+        if declared not in (None, []):
+            jitted._confine(declared if isinstance(declared, list) else [declared])
+        return jitted
     from warmjit._kernel import Kernel
 
     return Kernel(function, max_variants)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
 from warmjit._cache.entry import Entry
+from warmjit._errors import NoMatchingSignature, Refusal, message
+from warmjit._pipeline import Specialization
 from warmjit._program.function import Function, Jitted
-from warmjit._program.snapshot import Program
 from warmjit._targets import Target
 from warmjit._targets.cpu import Cpu
 from warmjit._variants import Variants
@@ -21,29 +23,117 @@ class Dispatcher(Jitted):
 
     def __init__(self, function: Function, target: Target, max_variants: int) -> None:
         functools.update_wrapper(self, function.py_func)  # type: ignore[arg-type]
+        function.wrapper = self
         self._function = function
         self._variants = Variants(function, target, max_variants)
+        #: Names this function, with the globals that it has read, in every process.
+        self._serial = os.urandom(16)
 
     @property
     def py_func(self) -> Any:
         """The undecorated function."""
         return self._function.py_func
 
+    def recompile(self) -> None:
+        """Read the globals again, and look up every signature anew. What is cached still hits."""
+        self._variants.recompile()
+        self._serial = os.urandom(16)
+
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         function = self._function
         return function.bind(args, kwargs) if kwargs or len(args) != function.arity else args
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from warmjit import _pickling
+
+        return _pickling.reduce(self)
+
+    def __deepcopy__(self, memo: object = None) -> Dispatcher:
+        return self
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return f"<warmjit {self._function.target} function {self.__qualname__}>"
 
 
-class CpuFunction(Dispatcher):
+class CpuDispatcher(Dispatcher):
+    """What plain and vectorized CPU functions share."""
+
     def __init__(self, function: Function, max_variants: int) -> None:
         super().__init__(function, Cpu(), max_variants)
+        self._lent: Any = None
 
+    def recompile(self) -> None:
+        super().recompile()
+        self._lent = None
+
+    def _declare(self, signature: Any) -> Any:
+        from warmjit._program import declared
+
+        function = self._function
+        try:
+            found = declared.parse(signature, len(function.parameters))
+        except Refusal as refusal:
+            raise function.error(refusal.what, refusal.fix) from None
+        known = declared.exact(function.signatures, found.arguments)
+        if known is None and function.frozen:
+            what = f"`{function.name}` is confined to the signatures that it has."
+            raise function.error(what, "add this one to the list in its decorator.")
+        function.signatures += [] if known else [found]
+        return known or found
+
+    def _add(self, sig: Any) -> tuple[Any, Specialization]:
+        declared = self._function.signatures
+        count = len(declared)
+        signature = self._declare(sig)
+        try:
+            found = self._variants.prepare(*signature)
+        except BaseException:
+            del declared[count:]
+            raise
+        # As in numba, a signature that is there already keeps its return type.
+        declared[count:] = [s._replace(returns=found.lookup.call.returns) for s in declared[count:]]
+        return signature, found
+
+    def _confine(self, signatures: Sequence[Any]) -> None:
+        """Take only these signatures, and get them ready unless constants are still to come."""
+        for signature in signatures:
+            self._declare(signature)
+        self._function.frozen = True
+        self._prepare_declared()
+
+    def _prepare_declared(self) -> None:
+        for declared in () if self._function.specs else self._function.signatures:
+            self._variants.prepare(*declared)
+
+    def disable_compile(self, val: bool = True) -> None:
+        """From now on, convert arguments to the signatures that the function already has."""
+        from warmjit._program.declared import Declared
+
+        function = self._function
+        if val and not function.specs:
+            calls = [each.lookup.call for each in self._variants.all()]
+            function.signatures = [Declared((*c.arguments.values(),), c.returns) for c in calls]
+        if val and not function.signatures:
+            what = f"`{function.name}` has no signature to be confined to."
+            raise function.error(what, f"call {function.name}.compile(signature) first.")
+        function.frozen, function.pinned, self._lent = bool(val), {}, None
+        self._variants.forget_calls()
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How numba types this function, when code that warmjit did not freeze refers to it."""
+        from warmjit._codegen.cpu import compiler
+
+        # numba asks at every call that passes this function, but only a compile reads globals.
+        if compiler.is_compiling():
+            return compiler.lend(self._function)
+        self._lent = self._lent or compiler.lend(self._function)
+        return self._lent
+
+
+class CpuFunction(CpuDispatcher):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found, passed = self._variants.resolve(self._bind(args, kwargs))
         return found.run(*passed)
@@ -60,9 +150,84 @@ class CpuFunction(Dispatcher):
             raise self._function.error(what, "leave it out, or pass your own `arch` by position.")
         return self._variants.resolve(self._bind(args, kwargs))[0].entry
 
+    def compile(self, sig: Any) -> Callable[..., Any]:
+        """Compile or fetch one signature, and give a function that runs just that one."""
+        from warmjit._program import declared
+
+        function = self._function
+        if function.specs:
+            what = f"`{function.name}` specializes on values, which a signature does not give."
+            raise function.error(what, f"call {function.name}.entry with example arguments.")
+        signature, found = self._add(sig)
+
+        def run(*args: Any) -> Any:
+            args = tuple(self._bind(args, {}))
+            try:
+                declared.choose([signature], args)
+            except Refusal as refusal:
+                what = f"`{function.name}`: {refusal.what}"
+                raise NoMatchingSignature(message(function.where, what, refusal.fix)) from None
+            return self(*args) if "literal" in found.manifest else found.run(*args)
+
+        return run
+
     @property
-    def _numba_type_(self) -> Any:
-        """How numba types this function, when code that warmjit did not freeze refers to it."""
+    def signatures(self) -> list[tuple[Any, ...]]:
+        """The numba types of each specialization in this process. A constant is a literal type."""
+        return list(self._by_signature())
+
+    @property
+    def overloads(self) -> dict[tuple[Any, ...], Any]:
+        """numba's compile result for each signature. After a hit, this compiles to get them."""
+        return {signature: self._result(signature) for signature in self.signatures}
+
+    @property
+    def nopython_signatures(self) -> list[Any]:
+        return [result.signature for result in self.overloads.values()]
+
+    @property
+    def targetoptions(self) -> dict[str, Any]:
+        options = self._function.options
+        return {name: options[name] for name in options if name not in ("locals", "pipeline_class")}
+
+    def inspect_types(self, file: Any = None, signature: Any = None) -> None:
+        """Print the source with the type of each variable, for one signature or all."""
+        for each in self.signatures if signature is None else [signature]:
+            annotated = self._result(each).type_annotation
+            print(f"{self.__name__} {each}", "-" * 80, annotated, "=" * 80, sep="\n", file=file)
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        """The assembly for one signature, or a dictionary with that of each."""
+        if signature is None:
+            return {each: self.inspect_asm(each) for each in self.signatures}
+        return self._result(signature).library.get_asm_str()
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        """The LLVM IR for one signature, or a dictionary with that of each."""
+        if signature is None:
+            return {each: self.inspect_llvm(each) for each in self.signatures}
+        return self._result(signature).library.get_llvm_str()
+
+    def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
+        """Print what `parallel=True` made of the function."""
+        if not self._function.options["parallel"]:
+            what = f"`{self.__name__}` has no parallel loops to report on."
+            raise self._function.error(what, "add parallel=True to @jit.")
+        for each in self.signatures if signature is None else [signature]:
+            self._result(each).metadata["parfor_diagnostics"].dump(level)
+
+    def _by_signature(self) -> dict[tuple[Any, ...], Specialization]:
+        found = self._variants.all()
+        if not found:
+            return {}
         from warmjit._codegen.cpu import compiler
 
-        return compiler.function_type(Program(self._function).add("function", self)[0])
+        return {
+            compiler.signature_of(self._function, *each.lookup.call[:2]): each for each in found
+        }
+
+    def _result(self, signature: Any) -> Any:
+        known = self._by_signature()
+        if signature not in known:
+            raise KeyError(f"{self.__name__} has no signature {signature}; it has {list(known)}")
+        return Cpu().inspect(known[signature].lookup.request)

@@ -16,6 +16,10 @@ class CompileError(WarmjitError):
     """The function cannot be compiled for these arguments."""
 
 
+class NoMatchingSignature(CompileError, TypeError):
+    """The function is confined to other types. As in numba, that is a TypeError."""
+
+
 class CompileForbidden(WarmjitError):
     """A lookup missed while WARMJIT_FORBID_COMPILE is set."""
 

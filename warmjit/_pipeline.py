@@ -3,125 +3,154 @@
 from __future__ import annotations
 
 import _thread
+import copy
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from warmjit import _settings, _stats
 from warmjit._cache import record as records
 from warmjit._cache.entry import entry_of
-from warmjit._cache.key import entry_key, make_key
+from warmjit._cache.key import Key, entry_key, make_key
 from warmjit._cache.record import Record
 from warmjit._cache.store import Store
 from warmjit._errors import CompileError, CompileForbidden, ConfigError, Refusal, message, warn_once
 from warmjit._program import constants as constant_values
 from warmjit._program.function import Function
-from warmjit._program.request import Occasion, Request
+from warmjit._program.request import Compiled, Request, Unloadable
 from warmjit._program.snapshot import Program
 from warmjit._stack import deep_stack
 from warmjit._targets import Target, host
 
 
+class Call(NamedTuple):
+    """One set of types and constants. It holds none of the user's data."""
+
+    constants: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    released: tuple[str, ...] = ()
+    returns: tuple[Any, ...] = ()
+    arch: str | None = None
+
+
 class Specialization:
     """An entry in this process. Its code is loaded when it first runs."""
 
-    def __init__(
-        self, lookup: Lookup, record: Record, runner: Callable[..., Any] | None = None
-    ) -> None:
-        self.entry = entry_of(record, lookup.constants)
+    def __init__(self, lookup: Lookup, record: Record, runner: Any = None) -> None:
+        self.lookup = lookup
+        self.entry = entry_of(record, lookup.call.constants)
         self.manifest = record.manifest
         #: The positions, among the function's parameters, of the arguments that `run` takes.
-        self.positions = lookup.positions
-        self.run: Callable[..., Any] = runner or self._load_and_run
-        self._unloaded = None if runner else (lookup.target, record, lookup.request.program)
+        self.positions = tuple(map(lookup.function.parameters.index, lookup.call.arguments))
+        self.run: Any = runner or self._load_and_run
+        self._unloaded = None if runner else record
         self._lock = _thread.allocate_lock()
 
-    def _load_and_run(self, *args: Any) -> Any:
+    def load(self) -> Any:
         with self._lock:
             if self._unloaded:
-                target, record, program = self._unloaded
-                start = time.perf_counter()
-                try:
-                    self.run = target.load(record, program)
-                except Refusal as refusal:
-                    what = f"`{record.name}` cannot be loaded: {refusal.what}"
-                    where = program.root.function.where
-                    raise ConfigError(message(where, what, refusal.fix)) from None
+                self.run = self.lookup.load(self._unloaded)
                 self._unloaded = None
-                _trace("load", program.root.function, record, start)
-        return self.run(*args)
+        return self.run
+
+    def _load_and_run(self, *args: Any) -> Any:
+        return self.load()(*args)
 
 
 class Lookup:
     """One search for an entry. Reads the function's globals when it is made."""
 
-    def __init__(
-        self,
-        function: Function,
-        target: Target,
-        constants: Mapping[str, Any],
-        arguments: Mapping[str, Any],
-        released: tuple[str, ...],
-        occasion: Occasion,
-        general: bool,
-    ) -> None:
+    def __init__(self, function: Function, target: Target, call: Call) -> None:
         self._start = time.perf_counter()
         self.function = function
         self.target = target
-        self.constants = constants
-        self.positions = tuple(map(function.parameters.index, arguments))
+        self.call = call
         program = Program(function)
         parts = {"name": function.name, "python": host.python(), "warmjit": host.own_compiler()}
         frozen, signature = {}, []
-        for text, value in constants.items():
+        for text, value in call.constants.items():
             frozen[text], parts[f"constant {text}"] = program.add(f"constant {text}", value)
-        for name, value in arguments.items():
+        for name, value in call.arguments.items():
             identity, type_name = target.describe(value)
             parts[f"argument {name}"] = program.add(f"the type of argument {name}", identity)[1]
             signature.append(type_name)
-        if released:
-            parts["released"] = repr(released)
-        self.request = Request(
-            program, frozen, arguments, tuple(signature), released, *occasion, general
-        )
-        self.key = make_key({**parts, **program.parts(), **target.identity(self.request)})
+        for value in call.returns:
+            parts["returns"] = program.add("the return type", target.describe(value)[0])[1]
+        if call.released:
+            parts["released"] = repr(call.released)
+        self.request = Request(program, frozen, call.arguments, tuple(signature), *call[2:])
+        self._parts = parts | program.parts()
+        self._key: Key | None = None
         self._store = Store(_settings.cache_dir())
+
+    def variant(self, broken: frozenset[str], general: bool) -> Lookup:
+        """The search for the fast or the general variant, with the globals as they were read."""
+        other = copy.copy(self)
+        other.request = self.request._replace(broken=broken, general=general)
+        other._key = None
+        self._start = time.perf_counter()
+        return other
+
+    @property
+    def key(self) -> Key:
+        self._key = self._key or make_key({**self._parts, **self.target.identity(self.request)})
+        return self._key
 
     def fetch(self) -> Specialization | None:
         record = None if self.request.program.gaps else self._find()
         if record is None:
             return None
-        _stats.count("disk_hits")
-        spent = time.perf_counter() - self._start
-        _stats.count("seconds_saved", max(0.0, record.timings["total"] - spent))
-        _trace("hit", self.function, record, self._start)
+        if _has_code(record):
+            _stats.count("disk_hits")
+            spent = time.perf_counter() - self._start
+            _stats.count("seconds_saved", max(0.0, record.timings["total"] - spent))
+            _trace("hit", self.function, record, self._start)
+            if _settings.verify():
+                return self._verify(record)
         return Specialization(self, record)
 
     def compile(self) -> Specialization:
         if _settings.forbid_compile():
-            raise self._forbidden()
+            gaps = self.request.program.gaps
+            raise self._forbidden(gaps[0] if gaps else None)
+        return self._keep(*self._compile(self.request))
+
+    def load(self, record: Record) -> Any:
         start = time.perf_counter()
-        target, request = self.target, self.request
+        program = self.request.program
+        try:
+            runner = self.target.load(record, program)
+        except Refusal as refusal:
+            what = f"`{record.name}` cannot be loaded: {refusal.what}"
+            raise ConfigError(message(self.function.where, what, refusal.fix)) from None
+        except Unloadable as reason:
+            program.gaps.append(str(reason))
+            return self.compile().load()
+        _trace("load", self.function, record, start)
+        return runner
+
+    def _compile(self, request: Request, afresh: bool = False) -> tuple[Record, Compiled]:
+        start = time.perf_counter()
+        key, target = self.key, self.target
         try:
             with deep_stack:
-                conditions = target.conditions(request)
-                compiled = target.compile(request)
+                compiled = target.compile(request, afresh)
         except RecursionError:
             what = f"`{self.function.name}` nests too deeply to compile."
             fix = "split its longest expression or chain of `elif`."
             raise CompileError(message(self.function.where, what, fix)) from None
         toolchain = target.toolchain()
         record = Record(
-            key=entry_key(self.key.lookup, toolchain, conditions),
-            lookup=self.key.lookup,
-            parts=self.key.parts,
+            key=entry_key(key.lookup, toolchain, compiled.conditions),
+            lookup=key.lookup,
+            parts=key.parts,
             toolchain=toolchain,
-            conditions=conditions,
+            conditions=compiled.conditions,
             name=self.function.name,
             target=target.name,
             signature=request.signature,
-            constants={text: constant_values.show(v) for text, v in self.constants.items()},
+            constants={text: constant_values.show(v) for text, v in self.call.constants.items()},
             source=compiled.source,
             return_type=compiled.return_type,
             timings={**compiled.timings, "total": time.perf_counter() - start},
@@ -129,29 +158,58 @@ class Lookup:
             manifest=compiled.manifest,
             artifacts=compiled.artifacts,
         )
-        _stats.count("compiles")
-        gap = compiled.gap or next(iter(request.program.gaps), None)
-        if gap:
-            self._note_uncached(gap)
-        else:
+        _stats.count("compiles", _has_code(record))
+        return record, compiled
+
+    def _keep(self, record: Record, compiled: Compiled) -> Specialization:
+        gap = compiled.gap or next(iter(self.request.program.gaps), None)
+        if not gap:
             data = records.encode(record)
             self._save(record.key, data)
             record = records.decode(data)  # A cold call runs on what a warm one would read.
-        _trace("uncached" if gap else "compile", self.function, record, self._start)
+        if _has_code(record):
+            if gap:
+                self._note_uncached(gap)
+            _trace("uncached" if gap else "compile", self.function, record, self._start)
         return Specialization(self, record, compiled.runner)
+
+    def _verify(self, stored: Record) -> Specialization:
+        """Compile again. Where that differs from the hit, say so and take the new code."""
+        request = self.request
+        if not request.suits(stored.manifest.get("fast_if", ())):
+            return Specialization(self, stored)  # The call will not run it.
+        fresh, compiled = self._compile(request, afresh=True)
+        if "missing" in {fresh.conditions[k] for k in fresh.conditions.keys() - stored.conditions}:
+            return Specialization(self, stored)  # It was made from source that this process lacks.
+        differences = []
+        if fresh.return_type != stored.return_type:
+            differences.append(f"return type ({stored.return_type}, now {fresh.return_type})")
+        changed = {label for label, _ in fresh.conditions.items() ^ stored.conditions.items()}
+        if changed or compiled.gap:
+            differences.append(f"dependencies ({compiled.gap or ', '.join(sorted(changed))})")
+        if fresh.manifest["ir"] != stored.manifest["ir"]:
+            differences.append("IR")
+        if not differences:
+            return Specialization(self, stored)
+        path = self._store.path(stored.lookup, stored.key)
+        what = (
+            f"WARMJIT_VERIFY: the entry for {request.call_text()} differs from a new compile in "
+            f"its {' and '.join(differences)}. The new code is used.\n    {path}"
+        )
+        fix = "look for compile-time code that depends on more than the key covers."
+        warn_once(("verify", path), message(self.function.where, what, fix))
+        return self._keep(fresh, compiled)
 
     def _find(self) -> Record | None:
         lookup = self.key.lookup
         expected = self._store.path(lookup, entry_key(lookup, self.target.toolchain(), {}))
         if record := self._read(expected):
             return record
-        for path in self._store.candidates(lookup):
-            record = None if path == expected else self._read(path)
-            if record and self.target.accepts(record, self.request):
-                return record
-        return None
+        others = (path for path in self._store.candidates(lookup) if path != expected)
+        return next(filter(None, map(self._read, others)), None)
 
     def _read(self, path: str) -> Record | None:
+        """The record at `path`, if it is whole and holds for this process."""
         data = self._store.read(path)
         if data is None:
             return None
@@ -166,7 +224,7 @@ class Lookup:
             what = f"this cache entry is ignored, because {reason}."
             warn_once("damage", message(path, what, "none is needed: it is compiled again."))
             return None
-        return record
+        return record if self.target.accepts(record, self.request) else None
 
     def _save(self, key: str, data: bytes) -> None:
         try:
@@ -181,18 +239,19 @@ class Lookup:
         _stats.count("uncached")
         function = self.function
         what = f"`{function.name}` is compiled in every process, because {gap}."
-        fix = "pass that value as an argument, or if it is a Python function, put @jit on it."
+        fix = "pass such values as arguments, or keep that part in a small function of its own."
         warn_once(("uncached", function.py_func.__code__), message(function.where, what, fix))
 
-    def _forbidden(self) -> CompileForbidden:
-        request = self.request
-        gaps = request.program.gaps
-        cause = (
-            f"cannot be cached, because {gaps[0]}" if gaps else f"is not in {self._store.folder}"
-        )
-        what = f"{request.call_text()} {cause}, and WARMJIT_FORBID_COMPILE is set."
+    def _forbidden(self, gap: str | None) -> CompileForbidden:
+        cause = f"cannot be cached, because {gap}" if gap else f"is not in {self._store.folder}"
+        what = f"{self.request.call_text()} {cause}, and WARMJIT_FORBID_COMPILE is set."
         fix = "run once without that variable, with the same WARMJIT_CACHE_DIR."
         return CompileForbidden(message(self.function.where, what, fix))
+
+
+def _has_code(record: Record) -> bool:
+    """Otherwise it only names the arguments whose values belong in the lookup."""
+    return "literal" not in record.manifest
 
 
 def _trace(event: str, function: Function, record: Record, start: float) -> None:

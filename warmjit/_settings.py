@@ -22,6 +22,10 @@ def forbid_compile() -> bool:
     return _flag("WARMJIT_FORBID_COMPILE")
 
 
+def verify() -> bool:
+    return _flag("WARMJIT_VERIFY")
+
+
 def _user_cache_dir() -> str:
     if sys.platform == "darwin":
         return "~/Library/Caches"

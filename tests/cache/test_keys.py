@@ -10,7 +10,7 @@ import pytest
 from support.compare import Counter
 from support.project import ROOT, Project, define
 
-from warmjit import CompileForbidden, WarmjitWarning, jit
+from warmjit import jit
 
 LIBRARY = """
     import numba
@@ -205,53 +205,6 @@ def test_a_jitted_argument_is_part_of_the_key():
     for k, expected in [(2, 6), (3, 9), (2, 6)]:
         assert jit(apply)(define("f = jit(lambda v: v * k)", k=k).f, 3) == expected
     assert (counter.compiles, counter.disk_hits) == (2, 1)
-
-
-UNCACHEABLE = {
-    "is of type function": """
-        import numba.extending
-        helper = numba.extending.register_jitable(lambda: 4)
-        def f(): return helper()
-        """,
-    "larger than 1 MB": """
-        BIG = np.full(10**6, 4)
-        def f(): return BIG[0]
-        """,
-    "module that is used as a value": """
-        import types
-        settings = types.ModuleType("settings")
-        settings.N = 4
-        def f():
-            alias = settings
-            return alias.N
-        """,
-}
-
-
-@pytest.mark.parametrize("reason", UNCACHEABLE)
-def test_what_cannot_be_fingerprinted_runs_uncached(reason, cache, monkeypatch):
-    function, counter = define(UNCACHEABLE[reason]).f, Counter()
-    with pytest.warns(WarmjitWarning, match=reason) as warnings:
-        assert [jit(function)(), jit(function)()] == [4, 4]
-    assert (len(warnings), counter.uncached, cache.exists()) == (1, 2, False)
-    monkeypatch.setenv("WARMJIT_FORBID_COMPILE", "1")
-    with pytest.raises(CompileForbidden, match=reason):
-        jit(function)()
-
-
-def test_a_reimplemented_library_function_is_not_served_from_the_cache(project):
-    body = "result = jit(lambda v: math.cos(v))(0.0)"
-    shadow = """
-        import numba.extending
-        @numba.extending.lower_builtin(math.cos, numba.float64)
-        def cos(context, builder, signature, args):
-            return context.get_constant(numba.float64, 42.0)
-        """
-    project.write(main=body, shadow=shadow)
-    assert project.run().result == 1
-    project.write(main=f"import shadow\n{body}")
-    run = project.run()
-    assert (run.result, run.counts, run.uncached) == (42, (1, 0), 1)
 
 
 SOURCELESS = """

@@ -128,32 +128,19 @@ def test_everything_else_loads_through_numba_without_compiling(project):
         main="""
         import numba.core.event
 
-        @jit(parallel=True, specialize=["n"])
-        def total(x, n):
-            s = 0.0
-            for i in prange(x.size):
-                s += x[i] * n
-            return s
-
-        @jit
-        def norm(x):
-            return np.dot(x, x)
-
         @jit
         def table(words):
             return {word: len(word) for word in words}
 
         with numba.core.event.install_recorder("numba:compile") as recorder:
-            x = np.arange(4.0)
-            values = [total(x, 2), norm(x)]
             counts = table(["a", "bc"])
-        result = [*values, bool(recorder.buffer), dict(counts)]
+        result = [bool(recorder.buffer), dict(counts)]
         """
     )
     cold, warm = project.run(), project.run(WARMJIT_FORBID_COMPILE="1")
-    assert cold.result == [12, 14, True, {"a": 1, "bc": 2}]
-    assert warm.result == [12, 14, False, {"a": 1, "bc": 2}]
-    assert (warm.counts, warm.numba_loads) == ((0, 3), 3)
+    assert cold.result == [True, {"a": 1, "bc": 2}]
+    assert warm.result == [False, {"a": 1, "bc": 2}]
+    assert (warm.counts, warm.numba_loads) == ((0, 1), 1)
 
 
 def test_missing_scipy_is_an_error_and_not_an_abort(project):

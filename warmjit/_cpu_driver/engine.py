@@ -12,12 +12,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import compiler_lock, registry
-from numba.np import linalg
-from numba.np.ufunc import parallel
 
 from warmjit._cpu_driver import runtime
 from warmjit._cpu_driver.pickles import Objects
-from warmjit._errors import Refusal
+from warmjit._program.request import Unloadable
 
 _Unpickle = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 _Complete = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
@@ -48,15 +46,9 @@ def link(
 def _provide(imports: Sequence[str]) -> None:
     """Have numba bind every import. LLVM aborts the process over one that is missing."""
     registry.cpu_target.target_context.refresh()
-    if any(name.startswith(runtime.LINEAR_ALGEBRA) for name in imports):
-        try:
-            linalg.ensure_blas()
-            linalg.ensure_lapack()
-        except ImportError:
-            raise Refusal("its linear algebra needs SciPy.", "pip install scipy") from None
-    if not all(map(llvm.address_of_symbol, imports)):
-        parallel._launch_threads()
     for name in imports:
+        runtime.address_of(name)  # This starts the thread pool, or checks for SciPy.
         if not llvm.address_of_symbol(name):
-            what = f"its cached code calls `{name}`, which this process does not have."
-            raise Refusal(what, "import the library that provides it first.")
+            raise Unloadable(
+                f"its machine code calls `{name}`, which appears only when it compiles"
+            )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from warmjit import _stats
@@ -16,15 +15,18 @@ from warmjit._program.snapshot import Program
 _immortal: list[object] = []
 
 
-def load(record: Record, program: Program) -> Callable[..., Any]:
-    """A function that takes the entry's arguments by position, and does not check their types."""
+def load(record: Record, program: Program) -> Any:
+    """A function that takes the entry's arguments by position, and does not check their types.
+
+    For the loop of a ufunc, its address.
+    """
     manifest = record.manifest
     objects = pickles.load(record.artifacts["pickles"], program)
     linked = manifest["layout"] and image.link(record.artifacts, manifest["layout"], objects)
     if not linked:
         from warmjit._cpu_driver import engine
 
-        wanted = [manifest["entry_point"], *objects.environments]
+        wanted = [manifest["entry_point"], *objects.environments, *manifest["cells"]]
         linked = engine.link(record.artifacts["object"], manifest["imports"], wanted, objects)
         _stats.count("numba_loads")
     addresses, keep = linked
@@ -34,10 +36,24 @@ def load(record: Record, program: Program) -> Callable[..., Any]:
         environment.consts.extend(constants)
         ctypes.c_void_p.from_address(addresses[name]).value = id(environment)
         _immortal.append(environment)
+    for name, reference in manifest["cells"].items():
+        ctypes.c_void_p.from_address(addresses[name]).value = _address(program, *reference)
     _immortal.append(keep)
     entry_point = addresses[manifest["entry_point"]]
+    if "loop" in manifest:
+        return entry_point
     name = record.name.encode(errors="replace").decode()
-    function: Callable[..., Any] = dynfunc.make_function(
+    return dynfunc.make_function(
         sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), ()
     )
-    return function
+
+
+def _address(program: Program, kind: str, *place: Any) -> int | None:
+    if kind == pickles.SYMBOL:
+        return runtime.address_of(place[0])
+    if kind == pickles.FUNCTION:
+        value: Any = program.snapshots[place[0]].function.wrapper
+    else:
+        value = program.referents[place[0]][place[1]]
+    _immortal.append(value)
+    return value.ctypes.data if kind == pickles.DATA else id(value)

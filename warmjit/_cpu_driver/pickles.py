@@ -12,8 +12,11 @@ from warmjit._lean import sha256
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Program
 
-# The kinds of reference that a pickle leaves to the process that loads it.
-CLASS = "class"
+# The kinds of reference that a pickle or a cell of the code leaves to the process that loads it.
+OBJECT = "object"
+DATA = "data"
+FUNCTION = "function"
+SYMBOL = "symbol"
 PLACE = "place"
 RUN_TIME_VALUE = "run-time value"
 
@@ -63,8 +66,8 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         kind, *details = reference
-        if kind == CLASS:
-            return self._program.classes[details[0]]
+        if kind == OBJECT:
+            return self._program.referents[details[0]][details[1]]
         if kind == PLACE:
             name, index, ordinal = details
             code = self._program.snapshots[index].code

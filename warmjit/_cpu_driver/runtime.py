@@ -11,8 +11,22 @@ import os
 import sys
 from types import ModuleType
 
-#: These import SciPy when first called, and abort the process if it is missing.
-LINEAR_ALGEBRA = ("numba_xx", "numba_ez_", "numba_raw_")
+from warmjit._errors import Refusal
+
+#: The thread pool's functions that numba calls through ctypes.
+THREAD_CONTROLS = tuple(
+    """get_num_threads set_num_threads get_thread_id get_parallel_chunksize
+    set_parallel_chunksize""".split()
+)
+_THREADS = (
+    *THREAD_CONTROLS,
+    *"""numba_parallel_for do_scheduling_signed do_scheduling_unsigned allocate_sched
+    deallocate_sched get_sched_size""".split(),
+)
+# These import SciPy when first called, and abort the process if it is missing.
+_LINEAR_ALGEBRA = ("numba_xx", "numba_ez_", "numba_raw_")
+# Where each secret lies in Python's `_Py_HashSecret`.
+_HASH_SECRETS = {"siphash_k0": 0, "siphash_k1": 8, "djbx33a_suffix": 16}
 _LIBRARIES = (None, "libm.so.6", "libgcc_s.so.1")
 
 
@@ -45,7 +59,11 @@ def extension(name: str) -> ModuleType:
 def _helpers() -> dict[str, int]:
     allocator = extension("numba.core.runtime._nrt_python")
     allocator.memsys_use_cpython_allocator()
+    if os.environ.get("NUMBA_NRT_STATS", "0") != "0":  # Later, frees would outnumber allocations.
+        allocator.memsys_enable_stats()
     found = {"_Py_NoneStruct": id(None)}
+    secret = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_Py_HashSecret"))
+    found |= {f"_numba_hashsecret_{name}": secret + at for name, at in _HASH_SECRETS.items()}
     for module in (extension("numba._helperlib"), extension("numba._dynfunc")):
         found |= {f"numba_{name}": address for name, address in module.c_helpers.items()}
     for name, address in allocator.c_helpers.items():
@@ -53,16 +71,39 @@ def _helpers() -> dict[str, int]:
     return found
 
 
-@functools.cache
 def address_of(symbol: str) -> int | None:
-    """The address that numba would bind `symbol` to, or None if only numba can tell."""
-    if symbol.startswith(LINEAR_ALGEBRA):
-        return None
+    """The address that numba would bind `symbol` to, or None if only numba can tell.
+
+    Raises Refusal for one that would abort the process.
+    """
+    if symbol in _THREADS:
+        from warmjit._cpu_driver import threads
+
+        return threads.address_of(symbol)
+    if symbol.startswith(_LINEAR_ALGEBRA):
+        _import_scipy()
     if symbol in _helpers():
         return _helpers()[symbol]
     if symbol.startswith("PyExc_"):  # numba means the class, where C means a pointer to it.
         exception = getattr(builtins, symbol.removeprefix("PyExc_"), None)
         return exception and id(exception)
+    # A program can give LLVM symbols of its own, even under the names of the C library's.
+    ask_llvm = getattr(sys.modules.get("llvmlite.binding"), "address_of_symbol", None)
+    address: int | None = ask_llvm and ask_llvm(symbol)
+    return address or _in_libraries(symbol)
+
+
+@functools.cache
+def _import_scipy() -> None:
+    try:
+        importlib.import_module("scipy.linalg.cython_blas")
+        importlib.import_module("scipy.linalg.cython_lapack")
+    except ImportError:
+        raise Refusal("its linear algebra needs SciPy.", "pip install scipy") from None
+
+
+@functools.cache
+def _in_libraries(symbol: str) -> int | None:
     for name in _LIBRARIES:
         try:
             return ctypes.cast(_library(name)[symbol], ctypes.c_void_p).value

@@ -54,6 +54,18 @@ class ArrayArgument:
         return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
 
+class _Example(ArrayArgument):
+    """An argument's type, without its memory."""
+
+    def __init__(self, argument: ArrayArgument) -> None:
+        super().__init__(np.empty((0,) * len(argument.shape), argument.dtype))
+        self._contiguous = argument.contiguous
+
+    @property
+    def contiguous(self) -> bool:
+        return self._contiguous
+
+
 def origin(group: list[ArrayArgument]) -> int:
     """The host address that the start of the device copy of overlapping arrays stands for."""
     low = min(byte_bounds(np.asarray(member.array))[0] for member in group)
@@ -185,6 +197,12 @@ def describe(value: Any) -> tuple[Any, str]:
     if isinstance(value, ArrayArgument):
         name = f"array({value.dtype}, {len(value.shape)}d, {'C' if value.contiguous else 'A'})"
     return name, name
+
+
+def stand_in(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return constants.map_items(value, stand_in)
+    return _Example(value) if isinstance(value, ArrayArgument) else value
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:

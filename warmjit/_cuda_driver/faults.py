@@ -42,7 +42,7 @@ class Faults:
         who = f"in thread {rest[2:5]} of block {rest[5:]}"
         text = f"{place(code.co_filename, line)}: {text.format(*rest[:2])}, {who}.\n    {excerpt}"
         own = isinstance(kind, int)
-        exception = self._program.classes[kind] if own else getattr(sys.modules[kind[0]], kind[1])
+        exception = self._program.objects[kind] if own else getattr(sys.modules[kind[0]], kind[1])
         # Without `__init__`, since a class of the user's may ask for other arguments.
         made: BaseException = exception.__new__(exception, text.rstrip())
         made.args = (text.rstrip(),)

@@ -103,6 +103,6 @@ class Inference:
             raise Refusal(what, f"take names out of the `specialize` of {name}.")
         if function.variadic:
             raise Refusal(f"{name} takes `*args`.", "name each parameter.")
-        if function.options.get("locals") or function.options.get("signatures"):
+        if function.options.get("locals") or function.signatures or function.loop:
             what = f"{name} declares types, which a kernel cannot honour."
             raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from warmjit._errors import Refusal
-from warmjit._program import constants
+from warmjit._program import constants, values
+from warmjit._program.extensions import plugins
 from warmjit._program.function import is_jitted
 
 _PLAIN = {
@@ -24,17 +25,35 @@ _PLAIN = {
     bytes: "bytes",
     type(None): "none",
 }
-# Any other subclass may have a numba type of its own.
-_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _ARRAY_FLAGS = _C_CONTIGUOUS | _F_CONTIGUOUS | _WRITEABLE
 _SCALARS = {np.dtype(code).type: np.dtype(code).name for code in "?bBhHiIlLqQfdFD"}
 _NAMES = _PLAIN | _SCALARS
 
 
+class Typed:
+    """Stands for any value of one of numba's types."""
+
+    def __init__(self, numba_type: Any) -> None:
+        self._numba_type_ = numba_type
+
+
+class Literal:
+    """An argument whose value numba wants as part of its type."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @property
+    def _numba_type_(self) -> Any:
+        from numba import types
+
+        return types.literal(self.value)
+
+
 def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
     kind = type(value)
-    if kind in _ARRAYS:
+    if kind in constants.ARRAYS:
         return value.dtype, value.ndim, value.flags.num & _ARRAY_FLAGS
     if kind is int:
         if -(2**63) <= value < 2**63:
@@ -43,7 +62,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return "uint64"
     if name := _NAMES.get(kind):
         return name
-    if constants.is_tuple_class(kind):
+    if _is_tuple(kind):
         return tuple_token(value, depth, token)
     return _other_type(value)
 
@@ -51,16 +70,51 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
 def describe(value: Any) -> tuple[Any, str]:
     """Values that identify the argument's type in a key, and its name for people."""
     kind = type(value)
-    if kind in _ARRAYS:
-        layout = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A"
+    if kind in constants.ARRAYS:
         access = "" if value.flags.writeable else "readonly "
-        name = f"{access}array({value.dtype}, {value.ndim}d, {layout})"
+        name = f"{access}array({value.dtype}, {value.ndim}d, {layout_of(value)})"
         return (name, value.dtype), name
     if kind is int or kind in _NAMES:
         return token(value), str(token(value))
-    if constants.is_tuple_class(kind):
+    if _is_tuple(kind):
         return describe_tuple(value, describe)
-    return _other_type(value), constants.show(_other_type(value)[1])
+    if kind is Literal:
+        return ("literal", type(value.value), value.value), f"Literal({value.value!r})"
+    identity = _other_type(value)
+    return identity, values.without_addresses(constants.show(identity[1]))
+
+
+def stand_in(value: Any) -> Any:
+    """A value of the same type that keeps none of the user's data alive."""
+    kind = type(value)
+    if kind in constants.ARRAYS:
+        return example_array(value.dtype, value.ndim, layout_of(value), value.flags.writeable)
+    if kind in (str, bytes):
+        return kind()
+    if kind is int or kind in _NAMES or kind is Literal:
+        return value
+    if _is_tuple(kind):
+        return constants.map_items(value, stand_in)
+    sort, identity = _other_type(value)
+    if sort == "scalar of":
+        return np.zeros((), identity)[()]
+    return Typed(identity) if sort == "value of" else value
+
+
+def example_array(dtype: np.dtype[Any], ndim: int, layout: str, writeable: bool = True) -> Any:
+    shape = (4, 2, *[1] * ndim)[:ndim]
+    array = np.zeros(shape, dtype, "F" if layout == "F" else "C")
+    array = array[::2] if layout == "A" and ndim else array
+    array.flags.writeable = writeable
+    return array
+
+
+def layout_of(array: Any) -> str:
+    return "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else "A"
+
+
+def _is_tuple(kind: type) -> bool:
+    return kind is tuple or (constants.is_tuple_class(kind) and not plugins.has_own_type(kind))
 
 
 def tuple_token(value: Any, depth: int, of_item: Callable[[Any, int], Hashable]) -> Hashable:
@@ -77,7 +131,7 @@ def describe_tuple(value: Any, of_item: Callable[[Any], tuple[Any, str]]) -> tup
 
 
 def _other_type(value: Any) -> tuple[str, Any]:
-    if isinstance(value, enum.Enum):
+    if isinstance(value, enum.Enum) and not plugins.has_own_type(type(value)):
         return "member of", type(value)
     if isinstance(value, (np.datetime64, np.timedelta64, np.void)):
         return "scalar of", value.dtype
@@ -85,18 +139,18 @@ def _other_type(value: Any) -> tuple[str, Any]:
         return "slice", slice if value.step in (None, 1) else range
     if isinstance(value, np.dtype) or constants.is_scalar_class(value) or is_jitted(value):
         return "dtype" if isinstance(value, np.dtype) else "itself", value
-    return "value of", _numba_type(value)
+    return "value of", numba_type(value)
 
 
-def _numba_type(value: Any) -> Hashable:
+def numba_type(value: Any) -> Any:
     import numba
 
+    plugins.activate()
     try:
-        numba_type: Hashable = numba.typeof(value)
+        return numba.typeof(value)
     except (ValueError, RecursionError, numba.core.errors.NumbaError) as error:
         frozen = constants.is_frozen_dataclass(type(value))
         raise Refusal(
             f"numba has no type for this {type(value).__name__} ({str(error).strip()}).",
             "name it in `specialize`." if frozen else "pass arrays, scalars or tuples of them.",
         ) from None
-    return numba_type

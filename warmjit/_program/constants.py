@@ -16,6 +16,8 @@ from warmjit._program.vocabulary import bfloat16
 MAX_DEPTH = 16
 MAX_ITEMS = 1000  # numba refuses longer tuples.
 MAX_TEXT = 65536
+#: Any other subclass may have a numba type of its own.
+ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 
 _KINDS = (
     "a bool, int, float, complex, str, bytes, None, NumPy scalar or dtype, enum member, jitted "

@@ -5,9 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._errors import ConfigError, message, place
+from warmjit._program import library
+
+if TYPE_CHECKING:
+    from warmjit._program.declared import Declared
+    from warmjit._program.options import Loop
 
 
 class Spec(NamedTuple):
@@ -28,6 +33,7 @@ class Function:
         device: bool = False,
         specialize: Iterable[str] = (),
         options: Mapping[str, Any],
+        loop: Loop | None = None,
     ) -> None:
         code = py_func.__code__
         named = code.co_argcount + code.co_kwonlyargcount
@@ -36,6 +42,14 @@ class Function:
         self.target = target
         self.device = device
         self.options = options
+        self.loop = loop
+        #: What the decorator returned.
+        self.wrapper: object = None
+        #: The CPU signatures that were declared, and whether it is confined to them.
+        self.signatures: list[Declared] = []
+        self.frozen = False
+        #: The globals, by their paths, as a function that is so confined first read them.
+        self.pinned: dict[tuple[str, ...], Any] = {}
         self.variadic = bool(code.co_flags & inspect.CO_VARARGS)
         #: Positional parameters, then keyword-only ones, then `*args`.
         self.parameters = code.co_varnames[: named + self.variadic]
@@ -111,9 +125,8 @@ class Jitted:
 
 
 def is_numba_function(value: object) -> bool:
-    """Whether `value` came from `numba.njit`, told without importing numba."""
-    kind = type(value)
-    return kind.__name__ == "CPUDispatcher" and kind.__module__ == "numba.core.registry"
+    """Whether `value` came from numba's `njit`, `vectorize` or `guvectorize`."""
+    return library.is_numba_class(type(value), "CPUDispatcher", "DUFunc", "GUFunc")
 
 
 def is_jitted(value: object) -> bool:

@@ -6,14 +6,17 @@ The toolchain's versions are in every key, so a name is a full fingerprint of th
 from __future__ import annotations
 
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 _PACKAGES = frozenset(
     ["builtins", "math", "cmath", "operator", "random", "heapq", "numpy", "numba", "ml_dtypes"]
 )
 _ACCELERATORS = frozenset(["_operator", "_random", "_heapq"])
+#: The packages whose code is fixed by the versions in a key. `abc` names classes made by `type()`.
+TOOLCHAIN = _PACKAGES | _ACCELERATORS | {"llvmlite", "warmjit", "abc"}
 _HOMES = ("builtins", "math", "cmath", "operator", "numpy", "numpy.random", "random", "heapq")
+_HEAP_TYPE = 1 << 9
 
 # numba's types whose `key` holds all that they mean. Others hold addresses or code of the user's.
 _STRUCTURAL = frozenset(
@@ -44,9 +47,39 @@ def library_name(value: Any) -> str | None:
     return None
 
 
+def is_toolchain(value: type | FunctionType) -> bool:
+    """Whether the toolchain defined this function or class, under a name or not."""
+    if isinstance(value, FunctionType):
+        module = value.__globals__.get("__name__")
+    else:
+        module = value.__module__
+        # A class made in a namespace with no name claims to be built in.
+        if module == "builtins" and value.__flags__ & _HEAP_TYPE:
+            return is_named(value)
+    return isinstance(module, str) and module.partition(".")[0] in TOOLCHAIN
+
+
+def is_named(value: Any) -> bool:
+    """Whether its module and qualified name lead to it."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if not isinstance(module, str) or not isinstance(name, str):
+        return False
+    found = sys.modules.get(module)
+    for word in name.split("."):
+        found = getattr(found, word, None)
+    return found is value
+
+
+def is_numba_class(kind: type, *names: str) -> bool:
+    """Told without importing numba."""
+    return kind.__name__ in names and kind.__module__.startswith("numba.")
+
+
+def is_numba_type(value: object) -> bool:
+    return any(is_numba_class(kind, "Type") for kind in type(value).__mro__)
+
+
 def numba_type_key(value: Any) -> tuple[Any, ...] | None:
     """The plain values that identify one of numba's own types, or None."""
     kind = type(value)
-    if not kind.__module__.startswith("numba.") or kind.__name__ not in _STRUCTURAL:
-        return None
-    return kind.__name__, value.key
+    return (kind.__name__, value.key) if is_numba_class(kind, *_STRUCTURAL) else None

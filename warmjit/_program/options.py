@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,18 @@ from warmjit._program import library
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "cpu": {
+        "_nrt": True,
         "boundscheck": False,
+        "debug": False,
         "error_model": "python",
         "fastmath": False,
         "forceinline": False,
         "inline": "never",
         "locals": {},
+        "no_rewrites": False,
         "nogil": False,
         "parallel": False,
+        "pipeline_class": None,
     },
     "cuda": {
         "debug": False,
@@ -34,10 +38,10 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 # Accepted for numba's sake: warmjit always caches, never uses object mode, and leaves inlining
 # and optimizing kernels to NVRTC.
 _IGNORED = {
-    "cpu": ("cache", "nopython"),
+    "cpu": ("cache", "nopython", "looplift", "no_cfunc_wrapper", "no_cpython_wrapper"),
     "cuda": ("cache", "nopython", "forceinline", "inline", "lto", "opt"),
 }
-_FLAGS = ("boundscheck", "debug", "forceinline", "lineinfo", "nogil")
+_FLAGS = ("_nrt", "boundscheck", "debug", "forceinline", "lineinfo", "no_rewrites", "nogil")
 _CHOICES = {
     "error_model": ("python", "numpy"),
     "floats": ("double", "single"),
@@ -46,6 +50,17 @@ _CHOICES = {
 # The most threads in a block, blocks on a multiprocessor, and blocks in a cluster.
 _MAX_LAUNCH_BOUNDS = (1024, 32, 16)
 _KINDS = {"fastmath": (bool, set, dict), "parallel": (bool, dict), "locals": (dict,)}
+
+
+class Loop(NamedTuple):
+    """How `vectorize` or `guvectorize` applies a function to arrays."""
+
+    #: Such as "(n),()->(n)". None for a function of scalars.
+    layout: str | None
+    identity: int | str | None
+    parallel: bool = False
+    #: The positions of the inputs that the function writes to.
+    writable: tuple[int, ...] = ()
 
 
 def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,9 +74,11 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if name in _IGNORED[target] or (value is None and name in options):
             continue
         if name not in options:
-            known = ", ".join(["specialize", "target", "device", "max_variants", *options])
+            public = [option for option in options if not option.startswith("_")]
+            known = ", ".join(["specialize", "target", "device", "max_variants", *public])
             raise Refusal(f"target {target!r} has no option `{name}`.", f"choose among: {known}.")
-        if name in _CHOICES and value not in _CHOICES[name]:
+        is_cost_model = name == "inline" and callable(value)
+        if name in _CHOICES and value not in _CHOICES[name] and not is_cost_model:
             raise Refusal(f"`{name}` cannot be {value!r}.", f"choose among {_CHOICES[name]}.")
         if name in ("fastmath", "parallel") and type(value) is int:
             value = bool(value)
@@ -70,7 +87,9 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise Refusal(f"`{name}` cannot be {value!r}.", f"pass a {kinds}.")
         if isinstance(value, (set, dict)) and not all(isinstance(key, str) for key in value):
             raise Refusal(f"`{name}` cannot be {value!r}.", "use names, as strings.")
-        if name == "locals" and not all(map(library.numba_type_key, value.values())):
+        if name == "pipeline_class" and not isinstance(value, type):
+            raise Refusal(f"`{name}` cannot be {value!r}.", "pass a subclass of numba's compiler.")
+        if name == "locals" and not all(map(library.is_numba_type, value.values())):
             raise Refusal(f"`locals` cannot be {value!r}.", "give types such as numba.float32.")
         if name == "max_registers" and not _is_count(value, 255):
             raise Refusal(f"`{name}` cannot be {value!r}.", "pass a number from 1 to 255.")

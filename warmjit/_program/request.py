@@ -1,6 +1,6 @@
 """One lookup: a frozen program, its constants and the types of its other arguments."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from warmjit._program.constants import show
@@ -26,10 +26,12 @@ class Request(NamedTuple):
     signature: tuple[str, ...]
     #: The items of `specialize` that are left to run time, because they took too many values.
     released: tuple[str, ...]
+    #: An example of the declared return type, if there is one.
+    returns: tuple[Any, ...]
     arch: str | None
-    broken: frozenset[str]
+    broken: frozenset[str] = frozenset()
     #: Whether this asks for the variant that assumes nothing.
-    general: bool
+    general: bool = False
 
     def suits(self, assumed: Iterable[str]) -> bool:
         """Whether this is the variant for the call, given what the fast one assumes."""
@@ -44,6 +46,10 @@ class Unsuited(Exception):
     """The call needs the other variant."""
 
 
+class Unloadable(Exception):
+    """This process lacks something that stored code needs, and that compiling would give it."""
+
+
 class Compiled(NamedTuple):
     """What a target's compiler makes of a request."""
 
@@ -53,6 +59,8 @@ class Compiled(NamedTuple):
     manifest: Mapping[str, Any]
     timings: Mapping[str, float]
     report: Mapping[str, Any]
-    #: Why the result works only in this process, if so, and then how to run it.
+    #: What only the compiler could discover.
+    conditions: Mapping[str, str] = {}
+    #: Why the result works only in this process, if so, and then what `load` would give.
     gap: str | None = None
-    runner: Callable[..., Any] | None = None
+    runner: Any = None

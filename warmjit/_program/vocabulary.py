@@ -2,14 +2,40 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NoReturn
 
 from warmjit._errors import DeviceError, message
 
 
-def prange(*bounds: int) -> range:
+class _Prange:
     """`range`, whose iterations run in parallel under `@jit(parallel=True)`."""
-    return range(*bounds)
+
+    __name__ = "prange"
+
+    def __call__(self, *bounds: int) -> range:
+        return range(*bounds)
+
+    # Code that warmjit does not freeze, such as an overload, shows this object to numba.
+    @property
+    def _numba_type_(self) -> Any:
+        target = sys.modules["numba.core.registry"].cpu_target
+        return target.typing_context.resolve_value_type(sys.modules["numba"].prange)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is getattr(sys.modules.get("numba"), "prange", self)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> str:
+        return "prange"
+
+    def __repr__(self) -> str:
+        return "warmjit.prange"
+
+
+prange = _Prange()
 
 
 def at_run_time(value: Any) -> Any:

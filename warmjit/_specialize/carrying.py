@@ -72,7 +72,8 @@ def carry(
     """The call of a variant of `callee`, or None if it has no constant to take."""
     function = callee.function
     # A signature may convert the constant.
-    if not function.specs or function.variadic or function.options.get("signature"):
+    declared = function.options.get("signature") or callee.signatures
+    if not function.specs or function.variadic or declared:
         return None
     try:
         function.bind(args, keywords)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
 from warmjit._cache.record import Record
@@ -19,18 +19,20 @@ class Target(Protocol):
     def describe(self, value: Any) -> tuple[Any, str]:
         """Values that identify an argument's type in the key, and the type's name."""
 
+    def stand_in(self, value: Any) -> Any:
+        """A value of the argument's type that keeps none of the user's data alive."""
+
     def identity(self, request: Request) -> Mapping[str, str]:
         """The parts of the key that say which machine the code is for."""
 
     def toolchain(self) -> Mapping[str, str]:
         """The versions of the compilers, found without loading them."""
 
-    def conditions(self, request: Request) -> Mapping[str, str]:
-        """What else shapes the code, and costs too much to find out before an ordinary hit."""
-
     def accepts(self, record: Record, request: Request) -> bool:
-        """Whether a record under the right lookup, but not the expected name, will do."""
+        """Whether the toolchain and conditions of a record under the right lookup hold."""
 
-    def compile(self, request: Request) -> Compiled: ...
+    def compile(self, request: Request, afresh: bool) -> Compiled:
+        """With `afresh`, it reuses nothing that this process has compiled before."""
 
-    def load(self, record: Record, program: Program) -> Callable[..., Any]: ...
+    def load(self, record: Record, program: Program) -> Any:
+        """What runs the code. Raises Refusal or Unloadable."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,13 @@ import numpy as np
 from warmjit._cache.record import Record
 from warmjit._cpu_driver import loader, runtime
 from warmjit._errors import ConfigError, message, warn_once
-from warmjit._program import arguments
+from warmjit._program import arguments, constants
+from warmjit._program.extensions import EXTENSION, plugins
+from warmjit._program.function import Jitted
 from warmjit._program.request import Compiled, Request
 from warmjit._program.snapshot import Program
+from warmjit._program.values import Unknowable
+from warmjit._stack import deep_stack
 from warmjit._targets import host, numba_state
 
 
@@ -22,10 +27,18 @@ class Cpu:
     name = "cpu"
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
+    stand_in = staticmethod(arguments.stand_in)
 
     def identity(self, request: Request) -> Mapping[str, str]:
-        request.program.gaps += numba_state.gaps(request.program)
-        return {"cpu": host.processor(), **numba_state.settings()}
+        program = request.program
+        parts = {"cpu": host.processor(), **numba_state.settings()}
+        if "NUMBA_DEBUGINFO" in parts or any(
+            s.function.options.get("debug") for s in program.snapshots
+        ):
+            parts |= {"lines": program.lines(), "files": program.files()}
+        if program.reads("numba.np.ufunc.parallel.set_num_threads"):
+            parts["NUMBA_NUM_THREADS"] = numba_state.thread_limit()
+        return parts
 
     def toolchain(self) -> Mapping[str, str]:
         return {
@@ -34,36 +47,80 @@ class Cpu:
             "numpy": np.__version__,
         }
 
-    def conditions(self, request: Request) -> Mapping[str, str]:
-        """Code compiled without its source is unpruned, so it must not serve those who have it."""
-        from warmjit._specialize import source
-
-        lacking = {}
-        for index, snapshot in enumerate(request.program.snapshots):
-            if source.is_lacking(snapshot):
-                lacking[f"source of {snapshot.__name__}#{index}"] = "missing"
-                if snapshot.function.specs:
-                    _warn_unpruned(snapshot.function.where, snapshot.__name__)
-        return lacking
-
     def accepts(self, record: Record, request: Request) -> bool:
-        return record.toolchain == self.toolchain() and record.conditions == self.conditions(
-            request
-        )
+        if record.toolchain != self.toolchain():
+            return False
+        if "literal" in record.manifest:
+            return True
+        extended = {k: v for k, v in record.conditions.items() if k.startswith(EXTENSION)}
+        lacking = {k: v for k, v in record.conditions.items() if k not in extended}
+        # Code compiled without its source is unpruned, so it must not serve those who have it.
+        if lacking and lacking != _lacking_source(request.program):
+            return False
+        return _extensions_are(extended, record, request.program)
 
-    def compile(self, request: Request) -> Compiled:
+    def compile(self, request: Request, afresh: bool) -> Compiled:
         from warmjit._codegen.cpu import compiler
 
-        compiled = compiler.compile_request(request)
-        # Installed packages register their extensions during numba's first compile.
-        late = numba_state.gaps(request.program)
-        if late and not compiled.gap:
-            request.program.gaps += late
-            compiled = compiler.compile_request(request)
-        return compiled
+        lacking = _lacking_source(request.program)
+        compiled = compiler.compile_request(request, numba_state.settings(), afresh)
+        runner = compiled.runner and _lending(compiled.runner, compiled.manifest)
+        return compiled._replace(conditions={**compiled.conditions, **lacking}, runner=runner)
 
-    def load(self, record: Record, program: Program) -> Callable[..., Any]:
-        return loader.load(record, program)
+    def inspect(self, request: Request) -> Any:
+        """numba's own record of the compile, which an entry does not keep."""
+        from warmjit._codegen.cpu import compiler
+
+        with deep_stack:
+            return compiler.numba_result(request, numba_state.settings())
+
+    def load(self, record: Record, program: Program) -> Any:
+        return _lending(loader.load(record, program), record.manifest)
+
+
+def _extensions_are(expected: Mapping[str, str], record: Record, program: Program) -> bool:
+    """Whether just these extensions of numba's own vocabulary would shape the record's code now."""
+    if "numba" not in sys.modules:
+        if not plugins.installed():
+            return not expected
+        known = record.manifest["plugins"]
+        if not expected and known and known == plugins.fingerprint():
+            return True
+    from warmjit._program.extensions.conditions import Extensions
+    from warmjit._program.extensions.survey import Survey
+
+    plugins.activate()
+    try:
+        extensions = Extensions(program.survey or Survey())
+        return extensions.conditions(record.artifacts["questions"], program, expected) == expected
+    except Unknowable:
+        return False
+
+
+def _lacking_source(program: Program) -> dict[str, str]:
+    from warmjit._specialize import source
+
+    lacking = {}
+    for index, snapshot in enumerate(program.snapshots):
+        if source.is_lacking(snapshot):
+            lacking[f"source of {snapshot.__name__}#{index}"] = "missing"
+            if snapshot.function.specs:
+                _warn_unpruned(snapshot.function.where, snapshot.__name__)
+    return lacking
+
+
+def _lending(run: Any, manifest: Mapping[str, Any]) -> Any:
+    """Code that takes functions by their addresses asks numba for those, at each call."""
+    if not any(manifest["first_class"]):
+        return run
+
+    def lend(value: Any) -> Any:
+        if isinstance(value, Jitted):
+            return value._numba_type_.dispatcher  # type: ignore[attr-defined]
+        return constants.map_items(value, lend) if isinstance(value, tuple) else value
+
+    flags = manifest["first_class"]
+    return lambda *args: run(*[lend(v) if flag else v for v, flag in zip(args, flags, strict=True)])
 
 
 def _warn_unpruned(where: str, name: str) -> None:

@@ -20,29 +20,26 @@ class Cuda:
     name = "cuda"
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
+    stand_in = staticmethod(arguments.stand_in)
 
     def identity(self, request: Request) -> Mapping[str, str]:
         parts = {"gpu": str(request.arch), "variant": "general" if request.general else "fast"}
         options = request.program.root.function.options
         if options["lineinfo"] or options["debug"]:
-            codes = [snapshot.code for snapshot in request.program.snapshots]
-            parts["lines"] = repr([[line for _, _, line in code.co_lines()] for code in codes])
+            parts["lines"] = request.program.lines()
             if options["lineinfo"]:
-                parts["files"] = repr([os.path.abspath(code.co_filename) for code in codes])
+                parts["files"] = request.program.files()
         return parts
 
     def toolchain(self) -> Mapping[str, str]:
         wheel = _nvrtc_wheel()
         return {"nvrtc": wheel.version} if wheel else {}
 
-    def conditions(self, request: Request) -> Mapping[str, str]:
-        return {}
-
     def accepts(self, record: Record, request: Request) -> bool:
         """Without NVIDIA's wheel to compare with, a machine runs cubins from any NVRTC."""
-        return not self.toolchain()
+        return self.toolchain() in ({}, record.toolchain)
 
-    def compile(self, request: Request) -> Compiled:
+    def compile(self, request: Request, afresh: bool) -> Compiled:
         from warmjit._codegen.cuda import compiler
 
         wheel = _nvrtc_wheel()

@@ -2,60 +2,154 @@
 
 from __future__ import annotations
 
-import linecache
-import re
+import contextlib
+import importlib
 import time
 import warnings
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numba
 from numba.core import compiler_lock, errors, types
+from numba.core.registry import cpu_target
 
-from warmjit._codegen.cpu import elf, numba_hooks, objects, units
-from warmjit._errors import CompileError, message, place
+from warmjit._codegen.cpu import digest, elf, loops, numba_hooks, objects, units, world
+from warmjit._codegen.cpu.errors import translate
+from warmjit._errors import CompileError, Refusal, WarmjitError, message
+from warmjit._program import values
+from warmjit._program.declared import Declared
+from warmjit._program.extensions import conditions, plugins
+from warmjit._program.extensions.survey import Survey
 from warmjit._program.function import Function
 from warmjit._program.request import Compiled, Request
-from warmjit._program.snapshot import Snapshot
-from warmjit._specialize import narrowing, residual
+from warmjit._program.snapshot import Program
+from warmjit._specialize import narrowing, residual, source
 from warmjit._specialize.carrying import Variant
 from warmjit._types.model import type_of
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+importlib.import_module("warmjit._codegen.cpu.patches")
+
+_world = world.World({})
 
 
-def compile_request(request: Request) -> Compiled:
-    root = request.program.root
-    if numba.config.DISABLE_JIT:
-        what = "numba cannot compile while NUMBA_DISABLE_JIT is set."
-        raise root.function.error(what, f"unset it, or call {root.__name__}.py_func.")
+class _Built(NamedTuple):
+    result: Any
+    builder: units.Builder
+    unit: units.Unit
+    #: When specializing ended.
+    specialized: float
+
+
+class _NeedsLiterals(Exception):
+    """numba can compile the function only for given values of the arguments in `args`."""
+
+
+def compile_request(request: Request, settings: Mapping[str, str], afresh: bool) -> Compiled:
+    """With `afresh`, it reuses nothing that this process has compiled before."""
     start = time.perf_counter()
-    with compiler_lock.global_compiler_lock, warnings.catch_warnings():
-        # numba says this of any tuple of jitted functions, even one that it never builds.
-        warnings.filterwarnings("ignore", "First-class function type feature is experimental")
-        builder = units.Builder()
+    with compiler_lock.global_compiler_lock:
+        extensions = _prepare(request.program, settings)
+        here = world.World(settings) if afresh else _world
         try:
-            light = {name: type_of(value) for name, value in request.arguments.items()}
-            unit = builder.build(Variant(root, request.constants, light))
-            signature = _signature(request, builder)
-            specialized = time.perf_counter()
-            unit.dispatcher.compile(signature)
-        except CompileError:
-            raise
-        except Exception as error:  # numba reports faults in user code with many classes.
-            raise _translate(error, root.function, request) from None
-        result = unit.dispatcher.overloads[signature]
-        _check_result(result.signature.return_type, root.function)
-        reached = builder.reached()
-        if request.released and any(_could_differ(other) for _, other in reached):
-            raise narrowing.WouldDiffer
-        compiled = time.perf_counter()
-        artifacts, manifest, gap = _package(result, [other for _, other in reached], request)
+            with here.entered() as work:
+                compiled = _compile(request, here, start, extensions, work)
+        except _NeedsLiterals as needs:
+            compiled = Compiled(None, "", {}, {"literal": needs.args}, {}, {})
+    return compiled
+
+
+def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
+    """numba's own record of a compile, for people to inspect."""
+    with compiler_lock.global_compiler_lock:
+        _prepare(request.program, settings)
+        # Extension code may have changed since the program was read, so this is kept apart.
+        here = world.World(settings) if request.program.survey else _world
+        with here.entered():
+            return _build(request, here).result
+
+
+def lend(function: Function) -> Any:
+    """The type through which other numba code calls a function of ours."""
+    with compiler_lock.global_compiler_lock:
+        snapshot = Program(function).add("function", function.wrapper)[0]
+        private = units.Builder(world.entered()).argument(snapshot)
+        return cpu_target.typing_context.resolve_value_type(private)
+
+
+def is_compiling() -> bool:
+    return bool(compiler_lock.global_compiler_lock.is_locked())
+
+
+def signature_of(
+    function: Function, constants: Mapping[str, Any], examples: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """The numba type of each parameter, and then each extent that is a constant."""
+    kinds = {name: numba.typeof(value) for name, value in examples.items()}
+    kinds |= {text: _constant_type(value) for text, value in constants.items()}
+    if function.variadic and (rest := function.parameters[-1]) in examples:
+        kinds[rest] = types.StarArgTuple(tuple(kinds[rest]))
+    return tuple(kinds[name] for name in dict.fromkeys([*function.parameters, *constants]))
+
+
+def _constant_type(value: Any) -> Any:
+    return types.literal(value) if type(value) in (bool, int, str) else types.Omitted(value)
+
+
+def _prepare(program: Program, settings: Mapping[str, str]) -> conditions.Extensions:
+    """Read the extensions, and start a new world if anything has changed under the old one."""
+    global _world
+    plugins.activate()
+    survey = program.survey or Survey()
+    extensions = conditions.Extensions(survey)
+    for registration in extensions.registrations:
+        extensions.read(registration)
+    state = (list(survey.nodes.values()), extensions.registrations)
+    if _world.settings != settings or not _world.admits(*state):
+        _world = world.World(settings)
+        _world.admits(*state)
+    return extensions
+
+
+def _compile(
+    request: Request, here: world.World, start: float, extensions: conditions.Extensions, work: Any
+) -> Compiled:
+    program = request.program
+    function = program.root.function
+    result, builder, unit, specialized = _build(request, here)
+    library, symbol = result.library, result.fndesc.llvm_cpython_wrapper_name
+    manifest: dict[str, Any] = {"plugins": plugins.fingerprint()}
+    if function.loop:
+        with _translated(request):
+            library, symbol, manifest["loop"] = loops.build(result, function.loop)
+    _check_result(result.signature.return_type, function)
+    reached = builder.reached()
+    if request.released and any(_could_differ(other) for _, other in reached):
+        raise narrowing.WouldDiffer
+    compiled = time.perf_counter()
+    questions = conditions.store(world.asked(work))
+    found, gap, runner = {}, None, None
+    text = str(library._final_module)
+    try:
+        if program.gaps:
+            raise values.Unknowable(program.gaps[0])
+        found = extensions.conditions(questions, program, {})
+        if found or program.survey:
+            objects.check_for_addresses(text)
+        artifacts, more = _package(library, symbol, builder, program)
+        manifest |= more
+    except values.Unknowable as reason:
+        gap, artifacts = str(reason), {"object": library._get_compiled_object()}
+        runner = library.get_pointer_to_function(symbol) if function.loop else result.entry_point
+        _keep.append(library)
+    manifest["ir"] = digest.of(text)
+    manifest["first_class"] = [_holds_functions(kind) for kind in result.signature.args]
     shown = unit.residual or residual.specialize(unit.variant, kernel=False)
     callees = [(name, other.residual) for name, other in reached[1:] if other.residual]
+    return_type = str(numba_hooks.plain_type(result.signature.return_type))
     return Compiled(
         source=residual.source_text(shown, callees) if shown else None,
-        return_type=str(numba_hooks.plain_type(result.signature.return_type)),
-        artifacts=artifacts,
+        return_type=values.without_addresses(return_type),
+        artifacts=artifacts | {"questions": questions},
         manifest=manifest,
         timings={
             "specialize": specialized - start,
@@ -63,90 +157,118 @@ def compile_request(request: Request) -> Compiled:
             "package": time.perf_counter() - compiled,
         },
         report=residual.total_counts(other.residual for _, other in reached if other.residual),
+        conditions=found,
         gap=gap,
-        runner=result.entry_point if gap else None,
+        runner=runner,
     )
 
 
-def _signature(request: Request, builder: units.Builder) -> tuple[Any, ...]:
+#: The libraries of uncached code, which must outlive their world.
+_keep: list[Any] = []
+
+
+def _build(request: Request, here: world.World) -> _Built:
     program = request.program
-    function = program.root.function
-    kinds = {
-        name: numba.typeof(builder.argument(program.with_snapshots(value)))
-        for name, value in request.arguments.items()
+    root = program.root
+    builder = units.Builder(here)
+    with _translated(request):
+        examples = request.arguments
+        # Only specializing reads the types. Without them, callers and callees share one function.
+        light = {name: type_of(v) for name, v in examples.items()} if source.is_needed(root) else {}
+        returns = numba.typeof(request.returns[0]) if request.returns else None
+        unit = builder.build(Variant(root, request.constants, light), returns)
+        passed = tuple(map(program.with_snapshots, examples.values()))
+        signature = builder.signature(Declared(passed, request.returns), unit.variant)
+        specialized = time.perf_counter()
+        args, dispatcher = getattr(signature, "args", signature), unit.dispatcher
+        here.use(dispatcher.py_func)
+        try:
+            if args not in dispatcher.overloads:
+                dispatcher.compile(signature)
+        except errors.ForceLiteralArg as error:
+            names = [list(examples)[position] for position in sorted(error.requested_args)]
+            raise _NeedsLiterals(*names) from None
+        except errors.TypingError:
+            _try_literal_defaults(dispatcher, args, request)
+            raise
+    return _Built(dispatcher.overloads[args], builder, unit, specialized)
+
+
+def _try_literal_defaults(dispatcher: Any, args: tuple[Any, ...], request: Request) -> None:
+    """In numba an omitted argument is a literal, so it can index a tuple of mixed types."""
+    function = request.program.root.function
+    kinds = dict(zip(request.arguments, args, strict=True))
+    literals = {
+        name: types.literal(value)
+        for name, value in function.defaults().items()
+        if type(value) in (bool, int, str) and type(request.arguments.get(name)) is type(value)
     }
-    if function.variadic and (rest := function.parameters[-1]) in kinds:
-        kinds[rest] = types.StarArgTuple(tuple(kinds[rest]))
-    return tuple(kinds.values())
+    if literals and not function.frozen and not function.loop:
+        with contextlib.suppress(errors.NumbaError):
+            dispatcher.compile(tuple((kinds | literals).values()))
+            raise _NeedsLiterals(*literals)
+
+
+@contextlib.contextmanager
+def _translated(request: Request) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            # numba says this of any tuple of jitted functions, even one that it never builds.
+            warnings.filterwarnings("ignore", "First-class function type feature is experimental")
+            yield
+    except (WarmjitError, _NeedsLiterals, Warning):
+        raise
+    except Refusal as refusal:
+        function = request.program.root.function
+        what = f"{request.call_text()} cannot be compiled: {refusal.what}"
+        raise CompileError(message(function.where, what, refusal.fix)) from None
+    except Exception as error:  # numba reports faults in user code with many classes.
+        raise translate(error, request) from None
 
 
 def _could_differ(unit: units.Unit) -> bool:
     options = unit.variant.snapshot.function.options
     if options["fastmath"]:
         return True  # A constant lets the optimizer round differently.
+    unknown = [narrowing.UNNAMED]
     results = unit.dispatcher.overloads.values()
-    unified = {name for result in results for name in result.metadata[numba_hooks.UNIFIED]}
-    if options["inline"] == "always":
+    unified = {name for each in results for name in each.metadata.get(numba_hooks.UNIFIED, unknown)}
+    if options["inline"] != "never":
         unified.add(narrowing.UNNAMED)  # It is typed as part of its caller, under other names.
     return unit.residual is not None and narrowing.could_narrow(unit.residual, unified)
 
 
 def _package(
-    result: Any, reached: list[units.Unit], request: Request
-) -> tuple[dict[str, bytes], dict[str, Any], str | None]:
-    """The artifacts, the manifest, and why they cannot be stored if so."""
-    try:
-        if request.program.gaps:
-            raise objects.Unstorable(request.program.gaps[0])
-        others = [other for unit in reached for other in unit.dispatcher.overloads.values()]
-        code = objects.extract(result, others, request.program)
-    except objects.Unstorable as reason:
-        return {"object": result.library._get_compiled_object()}, {}, str(reason)
+    library: Any, symbol: str, builder: units.Builder, program: Program
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """The artifacts, and what the loader needs to know. Raises Unknowable."""
+    cells = objects.cells(library, program, builder.twins)
+    results = [r for _, unit in builder.reached() for r in unit.dispatcher.overloads.values()]
+    others = [result.library for result in results] + world.libraries()
+    code = objects.extract(library, others, program)
     artifacts = {"object": code.data, "pickles": code.pickled}
-    manifest: dict[str, Any] = {
-        "entry_point": result.fndesc.llvm_cpython_wrapper_name,
-        "imports": code.imports,
-        "layout": None,
-    }
-    wanted = {manifest["entry_point"], *code.environments}
+    manifest = {"entry_point": symbol, "imports": code.imports, "cells": cells, "layout": None}
+    wanted = {symbol, *code.environments, *cells}
     if not code.needs_numba and (image := elf.flatten(code.data, wanted)):
         artifacts |= {"image": image.data, "relocations": image.relocations}
         manifest["layout"] = image.layout
-    return artifacts, manifest, None
+    return artifacts, manifest
+
+
+def _parts(kind: Any) -> Iterator[Any]:
+    """A type, and every type inside it."""
+    yield kind
+    inner = [getattr(kind, name, None) for name in ("dtype", "type", "value_type", "yield_type")]
+    for item in kind if isinstance(kind, types.BaseTuple) else inner:
+        if isinstance(item, types.Type) and item is not kind:
+            yield from _parts(item)
+
+
+def _holds_functions(kind: Any) -> bool:
+    return any(isinstance(part, types.FunctionType) for part in _parts(kind))
 
 
 def _check_result(kind: Any, function: Function) -> None:
-    if units.is_stand_in(getattr(kind, "instance_class", None)):
+    if any(units.is_stand_in(getattr(part, "instance_class", None)) for part in _parts(kind)):
         what = f"`{function.name}` returns a dataclass, which compiled code cannot build."
         raise CompileError(message(function.where, what, "return its fields, or a named tuple."))
-    if isinstance(kind, types.Dispatcher):
-        what = f"`{function.name}` returns a jitted function, which is not supported."
-        raise CompileError(message(function.where, what, "choose the function in Python."))
-    inner = [getattr(kind, name, None) for name in ("dtype", "type", "value_type", "yield_type")]
-    for item in kind if isinstance(kind, types.BaseTuple) else inner:
-        if isinstance(item, types.Type):
-            _check_result(item, function)
-
-
-def _translate(error: Exception, function: Function, request: Request) -> CompileError:
-    text = _COLOUR.sub("", str(error)).strip()
-    text = re.sub(r"^Failed in nopython mode pipeline.*\n|\nDuring: Pass .*", "", text, flags=re.M)
-    where, excerpt = function.where, ""
-    location = getattr(error, "loc", None)
-    if location is not None and location.filename == function.py_func.__code__.co_filename:
-        where = place(location.filename, location.line)
-        line = linecache.getline(location.filename, location.line).strip()
-        excerpt = f"    {line}\n" if line and line not in text else ""
-    fix = "keep to the Python and NumPy that numba.njit supports."
-    if isinstance(error, errors.ForceLiteralArg):
-        text, fix = "it needs an argument as a constant.", "name that argument in `specialize`."
-    elif "unify" in text:
-        fix = "give the branches one type, or name what chooses between them in `specialize`."
-    what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
-    return CompileError(message(where, what, fix, excerpt))
-
-
-def function_type(snapshot: Snapshot) -> Any:
-    """The numba type through which other numba code can call a function of ours."""
-    with compiler_lock.global_compiler_lock:
-        return types.Dispatcher(units.Builder().argument(snapshot))

@@ -1,11 +1,11 @@
-"""What warmjit adds to numba's compiler: an analysis pass, an intrinsic and one repair."""
+"""What warmjit adds to numba's compiler: an analysis pass and an intrinsic."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import compiler, compiler_machinery, cpu, ir, typed_passes, types
+from numba.core import compiler, compiler_machinery, ir, typed_passes, types
 from numba.extending import intrinsic
 
 from warmjit._specialize.narrowing import UNNAMED
@@ -97,19 +97,3 @@ def _lower_at_run_time(context: Any, builder: Any, signature: Any, args: Any) ->
 
 
 at_run_time = intrinsic(_type_at_run_time)
-
-
-def _compile_subroutine(context: Any, *args: Any, **kwargs: Any) -> Any:
-    """numba reuses helpers such as complex division whatever options they were compiled under.
-
-    A strict function would then get, and store, the fastmath code of whoever came first.
-    """
-    fastmath = frozenset(context.fastmath.flags if context.fastmath else ())
-    variety = (context.codegen(), fastmath, context.enable_boundscheck)
-    context.cached_internal_func = _subroutines.setdefault(variety, {})
-    return _shared_compile_subroutine(context, *args, **kwargs)
-
-
-_subroutines: dict[object, dict[object, object]] = {}
-_shared_compile_subroutine = cpu.CPUContext.compile_subroutine
-cpu.CPUContext.compile_subroutine = _compile_subroutine

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import collections
 import io
 import os
 import pickle
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import llvmlite.ir
+import numpy as np
 from numba.core import environment, serialize
 
-from warmjit._cpu_driver import pickles
+from warmjit._cpu_driver import pickles, runtime
 from warmjit._program import bytecode
-from warmjit._program.snapshot import Program
+from warmjit._program.addresses import is_address
+from warmjit._program.snapshot import Program, Snapshot
+from warmjit._program.values import Unknowable
 
 _CELL = ".numba.unresolved$"
 _ENVIRONMENT = "_ZN08NumbaEnv"
 _PICKLE = ".const.pickledata."
-
-
-class Unstorable(Exception):
-    """The code works only in this process. The text says why."""
+_DYNAMIC = "numba.dynamic.globals."
+_HOLDS_ADDRESS = "its machine code holds a raw address"
 
 
 class ObjectCode(NamedTuple):
@@ -38,19 +40,55 @@ class ObjectCode(NamedTuple):
     needs_numba: bool
 
 
-def extract(result: Any, others: Iterable[Any], program: Program) -> ObjectCode:
-    """`others` are the compile results of the function's callees."""
-    library = result.library
-    if library.has_dynamic_globals:
-        raise Unstorable("its machine code holds an address of this process")
+def cells(
+    library: Any, program: Program, twins: Callable[[Sequence[Snapshot]], Mapping[int, int]]
+) -> dict[str, list[Any]]:
+    """For each variable that holds an address, how the loader finds it again. Raises Unknowable."""
+    if not library.has_dynamic_globals:
+        return {}
+    known: dict[int, list[list[Any]]] = collections.defaultdict(list)
+    for address, index in twins(program.snapshots).items():
+        known[address].append([pickles.FUNCTION, index])
+    seen = set()
+    for group, referents in program.referents.items():
+        for index, value in enumerate(referents):
+            if id(value) not in seen:
+                seen.add(id(value))
+                known[id(value)].append([pickles.OBJECT, group, index])
+                if isinstance(value, np.ndarray):
+                    known[value.ctypes.data].append([pickles.DATA, group, index])
+    for name in runtime.THREAD_CONTROLS:
+        known[llvm.address_of_symbol(name)].append([pickles.SYMBOL, name])
+    found = {name: known[_address_in(name)] for name in library._dynamic_globals}
+    if not all(found.values()):
+        raise Unknowable(_HOLDS_ADDRESS)
+    if any(len(meanings) > 1 for meanings in found.values()):
+        raise Unknowable("it reads two large or strided global arrays that start at one address")
+    return {name: meanings[0] for name, meanings in found.items()}
+
+
+def _address_in(name: str) -> int:
+    return int(name.removeprefix(_DYNAMIC).partition(".")[0], 16)
+
+
+def check_for_addresses(text: str) -> None:
+    """Extension code can write an address into the IR as a plain number. Raises Unknowable."""
+    text = re.sub(rf"^@{re.escape(_DYNAMIC)}.*", "", text, flags=re.M)
+    numbers = {int(number) for number in re.findall(r"i64 (\d{14,15})\b", text)}
+    if re.search(r"inttoptr \(i64 \d{6,15} ", text) or any(map(is_address, numbers)):
+        raise Unknowable(_HOLDS_ADDRESS)
+
+
+def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode:
+    """`others` are the libraries that it may recurse through. Raises Unknowable."""
     module, data = library._final_module, library._get_compiled_object()
     if _open_cells(module):
-        module = _close_cells(module.clone(), [library, *(other.library for other in others)])
+        module = _close_cells(module.clone(), [library, *others])
         data = library.codegen._tm.emit_object(module)
     symbols = [*module.functions, *module.global_variables]
     imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
-        raise Unstorable(f"its machine code calls `{missing[0]}`, which only this process has")
+        raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
     pickled = _repickle(module, program)
     modules: list[str] = []
     environments = list(pickles.load(pickled, program, modules.append).environments)
@@ -79,7 +117,7 @@ def _close_cells(module: Any, libraries: list[Any]) -> Any:
         if not _defines(module, target):
             home = next((lib for lib in libraries if _defines(lib._final_module, target)), None)
             if home is None:
-                raise Unstorable("it recurses through a function that warmjit did not compile")
+                raise Unknowable("it recurses through a function that warmjit did not compile")
             module.link_in(home._get_module_for_linking(), preserve=True)
     return module
 
@@ -104,7 +142,10 @@ def _repickle(module: Any, program: Program) -> bytes:
             if found is not None:
                 environments[variable.name] = list(found.consts)
     file = io.BytesIO()
-    _Writer(file, program).dump((embedded, environments))
+    try:
+        _Writer(file, program).dump((embedded, environments))
+    except (pickle.PicklingError, TypeError) as error:
+        raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
     return file.getvalue()
 
 
@@ -154,11 +195,14 @@ class _Reader(pickle.Unpickler):
 class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, program: Program) -> None:
         super().__init__(file, protocol=5)
-        self._classes = {id(kind): index for index, kind in enumerate(program.classes)}
+        self._program = program
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
         if isinstance(value, _Reference):
             return value.identifier
         if isinstance(value, llvmlite.ir.Value):
             return (pickles.RUN_TIME_VALUE,)
-        return (pickles.CLASS, self._classes[id(value)]) if id(value) in self._classes else None
+        if isinstance(value, (str, bytes, int, float, tuple)):
+            return None
+        place = self._program.place_of(value)
+        return place and (pickles.OBJECT, *place)

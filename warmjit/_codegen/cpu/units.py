@@ -1,6 +1,6 @@
 """Builds private numba functions from snapshots.
 
-They are shared between compiles by content, so a common callee is compiled once, and one whose
+A world shares them between compiles by content, so a common callee is compiled once, and one whose
 globals have changed is never reused. Call everything here with numba's compiler lock held.
 """
 
@@ -10,17 +10,20 @@ import ast
 import collections
 import functools
 import itertools
-from collections.abc import Hashable
+import sys
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core.registry import CPUDispatcher
 
-from warmjit._codegen.cpu import numba_hooks
+from warmjit._codegen.cpu import loops, numba_hooks
+from warmjit._codegen.cpu.world import Private, World
 from warmjit._errors import CompileError, message
-from warmjit._program import bytecode, constants, vocabulary
+from warmjit._program import bytecode, constants, library, vocabulary
+from warmjit._program.declared import Declared
+from warmjit._program.extensions import plugins
 from warmjit._program.snapshot import Snapshot, View
 from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import Variant
@@ -39,21 +42,29 @@ class Unit:
     #: None where the function is compiled from its bytecode.
     residual: Residual | None
     callees: list[tuple[str, Unit]] = field(default_factory=list)
+    #: What compiled code calls in place of `dispatcher`, if the function is vectorized.
+    ufunc: Any = None
 
 
-_units: dict[Hashable, Unit] = {}
+#: Those that other numba code calls. No entry is made from them.
+_lent: dict[Hashable, Unit] = {}
 _stand_ins: dict[type, type] = {}
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, world: World | None) -> None:
+        self._world = world
+        self._units: dict[Hashable, Unit] = world.units if world else _lent
         self._new: dict[Hashable, Unit] = {}
+        #: The new units, each after its callees.
+        self._finished: list[Unit] = []
         self._identify = functools.cache(_identify)
         self._depth = 0
         self._roots: list[tuple[str, Unit]] = []
 
-    def build(self, variant: Variant) -> Unit:
-        unit = self._unit(variant)
+    def build(self, variant: Variant, result: Any) -> Unit:
+        """`result` is the declared return type: numba keeps one for each set of argument types."""
+        unit = self._unit(variant, None if variant.snapshot.signatures else result)
         self._roots.append((variant.snapshot.__name__, unit))
         self._publish()
         return unit
@@ -73,46 +84,59 @@ class Builder:
             seen.update(callee for _, callee in unit.callees)
         return found
 
-    def _publish(self) -> None:
-        for unit in self._new.values():
-            if signatures := unit.variant.snapshot.function.options.get("signatures"):
-                for result, args in signatures:
-                    unit.dispatcher.compile(result(*args))
-                unit.dispatcher.disable_compile()
-        _units.update(self._new)
-        self._new.clear()
+    def twins(self, snapshots: Sequence[Snapshot]) -> dict[int, int]:
+        """By the id of each numba function that was reached, the index of its snapshot."""
+        indices = {self._identify(snapshot): index for index, snapshot in enumerate(snapshots)}
+        pairs = ((unit, self._identify(unit.variant.snapshot)) for _, unit in self.reached())
+        return {
+            id(unit.dispatcher): indices[identity]
+            for unit, identity in pairs
+            if identity in indices and not unit.variant.constants
+        }
 
-    def _unit(self, variant: Variant) -> Unit:
-        key = variant.key(self._identify)
-        if unit := _units.get(key) or self._new.get(key):
+    def signature(self, declared: Declared, variant: Variant) -> Any:
+        """A numba signature; a tuple of types if it has no return type."""
+        function = variant.snapshot.function
+        kinds = [numba.typeof(self.argument(value)) for value in declared.arguments]
+        if function.variadic and function.parameters[-1] in variant.parameters:
+            kinds[-1] = numba.types.StarArgTuple(tuple(kinds[-1]))
+        return numba.typeof(declared.returns[0])(*kinds) if declared.returns else tuple(kinds)
+
+    def _publish(self) -> None:
+        new, finished, self._new, self._finished = self._new, self._finished, {}, []
+        for unit in finished:
+            variant, snapshot = unit.variant, unit.variant.snapshot
+            if snapshot.signatures and not variant.constants and not variant.types:
+                target = unit.ufunc or unit.dispatcher
+                for declared in snapshot.signatures:
+                    signature = self.signature(declared, variant)
+                    (target.add if unit.ufunc else target.compile)(signature)
+                if snapshot.function.loop:
+                    target.build_ufunc()
+                if snapshot.frozen:
+                    target.disable_compile()
+        self._units.update(new)
+
+    def _unit(self, variant: Variant, result: Any = None) -> Unit:
+        key = variant.key(self._identify), result
+        if unit := self._units.get(key) or self._new.get(key):
             return unit
         snapshot = variant.snapshot
         _check(snapshot, self._depth)
         residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
-        if residual:
-            names = {**snapshot.names, **residual.bound}
-            names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
-            function = _function_of(residual.tree, snapshot)
-        elif variant.constants:
-            function, names = _wrapper(variant)
-        else:
-            cells = tuple(CellType() for _ in snapshot.code.co_freevars)
-            # numba binds keyword-only parameters wrongly, so they become ordinary ones.
-            count = snapshot.code.co_argcount + snapshot.code.co_kwonlyargcount
-            code = snapshot.code.replace(co_argcount=count, co_kwonlyargcount=0)
-            function, names = FunctionType(code, {}, closure=cells), snapshot.names
-        # numba would import the function's module by name, and look for globals there.
-        function.__module__ = None  # type: ignore[assignment]
+        function, names = _function_and_names(variant, residual)
         unit = self._new[key] = Unit(variant, None, residual)
         self._depth += 1
         if not variant.constants:
             self._set_defaults(function, unit)
         options = dict(snapshot.function.options)
-        options.pop("signatures", None)
-        pinned = options.pop("locals")
-        # An explicit False would override NUMBA_BOUNDSCHECK.
+        pinned, pipeline = options.pop("locals"), options.pop("pipeline_class")
+        # An explicit False would override NUMBA_BOUNDSCHECK or NUMBA_DEBUGINFO.
         options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
-        unit.dispatcher = CPUDispatcher(function, pinned, options, numba_hooks.Pipeline)
+        options["debug"] |= bool(numba.config.DEBUGINFO_DEFAULT)
+        pipeline = pipeline or numba_hooks.Pipeline
+        options["no_cpython_wrapper"] = snapshot.function.loop is not None
+        unit.dispatcher = Private(function, pinned, options, pipeline, self._world)
         closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in sorted(names.items()):
             converted = self._convert(value, name, unit.callees)
@@ -121,6 +145,7 @@ class Builder:
             else:
                 function.__globals__[name] = converted
         self._depth -= 1
+        self._finished.append(unit)
         return unit
 
     def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
@@ -135,18 +160,25 @@ class Builder:
         if isinstance(value, (Snapshot, Variant)):
             unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
             callees.append((name, unit))
-            return unit.dispatcher
+            function = unit.variant.snapshot.function
+            if function.loop and unit.ufunc is None:
+                unit.ufunc = loops.callable_ufunc(unit.dispatcher.py_func, function)
+            return unit.ufunc or unit.dispatcher
         if isinstance(value, View):
             module = ModuleType(value.__name__)
             for attribute, item in value.attributes.items():
                 vars(module)[attribute] = self._convert(item, attribute, callees)
             return module
-        if (items := constants.items_of(value)) is not None:
+        if (items := constants.items_of(value)) is not None and not _has_own_type(value):
             kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
             return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
         if value is vocabulary.prange:
             return numba.prange
         return numba_hooks.at_run_time if value is vocabulary.at_run_time else value
+
+
+def _has_own_type(value: Any) -> bool:
+    return type(value) is not tuple and plugins.has_own_type(type(value))
 
 
 def _identify(snapshot: Snapshot) -> Hashable:
@@ -178,9 +210,51 @@ def _check(snapshot: Snapshot, depth: int) -> None:
     raise CompileError(message(function.where, what, fix))
 
 
-def _function_of(tree: ast.FunctionDef, snapshot: Snapshot) -> FunctionType:
-    module = source.compile_quietly(ast.Module([tree], []), snapshot.code.co_filename)
-    return FunctionType(bytecode.nested(module)[0], {})
+def _function_and_names(
+    variant: Variant, residual: Residual | None
+) -> tuple[FunctionType, dict[str, Any]]:
+    """The Python function for numba to compile, and the values for its globals and cells."""
+    snapshot = variant.snapshot
+    original = snapshot.function.py_func
+    names, module = snapshot.names, None
+    if any(library.is_numba_class(type(link), "_ObjModeContextType") for link in snapshot.links):
+        # Object mode runs as Python does: on the user's own objects and the module's live globals.
+        names = {path[0]: value for path, value in snapshot.read.items() if len(path) == 1}
+        if getattr(sys.modules.get(original.__module__), "__dict__", None) is original.__globals__:
+            module = original.__module__
+    if residual:
+        names = {**names, **residual.bound}
+        names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
+        cells = names.keys() & {*residual.bound, *snapshot.code.co_freevars} if module else ()
+        function = _function_of(residual.tree, snapshot, cells)
+    elif variant.constants:
+        (function, names), module = _wrapper(variant), None
+    else:
+        # numba binds keyword-only parameters wrongly, so they become ordinary ones.
+        count = snapshot.code.co_argcount + snapshot.code.co_kwonlyargcount
+        function = _unbound(snapshot.code.replace(co_argcount=count, co_kwonlyargcount=0))
+    # numba imports the function's module by name, and in object mode looks for globals there.
+    function.__module__ = module  # type: ignore[assignment]
+    return function, names
+
+
+def _function_of(
+    tree: ast.FunctionDef, snapshot: Snapshot, cells: Collection[str] = ()
+) -> FunctionType:
+    if cells:
+        header = ast.arguments(
+            [], [ast.arg(name) for name in sorted(cells)], None, [], [], None, []
+        )
+        body: list[ast.stmt] = [tree] if tree.name in cells else [ast.Global([tree.name]), tree]
+        tree = ast.fix_missing_locations(source.define("outer", header, body, tree))
+    (code,) = bytecode.nested(
+        source.compile_quietly(ast.Module([tree], []), snapshot.code.co_filename)
+    )
+    return _unbound(bytecode.nested(code)[0] if cells else code)
+
+
+def _unbound(code: CodeType) -> FunctionType:
+    return FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 
 
 def _wrapper(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:

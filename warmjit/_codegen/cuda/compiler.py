@@ -15,6 +15,7 @@ from warmjit._errors import CompileError, Refusal, message
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
+from warmjit._lean import sha256
 from warmjit._program import bytecode, constants
 from warmjit._program.request import Compiled, Request, Unsuited
 from warmjit._program.snapshot import Program
@@ -64,6 +65,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
         artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
         manifest={
             "arch": request.arch,
+            "ir": sha256(module.text.encode()).hexdigest(),
             "symbol": module.symbol,
             "layout": layout,
             "parameters": list(request.arguments),
@@ -148,6 +150,6 @@ def _fault(program: Program, effect: ir.Effect) -> list[Any]:
     """With no path or line number in it, so that the entry serves the code wherever it moves."""
     (snapshot, node), (exception, text) = effect.site, effect.detail
     line = bisect.bisect_left(bytecode.lines(snapshot.code), node.lineno)
-    own = exception in program.classes
-    kind = program.classes.index(exception) if own else [exception.__module__, exception.__name__]
+    place = program.place_of(exception)
+    kind = place[1] if place else [exception.__module__, exception.__name__]
     return [program.snapshots.index(snapshot), line, kind, text]

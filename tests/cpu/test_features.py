@@ -1,0 +1,57 @@
+"""Each feature of numba.njit, cold, warm and under numba itself."""
+
+import json
+import textwrap
+
+import pytest
+from support import features
+from support.project import python
+
+DRIVER = """\
+import importlib, json, sys, warmjit
+for name in sys.argv[1:]:
+    before = vars(warmjit.stats())
+    result = repr(importlib.import_module(name).result)
+    counts = {key: value - before[key] for key, value in vars(warmjit.stats()).items()}
+    print(json.dumps({"result": result, "numba": "numba" in sys.modules, **counts}))
+"""
+
+TABLES = {"light": features.LIGHT, "heavy": features.HEAVY, "uncached": features.UNCACHED}
+# A process takes several features, since starting numba takes longer than most of them.
+BATCHES = [
+    pytest.param(group, names, id=", ".join(names))
+    for group, table in TABLES.items()
+    for names in (list(table)[start : start + 5] for start in range(0, len(table), 5))
+]
+
+
+@pytest.mark.parametrize(("group", "names"), BATCHES)
+def test_cold_warm_and_numba_agree(group, names, tmp_path):
+    modules = {name: "feature_" + "".join(filter(str.isalpha, name)) for name in names}
+    for name, module in modules.items():
+        text = features.PRELUDE + textwrap.dedent(TABLES[group][name])
+        (tmp_path / f"{module}.py").write_text(text)
+
+    def run(**env):
+        done = python("-c", DRIVER, *modules.values(), cwd=tmp_path, **env)
+        assert done.returncode == 0, done.stderr[-1500:]
+        assert group == "uncached" or "WarmjitWarning" not in done.stderr, done.stderr
+        return dict(zip(names, map(json.loads, done.stdout.splitlines()), strict=True))
+
+    def column(report, field):
+        return {name: row[field] for name, row in report.items()}
+
+    stock, cold, warm = run(STOCK="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
+    assert column(cold, "result") == column(stock, "result") == column(warm, "result")
+    compiles, none = column(cold, "compiles"), dict.fromkeys(names, 0)
+    assert all(compiles.values())
+    if group == "uncached":
+        assert column(warm, "uncached") == column(warm, "compiles") == compiles
+        return
+    lookups = {name: row["compiles"] + row["disk_hits"] for name, row in cold.items()}
+    assert (column(warm, "compiles"), column(warm, "disk_hits")) == (none, lookups)
+    if group == "light":
+        assert column(warm, "numba") == column(warm, "numba_loads") == none
+    verified = run(WARMJIT_VERIFY="1", PYTHONHASHSEED="3")
+    assert column(verified, "result") == column(stock, "result")
+    assert column(verified, "compiles") == lookups

@@ -1,0 +1,128 @@
+"""Routes numba's caches to the World that this thread has entered, and notes its questions.
+
+Outside a world, each patched method does what it did before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numba.core import base, types
+from numba.core.registry import CPUDispatcher
+from numba.core.typing import context, templates
+from numba.np.ufunc import ufuncbuilder
+
+from warmjit._codegen.cpu.world import Subject, World, entered
+from warmjit._program import library
+from warmjit._program.extensions import registry
+from warmjit._program.extensions.registry import Question
+
+
+def _hook(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Inside a world, call the decorated function with the world and numba's own method."""
+
+    def install(replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        method: Any = original.fget if isinstance(original, property) else original
+
+        def either(*args: Any, **kwargs: Any) -> Any:
+            world = entered()
+            if world is None:
+                return method(*args, **kwargs)
+            return replacement(world, method, *args, **kwargs)
+
+        setattr(owner, name, property(either) if isinstance(original, property) else either)
+
+    return install
+
+
+def _watch(
+    owner: type, name: str, questions: Callable[..., Iterable[tuple[Any, Question]]]
+) -> None:
+    @_hook(owner, name)
+    def _(world: World, method: Any, *args: Any, **kwargs: Any) -> Any:
+        for about, question in questions(*args, **kwargs):
+            world.ask(about, question)
+        return method(*args, **kwargs)
+
+
+@_hook(types.Dispatcher, "dispatcher")
+def _dispatcher(world: World, method: Any, kind: Any) -> Any:
+    found = method(kind)
+    if isinstance(found, CPUDispatcher):
+        if getattr(found, "world", None) is not world:
+            found = world.twin(found)
+        world.use(found.py_func)
+    return found
+
+
+@_hook(templates._OverloadFunctionTemplate, "_get_impl")
+def _overload(world: World, method: Any, template: Any, args: Any, kws: Any) -> Any:
+    world.swap(type(template), "_impl_cache")
+    return world.do((template.__class__, *args), method, template, args, kws)
+
+
+@_hook(templates._IntrinsicTemplate, "generic")
+def _intrinsic(world: World, method: Any, template: Any, args: Any, kws: Any) -> Any:
+    world.swap(type(template), "_impl_cache")
+    world.swap(type(template), "_overload_cache")
+    return world.do((template.__class__, *args), method, template, args, kws)
+
+
+@_hook(base.BaseContext, "compile_subroutine")
+def _subroutine(world: World, method: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+    # numba reuses helpers such as complex division whatever options they were compiled under.
+    fastmath = frozenset(target.fastmath.flags if target.fastmath else ())
+    variety = (target.codegen(), fastmath, target.enable_boundscheck)
+    shared, target.cached_internal_func = target.cached_internal_func, world.cache(variety, "")
+    try:
+        _, function, signature, *_ = args
+        return world.do((function.__code__, signature), method, target, *args, **kwargs)
+    finally:
+        target.cached_internal_func = shared
+
+
+@_hook(ufuncbuilder.UFuncDispatcher, "compile")
+def _ufunc_loop(world: World, method: Any, inner: Any, *args: Any, **kwargs: Any) -> Any:
+    return world.do(inner.py_func, method, inner, *args, **kwargs)
+
+
+@_hook(types.BaseFunction, "get_call_type")
+def _call(world: World, method: Any, kind: Any, typing: Any, args: Any, kws: Any) -> Any:
+    key = kind.typing_key
+    if library.is_numba_class(type(key), "DUFunc", "GUFunc"):
+        world.use(key._dispatcher.py_func)
+    elif library.is_numba_class(type(key), "StencilFunc"):
+        world.swap(key, "_type_cache")
+        return world.do(key, method, kind, typing, args, kws)
+    world.ask(key, _call_question(args, kws))
+    return method(kind, typing, args, kws)
+
+
+def _call_question(args: Any, kws: Any = ()) -> Question:
+    return Question(tuple(args), tuple(dict(kws).items()))
+
+
+def _attribute(kind: Any, name: str) -> list[tuple[Any, Question]]:
+    question = Question((kind,), attribute=name)
+    return [(Subject(f"attribute {name}"), question), (_ANY_ATTRIBUTE, question)]
+
+
+def _lowering(_: Any, function: Any, signature: Any, **__: Any) -> list[tuple[Any, Question]]:
+    signature = signature.as_function()
+    key = function.get_impl_key(signature) if isinstance(function, types.Callable) else function
+    return [(key, Question(tuple(signature.args)))]
+
+
+_ANY_ATTRIBUTE, _CAST, _CONSTANT = map(
+    Subject, (registry.ANY_ATTRIBUTE, registry.CAST, registry.CONSTANT)
+)
+_typing, _target = context.BaseContext, base.BaseContext
+_watch(_typing, "_resolve_builtin_function_type", lambda _, f, *call: [(f, _call_question(*call))])
+_watch(_typing, "find_matching_getattr_template", lambda _, typ, attr: _attribute(typ, attr))
+_watch(_typing, "resolve_setattr", lambda _, target, attr, value: _attribute(target, attr))
+_watch(_target, "get_getattr", lambda _, typ, attr: _attribute(typ, attr))
+_watch(_target, "get_function", _lowering)
+_watch(_target, "cast", lambda _, builder, val, fromty, toty: [(_CAST, Question((fromty, toty)))])
+_watch(_target, "get_constant_generic", lambda _, builder, ty, val: [(_CONSTANT, Question((ty,)))])

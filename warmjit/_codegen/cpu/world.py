@@ -1,0 +1,182 @@
+"""Gives warmjit's compiles a memory of their own inside numba.
+
+numba keeps every overload, intrinsic and helper as it was first compiled, under the globals,
+settings and extensions of that time. Code built from those would not be what its key describes. So
+while a World is entered, numba's caches are swapped for the world's, and a world is dropped as soon
+as anything that it was built from changes. Other numba code in the process is left as it was.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from numba.core import config
+from numba.core.registry import CPUDispatcher
+
+from warmjit._program.extensions import registry
+from warmjit._program.extensions.registry import Question, Registration
+from warmjit._program.extensions.survey import Node
+
+
+class _Work:
+    """Something that numba does once and reuses: what it asked, and what other work it used."""
+
+    def __init__(self) -> None:
+        #: By the key or the subject that each was about.
+        self.questions: set[tuple[Any, Question]] = set()
+        self.uses: set[_Work] = set()
+
+
+class _Thread(threading.local):
+    world: World | None = None
+
+
+_thread = _Thread()
+
+
+class World:
+    """Use it with numba's compiler lock held."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.spoiled = False
+        #: For `units`.
+        self.units: dict[Hashable, Any] = {}
+        self._objects: dict[int, Node] = {}
+        self._registrations: dict[tuple[int, ...], Registration] = {}
+        self._subjects: set[str | None] = {registry.EVERYTHING}
+        self._twins: dict[int, tuple[Any, Private]] = {}
+        self._caches: dict[tuple[Hashable, str], dict[Any, Any]] = {}
+        self._swapped: dict[tuple[Any, str], Any] = {}
+        self._work: dict[Hashable, _Work] = {}
+        self._doing = _Work()
+
+    def admits(self, nodes: Iterable[Node], registrations: Iterable[Registration]) -> bool:
+        """Whether all that it has compiled is still right, given these. It remembers them."""
+        holds = not self.spoiled
+        for node in nodes:
+            holds &= self._objects.setdefault(id(node.value), node).state() == node.state()
+        for each in registrations:
+            identity = tuple(map(id, each.parts))
+            holds &= identity in self._registrations or each.subject not in self._subjects
+            self._registrations[identity] = each
+        return holds
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[_Work]:
+        """Gives the work that is done inside."""
+        outer = _thread.world, self._swapped, self._doing
+        _thread.world, self._swapped, self._doing = self, {}, _Work()
+        try:
+            self.swap(config, "DISABLE_JIT", 0)  # As in numba, it leaves ufuncs compiled.
+            yield self._doing
+        finally:
+            for (owner, name), value in self._swapped.items():
+                setattr(owner, name, value)
+            self._subjects.update(subject for subject, _ in asked(self._doing))
+            _thread.world, self._swapped, self._doing = outer
+
+    def swap(self, owner: Any, name: str, value: Any = None) -> None:
+        """Until the world is left, set an attribute to `value` or to a cache of the world's."""
+        if (owner, name) not in self._swapped:
+            self._swapped[owner, name] = getattr(owner, name)
+            setattr(owner, name, self.cache(owner, name) if value is None else value)
+
+    def cache(self, owner: Hashable, name: str) -> dict[Any, Any]:
+        return self._caches.setdefault((owner, name), {})
+
+    def use(self, key: Hashable) -> _Work:
+        work = self._work.get(key) or self._work.setdefault(key, _Work())
+        self._doing.uses.add(work)
+        return work
+
+    def do(self, key: Hashable, action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        outer, self._doing = self._doing, self.use(key)
+        try:
+            return action(*args, **kwargs)
+        finally:
+            self._doing = outer
+
+    def ask(self, about: Any, question: Question) -> None:
+        with contextlib.suppress(TypeError):  # What is unhashable is no type, and has no answer.
+            self._doing.questions.add((about, question))
+
+    def twin(self, stock: Any) -> Private:
+        """A function of this world in place of one that numba may have compiled long ago."""
+        if id(stock) not in self._twins:
+            options = dict(stock.targetoptions)
+            if not options.get("no_cpython_wrapper"):
+                # numba keeps overloads apart by their callers' options, but not other functions.
+                options = {"fastmath": False, "error_model": "python", **options}
+            pipeline = stock._compiler.pipeline_class
+            twin = Private(_copy(stock.py_func), stock.locals, options, pipeline, self)
+            self._twins[id(stock)] = stock, twin
+            if not stock._can_compile:
+                try:
+                    for signature in stock.nopython_signatures:
+                        twin.compile(signature)
+                except BaseException:
+                    del self._twins[id(stock)]
+                    raise
+                twin.disable_compile()
+        return self._twins[id(stock)][1]
+
+
+class Private(CPUDispatcher):  # type: ignore[misc]
+    """A numba function that belongs to one world, or to none if it is lent to other numba code."""
+
+    def __init__(
+        self, function: Any, pinned: Any, options: Any, pipeline: Any, world: World | None
+    ) -> None:
+        super().__init__(function, pinned, options, pipeline)
+        self.world = world
+
+    def compile(self, signature: Any) -> Any:
+        if self.world is None:
+            return super().compile(signature)
+        self.world.spoiled |= _thread.world is not self.world
+        return self.world.do(self.py_func, super().compile, signature)
+
+
+def entered() -> World | None:
+    return _thread.world
+
+
+def libraries() -> list[Any]:
+    """Those of the twins in this thread's world."""
+    twins = _thread.world._twins.values() if _thread.world else ()
+    return [result.library for _, twin in twins for result in twin.overloads.values()]
+
+
+def asked(work: _Work) -> Iterator[tuple[str, Question]]:
+    """The questions behind a piece of work, by subject."""
+    subjects: dict[Any, str | None] = {}
+    found, seen = [work], {work}
+    for each in found:
+        found += each.uses - seen
+        seen |= each.uses
+        for about, question in each.questions:
+            if about not in subjects:
+                named = type(about) is Subject
+                subjects[about] = about.text if named else registry.subject_of(about)
+            if subject := subjects[about]:
+                yield subject, question
+
+
+class Subject(NamedTuple):
+    """What a question is about, where that is not something callable."""
+
+    text: str
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    """numba tells the types of generators apart by their function objects."""
+    parts = (function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    copy = FunctionType(function.__code__, *parts)
+    for name in ("__kwdefaults__", "__module__", "__qualname__"):
+        setattr(copy, name, getattr(function, name))
+    return copy

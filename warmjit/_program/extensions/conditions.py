@@ -1,0 +1,111 @@
+"""Decides which extensions of numba's own vocabulary an entry depends on.
+
+An entry keeps every question that its compile asked, whoever answered. A registration matters if
+it answers one of them, so one that appears later is noticed too, and one for other types is not.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterable, Mapping
+from types import FunctionType
+from typing import Any
+
+from numba.core import types
+
+from warmjit._program import library
+from warmjit._program.extensions import EXTENSION
+from warmjit._program.extensions.registry import (
+    EVERYTHING,
+    Opaque,
+    Question,
+    Registration,
+    registry,
+)
+from warmjit._program.extensions.survey import Finding, Survey
+from warmjit._program.snapshot import Program
+from warmjit._program.values import Unknowable
+
+#: Why each registration that cannot be fingerprinted cannot. One attempt can be slow.
+_gaps: dict[tuple[int, ...], tuple[Registration, str]] = {}
+
+
+class Extensions:
+    """The shared registrations as they are now, before a compile can change their state."""
+
+    def __init__(self, survey: Survey) -> None:
+        registry.update()
+        self.registrations = registry.shared()
+        self._survey = survey
+
+    def read(self, registration: Registration) -> Finding | str:
+        """Its fingerprint, or why it has none."""
+        identity = tuple(map(id, registration.parts))
+        if identity not in _gaps:
+            try:
+                return self._survey.of(registration.parts)
+            except Unknowable as reason:
+                _gaps[identity] = registration, str(reason)
+        return _gaps[identity][1]
+
+    def conditions(
+        self, stored: bytes, program: Program, expected: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Those that answer the stored questions. Raises Unknowable.
+
+        One that is among the `expected` conditions already is not asked again.
+        """
+        subjects, blob = pickle.loads(stored)
+        questions = None
+        found: dict[str, list[str]] = {}
+        for registration in self.registrations:
+            subject = registration.subject
+            if subject not in subjects:
+                continue
+            label = EXTENSION + subject
+            finding = self.read(registration) if label in expected else None
+            if not isinstance(finding, Finding) or finding.digest not in expected[label]:
+                questions = questions or pickle.loads(blob)
+                if not any(registration.answers(Question(*each)) for each in questions[subject]):
+                    continue
+                finding = self.read(registration)
+            if isinstance(finding, str):
+                raise Unknowable(f"an extension of {subject} {finding}")
+            program.referents.setdefault(finding.digest, finding.objects)
+            found.setdefault(label, []).append(finding.digest)
+        return {label: " ".join(digests) for label, digests in found.items()}
+
+
+def store(asked: Iterable[tuple[str, Question]]) -> bytes:
+    """The questions of one compile, by subject, in a form that any process can read."""
+    portable: dict[Any, Any] = {}
+
+    def convert(kind: Any) -> Any:
+        if kind not in portable:
+            portable[kind] = _portable(kind)
+        return portable[kind]
+
+    questions: dict[str, dict[tuple[Any, ...], None]] = {EVERYTHING: {((),): None}}
+    for subject, (args, keywords, attribute) in asked:
+        named = tuple((name, convert(kind)) for name, kind in keywords)
+        questions.setdefault(subject, {})[tuple(map(convert, args)), named, attribute] = None
+    # Only the outer pickle is read where no registration has any of these subjects.
+    return pickle.dumps((sorted(questions), pickle.dumps(questions)))
+
+
+def _portable(kind: Any) -> Any:
+    try:
+        _ToolchainOnly(io.BytesIO()).dump(kind)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        return Opaque(tuple(cls.__name__ for cls in type(kind).__mro__))
+    return kind
+
+
+class _ToolchainOnly(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        named = isinstance(value, (type, FunctionType))
+        live = isinstance(value, (types.BaseFunction, types.Dispatcher, types.ClassType))
+        if live or (named and not library.is_toolchain(value)):
+            raise pickle.PicklingError
+        return NotImplemented

@@ -1,0 +1,127 @@
+"""Installed packages that extend numba through its `numba_extensions` entry point.
+
+numba runs them at its first compile, so a warm process has to find them by itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Iterator
+
+import xxhash
+
+from warmjit._program import library
+
+_GROUP = "[numba_extensions]"
+_METADATA = (".dist-info", ".egg-info")
+
+
+def installed() -> tuple[str, ...]:
+    """Each entry point, as `module:function`."""
+    return _installed(tuple(sys.path))
+
+
+def activate() -> None:
+    """Run them, if there are any."""
+    if installed():
+        from numba.core import entrypoints
+
+        entrypoints.init_all()
+
+
+def has_own_type(kind: type) -> bool:
+    """Whether an extension tells numba how to type this named tuple or enum."""
+    if kind.__module__.partition(".")[0] in map(_package, installed()):
+        activate()
+    module = sys.modules.get("numba.core.typing.typeof")
+    rule = getattr(module, "typeof_impl", None)
+    return rule is not None and not library.is_toolchain(rule.dispatch(kind))
+
+
+def fingerprint() -> str | None:
+    """Equal while they would register the same things; None if only running them can tell."""
+    return _fingerprint(installed())
+
+
+@functools.lru_cache(maxsize=1)
+def _installed(folders: tuple[str, ...]) -> tuple[str, ...]:
+    # importlib.metadata would take longer than the rest of a warm start.
+    found = []
+    for text in (text for folder in folders for text in _entry_point_files(folder or ".")):
+        section = ""
+        for line in map(str.strip, text.splitlines() if _GROUP in text else ()):
+            name, _, value = line.partition("=")
+            if line.startswith("["):
+                section = line
+            elif section == _GROUP and name.strip() == "init":
+                found.append(value.strip())
+    return tuple(sorted(set(found)))
+
+
+def _entry_point_files(folder: str) -> Iterator[str]:
+    try:
+        names = os.listdir(folder)
+    except NotADirectoryError:
+        yield from _zipped_entry_point_files(folder)
+        return
+    except (OSError, ValueError):
+        return
+    for name in names:
+        if name.endswith(_METADATA) or name == "EGG-INFO":
+            try:
+                with open(f"{folder}/{name}/entry_points.txt", "rb", buffering=0) as file:
+                    yield file.readall().decode(errors="replace")
+            except OSError:
+                continue
+
+
+def _zipped_entry_point_files(path: str) -> Iterator[str]:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if name.endswith("/entry_points.txt"):
+                    yield archive.read(name).decode(errors="replace")
+    except (OSError, zipfile.BadZipFile):
+        return
+
+
+@functools.cache
+def _fingerprint(entry_points: tuple[str, ...]) -> str | None:
+    hasher = xxhash.xxh3_128(repr(entry_points).encode())
+    for package in sorted(set(map(_package, entry_points))):
+        try:
+            paths = _source_files(package)
+            for path in paths:
+                with open(path, "rb", buffering=0) as file:
+                    source = file.readall()
+                if b"environ" in source or b"getenv" in source:
+                    return None
+                hasher.update(source)
+        except (OSError, ImportError, ValueError):
+            return None
+        if not paths:
+            return None
+    return hasher.hexdigest()
+
+
+def _package(entry_point: str) -> str:
+    return entry_point.partition(":")[0].partition(".")[0].strip()
+
+
+def _source_files(package: str) -> list[str]:
+    import importlib.util
+
+    spec = importlib.util.find_spec(package)
+    if spec is None or not spec.submodule_search_locations:
+        return [spec.origin] if spec and spec.origin else []
+    return sorted(
+        os.path.join(folder, name)
+        for top in spec.submodule_search_locations
+        for folder, _, names in os.walk(top)
+        for name in names
+        if name.endswith(".py")
+    )

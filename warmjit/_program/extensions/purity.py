@@ -1,0 +1,103 @@
+"""Which libraries extension code can use without depending on more than their versions."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from warmjit._program import library
+from warmjit._program.values import Unknowable
+
+# The rest of the standard library can read files, clocks or the environment.
+_PURE = frozenset(
+    """__future__ abc ast bisect collections contextlib copy copyreg ctypes dataclasses decimal enum
+    fractions functools inspect itertools keyword logging numbers re reprlib statistics string
+    struct textwrap types typing warnings weakref""".split()
+)
+# These bring in a file, a module that the survey has not seen, or an address.
+_IMPURE = frozenset(
+    """builtins.open builtins.input builtins.id builtins.__import__ numpy.load numpy.loadtxt
+    numpy.fromfile numpy.genfromtxt numpy.memmap ctypes.CDLL ctypes.addressof""".split()
+)
+# Instances of these have a state that never reaches compiled code.
+_INERT = frozenset(
+    """Logger RootLogger lock RLock CPUTarget CPUContext Context DataModelManager Registry
+    AsNumbaTypeRegistry _Runtime _CompilerLock _Feature NotImplementedType""".split()
+)
+_REFUSED = {
+    "CFunc": "holds the raw address of a cfunc",
+    "DUFunc": "calls a numba ufunc from extension code",
+    "GUFunc": "calls a numba ufunc from extension code",
+    "_ObjModeContextType": "enters object mode",
+}
+
+
+def is_standard(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    return package in sys.stdlib_module_names and package != "__main__" and module in sys.modules
+
+
+def is_pure(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in library.TOOLCHAIN or package.lstrip("_") in _PURE or package in _PURE
+
+
+def is_installed(package: str) -> bool:
+    spec = None if package in library.TOOLCHAIN else importlib.util.find_spec(package)
+    return "-packages" in ((spec and spec.origin) or "")
+
+
+def name_of(value: Any) -> str | None:
+    """A name that says all about a part of the toolchain or the standard library, or None."""
+    kind = type(value)
+    if isinstance(value, types.ModuleType):
+        trusted = is_pure(value.__name__) and sys.modules.get(value.__name__) is value
+        return f"module {value.__name__}" if trusted else None
+    if kind.__name__ in _INERT and (is_standard(kind.__module__) or library.is_toolchain(kind)):
+        return f"a {kind.__name__}"
+    if kind.__module__ in ("typing", "types") and hasattr(value, "__parameters__"):
+        return repr(value)  # Such as `list[int]`.
+    if kind.__module__.startswith("llvmlite.ir.") and kind.__module__ != "llvmlite.ir.module":
+        return f"{kind.__name__} {value}"
+    name = library.library_name(value) if callable(value) else None
+    if not name and library.is_named(value):
+        name = f"{value.__module__}.{value.__qualname__}"
+        name = name if is_pure(value.__module__) else None
+    if name and name.lstrip("_") in _IMPURE:
+        raise Unknowable(f"uses `{name}`")
+    return name
+
+
+def check_module(module: types.ModuleType) -> None:
+    if is_standard(module.__name__):
+        raise Unknowable(f"uses the module `{module.__name__}`")
+
+
+def check_instance(value: object) -> None:
+    kind = type(value)
+    if kind.__name__ in _REFUSED and library.is_toolchain(kind):
+        raise Unknowable(_REFUSED[kind.__name__])
+    if kind.__module__.lstrip("_").startswith("cffi"):
+        raise Unknowable("holds a raw address")
+
+
+def compiled_routine(value: Any, *, overloaded: bool) -> str:
+    """What stands for a function or class that has no Python code to read."""
+    owner = getattr(value, "__self__", None)
+    if isinstance(value, types.BuiltinFunctionType) and isinstance(owner, type):
+        return f"{owner.__qualname__}.{value.__name__}"
+    name = str(value.__name__)
+    module = getattr(value, "__module__", None) or ""
+    if overloaded or (isinstance(value, type) and is_pure(module)):
+        return name
+    if isinstance(value, np.ufunc) and not module:  # SciPy's do not say where they are from.
+        special = sys.modules.get("scipy.special")
+        module = "scipy" if getattr(special, name, None) is value else ""
+    version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", None)
+    if is_standard(module) or not isinstance(version, str):
+        raise Unknowable(f"uses `{module}.{name}`" if module else f"uses `{name}`")
+    return f"{module}.{name} {version}"

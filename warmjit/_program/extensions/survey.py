@@ -1,0 +1,364 @@
+"""Fingerprints extension code, which is ordinary Python that runs inside the compiler.
+
+It follows every function, class and value that such code can reach. Whatever could make the code
+depend on anything else, such as a file or the environment, ends the survey with a gap.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import functools
+import importlib
+import importlib.util
+import operator
+import re
+import sys
+import types as pytypes
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numba.core import dispatcher, extending, types
+from numba.core.ir import FreeVar, Global
+from numba.core.typing import templates
+from numba.core.typing.asnumbatype import as_numba_type
+
+from warmjit._lean import sha256
+from warmjit._program import bytecode, library, values
+from warmjit._program.extensions import purity
+from warmjit._program.extensions.registry import closure_of, is_inserted, registry
+from warmjit._program.function import Jitted
+from warmjit._program.values import Unknowable, joined
+
+MAX_OBJECTS = 5000
+_MAX_NESTING = 64
+# Attributes that hold text for people, or what Python and numba remember from earlier use.
+_NOISE = frozenset(
+    """__doc__ __module__ __qualname__ __dict__ __weakref__ __annotations__ __firstlineno__
+    __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _is_internal _code
+    _impl_cache _compiled_overloads _inline_overloads _overload_cache _StructRefProxy__numba_ctor
+    _cloudpickle_submodules""".split()
+)
+# What identifies those of numba's types whose `key` holds an address or a cache.
+_TYPE_FIELDS: dict[type, tuple[str, ...]] = {
+    types.ClassType: ("class_name", "struct", "jit_methods", "jit_props", "jit_static_methods"),
+    types.ClassInstanceType: ("class_type",),
+    types.ClassDataType: ("class_type",),
+    types.DeferredType: ("_define",),
+    types.Function: ("typing_key",),
+    types.Omitted: ("value",),
+    types.Literal: ("literal_value",),
+}
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    type(functools.cache(len)): ("__wrapped__",),
+    pytypes.MethodType: ("__func__", "__self__"),
+    slice: ("start", "stop", "step"),
+    range: ("start", "stop", "step"),
+    re.Pattern: ("pattern", "flags"),
+}
+_TEMPLATES = (templates.FunctionTemplate, templates.AttributeTemplate)
+_ROUTINES = (pytypes.FunctionType, pytypes.BuiltinFunctionType, np.ufunc, extending._Intrinsic)
+_DESCRIPTORS = (pytypes.GetSetDescriptorType, pytypes.MemberDescriptorType)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+class Node(NamedTuple):
+    """One object that has an identity, described as far as the next such objects."""
+
+    value: Any
+    text: str
+    links: list[Any]
+
+    def state(self) -> tuple[Any, ...]:
+        """Changes when the object does, within one process."""
+        return self.text, *map(id, self.links)
+
+
+class Finding(NamedTuple):
+    digest: str
+    #: Every object on the way, in an order that any process with the same digest agrees on.
+    objects: list[Any]
+
+
+class Survey:
+    """Reads each object once, so it shows one moment."""
+
+    def __init__(self) -> None:
+        registry.update()
+        self.nodes: dict[int, Node] = {}
+
+    def of_global(self, value: Any) -> Finding:
+        """Of a value that compiled code names. It never runs the Python body of an overload."""
+        if not isinstance(value, _ROUTINES):
+            return self.of(value)
+        registrations = registry.owned_by(value)
+        if not registrations and is_inserted(value):
+            raise Unknowable("was put into numba's typing context, past its extension API")
+        return self.of((value.__name__, *registrations))
+
+    def of(self, value: Any) -> Finding:
+        """Raises Unknowable."""
+        objects: list[Any] = []
+        hasher = sha256(self._text(value, objects, _MAX_NESTING).encode())
+        numbers: dict[int, int] = {}
+        order = [numbers.setdefault(id(link), len(numbers)) for link in objects]
+        objects = list({id(link): link for link in objects}.values())
+        for item in objects:
+            if len(objects) > MAX_OBJECTS:
+                raise Unknowable(f"reaches more than {MAX_OBJECTS} objects")
+            node = self._node(item)
+            hasher.update(joined([node.text]).encode())
+            for link in node.links:
+                if id(link) not in numbers:
+                    numbers[id(link)] = len(objects)
+                    objects.append(link)
+                order.append(numbers[id(link)])
+        hasher.update(repr(order).encode())
+        return Finding(hasher.hexdigest(), objects)
+
+    def _node(self, value: Any) -> Node:
+        if id(value) not in self.nodes:
+            links: list[Any] = []
+            parts = (_parts(value), *registry.owned_by(value))
+            self.nodes[id(value)] = Node(value, self._text(parts, links, _MAX_NESTING), links)
+        return self.nodes[id(value)]
+
+    def _text(self, value: Any, links: list[Any], depth: int) -> str:
+        if (text := values.describe_plain(value)) is not None:
+            return text
+        if depth == 0:
+            raise Unknowable("nests too deeply")
+        kind = type(value)
+        if kind is tuple:
+            return joined(self._text(item, links, depth - 1) for item in value)
+        if kind is frozenset:
+            return self._unordered(value, links, depth - 1)
+        if isinstance(value, types.Type):
+            if not registry.owned_by(value) and library.numba_type_key(value):
+                return "type" + self._text((kind, value.key), links, depth - 1)
+        elif not registry.owned_by(value) and (name := purity.name_of(value)):
+            return name
+        if kind in _WRAPPERS:
+            return self._text((kind.__name__, *_fields(value, _WRAPPERS[kind])), links, depth - 1)
+        links.append(value)
+        return f"<{kind.__name__}>"
+
+    def _unordered(self, items: Iterable[Any], links: list[Any], depth: int) -> str:
+        rows: list[tuple[str, str, list[Any]]] = []
+        for item in items:
+            own: list[Any] = []
+            rows.append((self._text(item, own, depth), str(getattr(item, "__name__", "")), own))
+        rows.sort(key=operator.itemgetter(0, 1))
+        links += [link for *_, own in rows for link in own]
+        return "set" + joined(text for text, *_ in rows)
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    """All that an object holds."""
+    kind = type(value)
+    if isinstance(value, pytypes.FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    if isinstance(value, pytypes.ModuleType):
+        purity.check_module(value)
+        return _members({k: v for k, v in vars(value).items() if not k.startswith("__")})
+    if isinstance(value, (np.ndarray, np.void)) and not value.dtype.hasobject:
+        digest = xxhash.xxh3_128_hexdigest(values.contents(value))
+        return kind, value.dtype, value.shape, value.strides, digest
+    if isinstance(value, types.Type):
+        return _type_parts(value)
+    if isinstance(value, Jitted):
+        function = value._function
+        declared = [each.identity() for each in function.signatures]
+        settings = (
+            function.options,
+            function.specs,
+            function.loop,
+            function.pinned,
+            function.frozen,
+        )
+        return kind.__name__, function.py_func, *settings, *declared
+    if isinstance(value, dispatcher.Dispatcher):
+        fixed = [] if value._can_compile else value.nopython_signatures
+        options = (value.targetoptions, value.locals, value._compiler.pipeline_class)
+        return kind, value.py_func, *options, *[(each.return_type, each.args) for each in fixed]
+    if isinstance(value, _ROUTINES):
+        return (purity.compiled_routine(value, overloaded=bool(registry.owned_by(value))),)
+    if library.is_numba_class(kind, "StencilFunc"):
+        return _stencil_parts(value)
+    if isinstance(value, pytypes.CodeType):
+        return (bytecode.read(value).digest,)
+    if isinstance(value, _DESCRIPTORS) or kind.__name__ == "_tuplegetter":
+        return (kind.__name__,)
+    return _instance_parts(value)
+
+
+def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
+    reading = bytecode.read(function.__code__)
+    closure = closure_of(function)
+    head = (function.__name__, reading.digest, function.__defaults__, function.__kwdefaults__)
+    if library.is_toolchain(function) or purity.is_standard(function.__globals__.get("__name__")):
+        if registry.owned_by(function) or purity.is_pure(function.__globals__["__name__"]):
+            wrapped = getattr(function, "__wrapped__", None)
+            return *head, wrapped or _members(closure)
+        raise Unknowable(f"uses `{function.__module__}.{function.__name__}`")
+    scope = {**function.__builtins__, **function.__globals__, **closure}
+    paths = list(reading.paths)
+    if reading.names & {"eval", "exec"}:
+        paths += [(word,) for word in sorted(_words(function.__code__) & scope.keys())]
+    if ("globals",) in paths:
+        paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
+    read = [_follow(scope, path) for path in paths]
+    return *head, *read, *_imported(function, reading.names), _members(vars(function))
+
+
+def _follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
+    """The value at the end of as much of `path` as leads through modules."""
+    if path[0] not in scope:
+        return ()
+    value = scope[path[0]]
+    for name in path[1:]:
+        if not isinstance(value, pytypes.ModuleType):
+            break
+        if not hasattr(value, name):
+            return ()
+        value = getattr(value, name)
+    return (value,)
+
+
+def _words(code: pytypes.CodeType) -> set[str]:
+    """The names in the text from which a function may generate code."""
+    text = " ".join(item for item in code.co_consts if isinstance(item, str))
+    return set(re.findall(r"\w+", text)).union(*map(_words, bytecode.nested(code)))
+
+
+def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
+    """What the function can take from each module that it imports."""
+    for name, items in _imports(function.__code__):
+        try:
+            name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
+            modules = [_import(name)]
+            for item in items if hasattr(modules[0], "__path__") else ():
+                if not hasattr(modules[0], item):
+                    _import(f"{name}.{item}")
+        except ImportError:
+            yield name
+            continue
+        modules += [] if items else [sys.modules[name.partition(".")[0]]]
+        for module in modules:
+            for attribute in sorted(names & vars(module).keys()):
+                value = vars(module)[attribute]
+                if not isinstance(value, pytypes.ModuleType):
+                    yield attribute, value
+                elif value not in modules:
+                    modules.append(value)
+
+
+def _import(name: str) -> pytypes.ModuleType:
+    package = name.partition(".")[0]
+    if package not in sys.modules and purity.is_installed(package):
+        raise Unknowable(f"imports `{package}` inside a function")  # That could take seconds.
+    return importlib.import_module(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    found = [
+        ("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ())
+        for index, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    ]
+    return found + [each for inner in bytecode.nested(code) for each in _imports(inner)]
+
+
+def _class_parts(kind: type) -> tuple[Any, ...]:
+    if library.is_numba_class(type(kind), "JitClassType"):
+        return (vars(kind)["class_type"],)
+    if purity.is_standard(kind.__module__) and library.is_named(kind) and registry.owned_by(kind):
+        return (kind.__module__, kind.__qualname__)
+    if not _is_python_class(kind) or (
+        purity.is_standard(kind.__module__) and library.is_named(kind)
+    ):
+        return (purity.compiled_routine(kind, overloaded=False),)
+    members = dict(vars(kind))
+    if issubclass(kind, _TEMPLATES):
+        members.pop("key", None)  # The registry accounts for it.
+        return kind.__bases__, _members(members)
+    return kind.__name__, kind.__bases__, as_numba_type.lookup.get(kind), _members(members)
+
+
+def _type_parts(kind: Any) -> tuple[Any, ...]:
+    if not library.is_toolchain(type(kind)):
+        cached = functools.cached_property
+        own = {k: v for k, v in vars(kind).items() if type(getattr(type(kind), k, 0)) is not cached}
+        own |= {k: values.without_addresses(v) for k, v in own.items() if type(v) is str}
+        return type(kind), _members(own)
+    if isinstance(kind, types.Dispatcher):
+        return type(kind), kind._get_object()
+    if isinstance(kind, (types.ExternalFunction, types.ExternalFunctionPointer)):
+        return type(kind), kind.key
+    fields = next((names for cls, names in _TYPE_FIELDS.items() if isinstance(kind, cls)), None)
+    return type(kind), *_fields(kind, fields or ("key",))
+
+
+def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
+    """A stencil has read its globals already, when it was defined."""
+    code = stencil.kernel_ir.func_id.code
+    read = {
+        statement.value.name: statement.value.value
+        for block in stencil.kernel_ir.blocks.values()
+        for statement in block.body
+        if isinstance(getattr(statement, "value", None), (Global, FreeVar))
+    }
+    paths = bytecode.read(code).paths
+    return code, stencil.mode, stencil.options, *[_follow(read, path) for path in paths]
+
+
+def _instance_parts(value: Any) -> tuple[Any, ...]:
+    kind = type(value)
+    if isinstance(value, (ctypes._CFuncPtr, ctypes._Pointer, ctypes.c_void_p, ctypes.CDLL)):
+        raise Unknowable("holds a raw address")
+    purity.check_instance(value)
+    base = next(cls for cls in kind.__mro__ if not _is_python_class(cls))
+    items: tuple[Any, ...]
+    if isinstance(value, Mapping) and base is not object:
+        items = (*value.items(), getattr(value, "default_factory", None))
+    elif base in (set, frozenset):
+        items = (frozenset(value),)
+    elif issubclass(base, (list, tuple, bytearray)):
+        items = tuple(value)
+    elif base in (int, float, str, bytes):
+        items = (base.__getnewargs__(value),)  # type: ignore[attr-defined]
+    elif base in (object, pytypes.SimpleNamespace):
+        items = ()
+    else:
+        raise Unknowable(f"holds an object of type {kind.__name__}")
+    slots = {
+        name: getattr(value, name, None)
+        for cls in kind.__mro__
+        for name, member in vars(cls).items()
+        if isinstance(member, pytypes.MemberDescriptorType) and _is_python_class(cls)
+    }
+    owner = kind if _is_python_class(kind) else kind.__name__
+    return owner, items, _members(slots | getattr(value, "__dict__", {}))
+
+
+def _is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def _members(members: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple((name, members[name]) for name in sorted(members.keys() - _NOISE))
+
+
+def _fields(value: Any, names: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(getattr(value, name) for name in names)

@@ -1,0 +1,75 @@
+"""The entries for one set of types and constants, which all see the same globals."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from warmjit._pipeline import Call, Lookup, Specialization
+from warmjit._program import constants
+from warmjit._program.function import Function
+from warmjit._program.request import Unsuited
+from warmjit._program.snapshot import is_read_in_place
+from warmjit._targets import Target
+
+
+class Slot:
+    """A CPU function has one variant. A kernel has a fast one, and may have a general one."""
+
+    def __init__(self, function: Function, target: Target, call: Call) -> None:
+        self.call = call
+        #: By whether it is the general one.
+        self.variants: dict[bool, Specialization] = {}
+        self._function = function
+        self._target = target
+        self._lookup: Lookup | None = None
+
+    @property
+    def identity(self) -> Hashable:
+        """Tokens are finer than this: they tell apart arrays that are both C and F ordered."""
+        call = self.call
+        types = [self._target.describe(value)[0] for value in call.arguments.values()]
+        return *types, *map(constants.identity, call.constants.values()), call.released, call.arch
+
+    def fetch(self, broken: frozenset[str]) -> Specialization | None:
+        for general in _choices(broken):
+            found = self.variants.get(general) or self._search(broken, general).fetch()
+            if found:
+                self._keep(general, found)
+                if broken.isdisjoint(found.manifest.get("fast_if", ())) != general:
+                    return found
+        return None
+
+    def compile(self, broken: frozenset[str]) -> Specialization:
+        """Only the compiler can tell whether the fast variant relies on what a call breaks."""
+        for general in (each for each in _choices(broken) if each not in self.variants):
+            try:
+                return self._keep(general, self._search(broken, general).compile())
+            except Unsuited:
+                continue
+        raise AssertionError("one of the variants suits every call")
+
+    def _search(self, broken: frozenset[str], general: bool) -> Lookup:
+        self._lookup = self._lookup or Lookup(self._function, self._target, self.call)
+        return self._lookup.variant(broken, general)
+
+    def _keep(self, general: bool, found: Specialization) -> Specialization:
+        self.variants[general] = found
+        function = self._function
+        if function.frozen and not function.specs and not function.pinned:
+            read = found.lookup.request.program.root.read
+            function.pinned = {path: _copy_arrays(value) for path, value in read.items()}
+        return found
+
+
+def _choices(broken: frozenset[str]) -> tuple[bool, ...]:
+    return (False, True) if broken else (False,)
+
+
+def _copy_arrays(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not is_read_in_place(value, "cpu"):
+        return value.copy(order="A")
+    is_tuple = constants.is_tuple_class(type(value))
+    return constants.map_items(value, _copy_arrays) if is_tuple else value
