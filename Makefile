@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench sanitize dist-check clean
+.PHONY: demo test test-keys lint bench sanitize dist-check clean
 
 demo: .venv/installed
 	$(BIN)/warmjit profile examples/blur.py
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-keys:
+	PYTHON=$(PYTHON) bash .ci/test-keys
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from warmjit._dispatcher import Dispatcher
 from warmjit._program import arguments, constants, library
 from warmjit._program.declared import Declared
 from warmjit._program.function import Function
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 #: A worker gets the same function with every task, and should look up its entries only once.
 _known: weakref.WeakValueDictionary[bytes, Dispatcher] = weakref.WeakValueDictionary()

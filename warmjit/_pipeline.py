@@ -18,8 +18,8 @@ from warmjit._cache.store import Store
 from warmjit._errors import CompileError, CompileForbidden, ConfigError, Refusal, message, warn_once
 from warmjit._program import constants as constant_values
 from warmjit._program.function import Function
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request, Unloadable
-from warmjit._program.snapshot import Program
 from warmjit._stack import deep_stack
 from warmjit._targets import Target, host
 

@@ -43,7 +43,8 @@ METRES = """
     @unbox(MetresType)
     def _(kind, obj, c):
         field = c.pyapi.object_getattr_string(obj, "v")
-        value = c.builder.add(c.pyapi.long_as_longlong(field), c.context.get_constant(types.int64, UNBOXED))
+        extra = c.context.get_constant(types.int64, UNBOXED)
+        value = c.builder.add(c.pyapi.long_as_longlong(field), extra)
         c.pyapi.decref(field)
         return NativeValue(native(c.context, c.builder, value))
     """
@@ -151,9 +152,9 @@ KINDS = {
             return context.get_constant_generic(builder, new, @@ + 0j)
         f, ARGS = jit(lambda v: int(np.complex64(v).real)), (np.uint16(0),)
         """,
-    "unboxing": METRES.replace("UNBOXED", "@@")
+    "unboxing": METRES.replace("UNBOXED", "@@").replace("Metres", "Feet")
     + """
-    f, ARGS = jit(lambda m: m.v), (Metres(0),)
+    f, ARGS = jit(lambda m: m.v), (Feet(0),)
     """,
     "a constant of a custom type": METRES.replace("UNBOXED", "0")
     + """
@@ -213,7 +214,8 @@ MAIN = """
         before = warmjit.stats()
         value = module.f(*getattr(module, "ARGS", ()))
         after = warmjit.stats()
-        result[index] = [value, after.compiles - before.compiles, after.disk_hits - before.disk_hits]
+        result[index] = [value, after.compiles - before.compiles]
+        result[index].append(after.disk_hits - before.disk_hits)
     """
 
 
@@ -432,8 +434,11 @@ UNCACHEABLE = {
         overload(helper)(lambda: (lambda: 0) if os.getenv("UNSET") else (lambda: 1))
         f = lambda: helper()
         """,
-    "an extension of attribute magic uses `builtins.open`": """
-        overload_attribute(types.Integer, "magic")(lambda v: open("main.py").close() or (lambda v: 1))
+    "an extension of attribute magic uses `": """
+        @overload_attribute(types.Integer, "magic")
+        def _(v):
+            open("main.py").close()
+            return lambda v: 1
         f = lambda: (3).magic
         """,
     "its machine code holds a raw address": """
@@ -442,7 +447,8 @@ UNCACHEABLE = {
         def peek(typing):
             def codegen(context, builder, signature, args):
                 pointer = context.get_value_type(types.CPointer(types.float64))
-                return builder.load(context.get_constant(types.intp, DATA.ctypes.data).inttoptr(pointer))
+                address = context.get_constant(types.intp, DATA.ctypes.data)
+                return builder.load(address.inttoptr(pointer))
             return types.float64(), codegen
         f = lambda: peek()
         """,
@@ -468,7 +474,10 @@ def test_a_symbol_that_the_program_gives_to_llvm(when, warm, project, forked):
         llvm.add_symbol("my_cos", llvm.address_of_symbol("cos"))
     external = types.ExternalFunction("my_cos", types.float64(types.float64))
     def helper(v): pass
-    overload(helper)(lambda v: {"provide() or" if when == "compile" else ""} (lambda v: external(v)))
+    @overload(helper)
+    def _(v):
+        {"provide()" if when == "compile" else ""}
+        return lambda v: external(v)
     {"provide()" if when == "import" else ""}
     result = jit(lambda v: helper(v))(0.0)
     """

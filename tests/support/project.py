@@ -78,8 +78,9 @@ class Project:
 _numbers = itertools.count()
 
 
-def define(text, **names):
+def define(text, scope=None, **names):
     """Run `text` as a notebook would: its source is known to linecache alone."""
+    names = names if scope is None else scope
     text = HEADER + textwrap.dedent(text)
     filename = f"<cell {next(_numbers)}>"
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)

@@ -9,7 +9,7 @@ from typing import Any
 from warmjit import _stats
 from warmjit._cache.record import Record
 from warmjit._cpu_driver import image, pickles, runtime
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 # Machine code is never unloaded, so neither is anything that it points to.
 _immortal: list[object] = []

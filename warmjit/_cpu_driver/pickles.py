@@ -10,7 +10,7 @@ from typing import Any
 
 from warmjit._lean import sha256
 from warmjit._program import bytecode
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 # The kinds of reference that a pickle or a cell of the code leaves to the process that loads it.
 OBJECT = "object"

@@ -11,7 +11,7 @@ from typing import Any
 from warmjit._cuda_driver.device import Device
 from warmjit._errors import place
 from warmjit._program import bytecode
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 _Report = ctypes.c_int64 * 9
 

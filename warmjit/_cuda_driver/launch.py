@@ -19,7 +19,7 @@ from warmjit._cuda_driver.copies import DeviceCopy
 from warmjit._cuda_driver.faults import Faults
 from warmjit._cuda_driver.geometry import Geometry
 from warmjit._errors import DeviceError, message
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for attributes of a function, and of a device.

@@ -199,7 +199,8 @@ def _between_numbers(given: Any, wanted: Any) -> int | None:
     old, new = np.asarray(given).dtype, np.asarray(wanted).dtype
     if old.kind == "c" != new.kind:
         return None
-    if not np.can_cast(old, new):
+    by_way_of_int32 = old == np.uint16 and new.char in "fF"
+    if by_way_of_int32 or not np.can_cast(old, new):
         return _UNSAFE
     return _PROMOTED if old.kind == new.kind else _SAFE
 

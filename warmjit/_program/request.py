@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from warmjit._program.constants import show
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 
 
 class Occasion(NamedTuple):

@@ -1,36 +1,19 @@
-"""Freezes a function with everything it reads, and describes that for the key.
-
-The compilers see only snapshots, so what they compile is what the key describes.
-"""
+"""A function, and the values that it reads, at one moment."""
 
 from __future__ import annotations
 
-import builtins
-import collections
-import enum
-import functools
-import os
-import sys
-from collections.abc import Iterable
-from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._lean import sha256
-from warmjit._program import bytecode, constants, library, stock, values
-from warmjit._program.extensions import plugins
-from warmjit._program.function import Function, Jitted, is_jitted
-from warmjit._program.values import Unknowable, joined
+from warmjit._program import bytecode
+from warmjit._program.function import Function
 
 if TYPE_CHECKING:
     from warmjit._program.declared import Declared
-    from warmjit._program.extensions.survey import Survey
 
 # numba embeds a global array up to this size; of a larger one it embeds the address.
 MAX_ARRAY_BYTES = 10**6
-_MAX_NESTING = 64
-_MISSING = object()
 
 
 class View:
@@ -41,7 +24,7 @@ class View:
         self.attributes: dict[str, Any] = {}
 
 
-class _Holder:
+class Holder:
     """Something that refers to values: a function, or the call itself."""
 
     def __init__(self) -> None:
@@ -50,18 +33,7 @@ class _Holder:
         self.links: list[object] = []
 
 
-class _Module(NamedTuple):
-    """A module of the user's that is used as a value."""
-
-    module: ModuleType
-    view: View
-    label: str
-    holder: _Holder
-    #: It and the modules that it was reached through.
-    within: list[ModuleType]
-
-
-class Snapshot(_Holder):
+class Snapshot(Holder):
     """A function and the values of its globals and closure cells at one moment.
 
     Among those values a jitted function appears as its Snapshot and a module as its View.
@@ -93,328 +65,6 @@ class Snapshot(_Holder):
         return found
 
 
-class Program:
-    """The snapshots of one lookup, and the text that describes each value in them."""
-
-    def __init__(self, function: Function) -> None:
-        self.snapshots: list[Snapshot] = []
-        #: The classes, large arrays and other objects that compiled code names by their place.
-        self.objects: list[Any] = []
-        #: That list under "", and one for each extension that an entry's conditions name.
-        self.referents = {"": self.objects}
-        #: Why the key cannot be trusted. With any, the function runs uncached.
-        self.gaps: list[str] = []
-        #: What was read of numba's extensions, if the program names any.
-        self.survey: Survey | None = None
-        self._numbers: dict[int, int] = {}
-        self._library: set[str] = set()
-        self._surveyed: list[list[int]] = []
-        self._snapshots: dict[int, Snapshot] = {}
-        self._pending: list[tuple[Snapshot, Any]] = []
-        self._modules: list[_Module] = []
-        self._call = self._holder = _Holder()
-        self._label = ""
-        self.root = self._snapshot(function, function)
-        self._read_pending()
-
-    def add(self, label: str, value: Any) -> tuple[Any, str]:
-        """Freeze and describe a value that the call supplies."""
-        result = self._freeze_as(label, value, self._call)
-        self._read_pending()
-        return result
-
-    def with_snapshots(self, value: Any) -> Any:
-        """An argument that was added, with its Snapshot in place of each jitted function."""
-        if isinstance(value, tuple) and constants.items_of(value) is not None:
-            return constants.map_items(value, self.with_snapshots)
-        return self._snapshots.get(id(_owner(value)), value) if is_jitted(value) else value
-
-    def place_of(self, value: object) -> tuple[str, int] | None:
-        """Where `referents` has this very object."""
-        if id(value) in self._numbers:
-            return "", self._numbers[id(value)]
-        for group, objects in self.referents.items():
-            for index, other in enumerate(objects if group else ()):
-                if other is value:
-                    return group, index
-        return None
-
-    def reads(self, name: str) -> bool:
-        """Whether the program uses the toolchain's function of this name."""
-        return name in self._library
-
-    def lines(self) -> str:
-        return repr([[line for _, _, line in each.code.co_lines()] for each in self.snapshots])
-
-    def files(self) -> str:
-        return repr([os.path.abspath(each.code.co_filename) for each in self.snapshots])
-
-    def parts(self) -> dict[str, str]:
-        """The description of every snapshot, by a label that a person can read."""
-        parts = self.root.parts | self._call.parts
-        names = collections.Counter(snapshot.__name__ for snapshot in self.snapshots)
-        for index, snapshot in enumerate(self.snapshots[1:], 1):
-            name = snapshot.__name__
-            name += f"#{index}" if names[name] > 1 else ""
-            parts |= {f"callee {name}: {label}": text for label, text in snapshot.parts.items()}
-        # Two functions or classes can be described alike, so say which one stands in each place.
-        number = {id(x): i for i, x in enumerate([*self.snapshots, *self.objects])}
-        groups = [holder.links for holder in (self._call, *self.snapshots)]
-        links = [[number.get(id(link)) for link in group] for group in groups]
-        parts["links"] = repr(links + self._surveyed)
-        return parts
-
-    def _snapshot(self, function: Function, owner: object) -> Snapshot:
-        snapshot = self._snapshots[id(owner)] = Snapshot(function)
-        self.snapshots.append(snapshot)
-        self._pending.append((snapshot, self._read_names))
-        return snapshot
-
-    def _read_pending(self) -> None:
-        # A queue, not recursion: chains of callees can be longer than Python's stack.
-        while self._pending or self._read_modules():
-            for snapshot, read in self._pending:
-                read(snapshot)
-            self._pending.clear()
-
-    def _read_names(self, snapshot: Snapshot) -> None:
-        function = snapshot.function
-        specs = [spec.text for spec in function.specs]
-        settings = (function.target, function.device, specs, function.options, function.loop)
-        snapshot.parts["code"] = snapshot.reading.digest
-        snapshot.parts["options"] = self._describe_setting(settings, snapshot)
-        for path in snapshot.reading.paths:
-            self._read_path(snapshot, path)
-
-    def _read_path(self, snapshot: Snapshot, path: tuple[str, ...]) -> None:
-        pinned = snapshot.function.pinned
-        holder = snapshot.names
-        value = pinned[path[:1]] if path[:1] in pinned else _look_up(snapshot.function, path[0])
-        taken = 1
-        while taken < len(path) and _is_namespace(value):
-            snapshot.read[path[:taken]] = value
-            name = path[taken - 1]
-            if isinstance(value, ModuleType) and library.is_library_module(value):
-                # numba knows these modules by identity, so they stay as they are.
-                holder[name], holder = value, {}
-            else:
-                view = holder.get(name)
-                if not isinstance(view, View):
-                    view = holder[name] = View(value.__name__)
-                holder = view.attributes
-            taken += 1
-            value = pinned.get(path[:taken], getattr(value, path[taken - 1], _MISSING))
-        scope = "closure" if path[0] in snapshot.code.co_freevars else "global"
-        label = f"{scope} {'.'.join(path[:taken])}"
-        if value is _MISSING:
-            snapshot.parts[label] = "missing"
-        elif label not in snapshot.parts:
-            frozen, snapshot.parts[label] = self._freeze_as(label, value, snapshot)
-            holder[path[taken - 1]] = frozen
-            snapshot.read[path[:taken]] = value
-
-    def _read_modules(self) -> bool:
-        """Of a module that is passed around, any function can take any attribute that it names."""
-        if not self._modules:
-            return False
-        names = {name for snapshot in self.snapshots for name in snapshot.reading.names}
-        for each in self._modules:
-            for name in sorted(names & vars(each.module).keys() - each.view.attributes.keys()):
-                value = vars(each.module)[name]
-                label = f"{each.label}.{name}"
-                if not any(value is outer for outer in each.within):
-                    count = len(self._modules)
-                    frozen, each.holder.parts[label] = self._freeze_as(label, value, each.holder)
-                    each.view.attributes[name] = frozen
-                    for inner in self._modules[count:]:
-                        inner.within.extend(each.within)
-        return bool(self._pending)
-
-    def _read_as_callee(self, snapshot: Snapshot) -> None:
-        """Read what matters only to compiled code that calls the function."""
-        assert snapshot.defaults is not None
-        function = snapshot.function
-        by_value = [spec.parameter for spec in function.specs if not spec.on_shape]
-        for name, value in function.defaults().items():
-            label = f"default {name}"
-            value = constants.freeze(value) if name in by_value else value
-            frozen, snapshot.parts[label] = self._freeze_as(label, value, snapshot)
-            snapshot.defaults[name] = frozen
-        snapshot.frozen = function.frozen
-        snapshot.signatures = [s for s in function.signatures if s.returns or function.frozen]
-        if snapshot.signatures:
-            declared = (function.frozen, *[each.identity() for each in snapshot.signatures])
-            snapshot.parts["signatures"] = self._freeze_as("a signature", declared, snapshot)[1]
-
-    def _describe_setting(self, value: Any, snapshot: Snapshot) -> str:
-        if isinstance(value, dict):
-            value = sorted(value.items())
-        elif isinstance(value, set):
-            value = sorted(value)
-        if isinstance(value, (list, tuple)):
-            return joined(self._describe_setting(item, snapshot) for item in value)
-        if isinstance(value, FunctionType):  # A cost model, which the compiler runs.
-            value = functools.partial(value)
-        return self._freeze_as("an option", value, snapshot)[1]
-
-    def _freeze_as(self, label: str, value: Any, holder: _Holder) -> tuple[Any, str]:
-        self._label, self._holder = label, holder
-        return self._freeze(value, _MAX_NESTING)
-
-    def _freeze(self, value: Any, depth: int) -> tuple[Any, str]:
-        try:
-            return self._freeze_or_refuse(value, depth)
-        except Unknowable as reason:
-            self.gaps.append(f"{self._label} {reason}")
-            self._holder.links.append(value)
-            return value, "unknown"
-
-    def _freeze_or_refuse(self, value: Any, depth: int) -> tuple[Any, str]:
-        kind = type(value)
-        if (text := values.describe_plain(value)) is not None:
-            return value, text
-        if depth == 0:
-            raise Unknowable("nests too deeply")
-        if is_jitted(value):
-            return self._freeze_function(value)
-        if kind in constants.ARRAYS and not value.dtype.hasobject:
-            return self._freeze_array(value)
-        if isinstance(value, ModuleType):
-            return self._freeze_module(value)
-        is_container = constants.items_of(value) is not None
-        if (is_container or isinstance(value, enum.Enum)) and kind is not tuple:
-            if plugins.has_own_type(kind):
-                return value, self._survey(value)
-        if isinstance(value, enum.Enum):
-            return value, self._joined((kind, value.value), depth)
-        if is_container:
-            texts = [self._freeze(kind, depth - 1)[1]]
-
-            def freeze_item(item: Any) -> Any:
-                frozen, text = self._freeze(item, depth - 1)
-                texts.append(text)
-                return frozen
-
-            return constants.map_items(value, freeze_item), joined(texts)
-        return value, self._describe_object(value, depth)
-
-    def _describe_object(self, value: Any, depth: int) -> str:
-        if name := library.library_name(value):
-            self._library.add(name)
-            return name
-        if isinstance(value, type) and (traits := _class_traits(value)):
-            self._refer_to(value)
-            return self._joined((value.__name__, *traits), depth)
-        if key := library.numba_type_key(value):
-            return "numba type" + self._joined(key, depth)
-        if isinstance(value, slice):
-            return "slice" + self._joined((value.start, value.stop, value.step), depth)
-        if self.root.function.target != "cpu":
-            return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
-        return self._survey(value)
-
-    def _survey(self, value: Any) -> str:
-        """Whatever else numba can compile, it can through its extension API."""
-        if self.survey is None:
-            from warmjit._program.extensions.survey import Survey
-
-            plugins.activate()
-            self.survey = Survey()
-        finding = self.survey.of_global(value)
-        self._refer_to(value)
-        self._surveyed.append([self._number(item) for item in finding.objects])
-        return f"extension {finding.digest}"
-
-    def _refer_to(self, value: object) -> None:
-        self._holder.links.append(value)
-        self._number(value)
-
-    def _number(self, value: object) -> int:
-        if id(value) not in self._numbers:
-            self._numbers[id(value)] = len(self.objects)
-            self.objects.append(value)
-        return self._numbers[id(value)]
-
-    def _joined(self, items: Iterable[Any], depth: int) -> str:
-        return joined(self._freeze(item, depth - 1)[1] for item in items)
-
-    def _freeze_function(self, value: Any) -> tuple[Any, str]:
-        owner = _owner(value)
-        snapshot = self._snapshots.get(id(owner))
-        if snapshot is None:
-            function = owner if isinstance(owner, Function) else stock.adopt(owner)
-            snapshot = self._snapshot(function, owner)
-        if snapshot.defaults is None:
-            snapshot.defaults = {}
-            self._pending.append((snapshot, self._read_as_callee))
-        self._holder.links.append(snapshot)
-        return snapshot, "function"
-
-    def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
-        if library.is_library_module(module):
-            return module, f"module {module.__name__}"
-        view = View(module.__name__)
-        label = f"{self._label}#{sum(each.holder is self._holder for each in self._modules)}"
-        self._modules.append(_Module(module, view, label, self._holder, [module]))
-        return view, "module"
-
-    def _freeze_array(self, array: np.ndarray[Any, Any]) -> tuple[Any, str]:
-        text = f"array {array.dtype!r} {array.shape}"
-        if is_read_in_place(array, self.root.function.target):
-            self._refer_to(array)
-            return array, f"{text} in place {array.strides} {array.flags.writeable}"
-        copy = np.array(array, order="A")
-        return copy, f"{text} {copy.flags.c_contiguous} {sha256(values.contents(copy)).hexdigest()}"
-
-
 def is_read_in_place(array: np.ndarray[Any, Any], target: str) -> bool:
     """Whether numba's code holds this global's address rather than its contents."""
     return array.nbytes > MAX_ARRAY_BYTES or (target == "cpu" and not array.flags.forc)
-
-
-def _owner(jitted: Any) -> Any:
-    return jitted._function if isinstance(jitted, Jitted) else jitted
-
-
-def _look_up(function: Function, name: str) -> Any:
-    py_func = function.py_func
-    if name in py_func.__code__.co_freevars:
-        try:
-            value = (py_func.__closure__ or ())[
-                py_func.__code__.co_freevars.index(name)
-            ].cell_contents
-        except ValueError:
-            value = _MISSING
-    else:
-        value = py_func.__globals__.get(name, getattr(builtins, name, _MISSING))
-    if function.frozen and name == function.name:
-        # It compiles while it is decorated, when its name is unbound or means an earlier version.
-        other: Any = getattr(value, "py_func", None) if is_jitted(value) else None
-        redefined = other not in (None, py_func) and other.__globals__ is py_func.__globals__
-        if value is _MISSING or value is py_func or (redefined and other.__name__ == name):
-            return function.wrapper
-    return value
-
-
-def _class_traits(kind: Any) -> tuple[Any, ...]:
-    """All that compiled code can depend on in a class; nothing if we cannot know."""
-    if issubclass(kind, enum.Enum):
-        members = tuple((name, member.value) for name, member in kind.__members__.items())
-        return "enum", issubclass(kind, enum.IntEnum), members
-    if constants.is_named_tuple_class(kind):
-        return "named tuple", kind._fields, kind.__new__.__defaults__
-    if constants.is_frozen_dataclass(kind):
-        return "dataclass", constants.field_names(kind)
-    return ("exception",) if issubclass(kind, BaseException) else ()
-
-
-def _is_namespace(value: object) -> bool:
-    if not isinstance(value, type):
-        return isinstance(value, ModuleType)
-    if library.library_name(value) or _class_traits(value):
-        return False
-    if "numba" not in sys.modules:
-        return True
-    from warmjit._program.extensions.registry import is_known_class
-
-    return not is_known_class(value)

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
 from warmjit._cache.record import Record
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
-from warmjit._program.snapshot import Program
 
 
 class Target(Protocol):

@@ -16,8 +16,8 @@ from warmjit._errors import ConfigError, message, warn_once
 from warmjit._program import arguments, constants
 from warmjit._program.extensions import EXTENSION, plugins
 from warmjit._program.function import Jitted
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
-from warmjit._program.snapshot import Program
 from warmjit._program.values import Unknowable
 from warmjit._stack import deep_stack
 from warmjit._targets import host, numba_state

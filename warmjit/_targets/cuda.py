@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from warmjit._cache.record import Record
 from warmjit._cuda_driver import arguments, launch
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
-from warmjit._program.snapshot import Program
 
 _WHEEL = "nvidia_cuda_nvrtc-"
 

@@ -21,8 +21,8 @@ from warmjit._program.declared import Declared
 from warmjit._program.extensions import conditions, plugins
 from warmjit._program.extensions.survey import Survey
 from warmjit._program.function import Function
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
-from warmjit._program.snapshot import Program
 from warmjit._specialize import narrowing, residual, source
 from warmjit._specialize.carrying import Variant
 from warmjit._types.model import type_of

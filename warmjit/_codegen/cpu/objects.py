@@ -18,7 +18,8 @@ from numba.core import environment, serialize
 from warmjit._cpu_driver import pickles, runtime
 from warmjit._program import bytecode
 from warmjit._program.addresses import is_address
-from warmjit._program.snapshot import Program, Snapshot
+from warmjit._program.program import Program
+from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Unknowable
 
 _CELL = ".numba.unresolved$"

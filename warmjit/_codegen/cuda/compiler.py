@@ -17,8 +17,8 @@ from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
 from warmjit._lean import sha256
 from warmjit._program import bytecode, constants
+from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request, Unsuited
-from warmjit._program.snapshot import Program
 from warmjit._specialize import narrowing, residual
 from warmjit._specialize.carrying import Variant, is_single
 from warmjit._types.model import INT64, PARTS, UINT64, Scalar, Type, array_of, tuple_of, type_of

@@ -24,7 +24,7 @@ from warmjit._program.extensions.registry import (
     registry,
 )
 from warmjit._program.extensions.survey import Finding, Survey
-from warmjit._program.snapshot import Program
+from warmjit._program.program import Program
 from warmjit._program.values import Unknowable
 
 #: Why each registration that cannot be fingerprinted cannot. One attempt can be slow.
@@ -104,7 +104,7 @@ def _portable(kind: Any) -> Any:
 
 class _ToolchainOnly(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        named = isinstance(value, (type, FunctionType))
+        named = isinstance(value, (type, FunctionType)) and value.__module__ != "copyreg"
         live = isinstance(value, (types.BaseFunction, types.Dispatcher, types.ClassType))
         if live or (named and not library.is_toolchain(value)):
             raise pickle.PicklingError

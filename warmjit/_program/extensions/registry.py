@@ -25,6 +25,7 @@ CAST = "cast"
 CONSTANT = "constant"
 EVERYTHING = "the compiler"
 
+_CODE = (FunctionType, staticmethod, classmethod, functools.partial)
 _OUR_TARGETS = ("generic", "cpu", "CPU")
 # numba registers these by itself, once the template that they serve is first used.
 _DERIVED = ("_OverloadAttributeTemplate.", "_OverloadMethodTemplate.")
@@ -169,7 +170,7 @@ class _Registry:
         shared = []
         for key, code in rows:
             if isinstance(key, type) and not library.is_toolchain(key):
-                if is_foreign(code) or issubclass(key, types.Type):
+                if types.Type in key.__mro__ or is_foreign(code):
                     owned.setdefault(id(key), []).append((code,))
             elif is_foreign(code):
                 shared.append(Registration(EVERYTHING, (key, code), lambda _: True))
@@ -186,15 +187,20 @@ def is_foreign(value: Any, depth: int = 3) -> bool:
     elif isinstance(value, FunctionType):
         if not library.is_toolchain(value):
             return True
-        inner = closure_of(value).values()
+        inner = closure_of(value).values() if value.__closure__ else ()
     elif isinstance(value, type):
         if not all(map(library.is_toolchain, value.__mro__)):
             return True
-        if issubclass(value, (templates.FunctionTemplate, templates.AttributeTemplate)):
-            inner = [item for name, item in vars(value).items() if name != "key"]
+        if is_template(value):
+            inner = [v for name, v in vars(value).items() if name != "key" and type(v) in _CODE]
     elif callable(value):
         return not library.is_toolchain(type(value))
     return depth > 0 and any(is_foreign(item, depth - 1) for item in inner)
+
+
+def is_template(kind: type) -> bool:
+    # `issubclass` would ask each of the thousands of subclasses of these abstract classes.
+    return templates.FunctionTemplate in kind.__mro__ or templates.AttributeTemplate in kind.__mro__
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:

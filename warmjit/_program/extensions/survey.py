@@ -6,6 +6,7 @@ depend on anything else, such as a file or the environment, ends the survey with
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import dis
 import functools
@@ -22,13 +23,12 @@ import numpy as np
 import xxhash
 from numba.core import dispatcher, extending, types
 from numba.core.ir import FreeVar, Global
-from numba.core.typing import templates
 from numba.core.typing.asnumbatype import as_numba_type
 
 from warmjit._lean import sha256
 from warmjit._program import bytecode, library, values
 from warmjit._program.extensions import purity
-from warmjit._program.extensions.registry import closure_of, is_inserted, registry
+from warmjit._program.extensions.registry import closure_of, is_inserted, is_template, registry
 from warmjit._program.function import Jitted
 from warmjit._program.values import Unknowable, joined
 
@@ -63,9 +63,9 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     range: ("start", "stop", "step"),
     re.Pattern: ("pattern", "flags"),
 }
-_TEMPLATES = (templates.FunctionTemplate, templates.AttributeTemplate)
 _ROUTINES = (pytypes.FunctionType, pytypes.BuiltinFunctionType, np.ufunc, extending._Intrinsic)
 _DESCRIPTORS = (pytypes.GetSetDescriptorType, pytypes.MemberDescriptorType)
+_POINTERS = (ctypes.CFUNCTYPE(None).__mro__[1], ctypes._Pointer, ctypes.c_void_p, ctypes.CDLL)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -210,7 +210,7 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
             wrapped = getattr(function, "__wrapped__", None)
             return *head, wrapped or _members(closure)
         raise Unknowable(f"uses `{function.__module__}.{function.__name__}`")
-    scope = {**function.__builtins__, **function.__globals__, **closure}
+    scope = {**vars(builtins), **function.__globals__, **closure}
     paths = list(reading.paths)
     if reading.names & {"eval", "exec"}:
         paths += [(word,) for word in sorted(_words(function.__code__) & scope.keys())]
@@ -290,7 +290,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
     ):
         return (purity.compiled_routine(kind, overloaded=False),)
     members = dict(vars(kind))
-    if issubclass(kind, _TEMPLATES):
+    if is_template(kind):
         members.pop("key", None)  # The registry accounts for it.
         return kind.__bases__, _members(members)
     return kind.__name__, kind.__bases__, as_numba_type.lookup.get(kind), _members(members)
@@ -325,7 +325,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
     kind = type(value)
-    if isinstance(value, (ctypes._CFuncPtr, ctypes._Pointer, ctypes.c_void_p, ctypes.CDLL)):
+    if isinstance(value, _POINTERS):
         raise Unknowable("holds a raw address")
     purity.check_instance(value)
     base = next(cls for cls in kind.__mro__ if not _is_python_class(cls))
@@ -337,7 +337,7 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
     elif issubclass(base, (list, tuple, bytearray)):
         items = tuple(value)
     elif base in (int, float, str, bytes):
-        items = (base.__getnewargs__(value),)  # type: ignore[attr-defined]
+        items = (base.__getnewargs__(value),)
     elif base in (object, pytypes.SimpleNamespace):
         items = ()
     else:
