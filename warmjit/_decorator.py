@@ -38,6 +38,7 @@ def jit(
 
     Decorating imports no compiler and touches no disk, unless CPU signatures ask for it.
     """
+    fn = options.pop("signature_or_function", fn)
     if fn is None or _may_be_signature(fn):
         settings = {"target": target, "device": device, "max_variants": max_variants, **options}
         settings |= {} if fn is None else {"signature": fn}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 from warmjit._cache.entry import Entry
 from warmjit._errors import NoMatchingSignature, Refusal, message
@@ -37,6 +38,10 @@ class Dispatcher(Jitted):
     def recompile(self) -> None:
         """Read the globals again, and look up every signature anew. What is cached still hits."""
         self._variants.recompile()
+        self._changed()
+
+    def _changed(self) -> None:
+        """Copies of it, in numba or in other processes, are now out of date."""
         self._serial = os.urandom(16)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -64,8 +69,8 @@ class CpuDispatcher(Dispatcher):
         super().__init__(function, Cpu(), max_variants)
         self._lent: Any = None
 
-    def recompile(self) -> None:
-        super().recompile()
+    def _changed(self) -> None:
+        super()._changed()
         self._lent = None
 
     def _declare(self, signature: Any) -> Any:
@@ -94,6 +99,8 @@ class CpuDispatcher(Dispatcher):
             raise
         # As in numba, a signature that is there already keeps its return type.
         declared[count:] = [s._replace(returns=found.lookup.call.returns) for s in declared[count:]]
+        if declared[count:]:
+            self._changed()
         return signature, found
 
     def _confine(self, signatures: Sequence[Any]) -> None:
@@ -118,8 +125,9 @@ class CpuDispatcher(Dispatcher):
         if val and not function.signatures:
             what = f"`{function.name}` has no signature to be confined to."
             raise function.error(what, f"call {function.name}.compile(signature) first.")
-        function.frozen, function.pinned, self._lent = bool(val), {}, None
+        function.frozen, function.pinned = bool(val), {}
         self._variants.forget_calls()
+        self._changed()
 
     @property
     def _numba_type_(self) -> Any:
@@ -187,8 +195,34 @@ class CpuFunction(CpuDispatcher):
 
     @property
     def targetoptions(self) -> dict[str, Any]:
-        options = self._function.options
-        return {name: options[name] for name in options if name not in ("locals", "pipeline_class")}
+        """The options. A change takes effect at `recompile`."""
+        return cast(dict[str, Any], self._function.options)
+
+    @property
+    def locals(self) -> Mapping[str, Any]:
+        return cast(Mapping[str, Any], self._function.options["locals"])
+
+    @property
+    def __code__(self) -> Any:
+        return self.py_func.__code__
+
+    @property
+    def __defaults__(self) -> Any:
+        return self.py_func.__defaults__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # `isinstance` asks for this, so numba knows ours as jitted whichever was imported first.
+        if stock := getattr(sys.modules.get("numba.core.dispatcher"), "Dispatcher", None):
+            stock.register(type(self))
+        return type(self)
+
+    def get_compile_result(self, sig: Any) -> Any:
+        """numba calls this for the address of a function that is passed as a `FunctionType`."""
+        return self._numba_type_.dispatcher.get_compile_result(sig)
+
+    def enable_caching(self) -> None:
+        """Caching is always on."""
 
     def inspect_types(self, file: Any = None, signature: Any = None) -> None:
         """Print the source with the type of each variable, for one signature or all."""

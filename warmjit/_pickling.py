@@ -8,7 +8,6 @@ import importlib
 import io
 import linecache
 import pickle
-import sys
 import weakref
 from types import ModuleType
 from typing import Any
@@ -28,53 +27,45 @@ _recent: collections.deque[Dispatcher] = collections.deque(maxlen=128)
 
 
 def reduce(jitted: Dispatcher) -> str | tuple[Any, ...]:
-    """By name where the other process can import it. Otherwise whole, as numba sends it."""
-    if _is_importable(jitted):
-        return jitted.__qualname__
+    """Whole, with its globals, as numba sends it."""
     _known[jitted._serial] = jitted
-    # A child of multiprocessing has its own `__main__`, whose classes its results must be of.
-    namesake = (jitted.__qualname__, _contents(jitted)) if library.is_named(jitted) else None
+    named = library.is_named(jitted)
     file = io.BytesIO()
     try:
         _pickler()(file, pickle.HIGHEST_PROTOCOL).dump(jitted)
     except (pickle.PicklingError, TypeError, ValueError):
-        if namesake:
+        if named:
             return jitted.__qualname__
         raise
+    namesake = (jitted.__module__, jitted.__qualname__, _contents(jitted)) if named else None
     return _receive, (jitted._serial, namesake, file.getvalue())
-
-
-def _is_importable(jitted: Dispatcher) -> bool:
-    module = sys.modules.get(jitted.__module__)
-    by_value: set[str] = getattr(
-        sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set
-    )()
-    inside = any(f"{jitted.__module__}.".startswith(f"{name}.") for name in by_value)
-    main = module is sys.modules.get("__main__") or jitted.__module__ == "__mp_main__"
-    return library.is_named(jitted) and not main and not inside
 
 
 def _contents(jitted: Dispatcher) -> str:
     program = Program(jitted._function)
     program.add("function", jitted)
-    return digest(program.parts())
+    declared = tuple(each.identity() for each in jitted._function.signatures)
+    return digest(program.parts() | {"declared": program.add("a signature", declared)[1]})
 
 
-def _receive(serial: bytes, namesake: tuple[str, str] | None, data: bytes) -> Any:
-    found = _known.get(serial)
-    if found is None and namesake:
-        own: Any = functools.reduce(
-            lambda owner, name: getattr(owner, name, None),
-            namesake[0].split("."),
-            sys.modules.get("__main__"),
-        )
-        # Having looked something up, it may have read globals that it no longer shows.
-        if isinstance(own, Dispatcher) and _contents(own) == namesake[1]:
-            if own._serial == serial or own._function.pinned or not own._variants.all():
-                found = _known[serial] = own
-    found = found or pickle.loads(data)
+def _receive(serial: bytes, namesake: tuple[str, str, str] | None, data: bytes) -> Any:
+    found = _known.get(serial) or (namesake and _own(serial, *namesake)) or pickle.loads(data)
+    _known[serial] = found
     _recent.append(found)
     return found
+
+
+def _own(serial: bytes, module: str, name: str, contents: str) -> Dispatcher | None:
+    """This process's function of that name, if it is the same. Its classes are then ours too."""
+    try:
+        own: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return None
+    if not isinstance(own, Dispatcher) or _contents(own) != contents:
+        return None
+    # Having looked something up by itself, it may have read globals that it no longer shows.
+    forked = own._serial == serial
+    return own if forked or own._function.pinned or not own._variants.all() else None
 
 
 @functools.cache
@@ -89,7 +80,7 @@ def _pickler() -> Any:
         def reducer_override(self, value: Any) -> Any:
             if type(value) is Declared:
                 return Declared, tuple(map(_with_layouts, value))
-            if not isinstance(value, Dispatcher) or _is_importable(value):
+            if not isinstance(value, Dispatcher):
                 return super().reducer_override(value)
             # In two steps, since the function's globals can lead back to it.
             return object.__new__, (type(value),), _state(value), None, None, _restore

@@ -126,6 +126,7 @@ class Lookup:
             raise ConfigError(message(self.function.where, what, refusal.fix)) from None
         except Unloadable as reason:
             program.gaps.append(str(reason))
+            program.is_obscure = True
             return self.compile().load()
         _trace("load", self.function, record, start)
         return runner
@@ -187,7 +188,7 @@ class Lookup:
         changed = {label for label, _ in fresh.conditions.items() ^ stored.conditions.items()}
         if changed or compiled.gap:
             differences.append(f"dependencies ({compiled.gap or ', '.join(sorted(changed))})")
-        if fresh.manifest["ir"] != stored.manifest["ir"]:
+        if not compiled.gap and fresh.manifest["ir"] != stored.manifest["ir"]:
             differences.append("IR")
         if not differences:
             return Specialization(self, stored)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ class Plan:
                 function = self.function
                 name = function.parameters[len(tokens) - 1]
                 what = f"argument `{name}` of `{function.name}`: {refusal.what}"
-                raise CompileError(message(function.where, what, refusal.fix)) from None
+                raise _typing_error()(message(function.where, what, refusal.fix)) from None
         return tuple(tokens)
 
     def constants(self, args: Sequence[Any]) -> dict[str, Any]:
@@ -107,6 +108,15 @@ class Plan:
         return [
             constants.freeze(value) if name in self.released else value for name, value in pairs
         ]
+
+
+def _typing_error() -> type[CompileError]:
+    """A program that has imported numba may be catching its error."""
+    if "numba" not in sys.modules:
+        return CompileError
+    from warmjit._codegen.cpu import errors
+
+    return errors.CompileError
 
 
 def _passable(value: Any) -> Any:

@@ -6,7 +6,7 @@ import _thread
 import re
 import sys
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
 
 _IDENTITIES = {None: "None", 0: "Zero", 1: "One", "reorderable": "ReorderableNone"}
-_OPTIONS = ("boundscheck", "cache", "fastmath", "locals", "nopython")
+_OPTIONS = ("boundscheck", "cache", "fastmath", "forceobj", "locals", "nopython")
 _TERMS = r"\((?:\w+(?:,\w+)*,?)?\)(?:,\((?:\w+(?:,\w+)*,?)?\))*"
 
 
@@ -29,7 +29,7 @@ def vectorize(ftylist_or_function: Any = (), **settings: Any) -> Any:
 
     With signatures, their loops are made at once and no others are. Without, a loop is added
     whenever none suits a call. `target` is `"cpu"` or `"parallel"`; the other options are
-    `identity`, `fastmath`, `boundscheck` and `locals`.
+    `identity`, `fastmath` and `boundscheck`.
     """
     if isinstance(ftylist_or_function, FunctionType) or is_jitted(ftylist_or_function):
         return _make(ftylist_or_function, (), None, settings)
@@ -62,7 +62,8 @@ def _make(function: Any, signatures: Any, layout: str | None, settings: dict[str
         if unknown := sorted(given.keys() - set(_OPTIONS)):
             known = ", ".join(["target", "identity", *_OPTIONS])
             raise Refusal(f"a ufunc has no option `{unknown[0]}`.", f"choose among: {known}.")
-        chosen = options.complete("cpu", {**given, "error_model": "numpy"})
+        # numba too accepts `locals` here, and ignores them.
+        chosen = options.complete("cpu", {**given, "error_model": "numpy", "locals": {}})
     except Refusal as refusal:
         where = place(code.co_filename, code.co_firstlineno)
         raise ConfigError(message(where, refusal.what, refusal.fix)) from None
@@ -153,14 +154,9 @@ class Ufunc(CpuDispatcher):
     def add(self, sig: Any) -> None:
         """Compile or fetch the loop for one more signature."""
         self._add(sig)
-        self._built = None
 
     def build_ufunc(self) -> Ufunc:
         return self
-
-    def recompile(self) -> None:
-        super().recompile()
-        self._built = None
 
     @property
     def ufunc(self) -> Any:
@@ -187,6 +183,13 @@ class Ufunc(CpuDispatcher):
     def _build(self, loops: Sequence[Specialization]) -> Any:
         internal = runtime.extension("numba.np.ufunc._internal")
         loop = self._loop
+        identity = getattr(internal, f"PyUFunc_{_IDENTITIES[loop.identity]}")
+        if loop.layout is None and not loop.parallel:
+            # Built this way, as in numba, the first loop that will do wins over an exact match.
+            holder = internal._DUFunc(SimpleNamespace(py_func=self.py_func), identity=identity)
+            for each in loops:
+                holder._add_loop(each.load(), each.manifest["loop"])
+            return holder.ufunc
         return internal.fromfunc(
             self.__name__,
             self.__doc__,
@@ -196,7 +199,7 @@ class Ufunc(CpuDispatcher):
             self.nout,
             [None] * len(loops),
             [],
-            getattr(internal, f"PyUFunc_{_IDENTITIES[loop.identity]}"),
+            identity,
             *(() if loop.layout is None else (loop.layout, loop.writable)),
         )
 
@@ -229,10 +232,18 @@ class Ufunc(CpuDispatcher):
         return self.ufunc(*args, **kwargs)
 
     def _grow(self, types: Sequence[Any]) -> None:
+        from warmjit._program.declared import Declared
+
         with self._growing:
+            count = self.ufunc.ntypes
             self._variants.prepare(types, ())
-            if len(self._variants.all()) != self.ufunc.ntypes:
-                self._built = None
+            if len(self._variants.all()) != count:
+                self._function.signatures.append(Declared(tuple(types), ()))
+                self._changed()
+
+    def _changed(self) -> None:
+        super()._changed()
+        self._built = None
 
 
 def _item(value: Any) -> Any:
@@ -242,9 +253,12 @@ def _item(value: Any) -> Any:
 
 
 def _serves(loop: str, given: str, inputs: int) -> bool:
-    """Whether the inputs convert safely to a loop's, and its outputs to those given."""
-    pairs = [
-        *zip(given[:inputs], loop, strict=False),
-        *zip(loop[inputs:], given[inputs:], strict=True),
-    ]
-    return all(np.can_cast(old, new) for old, new in pairs)
+    """Whether numba would take this loop for operands of the given types."""
+    integers, floats = np.typecodes["AllInteger"], np.typecodes["AllFloat"]
+    mixed = any(code in floats for code in given[:inputs])
+    takes = all(
+        np.can_cast(old, new) or (mixed and old in integers and new in floats)
+        for old, new in zip(given[:inputs], loop, strict=False)
+    )
+    outputs = zip(loop[inputs:], given[inputs:], strict=True)
+    return takes and all(np.can_cast(old, new, "same_kind") for old, new in outputs)

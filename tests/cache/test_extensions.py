@@ -200,6 +200,58 @@ KINDS = {
         ufunc = numba.vectorize(lambda v: @@)
         f = jit(lambda: ufunc(0))
         """,
+    "the constructor of a dataclass": """
+        @dataclasses.dataclass(frozen=True)
+        class Span:
+            low: int
+        overload(Span)(lambda low: lambda low: @@)
+        f = jit(lambda: Span(0))
+        """,
+    "a class that an overload finds through a type": """
+        class Point(collections.namedtuple("Point", "x")):
+            WEIGHT = @@
+        @overload_attribute(types.BaseNamedTuple, "weight")
+        def _(point):
+            weight = point.instance_class.WEIGHT
+            return lambda point: weight
+        f, ARGS = jit(lambda point: point.weight), (Point(0),)
+        """,
+    "an attribute of a jitted argument": """
+        given = jit(lambda: 0)
+        given.order = @@
+        def helper(function): pass
+        @overload(helper)
+        def _(function):
+            order = function.dispatcher.order
+            return lambda function: order
+        f = jit(lambda: helper(given))
+        """,
+    "a module that is handed to an overload": """
+        import types as pytypes
+        settings = pytypes.ModuleType("settings")
+        settings.A = settings.B = @@
+        helper = register_jitable(lambda module: module.A)
+        f = jit(lambda: (helper(settings) + getattr(settings, "B")) // 2)
+        """,
+    "singledispatch and functools.cache": """
+        pick = functools.singledispatch(lambda kind: None)
+        pick.register(types.Integer, functools.cache(lambda kind: lambda v: @@))
+        def helper(v): pass
+        overload(helper)(lambda v: pick(v))
+        f = jit(lambda: helper(0))
+        """,
+    "an enum and an annotation": """
+        class Level(enum.IntEnum):
+            ONE = 1
+        class Config:
+            size: @@
+        def helper(): pass
+        @overload(helper)
+        def _():
+            size = Config.__annotations__["size"]
+            return lambda: size * Level.ONE.value
+        f = jit(lambda: helper())
+        """,
     "a cost model": """
         pick = jit(inline=lambda *_: @@ > 0)(lambda pair, i: pair[i])
         f = jit(lambda: pick((@@, "a"), 0))
@@ -278,6 +330,53 @@ def test_what_was_compiled_earlier_in_the_process_is_not_reused(project, forked)
             [1111 * k for k in (before, before, after, before)],
             counts,
         )
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "overload(first)(lambda: os.getenv('UNSET') or (lambda: clean()))",
+        "overload(first := np.packbits)(lambda: os.getenv('UNSET') or (lambda: clean()))",
+    ],
+    ids=["its own function", "numba's vocabulary"],
+)
+def test_an_uncached_compile_leaves_nothing_behind_for_an_entry(hidden, project, forked):
+    body = f"""
+    import os
+    K = 1
+    deep = register_jitable(lambda: K)
+    clean = register_jitable(lambda: deep())
+    def first(): pass
+    {hidden}
+    uncached = jit(lambda: first())
+    before = uncached()
+    K = 2
+    result = [before, jit(lambda: clean())(), uncached.recompile() or uncached()]
+    """
+    project.write(main=module(body))
+    run = forked(project.folder)
+    assert (run.result, run.compiles, run.uncached) == ([1, 2, 2], 3, 2)
+
+
+def test_settings_that_change_under_a_process(project, forked):
+    body = """
+    import os
+    read = jit(lambda x: x[2])
+    def outcome():
+        try:
+            return jit(lambda x: read(x))(np.ones(3)[:1])
+        except IndexError:
+            return "checked"
+    result = [outcome()]
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
+    result.append(outcome())
+    os.environ["NUMBA_CPU_NAME"] = "generic"
+    result.append(outcome())
+    """
+    project.write(main=module(body))
+    run = forked(project.folder)
+    assert (run.result, run.compiles, run.uncached) == ([1, "checked", "checked"], 3, 1)
+    assert "changed after numba's first compile" in run.warnings[0]
 
 
 SHADOWS = {
@@ -440,6 +539,25 @@ UNCACHEABLE = {
             open("main.py").close()
             return lambda v: 1
         f = lambda: (3).magic
+        """,
+    "calls `builtins.hash` while it compiles": """
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if hash("a") else None)
+        f = lambda: helper()
+        """,
+    "whose cache may hold older results": """
+        make = functools.cache(lambda: lambda: 1)
+        make()
+        def helper(): pass
+        overload(helper)(lambda: make())
+        f = lambda: helper()
+        """,
+    "is handed `math2` and reads its `ONE`": """
+        import types as pytypes
+        math2 = pytypes.ModuleType("math2")
+        math2.ONE = 1
+        overload(np.packbits)(lambda module: lambda module: module.ONE)
+        f = lambda: np.packbits(math2)
         """,
     "its machine code holds a raw address": """
         DATA = np.ones(1)

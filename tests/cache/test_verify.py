@@ -52,6 +52,21 @@ def test_a_stale_entry_is_reported_and_replaced(stale, difference, cache, monkey
     assert repr(function("a - b")(5, 2)) == "3"
 
 
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        ("return x[0] - x[1]", "return x[1] - x[0]"),
+        ("raise ValueError('a')", "raise KeyError('a')"),
+        ("raise ValueError('a')", "raise ValueError('b')"),
+    ],
+)
+def test_small_differences_show_in_the_ir(bodies, cache):
+    for body in bodies:
+        define(f"@jit\ndef f(x): {body}").f.entry(np.ones(2))
+    stored = [records.decode(path.read_bytes()) for path in cache.rglob("*.entry")]
+    assert len({record.manifest["ir"] for record in stored}) == 2
+
+
 def test_a_dependency_that_the_entry_lacks_is_reported(project, forked):
     shadow = """
         import numba.extending

@@ -33,6 +33,7 @@ def test_cold_warm_and_numba_agree(group, names, tmp_path):
         (tmp_path / f"{module}.py").write_text(text)
 
     def run(**env):
+        env["NUMBA_CACHE_DIR"] = str(tmp_path / env.get("STOCK", "ours"))
         done = python("-c", DRIVER, *modules.values(), cwd=tmp_path, **env)
         assert done.returncode == 0, done.stderr[-1500:]
         assert group == "uncached" or "WarmjitWarning" not in done.stderr, done.stderr

@@ -72,7 +72,7 @@ def test_loaded_code_joins_what_numba_has_started(project):
 
 
 WORKERS = """
-    import multiprocessing, sys, warmjit
+    import multiprocessing, sys, warmjit, library
 
     Pair = collections.namedtuple("Pair", "a b")
     K = 1
@@ -95,9 +95,10 @@ WORKERS = """
         return function(*args), warmjit.stats().compiles
 
     if __name__ == "__main__":
-        K = 5
+        K = library.K = 5
+        library.square(0.5)
         tasks = [(pair, 1), (times, 1), (make(2), np.ones(4)[::2], 3)]
-        tasks += [(warmjit.vectorize(lambda v: v + K), 1)]
+        tasks += [(library.square, 2**40), (library.get,)]
         here = [work(*task)[0] for task in tasks]
         with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
             there = pool.starmap(work, tasks * 2)
@@ -108,7 +109,15 @@ WORKERS = """
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_workers_get_functions_whole_and_compile_nothing(method, project):
-    project.write(main=WORKERS)
+    library = """
+        import warmjit
+        K = 1
+        @jit
+        def get(): return K
+        @warmjit.vectorize
+        def square(v): return v * v
+        """
+    project.write(main=WORKERS, library=library)
     done = python("main.py", method, cwd=project.folder)
     assert done.stdout.splitlines() == ["True True", "0 [5, 7.0]"], done.stderr
 

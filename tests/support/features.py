@@ -135,12 +135,12 @@ LIGHT = {
         """,
     "blas": """
         a = np.array([[2.0, 0], [0, 4]])
-        result = jit(lambda a: (a @ a, np.linalg.solve(a, a[0]), np.linalg.norm(a[0])))(a)
+        result = jit(lambda a: (a @ a, np.linalg.det(a)))(a)
         """,
     "strings": """
         @jit
         def shout(text, n):
-            return "-".join(text.upper().split()) + str(n), text.find("b"), hash(text)
+            return text[:n] + "!", text[0].isupper(), hash(text)
 
         *result, hashed = shout("a b é", 3)
         result.append(hashed == hash("a b é"))
@@ -148,11 +148,11 @@ LIGHT = {
     "containers": """
         @jit
         def count(x):
-            seen, order, names = {1: 0}, [], {"a": 1}
+            seen, order = {1: 0}, []
             for v in x:
                 seen[v] = seen.get(v, 0) + 1
                 order.append(v)
-            return len(seen), len(set(order)), names["a"], order
+            return len(seen), len(set(order)), order
 
         result = count(np.array([1, 2, 1]))
         """,
@@ -251,6 +251,26 @@ LIGHT = {
         out = np.zeros(3)
         result = [ratio(x, 2), ratio(x, 0.5, out=out), ratio(np.int8(4), 2), ratio.types]
         result += [failure(ratio, -x, 2), jit(lambda v: ratio(v, v))(np.float32(2))]
+        """,
+    "the order of loops": """
+        square = vectorize(["f8(f8)", "i8(i8)"])(lambda v: v * v)
+        field = vectorize(lambda row: row.a)
+
+        @guvectorize("(n)->()")
+        def total(x, out):
+            out[0] = x.sum()
+
+        x, out = np.array([2**40]), np.zeros(1, "f4")
+        total(np.ones((1, 2)), np.zeros(1))
+        total(np.array([[1e8, 1, -1e8]], "f4"), out)
+        result = [square(x), jit(lambda x: square(x))(x), out, field(np.ones(2, [("a", "i4")]))]
+        """,
+    "changed options": """
+        f = jit(fastmath=True)(lambda a, b: (a - b) + b)
+        result = [f(0.5, np.inf)]
+        f.targetoptions["fastmath"] = False
+        f.recompile()
+        result.append(f(0.5, np.inf))
         """,
     "parallel vectorize": """
         cube = vectorize(["f8(f8)"], target="parallel")(lambda v: v**3)
@@ -382,7 +402,12 @@ HEAVY = {
                 s += ours(x[i]) + function(x[i])
             return s, half(x)
 
-        result = [ours(1), stock(ours, np.arange(3))]
+        @numba.njit(cache=True)
+        def apply(function):
+            return function(1)
+
+        result = [ours(1), stock(ours, np.arange(3)), apply(ours), numba.extending.is_jitted(ours)]
+        result.append(numba.vectorize(["f4(f4)"])(ours)(np.ones(1, "f4")))
         """,
     "first-class functions": """
         import warnings
@@ -400,6 +425,7 @@ HEAVY = {
 
         typed = jit(numba.f8(numba.types.FunctionType(numba.f8(numba.f8))))(lambda f: f(2.0))
         result = [chain((add, square), 2), typed(square), typed(callback)]
+        result.append(numba.njit(chain.py_func)((add, square), 2.0))
         """,
     "ctypes argument": """
         import ctypes

@@ -1,4 +1,6 @@
-"""Tells integers that are addresses of this process from other numbers."""
+"""Recognizes the values that are addresses of this process."""
+
+from warmjit._program import library
 
 # Shared libraries and mapped memory lie in this range, and few numbers of other kinds do.
 _LOWEST, _HIGHEST = 2**44, 2**48
@@ -17,3 +19,12 @@ def is_address(number: int) -> bool:
     except OSError:
         pass
     return False
+
+
+def is_pointer(value: object) -> bool:
+    """Whether `value` is one of the pointers or foreign functions of ctypes, cffi or numba."""
+    kind = type(value)
+    names = {cls.__name__ for cls in kind.__mro__ if "ctypes" in cls.__module__}
+    from_ctypes = not names.isdisjoint(["CFuncPtr", "_Pointer", "c_void_p", "CDLL"])
+    from_cffi = kind.__module__.lstrip("_").startswith("cffi")
+    return from_ctypes or from_cffi or library.is_numba_class(kind, "CFunc")

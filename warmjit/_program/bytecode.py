@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import re
 import struct
 from collections.abc import Iterator
 from types import CodeType
@@ -59,6 +60,14 @@ def read(code: CodeType) -> Reading:
 
 def nested(code: CodeType) -> list[CodeType]:
     return [value for value in code.co_consts if isinstance(value, CodeType)]
+
+
+@functools.lru_cache(maxsize=4096)
+def mentions(code: CodeType) -> frozenset[str]:
+    """Its names, and the words in its strings: `getattr` or `exec` can make names of those."""
+    texts = [argument for name, argument in _normalize(code)[0] if name == "LOAD_CONST"]
+    words = re.findall(r"\w+", re.sub(r"\\[nt]", " ", " ".join(texts)))
+    return read(code).names.union(words, *map(mentions, nested(code)))
 
 
 def lines(code: CodeType) -> list[int]:

@@ -7,6 +7,7 @@ needs numba. For a type that has no example, `arguments.Typed` holds numba's own
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -82,7 +83,7 @@ class _Unusual(Exception):
 
 def _from_text(text: str) -> Declared:
     try:
-        tree = ast.parse(text.strip(), mode="eval")
+        tree = ast.parse(re.sub(r"\btypes\.", "", text.strip()), mode="eval")
     except (SyntaxError, ValueError, RecursionError):
         raise Refusal(f"{text!r} is not a signature.", _FIX) from None
     node = tree.body

@@ -69,10 +69,16 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
     It also keeps numba from handing a caller's `fastmath` and `error_model` down to a callee,
     which would make the callee's results depend on who called it first.
     """
-    options = dict(DEFAULTS[target])
+    options: dict[str, Any] = {k: {} if v == {} else v for k, v in DEFAULTS[target].items()}
     for name, value in given.items():
         if name in _IGNORED[target] or (value is None and name in options):
             continue
+        if name == "forceobj" and not value and target == "cpu":
+            continue
+        if library.is_numba_class(type(value), "FastMathOptions"):
+            value = set(value.flags)
+        elif library.is_numba_class(type(value), "ParallelOptions"):
+            value = value.enabled and {part: getattr(value, part) for part in value.__slots__[1:]}
         if name not in options:
             public = [option for option in options if not option.startswith("_")]
             known = ", ".join(["specialize", "target", "device", "max_variants", *public])

@@ -18,14 +18,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from warmjit._lean import sha256
-from warmjit._program import constants, library, stock, values
+from warmjit._program import bytecode, constants, library, stock, values
+from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
 from warmjit._program.snapshot import Holder, Snapshot, View, is_read_in_place
 from warmjit._program.values import Unknowable, joined
 
 if TYPE_CHECKING:
-    from warmjit._program.extensions.survey import Survey
+    from warmjit._program.extensions.survey import Finding, Survey
 
 _MAX_NESTING = 64
 _MISSING = object()
@@ -55,6 +56,9 @@ class Program:
         self.gaps: list[str] = []
         #: What was read of numba's extensions, if the program names any.
         self.survey: Survey | None = None
+        #: Whether something that could not be read may lead the compiler to more code.
+        self.is_obscure = False
+        self._findings: list[Finding] = []
         self._numbers: dict[int, int] = {}
         self._library: set[str] = set()
         self._surveyed: list[list[int]] = []
@@ -87,6 +91,23 @@ class Program:
                 if other is value:
                     return group, index
         return None
+
+    def extension_names(self) -> set[str]:
+        """The names in the extension code that the program leads to."""
+        return {name for finding in self._findings for name in finding.names()}
+
+    def exposed_to(self, names: set[str]) -> tuple[Any, ...]:
+        """What extension code with these names can take out of numba's types, and so read whole."""
+        found: list[Any] = []
+        if names & {"instance_class", "exc_class"}:
+            found += [each for each in self.objects if isinstance(each, type)]
+        if "typing_key" in names:
+            found += [each for each in self.objects if isinstance(each, FunctionType)]
+        if "dispatcher" in names:
+            found += [s.function.wrapper for s in self.snapshots if s.defaults is not None]
+        if "pymod" in names:
+            found += [(each.module.__name__, each.module) for each in self._modules]
+        return tuple(found)
 
     def reads(self, name: str) -> bool:
         """Whether the program uses the toolchain's function of this name."""
@@ -149,7 +170,7 @@ class Program:
             else:
                 view = holder.get(name)
                 if not isinstance(view, View):
-                    view = holder[name] = View(value.__name__)
+                    view = holder[name] = View(value)
                 holder = view.attributes
             taken += 1
             value = pinned.get(path[:taken], getattr(value, path[taken - 1], _MISSING))
@@ -166,7 +187,9 @@ class Program:
         """Of a module that is passed around, any function can take any attribute that it names."""
         if not self._modules:
             return False
-        names = {name for snapshot in self.snapshots for name in snapshot.reading.names}
+        findings = len(self._findings)
+        codes = [snapshot.code for snapshot in self.snapshots]
+        names = self.extension_names().union(*map(bytecode.mentions, codes))
         for each in self._modules:
             for name in sorted(names & vars(each.module).keys() - each.view.attributes.keys()):
                 value = vars(each.module)[name]
@@ -177,7 +200,7 @@ class Program:
                     each.view.attributes[name] = frozen
                     for inner in self._modules[count:]:
                         inner.within.extend(each.within)
-        return bool(self._pending)
+        return bool(self._pending) or len(self._findings) > findings
 
     def _read_as_callee(self, snapshot: Snapshot) -> None:
         """Read what matters only to compiled code that calls the function."""
@@ -215,6 +238,7 @@ class Program:
             return self._freeze_or_refuse(value, depth)
         except Unknowable as reason:
             self.gaps.append(f"{self._label} {reason}")
+            self.is_obscure |= not isinstance(value, (int, np.integer)) and not is_pointer(value)
             self._holder.links.append(value)
             return value, "unknown"
 
@@ -253,7 +277,9 @@ class Program:
             return name
         if isinstance(value, type) and (traits := _class_traits(value)):
             self._refer_to(value)
-            return self._joined((value.__name__, *traits), depth)
+            extended = self.root.function.target == "cpu" and _is_extended(value)
+            whole = self._survey(value) if extended else ""
+            return self._joined((value.__name__, *traits), depth) + whole
         if key := library.numba_type_key(value):
             return "numba type" + self._joined(key, depth)
         if isinstance(value, slice):
@@ -270,6 +296,7 @@ class Program:
             plugins.activate()
             self.survey = Survey()
         finding = self.survey.of_global(value)
+        self._findings.append(finding)
         self._refer_to(value)
         self._surveyed.append([self._number(item) for item in finding.objects])
         return f"extension {finding.digest}"
@@ -302,7 +329,7 @@ class Program:
     def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
         if library.is_library_module(module):
             return module, f"module {module.__name__}"
-        view = View(module.__name__)
+        view = View(module)
         label = f"{self._label}#{sum(each.holder is self._holder for each in self._modules)}"
         self._modules.append(_Module(module, view, label, self._holder, [module]))
         return view, "module"
@@ -355,10 +382,14 @@ def _class_traits(kind: Any) -> tuple[Any, ...]:
 def _is_namespace(value: object) -> bool:
     if not isinstance(value, type):
         return isinstance(value, ModuleType)
-    if library.library_name(value) or _class_traits(value):
-        return False
+    return not (library.library_name(value) or _class_traits(value) or _is_extended(value))
+
+
+def _is_extended(kind: type) -> bool:
+    """Whether numba's extension API gives a meaning to this class of the user's."""
+    plugins.activate_for(kind)
     if "numba" not in sys.modules:
-        return True
+        return False
     from warmjit._program.extensions.registry import is_known_class
 
-    return not is_known_class(value)
+    return is_known_class(kind)

@@ -19,8 +19,9 @@ MAX_ARRAY_BYTES = 10**6
 class View:
     """The attributes that a function reads from a module or class of the user's."""
 
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
+    def __init__(self, origin: Any) -> None:
+        self.origin = origin
+        self.__name__ = origin.__name__
         self.attributes: dict[str, Any] = {}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 from warmjit._errors import DeviceError, message
 
@@ -72,6 +72,9 @@ class Intrinsic:
                 'call it from a function with @jit(target="cuda").',
             )
         )
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return "bfloat16" if self is bfloat16 else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"gpu.{self.name}"

@@ -13,9 +13,8 @@ import numpy as np
 from warmjit._cache.record import Record
 from warmjit._cpu_driver import loader, runtime
 from warmjit._errors import ConfigError, message, warn_once
-from warmjit._program import arguments, constants
+from warmjit._program import arguments
 from warmjit._program.extensions import EXTENSION, plugins
-from warmjit._program.function import Jitted
 from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
 from warmjit._program.values import Unknowable
@@ -64,8 +63,7 @@ class Cpu:
 
         lacking = _lacking_source(request.program)
         compiled = compiler.compile_request(request, numba_state.settings(), afresh)
-        runner = compiled.runner and _lending(compiled.runner, compiled.manifest)
-        return compiled._replace(conditions={**compiled.conditions, **lacking}, runner=runner)
+        return compiled._replace(conditions={**compiled.conditions, **lacking})
 
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
@@ -75,7 +73,7 @@ class Cpu:
             return compiler.numba_result(request, numba_state.settings())
 
     def load(self, record: Record, program: Program) -> Any:
-        return _lending(loader.load(record, program), record.manifest)
+        return loader.load(record, program)
 
 
 def _extensions_are(expected: Mapping[str, str], record: Record, program: Program) -> bool:
@@ -107,20 +105,6 @@ def _lacking_source(program: Program) -> dict[str, str]:
             if snapshot.function.specs:
                 _warn_unpruned(snapshot.function.where, snapshot.__name__)
     return lacking
-
-
-def _lending(run: Any, manifest: Mapping[str, Any]) -> Any:
-    """Code that takes functions by their addresses asks numba for those, at each call."""
-    if not any(manifest["first_class"]):
-        return run
-
-    def lend(value: Any) -> Any:
-        if isinstance(value, Jitted):
-            return value._numba_type_.dispatcher  # type: ignore[attr-defined]
-        return constants.map_items(value, lend) if isinstance(value, tuple) else value
-
-    flags = manifest["first_class"]
-    return lambda *args: run(*[lend(v) if flag else v for v, flag in zip(args, flags, strict=True)])
 
 
 def _warn_unpruned(where: str, name: str) -> None:

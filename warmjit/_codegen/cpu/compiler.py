@@ -30,6 +30,9 @@ from warmjit._types.model import type_of
 importlib.import_module("warmjit._codegen.cpu.patches")
 
 _world = world.World({})
+_first: dict[str, str | None] = {}
+#: The libraries of uncached code, which must outlive their world.
+_keep: list[Any] = []
 
 
 class _Built(NamedTuple):
@@ -48,22 +51,22 @@ def compile_request(request: Request, settings: Mapping[str, str], afresh: bool)
     """With `afresh`, it reuses nothing that this process has compiled before."""
     start = time.perf_counter()
     with compiler_lock.global_compiler_lock:
-        extensions = _prepare(request.program, settings)
-        here = world.World(settings) if afresh else _world
+        extensions, here = _prepare(request.program, settings, afresh)
+        # What an unreadable extension compiles must not reach a later entry. A compile that ends
+        # well says whether one took part.
+        here.spoiled = len(extensions.findings()) < len(extensions.registrations)
         try:
             with here.entered() as work:
-                compiled = _compile(request, here, start, extensions, work)
+                return _compile(request, here, start, extensions, work)
         except _NeedsLiterals as needs:
-            compiled = Compiled(None, "", {}, {"literal": needs.args}, {}, {})
-    return compiled
+            return Compiled(None, "", {}, {"literal": needs.args}, {}, {})
 
 
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     """numba's own record of a compile, for people to inspect."""
     with compiler_lock.global_compiler_lock:
-        _prepare(request.program, settings)
-        # Extension code may have changed since the program was read, so this is kept apart.
-        here = world.World(settings) if request.program.survey else _world
+        # Extension code may have changed since the program was read.
+        _, here = _prepare(request.program, settings, afresh=request.program.survey is not None)
         with here.entered():
             return _build(request, here).result
 
@@ -95,19 +98,36 @@ def _constant_type(value: Any) -> Any:
     return types.literal(value) if type(value) in (bool, int, str) else types.Omitted(value)
 
 
-def _prepare(program: Program, settings: Mapping[str, str]) -> conditions.Extensions:
-    """Read the extensions, and start a new world if anything has changed under the old one."""
+def _prepare(
+    program: Program, settings: Mapping[str, str], afresh: bool
+) -> tuple[conditions.Extensions, world.World]:
+    """Read the extensions, and find a world in which nothing has changed under the code."""
     global _world
     plugins.activate()
+    if setting := _changed_too_late(settings):
+        program.gaps.append(f"{setting} was changed after numba's first compile")
     survey = program.survey or Survey()
     extensions = conditions.Extensions(survey)
-    for registration in extensions.registrations:
-        extensions.read(registration)
+    names = program.extension_names()
+    for finding in extensions.findings():
+        names |= finding.names()
+    if afresh or program.is_obscure or program.exposed_to(names):
+        return extensions, world.World(settings)  # No change to what it reads could be noticed.
     state = (list(survey.nodes.values()), extensions.registrations)
     if _world.settings != settings or not _world.admits(*state):
         _world = world.World(settings)
         _world.admits(*state)
-    return extensions
+    return extensions, _world
+
+
+def _changed_too_late(settings: Mapping[str, str]) -> str | None:
+    """numba chooses its machine once, so it would not follow these settings as the key does."""
+    codegen = cpu_target.target_context.codegen()
+    for name in ("NUMBA_CPU_NAME", "NUMBA_OPT"):
+        if _first.setdefault(name, settings.get(name)) != settings.get(name):
+            return name
+    same = codegen._tm_features == codegen._customize_tm_features()
+    return None if same else "numba's choice of CPU"
 
 
 def _compile(
@@ -130,19 +150,18 @@ def _compile(
     found, gap, runner = {}, None, None
     text = str(library._final_module)
     try:
-        if program.gaps:
-            raise values.Unknowable(program.gaps[0])
         found = extensions.conditions(questions, program, {})
+        here.spoiled = False
+        if reasons := [*program.gaps, *here.gaps]:
+            raise values.Unknowable(reasons[0])
         if found or program.survey:
             objects.check_for_addresses(text)
-        artifacts, more = _package(library, symbol, builder, program)
+        artifacts, more = _package(library, symbol, builder, program, text)
         manifest |= more
     except values.Unknowable as reason:
         gap, artifacts = str(reason), {"object": library._get_compiled_object()}
         runner = library.get_pointer_to_function(symbol) if function.loop else result.entry_point
         _keep.append(library)
-    manifest["ir"] = digest.of(text)
-    manifest["first_class"] = [_holds_functions(kind) for kind in result.signature.args]
     shown = unit.residual or residual.specialize(unit.variant, kernel=False)
     callees = [(name, other.residual) for name, other in reached[1:] if other.residual]
     return_type = str(numba_hooks.plain_type(result.signature.return_type))
@@ -161,10 +180,6 @@ def _compile(
         gap=gap,
         runner=runner,
     )
-
-
-#: The libraries of uncached code, which must outlive their world.
-_keep: list[Any] = []
 
 
 def _build(request: Request, here: world.World) -> _Built:
@@ -239,7 +254,7 @@ def _could_differ(unit: units.Unit) -> bool:
 
 
 def _package(
-    library: Any, symbol: str, builder: units.Builder, program: Program
+    library: Any, symbol: str, builder: units.Builder, program: Program, text: str
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The artifacts, and what the loader needs to know. Raises Unknowable."""
     cells = objects.cells(library, program, builder.twins)
@@ -248,6 +263,7 @@ def _package(
     code = objects.extract(library, others, program)
     artifacts = {"object": code.data, "pickles": code.pickled}
     manifest = {"entry_point": symbol, "imports": code.imports, "cells": cells, "layout": None}
+    manifest["ir"] = digest.of(text, code.exceptions)
     wanted = {symbol, *code.environments, *cells}
     if not code.needs_numba and (image := elf.flatten(code.data, wanted)):
         artifacts |= {"image": image.data, "relocations": image.relocations}
@@ -262,10 +278,6 @@ def _parts(kind: Any) -> Iterator[Any]:
     for item in kind if isinstance(kind, types.BaseTuple) else inner:
         if isinstance(item, types.Type) and item is not kind:
             yield from _parts(item)
-
-
-def _holds_functions(kind: Any) -> bool:
-    return any(isinstance(part, types.FunctionType) for part in _parts(kind))
 
 
 def _check_result(kind: Any, function: Function) -> None:

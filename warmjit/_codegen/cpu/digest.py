@@ -1,7 +1,7 @@
 """A digest of LLVM IR that two compiles of the same program agree on.
 
 numba numbers its symbols by a counter, and the order of its blocks follows hash seeds. So names
-are dropped, each operand is known by the instruction that gives it, and order counts for nothing.
+are dropped, each operand is known by all that it is computed from, and order counts for nothing.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ _DEFINITION = re.compile(rf"\s+({_LOCAL.pattern}) = (.*)")
 _LOCAL_DATA = re.compile(r'@"?(\.const\.pickle|numba\.dynamic|\.const\.missing|\.const\.Error)')
 
 
-def of(text: str) -> str:
-    lines: list[str] = []
+def of(text: str, exceptions: list[str]) -> str:
+    lines = list(exceptions)
     body: list[str] = []
     for line in text.splitlines():
         if line.startswith("define "):
@@ -34,14 +34,28 @@ def of(text: str) -> str:
 
 
 def _function(header: str, body: list[str]) -> list[str]:
-    origins = {name: str(index) for index, name in enumerate(_LOCAL.findall(header))}
-    steps = []
-    for line in body:
-        line = _ARBITRARY.sub("", line)
+    known = {name: str(index) for index, name in enumerate(_LOCAL.findall(header))}
+    definitions, effects = {}, []
+    for line in (_ARBITRARY.sub("", line) for line in body):
         if match := _DEFINITION.match(line):
-            line = match[2]
-            if line.startswith("phi "):  # Its inputs come in any order.
-                line = " ".join(sorted(re.split(r"[\s,]+", _LOCAL.sub("", line))))
-            origins[match[1]] = _LOCAL.sub("", line)
-        steps.append(line)
-    return [_LOCAL.sub(lambda name: f"({origins.get(name[0], '')})", step) for step in steps]
+            definitions[match[1]] = match[2]
+        else:
+            effects.append(line)
+
+    def origin(match: re.Match[str]) -> str:
+        name = match[0]
+        if name not in known:
+            step = definitions.get(name, "")
+            known[name] = _unordered(_LOCAL.sub("", step))
+            if not step.startswith("phi "):  # Only a phi can close a cycle.
+                known[name] = xxhash.xxh3_64_hexdigest(_LOCAL.sub(origin, step).encode())
+        return known[name]
+
+    steps = [*definitions.values(), *effects]
+    expanded = [_LOCAL.sub(origin, step) for step in steps]
+    return [_unordered(step) if step.startswith("phi ") else step for step in expanded]
+
+
+def _unordered(phi: str) -> str:
+    """Its inputs come in any order."""
+    return " ".join(sorted(re.split(r"[\s,]+", phi)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any
 
-from numba.core import types
+from numba.core import errors, types
 from numba.np.numpy_support import as_dtype
 from numba.np.ufunc import dufunc, gufunc, parallel, sigparse, wrappers
 
@@ -40,7 +40,7 @@ def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:
         if signature.return_type != types.none:
             raise Refusal("it returns a value.", "write results into its last parameters.")
         inputs, outputs = sigparse.parse_signature(loop.layout)
-        numbers = [_number(getattr(kind, "dtype", kind)) for kind in signature.args]
+        numbers = [_number(k.dtype if isinstance(k, types.Array) else k) for k in signature.args]
         built = wrappers.build_gufunc_wrapper(None, result, inputs, outputs, False, is_parfors=True)
         dimensions = len({symbol for term in (*inputs, *outputs) for symbol in term})
     if loop.parallel:
@@ -53,7 +53,8 @@ def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:
 
 
 def _number(kind: Any) -> int:
-    plain = types.unliteral(kind)
-    if not isinstance(plain, (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)):
-        raise Refusal(f"a ufunc cannot take or give {kind}.", "use numbers, booleans or times.")
-    return int(as_dtype(plain).num)
+    try:
+        return int(as_dtype(kind).num)
+    except errors.NumbaError:
+        fix = "use numbers, booleans, times or records."
+        raise Refusal(f"a ufunc cannot take or give {kind}.", fix) from None

@@ -39,6 +39,8 @@ class ObjectCode(NamedTuple):
     environments: list[str]
     #: Whether unpickling imports numba.
     needs_numba: bool
+    #: The class and constant arguments of each that it can raise, as text.
+    exceptions: list[str]
 
 
 def cells(
@@ -90,11 +92,11 @@ def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode
     imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
         raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
-    pickled = _repickle(module, program)
+    pickled, exceptions = _repickle(module, program)
     modules: list[str] = []
     environments = list(pickles.load(pickled, program, modules.append).environments)
     needs_numba = any(name.partition(".")[0] in ("numba", "llvmlite") for name in modules)
-    return ObjectCode(data, imports, pickled, environments, needs_numba)
+    return ObjectCode(data, imports, pickled, environments, needs_numba, exceptions)
 
 
 def _open_cells(module: Any) -> list[str]:
@@ -127,7 +129,7 @@ def _defines(module: Any, name: str) -> bool:
     return any(f.name == name and not f.is_declaration for f in module.functions)
 
 
-def _repickle(module: Any, program: Program) -> bytes:
+def _repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
     """Pickle anew what numba has pickled into the code.
 
     Its pickles hold this machine's paths, and copies of the classes of `__main__`, which in
@@ -147,7 +149,16 @@ def _repickle(module: Any, program: Program) -> bytes:
         _Writer(file, program).dump((embedded, environments))
     except (pickle.PicklingError, TypeError) as error:
         raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
-    return file.getvalue()
+    return file.getvalue(), [text for value in embedded.values() for text in _exception_text(value)]
+
+
+def _exception_text(value: Any) -> list[str]:
+    match value:
+        case (type() as kind, args, _) if issubclass(kind, BaseException):
+            plain = [arg for arg in args or () if isinstance(arg, (str, int, float))]
+            # Some of numba's own messages name a place in the source, or a symbol.
+            return [re.sub(r"\S*[/\\]\S*|\.py\W+\d+|(0x|_ZN)\w+", "", f"{kind.__name__} {plain}")]
+    return []
 
 
 def _initializer(definition: str) -> bytes:

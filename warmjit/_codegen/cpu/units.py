@@ -19,7 +19,7 @@ from typing import Any
 import numba
 
 from warmjit._codegen.cpu import loops, numba_hooks
-from warmjit._codegen.cpu.world import Private, World
+from warmjit._codegen.cpu.world import Private, World, copied_options
 from warmjit._errors import CompileError, message
 from warmjit._program import bytecode, constants, library, vocabulary
 from warmjit._program.declared import Declared
@@ -129,14 +129,15 @@ class Builder:
         self._depth += 1
         if not variant.constants:
             self._set_defaults(function, unit)
-        options = dict(snapshot.function.options)
+        options = copied_options(snapshot.function.options)
         pinned, pipeline = options.pop("locals"), options.pop("pipeline_class")
         # An explicit False would override NUMBA_BOUNDSCHECK or NUMBA_DEBUGINFO.
         options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
-        options["debug"] |= bool(numba.config.DEBUGINFO_DEFAULT)
+        options["debug"] = options["debug"] or bool(numba.config.DEBUGINFO_DEFAULT)
         pipeline = pipeline or numba_hooks.Pipeline
         options["no_cpython_wrapper"] = snapshot.function.loop is not None
         unit.dispatcher = Private(function, pinned, options, pipeline, self._world)
+        unit.dispatcher.original = snapshot.function.wrapper
         closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in sorted(names.items()):
             converted = self._convert(value, name, unit.callees)
@@ -168,6 +169,7 @@ class Builder:
             module = ModuleType(value.__name__)
             for attribute, item in value.attributes.items():
                 vars(module)[attribute] = self._convert(item, attribute, callees)
+            vars(module)["__getattr__"] = functools.partial(_unforeseen, value.origin, self._world)
             return module
         if (items := constants.items_of(value)) is not None and not _has_own_type(value):
             kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
@@ -175,6 +177,16 @@ class Builder:
         if value is vocabulary.prange:
             return numba.prange
         return numba_hooks.at_run_time if value is vocabulary.at_run_time else value
+
+
+def _unforeseen(module: Any, world: World | None, name: str) -> Any:
+    """Extension code that is handed a module can ask it for anything."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    value = getattr(module, name)
+    if world:
+        world.gaps.append(f"an extension is handed `{module.__name__}` and reads its `{name}`")
+    return value
 
 
 def _has_own_type(value: Any) -> bool:

@@ -44,6 +44,8 @@ class World:
     def __init__(self, settings: Mapping[str, str]) -> None:
         self.settings = settings
         self.spoiled = False
+        #: What a compile has read beyond its program. Any of it spoils the world.
+        self.gaps: list[str] = []
         #: For `units`.
         self.units: dict[Hashable, Any] = {}
         self._objects: dict[int, Node] = {}
@@ -57,7 +59,7 @@ class World:
 
     def admits(self, nodes: Iterable[Node], registrations: Iterable[Registration]) -> bool:
         """Whether all that it has compiled is still right, given these. It remembers them."""
-        holds = not self.spoiled
+        holds = not self.spoiled and not self.gaps
         for node in nodes:
             holds &= self._objects.setdefault(id(node.value), node).state() == node.state()
         for each in registrations:
@@ -108,12 +110,13 @@ class World:
     def twin(self, stock: Any) -> Private:
         """A function of this world in place of one that numba may have compiled long ago."""
         if id(stock) not in self._twins:
-            options = dict(stock.targetoptions)
+            options = copied_options(stock.targetoptions)
             if not options.get("no_cpython_wrapper"):
                 # numba keeps overloads apart by their callers' options, but not other functions.
                 options = {"fastmath": False, "error_model": "python", **options}
             pipeline = stock._compiler.pipeline_class
             twin = Private(_copy(stock.py_func), stock.locals, options, pipeline, self)
+            twin.original = stock
             self._twins[id(stock)] = stock, twin
             if not stock._can_compile:
                 try:
@@ -135,11 +138,25 @@ class Private(CPUDispatcher):  # type: ignore[misc]
         super().__init__(function, pinned, options, pipeline)
         self.world = world
 
+    def __getattr__(self, name: str) -> Any:
+        """An overload can read what the user has hung on the function that this stands for."""
+        if name.startswith("_") or name not in getattr(vars(self).get("original"), "__dict__", ()):
+            raise AttributeError(name)
+        return getattr(self.original, name)
+
+    def _reduce_class(self) -> Any:
+        return CPUDispatcher  # numba's own cache pickles the functions among argument types.
+
     def compile(self, signature: Any) -> Any:
         if self.world is None:
             return super().compile(signature)
         self.world.spoiled |= _thread.world is not self.world
         return self.world.do(self.py_func, super().compile, signature)
+
+
+def copied_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """numba empties a dictionary that is given as `parallel`."""
+    return {name: dict(v) if isinstance(v, dict) else v for name, v in options.items()}
 
 
 def entered() -> World | None:

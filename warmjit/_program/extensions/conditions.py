@@ -27,6 +27,7 @@ from warmjit._program.extensions.survey import Finding, Survey
 from warmjit._program.program import Program
 from warmjit._program.values import Unknowable
 
+_EXPOSED = EXTENSION + "the types that it is given"
 #: Why each registration that cannot be fingerprinted cannot. One attempt can be slow.
 _gaps: dict[tuple[int, ...], tuple[Registration, str]] = {}
 
@@ -38,16 +39,21 @@ class Extensions:
         registry.update()
         self.registrations = registry.shared()
         self._survey = survey
+        self._findings: dict[tuple[int, ...], Finding] = {}
 
-    def read(self, registration: Registration) -> Finding | str:
+    def findings(self) -> list[Finding]:
+        """Of those that can be fingerprinted."""
+        return [each for each in map(self._read, self.registrations) if isinstance(each, Finding)]
+
+    def _read(self, registration: Registration) -> Finding | str:
         """Its fingerprint, or why it has none."""
         identity = tuple(map(id, registration.parts))
-        if identity not in _gaps:
+        if identity not in _gaps and identity not in self._findings:
             try:
-                return self._survey.of(registration.parts)
+                self._findings[identity] = self._survey.of(registration.parts)
             except Unknowable as reason:
                 _gaps[identity] = registration, str(reason)
-        return _gaps[identity][1]
+        return self._findings.get(identity) or _gaps[identity][1]
 
     def conditions(
         self, stored: bytes, program: Program, expected: Mapping[str, str]
@@ -59,21 +65,28 @@ class Extensions:
         subjects, blob = pickle.loads(stored)
         questions = None
         found: dict[str, list[str]] = {}
+        names = program.extension_names()
         for registration in self.registrations:
             subject = registration.subject
             if subject not in subjects:
                 continue
             label = EXTENSION + subject
-            finding = self.read(registration) if label in expected else None
+            finding = self._read(registration) if label in expected else None
             if not isinstance(finding, Finding) or finding.digest not in expected[label]:
                 questions = questions or pickle.loads(blob)
                 if not any(registration.answers(Question(*each)) for each in questions[subject]):
                     continue
-                finding = self.read(registration)
+                finding = self._read(registration)
             if isinstance(finding, str):
                 raise Unknowable(f"an extension of {subject} {finding}")
             program.referents.setdefault(finding.digest, finding.objects)
             found.setdefault(label, []).append(finding.digest)
+            names |= finding.names()
+        if exposed := program.exposed_to(names):
+            try:
+                found[_EXPOSED] = [self._survey.of(exposed).digest]
+            except Unknowable as reason:
+                raise Unknowable(f"an extension looks into an object that {reason}") from None
         return {label: " ".join(digests) for label, digests in found.items()}
 
 

@@ -31,10 +31,15 @@ def activate() -> None:
         entrypoints.init_all()
 
 
-def has_own_type(kind: type) -> bool:
-    """Whether an extension tells numba how to type this named tuple or enum."""
+def activate_for(kind: type) -> None:
+    """Run them if this class is from one of their packages."""
     if kind.__module__.partition(".")[0] in map(_package, installed()):
         activate()
+
+
+def has_own_type(kind: type) -> bool:
+    """Whether an extension tells numba how to type this named tuple or enum."""
+    activate_for(kind)
     module = sys.modules.get("numba.core.typing.typeof")
     rule = getattr(module, "typeof_impl", None)
     return rule is not None and not library.is_toolchain(rule.dispatch(kind))

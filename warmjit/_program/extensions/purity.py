@@ -23,13 +23,13 @@ _IMPURE = frozenset(
     """builtins.open builtins.input builtins.id builtins.__import__ numpy.load numpy.loadtxt
     numpy.fromfile numpy.genfromtxt numpy.memmap ctypes.CDLL ctypes.addressof""".split()
 )
+_VOLATILE = ("builtins.hash", "random.", "numpy.random.", "numba.np.ufunc.parallel.get_")
 # Instances of these have a state that never reaches compiled code.
 _INERT = frozenset(
     """Logger RootLogger lock RLock CPUTarget CPUContext Context DataModelManager Registry
     AsNumbaTypeRegistry _Runtime _CompilerLock _Feature NotImplementedType""".split()
 )
 _REFUSED = {
-    "CFunc": "holds the raw address of a cfunc",
     "DUFunc": "calls a numba ufunc from extension code",
     "GUFunc": "calls a numba ufunc from extension code",
     "_ObjModeContextType": "enters object mode",
@@ -81,8 +81,18 @@ def check_instance(value: object) -> None:
     kind = type(value)
     if kind.__name__ in _REFUSED and library.is_toolchain(kind):
         raise Unknowable(_REFUSED[kind.__name__])
-    if kind.__module__.lstrip("_").startswith("cffi"):
-        raise Unknowable("holds a raw address")
+
+
+def check_names(names: frozenset[str]) -> None:
+    if asked := names & {"isEnabledFor", "getEffectiveLevel"}:
+        raise Unknowable(f"asks a logger `{min(asked)}`")
+
+
+def check_call(value: Any) -> None:
+    """Refuse a function that is fine in compiled code, but in Python reads the process's state."""
+    name = library.library_name(value) or ""
+    if name.startswith(_VOLATILE) and not isinstance(value, type):
+        raise Unknowable(f"calls `{name}` while it compiles")
 
 
 def compiled_routine(value: Any, *, overloaded: bool) -> str:

@@ -7,7 +7,7 @@ depend on anything else, such as a file or the environment, ends the survey with
 from __future__ import annotations
 
 import builtins
-import ctypes
+import collections
 import dis
 import functools
 import importlib
@@ -27,6 +27,7 @@ from numba.core.typing.asnumbatype import as_numba_type
 
 from warmjit._lean import sha256
 from warmjit._program import bytecode, library, values
+from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import purity
 from warmjit._program.extensions.registry import closure_of, is_inserted, is_template, registry
 from warmjit._program.function import Jitted
@@ -37,9 +38,13 @@ _MAX_NESTING = 64
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
 _NOISE = frozenset(
     """__doc__ __module__ __qualname__ __dict__ __weakref__ __annotations__ __firstlineno__
-    __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _is_internal _code
-    _impl_cache _compiled_overloads _inline_overloads _overload_cache _StructRefProxy__numba_ctor
-    _cloudpickle_submodules""".split()
+    __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _cloudpickle_submodules
+    _StructRefProxy__numba_ctor""".split()
+)
+_TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
+_DISPATCHER_FIELDS = frozenset(
+    """doc func_code locals overloads py_func targetctx targetoptions typingctx world
+    original""".split()
 )
 # What identifies those of numba's types whose `key` holds an address or a cache.
 _TYPE_FIELDS: dict[type, tuple[str, ...]] = {
@@ -57,15 +62,20 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func",),
     functools.partial: ("func", "args", "keywords"),
-    type(functools.cache(len)): ("__wrapped__",),
     pytypes.MethodType: ("__func__", "__self__"),
     slice: ("start", "stop", "step"),
     range: ("start", "stop", "step"),
     re.Pattern: ("pattern", "flags"),
 }
 _ROUTINES = (pytypes.FunctionType, pytypes.BuiltinFunctionType, np.ufunc, extending._Intrinsic)
-_DESCRIPTORS = (pytypes.GetSetDescriptorType, pytypes.MemberDescriptorType)
-_POINTERS = (ctypes.CFUNCTYPE(None).__mro__[1], ctypes._Pointer, ctypes.c_void_p, ctypes.CDLL)
+_MEMO = type(functools.cache(len))
+_DESCRIPTORS = (
+    pytypes.GetSetDescriptorType,
+    pytypes.MemberDescriptorType,
+    pytypes.MethodDescriptorType,
+    pytypes.WrapperDescriptorType,
+    pytypes.ClassMethodDescriptorType,
+)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -86,6 +96,16 @@ class Finding(NamedTuple):
     #: Every object on the way, in an order that any process with the same digest agrees on.
     objects: list[Any]
 
+    def names(self) -> set[str]:
+        """Every name that the user's code among them mentions."""
+        functions = (each for each in self.objects if isinstance(each, pytypes.FunctionType))
+        codes = (each.__code__ for each in functions if not library.is_toolchain(each))
+        return {name for code in codes for name in bytecode.mentions(code)}
+
+
+#: Each `functools.cache`, with the digest of its function when it was last seen empty.
+_memos: dict[int, tuple[Any, str]] = {}
+
 
 class Survey:
     """Reads each object once, so it shows one moment."""
@@ -105,6 +125,16 @@ class Survey:
 
     def of(self, value: Any) -> Finding:
         """Raises Unknowable."""
+        finding = self._walk(value)
+        for memo in (each for each in finding.objects if isinstance(each, _MEMO)):
+            digest = self._walk(memo).digest
+            if not memo.cache_info().currsize:
+                _memos[id(memo)] = memo, digest
+            elif _memos.get(id(memo), (None, None))[1] != digest:
+                raise Unknowable(f"calls `{memo.__name__}`, whose cache may hold older results")
+        return finding
+
+    def _walk(self, value: Any) -> Finding:
         objects: list[Any] = []
         hasher = sha256(self._text(value, objects, _MAX_NESTING).encode())
         numbers: dict[int, int] = {}
@@ -185,11 +215,14 @@ def _parts(value: Any) -> tuple[Any, ...]:
             function.pinned,
             function.frozen,
         )
-        return kind.__name__, function.py_func, *settings, *declared
+        return kind.__name__, function.py_func, *settings, *declared, _attributes(value)
     if isinstance(value, dispatcher.Dispatcher):
         fixed = [] if value._can_compile else value.nopython_signatures
         options = (value.targetoptions, value.locals, value._compiler.pipeline_class)
-        return kind, value.py_func, *options, *[(each.return_type, each.args) for each in fixed]
+        signatures = [(each.return_type, each.args) for each in fixed]
+        return kind, value.py_func, *options, *signatures, _attributes(value)
+    if kind is _MEMO:
+        return (value.__wrapped__,)
     if isinstance(value, _ROUTINES):
         return (purity.compiled_routine(value, overloaded=bool(registry.owned_by(value))),)
     if library.is_numba_class(kind, "StencilFunc"):
@@ -197,8 +230,14 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if isinstance(value, pytypes.CodeType):
         return (bytecode.read(value).digest,)
     if isinstance(value, _DESCRIPTORS) or kind.__name__ == "_tuplegetter":
-        return (kind.__name__,)
+        return kind.__name__, getattr(value, "__name__", None)
     return _instance_parts(value)
+
+
+def _attributes(jitted: Any) -> tuple[Any, ...]:
+    """What the user has hung on a jitted function."""
+    names = vars(jitted).keys() - _DISPATCHER_FIELDS
+    return _members({name: vars(jitted)[name] for name in names if not name.startswith("_")})
 
 
 def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
@@ -208,16 +247,37 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
     if library.is_toolchain(function) or purity.is_standard(function.__globals__.get("__name__")):
         if registry.owned_by(function) or purity.is_pure(function.__globals__["__name__"]):
             wrapped = getattr(function, "__wrapped__", None)
-            return *head, wrapped or _members(closure)
+            choices = getattr(function, "registry", None)  # Those of `singledispatch`.
+            return *head, wrapped or _members(closure), choices
         raise Unknowable(f"uses `{function.__module__}.{function.__name__}`")
-    scope = {**vars(builtins), **function.__globals__, **closure}
+    purity.check_names(reading.names)
+    scope = _scope(function)
     paths = list(reading.paths)
     if reading.names & {"eval", "exec"}:
-        paths += [(word,) for word in sorted(_words(function.__code__) & scope.keys())]
+        paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
     if ("globals",) in paths:
         paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
     read = [_follow(scope, path) for path in paths]
-    return *head, *read, *_imported(function, reading.names), _members(vars(function))
+    imported = _imported(function, reading.names)
+    return *head, *read, *imported, _members(vars(function)), _annotations(function.__annotations__)
+
+
+def _scope(function: pytypes.FunctionType) -> Mapping[str, Any]:
+    return collections.ChainMap(closure_of(function), function.__globals__, vars(builtins))
+
+
+def _annotations(annotations: Mapping[str, Any]) -> str:
+    return values.without_addresses(repr(annotations))
+
+
+def _check_typer(function: Any) -> None:
+    """The outer code of an overload or intrinsic runs in Python, and its results stay."""
+    if isinstance(function, pytypes.FunctionType) and not library.is_toolchain(function):
+        code = function.__code__
+        for path in bytecode.read(code).paths:
+            if set(path) <= set(code.co_names):
+                for value in _follow(_scope(function), path):
+                    purity.check_call(value)
 
 
 def _follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
@@ -232,12 +292,6 @@ def _follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
             return ()
         value = getattr(value, name)
     return (value,)
-
-
-def _words(code: pytypes.CodeType) -> set[str]:
-    """The names in the text from which a function may generate code."""
-    text = " ".join(item for item in code.co_consts if isinstance(item, str))
-    return set(re.findall(r"\w+", text)).union(*map(_words, bytecode.nested(code)))
 
 
 def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
@@ -291,9 +345,18 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
         return (purity.compiled_routine(kind, overloaded=False),)
     members = dict(vars(kind))
     if is_template(kind):
-        members.pop("key", None)  # The registry accounts for it.
+        _check_typer(getattr(kind, "_overload_func", getattr(kind, "_definition_func", None)))
+        for name in ("key", *_TEMPLATE_CACHES):  # The registry accounts for the key.
+            members.pop(name, None)
         return kind.__bases__, _members(members)
-    return kind.__name__, kind.__bases__, as_numba_type.lookup.get(kind), _members(members)
+    annotations = _annotations(members.get("__annotations__", {}))
+    return (
+        kind.__name__,
+        kind.__bases__,
+        as_numba_type.lookup.get(kind),
+        annotations,
+        _members(members),
+    )
 
 
 def _type_parts(kind: Any) -> tuple[Any, ...]:
@@ -301,7 +364,7 @@ def _type_parts(kind: Any) -> tuple[Any, ...]:
         cached = functools.cached_property
         own = {k: v for k, v in vars(kind).items() if type(getattr(type(kind), k, 0)) is not cached}
         own |= {k: values.without_addresses(v) for k, v in own.items() if type(v) is str}
-        return type(kind), _members(own)
+        return type(kind), _members(own | {"_code": None})  # That is numba's serial number.
     if isinstance(kind, types.Dispatcher):
         return type(kind), kind._get_object()
     if isinstance(kind, (types.ExternalFunction, types.ExternalFunctionPointer)):
@@ -325,7 +388,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
     kind = type(value)
-    if isinstance(value, _POINTERS):
+    if is_pointer(value):
         raise Unknowable("holds a raw address")
     purity.check_instance(value)
     base = next(cls for cls in kind.__mro__ if not _is_python_class(cls))
@@ -334,7 +397,7 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
         items = (*value.items(), getattr(value, "default_factory", None))
     elif base in (set, frozenset):
         items = (frozenset(value),)
-    elif issubclass(base, (list, tuple, bytearray)):
+    elif issubclass(base, (list, tuple, bytearray, collections.deque)):
         items = tuple(value)
     elif base in (int, float, str, bytes):
         items = (base.__getnewargs__(value),)
