@@ -56,7 +56,7 @@ class Plan:
                 function = self.function
                 name = function.parameters[len(tokens) - 1]
                 what = f"argument `{name}` of `{function.name}`: {refusal.what}"
-                raise _typing_error()(message(function.where, what, refusal.fix)) from None
+                raise _typing_error(message(function.where, what, refusal.fix)) from None
         return tuple(tokens)
 
     def constants(self, args: Sequence[Any]) -> dict[str, Any]:
@@ -110,13 +110,13 @@ class Plan:
         ]
 
 
-def _typing_error() -> type[CompileError]:
+def _typing_error(text: str) -> CompileError:
     """A program that has imported numba may be catching its error."""
     if "numba" not in sys.modules:
-        return CompileError
+        return CompileError(text)
     from warmjit._codegen.cpu import errors
 
-    return errors.CompileError
+    return errors.also(sys.modules["numba"].TypingError, text)
 
 
 def _passable(value: Any) -> Any:

@@ -207,6 +207,31 @@ def test_a_jitted_argument_is_part_of_the_key():
     assert (counter.compiles, counter.disk_hits) == (2, 1)
 
 
+def test_object_mode_reads_its_globals_live_and_its_constants_from_the_key(project):
+    main = """
+        import numba
+        LIVE, COMPILED = {"k": 1}, 10
+
+        @jit(specialize=["n"])
+        def f(n):
+            with numba.objmode(k="int64"):
+                k = LIVE["k"] * n
+            return k + COMPILED
+
+        result = f(2)
+        """
+    project.write(library=main, main="from library import result")
+    for old, new, expected in [
+        ("f(2)", "f(2)", (12, (1, 0))),
+        ('"k": 1', '"k": 3', (16, (0, 1))),
+        ("f(2)", "f(4)", (22, (1, 0))),
+        (", 10", ", 20", (32, (1, 0))),
+    ]:
+        project.edit("library", old, new)
+        run = project.run()
+        assert (run.result, run.counts) == expected
+
+
 SOURCELESS = """
     @jit(specialize=["n"])
     def f(v, n):

@@ -5,6 +5,7 @@ import gc
 import inspect
 import io
 import itertools
+import pickle
 import weakref
 
 import numba
@@ -163,6 +164,17 @@ def test_a_type_error_in_a_callee_points_at_its_line(project):
     )
     line = (project.folder / "library.py").read_text().splitlines().index(" " * 12 + "x += x.wrong")
     assert project.run().result.startswith(f"library.py:{line + 1}: numba cannot compile")
+
+
+def test_errors_keep_numbas_classes_even_through_a_pickle():
+    def raises_text():
+        raise "text"  # noqa: B016
+
+    with pytest.raises(numba.core.errors.UnsupportedError) as caught:
+        jit(raises_text)()
+    copied = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copied, CompileError) and type(copied) is type(caught.value)
+    assert str(copied) == str(caught.value)
 
 
 def test_disabling_the_jit_leaves_python_functions(project):

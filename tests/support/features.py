@@ -517,24 +517,8 @@ HEAVY = {
         box = jit(lambda v: Box(v))(4)
         result = [type(box) is Box, jit(lambda box: box.twice())(box)]
         """,
-}
-
-UNCACHED = {
-    "ctypes global": """
-        import ctypes
-
-        cos = ctypes.CDLL("libm.so.6").cos
-        cos.argtypes, cos.restype = [ctypes.c_double], ctypes.c_double
-        result = jit(lambda v: cos(v))(0.0)
-        """,
-    "cfunc global": """
-        import numba
-
-        callback = numba.cfunc("f8(f8)")(lambda v: -v)
-        result = vectorize(lambda v: callback(v))(np.ones(2))
-        """,
     "object mode": """
-        import numba
+        import numba, time
 
         LOG, STEP = [], 1
 
@@ -551,10 +535,16 @@ UNCACHED = {
 
             return note, seen
 
-        note, seen = make()
+        @numba.extending.register_jitable
+        def clock():
+            with numba.objmode(now="float64"):
+                now = time.time() + len(LOG)
+            return now
+
+        (note, seen), (other, others) = make(), make()
         first = note(1)
         STEP = 5
-        result = [first, note(2), LOG, seen]
+        result = [first, note(2), other(3), LOG, seen, others, jit(lambda: clock() > 0)()]
         """,
     "returned jitclass": """
         from numba.experimental import jitclass
@@ -567,5 +557,39 @@ UNCACHED = {
                 self.v = v
 
         result = jit(lambda v: Cell(v))(3).v
+        """,
+    "an exception through a pointer": """
+        import warnings
+        from numba import types
+
+        warnings.filterwarnings("ignore", "First-class function")
+
+        @jit
+        def check(v):
+            if v:
+                raise ValueError("bad", v)
+            raise KeyError("zero")
+
+        @jit(types.none(types.FunctionType(types.none(types.int64)), types.int64))
+        def call(function, v):
+            function(v)
+
+        result = [failure(call, check, v) for v in (0, 3)]
+        """,
+}
+
+UNCACHED = {
+    "ctypes global": """
+        import ctypes
+
+        cos = ctypes.CDLL("libm.so.6").cos
+        cos.argtypes, cos.restype = [ctypes.c_double], ctypes.c_double
+        result = jit(lambda v: cos(v))(0.0)
+        """,
+    "cfunc global": """
+        import numba
+
+        callback = numba.cfunc("f8(f8)")(lambda v: -v)
+        result = vectorize(lambda v: callback(v))(np.ones(2))
         """,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import sys
 from typing import Any
 
@@ -55,5 +56,8 @@ def _address(program: Program, kind: str, *place: Any) -> int | None:
         value: Any = program.snapshots[place[0]].function.wrapper
     else:
         value = program.referents[place[0]][place[1]]
+    if kind == pickles.BOX:
+        boxing = importlib.import_module("numba.experimental.jitclass.boxing")
+        value = boxing._specialize_box(value.instance_type)
     _immortal.append(value)
     return value.ctypes.data if kind == pickles.DATA else id(value)

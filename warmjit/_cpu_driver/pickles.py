@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import io
+import os
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,9 @@ from warmjit._program.program import Program
 OBJECT = "object"
 DATA = "data"
 FUNCTION = "function"
+PY_FUNC = "Python function"
+BOX = "Python class of a jitclass"
+NEW_NAME = "new name"
 SYMBOL = "symbol"
 PLACE = "place"
 RUN_TIME_VALUE = "run-time value"
@@ -39,10 +43,16 @@ class Objects(dict[tuple[int, int], Any]):
         """Put the values that were computed at run time among an exception's arguments."""
         kind, args, place = self._find(data)
         supply = iter(values)
-        return kind, tuple(next(supply) if arg is _PLACEHOLDER else arg for arg in args), place
+        return kind, tuple(next(supply) if _is_placeholder(arg) else arg for arg in args), place
 
     def _find(self, data: bytes) -> Any:
-        return self._embedded[name_of(data)]
+        # An exception can come from other code, which was called through a pointer.
+        name = name_of(data)
+        return self._embedded[name] if name in self._embedded else pickle.loads(data)
+
+
+def _is_placeholder(value: object) -> bool:
+    return value is _PLACEHOLDER or type(value).__module__.startswith("llvmlite.ir.")
 
 
 def name_of(data: bytes) -> bytes:
@@ -68,6 +78,10 @@ class _Reader(pickle.Unpickler):
         kind, *details = reference
         if kind == OBJECT:
             return self._program.referents[details[0]][details[1]]
+        if kind == PY_FUNC:
+            return self._program.snapshots[details[0]].function.py_func
+        if kind == NEW_NAME:
+            return os.urandom(16).hex()
         if kind == PLACE:
             name, index, ordinal = details
             code = self._program.snapshots[index].code

@@ -24,16 +24,18 @@ _NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
 _FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 Step = tuple[str, Any]
+#: A global or closure name, with the attributes that are taken from it at once.
+Path = tuple[str, ...]
 
 
 class Reading(NamedTuple):
     digest: str
-    #: Each global or closure name that is read, with the attributes taken from it at once.
-    paths: tuple[tuple[str, ...], ...]
+    paths: tuple[Path, ...]
     #: Every global and attribute name.
     names: frozenset[str]
     #: Whether pytest has replaced the function's `assert` statements with code of its own.
     rewritten: bool
+    has_with: bool
 
 
 # Code objects compare by contents, and constants in them by type and sign.
@@ -43,7 +45,7 @@ def read(code: CodeType) -> Reading:
     named = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
     header = (code.co_argcount, code.co_posonlyargcount, code.co_varnames[:named])
     text = repr((header, code.co_flags & _FLAGS, steps, handlers))
-    paths = list(_paths(steps, code.co_freevars))
+    paths = [path for _, path in _paths(steps, code.co_freevars)]
     names = set(code.co_names)
     for inner in nested(code):
         reading = read(inner)
@@ -55,6 +57,7 @@ def read(code: CodeType) -> Reading:
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
         "@pytest_ar" in names,
+        ("WITH_EXCEPT_START", None) in steps or any(read(each).has_with for each in nested(code)),
     )
 
 
@@ -68,6 +71,26 @@ def mentions(code: CodeType) -> frozenset[str]:
     texts = [argument for name, argument in _normalize(code)[0] if name == "LOAD_CONST"]
     words = re.findall(r"\w+", re.sub(r"\\[nt]", " ", " ".join(texts)))
     return read(code).names.union(words, *map(mentions, nested(code)))
+
+
+@functools.lru_cache(maxsize=4096)
+def around_with(code: CodeType) -> tuple[frozenset[Path], frozenset[Path]]:
+    """The paths that are read outside the bodies of `with` statements, and those read inside."""
+    steps, handlers = _normalize(code)
+    covered: dict[int, list[int]] = {}
+    for start, end, target, *_ in handlers:
+        if steps[target + 1 : target + 2] == [("WITH_EXCEPT_START", None)]:
+            covered.setdefault(target, []).extend((start, end))
+    within = {index for ends in covered.values() for index in range(min(ends), max(ends))}
+    found: tuple[set[Path], set[Path]] = set(), set()
+    for index, path in _paths(steps, code.co_freevars):
+        found[index in within].add(path)
+    for inner in nested(code):
+        step = ("LOAD_CONST", _constant(inner))
+        is_inside = all(index in within for index, other in enumerate(steps) if other == step)
+        for side, paths in enumerate(around_with(inner)):
+            found[side or is_inside].update(paths & set(read(code).paths))
+    return frozenset(found[0]), frozenset(found[1])
 
 
 def lines(code: CodeType) -> list[int]:
@@ -119,7 +142,7 @@ def _constant(value: object) -> str:
     return hex(value) if type(value) is int else ascii(value)
 
 
-def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[int, Path]]:
     # In `(a if c else b).x` a jump lands on the attribute, which then belongs to neither name.
     landings = {argument[0] for _, argument in steps if isinstance(argument, list)}
     for index, (name, argument) in enumerate(steps):
@@ -127,4 +150,4 @@ def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[str, .
             end = index + 1
             while steps[end][0] == "LOAD_ATTR" and end not in landings:
                 end += 1
-            yield tuple(step[1] for step in steps[index:end])
+            yield index, tuple(step[1] for step in steps[index:end])

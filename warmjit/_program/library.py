@@ -6,6 +6,7 @@ The toolchain's versions are in every key, so a name is a full fingerprint of th
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -77,6 +78,16 @@ def is_numba_class(kind: type, *names: str) -> bool:
 
 def is_numba_type(value: object) -> bool:
     return any(is_numba_class(kind, "Type") for kind in type(value).__mro__)
+
+
+def is_object_mode(value: object) -> bool:
+    return is_numba_class(type(value), "_ObjModeContextType")
+
+
+def enters_only_object_mode(values: Iterable[object]) -> bool:
+    """Whether `objmode` is the one context manager of numba's among a function's values."""
+    managers = [v for v in values if any(is_numba_class(k, "WithContext") for k in type(v).__mro__)]
+    return bool(managers) and all(map(is_object_mode, managers))
 
 
 def numba_type_key(value: Any) -> tuple[Any, ...] | None:

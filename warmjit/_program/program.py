@@ -22,7 +22,7 @@ from warmjit._program import bytecode, constants, library, stock, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
-from warmjit._program.snapshot import Holder, Snapshot, View, is_read_in_place
+from warmjit._program.snapshot import Holder, Live, Snapshot, View, is_read_in_place
 from warmjit._program.values import Unknowable, joined
 
 if TYPE_CHECKING:
@@ -153,8 +153,36 @@ class Program:
         settings = (function.target, function.device, specs, function.options, function.loop)
         snapshot.parts["code"] = snapshot.reading.digest
         snapshot.parts["options"] = self._describe_setting(settings, snapshot)
-        for path in snapshot.reading.paths:
+        paths = snapshot.reading.paths
+        if snapshot.reading.has_with:
+            outside, inside = bytecode.around_with(snapshot.code)
+            for path in (path for path in paths if path in outside):
+                self._read_path(snapshot, path)
+            if library.enters_only_object_mode(snapshot.read.values()):
+                self._read_object_mode(snapshot, sorted({path[0] for path in inside}))
+                return
+        for path in paths:
             self._read_path(snapshot, path)
+
+    def _read_object_mode(self, snapshot: Snapshot, names: list[str]) -> None:
+        """Such a block runs as Python does, on the module's live globals and the user's objects."""
+        py_func = snapshot.function.py_func
+        if getattr(sys.modules.get(py_func.__module__), "__dict__", None) is py_func.__globals__:
+            snapshot.module = py_func.__module__
+            names = [name for name in names if name in snapshot.code.co_freevars]
+        else:
+            self.gaps.append("it enters object mode, and its globals are not those of a module")
+        for name in names:
+            value = _look_up(snapshot.function, name)
+            if value is _MISSING or type(value) in (bool, int, float, complex, str, type(None)):
+                self._read_path(snapshot, (name,))
+                continue
+            if name in snapshot.names:
+                self.gaps.append(f"it reads `{name}` both inside and outside object mode")
+                self.is_obscure = True
+            snapshot.names[name], snapshot.parts[f"object {name}"] = Live(value), "live"
+            self._holder = snapshot
+            self._refer_to(value)
 
     def _read_path(self, snapshot: Snapshot, path: tuple[str, ...]) -> None:
         pinned = snapshot.function.pinned
@@ -282,6 +310,8 @@ class Program:
             return self._joined((value.__name__, *traits), depth) + whole
         if key := library.numba_type_key(value):
             return "numba type" + self._joined(key, depth)
+        if library.is_object_mode(value):
+            return "objmode"
         if isinstance(value, slice):
             return "slice" + self._joined((value.start, value.stop, value.step), depth)
         if self.root.function.target != "cpu":

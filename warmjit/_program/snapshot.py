@@ -25,6 +25,13 @@ class View:
         self.attributes: dict[str, Any] = {}
 
 
+class Live:
+    """One of the user's own objects, for code that runs in object mode."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class Holder:
     """Something that refers to values: a function, or the call itself."""
 
@@ -49,6 +56,8 @@ class Snapshot(Holder):
         self.names: dict[str, Any] = {}
         #: The user's own objects that `names` was made from, by their paths.
         self.read: dict[tuple[str, ...], Any] = {}
+        #: The name of the module in which its object-mode blocks look up globals, if it has any.
+        self.module: str | None = None
         # These three are read only if compiled code can call it.
         self.defaults: dict[str, Any] | None = None
         self.signatures: list[Declared] = []

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import re
+from typing import Any
 
-from numba.core import errors
-
-from warmjit import _errors
-from warmjit._errors import message, place
+from warmjit._errors import CompileError, message, place
 from warmjit._program.request import Request
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LOCATION = re.compile(r'File "(.*)", line (\d+)')
 
 
-class CompileError(_errors.CompileError, errors.TypingError):  # type: ignore[misc]
-    """Caught too by programs that were written for numba."""
+def also(kind: Any, text: str) -> CompileError:
+    """A CompileError that a program written for numba catches as `kind`."""
+    error: CompileError = Exception.__new__(_joined(kind))
+    error.args = (text,)
+    vars(error).update(msg=text, loc=None)
+    return error
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text, highlighting=False)  # type: ignore[call-arg]
+
+@functools.cache
+def _joined(kind: Any) -> Any:
+    members = {"__module__": "warmjit", "__reduce__": lambda self: (also, (kind, str(self)))}
+    return type("CompileError", (CompileError, kind), members)
 
 
-def translate(error: Exception, request: Request) -> _errors.CompileError:
+def translate(error: Exception, request: Request) -> CompileError:
     text = _COLOUR.sub("", str(error)).strip()
     text = re.sub(r"^Failed in nopython mode pipeline.*\n|\nDuring: Pass .*", "", text, flags=re.M)
     where, excerpt = request.program.root.function.where, ""
@@ -35,8 +41,9 @@ def translate(error: Exception, request: Request) -> _errors.CompileError:
     if "unify" in text:
         fix = "give the branches one type, or name what chooses between them in `specialize`."
     what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
-    kind = CompileError if isinstance(error, errors.TypingError) else _errors.CompileError
-    return kind(message(where, what, fix, excerpt))
+    text = message(where, what, fix, excerpt)
+    from_numba = type(error).__module__.startswith("numba.")
+    return also(type(error), text) if from_numba else CompileError(text)
 
 
 def _innermost(error: Exception, text: str, request: Request) -> tuple[str, int] | None:

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import collections
-import io
-import os
-import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
-import llvmlite.ir
 import numpy as np
-from numba.core import environment, serialize
+from numba.core import types
+from numba.experimental.jitclass import boxing
 
+from warmjit._codegen.cpu.repickling import repickle
 from warmjit._cpu_driver import pickles, runtime
-from warmjit._program import bytecode
 from warmjit._program.addresses import is_address
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Unknowable
 
 _CELL = ".numba.unresolved$"
-_ENVIRONMENT = "_ZN08NumbaEnv"
-_PICKLE = ".const.pickledata."
 _DYNAMIC = "numba.dynamic.globals."
 _HOLDS_ADDRESS = "its machine code holds a raw address"
 
@@ -58,6 +53,9 @@ def cells(
             if id(value) not in seen:
                 seen.add(id(value))
                 known[id(value)].append([pickles.OBJECT, group, index])
+                if isinstance(value, types.ClassType):
+                    box = boxing._cache_specialized_box.get(value.instance_type)
+                    known[id(box)] += [[pickles.BOX, group, index]] if box else []
                 if isinstance(value, np.ndarray):
                     known[value.ctypes.data].append([pickles.DATA, group, index])
     for name in runtime.THREAD_CONTROLS:
@@ -92,9 +90,14 @@ def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode
     imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
         raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
-    pickled, exceptions = _repickle(module, program)
     modules: list[str] = []
-    environments = list(pickles.load(pickled, program, modules.append).environments)
+    try:
+        pickled, exceptions = repickle(module, program)
+        environments = list(pickles.load(pickled, program, modules.append).environments)
+    except Unknowable:
+        raise
+    except Exception as error:  # Pickling runs the user's code.
+        raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
     needs_numba = any(name.partition(".")[0] in ("numba", "llvmlite") for name in modules)
     return ObjectCode(data, imports, pickled, environments, needs_numba, exceptions)
 
@@ -127,94 +130,3 @@ def _close_cells(module: Any, libraries: list[Any]) -> Any:
 
 def _defines(module: Any, name: str) -> bool:
     return any(f.name == name and not f.is_declaration for f in module.functions)
-
-
-def _repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
-    """Pickle anew what numba has pickled into the code.
-
-    Its pickles hold this machine's paths, and copies of the classes of `__main__`, which in
-    another process would be other classes than the user's.
-    """
-    embedded, environments = {}, {}
-    for variable in module.global_variables:
-        if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
-            data = _initializer(str(variable))
-            embedded[pickles.name_of(data)] = _relocate(_Reader(data).load(), program)
-        elif variable.name.startswith(_ENVIRONMENT):
-            found = environment.lookup_environment(variable.name)
-            if found is not None:
-                environments[variable.name] = list(found.consts)
-    file = io.BytesIO()
-    try:
-        _Writer(file, program).dump((embedded, environments))
-    except (pickle.PicklingError, TypeError) as error:
-        raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
-    return file.getvalue(), [text for value in embedded.values() for text in _exception_text(value)]
-
-
-def _exception_text(value: Any) -> list[str]:
-    match value:
-        case (type() as kind, args, _) if issubclass(kind, BaseException):
-            plain = [arg for arg in args or () if isinstance(arg, (str, int, float))]
-            # Some of numba's own messages name a place in the source, or a symbol.
-            return [re.sub(r"\S*[/\\]\S*|\.py\W+\d+|(0x|_ZN)\w+", "", f"{kind.__name__} {plain}")]
-    return []
-
-
-def _initializer(definition: str) -> bytes:
-    text = definition[definition.index(' c"') + 3 : definition.rindex('"')].encode()
-    return re.sub(rb"\\(\\|[0-9A-F]{2})", _unescape, text)
-
-
-def _unescape(match: re.Match[bytes]) -> bytes:
-    return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
-
-
-class _Reference(NamedTuple):
-    """Something that the loading process supplies: see `pickles.load`."""
-
-    identifier: tuple[Any, ...]
-
-
-def _relocate(value: Any, program: Program) -> Any:
-    """If `value` is an exception to raise, make its place relative to the function's code."""
-    match value:
-        case (type() as kind, tuple(args), (str(name), str(filename), int(line))):
-            if issubclass(kind, BaseException):
-                for index, snapshot in enumerate(program.snapshots):
-                    lines = bytecode.lines(snapshot.code)
-                    if snapshot.code.co_filename == filename and line in lines:
-                        return (
-                            kind,
-                            args,
-                            _Reference((pickles.PLACE, name, index, lines.index(line))),
-                        )
-                return kind, args, (name, os.path.basename(filename), line)
-    return value
-
-
-class _Reader(pickle.Unpickler):
-    def __init__(self, data: bytes) -> None:
-        super().__init__(io.BytesIO(data))
-
-    def find_class(self, module: str, name: str) -> Any:
-        # cloudpickle finds the user's live class again; keep it from overwriting the methods.
-        if name == "_class_setstate":
-            return lambda kind, state: kind
-        return super().find_class(module, name)
-
-
-class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, program: Program) -> None:
-        super().__init__(file, protocol=5)
-        self._program = program
-
-    def persistent_id(self, value: object) -> tuple[Any, ...] | None:
-        if isinstance(value, _Reference):
-            return value.identifier
-        if isinstance(value, llvmlite.ir.Value):
-            return (pickles.RUN_TIME_VALUE,)
-        if isinstance(value, (str, bytes, int, float, tuple)):
-            return None
-        place = self._program.place_of(value)
-        return place and (pickles.OBJECT, *place)

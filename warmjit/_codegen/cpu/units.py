@@ -10,7 +10,6 @@ import ast
 import collections
 import functools
 import itertools
-import sys
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -21,10 +20,10 @@ import numba
 from warmjit._codegen.cpu import loops, numba_hooks
 from warmjit._codegen.cpu.world import Private, World, copied_options
 from warmjit._errors import CompileError, message
-from warmjit._program import bytecode, constants, library, vocabulary
+from warmjit._program import bytecode, constants, vocabulary
 from warmjit._program.declared import Declared
 from warmjit._program.extensions import plugins
-from warmjit._program.snapshot import Snapshot, View
+from warmjit._program.snapshot import Live, Snapshot, View
 from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual, specialize
@@ -165,6 +164,8 @@ class Builder:
             if function.loop and unit.ufunc is None:
                 unit.ufunc = loops.callable_ufunc(unit.dispatcher.py_func, function)
             return unit.ufunc or unit.dispatcher
+        if isinstance(value, Live):
+            return value.value
         if isinstance(value, View):
             module = ModuleType(value.__name__)
             for attribute, item in value.attributes.items():
@@ -200,6 +201,7 @@ def _identify(snapshot: Snapshot) -> Hashable:
     return tuple(
         (
             id(other.code),
+            other.module,
             frozenset(other.parts.items()),
             tuple(number.get(id(link), id(link)) for link in other.links),
             source.is_lacking(other),
@@ -227,13 +229,7 @@ def _function_and_names(
 ) -> tuple[FunctionType, dict[str, Any]]:
     """The Python function for numba to compile, and the values for its globals and cells."""
     snapshot = variant.snapshot
-    original = snapshot.function.py_func
-    names, module = snapshot.names, None
-    if any(library.is_numba_class(type(link), "_ObjModeContextType") for link in snapshot.links):
-        # Object mode runs as Python does: on the user's own objects and the module's live globals.
-        names = {path[0]: value for path, value in snapshot.read.items() if len(path) == 1}
-        if getattr(sys.modules.get(original.__module__), "__dict__", None) is original.__globals__:
-            module = original.__module__
+    names, module = snapshot.names, snapshot.module
     if residual:
         names = {**names, **residual.bound}
         names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
@@ -247,6 +243,7 @@ def _function_and_names(
         function = _unbound(snapshot.code.replace(co_argcount=count, co_kwonlyargcount=0))
     # numba imports the function's module by name, and in object mode looks for globals there.
     function.__module__ = module  # type: ignore[assignment]
+    function.__qualname__ = function.__name__  # It goes into the code, but is not in the key.
     return function, names
 
 

@@ -108,8 +108,10 @@ def store(asked: Iterable[tuple[str, Question]]) -> bytes:
 
 
 def _portable(kind: Any) -> Any:
+    file = io.BytesIO()
     try:
-        _ToolchainOnly(io.BytesIO()).dump(kind)
+        _ToolchainOnly(file).dump(kind)
+        pickle.loads(file.getvalue())
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
         return Opaque(tuple(cls.__name__ for cls in type(kind).__mro__))
     return kind

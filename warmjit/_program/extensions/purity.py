@@ -27,12 +27,12 @@ _VOLATILE = ("builtins.hash", "random.", "numpy.random.", "numba.np.ufunc.parall
 # Instances of these have a state that never reaches compiled code.
 _INERT = frozenset(
     """Logger RootLogger lock RLock CPUTarget CPUContext Context DataModelManager Registry
-    AsNumbaTypeRegistry _Runtime _CompilerLock _Feature NotImplementedType""".split()
+    AsNumbaTypeRegistry _Runtime _CompilerLock _Feature NotImplementedType
+    _ObjModeContextType""".split()
 )
 _REFUSED = {
     "DUFunc": "calls a numba ufunc from extension code",
     "GUFunc": "calls a numba ufunc from extension code",
-    "_ObjModeContextType": "enters object mode",
 }
 
 

@@ -253,6 +253,11 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
     purity.check_names(reading.names)
     scope = _scope(function)
     paths = list(reading.paths)
+    if reading.has_with:  # A block in object mode looks up its globals as it runs.
+        outside = bytecode.around_with(function.__code__)[0]
+        found = [value for path in outside for value in _follow(scope, path)]
+        if library.enters_only_object_mode(found):
+            paths = [path for path in paths if path in outside or path[0] in closure]
     if reading.names & {"eval", "exec"}:
         paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
     if ("globals",) in paths:
