@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -141,6 +142,17 @@ class CpuDispatcher(Dispatcher):
         return self._lent
 
 
+def _as_in_numba(name: str) -> Callable[..., Any]:
+    """One of the methods of numba's dispatcher that read only `overloads` and `signatures`."""
+
+    def method(self: CpuFunction, /, *args: Any, **kwargs: Any) -> Any:
+        stock = importlib.import_module("numba.core.dispatcher").Dispatcher
+        return getattr(stock, name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"As `{name}` of a `numba.njit` function."
+    return method
+
+
 class CpuFunction(CpuDispatcher):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found, passed = self._variants.resolve(self._bind(args, kwargs))
@@ -187,7 +199,10 @@ class CpuFunction(CpuDispatcher):
     @property
     def overloads(self) -> dict[tuple[Any, ...], Any]:
         """numba's compile result for each signature. After a hit, this compiles to get them."""
-        return {signature: self._result(signature) for signature in self.signatures}
+        found = self._by_signature()
+        for each in found.values():
+            each.inspected = each.inspected or Cpu().inspect(each.lookup.request)
+        return {signature: each.inspected for signature, each in found.items()}
 
     @property
     def nopython_signatures(self) -> list[Any]:
@@ -224,31 +239,13 @@ class CpuFunction(CpuDispatcher):
     def enable_caching(self) -> None:
         """Caching is always on."""
 
-    def inspect_types(self, file: Any = None, signature: Any = None) -> None:
-        """Print the source with the type of each variable, for one signature or all."""
-        for each in self.signatures if signature is None else [signature]:
-            annotated = self._result(each).type_annotation
-            print(f"{self.__name__} {each}", "-" * 80, annotated, "=" * 80, sep="\n", file=file)
-
-    def inspect_asm(self, signature: Any = None) -> Any:
-        """The assembly for one signature, or a dictionary with that of each."""
-        if signature is None:
-            return {each: self.inspect_asm(each) for each in self.signatures}
-        return self._result(signature).library.get_asm_str()
-
-    def inspect_llvm(self, signature: Any = None) -> Any:
-        """The LLVM IR for one signature, or a dictionary with that of each."""
-        if signature is None:
-            return {each: self.inspect_llvm(each) for each in self.signatures}
-        return self._result(signature).library.get_llvm_str()
-
-    def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
-        """Print what `parallel=True` made of the function."""
-        if not self._function.options["parallel"]:
-            what = f"`{self.__name__}` has no parallel loops to report on."
-            raise self._function.error(what, "add parallel=True to @jit.")
-        for each in self.signatures if signature is None else [signature]:
-            self._result(each).metadata["parfor_diagnostics"].dump(level)
+    inspect_types = _as_in_numba("inspect_types")
+    inspect_asm = _as_in_numba("inspect_asm")
+    inspect_llvm = _as_in_numba("inspect_llvm")
+    inspect_cfg = _as_in_numba("inspect_cfg")
+    get_annotation_info = _as_in_numba("get_annotation_info")
+    get_metadata = _as_in_numba("get_metadata")
+    parallel_diagnostics = _as_in_numba("parallel_diagnostics")
 
     def _by_signature(self) -> dict[tuple[Any, ...], Specialization]:
         found = self._variants.all()
@@ -259,9 +256,3 @@ class CpuFunction(CpuDispatcher):
         return {
             compiler.signature_of(self._function, *each.lookup.call[:2]): each for each in found
         }
-
-    def _result(self, signature: Any) -> Any:
-        known = self._by_signature()
-        if signature not in known:
-            raise KeyError(f"{self.__name__} has no signature {signature}; it has {list(known)}")
-        return Cpu().inspect(known[signature].lookup.request)

@@ -44,6 +44,8 @@ class Specialization:
         #: The positions, among the function's parameters, of the arguments that `run` takes.
         self.positions = tuple(map(lookup.function.parameters.index, lookup.call.arguments))
         self.run: Any = runner or self._load_and_run
+        #: The compiler's own record of the code, once someone has asked to see it.
+        self.inspected: Any = None
         self._unloaded = None if runner else record
         self._lock = _thread.allocate_lock()
 

@@ -44,8 +44,7 @@ def test_inspection_works_after_a_hit_and_counts_as_no_compile():
     assert "mul" in f.inspect_asm(first) and "fmul" in f.inspect_llvm(first)
     assert list(f.inspect_asm()) == list(f.overloads) == stock.signatures
     assert (counter.compiles, jit(scale).signatures, f.targetoptions["nogil"]) == (0, [], False)
-    with pytest.raises(KeyError, match="has no signature"):
-        f.inspect_asm((numba.int8,))
+    assert len(f.get_annotation_info()) == 2 and f.get_metadata(first)["pipeline_times"]
 
 
 def test_each_constant_has_a_signature_to_inspect(capsys):
@@ -177,6 +176,18 @@ def test_errors_keep_numbas_classes_even_through_a_pickle():
     assert str(copied) == str(caught.value)
 
 
+def test_a_literal_that_never_satisfies_is_an_error():
+    def stub(v): ...
+
+    @numba.extending.overload(stub)
+    def _(v):
+        if not isinstance(v, numba.types.Literal):
+            return lambda v: numba.literally(v)
+
+    with pytest.raises(CompileError, match="Repeated literal"):
+        jit(lambda v: stub(v))(1)
+
+
 def test_disabling_the_jit_leaves_python_functions(project):
     project.write(
         main="""
@@ -193,6 +204,8 @@ def test_arguments_are_not_kept_alive():
     f, x = jit(lambda pair: pair[0].size), np.ones(3)
     watch = weakref.ref(x)
     f((x, 1))
+    with pytest.raises(CompileError):
+        jit(lambda x: x.no_such_attribute)(x)
     del x
     gc.collect()
     assert watch() is None

@@ -17,6 +17,7 @@ from warmjit._codegen.cpu import digest, elf, loops, numba_hooks, objects, units
 from warmjit._codegen.cpu.errors import translate
 from warmjit._errors import CompileError, Refusal, WarmjitError, message
 from warmjit._program import values
+from warmjit._program.arguments import Literal
 from warmjit._program.declared import Declared
 from warmjit._program.extensions import conditions, plugins
 from warmjit._program.extensions.survey import Survey
@@ -202,6 +203,8 @@ def _build(request: Request, here: world.World) -> _Built:
                 dispatcher.compile(signature)
         except errors.ForceLiteralArg as error:
             names = [list(examples)[position] for position in sorted(error.requested_args)]
+            if any(isinstance(examples[name], Literal) for name in names):
+                raise errors.CompilerError("Repeated literal typing request.") from None
             raise _NeedsLiterals(*names) from None
         except errors.TypingError:
             _try_literal_defaults(dispatcher, args, request)

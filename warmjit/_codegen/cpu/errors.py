@@ -17,7 +17,10 @@ _LOCATION = re.compile(r'File "(.*)", line (\d+)')
 
 def also(kind: Any, text: str) -> CompileError:
     """A CompileError that a program written for numba catches as `kind`."""
-    error: CompileError = Exception.__new__(_joined(kind))
+    try:
+        error: CompileError = Exception.__new__(_joined(kind))
+    except TypeError:  # Not every class can be combined with another.
+        return CompileError(text)
     error.args = (text,)
     vars(error).update(msg=text, loc=None)
     return error
@@ -25,8 +28,8 @@ def also(kind: Any, text: str) -> CompileError:
 
 @functools.cache
 def _joined(kind: Any) -> Any:
-    members = {"__module__": "warmjit", "__reduce__": lambda self: (also, (kind, str(self)))}
-    return type("CompileError", (CompileError, kind), members)
+    members = {"__str__": Exception.__str__, "__reduce__": lambda self: (also, (kind, str(self)))}
+    return type("CompileError", (CompileError, kind), {"__module__": "warmjit", **members})
 
 
 def translate(error: Exception, request: Request) -> CompileError:
@@ -41,9 +44,7 @@ def translate(error: Exception, request: Request) -> CompileError:
     if "unify" in text:
         fix = "give the branches one type, or name what chooses between them in `specialize`."
     what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
-    text = message(where, what, fix, excerpt)
-    from_numba = type(error).__module__.startswith("numba.")
-    return also(type(error), text) if from_numba else CompileError(text)
+    return also(type(error), message(where, what, fix, excerpt))
 
 
 def _innermost(error: Exception, text: str, request: Request) -> tuple[str, int] | None:

@@ -46,6 +46,8 @@ class World:
         self.spoiled = False
         #: What a compile has read beyond its program. Any of it spoils the world.
         self.gaps: list[str] = []
+        #: The functions that numba remembers an error for.
+        self.failed: list[Private] = []
         #: For `units`.
         self.units: dict[Hashable, Any] = {}
         self._objects: dict[int, Node] = {}
@@ -79,6 +81,8 @@ class World:
         finally:
             for (owner, name), value in self._swapped.items():
                 setattr(owner, name, value)
+            while self.failed:  # Their tracebacks would keep the call's arguments alive.
+                self.failed.pop()._compiler._failed_cache.clear()
             self._subjects.update(subject for subject, _ in asked(self._doing))
             _thread.world, self._swapped, self._doing = outer
 
@@ -151,7 +155,11 @@ class Private(CPUDispatcher):  # type: ignore[misc]
         if self.world is None:
             return super().compile(signature)
         self.world.spoiled |= _thread.world is not self.world
-        return self.world.do(self.py_func, super().compile, signature)
+        try:
+            return self.world.do(self.py_func, super().compile, signature)
+        except BaseException:
+            self.world.failed.append(self)
+            raise
 
 
 def copied_options(options: Mapping[str, Any]) -> dict[str, Any]:

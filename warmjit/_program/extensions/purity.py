@@ -20,7 +20,7 @@ _PURE = frozenset(
 )
 # These bring in a file, a module that the survey has not seen, or an address.
 _IMPURE = frozenset(
-    """builtins.open builtins.input builtins.id builtins.__import__ numpy.load numpy.loadtxt
+    """builtins.open builtins.input builtins.__import__ numpy.load numpy.loadtxt
     numpy.fromfile numpy.genfromtxt numpy.memmap ctypes.CDLL ctypes.addressof""".split()
 )
 _VOLATILE = ("builtins.hash", "random.", "numpy.random.", "numba.np.ufunc.parallel.get_")
