@@ -1,5 +1,7 @@
 """A JIT compilation cache and specialization engine for Python, on CPU and CUDA."""
 
+from typing import TYPE_CHECKING
+
 from warmjit._cache.entry import Entry
 from warmjit._decorator import jit, njit
 from warmjit._errors import (
@@ -12,7 +14,9 @@ from warmjit._errors import (
 )
 from warmjit._program.vocabulary import prange
 from warmjit._stats import stats
-from warmjit._ufuncs import guvectorize, vectorize
+
+if TYPE_CHECKING:
+    from warmjit._ufuncs import guvectorize, vectorize
 
 __version__ = "0.1.0"
 
@@ -34,9 +38,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # A CPU program should not pay for importing the GPU API.
-    if name == "gpu":
-        import importlib
+    # A program should not pay for importing what it does not use.
+    import importlib
 
+    if name == "gpu":
         return importlib.import_module("warmjit.gpu")
+    if name in ("vectorize", "guvectorize"):
+        return getattr(importlib.import_module("warmjit._ufuncs"), name)
     raise AttributeError(f"module 'warmjit' has no attribute {name!r}")

@@ -11,7 +11,6 @@ from typing import Any
 from warmjit._dispatcher import CpuFunction
 from warmjit._errors import ConfigError, Refusal, message, place
 from warmjit._program import options as target_options
-from warmjit._program import signatures
 from warmjit._program.function import Function
 from warmjit._targets import numba_state
 
@@ -52,6 +51,8 @@ def jit(
         declared = options.pop("signature", None)
         chosen = target_options.complete(_TARGETS[target], options)
         if declared is not None and target != "cpu":
+            from warmjit._program import signatures
+
             chosen["signature"] = signatures.parse(declared, fn.__code__.co_argcount)
     except Refusal as refusal:
         where = place(fn.__code__.co_filename, fn.__code__.co_firstlineno)

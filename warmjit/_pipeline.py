@@ -187,7 +187,12 @@ class Lookup:
         differences = []
         if fresh.return_type != stored.return_type:
             differences.append(f"return type ({stored.return_type}, now {fresh.return_type})")
-        changed = {label for label, _ in fresh.conditions.items() ^ stored.conditions.items()}
+        # An entry may list more than it needs, if it shared work with other signatures.
+        changed = [
+            label
+            for label, text in fresh.conditions.items()
+            if not set(text.split()) <= set(stored.conditions.get(label, "").split())
+        ]
         if changed or compiled.gap:
             differences.append(f"dependencies ({compiled.gap or ', '.join(sorted(changed))})")
         if not compiled.gap and fresh.manifest["ir"] != stored.manifest["ir"]:

@@ -28,13 +28,15 @@ BATCHES = [
 @pytest.mark.parametrize(("group", "names"), BATCHES)
 def test_cold_warm_and_numba_agree(group, names, tmp_path):
     modules = {name: "feature_" + "".join(filter(str.isalpha, name)) for name in names}
+    folder = tmp_path / "checkout"
+    folder.mkdir()
     for name, module in modules.items():
         text = features.PRELUDE + textwrap.dedent(TABLES[group][name])
-        (tmp_path / f"{module}.py").write_text(text)
+        (folder / f"{module}.py").write_text(text)
 
     def run(**env):
         env["NUMBA_CACHE_DIR"] = str(tmp_path / env.get("STOCK", "ours"))
-        done = python("-c", DRIVER, *modules.values(), cwd=tmp_path, **env)
+        done = python("-c", DRIVER, *modules.values(), cwd=folder, **env)
         assert done.returncode == 0, done.stderr[-1500:]
         assert group == "uncached" or "WarmjitWarning" not in done.stderr, done.stderr
         return dict(zip(names, map(json.loads, done.stdout.splitlines()), strict=True))
@@ -53,6 +55,7 @@ def test_cold_warm_and_numba_agree(group, names, tmp_path):
     assert (column(warm, "compiles"), column(warm, "disk_hits")) == (none, lookups)
     if group == "light":
         assert column(warm, "numba") == column(warm, "numba_loads") == none
+    folder = folder.rename(tmp_path / "another checkout")
     verified = run(WARMJIT_VERIFY="1", PYTHONHASHSEED="3")
     assert column(verified, "result") == column(stock, "result")
     assert column(verified, "compiles") == lookups

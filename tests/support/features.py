@@ -168,8 +168,11 @@ LIGHT = {
     "generators": """
         @jit
         def squares(n):
+            a, b, c = n, n + 1, not n
             for i in range(n):
                 yield i * i
+                if c:
+                    yield a + b
 
         result = [list(squares(3)), jit(lambda n: [v for v in squares(n)])(4)]
         """,

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from warmjit._lean import sha256
-from warmjit._program import bytecode, constants, library, stock, values
+from warmjit._program import bytecode, constants, library, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
@@ -348,7 +348,11 @@ class Program:
         owner = _owner(value)
         snapshot = self._snapshots.get(id(owner))
         if snapshot is None:
-            function = owner if isinstance(owner, Function) else stock.adopt(owner)
+            function = owner
+            if not isinstance(owner, Function):
+                from warmjit._program import stock
+
+                function = stock.adopt(owner)
             snapshot = self._snapshot(function, owner)
         if snapshot.defaults is None:
             snapshot.defaults = {}

@@ -41,8 +41,8 @@ def describe_plain(value: Any) -> str | None:
 
 
 def without_addresses(name: str) -> str:
-    """numba puts addresses into the names of some types."""
-    return re.sub(r"(#| at 0x)[0-9a-f]{6,}", "", name)
+    """numba puts addresses and serial numbers into the names of some types."""
+    return re.sub(r"(#| at 0x)[0-9a-f]{6,}|(?<=undefined\))\d+", "", name)
 
 
 def contents(array: Any) -> bytes:

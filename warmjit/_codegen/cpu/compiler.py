@@ -197,10 +197,11 @@ def _build(request: Request, here: world.World) -> _Built:
         signature = builder.signature(Declared(passed, request.returns), unit.variant)
         specialized = time.perf_counter()
         args, dispatcher = getattr(signature, "args", signature), unit.dispatcher
-        here.use(dispatcher.py_func)
         try:
-            if args not in dispatcher.overloads:
+            if dispatcher._can_compile:
                 dispatcher.compile(signature)
+            else:
+                here.use(dispatcher.py_func)
         except errors.ForceLiteralArg as error:
             names = [list(examples)[position] for position in sorted(error.requested_args)]
             if any(isinstance(examples[name], Literal) for name in names):

@@ -13,6 +13,8 @@ import xxhash
 _LOCAL = re.compile(r'%(?:"[^"]*"|[-\w.$]+)')
 # Symbols that numba makes up, attribute groups and metadata; but not calls such as @llvm.sqrt.
 _ARBITRARY = re.compile(r'@(?:"[^"]*"|(?:\w*_Z|\.|cfunc|numba\.|__g?ufunc|\d)[-\w.$]*)|[#!]\d+')
+# The optimizer finds more or fewer of these, by the order of its work.
+_HINTS = re.compile(r",? (?:align \d+|nuw|nsw|nusw|inbounds|nonnull)\b")
 _DEFINITION = re.compile(rf"\s+({_LOCAL.pattern}) = (.*)")
 # These hold paths, addresses or hashes of them.
 _LOCAL_DATA = re.compile(r'@"?(\.const\.pickle|numba\.dynamic|\.const\.missing|\.const\.Error)')
@@ -27,16 +29,17 @@ def of(text: str, exceptions: list[str]) -> str:
         elif line == "}":
             lines += _function(body[0], body[1:])
         elif line.startswith("  ") and not line.startswith("    #dbg"):
-            body.append(line)
+            # A pickle's size follows the paths in it.
+            body.append(re.sub(r" \d+", "", line) if ".const.pickle" in line else line)
         elif line.startswith("@") and not _LOCAL_DATA.match(line) and "_Z" not in line:
-            lines.append(_ARBITRARY.sub("", line))
+            lines.append(_ARBITRARY.sub("", re.sub(r"\[\d+ x i8\]|( at 0x|#)\w{6,}", "", line)))
     return xxhash.xxh3_128_hexdigest("\n".join(sorted(set(lines))).encode())
 
 
 def _function(header: str, body: list[str]) -> list[str]:
     known = {name: str(index) for index, name in enumerate(_LOCAL.findall(header))}
     definitions, effects = {}, []
-    for line in (_ARBITRARY.sub("", line) for line in body):
+    for line in (_HINTS.sub("", _ARBITRARY.sub("", line)) for line in body):
         if match := _DEFINITION.match(line):
             definitions[match[1]] = match[2]
         else:

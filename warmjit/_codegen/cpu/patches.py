@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numba.core import base, types
+from numba.core import base, generators, types
 from numba.core.registry import CPUDispatcher
 from numba.core.typing import context, templates
 from numba.np.ufunc import ufuncbuilder
@@ -53,7 +53,8 @@ def _dispatcher(world: World, method: Any, kind: Any) -> Any:
     if isinstance(found, CPUDispatcher):
         if getattr(found, "world", None) is not world:
             found = world.twin(found)
-        world.use(found.py_func)
+        if found.is_compiling or not found._can_compile:  # Otherwise `compile` tells which part.
+            world.use(found.py_func)
     return found
 
 
@@ -98,6 +99,11 @@ def _call(world: World, method: Any, kind: Any, typing: Any, args: Any, kws: Any
         return world.do(key, method, kind, typing, args, kws)
     world.ask(key, _call_question(args, kws))
     return method(kind, typing, args, kws)
+
+
+@_hook(generators.LowerYield, "__init__")
+def _yield(world: World, method: Any, self: Any, lower: Any, point: Any, live_vars: Any) -> None:
+    method(self, lower, point, sorted(live_vars))  # A set's order would follow the hash seed.
 
 
 def _call_question(args: Any, kws: Any = ()) -> Question:

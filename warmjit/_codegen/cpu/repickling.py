@@ -52,7 +52,7 @@ def _exception_text(value: Any) -> list[str]:
         case (type() as kind, args, _) if issubclass(kind, BaseException):
             plain = [arg for arg in args or () if isinstance(arg, (str, int, float))]
             # Some of numba's own messages name a place in the source, or a symbol.
-            return [re.sub(r"\S*[/\\]\S*|\.py\W+\d+|(0x|_ZN)\w+", "", f"{kind.__name__} {plain}")]
+            return [re.sub(r"\S*[/\\]\S*|\.py\W+\d+|(0x|_ZN|#)\w+", "", f"{kind.__name__} {plain}")]
     return []
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from numba.core import config
+from numba.core import config, sigutils
 from numba.core.registry import CPUDispatcher
 
 from warmjit._program.extensions import registry
@@ -95,8 +95,11 @@ class World:
     def cache(self, owner: Hashable, name: str) -> dict[Any, Any]:
         return self._caches.setdefault((owner, name), {})
 
+    def work(self, key: Hashable) -> _Work:
+        return self._work.get(key) or self._work.setdefault(key, _Work())
+
     def use(self, key: Hashable) -> _Work:
-        work = self._work.get(key) or self._work.setdefault(key, _Work())
+        work = self.work(key)
         self._doing.uses.add(work)
         return work
 
@@ -148,6 +151,11 @@ class Private(CPUDispatcher):  # type: ignore[misc]
             raise AttributeError(name)
         return getattr(self.original, name)
 
+    def get_compile_result(self, signature: Any) -> Any:
+        if self.world:
+            self.world.use(self.py_func)
+        return super().get_compile_result(signature)
+
     def _reduce_class(self) -> Any:
         return CPUDispatcher  # numba's own cache pickles the functions among argument types.
 
@@ -155,8 +163,10 @@ class Private(CPUDispatcher):  # type: ignore[misc]
         if self.world is None:
             return super().compile(signature)
         self.world.spoiled |= _thread.world is not self.world
+        key = self.py_func, *sigutils.normalize_signature(signature)[0]
+        self.world.work(self.py_func).uses.add(self.world.work(key))
         try:
-            return self.world.do(self.py_func, super().compile, signature)
+            return self.world.do(key, super().compile, signature)
         except BaseException:
             self.world.failed.append(self)
             raise

@@ -15,7 +15,7 @@ import xxhash
 from warmjit._program import library
 
 _GROUP = "[numba_extensions]"
-_METADATA = (".dist-info", ".egg-info")
+_METADATA = (".dist-info", ".egg-info", "EGG-INFO")
 
 
 def installed() -> tuple[str, ...]:
@@ -74,9 +74,10 @@ def _entry_point_files(folder: str) -> Iterator[str]:
     except (OSError, ValueError):
         return
     for name in names:
-        if name.endswith(_METADATA) or name == "EGG-INFO":
+        path = f"{folder}/{name}/entry_points.txt"
+        if name.endswith(_METADATA) and os.access(path, os.R_OK):
             try:
-                with open(f"{folder}/{name}/entry_points.txt", "rb", buffering=0) as file:
+                with open(path, "rb", buffering=0) as file:
                     yield file.readall().decode(errors="replace")
             except OSError:
                 continue
