@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, cast
 
 from warmjit._cache.entry import Entry
-from warmjit._errors import NoMatchingSignature, Refusal, message
+from warmjit._errors import Refusal
 from warmjit._pipeline import Specialization
 from warmjit._program.function import Function, Jitted
 from warmjit._targets import Target
@@ -182,11 +182,7 @@ class CpuFunction(CpuDispatcher):
 
         def run(*args: Any) -> Any:
             args = tuple(self._bind(args, {}))
-            try:
-                declared.choose([signature], args)
-            except Refusal as refusal:
-                what = f"`{function.name}`: {refusal.what}"
-                raise NoMatchingSignature(message(function.where, what, refusal.fix)) from None
+            declared.choose(function, [signature], args)
             return self(*args) if "literal" in found.manifest else found.run(*args)
 
         return run
@@ -198,7 +194,7 @@ class CpuFunction(CpuDispatcher):
 
     @property
     def overloads(self) -> dict[tuple[Any, ...], Any]:
-        """numba's compile result for each signature. After a hit, this compiles to get them."""
+        """numba's compile result for each signature. This compiles, to get them."""
         found = self._by_signature()
         for each in found.values():
             each.inspected = each.inspected or Cpu().inspect(each.lookup.request)

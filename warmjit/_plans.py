@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from warmjit._errors import CompileError, NoMatchingSignature, Refusal, message
+from warmjit._errors import CompileError, Refusal, message
 from warmjit._pipeline import Call
 from warmjit._program import arguments, constants
 from warmjit._program.function import Function, Spec
@@ -86,13 +86,9 @@ class Plan:
         from warmjit._program import declared
 
         function = self.function
-        try:
-            found = (declared.choose if function.frozen else declared.exact)(
-                function.signatures, args
-            )
-        except Refusal as refusal:
-            what = f"`{function.name}`: {refusal.what}"
-            raise NoMatchingSignature(message(function.where, what, refusal.fix)) from None
+        found = declared.exact(function.signatures, args)
+        if found is None and function.frozen:
+            found = declared.choose(function, function.signatures, args)
         if found is None:
             return ()
         for name, example in zip(function.parameters, found.arguments, strict=True):

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmjit._errors import Refusal
+from warmjit._errors import NoMatchingSignature, Refusal, message
 from warmjit._program import arguments, constants, library
+from warmjit._program.function import Function
 
 _EXACT, _PROMOTED, _SAFE, _UNSAFE = 1, 2, 3, 4  # As in numba's `Conversion`.
 _FIX = 'write it like "float64(float64[:], int64)" or "(float64[:], int64)".'
@@ -140,7 +141,7 @@ def exact(signatures: Sequence[Declared], args: Sequence[Any]) -> Declared | Non
     return next((each for each in signatures if _rate(each, args) == [0, 0, 0]), None)
 
 
-def choose(signatures: Sequence[Declared], args: Sequence[Any]) -> Declared:
+def choose(function: Function, signatures: Sequence[Declared], args: Sequence[Any]) -> Declared:
     """The one that numba would call."""
     rated = [(rate, each) for each in signatures if (rate := _rate(each, args)) is not None]
     best = min((rate for rate, _ in rated), default=None)
@@ -152,7 +153,8 @@ def choose(signatures: Sequence[Declared], args: Sequence[Any]) -> Declared:
         what = f"Ambiguous overloading for {_show(args)}, which suits {options} alike."
     else:
         what = f"No matching definition for argument type(s) {_show(args)}; it takes {options}."
-    raise Refusal(what, "convert the arguments, or declare a signature for them.")
+    fix = "convert the arguments, or declare a signature for them."
+    raise NoMatchingSignature(message(function.where, f"`{function.name}`: {what}", fix))
 
 
 def convert(value: Any, example: Any) -> Any:

@@ -5,7 +5,6 @@ The compilers see only snapshots, so what they compile is what the key describes
 
 from __future__ import annotations
 
-import builtins
 import collections
 import enum
 import functools
@@ -22,6 +21,7 @@ from warmjit._program import bytecode, constants, library, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
+from warmjit._program.names import MISSING, class_traits, is_extended, is_namespace, look_up
 from warmjit._program.snapshot import Holder, Live, Snapshot, View, is_read_in_place
 from warmjit._program.values import Unknowable, joined
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from warmjit._program.extensions.survey import Finding, Survey
 
 _MAX_NESTING = 64
-_MISSING = object()
 
 
 class _Module(NamedTuple):
@@ -173,8 +172,8 @@ class Program:
         else:
             self.gaps.append("it enters object mode, and its globals are not those of a module")
         for name in names:
-            value = _look_up(snapshot.function, name)
-            if value is _MISSING or type(value) in (bool, int, float, complex, str, type(None)):
+            value = look_up(snapshot.function, name)
+            if value is MISSING or type(value) in (bool, int, float, complex, str, type(None)):
                 self._read_path(snapshot, (name,))
                 continue
             if name in snapshot.names:
@@ -187,9 +186,9 @@ class Program:
     def _read_path(self, snapshot: Snapshot, path: tuple[str, ...]) -> None:
         pinned = snapshot.function.pinned
         holder = snapshot.names
-        value = pinned[path[:1]] if path[:1] in pinned else _look_up(snapshot.function, path[0])
+        value = pinned[path[:1]] if path[:1] in pinned else look_up(snapshot.function, path[0])
         taken = 1
-        while taken < len(path) and _is_namespace(value):
+        while taken < len(path) and is_namespace(value):
             snapshot.read[path[:taken]] = value
             name = path[taken - 1]
             if isinstance(value, ModuleType) and library.is_library_module(value):
@@ -201,10 +200,10 @@ class Program:
                     view = holder[name] = View(value)
                 holder = view.attributes
             taken += 1
-            value = pinned.get(path[:taken], getattr(value, path[taken - 1], _MISSING))
+            value = pinned.get(path[:taken], getattr(value, path[taken - 1], MISSING))
         scope = "closure" if path[0] in snapshot.code.co_freevars else "global"
         label = f"{scope} {'.'.join(path[:taken])}"
-        if value is _MISSING:
+        if value is MISSING:
             snapshot.parts[label] = "missing"
         elif label not in snapshot.parts:
             frozen, snapshot.parts[label] = self._freeze_as(label, value, snapshot)
@@ -303,9 +302,9 @@ class Program:
         if name := library.library_name(value):
             self._library.add(name)
             return name
-        if isinstance(value, type) and (traits := _class_traits(value)):
+        if isinstance(value, type) and (traits := class_traits(value)):
             self._refer_to(value)
-            extended = self.root.function.target == "cpu" and _is_extended(value)
+            extended = self.root.function.target == "cpu" and is_extended(value)
             whole = self._survey(value) if extended else ""
             return self._joined((value.__name__, *traits), depth) + whole
         if key := library.numba_type_key(value):
@@ -379,51 +378,3 @@ class Program:
 
 def _owner(jitted: Any) -> Any:
     return jitted._function if isinstance(jitted, Jitted) else jitted
-
-
-def _look_up(function: Function, name: str) -> Any:
-    py_func = function.py_func
-    if name in py_func.__code__.co_freevars:
-        try:
-            value = (py_func.__closure__ or ())[
-                py_func.__code__.co_freevars.index(name)
-            ].cell_contents
-        except ValueError:
-            value = _MISSING
-    else:
-        value = py_func.__globals__.get(name, getattr(builtins, name, _MISSING))
-    if function.frozen and name == function.name:
-        # It compiles while it is decorated, when its name is unbound or means an earlier version.
-        other: Any = getattr(value, "py_func", None) if is_jitted(value) else None
-        redefined = other not in (None, py_func) and other.__globals__ is py_func.__globals__
-        if value is _MISSING or value is py_func or (redefined and other.__name__ == name):
-            return function.wrapper
-    return value
-
-
-def _class_traits(kind: Any) -> tuple[Any, ...]:
-    """All that compiled code can depend on in a class; nothing if we cannot know."""
-    if issubclass(kind, enum.Enum):
-        members = tuple((name, member.value) for name, member in kind.__members__.items())
-        return "enum", issubclass(kind, enum.IntEnum), members
-    if constants.is_named_tuple_class(kind):
-        return "named tuple", kind._fields, kind.__new__.__defaults__
-    if constants.is_frozen_dataclass(kind):
-        return "dataclass", constants.field_names(kind)
-    return ("exception",) if issubclass(kind, BaseException) else ()
-
-
-def _is_namespace(value: object) -> bool:
-    if not isinstance(value, type):
-        return isinstance(value, ModuleType)
-    return not (library.library_name(value) or _class_traits(value) or _is_extended(value))
-
-
-def _is_extended(kind: type) -> bool:
-    """Whether numba's extension API gives a meaning to this class of the user's."""
-    plugins.activate_for(kind)
-    if "numba" not in sys.modules:
-        return False
-    from warmjit._program.extensions.registry import is_known_class
-
-    return is_known_class(kind)

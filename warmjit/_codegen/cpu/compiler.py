@@ -31,6 +31,7 @@ from warmjit._types.model import type_of
 importlib.import_module("warmjit._codegen.cpu.patches")
 
 _world = world.World({})
+#: The settings that choose numba's machine, as they were at the first compile.
 _first: dict[str, str | None] = {}
 #: The libraries of uncached code, which must outlive their world.
 _keep: list[Any] = []
@@ -65,11 +66,11 @@ def compile_request(request: Request, settings: Mapping[str, str], afresh: bool)
 
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     """numba's own record of a compile, for people to inspect."""
-    with compiler_lock.global_compiler_lock:
-        # Extension code may have changed since the program was read.
-        _, here = _prepare(request.program, settings, afresh=request.program.survey is not None)
-        with here.entered():
-            return _build(request, here).result
+    plugins.activate()
+    # Options and extensions may have changed since the program was read, so nothing is shared.
+    here = world.World(settings)
+    with compiler_lock.global_compiler_lock, here.entered():
+        return _build(request, here).result
 
 
 def lend(function: Function) -> Any:
