@@ -99,9 +99,9 @@ def test_conversions_rank_as_in_numba():
 
 def test_numbas_other_spellings_of_options():
     options = {"parallel": {"fusion": False}, "forceobj": False}
-    f = jit(signature_or_function="types.f8(f8, i8)", **options)(scale)
+    f = jit(signature_or_function="types.f8[:](f8[:], i8)", **options)(scale)
     same = jit("f8(f8, i8)", parallel=numba.core.cpu.ParallelOptions(False))(scale)
-    assert (f(1, 2), same(1, 2), options["parallel"]) == (2, 2, {"fusion": False})
+    assert (f(np.ones(1), 2)[0], same(1, 2), options["parallel"]) == (2, 2, {"fusion": False})
     with pytest.raises(numba.TypingError, match="argument `x`"):
         f(object())
 
