@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
 from warmjit._dispatcher import CpuFunction
-from warmjit._errors import ConfigError, Refusal, message, place
+from warmjit._errors import ConfigError, Refusal, caller, message, place
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
 from warmjit._targets import numba_state
@@ -45,7 +44,7 @@ def jit(
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
         fix = "put it directly on a `def`; of a jitted function, pass `.py_func`."
-        raise ConfigError(message(_caller(), what, fix))
+        raise ConfigError(message(caller(), what, fix))
     try:
         _check(target, device, max_variants)
         declared = options.pop("signature", None)
@@ -97,8 +96,3 @@ def _check(target: object, device: bool, max_variants: object) -> None:
         raise Refusal("`device=True` marks a GPU function.", 'add target="cuda", or drop it.')
     if type(max_variants) is not int or max_variants < 0:
         raise Refusal(f"`max_variants` cannot be {max_variants!r}.", "pass a count, such as 64.")
-
-
-def _caller() -> str:
-    frame = sys._getframe(2)
-    return place(frame.f_code.co_filename, frame.f_lineno)

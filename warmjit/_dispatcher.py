@@ -183,7 +183,7 @@ class CpuFunction(CpuDispatcher):
         def run(*args: Any) -> Any:
             args = tuple(self._bind(args, {}))
             declared.choose(function, [signature], args)
-            return self(*args) if "literal" in found.manifest else found.run(*args)
+            return self(*args) if found.needs_literals else found.run(*args)
 
         return run
 

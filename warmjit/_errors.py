@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import os
+import sys
 import warnings
 
 
@@ -52,6 +53,12 @@ def place(filename: str, line: int) -> str:
     except OSError:
         pass
     return f"{filename}:{line}"
+
+
+def caller() -> str:
+    """The place that called the function which asks."""
+    frame = sys._getframe(2)
+    return place(frame.f_code.co_filename, frame.f_lineno)
 
 
 def message(where: str, what: str, fix: str, excerpt: str = "") -> str:

@@ -6,7 +6,7 @@ import _thread
 import copy
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from warmjit import _settings, _stats
@@ -41,6 +41,8 @@ class Specialization:
         self.lookup = lookup
         self.entry = entry_of(record, lookup.call.constants)
         self.manifest = record.manifest
+        #: If it has no code: the parameters whose values belong in the lookup.
+        self.needs_literals: Sequence[str] = record.manifest.get("literal", ())
         #: The positions, among the function's parameters, of the arguments that `run` takes.
         self.positions = tuple(map(lookup.function.parameters.index, lookup.call.arguments))
         self.run: Any = runner or self._load_and_run

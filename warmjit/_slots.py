@@ -38,7 +38,8 @@ class Slot:
             found = self.variants.get(general) or self._search(broken, general).fetch()
             if found:
                 self._keep(general, found)
-                if broken.isdisjoint(found.manifest.get("fast_if", ())) != general:
+                request = found.lookup.request._replace(broken=broken)
+                if request.suits(found.manifest.get("fast_if", ())):
                     return found
         return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import re
-import sys
 from collections.abc import Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 
 from warmjit._cpu_driver import runtime
 from warmjit._dispatcher import CpuDispatcher
-from warmjit._errors import ConfigError, Refusal, message, place
+from warmjit._errors import ConfigError, Refusal, caller, message, place
 from warmjit._pipeline import Specialization
 from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
@@ -43,10 +42,9 @@ def guvectorize(*args: Any, **settings: Any) -> Any:
     pass the outputs. The options are those of `vectorize`, and `writable_args`.
     """
     if not 1 <= len(args) <= 2 or not isinstance(args[-1], str):
-        frame = sys._getframe(1)
         what = "@guvectorize takes signatures and a layout, or a layout alone."
         fix = 'write @guvectorize(["void(float64[:], float64[:])"], "(n)->(n)").'
-        raise ConfigError(message(place(frame.f_code.co_filename, frame.f_lineno), what, fix))
+        raise ConfigError(message(caller(), what, fix))
     return lambda function: _make(function, args[0] if len(args) == 2 else (), args[-1], settings)
 
 

@@ -50,8 +50,8 @@ class Variants:
                 return self._redirects[token].resolve(args, occasion)
             with self._lock:
                 found, args = self._miss(token, args, occasion)
-                if names := found.manifest.get("literal"):
-                    return self._redirect(token, names).resolve(args, occasion)
+                if found.needs_literals:
+                    return self._redirect(token, found.needs_literals).resolve(args, occasion)
         return found, [args[position] for position in found.positions]
 
     def prepare(self, types: Sequence[Any], returns: tuple[Any, ...]) -> Specialization:
@@ -68,7 +68,7 @@ class Variants:
     def all(self) -> list[Specialization]:
         with self._lock:
             found = [each for slot in self._slots.values() for each in slot.variants.values()]
-            own = [each for each in found if "literal" not in each.manifest]
+            own = [each for each in found if not each.needs_literals]
             return own + [each for other in self._literal.values() for each in other.all()]
 
     def recompile(self) -> None:
@@ -132,7 +132,7 @@ class Variants:
             found = self._attempt(Slot.compile, slot, occasion)
         assert found is not None
         self._seen.add(chosen)
-        if "literal" not in found.manifest:
+        if not found.needs_literals:
             self._memo[token] = found
         return found, args
 
@@ -148,7 +148,7 @@ class Variants:
                     found = self._attempt(attempt, slot, occasion)
                 except CompileError:
                     found = self._generic[place] = None
-                if found and "literal" in found.manifest:  # It is not generic after all.
+                if found and found.needs_literals:  # It is not generic after all.
                     self._generic[place] = None
                 elif found:
                     self._generic[place] = found

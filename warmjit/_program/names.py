@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from warmjit._program import constants, library
@@ -15,15 +15,21 @@ from warmjit._program.function import Function, is_jitted
 MISSING = object()
 
 
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The cells that are filled, by name."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return found
+
+
 def look_up(function: Function, name: str) -> Any:
     py_func = function.py_func
     if name in py_func.__code__.co_freevars:
-        try:
-            value = (py_func.__closure__ or ())[
-                py_func.__code__.co_freevars.index(name)
-            ].cell_contents
-        except ValueError:
-            value = MISSING
+        value = closure_of(py_func).get(name, MISSING)
     else:
         value = py_func.__globals__.get(name, getattr(builtins, name, MISSING))
     if function.frozen and name == function.name:

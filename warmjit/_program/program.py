@@ -160,6 +160,7 @@ class Program:
             if library.enters_only_object_mode(snapshot.read.values()):
                 self._read_object_mode(snapshot, sorted({path[0] for path in inside}))
                 return
+            paths = tuple(path for path in paths if path not in outside)
         for path in paths:
             self._read_path(snapshot, path)
 
@@ -282,9 +283,8 @@ class Program:
         if isinstance(value, ModuleType):
             return self._freeze_module(value)
         is_container = constants.items_of(value) is not None
-        if (is_container or isinstance(value, enum.Enum)) and kind is not tuple:
-            if plugins.has_own_type(kind):
-                return value, self._survey(value)
+        if (is_container or isinstance(value, enum.Enum)) and plugins.has_own_type(kind):
+            return value, self._survey(value)
         if isinstance(value, enum.Enum):
             return value, self._joined((kind, value.value), depth)
         if is_container:

@@ -172,7 +172,8 @@ class Builder:
                 vars(module)[attribute] = self._convert(item, attribute, callees)
             vars(module)["__getattr__"] = functools.partial(_unforeseen, value.origin, self._world)
             return module
-        if (items := constants.items_of(value)) is not None and not _has_own_type(value):
+        items = constants.items_of(value)
+        if items is not None and not plugins.has_own_type(type(value)):
             kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
             return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
         if value is vocabulary.prange:
@@ -188,10 +189,6 @@ def _unforeseen(module: Any, world: World | None, name: str) -> Any:
     if world:
         world.gaps.append(f"an extension is handed `{module.__name__}` and reads its `{name}`")
     return value
-
-
-def _has_own_type(value: Any) -> bool:
-    return type(value) is not tuple and plugins.has_own_type(type(value))
 
 
 def _identify(snapshot: Snapshot) -> Hashable:

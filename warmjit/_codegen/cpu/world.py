@@ -65,9 +65,8 @@ class World:
         for node in nodes:
             holds &= self._objects.setdefault(id(node.value), node).state() == node.state()
         for each in registrations:
-            identity = tuple(map(id, each.parts))
-            holds &= identity in self._registrations or each.subject not in self._subjects
-            self._registrations[identity] = each
+            holds &= each.identity in self._registrations or each.subject not in self._subjects
+            self._registrations[each.identity] = each
         return holds
 
     @contextlib.contextmanager

@@ -47,7 +47,7 @@ class Extensions:
 
     def _read(self, registration: Registration) -> Finding | str:
         """Its fingerprint, or why it has none."""
-        identity = tuple(map(id, registration.parts))
+        identity = registration.identity
         if identity not in _gaps and identity not in self._findings:
             try:
                 self._findings[identity] = self._survey.of(registration.parts)

@@ -22,8 +22,9 @@ from numba.core.typing.asnumbatype import as_numba_type
 from warmjit._program import bytecode, library, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import purity
-from warmjit._program.extensions.registry import closure_of, is_template, registry
+from warmjit._program.extensions.registry import is_template, registry
 from warmjit._program.function import Jitted
+from warmjit._program.names import closure_of
 from warmjit._program.values import Unknowable
 
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
@@ -211,11 +212,10 @@ def _imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
 def _class_parts(kind: type) -> tuple[Any, ...]:
     if library.is_numba_class(type(kind), "JitClassType"):
         return (vars(kind)["class_type"],)
-    if purity.is_standard(kind.__module__) and library.is_named(kind) and registry.owned_by(kind):
+    is_standard = purity.is_standard(kind.__module__) and library.is_named(kind)
+    if is_standard and registry.owned_by(kind):
         return (kind.__module__, kind.__qualname__)
-    if not _is_python_class(kind) or (
-        purity.is_standard(kind.__module__) and library.is_named(kind)
-    ):
+    if is_standard or not _is_python_class(kind):
         return (purity.compiled_routine(kind, overloaded=False),)
     members = dict(vars(kind))
     if is_template(kind):

@@ -39,6 +39,8 @@ def activate_for(kind: type) -> None:
 
 def has_own_type(kind: type) -> bool:
     """Whether an extension tells numba how to type this named tuple or enum."""
+    if kind is tuple:
+        return False
     activate_for(kind)
     module = sys.modules.get("numba.core.typing.typeof")
     rule = getattr(module, "typeof_impl", None)
@@ -73,9 +75,8 @@ def _entry_point_files(folder: str) -> Iterator[str]:
         return
     except (OSError, ValueError):
         return
-    for name in names:
-        path = f"{folder}/{name}/entry_points.txt"
-        if name.endswith(_METADATA) and os.access(path, os.R_OK):
+    for path in (f"{folder}/{name}/entry_points.txt" for name in names if name.endswith(_METADATA)):
+        if os.access(path, os.R_OK):
             try:
                 with open(path, "rb", buffering=0) as file:
                     yield file.readall().decode(errors="replace")

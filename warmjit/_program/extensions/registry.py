@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
 
 from warmjit._program import library
+from warmjit._program.names import closure_of
 
 # The subjects of the compiler's questions, besides each function and each attribute.
 ANY_ATTRIBUTE = "any attribute"
@@ -52,6 +53,11 @@ class Registration(NamedTuple):
     parts: tuple[Any, ...]
     #: Whether it offers an answer. Errs towards yes.
     answers: Callable[[Question], bool]
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Names it for as long as it is kept alive."""
+        return tuple(map(id, self.parts))
 
 
 def subject_of(key: Any) -> str | None:
@@ -201,18 +207,6 @@ def is_foreign(value: Any, depth: int = 3) -> bool:
 def is_template(kind: type) -> bool:
     # `issubclass` would ask each of the thousands of subclasses of these abstract classes.
     return templates.FunctionTemplate in kind.__mro__ or templates.AttributeTemplate in kind.__mro__
-
-
-def closure_of(function: FunctionType) -> dict[str, Any]:
-    return dict(_filled(function))
-
-
-def _filled(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:
-            continue
 
 
 def is_inserted(value: object) -> bool:

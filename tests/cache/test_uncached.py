@@ -1,0 +1,138 @@
+"""What cannot be fingerprinted compiles every time, and harms no entry."""
+
+import textwrap
+
+import pytest
+from support.extensions import module
+
+LIBM = """
+    import ctypes
+    cos = ctypes.CDLL("libm.so.6").cos
+    cos.argtypes, cos.restype = [ctypes.c_double], ctypes.c_double
+    ADDRESS = ctypes.cast(cos, ctypes.c_void_p).value
+    """
+UNCACHEABLE = {
+    "global cos holds a raw address": "f = lambda: cos(0.0)",
+    "global ADDRESS is a raw address": "f = lambda: ADDRESS > 0",
+    "uses `os.getenv`": """
+        import os
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 0) if os.getenv("UNSET") else (lambda: 1))
+        f = lambda: helper()
+        """,
+    "an extension of attribute magic uses `": """
+        @overload_attribute(types.Integer, "magic")
+        def _(v):
+            open("main.py").close()
+            return lambda v: 1
+        f = lambda: (3).magic
+        """,
+    "calls `builtins.hash` while it compiles": """
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if hash("a") else None)
+        f = lambda: helper()
+        """,
+    "whose cache may hold older results": """
+        make = functools.cache(lambda: lambda: 1)
+        make()
+        def helper(): pass
+        overload(helper)(lambda: make())
+        f = lambda: helper()
+        """,
+    "is handed `math2` and reads its `ONE`": """
+        import types as pytypes
+        math2 = pytypes.ModuleType("math2")
+        math2.ONE = 1
+        overload(np.packbits)(lambda module: lambda module: module.ONE)
+        f = lambda: np.packbits(math2)
+        """,
+    "its machine code holds a raw address": """
+        DATA = np.ones(1)
+        @intrinsic
+        def peek(typing):
+            def codegen(context, builder, signature, args):
+                pointer = context.get_value_type(types.CPointer(types.float64))
+                address = context.get_constant(types.intp, DATA.ctypes.data)
+                return builder.load(address.inttoptr(pointer))
+            return types.float64(), codegen
+        f = lambda: peek()
+        """,
+}
+
+
+@pytest.mark.parametrize("reason", UNCACHEABLE)
+def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cache):
+    text = module(LIBM) + textwrap.dedent(UNCACHEABLE[reason])
+    project.write(main=text + "\nresult = [jit(f)(), jit(f)()]")
+    run = forked(project.folder)
+    assert (run.result, run.counts, run.uncached, cache.exists()) == ([1, 1], (2, 0), 2, False)
+    assert [reason in warning for warning in run.warnings] == [True]
+    with pytest.raises(AssertionError, match="CompileForbidden"):
+        forked(project.folder, WARMJIT_FORBID_COMPILE="1")
+
+
+@pytest.mark.parametrize(("when", "warm"), [("import", ((0, 1), 0)), ("compile", ((1, 1), 1))])
+def test_a_symbol_that_the_program_gives_to_llvm(when, warm, project, forked):
+    body = f"""
+    import llvmlite.binding as llvm
+    def provide():
+        llvm.add_symbol("my_cos", llvm.address_of_symbol("cos"))
+    external = types.ExternalFunction("my_cos", types.float64(types.float64))
+    def helper(v): pass
+    @overload(helper)
+    def _(v):
+        {"provide()" if when == "compile" else ""}
+        return lambda v: external(v)
+    {"provide()" if when == "import" else ""}
+    result = jit(lambda v: helper(v))(0.0)
+    """
+    project.write(main=module(body))
+    cold, second = forked(project.folder), forked(project.folder)
+    assert (cold.result, second.result, (second.counts, second.uncached)) == (1, 1, warm)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "overload(first)(lambda: os.getenv('UNSET') or (lambda: clean()))",
+        "overload(first := np.packbits)(lambda: os.getenv('UNSET') or (lambda: clean()))",
+    ],
+    ids=["its own function", "numba's vocabulary"],
+)
+def test_an_uncached_compile_leaves_nothing_behind_for_an_entry(hidden, project, forked):
+    body = f"""
+    import os
+    K = 1
+    deep = register_jitable(lambda: K)
+    clean = register_jitable(lambda: deep())
+    def first(): pass
+    {hidden}
+    uncached = jit(lambda: first())
+    before = uncached()
+    K = 2
+    result = [before, jit(lambda: clean())(), uncached.recompile() or uncached()]
+    """
+    project.write(main=module(body))
+    run = forked(project.folder)
+    assert (run.result, run.compiles, run.uncached) == ([1, 2, 2], 3, 2)
+
+
+def test_settings_that_change_under_a_process(project, forked):
+    body = """
+    import os
+    read = jit(lambda x: x[2])
+    def outcome():
+        try:
+            return jit(lambda x: read(x))(np.ones(3)[:1])
+        except IndexError:
+            return "checked"
+    result = [outcome()]
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
+    result.append(outcome())
+    os.environ["NUMBA_CPU_NAME"] = "generic"
+    result.append(outcome())
+    """
+    project.write(main=module(body))
+    run = forked(project.folder)
+    assert (run.result, run.compiles, run.uncached) == ([1, "checked", "checked"], 3, 1)
+    assert "changed after numba's first compile" in run.warnings[0]
