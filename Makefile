@@ -33,7 +33,7 @@ dist-check:
 clean:
 	rm -rf .venv build dist *.egg-info
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml setup.py $(wildcard native/*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[cuda,test,lint]'
 	touch $@

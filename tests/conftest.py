@@ -41,7 +41,9 @@ def real_gpu():
 
 @pytest.fixture
 def emulated_gpu(monkeypatch, tmp_path):
-    return emulator.install(monkeypatch, tmp_path)
+    devices = emulator.install(monkeypatch, tmp_path)
+    yield devices[0]
+    assert [failure for device in devices for failure in device.failures] == []
 
 
 @pytest.fixture(params=["emulated_gpu", "real_gpu"])

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any, cast
 
+from warmjit import _shortcuts
 from warmjit._cache.entry import Entry
 from warmjit._errors import Refusal
 from warmjit._pipeline import Specialization
@@ -17,6 +18,8 @@ from warmjit._program.function import Function, Jitted
 from warmjit._targets import Target
 from warmjit._targets.cpu import Cpu
 from warmjit._variants import Variants
+
+_KINDS = _shortcuts.Kinds(_shortcuts.classify)
 
 
 class Dispatcher(Jitted):
@@ -28,8 +31,7 @@ class Dispatcher(Jitted):
         function.wrapper = self
         self._function = function
         self._variants = Variants(function, target, max_variants)
-        #: Names this function, with the globals that it has read, in every process.
-        self._serial = os.urandom(16)
+        self._changed()
 
     @property
     def py_func(self) -> Any:
@@ -43,6 +45,7 @@ class Dispatcher(Jitted):
 
     def _changed(self) -> None:
         """Copies of it, in numba or in other processes, are now out of date."""
+        #: Names this function, with the globals that it has read, in every process.
         self._serial = os.urandom(16)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -68,11 +71,10 @@ class CpuDispatcher(Dispatcher):
 
     def __init__(self, function: Function, max_variants: int) -> None:
         super().__init__(function, Cpu(), max_variants)
-        self._lent: Any = None
 
     def _changed(self) -> None:
         super()._changed()
-        self._lent = None
+        self._lent: Any = None
 
     def _declare(self, signature: Any) -> Any:
         from warmjit._program import declared
@@ -153,10 +155,20 @@ def _as_in_numba(name: str) -> Callable[..., Any]:
     return method
 
 
-class CpuFunction(CpuDispatcher):
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        found, passed = self._variants.resolve(self._bind(args, kwargs))
+class CpuFunction(CpuDispatcher, _shortcuts.CallFront):
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self._bind(args, kwargs)
+        note = _shortcuts.Note(self, bound)
+        found, passed = self._variants.resolve(bound)
+        if note.is_wanted and self._variants.is_direct(found):
+            # Past `max_variants`, a list is passed as a tuple.
+            if all(bound[at] is value for at, value in zip(found.positions, passed, strict=True)):
+                note.keep(found.positions, found.load())
         return found.run(*passed)
+
+    def _changed(self) -> None:
+        super()._changed()
+        self._memo = _shortcuts.memo(self._function, self._variants.readers, _KINDS)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

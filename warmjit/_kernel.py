@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from warmjit import _shortcuts
 from warmjit._cache.entry import Entry
 from warmjit._cuda_driver import arguments, device
-from warmjit._cuda_driver.geometry import Geometry, geometry_of
+from warmjit._cuda_driver.geometry import LIMITS, Geometry, geometry_of
 from warmjit._dispatcher import Dispatcher
 from warmjit._errors import CompileError, DeviceError, Refusal, message
 from warmjit._pipeline import Specialization
@@ -18,14 +19,30 @@ from warmjit._program.request import Occasion
 from warmjit._targets.cuda import Cuda
 
 
-class Kernel(Dispatcher):
+def _classify(kind: type) -> Any:
+    return _shortcuts.classify(kind) or arguments.source_of(kind)
+
+
+_KINDS = _shortcuts.Kinds(_classify)
+
+
+class Kernel(Dispatcher, _shortcuts.LaunchFront):
+    """`kernel[grid, block](*args)` launches it."""
+
     def __init__(self, function: Function, max_variants: int) -> None:
-        super().__init__(function, Cuda(), max_variants)
         by_value = {spec.parameter for spec in function.specs if not spec.on_shape}
         self._constant = [name in by_value for name in function.parameters]
+        super().__init__(function, Cuda(), max_variants)
 
-    def __getitem__(self, request: Any) -> Callable[..., None]:
-        """`kernel[grid, block](*args)` launches it."""
+    def _changed(self) -> None:
+        super()._changed()
+        # An argument that the extension cannot read, it could not pack either.
+        pairs = zip(self._variants.readers, self._constant, strict=True)
+        readers = [reader if is_constant else None for reader, is_constant in pairs]
+        if not self._function.device:
+            self._memo = _shortcuts.memo(self._function, readers, _KINDS, LIMITS)
+
+    def _configure(self, request: Any) -> Callable[..., None]:
         if self._function.device:
             self()
         try:
@@ -54,32 +71,61 @@ class Kernel(Dispatcher):
         """
         if arch is not None and not (isinstance(arch, str) and re.fullmatch(r"sm_\d+[af]?", arch)):
             raise self._function.error(f"`arch` cannot be {arch!r}.", 'write it like "sm_90".')
-        return self._resolve(args, kwargs, arch, threads=0)[0].entry
+        given, index = self._borrow(self._bind(args, kwargs))
+        return self._resolve(self._convert(given), arch or self._device(index).arch, 0)[0].entry
 
     def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
-        found, passed = self._resolve(args, kwargs, None, geometry.grid[0] * geometry.block[0])
-        found.run(geometry, *passed)
+        bound = self._bind(args, kwargs)
+        threads = geometry.grid[0] * geometry.block[0]
+        note = _shortcuts.Note(self, bound, threads)
+        given, index = self._borrow(bound)
+        converted = self._convert(given)
+        gpu = self._device(index)
+        found, passed = self._resolve(converted, gpu.arch, threads)
+        recipe = found.run(gpu, geometry, *passed)
+        if recipe and note.is_wanted and not any(map(_crosses_half, given, converted)):
+            note.keep(found.positions, recipe)
+
+    def _borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:
+        """The arguments, with a Resident for each array on a GPU; and the number of that GPU."""
+        function, given = self._function, []
+        for name, value, is_constant in zip(function.parameters, args, self._constant, strict=True):
+            try:
+                given.append(value if is_constant else arguments.borrow(value))
+            except Refusal as refusal:
+                what = f"argument `{name}` of `{function.name}`: {refusal.what}"
+                raise self._error(what, refusal.fix) from refusal.__cause__
+        try:
+            return given, arguments.device_of(zip(function.parameters, given, strict=True))
+        except Refusal as refusal:
+            raise self._error(refusal.what, refusal.fix) from None
+
+    def _convert(self, args: Sequence[Any]) -> Sequence[Any]:
+        declared = self._function.options.get("signature")
+        try:
+            return arguments.as_declared(declared, args) if declared else args
+        except Refusal as refusal:
+            raise CompileError(message(self._function.where, refusal.what, refusal.fix)) from None
 
     def _resolve(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], arch: str | None, threads: int
+        self, args: Sequence[Any], arch: str, threads: int
     ) -> tuple[Specialization, Sequence[Any]]:
         function = self._function
-        args = self._bind(args, kwargs)
-        if declared := function.options.get("signature"):
-            try:
-                args = arguments.as_declared(declared, args)
-            except Refusal as refusal:
-                raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
         staged = arguments.stage(args, self._constant, function.options["floats"] == "single")
         broken = arguments.broken(zip(function.parameters, staged, strict=True), threads)
-        return self._variants.resolve(staged, Occasion(arch or self._arch(), broken))
+        return self._variants.resolve(staged, Occasion(arch, broken))
 
-    def _arch(self) -> str:
+    def _device(self, index: int | None) -> device.Device:
         try:
-            return device.current().arch
+            return device.current() if index is None else device.at(index)
         except DeviceError as error:
             where = f"{self._function.where}: `{self.__name__}` needs a GPU"
             raise DeviceError(f"{where}, but {str(error).removeprefix('CUDA: ')}") from None
 
     def _error(self, what: str, fix: str) -> DeviceError:
         return DeviceError(message(self._function.where, what, fix))
+
+
+def _crosses_half(given: Any, converted: Any) -> bool:
+    """The extension converts numbers as C does, and to C a half is just its bits."""
+    return type(given) is not type(converted) and any(map(arguments.is_half, (given, converted)))

@@ -33,7 +33,6 @@ class Plan:
         self.literal = literal
         self.specs = [spec for spec in function.specs if spec.text not in released]
         self.by_value = {spec.parameter for spec in self.specs if not spec.on_shape}
-        #: For each parameter, what turns its argument into a token.
         self.readers = [self._reader(name) for name in function.parameters]
 
     def _reader(self, name: str) -> _Reader:

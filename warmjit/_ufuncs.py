@@ -111,13 +111,14 @@ def _terms(layout: str) -> tuple[list[list[str]], ...]:
 
 
 class Ufunc(CpuDispatcher):
+    _built: Any
+
     def __init__(self, function: Function, max_variants: int) -> None:
         super().__init__(function, max_variants)
         assert function.loop is not None
         self._loop = function.loop
         scalars: tuple[list[list[str]], ...] = ([[]] * function.arity, [[]])
         self._inputs, self._outputs = _terms(self._loop.layout) if self._loop.layout else scalars
-        self._built: Any = None
         self._growing = _thread.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -26,6 +26,8 @@ class Variants:
         self._function = function
         self._target = target
         self._full = Plan(function, target, (), literal)
+        #: For each parameter, what turns its argument into a token.
+        self.readers = self._full.readers
         self._memo: dict[Hashable, Specialization] = {}
         #: Only those that have an entry, so a failed compile reads the globals again.
         self._slots: dict[Hashable, Slot] = {}
@@ -53,6 +55,12 @@ class Variants:
                 if found.needs_literals:
                     return self._redirect(token, found.needs_literals).resolve(args, occasion)
         return found, [args[position] for position in found.positions]
+
+    def is_direct(self, found: Specialization) -> bool:
+        """Whether the tokens of `readers` alone lead to it: numba asked for no literal."""
+        return not self._literal or any(
+            found in s.variants.values() for s in [*self._slots.values()]
+        )
 
     def prepare(self, types: Sequence[Any], returns: tuple[Any, ...]) -> Specialization:
         """The specialization for a declared signature, of a function that has no constants."""

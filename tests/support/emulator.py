@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ _COMPILE = [
 ]
 # By the driver's numbers: multiprocessors, and shared memory for a block.
 _ATTRIBUTES = {16: 4, 97: 227 * 1024}
+# A compiled kernel keeps its launch in static variables.
+_running = threading.Lock()
 
 
 @functools.cache
@@ -35,16 +38,45 @@ def _header():
     return header, folder
 
 
-class EmulatedDevice:
+class EmulatedDevice(device.Device):
+    """Everything runs at once. `log` shows the order that a real device would have been given."""
+
     arch = "sm_90"
     attribute = staticmethod(_ATTRIBUTES.get)
 
-    def __init__(self, folder):
+    def __init__(self, folder, index, sources):
         self.folder = folder
-        self.sources = {}
+        self.index = index
+        self.context = index + 1
+        self.sources = sources
         self.memory = {}
         self.downloads = 0
+        self.log = []
+        #: The launches that came from the C extension.
+        self.shortcuts = 0
+        self.failures = []
         self._kernels = []
+        self._events = []
+        pointer, status = ctypes.c_void_p, ctypes.c_int
+        launch = ctypes.CFUNCTYPE(
+            status, pointer, *[ctypes.c_uint] * 7, ctypes.c_size_t, pointer, ctypes.POINTER(pointer)
+        )
+        self._callbacks = {
+            "cuCtxPushCurrent_v2": ctypes.CFUNCTYPE(status, pointer)(lambda c: c != self.context),
+            "cuCtxPopCurrent_v2": ctypes.CFUNCTYPE(status, pointer)(lambda _: 0),
+            "cuLaunchKernel": launch(self._launch_from_c),
+        }
+
+    def address_of(self, name):
+        return ctypes.cast(self._callbacks[name], ctypes.c_void_p).value
+
+    def _launch_from_c(self, *args):
+        self.shortcuts += 1
+        try:
+            self.cuLaunchKernel(*args)
+        except Exception as error:  # ctypes would only print it.
+            self.failures.append(error)
+        return 0
 
     def __enter__(self):
         return self
@@ -73,7 +105,30 @@ class EmulatedDevice:
         self.downloads += 1
         ctypes.memmove(target, source, size)
 
+    def cuMemcpyDtoD_v2(self, target, source, size):
+        ctypes.memmove(target, source, size)
+
+    def cuPointerGetAttribute(self, _, address):
+        for each in device._devices.values():
+            if any(0 <= address - start < block.size for start, block in each.memory.items()):
+                return each.index
+        raise AssertionError("no device has this address")
+
+    def cuEventCreate(self, _):
+        self._events.append(None)
+        return len(self._events) - 1
+
+    def cuEventRecord(self, event, stream):
+        self._events[event] = stream
+
+    def cuStreamWaitEvent(self, stream, event, _):
+        self.log.append(f"{stream} waits for {self._events[event]}")
+
+    def cuEventDestroy_v2(self, event):
+        self._events[event] = None
+
     def cuCtxSynchronize(self):
+        self.log.append("synchronize")
         for block in self.memory.values():
             assert (block[:_GUARD] == 0xAB).all() and (block[-_GUARD:] == 0xAB).all()
 
@@ -97,7 +152,7 @@ class EmulatedDevice:
             void run_thread() {{
                 {symbol}({", ".join(f"*({kind}*)parameters[{n}]" for n, kind in enumerate(kinds))});
             }}"""
-        path = self.folder / f"kernel{len(self._kernels)}.so"
+        path = self.folder / f"kernel{self.index}_{len(self._kernels)}.so"
         command = [*_COMPILE, "-include", _header()[0], "-c", "-x", "c++", "-", "-o", f"{path}.o"]
         subprocess.run(command, input=text.encode(), check=True)
         subprocess.run(
@@ -107,44 +162,51 @@ class EmulatedDevice:
         library.unpack.restype = ctypes.c_void_p
         library.max_threads, library.max_shared = int(bound or 1024), 48 * 1024
         self._kernels.append(library)
-        return library
+        return len(self._kernels)
 
     def cuModuleGetFunction(self, module, _):
         return module
 
     def cuModuleGetGlobal_v2(self, _, module, name):
-        return ctypes.addressof(ctypes.c_char.in_dll(module, name.decode()))
+        return ctypes.addressof(ctypes.c_char.in_dll(self._kernels[module - 1], name.decode()))
 
     def cuFuncGetAttribute(self, number, function):
-        return {0: function.max_threads, 1: 0}[number]
+        return {0: self._kernels[function - 1].max_threads, 1: 0}[number]
 
     def cuFuncSetAttribute(self, function, _, size):
-        function.max_shared = size
+        self._kernels[function - 1].max_shared = size
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, *_):
         return 2
 
     def cuLaunchKernel(self, function, *args):
-        pointers = function.unpack(ctypes.c_void_p(args[-1] and args[-1][1]))
-        self._launch(function, ctypes.c_void_p(pointers), False, *args[:7])
+        library, extra = self._kernels[function - 1], args[-1]
+        with _running:
+            pointers = library.unpack(ctypes.c_void_p(extra[1] if extra else None))
+            self._launch(library, ctypes.c_void_p(pointers), False, *args[:8])
 
     def cuLaunchCooperativeKernel(self, function, *args):
-        self._launch(function, args[-1], True, *args[:7])
+        with _running:
+            self._launch(self._kernels[function - 1], args[-1], True, *args[:8])
 
-    def _launch(self, function, *args):
-        assert args[-1] <= function.max_shared
-        function.launch(*args)
-        assert ctypes.c_char_p.in_dll(function, "trouble").value is None
+    def _launch(self, library, *args):
+        *args, stream = args
+        self.log.append(f"launch on {stream}")
+        assert args[-1] <= library.max_shared
+        library.launch(*args)
+        assert ctypes.c_char_p.in_dll(library, "trouble").value is None
 
 
 def install(monkeypatch, folder):
-    emulated = EmulatedDevice(folder)
+    """Two devices, of which warmjit's own arrays use the first."""
+    sources = {}
+    devices = [EmulatedDevice(folder, index, sources) for index in range(2)]
     load = Cuda.load
 
     def load_with_source(self, record, program):
-        emulated.sources[record.artifacts["cubin"]] = record.artifacts["cuda"].decode()
+        sources[record.artifacts["cubin"]] = record.artifacts["cuda"].decode()
         return load(self, record, program)
 
-    monkeypatch.setattr(device, "_device", emulated)
+    monkeypatch.setattr(device, "_devices", dict(enumerate(devices)))
     monkeypatch.setattr(Cuda, "load", load_with_source)
-    return emulated
+    return devices

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from warmjit._cuda_driver.memory import DeviceArray, Host, is_column_major
+from warmjit._cuda_driver import resident
+from warmjit._cuda_driver.memory import OWN, DeviceArray, Host
+from warmjit._cuda_driver.resident import Resident, Source
 from warmjit._errors import Refusal
 from warmjit._program import arguments, assumptions, constants, signatures
 from warmjit._program.assumptions import ALIGNMENT, HUGE, SMALL
@@ -24,21 +26,21 @@ _OVERLAP_WORK: Any = 10_000
 class ArrayArgument:
     """An array as the kernel will see it."""
 
-    def __init__(self, array: Host | DeviceArray) -> None:
+    def __init__(self, array: Host | Resident) -> None:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
         #: The arguments, this one among them, that share memory.
         self.group = [self]
-        self.address = array._memory.address if isinstance(array, DeviceArray) else 0
+        self.address = array.address if isinstance(array, Resident) else 0
 
     @property
     def contiguous(self) -> bool:
         """Whether it is in C order. A host array by itself is compacted on its way."""
         array = self.array
-        if len(self.group) > 1 and isinstance(array, np.ndarray):
-            return array.flags.c_contiguous
-        return not is_column_major(array)
+        if isinstance(array, Resident):
+            return array.is_contiguous
+        return array.flags.c_contiguous if len(self.group) > 1 else not array.flags.fnc
 
     @property
     def strides(self) -> list[int]:
@@ -49,7 +51,7 @@ class ArrayArgument:
 
     @property
     def aligned(self) -> bool:
-        if len(self.group) == 1 or isinstance(self.array, DeviceArray):
+        if len(self.group) == 1 or isinstance(self.array, Resident):
             return self.address % ALIGNMENT == 0
         return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
@@ -77,12 +79,46 @@ def _unit(argument: ArrayArgument) -> int:
     return math.gcd(argument.dtype.itemsize, 8)
 
 
+def source_of(kind: type) -> Source | None:
+    """How to read the GPU arrays of this class, if that needs none of their protocols."""
+    if kind is DeviceArray:
+        return OWN
+    from warmjit._cuda_driver import foreign
+
+    return foreign.source_of(kind)
+
+
+def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
+    """`value`, with a Resident for each array in it that is on a GPU."""
+    if isinstance(value, DeviceArray):
+        return resident.read(value, OWN)
+    if value is None or isinstance(value, (int, float, complex, np.ndarray, np.generic, type)):
+        return value
+    if constants.is_tuple_class(type(value)):
+        return constants.map_items(value, lambda item: borrow(item, depth - 1)) if depth else value
+    from warmjit._cuda_driver import foreign
+
+    return foreign.borrow(value) or value
+
+
+def device_of(named: Iterable[tuple[str, Any]]) -> int | None:
+    """The GPU that the arrays are on, if any is on one."""
+    found: dict[int, str] = {}
+    for name, value in members(named):
+        if isinstance(value, Resident) and value.device is not None:
+            found.setdefault(value.device, name)
+    if len(found) > 1:
+        places = " and ".join(f"`{name}` is on GPU {index}" for index, name in found.items())
+        raise Refusal(f"{places}.", "move them to one GPU.")
+    return next(iter(found), None)
+
+
 def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -> list[Any]:
     """`args`, with each number converted to the type that the function's signature gives it."""
     given: list[signatures.Declared] = []
     for value in args:
-        if isinstance(value, (np.ndarray, DeviceArray)):
-            given.append((value.dtype.name, value.ndim))
+        if isinstance(value, (np.ndarray, Resident)):
+            given.append((value.dtype.name, len(value.shape)))
         elif isinstance(value, (int, float, complex, np.number)) or constants.is_numpy_scalar(
             value
         ):
@@ -102,7 +138,7 @@ def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[A
     arrays: list[ArrayArgument] = []
 
     def staged(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
-        if isinstance(value, (np.ndarray, DeviceArray, np.void)):
+        if isinstance(value, (np.ndarray, Resident, np.void)):
             arrays.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
             return arrays[-1]
         if constants.is_tuple_class(type(value)):
@@ -132,8 +168,8 @@ def _single_constant(value: Any) -> Any:
 
 
 def _overlap(first: Any, second: Any) -> bool:
-    if isinstance(first, DeviceArray) or isinstance(second, DeviceArray):
-        return first is second
+    if isinstance(first, Resident) or isinstance(second, Resident):
+        return type(first) is type(second) and first.could_overlap(second)
     try:
         return bool(np.shares_memory(first, second, _OVERLAP_WORK))
     except np.exceptions.TooHardError:
@@ -183,7 +219,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return value.dtype.name
     if constants.is_tuple_class(kind):
         return arguments.tuple_token(value, depth, token)
-    fix = "pass NumPy arrays, device arrays, numbers, and tuples of these."
+    fix = "pass NumPy arrays, arrays on the GPU, numbers, and tuples of these."
     static = kind is str or callable(value) or isinstance(value, (enum.Enum, np.dtype))
     if static or constants.field_names(kind):
         fix = "name it in `specialize`."
@@ -216,17 +252,28 @@ def _check_array(argument: ArrayArgument) -> None:
             "convert it with astype to bool, an integer, float or complex type, or records of them."
         )
         raise Refusal(f"a kernel cannot take an array of dtype {dtype}.", fix)
-    if isinstance(array, DeviceArray):
-        return
     if type(array) is not np.ndarray and hasattr(type(array), "mask"):
         raise Refusal("a kernel cannot take a masked array.", "pass its data and its mask.")
     if max(array.shape, default=0) >= HUGE:
         raise Refusal(
             f"a kernel cannot take an array of shape {array.shape}.", "pass a part of it."
         )
-    if len(argument.group) > 1:
-        if array.ctypes.data % _unit(argument) or any(s % dtype.itemsize for s in array.strides):
-            raise Refusal("it overlaps another argument, and is not aligned.", "pass a copy.")
+    if isinstance(array, Resident):
+        if array.size and not array.address:
+            raise Refusal("it has a shape, but no memory.", "pass a dense array.")
+        if array.size and _is_misaligned(argument, array.address):
+            raise Refusal("its address or strides do not suit its dtype.", "pass a copy.")
+    elif len(argument.group) > 1 and _is_misaligned(argument, array.ctypes.data):
+        raise Refusal("it overlaps another argument, and is not aligned.", "pass a copy.")
+
+
+def _is_misaligned(argument: ArrayArgument, address: int) -> bool:
+    itemsize = argument.dtype.itemsize
+    return bool(address % _unit(argument)) or any(s % itemsize for s in argument.array.strides)
+
+
+def is_half(value: Any) -> bool:
+    return isinstance(value, np.generic) and value.itemsize == 2 and value.dtype.kind not in "iu"
 
 
 def flatten(value: Any) -> list[Any]:
@@ -237,6 +284,6 @@ def flatten(value: Any) -> list[Any]:
         return [number for item in value for number in flatten(item)]
     if isinstance(value, (complex, np.complexfloating)):
         return [value.real, value.imag]
-    if isinstance(value, np.generic) and value.itemsize == 2 and value.dtype.kind not in "iu":
+    if is_half(value):
         return [int.from_bytes(value.tobytes(), "little")]
     return [] if value is None else [value]

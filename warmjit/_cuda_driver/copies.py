@@ -6,13 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from warmjit._cuda_driver.arguments import ArrayArgument, origin
+from warmjit._cuda_driver.device import Device
 from warmjit._cuda_driver.memory import Allocation, Host, compact
 
 
 class DeviceCopy:
     """The device's copy of one host array, or of the memory under several that overlap."""
 
-    def __init__(self, group: list[ArrayArgument]) -> None:
+    def __init__(self, group: list[ArrayArgument], device: Device) -> None:
         self._group = group
         arrays = [np.asarray(member.array) for member in group]
         if len(group) == 1:
@@ -23,7 +24,7 @@ class DeviceCopy:
         # Overlapping arrays keep their distances, and so must keep their alignment.
         self._padding = low - origin(group) if len(group) > 1 else 0
         self._layouts = [(array.ctypes.data - low, array.strides) for array in arrays]
-        self.memory = Allocation(self._padding + self._size)
+        self.memory = Allocation(self._padding + self._size, device)
         self.memory.upload(low, self._size, self._padding)
         for member, (offset, _) in zip(group, self._layouts, strict=True):
             member.address = self.memory.address + self._padding + offset

@@ -1,4 +1,4 @@
-"""The CUDA driver and its first device.
+"""The CUDA driver and its devices.
 
 It is called through ctypes: importing the bindings would cost a warm start more than all of this.
 """
@@ -26,10 +26,16 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [c_void_p],
     "cuCtxSynchronize": [],
+    "cuEventCreate": [c_void_p, c_uint],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventDestroy_v2": [c_void_p],
+    "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
+    "cuPointerGetAttribute": [c_void_p, c_int, c_uint64],
     "cuMemAlloc_v2": [c_void_p, c_size_t],
     "cuMemFree_v2": [c_uint64],
     "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
+    "cuMemcpyDtoD_v2": [c_uint64, c_uint64, c_size_t],
     "cuModuleLoadData": [c_void_p, c_char_p],
     "cuModuleGetFunction": [c_void_p, c_void_p, c_char_p],
     "cuModuleGetGlobal_v2": [c_void_p, c_void_p, c_void_p, c_char_p],
@@ -40,6 +46,7 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuLaunchCooperativeKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p],
 }
 _CAPABILITY_ATTRIBUTES = (75, 76)
+_UNTIMED_EVENT = 2
 _WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
 _NEWER_DRIVER = "update the NVIDIA driver: CUDA 13 code needs release 580 or later."
 _FIXES = {
@@ -56,7 +63,8 @@ _FIXES = {
 class Device:
     """Entering it makes its primary context, which PyTorch and CuPy share, current."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
+        self.index = index
         try:
             library = ctypes.CDLL(_LIBRARY)
             self._functions = {name: library[name] for name in _PARAMETERS}
@@ -67,7 +75,7 @@ class Device:
             function.argtypes = _PARAMETERS[name]
         self.pid = os.getpid()
         self.call("cuInit", 0)
-        self._handle = self.get(c_int, "cuDeviceGet", 0)
+        self._handle = self.get(c_int, "cuDeviceGet", index)
         major, minor = map(self.attribute, _CAPABILITY_ATTRIBUTES)
         self.arch = f"sm_{major}{minor}"
 
@@ -75,14 +83,14 @@ class Device:
         return self.get(c_int, "cuDeviceGetAttribute", number, self._handle)
 
     @functools.cached_property
-    def _context(self) -> int:
+    def context(self) -> int:
         return self.get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
 
     def __enter__(self) -> Device:
         if os.getpid() != self.pid:
             what = "this process was forked from one that had used the GPU, which CUDA forbids."
             raise DeviceError(message("CUDA", what, 'start workers with the "spawn" method.'))
-        self.call("cuCtxPushCurrent_v2", self._context)
+        self.call("cuCtxPushCurrent_v2", self.context)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -102,6 +110,23 @@ class Device:
         self.call(name, byref(result), *args)
         return int(result.value or 0)
 
+    def address_of(self, name: str) -> int:
+        return ctypes.cast(self._functions[name], c_void_p).value or 0
+
+    def synchronize(self) -> None:
+        with self:
+            self.call("cuCtxSynchronize")
+
+    def order(self, first: int, then: int) -> None:
+        """Later work on the stream `then` waits for all that the stream `first` has now."""
+        with self:
+            event = self.get(c_void_p, "cuEventCreate", _UNTIMED_EVENT)
+            try:
+                self.call("cuEventRecord", event, first)
+                self.call("cuStreamWaitEvent", then, event, 0)
+            finally:
+                self.call("cuEventDestroy_v2", event)
+
     def _text(self, query: str, status: int) -> str:
         text = c_char_p()
         self._functions[query](status, byref(text))
@@ -109,12 +134,24 @@ class Device:
 
 
 _lock = _thread.allocate_lock()
-_device: Device | None = None
+_devices: dict[int, Device] = {}
+
+
+def at(index: int) -> Device:
+    if index not in _devices:
+        with _lock:
+            _devices[index] = _devices.get(index) or Device(index)
+    return _devices[index]
 
 
 def current() -> Device:
-    global _device
-    if _device is None:
-        with _lock:
-            _device = _device or Device()
-    return _device
+    """Where warmjit's own arrays are, and where a kernel runs if no argument is on a GPU."""
+    return at(0)
+
+
+def synchronize() -> None:
+    """Wait until every GPU has finished all that was launched."""
+    # Asking one that has no context yet would make one.
+    used = [device for device in [*_devices.values()] if "context" in vars(device)]
+    for device in used or [current()]:
+        device.synchronize()

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from typing import Any, NamedTuple
 
 from warmjit._errors import Refusal
+from warmjit._program.assumptions import ALIGNMENT, SMALL
 
 # The same on every GPU that CUDA 13 supports.
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _USAGE = "write kernel[blocks, threads](...), each an integer or a tuple of up to three."
+#: The `Limits` of native/native.h.
+LIMITS = struct.pack("9q", SMALL, ALIGNMENT, *_MAX_GRID, *_MAX_BLOCK, _MAX_THREADS)
 
 
 class Geometry(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import operator
 import sys
@@ -13,27 +12,30 @@ from typing import Any
 import numpy as np
 
 from warmjit._cuda_driver import device as devices
-from warmjit._errors import DeviceError, message
+from warmjit._cuda_driver import resident
+from warmjit._cuda_driver.resident import DEFAULT_STREAM, LEGACY_STREAM, Resident, Source
+from warmjit._errors import DeviceError, Refusal, message
 from warmjit._program.vocabulary import bfloat16
 
 Host = np.ndarray[Any, Any]
 
 
 class Allocation:
-    def __init__(self, size: int) -> None:
-        with devices.current() as device:
+    def __init__(self, size: int, device: devices.Device) -> None:
+        self.device = device
+        with device:
             # The driver refuses to allocate nothing.
             self.address = device.get(c_uint64, "cuMemAlloc_v2", min(max(size, 1), sys.maxsize))
         self.free = weakref.finalize(self, _free, device, self.address)
         self.free.atexit = False
 
     def upload(self, source: int, size: int, offset: int = 0) -> None:
-        with devices.current() as device:
+        with self.device as device:
             device.call("cuMemcpyHtoD_v2", self.address + offset, source, size)
 
     def download(self, target: int, size: int, offset: int = 0) -> None:
         """Waits for the kernels that were launched before."""
-        with devices.current() as device:
+        with self.device as device:
             device.call("cuMemcpyDtoH_v2", target, self.address + offset, size)
 
 
@@ -53,7 +55,9 @@ class DeviceArray:
             raise _error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
         try:
             extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-            self._dtype: np.dtype[Any] = np.dtype(_bfloat16() if dtype is bfloat16 else dtype)
+            self._dtype = resident.bfloat16_dtype() if dtype is bfloat16 else np.dtype(dtype)
+        except Refusal as refusal:
+            raise _error(refusal.what, refusal.fix) from None
         except TypeError as error:
             raise _error(f"{error}.", "pass a shape of integers, and a NumPy dtype.") from None
         if self._dtype.hasobject or min(extents, default=0) < 0:
@@ -62,7 +66,9 @@ class DeviceArray:
         self._shape = extents
         # With one long axis or none, the two orders are the same.
         self._order: Any = order if sum(n > 1 for n in extents) > 1 and self.size else "C"
-        self._memory = Allocation(self.nbytes)
+        self._memory = memory = Allocation(self.nbytes, devices.current())
+        strides = resident.strides_of(extents, self._dtype, self._order)
+        self._view = (memory.address, extents, strides, self._dtype, memory.device.index)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,11 +84,7 @@ class DeviceArray:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        shape, itemsize = self._shape, self._dtype.itemsize
-        inner = (
-            shape[:axis] if self._order == "F" else shape[axis + 1 :] for axis in range(self.ndim)
-        )
-        return tuple(math.prod(extents) * itemsize for extents in inner)
+        return self._view[2]
 
     @property
     def size(self) -> int:
@@ -119,6 +121,50 @@ class DeviceArray:
             raise ValueError("a device array cannot become a host array without a copy")
         return self.copy_to_host().astype(dtype or self._dtype, copy=False)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "data": (self._memory.address if self.size else 0, False),
+            "shape": self._shape,
+            "strides": self.strides if self._order == "F" else None,
+            "typestr": self._dtype.str,
+            "descr": self._dtype.descr,
+            "stream": LEGACY_STREAM,
+            "version": 3,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from warmjit._cuda_driver import dlpack
+
+        return dlpack.CUDA, self._memory.device.index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Work that is then queued on `stream` sees the results of all launches so far."""
+        from warmjit._cuda_driver import dlpack
+
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if dl_device[0] == dlpack.CPU and copy is not False:
+                return self.copy_to_host().__dlpack__(max_version=max_version)
+            what = f"it is on DLPack's device {self.__dlpack_device__()}, not on {dl_device}."
+            raise BufferError(message("device array", what, "move it with copy_to_host."))
+        if stream is not None and (not isinstance(stream, int) or stream < -1):
+            raise _error(f"the stream cannot be {stream!r}.", "pass its handle, as an integer.")
+        array = empty_like(self) if copy else self
+        with self._memory.device as device:
+            if copy:
+                addresses = (array._memory.address, self._memory.address)
+                device.call("cuMemcpyDtoD_v2", *addresses, self.nbytes)
+            if stream not in (None, -1, DEFAULT_STREAM, LEGACY_STREAM):
+                device.order(DEFAULT_STREAM, stream)
+        return dlpack.capsule_of(resident.read(array, OWN), max_version)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy or a pickle gets the contents, and memory of its own.
         return to_device, (self.copy_to_host(),)
@@ -137,6 +183,9 @@ class DeviceArray:
             raise _error(what, "give both the same shape and dtype.")
 
 
+OWN: Source = (operator.attrgetter("_view"), None, True)
+
+
 def to_device(obj: Any) -> DeviceArray:
     """A copy of a host array on the GPU: in Fortran order if it is, and otherwise in C order."""
     host = as_host(obj)
@@ -145,23 +194,18 @@ def to_device(obj: Any) -> DeviceArray:
     return array
 
 
-def empty_like(model: Host | DeviceArray) -> DeviceArray:
+def empty_like(model: Host | DeviceArray | Resident) -> DeviceArray:
     return DeviceArray(model.shape, model.dtype, "F" if is_column_major(model) else "C")
 
 
-def is_column_major(array: Host | DeviceArray) -> bool:
-    return array._order == "F" if isinstance(array, DeviceArray) else array.flags.fnc
+def is_column_major(array: Host | DeviceArray | Resident) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.flags.fnc
+    return array.strides == resident.strides_of(array.shape, array.dtype, "F")
 
 
 def compact(array: Host) -> Host:
     return np.asarray(array, order="F" if is_column_major(array) else "C")
-
-
-def _bfloat16() -> Any:
-    try:
-        return importlib.import_module("ml_dtypes").bfloat16
-    except ImportError:
-        raise _error("NumPy has no bfloat16 of its own.", "pip install ml_dtypes") from None
 
 
 def as_host(value: Any) -> Host:

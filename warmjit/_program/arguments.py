@@ -62,7 +62,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return "uint64"
     if name := _NAMES.get(kind):
         return name
-    if _is_tuple(kind):
+    if is_plain_tuple(kind):
         return tuple_token(value, depth, token)
     return _other_type(value)
 
@@ -76,7 +76,7 @@ def describe(value: Any) -> tuple[Any, str]:
         return (name, value.dtype), name
     if kind is int or kind in _NAMES:
         return token(value), str(token(value))
-    if _is_tuple(kind):
+    if is_plain_tuple(kind):
         return describe_tuple(value, describe)
     if kind is Literal:
         return ("literal", type(value.value), value.value), f"Literal({value.value!r})"
@@ -93,7 +93,7 @@ def stand_in(value: Any) -> Any:
         return kind()
     if kind is int or kind in _NAMES or kind is Literal:
         return value
-    if _is_tuple(kind):
+    if is_plain_tuple(kind):
         return constants.map_items(value, stand_in)
     sort, identity = _other_type(value)
     if sort == "scalar of":
@@ -113,8 +113,12 @@ def layout_of(array: Any) -> str:
     return "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else "A"
 
 
-def _is_tuple(kind: type) -> bool:
+def is_plain_tuple(kind: type) -> bool:
     return kind is tuple or (constants.is_tuple_class(kind) and not plugins.has_own_type(kind))
+
+
+def is_plain_enum(kind: type) -> bool:
+    return issubclass(kind, enum.Enum) and not plugins.has_own_type(kind)
 
 
 def tuple_token(value: Any, depth: int, of_item: Callable[[Any, int], Hashable]) -> Hashable:
@@ -131,7 +135,7 @@ def describe_tuple(value: Any, of_item: Callable[[Any], tuple[Any, str]]) -> tup
 
 
 def _other_type(value: Any) -> tuple[str, Any]:
-    if isinstance(value, enum.Enum) and not plugins.has_own_type(type(value)):
+    if is_plain_enum(type(value)):
         return "member of", type(value)
     if isinstance(value, (np.datetime64, np.timedelta64, np.void)):
         return "scalar of", value.dtype

@@ -20,7 +20,7 @@ from numpy import (
     uint64,
 )
 
-from warmjit._cuda_driver.launch import synchronize
+from warmjit._cuda_driver.device import synchronize
 from warmjit._cuda_driver.memory import to_device
 from warmjit._program import vocabulary as _vocabulary
 from warmjit._program.vocabulary import Intrinsic as _Intrinsic

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from warmjit import _decorator
-from warmjit._cuda_driver import device
+from warmjit._cuda_driver import arguments, device
 from warmjit._cuda_driver.memory import DeviceArray, as_host, empty_like
-from warmjit._errors import DeviceError
+from warmjit._cuda_driver.resident import Resident
+from warmjit._errors import DeviceError, Refusal
 
 
 def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
@@ -33,4 +34,8 @@ def device_array(shape: Any, dtype: Any = np.float64, *, order: str = "C") -> De
 
 def device_array_like(ary: Any) -> DeviceArray:
     """A new, uninitialized array on the GPU with the shape, dtype and order of `ary`."""
-    return empty_like(ary if isinstance(ary, DeviceArray) else as_host(ary))
+    try:
+        model = arguments.borrow(ary)
+    except Refusal:  # It may be on the host.
+        model = None
+    return empty_like(model if isinstance(model, Resident) else as_host(ary))

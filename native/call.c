@@ -1,0 +1,157 @@
+/* Binds arguments to parameters, and calls CPU functions. */
+#include "native.h"
+
+static bool bind_keywords(Bound *bound, PyObject *names, Py_ssize_t first, Py_ssize_t named,
+                          PyObject *const *values, PyObject *kwnames)
+{
+    for (Py_ssize_t k = 0; kwnames && k < PyTuple_GET_SIZE(kwnames); k++) {
+        PyObject *name = AT(kwnames, k);
+        Py_ssize_t i = first;
+        while (i < named && AT(names, i) != name) /* Names in source code are interned. */
+            i++;
+        if (i == named && PyUnicode_CheckExact(name))
+            for (i = first; i < named && PyUnicode_Compare(AT(names, i), name);)
+                i++;
+        if (i == named || bound->owned[i])
+            return false;
+        bound->owned[i] = Py_NewRef(values[k]);
+    }
+    return true;
+}
+
+/* They are read at each call, as Python reads them. */
+static PyObject *default_of(PyObject *function, PyObject *name, Py_ssize_t from_end)
+{
+    if (from_end < 1) {
+        PyObject *by_name = PyFunction_GET_KW_DEFAULTS(function);
+        return by_name ? PyDict_GetItemWithError(by_name, name) : NULL;
+    }
+    PyObject *defaults = PyFunction_GET_DEFAULTS(function);
+    Py_ssize_t index = defaults ? PyTuple_GET_SIZE(defaults) - from_end : -1;
+    return index < 0 ? NULL : AT(defaults, index);
+}
+
+static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
+/* The order is that of a code object: positional parameters, keyword-only ones, then `*args`. */
+bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames)
+{
+    const PyCodeObject *code = (PyCodeObject *)AT(memo, CODE);
+    PyObject *names = AT(memo, NAMES);
+    Py_ssize_t given = PyVectorcall_NARGS(nargsf), count = PyTuple_GET_SIZE(names);
+    Py_ssize_t positional = code->co_argcount, named = positional + code->co_kwonlyargcount;
+    bound->count = 0;
+    bound->value = args;
+    if (count > MAX_PARAMETERS || (given > positional && count == named))
+        return false;
+    if (given == positional && count == positional && !kwnames)
+        return true;
+
+    bound->count = count;
+    bound->value = bound->owned;
+    for (Py_ssize_t i = 0; i < count; i++)
+        bound->owned[i] = i < Py_MIN(given, positional) ? Py_NewRef(args[i]) : NULL;
+    bool whole = bind_keywords(bound, names, code->co_posonlyargcount, named, args + given, kwnames);
+    for (Py_ssize_t i = 0; whole && i < count; i++) {
+        if (i == named)
+            bound->owned[i] = tuple_of(args + positional, Py_MAX(given - positional, 0));
+        else if (!bound->owned[i])
+            bound->owned[i] =
+                Py_XNewRef(default_of(AT(memo, FUNCTION), AT(names, i), positional - i));
+        whole = bound->owned[i];
+    }
+    if (!whole)
+        unbind(bound);
+    return whole;
+}
+
+void unbind(Bound *bound)
+{
+    while (bound->count)
+        Py_XDECREF(bound->owned[--bound->count]);
+}
+
+/* Python meets the same error again, and words it. Only an interrupt has to be passed on. */
+bool should_retry(void)
+{
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyErr_Clear();
+    return true;
+}
+
+static PyObject *run(PyObject *record, PyObject *const *values)
+{
+    PyObject *positions = AT(record, POSITIONS), *passed = PyTuple_New(PyTuple_GET_SIZE(positions));
+    if (!passed)
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++)
+        PyTuple_SET_ITEM(passed, i, Py_NewRef(values[PyLong_AsSsize_t(AT(positions, i))]));
+    PyObject *result = PyObject_Call(AT(record, ACTION), passed, NULL);
+    Py_DECREF(passed);
+    return result;
+}
+
+/* Not inlined, so that the fingerprint is off the stack while the function runs and recurses. */
+static Py_NO_INLINE PyObject *look_up(PyObject *memo, PyObject *const *values)
+{
+    Print print;
+    start(&print, NULL);
+    PyObject *record = add_arguments(&print, memo, values) ? find(&print, memo) : NULL;
+    finish(&print);
+    return record;
+}
+
+PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames)
+{
+    PyObject *memo = Py_XNewRef(((Front *)self)->memo), *record = NULL, *result = NULL;
+    Bound bound;
+    if (memo && bind(&bound, memo, args, nargsf, kwnames)) {
+        if ((record = look_up(memo, bound.value)))
+            result = run(record, bound.value);
+        unbind(&bound);
+    }
+    Py_XDECREF(memo);
+    if (record) {
+        Py_DECREF(record);
+        return result;
+    }
+    PyObject *slow = should_retry() ? PyObject_GetAttrString(self, "_call") : NULL;
+    result = slow ? PyObject_Vectorcall(slow, args, nargsf, kwnames) : NULL;
+    Py_XDECREF(slow);
+    return result;
+}
+
+/* For Python to file a record under: the hash, the words and the objects. None if there are none. */
+PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Front *front;
+    PyObject *values;
+    long long threads;
+    if (!PyArg_ParseTuple(args, "O!O!L", &FrontType, &front, &PyTuple_Type, &values, &threads))
+        return NULL;
+    Py_ssize_t count = PyTuple_GET_SIZE(values);
+    if (!front->memo || count != PyTuple_GET_SIZE(AT(front->memo, NAMES)) || count > MAX_PARAMETERS)
+        Py_RETURN_NONE;
+
+    PyObject *memo = Py_NewRef(front->memo), *result;
+    Print print;
+    Cargo cargo;
+    start(&print, NULL);
+    if ((AT(memo, LIMITS) == Py_None || start_launch(&print, &cargo, memo, threads)) &&
+        add_arguments(&print, memo, &AT(values, 0)))
+        result = Py_BuildValue("ly#N", SHELF(&print), (char *)print.word,
+                               (Py_ssize_t)(print.words * sizeof *print.word),
+                               tuple_of(print.object, print.objects));
+    else
+        result = should_retry() ? Py_NewRef(Py_None) : NULL;
+    finish(&print);
+    Py_DECREF(memo);
+    return result;
+}

@@ -1,0 +1,264 @@
+/* Reduces arguments to a fingerprint, and finds its record.
+ *
+ * Each value adds its class first, and the class fixes how many words follow. So the words of two
+ * different argument lists cannot run together.
+ */
+#include "native.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#include <numpy/ndarraytypes.h>
+
+#define ARRAY_FLAGS \
+    (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS | NPY_ARRAY_ALIGNED | NPY_ARRAY_WRITEABLE)
+
+/* In the place of a class, this says that Python's token stands for the rest of the argument. */
+#define TOKEN 0
+
+typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
+
+static Outcome add_value(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth);
+
+void start(Print *print, Cargo *cargo)
+{
+    print->hash = print->words = print->objects = 0;
+    print->cargo = cargo;
+}
+
+void finish(Print *print)
+{
+    while (print->objects)
+        Py_DECREF(print->object[--print->objects]);
+}
+
+static void mix(Print *print, uint64_t word)
+{
+    uint64_t product = (print->hash ^ word) * 0x9E3779B97F4A7C15u;
+    print->hash = product ^ product >> 32;
+}
+
+bool add_word(Print *print, uint64_t word)
+{
+    if (print->words == MAX_WORDS)
+        return false;
+    mix(print, print->word[print->words++] = word);
+    return true;
+}
+
+static bool hold(Print *print, PyObject *object)
+{
+    if (print->objects == MAX_OBJECTS)
+        return false;
+    print->object[print->objects++] = Py_NewRef(object);
+    return true;
+}
+
+/* The record keeps the object alive, so its address cannot come to mean another. */
+static bool add_identity(Print *print, PyObject *object)
+{
+    return add_word(print, (uintptr_t)object) && hold(print, object);
+}
+
+bool add_object(Print *print, PyObject *object)
+{
+    Py_hash_t hash = PyObject_Hash(object);
+    mix(print, hash);
+    return hash != -1 && hold(print, object);
+}
+
+static bool add_token(Print *print, PyObject *reader, PyObject *value)
+{
+    PyObject *token = PyObject_CallOneArg(reader, value);
+    bool added = token && add_object(print, token);
+    Py_XDECREF(token);
+    return added;
+}
+
+/* `axes` is True for all of them. */
+bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t ndim)
+{
+    for (Py_ssize_t i = 0; i < (axes == Py_True ? ndim : PyTuple_GET_SIZE(axes)); i++) {
+        Py_ssize_t axis = axes == Py_True ? i : PyLong_AsSsize_t(AT(axes, i));
+        if (axis < -ndim || axis >= ndim || !add_word(print, shape[axis < 0 ? axis + ndim : axis]))
+            return false;
+    }
+    return true;
+}
+
+bool add_number(Cargo *cargo, Number number)
+{
+    if (cargo->numbers == MAX_NUMBERS)
+        return false;
+    cargo->number[cargo->numbers++] = number;
+    return true;
+}
+
+static bool add_integer(Print *print, int form, int64_t bits, bool by_value)
+{
+    Cargo *cargo = print->cargo;
+    bool is_small = cargo && bits >= 0 && bits < cargo->limits->small;
+    return add_word(print, form << 1 | is_small) && (!by_value || add_word(print, bits)) &&
+           (!cargo || add_number(cargo, (Number){form, .integer = bits}));
+}
+
+/* By its bits: 0.0 and -0.0 differ, and a NaN matches itself. */
+static bool add_real(Print *print, double real, bool by_value)
+{
+    Number number = {REAL, .real = real};
+    return (!by_value || add_word(print, number.integer)) &&
+           (!print->cargo || add_number(print->cargo, number));
+}
+
+static bool add_int(Print *print, PyObject *value, bool by_value)
+{
+    int overflow;
+    int64_t bits = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow)
+        bits = PyLong_AsUnsignedLongLong(value);
+    return !(overflow && PyErr_Occurred()) &&
+           add_integer(print, overflow ? UNSIGNED : SIGNED, bits, by_value);
+}
+
+/* A NumPy scalar, by its type code. Its value follows the header of the object. */
+static Outcome add_scalar(Print *print, PyObject *value, int code, bool by_value)
+{
+    const void *at = value + 1;
+    const float *single = at;
+    const double *wide = at;
+    switch (code) {
+    case 'b': return add_integer(print, SIGNED, *(const int8_t *)at, by_value);
+    case 'h': return add_integer(print, SIGNED, *(const int16_t *)at, by_value);
+    case 'i': return add_integer(print, SIGNED, *(const int32_t *)at, by_value);
+    case 'l': return add_integer(print, SIGNED, *(const long *)at, by_value);
+    case 'q': return add_integer(print, SIGNED, *(const int64_t *)at, by_value);
+    case '?':
+    case 'B': return add_integer(print, UNSIGNED, *(const uint8_t *)at, by_value);
+    case 'e': /* A kernel takes a float16 as its bits. */
+    case 'H': return add_integer(print, UNSIGNED, *(const uint16_t *)at, by_value);
+    case 'I': return add_integer(print, UNSIGNED, *(const uint32_t *)at, by_value);
+    case 'L': return add_integer(print, UNSIGNED, *(const unsigned long *)at, by_value);
+    case 'Q': return add_integer(print, UNSIGNED, *(const uint64_t *)at, by_value);
+    case 'd': return add_real(print, wide[0], by_value);
+    case 'D': return add_real(print, wide[0], by_value) && add_real(print, wide[1], by_value);
+    }
+    /* Widening would make two different NaNs equal. */
+    for (int part = 0; part < (code == 'F' ? 2 : 1); part++) {
+        uint32_t bits;
+        memcpy(&bits, single + part, sizeof bits);
+        if ((by_value && !add_word(print, bits)) || !add_real(print, single[part], false))
+            return FAILED;
+    }
+    return ADDED;
+}
+
+static bool add_array(Print *print, PyArrayObject *array, PyObject *axes)
+{
+    _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "extents are read as 64-bit numbers");
+    int ndim = PyArray_NDIM(array);
+    return !print->cargo && /* Copying it to the device is Python's work. */
+           add_word(print, (uint64_t)ndim << 32 | (PyArray_FLAGS(array) & ARRAY_FLAGS)) &&
+           add_object(print, (PyObject *)PyArray_DESCR(array)) &&
+           add_extents(print, axes, (const int64_t *)PyArray_DIMS(array), ndim);
+}
+
+static Outcome add_items(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth)
+{
+    /* A list is copied, since it could change while its items are read. */
+    PyObject *items = PyList_Check(value) ? PyList_AsTuple(value) : Py_NewRef(value);
+    Outcome outcome = items && depth < MAX_DEPTH && add_word(print, PyTuple_GET_SIZE(items));
+    for (Py_ssize_t i = 0; outcome == ADDED && i < PyTuple_GET_SIZE(items); i++)
+        outcome = add_value(print, kinds, AT(items, i), rule, depth + 1);
+    Py_XDECREF(items);
+    return outcome;
+}
+
+/* A value whose class Python has classified. */
+static Outcome add_kind(
+    Print *print, PyObject *kinds, PyObject *kind, PyObject *value, PyObject *rule, int depth)
+{
+    int code = PyBytes_Check(kind) ? *PyBytes_AS_STRING(kind) : 0;
+    bool is_array = code == '[' || PyTuple_Check(kind);
+    bool by_value = AT(rule, BY_VALUE) == Py_True;
+    PyObject *axes = AT(rule, AXES);
+    if (kind == Py_None || (!is_array && PyObject_IsTrue(axes)))
+        return UNKNOWN;
+    if (!add_identity(print, (PyObject *)Py_TYPE(value)))
+        return FAILED;
+    switch (code) {
+    case '[': return add_array(print, (PyArrayObject *)value, axes);
+    case '(': return add_items(print, kinds, value, rule, depth);
+    case '@': return add_identity(print, value);
+    case '=': return add_object(print, value);
+    case 0: break;
+    default: return add_scalar(print, value, code, by_value);
+    }
+    if (is_array)
+        return print->cargo && add_device_array(print, value, kind, axes);
+    return add_token(print, kind, value);
+}
+
+static Outcome add_value(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth)
+{
+    PyTypeObject *type = Py_TYPE(value);
+    bool by_value = AT(rule, BY_VALUE) == Py_True;
+    uintptr_t tag = (uintptr_t)type; /* Python's own classes are never freed. */
+    if (type == &PyLong_Type || type == &PyBool_Type)
+        return add_word(print, tag) && add_int(print, value, by_value);
+    if (type == &PyFloat_Type)
+        return add_word(print, tag) && add_real(print, PyFloat_AS_DOUBLE(value), by_value);
+    if (type == &PyComplex_Type)
+        return add_word(print, tag) && add_real(print, PyComplex_RealAsDouble(value), by_value) &&
+               add_real(print, PyComplex_ImagAsDouble(value), by_value);
+    if (value == Py_None || type == &PyUnicode_Type || type == &PyBytes_Type)
+        return add_word(print, tag) && (!by_value || add_object(print, value));
+    if (type == &PyTuple_Type || (type == &PyList_Type && by_value))
+        return add_word(print, tag) ? add_items(print, kinds, value, rule, depth) : FAILED;
+
+    PyObject *kind = Py_XNewRef(PyDict_GetItemWithError(kinds, (PyObject *)type));
+    if (!kind && !PyErr_Occurred())
+        kind = PyObject_GetItem(kinds, (PyObject *)type); /* This classifies it. */
+    /* That ran Python code, which could have given the value another class. */
+    Outcome outcome =
+        kind && type == Py_TYPE(value) ? add_kind(print, kinds, kind, value, rule, depth) : FAILED;
+    Py_XDECREF(kind);
+    return outcome;
+}
+
+bool add_arguments(Print *print, PyObject *memo, PyObject *const *values)
+{
+    PyObject *rules = AT(memo, RULES);
+    Cargo *cargo = print->cargo;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
+        PyObject *rule = AT(rules, i), *reader = AT(rule, READER);
+        Outcome outcome = add_value(print, AT(memo, KINDS), values[i], rule, 0);
+        if (outcome == UNKNOWN) {
+            outcome = reader != Py_None && add_word(print, TOKEN) &&
+                      add_token(print, reader, values[i]);
+            if (cargo)
+                cargo->numbers = cargo->first[i];
+        }
+        if (outcome == FAILED)
+            return false;
+        if (cargo)
+            cargo->first[i + 1] = cargo->numbers;
+    }
+    return true;
+}
+
+/* Records are filed by hash alone, so a collision is a miss. */
+PyObject *find(Print *print, PyObject *memo)
+{
+    PyObject *hash = PyLong_FromLong(SHELF(print));
+    PyObject *record = hash ? Py_XNewRef(PyDict_GetItemWithError(AT(memo, RECORDS), hash)) : NULL;
+    Py_XDECREF(hash);
+    if (!record)
+        return NULL;
+    PyObject *words = AT(record, WORDS), *objects = AT(record, OBJECTS);
+    Py_ssize_t size = print->words * sizeof(uint64_t);
+    bool same = PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == print->objects &&
+                !memcmp(PyBytes_AS_STRING(words), print->word, size);
+    for (int i = 0; same && i < print->objects; i++)
+        same = PyObject_RichCompareBool(AT(objects, i), print->object[i], Py_EQ) == 1;
+    if (!same)
+        Py_CLEAR(record);
+    return record;
+}

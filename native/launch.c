@@ -1,0 +1,221 @@
+/* `kernel[grid, block](...)`: reads the geometry, packs the parameters and calls the driver. */
+#include "native.h"
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    Front *kernel;
+    int64_t grid[3], block[3], shared;
+} Launch;
+
+/* The action of a kernel's record, as `LoadedKernel.recipe` packs it. */
+typedef struct {
+    int (*push)(void *context);
+    int (*pop)(void **context);
+    int (*launch)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                  unsigned shared, void *stream, void **parameters, void **extra);
+    void *context, *function;
+    int64_t max_threads, reserved, max_shared;
+    char codes[]; /* For each number, a letter of the struct module. */
+} Recipe;
+
+static const Limits *limits_of(PyObject *memo)
+{
+    return (const Limits *)PyBytes_AS_STRING(AT(memo, LIMITS));
+}
+
+bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads)
+{
+    cargo->limits = limits_of(memo);
+    cargo->numbers = cargo->arrays = cargo->first[0] = cargo->stream = 0;
+    cargo->asked = NULL;
+    start(print, cargo);
+    return add_word(print, threads < cargo->limits->small);
+}
+
+#define PUT(type, value)                                                                   \
+    (*size += -*size % sizeof(type), memcpy(buffer + *size, &(type){value}, sizeof(type)), \
+     *size += sizeof(type), true)
+
+/* An integer must keep its value, or the facts in the fingerprint would not be true of it. */
+static bool put(char *buffer, size_t *size, char code, Number number)
+{
+    int64_t n = number.integer;
+    bool is_huge = number.form == UNSIGNED && n < 0;
+    if (number.form == REAL)
+        return code == 'd' ? PUT(double, number.real) : code == 'f' && PUT(float, number.real);
+    if (is_huge)
+        return (code == 'P' || code == 'Q') && PUT(uint64_t, n);
+    switch (code) {
+    case 'q': return PUT(int64_t, n);
+    case 'i': return n == (int32_t)n && PUT(int32_t, n);
+    case 'h': return n == (int16_t)n && PUT(int16_t, n);
+    case 'b': return n == (int8_t)n && PUT(int8_t, n);
+    case 'P':
+    case 'Q': return n >= 0 && PUT(uint64_t, n);
+    case 'I': return n == (uint32_t)n && PUT(uint32_t, n);
+    case 'H': return n == (uint16_t)n && PUT(uint16_t, n);
+    case 'B': return n == (uint8_t)n && PUT(uint8_t, n);
+    case '?': return n == !!n && PUT(uint8_t, n);
+    case 'd': return PUT(double, n);
+    case 'f': return PUT(float, n);
+    }
+    return false;
+}
+
+static bool pack(char *buffer, size_t *size, const char *codes, PyObject *positions, Cargo *cargo)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++) {
+        Py_ssize_t position = PyLong_AsSsize_t(AT(positions, i));
+        for (int n = cargo->first[position]; n < cargo->first[position + 1]; n++)
+            if (!put(buffer, size, *codes++, cargo->number[n]))
+                return false;
+    }
+    return !*codes;
+}
+
+/* A launch that the driver refuses has not run, so Python may try it again and word the error. */
+static bool run(const Launch *self, PyObject *record, Cargo *cargo)
+{
+    const Recipe *recipe = (const Recipe *)PyBytes_AS_STRING(AT(record, ACTION));
+    const int64_t *grid = self->grid, *block = self->block;
+    int64_t shared = self->shared + recipe->reserved;
+    _Alignas(8) char buffer[MAX_NUMBERS * 8];
+    size_t size = 0;
+    if (block[0] * block[1] * block[2] > recipe->max_threads || shared > recipe->max_shared ||
+        !pack(buffer, &size, recipe->codes, AT(record, POSITIONS), cargo))
+        return false;
+    if (!grid[0] || !grid[1] || !grid[2])
+        return true;
+
+    void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *popped;
+    int status;
+    /* The driver blocks while its queue is full. */
+    Py_BEGIN_ALLOW_THREADS
+    if (!(status = recipe->push(recipe->context))) {
+        status = recipe->launch(recipe->function, grid[0], grid[1], grid[2], block[0], block[1],
+                                block[2], shared, (void *)cargo->stream, NULL, size ? extra : NULL);
+        recipe->pop(&popped);
+    }
+    Py_END_ALLOW_THREADS
+    return !status;
+}
+
+static PyObject *request_of(const Launch *self)
+{
+    const int64_t *g = self->grid, *b = self->block;
+    return Py_BuildValue("(LLL)(LLL)iL", g[0], g[1], g[2], b[0], b[1], b[2], 0, self->shared);
+}
+
+static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames)
+{
+    Launch *self = (Launch *)object;
+    PyObject *memo = Py_XNewRef(self->kernel->memo), *record = NULL;
+    bool launched = false;
+    Bound bound;
+    if (memo && bind(&bound, memo, args, nargsf, kwnames)) {
+        Print print;
+        Cargo cargo;
+        launched = start_launch(&print, &cargo, memo, self->grid[0] * self->block[0]) &&
+                   add_arguments(&print, memo, bound.value) && (record = find(&print, memo)) &&
+                   run(self, record, &cargo);
+        finish(&print);
+        unbind(&bound);
+    }
+    Py_XDECREF(record);
+    Py_XDECREF(memo);
+    if (launched)
+        Py_RETURN_NONE;
+    if (!should_retry())
+        return NULL;
+    PyObject *slow =
+        PyObject_CallMethod((PyObject *)self->kernel, "_configure", "(N)", request_of(self));
+    PyObject *result = slow ? PyObject_Vectorcall(slow, args, nargsf, kwnames) : NULL;
+    Py_XDECREF(slow);
+    return result;
+}
+
+static bool read_count(PyObject *given, int64_t *count, int64_t least, int64_t most)
+{
+    *count = PyLong_AsLongLong(given);
+    return least <= *count && *count <= most;
+}
+
+static bool read_shape(PyObject *given, int64_t *shape, int64_t least, const int64_t *most)
+{
+    shape[1] = shape[2] = 1;
+    if (!PyTuple_Check(given) && !PyList_Check(given))
+        return read_count(given, shape, least, *most);
+    PyObject *items = PySequence_Tuple(given);
+    bool fits = items && PyTuple_GET_SIZE(items) >= 1 && PyTuple_GET_SIZE(items) <= 3;
+    for (Py_ssize_t i = 0; fits && i < PyTuple_GET_SIZE(items); i++)
+        fits = read_count(AT(items, i), shape + i, least, most[i]);
+    Py_XDECREF(items);
+    return fits;
+}
+
+static bool read_geometry(Launch *self, PyObject *request, const Limits *limits)
+{
+    Py_ssize_t count = PyTuple_Check(request) ? PyTuple_GET_SIZE(request) : 0;
+    PyObject *stream = count > 2 ? AT(request, 2) : Py_None;
+    PyObject *shared = count > 3 ? AT(request, 3) : Py_None;
+    self->shared = 0;
+    return count >= 2 && count <= 4 && read_shape(AT(request, 0), self->grid, 0, limits->grid) &&
+           read_shape(AT(request, 1), self->block, 1, limits->block) &&
+           self->block[0] * self->block[1] * self->block[2] <= limits->threads &&
+           (stream == Py_None || (PyLong_CheckExact(stream) && !PyObject_IsTrue(stream))) &&
+           (shared == Py_None || read_count(shared, &self->shared, 0, INT32_MAX));
+}
+
+PyObject *configure(PyObject *kernel, PyObject *request)
+{
+    Launch *self = PyObject_GC_New(Launch, &LaunchType);
+    if (!self)
+        return NULL;
+    self->vectorcall = launch;
+    self->kernel = (Front *)Py_NewRef(kernel);
+    PyObject_GC_Track(self);
+    PyObject *memo = Py_XNewRef(self->kernel->memo);
+    bool is_read = memo && read_geometry(self, request, limits_of(memo));
+    Py_XDECREF(memo);
+    if (is_read)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return should_retry() ? PyObject_CallMethod(kernel, "_configure", "(O)", request) : NULL;
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((Launch *)self)->kernel);
+    return 0;
+}
+
+static void dealloc(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    Py_DECREF(((Launch *)self)->kernel);
+    PyObject_GC_Del(self);
+}
+
+/* It pickles as the subscript that made it. */
+static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    Launch *self = (Launch *)object;
+    PyObject *operators = PyImport_ImportModule("operator");
+    PyObject *getitem = operators ? PyObject_GetAttrString(operators, "getitem") : NULL;
+    Py_XDECREF(operators);
+    return Py_BuildValue("N(ON)", getitem, self->kernel, request_of(self));
+}
+
+PyTypeObject LaunchType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "warmjit._native.Launch",
+    .tp_doc = "A kernel with its grid and block. Calling it launches the kernel.",
+    .tp_basicsize = sizeof(Launch),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Launch, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_methods = (PyMethodDef[]){{"__reduce__", reduce, METH_NOARGS, NULL}, {0}},
+    .tp_traverse = traverse,
+    .tp_dealloc = dealloc,
+};

@@ -1,0 +1,88 @@
+/* The module, and the base classes through which calls and launches reach it. */
+#include "native.h"
+
+/* Raise this, here and in warmjit/_shortcuts.py, when anything that they share changes. */
+#define INTERFACE 1
+
+static PyObject *get_memo(PyObject *self, void *Py_UNUSED(closure))
+{
+    PyObject *memo = ((Front *)self)->memo;
+    return Py_NewRef(memo ? memo : Py_None);
+}
+
+/* With None, every call goes to Python. */
+static int set_memo(PyObject *self, PyObject *memo, void *Py_UNUSED(closure))
+{
+    if (!memo || (memo != Py_None && (!PyTuple_Check(memo) || Py_SIZE(memo) != MEMO_SIZE))) {
+        PyErr_SetString(PyExc_TypeError, "this is not a memo");
+        return -1;
+    }
+    ((Front *)self)->vectorcall = call;
+    Py_XSETREF(((Front *)self)->memo, memo == Py_None ? NULL : Py_NewRef(memo));
+    return 0;
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((Front *)self)->memo);
+    return 0;
+}
+
+static int clear(PyObject *self)
+{
+    Py_CLEAR(((Front *)self)->memo);
+    return 0;
+}
+
+static void dealloc(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject FrontType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "warmjit._native.Front",
+    .tp_basicsize = sizeof(Front),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_getset = (PyGetSetDef[]){{"_memo", get_memo, set_memo, NULL, NULL}, {0}},
+    .tp_traverse = traverse,
+    .tp_clear = clear,
+    .tp_dealloc = dealloc,
+};
+
+static PyTypeObject CallFrontType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "warmjit._native.CallFront",
+    .tp_base = &FrontType,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Front, vectorcall),
+    .tp_call = PyVectorcall_Call,
+};
+
+static PyTypeObject LaunchFrontType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "warmjit._native.LaunchFront",
+    .tp_base = &FrontType,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = configure},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "warmjit._native",
+    .m_size = -1,
+    .m_methods = (PyMethodDef[]){{"fingerprint", fingerprint, METH_VARARGS, NULL}, {0}},
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    FrontType.tp_new = PyBaseObject_Type.tp_new; /* Unpickling calls `object.__new__`. */
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyType_Ready(&LaunchType) || PyModule_AddType(module, &CallFrontType) ||
+                   PyModule_AddType(module, &LaunchFrontType) ||
+                   PyModule_AddIntMacro(module, INTERFACE)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,16 @@
+"""Builds the C extension. Where that fails, warmjit installs without it."""
+
+from glob import glob
+
+import numpy
+from setuptools import Extension, setup
+
+native = Extension(
+    "warmjit._native",
+    sorted(glob("native/*.c")),
+    depends=["native/native.h"],
+    include_dirs=[numpy.get_include()],
+    extra_compile_args=["-fvisibility=hidden"],
+    optional=True,
+)
+setup(ext_modules=[native])

@@ -1,0 +1,73 @@
+"""An array on a GPU as a launch sees it, whichever library owns it."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warmjit._errors import Refusal
+
+#: The driver takes both for the default stream. The protocols allow only the second.
+DEFAULT_STREAM, LEGACY_STREAM = 0, 1
+
+#: Address, shape, strides, dtype and device. An empty array may have None for its device.
+View = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | None]
+#: How to read the arrays of one class quickly: what gives the view, what gives the library's
+#: current stream on a device (None for the default one), and whether strides count bytes.
+Source = tuple[Callable[[Any], View], Callable[[Any], int] | None, bool]
+
+
+class Resident:
+    def __init__(
+        self, view: View, owner: object, stream: int, writable: bool = True, is_ordered: bool = True
+    ) -> None:
+        self.address, self.shape, self.strides, self.dtype, self.device = view
+        #: What keeps the memory alive.
+        self.owner = owner
+        #: The data is ready for work that is queued here.
+        self.stream = DEFAULT_STREAM if stream == LEGACY_STREAM else stream
+        self.writable = writable
+        #: Whether the owner's later work, freeing included, follows what is queued on `stream`.
+        self.is_ordered = is_ordered
+        self.size = math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether it is in C order."""
+        pairs = zip(self.shape, self.strides, strides_of(self.shape, self.dtype), strict=True)
+        return not self.size or all(extent == 1 or a == b for extent, a, b in pairs)
+
+    def could_overlap(self, other: Resident) -> bool:
+        (low, high), (other_low, other_high) = self._bounds(), other._bounds()
+        return bool(self.size and other.size) and low < other_high and other_low < high
+
+    def _bounds(self) -> tuple[int, int]:
+        reach = [stride * (n - 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.address + sum(min(distance, 0) for distance in reach)
+        return low, low + sum(map(abs, reach)) + self.dtype.itemsize
+
+
+def read(value: object, source: Source) -> Resident:
+    view_of, stream_of, counts_bytes = source
+    address, shape, strides, dtype, device = view_of(value)
+    strides = strides if counts_bytes else tuple(step * dtype.itemsize for step in strides)
+    stream = stream_of(device) if stream_of else DEFAULT_STREAM
+    return Resident((address, tuple(shape), strides, dtype, device), value, stream)
+
+
+def strides_of(shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -> tuple[int, ...]:
+    """Those of a compact array, in bytes."""
+    inner = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
+    return tuple(math.prod(extents) * dtype.itemsize for extents in inner)
+
+
+def bfloat16_dtype() -> np.dtype[Any]:
+    try:
+        found: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError:
+        raise Refusal("NumPy has no bfloat16 of its own.", "pip install ml_dtypes") from None
+    return found

@@ -1,0 +1,118 @@
+"""Tells the C extension which calls it may repeat without Python, and stands in where it is absent.
+
+A call that the extension has no record of comes to `_call` or `_configure`, which do all the work
+and then leave a record. `native/native.h` names the items of the tuples that are built here.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from warmjit._program import arguments, constants, library
+from warmjit._program.function import Function, Jitted
+
+_INTERFACE = 1
+#: Past `max_variants`, every new constant leaves a record.
+_MAX_RECORDS = 4096
+_SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}
+
+
+def _extension() -> Any:
+    if os.environ.get("_WARMJIT_NO_NATIVE"):  # The tests run both ways.
+        return None
+    try:
+        import warmjit._native as native
+    except ImportError:
+        return None
+    # An editable install keeps the build that it was given, whatever happens to the checkout.
+    return native if native.INTERFACE == _INTERFACE else None
+
+
+native = _extension()
+
+if TYPE_CHECKING or native:
+    from warmjit._native import CallFront as CallFront
+    from warmjit._native import LaunchFront as LaunchFront
+else:
+
+    class CallFront:
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            return self._call(*args, **kwargs)
+
+    class LaunchFront:
+        def __getitem__(self, request: Any) -> Callable[..., None]:
+            return self._configure(request)
+
+
+class Kinds(dict[type, Any]):
+    """How the extension reads a value of each class that is not one of Python's own."""
+
+    def __init__(self, classify: Callable[[type], Any]) -> None:
+        self._classify = classify
+
+    def __missing__(self, kind: type) -> Any:
+        found = self[kind] = self._classify(kind)
+        return found
+
+
+def classify(kind: type) -> Any:
+    """A code for the extension, a function that gives a token, or None to ask the parameter's."""
+    if kind in _SCALARS:
+        return _SCALARS[kind]
+    if kind in constants.ARRAYS:
+        return b"["
+    if arguments.is_plain_tuple(kind):
+        return b"("
+    if issubclass(kind, np.dtype):
+        return b"="
+    if kind is type or issubclass(kind, Jitted) or arguments.is_plain_enum(kind):
+        return b"@"
+    if library.is_numba_class(kind, "List", "Dict") and hasattr(kind, "_numba_type_"):
+        return operator.attrgetter("_numba_type_")
+    return None
+
+
+def memo(
+    function: Function,
+    readers: Sequence[Callable[[Any], Hashable] | None],
+    kinds: Kinds,
+    limits: bytes | None = None,
+) -> tuple[Any, ...] | None:
+    """An empty memo. A reader gives the token of an argument that the extension cannot read."""
+    if not native:
+        return None
+    rules = []
+    for name, reader in zip(function.parameters, readers, strict=True):
+        specs = [spec for spec in function.specs if spec.parameter == name]
+        axes = tuple(spec.axis for spec in specs if spec.on_shape)
+        rules.append((len(axes) < len(specs), None in axes or axes, reader))
+    code = function.py_func.__code__
+    return function.py_func, code, function.parameters, tuple(rules), kinds, {}, limits
+
+
+class Note:
+    """A call as the extension saw it, before Python looked for its code."""
+
+    def __init__(
+        self, front: CallFront | LaunchFront, args: Sequence[Any], threads: int = 0
+    ) -> None:
+        self._memo = front._memo
+        self._call = (front, tuple(args), threads)
+        self._print = self._memo and native.fingerprint(*self._call)
+        self.is_wanted = bool(self._print)
+
+    def keep(self, positions: tuple[int, ...], action: Any) -> None:
+        """From now on, such a call applies `action` to the arguments at these positions."""
+        kinds, records = self._memo[4:6]
+        # While the code was found, an argument or the meaning of its class could have changed.
+        kinds.clear()
+        if native.fingerprint(*self._call) == self._print:
+            if len(records) >= _MAX_RECORDS:
+                records.clear()
+            shelf, words, objects = self._print
+            records[shelf] = (words, objects, positions, action)
