@@ -93,7 +93,15 @@ static PyObject *run(PyObject *record, PyObject *const *values)
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++)
         PyTuple_SET_ITEM(passed, i, Py_NewRef(values[PyLong_AsSsize_t(AT(positions, i))]));
-    PyObject *result = PyObject_Call(AT(record, ACTION), passed, NULL);
+    /* numba's wrappers take a tuple and keywords, and are called here as numba calls them. */
+    PyObject *action = AT(record, ACTION), *result;
+    if (PyCFunction_CheckExact(action) &&
+        PyCFunction_GET_FLAGS(action) == (METH_VARARGS | METH_KEYWORDS)) {
+        PyCFunctionWithKeywords wrapper = (void *)PyCFunction_GET_FUNCTION(action);
+        result = wrapper(PyCFunction_GET_SELF(action), passed, NULL);
+    } else {
+        result = PyObject_Call(action, passed, NULL);
+    }
     Py_DECREF(passed);
     return result;
 }
@@ -146,7 +154,7 @@ PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
     start(&print, NULL);
     if ((AT(memo, LIMITS) == Py_None || start_launch(&print, &cargo, memo, threads)) &&
         add_arguments(&print, memo, &AT(values, 0)))
-        result = Py_BuildValue("ly#N", SHELF(&print), (char *)print.word,
+        result = Py_BuildValue("Ky#N", (unsigned long long)print.hash, (char *)print.word,
                                (Py_ssize_t)(print.words * sizeof *print.word),
                                tuple_of(print.object, print.objects));
     else

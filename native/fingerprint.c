@@ -16,33 +16,7 @@
 
 typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
 
-static Outcome add_value(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth);
-
-void start(Print *print, Cargo *cargo)
-{
-    print->hash = print->words = print->objects = 0;
-    print->cargo = cargo;
-}
-
-void finish(Print *print)
-{
-    while (print->objects)
-        Py_DECREF(print->object[--print->objects]);
-}
-
-static void mix(Print *print, uint64_t word)
-{
-    uint64_t product = (print->hash ^ word) * 0x9E3779B97F4A7C15u;
-    print->hash = product ^ product >> 32;
-}
-
-bool add_word(Print *print, uint64_t word)
-{
-    if (print->words == MAX_WORDS)
-        return false;
-    mix(print, print->word[print->words++] = word);
-    return true;
-}
+static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth);
 
 static bool hold(Print *print, PyObject *object)
 {
@@ -160,20 +134,20 @@ static bool add_array(Print *print, PyArrayObject *array, PyObject *axes)
            add_extents(print, axes, (const int64_t *)PyArray_DIMS(array), ndim);
 }
 
-static Outcome add_items(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth)
+static Outcome add_items(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     /* A list is copied, since it could change while its items are read. */
     PyObject *items = PyList_Check(value) ? PyList_AsTuple(value) : Py_NewRef(value);
     Outcome outcome = items && depth < MAX_DEPTH && add_word(print, PyTuple_GET_SIZE(items));
     for (Py_ssize_t i = 0; outcome == ADDED && i < PyTuple_GET_SIZE(items); i++)
-        outcome = add_value(print, kinds, AT(items, i), rule, depth + 1);
+        outcome = add_value(print, memo, AT(items, i), rule, depth + 1);
     Py_XDECREF(items);
     return outcome;
 }
 
 /* A value whose class Python has classified. */
 static Outcome add_kind(
-    Print *print, PyObject *kinds, PyObject *kind, PyObject *value, PyObject *rule, int depth)
+    Print *print, PyObject *memo, PyObject *kind, PyObject *value, PyObject *rule, int depth)
 {
     int code = PyBytes_Check(kind) ? *PyBytes_AS_STRING(kind) : 0;
     bool is_array = code == '[' || PyTuple_Check(kind);
@@ -185,7 +159,7 @@ static Outcome add_kind(
         return FAILED;
     switch (code) {
     case '[': return add_array(print, (PyArrayObject *)value, axes);
-    case '(': return add_items(print, kinds, value, rule, depth);
+    case '(': return add_items(print, memo, value, rule, depth);
     case '@': return add_identity(print, value);
     case '=': return add_object(print, value);
     case 0: break;
@@ -196,11 +170,13 @@ static Outcome add_kind(
     return add_token(print, kind, value);
 }
 
-static Outcome add_value(Print *print, PyObject *kinds, PyObject *value, PyObject *rule, int depth)
+static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     PyTypeObject *type = Py_TYPE(value);
     bool by_value = AT(rule, BY_VALUE) == Py_True;
-    uintptr_t tag = (uintptr_t)type; /* Python's own classes are never freed. */
+    uintptr_t tag = (uintptr_t)type; /* These classes are never freed. */
+    if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest, so it is not looked up. */
+        return add_word(print, tag) && add_array(print, (PyArrayObject *)value, AT(rule, AXES));
     if (type == &PyLong_Type || type == &PyBool_Type)
         return add_word(print, tag) && add_int(print, value, by_value);
     if (type == &PyFloat_Type)
@@ -211,14 +187,15 @@ static Outcome add_value(Print *print, PyObject *kinds, PyObject *value, PyObjec
     if (value == Py_None || type == &PyUnicode_Type || type == &PyBytes_Type)
         return add_word(print, tag) && (!by_value || add_object(print, value));
     if (type == &PyTuple_Type || (type == &PyList_Type && by_value))
-        return add_word(print, tag) ? add_items(print, kinds, value, rule, depth) : FAILED;
+        return add_word(print, tag) ? add_items(print, memo, value, rule, depth) : FAILED;
 
+    PyObject *kinds = AT(memo, KINDS);
     PyObject *kind = Py_XNewRef(PyDict_GetItemWithError(kinds, (PyObject *)type));
     if (!kind && !PyErr_Occurred())
         kind = PyObject_GetItem(kinds, (PyObject *)type); /* This classifies it. */
     /* That ran Python code, which could have given the value another class. */
     Outcome outcome =
-        kind && type == Py_TYPE(value) ? add_kind(print, kinds, kind, value, rule, depth) : FAILED;
+        kind && type == Py_TYPE(value) ? add_kind(print, memo, kind, value, rule, depth) : FAILED;
     Py_XDECREF(kind);
     return outcome;
 }
@@ -229,7 +206,7 @@ bool add_arguments(Print *print, PyObject *memo, PyObject *const *values)
     Cargo *cargo = print->cargo;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
         PyObject *rule = AT(rules, i), *reader = AT(rule, READER);
-        Outcome outcome = add_value(print, AT(memo, KINDS), values[i], rule, 0);
+        Outcome outcome = add_value(print, memo, values[i], rule, 0);
         if (outcome == UNKNOWN) {
             outcome = reader != Py_None && add_word(print, TOKEN) &&
                       add_token(print, reader, values[i]);
@@ -244,21 +221,29 @@ bool add_arguments(Print *print, PyObject *memo, PyObject *const *values)
     return true;
 }
 
-/* Records are filed by hash alone, so a collision is a miss. */
-PyObject *find(Print *print, PyObject *memo)
+static bool matches(const Print *print, PyObject *record)
 {
-    PyObject *hash = PyLong_FromLong(SHELF(print));
-    PyObject *record = hash ? Py_XNewRef(PyDict_GetItemWithError(AT(memo, RECORDS), hash)) : NULL;
-    Py_XDECREF(hash);
-    if (!record)
-        return NULL;
     PyObject *words = AT(record, WORDS), *objects = AT(record, OBJECTS);
     Py_ssize_t size = print->words * sizeof(uint64_t);
     bool same = PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == print->objects &&
                 !memcmp(PyBytes_AS_STRING(words), print->word, size);
     for (int i = 0; same && i < print->objects; i++)
-        same = PyObject_RichCompareBool(AT(objects, i), print->object[i], Py_EQ) == 1;
-    if (!same)
-        Py_CLEAR(record);
-    return record;
+        same = AT(objects, i) == print->object[i] ||
+               PyObject_RichCompareBool(AT(objects, i), print->object[i], Py_EQ) == 1;
+    return same;
+}
+
+/* The table is a list of tuples of records, and its length is a power of two. */
+PyObject *find(const Print *print, PyObject *memo)
+{
+    PyObject *table = AT(memo, TABLE), *found = NULL;
+    PyObject *bucket = Py_NewRef(PyList_GET_ITEM(table, print->hash & (Py_SIZE(table) - 1)));
+    for (Py_ssize_t i = 0; !found && i < PyTuple_GET_SIZE(bucket); i++) {
+        if (matches(print, AT(bucket, i)))
+            found = Py_NewRef(AT(bucket, i));
+        else if (PyErr_Occurred())
+            break;
+    }
+    Py_DECREF(bucket);
+    return found;
 }

@@ -18,9 +18,9 @@ enum { MAX_PARAMETERS = 128, MAX_WORDS = 1024, MAX_OBJECTS = 256, MAX_NUMBERS = 
 enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 64, MAX_DEPTH = 16 };
 
 /* The items of the tuples that warmjit/_shortcuts.py builds and describes. */
-enum { FUNCTION, CODE, NAMES, RULES, KINDS, RECORDS, LIMITS, MEMO_SIZE };
+enum { FUNCTION, CODE, NAMES, RULES, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
 enum { BY_VALUE, AXES, READER };
-enum { WORDS, OBJECTS, POSITIONS, ACTION };
+enum { HASH, WORDS, OBJECTS, POSITIONS, ACTION };
 #define AT PyTuple_GET_ITEM
 
 /* The base of jitted functions and kernels. */
@@ -59,9 +59,6 @@ typedef struct {
     Cargo *cargo; /* NULL for a CPU call. */
 } Print;
 
-/* What its record is filed under. Two digits of a Python int hold it. */
-#define SHELF(print) ((long)((print)->hash >> 4))
-
 /* One value for each parameter. */
 typedef struct {
     Py_ssize_t count;
@@ -71,15 +68,38 @@ typedef struct {
 
 /* A function that gives false or NULL may have set an exception. `should_retry` deals with that. */
 
+static inline void start(Print *print, Cargo *cargo)
+{
+    print->hash = print->words = print->objects = 0;
+    print->cargo = cargo;
+}
+
+static inline void finish(Print *print)
+{
+    while (print->objects)
+        Py_DECREF(print->object[--print->objects]);
+}
+
+static inline void mix(Print *print, uint64_t word)
+{
+    uint64_t product = (print->hash ^ word) * 0x9E3779B97F4A7C15u;
+    print->hash = product ^ product >> 32;
+}
+
+static inline bool add_word(Print *print, uint64_t word)
+{
+    if (print->words == MAX_WORDS)
+        return false;
+    mix(print, print->word[print->words++] = word);
+    return true;
+}
+
 /* fingerprint.c */
-void start(Print *print, Cargo *cargo);
-void finish(Print *print);
-bool add_word(Print *print, uint64_t word);
 bool add_object(Print *print, PyObject *object);
 bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t ndim);
 bool add_number(Cargo *cargo, Number number);
 bool add_arguments(Print *print, PyObject *memo, PyObject *const *values);
-PyObject *find(Print *print, PyObject *memo);
+PyObject *find(const Print *print, PyObject *memo);
 
 /* module.c */
 extern PyTypeObject FrontType;

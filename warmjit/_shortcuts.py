@@ -6,6 +6,7 @@ and then leave a record. `native/native.h` names the items of the tuples that ar
 
 from __future__ import annotations
 
+import _thread
 import operator
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -20,6 +21,7 @@ _INTERFACE = 1
 #: Past `max_variants`, every new constant leaves a record.
 _MAX_RECORDS = 4096
 _SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}
+_lock = _thread.RLock()
 
 
 def _extension() -> Any:
@@ -60,6 +62,29 @@ class Kinds(dict[type, Any]):
         return found
 
 
+class Table(list[tuple[Any, ...]]):
+    """Records, in buckets by their hash. The extension reads it without a lock, at any moment."""
+
+    def __init__(self) -> None:
+        super().__init__([()])
+        self._count = 0
+
+    def add(self, record: tuple[Any, ...]) -> None:
+        with _lock:
+            if self._count >= _MAX_RECORDS:
+                self[:], self._count = [()], 0
+            if self._count >= len(self):
+                size = 2 * len(self)
+                self[:] = [
+                    tuple(each for each in self[index % len(self)] if each[0] % size == index)
+                    for index in range(size)
+                ]
+            index = record[0] % len(self)
+            others = [each for each in self[index] if each[:3] != record[:3]]
+            self._count += len(others) + 1 - len(self[index])
+            self[index] = (record, *others)
+
+
 def classify(kind: type) -> Any:
     """A code for the extension, a function that gives a token, or None to ask the parameter's."""
     if kind in _SCALARS:
@@ -92,7 +117,7 @@ def memo(
         axes = tuple(spec.axis for spec in specs if spec.on_shape)
         rules.append((len(axes) < len(specs), None in axes or axes, reader))
     code = function.py_func.__code__
-    return function.py_func, code, function.parameters, tuple(rules), kinds, {}, limits
+    return function.py_func, code, function.parameters, (*rules,), kinds, np.ndarray, limits, Table()
 
 
 class Note:
@@ -108,11 +133,8 @@ class Note:
 
     def keep(self, positions: tuple[int, ...], action: Any) -> None:
         """From now on, such a call applies `action` to the arguments at these positions."""
-        kinds, records = self._memo[4:6]
+        *_, kinds, _, _, table = self._memo
         # While the code was found, an argument or the meaning of its class could have changed.
         kinds.clear()
         if native.fingerprint(*self._call) == self._print:
-            if len(records) >= _MAX_RECORDS:
-                records.clear()
-            shelf, words, objects = self._print
-            records[shelf] = (words, objects, positions, action)
+            table.add((*self._print, positions, action))
