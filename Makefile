@@ -18,7 +18,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/speed
 	$(BIN)/python benchmarks/kernels
 
 sanitize: .venv/installed

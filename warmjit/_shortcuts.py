@@ -117,7 +117,16 @@ def memo(
         axes = tuple(spec.axis for spec in specs if spec.on_shape)
         rules.append((len(axes) < len(specs), None in axes or axes, reader))
     code = function.py_func.__code__
-    return function.py_func, code, function.parameters, (*rules,), kinds, np.ndarray, limits, Table()
+    return (
+        function.py_func,
+        code,
+        function.parameters,
+        (*rules,),
+        kinds,
+        np.ndarray,
+        limits,
+        Table(),
+    )
 
 
 class Note:

@@ -1,0 +1,82 @@
+"""Warm starts, calls and launches, each as a ratio to its floor or peer in the same run.
+
+The exit status is 1 if a bar that could be measured is missed.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import calls
+import growth
+import launches
+import machine
+import processes
+from results import Skipped
+
+# Processes come before launches: while this one holds the GPU, others start faster.
+PARTS = {
+    "cpu-start": processes.cpu_start,
+    "functions": processes.further_functions,
+    "call": calls.one_call,
+    "code": calls.specialized_code,
+    "gpu-start": processes.gpu_start,
+    "launch": launches.launches,
+    "growth": growth.growth,
+}
+COLUMNS = "{:<30}{:>12}  {:<22}{:>10}{:>8}  {:<16}{:>6}  {:<7}{}"
+
+
+def show(row):
+    sign, digits = ("+", 1) if row["is_difference"] else ("", 2)
+
+    def figure(value):
+        return f"{value:{sign}.{digits}f}"
+
+    ours, base = (f"{row['medians'][n]:.4g} {row['unit']}" for n in ("warmjit", row["against"]))
+    return COLUMNS.format(
+        row["measure"],
+        ours,
+        row["against"],
+        base,
+        figure(row["value"]),
+        " to ".join(map(figure, row["quartiles"])),
+        figure(row["bar"]),
+        "met" if row["met"] else "MISSED",
+        ", ".join(f"{name} {figure(value)}" for name, value in row["peers"].items()),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="more for the shorter measures")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--json", type=Path, default=Path("speed.json"), help="where to write it")
+    options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("a spread needs --rounds of 2 or more")
+    if options.json.is_dir() or not os.access(options.json.parent, os.W_OK):
+        parser.error(f"cannot write {options.json}: give --json a file in a folder that exists")
+
+    report = {"machine": machine.description(), "rows": [], "skipped": []}
+    print(", ".join(f"{name}: {value}" for name, value in report["machine"].items()))
+    titles = ("", "warmjit", "against", "", "ratio", "quartiles", "bar", "", "peers")
+    print(COLUMNS.format(*titles), flush=True)
+    for part in (PARTS[name] for name in PARTS if name in options.only):
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["WARMJIT_CACHE_DIR"] = os.path.join(folder, "cache")
+            for result in part(options.rounds, Path(folder)):
+                if isinstance(result, Skipped):
+                    report["skipped"].append(result._asdict())
+                    print(f"Skipping {result.what}: {result.why}.", flush=True)
+                else:
+                    report["rows"].append(result.summary())
+                    print(show(report["rows"][-1]), flush=True)
+        options.json.write_text(json.dumps(report, indent=1))
+    return int(not all(row["met"] for row in report["rows"]))
+
+
+sys.exit(main())

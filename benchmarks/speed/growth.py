@@ -1,0 +1,79 @@
+"""A hit and a store, in a small cache and in a large one."""
+
+import itertools
+import os
+import random
+import shutil
+import time
+from pathlib import Path
+from unittest import mock
+
+from results import Row, side_by_side
+
+from warmjit import jit, stats
+from warmjit._cache.store import Store
+from warmjit._targets.cpu import Cpu
+
+FEW, MANY, BATCH = 100, 100_000, 20
+
+
+def scale(x, n):
+    return x * n
+
+
+def look_up(cache, constants, counter):
+    """Microseconds for each lookup. Every one must add to `counter`."""
+    os.environ["WARMJIT_CACHE_DIR"] = str(cache)
+    functions = {n: jit(scale, specialize=["n"]) for n in constants}
+    before, start = getattr(stats(), counter), time.perf_counter()
+    for n, function in functions.items():
+        function.entry(1.0, n)
+    spent = time.perf_counter() - start
+    assert getattr(stats(), counter) - before == len(functions)
+    return spent / len(functions) * 1e6
+
+
+def fill(cache, count):
+    """Links to the entries that are there, under other keys. They are never read."""
+    store, keys = Store(str(cache)), random.Random(0)
+    for original in itertools.islice(itertools.cycle([*cache.rglob("*.entry")]), count):
+        path = Path(store.path(keys.randbytes(32).hex(), keys.randbytes(32).hex()))
+        path.parent.mkdir(parents=True)
+        os.link(original, path)
+
+
+def growth(rounds, folder):
+    # A store is a whole miss but for the compiler, which runs once and then repeats itself.
+    results, compile_once = [], Cpu.compile
+
+    def repeat(*args):
+        results[:] = results or [compile_once(*args)]
+        return results[0]
+
+    few, many, choices, fresh = (
+        folder / "few",
+        folder / "many",
+        random.Random(1),
+        itertools.count(FEW),
+    )
+
+    def hit(cache):
+        return look_up(cache, choices.sample(range(FEW), BATCH), "disk_hits")
+
+    def store(cache):
+        before = set(few.glob("entries/*/*"))
+        spent = look_up(cache, itertools.islice(fresh, BATCH), "compiles")
+        for added in set(few.glob("entries/*/*")) - before:  # The small cache must stay small.
+            shutil.rmtree(added)
+        return spent
+
+    with mock.patch.object(Cpu, "compile", repeat), mock.patch.dict(os.environ):
+        look_up(few, range(FEW), "compiles")
+        shutil.copytree(few, many)
+        fill(many, MANY - FEW)
+        os.sync()
+        for step in (hit, store):
+            timers = {cache: lambda step=step, cache=cache: step(cache) for cache in (few, many)}
+            times = side_by_side(timers, 4 * rounds)
+            label = f"Cache, a {step.__name__} among {MANY:,}"
+            yield Row(label, "µs", times[many], f"among {FEW}", times[few], 1.2)

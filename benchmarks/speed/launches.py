@@ -1,0 +1,118 @@
+"""The host's time for one launch of a small kernel with three arrays and an integer."""
+
+import ctypes
+import shutil
+import subprocess
+import time
+import timeit
+from pathlib import Path
+
+import bare
+import machine
+import numpy as np
+from results import Row, Skipped, side_by_side
+
+from warmjit import gpu
+from warmjit._targets.cuda import _nvrtc_wheel
+
+# Fewer than the driver queues, so that no launch waits for the GPU.
+BATCH = 300
+X, W = np.arange(1031, dtype=np.float32), np.ones(8, np.float32)
+EXPECTED = np.convolve(X, W, "valid")
+OURS = "fir[4, 256](out, x, w, 1024)"
+
+
+@gpu.jit
+def fir(out, x, w, size):
+    i = gpu.grid(1)
+    if i < size:
+        s = np.float32(0)
+        for j in range(8):
+            s += x[i + j] * w[j]
+        out[i] = s
+
+
+def timed(batch, result):
+    """Microseconds for one launch. The result is checked before any is timed."""
+
+    def sample():
+        gpu.synchronize()
+        return batch() / BATCH * 1e6
+
+    sample()
+    np.testing.assert_array_equal(result(), EXPECTED)
+    return sample
+
+
+def in_python(statement, kernel, upload, download):
+    out, x, w = map(upload, (np.zeros_like(EXPECTED), X, W))
+    names = {"fir": kernel, "out": out, "x": x, "w": w, "size": np.int32(EXPECTED.size)}
+    timer = timeit.Timer(statement, globals=names)
+    return timed(lambda: timer.timeit(BATCH), lambda: download(out))
+
+
+def in_c(folder):
+    source, path = Path(__file__).with_suffix(".c"), folder / "launches.so"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
+    library, driver = ctypes.CDLL(str(path)), bare.Driver()
+    function = driver.load(bare.compile_fir(_nvrtc_wheel().library, driver.arch()))
+    values = [*map(driver.upload, (np.zeros_like(EXPECTED), X, W)), ctypes.c_int(EXPECTED.size)]
+    arguments = (driver.library.cuLaunchKernel, function, bare.pointers(values), BATCH)
+    launch_many = library.launch_many
+
+    def batch():
+        start = time.perf_counter()
+        status = launch_many(*arguments)
+        spent = time.perf_counter() - start
+        assert not status
+        return spent
+
+    return timed(batch, lambda: driver.download(np.empty_like(EXPECTED), values[0]))
+
+
+def with_cupy():
+    import cupy
+
+    copies, raw = (cupy.asarray, cupy.asnumpy), cupy.RawKernel(bare.FIR, "fir")
+    return {
+        "on CuPy": in_python(OURS, fir, *copies),
+        "RawKernel": in_python("fir((4,), (256,), (out, x, w, size))", raw, *copies),
+    }
+
+
+def with_triton():
+    import torch
+    import triton_fir
+
+    copies = (lambda array: torch.from_numpy(array).cuda(), lambda tensor: tensor.cpu().numpy())
+    return {
+        "on PyTorch": in_python(OURS, fir, *copies),
+        "Triton": in_python("fir[(4,)](out, x, w, 1024)", triton_fir.fir, *copies),
+    }
+
+
+def launches(rounds, folder):
+    if not machine.has_gpu() or not _nvrtc_wheel():
+        yield Skipped(
+            "launches", "NVRTC is not installed" if _nvrtc_wheel() is None else "there is no GPU"
+        )
+        return
+    found = {"own": in_python(OURS, fir, gpu.to_device, np.asarray)}
+    for peer, is_there, make, lack in (
+        ("cuLaunchKernel in C", shutil.which("cc"), lambda: {"C": in_c(folder)}, "a C compiler"),
+        ("RawKernel", machine.has("cupy"), with_cupy, "CuPy"),
+        ("Triton", machine.has("torch", "triton"), with_triton, "Triton and PyTorch"),
+    ):
+        if is_there:
+            found |= make()
+        else:
+            yield Skipped(f"launches against {peer}", f"that needs {lack}")
+    times = side_by_side(found, 10 * rounds)
+    peers = {name: times[name] for name in ("RawKernel", "Triton") if name in times}
+    if "C" in times:
+        yield Row("GPU, launch", "µs", times["own"], "cuLaunchKernel in C", times["C"], 1.25, peers)
+    for library, peer in (("PyTorch", "Triton"), ("CuPy", "RawKernel")):
+        if peer in times:
+            yield Row(
+                f"GPU, launch on {library}", "µs", times[f"on {library}"], peer, times[peer], 1
+            )

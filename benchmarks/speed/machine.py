@@ -1,0 +1,39 @@
+"""What this machine has."""
+
+import functools
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+_PACKAGES = ("numpy", "numba", "numba-cuda", "nvidia-cuda-nvrtc", "cupy-cuda13x", "torch", "triton")
+
+
+def has(*modules):
+    return all(map(importlib.util.find_spec, modules))
+
+
+@functools.cache
+def has_gpu():
+    """Asked in another process: while one holds the driver, others start faster."""
+    probe = "from warmjit import gpu; raise SystemExit(not gpu.is_available())"
+    return not subprocess.call([sys.executable, "-c", probe], cwd=ROOT)
+
+
+def description():
+    from warmjit import _shortcuts
+
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    found = {"cpu": (models or [platform.processor()])[0], "cores": os.cpu_count()}
+    if has_gpu() and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        found["gpu"] = subprocess.check_output(query, text=True).splitlines()[0]
+    found |= {"python": platform.python_version(), "C extension": bool(_shortcuts.native)}
+    installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
+    return found | {name: installed[name] for name in _PACKAGES if name in installed}

@@ -1,0 +1,116 @@
+"""Whole processes, from their start to a first result."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import machine
+import programs
+from results import Row, Skipped, side_by_side
+
+# A child's `ru_maxrss` starts from that of its parent.
+_PRINT_PEAK = """
+with open("/proc/self/status") as file:
+    print(int(file.read().split("VmHWM:")[1].split()[0]) / 1024)
+"""
+
+
+class Program:
+    """A script with caches of its own."""
+
+    def __init__(self, folder, name, text, **variables):
+        self.script = folder / f"run_{name.replace('-', '_')}.py"
+        self.script.write_text(text)
+        self.cache = self.script.with_suffix(".cache")
+        paths = [machine.ROOT, Path(__file__).parent, os.environ.get("PYTHONPATH")]
+        self.env = os.environ | variables
+        self.env |= {
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
+            "PYTHONDONTWRITEBYTECODE": "",  # Installed packages have their bytecode.
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+            "CUDA_CACHE_DISABLE": "1",  # Otherwise the driver's own cache warms the cold runs.
+            "BARE_CUBIN": str(self.cache / "fir.cubin"),
+        }
+        for user in ("WARMJIT", "NUMBA", "CUPY"):
+            self.env[f"{user}_CACHE_DIR"] = str(self.cache)
+
+    def output(self):
+        command = [sys.executable, self.script]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
+        if done.returncode:
+            sys.exit(f"{self.script.name} failed:\n{done.stderr}")
+        return done.stdout
+
+    def warm(self):
+        start = time.perf_counter()
+        self.output()
+        return 1000 * (time.perf_counter() - start)
+
+    def cold(self):
+        shutil.rmtree(self.cache, ignore_errors=True)
+        self.cache.mkdir()
+        return self.warm()
+
+
+def _cold_and_warm(found, rounds, **others):
+    cold = side_by_side({name: each.cold for name, each in found.items()}, rounds)
+    # Warm runs are short, and so noisier.
+    return cold, side_by_side(
+        {name: each.warm for name, each in found.items()} | others, 2 * rounds
+    )
+
+
+def cpu_start(rounds, folder):
+    found = {name: Program(folder, name, text) for name, text in programs.CPU.items()}
+    floor = Program(folder, "floor", "import numpy")
+    cold, warm = _cold_and_warm(found, rounds, floor=floor.warm)
+    numba = {"numba": warm["numba"]}
+    yield Row(
+        "CPU, warm process", "ms", warm["warmjit"], "import numpy", warm["floor"], 1.15, numba
+    )
+    if sys.platform == "linux":
+        peak = {}
+        for name, each in (found | {"floor": floor}).items():
+            each.script.write_text(each.script.read_text() + _PRINT_PEAK)
+            peak[name] = [float(each.output()) for _ in range(3)]
+        label, numba = "CPU, warm process, memory", {"numba": peak["numba"]}
+        yield Row(label, "MiB", peak["warmjit"], "import numpy", peak["floor"], 15, numba, True)
+    else:
+        yield Skipped("memory", "it is read from Linux's /proc")
+    yield Row("CPU, cold process", "ms", cold["warmjit"], "numba", cold["numba"], 1.1)
+
+
+def further_functions(rounds, folder, count=500):
+    found = {name: Program(folder, name, text) for name, text in programs.many(count).items()}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Program.cold, found.values()))
+    found["warmjit"].env["WARMJIT_FORBID_COMPILE"] = "1"
+    timers = {name: lambda each=each: 1000 * float(each.output()) for name, each in found.items()}
+    times = side_by_side(timers, max(rounds // 2, 2))
+    yield Row(f"CPU, each further of {count}", "ms", times["warmjit"], "numba", times["numba"], 0.2)
+
+
+def gpu_start(rounds, folder):
+    from warmjit._targets.cuda import _nvrtc_wheel
+
+    wheel = _nvrtc_wheel()
+    if not machine.has_gpu() or not wheel:
+        yield Skipped("GPU processes", "there is no GPU" if wheel else "NVRTC is not installed")
+        return
+    texts = dict(programs.GPU)
+    for peer, module in (("CuPy", "cupy"), ("numba-cuda", "numba_cuda")):
+        if not machine.has(module):
+            del texts[peer]
+            yield Skipped(f"{peer}'s processes", "it is not installed")
+    found = {n: Program(folder, n, text, BARE_NVRTC=wheel.library) for n, text in texts.items()}
+    cold, warm = _cold_and_warm(found, rounds)
+    for state, times, floor, bar in (
+        ("warm", warm, "NumPy, driver", 1.15),
+        ("cold", cold, "NumPy, driver, NVRTC", 1.25),
+    ):
+        ours, bare = times.pop("warmjit"), times.pop("bare")
+        yield Row(f"GPU, {state} process", "ms", ours, floor, bare, bar, times)

@@ -1,0 +1,60 @@
+"""What a measurement gives, and how it is taken."""
+
+import statistics
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """`ours`, `base` and each peer have one sample for each round."""
+
+    label: str
+    unit: str
+    ours: list
+    base_name: str
+    base: list
+    bar: float
+    peers: Mapping = MappingProxyType({})
+    #: Whether the bar is on the difference, and not on the ratio.
+    is_difference: bool = False
+
+    def compare(self, sample, base):
+        return sample - base if self.is_difference else sample / base
+
+    def summary(self):
+        base = statistics.median(self.base)
+        value = self.compare(statistics.median(self.ours), base)
+        low, _, high = statistics.quantiles(map(self.compare, self.ours, self.base))
+        series = {"warmjit": self.ours, self.base_name: self.base, **self.peers}
+        return {
+            "measure": self.label,
+            "unit": self.unit,
+            "is_difference": self.is_difference,
+            "against": self.base_name,
+            "value": value,
+            "quartiles": [low, high],
+            "bar": self.bar,
+            "met": value <= self.bar,
+            "peers": {n: self.compare(statistics.median(s), base) for n, s in self.peers.items()},
+            "medians": {name: statistics.median(samples) for name, samples in series.items()},
+            "samples": series,
+        }
+
+
+class Skipped(NamedTuple):
+    what: str
+    why: str
+
+
+def side_by_side(contenders, rounds):
+    """Each round runs every contender once, in turning order, so that drift touches all alike.
+
+    One more round comes first, to fill caches.
+    """
+    samples, order = {name: [] for name in contenders}, list(contenders)
+    for _ in range(rounds + 1):
+        order.append(order.pop(0))
+        for name in order:
+            samples[name].append(contenders[name]())
+    return {name: values[1:] for name, values in samples.items()}
