@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# These run again without the C extension. Elsewhere, every first call takes Python's path anyway.
+BOTH_WAYS := tests/dispatch tests/program tests/cuda/test_launch.py tests/cuda/test_peers.py \
+	--ignore tests/dispatch/test_fingerprints.py
 
 .PHONY: demo test test-keys lint bench sanitize dist-check clean
 
@@ -8,6 +11,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --maxprocesses 8
+	_WARMJIT_NO_NATIVE=1 $(BIN)/pytest -n auto --maxprocesses 8 $(BOTH_WAYS)
 
 test-keys:
 	PYTHON=$(PYTHON) bash .ci/test-keys

@@ -130,7 +130,7 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
         Py_DECREF(record);
         return result;
     }
-    PyObject *slow = should_retry() ? PyObject_GetAttrString(self, "_call") : NULL;
+    PyObject *slow = should_retry() ? PyObject_GetAttr(self, call_name) : NULL;
     result = slow ? PyObject_Vectorcall(slow, args, nargsf, kwnames) : NULL;
     Py_XDECREF(slow);
     return result;

@@ -221,11 +221,13 @@ bool add_arguments(Print *print, PyObject *memo, PyObject *const *values)
     return true;
 }
 
+/* The hash counts too: it changes when the fields of a dtype are renamed in place. */
 static bool matches(const Print *print, PyObject *record)
 {
     PyObject *words = AT(record, WORDS), *objects = AT(record, OBJECTS);
     Py_ssize_t size = print->words * sizeof(uint64_t);
-    bool same = PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == print->objects &&
+    bool same = PyLong_AsUnsignedLongLongMask(AT(record, HASH)) == print->hash &&
+                PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == print->objects &&
                 !memcmp(PyBytes_AS_STRING(words), print->word, size);
     for (int i = 0; same && i < print->objects; i++)
         same = AT(objects, i) == print->object[i] ||

@@ -128,8 +128,9 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
         Py_RETURN_NONE;
     if (!should_retry())
         return NULL;
-    PyObject *slow =
-        PyObject_CallMethod((PyObject *)self->kernel, "_configure", "(N)", request_of(self));
+    PyObject *request = request_of(self), *kernel = (PyObject *)self->kernel;
+    PyObject *slow = request ? PyObject_CallMethodOneArg(kernel, configure_name, request) : NULL;
+    Py_XDECREF(request);
     PyObject *result = slow ? PyObject_Vectorcall(slow, args, nargsf, kwnames) : NULL;
     Py_XDECREF(slow);
     return result;
@@ -181,7 +182,7 @@ PyObject *configure(PyObject *kernel, PyObject *request)
     if (is_read)
         return (PyObject *)self;
     Py_DECREF(self);
-    return should_retry() ? PyObject_CallMethod(kernel, "_configure", "(O)", request) : NULL;
+    return should_retry() ? PyObject_CallMethodOneArg(kernel, configure_name, request) : NULL;
 }
 
 static int traverse(PyObject *self, visitproc visit, void *arg)

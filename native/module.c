@@ -4,6 +4,8 @@
 /* Raise this, here and in warmjit/_shortcuts.py, when anything that they share changes. */
 #define INTERFACE 1
 
+PyObject *call_name, *configure_name;
+
 static PyObject *get_memo(PyObject *self, void *Py_UNUSED(closure))
 {
     PyObject *memo = ((Front *)self)->memo;
@@ -79,7 +81,9 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__native(void)
 {
     FrontType.tp_new = PyBaseObject_Type.tp_new; /* Unpickling calls `object.__new__`. */
-    PyObject *module = PyModule_Create(&definition);
+    call_name = PyUnicode_InternFromString("_call");
+    configure_name = PyUnicode_InternFromString("_configure");
+    PyObject *module = call_name && configure_name ? PyModule_Create(&definition) : NULL;
     if (module && (PyType_Ready(&LaunchType) || PyModule_AddType(module, &CallFrontType) ||
                    PyModule_AddType(module, &LaunchFrontType) ||
                    PyModule_AddIntMacro(module, INTERFACE)))

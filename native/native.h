@@ -103,6 +103,7 @@ PyObject *find(const Print *print, PyObject *memo);
 
 /* module.c */
 extern PyTypeObject FrontType;
+extern PyObject *call_name, *configure_name; /* Of the methods in Python that do all the work. */
 
 /* call.c */
 bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames);

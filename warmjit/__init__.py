@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from warmjit._cache.entry import Entry
 from warmjit._decorator import jit, njit
 from warmjit._errors import (
     CompileError,
@@ -16,6 +15,7 @@ from warmjit._program.vocabulary import prange
 from warmjit._stats import stats
 
 if TYPE_CHECKING:
+    from warmjit._cache.entry import Entry
     from warmjit._ufuncs import guvectorize, vectorize
 
 __version__ = "0.1.0"
@@ -37,12 +37,19 @@ __all__ = [
 ]
 
 
+# A program should not pay for importing what it does not use.
+_LAZY = {"Entry": "_cache.entry", "guvectorize": "_ufuncs", "vectorize": "_ufuncs"}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY, "gpu"})
+
+
 def __getattr__(name: str) -> object:
-    # A program should not pay for importing what it does not use.
     import importlib
 
     if name == "gpu":
         return importlib.import_module("warmjit.gpu")
-    if name in ("vectorize", "guvectorize"):
-        return getattr(importlib.import_module("warmjit._ufuncs"), name)
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"warmjit.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'warmjit' has no attribute {name!r}")

@@ -8,16 +8,18 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from warmjit import _shortcuts
-from warmjit._cache.entry import Entry
 from warmjit._errors import Refusal
 from warmjit._pipeline import Specialization
 from warmjit._program.function import Function, Jitted
-from warmjit._targets import Target
 from warmjit._targets.cpu import Cpu
 from warmjit._variants import Variants
+
+if TYPE_CHECKING:
+    from warmjit._cache.entry import Entry
+    from warmjit._targets.interface import Target
 
 _KINDS = _shortcuts.Kinds(_shortcuts.classify)
 

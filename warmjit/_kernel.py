@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from warmjit import _shortcuts
-from warmjit._cache.entry import Entry
 from warmjit._cuda_driver import arguments, device
 from warmjit._cuda_driver.geometry import LIMITS, Geometry, geometry_of
 from warmjit._dispatcher import Dispatcher
@@ -17,6 +16,9 @@ from warmjit._pipeline import Specialization
 from warmjit._program.function import Function
 from warmjit._program.request import Occasion
 from warmjit._targets.cuda import Cuda
+
+if TYPE_CHECKING:
+    from warmjit._cache.entry import Entry
 
 
 def _classify(kind: type) -> Any:

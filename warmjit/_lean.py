@@ -5,10 +5,12 @@ to find and load an entry. The C modules beneath the first two cost almost nothi
 """
 
 import importlib
+import operator
+import os
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NoReturn, dataclass_transform
+from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
 
 
 def _sha256() -> Any:
@@ -41,6 +43,18 @@ def parse_json(text: str) -> Any:
     return importlib.import_module("json").loads(text)
 
 
+def read_file(path: str) -> bytes:
+    """For small files, with half the system calls of `open`."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        data = b""
+        while more := os.read(descriptor, 65536):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
 class Frozen:
     """A record whose fields are its annotations."""
@@ -59,3 +73,44 @@ class Frozen:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({fields})"
+
+
+class _Fields(tuple[Any, ...]):
+    __slots__ = ()
+    _fields: tuple[str, ...]
+    _field_defaults: dict[str, Any]
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        rest = cls._fields[len(args) :]
+        given = cls._field_defaults | kwargs
+        if len(args) > len(cls._fields) or not kwargs.keys() <= set(rest) <= given.keys():
+            raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
+        return tuple.__new__(cls, (*args, *map(given.get, rest)))
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, /, **changes: Any) -> Any:
+        return type(self)(**self._asdict() | changes)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+
+class _MakesFields(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, members)
+        fields = tuple(members["__annotations__"])
+        defaults = {field: members[field] for field in fields if field in members}
+        members |= {field: property(operator.itemgetter(n)) for n, field in enumerate(fields)}
+        members |= {"__slots__": (), "_fields": fields, "_field_defaults": defaults}
+        return type(name, (_Fields,), members)
+
+
+if TYPE_CHECKING:
+    from typing import NamedTuple as NamedTuple
+else:
+
+    class NamedTuple(metaclass=_MakesFields):
+        """`typing`'s runs the compiler for its constructor, and for every annotation."""

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import _thread
-import copy
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from warmjit import _settings, _stats
 from warmjit._cache import record as records
-from warmjit._cache.entry import entry_of
-from warmjit._cache.key import Key, entry_key, make_key
+from warmjit._cache.key import Key, entry_key
 from warmjit._cache.record import Record
 from warmjit._cache.store import Store
 from warmjit._errors import CompileError, CompileForbidden, ConfigError, Refusal, message, warn_once
+from warmjit._lean import NamedTuple
 from warmjit._program import constants as constant_values
 from warmjit._program.function import Function
 from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request, Unloadable
-from warmjit._stack import deep_stack
-from warmjit._targets import Target, host
+from warmjit._targets import host
+
+if TYPE_CHECKING:
+    from warmjit._cache.entry import Entry
+    from warmjit._targets.interface import Target
 
 
 class Call(NamedTuple):
@@ -39,7 +41,6 @@ class Specialization:
 
     def __init__(self, lookup: Lookup, record: Record, runner: Any = None) -> None:
         self.lookup = lookup
-        self.entry = entry_of(record, lookup.call.constants)
         self.manifest = record.manifest
         #: If it has no code: the parameters whose values belong in the lookup.
         self.needs_literals: Sequence[str] = record.manifest.get("literal", ())
@@ -48,14 +49,24 @@ class Specialization:
         self.run: Any = runner or self._load_and_run
         #: The compiler's own record of the code, once someone has asked to see it.
         self.inspected: Any = None
-        self._unloaded = None if runner else record
-        self._lock = _thread.allocate_lock()
+        self._record = record
+        self._entry: Entry | None = None
+        self._is_loaded = bool(runner)
+        self._lock = _thread.RLock()
+
+    @property
+    def entry(self) -> Entry:
+        from warmjit._cache.entry import entry_of
+
+        with self._lock:
+            self._entry = self._entry or entry_of(self._record, self.lookup.call.constants)
+        return self._entry
 
     def load(self) -> Any:
         with self._lock:
-            if self._unloaded:
-                self.run = self.lookup.load(self._unloaded)
-                self._unloaded = None
+            if not self._is_loaded:
+                self.run = self.lookup.load(self._record)
+                self._is_loaded = True
         return self.run
 
     def _load_and_run(self, *args: Any) -> Any:
@@ -71,7 +82,11 @@ class Lookup:
         self.target = target
         self.call = call
         program = Program(function)
-        parts = {"name": function.name, "python": host.python(), "warmjit": host.own_compiler()}
+        parts = {
+            "name": function.name,
+            "python": host.python(),
+            "warmjit": host.own_compiler(target.name),
+        }
         frozen, signature = {}, []
         for text, value in call.constants.items():
             frozen[text], parts[f"constant {text}"] = program.add(f"constant {text}", value)
@@ -90,7 +105,8 @@ class Lookup:
 
     def variant(self, broken: frozenset[str], general: bool) -> Lookup:
         """The search for the fast or the general variant, with the globals as they were read."""
-        other = copy.copy(self)
+        other = object.__new__(Lookup)
+        vars(other).update(vars(self))
         other.request = self.request._replace(broken=broken, general=general)
         other._key = None
         self._start = time.perf_counter()
@@ -98,7 +114,7 @@ class Lookup:
 
     @property
     def key(self) -> Key:
-        self._key = self._key or make_key({**self._parts, **self.target.identity(self.request)})
+        self._key = self._key or Key({**self._parts, **self.target.identity(self.request)})
         return self._key
 
     def fetch(self) -> Specialization | None:
@@ -136,6 +152,8 @@ class Lookup:
         return runner
 
     def _compile(self, request: Request, afresh: bool = False) -> tuple[Record, Compiled]:
+        from warmjit._stack import deep_stack
+
         start = time.perf_counter()
         key, target = self.key, self.target
         try:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmjit._errors import CompileError, Refusal, message
 from warmjit._pipeline import Call
 from warmjit._program import arguments, constants
 from warmjit._program.function import Function, Spec
 from warmjit._program.request import Occasion
-from warmjit._targets import Target
+
+if TYPE_CHECKING:
+    from warmjit._targets.interface import Target
 
 _Reader = Callable[[Any], Hashable]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from warmjit._program import constants
 from warmjit._program.function import Function
 from warmjit._program.request import Unsuited
 from warmjit._program.snapshot import is_read_in_place
-from warmjit._targets import Target
+
+if TYPE_CHECKING:
+    from warmjit._targets.interface import Target
 
 
 class Slot:
@@ -26,7 +29,7 @@ class Slot:
         self._target = target
         self._lookup: Lookup | None = None
 
-    @property
+    @functools.cached_property
     def identity(self) -> Hashable:
         """Tokens are finer than this: they tell apart arrays that are both C and F ordered."""
         call = self.call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _thread
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmjit._errors import CompileError, message, warn_once
 from warmjit._pipeline import Call, Specialization
@@ -13,7 +13,9 @@ from warmjit._program import constants
 from warmjit._program.function import Function
 from warmjit._program.request import Occasion
 from warmjit._slots import Slot
-from warmjit._targets import Target
+
+if TYPE_CHECKING:
+    from warmjit._targets.interface import Target
 
 _PLAIN = Occasion()
 

@@ -11,6 +11,7 @@ from support.compare import Counter
 from support.project import ROOT, Project, define
 
 from warmjit import jit
+from warmjit._targets import host
 
 LIBRARY = """
     import numba
@@ -137,7 +138,7 @@ def test_a_moved_checkout_compiles_nothing(project, tmp_path, cache):
         "import os; os.environ['NUMBA_BOUNDSCHECK'] = '0'",
         "import numba; numba.config.LOOP_VECTORIZE = 0",
         "from warmjit._targets import host; host.processor = lambda: 'another'",
-        "from warmjit._targets import host; host.own_compiler = lambda: 'another'",
+        "from warmjit._targets import host; host.own_compiler = lambda _: 'another'",
         "np.__version__ += '.post1'",
     ],
 )
@@ -148,6 +149,27 @@ def test_another_machine_or_toolchain_misses(project, change):
         project.write(main=text)
         counts.append(project.run().counts)
     assert counts == [(1, 0), (1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("target", "lookup", "edited"),
+    [
+        ("cpu", "jit(lambda v: v + 1)(1)", "_codegen/cpu/elf.py"),
+        ("cuda", "gpu.jit(lambda: None).entry(arch='sm_90').name", "_analysis/paths.py"),
+    ],
+)
+def test_a_key_covers_every_file_of_ours_that_its_target_loads(project, target, lookup, edited):
+    shutil.copytree(ROOT / "warmjit", project.folder / "warmjit")
+    header = f"from warmjit import jit{', gpu' * (target == 'cuda')}"
+    (project.folder / "main.py").write_text(f"{header}\nresult = {lookup}")
+    modules = project.run(package=project.folder).modules
+    folders = {
+        word for name in modules if name.startswith("warmjit.") for word in name.split(".")[:-1]
+    }
+    assert "_specialize" in folders and folders.isdisjoint(host.UNUSED_FOLDERS[target])
+    with open(project.folder / "warmjit" / edited, "a") as file:
+        file.write("EDITED = True")
+    assert project.run(package=project.folder).counts == (1, 0)
 
 
 def test_a_callee_is_compiled_with_its_present_globals():

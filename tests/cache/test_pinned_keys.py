@@ -35,7 +35,7 @@ PARTS = {
     "argument x": "1baa987c0e47f8ff",
     "callee callee: default bias": "5038f5125d7e7a71",
     "callee callee: global math.cos": "6ff1f75846368b43",
-    "callee callee: options": "d810a13e870a2a09",
+    "callee callee: options": "b2465e5972f244ab",
     "constant n": "b24d2dcc6a3c92ba",
     "cpu": "766d159cf38a938d",
     "global SETTINGS": "13b503750743e9d5",
@@ -45,21 +45,21 @@ PARTS = {
     "global range": "9d5c355dce3b98de",
     "links": "47d46f3f0f52d2f1",
     "name": "0e6edfa7799f8473",
-    "options": "a04eb965f1e0b0cb",
+    "options": "dae7a99e27c42167",
     "python": "e0f685e7f57e3206",
     "warmjit": "b4ef36eeaf726a5b",
 }
 LOOKUPS = {
-    (3, 11): "1cfe7d98a298c244cf1bc63166da0efb62685c3456599bcc70e838a4a6daacfc",
-    (3, 12): "f0a1b132602d5b0f207cee61f914de6a4a11852f32d770bd65aa2fd6df042d0a",
-    (3, 13): "827712962ed16e94f59a468a7db034d1183615759a982b51400ba3ef9bec2652",
+    (3, 11): "41e5bbc576e1dad435730bf107e87f26cc9c352e421cbb415bf8b9292bb25405",
+    (3, 12): "e96c040dba5d94b909720d4a6d3ea8334ea5ed3831bbede008f3511f6bb37e63",
+    (3, 13): "39258e1dc2e4adf75d4d197a3d196cae7caf47ee8dcb8719ca6a4e11c0f88dd3",
 }
 
 
 @pytest.fixture
 def key(monkeypatch):
     for name in ("processor", "python", "own_compiler"):
-        monkeypatch.setattr(host, name, lambda: "pinned")
+        monkeypatch.setattr(host, name, lambda *_: "pinned")
     call = Call({"n": (3, -0.0)}, {"x": np.ones((2, 2), "<f4")})
     return Lookup(define(PROGRAM).f._function, Cpu(), call).key
 

@@ -1,22 +1,21 @@
 """Keys are content, in named parts."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from warmjit._lean import sha256
 
 
-class Key(NamedTuple):
+class Key:
     """Names a small set of entries, told apart by their toolchain and conditions."""
 
-    lookup: str
-    #: A short digest of each part. The values themselves may be large or secret.
-    parts: Mapping[str, str]
+    def __init__(self, parts: Mapping[str, str]) -> None:
+        self._texts = parts
+        self.lookup = digest(parts)
 
-
-def make_key(parts: Mapping[str, str]) -> Key:
-    short = {label: digest({label: text})[:16] for label, text in parts.items()}
-    return Key(digest(parts), short)
+    @property
+    def parts(self) -> Mapping[str, str]:
+        """A short digest of each part. The values themselves may be large or secret."""
+        return {label: digest({label: text})[:16] for label, text in self._texts.items()}
 
 
 def entry_key(lookup: str, toolchain: Mapping[str, str], conditions: Mapping[str, str]) -> str:

@@ -2,11 +2,11 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import xxhash
 
-from warmjit._lean import parse_json
+from warmjit._lean import NamedTuple, parse_json
 
 MAGIC = b"WARMJIT\0"
 VERSION = 1

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._errors import Refusal
+from warmjit._lean import NamedTuple
 from warmjit._program.assumptions import ALIGNMENT, SMALL
 
 # The same on every GPU that CUDA 13 supports.

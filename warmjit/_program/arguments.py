@@ -27,8 +27,10 @@ _PLAIN = {
 }
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _ARRAY_FLAGS = _C_CONTIGUOUS | _F_CONTIGUOUS | _WRITEABLE
-_SCALARS = {np.dtype(code).type: np.dtype(code).name for code in "?bBhHiIlLqQfdFD"}
-_NAMES = _PLAIN | _SCALARS
+# NumPy takes 10 microseconds to name a dtype.
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+_SCALARS = {d.type: f"{_KINDS[d.kind]}{8 * d.itemsize}" for d in map(np.dtype, "bBhHiIlLqQfdFD")}
+_NAMES = _PLAIN | _SCALARS | {np.bool_: "bool"}
 
 
 class Typed:
@@ -72,7 +74,8 @@ def describe(value: Any) -> tuple[Any, str]:
     kind = type(value)
     if kind in constants.ARRAYS:
         access = "" if value.flags.writeable else "readonly "
-        name = f"{access}array({value.dtype}, {value.ndim}d, {layout_of(value)})"
+        item = (value.dtype.isbuiltin == 1 and _NAMES.get(value.dtype.type)) or value.dtype
+        name = f"{access}array({item}, {value.ndim}d, {layout_of(value)})"
         return (name, value.dtype), name
     if kind is int or kind in _NAMES:
         return token(value), str(token(value))

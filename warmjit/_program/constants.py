@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -149,12 +150,17 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def freeze(value: Any) -> Any:
-    """A constant, with each list in it turned into a tuple."""
+    """A constant, with each list in it turned into a tuple. A plain tuple stays itself."""
     if type(value) is list:
         value = tuple(value)
     if isinstance(value, (np.str_, np.bytes_)):
         return str(value) if isinstance(value, str) else bytes(value)
-    return value if items_of(value) is None else map_items(value, freeze)
+    items = items_of(value)
+    if items is None:
+        return value
+    frozen = map_items(value, freeze)
+    is_same = is_tuple_class(type(value)) and all(map(operator.is_, items, frozen))
+    return value if is_same else frozen
 
 
 def to_single(value: Any) -> Any:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from warmjit._errors import NoMatchingSignature, Refusal, message
+from warmjit._lean import NamedTuple
 from warmjit._program import arguments, constants, library
 from warmjit._program.function import Function
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from warmjit._errors import ConfigError, message, place
+from warmjit._lean import NamedTuple
 from warmjit._program import library
 
 if TYPE_CHECKING:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from warmjit._errors import Refusal
+from warmjit._lean import NamedTuple
 from warmjit._program import library
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
@@ -105,6 +106,16 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise Refusal(f"`{name}` cannot be {value!r} on a GPU.", "pass True or False.")
         options[name] = bool(value) if name in _FLAGS else value
     return options
+
+
+def without_defaults(target: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What tells these options from others. One that was deleted from `targetoptions` is `...`."""
+    defaults = DEFAULTS[target]
+    return dict.fromkeys(defaults.keys() - options, ...) | {
+        name: value
+        for name, value in options.items()
+        if type(value) is not type(default := defaults.get(name, ...)) or value != default
+    }
 
 
 def _is_count(value: Any, most: int) -> bool:

@@ -12,12 +12,12 @@ import os
 import sys
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._lean import sha256
-from warmjit._program import bytecode, constants, library, values
+from warmjit._lean import NamedTuple, sha256
+from warmjit._program import bytecode, constants, library, options, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
@@ -149,9 +149,10 @@ class Program:
     def _read_names(self, snapshot: Snapshot) -> None:
         function = snapshot.function
         specs = [spec.text for spec in function.specs]
-        settings = (function.target, function.device, specs, function.options, function.loop)
+        chosen = options.without_defaults(function.target, function.options)
         snapshot.parts["code"] = snapshot.reading.digest
-        snapshot.parts["options"] = self._describe_setting(settings, snapshot)
+        snapshot.parts["options"] = ascii((function.target, function.device, specs, function.loop))
+        snapshot.parts["options"] += self._describe_setting(chosen, snapshot)
         paths = snapshot.reading.paths
         if snapshot.reading.has_with:
             outside, inside = bytecode.around_with(snapshot.code)

@@ -18,7 +18,6 @@ from warmjit._program.extensions import EXTENSION, plugins
 from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
 from warmjit._program.values import Unknowable
-from warmjit._stack import deep_stack
 from warmjit._targets import host, numba_state
 
 
@@ -68,6 +67,7 @@ class Cpu:
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
         from warmjit._codegen.cpu import compiler
+        from warmjit._stack import deep_stack
 
         with deep_stack:
             return compiler.numba_result(request, numba_state.settings())

@@ -6,10 +6,11 @@ import functools
 import importlib.util
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._cache.record import Record
 from warmjit._cuda_driver import arguments, launch
+from warmjit._lean import NamedTuple
 from warmjit._program.program import Program
 from warmjit._program.request import Compiled, Request
 

@@ -9,12 +9,19 @@ import sys
 
 import xxhash
 
+from warmjit._lean import read_file
+
 _MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "Features")
 # x86 flags that name instructions. The rest vary with the kernel and the hypervisor.
 _INSTRUCTIONS = tuple(
     """3dnow abm adx aes amx apx avx bmi clflushopt clwb cmov cx f16c fma gfni lahf_lm mmx movbe
     movdir pclmul pni popcnt sha sm3 sm4 sse ssse tbm vaes vpclmul xop xsave""".split()
 )
+#: Of warmjit's folders, those whose code never runs for a target.
+UNUSED_FOLDERS = {
+    "cpu": ("_analysis", "_cuda_driver", "_infer", "cuda", "gpu"),
+    "cuda": ("cpu",),
+}
 
 
 @functools.cache
@@ -44,8 +51,8 @@ def python() -> str:
 
 
 @functools.cache
-def own_compiler() -> str:
-    """A digest of warmjit's files, so that no change to them can leave an entry stale."""
+def own_compiler(target: str) -> str:
+    """A digest of the files that the target uses, so that no change can leave an entry stale."""
     import warmjit
 
     hasher = xxhash.xxh3_128(warmjit.__version__.encode())
@@ -57,8 +64,7 @@ def own_compiler() -> str:
             continue
         for name in names:
             if name.endswith(".py"):
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    hasher.update(file.readall())
-            elif "." not in name and name != "__pycache__":
+                hasher.update(read_file(f"{folder}/{name}"))
+            elif "." not in name and name != "__pycache__" and name not in UNUSED_FOLDERS[target]:
                 folders.append(f"{folder}/{name}")
     return hasher.hexdigest()

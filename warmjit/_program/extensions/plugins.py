@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import xxhash
 
+from warmjit._lean import read_file
 from warmjit._program import library
 
 _GROUP = "[numba_extensions]"
@@ -78,8 +79,7 @@ def _entry_point_files(folder: str) -> Iterator[str]:
     for path in (f"{folder}/{name}/entry_points.txt" for name in names if name.endswith(_METADATA)):
         if os.access(path, os.R_OK):
             try:
-                with open(path, "rb", buffering=0) as file:
-                    yield file.readall().decode(errors="replace")
+                yield read_file(path).decode(errors="replace")
             except OSError:
                 continue
 
@@ -103,8 +103,7 @@ def _fingerprint(entry_points: tuple[str, ...]) -> str | None:
         try:
             paths = _source_files(package)
             for path in paths:
-                with open(path, "rb", buffering=0) as file:
-                    source = file.readall()
+                source = read_file(path)
                 if b"environ" in source or b"getenv" in source:
                     return None
                 hasher.update(source)

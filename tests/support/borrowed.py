@@ -1,0 +1,64 @@
+"""Other libraries' GPU arrays, as small as their protocols allow. All are views of our memory."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+
+from warmjit import gpu
+from warmjit._cuda_driver import device
+from warmjit._cuda_driver.memory import Allocation
+
+
+class Memory:
+    """A copy of `host` on a device. Views of `host` stand for the same views of the copy."""
+
+    def __init__(self, host, index=0):
+        self.host, self.index = host, index
+        self.allocation = Allocation(host.nbytes, device.at(index))
+        self.allocation.upload(host.ctypes.data, host.nbytes)
+
+    def address(self, view):
+        return self.allocation.address + view.ctypes.data - self.host.ctypes.data
+
+    def read(self):
+        gpu.synchronize()
+        self.allocation.download(self.host.ctypes.data, self.host.nbytes)
+        return self.host.tolist()
+
+
+def by_interface(memory, view, **changes):
+    interface = view.__array_interface__ | {"data": (memory.address(view), False), "stream": 1}
+    return SimpleNamespace(__cuda_array_interface__=interface | changes, memory=memory)
+
+
+class ByDlpack:
+    def __init__(self, array):
+        self.__dlpack_device__ = array.__dlpack_device__
+        self.__dlpack__ = array.__dlpack__
+
+
+class ByOldDlpack(ByDlpack):
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda stream: array.__dlpack__(stream=stream)
+
+
+class FakeCupy:
+    """The attributes that warmjit reads of CuPy."""
+
+    class ndarray:
+        def __init__(self, memory, view):
+            self.shape, self.strides, self.dtype = view.shape, view.strides, view.dtype
+            self.data = SimpleNamespace(ptr=memory.address(view), device_id=memory.index)
+            self.memory = memory
+
+    def __init__(self, monkeypatch):
+        self.stream = SimpleNamespace(ptr=0)
+        self.cuda = SimpleNamespace(get_current_stream=lambda _: self.stream)
+        self.ndarray = type("ndarray", (self.ndarray,), {})
+        monkeypatch.setitem(sys.modules, "cupy", self)
+
+    def array(self, values, index=0):
+        host = np.array(values)
+        return self.ndarray(Memory(host, index), host)

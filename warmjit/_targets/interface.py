@@ -1,0 +1,38 @@
+"""What the pipeline needs from each target: its identity, its compiler and its loader."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Protocol
+
+from warmjit._cache.record import Record
+from warmjit._program.program import Program
+from warmjit._program.request import Compiled, Request
+
+
+class Target(Protocol):
+    name: str
+
+    def token(self, value: Any) -> Hashable:
+        """Equal only for arguments of the same type. Runs at every call."""
+
+    def describe(self, value: Any) -> tuple[Any, str]:
+        """Values that identify an argument's type in the key, and the type's name."""
+
+    def stand_in(self, value: Any) -> Any:
+        """A value of the argument's type that keeps none of the user's data alive."""
+
+    def identity(self, request: Request) -> Mapping[str, str]:
+        """The parts of the key that say which machine the code is for."""
+
+    def toolchain(self) -> Mapping[str, str]:
+        """The versions of the compilers, found without loading them."""
+
+    def accepts(self, record: Record, request: Request) -> bool:
+        """Whether the toolchain and conditions of a record under the right lookup hold."""
+
+    def compile(self, request: Request, afresh: bool) -> Compiled:
+        """With `afresh`, it reuses nothing that this process has compiled before."""
+
+    def load(self, record: Record, program: Program) -> Any:
+        """What runs the code. Raises Refusal or Unloadable."""
