@@ -8,10 +8,10 @@ BASE = {"_errors", "_lean", "_stats"}
 MAY_IMPORT = {
     "_program": BASE,
     "_cache": BASE,
-    "_types": {"_program"},
+    "_types": {"_lean", "_program"},
     "_specialize": BASE | {"_program", "_types"},
     "_infer": BASE | {"_program", "_types", "_specialize"},
-    "_analysis": {"_program", "_types", "_specialize", "_infer"},
+    "_analysis": {"_lean", "_program", "_types", "_specialize", "_infer"},
     "_cpu_driver": BASE | {"_program", "_cache"},
     "_cuda_driver": BASE | {"_program"},
     "_codegen": BASE | {"_program", "_types", "_specialize", "_infer", "_analysis", "_cpu_driver"},
@@ -22,6 +22,7 @@ NUMBA_ADAPTERS = (
     "_program/arguments.py",
     "_program/declared.py",
     "_program/extensions/",
+    "_program/plugins.py",
     "_targets/host.py",
 )
 

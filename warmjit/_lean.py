@@ -71,8 +71,11 @@ class Frozen:
         self.__setattr__(name)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return f"{type(self).__name__}({fields})"
+        return _show(self, vars(self))
+
+
+def _show(record: object, fields: dict[str, Any]) -> str:
+    return f"{type(record).__name__}({', '.join(f'{k}={v!r}' for k, v in fields.items())})"
 
 
 class _Fields(tuple[Any, ...]):
@@ -81,6 +84,8 @@ class _Fields(tuple[Any, ...]):
     _field_defaults: dict[str, Any]
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == len(cls._fields) and not kwargs:
+            return tuple.__new__(cls, args)
         rest = cls._fields[len(args) :]
         given = cls._field_defaults | kwargs
         if len(args) > len(cls._fields) or not kwargs.keys() <= set(rest) <= given.keys():
@@ -91,10 +96,16 @@ class _Fields(tuple[Any, ...]):
         return dict(zip(self._fields, self, strict=True))
 
     def _replace(self, /, **changes: Any) -> Any:
-        return type(self)(**self._asdict() | changes)
+        made = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {min(changes)}")
+        return made
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
+
+    def __repr__(self) -> str:
+        return _show(self, self._asdict())
 
 
 class _MakesFields(type):
@@ -104,7 +115,8 @@ class _MakesFields(type):
         fields = tuple(members["__annotations__"])
         defaults = {field: members[field] for field in fields if field in members}
         members |= {field: property(operator.itemgetter(n)) for n, field in enumerate(fields)}
-        members |= {"__slots__": (), "_fields": fields, "_field_defaults": defaults}
+        members |= {"__slots__": (), "__match_args__": fields}
+        members |= {"_fields": fields, "_field_defaults": defaults}
         return type(name, (_Fields,), members)
 
 

@@ -73,5 +73,7 @@ class Driver:
 
 
 def pointers(values):
-    """A launch's parameters. `values` must outlive them."""
-    return (c_void_p * len(values))(*map(ctypes.addressof, values))
+    """A launch's parameters, which keep `values` alive."""
+    parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    parameters.values = values
+    return parameters

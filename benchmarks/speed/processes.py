@@ -56,25 +56,25 @@ class Program:
         return self.warm()
 
 
-def _cold_and_warm(found, rounds, **others):
+def _cold_and_warm(found, rounds, floor, more):
+    """Warm runs are short and so noisy, and ours and the floor's get `more` times the rounds."""
     cold = side_by_side({name: each.cold for name, each in found.items()}, rounds)
-    # Warm runs are short, and so noisier.
-    return cold, side_by_side(
-        {name: each.warm for name, each in found.items()} | others, 2 * rounds
-    )
+    timers = {name: each.warm for name, each in found.items()}
+    close = {name: timers.pop(name) for name in ("warmjit", floor)}
+    return cold, side_by_side(close, more * rounds) | side_by_side(timers, max(rounds // 2, 2))
 
 
 def cpu_start(rounds, folder):
-    found = {name: Program(folder, name, text) for name, text in programs.CPU.items()}
-    floor = Program(folder, "floor", "import numpy")
-    cold, warm = _cold_and_warm(found, rounds, floor=floor.warm)
+    texts = programs.CPU | {"floor": "import numpy"}
+    found = {name: Program(folder, name, text) for name, text in texts.items()}
+    cold, warm = _cold_and_warm(found, rounds, "floor", 8)
     numba = {"numba": warm["numba"]}
     yield Row(
         "CPU, warm process", "ms", warm["warmjit"], "import numpy", warm["floor"], 1.15, numba
     )
     if sys.platform == "linux":
         peak = {}
-        for name, each in (found | {"floor": floor}).items():
+        for name, each in found.items():
             each.script.write_text(each.script.read_text() + _PRINT_PEAK)
             peak[name] = [float(each.output()) for _ in range(3)]
         label, numba = "CPU, warm process, memory", {"numba": peak["numba"]}
@@ -107,7 +107,7 @@ def gpu_start(rounds, folder):
             del texts[peer]
             yield Skipped(f"{peer}'s processes", "it is not installed")
     found = {n: Program(folder, n, text, BARE_NVRTC=wheel.library) for n, text in texts.items()}
-    cold, warm = _cold_and_warm(found, rounds)
+    cold, warm = _cold_and_warm(found, rounds, "bare", 2)
     for state, times, floor, bar in (
         ("warm", warm, "NumPy, driver", 1.15),
         ("cold", cold, "NumPy, driver, NVRTC", 1.25),

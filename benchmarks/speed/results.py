@@ -1,5 +1,6 @@
 """What a measurement gives, and how it is taken."""
 
+import random
 import statistics
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -48,13 +49,14 @@ class Skipped(NamedTuple):
 
 
 def side_by_side(contenders, rounds):
-    """Each round runs every contender once, in turning order, so that drift touches all alike.
+    """Each round runs every contender once, in shuffled order, so that drift touches all alike.
 
     One more round comes first, to fill caches.
     """
     samples, order = {name: [] for name in contenders}, list(contenders)
+    shuffle = random.Random(0).shuffle
     for _ in range(rounds + 1):
-        order.append(order.pop(0))
+        shuffle(order)
         for name in order:
             samples[name].append(contenders[name]())
     return {name: values[1:] for name, values in samples.items()}

@@ -8,9 +8,9 @@ index is even, at least once loops are unrolled. A wrong guess costs speed, and 
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
 from warmjit._infer import ir
+from warmjit._lean import NamedTuple
 from warmjit._types.model import Scalar
 
 _UNKNOWN, _KNOWN, _EVEN = 0, 1, 2

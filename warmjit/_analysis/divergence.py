@@ -7,10 +7,10 @@ so is an `if` that the kernel ends with.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from warmjit._analysis import paths
 from warmjit._infer import ir
+from warmjit._lean import NamedTuple
 
 # How widely a value can differ: not at all, between blocks, or between threads.
 _SAME, _BY_BLOCK, _BY_THREAD = 0, 1, 2

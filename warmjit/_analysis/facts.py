@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from warmjit._analysis import adjacency, indices, writes
 from warmjit._analysis.intervals import Interval
@@ -13,6 +12,7 @@ from warmjit._analysis.tighten import tighten
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Instance
 from warmjit._infer.values import Pack, Value, View
+from warmjit._lean import NamedTuple
 from warmjit._program import assumptions
 from warmjit._program.assumptions import HUGE, SMALL
 from warmjit._specialize.carrying import Variant

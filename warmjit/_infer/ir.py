@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._errors import CompileError, error_at
+from warmjit._lean import NamedTuple
 from warmjit._program.snapshot import Snapshot
 from warmjit._types.model import Record, Scalar
 

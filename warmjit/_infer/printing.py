@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._lean import NamedTuple
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
 

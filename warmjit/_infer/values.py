@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._infer import ir
+from warmjit._lean import NamedTuple
 from warmjit._specialize.carrying import identity
 from warmjit._types import rules
 from warmjit._types.model import (

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._errors import Refusal
-from warmjit._program import constants, values
-from warmjit._program.extensions import plugins
+from warmjit._program import constants, plugins, values
 from warmjit._program.function import is_jitted
 
 _PLAIN = {

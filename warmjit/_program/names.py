@@ -8,8 +8,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from warmjit._program import constants, library
-from warmjit._program.extensions import plugins
+from warmjit._program import constants, library, plugins
 from warmjit._program.function import Function, is_jitted
 
 MISSING = object()

@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from warmjit._lean import NamedTuple, sha256
-from warmjit._program import bytecode, constants, library, options, values
+from warmjit._program import bytecode, constants, library, options, plugins, values
 from warmjit._program.addresses import is_pointer
-from warmjit._program.extensions import plugins
 from warmjit._program.function import Function, Jitted, is_jitted
 from warmjit._program.names import MISSING, class_traits, is_extended, is_namespace, look_up
 from warmjit._program.snapshot import Holder, Live, Snapshot, View, is_read_in_place

@@ -7,6 +7,9 @@ from warmjit._lean import NamedTuple
 from warmjit._program.constants import show
 from warmjit._program.program import Program
 
+#: How the label of a condition begins, if it is about an extension of numba's own vocabulary.
+EXTENSION = "extension of "
+
 
 class Occasion(NamedTuple):
     """What a call's arguments do not show by their types."""

@@ -6,10 +6,11 @@ import ast
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from warmjit._lean import NamedTuple
 from warmjit._program.constants import to_single
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.vocabulary import at_run_time

@@ -10,8 +10,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from warmjit._lean import NamedTuple
 from warmjit._program import constants
 from warmjit._specialize import arithmetic, scopes
 from warmjit._specialize.calls import is_prange

@@ -13,10 +13,9 @@ import numpy as np
 from warmjit._cache.record import Record
 from warmjit._cpu_driver import loader, runtime
 from warmjit._errors import ConfigError, message, warn_once
-from warmjit._program import arguments
-from warmjit._program.extensions import EXTENSION, plugins
+from warmjit._program import arguments, plugins
 from warmjit._program.program import Program
-from warmjit._program.request import Compiled, Request
+from warmjit._program.request import EXTENSION, Compiled, Request
 from warmjit._program.values import Unknowable
 from warmjit._targets import host, numba_state
 

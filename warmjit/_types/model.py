@@ -6,10 +6,11 @@ import enum
 import math
 import sys
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from warmjit._lean import NamedTuple
 from warmjit._program import constants
 from warmjit._program.vocabulary import bfloat16
 

@@ -7,10 +7,11 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from warmjit._lean import NamedTuple
 from warmjit._types.model import (
     BOOL,
     COMPLEX64,

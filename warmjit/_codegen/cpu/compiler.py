@@ -7,7 +7,7 @@ import importlib
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 from numba.core import compiler_lock, errors, types
@@ -16,10 +16,11 @@ from numba.core.registry import cpu_target
 from warmjit._codegen.cpu import digest, elf, loops, numba_hooks, objects, units, world
 from warmjit._codegen.cpu.errors import translate
 from warmjit._errors import CompileError, Refusal, WarmjitError, message
-from warmjit._program import values
+from warmjit._lean import NamedTuple
+from warmjit._program import plugins, values
 from warmjit._program.arguments import Literal
 from warmjit._program.declared import Declared
-from warmjit._program.extensions import conditions, plugins
+from warmjit._program.extensions import conditions
 from warmjit._program.extensions.survey import Survey
 from warmjit._program.function import Function
 from warmjit._program.program import Program

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._cpu_driver.image import PAGE, RELOCATION, SELF, STUB_ROOM
+from warmjit._lean import NamedTuple
 
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian.
 _X86_64 = 62

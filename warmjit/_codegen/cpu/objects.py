@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -14,6 +14,7 @@ from numba.experimental.jitclass import boxing
 
 from warmjit._codegen.cpu.repickling import repickle
 from warmjit._cpu_driver import pickles, runtime
+from warmjit._lean import NamedTuple
 from warmjit._program.addresses import is_address
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot

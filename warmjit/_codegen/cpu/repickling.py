@@ -14,13 +14,14 @@ import os
 import pickle
 import re
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import llvmlite.ir
 from numba.core import dispatcher, environment, ir, serialize
 from numba.core.bytecode import FunctionIdentity
 
 from warmjit._cpu_driver import pickles
+from warmjit._lean import NamedTuple
 from warmjit._program import bytecode
 from warmjit._program.program import Program
 from warmjit._program.values import Unknowable

@@ -20,9 +20,8 @@ import numba
 from warmjit._codegen.cpu import loops, numba_hooks
 from warmjit._codegen.cpu.world import Private, World, copied_options
 from warmjit._errors import CompileError, message
-from warmjit._program import bytecode, constants, vocabulary
+from warmjit._program import bytecode, constants, plugins, vocabulary
 from warmjit._program.declared import Declared
-from warmjit._program.extensions import plugins
 from warmjit._program.snapshot import Live, Snapshot, View
 from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import Variant

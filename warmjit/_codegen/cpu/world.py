@@ -12,11 +12,12 @@ import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba.core import config, sigutils
 from numba.core.registry import CPUDispatcher
 
+from warmjit._lean import NamedTuple
 from warmjit._program.extensions import registry
 from warmjit._program.extensions.registry import Question, Registration
 from warmjit._program.extensions.survey import Node

@@ -6,7 +6,6 @@ import collections
 import os
 import re
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from warmjit._analysis.facts import Facts
 from warmjit._codegen.cuda import effects, operations
@@ -14,6 +13,7 @@ from warmjit._codegen.cuda.memory import Memory
 from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._infer import ir
+from warmjit._lean import NamedTuple
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._types.model import INT32, INT64, UINT8
 

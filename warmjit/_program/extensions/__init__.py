@@ -5,6 +5,3 @@ so it is part of the object's description in the key (`survey`). One that extend
 vocabulary can matter to any code, so it is a condition of the entries that it touches
 (`conditions`).
 """
-
-#: How the label of such a condition begins.
-EXTENSION = "extension of "

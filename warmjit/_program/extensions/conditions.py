@@ -15,7 +15,6 @@ from typing import Any
 from numba.core import types
 
 from warmjit._program import library
-from warmjit._program.extensions import EXTENSION
 from warmjit._program.extensions.registry import (
     EVERYTHING,
     Opaque,
@@ -25,6 +24,7 @@ from warmjit._program.extensions.registry import (
 )
 from warmjit._program.extensions.survey import Finding, Survey
 from warmjit._program.program import Program
+from warmjit._program.request import EXTENSION
 from warmjit._program.values import Unknowable
 
 _EXPOSED = EXTENSION + "the types that it is given"

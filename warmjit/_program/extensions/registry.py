@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba.core import errors, imputils, pythonapi, types
 from numba.core.base import OverloadSelector
@@ -17,6 +17,7 @@ from numba.core.rewrites import rewrite_registry
 from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
 
+from warmjit._lean import NamedTuple
 from warmjit._program import library
 from warmjit._program.names import closure_of
 

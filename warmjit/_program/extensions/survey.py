@@ -11,11 +11,11 @@ import operator
 import re
 import types as pytypes
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba.core import types
 
-from warmjit._lean import sha256
+from warmjit._lean import NamedTuple, sha256
 from warmjit._program import bytecode, library, values
 from warmjit._program.extensions import purity
 from warmjit._program.extensions.parts import MEMO, ROUTINES, fields_of, parts_of
