@@ -4,6 +4,7 @@ Together, hashlib, json and dataclasses take longer to import than all the rest 
 to find and load an entry. The C modules beneath the first two cost almost nothing.
 """
 
+import functools
 import importlib
 import operator
 import os
@@ -32,10 +33,15 @@ _JSON_RULES = SimpleNamespace(
 )
 
 
+@functools.cache
+def _scanner() -> Any:
+    return importlib.import_module("_json").make_scanner(_JSON_RULES)
+
+
 def parse_json(text: str) -> Any:
     """Like `json.loads`, for text with no space around it. Raises ValueError."""
     try:
-        value, end = importlib.import_module("_json").make_scanner(_JSON_RULES)(text, 0)
+        value, end = _scanner()(text, 0)
         if end == len(text):
             return value
     except (ImportError, StopIteration, SystemError):  # Its errors need the `json` package.
@@ -43,14 +49,20 @@ def parse_json(text: str) -> Any:
     return importlib.import_module("json").loads(text)
 
 
+def may_be_set(names: frozenset[bytes]) -> bool:
+    """Whether the environment may have one of these. `os.environ` raises for each that it lacks."""
+    present = getattr(os.environ, "_data", None) if os.supports_bytes_environ else None
+    return present is None or not names.isdisjoint(present)
+
+
 def read_file(path: str) -> bytes:
-    """For small files, with half the system calls of `open`."""
+    """With half the system calls of `open`."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
-        data = b""
-        while more := os.read(descriptor, 65536):
-            data += more
-        return data
+        pieces = []
+        while piece := os.read(descriptor, 65536):
+            pieces.append(piece)
+        return b"".join(pieces)
     finally:
         os.close(descriptor)
 

@@ -32,7 +32,7 @@ PROGRAM = """
     """
 
 PARTS = {
-    "argument x": "1baa987c0e47f8ff",
+    "argument x": "3a5d1faffbb9bc9a",
     "callee callee: default bias": "5038f5125d7e7a71",
     "callee callee: global math.cos": "6ff1f75846368b43",
     "callee callee: options": "b2465e5972f244ab",
@@ -45,14 +45,14 @@ PARTS = {
     "global range": "9d5c355dce3b98de",
     "links": "47d46f3f0f52d2f1",
     "name": "0e6edfa7799f8473",
-    "options": "dae7a99e27c42167",
+    "options": "1b2e877761fb32d4",
     "python": "e0f685e7f57e3206",
     "warmjit": "b4ef36eeaf726a5b",
 }
 LOOKUPS = {
-    (3, 11): "41e5bbc576e1dad435730bf107e87f26cc9c352e421cbb415bf8b9292bb25405",
-    (3, 12): "e96c040dba5d94b909720d4a6d3ea8334ea5ed3831bbede008f3511f6bb37e63",
-    (3, 13): "39258e1dc2e4adf75d4d197a3d196cae7caf47ee8dcb8719ca6a4e11c0f88dd3",
+    (3, 11): "47d64383805f577463ca56c9c23240b45fd217c64564eb289c40855b0d0ce4ad",
+    (3, 12): "b3b877ba7236cfb1cf9ca739d17f6ed350ec6521c185f7da54b095cf0fbf8c3a",
+    (3, 13): "e0f522834c81ffcce048ccf17d634c2fb55df121ee22e21117ef1037ef0023d3",
 }
 
 

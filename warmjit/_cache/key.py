@@ -26,10 +26,8 @@ def entry_key(lookup: str, toolchain: Mapping[str, str], conditions: Mapping[str
 
 def digest(parts: Mapping[str, str]) -> str:
     """SHA-256 over length-framed labels and texts, so that no two mappings run together."""
-    hasher = sha256()
-    for pair in sorted(parts.items()):
-        for text in pair:
-            data = text.encode(errors="surrogatepass")
-            hasher.update(len(data).to_bytes(8, "little"))
-            hasher.update(data)
-    return str(hasher.hexdigest())
+    texts = [
+        text.encode("utf-8", "surrogatepass") for pair in sorted(parts.items()) for text in pair
+    ]
+    framed = [len(data).to_bytes(8, "little") + data for data in texts]
+    return str(sha256(b"".join(framed)).hexdigest())

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 
+from warmjit._lean import read_file
+
 _SUFFIX = ".entry"
 
 
 class Store:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._entries = os.path.join(folder, "entries")
 
     def path(self, lookup: str, key: str) -> str:
-        return os.path.join(self._shelf(lookup), key[:32] + _SUFFIX)
+        return f"{self._shelf(lookup)}{os.sep}{key[:32]}{_SUFFIX}"
 
     def candidates(self, lookup: str) -> list[str]:
         """The path of every entry under `lookup`."""
@@ -25,8 +28,7 @@ class Store:
 
     def read(self, path: str) -> bytes | None:
         try:
-            with open(path, "rb", buffering=0) as file:
-                return file.read()
+            return read_file(path)
         except OSError:
             return None
 
@@ -44,7 +46,7 @@ class Store:
                 os.unlink(temporary)
 
     def _shelf(self, lookup: str) -> str:
-        return os.path.join(self.folder, "entries", lookup[:2], lookup[2:32])
+        return os.sep.join((self._entries, lookup[:2], lookup[2:32]))
 
 
 def _make_private_folder(folder: str) -> None:

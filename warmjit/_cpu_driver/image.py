@@ -22,6 +22,7 @@ STUB_ROOM = 2 * _STUB_SIZE
 
 _READ, _WRITE, _EXECUTE = 1, 2, 4
 _PRIVATE_ANONYMOUS = 0x22
+_POPULATE = 0x8000  # One call is faster than a fault for each page.
 _FAILED = 2**64 - 1
 _ADDRESS = struct.Struct("<Q")
 
@@ -44,7 +45,7 @@ def link(
         return None
     image = bytearray(artifacts["image"])
     libc = _libc()
-    base = libc.mmap(None, len(image), _READ | _WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+    base = libc.mmap(None, len(image), _READ | _WRITE, _PRIVATE_ANONYMOUS | _POPULATE, -1, 0)
     if base == _FAILED:
         return None
     for index, (name, callback) in enumerate(callbacks.items()):
@@ -68,15 +69,24 @@ def _stub(function: object, arguments: bytes) -> bytes:
 
     A ctypes callback would do, but libffi may keep those on a writable, executable page.
     """
-    text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
     return b"".join(
         [
             b"\x48\x89\xf1",  # mov rcx, rsi
             b"\x48\x89\xfa",  # mov rdx, rdi
             b"\x48\xbf" + _ADDRESS.pack(id(function)),  # mov rdi, function
+            _stub_end(arguments),
+        ]
+    )
+
+
+@functools.cache
+def _stub_end(arguments: bytes) -> bytes:
+    text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
+    call = runtime.address_of("PyObject_CallFunction")
+    return b"".join(
+        [
             b"\x48\xbe" + _ADDRESS.pack(text),  # mov rsi, arguments
-            b"\x49\xbb"
-            + _ADDRESS.pack(runtime.address_of("PyObject_CallFunction")),  # mov r11, ...
+            b"\x49\xbb" + _ADDRESS.pack(call),  # mov r11, PyObject_CallFunction
             b"\x31\xc0",  # xor eax, eax
             b"\x41\xff\xe3",  # jmp r11
         ]

@@ -82,8 +82,8 @@ def address_of(symbol: str) -> int | None:
         return threads.address_of(symbol)
     if symbol.startswith(_LINEAR_ALGEBRA):
         _import_scipy()
-    if symbol in _helpers():
-        return _helpers()[symbol]
+    if helper := _helpers().get(symbol):
+        return helper
     if symbol.startswith("PyExc_"):  # numba means the class, where C means a pointer to it.
         exception = getattr(builtins, symbol.removeprefix("PyExc_"), None)
         return exception and id(exception)

@@ -73,9 +73,10 @@ def describe(value: Any) -> tuple[Any, str]:
     kind = type(value)
     if kind in constants.ARRAYS:
         access = "" if value.flags.writeable else "readonly "
-        item = (value.dtype.isbuiltin == 1 and _NAMES.get(value.dtype.type)) or value.dtype
-        name = f"{access}array({item}, {value.ndim}d, {layout_of(value)})"
-        return (name, value.dtype), name
+        dtype = value.dtype
+        plain = dtype.isnative and not dtype.names and _NAMES.get(dtype.type)
+        name = f"{access}array({plain or dtype}, {value.ndim}d, {layout_of(value)})"
+        return name if plain else (name, dtype), name
     if kind is int or kind in _NAMES:
         return token(value), str(token(value))
     if is_plain_tuple(kind):

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -19,8 +20,12 @@ _FUSED = {
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
+# These keep flags in the low bits of a name's number.
+_FLAGGED = {
+    "LOAD_GLOBAL": 2,
+    "LOAD_SUPER_ATTR": 4,
+    "LOAD_ATTR": 1 if sys.version_info < (3, 12) else 2,
+}
 _FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 Step = tuple[str, Any]
@@ -47,8 +52,10 @@ def read(code: CodeType) -> Reading:
     text = repr((header, code.co_flags & _FLAGS, steps, handlers))
     paths = [path for _, path in _paths(steps, code.co_freevars)]
     names = set(code.co_names)
+    has_with = ("WITH_EXCEPT_START", None) in steps
     for inner in nested(code):
         reading = read(inner)
+        has_with |= reading.has_with
         own = set(inner.co_freevars) - set(code.co_freevars)
         paths += [path for path in reading.paths if path[0] not in own]
         names |= reading.names
@@ -57,7 +64,7 @@ def read(code: CodeType) -> Reading:
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
         "@pytest_ar" in names,
-        ("WITH_EXCEPT_START", None) in steps or any(read(each).has_with for each in nested(code)),
+        has_with,
     )
 
 
@@ -100,34 +107,65 @@ def lines(code: CodeType) -> list[int]:
 
 
 def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
-    """The instructions and exception handlers, with jumps counted in steps rather than bytes."""
-    bytecode: Any = dis.Bytecode(code)
+    """The instructions and exception handlers, with jumps counted in steps rather than bytes.
+
+    `dis` could decode them, but would take a quarter of the time of a hit.
+    """
+    raw = code.co_code
+    local: Any = code._varname_from_oparg  # type: ignore[attr-defined]
+    # Each instruction is followed by zeros, as many as its inline cache takes.
+    offsets = [offset for offset in range(0, len(raw), 2) if raw[offset]]
     steps: list[Step] = []
     jumps: list[int] = []
     step_at: dict[int, int] = {}
-    for instruction in bytecode:
-        step_at[instruction.offset] = len(steps)
-        name, opcode = instruction.opname, instruction.opcode
-        if name in _NOISE:
-            continue
-        if name in _FUSED:
-            steps += zip(_FUSED[name], instruction.argval, strict=True)
-        elif opcode in _JUMPS:
+    high = 0
+    for offset, following in zip(offsets, [*offsets[1:], len(raw)], strict=True):
+        step_at[offset] = len(steps)
+        name, operand, factor = _decoding(raw[offset])
+        number = high | raw[offset + 1]
+        high = number << 8 if name == "EXTENDED_ARG" else 0
+        if operand == "local":
+            steps.append((name, local(number)))
+        elif operand == "name":
+            steps.append((name, code.co_names[number // factor]))
+        elif operand == "constant":
+            steps.append((name, _constant(code.co_consts[number])))
+        elif operand == "jump":
             jumps.append(len(steps))
-            steps.append((name, instruction.argval))
-        elif opcode in dis.hasconst:
-            steps.append((name, _constant(code.co_consts[instruction.arg])))
-        elif opcode in _NAMED:
-            steps.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, instruction.argval))
-        else:
-            steps.append((name, instruction.arg))
+            steps.append((name, following + number * factor))
+        elif operand == "two locals":
+            steps += zip(_FUSED[name], map(local, divmod(number, 16)), strict=True)
+        elif name not in _NOISE:
+            steps.append((name, number if operand else None))
     for index in jumps:
         steps[index] = steps[index][0], [step_at[steps[index][1]]]
+    entries = dis.Bytecode(code).exception_entries if code.co_exceptiontable else ()  # type: ignore[attr-defined]
     handlers: list[tuple[int, ...]] = [
         (step_at[h.start], step_at.get(h.end, len(steps)), step_at[h.target], h.depth, h.lasti)
-        for h in bytecode.exception_entries
+        for h in entries
     ]
     return steps, handlers
+
+
+@functools.cache
+def _decoding(opcode: int) -> tuple[str, str | None, int]:
+    """An instruction's name, what its number stands for, and the scale of that number."""
+    name = dis.opname[opcode]
+    if name in _FUSED:
+        return name, "two locals", 1
+    if opcode in dis.hasjrel:
+        return name, "jump", -2 if "BACKWARD" in name else 2
+    if opcode in dis.hasconst:
+        return name, "constant", 1
+    if opcode in dis.hasname:
+        return "LOAD_ATTR" if name == "LOAD_METHOD" else name, "name", _FLAGGED.get(name, 1)
+    if opcode in dis.haslocal or opcode in dis.hasfree:
+        return name, "local", 1
+    return (
+        name,
+        "number" if opcode in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256)) else None,
+        1,
+    )
 
 
 def _constant(value: object) -> str:

@@ -111,11 +111,10 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
 def without_defaults(target: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """What tells these options from others. One that was deleted from `targetoptions` is `...`."""
     defaults = DEFAULTS[target]
-    return dict.fromkeys(defaults.keys() - options, ...) | {
-        name: value
-        for name, value in options.items()
-        if type(value) is not type(default := defaults.get(name, ...)) or value != default
-    }
+    if options == defaults:
+        return {}
+    changed = {name: value for name, value in options.items() if value != defaults.get(name, ...)}
+    return dict.fromkeys(defaults.keys() - options, ...) | changed
 
 
 def _is_count(value: Any, most: int) -> bool:

@@ -151,7 +151,7 @@ class Program:
         chosen = options.without_defaults(function.target, function.options)
         snapshot.parts["code"] = snapshot.reading.digest
         snapshot.parts["options"] = ascii((function.target, function.device, specs, function.loop))
-        snapshot.parts["options"] += self._describe_setting(chosen, snapshot)
+        snapshot.parts["options"] += self._describe_setting(chosen, snapshot) if chosen else ""
         paths = snapshot.reading.paths
         if snapshot.reading.has_with:
             outside, inside = bytecode.around_with(snapshot.code)

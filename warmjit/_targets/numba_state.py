@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from warmjit._lean import may_be_set
+
 # Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
 _SETTINGS = {
     "BOUNDSCHECK": ("", "BOUNDSCHECK"),  # 0 is not the default: it overrides the option.
@@ -29,12 +31,15 @@ _SETTINGS = {
 }
 # These change the defaults of others, by rules that are left to numba.
 _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
+_ALL = frozenset(name.encode() for name in (*_INDIRECT, *(f"NUMBA_{n}" for n in _SETTINGS)))
 
 
 def settings() -> dict[str, str]:
     """The key's part for each setting that differs from its default."""
-    found = {}
+    found: dict[str, str] = {}
     config = _config()
+    if not config and not may_be_set(_ALL):
+        return found
     variables = config._env_reloader.old_environ if config else os.environ
     for name, (default, attribute) in _SETTINGS.items():
         value = str(variables.get(f"NUMBA_{name}", default)).strip()
@@ -64,7 +69,8 @@ def is_disabled() -> bool:
 def _config() -> Any:
     """`numba.config`, up to date; None if the variables tell all."""
     if "numba" not in sys.modules:
-        if not os.path.exists(".numba_config.yaml") and not any(map(os.environ.get, _INDIRECT)):
+        is_indirect = may_be_set(_ALL) and any(map(os.environ.get, _INDIRECT))
+        if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
     config = importlib.import_module("numba.core.config")
     config.reload_config()  # The compiler would do this, but after the key was made.
