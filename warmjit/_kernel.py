@@ -32,8 +32,7 @@ class Kernel(Dispatcher, _shortcuts.LaunchFront):
     """`kernel[grid, block](*args)` launches it."""
 
     def __init__(self, function: Function, max_variants: int) -> None:
-        by_value = {spec.parameter for spec in function.specs if not spec.on_shape}
-        self._constant = [name in by_value for name in function.parameters]
+        self._constant = [name in function.by_value for name in function.parameters]
         super().__init__(function, Cuda(), max_variants)
 
     def _changed(self) -> None:

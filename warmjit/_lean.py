@@ -9,7 +9,6 @@ import importlib
 import operator
 import os
 import sys
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
 
@@ -21,7 +20,20 @@ def _sha256() -> Any:
         return importlib.import_module("hashlib").sha256
 
 
-sha256: Callable[..., Any] = _sha256()
+_portable_sha256 = _sha256()
+_hashed = 0
+
+
+def sha256(data: bytes) -> Any:
+    """OpenSSL's is several times as fast, and past a megabyte in all that repays importing it."""
+    global _hashed
+    _hashed += len(data)
+    if _hashed < 2**20:
+        return _portable_sha256(data)
+    import hashlib
+
+    return hashlib.sha256(data)
+
 
 _JSON_RULES = SimpleNamespace(
     strict=True,
@@ -98,6 +110,8 @@ class _Fields(tuple[Any, ...]):
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) == len(cls._fields) and not kwargs:
             return tuple.__new__(cls, args)
+        if not args and tuple(kwargs) == cls._fields:
+            return tuple.__new__(cls, kwargs.values())
         rest = cls._fields[len(args) :]
         given = cls._field_defaults | kwargs
         if len(args) > len(cls._fields) or not kwargs.keys() <= set(rest) <= given.keys():

@@ -113,9 +113,8 @@ def memo(
         return None
     rules = []
     for name, reader in zip(function.parameters, readers, strict=True):
-        specs = [spec for spec in function.specs if spec.parameter == name]
-        axes = tuple(spec.axis for spec in specs if spec.on_shape)
-        rules.append((len(axes) < len(specs), None in axes or axes, reader))
+        axes = [spec.axis for spec in function.specs if spec.parameter == name and spec.on_shape]
+        rules.append((name in function.by_value, None in axes or tuple(axes), reader))
     code = function.py_func.__code__
     return (
         function.py_func,

@@ -11,7 +11,7 @@ import numpy as np
 from warmjit._pipeline import Call, Lookup, Specialization
 from warmjit._program import constants
 from warmjit._program.function import Function
-from warmjit._program.request import Unsuited
+from warmjit._program.request import Unsuited, suits
 from warmjit._program.snapshot import is_read_in_place
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ class Slot:
             found = self.variants.get(general) or self._search(broken, general).fetch()
             if found:
                 self._keep(general, found)
-                request = found.lookup.request._replace(broken=broken)
-                if request.suits(found.manifest.get("fast_if", ())):
+                if suits(broken, general, found.manifest.get("fast_if", ())):
                     return found
         return None
 

@@ -32,27 +32,27 @@ PROGRAM = """
     """
 
 PARTS = {
-    "argument x": "3a5d1faffbb9bc9a",
-    "callee callee: default bias": "5038f5125d7e7a71",
-    "callee callee: global math.cos": "6ff1f75846368b43",
-    "callee callee: options": "b2465e5972f244ab",
-    "constant n": "b24d2dcc6a3c92ba",
-    "cpu": "766d159cf38a938d",
-    "global SETTINGS": "13b503750743e9d5",
-    "global TABLE": "6e8bed16999a253d",
-    "global callee": "fce9738bccd3a017",
-    "global np.pi": "265327a4043d05fd",
-    "global range": "9d5c355dce3b98de",
-    "links": "47d46f3f0f52d2f1",
-    "name": "0e6edfa7799f8473",
-    "options": "1b2e877761fb32d4",
-    "python": "e0f685e7f57e3206",
-    "warmjit": "b4ef36eeaf726a5b",
+    "argument x": "cf563307736664f0",
+    "callee callee: default bias": "a1e734dc071d32ff",
+    "callee callee: global math.cos": "0b3c5d378e71eb93",
+    "callee callee: options": "a3d39e17f9f80105",
+    "constant n": "8d1303bc4238c356",
+    "cpu": "eaef8bbe94295ce2",
+    "global SETTINGS": "50ce433e6026a82e",
+    "global TABLE": "c21772dd5a15a2f1",
+    "global callee": "fd638d34b4dd2f70",
+    "global np.pi": "d715eec2478abda7",
+    "global range": "1f5847c1d548337a",
+    "links": "0943737833898d02",
+    "name": "4ba2f3ec82be1545",
+    "options": "8d414f35fb65f08a",
+    "python": "3bee4715bf395586",
+    "warmjit": "549bb0983ff38101",
 }
 LOOKUPS = {
-    (3, 11): "47d64383805f577463ca56c9c23240b45fd217c64564eb289c40855b0d0ce4ad",
-    (3, 12): "b3b877ba7236cfb1cf9ca739d17f6ed350ec6521c185f7da54b095cf0fbf8c3a",
-    (3, 13): "e0f522834c81ffcce048ccf17d634c2fb55df121ee22e21117ef1037ef0023d3",
+    (3, 11): "0537731c92333c9323ea2a29d74eaed907d2157efb1bafd637d9ee9ce3702af0",
+    (3, 12): "0ccd20d68b73758a6d67495516379a6ff3ec3cb3295ceba1de15667ecb29f16a",
+    (3, 13): "0636bdfb989c54a36f6ca6edbd10754a9592b8fbedf4be9e2d3aac783e326e4e",
 }
 
 
@@ -76,5 +76,5 @@ def test_how_parts_are_combined():
     assert digest({"a": "bc"}) != digest({"ab": "c"})
     assert (
         entry_key("lookup", {"numba": "1"}, {"source": "missing"})
-        == "d7d1babb4ab303331701456ed02038fbf15bd8458df6bb8f168ed7da0875b242"
+        == "c22a349804f74af63c28bd72310a9ebbecef7c6f56acb9ab56e704718206631b"
     )

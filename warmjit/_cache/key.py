@@ -26,8 +26,5 @@ def entry_key(lookup: str, toolchain: Mapping[str, str], conditions: Mapping[str
 
 def digest(parts: Mapping[str, str]) -> str:
     """SHA-256 over length-framed labels and texts, so that no two mappings run together."""
-    texts = [
-        text.encode("utf-8", "surrogatepass") for pair in sorted(parts.items()) for text in pair
-    ]
-    framed = [len(data).to_bytes(8, "little") + data for data in texts]
-    return str(sha256(b"".join(framed)).hexdigest())
+    framed = [f"{len(label)}:{label}{len(parts[label])}:{parts[label]}" for label in sorted(parts)]
+    return str(sha256("".join(framed).encode(errors="surrogatepass")).hexdigest())

@@ -40,7 +40,7 @@ def link(
         "numba_unpickle": (objects.__getitem__, b"((ni))"),
         "numba_runtime_build_excinfo_struct": (objects.complete_exception, b"OO"),
     }
-    addresses = {name: runtime.address_of(name) for name in layout["imports"]}
+    addresses = runtime.addresses_of(layout["imports"])
     if None in addresses.values():
         return None
     image = bytearray(artifacts["image"])
@@ -52,7 +52,7 @@ def link(
         stub = _stub(*callback)
         image[index * _STUB_SIZE : index * _STUB_SIZE + len(stub)] = stub
         addresses[name] = base + index * _STUB_SIZE
-    origins = [*(addresses[name] for name in layout["imports"]), base]  # SELF indexes the last.
+    origins: list[Any] = [*map(addresses.get, layout["imports"]), base]  # SELF indexes the last.
     for offset, origin, addend in RELOCATION.iter_unpack(artifacts["relocations"]):
         _ADDRESS.pack_into(image, offset, (origins[origin] + addend) % 2**64)
     ctypes.memmove(base, bytes(image), len(image))

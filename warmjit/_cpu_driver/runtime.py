@@ -9,6 +9,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Iterable
 from types import ModuleType
 
 from warmjit._errors import Refusal
@@ -71,6 +72,12 @@ def _helpers() -> dict[str, int]:
     return found
 
 
+def addresses_of(symbols: Iterable[str]) -> dict[str, int | None]:
+    if "llvmlite.binding" in sys.modules:  # Then the answers can change.
+        return {name: address_of(name) for name in symbols}
+    return {name: _settled_address_of(name) for name in symbols}
+
+
 def address_of(symbol: str) -> int | None:
     """The address that numba would bind `symbol` to, or None if only numba can tell.
 
@@ -113,3 +120,4 @@ def _in_libraries(symbol: str) -> int | None:
 
 
 _library = functools.cache(ctypes.CDLL)
+_settled_address_of = functools.cache(address_of)

@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import marshal
 import re
 import struct
 import sys
@@ -49,7 +50,8 @@ def read(code: CodeType) -> Reading:
     steps, handlers = _normalize(code)
     named = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
     header = (code.co_argcount, code.co_posonlyargcount, code.co_varnames[:named])
-    text = repr((header, code.co_flags & _FLAGS, steps, handlers))
+    # Version 2 is the last that does not depend on which objects are shared or interned.
+    data = marshal.dumps((header, code.co_flags & _FLAGS, steps, handlers), 2)
     paths = [path for _, path in _paths(steps, code.co_freevars)]
     names = set(code.co_names)
     has_with = ("WITH_EXCEPT_START", None) in steps
@@ -60,7 +62,7 @@ def read(code: CodeType) -> Reading:
         paths += [path for path in reading.paths if path[0] not in own]
         names |= reading.names
     return Reading(
-        sha256(text.encode()).hexdigest(),
+        sha256(data).hexdigest(),
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
         "@pytest_ar" in names,

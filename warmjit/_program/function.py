@@ -59,6 +59,8 @@ class Function:
         if code.co_flags & inspect.CO_VARKEYWORDS:
             raise self.error("a jitted function cannot take `**kwargs`.", "name each parameter.")
         self.specs = tuple(sorted({self._parse(text) for text in specialize}, key=self._order))
+        #: The parameters that are constants themselves, and not only by their extents.
+        self.by_value = frozenset(spec.parameter for spec in self.specs if not spec.on_shape)
         self._binder: Callable[..., tuple[Any, ...]] | None = None
 
     @property
@@ -70,9 +72,12 @@ class Function:
         return ConfigError(message(self.where, what, fix))
 
     def defaults(self) -> dict[str, Any]:
+        by_place, by_name = self.py_func.__defaults__, self.py_func.__kwdefaults__ or {}
+        if not by_place:
+            return dict(by_name)
         positional = self.parameters[: self.py_func.__code__.co_argcount]
-        pairs = zip(reversed(positional), reversed(self.py_func.__defaults__ or ()), strict=False)
-        return dict(reversed(list(pairs))) | (self.py_func.__kwdefaults__ or {})
+        pairs = zip(reversed(positional), reversed(by_place), strict=False)
+        return dict(reversed(list(pairs))) | by_name
 
     def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """One value for each of `parameters`, or Python's own TypeError."""

@@ -5,7 +5,6 @@ The compilers see only snapshots, so what they compile is what the key describes
 
 from __future__ import annotations
 
-import collections
 import enum
 import functools
 import os
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
     from warmjit._program.extensions.survey import Finding, Survey
 
 _MAX_NESTING = 64
+#: Most of what functions read is a few of the toolchain's values. These are their names, by id.
+_library_values: dict[int, tuple[object, str]] = {}
 
 
 class _Module(NamedTuple):
@@ -120,15 +121,17 @@ class Program:
     def parts(self) -> dict[str, str]:
         """The description of every snapshot, by a label that a person can read."""
         parts = self.root.parts | self._call.parts
-        names = collections.Counter(snapshot.__name__ for snapshot in self.snapshots)
+        is_shared: dict[str, bool] = {}
+        for snapshot in self.snapshots:
+            is_shared[snapshot.__name__] = snapshot.__name__ in is_shared
         for index, snapshot in enumerate(self.snapshots[1:], 1):
             name = snapshot.__name__
-            name += f"#{index}" if names[name] > 1 else ""
-            parts |= {f"callee {name}: {label}": text for label, text in snapshot.parts.items()}
+            name += f"#{index}" if is_shared[name] else ""
+            for label, text in snapshot.parts.items():
+                parts[f"callee {name}: {label}"] = text
         # Two functions or classes can be described alike, so say which one stands in each place.
         number = {id(x): i for i, x in enumerate([*self.snapshots, *self.objects])}
-        groups = [holder.links for holder in (self._call, *self.snapshots)]
-        links = [[number.get(id(link)) for link in group] for group in groups]
+        links = [[*map(number.get, map(id, each.links))] for each in (self._call, *self.snapshots)]
         parts["links"] = repr(links + self._surveyed)
         return parts
 
@@ -234,10 +237,9 @@ class Program:
         """Read what matters only to compiled code that calls the function."""
         assert snapshot.defaults is not None
         function = snapshot.function
-        by_value = [spec.parameter for spec in function.specs if not spec.on_shape]
         for name, value in function.defaults().items():
             label = f"default {name}"
-            value = constants.freeze(value) if name in by_value else value
+            value = constants.freeze(value) if name in function.by_value else value
             frozen, snapshot.parts[label] = self._freeze_as(label, value, snapshot)
             snapshot.defaults[name] = frozen
         snapshot.frozen = function.frozen
@@ -272,12 +274,15 @@ class Program:
 
     def _freeze_or_refuse(self, value: Any, depth: int) -> tuple[Any, str]:
         kind = type(value)
+        if id(value) in _library_values:
+            self._library.add(name := _library_values[id(value)][1])
+            return value, name
+        if is_jitted(value):
+            return self._freeze_function(value)
         if (text := values.describe_plain(value)) is not None:
             return value, text
         if depth == 0:
             raise Unknowable("nests too deeply")
-        if is_jitted(value):
-            return self._freeze_function(value)
         if kind in constants.ARRAYS and not value.dtype.hasobject:
             return self._freeze_array(value)
         if isinstance(value, ModuleType):
@@ -300,6 +305,7 @@ class Program:
 
     def _describe_object(self, value: Any, depth: int) -> str:
         if name := library.library_name(value):
+            _library_values[id(value)] = value, name
             self._library.add(name)
             return name
         if isinstance(value, type) and (traits := class_traits(value)):
@@ -373,7 +379,8 @@ class Program:
             self._refer_to(array)
             return array, f"{text} in place {array.strides} {array.flags.writeable}"
         copy = np.array(array, order="A")
-        return copy, f"{text} {copy.flags.c_contiguous} {sha256(values.contents(copy)).hexdigest()}"
+        digest = sha256(values.contents(copy)).hexdigest()
+        return copy, f"{text} {copy.flags.c_contiguous} {digest}"
 
 
 def _owner(jitted: Any) -> Any:

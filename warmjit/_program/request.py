@@ -38,12 +38,16 @@ class Request(NamedTuple):
     general: bool = False
 
     def suits(self, assumed: Iterable[str]) -> bool:
-        """Whether this is the variant for the call, given what the fast one assumes."""
-        return self.broken.isdisjoint(assumed) != self.general
+        return suits(self.broken, self.general, assumed)
 
     def call_text(self) -> str:
         chosen = [f"{text}={show(value)}" for text, value in self.constants.items()]
         return f"{self.program.root.__name__}({', '.join([*self.signature, *chosen])})"
+
+
+def suits(broken: frozenset[str], general: bool, assumed: Iterable[str]) -> bool:
+    """Whether a variant is the one for a call, given what the fast variant assumes."""
+    return broken.isdisjoint(assumed) != general
 
 
 class Unsuited(Exception):
