@@ -13,45 +13,51 @@ enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 #define LARGEST ((int64_t)1 << 48)
 
 typedef struct {
-    uint64_t address;
-    int64_t itemsize, shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS]; /* Strides count items. */
+    int64_t address, device, itemsize;
+    int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS]; /* Strides count items. */
     Py_ssize_t ndim;
     bool is_empty, is_contiguous;
 } Array;
 
-static bool read_all(PyObject *tuple, int64_t *numbers, Py_ssize_t count)
+static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 {
-    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) != count || count > MAX_DIMENSIONS)
+    int overflow;
+    if (!PyLong_Check(given)) /* So no code runs that could change a list under its reader. */
         return false;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        numbers[i] = PyLong_AsLongLong(AT(tuple, i));
-        if ((numbers[i] == -1 && PyErr_Occurred()) || numbers[i] <= -LARGEST ||
-            numbers[i] >= LARGEST)
-            return false;
-    }
-    return true;
+    *number = PyLong_AsLongLongAndOverflow(given, &overflow);
+    return !overflow && -limit < *number && *number < limit;
+}
+
+/* Gives their count, or -1. */
+static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
+{
+    if ((!PyTuple_Check(given) && !PyList_Check(given)) || Py_SIZE(given) > MAX_DIMENSIONS)
+        return -1;
+    for (Py_ssize_t i = 0; i < Py_SIZE(given); i++)
+        if (!read_one(PySequence_Fast_GET_ITEM(given, i), numbers + i, LARGEST))
+            return -1;
+    return Py_SIZE(given);
 }
 
 static bool read_view(Array *array, PyObject *view, bool counts_bytes)
 {
-    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_SIZE ||
-        !PyTuple_Check(AT(view, SHAPE)))
+    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_SIZE)
         return false;
     array->itemsize = ((PyArray_Descr *)AT(view, DTYPE))->elsize;
-    array->ndim = PyTuple_GET_SIZE(AT(view, SHAPE));
-    array->address = PyLong_AsUnsignedLongLong(AT(view, ADDRESS));
-    if (PyErr_Occurred() || !array->itemsize ||
-        !read_all(AT(view, SHAPE), array->shape, array->ndim) ||
-        !read_all(AT(view, STRIDES), array->strides, array->ndim))
+    array->ndim = read_all(AT(view, SHAPE), array->shape);
+    if (array->ndim < 0 || read_all(AT(view, STRIDES), array->strides) != array->ndim ||
+        !array->itemsize || !read_one(AT(view, ADDRESS), &array->address, INT64_MAX) ||
+        !read_one(AT(view, DEVICE), &array->device, INT32_MAX))
         return false;
 
     int64_t compact[MAX_DIMENSIONS], size = 1;
     bool in_order = true;
     for (Py_ssize_t axis = array->ndim; axis--;) {
         int64_t *stride = &array->strides[axis];
-        if (counts_bytes && *stride % array->itemsize)
+        if (counts_bytes && *stride != array->itemsize && *stride % array->itemsize)
             return false;
-        *stride /= counts_bytes ? array->itemsize : 1;
+        if (counts_bytes) /* Dividing is slow. */
+            *stride = *stride == array->itemsize ? 1 : *stride / array->itemsize;
         in_order &= array->shape[axis] == 1 || *stride == size;
         compact[axis] = size;
         if (__builtin_mul_overflow(size, array->shape[axis], &size) || size >= LARGEST)
@@ -59,8 +65,8 @@ static bool read_view(Array *array, PyObject *view, bool counts_bytes)
     }
     array->is_empty = !size;
     array->is_contiguous = in_order || !size;
-    if (array->is_contiguous)
-        memcpy(array->strides, compact, array->ndim * sizeof *compact);
+    for (Py_ssize_t axis = 0; array->is_contiguous && axis < array->ndim; axis++)
+        array->strides[axis] = compact[axis];
     return true;
 }
 
@@ -112,8 +118,8 @@ static bool shares_stream(Cargo *cargo, PyObject *ask, PyObject *device)
 {
     if (ask == cargo->asked)
         return true;
-    PyObject *answer = ask == Py_None ? PyLong_FromLong(0) : PyObject_CallOneArg(ask, device);
-    uint64_t stream = answer ? PyLong_AsUnsignedLongLong(answer) : 0;
+    PyObject *answer = ask == Py_None ? NULL : PyObject_CallOneArg(ask, device);
+    void *stream = answer ? PyLong_AsVoidPtr(answer) : NULL;
     Py_XDECREF(answer);
     bool shares = !PyErr_Occurred() && (!cargo->asked || stream == cargo->stream);
     cargo->asked = ask;
@@ -126,7 +132,7 @@ bool add_device_array(Print *print, PyObject *value, PyObject *kind, PyObject *a
     Array array;
     PyObject *view = PyObject_CallOneArg(AT(kind, VIEW), value);
     bool added = view && read_view(&array, view, AT(kind, COUNTS_BYTES) == Py_True) &&
-                 add_object(print, AT(view, DTYPE)) && add_object(print, AT(view, DEVICE)) &&
+                 add_object(print, AT(view, DTYPE)) && add_word(print, array.device) &&
                  add_facts(print, &array) && add_extents(print, axes, array.shape, array.ndim) &&
                  add_parameters(print->cargo, &array) &&
                  shares_stream(print->cargo, AT(kind, STREAM), AT(view, DEVICE));

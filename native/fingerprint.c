@@ -58,14 +58,6 @@ bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t 
     return true;
 }
 
-bool add_number(Cargo *cargo, Number number)
-{
-    if (cargo->numbers == MAX_NUMBERS)
-        return false;
-    cargo->number[cargo->numbers++] = number;
-    return true;
-}
-
 static bool add_integer(Print *print, int form, int64_t bits, bool by_value)
 {
     Cargo *cargo = print->cargo;

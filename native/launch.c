@@ -27,8 +27,8 @@ static const Limits *limits_of(PyObject *memo)
 bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads)
 {
     cargo->limits = limits_of(memo);
-    cargo->numbers = cargo->arrays = cargo->first[0] = cargo->stream = 0;
-    cargo->asked = NULL;
+    cargo->numbers = cargo->arrays = cargo->first[0] = 0;
+    cargo->stream = cargo->asked = NULL;
     start(print, cargo);
     return add_word(print, threads < cargo->limits->small);
 }
@@ -94,7 +94,7 @@ static bool run(const Launch *self, PyObject *record, Cargo *cargo)
     Py_BEGIN_ALLOW_THREADS
     if (!(status = recipe->push(recipe->context))) {
         status = recipe->launch(recipe->function, grid[0], grid[1], grid[2], block[0], block[1],
-                                block[2], shared, (void *)cargo->stream, NULL, size ? extra : NULL);
+                                block[2], shared, cargo->stream, NULL, size ? extra : NULL);
         recipe->pop(&popped);
     }
     Py_END_ALLOW_THREADS

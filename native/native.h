@@ -46,7 +46,7 @@ typedef struct {
     Number number[MAX_NUMBERS];
     int first[MAX_PARAMETERS + 1]; /* Where the numbers of each parameter begin. */
     struct { uint64_t low, high; } span[MAX_ARRAYS];
-    uint64_t stream;
+    void *stream;
     PyObject *asked; /* What gave `stream`. It is only compared. */
 } Cargo;
 
@@ -94,10 +94,17 @@ static inline bool add_word(Print *print, uint64_t word)
     return true;
 }
 
+static inline bool add_number(Cargo *cargo, Number number)
+{
+    if (cargo->numbers == MAX_NUMBERS)
+        return false;
+    cargo->number[cargo->numbers++] = number;
+    return true;
+}
+
 /* fingerprint.c */
 bool add_object(Print *print, PyObject *object);
 bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t ndim);
-bool add_number(Cargo *cargo, Number number);
 bool add_arguments(Print *print, PyObject *memo, PyObject *const *values);
 PyObject *find(const Print *print, PyObject *memo);
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from warmjit import _importing  # noqa: F401 - It speeds up the imports that follow.
 from warmjit._decorator import jit, njit
 from warmjit._errors import (
     CompileError,

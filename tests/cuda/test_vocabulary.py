@@ -5,7 +5,8 @@ from support.project import ROOT
 
 from warmjit import gpu
 from warmjit._infer import intrinsics
-from warmjit._program.vocabulary import ABSENT, Intrinsic
+from warmjit._program.gpu_words import ABSENT
+from warmjit._program.vocabulary import Intrinsic
 
 
 def column(number):

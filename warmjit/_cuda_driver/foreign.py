@@ -80,7 +80,9 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> Resident:
 
 @functools.cache
 def _cupy(cupy: Any) -> Source:
-    view = operator.attrgetter("data.ptr", "shape", "strides", "dtype", "data.device_id")
+    # The public attributes make tuples of these lists.
+    layout = [f"_{n}" if hasattr(cupy.ndarray, f"_{n}") else n for n in ("shape", "strides")]
+    view = operator.attrgetter("data.ptr", *layout, "dtype", "data.device_id")
     current = cupy.cuda.get_current_stream
     return view, lambda device: current(device).ptr, True
 

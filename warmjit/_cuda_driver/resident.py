@@ -54,7 +54,7 @@ class Resident:
 def read(value: object, source: Source) -> Resident:
     view_of, stream_of, counts_bytes = source
     address, shape, strides, dtype, device = view_of(value)
-    strides = strides if counts_bytes else tuple(step * dtype.itemsize for step in strides)
+    strides = tuple(step * (1 if counts_bytes else dtype.itemsize) for step in strides)
     stream = stream_of(device) if stream_of else DEFAULT_STREAM
     return Resident((address, tuple(shape), strides, dtype, device), value, stream)
 

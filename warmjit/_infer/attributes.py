@@ -11,7 +11,7 @@ import numpy as np
 from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, integer
-from warmjit._program.vocabulary import ABSENT
+from warmjit._program.gpu_words import ABSENT
 from warmjit._specialize import access
 from warmjit._types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 

@@ -10,7 +10,8 @@ from typing import Any
 from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
-from warmjit._program.vocabulary import ATOMICS, HALF_FUNCTIONS, Intrinsic
+from warmjit._program.gpu_words import ATOMICS, HALF_FUNCTIONS
+from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import scopes
 from warmjit._types import rules
 from warmjit._types.model import (

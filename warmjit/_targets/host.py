@@ -28,9 +28,9 @@ UNUSED_FOLDERS = {
 def processor() -> str:
     fields = {}
     try:
-        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
+        with open("/proc/cpuinfo", "rb", buffering=1024) as file:
             while line := file.readline().strip():  # The first core speaks for all.
-                name, _, value = line.partition(":")
+                name, _, value = line.decode(errors="replace").partition(":")
                 fields[name.strip()] = value.strip()
     except OSError:
         pass

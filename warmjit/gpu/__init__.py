@@ -22,7 +22,7 @@ from numpy import (
 
 from warmjit._cuda_driver.device import synchronize
 from warmjit._cuda_driver.memory import to_device
-from warmjit._program import vocabulary as _vocabulary
+from warmjit._program import gpu_words as _gpu_words
 from warmjit._program.vocabulary import Intrinsic as _Intrinsic
 from warmjit._program.vocabulary import bfloat16
 from warmjit.gpu._host import device_array, device_array_like, is_available, jit
@@ -34,9 +34,9 @@ gridDim = _Intrinsic("gridDim", "x", "y", "z")
 shared = _Intrinsic("shared", "array")
 local = _Intrinsic("local", "array")
 const = _Intrinsic("const", "array_like")
-atomic = _Intrinsic("atomic", *_vocabulary.ATOMICS)
+atomic = _Intrinsic("atomic", *_gpu_words.ATOMICS)
 cg = _Intrinsic("cg", "this_grid")
-fp16 = _Intrinsic("fp16", *_vocabulary.HALF_FUNCTIONS)
+fp16 = _Intrinsic("fp16", *_gpu_words.HALF_FUNCTIONS)
 laneid = _Intrinsic("laneid")
 warpsize = _Intrinsic("warpsize")
 grid = _Intrinsic("grid")
@@ -140,5 +140,5 @@ __all__ = [
 def __getattr__(name: str) -> _Any:
     if name == "random":
         return _importlib.import_module("warmjit.gpu.random")
-    fix = f"\nFix: {_vocabulary.ABSENT[name]}" if name in _vocabulary.ABSENT else ""
+    fix = f"\nFix: {_gpu_words.ABSENT[name]}" if name in _gpu_words.ABSENT else ""
     raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")
