@@ -118,7 +118,7 @@ class Kernel(Dispatcher, _shortcuts.LaunchFront):
 
     def _device(self, index: int | None) -> device.Device:
         try:
-            return device.current() if index is None else device.at(index)
+            return device.at(index)
         except DeviceError as error:
             where = f"{self._function.where}: `{self.__name__}` needs a GPU"
             raise DeviceError(f"{where}, but {str(error).removeprefix('CUDA: ')}") from None

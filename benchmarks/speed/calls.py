@@ -15,6 +15,10 @@ def first(x, n):
     return x[0] + n
 
 
+def first_literally(x, n):
+    return x[0] + numba.literally(n)
+
+
 def fir(out, x, n):
     for i in range(out.size):
         total = 0.0
@@ -58,10 +62,13 @@ def timer(statement, number, scale, **names):
 def one_call(rounds, _):
     x = np.ones(4)
     found = {"warmjit": jit(first, specialize=["n"]), "numba": numba.njit(first)}
-    assert [f(x, 8) for f in found.values()] == [9, 9]
+    literal = numba.njit(first_literally)
+    assert {f(x, 8) for f in [*found.values(), literal] * 2} == {9}
     timers = {name: timer("f(x, 8)", 20_000, 1e9, f=f, x=x) for name, f in found.items()}
     times = side_by_side(timers, 10 * rounds)
-    yield Row("CPU, specialized call", "ns", times["warmjit"], "numba, plain", times["numba"], 1)
+    peers = side_by_side({"literally": timer("f(x, 8)", 3, 1e9, f=literal, x=x)}, rounds)
+    label = "CPU, specialized call"
+    yield Row(label, "ns", times["warmjit"], "numba, plain", times["numba"], 1, peers)
 
 
 def specialized_code(rounds, _):
@@ -69,6 +76,7 @@ def specialized_code(rounds, _):
     for function in (fir, modulo, matvec):
         out, expected = np.zeros(2**15), np.zeros(2**15)
         ours, theirs = jit(function, specialize=["n"]), numba.njit(written_in(function, 8))
+        ours(out.copy(), x, 8)  # The first call takes another path.
         ours(out, x, 8)
         theirs(expected, x)
         np.testing.assert_array_equal(out, expected)

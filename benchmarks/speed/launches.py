@@ -1,6 +1,7 @@
 """The host's time for one launch of a small kernel with three arrays and an integer."""
 
 import ctypes
+import importlib
 import shutil
 import subprocess
 import time
@@ -32,23 +33,23 @@ def fir(out, x, w, size):
         out[i] = s
 
 
-def timed(batch, result):
-    """Microseconds for one launch. The result is checked before any is timed."""
-
+def timed(batch):
     def sample():
         gpu.synchronize()
         return batch() / BATCH * 1e6
 
-    sample()
-    np.testing.assert_array_equal(result(), EXPECTED)
     return sample
 
 
 def in_python(statement, kernel, upload, download):
-    out, x, w = map(upload, (np.zeros_like(EXPECTED), X, W))
-    names = {"fir": kernel, "out": out, "x": x, "w": w, "size": np.int32(EXPECTED.size)}
+    """Microseconds for one launch. The second is checked, since the first takes another path."""
+    names = {"fir": kernel, "x": upload(X), "w": upload(W), "size": np.int32(EXPECTED.size)}
     timer = timeit.Timer(statement, globals=names)
-    return timed(lambda: timer.timeit(BATCH), lambda: download(out))
+    for _ in range(2):
+        names["out"] = upload(np.zeros_like(EXPECTED))
+        timer.timeit(1)
+    np.testing.assert_array_equal(download(names["out"]), EXPECTED)
+    return timed(lambda: timer.timeit(BATCH))
 
 
 def in_c(folder):
@@ -67,7 +68,9 @@ def in_c(folder):
         assert not status
         return spent
 
-    return timed(batch, lambda: driver.download(np.empty_like(EXPECTED), values[0]))
+    batch()
+    np.testing.assert_array_equal(driver.download(np.empty_like(EXPECTED), values[0]), EXPECTED)
+    return timed(batch)
 
 
 def with_cupy():
@@ -78,6 +81,10 @@ def with_cupy():
         "on CuPy": in_python(OURS, fir, *copies),
         "RawKernel": in_python("fir((4,), (256,), (out, x, w, size))", raw, *copies),
     }
+
+
+def has_triton():
+    return machine.has("torch", "triton") and importlib.import_module("torch").cuda.is_available()
 
 
 def with_triton():
@@ -101,7 +108,7 @@ def launches(rounds, folder):
     for peer, is_there, make, lack in (
         ("cuLaunchKernel in C", shutil.which("cc"), lambda: {"C": in_c(folder)}, "a C compiler"),
         ("RawKernel", machine.has("cupy"), with_cupy, "CuPy"),
-        ("Triton", machine.has("torch", "triton"), with_triton, "Triton and PyTorch"),
+        ("Triton", has_triton(), with_triton, "Triton, and PyTorch with CUDA"),
     ):
         if is_there:
             found |= make()

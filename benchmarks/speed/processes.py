@@ -1,5 +1,6 @@
 """Whole processes, from their start to a first result."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -76,7 +77,7 @@ def cpu_start(rounds, folder):
         peak = {}
         for name, each in found.items():
             each.script.write_text(each.script.read_text() + _PRINT_PEAK)
-            peak[name] = [float(each.output()) for _ in range(3)]
+            peak[name] = [float(each.output()) for _ in range(4)][1:]  # numba misses once.
         label, numba = "CPU, warm process, memory", {"numba": peak["numba"]}
         yield Row(label, "MiB", peak["warmjit"], "import numpy", peak["floor"], 15, numba, True)
     else:
@@ -88,8 +89,13 @@ def further_functions(rounds, folder, count=500):
     found = {name: Program(folder, name, text) for name, text in programs.many(count).items()}
     with ThreadPoolExecutor() as pool:
         list(pool.map(Program.cold, found.values()))
-    found["warmjit"].env["WARMJIT_FORBID_COMPILE"] = "1"
-    timers = {name: lambda each=each: 1000 * float(each.output()) for name, each in found.items()}
+
+    def time_of(program):
+        seconds, hits = program.output().split()
+        assert int(hits) == count
+        return 1000 * float(seconds)
+
+    timers = {name: functools.partial(time_of, each) for name, each in found.items()}
     times = side_by_side(timers, max(rounds // 2, 2))
     yield Row(f"CPU, each further of {count}", "ms", times["warmjit"], "numba", times["numba"], 0.2)
 

@@ -123,18 +123,21 @@ start = time.perf_counter()
 results = [function(x) for function in functions[1:]]
 spent += time.perf_counter() - start
 assert results == [2 * n for n in range(1, {count})]
-print(spent / len(results))
+print(spent / len(results), {hits})
 """
 
 
 def many(count):
-    """Programs of `count` functions that share three callees. They print the time for each."""
+    """Programs of `count` functions with three callees. They print the time for each, and hits."""
     functions = _CALLEES + "".join(_CALLER.format(n=n) for n in range(count))
-    headers = {
-        "warmjit": "from warmjit import jit",
-        "numba": "import numba\njit = numba.njit(cache=True)",
+    libraries = {
+        "warmjit": ("from warmjit import jit, stats", "stats().disk_hits"),
+        "numba": (
+            "import numba\njit = numba.njit(cache=True)",
+            "sum(len(function.stats.cache_hits) for function in functions)",
+        ),
     }
     return {
-        name: _MANY.format(header=header, functions=functions, count=count)
-        for name, header in headers.items()
+        name: _MANY.format(header=header, functions=functions, count=count, hits=hits)
+        for name, (header, hits) in libraries.items()
     }

@@ -145,6 +145,7 @@ def test_our_arrays_are_shared_in_order(torch, cupy, jax, slow_step):
     seed = gpu.to_device(np.ones(1, np.int32))
     for take, address in [
         (torch.from_dlpack, lambda x: x.data_ptr()),
+        (lambda x: torch.as_tensor(x, device="cuda"), lambda x: x.data_ptr()),
         (cupy.from_dlpack, lambda x: x.data.ptr),
         (cupy.asarray, lambda x: x.data.ptr),
         (jax.numpy.from_dlpack, lambda x: x.unsafe_buffer_pointer()),
@@ -153,10 +154,13 @@ def test_our_arrays_are_shared_in_order(torch, cupy, jax, slow_step):
         with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
             slow_step(ours, seed, 2)
             theirs = take(ours)
-            assert address(theirs) == ours.__cuda_array_interface__["data"][0]
+            assert address(theirs) == ours._memory.address
             del ours
             assert (theirs + 100).tolist() == [112]
-    assert torch.as_tensor(seed, device="cuda").data_ptr() == seed._memory.address
+    with cupy.cuda.Stream(non_blocking=True):
+        alias = cupy.from_dlpack(seed)
+        slow_step(alias, alias, 2)
+        assert seed.copy_to_host().tolist() == [12]
     halves = torch.from_dlpack(gpu.to_device(np.full(2, 1.5, ml_dtypes.bfloat16)))
     assert (halves.dtype, halves.tolist()) == (torch.bfloat16, [1.5, 1.5])
 

@@ -66,6 +66,8 @@ def test_what_our_arrays_export(any_gpu):
     assert x.__dlpack_device__() == (2, 0)
     shared, copied = x.__dlpack__(), x.__dlpack__(max_version=(1, 0), copy=True)
     assert address == dlpack._open(shared)[0].data != dlpack._open(copied)[0].data
+    on_host = x.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert [dlpack._open(each)[1].value for each in (shared, copied, on_host)] == [0, 2, 2]
     assert np.from_dlpack(x, device="cpu").tolist() == [[1] * 3] * 2
     for refused in ({"dl_device": (2, 1)}, {"dl_device": (1, 0), "copy": False}):
         with pytest.raises(BufferError, match="Fix: "):
@@ -82,6 +84,27 @@ def test_a_capsule_keeps_the_memory_and_orders_the_stream(emulated_gpu):
     assert watched() is not None and emulated_gpu.log == ["7 waits for 0"]
     del capsule
     assert not emulated_gpu.memory
+
+
+def test_sharing_waits_for_launches_and_copies_then_wait_for_every_stream(emulated_gpu):
+    x = gpu.device_array(3)
+    assert log_of(emulated_gpu, x.copy_to_host) == []
+    assert log_of(emulated_gpu, lambda: x.__cuda_array_interface__) == ["synchronize 0"]
+    assert log_of(emulated_gpu, x.copy_to_host) == ["synchronize"]
+
+
+def test_a_launch_lets_go_of_its_arrays_at_once(emulated_gpu, cupy):
+    kernel = kernel_of("out, a, b, c, d", "out[0] = a[0] + b[0][0] + c[0] + d[0]")
+    gc.disable()
+    try:
+        for _ in range(2):  # The compiler, which runs the first time, has cycles of its own.
+            out, theirs, host = gpu.device_array(1), cupy.array([1.0]), np.ones(2)
+            kernel[1, 1](ByDlpack(out), theirs, (theirs,), host, host[1:])
+            watched = list(map(weakref.ref, (out, theirs, host)))
+            del out, theirs, host
+        assert [each() for each in watched] == [None] * 3
+    finally:
+        gc.enable()
 
 
 def test_a_launch_joins_the_stream_of_its_arrays(emulated_gpu, cupy, add):
@@ -120,6 +143,8 @@ def test_a_kernel_runs_where_its_arrays_are(emulated_gpu, cupy, add):
     far = Memory(np.ones(1), 1)
     assert log_of(emulated_gpu, lambda: add[1, 1](by_interface(far, far.host), np.ones(1))) == []
     assert far.read() == [2]
+    beside = gpu.device_array_like(cupy.array([1.0], 1))
+    assert beside.__dlpack_device__() == gpu.device_array_like(beside).__dlpack_device__() == (2, 1)
     with pytest.raises(DeviceError, match="`out` is on GPU 0 and `x` is on GPU 1"):
         add[1, 1](out, cupy.array([1.0], 1))
 
@@ -146,3 +171,9 @@ def test_what_cannot_be_borrowed(any_gpu, cupy, add):
     ]:
         with pytest.raises(error, match=rf"{text}.*\nFix: "):
             add[1, 1](value, ours)
+    with pytest.raises(DeviceError, match="masked"):
+        gpu.device_array_like(by_interface(memory, host, mask=ours))
+    with pytest.raises(DeviceError, match="can go to a kernel as it is"):
+        gpu.to_device(ByDlpack(ours))
+    with pytest.raises(CompileError, match=r"convert it with tuple"):
+        add[1, 1](ours, type("Size", (tuple,), {})([1]))

@@ -110,7 +110,7 @@ class EmulatedDevice(device.Device):
 
     def cuPointerGetAttribute(self, _, address):
         for each in device._devices.values():
-            if any(0 <= address - start < block.size for start, block in each.memory.items()):
+            if any(0 <= address - start < block.size for start, block in [*each.memory.items()]):
                 return each.index
         raise AssertionError("no device has this address")
 
@@ -127,9 +127,12 @@ class EmulatedDevice(device.Device):
     def cuEventDestroy_v2(self, event):
         self._events[event] = None
 
+    def cuStreamSynchronize(self, stream):
+        self.log.append(f"synchronize {stream}")
+
     def cuCtxSynchronize(self):
         self.log.append("synchronize")
-        for block in self.memory.values():
+        for block in [*self.memory.values()]:
             assert (block[:_GUARD] == 0xAB).all() and (block[-_GUARD:] == 0xAB).all()
 
     def cuModuleLoadData(self, cubin):

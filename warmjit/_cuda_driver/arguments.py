@@ -30,8 +30,9 @@ class ArrayArgument:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
-        #: The arguments, this one among them, that share memory.
-        self.group = [self]
+        #: The arrays, this one among them, that share memory. Their arguments share this list.
+        #: A list of the arguments would be a cycle, and keep the arrays alive after the launch.
+        self.group = [array]
         self.address = array.address if isinstance(array, Resident) else 0
 
     @property
@@ -68,15 +69,15 @@ class _Example(ArrayArgument):
         return self._contiguous
 
 
-def origin(group: list[ArrayArgument]) -> int:
+def origin(group: Sequence[Any]) -> int:
     """The host address that the start of the device copy of overlapping arrays stands for."""
-    low = min(byte_bounds(np.asarray(member.array))[0] for member in group)
+    low = min(byte_bounds(array)[0] for array in group)
     return low - low % max(map(_unit, group))
 
 
-def _unit(argument: ArrayArgument) -> int:
+def _unit(array: Host | Resident) -> int:
     """What the address of each item must be a multiple of."""
-    return math.gcd(argument.dtype.itemsize, 8)
+    return math.gcd(array.dtype.itemsize, 8)
 
 
 def source_of(kind: type) -> Source | None:
@@ -136,27 +137,28 @@ def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -
 def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[Any]:
     """`args`, with an ArrayArgument for each array that is not offered as a constant."""
     arrays: list[ArrayArgument] = []
-
-    def staged(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
-        if isinstance(value, (np.ndarray, Resident, np.void)):
-            arrays.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
-            return arrays[-1]
-        if constants.is_tuple_class(type(value)):
-            return (
-                constants.map_items(value, lambda item: staged(item, depth - 1)) if depth else value
-            )
-        return constants.to_single(value) if single else value
-
     result = [
-        (_single_constant(value) if single else value) if skip else staged(value)
+        (_single_constant(value) if single else value) if skip else _staged(value, single, arrays)
         for value, skip in zip(args, constant, strict=True)
     ]
     for first, second in itertools.combinations(arrays, 2):
         if first.group is not second.group and _overlap(first.array, second.array):
-            merged = first.group + second.group
-            for member in merged:
-                member.group = merged
+            absorbed = second.group
+            first.group += absorbed
+            for member in arrays:
+                member.group = first.group if member.group is absorbed else member.group
     return result
+
+
+def _staged(
+    value: Any, single: bool, found: list[ArrayArgument], depth: int = constants.MAX_DEPTH
+) -> Any:
+    if isinstance(value, (np.ndarray, Resident, np.void)):
+        found.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
+        return found[-1]
+    if constants.is_tuple_class(type(value)) and depth:
+        return constants.map_items(value, lambda item: _staged(item, single, found, depth - 1))
+    return constants.to_single(value) if single and depth else value
 
 
 def _single_constant(value: Any) -> Any:
@@ -223,6 +225,8 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
     static = kind is str or callable(value) or isinstance(value, (enum.Enum, np.dtype))
     if static or constants.field_names(kind):
         fix = "name it in `specialize`."
+    elif isinstance(value, tuple):  # Such as the shape of a PyTorch tensor.
+        fix = "convert it with tuple(...)."
     raise Refusal(f"a kernel cannot take this {kind.__name__} at run time.", fix)
 
 
@@ -269,7 +273,9 @@ def _check_array(argument: ArrayArgument) -> None:
 
 def _is_misaligned(argument: ArrayArgument, address: int) -> bool:
     itemsize = argument.dtype.itemsize
-    return bool(address % _unit(argument)) or any(s % itemsize for s in argument.array.strides)
+    return bool(address % _unit(argument.array)) or any(
+        s % itemsize for s in argument.array.strides
+    )
 
 
 def is_half(value: Any) -> bool:

@@ -22,7 +22,7 @@ class DeviceCopy:
         low = min(lows)
         self._size = max(highs) - low if arrays[0].size else 0
         # Overlapping arrays keep their distances, and so must keep their alignment.
-        self._padding = low - origin(group) if len(group) > 1 else 0
+        self._padding = low - origin(group[0].group) if len(group) > 1 else 0
         self._layouts = [(array.ctypes.data - low, array.strides) for array in arrays]
         self.memory = Allocation(self._padding + self._size, device)
         self.memory.upload(low, self._size, self._padding)

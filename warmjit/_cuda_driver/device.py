@@ -26,6 +26,7 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [c_void_p],
     "cuCtxSynchronize": [],
+    "cuStreamSynchronize": [c_void_p],
     "cuEventCreate": [c_void_p, c_uint],
     "cuEventRecord": [c_void_p, c_void_p],
     "cuEventDestroy_v2": [c_void_p],
@@ -137,21 +138,18 @@ _lock = _thread.allocate_lock()
 _devices: dict[int, Device] = {}
 
 
-def at(index: int) -> Device:
+def at(index: int | None = None) -> Device:
+    """By default the first, which is where host arrays go."""
+    index = index or 0
     if index not in _devices:
         with _lock:
             _devices[index] = _devices.get(index) or Device(index)
     return _devices[index]
 
 
-def current() -> Device:
-    """Where warmjit's own arrays are, and where a kernel runs if no argument is on a GPU."""
-    return at(0)
-
-
 def synchronize() -> None:
     """Wait until every GPU has finished all that was launched."""
     # Asking one that has no context yet would make one.
     used = [device for device in [*_devices.values()] if "context" in vars(device)]
-    for device in used or [current()]:
+    for device in used or [at()]:
         device.synchronize()

@@ -51,14 +51,14 @@ _is_valid, _pointer = (
 )
 
 
-def _open(capsule: object) -> tuple[_Tensor, int]:
-    """The tensor, which lives as long as the capsule, and its flags."""
+def _open(capsule: object) -> tuple[_Tensor, c_uint64]:
+    """Its tensor and its flags, which live only as long as it does."""
     if _is_valid(capsule, b"dltensor"):
-        return _Tensor.from_address(_pointer(capsule, b"dltensor")), 0
+        return _Tensor.from_address(_pointer(capsule, b"dltensor")), c_uint64()
     if _is_valid(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
         if managed.version[0] == 1:
-            return managed.tensor, managed.flags
+            return managed.tensor, c_uint64.from_buffer(managed, _Versioned.flags.offset)
     raise Refusal("its `__dlpack__` gave no capsule of DLPack 0 or 1.", "pass another array.")
 
 
@@ -74,7 +74,7 @@ def borrow(value: Any, writable: bool) -> Resident:
     strides = tensor.strides[: tensor.ndim] if tensor.strides else steps
     address = tensor.data + tensor.byte_offset
     view = (address, shape, tuple(step * dtype.itemsize for step in strides), dtype, tensor.device)
-    writable = writable and not flags & (_READ_ONLY | _IS_COPY)
+    writable = writable and not flags.value & (_READ_ONLY | _IS_COPY)
     return Resident(view, capsule, DEFAULT_STREAM, writable=writable, is_ordered=False)
 
 
@@ -89,25 +89,28 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     raise Refusal(what, "convert it to bool, or an integer, float or complex type.")
 
 
-def capsule_of(array: Resident, max_version: tuple[int, int] | None) -> Any:
-    """NumPy makes it, for an array that it never reads, and then the device is written in.
+def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> Any:
+    """A capsule for a Resident or a host array.
 
-    That gives it a destructor in C, which is safe in any thread and while Python exits.
+    NumPy makes it, for an array that it never reads, and then the rest is written in. That gives it
+    a destructor in C, which is safe in any thread and while Python exits.
     """
-    is_bfloat = array.dtype.name == "bfloat16"
+    is_resident, is_bfloat = isinstance(array, Resident), array.dtype.name == "bfloat16"
     interface = {
-        "data": (array.address, False),
+        "data": (array.address if is_resident else array.ctypes.data, False),
         "shape": array.shape,
         "strides": array.strides,
         "typestr": "u2" if is_bfloat else array.dtype.str,
         "version": 3,
     }
-    decoy = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array.owner))
+    decoy = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     try:
         capsule = decoy.__dlpack__(max_version=max_version)
     except TypeError:  # NumPy 2.0 makes only the older kind, which every consumer takes.
         capsule = decoy.__dlpack__()
-    tensor = _open(capsule)[0]
-    tensor.device_type, tensor.device = CUDA, array.device
+    tensor, flags = _open(capsule)
     tensor.code = _BFLOAT if is_bfloat else tensor.code
+    flags.value = _IS_COPY * is_copy
+    if is_resident:
+        tensor.device_type, tensor.device = CUDA, array.device
     return capsule

@@ -12,7 +12,7 @@ import numpy as np
 
 from warmjit._cuda_driver import device as devices
 from warmjit._cuda_driver import dlpack, resident
-from warmjit._cuda_driver.resident import DEFAULT_STREAM, Resident, Source, View
+from warmjit._cuda_driver.resident import DEFAULT_STREAM, NotOnGpu, Resident, Source, View
 from warmjit._errors import DeviceError, Refusal
 
 _DEVICE_OF_POINTER = 9
@@ -42,10 +42,12 @@ def borrow(value: Any) -> Resident | None:
 def _by_protocol(value: Any) -> Resident | None:
     has_dlpack = hasattr(value, "__dlpack__")
     if has_dlpack and value.__dlpack_device__()[0] not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-        raise _not_on_a_gpu(value)
+        raise NotOnGpu(value)
     try:
         interface = value.__cuda_array_interface__
-    except AttributeError:
+    except Exception as error:
+        if not has_dlpack and not isinstance(error, AttributeError):
+            raise
         interface = None
     # Only the interface names a stream, and only DLPack makes the producer prepare for ours.
     if has_dlpack and not (interface and interface.get("stream")):
@@ -70,7 +72,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> Resident:
     address, stream = operator.index(interface["data"][0]), interface.get("stream")
     index = None
     if address and 0 not in shape:
-        index = devices.current().get(c_int, "cuPointerGetAttribute", _DEVICE_OF_POINTER, address)
+        index = devices.at().get(c_int, "cuPointerGetAttribute", _DEVICE_OF_POINTER, address)
         if stream is None:  # The data could be on its way in any stream.
             devices.at(index).synchronize()
     view = (address, shape, strides or resident.strides_of(shape, dtype), dtype, index)
@@ -94,7 +96,7 @@ def _torch(torch: Any) -> Source:
 
     def view(tensor: Any) -> View:
         if not tensor.is_cuda:
-            raise _not_on_a_gpu(tensor)
+            raise NotOnGpu(tensor)
         kind = tensor.dtype
         if tensor.is_neg() or (kind in complexes and tensor.is_conj()):
             what = "its memory does not hold its values: a negation or conjugation is pending."
@@ -117,8 +119,3 @@ def _dtype_named(name: str) -> np.dtype[Any]:
         what = f"a kernel cannot take an array of dtype {name}."
         raise Refusal(what, "convert it to bool, or an integer, float or complex type.")
     return np.dtype(name)
-
-
-def _not_on_a_gpu(value: object) -> Refusal:
-    what = f"this {type(value).__name__} is not on an NVIDIA GPU."
-    return Refusal(what, "move it there, or pass np.from_dlpack(array), which a launch copies.")

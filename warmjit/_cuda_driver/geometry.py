@@ -31,7 +31,8 @@ def geometry_of(request: Any) -> Geometry:
         raise Refusal("a launch needs a grid and a block.", _USAGE)
     grid, block, stream, shared = (*request, None, None)[:4]
     if stream is not None and (type(stream) is not int or stream):
-        raise Refusal("a launch cannot take a stream.", "pass 0, for the default stream.")
+        fix = "pass 0. A launch follows its arrays, as in `with torch.cuda.stream(s):`."
+        raise Refusal("a launch cannot take a stream.", fix)
     try:
         size = operator.index(0 if shared is None else shared)
     except TypeError:

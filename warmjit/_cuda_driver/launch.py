@@ -61,9 +61,12 @@ class Launcher:
             streams.add(DEFAULT_STREAM)
         # Text appears only once something waits.
         waits = hosts or self._manifest["prints"] or not all(each.is_ordered for each in residents)
+        groups: dict[int, list[ArrayArgument]] = {}
+        for host in hosts:
+            groups.setdefault(id(host.group), []).append(host)
         copies = []
         try:
-            copies += [DeviceCopy(host.group, device) for host in hosts if host is host.group[0]]
+            copies += [DeviceCopy(group, device) for group in groups.values()]
             packed = self._parameters.pack(*arguments.flatten(args))
             kernel.run(geometry, packed, streams, bool(waits))
             for copy in copies:

@@ -18,11 +18,14 @@ from warmjit._errors import DeviceError, Refusal, message
 from warmjit._program.vocabulary import bfloat16
 
 Host = np.ndarray[Any, Any]
+_PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
 
 
 class Allocation:
     def __init__(self, size: int, device: devices.Device) -> None:
         self.device = device
+        #: Whether another library has it too, so that work on it could be on any stream.
+        self.is_shared = False
         with device:
             # The driver refuses to allocate nothing.
             self.address = device.get(c_uint64, "cuMemAlloc_v2", min(max(size, 1), sys.maxsize))
@@ -30,13 +33,17 @@ class Allocation:
         self.free.atexit = False
 
     def upload(self, source: int, size: int, offset: int = 0) -> None:
-        with self.device as device:
-            device.call("cuMemcpyHtoD_v2", self.address + offset, source, size)
+        self.copy("cuMemcpyHtoD_v2", self.address + offset, source, size)
 
     def download(self, target: int, size: int, offset: int = 0) -> None:
-        """Waits for the kernels that were launched before."""
+        self.copy("cuMemcpyDtoH_v2", target, self.address + offset, size)
+
+    def copy(self, function: str, target: int, source: int, size: int) -> None:
+        """It comes after the kernels that were launched on this memory."""
         with self.device as device:
-            device.call("cuMemcpyDtoH_v2", target, self.address + offset, size)
+            if self.is_shared:
+                device.synchronize()
+            device.call(function, target, source, size)
 
 
 def _free(device: devices.Device, address: int) -> None:
@@ -50,7 +57,7 @@ def _free(device: devices.Device, address: int) -> None:
 class DeviceArray:
     """A compact array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
 
-    def __init__(self, shape: Any, dtype: Any, order: str = "C") -> None:
+    def __init__(self, shape: Any, dtype: Any, order: str = "C", index: int | None = None) -> None:
         if not isinstance(order, str) or order not in ("C", "F"):
             raise _error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
         try:
@@ -66,7 +73,7 @@ class DeviceArray:
         self._shape = extents
         # With one long axis or none, the two orders are the same.
         self._order: Any = order if sum(n > 1 for n in extents) > 1 and self.size else "C"
-        self._memory = memory = Allocation(self.nbytes, devices.current())
+        self._memory = memory = Allocation(self.nbytes, devices.at(index))
         strides = resident.strides_of(extents, self._dtype, self._order)
         self._view = (memory.address, extents, strides, self._dtype, memory.device.index)
 
@@ -123,6 +130,9 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._memory.is_shared = True
+        with self._memory.device as device:  # PyTorch does not read "stream".
+            device.call("cuStreamSynchronize", DEFAULT_STREAM)
         return {
             "data": (self._memory.address if self.size else 0, False),
             "shape": self._shape,
@@ -146,24 +156,23 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Work that is then queued on `stream` sees the results of all launches so far."""
+        """Work that is then queued on `stream` sees the results of all launches on this array."""
         from warmjit._cuda_driver import dlpack
 
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if dl_device[0] == dlpack.CPU and copy is not False:
-                return self.copy_to_host().__dlpack__(max_version=max_version)
+                return dlpack.export(self.copy_to_host(), max_version, is_copy=True)
             what = f"it is on DLPack's device {self.__dlpack_device__()}, not on {dl_device}."
             raise BufferError(message("device array", what, "move it with copy_to_host."))
         if stream is not None and (not isinstance(stream, int) or stream < -1):
             raise _error(f"the stream cannot be {stream!r}.", "pass its handle, as an integer.")
         array = empty_like(self) if copy else self
-        with self._memory.device as device:
-            if copy:
-                addresses = (array._memory.address, self._memory.address)
-                device.call("cuMemcpyDtoD_v2", *addresses, self.nbytes)
-            if stream not in (None, -1, DEFAULT_STREAM, LEGACY_STREAM):
-                device.order(DEFAULT_STREAM, stream)
-        return dlpack.capsule_of(resident.read(array, OWN), max_version)
+        if copy:
+            self._memory.copy("cuMemcpyDtoD_v2", array._view[0], self._view[0], self.nbytes)
+        if stream not in (None, -1, DEFAULT_STREAM, LEGACY_STREAM):
+            self._memory.device.order(DEFAULT_STREAM, stream)
+        array._memory.is_shared = True
+        return dlpack.export(resident.read(array, OWN), max_version, bool(copy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy or a pickle gets the contents, and memory of its own.
@@ -195,10 +204,13 @@ def to_device(obj: Any) -> DeviceArray:
 
 
 def empty_like(model: Host | DeviceArray | Resident) -> DeviceArray:
-    return DeviceArray(model.shape, model.dtype, "F" if is_column_major(model) else "C")
+    """On the same GPU, if `model` is on one."""
+    model = resident.read(model, OWN) if isinstance(model, DeviceArray) else model
+    index = model.device if isinstance(model, Resident) else None
+    return DeviceArray(model.shape, model.dtype, "F" if is_column_major(model) else "C", index)
 
 
-def is_column_major(array: Host | DeviceArray | Resident) -> bool:
+def is_column_major(array: Host | Resident) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.fnc
     return array.strides == resident.strides_of(array.shape, array.dtype, "F")
@@ -212,9 +224,12 @@ def as_host(value: Any) -> Host:
     if hasattr(type(value), "mask") and isinstance(value, np.ndarray):
         raise _error("a masked array would lose its mask.", "pass its data and its mask.")
     try:
-        return np.asarray(value)
+        host = np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise _error(f"this is not an array: {error}", "pass a NumPy array.") from None
+        raise _error(f"this is not an array on the host: {error}", _PASS_HOST) from None
+    if host.dtype == object and not host.ndim:
+        raise _error(f"this {type(value).__name__} is not an array on the host.", _PASS_HOST)
+    return host
 
 
 def _error(what: str, fix: str) -> DeviceError:

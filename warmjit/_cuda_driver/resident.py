@@ -21,6 +21,12 @@ View = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | None]
 Source = tuple[Callable[[Any], View], Callable[[Any], int] | None, bool]
 
 
+class NotOnGpu(Refusal):
+    def __init__(self, value: object) -> None:
+        fix = "move it there, or pass np.from_dlpack(array), which a launch copies."
+        super().__init__(f"this {type(value).__name__} is not on an NVIDIA GPU.", fix)
+
+
 class Resident:
     def __init__(
         self, view: View, owner: object, stream: int, writable: bool = True, is_ordered: bool = True

@@ -81,6 +81,8 @@ def _unsupported(value: object) -> Refusal:
     what = f"a value of type {type(value).__name__} cannot be a constant."
     if isinstance(value, np.ndarray):
         return Refusal(what, 'pass tuple(array), or specialize on its extents with "name.shape".')
+    if isinstance(value, (tuple, list)):
+        return Refusal(what, "convert it with tuple(...).")
     if hasattr(type(value), "__dataclass_fields__"):
         return Refusal(what, "declare it with @dataclass(frozen=True), and set every field.")
     return Refusal(what, f"pass {_KINDS}.")

@@ -9,8 +9,8 @@ import numpy as np
 from warmjit import _decorator
 from warmjit._cuda_driver import arguments, device
 from warmjit._cuda_driver.memory import DeviceArray, as_host, empty_like
-from warmjit._cuda_driver.resident import Resident
-from warmjit._errors import DeviceError, Refusal
+from warmjit._cuda_driver.resident import NotOnGpu, Resident
+from warmjit._errors import DeviceError, Refusal, message
 
 
 def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
@@ -21,7 +21,7 @@ def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
 def is_available() -> bool:
     """Whether there is a GPU with a working driver."""
     try:
-        device.current()
+        device.at()
     except DeviceError:
         return False
     return True
@@ -33,9 +33,11 @@ def device_array(shape: Any, dtype: Any = np.float64, *, order: str = "C") -> De
 
 
 def device_array_like(ary: Any) -> DeviceArray:
-    """A new, uninitialized array on the GPU with the shape, dtype and order of `ary`."""
+    """A new, uninitialized array with the shape, dtype, order and GPU of `ary`."""
     try:
         model = arguments.borrow(ary)
-    except Refusal:  # It may be on the host.
+    except Refusal as refusal:
+        if not isinstance(refusal, NotOnGpu):
+            raise DeviceError(message("device array", refusal.what, refusal.fix)) from None
         model = None
     return empty_like(model if isinstance(model, Resident) else as_host(ary))
