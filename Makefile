@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # These run again without the C extension. Elsewhere, every first call takes Python's path anyway.
-BOTH_WAYS := tests/dispatch tests/program tests/cuda/test_launch.py tests/cuda/test_peers.py \
-	--ignore tests/dispatch/test_fingerprints.py
+BOTH_WAYS := tests/dispatch tests/program tests/cuda/test_launch.py tests/cuda/test_peers.py
 
 .PHONY: demo test test-keys lint bench sanitize dist-check clean
 

@@ -10,7 +10,7 @@ native = Extension(
     sorted(glob("native/*.c")),
     depends=["native/native.h"],
     include_dirs=[numpy.get_include()],
-    extra_compile_args=["-fvisibility=hidden", "-fno-plt"],
+    extra_compile_args=["-O3", "-fvisibility=hidden", "-fno-plt"],
     optional=True,
 )
 setup(ext_modules=[native])

@@ -40,7 +40,8 @@ static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
 }
 
 /* The order is that of a code object: positional parameters, keyword-only ones, then `*args`. */
-bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames)
+bool bind_call(
+    Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
     const PyCodeObject *code = (PyCodeObject *)AT(memo, CODE);
     PyObject *names = AT(memo, NAMES);
@@ -57,7 +58,8 @@ bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, Py
     bound->value = bound->owned;
     for (Py_ssize_t i = 0; i < count; i++)
         bound->owned[i] = i < Py_MIN(given, positional) ? Py_NewRef(args[i]) : NULL;
-    bool whole = bind_keywords(bound, names, code->co_posonlyargcount, named, args + given, kwnames);
+    bool whole =
+        bind_keywords(bound, names, code->co_posonlyargcount, named, args + given, kwnames);
     for (Py_ssize_t i = 0; whole && i < count; i++) {
         if (i == named)
             bound->owned[i] = tuple_of(args + positional, Py_MAX(given - positional, 0));
@@ -67,11 +69,11 @@ bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, Py
         whole = bound->owned[i];
     }
     if (!whole)
-        unbind(bound);
+        release_bound(bound);
     return whole;
 }
 
-void unbind(Bound *bound)
+void release_bound(Bound *bound)
 {
     while (bound->count)
         Py_XDECREF(bound->owned[--bound->count]);
@@ -120,10 +122,10 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
 {
     PyObject *memo = Py_XNewRef(((Front *)self)->memo), *record = NULL, *result = NULL;
     Bound bound;
-    if (memo && bind(&bound, memo, args, nargsf, kwnames)) {
+    if (memo && bind_call(&bound, memo, args, nargsf, kwnames)) {
         if ((record = look_up(memo, bound.value)))
             result = run(record, bound.value);
-        unbind(&bound);
+        release_bound(&bound);
     }
     Py_XDECREF(memo);
     if (record) {
@@ -136,7 +138,7 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
     return result;
 }
 
-/* For Python to file a record under: the hash, the words and the objects. None if there are none. */
+/* What Python files a record under: the hash, the words and the objects. Or None. */
 PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Front *front;

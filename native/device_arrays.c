@@ -5,7 +5,7 @@
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION /* It fixes where a dtype keeps its size. */
 #include <numpy/ndarraytypes.h>
 
-/* The items of a `Source`, and of what its `view` gives (warmjit/_cuda_driver/resident.py). */
+/* The items of a `Source`, and of a `View` (warmjit/_cuda_driver/resident.py). */
 enum { VIEW, STREAM, COUNTS_BYTES };
 enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 
@@ -13,11 +13,20 @@ enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 #define LARGEST ((int64_t)1 << 48)
 
 typedef struct {
-    int64_t address, device, itemsize;
-    int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS]; /* Strides count items. */
-    Py_ssize_t ndim;
+    int64_t address, device, ndim;
+    int64_t largest;    /* Of its extents, and of the distances between its items. */
+    uint64_t low, high; /* Its bytes lie between these. */
     bool is_empty, is_contiguous;
+    int64_t layout[2 * MAX_DIMENSIONS]; /* The extents, and then the strides in items. */
 } Array;
+
+/* The base of warmjit's own arrays. They do not change, so each is read only once. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *view;
+    bool is_read; /* Otherwise it is left to Python. */
+    Array array;
+} ArrayFront;
 
 static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 {
@@ -39,77 +48,91 @@ static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
     return Py_SIZE(given);
 }
 
-static bool read_view(Array *array, PyObject *view, bool counts_bytes)
+/* An array in C order gets the strides that follow from its shape, whatever it claimed. */
+static bool settle_strides(Array *array, int64_t unit)
 {
-    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_SIZE)
-        return false;
-    array->itemsize = ((PyArray_Descr *)AT(view, DTYPE))->elsize;
-    array->ndim = read_all(AT(view, SHAPE), array->shape);
-    if (array->ndim < 0 || read_all(AT(view, STRIDES), array->strides) != array->ndim ||
-        !array->itemsize || !read_one(AT(view, ADDRESS), &array->address, INT64_MAX) ||
-        !read_one(AT(view, DEVICE), &array->device, INT32_MAX))
-        return false;
-
+    int64_t *shape = array->layout, *strides = shape + array->ndim;
     int64_t compact[MAX_DIMENSIONS], size = 1;
     bool in_order = true;
     for (Py_ssize_t axis = array->ndim; axis--;) {
-        int64_t *stride = &array->strides[axis];
-        if (counts_bytes && *stride != array->itemsize && *stride % array->itemsize)
+        if (strides[axis] != unit && strides[axis] % unit)
             return false;
-        if (counts_bytes) /* Dividing is slow. */
-            *stride = *stride == array->itemsize ? 1 : *stride / array->itemsize;
-        in_order &= array->shape[axis] == 1 || *stride == size;
+        strides[axis] = strides[axis] == unit ? 1 : strides[axis] / unit; /* Dividing is slow. */
+        in_order &= shape[axis] == 1 || strides[axis] == size;
         compact[axis] = size;
-        if (__builtin_mul_overflow(size, array->shape[axis], &size) || size >= LARGEST)
+        if (__builtin_mul_overflow(size, shape[axis], &size) || size >= LARGEST)
             return false;
     }
     array->is_empty = !size;
     array->is_contiguous = in_order || !size;
     for (Py_ssize_t axis = 0; array->is_contiguous && axis < array->ndim; axis++)
-        array->strides[axis] = compact[axis];
+        strides[axis] = compact[axis];
     return true;
 }
 
-/* All that a kernel could assume: its order, its size, its alignment, and what it overlaps. */
-static bool add_facts(Print *print, const Array *array)
+static bool measure(Array *array, uint64_t itemsize)
 {
-    Cargo *cargo = print->cargo;
-    uint64_t low = array->address, high = low + array->itemsize, overlaps = 0;
-    int64_t reach = 0, longest = 0;
+    const int64_t *shape = array->layout, *strides = shape + array->ndim;
+    int64_t reach = 0, longest = 0, distance;
+    array->low = array->address;
+    array->high = array->address + itemsize;
     for (Py_ssize_t axis = 0; axis < array->ndim; axis++) {
-        int64_t stride = array->strides[axis], extent = array->shape[axis], distance;
-        if (__builtin_mul_overflow(llabs(stride), Py_MAX(extent - 1, 1), &distance) ||
+        if (__builtin_mul_overflow(llabs(strides[axis]), Py_MAX(shape[axis] - 1, 1), &distance) ||
             distance >= LARGEST)
             return false;
         reach += distance;
-        longest = Py_MAX(longest, extent);
-        if (extent > 1)
-            *(stride < 0 ? &low : &high) += (stride < 0 ? -distance : distance) * array->itemsize;
+        longest = Py_MAX(longest, shape[axis]);
+        if (shape[axis] > 1 && strides[axis] < 0)
+            array->low -= distance * itemsize;
+        else if (shape[axis] > 1)
+            array->high += distance * itemsize;
     }
+    array->largest = Py_MAX(reach, longest);
     if (array->is_empty)
-        low = high = 0;
+        array->low = array->high = 0;
+    return true;
+}
+
+/* It sets no exception. */
+static bool read_view(Array *array, PyObject *view, bool counts_bytes)
+{
+    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_SIZE)
+        return false;
+    int64_t itemsize = ((PyArray_Descr *)AT(view, DTYPE))->elsize;
+    array->ndim = read_all(AT(view, SHAPE), array->layout);
+    return itemsize && array->ndim >= 0 &&
+           read_all(AT(view, STRIDES), array->layout + array->ndim) == array->ndim &&
+           read_one(AT(view, ADDRESS), &array->address, INT64_MAX) &&
+           read_one(AT(view, DEVICE), &array->device, INT32_MAX) &&
+           settle_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
+}
+
+/* All that Python or a kernel could rely on: its order, size, alignment, and what it overlaps. */
+static bool add_facts(Print *print, const Array *array)
+{
+    Cargo *cargo = print->cargo;
     if (cargo->arrays == MAX_ARRAYS)
         return false;
+    uint64_t overlaps = 0;
     for (int i = 0; i < cargo->arrays; i++)
-        overlaps |= (uint64_t)(low < cargo->span[i].high && cargo->span[i].low < high) << i;
-    cargo->span[cargo->arrays].low = low;
-    cargo->span[cargo->arrays++].high = high;
+        overlaps |= (uint64_t)(array->low < cargo->span[i].high && cargo->span[i].low < array->high)
+                    << i;
+    cargo->span[cargo->arrays].low = array->low;
+    cargo->span[cargo->arrays++].high = array->high;
 
     uint64_t bits = array->address | cargo->limits->alignment, alignment = bits & -bits;
-    bool is_small = Py_MAX(reach, longest) < cargo->limits->small;
-    bool is_null = !array->address && !array->is_empty;
-    uint64_t flags = is_null << 2 | is_small << 1 | array->is_contiguous;
-    return add_word(print, alignment << 16 | array->ndim << 8 | flags) && add_word(print, overlaps);
+    bool is_small = array->largest < cargo->limits->small;
+    int flags = !array->address << 3 | array->is_empty << 2 | is_small << 1 | array->is_contiguous;
+    uint64_t word = (uint64_t)array->device << 32 | alignment << 16 | array->ndim << 8 | flags;
+    return add_word(print, word) && add_word(print, overlaps);
 }
 
 /* Its address, extents and strides. In C order, the kernel knows the last stride. */
 static bool add_parameters(Cargo *cargo, const Array *array)
 {
     bool added = add_number(cargo, (Number){UNSIGNED, .integer = array->address});
-    for (Py_ssize_t axis = 0; axis < array->ndim; axis++)
-        added &= add_number(cargo, (Number){SIGNED, .integer = array->shape[axis]});
-    for (Py_ssize_t axis = 0; axis < array->ndim - array->is_contiguous; axis++)
-        added &= add_number(cargo, (Number){SIGNED, .integer = array->strides[axis]});
+    for (Py_ssize_t i = 0; i < 2 * array->ndim - array->is_contiguous; i++)
+        added &= add_number(cargo, (Number){SIGNED, .integer = array->layout[i]});
     return added;
 }
 
@@ -118,24 +141,73 @@ static bool shares_stream(Cargo *cargo, PyObject *ask, PyObject *device)
 {
     if (ask == cargo->asked)
         return true;
-    PyObject *answer = ask == Py_None ? NULL : PyObject_CallOneArg(ask, device);
-    void *stream = answer ? PyLong_AsVoidPtr(answer) : NULL;
-    Py_XDECREF(answer);
-    bool shares = !PyErr_Occurred() && (!cargo->asked || stream == cargo->stream);
+    void *stream = NULL;
+    if (ask != Py_None) {
+        PyObject *answer = PyObject_CallOneArg(ask, device);
+        stream = answer ? PyLong_AsVoidPtr(answer) : NULL;
+        Py_XDECREF(answer);
+        if (PyErr_Occurred())
+            return false;
+    }
+    bool shares = !cargo->asked || stream == cargo->stream;
     cargo->asked = ask;
     cargo->stream = stream;
     return shares;
 }
 
-bool add_device_array(Print *print, PyObject *value, PyObject *kind, PyObject *axes)
+static bool add_all(Print *print, const Array *array, PyObject *view, PyObject *ask, PyObject *axes)
+{
+    return add_facts(print, array) && add_extents(print, axes, array->layout, array->ndim) &&
+           add_parameters(print->cargo, array) && add_object(print, AT(view, DTYPE)) &&
+           shares_stream(print->cargo, ask, AT(view, DEVICE));
+}
+
+bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes)
 {
     Array array;
-    PyObject *view = PyObject_CallOneArg(AT(kind, VIEW), value);
-    bool added = view && read_view(&array, view, AT(kind, COUNTS_BYTES) == Py_True) &&
-                 add_object(print, AT(view, DTYPE)) && add_word(print, array.device) &&
-                 add_facts(print, &array) && add_extents(print, axes, array.shape, array.ndim) &&
-                 add_parameters(print->cargo, &array) &&
-                 shares_stream(print->cargo, AT(kind, STREAM), AT(view, DEVICE));
+    PyObject *view = PyObject_CallOneArg(AT(source, VIEW), value);
+    bool added = view && read_view(&array, view, AT(source, COUNTS_BYTES) == Py_True) &&
+                 add_all(print, &array, view, AT(source, STREAM), axes);
     Py_XDECREF(view);
     return added;
 }
+
+bool add_own_array(Print *print, PyObject *value, PyObject *axes)
+{
+    ArrayFront *own = (ArrayFront *)value;
+    return own->is_read && add_all(print, &own->array, own->view, Py_None, axes);
+}
+
+static PyObject *get_view(PyObject *self, void *Py_UNUSED(closure))
+{
+    PyObject *view = ((ArrayFront *)self)->view;
+    return view ? Py_NewRef(view) : PyErr_Format(PyExc_AttributeError, "it has no view yet");
+}
+
+static int set_view(PyObject *object, PyObject *view, void *Py_UNUSED(closure))
+{
+    ArrayFront *self = (ArrayFront *)object;
+    if (!view || self->view) {
+        PyErr_SetString(PyExc_AttributeError, "an array's view cannot change");
+        return -1;
+    }
+    self->view = Py_NewRef(view);
+    self->is_read = read_view(&self->array, view, true);
+    return 0;
+}
+
+static void dealloc(PyObject *self)
+{
+    Py_XDECREF(((ArrayFront *)self)->view);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject ArrayFrontType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "warmjit._native.ArrayFront",
+    .tp_basicsize = sizeof(ArrayFront),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_getset = (PyGetSetDef[]){{"_view", get_view, set_view, NULL, NULL}, {0}},
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = dealloc,
+};

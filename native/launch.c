@@ -5,11 +5,13 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     Front *kernel;
+    PyObject *weak_references;
     int64_t grid[3], block[3], shared;
 } Launch;
 
 /* The action of a kernel's record, as `LoadedKernel.recipe` packs it. */
 typedef struct {
+    int (*get_context)(void **context);
     int (*push)(void *context);
     int (*pop)(void **context);
     int (*launch)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
@@ -88,16 +90,18 @@ static bool run(const Launch *self, PyObject *record, Cargo *cargo)
     if (!grid[0] || !grid[1] || !grid[2])
         return true;
 
-    void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *popped;
-    int status;
+    void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *current;
+    int status = recipe->get_context(&current);
+    bool must_switch = !status && current != recipe->context;
+    if (status || (must_switch && recipe->push(recipe->context)))
+        return false;
     /* The driver blocks while its queue is full. */
     Py_BEGIN_ALLOW_THREADS
-    if (!(status = recipe->push(recipe->context))) {
-        status = recipe->launch(recipe->function, grid[0], grid[1], grid[2], block[0], block[1],
-                                block[2], shared, cargo->stream, NULL, size ? extra : NULL);
-        recipe->pop(&popped);
-    }
+    status = recipe->launch(recipe->function, grid[0], grid[1], grid[2], block[0], block[1],
+                            block[2], shared, cargo->stream, NULL, size ? extra : NULL);
     Py_END_ALLOW_THREADS
+    if (must_switch)
+        recipe->pop(&current);
     return !status;
 }
 
@@ -113,14 +117,14 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     PyObject *memo = Py_XNewRef(self->kernel->memo), *record = NULL;
     bool launched = false;
     Bound bound;
-    if (memo && bind(&bound, memo, args, nargsf, kwnames)) {
+    if (memo && bind_call(&bound, memo, args, nargsf, kwnames)) {
         Print print;
         Cargo cargo;
         launched = start_launch(&print, &cargo, memo, self->grid[0] * self->block[0]) &&
                    add_arguments(&print, memo, bound.value) && (record = find(&print, memo)) &&
                    run(self, record, &cargo);
         finish(&print);
-        unbind(&bound);
+        release_bound(&bound);
     }
     Py_XDECREF(record);
     Py_XDECREF(memo);
@@ -174,6 +178,7 @@ PyObject *configure(PyObject *kernel, PyObject *request)
     if (!self)
         return NULL;
     self->vectorcall = launch;
+    self->weak_references = NULL;
     self->kernel = (Front *)Py_NewRef(kernel);
     PyObject_GC_Track(self);
     PyObject *memo = Py_XNewRef(self->kernel->memo);
@@ -194,8 +199,16 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
 static void dealloc(PyObject *self)
 {
     PyObject_GC_UnTrack(self);
+    if (((Launch *)self)->weak_references)
+        PyObject_ClearWeakRefs(self);
     Py_DECREF(((Launch *)self)->kernel);
     PyObject_GC_Del(self);
+}
+
+/* `inspect.signature` follows this to the kernel's parameters. */
+static PyObject *get_kernel(PyObject *self, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(((Launch *)self)->kernel);
 }
 
 /* It pickles as the subscript that made it. */
@@ -215,8 +228,10 @@ PyTypeObject LaunchType = {
     .tp_basicsize = sizeof(Launch),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(Launch, vectorcall),
+    .tp_weaklistoffset = offsetof(Launch, weak_references),
     .tp_call = PyVectorcall_Call,
     .tp_methods = (PyMethodDef[]){{"__reduce__", reduce, METH_NOARGS, NULL}, {0}},
+    .tp_getset = (PyGetSetDef[]){{"__wrapped__", get_kernel, NULL, NULL, NULL}, {0}},
     .tp_traverse = traverse,
     .tp_dealloc = dealloc,
 };

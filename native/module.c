@@ -86,6 +86,7 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = call_name && configure_name ? PyModule_Create(&definition) : NULL;
     if (module && (PyType_Ready(&LaunchType) || PyModule_AddType(module, &CallFrontType) ||
                    PyModule_AddType(module, &LaunchFrontType) ||
+                   PyModule_AddType(module, &ArrayFrontType) ||
                    PyModule_AddIntMacro(module, INTERFACE)))
         Py_CLEAR(module);
     return module;

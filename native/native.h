@@ -15,7 +15,7 @@
 
 /* A call that outgrows one of these goes to Python. */
 enum { MAX_PARAMETERS = 128, MAX_WORDS = 1024, MAX_OBJECTS = 256, MAX_NUMBERS = 512 };
-enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 64, MAX_DEPTH = 16 };
+enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 16, MAX_DEPTH = 16 };
 
 /* The items of the tuples that warmjit/_shortcuts.py builds and describes. */
 enum { FUNCTION, CODE, NAMES, RULES, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
@@ -113,14 +113,17 @@ extern PyTypeObject FrontType;
 extern PyObject *call_name, *configure_name; /* Of the methods in Python that do all the work. */
 
 /* call.c */
-bool bind(Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames);
-void unbind(Bound *bound);
+bool bind_call(
+    Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames);
+void release_bound(Bound *bound);
 bool should_retry(void);
 PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames);
 PyObject *fingerprint(PyObject *module, PyObject *args);
 
 /* device_arrays.c */
-bool add_device_array(Print *print, PyObject *value, PyObject *kind, PyObject *axes);
+extern PyTypeObject ArrayFrontType;
+bool add_own_array(Print *print, PyObject *value, PyObject *axes);
+bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes);
 
 /* launch.c */
 extern PyTypeObject LaunchType;

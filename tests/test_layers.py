@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "_infer": BASE | {"_program", "_types", "_specialize"},
     "_analysis": {"_lean", "_program", "_types", "_specialize", "_infer"},
     "_cpu_driver": BASE | {"_program", "_cache"},
-    "_cuda_driver": BASE | {"_program"},
+    "_cuda_driver": BASE | {"_program", "_shortcuts"},
     "_codegen": BASE | {"_program", "_types", "_specialize", "_infer", "_analysis", "_cpu_driver"},
 }
 NUMBA_ADAPTERS = (

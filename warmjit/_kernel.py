@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from warmjit import _shortcuts
 from warmjit._cuda_driver import arguments, device
 from warmjit._cuda_driver.geometry import LIMITS, Geometry, geometry_of
@@ -84,7 +86,7 @@ class Kernel(Dispatcher, _shortcuts.LaunchFront):
         gpu = self._device(index)
         found, passed = self._resolve(converted, gpu.arch, threads)
         recipe = found.run(gpu, geometry, *passed)
-        if recipe and note.is_wanted and not any(map(_crosses_half, given, converted)):
+        if recipe and note.is_wanted and all(map(_converts_as_in_c, given, converted)):
             note.keep(found.positions, recipe)
 
     def _borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:
@@ -127,6 +129,11 @@ class Kernel(Dispatcher, _shortcuts.LaunchFront):
         return DeviceError(message(self._function.where, what, fix))
 
 
-def _crosses_half(given: Any, converted: Any) -> bool:
-    """The extension converts numbers as C does, and to C a half is just its bits."""
-    return type(given) is not type(converted) and any(map(arguments.is_half, (given, converted)))
+def _converts_as_in_c(given: Any, converted: Any) -> bool:
+    """The extension takes a half for its bits, and judges an integer by its value as given."""
+    if type(given) is type(converted):
+        return True
+    if arguments.is_half(given) or arguments.is_half(converted):
+        return False
+    is_whole = isinstance(given, (int, np.integer, np.bool_))
+    return isinstance(converted, np.inexact) or (is_whole and int(given) == int(converted))

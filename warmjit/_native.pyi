@@ -11,6 +11,9 @@ class LaunchFront:
     _memo: Any
     def __getitem__(self, request: Any, /) -> Callable[..., None]: ...
 
+class ArrayFront:
+    _view: Any
+
 def fingerprint(
     front: CallFront | LaunchFront, args: tuple[Any, ...], threads: int, /
 ) -> tuple[int, bytes, tuple[Any, ...]] | None: ...

@@ -21,7 +21,6 @@ _INTERFACE = 1
 #: Past `max_variants`, every new constant leaves a record.
 _MAX_RECORDS = 4096
 _SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}
-_lock = _thread.RLock()
 
 
 def _extension() -> Any:
@@ -38,9 +37,11 @@ def _extension() -> Any:
 native = _extension()
 
 if TYPE_CHECKING or native:
+    from warmjit._native import ArrayFront as ArrayFront
     from warmjit._native import CallFront as CallFront
     from warmjit._native import LaunchFront as LaunchFront
 else:
+    ArrayFront = object
 
     class CallFront:
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,9 +69,13 @@ class Table(list[tuple[Any, ...]]):
     def __init__(self) -> None:
         super().__init__([()])
         self._count = 0
+        self._lock = _thread.allocate_lock()
 
     def add(self, record: tuple[Any, ...]) -> None:
-        with _lock:
+        # It never waits: after a fork the holder may be gone, and a call can do without a record.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
             if self._count >= _MAX_RECORDS:
                 self[:], self._count = [()], 0
             if self._count >= len(self):
@@ -83,6 +88,8 @@ class Table(list[tuple[Any, ...]]):
             others = [each for each in self[index] if each[:3] != record[:3]]
             self._count += len(others) + 1 - len(self[index])
             self[index] = (record, *others)
+        finally:
+            self._lock.release()
 
 
 def classify(kind: type) -> Any:
@@ -115,7 +122,7 @@ def memo(
     for name, reader in zip(function.parameters, readers, strict=True):
         axes = [spec.axis for spec in function.specs if spec.parameter == name and spec.on_shape]
         rules.append((name in function.by_value, None in axes or tuple(axes), reader))
-    code = function.py_func.__code__
+    code = function.header
     return (
         function.py_func,
         code,

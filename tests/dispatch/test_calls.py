@@ -117,6 +117,14 @@ def test_a_keyword_that_is_built_at_run_time_and_too_many_arguments():
         double(1, 2)
 
 
+def test_a_function_that_is_given_other_code():
+    function = jit(lambda a: a)
+    function.py_func.__code__ = (lambda a, b=1, c=2, d=3, e=4: a).__code__
+    function.recompile()
+    with pytest.raises(TypeError):
+        function(1, e=2)
+
+
 def test_calls_too_large_for_the_extension():
     names = [f"a{n}" for n in range(130)]
     wide = define(f"f = jit(lambda {', '.join(names)}: a129)").f

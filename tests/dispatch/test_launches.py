@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import inspect
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,9 +90,10 @@ def test_geometry(any_gpu):
             kernel[geometry](gpu.device_array(7))
 
 
-def test_a_configured_kernel_can_be_pickled(any_gpu):
-    out = gpu.device_array(1)
-    pickle.loads(pickle.dumps(kernel_of("out", "out[0] = gpu.blockDim.x")[1, 3]))(out)
+def test_a_configured_kernel_is_an_ordinary_callable(any_gpu):
+    out, configured = gpu.device_array(1), kernel_of("out", "out[0] = gpu.blockDim.x")[1, 3]
+    assert weakref.ref(configured)() is configured and inspect.signature(configured).bind(out)
+    pickle.loads(pickle.dumps(configured))(out)
     assert out.copy_to_host().tolist() == [3]
 
 

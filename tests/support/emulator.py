@@ -52,8 +52,6 @@ class EmulatedDevice(device.Device):
         self.memory = {}
         self.downloads = 0
         self.log = []
-        #: The launches that came from the C extension.
-        self.shortcuts = 0
         self.failures = []
         self._kernels = []
         self._events = []
@@ -62,6 +60,10 @@ class EmulatedDevice(device.Device):
             status, pointer, *[ctypes.c_uint] * 7, ctypes.c_size_t, pointer, ctypes.POINTER(pointer)
         )
         self._callbacks = {
+            # Only the first device's context is current without being pushed.
+            "cuCtxGetCurrent": ctypes.CFUNCTYPE(status, ctypes.POINTER(pointer))(
+                lambda result: result.__setitem__(0, 1) or 0
+            ),
             "cuCtxPushCurrent_v2": ctypes.CFUNCTYPE(status, pointer)(lambda c: c != self.context),
             "cuCtxPopCurrent_v2": ctypes.CFUNCTYPE(status, pointer)(lambda _: 0),
             "cuLaunchKernel": launch(self._launch_from_c),
@@ -71,7 +73,6 @@ class EmulatedDevice(device.Device):
         return ctypes.cast(self._callbacks[name], ctypes.c_void_p).value
 
     def _launch_from_c(self, *args):
-        self.shortcuts += 1
         try:
             self.cuLaunchKernel(*args)
         except Exception as error:  # ctypes would only print it.

@@ -81,9 +81,7 @@ def _unit(array: Host | Resident) -> int:
 
 
 def source_of(kind: type) -> Source | None:
-    """How to read the GPU arrays of this class, if that needs none of their protocols."""
-    if kind is DeviceArray:
-        return OWN
+    """How to read another library's GPU arrays, if that needs none of their protocols."""
     from warmjit._cuda_driver import foreign
 
     return foreign.source_of(kind)

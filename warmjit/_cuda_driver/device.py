@@ -23,6 +23,8 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuDeviceGet": [c_void_p, c_int],
     "cuDeviceGetAttribute": [c_void_p, c_int, c_int],
     "cuDevicePrimaryCtxRetain": [c_void_p, c_int],
+    "cuCtxGetCurrent": [c_void_p],
+    "cuCtxSetCurrent": [c_void_p],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [c_void_p],
     "cuCtxSynchronize": [],
@@ -85,7 +87,11 @@ class Device:
 
     @functools.cached_property
     def context(self) -> int:
-        return self.get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
+        context = self.get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
+        # CUDA's runtime would leave it there too, and a launch then has nothing to switch.
+        if not self.index and not self.get(c_void_p, "cuCtxGetCurrent"):
+            self.call("cuCtxSetCurrent", context)
+        return context
 
     def __enter__(self) -> Device:
         if os.getpid() != self.pid:

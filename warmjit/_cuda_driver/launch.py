@@ -25,7 +25,8 @@ _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for attributes of a function, and of a device.
 _MAX_THREADS, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
 _MULTIPROCESSORS, _MAX_SHARED_BYTES = 16, 97
-_RECIPE = struct.Struct("5P3q")
+_RECIPE = struct.Struct("6P3q")
+_RECIPE_CALLS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
 
 
 class Launcher:
@@ -119,9 +120,7 @@ class LoadedKernel:
         manifest, device = self._manifest, self._device
         if self._faults or manifest["cooperative"]:
             return None
-        calls = map(
-            device.address_of, ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
-        )
+        calls = map(device.address_of, _RECIPE_CALLS)
         limits = (self._max_threads, manifest["reserved_bytes"], self._shared_limit or 0)
         header = _RECIPE.pack(*calls, device.context, self._function, *limits)
         return header + "".join(manifest["layout"]).encode()

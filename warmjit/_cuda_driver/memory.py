@@ -16,6 +16,7 @@ from warmjit._cuda_driver import resident
 from warmjit._cuda_driver.resident import DEFAULT_STREAM, LEGACY_STREAM, Resident, Source
 from warmjit._errors import DeviceError, Refusal, message
 from warmjit._program.vocabulary import bfloat16
+from warmjit._shortcuts import ArrayFront
 
 Host = np.ndarray[Any, Any]
 _PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
@@ -54,7 +55,7 @@ def _free(device: devices.Device, address: int) -> None:
         pass  # After a fork or a kernel's fault, the memory is gone with the context.
 
 
-class DeviceArray:
+class DeviceArray(ArrayFront):
     """A compact array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
 
     def __init__(self, shape: Any, dtype: Any, order: str = "C", index: int | None = None) -> None:
@@ -91,7 +92,8 @@ class DeviceArray:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self._view[2]
+        strides: tuple[int, ...] = self._view[2]
+        return strides
 
     @property
     def size(self) -> int:

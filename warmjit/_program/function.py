@@ -39,6 +39,8 @@ class Function:
         code = py_func.__code__
         named = code.co_argcount + code.co_kwonlyargcount
         self.py_func = py_func
+        #: The code that `parameters` come from, even if the function is given other code later.
+        self.header = code
         self.name = py_func.__name__
         self.target = target
         self.device = device

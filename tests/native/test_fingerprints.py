@@ -96,6 +96,34 @@ def test_values_of_one_type_share_a_fingerprint():
         assert prints[0] == prints[1] is not None
 
 
+def test_no_record_is_left_for_an_argument_that_changed_meanwhile():
+    function, x = jit(lambda a: None), np.zeros(4)
+    for change, records in [(lambda: x.setflags(write=False), 0), (lambda: None, 1)]:
+        note = _shortcuts.Note(function, (x,))
+        change()
+        note.keep((0,), len)
+        assert sum(map(len, function._memo[-1])) == records
+
+
+def test_an_interrupt_in_a_reader_is_passed_on():
+    interrupts = [KeyboardInterrupt]
+
+    def reader(_):
+        if interrupts:
+            raise interrupts.pop()
+
+    function = jit(lambda a: None)
+    function._memo = _shortcuts.memo(function._function, [reader], _shortcuts.Kinds(lambda _: None))
+    with pytest.raises(KeyboardInterrupt):
+        function(slice(1))
+
+
+def test_a_table_that_was_busy_at_a_fork_holds_up_no_call():
+    function = jit(lambda a: a + 1)
+    with function._memo[-1]._lock:
+        assert [function(1), function(2)] == [2, 3]
+
+
 def test_the_table_holds_each_record_once_and_is_bounded():
     table = _shortcuts.Table()
     for n in [*range(100), *range(100)]:
