@@ -27,7 +27,7 @@ bench: .venv/installed
 sanitize: .venv/installed
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
-			$(BIN)/pytest -q tests/cuda -k "real_gpu" || exit; \
+			$(BIN)/pytest -q tests/cuda tests/dispatch -k "real_gpu" || exit; \
 	done
 
 dist-check:

@@ -40,6 +40,7 @@ ABSENT = {
         ("literal_unroll", "loop over a tuple that is a global or is named in `specialize`."),
         ("declare_device", "write the function in Python, with @gpu.jit(device=True)."),
         ("reduce Reduce", "write the reduction with shared memory and gpu.atomic."),
+        ("as_cuda_array from_cuda_array_interface", "pass the array itself to the kernel."),
         ("In Out InOut", "pass the array itself: only what the kernel writes is copied back."),
         (
             "stream default_stream event pinned pinned_array mapped mapped_array managed_array",
