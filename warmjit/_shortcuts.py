@@ -122,17 +122,8 @@ def memo(
     for name, reader in zip(function.parameters, readers, strict=True):
         axes = [spec.axis for spec in function.specs if spec.parameter == name and spec.on_shape]
         rules.append((name in function.by_value, None in axes or tuple(axes), reader))
-    code = function.header
-    return (
-        function.py_func,
-        code,
-        function.parameters,
-        (*rules,),
-        kinds,
-        np.ndarray,
-        limits,
-        Table(),
-    )
+    to_bind = (function.py_func, function.header, function.parameters)
+    return *to_bind, tuple(rules), kinds, np.ndarray, limits, Table()
 
 
 class Note:

@@ -60,9 +60,8 @@ class Variants:
 
     def is_direct(self, found: Specialization) -> bool:
         """Whether the tokens of `readers` alone lead to it: numba asked for no literal."""
-        return not self._literal or any(
-            found in s.variants.values() for s in [*self._slots.values()]
-        )
+        slots = [*self._slots.values()]
+        return not self._literal or any(found in slot.variants.values() for slot in slots)
 
     def prepare(self, types: Sequence[Any], returns: tuple[Any, ...]) -> Specialization:
         """The specialization for a declared signature, of a function that has no constants."""

@@ -205,17 +205,21 @@ def test_use_after_fork(real_gpu, project):
         main="""
         import os, warmjit
         array = gpu.to_device(np.ones(2))
+        launch = gpu.jit(lambda x: None)[1, 1]
+        launch(array)
         if os.fork() == 0:
-            try:
-                array.copy_to_host()
-            except warmjit.DeviceError as error:
-                del array
-                os._exit(7 if "spawn" in str(error) else 1)
-            os._exit(2)
+            refusals = 0
+            for attempt in (array.copy_to_host, lambda: launch(array)):
+                try:
+                    attempt()
+                except warmjit.DeviceError as error:
+                    refusals += "spawn" in str(error)
+            del array
+            os._exit(refusals)
         result = [os.waitstatus_to_exitcode(os.wait()[1]), array.copy_to_host()]
         """
     )
-    assert project.run().result == [7, [1, 1]]
+    assert project.run().result == [2, [1, 1]]
 
 
 def test_the_example_on_a_gpu_cold_and_warm(real_gpu):
