@@ -85,8 +85,9 @@ class Kernel(Dispatcher, _shortcuts.LaunchFront):
         converted = self._convert(given)
         gpu = self._device(index)
         found, passed = self._resolve(converted, gpu.arch, threads)
-        recipe = found.run(gpu, geometry, *passed)
-        if recipe and note.is_wanted and all(map(_converts_as_in_c, given, converted)):
+        loaded = found.run(gpu, geometry, *passed)
+        recipe = note.is_wanted and loaded and loaded.recipe()
+        if recipe and all(map(_converts_as_in_c, given, converted)):
             note.keep(found.positions, recipe)
 
     def _borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:

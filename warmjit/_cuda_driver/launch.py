@@ -40,8 +40,8 @@ class Launcher:
         self._loaded: dict[Device, LoadedKernel] = {}
         self._lock = _thread.RLock()
 
-    def __call__(self, device: Device, geometry: Geometry, *args: Any) -> bytes | None:
-        """Gives the recipe for the extension, if the launch came down to one call of the driver."""
+    def __call__(self, device: Device, geometry: Geometry, *args: Any) -> LoadedKernel | None:
+        """Gives the kernel that ran, unless the launch had to copy or to wait."""
         named = arguments.members(zip(self._manifest["parameters"], args, strict=True))
         arrays = {name: value for name, value in named if isinstance(value, ArrayArgument)}
         written = {name: arrays[name] for name in self._manifest["written"] if name in arrays}
@@ -75,7 +75,7 @@ class Launcher:
         finally:
             for copy in copies:
                 copy.memory.free()
-        return None if waits else kernel.recipe()
+        return None if waits else kernel
 
 
 class LoadedKernel:
@@ -116,7 +116,7 @@ class LoadedKernel:
             device.synchronize()
 
     def recipe(self) -> bytes | None:
-        """The `Recipe` of native/launch.c."""
+        """The `Recipe` of native/launch.c, if a launch comes down to one call of the driver."""
         manifest, device = self._manifest, self._device
         if self._faults or manifest["cooperative"]:
             return None

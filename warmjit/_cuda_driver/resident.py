@@ -40,27 +40,26 @@ class Resident:
         #: Whether the owner's later work, freeing included, follows what is queued on `stream`.
         self.is_ordered = is_ordered
         self.size = math.prod(self.shape)
-
-    @property
-    def is_contiguous(self) -> bool:
-        """Whether it is in C order."""
-        pairs = zip(self.shape, self.strides, strides_of(self.shape, self.dtype), strict=True)
-        return not self.size or all(extent == 1 or a == b for extent, a, b in pairs)
+        #: Whether it is in C order.
+        self.is_contiguous = True
+        compact = self.dtype.itemsize
+        self._low, self._high = self.address, self.address + compact
+        for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            self.is_contiguous &= extent == 1 or stride == compact or not self.size
+            compact *= extent
+            self._low += min(stride, 0) * (extent - 1)
+            self._high += max(stride, 0) * (extent - 1)
 
     def could_overlap(self, other: Resident) -> bool:
-        (low, high), (other_low, other_high) = self._bounds(), other._bounds()
-        return bool(self.size and other.size) and low < other_high and other_low < high
-
-    def _bounds(self) -> tuple[int, int]:
-        reach = [stride * (n - 1) for n, stride in zip(self.shape, self.strides, strict=True)]
-        low = self.address + sum(min(distance, 0) for distance in reach)
-        return low, low + sum(map(abs, reach)) + self.dtype.itemsize
+        return (
+            bool(self.size and other.size) and self._low < other._high and other._low < self._high
+        )
 
 
 def read(value: object, source: Source) -> Resident:
     view_of, stream_of, counts_bytes = source
     address, shape, strides, dtype, device = view_of(value)
-    strides = tuple(step * (1 if counts_bytes else dtype.itemsize) for step in strides)
+    strides = tuple(strides if counts_bytes else (step * dtype.itemsize for step in strides))
     stream = stream_of(device) if stream_of else DEFAULT_STREAM
     return Resident((address, tuple(shape), strides, dtype, device), value, stream)
 
