@@ -76,7 +76,14 @@ class Specialization:
 class Lookup:
     """One search for an entry. Reads the function's globals when it is made."""
 
-    def __init__(self, function: Function, target: Target, call: Call) -> None:
+    def __init__(
+        self,
+        function: Function,
+        target: Target,
+        call: Call,
+        broken: frozenset[str] = frozenset(),
+        general: bool = False,
+    ) -> None:
         self._start = time.perf_counter()
         self.function = function
         self.target = target
@@ -98,7 +105,9 @@ class Lookup:
             parts["returns"] = program.add("the return type", target.describe(value)[0])[1]
         if call.released:
             parts["released"] = repr(call.released)
-        self.request = Request(program, frozen, call.arguments, tuple(signature), *call[2:])
+        self.request = Request(
+            program, frozen, call.arguments, tuple(signature), *call[2:], broken, general
+        )
         self._parts = parts | program.parts()
         self._key: Key | None = None
         self._store = Store(_settings.cache_dir())
@@ -108,8 +117,7 @@ class Lookup:
         other = object.__new__(Lookup)
         vars(other).update(vars(self))
         other.request = self.request._replace(broken=broken, general=general)
-        other._key = None
-        self._start = time.perf_counter()
+        other._key, other._start = None, time.perf_counter()
         return other
 
     @property

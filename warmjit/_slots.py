@@ -55,8 +55,10 @@ class Slot:
         raise AssertionError("one of the variants suits every call")
 
     def _search(self, broken: frozenset[str], general: bool) -> Lookup:
-        self._lookup = self._lookup or Lookup(self._function, self._target, self.call)
-        return self._lookup.variant(broken, general)
+        if self._lookup:
+            return self._lookup.variant(broken, general)
+        self._lookup = Lookup(self._function, self._target, self.call, broken, general)
+        return self._lookup
 
     def _keep(self, general: bool, found: Specialization) -> Specialization:
         self.variants[general] = found

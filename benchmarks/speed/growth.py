@@ -14,7 +14,8 @@ from warmjit import jit, stats
 from warmjit._cache.store import Store
 from warmjit._targets.cpu import Cpu
 
-FEW, MANY, BATCH = 100, 100_000, 20
+# Samples are short, so that a burst of noise covers several of each side.
+FEW, MANY, BATCH = 100, 100_000, 3
 
 
 def scale(x, n):
@@ -74,6 +75,6 @@ def growth(rounds, folder):
         os.sync()
         for step in (hit, store):
             timers = {cache: lambda step=step, cache=cache: step(cache) for cache in (few, many)}
-            times = side_by_side(timers, 4 * rounds)
+            times = side_by_side(timers, 40 * rounds)
             label = f"Cache, a {step.__name__} among {MANY:,}"
             yield Row(label, "µs", times[many], f"among {FEW}", times[few], 1.2)

@@ -96,7 +96,7 @@ def further_functions(rounds, folder, count=500):
         return 1000 * float(seconds)
 
     timers = {name: functools.partial(time_of, each) for name, each in found.items()}
-    times = side_by_side(timers, max(rounds // 2, 2))
+    times = side_by_side(timers, rounds)
     yield Row(f"CPU, each further of {count}", "ms", times["warmjit"], "numba", times["numba"], 0.2)
 
 

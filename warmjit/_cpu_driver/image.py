@@ -56,11 +56,9 @@ def link(
     for offset, origin, addend in RELOCATION.iter_unpack(artifacts["relocations"]):
         _ADDRESS.pack_into(image, offset, (origins[origin] + addend) % 2**64)
     ctypes.memmove(base, bytes(image), len(image))
-    code_end, constants_end = layout["code_end"], layout["constants_end"]
-    for start, end, access in ((0, code_end, _READ | _EXECUTE), (code_end, constants_end, _READ)):
-        if libc.mprotect(base + start, end - start, access):
-            libc.munmap(base, len(image))
-            return None
+    if libc.mprotect(base, layout["read_only_end"], _READ | _EXECUTE):
+        libc.munmap(base, len(image))
+        return None
     return {name: base + offset for name, offset in layout["symbols"].items()}, callbacks
 
 

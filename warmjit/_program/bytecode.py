@@ -184,7 +184,7 @@ def _constant(value: object) -> str:
 
 def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[int, Path]]:
     # In `(a if c else b).x` a jump lands on the attribute, which then belongs to neither name.
-    landings = {argument[0] for _, argument in steps if isinstance(argument, list)}
+    landings = {argument[0] for _, argument in steps if type(argument) is list}
     for index, (name, argument) in enumerate(steps):
         if name == "LOAD_GLOBAL" or (name == "LOAD_DEREF" and argument in closure):
             end = index + 1

@@ -33,14 +33,14 @@ class _Section(NamedTuple):
 class Image(NamedTuple):
     data: bytes
     relocations: bytes
-    #: `code_end`, `constants_end`, `imports` and `symbols`, for the loader.
+    #: `read_only_end`, `imports` and `symbols`, for the loader.
     layout: dict[str, Any]
 
 
 def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
     """None if the object uses anything that the loader does not fully understand.
 
-    The image holds code, constants and variables in turn, each on pages of its own.
+    The image holds code and constants, and then variables on pages of their own.
     """
     if not elf.startswith(_IDENTITY) or struct.unpack_from("<H", elf, 18) != (_X86_64,):
         return None
@@ -69,13 +69,13 @@ def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
             return None
 
     image = bytearray(STUB_ROOM)
-    starts, ends = {}, []
+    starts = {}
     for access in (_EXECUTE, 0, _WRITE):
+        read_only_end = _append(image, b"", PAGE if access == _WRITE else 1)
         for index, section in loaded.items():
             if section.flags & (_WRITE | _EXECUTE) == access:
                 data = bytes(section.size) if section.kind == _NOBITS else contents(section)
                 starts[index] = _append(image, data, section.alignment)
-        ends.append(_append(image, b"", PAGE if access != _WRITE else 1))
 
     symbol_table = next(section for section in sections if section.kind == _SYMTAB)
     symbols: list[tuple[str, int | None, bool]] = []
@@ -100,8 +100,7 @@ def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
             )
 
     layout = {
-        "code_end": ends[0],
-        "constants_end": ends[1],
+        "read_only_end": read_only_end,
         "imports": list(imports),
         "symbols": {name: offset for name, offset, _ in symbols if name in wanted},
     }
