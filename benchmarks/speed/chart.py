@@ -6,8 +6,8 @@ import sys
 from html import escape
 from pathlib import Path
 
-LEFT, WIDTH, TOP, STEP = 400, 460, 44, 28
-LOW, HIGH = 1 / 16, 16
+LEFT, WIDTH, TOP, STEP = 330, 480, 44, 28
+LOW, HIGH = 1 / 8, 8
 OURS, PEER, BAR = "#0969da", "#6e7781", "#cf222e"
 
 
@@ -37,7 +37,7 @@ def draw(rows):
         text(LEFT + 145, 20, "● best peer", PEER),
         text(12, 20, "Time, as a ratio: less is better"),
     ]
-    for tick in (1 / 16, 1 / 4, 1, 4, 16):
+    for tick in (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8):
         parts.append(line(x_of(tick), TOP - 12, x_of(tick), bottom - 8, "#d0d7de"))
         parts.append(
             text(
@@ -54,8 +54,9 @@ def draw(rows):
         parts += [line(x_of(low), y, x_of(high), y, OURS, 2), dot(row["value"], y, OURS)]
         if row["peers"]:
             name, ratio = min(row["peers"].items(), key=lambda peer: peer[1])
+            name += f": {ratio:,.0f}" if ratio > HIGH else ""
             parts += [dot(ratio, y, PEER), text(x_of(ratio) + 8, y + 4, name, PEER)]
-    size = f'width="{LEFT + WIDTH + 30}" height="{bottom + 20}"'
+    size = f'width="{LEFT + WIDTH + 130}" height="{bottom + 20}"'
     header = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     )
