@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* Raise this, here and in warmjit/_shortcuts.py, when anything that they share changes. */
-#define INTERFACE 1
+#define INTERFACE 2
 
 PyObject *call_name, *configure_name;
 

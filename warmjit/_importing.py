@@ -2,7 +2,8 @@
 
 A warm start imports some forty small modules, and would spend longer on finding and opening them
 than on running them. Only the plain case is handled here: a source file with bytecode that is
-fresh by Python's own test. Everything else is left to Python.
+fresh by Python's own test. Everything else is left to Python, and only then do other import hooks
+see the module.
 """
 
 import importlib.util

@@ -253,3 +253,11 @@ def test_the_signature_that_loses_nothing_is_chosen(narrow, wide, value):
     helper = gpu.jit([f"({narrow},)", f"({wide},)"], device=True)(lambda v: v)
     assert helper.entry(value, arch="sm_90").return_type == wide
     assert helper.entry(np.dtype(narrow).type(1), arch="sm_90").return_type == narrow
+
+
+def test_single_floats_reach_the_deepest_tuple():
+    value = 0.1
+    for _ in range(16):
+        value = (value,)
+    kernel = gpu.jit(lambda value: None, floats="single")
+    assert kernel.entry(value, arch="sm_90").signature == ("tuple(" * 16 + "float32" + ")" * 16,)

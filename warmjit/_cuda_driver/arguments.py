@@ -154,9 +154,11 @@ def _staged(
     if isinstance(value, (np.ndarray, Resident, np.void)):
         found.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
         return found[-1]
-    if constants.is_tuple_class(type(value)) and depth:
+    if constants.is_tuple_class(type(value)):
+        if not depth:
+            return value  # It is refused later, by its name.
         return constants.map_items(value, lambda item: _staged(item, single, found, depth - 1))
-    return constants.to_single(value) if single and depth else value
+    return constants.to_single(value) if single else value
 
 
 def _single_constant(value: Any) -> Any:
