@@ -139,10 +139,20 @@ class Lookup:
         return Specialization(self, record)
 
     def compile(self) -> Specialization:
+        """Unless another process or thread does so first. Then its entry may not suit the call."""
+        from warmjit._cache import locks
+
+        gaps = self.request.program.gaps
         if _settings.forbid_compile():
-            gaps = self.request.program.gaps
             raise self._forbidden(gaps[0] if gaps else None)
-        return self._keep(*self._compile(self.request))
+        if gaps:
+            return self._keep(*self._compile(self.request))
+        with locks.turn(self._store.folder, self.key.lookup) as is_in_time:
+            if not is_in_time:
+                what = f"another process has been compiling `{self.function.name}` for too long."
+                fix = "none is needed: it is compiled here too. Look for a process that is stopped."
+                warn_once("patience", message(self.function.where, what, fix))
+            return self.fetch() or self._keep(*self._compile(self.request))
 
     def load(self, record: Record) -> Any:
         start = time.perf_counter()

@@ -39,19 +39,19 @@ class Slot:
     def fetch(self, broken: frozenset[str]) -> Specialization | None:
         for general in _choices(broken):
             found = self.variants.get(general) or self._search(broken, general).fetch()
-            if found:
-                self._keep(general, found)
-                if suits(broken, general, found.manifest.get("fast_if", ())):
-                    return found
+            if found and _suits(self._keep(general, found), broken, general):
+                return found
         return None
 
     def compile(self, broken: frozenset[str]) -> Specialization:
         """Only the compiler can tell whether the fast variant relies on what a call breaks."""
         for general in (each for each in _choices(broken) if each not in self.variants):
             try:
-                return self._keep(general, self._search(broken, general).compile())
+                found = self._keep(general, self._search(broken, general).compile())
             except Unsuited:
                 continue
+            if _suits(found, broken, general):
+                return found
         raise AssertionError("one of the variants suits every call")
 
     def _search(self, broken: frozenset[str], general: bool) -> Lookup:
@@ -67,6 +67,10 @@ class Slot:
             read = found.lookup.request.program.root.read
             function.pinned = {path: _copy_arrays(value) for path, value in read.items()}
         return found
+
+
+def _suits(found: Specialization, broken: frozenset[str], general: bool) -> bool:
+    return suits(broken, general, found.manifest.get("fast_if", ()))
 
 
 def _choices(broken: frozenset[str]) -> tuple[bool, ...]:

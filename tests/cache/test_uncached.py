@@ -65,7 +65,8 @@ def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cac
     text = module(LIBM) + textwrap.dedent(UNCACHEABLE[reason])
     project.write(main=text + "\nresult = [jit(f)(), jit(f)()]")
     run = forked(project.folder)
-    assert (run.result, run.counts, run.uncached, cache.exists()) == ([1, 1], (2, 0), 2, False)
+    assert (run.result, run.counts, run.uncached) == ([1, 1], (2, 0), 2)
+    assert not any(path.is_file() for path in cache.rglob("*"))
     assert [reason in warning for warning in run.warnings] == [True]
     with pytest.raises(AssertionError, match="CompileForbidden"):
         forked(project.folder, WARMJIT_FORBID_COMPILE="1")

@@ -34,7 +34,7 @@ class Store:
 
     def write(self, path: str, data: bytes) -> None:
         """Readers see the whole file or none. Raises OSError, and then leaves nothing behind."""
-        _make_private_folder(os.path.dirname(os.path.abspath(path)))
+        make_private_folder(os.path.dirname(os.path.abspath(path)))
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"
         try:
             with open(temporary, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
@@ -49,9 +49,9 @@ class Store:
         return os.sep.join((self._entries, lookup[:2], lookup[2:32]))
 
 
-def _make_private_folder(folder: str) -> None:
+def make_private_folder(folder: str) -> None:
     # Entries are executable code, and os.makedirs would apply the mode to the last level only.
     parent = os.path.dirname(folder)
     if parent != folder and not os.path.isdir(parent):
-        _make_private_folder(parent)
+        make_private_folder(parent)
     os.makedirs(folder, 0o700, exist_ok=True)
