@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+from support.compare import files_in
 from support.extensions import module
 
 LIBM = """
@@ -66,7 +67,7 @@ def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cac
     project.write(main=text + "\nresult = [jit(f)(), jit(f)()]")
     run = forked(project.folder)
     assert (run.result, run.counts, run.uncached) == ([1, 1], (2, 0), 2)
-    assert not any(path.is_file() for path in cache.rglob("*"))
+    assert not files_in(cache)
     assert [reason in warning for warning in run.warnings] == [True]
     with pytest.raises(AssertionError, match="CompileForbidden"):
         forked(project.folder, WARMJIT_FORBID_COMPILE="1")

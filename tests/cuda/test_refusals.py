@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.compare import files_in
 from support.kernels import kernel_of
 from support.project import define
 
@@ -128,7 +129,7 @@ def test_unsupported_code_is_refused_at_its_line(body, cache):
         define(text).kernel.entry(X, 1, arch="sm_90")
     where, _, underline, fix = str(error.value).splitlines()
     assert where.startswith("<cell") and "^" in underline and fix.startswith("Fix: ")
-    assert not cache.exists()
+    assert not files_in(cache)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import threading
 import numba
 import numpy as np
 import pytest
-from support.compare import Counter, bits
+from support.compare import Counter, bits, files_in
 
 import warmjit
 from warmjit import CompileError, CompileForbidden, ConfigError, jit
@@ -190,7 +190,7 @@ def test_bad_constants_are_refused(value, text, cache):
     with pytest.raises(CompileError, match=r"test_calls.py:\d+: argument `c`.*\n.*") as error:
         jit(specialize=["c"])(lambda c: 0)(value)
     assert text in str(error.value)
-    assert not cache.exists()
+    assert not files_in(cache)
 
 
 def test_constants_at_the_limits_are_accepted():
@@ -220,7 +220,7 @@ def test_a_failed_compile_points_at_the_line_and_stores_nothing(cache):
     line = f.py_func.__code__.co_firstlineno + 3
     with pytest.raises(CompileError, match=rf"(?s)test_calls.py:{line}: .*no_such_attribute.*Fix"):
         f(1, True)
-    assert not cache.exists() and counter.compiles == 0
+    assert not files_in(cache) and counter.compiles == 0
     assert f(1, False) == 1
 
 

@@ -22,6 +22,10 @@ def outcome(function, *args):
         return type(error)
 
 
+def files_in(cache):
+    return [path for path in cache.rglob("*") if path.is_file()]
+
+
 class Counter:
     """The counters' growth since it was made."""
 
