@@ -190,7 +190,7 @@ def test_bad_constants_are_refused(value, text, cache):
     with pytest.raises(CompileError, match=r"test_calls.py:\d+: argument `c`.*\n.*") as error:
         jit(specialize=["c"])(lambda c: 0)(value)
     assert text in str(error.value)
-    assert not files_in(cache)
+    assert not cache.exists()
 
 
 def test_constants_at_the_limits_are_accepted():
