@@ -379,8 +379,7 @@ class Program:
             self._refer_to(array)
             return array, f"{text} in place {array.strides} {array.flags.writeable}"
         copy = np.array(array, order="A")
-        digest = sha256(values.contents(copy)).hexdigest()
-        return copy, f"{text} {copy.flags.c_contiguous} {digest}"
+        return copy, f"{text} {copy.flags.c_contiguous} {sha256(values.contents(copy)).hexdigest()}"
 
 
 def _owner(jitted: Any) -> Any:

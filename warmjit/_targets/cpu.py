@@ -13,6 +13,7 @@ import numpy as np
 from warmjit._cache.record import Record
 from warmjit._cpu_driver import loader, runtime
 from warmjit._errors import ConfigError, message, warn_once
+from warmjit._lean import read_file
 from warmjit._program import arguments, plugins
 from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION, Compiled, Request
@@ -120,8 +121,7 @@ def _version(package: str) -> str:
         what = f"the CPU target needs {package}, which is not installed."
         raise ConfigError(message("warmjit", what, f"pip install {package}"))
     try:
-        with open(os.path.join(folder, "_version.py"), "rb") as file:
-            lines = file.read().decode().splitlines()
+        lines = read_file(os.path.join(folder, "_version.py")).decode().splitlines()
     except OSError:
         lines = []
     for line in lines:
