@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from warmjit._errors import DeviceError, message
+from warmjit._vulkan_driver import lavapipe
 
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
-_NO_LAYER = "NODEVICE_SELECT"
 _WITHOUT_DRIVER = (
     "install your GPU's Vulkan driver and the loader (on Debian, libvulkan1). "
     "mesa-vulkan-drivers has one that needs no GPU."
@@ -22,6 +22,7 @@ class Adapters:
     def __init__(self) -> None:
         #: No other process can use them.
         self.pid = os.getpid()
+        self.is_uncapped = lavapipe.has_started_uncapped()
         #: The fastest kind comes first.
         self.all = sorted(_on_vulkan(), key=lambda a: _PREFERENCE.get(a.info["adapter_type"], 2))
         if not self.all:
@@ -40,7 +41,7 @@ def _on_vulkan() -> list[Any]:
     except (ImportError, OSError, RuntimeError) as error:
         what = f"wgpu, which runs Vulkan kernels, cannot be imported ({error})."
         raise DeviceError(message("Vulkan", what, 'pip install "warmjit[vulkan]"')) from None
-    with _quietly():
+    with _settings_for_mesa():
         # Starting OpenGL too is slow and noisy. If the program has started wgpu, its choice stands.
         with contextlib.suppress(RuntimeError):
             set_instance_extras(backends=["Primary"])
@@ -49,13 +50,16 @@ def _on_vulkan() -> list[Any]:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Mesa has a layer that puts the display's GPU first. With no display, it prints errors."""
-    if {"XDG_RUNTIME_DIR", _NO_LAYER} & os.environ.keys():
-        yield
-        return
-    os.environ[_NO_LAYER] = "1"
+def _settings_for_mesa() -> Iterator[None]:
+    """The program's own settings stand, and its child processes inherit none of ours."""
+    wanted = {lavapipe.CAP: lavapipe.LEVEL}
+    if "XDG_RUNTIME_DIR" not in os.environ:
+        # A layer puts the display's GPU first. With no display, it prints errors.
+        wanted["NODEVICE_SELECT"] = "1"
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        os.environ.pop(_NO_LAYER, None)
+        for name in added:
+            os.environ.pop(name, None)

@@ -14,6 +14,7 @@ from warmjit._runtime.device import Device, Module
 from warmjit._runtime.geometry import Geometry
 from warmjit._runtime.lifetimes import Handle
 from warmjit._runtime.pool import Lease
+from warmjit._vulkan_driver import lavapipe
 from warmjit._vulkan_driver.counts import Counts
 from warmjit._vulkan_driver.memory import READBACK, WORD, Memory
 from warmjit._vulkan_driver.module import VulkanModule
@@ -53,7 +54,7 @@ class VulkanDevice(Device):
     def __init__(self, index: int, adapters: Adapters) -> None:
         super().__init__(index)
         self.pid, self._count = adapters.pid, len(adapters.all)
-        self.adapter = adapters.all[index]
+        self.adapter, self._is_uncapped = adapters.all[index], adapters.is_uncapped
         self.name, limits = self.adapter.info["device"], self.adapter.limits
         self.max_blocks: int = min(limits["max-compute-workgroups-per-dimension"], _MAX_BLOCKS)
         sizes = limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
@@ -67,6 +68,8 @@ class VulkanDevice(Device):
     def wake(self) -> None:
         self.check()
         if not self.is_used:
+            if self._is_uncapped:
+                lavapipe.check_uncapped(self.name)
             with _starting:
                 if not self.is_used:
                     self.queue = _queues.get(self.adapter) or Queue(self.adapter)
