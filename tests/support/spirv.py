@@ -20,6 +20,15 @@ def instructions(module):
         at += words[at] >> 16
 
 
+def count(module, name):
+    return sum(each[0] & 0xFFFF == OPCODES[name] for each in instructions(module))
+
+
+def loops(module):
+    """Without the one by which the entry point for CPUs tries whether loops are cut short."""
+    return max(count(module, "LoopMerge") - 1, 0)
+
+
 def library_calls(module):
     """The numbers of the functions of GLSL.std.450 that it uses."""
     return {each[4] for each in instructions(module) if each[0] & 0xFFFF == OPCODES["ExtInst"]}

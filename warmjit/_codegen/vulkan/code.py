@@ -188,8 +188,8 @@ class Code:
         self.has_loops = False
         self._body = _Body(False)
         self._routines: dict[Hashable, Routine] = {}
-        row = module.type("Vector", module.scalar(UINT32), 4)
-        self._uniform = module.binding(0, row, 16, -(-(HEADER_BYTES + parameter_bytes) // 16))
+        rows = -(-(HEADER_BYTES + parameter_bytes) // 16)
+        self._uniform = module.binding(0, module.row(), 16, rows)
         # Only the entry point for CPUs sets these, so a GPU's driver folds them away.
         self.is_on_cpu = self.private(BOOL, is_cleared=True)
         self._first_row = self.private(UINT32, is_cleared=True)
@@ -246,6 +246,23 @@ class Code:
         pointer = module.type("Pointer", storage, module.scalar(kind))
         self.do("AccessChain", pointer, result, variable, *indices)
         return Place(self, kind, result)
+
+    def _row(self, variable: int, index: Value) -> int:
+        module, result = self.module, self.module.new_id()
+        pointer = module.type("Pointer", Storage.BUFFER, module.row())
+        self.do("AccessChain", pointer, result, variable, self.constant(UINT32, 0), index)
+        return result
+
+    def load_row(self, variable: int, index: Value) -> list[Value]:
+        """The four words of one item, in a buffer of rows."""
+        row = self.module.new_id()
+        self.do("Load", self.module.row(), row, self._row(variable, index))
+        return [self.compute("CompositeExtract", UINT32, row, word) for word in range(4)]
+
+    def store_row(self, variable: int, index: Value, words: Sequence[Value]) -> None:
+        row = self.module.new_id()
+        self.do("CompositeConstruct", self.module.row(), row, *words)
+        self.do("Store", self._row(variable, index), row)
 
     def uniform(self, word: int) -> Value:
         def read() -> Value:

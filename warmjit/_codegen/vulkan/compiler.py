@@ -8,6 +8,7 @@ import time
 from warmjit._codegen import kernels
 from warmjit._codegen.vulkan import emitter, refusals
 from warmjit._events.watch import span
+from warmjit._infer import ir
 from warmjit._lean import sha256
 from warmjit._program import assumptions
 from warmjit._program.request import Compiled, Request, Unsuited
@@ -32,7 +33,9 @@ def _compile(request: Request) -> Compiled:
     inferred = time.perf_counter()
     written = [arrays.index(name) for name in known.written]
     fastmath = bool(request.program.root.function.options["fastmath"])
-    settings = emitter.Settings(request.arch, layout, written, request.general, fastmath)
+    pointers = [each for each in known.function.parameters if isinstance(each.type, ir.Pointer)]
+    mergeable = [ordinal for ordinal, each in enumerate(pointers) if each in known.aligned]
+    settings = emitter.Settings(request.arch, layout, written, request.general, fastmath, mergeable)
     shader = emitter.emit(known.function, settings)
     artifacts = {"spirv": shader.spirv} | ({"tables": shader.tables[1]} if shader.tables else {})
     needs = {"shared_bytes": shader.shared_bytes, "features": shader.features}

@@ -21,12 +21,13 @@ driver has cut a loop short.
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Mapping, Sequence
 
 from warmjit._analysis import divergence
 from warmjit._analysis.tighten import tighten
-from warmjit._codegen.vulkan import escort, lowering, maths, nesting
+from warmjit._codegen.vulkan import batches, escort, lowering, maths, nesting, numbers, quads
 from warmjit._codegen.vulkan.code import Code, Place, Routine, Value
 from warmjit._codegen.vulkan.expressions import Scope, Surroundings, holders
 from warmjit._codegen.vulkan.memory import Memory
@@ -49,6 +50,8 @@ class Settings(NamedTuple):
     #: Whether an array can lie in the binding of any earlier one.
     may_overlap: bool
     fastmath: bool
+    #: The ordinals of the arrays whose accesses may be worth merging. They cannot overlap.
+    mergeable: Sequence[int]
 
 
 class Shader(NamedTuple):
@@ -71,7 +74,38 @@ def emit(root: ir.Function, settings: Settings) -> Shader:
         root = escort.escorted(root)
     if is_too_deep := nesting.is_too_deep(root):
         root = nesting.flattened(root)
-    return _Module(root, settings, is_scoped=not (needs_escort or is_too_deep)).shader()
+    root, with_quads = _with_fewer_waits(root, settings)
+    return _Module(root, settings, with_quads, not (needs_escort or is_too_deep)).shader()
+
+
+def _surveyed(root: ir.Function, settings: Settings) -> tuple[Survey, Copy, bool]:
+    """The last of these tells whether barriers must order the arrays too."""
+    arrays = [each for each in root.parameters if isinstance(each.type, ir.Pointer)]
+    homes = [Origins(range(n + 1) if settings.may_overlap else [n]) for n in range(len(arrays))]
+    given = dict(zip(arrays, homes, strict=True))
+    survey = Survey(len(arrays), Origins().union(*(homes[n] for n in settings.written)))
+    copy = survey.copy(root, tuple(given.get(p, Origins()) for p in root.parameters))
+    return survey, copy, survey.record(copy)
+
+
+def _is_fenced(root: ir.Function) -> bool:
+    return any(effect.name in FENCES for effect in ir.effects(root))
+
+
+def _with_fewer_waits(root: ir.Function, settings: Settings) -> tuple[ir.Function, set[int]]:
+    """The kernel with its quads and batches, and the arrays that have quads."""
+    if _is_fenced(root):
+        return root, set()
+    survey, copy, _ = _surveyed(root, settings)
+    plain = Origins(
+        array
+        for array in settings.mergeable
+        if all(each.unit == 4 and not each.is_atomic for each in survey.accesses.get(array, ()))
+    )
+    steady = Origins(range(survey.arrays)) - survey.written
+    gathered = quads.Quads(copy, plain)
+    root = batches.batched(gathered.function, lambda address: copy.origins(address) <= steady)
+    return root, gathered.found
 
 
 def _offsets(layout: Sequence[str]) -> list[int]:
@@ -83,18 +117,15 @@ def _offsets(layout: Sequence[str]) -> list[int]:
 
 
 class _Module:
-    def __init__(self, root: ir.Function, settings: Settings, is_scoped: bool) -> None:
+    def __init__(
+        self, root: ir.Function, settings: Settings, with_quads: set[int], is_scoped: bool
+    ) -> None:
         self._settings = settings
-        arrays = [each for each in root.parameters if isinstance(each.type, ir.Pointer)]
-        homes = [Origins(range(n + 1) if settings.may_overlap else [n]) for n in range(len(arrays))]
-        given = dict(zip(arrays, homes, strict=True))
-        survey = Survey(len(arrays), Origins().union(*(homes[n] for n in settings.written)))
-        self._root = survey.copy(root, tuple(given.get(p, Origins()) for p in root.parameters))
-        orders_arrays = survey.record(self._root)
+        survey, self._root, orders_arrays = _surveyed(root, settings)
+        survey.with_quads = with_quads
         code = Code(struct.calcsize("".join(settings.layout)))
-        is_fenced = any(effect.name in FENCES for effect in ir.effects(root))
         dynamic_bytes = arches.block_of(settings.arch)[1]
-        self.memory = Memory(code, survey, dynamic_bytes, is_fenced, orders_arrays)
+        self.memory = Memory(code, survey, dynamic_bytes, _is_fenced(root), orders_arrays)
         threads = Threads(code, self.memory, settings.arch, orders_arrays)
         self.around = Surroundings(code, survey, threads, self._library, is_scoped)
         self._routines: dict[Copy, Routine] = {}
@@ -185,11 +216,13 @@ class _Body:
         self._copy = copy
 
     def block(self, block: list[ir.Stmt]) -> None:
-        code, scope = self._code, self.scope
-        for node in block:
+        code, scope, nodes = self._code, self.scope, iter(block)
+        for node in nodes:
             if not code.is_reached:
                 return
-            if isinstance(node, ir.If):
+            if node is quads.MARK:
+                self._quad(list(itertools.islice(nodes, quads.WIDTH)))
+            elif isinstance(node, ir.If):
                 for holds in code.branches(scope.value(node.test)):
                     self.block(node.then if holds else node.otherwise)
             elif isinstance(node, ir.Loop):
@@ -245,6 +278,18 @@ class _Body:
         access, address = found
         origins, pointer = self._copy.origins(address), self.scope.parts(address)
         return self._module.memory.access(access, origins, pointer, operands)
+
+    def _quad(self, nodes: list[ir.Stmt]) -> None:
+        scope, found = self.scope, access_of(nodes[0])
+        assert found
+        access, address = found
+        (array,), (first, _) = self._copy.origins(address), scope.parts(address)
+        region = self._module.memory.region(array)
+        if access.name == "store":
+            region.store_quad(first, [scope.value(ir.inputs(node)[1]).bits for node in nodes])
+        else:
+            for node, word in zip(nodes, region.load_quad(first), strict=True):
+                scope.set(ir.targets(node)[0], [numbers.from_bits(access.type, word)])
 
     def _effect(self, node: ir.Effect) -> None:
         scope = self.scope

@@ -6,6 +6,7 @@ It also drops the results of atomics that nothing reads, since those can cost a 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from warmjit._infer import ir
 from warmjit._infer.values import FALSE, ONE, TRUE, select, test
@@ -21,6 +22,13 @@ def rebuilt(
     new = ir.Function(old.name, parameters, results, body)
     new.buffers, new.narrow = old.buffers, old.narrow
     return new
+
+
+def with_blocks(node: ir.Stmt, rewrite: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> ir.Stmt:
+    """The statement, with each block that it holds rewritten."""
+    if isinstance(node, ir.If):
+        return ir.If(node.test, rewrite(node.then), rewrite(node.otherwise), node.site)
+    return node._replace(body=rewrite(node.body)) if isinstance(node, (ir.For, ir.Loop)) else node
 
 
 def lower(root: ir.Function) -> ir.Function:
@@ -67,12 +75,7 @@ class _Function:
         result: list[ir.Stmt] = []
         for node in block:
             site = self._stop_in(node)
-            if isinstance(node, ir.If):
-                then, otherwise = self._block(node.then), self._block(node.otherwise)
-                result.append(ir.If(node.test, then, otherwise, node.site))
-            elif isinstance(node, (ir.For, ir.Loop)):
-                result.append(node._replace(body=self._block(node.body)))
-            elif isinstance(node, ir.Call):
+            if isinstance(node, ir.Call):
                 stopped = [ir.Var(BOOL, "%stopped")] * bool(site)
                 callee = self._done[node.function]
                 result.append(ir.Call((*node.targets, *stopped), callee, node.arguments))
@@ -89,7 +92,7 @@ class _Function:
                 assert isinstance(load, ir.Load) and load.target == node.value
                 result += _copy(load, node, node.value.type)
             elif not isinstance(node, ir.Line):
-                result.append(node)
+                result.append(with_blocks(node, self._block))
         return result
 
 
@@ -136,7 +139,7 @@ def counting(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
     return lap, inside, select(select(rises, above, below), following, stop)
 
 
-def next_count(loop: ir.For, lap: ir.Var) -> ir.Assign:
+def next_count(loop: ir.For, lap: ir.Expr) -> ir.Assign:
     kind = loop.counter.type
     assert isinstance(kind, Scalar)
     return ir.Assign(loop.counter, ir.Cast(kind, lap))

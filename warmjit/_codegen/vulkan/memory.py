@@ -68,7 +68,7 @@ class Memory:
         variable = module.variable(Storage.WORKGROUP, module.array(module.scalar(cell), length))
         return Region(self._code, Storage.WORKGROUP, variable, cell, length)
 
-    def _region(self, number: int) -> Region:
+    def region(self, number: int) -> Region:
         if number not in self._regions:
             self._regions[number] = self._declare(number)
         return self._regions[number]
@@ -77,12 +77,14 @@ class Memory:
         code, module, survey = self._code, self._code.module, self._survey
         cell = _cell(survey.accesses[number])
         if number < survey.arrays:
-            variable = module.binding(_FIRST_ARRAY_BINDING + number, module.scalar(cell), cell.size)
+            has_rows = number in survey.with_quads
+            item, stride = (module.row(), 16) if has_rows else (module.scalar(cell), cell.size)
+            variable = module.binding(_FIRST_ARRAY_BINDING + number, item, stride)
             is_written = number in survey.written
             if is_written and (self._is_fenced or self._has_barriers):
                 module.make_coherent(variable)
             is_coherent = self._is_fenced and is_written
-            return Region(code, Storage.BUFFER, variable, cell, None, is_coherent)
+            return Region(code, Storage.BUFFER, variable, cell, None, is_coherent, 0, has_rows)
         buffer = survey.buffers[number]
         size = self._dynamic_bytes if buffer.space == "dynamic" else buffer.size
         length = max(-(-size // cell.size), 1)
@@ -124,7 +126,7 @@ class Memory:
 
     def _way(self, number: int, access: Access) -> tuple[Callable[..., Parts | None], bool]:
         """What takes the offset and the operands, and whether its code is short."""
-        region = self._region(number)
+        region = self.region(number)
         cell, is_whole = region.cell, access.unit >= region.cell.size
         if access.name == "load":
             return lambda at: region.load(access, at), is_whole or access.unit == access.type.size

@@ -124,6 +124,8 @@ class Survey:
         self.accesses: dict[int, set[Access]] = {}
         #: The regions that one thread can load from while another is amid an atomic.
         self.watched: set[int] = set()
+        #: The arrays of which four adjacent words are ever moved together.
+        self.with_quads: set[int] = set()
         self._numbers: dict[ir.Buffer, int] = {}
         self._copies: dict[tuple[ir.Function, tuple[Origins, ...]], Copy] = {}
         self._orders: dict[Copy, _Order] = {}

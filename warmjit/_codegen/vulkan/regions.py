@@ -35,8 +35,13 @@ class Region(NamedTuple):
     is_coherent: bool = False
     #: Its first cell, in a binding that holds several regions.
     start: int = 0
+    #: Whether it is declared as rows of four cells, which can then move as one. In Vulkan, unlike
+    #: WGSL, a store to one cell of a row leaves the others to other threads.
+    has_rows: bool = False
 
     def place(self, index: Value) -> Place:
+        if self.has_rows:
+            return self.code.item(self.storage, self.cell, self.variable, 0, index >> 2, index & 3)
         if self.storage is Storage.BUFFER:
             return self.code.item(self.storage, self.cell, self.variable, 0, index + self.start)
         if index.known and self.length:  # naga refuses one out of bounds, even in dead code.
@@ -114,6 +119,26 @@ class Region(NamedTuple):
                 self._store_bool(each, piece)
             else:
                 self._store_piece(each, size, piece)
+
+    def load_quad(self, first: Value) -> list[Value]:
+        code = self.code
+        results = [code.variable(UINT32) for _ in range(4)]
+        for is_row in code.branches((first & 3).equals(0)):
+            if is_row:
+                words = code.load_row(self.variable, first >> 2)
+            else:
+                words = [self.place(first + index).load() for index in range(4)]
+            for place, word in zip(results, words, strict=True):
+                place.store(word)
+        return [place.load() for place in results]
+
+    def store_quad(self, first: Value, words: Parts) -> None:
+        for is_row in self.code.branches((first & 3).equals(0)):
+            if is_row:
+                self.code.store_row(self.variable, first >> 2, words)
+            else:
+                for index, word in enumerate(words):
+                    self.place(first + index).store(word)
 
     def _store_bool(self, offset: Value, bit: Value) -> None:
         """With no loop. Racing stores could mix their bits this way, but a bool has only one."""

@@ -19,8 +19,9 @@ OPCODES = _numbered(
     TypeVoid:19 TypeBool:20 TypeInt:21 TypeFloat:22 TypeVector:23 TypeArray:28 TypeRuntimeArray:29
     TypeStruct:30 TypePointer:32 TypeFunction:33 ConstantTrue:41 ConstantFalse:42 Constant:43
     ConstantComposite:44 Function:54 FunctionEnd:56 FunctionCall:57 Variable:59 Load:61 Store:62
-    AccessChain:65 Decorate:71 MemberDecorate:72 ConvertFToU:109 ConvertFToS:110 ConvertSToF:111
-    ConvertUToF:112 UConvert:113 FConvert:115 Bitcast:124 FNegate:127 IAdd:128
+    AccessChain:65 Decorate:71 MemberDecorate:72 CompositeConstruct:80 CompositeExtract:81
+    ConvertFToU:109 ConvertFToS:110 ConvertSToF:111 ConvertUToF:112 UConvert:113 FConvert:115
+    Bitcast:124 FNegate:127 IAdd:128
     FAdd:129 ISub:130 FSub:131 IMul:132 FMul:133 UDiv:134 FDiv:136 UMod:137 LogicalEqual:164
     LogicalNotEqual:165 LogicalOr:166 LogicalAnd:167 LogicalNot:168 Select:169 IEqual:170
     UGreaterThan:172 SGreaterThan:173 UGreaterThanEqual:174 SGreaterThanEqual:175 ULessThan:176
@@ -112,6 +113,10 @@ class Module:
         if kind.integral:
             return self.type("Int", kind.bits, int(kind.kind == "i"))
         return self.type("Bool") if kind is BOOL else self.type("Float", kind.bits)
+
+    def row(self) -> int:
+        """The vector of four uint32."""
+        return self.type("Vector", self.scalar(UINT32), 4)
 
     def array(self, item: int, length: int) -> int:
         return self.type("Array", item, self.constant(UINT32, length))

@@ -1,0 +1,129 @@
+"""Runs four laps at a time of a loop that reads arrays, with the loads of all four first.
+
+A GPU hides a load's delay only behind other loads. A driver cannot unroll such a loop by itself,
+since in SPIR-V its counter could wrap, and the hint that asks for it does not survive naga.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+from warmjit._codegen.vulkan import lowering, maths
+from warmjit._infer import ir
+from warmjit._infer.values import test
+from warmjit._types.model import SCALARS, Scalar
+
+_LAPS = 4
+#: Of a lap, and of an address once the lap's own variables are written out in it.
+_MAX_STATEMENTS, _MAX_NODES = 24, 64
+
+
+def batched(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
+    """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
+
+    def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        for node in block:
+            if isinstance(node, ir.For) and (ahead := _loads_ahead(node, is_steady)):
+                result += _in_batches(node, ahead)
+            else:
+                result.append(lowering.with_blocks(node, rewritten))
+        return result
+
+    return lowering.rebuilt(root, root.parameters, root.results, rewritten(root.body))
+
+
+def _is_plain(node: ir.Stmt) -> bool:
+    if isinstance(node, ir.Effect):
+        return node.name.startswith("atomic.")
+    return isinstance(node, (ir.Assign, ir.Load, ir.Store, ir.If))
+
+
+def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int, ir.Expr]:
+    """The address of each load that every lap makes and no lap can affect, by its position."""
+    body = list(ir.statements(loop.body))
+    is_fixed = all(isinstance(each, ir.Const) for each in ir.inputs(loop))
+    if is_fixed or loop.direction <= 0 or len(body) > _MAX_STATEMENTS:
+        return {}
+    if not all(map(_is_plain, body)) or maths.calls_in(loop.body) > 1:
+        return {}
+    changed = {target for each in body for target in ir.targets(each)}
+    known: dict[ir.Var, ir.Expr] = {}
+
+    def foreseen(node: ir.Expr) -> ir.Expr | None:
+        if not ir.variables([node]) & changed <= known.keys():
+            return None
+        whole = _substituted(node, known)
+        return whole if sum(1 for _ in _nodes(whole)) <= _MAX_NODES else None
+
+    found = {}
+    for position, node in enumerate(loop.body):
+        value = foreseen(*ir.inputs(node)) if isinstance(node, (ir.Assign, ir.Load)) else None
+        for each in ir.statements([node]):
+            for target in ir.targets(each):
+                known.pop(target, None)
+        if value and isinstance(node, ir.Assign):
+            known[node.target] = value
+        elif value and isinstance(node, ir.Load) and is_steady(node.address):
+            found[position] = value
+    return found
+
+
+def _nodes(node: ir.Expr) -> Iterator[ir.Expr]:
+    yield node
+    for operand in ir.operands(node):
+        yield from _nodes(operand)
+
+
+def _substituted(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
+    parts = [_substituted(operand, values) for operand in ir.operands(node)]
+    match node:
+        case ir.Var():
+            return values.get(node, node)
+        case ir.Cast():
+            return ir.Cast(node.type, *parts)
+        case ir.Operation():
+            return ir.Operation(node.type, node.name, tuple(parts))
+        case ir.Offset():
+            return ir.Offset(node.type, parts[0], tuple(zip(parts[1::2], parts[2::2], strict=True)))
+    return node
+
+
+def _in_batches(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
+    """The loop itself comes last, for the laps that are left."""
+    kind, name = loop.start.type, loop.counter.name
+    assert isinstance(kind, Scalar)
+    first = ir.Var(kind, f"batch {name}")
+
+    def count(lap: int) -> ir.Expr:
+        distance = ir.Operation(kind, "mul", (loop.step, ir.Const(kind, lap)))
+        return ir.Operation(kind, "add", (first, distance))
+
+    loads: list[ir.Stmt] = []
+    laps: list[ir.Stmt] = []
+    for lap in range(_LAPS):
+        counting = lowering.next_count(loop, count(lap))
+        laps.append(counting)
+        for position, node in enumerate(loop.body):
+            if position in ahead:
+                assert isinstance(node, ir.Load)
+                early = ir.Var(node.target.type, f"%ahead {name} {lap} {position}")
+                address = _substituted(ahead[position], {loop.counter: counting.value})
+                loads.append(ir.Load(early, address))
+                node = ir.Assign(node.target, early)
+            laps.append(node)
+    leave = ir.If(test("not", _has_room(loop, first)), [ir.BREAK], [], loop.site)
+    batches = ir.Loop([leave, *loads, *laps, ir.Assign(first, count(_LAPS))])
+    return [ir.Assign(first, loop.start), batches, loop._replace(start=first)]
+
+
+def _has_room(loop: ir.For, first: ir.Var) -> ir.Expr:
+    """Whether a batch's last lap is in range. No step is so large as to wrap this."""
+    kind = first.type
+    assert isinstance(kind, Scalar)
+    word, steps = SCALARS[f"uint{kind.bits}"], _LAPS - 1
+    most = ir.Const(word, word.limits[1] // steps)
+    step = ir.Operation(word, "min", (ir.Cast(word, loop.step), most))
+    reach = ir.Operation(word, "mul", (step, ir.Const(word, steps)))
+    left = ir.Cast(word, ir.Operation(kind, "sub", (loop.stop, first)))
+    return test("and", test("lt", first, loop.stop), test("gt", left, reach))
