@@ -61,6 +61,18 @@ def test_much_maths_is_not_copied(value, count):
     assert batches(kernel, *np.zeros((2, 4), "f4")) == count
 
 
+def test_maths_is_not_copied_into_addresses():
+    lap = "j = int(math.exp(np.float32(i))) & 3; y[i] = x[j] + x[2 * j]"
+    kernel = kernel_of("y, x", f"for i in range(x.size): {lap}")
+    assert batches(kernel, *np.zeros((2, 8), "f4")) == 0
+
+
+@pytest.mark.parametrize(("value", "most"), [("math.exp(x[i])", 2), ("x[i]", 39)])
+def test_only_so_many_loops_of_a_kernel_are_copied(value, most):
+    kernel = kernel_of("y, x", f"for i in range(x.size): y[i] += {value}\n" * 40)
+    assert 2 <= spirv.loops(kernel.entry(*np.zeros((2, 4), "f4")).spirv) - 40 <= most
+
+
 @pytest.mark.parametrize("dtype", ["i2", "i4", "u4", "i8"])
 def test_no_range_wraps(dtype):
     body = """

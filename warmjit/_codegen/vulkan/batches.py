@@ -16,16 +16,24 @@ from warmjit._types.model import SCALARS, Scalar
 _LAPS = 4
 #: Of a lap, and of an address once the lap's own variables are written out in it.
 _MAX_STATEMENTS, _MAX_NODES = 24, 64
+#: Of the laps that are copied in one kernel: their statements, and their calls of maths functions.
+_MAX_COPIED, _MAX_CALLS = 128, 2
 
 
 def batched(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
     """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
+    copied: list[ir.Stmt] = []
+
+    def fits(loop: ir.For) -> bool:
+        laps = copied + loop.body
+        return len([*ir.statements(laps)]) <= _MAX_COPIED and maths.calls_in(laps) <= _MAX_CALLS
 
     def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         for node in block:
-            if isinstance(node, ir.For) and (ahead := _loads_ahead(node, is_steady)):
+            if isinstance(node, ir.For) and (ahead := _loads_ahead(node, is_steady)) and fits(node):
                 result += _in_batches(node, ahead)
+                copied.extend(node.body)
             else:
                 result.append(lowering.with_blocks(node, rewritten))
         return result
@@ -58,7 +66,8 @@ def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int
 
     found = {}
     for position, node in enumerate(loop.body):
-        value = foreseen(*ir.inputs(node)) if isinstance(node, (ir.Assign, ir.Load)) else None
+        is_cheap = isinstance(node, (ir.Assign, ir.Load)) and not maths.calls_in([node])
+        value = foreseen(*ir.inputs(node)) if is_cheap else None
         for each in ir.statements([node]):
             for target in ir.targets(each):
                 known.pop(target, None)
