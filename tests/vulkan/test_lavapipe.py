@@ -21,8 +21,8 @@ def test_bits_are_merged_under_a_condition(vulkan_gpu, dtype, text):
     assert (out == np.where(chosen > 0, eval(text), b)).all()
 
 
-@pytest.mark.parametrize("own", [None, "sse4.1"])
-def test_the_cap_is_set_only_while_drivers_start(vulkan_gpu, project, monkeypatch, own):
+@pytest.mark.parametrize(("own", "used"), [(None, "avx"), ("avx2", "avx"), ("sse4.1", "sse4.1")])
+def test_the_cap_is_set_only_while_drivers_start(vulkan_gpu, project, monkeypatch, own, used):
     monkeypatch.delenv(lavapipe.CAP, raising=False)
     project.write(
         main=f"""
@@ -34,31 +34,31 @@ def test_the_cap_is_set_only_while_drivers_start(vulkan_gpu, project, monkeypatc
         note()
         """
     )
-    assert project.run(**({lavapipe.CAP: own} if own else {})).result == [own or "avx", own]
+    assert project.run(**({lavapipe.CAP: own} if own else {})).result == [used, own]
 
 
 @pytest.mark.parametrize(
     ("setting", "is_second", "is_checked"),
-    [(None, True, True), ("avx", True, False), (None, False, False)],
+    [("", True, True), ("avx", True, False), ("avx2", True, True), ("", False, False)],
 )
 def test_a_driver_that_started_earlier_is_checked(
-    vulkan_gpu, project, monkeypatch, setting, is_second, is_checked
+    vulkan_gpu, project, setting, is_second, is_checked
 ):
     if not any("llvmpipe" in device.name for device in gpu.devices("vulkan")):
         pytest.skip("needs lavapipe")
-    monkeypatch.delenv(lavapipe.CAP, raising=False)
     project.write(
         main=f"""
-        import wgpu
+        import os, wgpu
         from warmjit._vulkan_driver import lavapipe
         result = []
         lavapipe.check_uncapped = result.append
         if {is_second}:
             wgpu.gpu.enumerate_adapters_sync()
+            os.environ[lavapipe.CAP] = "avx"  # Too late.
         gpu.to_device(np.ones(1))
         """
     )
-    checked = project.run(**({lavapipe.CAP: setting} if setting else {})).result
+    checked = project.run(**{lavapipe.CAP: setting}).result
     assert checked == [gpu.capabilities().name] * is_checked
 
 
@@ -73,9 +73,9 @@ def test_a_driver_that_started_earlier_is_checked(
     ],
 )
 def test_only_a_driver_with_the_fault_is_refused(monkeypatch, name, flags, is_refused):
-    monkeypatch.setattr(lavapipe, "_mentions", lambda path, word: word in flags)
+    monkeypatch.setattr(lavapipe, "_read", {"cpuinfo": flags}.get)
     if is_refused:
-        with pytest.raises(DeviceError, match=r"(?s)AVX-512.*Fix: set GALLIUM_OVERRIDE_CPU_CAPS"):
+        with pytest.raises(DeviceError, match=r"(?s)AVX-512.*Fix: start Python with GALLIUM"):
             lavapipe.check_uncapped(name)
     else:
         assert lavapipe.check_uncapped(name) is None

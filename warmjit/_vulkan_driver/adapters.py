@@ -12,6 +12,8 @@ from warmjit._errors import DeviceError, message
 from warmjit._vulkan_driver import lavapipe
 
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+#: Mesa has a layer that puts the display's GPU first. With no display, it prints errors.
+_NO_LAYER = "NODEVICE_SELECT"
 _WITHOUT_DRIVER = (
     "install your GPU's Vulkan driver and the loader (on Debian, libvulkan1). "
     "mesa-vulkan-drivers has one that needs no GPU."
@@ -22,7 +24,7 @@ class Adapters:
     def __init__(self) -> None:
         #: No other process can use them.
         self.pid = os.getpid()
-        self.is_uncapped = lavapipe.has_started_uncapped()
+        self.may_be_uncapped = lavapipe.may_be_uncapped()
         #: The fastest kind comes first.
         self.all = sorted(_on_vulkan(), key=lambda a: _PREFERENCE.get(a.info["adapter_type"], 2))
         if not self.all:
@@ -51,15 +53,15 @@ def _on_vulkan() -> list[Any]:
 
 @contextlib.contextmanager
 def _settings_for_mesa() -> Iterator[None]:
-    """The program's own settings stand, and its child processes inherit none of ours."""
-    wanted = {lavapipe.CAP: lavapipe.LEVEL}
-    if "XDG_RUNTIME_DIR" not in os.environ:
-        # A layer puts the display's GPU first. With no display, it prints errors.
-        wanted["NODEVICE_SELECT"] = "1"
-    added = {name: value for name, value in wanted.items() if name not in os.environ}
-    os.environ.update(added)
+    """They are taken back, so that child processes do not inherit them."""
+    wanted = {lavapipe.CAP: lavapipe.level()}
+    if not {"XDG_RUNTIME_DIR", _NO_LAYER} & os.environ.keys():
+        wanted[_NO_LAYER] = "1"
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
     try:
         yield
     finally:
-        for name in added:
+        for name in wanted.keys() - before.keys():
             os.environ.pop(name, None)
+        os.environ.update(before)

@@ -54,7 +54,7 @@ class VulkanDevice(Device):
     def __init__(self, index: int, adapters: Adapters) -> None:
         super().__init__(index)
         self.pid, self._count = adapters.pid, len(adapters.all)
-        self.adapter, self._is_uncapped = adapters.all[index], adapters.is_uncapped
+        self.adapter, self._may_be_uncapped = adapters.all[index], adapters.may_be_uncapped
         self.name, limits = self.adapter.info["device"], self.adapter.limits
         self.max_blocks: int = min(limits["max-compute-workgroups-per-dimension"], _MAX_BLOCKS)
         sizes = limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
@@ -68,7 +68,7 @@ class VulkanDevice(Device):
     def wake(self) -> None:
         self.check()
         if not self.is_used:
-            if self._is_uncapped:
+            if self._may_be_uncapped:
                 lavapipe.check_uncapped(self.name)
             with _starting:
                 if not self.is_used:
