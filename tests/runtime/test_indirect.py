@@ -1,3 +1,5 @@
+import textwrap
+
 import numpy as np
 import pytest
 from support.kernels import kernel_of
@@ -158,6 +160,14 @@ def test_real_blocks_take_many_laps(real_gpu, name):
     same_as_direct(kernel_of("out, n", body), 30_000, 64, 512 * (name == "dynamic"))
 
 
+def test_a_fault_holds_up_no_barrier(cuda_gpu):
+    fault = "if gpu.grid(1) // 32 == n: raise ValueError\n"
+    kernel = kernel_of("out, n", fault + textwrap.dedent(ON_CUDA["early return"]))
+    out = gpu.to_device(np.zeros(21 * 64, int))
+    with pytest.raises(ValueError):
+        kernel.indirect(counts_of(21, 1, 1), block=64)(out, 2)
+
+
 def test_a_device_function_sees_the_counted_grid(any_gpu):
     before = "@gpu.jit(device=True)\ndef where():\n    return gpu.blockIdx.x * 100 + gpu.gridDim.x"
     same_as_direct(kernel_of("out, n", "out[gpu.grid(1)] = where()", before=before), 21, 2)
@@ -238,3 +248,11 @@ def test_an_indirect_grid_cannot_synchronize(cuda_gpu):
     kernel = kernel_of("x", "gpu.cg.this_grid().sync()")
     with pytest.raises(WarmjitError, match=r"(?s)cannot synchronize its grid.*launch it directly"):
         kernel.indirect(counts_of(1, 1, 1))(gpu.to_device(ramp()))
+
+
+@pytest.mark.parametrize("items", [64, 6143, 6144, 6145])
+def test_returned_threads_are_counted_beside_any_shared_array(items):
+    """6,144 items fill what a kernel may declare. A barrier with a result crashes an sm_90."""
+    kernel = kernel_of("out, n", ON_CUDA["early return"].replace("array(64", f"array({items}"))
+    ptx = bytes(kernel.entry(ramp(), 1, arch="sm_90-indirect").artifacts["ptx"])
+    assert b"barrier.sync" in ptx and b".red" not in ptx

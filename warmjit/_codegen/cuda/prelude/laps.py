@@ -33,11 +33,15 @@ __device__ __noinline__ unsigned meet_warp(bool is_at_work, unsigned mask) {
     }
 }""",
     "count_block": """\
-// Unlike __syncthreads_count, the threads of a warp may come to it from different places.
+// Unlike __syncthreads_count, the threads of a warp may come to it from different places. So they
+// may to `barrier.red`, but on sm_90 one place's result then overwrites the others' registers.
 INLINE int count_block(bool vote) {
-    int count;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.popc.u32 %0, 0, p; }"
-                 : "=r"(count) : "r"((unsigned)vote) : "memory");
-    return count;
+    __shared__ int tally;
+    asm volatile("barrier.sync 0;" ::: "memory");
+    atomicExch(&tally, 0);
+    asm volatile("barrier.sync 0;" ::: "memory");
+    if (vote) atomicAdd(&tally, 1);
+    asm volatile("barrier.sync 0;" ::: "memory");
+    return *(volatile int*)&tally;
 }""",
 }
