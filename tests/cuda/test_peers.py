@@ -154,7 +154,7 @@ def test_our_arrays_are_shared_in_order(torch, cupy, jax, slow_step):
         with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
             slow_step(ours, seed, 2)
             theirs = take(ours)
-            assert address(theirs) == ours._memory.address
+            assert address(theirs) == ours._memory.value
             del ours
             assert (theirs + 100).tolist() == [112]
     with cupy.cuda.Stream(non_blocking=True):

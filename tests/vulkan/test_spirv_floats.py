@@ -6,6 +6,7 @@ from support import liberties
 from support.floats import assert_none, differ, singles
 from support.kernels import kernel_of
 
+from warmjit import gpu
 from warmjit._vulkan_driver import module
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
@@ -38,7 +39,9 @@ def test_a_gpu_that_divides_roughly_and_does_not_fuse(dtype, monkeypatch):
     body = "i = gpu.grid(1)\nout[0, i], out[1, i] = a[i] / b[i], math.sqrt(b[i] * b[i])"
     kernel_of("out, a, b", body)[a.size // 64, 64](out, a, b)
     np.testing.assert_array_equal(out[:, :2048], whole)
-    np.testing.assert_array_max_ulp(out, np.array([a / b, b]), 4)
+    # Where a residual is flushed, the liberty's 4 ULPs stay, on top of a real GPU's own.
+    own = 0 if "llvmpipe" in gpu.capabilities().name else 2
+    np.testing.assert_array_max_ulp(out, np.array([a / b, b]), 4 + own)
 
 
 @both

@@ -13,7 +13,6 @@ from warmjit._codegen.vulkan.maths.floats import (
     SMALL,
     TINY,
     magnitude,
-    negate_if,
     pin,
     polynomial,
     scale,
@@ -110,7 +109,8 @@ def gamma(x: Real) -> Real:
         m, n = split(x)
         return math.copysign(scale(divide((1.0, 0.0), (m, 0.0))[0], -n), x)
     if abs(x) > _GAMMA_LIMIT:
-        return math.inf if x > 0.0 else negate_if(np.floor(x) != 2.0 * np.floor(0.5 * x), 0.0)
+        odd = np.floor(x) - 2.0 * np.floor(0.5 * x)
+        return math.inf if x > 0.0 else math.copysign(0.0, 0.5 - odd)
     logarithm, divisor = _stirling(x)
     near_one, n = exp_apart(logarithm)
     return scale(divide(near_one, divisor)[0], n)
