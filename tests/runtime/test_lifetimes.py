@@ -8,10 +8,14 @@ import pytest
 from support import emulator
 from support.kernels import kernel_of
 from support.pipelines import ramp, step, values
+from support.project import ROOT
 
 import warmjit
 from warmjit import DeviceError, gpu
 from warmjit._runtime import devices
+
+#: The driver's numbers for a pool's attributes.
+RESERVED, IN_USE = 5, 7
 
 
 def use_everything():
@@ -25,6 +29,12 @@ def use_everything():
         arena.bind(listed)
         step[1, 1](listed, 10, 2)
     assert (values(x), listed) == ([1, 11], [112])
+
+
+def pool_bytes(device, attribute):
+    query, found = ctypes.CDLL("libcuda.so.1").cuMemPoolGetAttribute, ctypes.c_uint64()
+    assert query(ctypes.c_void_p(device._memory._pool), attribute, ctypes.byref(found)) == 0
+    return found.value
 
 
 def holdings(request):
@@ -41,10 +51,7 @@ def holdings(request):
         counts = wgpu.diagnostics.wgpu_native_counts.get_dict()
         theirs = {name: row["count"] for name, row in counts.items()}
     else:
-        pool, used, in_use = ctypes.c_void_p(device._memory._pool.value), ctypes.c_uint64(), 7
-        query = ctypes.CDLL("libcuda.so.1").cuMemPoolGetAttribute
-        assert query(pool, in_use, ctypes.byref(used)) == 0
-        theirs = used.value
+        theirs = pool_bytes(device, IN_USE)
     return len(device.lifetimes.live), theirs
 
 
@@ -130,6 +137,32 @@ def test_shutdown_leaves_the_driver_with_nothing(emulated_gpu):
     gpu.shutdown()
     gpu.shutdown()
     assert kept and not emulated_gpu.live()
+
+
+def test_a_pool_serves_across_shutdowns_and_is_emptied_by_each(emulated_gpu):
+    for count in (1, 2):
+        gpu.to_device(ramp())
+        gpu.shutdown()
+        assert [emulated_gpu.calls[f"cuMemPool{n}"] for n in ("Create", "TrimTo")] == [1, count]
+
+
+def test_many_shutdowns_return_all_memory(real_gpu, project):
+    """In a process of its own, where no other library has one of our arrays."""
+    project.write(
+        main=f"""
+        import sys
+        sys.path[:0] = {[str(ROOT / "tests"), str(ROOT / "tests/runtime")]}
+        from test_lifetimes import RESERVED, devices, pool_bytes, use_everything
+        result = []
+        for _ in range(30):
+            kept, device = [gpu.device_array(2**n) for n in range(24)], devices.current()
+            use_everything()
+            before = pool_bytes(device, RESERVED)
+            gpu.shutdown()
+            result.append([before > 2**26, pool_bytes(device, RESERVED)])
+        """
+    )
+    assert project.run().result == [[True, 0]] * 30
 
 
 def test_out_of_memory_leaves_the_gpu_usable(any_gpu):

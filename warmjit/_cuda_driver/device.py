@@ -170,6 +170,7 @@ class CudaDevice(Device):
             self._troubles.clear()
         if self.is_used:
             self.wait_for_all()  # Memory is freed in the order of the default stream.
+            self._memory.trim()
 
     def wait_for_stream(self, stream: int) -> None:
         self.context.call("cuStreamSynchronize", stream)

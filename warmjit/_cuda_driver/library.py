@@ -53,7 +53,6 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuMemAlloc_v2": [_P, c_size_t],
     "cuMemFree_v2": [c_uint64],
     "cuMemPoolCreate": [_P, _P],
-    "cuMemPoolDestroy": [_P],
     "cuMemPoolSetAttribute": [_P, c_int, _P],
     "cuMemPoolSetAccess": [_P, _P, c_size_t],
     "cuMemPoolTrimTo": [_P, c_size_t],
@@ -133,6 +132,8 @@ class Driver:
         self.functions = _Functions(library)
         #: No other process can use it.
         self.pid = os.getpid()
+        #: Our memory pools, by device.
+        self.pools: dict[int, int] = {}
         self.call("cuInit", 0)
 
     def has(self, name: str) -> bool:

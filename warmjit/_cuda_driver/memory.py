@@ -27,6 +27,7 @@ _RELEASE_THRESHOLD = 4
 _KEPT_BYTES = 512 * 2**20
 _PORTABLE, _MAPPED = 1, 2
 _ON_DEVICE, _READ_WRITE = 1, 3
+_choosing = _thread.RLock()
 
 
 class Memory:
@@ -34,8 +35,7 @@ class Memory:
         self._device = device
         self._context = device.context
         self.has_pools = bool(self._context.attribute(HAS_POOLS))
-        self._pool: Handle | None = None
-        self._choosing = _thread.RLock()
+        self._pool = 0
         self._is_open_to_peers = False
 
     def pooled(self, size: int) -> Handle:
@@ -43,8 +43,7 @@ class Memory:
         # A recorded allocation would belong to the graph, and exist only while that runs.
         if not self.has_pools or device.recordings:
             return self.plain(size)
-        pool = self._pool or self._new_pool()
-        request = ("cuMemAllocFromPoolAsync", size or 1, pool.value, 0)
+        request = ("cuMemAllocFromPoolAsync", size or 1, self._pool or self._find_pool(), 0)
         address = self._with_room(size, lambda: context.get(c_uint64, *request))
         return Handle(device, address, self._free_in_order, size, is_ordered=True)
 
@@ -80,24 +79,32 @@ class Memory:
                 peer = driver.get(c_int, "cuDeviceGet", index)
                 if driver.get(c_int, "cuDeviceCanAccessPeer", peer, context.device):
                     access = (c_int * 3)(_ON_DEVICE, index, _READ_WRITE)
-                    context.call("cuMemPoolSetAccess", self._pool.value, access, 1)
+                    context.call("cuMemPoolSetAccess", self._pool, access, 1)
+
+    def trim(self) -> None:
+        """Returns to the driver what the pool has that is free."""
+        if self._pool and not self._device.recordings:
+            self._context.call("cuMemPoolTrimTo", self._pool, 0)
 
     def _free_in_order(self, address: int) -> None:
         self._context.call("cuMemFreeAsync", address, 0)
 
-    def _new_pool(self) -> Handle:
-        """One of our own, since the default pool's settings are other libraries' too."""
-        context = self._context
-        properties = ctypes.create_string_buffer(_POOL_PROPERTIES.pack(1, 0, 1, context.index))
-        pool = context.get(c_void_p, "cuMemPoolCreate", properties)
-        # The driver keeps a destroyed pool until all its memory has been freed.
-        made = Handle(self._device, pool, functools.partial(context.call, "cuMemPoolDestroy"))
-        context.call(
-            "cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, byref(c_uint64(_KEPT_BYTES))
-        )
-        with self._choosing:
-            self._pool = self._pool or made
-        return self._pool
+    def _find_pool(self) -> int:
+        """One of our own, since the default pool's settings are other libraries' too.
+
+        It outlives a shutdown: driver 580 can crash after one is destroyed with memory still out.
+        """
+        context, pools = self._context, self._context.driver.pools
+        with _choosing:
+            if context.index not in pools:
+                properties = _POOL_PROPERTIES.pack(1, 0, 1, context.index)
+                pools[context.index] = context.get(
+                    c_void_p, "cuMemPoolCreate", ctypes.create_string_buffer(properties)
+                )
+        pool, kept = pools[context.index], c_uint64(_KEPT_BYTES)
+        context.call("cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, byref(kept))
+        self._pool = pool
+        return pool
 
     def _with_room(self, size: int, allocate: Callable[[], int]) -> int:
         device = self._device
@@ -113,5 +120,4 @@ class Memory:
 
     def _make_room(self) -> None:
         self._device.make_room()
-        if self._pool and not self._device.recordings:
-            self._context.call("cuMemPoolTrimTo", self._pool.value, 0)
+        self.trim()

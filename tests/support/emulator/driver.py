@@ -87,9 +87,9 @@ class Emulator(Streams, Memory):
                     gc.enable()
 
     def live(self):
-        """How many of each kind of thing have been made and not freed."""
+        """How many of each kind of thing have been made and not freed. Pools never are."""
         with self.lock:
-            kinds = [kind for kind, _, _ in self._objects.values()]
+            kinds = [kind for kind, _, _ in self._objects.values() if kind != "pool"]
             return collections.Counter([*kinds, *(block.kind for block in self.blocks.values())])
 
     def new(self, result, kind, value):

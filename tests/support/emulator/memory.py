@@ -76,9 +76,6 @@ class Memory:
         ]
         self.new(result, "pool", None)
 
-    def cuMemPoolDestroy(self, pool):
-        self.delete(pool, "pool")
-
     def cuMemPoolSetAttribute(self, pool, number, value):
         self.find(pool, "pool")
 
