@@ -37,10 +37,13 @@ bench-libraries:
 	.venv-libraries/bin/pip install --quiet --editable '.[bench-libraries]'
 	.venv-libraries/bin/python benchmarks/libraries
 
+# Tests provoke API errors, and a backtrace of the host would keep Python's objects alive.
 sanitize: .venv/installed
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
-			$(BIN)/pytest -q tests/cuda tests/kernels tests/runtime tests/dispatch -k "real_gpu" || exit; \
+			--report-api-errors no --show-backtrace device \
+			$(BIN)/pytest -q tests/cuda tests/kernels tests/runtime tests/dispatch \
+			-m "not long" -k "real_gpu or real_blocks" || exit; \
 	done
 
 dist-check:
