@@ -10,6 +10,7 @@ typedef struct {
     PyObject *stream; /* The rest is from its `_direct`. NULL for none. */
     unsigned long long handle;
     long long device, epoch;
+    unsigned long long counts; /* The address of an indirect launch's grid, or 0. */
 } Launch;
 
 /* The action of a kernel's record, as `LoadedKernel.recipe` packs it. */
@@ -21,6 +22,7 @@ typedef struct {
                   unsigned shared, void *stream, void **parameters, void **extra);
     void *context, *function;
     int64_t max_threads, reserved, max_shared;
+    int64_t blocks, trouble; /* Of an indirect launch: its real grid, and its last parameter. */
     char codes[]; /* For each number, a letter of the struct module. */
 } Recipe;
 
@@ -29,7 +31,8 @@ static const Limits *limits_of(PyObject *memo)
     return (const Limits *)PyBytes_AS_STRING(AT(memo, LIMITS));
 }
 
-/* `form` is 0 for the launches that are made here, and otherwise Python's own number. */
+/* `form` is 0 for a direct launch that is made here, Python's own number for one that Python makes,
+ * and the negative of that for an indirect one that is made here. */
 bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads, int64_t form)
 {
     cargo->limits = limits_of(memo);
@@ -86,7 +89,7 @@ static bool run(const Launch *self, PyObject *record, Cargo *cargo)
     const Recipe *recipe = (const Recipe *)PyBytes_AS_STRING(AT(record, ACTION));
     const int64_t *grid = self->grid, *block = self->block;
     int64_t shared = self->shared + recipe->reserved;
-    _Alignas(8) char buffer[MAX_NUMBERS * 8];
+    _Alignas(8) char buffer[(MAX_NUMBERS + 2) * 8];
     size_t size = 0;
     if (block[0] * block[1] * block[2] > recipe->max_threads || shared > recipe->max_shared ||
         !pack(buffer, &size, recipe->codes, AT(record, POSITIONS), cargo))
@@ -98,7 +101,12 @@ static bool run(const Launch *self, PyObject *record, Cargo *cargo)
     }
     if (!grid[0] || !grid[1] || !grid[2])
         return true;
+    if (self->counts) {
+        put(buffer, &size, 'P', (Number){UNSIGNED, .integer = self->counts});
+        put(buffer, &size, 'P', (Number){UNSIGNED, .integer = recipe->trouble});
+    }
 
+    unsigned width = self->counts ? recipe->blocks : grid[0];
     void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *current;
     int status = recipe->get_context(&current);
     bool must_switch = !status && current != recipe->context;
@@ -106,7 +114,7 @@ static bool run(const Launch *self, PyObject *record, Cargo *cargo)
         return false;
     /* The driver blocks while its queue is full. */
     Py_BEGIN_ALLOW_THREADS
-    status = recipe->launch(recipe->function, grid[0], grid[1], grid[2], block[0], block[1],
+    status = recipe->launch(recipe->function, width, grid[1], grid[2], block[0], block[1],
                             block[2], shared, cargo->stream, NULL, size ? extra : NULL);
     Py_END_ALLOW_THREADS
     if (must_switch)
@@ -150,6 +158,47 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     return result;
 }
 
+static bool takes(const Front *front, PyObject *values)
+{
+    Py_ssize_t count = PyTuple_GET_SIZE(values);
+    return front->memo && AT(front->memo, LIMITS) != Py_None && count <= MAX_PARAMETERS &&
+           count == PyTuple_GET_SIZE(AT(front->memo, NAMES));
+}
+
+/* Joining streams, and copying counts that the kernel could overwrite, are Python's work. */
+static bool suits_counts(const Launch *self, const Cargo *cargo)
+{
+    for (int i = 0; i < cargo->arrays; i++)
+        if (cargo->span[i].low < self->counts + 12 && self->counts < cargo->span[i].high)
+            return false;
+    return !cargo->stream && cargo->device == self->device;
+}
+
+/* On the default stream, with counts that Python has checked. Tells whether it has launched. */
+PyObject *launch_indirect(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Launch self = {.grid = {1, 1, 1}};
+    PyObject *values;
+    long long form, x, y, z, shared;
+    if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &FrontType, &self.kernel, &PyTuple_Type, &values,
+                          &form, &x, &y, &z, &shared, &self.counts, &self.device))
+        return NULL;
+    if (is_paused || form >= 0 || !self.counts || !takes(self.kernel, values))
+        Py_RETURN_FALSE;
+    self.block[0] = x, self.block[1] = y, self.block[2] = z, self.shared = shared;
+
+    PyObject *memo = Py_NewRef(self.kernel->memo), *record = NULL;
+    Print print;
+    Cargo cargo;
+    bool launched = start_launch(&print, &cargo, memo, x, form) &&
+                    add_arguments(&print, memo, &AT(values, 0)) && (record = find(&print, memo)) &&
+                    suits_counts(&self, &cargo) && run(&self, record, &cargo);
+    finish(&print);
+    Py_XDECREF(record);
+    Py_DECREF(memo);
+    return launched || should_retry() ? PyBool_FromLong(launched) : NULL;
+}
+
 /* For a launch that Python makes: the kernel, the parameters and the arrays' stream. Or None.
  * The action of such a record is a pair of the codes and the kernel. */
 PyObject *repack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -160,9 +209,7 @@ PyObject *repack(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(
             args, "O!O!LL", &FrontType, &front, &PyTuple_Type, &values, &threads, &form))
         return NULL;
-    Py_ssize_t count = PyTuple_GET_SIZE(values);
-    if (!front->memo || AT(front->memo, LIMITS) == Py_None || !form || count > MAX_PARAMETERS ||
-        count != PyTuple_GET_SIZE(AT(front->memo, NAMES)))
+    if (form <= 0 || !takes(front, values))
         Py_RETURN_NONE;
 
     PyObject *memo = Py_NewRef(front->memo), *record = NULL, *result;
@@ -235,6 +282,7 @@ PyObject *configure(PyObject *kernel, PyObject *request)
         return NULL;
     self->vectorcall = launch;
     self->weak_references = self->stream = NULL;
+    self->counts = 0;
     self->kernel = (Front *)Py_NewRef(kernel);
     PyObject_GC_Track(self);
     PyObject *memo = Py_XNewRef(self->kernel->memo);

@@ -132,5 +132,6 @@ bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObjec
 /* launch.c */
 extern PyTypeObject LaunchType;
 PyObject *configure(PyObject *kernel, PyObject *request);
+PyObject *launch_indirect(PyObject *module, PyObject *args);
 PyObject *repack(PyObject *module, PyObject *args);
 bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads, int64_t form);

@@ -85,7 +85,7 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
     ) -> IndirectLaunch:
         """The grid is the three uint32 values at byte `offset`, read when the launch runs."""
         geometry = self._geometry(geometry_of, (1, block, stream, shared_bytes))
-        return IndirectLaunch(self, geometry._replace(is_indirect=True), counts, offset)
+        return IndirectLaunch(self, Geometry(*geometry[:4], is_indirect=True), counts, offset)
 
     def prepare(self, /, *, arch: str | None = None, block: Any = None, **examples: Any) -> Entry:
         """The entry for the annotated types, so that the first `launch` does not compile.
@@ -153,7 +153,8 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
     ) -> LoadedKernel:
         """Finds the code and stages the arguments. A like launch then need not."""
         geometry, intake = launch.geometry, self._intake
-        direct, repacked = (_shortcuts.Note(self, bound, threads, n) for n in (0, geometry.form))
+        forms = -geometry.form * geometry.is_indirect, geometry.form
+        direct, repacked = (_shortcuts.Note(self, bound, threads, form) for form in forms)
         given, number = intake.borrow(bound)
         converted = intake.convert(given)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
@@ -168,7 +169,7 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
         is_repeatable = number is not None and launch.is_ordered and not launch.hosts
         if direct.is_wanted and is_repeatable and all(map(converts_as_in_c, given, converted)):
             repacked.keep(found.positions, (launcher.parameters.format.encode(), kernel))
-            if not geometry.is_indirect and (recipe := kernel.recipe(geometry)):
+            if recipe := kernel.recipe(geometry):
                 direct.keep(found.positions, recipe)
         return kernel
 
@@ -207,9 +208,16 @@ class IndirectLaunch:
         self._counts = found if isinstance(counts, _shortcuts.ArrayFront) else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        launch = Launch(self._geometry, is_job=False, waits_for_host=True)
-        counts = self._counts or self._find(launch.bindings)
-        self._kernel._start(launch, self._kernel._bind(args, kwargs), counts)
+        kernel, geometry, counts = self._kernel, self._geometry, self._counts
+        bound = kernel._bind(args, kwargs)
+        if counts and _shortcuts.native and not geometry.stream:
+            self._given[0]._device.check()
+            shape = -geometry.form, geometry.block, geometry.shared_bytes
+            place = counts.address, counts.device
+            if _shortcuts.native.launch_indirect(kernel, tuple(bound), *shape, *place):
+                return
+        launch = Launch(geometry, is_job=False, waits_for_host=True)
+        kernel._start(launch, bound, counts or self._find(launch.bindings))
 
     def indirect(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Refused: a launch has one source of counts."""

@@ -20,6 +20,16 @@ def fingerprint(
 def repack(
     front: LaunchFront, args: tuple[Any, ...], threads: int, form: int, /
 ) -> tuple[Any, bytes, int] | None: ...
+def launch_indirect(
+    front: LaunchFront,
+    args: tuple[Any, ...],
+    form: int,
+    block: tuple[int, ...],
+    shared_bytes: int,
+    counts: int,
+    device: int | None,
+    /,
+) -> bool: ...
 def epoch() -> int: ...
 def next_epoch() -> None: ...
 def set_paused(flag: bool, /) -> None: ...

@@ -163,3 +163,44 @@ def test_no_path_leaks(emulated_gpu, cupy):
 
     watched = (out, out._view, x, x.shape, x.data, name, grid, kernel, cupy.stream)
     assert_no_leak(step, *watched)
+
+
+COUNTED = "out[gpu.blockIdx.x] = gpu.gridDim.x * by + gpu.blockDim.x"
+
+
+def test_a_repeated_indirect_launch_follows_its_counts_and_its_block(cuda_gpu):
+    kernel, counts = kernel_of("out, by", COUNTED), gpu.to_device(np.uint32([2, 1, 1, 3, 1, 1]))
+
+    def result(offset, block, by):
+        out = gpu.to_device(np.zeros(4, int))
+        kernel.indirect(counts, offset, block)(out, by=by)
+        return out.copy_to_host().tolist()
+
+    assert repeat(kernel, lambda: result(0, 1, 10)) == [21, 21, 0, 0]
+    assert repeat(kernel, lambda: result(12, 5, 100)) == [305, 305, 305, 0]
+    assert result(12, 1, 100) == [301, 301, 301, 0]
+    assert result_of(kernel, 2, 10, geometry=(1, 1)) == [11, 0]
+
+
+def test_a_repeated_indirect_launch_keeps_its_guards(cuda_gpu):
+    kernel = kernel_of("x, out", "x[0] = 0\nout[gpu.blockIdx.x] = gpu.gridDim.x")
+    counts, other = (gpu.to_device(np.uint32([30, 1, 1])) for _ in range(2))
+    out, launch = gpu.to_device(np.zeros(30, int)), kernel.indirect(counts, block=1)
+    for _ in range(3):
+        launch(other, out)
+    out[:] = 0
+    with gpu.capture() as graph:
+        launch(other, out)
+    assert out.copy_to_host().tolist() == [0] * 30
+    launch(counts, out)
+    assert out.copy_to_host().tolist() == [30] * 30
+    counts[0], counts[1] = 1, 70_000
+    launch(other, out)
+    with pytest.raises(DeviceError, match="counts were past"):
+        gpu.synchronize()
+    del graph
+    gpu.shutdown()
+    fresh = gpu.to_device(np.uint32([1, 1, 1])), gpu.to_device(np.zeros(30, int))
+    kernel.indirect(gpu.to_device(np.uint32([1, 1, 1])), block=1)(*fresh)
+    with pytest.raises(DeviceError, match="shutdown"):
+        launch(*fresh)

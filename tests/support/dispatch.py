@@ -10,7 +10,7 @@ from warmjit import _shortcuts
 def repeat(function, call):
     """The result of `call`, which must be the same when the extension, if any, repeats it."""
     results, slow = [call(), call()], []
-    name = "_launch" if hasattr(type(function), "_launch") else "_call"
+    name = "_start" if hasattr(type(function), "_start") else "_call"
     method = getattr(function, name)
     setattr(function, name, lambda *args, **kwargs: slow.append(1) or method(*args, **kwargs))
     try:

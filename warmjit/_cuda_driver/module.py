@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for a function's attributes.
 _MAX_THREADS, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
-_RECIPE = struct.Struct("6P3q")
+_RECIPE = struct.Struct("6P5q")
 _RECIPE_CALLS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
 #: An indirect kernel's last parameters: its counts, and where it notes that they are too large.
 _INDIRECT = struct.Struct("2P")
@@ -55,7 +55,10 @@ class CudaModule(Module):
             self._allow_shared(0)
         calls = map(context.driver.address_of, _RECIPE_CALLS)
         limits = (self._max_threads, manifest["reserved_bytes"], self._shared_limit or 0)
-        header = _RECIPE.pack(*calls, context.handle, self._function, *limits)
+        blocks = trouble = 0
+        if geometry.is_indirect:
+            blocks, trouble = self._standing_in(geometry), self._device.trouble.value
+        header = _RECIPE.pack(*calls, context.handle, self._function, *limits, blocks, trouble)
         return header + "".join(manifest["layout"]).encode()
 
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
@@ -66,8 +69,8 @@ class CudaModule(Module):
         shared = geometry.shared_bytes + self._manifest["reserved_bytes"]
         if shared:
             self._allow_shared(shared)
-        if counts:  # The blocks that fit take the real ones in turn.
-            grid = (max(self._fitting(threads, shared), 1), 1, 1)
+        if counts:
+            grid = (self._standing_in(geometry), 1, 1)
             packed += bytes(-len(packed) % 8) + _INDIRECT.pack(counts, self._device.trouble.value)
         buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
         start = (self._function, *grid, *geometry.block, shared, stream)
@@ -105,6 +108,13 @@ class CudaModule(Module):
             each = context.get(c_int, query, self._function, threads, shared)
             self._room[threads, shared] = each * context.attribute(MULTIPROCESSORS)
         return self._room[threads, shared]
+
+    def _standing_in(self, geometry: Geometry) -> int:
+        """For an indirect launch, the blocks that fit take the real ones in turn."""
+        threads = math.prod(geometry.block)
+        shared = geometry.shared_bytes + self._manifest["reserved_bytes"]
+        is_valid = threads <= self._max_threads and shared <= (self._shared_limit or 0)
+        return max(self._fitting(threads, shared), 1) if is_valid else 1
 
     def _check_resident(self, blocks: int, threads: int, shared: int) -> None:
         if blocks > (most := self._fitting(threads, shared)):
