@@ -167,6 +167,9 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
         device.has_guests |= launch.has_guests
         # Without an array on it, the device can be another the next time.
         is_repeatable = number is not None and launch.is_ordered and not launch.hosts
+        if counts:  # Its recipe can allocate, which would spoil another library's capture.
+            used = {*launch.streams, counts.stream, geometry.stream and geometry.stream._number}
+            is_repeatable &= not any(device.is_recording(each) for each in used if each)
         if direct.is_wanted and is_repeatable and all(map(converts_as_in_c, given, converted)):
             repacked.keep(found.positions, (launcher.parameters.format.encode(), kernel))
             if recipe := kernel.recipe(geometry):

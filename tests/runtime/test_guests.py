@@ -62,6 +62,28 @@ def test_their_capture_takes_a_job_and_refuses_what_needs_more(cupy, emulated_gp
     assert memory_of(x).tolist() == [11212]
 
 
+def test_a_first_indirect_launch_leaves_their_capture_whole(cupy, emulated_gpu):
+    x, counts = cupy.array([1]), cupy.array(np.ones(3, np.uint32))
+    emulated_gpu.stream(THEIRS).captured, before = [], emulated_gpu.calls.copy()
+    with pytest.raises(DeviceError, match="another library is capturing"):
+        step.indirect(counts)(x, 1, 0)
+    emulated_gpu.stream(THEIRS).captured = None
+    assert not [name for name in emulated_gpu.calls - before if "Alloc" in name]
+
+
+def test_a_repeated_indirect_launch_minds_the_stream_and_the_device(cupy, emulated_gpu):
+    x, counts = cupy.array([1]), gpu.to_device(np.ones(3, np.uint32))
+    for _ in range(3):
+        before = emulated_gpu.calls["cuStreamWaitEvent"]
+        step.indirect(counts)(x, 10, 1)
+        assert emulated_gpu.calls["cuStreamWaitEvent"] == before + 2
+    with gpu.use("cuda", 1):
+        there = gpu.to_device(ramp())
+    for _ in range(3):
+        with pytest.raises(DeviceError, match="the counts are on GPU 0"):
+            step.indirect(counts)(there, 10, 1)
+
+
 def test_a_wait_for_their_stream_outlasts_a_recording(cupy, monkeypatch):
     def wait():
         try:
