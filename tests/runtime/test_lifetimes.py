@@ -140,8 +140,8 @@ def test_shutdown_leaves_the_driver_with_nothing(emulated_gpu):
 
 
 def test_a_pool_serves_across_shutdowns_and_is_emptied_by_each(emulated_gpu):
-    for count in (1, 2):
-        gpu.to_device(ramp())
+    for count, use in enumerate([gpu.to_device, gpu.to_device, lambda x: step[1, 32](x, 1, 1)], 1):
+        use(ramp())
         gpu.shutdown()
         assert [emulated_gpu.calls[f"cuMemPool{n}"] for n in ("Create", "TrimTo")] == [1, count]
 

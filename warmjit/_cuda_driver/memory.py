@@ -83,8 +83,9 @@ class Memory:
 
     def trim(self) -> None:
         """Returns to the driver what the pool has that is free."""
-        if self._pool and not self._device.recordings:
-            self._context.call("cuMemPoolTrimTo", self._pool, 0)
+        context = self._context
+        if (pool := context.driver.pools.get(context.index)) and not self._device.recordings:
+            context.call("cuMemPoolTrimTo", pool, 0)
 
     def _free_in_order(self, address: int) -> None:
         self._context.call("cuMemFreeAsync", address, 0)
