@@ -238,11 +238,16 @@ def inputs(statement: Stmt) -> tuple[Expr, ...]:
     return ()
 
 
+def expressions(nodes: Iterable[Expr]) -> list[Expr]:
+    """These and all that are within them, as often as each occurs."""
+    found = list(nodes)
+    for node in found:
+        found += operands(node)
+    return found
+
+
 def variables(nodes: Iterable[Expr]) -> set[Var]:
-    pending = list(nodes)
-    for node in pending:
-        pending += operands(node)
-    return {node for node in pending if isinstance(node, Var)}
+    return {node for node in expressions(nodes) if isinstance(node, Var)}
 
 
 def functions(root: Function) -> list[Function]:

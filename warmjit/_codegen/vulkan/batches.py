@@ -6,7 +6,7 @@ since in SPIR-V its counter could wrap, and the hint that asks for it does not s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from warmjit._codegen.vulkan import lowering, maths
 from warmjit._infer import ir
@@ -62,7 +62,7 @@ def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int
         if not ir.variables([node]) & changed <= known.keys():
             return None
         whole = _substituted(node, known)
-        return whole if sum(1 for _ in _nodes(whole)) <= _MAX_NODES else None
+        return whole if len(ir.expressions([whole])) <= _MAX_NODES else None
 
     found = {}
     for position, node in enumerate(loop.body):
@@ -76,12 +76,6 @@ def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int
         elif value and isinstance(node, ir.Load) and is_steady(node.address):
             found[position] = value
     return found
-
-
-def _nodes(node: ir.Expr) -> Iterator[ir.Expr]:
-    yield node
-    for operand in ir.operands(node):
-        yield from _nodes(operand)
 
 
 def _substituted(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:

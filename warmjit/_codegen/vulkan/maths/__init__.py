@@ -46,9 +46,7 @@ _PLACES = {
 
 def calls_in(block: list[ir.Stmt]) -> int:
     """How many of its operations are done here. A driver compiles a copy for each one."""
-    nodes = [node for each in ir.statements(block) for node in ir.inputs(each)]
-    for node in nodes:
-        nodes += ir.operands(node)
+    nodes = ir.expressions(node for each in ir.statements(block) for node in ir.inputs(each))
     kinds = [(node.operands[0].type, node.name) for node in nodes if isinstance(node, ir.Operation)]
     return sum(isinstance(kind, Scalar) and (kind.kind, name) in _PLACES for kind, name in kinds)
 
