@@ -10,7 +10,6 @@ from warmjit._analysis import adjacency, indices, writes
 from warmjit._analysis.intervals import Interval
 from warmjit._analysis.tighten import tighten
 from warmjit._infer import ir, values
-from warmjit._infer.frame import Instance
 from warmjit._infer.values import Pack, Value, View
 from warmjit._lean import NamedTuple
 from warmjit._program import assumptions
@@ -35,9 +34,8 @@ class Facts(NamedTuple):
     exclusive: set[ir.Var]
 
 
-def choose(root: Instance, general: bool, any_grid: bool) -> Facts:
+def choose(function: ir.Function, variant: Variant, general: bool, any_grid: bool) -> Facts:
     """With `general`, only what holds at every launch. With `any_grid`, nothing about its size."""
-    function, variant = root.function, root.residual.variant
     arguments = {
         path: value
         for name in variant.parameters

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from warmjit._analysis import divergence, facts
@@ -44,17 +44,23 @@ def refusals_located(request: Request) -> Iterator[None]:
         raise CompileError(message(where, refusal.what, refusal.fix)) from None
 
 
-def infer(request: Request, capability: int | None) -> tuple[list[Instance], facts.Facts]:
+def infer(
+    request: Request,
+    capability: int | None,
+    prepared: Callable[[ir.Function], ir.Function] = lambda function: function,
+) -> tuple[list[Instance], facts.Facts]:
     """The function's own instance and its callees', and its IR for the variant that is asked for.
 
-    `capability` is CUDA's, such as 90, or None for Vulkan.
+    `capability` is CUDA's, such as 90, or None for Vulkan. `prepared` rewrites the IR before the
+    bounds of its integers are followed.
     """
     instances = Inference(_variant(request), capability).run()
     if request.released and _could_differ(instances):
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
     any_grid = str(request.arch).endswith(arches.INDIRECT)
-    return instances, facts.choose(instances[0], request.general, any_grid)
+    function, variant = prepared(instances[0].function), instances[0].residual.variant
+    return instances, facts.choose(function, variant, request.general, any_grid)
 
 
 def _variant(request: Request) -> Variant:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 
 from warmjit._codegen import kernels
-from warmjit._codegen.vulkan import emitter, refusals
+from warmjit._codegen.vulkan import emitter, refusals, unrolling
 from warmjit._events.watch import span
 from warmjit._infer import ir
 from warmjit._lean import sha256
-from warmjit._program import assumptions
+from warmjit._program import arches, assumptions
 from warmjit._program.request import Compiled, Request, Unsuited
 
 
@@ -23,7 +24,8 @@ def _compile(request: Request) -> Compiled:
     assert request.arch is not None
     start = time.perf_counter()
     with span("infer"):
-        instances, known = kernels.infer(request, capability=None)
+        unrolled = functools.partial(unrolling.unrolled, block=arches.block_of(request.arch)[0])
+        instances, known = kernels.infer(request, None, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])
     assumed = _assumed(known.assumed, arrays, known.written)

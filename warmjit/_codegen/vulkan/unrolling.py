@@ -1,0 +1,122 @@
+"""Writes out the laps of a short `while` loop whose course does not depend on the launch.
+
+Such are the loops of reductions and scans, which double or halve a step. A Vulkan driver leaves
+them as loops, and so computes and checks each shared index anew in every lap.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Sequence
+
+from warmjit._analysis import intervals
+from warmjit._analysis.arithmetic import Rewriter, State, is_integer
+from warmjit._codegen.vulkan import lowering, maths
+from warmjit._infer import ir
+from warmjit._types.model import INT32, Scalar
+
+_MAX_LAPS = 12
+#: How many statements the laps of all of a kernel's loops may have.
+_MAX_STATEMENTS = 384
+
+
+def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
+    start: State = {
+        ir.Register(INT32, "blockDim", axis): (ir.Const(INT32, size), (size, size))
+        for axis, size in zip("xyz", block, strict=True)
+    }
+    unroller = _Unroller()
+    for function in ir.functions(root):
+        new = unroller.done[function] = copy.copy(function)
+        new.body = unroller.block(function.body, start)
+        new.statements = list(ir.statements(new.body))
+    return unroller.done[root]
+
+
+def _number(node: ir.Expr, state: State) -> int | None:
+    if not is_integer(node.type):
+        return None
+    rewrite = Rewriter(small_grid=False, small_arrays=False)
+    rewrite.state = state
+    low, high = rewrite(node)[1]
+    return low if low == high else None
+
+
+def _truth(test: ir.Expr, state: State) -> bool | None:
+    numbers = [_number(operand, state) for operand in ir.operands(test)]
+    if None in numbers:
+        return None
+    if isinstance(test, ir.Operation) and test.name in intervals.MIRRORED:
+        is_exact = test.operands[0].type is test.operands[1].type
+        return bool(getattr(operator, test.name)(*numbers)) if is_exact else None
+    return bool(*numbers) if isinstance(test, ir.Cast) else None
+
+
+def _follow(node: ir.Stmt, state: State) -> None:
+    number = _number(node.value, state) if isinstance(node, ir.Assign) else None
+    for each in ir.statements([node]):
+        for target in ir.targets(each):
+            state.pop(target, None)
+            if number is not None and isinstance(target.type, Scalar):
+                state[target] = ir.Const(target.type, number), (number, number)
+
+
+def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
+    """The statements up to the first jump and with it, if it is certain which that is."""
+    result: list[ir.Stmt] = []
+    for node in block:
+        if isinstance(node, ir.If) and any(type(s) is ir.Jump for s in ir.statements([node])):
+            holds = _truth(node.test, state)
+            taken = None if holds is None else _lap(node.then if holds else node.otherwise, state)
+            if taken is None:
+                return None
+            result += taken
+        else:
+            _follow(node, state)
+            result.append(node)
+        if result and isinstance(result[-1], ir.Jump):
+            break
+    return result
+
+
+class _Unroller:
+    def __init__(self) -> None:
+        self.done: dict[ir.Function, ir.Function] = {}
+        self._room = _MAX_STATEMENTS
+
+    def block(self, block: list[ir.Stmt], known: State) -> list[ir.Stmt]:
+        result: list[ir.Stmt] = []
+        state = dict(known)
+        for node in block:
+            after = dict(state) if isinstance(node, ir.Loop) else state
+            if isinstance(node, ir.Loop) and (laps := self._laps(node, after)) is not None:
+                result += laps
+                state = after
+                continue
+            if isinstance(node, ir.Call):
+                node = node._replace(function=self.done[node.function])
+            before = dict(state) if isinstance(node, ir.If) else state
+            _follow(node, state)
+            result.append(lowering.with_blocks(node, functools.partial(self.block, known=before)))
+        return result
+
+    def _laps(self, loop: ir.Loop, state: State) -> list[ir.Stmt] | None:
+        """It brings `state` up to date. That is of no use if there is no result."""
+        is_large = (isinstance(s, (ir.Loop, ir.For, ir.Call)) for s in ir.statements(loop.body))
+        if any(is_large) or maths.calls_in(loop.body):
+            return None
+        laps: list[ir.Stmt] = []
+        for _ in range(_MAX_LAPS + 1):
+            lap = _lap([*loop.body, ir.CONTINUE], state)
+            if lap is None:
+                return None
+            laps += lap[:-1]
+            size = len([*ir.statements(laps)])
+            if size > self._room:
+                return None
+            if lap[-1] == ir.BREAK:
+                self._room -= size
+                return laps
+        return None
