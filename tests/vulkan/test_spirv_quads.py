@@ -31,12 +31,13 @@ BODIES = {
         1,
         2,
     ),
-    "beside a slice": ("r = y[n + 1 :]\nfor k in range(4): y[n + k] = x[k] + r[0]", 1, 0),
+    "beside a slice": ("r = y[n + 1 :]\nfor k in range(4): y[n + k] = x[n + k] + r[0]", 1, 0),
     "stored twice": ("for k in range(4): y[n + k] = k\ny[n + 1] = 9", 0, 1),
+    "at constant indices": ("for k in range(4): y[n + k] = x[k]", 0, 1),
     "three of four": ("for k in range(3): y[n + k] = x[n + k]", 0, 0),
     "loaded after a store": ("for k in range(4): y[n + k] = y[n] + y[n + 3] + 1", 0, 0),
     "beside an unknown index": (
-        "for k in range(4):\n  y[n + k] = k\n  y[n + 8] += y[n + x[k] % 4]",
+        "for k in range(4):\n  y[n + k] = k\n  y[n + 8] += y[n + x[n + k] % 4]",
         1,
         0,
     ),
@@ -51,7 +52,7 @@ BODIES = {
     "with a byte that could wrap": ("a = x[0]\n" + spread("np.uint8(a)", "a", "a", "a"), 0, 0),
     "after a loop of no laps": (
         "for j in range(x.size // 2**40): r = x[1:]\nfor k in range(4): y[n + k] = k\n"
-        "if x[0] > 99:\n  for k in range(4): y[n + k] = r[k]",
+        "if x[0] > 99:\n  for k in range(4): y[n + k] = r[n + k]",
         1,
         2,
     ),
@@ -100,7 +101,8 @@ def test_only_words_are_gathered(dtype, count):
 
 def test_each_lap_loads_an_index_of_its_own():
     """The lap is too long for the front end to unroll."""
-    lap = "y[n + x[k] + k] = 10 + k + x[n + k] * x[n + k + 1] + x[n + k + 2] * x[n + k + 3]"
+    value = "10 + k + x[n + k] * x[n + k + 1] + x[n + k + 2] * x[n + k + 3]"
+    lap = f"y[n + x[n + 8 + k] + k] = {value}"
     body = f"for k in range(4): {lap}\nif x[n] < 9: y[n + 15] = 1"
     assert equals_python(body, "u4") == (2, 0)
 

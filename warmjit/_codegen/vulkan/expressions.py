@@ -136,12 +136,31 @@ class Scope:
             case ir.Offset():
                 offset, region = self.parts(node.base)
                 # A binding is under 4 GiB, so the high bits of an index never count.
-                items = [self._low(index) * self._low(stride) for index, stride in node.terms]
                 scale = node.type.item.size // unit_of(node.type)
-                return [offset + sum(items[1:], items[0]) * scale, region]
+                steps = [each * scale for term in node.terms for each in self._steps(*term)]
+                # With the constants last, accesses near each other share the rest of the sum.
+                return [sum(sorted(steps, key=lambda step: step.known is not None), offset), region]
             case ir.Register():
                 return [around.threads.register(node.name, node.axis)]
         return [code.constant(UINT32, 0), code.constant(UINT32, around.survey.number(node))]
+
+    def _steps(self, index: ir.Expr, stride: ir.Expr) -> list[Value]:
+        """Their product, as the terms of a sum."""
+        factor = self._low(stride)
+        terms = [self._low(index)] if factor.known is None else self._terms(index)
+        return [term * factor for term in terms]
+
+    def _terms(self, node: ir.Expr) -> list[Value]:
+        """Their sum is the low 32 bits of this integer."""
+        if _scalar(node.type).bits >= 32:
+            if isinstance(node, ir.Cast) and _is_integer(node.operand.type):
+                return self._terms(node.operand)
+            if isinstance(node, ir.Operation) and node.operands[0].type is node.type:
+                name = node.name.removeprefix("exact_")
+                if name in ("add", "sub"):
+                    first, second = map(self._terms, node.operands)
+                    return first + (second if name == "add" else [-term for term in second])
+        return [self._low(node)]
 
     def _cast(self, node: ir.Cast) -> Parts:
         to, given = node.type, node.operand.type

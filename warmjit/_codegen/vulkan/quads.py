@@ -82,6 +82,8 @@ class Quads:
     def _candidates(self, run: list[ir.Stmt]) -> Iterator[tuple[int, _Members]]:
         """Each array's accesses by quad, where no other access of the run can disturb them."""
         sums = Sums()
+        # All threads share the items at constant indices, which cost less than a quad's branch.
+        fixed = {sums.split(parameter)[0] for parameter in self._root.function.parameters}
         quads: dict[tuple[int, Hashable, int], _Members] = collections.defaultdict(list)
         starts: dict[int, set[Hashable]] = collections.defaultdict(set)
         stored: set[int] = set()
@@ -99,8 +101,9 @@ class Quads:
                 else:
                     mixed |= origins
             sums.follow(node)
-        for (array, _, _), members in quads.items():
-            if array not in stored or (len(starts[array]) == 1 and array not in mixed):
+        for (array, start, _), members in quads.items():
+            is_undisturbed = array not in stored or (len(starts[array]) == 1 and array not in mixed)
+            if is_undisturbed and start not in fixed:
                 yield array, members
 
     def _gathered(self, run: list[ir.Stmt]) -> list[ir.Stmt] | None:
