@@ -2,8 +2,16 @@
 
 import numpy as np
 import pytest
-from support import liberties
-from support.floats import assert_none, differ, singles
+from support import liberties, spirv
+from support.floats import (
+    LONG,
+    assert_none,
+    assert_within,
+    couples,
+    differ,
+    needs_long_double,
+    singles,
+)
 from support.kernels import kernel_of
 
 from warmjit import gpu
@@ -42,6 +50,39 @@ def test_a_gpu_that_divides_roughly_and_does_not_fuse(dtype, monkeypatch):
     # Where a residual is flushed, the liberty's 4 ULPs stay, on top of a real GPU's own.
     own = 0 if "llvmpipe" in gpu.capabilities().name else 2
     np.testing.assert_array_max_ulp(out, np.array([a / b, b]), 4 + own)
+
+
+@both
+@needs_long_double
+@pytest.mark.parametrize("flushes", [False, True])
+def test_a_gpu_that_divides_roughly_and_fuses(dtype, flushes, monkeypatch):
+    for liberty in ("misround", "fuse", "flush")[: 2 + flushes]:
+        liberties.take(liberty, monkeypatch)
+    monkeypatch.setattr(module, "_is_cpu", lambda device: False)
+    body = "i = gpu.grid(1)\nif i < a.size: out[0, i], out[1, i] = a[i] / b[i], math.sqrt(a[i])"
+    with np.errstate(all="ignore"):
+        a, b = couples(np.random.default_rng(0), dtype)
+        right = np.array([a.astype(LONG) / b, np.sqrt(a.astype(LONG))])
+        kernel_of("out, a, b", body)[-(-a.size // 64), 64](
+            out := np.zeros((2, a.size), dtype), a, b
+        )
+        # Nearer to the denormals, a residual could be flushed.
+        least = np.finfo(dtype).tiny / np.finfo(dtype).eps ** 2
+        kept = np.all([(each == 0) | ~(abs(each) < least) for each in (a, b, *right)], axis=0)
+        kept &= abs(a) != np.finfo(dtype).max  # The liberty's own product overflows there.
+        for ours, exact in zip(out, right, strict=True):
+            assert_within(0.501, ours[kept], exact[kept], a[kept], b[kept])
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "erfc", "sinh"])
+def test_a_float32_function_has_a_guard_on_its_result_and_none_on_its_steps(name):
+    def guards(value):
+        x = np.zeros(1, "f4")
+        module = kernel_of("y, x", f"y[0] = {value}").entry(x.copy(), x).spirv
+        return spirv.count(module, "BitwiseXor")
+
+    # Only sinh divides. A few more hide the constants that are not finite.
+    assert 1 <= guards(f"math.{name}(x[0])") - guards("x[0] / x[1]") * (name == "sinh") <= 6
 
 
 @both

@@ -17,7 +17,9 @@ def ninety_digits():
 
 def stored(name, dtype):
     table = getattr(tables, name)
-    return [dtype(number) for number in (table.single if dtype is np.float32 else table.double)]
+    if name != "ERFC":
+        table = table.single if dtype is np.float32 else table.double
+    return [dtype(number) for number in table]
 
 
 def rounded(number, dtype, bits=None):
@@ -63,6 +65,14 @@ def test_the_table_has_the_bits_of_two_over_pi():
     assert int.from_bytes(words.astype(">u4").tobytes(), "big") == bits
 
 
+def test_the_steps_of_erfc_are_the_nearest_floats_until_it_vanishes():
+    points = [mp.mpf(n) / 64 for n in range(tables.ERFC_STEPS.size // 2)]
+    pairs = [(mp.erfc(x), 2 / mp.sqrt(mp.pi) * mp.exp(-x * x)) for x in points]
+    right = [rounded(mp.ldexp(number, 64), np.float32) for pair in pairs for number in pair]
+    assert tables.ERFC_STEPS.tolist() == right
+    assert pairs[-1][0] < 2.0**-150 < pairs[-2][0]
+
+
 def in_square(function, reach):
     return lambda square: function(mp.sqrt(square)), 0, reach**2
 
@@ -85,7 +95,7 @@ def about_zero(function, reach):
 #: Each function and its interval.
 POLYNOMIALS = {
     "EXP": about_zero(lambda r: (mp.expm1(r) - r) / r**2, 0.35),
-    "LOG": in_square(lambda s: (2 * mp.atanh(s) - 2 * s) / s**3, 0.172),
+    "LOG": (lambda f: (mp.log1p(f) - f) / f**2, -0.293, 0.415),
     "LOG_FINE": in_square(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5, 0.172),
     "SIN": in_square(lambda r: (mp.sin(r) - r) / r**3, 0.79),
     "COS": in_square(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4, 0.79),
@@ -94,7 +104,7 @@ POLYNOMIALS = {
     "SINH": in_square(lambda x: (mp.sinh(x) - x) / x**3, 1),
     "TANH": in_square(lambda x: (mp.tanh(x) - x) / x**3, 0.625),
     "ERF": in_square(lambda x: mp.erf(x) / x - 1, 1),
-    "ERFC": (scaled_erfc, -2.5 / 3.5, {np.float32: 7.5 / 13.5, np.float64: 24.5 / 30.5}),
+    "ERFC": (scaled_erfc, -2.5 / 3.5, 24.5 / 30.5),
     "STIRLING": in_square(stirling, 1 / 8),
     "LGAMMA_1": about_zero(lambda t: mp.loggamma(1 + t) / t, 0.25),
     "LGAMMA_2": about_zero(lambda t: mp.loggamma(2 + t) / t, 0.25),
@@ -102,11 +112,13 @@ POLYNOMIALS = {
 
 
 @pytest.mark.long
-@both_precisions
-@pytest.mark.parametrize("name", POLYNOMIALS)
+@pytest.mark.parametrize(
+    "name, dtype",
+    [(name, np.float64) for name in POLYNOMIALS]
+    + [(name, np.float32) for name in POLYNOMIALS if name != "ERFC"],
+)
 def test_each_polynomial_interpolates_its_function(name, dtype):
-    function, low, high = POLYNOMIALS[name]
-    interval = [low, high[dtype] if isinstance(high, dict) else high]
+    function, *interval = POLYNOMIALS[name]
     fitted = mp.chebyfit(function, interval, len(stored(name, dtype)), asc=True)[::-1]
     derived = [rounded(coefficient, dtype) for coefficient in fitted]
     assert stored(name, dtype) == derived, ", ".join(map(str, derived))

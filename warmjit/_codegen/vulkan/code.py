@@ -7,6 +7,7 @@ its operands' types, so every value here has the exact type that its instruction
 from __future__ import annotations
 
 import contextlib
+import enum
 import operator
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -164,6 +165,14 @@ class Routine(NamedTuple):
     results: Sequence[Place]
 
 
+class Care(enum.Enum):
+    """What keeps a driver from rearranging a function's float32 arithmetic."""
+
+    GUARDED = "a guard on every constant and result"
+    PINNED = "only the pins that the function has, being one of the library's"
+    FAST = "nothing, and the driver's rough division and functions will do"
+
+
 class _Loop:
     def __init__(self, end: int, step: int) -> None:
         self.end = end
@@ -172,8 +181,8 @@ class _Loop:
 
 
 class _Body:
-    def __init__(self, is_fast: bool) -> None:
-        self.is_fast = is_fast
+    def __init__(self, care: Care) -> None:
+        self.care = care
         self.variables: list[int] = []
         self.prologue: list[int] = []
         self.words: list[int] = []
@@ -186,7 +195,7 @@ class Code:
     def __init__(self, parameter_bytes: int) -> None:
         self.module = module = Module()
         self.has_loops = False
-        self._body = _Body(False)
+        self._body = _Body(Care.GUARDED)
         self._routines: dict[Hashable, Routine] = {}
         rows = -(-(HEADER_BYTES + parameter_bytes) // 16)
         self._uniform = module.binding(0, module.row(), 16, rows)
@@ -195,9 +204,8 @@ class Code:
         self._first_row = self.private(UINT32, is_cleared=True)
 
     @property
-    def is_fast(self) -> bool:
-        """Whether the driver may rearrange this function's float32 arithmetic."""
-        return self._body.is_fast
+    def care(self) -> Care:
+        return self._body.care
 
     @property
     def is_reached(self) -> bool:
@@ -355,9 +363,9 @@ class Code:
         self._end("Return")
 
     @contextlib.contextmanager
-    def function(self, is_fast: bool) -> Iterator[int]:
+    def function(self, care: Care = Care.GUARDED) -> Iterator[int]:
         """Gives its id. The function that was being written goes on afterwards."""
-        module, outer, body = self.module, self._body, _Body(is_fast)
+        module, outer, body = self.module, self._body, _Body(care)
         self._body, result = body, module.new_id()
         yield result
         self.leave()
@@ -378,7 +386,7 @@ class Code:
         """`write(*arguments)`, as a call of a function that is written once for each key."""
         if key not in self._routines:
             parameters = [self.private(argument.type) for argument in arguments]
-            with self.function(is_fast=False) as function:
+            with self.function() as function:
                 values = write(*(place.load() for place in parameters))
                 results = [self.private(value.type) for value in values]
                 for place, value in zip(results, values, strict=True):

@@ -27,8 +27,17 @@ from collections.abc import Mapping, Sequence
 
 from warmjit._analysis import divergence
 from warmjit._analysis.tighten import tighten
-from warmjit._codegen.vulkan import batches, escort, lowering, maths, nesting, numbers, quads
-from warmjit._codegen.vulkan.code import Code, Place, Routine, Value
+from warmjit._codegen.vulkan import (
+    batches,
+    escort,
+    floats,
+    lowering,
+    maths,
+    nesting,
+    numbers,
+    quads,
+)
+from warmjit._codegen.vulkan.code import Care, Code, Place, Routine, Value
 from warmjit._codegen.vulkan.expressions import Scope, Surroundings, holders
 from warmjit._codegen.vulkan.memory import Memory
 from warmjit._codegen.vulkan.numbers import Parts
@@ -134,7 +143,7 @@ class _Module:
     def shader(self) -> Shader:
         code, threads, function = self.around.code, self.around.threads, self._root.function
         offsets = dict(zip(function.parameters, _offsets(self._settings.layout), strict=True))
-        with code.function(self._settings.fastmath) as kernel:
+        with code.function(Care.FAST if self._settings.fastmath else Care.GUARDED) as kernel:
             _Body(self, self._root, offsets).block(function.body)
         entries = self._entries(Routine(kernel, (), ()))
         return Shader(
@@ -157,19 +166,19 @@ class _Module:
             if threads.faults:
                 threads.write_report()
 
-        with code.function(is_fast=False) as main:
+        with code.function() as main:
             run()
-        with code.function(is_fast=False) as cpu, code.when(threads.exists()):
+        with code.function() as cpu, code.when(threads.exists()):
             code.enter_on_cpu()
             run()
             if code.has_loops:
                 code.outlined("cut loops", threads.report_cut_loops)
         return {"main": main, "cpu": cpu}
 
-    def call(self, copy: Copy, arguments: Sequence[Parts], is_fast: bool) -> list[Parts]:
+    def call(self, copy: Copy, arguments: Sequence[Parts], care: Care) -> list[Parts]:
         code, function = self.around.code, copy.function
         if copy not in self._routines:
-            with code.function(is_fast) as name:
+            with code.function(care) as name:
                 body = _Body(self, copy, {})
                 parameters = [place for p in function.parameters for place in body.scope.receive(p)]
                 body.results = [
@@ -201,9 +210,10 @@ class _Module:
             self._implementations[key] = survey.copy(function, (Origins(),) * len(types))
             survey.record(self._implementations[key])
         copy = self._implementations[key]
-        (kind,), (parts,) = copy.function.results, self.call(copy, operands, is_fast=False)
+        care = Care.PINNED if maths.is_pinned(name, types) else Care.GUARDED
+        (kind,), (parts,) = copy.function.results, self.call(copy, operands, care)
         assert isinstance(kind, Scalar)
-        return kind, parts
+        return kind, list(map(floats.opaque, parts)) if care is Care.PINNED else parts
 
 
 class _Body:
@@ -256,7 +266,7 @@ class _Body:
                 self._effect(node)
             case ir.Call():
                 callee, arguments = self._copy.callee(node), list(map(scope.parts, node.arguments))
-                results = self._module.call(callee, arguments, code.is_fast)
+                results = self._module.call(callee, arguments, code.care)
                 for target, origins, parts in zip(
                     node.targets, callee.results, results, strict=True
                 ):

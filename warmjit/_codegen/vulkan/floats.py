@@ -7,13 +7,15 @@ exclusive or with a zero that only the launch provides, which leaves the driver 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from warmjit._codegen.vulkan.code import UNSIGNED, ZERO_WORDS, Code, Value
+from warmjit._codegen.vulkan.code import UNSIGNED, ZERO_WORDS, Care, Code, Value
 from warmjit._types.model import FLOAT32, FLOAT64, UINT32, Scalar
 
 _FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
@@ -22,7 +24,11 @@ _NEWTON_STEPS = {FLOAT32: 1, FLOAT64: 2}
 
 
 def _is_free(code: Code, kind: Scalar) -> bool:
-    return code.is_fast and kind is FLOAT32
+    return code.care is not Care.GUARDED and kind is FLOAT32
+
+
+def _may_be_rough(a: Value) -> bool:
+    return a.code.care is Care.FAST and a.type is FLOAT32
 
 
 def _zero(code: Code, kind: Scalar, which: int) -> Value:
@@ -131,7 +137,7 @@ def _corrected(estimate: Value, factor: Value, product: Value, slope: Value) -> 
     return opaque(is_normal.choose(estimate + step, estimate))
 
 
-def _quotient(a: Value, b: Value) -> list[Value]:
+def _any_quotient(a: Value, b: Value) -> Value:
     # A device may multiply by the reciprocal, which for the largest divisors is flushed to 0.
     is_huge = magnitude(b) >= _infinity(b.type) - (4 << _FRACTION_BITS[b.type])
     scale = is_huge.choose(_like(b, 1 / 16), _like(b, 1))
@@ -139,24 +145,56 @@ def _quotient(a: Value, b: Value) -> list[Value]:
     quotient = opaque(a / b)
     for _ in range(_NEWTON_STEPS[a.type]):
         quotient = _corrected(quotient, b, a, b)
-    return [quotient]
+    return quotient
+
+
+def _any_root(a: Value) -> Value:
+    root = opaque(a.apply("Sqrt"))
+    for _ in range(_NEWTON_STEPS[a.type]):
+        root = _corrected(root, root, a, root + root)
+    return root
+
+
+def _if_usual(result: Value, otherwise: Callable[[], Value], *unless: Value) -> list[Value]:
+    """`result` comes of Newton's steps without their precautions. It is right on a device that
+    fuses, if it is a normal number: an overflow, or an operand that is not one, spoils that."""
+    code, kind, least = result.code, result.type, 1 << _FRACTION_BITS[result.type]
+    normals = _fuses(code, kind).choose(result.bits.like(2 * (_infinity(kind) - least)), 0)
+    held = code.variable(kind)
+    held.store(result)
+    with code.when(functools.reduce(operator.or_, unless, result.bits * 2 - 2 * least >= normals)):
+        held.store(otherwise())
+    return [held.load()]
+
+
+def _step(estimate: Value, factor: Value, product: Value, inverse_slope: Value) -> Value:
+    residual = opaque((-estimate).apply("Fma", factor, product))
+    return opaque(residual.apply("Fma", inverse_slope, estimate))
+
+
+def _quotient(a: Value, b: Value) -> list[Value]:
+    quotient, inverse = opaque(a / b), b.like(1) / b
+    for _ in range(_NEWTON_STEPS[a.type]):
+        quotient = _step(quotient, b, a, inverse)
+    return _if_usual(quotient, lambda: _any_quotient(a, b), magnitude(inverse).equals(0))
 
 
 def _root(a: Value) -> list[Value]:
     root = opaque(a.apply("Sqrt"))
+    inverse = a.like(0.5) / root
     for _ in range(_NEWTON_STEPS[a.type]):
-        root = _corrected(root, root, a, root + root)
-    return [root]
+        root = _step(root, root, a, inverse)
+    return _if_usual(root, lambda: _any_root(a))
 
 
 def divide(a: Value, b: Value) -> Value:
-    if _is_free(a.code, a.type):
+    if _may_be_rough(a):
         return a / b
     return a.code.outlined(("divide", a.type), _quotient, a, b)[0]
 
 
 def _sqrt(a: Value) -> Value:
-    if _is_free(a.code, a.type):
+    if _may_be_rough(a):
         return a.apply("Sqrt")
     return a.code.outlined(("sqrt", a.type), _root, a)[0]
 

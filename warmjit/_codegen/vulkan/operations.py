@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from warmjit._codegen.vulkan import floats, integers, numbers
+from warmjit._codegen.vulkan.code import Care
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._types.model import BOOL, FLOAT16, FLOAT32, Scalar
 
@@ -48,7 +49,8 @@ def operate(
             value = numbers.convert(result, first, integers.wrapped(value, first))
         return [value]
     table = integers.ON_BOOLS if first is BOOL else floats.OPERATIONS if first.kind == "f" else {}
-    if code.is_fast and name in floats.APPROXIMATIONS and all(t is FLOAT32 for t in types):
+    is_fast = code.care is Care.FAST and all(kind is FLOAT32 for kind in types)
+    if is_fast and name in floats.APPROXIMATIONS:
         table = floats.APPROXIMATIONS
     if name in table:
         value = table[name](*values)

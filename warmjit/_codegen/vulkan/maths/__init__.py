@@ -42,6 +42,8 @@ _PLACES = {
     for module, words in modules.items()
     for name, _, function in (word.partition(":") for word in words.split())
 }
+# Their results are approximations, with no NaN to carry and no product to round as numba does.
+_PINNED = ("exponentials", "logarithms", "circular", "angles", "special")
 
 
 def calls_in(block: list[ir.Stmt]) -> int:
@@ -49,6 +51,13 @@ def calls_in(block: list[ir.Stmt]) -> int:
     nodes = ir.expressions(node for each in ir.statements(block) for node in ir.inputs(each))
     kinds = [(node.operands[0].type, node.name) for node in nodes if isinstance(node, ir.Operation)]
     return sum(isinstance(kind, Scalar) and (kind.kind, name) in _PLACES for kind, name in kinds)
+
+
+def is_pinned(name: str, operand_types: Sequence[Scalar]) -> bool:
+    """Whether its pins are all the guards that it needs."""
+    if any(kind is not FLOAT32 for kind in operand_types):
+        return False
+    return name in ("pow", "cbrt", "hypot") or _PLACES["f", name][0] in _PINNED
 
 
 def implementation(name: str, operand_types: Sequence[Scalar]) -> ir.Function | None:

@@ -31,8 +31,15 @@ class _Per(NamedTuple):
 
 
 def per(single: Any, double: Any) -> Any:
-    """A global that device functions see as one value or the other, by their precision."""
+    """A global that device functions see as one value or the other, by their precision.
+
+    It can also be two functions for one operation, which others then call by way of `math`.
+    """
     return _Per(single, double)
+
+
+def _chosen(value: Any, single: bool) -> Any:
+    return (value.single if single else value.double) if isinstance(value, _Per) else value
 
 
 class _Device(Jitted):
@@ -48,14 +55,14 @@ def device(py_func: Callable[..., Any]) -> Any:
     return _Device(py_func)
 
 
-def infer(function: Jitted, types: Sequence[Scalar]) -> ir.Function:
+def infer(given: Jitted | _Per, types: Sequence[Scalar]) -> ir.Function:
     """The first of `types` sets the precision."""
     single = types[0] in (FLOAT32, COMPLEX64)
+    function = _chosen(given, single)
     program = Program(function._function)
     for snapshot in program.snapshots:
         for name, value in snapshot.names.items():
-            if isinstance(value, _Per):
-                snapshot.names[name] = value.single if single else value.double
+            snapshot.names[name] = _chosen(value, single)
     parameters = dict(zip(function._function.parameters, types, strict=True))
     variant = Variant(program.root, {}, parameters, single)
     return Inference(variant, capability=None).run()[0].function

@@ -9,13 +9,17 @@ import numpy as np
 from warmjit._codegen.vulkan.maths.device import Integer, Pair, Real, device, per
 from warmjit._codegen.vulkan.maths.floats import (
     DIGITS,
+    REAL,
     SMALL,
     TINY,
+    magnitude,
+    nearest,
     pin,
     plus_odd_terms,
     polynomial,
     power_of_two,
     scale,
+    scale_within_range,
 )
 from warmjit._codegen.vulkan.maths.pairs import exact_sum, multiply, ordered_sum
 from warmjit._codegen.vulkan.maths.tables import EXP, LN2, LN2_SHORT, LN10, LOG2_E, SINH, TANH
@@ -24,15 +28,17 @@ from warmjit._codegen.vulkan.maths.tables import EXP, LN2, LN2_SHORT, LN10, LOG2
 LIMIT = per(200.0, 1200.0)
 # Past this, exp(-x) is lost beside 1.
 _LARGE = per(18.0, 38.0)
+# Below this, exp(x) and exp(-x) are normal numbers.
+_MODERATE = per(87.0, 708.0)
 
 
 @device
 def _reduce(x: Real, rest: Real) -> tuple[Integer, Real, Real]:
     """n, head and tail, such that exp(x + rest) is 2**n * (1 + head + tail)."""
-    n = pin(np.rint(x * LOG2_E[0]))
-    head, tail = pin(pin(x) - n * LN2_SHORT[0]), pin(rest - n * LN2_SHORT[1])
+    n = nearest(x * LOG2_E[0])
+    head, tail = pin(pin(x) - REAL(n) * LN2_SHORT[0]), pin(rest - REAL(n) * LN2_SHORT[1])
     r = pin(head + tail)
-    return np.int32(n), head, pin(r * r * polynomial(r, EXP) + tail)
+    return n, head, pin(r * r * polynomial(r, EXP) + tail)
 
 
 @device
@@ -45,13 +51,20 @@ def exp_apart(x: Pair) -> tuple[Pair, Integer]:
 
 @device
 def _scaled_exp(x: Real, shift: Integer) -> Real:
-    n, head, tail = _reduce(min(max(x, -LIMIT), LIMIT), 0.0)
-    return scale(1.0 + pin(head + tail), n + shift)
+    """exp(x) * 2**shift. The shift is 0, or else -1 for a positive `x`."""
+    n = nearest(x * LOG2_E[0])
+    r = pin(x - REAL(n) * LN2_SHORT[0]) - REAL(n) * LN2_SHORT[1]
+    near_one = 1.0 + r * (1.0 + r * polynomial(r, EXP))
+    if magnitude(x) < magnitude(_MODERATE):
+        return scale_within_range(near_one, n + shift)
+    if magnitude(x) < magnitude(LIMIT):
+        return scale(near_one, n + shift)
+    return x if math.isnan(x) else 0.0 if np.signbit(x) else math.inf
 
 
 @device
 def exp(x: Real) -> Real:
-    return x if math.isnan(x) else _scaled_exp(x, 0)
+    return _scaled_exp(x, 0)
 
 
 @device
@@ -59,10 +72,10 @@ def exp2(x: Real) -> Real:
     if math.isnan(x):
         return x
     x = pin(min(max(x, -LIMIT), LIMIT))
-    n = pin(np.rint(x))
-    f = pin(x - n)
+    n = nearest(x)
+    f = pin(x - REAL(n))
     r = pin(f * LN2[0])
-    return scale(1.0 + pin(r + pin(r * r * polynomial(r, EXP) + f * LN2[1])), np.int32(n))
+    return scale(1.0 + pin(r + pin(r * r * polynomial(r, EXP) + f * LN2[1])), n)
 
 
 @device

@@ -24,6 +24,8 @@ _UNSIGNED = per(2**31 - 1, 2**63 - 1)
 _LAST_BUT_ONE = per(np.int32(2**31 - 2), 2**63 - 2)
 _STORED = per(23, 52)
 _UNIT = per(1 << 23, 1 << 52)
+# The floats near this are the integers.
+_SHIFTER = per(1.5 * 2**23, 1.5 * 2**52)
 
 
 @device
@@ -56,6 +58,12 @@ def negate_if(condition: bool, x: Real) -> Real:
 def is_ordinary(x: Real) -> Integer:
     """Whether it is finite and not 0."""
     return WORD(0) < magnitude(x) < INFINITE
+
+
+@device
+def nearest(x: Real) -> Integer:
+    """`round`, for a size below 2**22. For any other it gives some int32, and costs no check."""
+    return np.int32((x + _SHIFTER).view(WORD) - REAL(_SHIFTER).view(WORD))
 
 
 @device
@@ -114,12 +122,18 @@ def pack(digits: Integer, width: Integer, power: Integer) -> Real:
 
 
 @device
+def scale_within_range(x: Real, n: Integer) -> Real:
+    """`ldexp`, where both `x` and the result are normal numbers."""
+    return from_bits(x.view(WORD) + (n << _STORED))
+
+
+@device
 def scale(x: Real, n: Integer) -> Real:
     """`ldexp` for a normal number."""
     bits = x.view(WORD)
     field = (bits >> _STORED & (2 * BIAS + 1)) + n
     if 0 < field <= 2 * BIAS:
-        return WORD(bits + (n << _STORED)).view(REAL)
+        return scale_within_range(x, n)
     return math.copysign(pack(bits & (_UNIT - 1) | _UNIT, DIGITS, field - BIAS - _STORED), x)
 
 

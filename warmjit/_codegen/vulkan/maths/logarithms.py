@@ -46,9 +46,8 @@ def _reduce(x: Real) -> tuple[Real, Real]:
 
 @device
 def _tail(f: Real) -> Real:
-    """log(1 + f) - f. The logarithm is 2 atanh(s), and 2 s is f - s f."""
-    s = pin(f / (2.0 + f))
-    return pin(s * pin(s * s * polynomial(s * s, LOG) - f))
+    """log(1 + f) - f."""
+    return f * f * polynomial(f, LOG)
 
 
 @device
@@ -91,7 +90,7 @@ def log(x: Real) -> Real:
     if not _is_inside(x):
         return _outside(x)
     n, f = _reduce(x)
-    return _join(n, f, 0.0)
+    return n * LN2_SHORT[0] + pin(f + pin(_tail(f) + n * LN2_SHORT[1]))
 
 
 @device

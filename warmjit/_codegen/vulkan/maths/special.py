@@ -10,12 +10,16 @@ from warmjit._codegen.vulkan.maths.circular import sin_pi
 from warmjit._codegen.vulkan.maths.device import Pair, Real, device, per
 from warmjit._codegen.vulkan.maths.exponentials import exp_apart
 from warmjit._codegen.vulkan.maths.floats import (
+    REAL,
     SMALL,
     TINY,
+    from_bits,
     magnitude,
+    nearest,
     pin,
     polynomial,
     scale,
+    scale_within_range,
     split,
 )
 from warmjit._codegen.vulkan.maths.logarithms import log_pair
@@ -23,6 +27,7 @@ from warmjit._codegen.vulkan.maths.pairs import add, divide, exact_sum, multiply
 from warmjit._codegen.vulkan.maths.tables import (
     ERF,
     ERFC,
+    ERFC_STEPS,
     LGAMMA_1,
     LGAMMA_2,
     LOG_ROOT_TWO_PI,
@@ -31,8 +36,12 @@ from warmjit._codegen.vulkan.maths.tables import (
 )
 
 _ERF_SLOPE = 0.12837916709551257  # 2 / sqrt(pi) - 1
+# The Taylor series of (1 - exp(-2 u)) / (2 u).
+_DECAY = (-2 / 45, 2 / 15, -1 / 3, 2 / 3, -1.0, 1.0)
+# Up to here, erfc is a normal float32.
+_ERFC_NORMAL = 9.1875
 # Past these, the results are out of range.
-_ERFC_LIMIT = per(10.5, 27.5)
+_ERFC_LIMIT = per(10.0625, 27.5)
 _GAMMA_LIMIT = per(48.5, 200.5)
 
 
@@ -60,11 +69,11 @@ def erf(x: Real) -> Real:
         m, n = split(x)
         return math.copysign(scale(m + m * _ERF_SLOPE, n), x)
     size = abs(x)
-    return math.copysign(size + _erf_excess(size) if size < 1.0 else 1.0 - _erfc_tail(size), x)
+    return math.copysign(size + _erf_excess(size) if size < 1.0 else 1.0 - math.erfc(size), x)
 
 
 @device
-def erfc(x: Real) -> Real:
+def _double_erfc(x: Real) -> Real:
     if math.isnan(x):
         return x
     if abs(x) < 0.5:
@@ -72,6 +81,27 @@ def erfc(x: Real) -> Real:
         return head + pin(rest - _erf_excess(pin(x)))
     tail = _erfc_tail(abs(x))
     return 2.0 - tail if x < 0.0 else tail
+
+
+@device
+def _single_erfc(x: Real) -> Real:
+    """Steps from the nearest 64th, r, by the integral of exp(-2 r t - t**2) for t from 0 to d."""
+    size = from_bits(min(magnitude(x), magnitude(_ERFC_LIMIT)))
+    index = nearest(64.0 * size) & 1023
+    r = REAL(index) * (1 / 64)
+    d = pin(size - r)
+    u = r * d
+    mean = polynomial(u, _DECAY) + d * d * polynomial(u, (-2 / 5, 1 / 2, -1 / 3))
+    raised = ERFC_STEPS[2 * index] - ERFC_STEPS[2 * index + 1] * d * mean
+    tail = scale_within_range(raised, -64)
+    if magnitude(x) > magnitude(_ERFC_NORMAL):
+        tail = scale(raised, -64)
+        if math.isnan(x):
+            return x
+    return 2.0 - tail if np.signbit(x) else tail
+
+
+erfc = per(_single_erfc, _double_erfc)
 
 
 @device
