@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from warmjit._codegen.vulkan import lowering, maths
+from warmjit._codegen.vulkan.foresight import Foresight, substituted
 from warmjit._infer import ir
 from warmjit._infer.values import test
 from warmjit._types.model import SCALARS, Scalar
 
 _LAPS = 4
-#: Of a lap, and of an address once the lap's own variables are written out in it.
-_MAX_STATEMENTS, _MAX_NODES = 24, 64
+#: Of a lap.
+_MAX_STATEMENTS = 24
 #: Of the laps that are copied in one kernel: their statements, and their calls of maths functions.
 _MAX_COPIED, _MAX_CALLS = 128, 2
 
@@ -55,41 +56,14 @@ def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int
         return {}
     if not all(map(_is_plain, body)) or maths.calls_in(loop.body) > 1:
         return {}
-    changed = {target for each in body for target in ir.targets(each)}
-    known: dict[ir.Var, ir.Expr] = {}
-
-    def foreseen(node: ir.Expr) -> ir.Expr | None:
-        if not ir.variables([node]) & changed <= known.keys():
-            return None
-        whole = _substituted(node, known)
-        return whole if len(ir.expressions([whole])) <= _MAX_NODES else None
-
+    foresight = Foresight(target for each in body for target in ir.targets(each))
     found = {}
     for position, node in enumerate(loop.body):
-        is_cheap = isinstance(node, (ir.Assign, ir.Load)) and not maths.calls_in([node])
-        value = foreseen(*ir.inputs(node)) if is_cheap else None
-        for each in ir.statements([node]):
-            for target in ir.targets(each):
-                known.pop(target, None)
-        if value and isinstance(node, ir.Assign):
-            known[node.target] = value
-        elif value and isinstance(node, ir.Load) and is_steady(node.address):
-            found[position] = value
+        if isinstance(node, ir.Load) and is_steady(node.address):
+            if address := foresight.input_of(node):
+                found[position] = address
+        foresight.follow(node)
     return found
-
-
-def _substituted(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
-    parts = [_substituted(operand, values) for operand in ir.operands(node)]
-    match node:
-        case ir.Var():
-            return values.get(node, node)
-        case ir.Cast():
-            return ir.Cast(node.type, *parts)
-        case ir.Operation():
-            return ir.Operation(node.type, node.name, tuple(parts))
-        case ir.Offset():
-            return ir.Offset(node.type, parts[0], tuple(zip(parts[1::2], parts[2::2], strict=True)))
-    return node
 
 
 def _in_batches(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
@@ -111,7 +85,7 @@ def _in_batches(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
             if position in ahead:
                 assert isinstance(node, ir.Load)
                 early = ir.Var(node.target.type, f"%ahead {name} {lap} {position}")
-                address = _substituted(ahead[position], {loop.counter: counting.value})
+                address = substituted(ahead[position], {loop.counter: counting.value})
                 loads.append(ir.Load(early, address))
                 node = ir.Assign(node.target, early)
             laps.append(node)

@@ -31,6 +31,7 @@ from warmjit._codegen.vulkan import (
     batches,
     escort,
     floats,
+    hoisting,
     lowering,
     maths,
     nesting,
@@ -102,7 +103,7 @@ def _is_fenced(root: ir.Function) -> bool:
 
 
 def _with_fewer_waits(root: ir.Function, settings: Settings) -> tuple[ir.Function, set[int]]:
-    """The kernel with its quads and batches, and the arrays that have quads."""
+    """The kernel with its quads, batches and early loads, and the arrays that have quads."""
     if _is_fenced(root):
         return root, set()
     survey, copy, _ = _surveyed(root, settings)
@@ -113,8 +114,12 @@ def _with_fewer_waits(root: ir.Function, settings: Settings) -> tuple[ir.Functio
     )
     steady = Origins(range(survey.arrays)) - survey.written
     gathered = quads.Quads(copy, plain)
-    root = batches.batched(gathered.function, lambda address: copy.origins(address) <= steady)
-    return root, gathered.found
+
+    def is_steady(address: ir.Expr) -> bool:
+        return copy.origins(address) <= steady
+
+    root = batches.batched(gathered.function, is_steady)
+    return hoisting.hoisted(root, is_steady), gathered.found
 
 
 def _offsets(layout: Sequence[str]) -> list[int]:

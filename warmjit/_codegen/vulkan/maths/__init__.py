@@ -46,11 +46,18 @@ _PLACES = {
 _PINNED = ("exponentials", "logarithms", "circular", "angles", "special")
 
 
+def is_call(node: ir.Expr) -> bool:
+    """Whether it is an operation that is done here."""
+    if not isinstance(node, ir.Operation):
+        return False
+    kind = node.operands[0].type
+    return isinstance(kind, Scalar) and (kind.kind, node.name) in _PLACES
+
+
 def calls_in(block: list[ir.Stmt]) -> int:
-    """How many of its operations are done here. A driver compiles a copy for each one."""
+    """A driver compiles a copy of the function for each one."""
     nodes = ir.expressions(node for each in ir.statements(block) for node in ir.inputs(each))
-    kinds = [(node.operands[0].type, node.name) for node in nodes if isinstance(node, ir.Operation)]
-    return sum(isinstance(kind, Scalar) and (kind.kind, name) in _PLACES for kind, name in kinds)
+    return sum(map(is_call, nodes))
 
 
 def is_pinned(name: str, operand_types: Sequence[Scalar]) -> bool:
