@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from support.floats import both_precisions
-from warmjit._codegen.vulkan import floats
+from warmjit._codegen.vulkan import floats, quotients
 from warmjit._codegen.vulkan.code import Code, Value
 from warmjit._codegen.vulkan.spirv import LIBRARY
+from warmjit._types.model import BOOL
 
 #: Instructions that only move bits.
 _MOVES = ("Bitcast", "Load", "Select")
@@ -123,6 +124,8 @@ def take(liberty, monkeypatch):
     """One of _REWRITES, or "regroup". Each applies around the earlier ones."""
     if liberty == "regroup":
         return _regroup(monkeypatch)
+    if liberty in ("misround", "coarsen"):
+        monkeypatch.setattr(quotients, "_rounds_by_itself", lambda code: code.constant(BOOL, False))
     inner, rewrite = Code.compute, _REWRITES[liberty]
     monkeypatch.setattr(Code, "compute", lambda code, *a: rewrite(inner.__get__(code), *a))
 

@@ -15,7 +15,7 @@ from support.floats import (
 from support.kernels import kernel_of
 
 from warmjit import gpu
-from warmjit._vulkan_driver import module
+from warmjit._codegen.vulkan import floats, quotients
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
 both = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -38,7 +38,6 @@ def test_terms_that_cancel_are_still_rounded(dtype):
 def test_a_gpu_that_divides_roughly_and_does_not_fuse(dtype, monkeypatch):
     for liberty in ("misround", "flush"):
         liberties.take(liberty, monkeypatch)
-    monkeypatch.setattr(module, "_is_cpu", lambda device: False)
     random = np.random.default_rng(0)
     whole = random.integers(1, 2**11, (2, 2048)).astype(dtype)
     wide = random.uniform(1, 2, (2, 2048)) * 2.0 ** random.integers(-60, 60, (2, 2048))
@@ -58,7 +57,6 @@ def test_a_gpu_that_divides_roughly_and_does_not_fuse(dtype, monkeypatch):
 def test_a_gpu_that_divides_roughly_and_fuses(dtype, flushes, monkeypatch):
     for liberty in ("misround", "fuse", "flush")[: 2 + flushes]:
         liberties.take(liberty, monkeypatch)
-    monkeypatch.setattr(module, "_is_cpu", lambda device: False)
     body = "i = gpu.grid(1)\nif i < a.size: out[0, i], out[1, i] = a[i] / b[i], math.sqrt(a[i])"
     with np.errstate(all="ignore"):
         a, b = couples(np.random.default_rng(0), dtype)
@@ -74,15 +72,37 @@ def test_a_gpu_that_divides_roughly_and_fuses(dtype, flushes, monkeypatch):
             assert_within(0.501, ours[kept], exact[kept], a[kept], b[kept])
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "erfc", "sinh"])
+@pytest.mark.parametrize("name", ["exp", "log", "erfc", "sin"])
 def test_a_float32_function_has_a_guard_on_its_result_and_none_on_its_steps(name):
-    def guards(value):
-        x = np.zeros(1, "f4")
-        module = kernel_of("y, x", f"y[0] = {value}").entry(x.copy(), x).spirv
-        return spirv.count(module, "BitwiseXor")
+    def guards(calls):
+        x = np.zeros(2, "f4")
+        body = "\n".join(f"y[{n}] = math.{name}(x[{n}])" for n in range(calls))
+        return spirv.count(kernel_of("y, x", body).entry(x.copy(), x).spirv, "BitwiseXor")
 
-    # Only sinh divides. A few more hide the constants that are not finite.
-    assert 1 <= guards(f"math.{name}(x[0])") - guards("x[0] / x[1]") * (name == "sinh") <= 6
+    assert guards(2) - guards(1) == 1
+    assert guards(1) <= 5  # The others hide infinities and NaN.
+
+
+@both
+def test_only_unusual_quotients_and_roots_take_the_long_way(dtype, monkeypatch):
+    for liberty in ("misround", "fuse"):
+        liberties.take(liberty, monkeypatch)
+    for name in ("_any_quotient", "_any_root"):
+        monkeypatch.setattr(quotients, name, lambda a, *_: floats.like(a, -7))
+    a, out = np.array([9, 0, np.inf], dtype), np.zeros((2, 3), dtype)
+    body = "i = gpu.grid(1)\nout[0, i], out[1, i] = a[i] / (a[0] + a[0]), math.sqrt(a[i])"
+    kernel_of("out, a", body)[1, 3](out, a)
+    assert out.tolist() == [[0.5, -7, -7], [3, -7, -7]]
+
+
+@both
+def test_near_ties_are_exact_on_a_cpu_that_fuses_and_within_an_ulp_on_a_gpu(dtype, monkeypatch):
+    liberties.take("fuse", monkeypatch)
+    a, out = np.nextafter(np.array([1, 4], dtype), 0), np.zeros((2, 2), dtype)
+    body = "i = gpu.grid(1)\nout[0, i], out[1, i] = np.float32(1) / a[i], math.sqrt(a[i])"
+    kernel_of("out, a", body)[1, 2](out, a)
+    most = 0 if "llvmpipe" in gpu.capabilities().name else 1
+    np.testing.assert_array_max_ulp(out, np.array([1 / a, np.sqrt(a)]), most)
 
 
 @both

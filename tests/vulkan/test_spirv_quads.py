@@ -94,6 +94,11 @@ def test_rows_move_as_one_at_any_alignment(name):
     assert equals_python(body) == tuple(expected)
 
 
+def test_a_narrow_sum_wraps_within_an_index():
+    body = "a = x[0] + 252\ny[n] = x[np.uint8(a + 9) + 1] + 10 * x[np.int8(a - x[1] - 1) + 20]"
+    assert equals_python(body) == (0, 0)
+
+
 @pytest.mark.parametrize(("dtype", "count"), [("f4", 1), ("u4", 1), ("f8", 0), ("i2", 0)])
 def test_only_words_are_gathered(dtype, count):
     assert equals_python(BODIES["in place"][0], dtype) == (count, count)

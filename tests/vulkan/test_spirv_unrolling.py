@@ -87,8 +87,9 @@ def test_only_so_much_of_a_kernel_is_written_out():
     assert 10 < loops_left(f"k = 1\nwhile k < 256:\n  {MIX}\n  k *= 2\n" * 30) < 30
 
 
-def test_maths_is_not_copied():
-    kernel = kernel_of("y", "k = 1\nwhile k < 9:\n  y[k] = math.exp(y[0])\n  k *= 2")
+@pytest.mark.parametrize("value", ["math.exp(y[0])", "y[0] / y[1]"])
+def test_maths_is_not_copied(value):
+    kernel = kernel_of("y", f"k = 1\nwhile k < 9:\n  y[k] = {value}\n  k *= 2")
     assert spirv.loops(kernel.entry(np.zeros(9, "f4")).spirv) == 1
 
 

@@ -16,7 +16,6 @@ from warmjit._types.model import BOOL
 
 #: Of a run of statements. Each holds a register until it is used.
 _MAX_LOADS = 12
-_DIVISIONS = ("truediv", "reciprocal", "sqrt", "rsqrt")
 
 #: What can go ahead of a run, and what is then left of it.
 _Parts = tuple[list[ir.Stmt], list[ir.Stmt]]
@@ -50,10 +49,7 @@ def _is_plain(node: ir.Stmt) -> bool:
 
 
 def _branches(node: ir.Stmt) -> bool:
-    return isinstance(node, ir.If) or any(
-        maths.is_call(each) or (isinstance(each, ir.Operation) and each.name in _DIVISIONS)
-        for each in ir.expressions(ir.inputs(node))
-    )
+    return isinstance(node, ir.If) or any(map(maths.is_long, ir.expressions(ir.inputs(node))))
 
 
 class _Run:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from warmjit._codegen.vulkan import floats, integers, numbers
+from warmjit._codegen.vulkan import floats, integers, numbers, quotients
 from warmjit._codegen.vulkan.code import Care
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._types.model import BOOL, FLOAT16, FLOAT32, Scalar
@@ -12,6 +12,7 @@ from warmjit._types.model import BOOL, FLOAT16, FLOAT32, Scalar
 #: Calls the function in `maths` for an operation, given the operands' types and the operands.
 Library = Callable[[str, Sequence[Scalar], Sequence[Parts]], tuple[Scalar, Parts]]
 
+_ON_FLOATS = floats.OPERATIONS | quotients.OPERATIONS
 _STRUCTURAL: dict[str, Callable[..., Parts]] = {
     "complex": lambda real, imaginary: [*real, *imaginary],
     "real": lambda a: a[:1],
@@ -48,7 +49,7 @@ def operate(
         if value.type is not BOOL:
             value = numbers.convert(result, first, integers.wrapped(value, first))
         return [value]
-    table = integers.ON_BOOLS if first is BOOL else floats.OPERATIONS if first.kind == "f" else {}
+    table = integers.ON_BOOLS if first is BOOL else _ON_FLOATS if first.kind == "f" else {}
     is_fast = code.care is Care.FAST and all(kind is FLOAT32 for kind in types)
     if is_fast and name in floats.APPROXIMATIONS:
         table = floats.APPROXIMATIONS

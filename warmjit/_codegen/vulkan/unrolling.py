@@ -49,8 +49,7 @@ def _truth(test: ir.Expr, state: State) -> bool | None:
     if None in numbers:
         return None
     if isinstance(test, ir.Operation) and test.name in intervals.MIRRORED:
-        is_exact = test.operands[0].type is test.operands[1].type
-        return bool(getattr(operator, test.name)(*numbers)) if is_exact else None
+        return bool(getattr(operator, test.name)(*numbers))
     return bool(*numbers) if isinstance(test, ir.Cast) else None
 
 
@@ -81,6 +80,11 @@ def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
     return result
 
 
+def _is_costly_to_copy(node: ir.Stmt) -> bool:
+    is_long = any(map(maths.is_long, ir.expressions(ir.inputs(node))))
+    return is_long or isinstance(node, (ir.Loop, ir.For, ir.Call))
+
+
 class _Unroller:
     def __init__(self) -> None:
         self.done: dict[ir.Function, ir.Function] = {}
@@ -104,8 +108,7 @@ class _Unroller:
 
     def _laps(self, loop: ir.Loop, state: State) -> list[ir.Stmt] | None:
         """It brings `state` up to date. That is of no use if there is no result."""
-        is_large = (isinstance(s, (ir.Loop, ir.For, ir.Call)) for s in ir.statements(loop.body))
-        if any(is_large) or maths.calls_in(loop.body):
+        if any(map(_is_costly_to_copy, ir.statements(loop.body))):
             return None
         laps: list[ir.Stmt] = []
         for _ in range(_MAX_LAPS + 1):

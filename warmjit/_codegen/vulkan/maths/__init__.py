@@ -11,6 +11,7 @@ import functools
 import importlib
 from collections.abc import Sequence
 
+from warmjit._codegen.vulkan import quotients
 from warmjit._codegen.vulkan.maths import device
 from warmjit._infer import ir
 from warmjit._types.model import FLOAT32, FLOAT64, Scalar
@@ -42,7 +43,7 @@ _PLACES = {
     for module, words in modules.items()
     for name, _, function in (word.partition(":") for word in words.split())
 }
-# Their results are approximations, with no NaN to carry and no product to round as numba does.
+# These only approximate. The others must round each step as numba does, or be exact.
 _PINNED = ("exponentials", "logarithms", "circular", "angles", "special")
 
 
@@ -52,6 +53,11 @@ def is_call(node: ir.Expr) -> bool:
         return False
     kind = node.operands[0].type
     return isinstance(kind, Scalar) and (kind.kind, node.name) in _PLACES
+
+
+def is_long(node: ir.Expr) -> bool:
+    """Whether it is a call, a float division or a root: dozens of instructions, with branches."""
+    return is_call(node) or (isinstance(node, ir.Operation) and node.name in quotients.OPERATIONS)
 
 
 def calls_in(block: list[ir.Stmt]) -> int:
