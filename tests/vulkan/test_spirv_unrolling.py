@@ -1,4 +1,4 @@
-"""A short `while` loop that every launch runs alike is written out, and gives what it gave."""
+"""A short loop that every launch runs alike is written out, and gives what it gave."""
 
 from types import SimpleNamespace
 
@@ -12,6 +12,9 @@ from support.project import define
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
 MIX = "s = (3 * s + k + x[k & 7]) % 1009"
+# The front end leaves a `for` loop with a lap as long as this.
+LONG = "; ".join([MIX] * 5)
+GUARDED = f"if s % 3: {LONG}"
 #: Each body, and how many loops are left of it.
 BODIES = {
     "doubling": (f"k = 1\nwhile k < 256:\n  {MIX}\n  k *= 2", 0),
@@ -28,6 +31,14 @@ BODIES = {
         "k = 1\nwhile s < 900:\n  while k < 9:\n    s += x[k & 7]\n    k *= 2\n  s += 99",
         2,
     ),
+    "over a range": (f"for k in range(20, 0, -7):\n  {GUARDED}", 0),
+    "over a range that it leaves": (f"for k in range(99):\n  {GUARDED}\n  if k == 2: break", 0),
+    "over an empty range": (f"k = 5\nfor k in range(gpu.blockDim.x - 1):\n  {GUARDED}", 0),
+    "over a range whose end changes": (f"n = 3\nfor k in range(n):\n  {GUARDED}\n  n += 1", 0),
+    "over a range of the most laps": (f"for k in range(12):\n  {GUARDED}", 0),
+    "over too long a range": (f"for k in range(13):\n  {GUARDED}", 1),
+    "over an unknown range": (f"for k in range(x[0] % 5 + 1):\n  {GUARDED}", 1),
+    "over a range, with no branch": (f"for k in range(5):\n  {LONG}", 1),
     "of too many laps": (f"k = 0\nwhile k != 13:\n  {MIX}\n  k += 1", 1),
     "from an argument": (f"k = x[0]\nwhile k < 99:\n  {MIX}\n  k *= 2", 1),
     "from a branch": (f"k = 1\nif x[0]: k = 3\nwhile k < 99:\n  {MIX}\n  k *= 2", 1),

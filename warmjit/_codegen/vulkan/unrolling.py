@@ -1,7 +1,7 @@
-"""Writes out the laps of a short `while` loop whose course does not depend on the launch.
+"""Writes out the laps of a short loop whose course does not depend on the launch.
 
-Such are the loops of reductions and scans, which double or halve a step. A Vulkan driver leaves
-them as loops, and so computes and checks each shared index anew in every lap.
+A Vulkan driver keeps the `while` loop of a reduction or a scan, and so computes and checks each
+shared index in every lap. It does unroll a `for` loop, but too late for loads to be hoisted.
 """
 
 from __future__ import annotations
@@ -80,6 +80,21 @@ def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
     return result
 
 
+def _heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
+    """What starts each lap, or nothing for a loop that is to stay."""
+    if isinstance(loop, ir.Loop):
+        return [[]] * (_MAX_LAPS + 1)
+    start, stop, step = (_number(bound, state) for bound in ir.inputs(loop))
+    branches = (node for node in loop.body if isinstance(node, ir.If))
+    has_load = any(isinstance(each, ir.Load) for node in branches for each in node.then)
+    if start is None or stop is None or not step or not has_load:
+        return []
+    kind, counts = loop.start.type, range(start, stop, step)[: _MAX_LAPS + 1]
+    assert isinstance(kind, Scalar)
+    steps: list[ir.Stmt] = [lowering.next_count(loop, ir.Const(kind, n)) for n in counts]
+    return [[each] for each in (*steps, ir.BREAK)]
+
+
 def _is_costly_to_copy(node: ir.Stmt) -> bool:
     is_long = any(map(maths.is_long, ir.expressions(ir.inputs(node))))
     return is_long or isinstance(node, (ir.Loop, ir.For, ir.Call))
@@ -94,11 +109,11 @@ class _Unroller:
         result: list[ir.Stmt] = []
         state = dict(known)
         for node in block:
-            after = dict(state) if isinstance(node, ir.Loop) else state
-            if isinstance(node, ir.Loop) and (laps := self._laps(node, after)) is not None:
-                result += laps
-                state = after
-                continue
+            if isinstance(node, (ir.Loop, ir.For)):
+                if (laps := self._laps(node, after := dict(state))) is not None:
+                    result += laps
+                    state = after
+                    continue
             if isinstance(node, ir.Call):
                 node = node._replace(function=self.done[node.function])
             before = dict(state) if isinstance(node, ir.If) else state
@@ -106,13 +121,13 @@ class _Unroller:
             result.append(lowering.with_blocks(node, functools.partial(self.block, known=before)))
         return result
 
-    def _laps(self, loop: ir.Loop, state: State) -> list[ir.Stmt] | None:
+    def _laps(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
         """It brings `state` up to date. That is of no use if there is no result."""
         if any(map(_is_costly_to_copy, ir.statements(loop.body))):
             return None
         laps: list[ir.Stmt] = []
-        for _ in range(_MAX_LAPS + 1):
-            lap = _lap([*loop.body, ir.CONTINUE], state)
+        for head in _heads(loop, state)[: _MAX_LAPS + 1]:
+            lap = _lap([*head, *loop.body, ir.CONTINUE], state)
             if lap is None:
                 return None
             laps += lap[:-1]
