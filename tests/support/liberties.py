@@ -10,8 +10,9 @@ import pytest
 
 from support.floats import both_precisions
 from warmjit._codegen.vulkan import floats, quotients
-from warmjit._codegen.vulkan.code import Code, Value
+from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.spirv import LIBRARY
+from warmjit._codegen.vulkan.values import Value
 from warmjit._types.model import BOOL
 
 #: Instructions that only move bits.

@@ -1,4 +1,4 @@
-"""lavapipe is kept from AVX-512, with which LLVM before 23 computes wrongly."""
+"""lavapipe is kept from the faults of its LLVM: those with AVX-512 before 23, and a crash in 15."""
 
 import numpy as np
 import pytest
@@ -19,6 +19,27 @@ def test_bits_are_merged_under_a_condition(vulkan_gpu, dtype, text):
     a, b, out = a.astype(dtype), b.astype(dtype), np.zeros(64, dtype)
     kernel_of("out, x, y, chosen", f"{body}\nout[i] = b")[1, 64](out, a, b, chosen.astype("i4"))
     assert (out == np.where(chosen > 0, eval(text), b)).all()
+
+
+def test_a_choice_is_widened_after_a_barrier(vulkan_gpu, project):
+    project.write(
+        main="""
+        @gpu.jit
+        def kernel(out, x, n):
+            t = gpu.threadIdx.x
+            gpu.syncthreads()
+            s = out.dtype.type(x[t] if t < n else x[t + 1])
+            if t == 1:
+                s += x[4]
+            out[t] = s
+
+        result = []
+        for given, wide in (("i4", "i8"), ("u4", "u8"), ("u4", "f8")):
+            kernel[1, 4](out := np.zeros(4, wide), np.arange(5, dtype=given), 3)
+            result.append(out.tolist())
+        """
+    )
+    assert project.run(WARMJIT_GPU="vulkan").result == [[0, 5, 2, 4]] * 3
 
 
 @pytest.mark.parametrize(("own", "used"), [(None, "avx"), ("avx2", "avx"), ("sse4.1", "sse4.1")])

@@ -16,6 +16,7 @@ from support.kernels import kernel_of
 
 from warmjit import gpu
 from warmjit._codegen.vulkan import floats, quotients
+from warmjit._vulkan_driver import module
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
 both = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -36,8 +37,12 @@ def test_terms_that_cancel_are_still_rounded(dtype):
 
 @both
 def test_a_gpu_that_divides_roughly_and_does_not_fuse(dtype, monkeypatch):
+    asks = quotients._rounds_by_itself
     for liberty in ("misround", "flush"):
         liberties.take(liberty, monkeypatch)
+    # The entry point for GPUs must choose Newton's method by itself.
+    monkeypatch.setattr(quotients, "_rounds_by_itself", asks)
+    monkeypatch.setattr(module, "_is_cpu", lambda device: False)
     random = np.random.default_rng(0)
     whole = random.integers(1, 2**11, (2, 2048)).astype(dtype)
     wide = random.uniform(1, 2, (2, 2048)) * 2.0 ** random.integers(-60, 60, (2, 2048))
@@ -74,13 +79,13 @@ def test_a_gpu_that_divides_roughly_and_fuses(dtype, flushes, monkeypatch):
 
 @pytest.mark.parametrize("name", ["exp", "log", "erfc", "sin"])
 def test_a_float32_function_has_a_guard_on_its_result_and_none_on_its_steps(name):
-    def guards(calls):
-        x = np.zeros(2, "f4")
+    def guards(calls, dtype="f4"):
+        x = np.zeros(2, dtype)
         body = "\n".join(f"y[{n}] = math.{name}(x[{n}])" for n in range(calls))
         return spirv.count(kernel_of("y, x", body).entry(x.copy(), x).spirv, "BitwiseXor")
 
     assert guards(2) - guards(1) == 1
-    assert guards(1) <= 5  # The others hide infinities and NaN.
+    assert 3 * guards(1) < guards(1, "f8")
 
 
 @both

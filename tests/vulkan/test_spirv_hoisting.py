@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from support import spirv
 from support.kernels import kernel_of
 from support.lengths import search
 
@@ -28,6 +29,7 @@ BODIES = {
     "no more than twelve": (FIRST + "".join(f"s += x[{5 * n} + t]\n" for n in range(13)), 12),
     "with no branch between": ("s = x[t] + x[t + 1]\nif s % 2: y[0] = 5", 0),
     "at an index from a branch": ("j = t\nif x[t] % 2: j = 0\ns = x[j]", 0),
+    "at an index that takes a division": (FIRST + "s += x[int(t / 2)]", 0),
     "at a loaded index": (FIRST + "s += x[s]", 0),
     "under a loaded test": (FIRST + "if s > 9: s += x[t + 1]", 0),
     "from what it writes": (FIRST + "s += y[0]", 0),
@@ -71,6 +73,20 @@ def test_an_overlapping_argument_is_read_in_its_turn():
     y = gpu.to_device(np.array([1, 2, 3], "i4"))
     kernel[1, 1](y[1:], y)
     assert y.copy_to_host().tolist() == [1, 7, 7]
+
+
+def test_a_quad_stays_together():
+    body = """
+        t = 4 * gpu.grid(1)
+        s = y[t] + y[t + 1] + y[t + 2] + y[t + 3]
+        s += z[t]
+        if t: s += z[t + 1]
+        y[t] = s
+        """
+    kernel, y = kernel_of("y, z", body), np.arange(8, dtype="i4")
+    kernel[1, 2](y, z := 100 * y)
+    assert y[::4].tolist() == [6, 922]
+    assert spirv.count(kernel.entry(y, z).spirv, "CompositeExtract") == 4
 
 
 @st.composite

@@ -32,11 +32,10 @@ BODIES = {
         2,
     ),
     "over a range": (f"for k in range(20, 0, -7):\n  {GUARDED}", 0),
-    "over a range that it leaves": (f"for k in range(99):\n  {GUARDED}\n  if k == 2: break", 0),
+    "over a range that it leaves": (f"for k in range(4):\n  {GUARDED}\n  if k == 2: break", 0),
     "over an empty range": (f"k = 5\nfor k in range(gpu.blockDim.x - 1):\n  {GUARDED}", 0),
     "over a range whose end changes": (f"n = 3\nfor k in range(n):\n  {GUARDED}\n  n += 1", 0),
-    "over a range of the most laps": (f"for k in range(12):\n  {GUARDED}", 0),
-    "over too long a range": (f"for k in range(13):\n  {GUARDED}", 1),
+    "over a range, with too much in all": (f"for k in range(6):\n  {GUARDED}", 1),
     "over an unknown range": (f"for k in range(x[0] % 5 + 1):\n  {GUARDED}", 1),
     "over a range, with no branch": (f"for k in range(5):\n  {LONG}", 1),
     "of too many laps": (f"k = 0\nwhile k != 13:\n  {MIX}\n  k += 1", 1),
@@ -98,10 +97,19 @@ def test_only_so_much_of_a_kernel_is_written_out():
     assert 10 < loops_left(f"k = 1\nwhile k < 256:\n  {MIX}\n  k *= 2\n" * 30) < 30
 
 
-@pytest.mark.parametrize("value", ["math.exp(y[0])", "y[0] / y[1]"])
-def test_maths_is_not_copied(value):
-    kernel = kernel_of("y", f"k = 1\nwhile k < 9:\n  y[k] = {value}\n  k *= 2")
-    assert spirv.loops(kernel.entry(np.zeros(9, "f4")).spirv) == 1
+@pytest.mark.parametrize(
+    ("lap", "dtype"),
+    [
+        ("y[k] = math.exp(y[0])", "f4"),
+        ("y[k] = y[0] / y[1]", "f4"),
+        ("gpu.atomic.add(y, k, 1)", "i4"),
+        ("y[k] = True", "?"),
+        ("y[k] = y[0]", "i4, i4"),
+    ],
+)
+def test_long_code_is_not_copied(lap, dtype):
+    kernel = kernel_of("y", f"k = 1\nwhile k < 9:\n  {lap}\n  k *= 2")
+    assert spirv.loops(kernel.entry(np.zeros(9, dtype)).spirv) == 1
 
 
 @st.composite

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from warmjit._codegen.vulkan import floats, integers, numbers
-from warmjit._codegen.vulkan.code import Place, Value
 from warmjit._codegen.vulkan.origins import Access
 from warmjit._codegen.vulkan.regions import Region, rescaled
+from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._types.model import BOOL, FLOAT32, Scalar
 
 EXTREMES = ("min", "max", "nanmin", "nanmax")

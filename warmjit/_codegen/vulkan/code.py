@@ -1,157 +1,21 @@
-"""Writes SPIR-V's functions: values with operators, variables, branches, loops and calls.
-
-wgpu translates a module to naga's IR and back. That IR takes the signedness of an instruction from
-its operands' types, so every value here has the exact type that its instructions imply.
-"""
+"""Writes SPIR-V's functions: variables, branches, loops and calls."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import operator
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from warmjit._codegen.vulkan.spirv import LIBRARY, Module, Storage, instruction
+from warmjit._codegen.vulkan.spirv import Module, Storage, instruction
+from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._lean import NamedTuple
-from warmjit._types.model import BOOL, FLOAT32, INT32, INT64, UINT32, UINT64, Scalar
+from warmjit._types.model import BOOL, FLOAT32, UINT32, Scalar
 
 #: The bytes of the uniform buffer that come before the kernel's parameters.
 HEADER_BYTES = 16
 #: Its words that are always 0, though no driver can know so.
 ZERO_WORDS = (2, 3)
-UNSIGNED, SIGNED = {32: UINT32, 64: UINT64}, {32: INT32, 64: INT64}
-
-# The instruction for signed, unsigned, float and bool operands.
-_INSTRUCTIONS = {
-    "add": "IAdd IAdd FAdd -",
-    "sub": "ISub ISub FSub -",
-    "mul": "IMul IMul FMul -",
-    "truediv": "- - FDiv -",
-    "floordiv": "- UDiv - -",
-    "mod": "- UMod - -",
-    "and_": "BitwiseAnd BitwiseAnd - LogicalAnd",
-    "or_": "BitwiseOr BitwiseOr - LogicalOr",
-    "xor": "BitwiseXor BitwiseXor - LogicalNotEqual",
-    "lshift": "ShiftLeftLogical ShiftLeftLogical - -",
-    "rshift": "ShiftRightArithmetic ShiftRightLogical - -",
-    "eq": "IEqual IEqual FOrdEqual LogicalEqual",
-    "lt": "SLessThan ULessThan FOrdLessThan -",
-    "le": "SLessThanEqual ULessThanEqual FOrdLessThanEqual -",
-    "gt": "SGreaterThan UGreaterThan FOrdGreaterThan -",
-    "ge": "SGreaterThanEqual UGreaterThanEqual FOrdGreaterThanEqual -",
-}
-_TESTS = ("eq", "lt", "le", "gt", "ge")
-_NEUTRAL = {"mul": 1, **dict.fromkeys(["add", "sub", "or_", "xor", "lshift", "rshift"], 0)}
-
-
-def _operator(name: str) -> Callable[[Value, Value | float], Value]:
-    instructions = dict(zip("iufb", _INSTRUCTIONS[name].split(), strict=True))
-
-    def apply(left: Value, other: Value | float) -> Value:
-        code, kind = left.code, BOOL if name in _TESTS else left.type
-        wanted = UINT32 if name.endswith("shift") else left.type
-        right = other if isinstance(other, Value) else code.constant(wanted, other)
-        assert right.type is wanted, (name, left.type, right.type)
-        if right.known is not None:
-            if left.known is not None:
-                return code.constant(kind, getattr(operator, name)(left.known, right.known))
-            if right.known == _NEUTRAL.get(name):
-                return left
-        if name == "add" and left.known == 0:
-            return right
-        return code.compute(instructions[left.type.kind], kind, left, right)
-
-    return apply
-
-
-class Value:
-    """A bool, or a number of 32 or 64 bits. Its operators are SPIR-V's, not Python's."""
-
-    __slots__ = ("_id", "code", "known", "type")
-
-    def __init__(self, code: Code, kind: Scalar, result: int, known: int | None = None) -> None:
-        self.code = code
-        self.type = kind
-        self._id = result
-        #: Its value, if it is a constant and not a float.
-        self.known = known
-
-    @property
-    def id(self) -> int:
-        # Declared late, so that a 64-bit constant that folds away asks nothing of the device.
-        return self._id if self.known is None else self.code.module.constant(self.type, self.known)
-
-    __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
-    __truediv__, __floordiv__ = _operator("truediv"), _operator("floordiv")
-    __mod__, __lshift__, __rshift__ = _operator("mod"), _operator("lshift"), _operator("rshift")
-    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
-    equals = _operator("eq")
-
-    def __neg__(self) -> Value:
-        if self.type.integral:
-            return self.like(0) - self
-        return self.code.compute("FNegate", self.type, self)
-
-    def __invert__(self) -> Value:
-        if self.known is not None:
-            return self.like(not self.known if self.type is BOOL else ~self.known)
-        return self.code.compute("LogicalNot" if self.type is BOOL else "Not", self.type, self)
-
-    def like(self, number: Value | float) -> Value:
-        return number if isinstance(number, Value) else self.code.constant(self.type, number)
-
-    def choose(self, first: Value, second: Value | float) -> Value:
-        """`first` if this is true, else `second`."""
-        second = first.like(second)
-        assert first.type is second.type, (first.type, second.type)
-        if self.known is not None:
-            return first if self.known else second
-        return self.code.compute("Select", first.type, self, first, second)
-
-    def view(self, kind: Scalar) -> Value:
-        """The same bits, as another type of the same width."""
-        if kind is self.type:
-            return self
-        if self.known is not None and kind.integral:
-            return self.code.constant(kind, self.known)
-        return self.code.compute("Bitcast", kind, self)
-
-    @property
-    def bits(self) -> Value:
-        return self.view(UNSIGNED[self.type.bits])
-
-    def to(self, kind: Scalar) -> Value:
-        """An integer as another, extended by its own sign or cut short."""
-        if self.known is not None:
-            return self.code.constant(kind, self.known)
-        if kind.bits == self.type.bits:
-            return self.view(kind)
-        value = self.code.compute("UConvert", UNSIGNED[kind.bits], self.bits)
-        if self.type is INT32:  # Mesa 22 compares the result of an SConvert with constants wrongly.
-            value = (value << 32).view(INT64) >> 32
-        return value.view(kind)
-
-    def apply(self, function: str, *others: Value) -> Value:
-        """A function of GLSL.std.450."""
-        library, number = self.code.module.library, LIBRARY[function]
-        return self.code.compute("ExtInst", self.type, library, number, self, *others)
-
-
-class Place(NamedTuple):
-    """A variable, or an item of an array."""
-
-    code: Code
-    type: Scalar
-    id: int
-
-    def load(self) -> Value:
-        return self.code.compute("Load", self.type, self.id)
-
-    def store(self, value: Value) -> None:
-        assert value.type is self.type, (value.type, self.type)
-        self.code.do("Store", self.id, value)
 
 
 class Routine(NamedTuple):
@@ -287,6 +151,14 @@ class Code:
         """
         self.is_on_cpu.store(self.constant(BOOL, True))
         self._first_row.store(self.uniform(ZERO_WORDS[0]))
+
+    def fit_to_widen(self, word: Value) -> Value:
+        """The same uint32. On a CPU it hides where that came from.
+
+        With AVX2, LLVM 15 aborts the process on widening a choice between two loaded vectors, and
+        after a barrier lavapipe loads every variable.
+        """
+        return word ^ self._first_row.load()
 
     def variable(self, kind: Scalar) -> Place:
         """It starts as 0."""

@@ -38,12 +38,13 @@ from warmjit._codegen.vulkan import (
     numbers,
     quads,
 )
-from warmjit._codegen.vulkan.code import Care, Code, Place, Routine, Value
+from warmjit._codegen.vulkan.code import Care, Code, Routine
 from warmjit._codegen.vulkan.expressions import Scope, Surroundings, holders
 from warmjit._codegen.vulkan.memory import Memory
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.origins import Copy, Origins, Survey, access_of
 from warmjit._codegen.vulkan.threads import FENCES, Threads
+from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._errors import Refusal
 from warmjit._infer import ir
 from warmjit._lean import NamedTuple

@@ -6,11 +6,12 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from warmjit._codegen.vulkan import integers, numbers, operations
-from warmjit._codegen.vulkan.code import HEADER_BYTES, Code, Place, Value
+from warmjit._codegen.vulkan.code import HEADER_BYTES, Code
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.origins import Copy, Origins, Survey, unit_of
 from warmjit._codegen.vulkan.regions import rescaled
 from warmjit._codegen.vulkan.threads import Threads
+from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
 from warmjit._lean import NamedTuple
 from warmjit._types.model import INT32, UINT32, Scalar

@@ -13,7 +13,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warmjit._codegen.vulkan.code import UNSIGNED, ZERO_WORDS, Care, Code, Value
+from warmjit._codegen.vulkan.code import ZERO_WORDS, Care, Code
+from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._types.model import FLOAT32, FLOAT64, UINT32, Scalar
 
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}

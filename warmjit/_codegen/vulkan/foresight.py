@@ -29,7 +29,7 @@ class Foresight:
             return None
         whole = substituted(given, self._known)
         parts = ir.expressions([whole])
-        return None if len(parts) > _MAX_NODES or any(map(maths.is_call, parts)) else whole
+        return None if len(parts) > _MAX_NODES or any(map(maths.is_long, parts)) else whole
 
     def follow(self, node: ir.Stmt) -> None:
         """Takes note of the next statement."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from warmjit._codegen.vulkan.code import SIGNED, UNSIGNED, Value
+from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
 from warmjit._types.model import BOOL, INT32, UINT32, Scalar
 
 

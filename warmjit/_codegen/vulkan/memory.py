@@ -8,11 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from warmjit._codegen.vulkan import atomics, numbers
-from warmjit._codegen.vulkan.code import SIGNED, UNSIGNED, Code, Value
+from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.origins import Access, Origins, Survey
 from warmjit._codegen.vulkan.regions import Region
 from warmjit._codegen.vulkan.spirv import Storage
+from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
 from warmjit._types.model import UINT32, Scalar
 
 _FIRST_ARRAY_BINDING = 2

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from warmjit._codegen.vulkan import floats, integers
-from warmjit._codegen.vulkan.code import UNSIGNED, Code, Value
+from warmjit._codegen.vulkan.code import Code
+from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._types.model import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, PARTS, UINT32, Scalar
 
 Parts = Sequence[Value]
@@ -105,6 +106,8 @@ def convert(to: Scalar, given: Scalar, a: Value) -> Value:
         return floats.constant(a.code, to, a.known)
     if given is BOOL:
         return a.choose(floats.constant(a.code, to, 1), floats.constant(a.code, to, 0))
+    if a.type is UINT32 and to is FLOAT64:
+        a = a.code.fit_to_widen(a)
     name = {"i": "ConvertSToF", "u": "ConvertUToF", "f": "FConvert"}[given.kind]
     return floats.opaque(a.code.compute(name, to, a))
 

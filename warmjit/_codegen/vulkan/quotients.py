@@ -10,7 +10,7 @@ import itertools
 import operator
 from collections.abc import Callable
 
-from warmjit._codegen.vulkan.code import Care, Code, Value
+from warmjit._codegen.vulkan.code import Care, Code
 from warmjit._codegen.vulkan.floats import (
     FRACTION_BITS,
     constant,
@@ -22,6 +22,7 @@ from warmjit._codegen.vulkan.floats import (
     subtract,
     unrelated,
 )
+from warmjit._codegen.vulkan.values import Value
 from warmjit._types.model import FLOAT32, FLOAT64, Scalar
 
 #: Vulkan asks no more bits of a quotient or a root in float64 than in float32. A step doubles them.
@@ -117,7 +118,7 @@ def _root(a: Value) -> Value:
 
 
 def _rounds_by_itself(code: Code) -> Value:
-    """A CPU does, and there a step could spoil a near tie."""
+    """A CPU rounds both to the nearest, and a step could only spoil a near tie."""
     return code.is_on_cpu.load()
 
 

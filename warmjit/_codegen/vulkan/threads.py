@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from warmjit._codegen.vulkan import floats, integers
-from warmjit._codegen.vulkan.code import Code, Place, Value
+from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.memory import Memory
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.regions import (
@@ -17,6 +17,7 @@ from warmjit._codegen.vulkan.regions import (
     Region,
 )
 from warmjit._codegen.vulkan.spirv import Storage
+from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
 from warmjit._program import arches
 from warmjit._types.model import BOOL, INT32, INT64, UINT32

@@ -14,12 +14,13 @@ from collections.abc import Sequence
 from warmjit._analysis import intervals
 from warmjit._analysis.arithmetic import Rewriter, State, is_integer
 from warmjit._codegen.vulkan import lowering, maths
+from warmjit._codegen.vulkan.origins import unit_of
 from warmjit._infer import ir
-from warmjit._types.model import INT32, Scalar
+from warmjit._types.model import INT32, Record, Scalar
 
 _MAX_LAPS = 12
-#: How many statements the laps of all of a kernel's loops may have.
-_MAX_STATEMENTS = 384
+#: How many statements the laps of all of a kernel's loops may have, and those of one `for` loop.
+_MAX_STATEMENTS, _MAX_OF_FOR = 384, 64
 
 
 def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
@@ -85,19 +86,33 @@ def _heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
     if isinstance(loop, ir.Loop):
         return [[]] * (_MAX_LAPS + 1)
     start, stop, step = (_number(bound, state) for bound in ir.inputs(loop))
-    branches = (node for node in loop.body if isinstance(node, ir.If))
-    has_load = any(isinstance(each, ir.Load) for node in branches for each in node.then)
-    if start is None or stop is None or not step or not has_load:
+    if start is None or stop is None or not step or not _has_loads_to_hoist(loop):
         return []
     kind, counts = loop.start.type, range(start, stop, step)[: _MAX_LAPS + 1]
+    if len(counts) * len([*ir.statements(loop.body)]) > _MAX_OF_FOR:
+        return []
     assert isinstance(kind, Scalar)
     steps: list[ir.Stmt] = [lowering.next_count(loop, ir.Const(kind, n)) for n in counts]
     return [[each] for each in (*steps, ir.BREAK)]
 
 
+def _has_loads_to_hoist(loop: ir.For) -> bool:
+    if any(isinstance(node, ir.Effect) for node in ir.statements(loop.body)):
+        return False
+    branches = (node for node in loop.body if isinstance(node, ir.If))
+    return any(isinstance(each, ir.Load) for node in branches for each in node.then)
+
+
 def _is_costly_to_copy(node: ir.Stmt) -> bool:
-    is_long = any(map(maths.is_long, ir.expressions(ir.inputs(node))))
-    return is_long or isinstance(node, (ir.Loop, ir.For, ir.Call))
+    """An atomic, or a store of less than a word or of a record, can hide a loop."""
+    match node:
+        case ir.Loop() | ir.For() | ir.Call():
+            return True
+        case ir.Effect() if node.name.startswith("atomic."):
+            return True
+        case ir.Store() if unit_of(node.address.type) < 4 or isinstance(node.value.type, Record):
+            return True
+    return any(map(maths.is_long, ir.expressions(ir.inputs(node))))
 
 
 class _Unroller:
