@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -12,6 +13,8 @@ from warmjit._cache import journal, store
 os.umask(0o022)
 for name in [name for name in os.environ if name.startswith("WARMJIT_")]:
     del os.environ[name]
+# A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Seeded and quick. For a longer search: FUZZ_EXAMPLES=2000 pytest -k generated --hypothesis-seed=1
 hypothesis.settings.register_profile(
