@@ -105,6 +105,9 @@ class _Walk:
         #: The highest level of each variable, for where it is not surely assigned.
         self._ever: _State = {}
         self._guessed: set[ir.Var] = set()
+        #: What each loop reached when it was last visited, by its `id`. Levels only rise, so the
+        #: next visit starts there. Otherwise each level of nesting would multiply the passes.
+        self._heads: dict[int, tuple[_State, _Control]] = {}
 
     def _level(self, state: _State, *nodes: ir.Expr) -> int:
         level = _SAME
@@ -192,6 +195,8 @@ class _Walk:
             control = control.beside(_Control(level, node.site))
             self._set(state, node.counter, level, control)
         loop, before = _Loop(), None
+        reached, loop.whole = self._heads.get(id(node), ({}, _EVERYONE))
+        state = {each: max(level, reached.get(each, _SAME)) for each, level in state.items()}
         self._loops.append(loop)
         while before != (state, loop.whole.level):
             before = (state, loop.whole.level)
@@ -199,6 +204,7 @@ class _Walk:
             end = self.block(node.body, dict(state), control, False)
             state = _join([state, end, *loop.continues]) or {}
         self._loops.pop()
+        self._heads[id(node)] = dict(state), loop.whole
         return _join([*loop.breaks, state if isinstance(node, ir.For) else None])
 
     def _if(self, node: ir.If, state: _State, control: _Control, last: bool) -> _State | None:

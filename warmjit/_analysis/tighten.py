@@ -82,6 +82,9 @@ class _Function:
         self._results: list[list[Interval]] = []
         self._breaks: list[State] = []
         self._continues: list[State] = []
+        #: The bounds that each loop widened when it was last visited, by its `id`. The next visit
+        #: starts from them. Otherwise each level of nesting would multiply the passes.
+        self._heads: dict[int, State] = {}
 
     def rewrite(self, arguments: Sequence[Interval]) -> _Copy:
         old, state = self._function, State()
@@ -195,7 +198,9 @@ class _Function:
     def _loop(self, node: ir.Loop | ir.For, state: State) -> tuple[ir.Stmt, State | None]:
         new, counted = self._header(node) if isinstance(node, ir.For) else (node, None)
         outer = self._breaks, self._continues
-        head, before = state, None
+        reached = self._heads.get(id(node), {})
+        head = {key: _merged(key, known, reached.get(key, known)) for key, known in state.items()}
+        before = None
         while head != before:
             if self._program.visited > _PATIENCE:
                 assigned = {t for each in ir.statements(node.body) for t in ir.targets(each)}
@@ -208,6 +213,7 @@ class _Function:
             self._breaks, self._continues = [], []
             body, end = self._block(node.body, inside)
             head = _widened(head, _join([end, *self._continues]))
+        self._heads[id(node)] = reached | {k: v for k, v in head.items() if v != state[k]}
         after = _join([*self._breaks, head if isinstance(node, ir.For) else None])
         self._breaks, self._continues = outer
         return new._replace(body=body), after

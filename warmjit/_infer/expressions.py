@@ -199,7 +199,8 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
     result = test(name, *lengths)
     for a, b in reversed(pairs):  # The first pair that differs decides.
         equal = _compare(frame, node, "eq", a, b)
-        result = frame.keep(values.select(equal, result, _compare(frame, node, name, a, b)))
+        decides = FALSE if name == "eq" else _compare(frame, node, name, a, b)
+        result = frame.keep(values.select(equal, result, decides))
     return result
 
 

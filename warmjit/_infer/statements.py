@@ -35,6 +35,8 @@ class Body:
         #: The block that each `return` ends. Its IR waits until the function's type is known.
         self._returns: list[tuple[list[ir.Stmt], Value, ast.stmt]] = []
         self._loops: list[_Pass] = []
+        #: For each inner loop, the types that its head has gained in earlier passes over the outer.
+        self._gained: dict[ast.stmt, Env] = {}
 
     def lower(self, tree: ast.FunctionDef, kernel: bool) -> Type:
         """Emit the body into the frame, and give its return type."""
@@ -169,11 +171,18 @@ class Body:
                         frame.assign(values.variable(wanted, name), values.widen(old, wanted))
             _append(block, conversions)
 
-    def _laps(self, nodes: list[ast.stmt], head: Callable[[], None]) -> tuple[list[ir.Stmt], _Pass]:
-        """Lower a loop's body again and again, until the types at its head stop widening."""
+    def _laps(
+        self, node: ast.For | ast.While, head: Callable[[], None]
+    ) -> tuple[list[ir.Stmt], _Pass]:
+        """Lower a loop's body again and again, until the types at its head stop widening.
+
+        An inner loop resumes from the types that it had reached. If it started afresh, each level
+        of nesting would multiply the passes.
+        """
         frame = self.frame
         entering, start = frame.env, None
-        widened = dict(entering)
+        gained = self._gained.setdefault(node, {})
+        widened = self._meet([entering, gained])
         returns, positions = len(self._returns), len(frame.positions)
         while widened != start:
             start, attempt = widened, _Pass()
@@ -183,7 +192,7 @@ class Body:
             try:
                 with frame.nested() as body:
                     head()
-                    if self._block(nodes):
+                    if self._block(node.body):
                         attempt.continues.append((body, frame.env))
             finally:
                 self._loops.pop()
@@ -192,6 +201,7 @@ class Body:
                 for _, env in attempt.breaks:  # What the lap before assigned.
                     env |= {name: kind for name, kind in widened.items() if name not in env}
                 break
+        gained |= {name: kind for name, kind in widened.items() if entering.get(name) != kind}
         if attempt.skipped:
             raise attempt.skipped[0]
         self._convert_along([(frame.block, entering), *attempt.continues], widened)
@@ -208,7 +218,7 @@ class Body:
                 frame.positions.append(test)
                 frame.emit(ir.If(test, [], [ir.BREAK], frame.site(node.test)))
 
-        body, attempt = self._laps(node.body, head)
+        body, attempt = self._laps(node, head)
         return self._finish(node, ir.Loop(body), attempt, endless)
 
     def _for(self, node: ast.For) -> bool:
@@ -216,7 +226,7 @@ class Body:
         start, stop, step, read = iteration(frame, node.iter)
         counter = frame.temporary(start.type)
         body, attempt = self._laps(
-            node.body, lambda: assignments.bind(frame, node.target, read(counter))
+            node, lambda: assignments.bind(frame, node.target, read(counter))
         )
         loop = ir.For(counter, start, stop, step, body, frame.site(node.iter))
         return self._finish(node, loop, attempt, endless=False)
