@@ -23,6 +23,7 @@ from warmjit._targets.gpu import Gpu
 
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
+    from warmjit._pipeline import Specialization
 
 
 def _classify(kind: type) -> Any:
@@ -104,7 +105,22 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
         With `arch`, such as "sm_90" or "vulkan", it needs no GPU and no driver.
         """
         example = self._example(self._bind(args, kwargs), arch, block)
-        return self._variants.resolve(*example)[0].entry
+        return self._find_code(*example, threads=0)[0].entry
+
+    def _find_code(
+        self, staged: Sequence[Any], occasion: Occasion, threads: int
+    ) -> tuple[Specialization, Sequence[Any]]:
+        """The code for these arguments, and those that it takes.
+
+        A host array whose items overlap is compacted like any other if the kernel only reads it.
+        If the kernel writes it, it must keep its strides, and that needs other code.
+        """
+        found, passed = self._variants.resolve(staged, occasion)
+        named = zip(self._function.parameters, staged, strict=True)
+        if arguments.keep_aliases(named, found.manifest["written"]):
+            occasion = self._intake.occasion(staged, occasion.arch, threads)
+            return self._variants.resolve(staged, occasion)
+        return found, passed
 
     @property
     def _most_threads(self) -> int:
@@ -160,7 +176,7 @@ class Kernel(Precompiles, Dispatcher, _shortcuts.LaunchFront):
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
         device = intake.device(elsewhere if number is None else number)
         staged = intake.stage(converted, device.arch_for(geometry), threads)
-        found, passed = self._variants.resolve(*staged)
+        found, passed = self._find_code(*staged, threads)
         launcher = found.load()
         launcher.stage(launch, passed)
         kernel: LoadedKernel = launcher.on(device)

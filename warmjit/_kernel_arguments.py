@@ -74,8 +74,12 @@ class Intake:
 
     def stage(self, args: Sequence[Any], arch: str, threads: int) -> tuple[list[Any], Occasion]:
         staged = arguments.stage(args, self.constant, self._is_single)
-        broken = arguments.broken(zip(self._function.parameters, staged, strict=True), threads)
-        return staged, Occasion(arch, broken)
+        return staged, self.occasion(staged, arch, threads)
+
+    def occasion(self, staged: Sequence[Any], arch: str | None, threads: int) -> Occasion:
+        """The architecture, and the assumptions that these arguments break."""
+        named = zip(self._function.parameters, staged, strict=True)
+        return Occasion(arch, arguments.broken(named, threads))
 
     def device(self, number: int | None) -> Device:
         """The one with this number, or else the chosen one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -36,14 +36,28 @@ class ArrayArgument:
         #: A list of the arguments would be a cycle, and keep the arrays alive after the launch.
         self.group = [array]
         self.address = array.address if isinstance(array, Resident) else 0
+        #: Whether it is a host array whose items may overlap each other, and the kernel writes it.
+        self.aliases_itself = False
+
+    @property
+    def keeps_layout(self) -> bool:
+        """Whether the kernel sees its own strides. Other host arrays are compacted on their way."""
+        return len(self.group) > 1 or self.aliases_itself or isinstance(self.array, Resident)
+
+    @property
+    def loses_aliases(self) -> bool:
+        """Whether compacting it could separate items that share memory on the host."""
+        array = self.array
+        is_strided_host = isinstance(array, np.ndarray) and not array.flags.forc
+        return is_strided_host and not self.keeps_layout and resident.interleaves(array)
 
     @property
     def contiguous(self) -> bool:
-        """Whether it is in C order. A host array by itself is compacted on its way."""
+        """Whether the kernel sees it in C order."""
         array = self.array
         if isinstance(array, Resident):
             return array.is_contiguous
-        return array.flags.c_contiguous if len(self.group) > 1 else not array.flags.fnc
+        return array.flags.c_contiguous if self.keeps_layout else not array.flags.fnc
 
     @property
     def strides(self) -> list[int]:
@@ -54,7 +68,7 @@ class ArrayArgument:
 
     @property
     def aligned(self) -> bool:
-        if len(self.group) == 1 or isinstance(self.array, Resident):
+        if not self.keeps_layout or isinstance(self.array, Resident):
             return self.address % ALIGNMENT == 0
         return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
@@ -172,6 +186,15 @@ def _single_constant(value: Any) -> Any:
     return constants.to_single(constants.freeze(value))
 
 
+def keep_aliases(named: Iterable[tuple[str, Any]], written: Collection[str]) -> bool:
+    """Marks the written host arrays that a compact copy cannot stand for. Tells if it found any."""
+    found = False
+    for name, value in members(named):
+        if name in written and isinstance(value, ArrayArgument) and value.loses_aliases:
+            value.aliases_itself = found = True
+    return found
+
+
 def overlap(first: Any, second: Any) -> bool:
     if isinstance(first, Resident) or isinstance(second, Resident):
         return type(first) is type(second) and first.could_overlap(second)
@@ -207,6 +230,8 @@ def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
                 found.append(assumptions.SIZES_ARE_SMALL)
             if not value.aligned:
                 found.append(assumptions.aligned(name))
+            if not value.contiguous and resident.interleaves(value.array):
+                found.append(assumptions.apart(name, name))
             if len(value.group) > 1:
                 found += [assumptions.apart(n, name) for n, a in shared if a.group is value.group]
                 shared.append((name, value))
@@ -271,8 +296,9 @@ def _check_array(argument: ArrayArgument) -> None:
             raise Refusal("it has a shape, but no memory.", "pass a dense array.")
         if array.size and _is_misaligned(argument, array.address):
             raise Refusal("its address or strides do not suit its dtype.", "pass a copy.")
-    elif len(argument.group) > 1 and _is_misaligned(argument, array.ctypes.data):
-        raise Refusal("it overlaps another argument, and is not aligned.", "pass a copy.")
+    elif argument.keeps_layout and _is_misaligned(argument, array.ctypes.data):
+        other = "itself" if argument.aliases_itself else "another argument"
+        raise Refusal(f"it overlaps {other}, and is not aligned.", "pass a copy.")
 
 
 def _is_misaligned(argument: ArrayArgument, address: int) -> bool:

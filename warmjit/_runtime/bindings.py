@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from warmjit._errors import Refusal
 from warmjit._program import constants
 from warmjit._runtime.arguments import overlap
+from warmjit._runtime.resident import interleaves
 
 #: By the `id` of what is bound. All threads see all of them.
 BOUND: dict[int, Binding] = {}
@@ -17,12 +18,16 @@ BOUND: dict[int, Binding] = {}
 
 class Binding:
     def __init__(self, host: Any, array: Any) -> None:
-        """`array` is the compact device array that stands for `host`."""
+        """`array` is the device array that stands for `host`."""
         self.host = host
         self.array = array
         #: Whether the device's contents are newer than the host's.
         self.is_newer = False
         self._layout = _layout(host)
+        #: Whether items that share memory on the host are separate on the device.
+        self._loses_aliases = (
+            not isinstance(host, list) and interleaves(host) and not interleaves(array)
+        )
 
     def check(self) -> None:
         host, array = self.host, self.array
@@ -35,7 +40,8 @@ class Binding:
 
     @property
     def is_writable(self) -> bool:
-        return isinstance(self.host, list) or bool(self.host.flags.writeable)
+        host = self.host
+        return isinstance(host, list) or bool(host.flags.writeable and not self._loses_aliases)
 
 
 def _layout(host: Any) -> Any:

@@ -25,11 +25,12 @@ class DeviceCopy:
         self._device = device
         # Views of our own, which stay as they are whatever is done to the arrays' attributes.
         self._hosts = arrays = [np.asarray(member.array)[...] for member in group]
-        if len(group) == 1:
+        keeps_layout = group[0].keeps_layout
+        if not keeps_layout:
             arrays = [compact(arrays[0])]
         lows, highs = zip(*map(byte_bounds, arrays), strict=True)
         # Overlapping arrays keep their distances, and so must keep their alignment.
-        low = origin(group[0].group) if len(group) > 1 else lows[0]
+        low = origin(group[0].group) if keeps_layout else lows[0]
         self._size = size = max(highs) - low if arrays[0].size else 0
         self._layouts = [(array.ctypes.data - low, array.strides) for array in arrays]
         self._address = address = lease.take("memory", size).value

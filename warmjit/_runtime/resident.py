@@ -88,6 +88,20 @@ def order_of(array: Any) -> Any:
     return None
 
 
+def interleaves(array: Host | Resident) -> bool:
+    """Whether some stride fails to clear the axes with shorter strides.
+
+    Only then can two items overlap. No slice or transpose of an ordinary array interleaves.
+    """
+    axes = zip(map(abs, array.strides), array.shape, strict=True)
+    reach = array.dtype.itemsize
+    for stride, extent in sorted(axes) if array.size else ():
+        if extent > 1 and stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
 def is_column_major(array: Any) -> bool:
     return array.flags.fnc if isinstance(array, np.ndarray) else bool(order_of(array) == "F")
 

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from warmjit._errors import DeviceError, Refusal, message
 from warmjit._runtime import bindings, devices, lists, recordings
 from warmjit._runtime.bindings import BOUND, Binding
+from warmjit._runtime.device import Device
+from warmjit._runtime.resident import Host, interleaves
 from warmjit.gpu import _copying
-from warmjit.gpu._arrays import as_host, layout, new
+from warmjit.gpu._arrays import DeviceArray, as_host, layout, new
 
 _lock = _thread.RLock()
 _arenas: weakref.WeakSet[Arena] = weakref.WeakSet()
@@ -108,7 +111,7 @@ class Arena:
             host = lists.to_array(item, dtype) if isinstance(item, list) else as_host(item)
         except Refusal as refusal:
             raise _error(refusal.what, refusal.fix) from None
-        array = new(host.shape, host.dtype, "F" if host.flags.fnc else "C", self._device)
+        array = _array_for(host, self._device)
         array.copy_to_device(host)
         return Binding(item, array)
 
@@ -134,6 +137,15 @@ def close_all() -> None:
     with _lock:
         found = [*_arenas]
     _each(Arena.close, found)
+
+
+def _array_for(host: Host, device: Device) -> DeviceArray:
+    """A compact array, unless a write to one of the host's items could change another."""
+    if not (interleaves(host) and host.flags.writeable):
+        return new(host.shape, host.dtype, "F" if host.flags.fnc else "C", device)
+    low, high = byte_bounds(host)
+    memory = new(high - low, np.uint8, "C", device)
+    return memory._viewed(host.ctypes.data - low, host.shape, host.strides, host.dtype)
 
 
 def _each(step: Callable[[Any], None], chosen: Iterable[Any]) -> None:
