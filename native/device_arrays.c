@@ -16,7 +16,7 @@ typedef struct {
     int64_t address, device, ndim;
     int64_t largest;    /* Of its extents, and of the distances between its items. */
     uint64_t low, high; /* Its bytes lie between these. */
-    bool is_empty, is_contiguous;
+    bool is_empty, is_contiguous, interleaves;
     int64_t layout[2 * MAX_DIMENSIONS]; /* The extents, and then the strides in items. */
 } Array;
 
@@ -94,6 +94,21 @@ static bool measure(Array *array, uint64_t itemsize)
     return true;
 }
 
+/* Whether some stride fails to clear the axes with shorter strides. `measure` bounds the sums. */
+static bool interleaves(const Array *array)
+{
+    const int64_t *shape = array->layout, *strides = shape + array->ndim;
+    for (Py_ssize_t axis = 0; axis < array->ndim; axis++) {
+        int64_t stride = llabs(strides[axis]), reach = 0;
+        for (Py_ssize_t other = 0; other < array->ndim; other++)
+            if (other != axis && llabs(strides[other]) <= stride)
+                reach += llabs(strides[other]) * (shape[other] - 1);
+        if (shape[axis] > 1 && stride <= reach)
+            return true;
+    }
+    return false;
+}
+
 /* It sets no exception. */
 static bool read_view(Array *array, PyObject *view, bool counts_bytes)
 {
@@ -101,11 +116,13 @@ static bool read_view(Array *array, PyObject *view, bool counts_bytes)
         return false;
     int64_t itemsize = ((PyArray_Descr *)AT(view, DTYPE))->elsize;
     array->ndim = read_all(AT(view, SHAPE), array->layout);
-    return itemsize && array->ndim >= 0 &&
-           read_all(AT(view, STRIDES), array->layout + array->ndim) == array->ndim &&
-           read_one(AT(view, ADDRESS), &array->address, INT64_MAX) &&
-           read_one(AT(view, DEVICE), &array->device, INT32_MAX) &&
-           settle_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
+    bool is_read = itemsize && array->ndim >= 0 &&
+                   read_all(AT(view, STRIDES), array->layout + array->ndim) == array->ndim &&
+                   read_one(AT(view, ADDRESS), &array->address, INT64_MAX) &&
+                   read_one(AT(view, DEVICE), &array->device, INT32_MAX) &&
+                   settle_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
+    array->interleaves = is_read && !array->is_contiguous && interleaves(array);
+    return is_read;
 }
 
 /* All that Python or a kernel could rely on: its order, size, alignment, and what it overlaps. */
@@ -124,7 +141,8 @@ static bool add_facts(Print *print, const Array *array)
 
     uint64_t bits = array->address | cargo->limits->alignment, alignment = bits & -bits;
     bool is_small = array->largest < cargo->limits->small;
-    int flags = !array->address << 3 | array->is_empty << 2 | is_small << 1 | array->is_contiguous;
+    int flags = array->interleaves << 4 | !array->address << 3 | array->is_empty << 2 |
+                is_small << 1 | array->is_contiguous;
     uint64_t word = (uint64_t)array->device << 32 | alignment << 16 | array->ndim << 8 | flags;
     return add_word(print, word) && add_word(print, overlaps);
 }

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from warmjit._analysis import adjacency, indices, writes
+from warmjit._analysis import adjacency, aliasing, indices, writes
 from warmjit._analysis.intervals import Interval
 from warmjit._analysis.tighten import tighten
 from warmjit._infer import ir, values
@@ -34,8 +34,17 @@ class Facts(NamedTuple):
     exclusive: set[ir.Var]
 
 
-def choose(function: ir.Function, variant: Variant, general: bool, any_grid: bool) -> Facts:
-    """With `general`, only what holds at every launch. With `any_grid`, nothing about its size."""
+def choose(
+    root: ir.Function,
+    variant: Variant,
+    general: bool,
+    any_grid: bool,
+    prepared: Callable[[ir.Function], ir.Function],
+) -> Facts:
+    """With `general`, only what holds at every launch. With `any_grid`, nothing about its size.
+
+    `prepared` rewrites the IR before the bounds of its integers are followed.
+    """
     arguments = {
         path: value
         for name in variant.parameters
@@ -44,14 +53,19 @@ def choose(function: ir.Function, variant: Variant, general: bool, any_grid: boo
     }
     arrays = {path: value for path, value in arguments.items() if isinstance(value, View)}
     pointers = {path: values.variables(array)[0] for path, array in arrays.items()}
+    strided = {pointers[path] for path, array in arrays.items() if not array.type.contiguous}
+    resolved = aliasing.resolve(root, strided, general=False)
+    function = prepared(resolved.function)
     changed = writes.written_parameters(function)
     written = [path for path, pointer in pointers.items() if pointer in changed]
     bounds = _bounds(variant, arrays, SMALL)
     exclusive = _exclusive(function, list(arrays), written)
     assumed = [assumptions.SIZES_ARE_SMALL]
     for pair in itertools.combinations(arrays, 2):
-        if not exclusive.isdisjoint(pair) and any(path in written for path in pair):
+        is_cached = not exclusive.isdisjoint(pair) and any(path in written for path in pair)
+        if is_cached or frozenset(pointers[path] for path in pair) in resolved.apart:
             assumed.append(assumptions.apart(*pair))
+    assumed += [assumptions.apart(p, p) for p in arrays if pointers[p] in resolved.nested]
     numbers = {path: value for path, value in arguments.items() if _is_wide_integer(value)}
     indexing = indices.indexing_parameters(function) if numbers else set()
     for path, number in numbers.items():
@@ -63,6 +77,8 @@ def choose(function: ir.Function, variant: Variant, general: bool, any_grid: boo
     aligned = adjacency.mergeable(fast)
     assumed += [assumptions.aligned(path) for path in arrays if pointers[path] in aligned]
     if general:
+        if resolved.apart or resolved.nested:
+            function = prepared(aliasing.resolve(root, strided, general=True).function)
         plain = tighten(function, _bounds(variant, arrays, HUGE), small=False)
         return Facts(plain, written, assumed, set(), set())
     return Facts(fast, written, assumed, aligned, chosen)

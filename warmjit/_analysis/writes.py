@@ -1,23 +1,39 @@
-"""Finds the arrays that a kernel writes to, and refuses what a buffer's memory does not allow."""
+"""Follows each pointer to its arrays, and refuses writes that a buffer's memory does not allow."""
 
 from __future__ import annotations
 
+import itertools
+
 from warmjit._infer import ir
 
-#: The kernel's parameters, and the buffers, that a pointer may point into.
-_Origins = frozenset[ir.Var | ir.Buffer]
+#: A parameter of the kernel, or a buffer, that a pointer may point into.
+Origin = ir.Var | ir.Buffer
+#: An assignment's target and source. With no source, the risk is that the target interleaves.
+Risk = tuple[Origin, Origin | None]
+_Origins = frozenset[Origin]
 _State = dict[ir.Var, _Origins]
 
 
 def written_parameters(root: ir.Function) -> set[ir.Var]:
+    """The arrays that the kernel can write to."""
+    return _walked(root).written
+
+
+def overlap_risks(root: ir.Function) -> dict[int, set[Risk]]:
+    """What each `ir.OVERLAP_RISK` test asks about, over all calls, by the `id` of its If."""
+    return _walked(root).risks
+
+
+def _walked(root: ir.Function) -> _Walk:
     walk = _Walk()
     walk.call(root, tuple(frozenset([parameter]) for parameter in root.parameters))
-    return walk.written
+    return walk
 
 
 class _Walk:
     def __init__(self) -> None:
         self.written: set[ir.Var] = set()
+        self.risks: dict[int, set[Risk]] = {}
         self._done: dict[tuple[ir.Function, tuple[_Origins, ...]], list[_Origins]] = {}
 
     def call(self, function: ir.Function, arguments: tuple[_Origins, ...]) -> list[_Origins]:
@@ -62,6 +78,8 @@ class _Body:
                 results = self._walk.call(node.function, arguments)
                 state.update(zip(node.targets, results, strict=True))
             elif isinstance(node, ir.If):
+                if ir.is_overlap_risk(node):
+                    self._note_risks(node, state)
                 state = _join(self.block(node.then, dict(state)), self.block(node.otherwise, state))
             elif isinstance(node, (ir.Loop, ir.For)):
                 state = self._loop(node, state)
@@ -72,6 +90,12 @@ class _Body:
                 self._return(node, state)
                 return {}
         return state
+
+    def _note_risks(self, node: ir.If, state: _State) -> None:
+        risks = self._walk.risks.setdefault(id(node), set())
+        for question in ir.operands(node.test):
+            targets, *sources = (_origins(state, pointer) for pointer in ir.operands(question))
+            risks.update(itertools.product(targets, sources[0] if sources else [None]))
 
     def _loop(self, node: ir.Loop | ir.For, state: _State) -> _State:
         outer, before = self._jumps, None

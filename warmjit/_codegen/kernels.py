@@ -59,8 +59,8 @@ def infer(
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
     any_grid = str(request.arch).endswith(arches.INDIRECT)
-    function, variant = prepared(instances[0].function), instances[0].residual.variant
-    return instances, facts.choose(function, variant, request.general, any_grid)
+    function, variant = instances[0].function, instances[0].residual.variant
+    return instances, facts.choose(function, variant, request.general, any_grid, prepared)
 
 
 def _variant(request: Request) -> Variant:

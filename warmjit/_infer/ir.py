@@ -181,6 +181,17 @@ class Line(NamedTuple):
 
 Stmt = Assign | Load | Store | Effect | Call | If | Loop | For | Return | Jump | Line
 
+#: The test of an If whose first branch is an assignment that allows for overlap, and whose second
+#: is the same assignment without that care. Its operands are the two operations below. It is
+#: decided while compiling, so no back end sees it.
+OVERLAP_RISK = "overlap_risk"
+#: Whether two pointers can lead into the same memory.
+MAY_SHARE = "may_share"
+#: Whether a pointer can lead into an array whose items interleave or overlap each other.
+MAY_INTERLEAVE = "may_interleave"
+#: The key of the local buffers through which overlapping arrays are assigned.
+STAGING = "staging"
+
 
 class Function:
     def __init__(
@@ -208,6 +219,12 @@ def statements(block: list[Stmt]) -> Iterator[Stmt]:
             yield from statements(statement.then + statement.otherwise)
         elif isinstance(statement, (Loop, For)):
             yield from statements(statement.body)
+
+
+def is_overlap_risk(statement: Stmt) -> bool:
+    """Whether this is an If with an OVERLAP_RISK test."""
+    test = statement.test if isinstance(statement, If) else None
+    return isinstance(test, Operation) and test.name == OVERLAP_RISK
 
 
 def targets(statement: Stmt) -> tuple[Var, ...]:

@@ -2,66 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from warmjit._infer import ir, values
+from warmjit._infer import addresses, ir, overlaps, sweeps, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.indexing import read, row
-from warmjit._infer.values import ONE, ZERO, Pack, Value, View, integer, test
+from warmjit._infer.values import ONE, ZERO, Pack, Value, View, test
 from warmjit._types.model import INT64, Scalar
-
-_Action = Callable[[View, list[Value]], None]
 
 
 def write(frame: Frame, node: Node, place: View, value: Value) -> None:
     """`place[...] = value`."""
-    rank = _rank(value)
-    if isinstance(value, View) and place.type.ndim:
-        pairs = zip(reversed(place.strides), reversed(value.strides), strict=False)
-        _check_source(frame, node, place, value, harmless=all(a == b for a, b in pairs))
-        _each_row(frame, node, place, [value], lambda p, rows: write(frame, node, p, rows[0]))
-    elif place.type.ndim > rank:
-        _each_row(frame, node, place, [value], lambda p, rows: write(frame, node, p, rows[0]))
-    elif isinstance(value, Pack) and place.type.ndim:
-        items = frame.save(value)
-        assert isinstance(items, Pack)
-        if len(items.items) == 1:
-            write(frame, node, place, items.items[0])
-            return
-        expect_length(frame, node, place.shape[0], len(items.items))
-        for index, each in enumerate(items.items):
-            write(frame, node, row(place, ir.Const(INT64, index)), each)
+    if isinstance(value, View) and 0 < value.type.ndim <= place.type.ndim:
+        if not overlaps.equal_strides(place, value):
+            _refuse_one_array(frame, node, place, value)
+    if isinstance(value, Pack) and place.type.ndim:
+        place, (items,) = _computed_once(frame, place, [value])
+        _assignment(frame, node, place).spread(
+            list(_views_in(items)),
+            _broadcasts(place.shape, items),
+            lambda target: _write_part(frame, node, target, items),
+        )
     else:
-        _write_item(frame, node, place, value)
-
-
-def _rank(value: Value) -> int:
-    if isinstance(value, Pack):
-        return 1 + max(map(_rank, value.items), default=0)
-    return value.type.ndim if isinstance(value, View) else 0
-
-
-def _write_item(frame: Frame, node: Node, place: View, value: Value) -> None:
-    item = place.type.item
-    if isinstance(item, Scalar):
-        number = frame.cast(node, _item(frame, value), item, "what is stored")
-        frame.emit(ir.Store(place.data, number, frame.site(node)))
-    elif isinstance(value, View) and value.type.is_record and value.type.item == item:
-        copy = frame.temporary(item)
-        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
-    else:
-        what = f"this stores {value.type} in {place.type}."
-        raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
-
-
-def _item(frame: Frame, value: Value) -> Value:
-    return read(frame, value) if isinstance(value, View) else value
-
-
-def expect_length(frame: Frame, node: Node, length: ir.Expr, wanted: int) -> None:
-    if frame.whole.debug:
-        fault = ir.Fault(ValueError, f"the array has {{}} items, where {wanted} are needed")
-        frame.check(node, test("eq", length, ir.Const(INT64, wanted)), fault, length)
+        _write_part(frame, node, place, value)
 
 
 def for_each(
@@ -72,55 +35,146 @@ def for_each(
     compute: Callable[[list[Value]], Value],
 ) -> None:
     """Fill `place` with what `compute` makes of the items of `sources`, which broadcast."""
+    sources = [_loaded(frame, source) for source in sources]
     for source in sources:
         if isinstance(source, View):
-            _check_source(frame, node, place, source, harmless=source == place)
+            _check_shape(frame, node, place, source)
+            if source != place:
+                _refuse_one_array(frame, node, place, source)
+    place, sources = _computed_once(frame, place, sources)
 
-    def fill(part: View, rows: list[Value]) -> None:
-        if part.type.ndim:
-            _each_row(frame, node, part, rows, fill)
+    def fill(items: list[View]) -> None:
+        rest = iter(items[1:])
+        operands = [read(frame, next(rest)) if isinstance(s, View) else s for s in sources]
+        _write_item(frame, node, items[0], compute(operands))
+
+    views = [source for source in sources if isinstance(source, View)]
+    if place.type.ndim:
+        _assignment(frame, node, place).compute(views, fill)
+    else:
+        fill([place, *views])
+
+
+def expect_length(frame: Frame, node: Node, length: ir.Expr, wanted: int) -> None:
+    """Under `debug`, raise unless an array has as many items as a tuple."""
+    if frame.whole.debug:
+        fault = ir.Fault(ValueError, f"the array has {{}} items, where {wanted} are needed")
+        frame.check(node, test("eq", length, ir.Const(INT64, wanted)), fault, length)
+
+
+def _assignment(frame: Frame, node: Node, place: View) -> overlaps.Assignment:
+    return overlaps.Assignment(frame, node, place, lambda pair: _write_item(frame, node, *pair))
+
+
+def _computed_once(frame: Frame, place: View, given: Sequence[Value]) -> tuple[View, list[Value]]:
+    """The same values, held in variables. Parts that were equal stay equal."""
+    shared: dict[ir.Expr, ir.Expr] = {}
+
+    def share(part: ir.Expr) -> ir.Expr:
+        if part not in shared:
+            shared[part] = frame.share(part)
+        return shared[part]
+
+    def held(value: Value) -> Value:
+        if isinstance(value, Pack):
+            return values.pack(map(held, value.items))
+        return held_view(value) if isinstance(value, View) else frame.save(value)
+
+    def held_view(view: View) -> View:
+        shape, strides = (tuple(map(share, parts)) for parts in (view.shape, view.strides))
+        return View(view.type, share(view.data), shape, strides)
+
+    return held_view(place), [held(value) for value in given]
+
+
+def _write_tuple(frame: Frame, node: Node, value: Pack, place: View) -> None:
+    if place.type.ndim > _rank(value):
+        counter = frame.temporary(INT64)
+        with frame.nested() as body:
+            _write_part(frame, node, row(place, counter), value)
+        frame.emit(ir.For(counter, ZERO, place.shape[0], ONE, body, frame.site(node)))
+    elif len(value.items) == 1:
+        _write_part(frame, node, place, value.items[0])
+    else:
+        expect_length(frame, node, place.shape[0], len(value.items))
+        for index, item in enumerate(value.items):
+            _write_part(frame, node, row(place, ir.Const(INT64, index)), item)
+
+
+def _write_part(frame: Frame, node: Node, place: View, value: Value) -> None:
+    if not place.type.ndim:
+        _write_item(frame, node, place, value)
+    elif isinstance(value, Pack):
+        _write_tuple(frame, node, value, place)
+    else:
+        place, (value,) = _computed_once(frame, place, [_loaded(frame, value)])
+        if isinstance(value, View):
+            _check_shape(frame, node, place, value)
+            _assignment(frame, node, place).copy(value)
         else:
-            _write_item(frame, node, part, compute([_item(frame, each) for each in rows]))
-
-    fill(place, list(sources))
+            sweeps.sweep(frame, node, [place], lambda to: _write_item(frame, node, to[0], value))
 
 
-def _check_source(frame: Frame, node: Node, place: View, source: View, harmless: bool) -> None:
-    """`harmless` says whether the two may be views of one array."""
+def _rank(value: Value) -> int:
+    if isinstance(value, Pack):
+        return 1 + max(map(_rank, value.items), default=0)
+    return value.type.ndim if isinstance(value, View) else 0
+
+
+def _views_in(value: Value) -> Iterator[View]:
+    if isinstance(value, View):
+        yield value
+    elif isinstance(value, Pack):
+        for item in value.items:
+            yield from _views_in(item)
+
+
+def _broadcasts(shape: Sequence[ir.Expr], value: Value) -> ir.Expr:
+    """Whether `value` has another shape. As in NumPy, a tuple's first item speaks for all."""
+    extents: list[ir.Expr] = []
+    while isinstance(value, Pack) and value.items:
+        extents.append(ir.Const(INT64, len(value.items)))
+        value = value.items[0]
+    extents += value.shape if isinstance(value, View) else ()
+    if len(extents) != len(shape):
+        return values.TRUE
+    return addresses.any_of(test("ne", *pair) for pair in zip(extents, shape, strict=True))
+
+
+def _write_item(frame: Frame, node: Node, place: View, value: Value) -> None:
+    item = place.type.item
+    if isinstance(item, Scalar):
+        number = frame.cast(node, _loaded(frame, value), item, "what is stored")
+        frame.emit(ir.Store(place.data, number, frame.site(node)))
+    elif isinstance(value, View) and value.type.is_record and value.type.item == item:
+        copy = frame.temporary(item)
+        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
+    else:
+        what = f"this stores {value.type} in {place.type}."
+        raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
+
+
+def _loaded(frame: Frame, value: Value) -> Value:
+    return read(frame, value) if isinstance(value, View) else value
+
+
+def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
     if source.type.ndim > place.type.ndim:
         what = f"{source.type} has more dimensions than the {place.type} that it goes into."
         raise frame.error(node, what, "index away the extra dimensions.")
-    if not harmless and _base(place.data) == _base(source.data):
+    pairs = zip(source.shape[::-1], place.shape[::-1], strict=False)
+    for extent, length in reversed(list(pairs)) if frame.whole.debug else ():
+        fits = test("or", test("eq", extent, length), test("eq", extent, ONE))
+        fault = ir.Fault(ValueError, "an axis of size {} cannot fill one of size {}")
+        frame.check(node, fits, fault, extent, length)
+
+
+def _refuse_one_array(frame: Frame, node: Node, place: View, source: View) -> None:
+    """Where the statement itself shows the risk, it is refused before a launch can fail."""
+    if _base(place.data) == _base(source.data):
         what = "this walks one array in two ways at once, so it could overwrite what it reads."
         raise frame.error(node, what, "write a loop, or go through a local array.")
 
 
 def _base(data: ir.Expr) -> ir.Expr:
     return _base(data.base) if isinstance(data, ir.Offset) else data
-
-
-def _each_row(
-    frame: Frame, node: Node, place: View, sources: Sequence[Value], action: _Action
-) -> None:
-    saved, *sources = map(frame.save, (place, *sources))
-    assert isinstance(saved, View)
-    length, counter = saved.shape[0], frame.temporary(INT64)
-    peers = [s for s in sources if isinstance(s, View) and s.type.ndim == saved.type.ndim]
-    for peer in peers if frame.whole.debug else ():
-        fits = test("or", test("eq", peer.shape[0], length), test("eq", peer.shape[0], ONE))
-        fault = ir.Fault(ValueError, "an axis of size {} cannot fill one of size {}")
-        frame.check(node, fits, fault, peer.shape[0], length)
-    with frame.nested() as body:
-        index: ir.Expr = counter
-        if len(sources) == len(peers) == 1:  # As in memmove, so that `a[1:] = a[:-1]` shifts.
-            backward = test("leads", saved.data, peers[0].data, saved.strides[0])
-            last = integer("sub", integer("sub", length, 1), counter)
-            index = frame.keep(values.select(backward, last, counter))
-        rows = [
-            row(s, values.select(test("eq", s.shape[0], ONE), ZERO, index))
-            if isinstance(s, View) and s.type.ndim == saved.type.ndim
-            else s
-            for s in sources
-        ]
-        action(row(saved, index), rows)
-    frame.emit(ir.For(counter, ZERO, length, ONE, body, frame.site(node)))

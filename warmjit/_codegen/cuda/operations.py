@@ -32,6 +32,7 @@ _INFIX = {
 _UNTYPED = {
     "select": "({0} ? {1} : {2})",
     "leads": "leads({0}, {1}, {2})",
+    "distance": "(i64)((u64){1} - (u64){0})",
     "bitcast": "bitcast<{R}>({0})",
 }
 _REAL = {

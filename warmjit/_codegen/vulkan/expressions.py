@@ -14,7 +14,7 @@ from warmjit._codegen.vulkan.threads import Threads
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
 from warmjit._lean import NamedTuple
-from warmjit._types.model import INT32, UINT32, Scalar
+from warmjit._types.model import INT32, INT64, UINT32, Scalar
 
 
 class Surroundings(NamedTuple):
@@ -177,6 +177,8 @@ class Scope:
             first, second, stride = node.operands
             is_after = self._address(first) > self._address(second)
             return [is_after.equals(self._low(stride).view(INT32) > 0)]
+        if node.name == "distance":
+            return [self._distance(*node.operands)]
         if node.name == "is_aligned":
             pointer, unit = node.operands
             return [(self._address(pointer) & self._low(unit) - 1).equals(0)]
@@ -186,6 +188,12 @@ class Scope:
         types = [_scalar(operand.type) for operand in node.operands]
         result = _scalar(node.type)
         return operations.operate(node.name, result, types, operands, self._around.library)
+
+    def _distance(self, origin: ir.Expr, pointer: ir.Expr) -> Value:
+        """In bytes. Different regions are farther apart than any array reaches."""
+        start, end = (self._address(each).to(INT64) for each in (origin, pointer))
+        is_near = self.parts(origin)[1].equals(self.parts(pointer)[1])
+        return is_near.choose(end - start, start.like(2**40))
 
     def _address(self, pointer: ir.Expr) -> Value:
         return rescaled(self.parts(pointer)[0], unit_of(pointer.type), 1)

@@ -1,0 +1,98 @@
+"""Computes, in the kernel, where the bytes of one view lie in relation to those of another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from warmjit._infer import ir
+from warmjit._infer.frame import Frame
+from warmjit._infer.values import FALSE, ONE, TRUE, ZERO, View, integer, test
+from warmjit._lean import NamedTuple
+from warmjit._types.model import INT64
+
+
+class Hit(NamedTuple):
+    """The last item of a view that starts before the end of some other item."""
+
+    #: Whether the two items have a byte in common. Otherwise the rest means nothing.
+    touches: ir.Expr
+    indices: list[ir.Expr]
+    #: The bytes from the view's first item to this item, and to the other item.
+    offset: ir.Expr
+    other_offset: ir.Expr
+
+
+def all_of(tests: Iterable[ir.Expr]) -> ir.Expr:
+    """Whether every test holds."""
+    return functools.reduce(functools.partial(test, "and"), [TRUE, *tests])
+
+
+def any_of(tests: Iterable[ir.Expr]) -> ir.Expr:
+    """Whether some test holds."""
+    return functools.reduce(functools.partial(test, "or"), [FALSE, *tests])
+
+
+def dot(first: Iterable[ir.Expr], second: Iterable[ir.Expr]) -> ir.Expr:
+    """The sum of the products of two rows of integers."""
+    products = (integer("mul", a, b) for a, b in zip(first, second, strict=True))
+    return functools.reduce(functools.partial(integer, "add"), [ZERO, *products])
+
+
+def byte_strides(view: View) -> list[ir.Expr]:
+    """The strides as NumPy counts them."""
+    unit = 1 if view.type.loose else view.type.item.size
+    return [integer("mul", stride, unit) for stride in view.strides]
+
+
+def distance(origin: View, view: View) -> ir.Expr:
+    """The bytes from the first item of `origin` to the first item of `view`."""
+    return ir.Operation(INT64, "distance", (origin.data, view.data))
+
+
+def ranges_meet(frame: Frame, first: View, second: View) -> ir.Expr:
+    """Whether the two ranges of addresses overlap."""
+    gap = frame.share(distance(first, second))
+    (low, high), (start, end) = _bounds(first), _bounds(second)
+    starts_before_end = test("lt", integer("add", gap, start), high)
+    return test("and", starts_before_end, test("lt", low, integer("add", gap, end)))
+
+
+def _bounds(view: View) -> tuple[ir.Expr, ir.Expr]:
+    steps, lasts = byte_strides(view), [integer("sub", extent, 1) for extent in view.shape]
+    low = dot(lasts, (integer("min", step, 0) for step in steps))
+    high = dot(lasts, (integer("max", step, 0) for step in steps))
+    return low, integer("add", high, view.type.item.size)
+
+
+def coincide(first: View, second: View) -> ir.Expr:
+    """Whether two views of one shape have the same bytes at each index."""
+    if first.type.item.size != second.type.item.size:
+        return FALSE
+    pairs = zip(byte_strides(first), byte_strides(second), strict=True)
+    return all_of([test("eq", distance(first, second), ZERO), *(test("eq", *p) for p in pairs)])
+
+
+def is_nested(frame: Frame, view: View) -> ir.Expr:
+    """Whether each stride clears all the later axes. The strides are sorted and not negative."""
+    reach: ir.Expr = ir.Const(INT64, view.type.item.size)
+    clear = []
+    for extent, step in zip(view.shape[::-1], byte_strides(view)[::-1], strict=True):
+        clear.append(test("or", test("le", extent, ONE), test("ge", step, reach)))
+        reach = frame.share(integer("add", reach, integer("mul", integer("sub", extent, 1), step)))
+    return all_of(clear)
+
+
+def locate(frame: Frame, view: View, item: View) -> Hit:
+    """Where `item` falls in `view`, which is nested, with sorted strides that are not negative."""
+    size = item.type.item.size
+    other_offset = frame.share(distance(view, item))
+    last_byte = rest = frame.share(integer("add", other_offset, size - 1))
+    indices = []
+    for extent, step in zip(view.shape, byte_strides(view), strict=True):
+        steps = integer("floordiv", integer("max", rest, 0), integer("max", step, 1))
+        indices.append(frame.share(integer("min", steps, integer("sub", extent, 1))))
+        rest = frame.share(integer("sub", rest, integer("mul", indices[-1], step)))
+    reach = ir.Const(INT64, view.type.item.size + size - 1)
+    touches = test("and", test("ge", last_byte, ZERO), test("lt", rest, reach))
+    return Hit(touches, indices, frame.share(integer("sub", last_byte, rest)), other_offset)

@@ -1,0 +1,80 @@
+"""Loops over all items of several arrays at once, and views that change the order of the loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from warmjit._infer import ir, values
+from warmjit._infer.frame import Frame, Node
+from warmjit._infer.indexing import row
+from warmjit._infer.values import ONE, ZERO, View, integer, select, test
+from warmjit._types.model import INT64
+
+Exprs = Sequence[ir.Expr]
+
+
+def sweep(
+    frame: Frame, node: Node, views: Sequence[View], action: Callable[[list[View]], None]
+) -> None:
+    """Run `action` on the items of `views` at each index, in C order. The views have one shape."""
+    if not views[0].shape:
+        action(list(views))
+        return
+    length, counter = frame.keep(views[0].shape[0]), frame.temporary(INT64)
+    with frame.nested() as body:
+        sweep(frame, node, [row(view, counter) for view in views], action)
+    frame.emit(ir.For(counter, ZERO, length, ONE, body, frame.site(node)))
+
+
+def strided(frame: Frame, model: View, data: ir.Expr, shape: Exprs, strides: Exprs) -> View:
+    """A view with the items of `model` and any layout. Its parts are computed here, once."""
+    kind = replace(model.type, ndim=len(shape), contiguous=False)
+    share = frame.share
+    return View(kind, share(data), tuple(map(share, shape)), tuple(map(share, strides)))
+
+
+def broadcast(frame: Frame, view: View, shape: Exprs) -> View:
+    """`view` with this shape. Along a new axis, or one of length 1, its stride is 0."""
+    added = len(shape) - len(view.shape)
+    strides = [
+        stride if extent == wanted else select(test("eq", extent, ONE), ZERO, stride)
+        for extent, stride, wanted in zip(view.shape, view.strides, shape[added:], strict=True)
+    ]
+    return strided(frame, view, view.data, shape, [*[ZERO] * added, *strides])
+
+
+def flipped(frame: Frame, views: Sequence[View], conditions: Exprs) -> list[View]:
+    """The views, each reversed along every axis whose condition holds."""
+    conditions = [frame.share(condition) for condition in conditions]
+    starts = [
+        frame.share(select(condition, integer("sub", extent, 1), ZERO))
+        for condition, extent in zip(conditions, views[0].shape, strict=True)
+    ]
+    result = []
+    for view in views:
+        terms = tuple(zip(starts, view.strides, strict=True))
+        data = ir.Offset(values.pointer_type(view.type), view.data, terms)
+        strides = [
+            select(condition, integer("neg", stride), stride)
+            for condition, stride in zip(conditions, view.strides, strict=True)
+        ]
+        result.append(strided(frame, view, data, view.shape, strides))
+    return result
+
+
+def sorted_by_stride(frame: Frame, views: Sequence[View]) -> list[View]:
+    """The views, transposed alike so that the first one's longest stride comes first."""
+    axes = [list(axis) for axis in zip(views[0].shape, *(v.strides for v in views), strict=True)]
+    for last in range(1, len(axes)):  # An insertion sort, whose swaps are decided at run time.
+        for inner in range(last, 0, -1):
+            first, second = axes[inner - 1], axes[inner]
+            swaps = frame.share(test("lt", integer("abs", first[1]), integer("abs", second[1])))
+            pairs = list(zip(first, second, strict=True))
+            axes[inner - 1] = [frame.share(select(swaps, b, a)) for a, b in pairs]
+            axes[inner] = [frame.share(select(swaps, a, b)) for a, b in pairs]
+    shape, *strides = zip(*axes, strict=True)
+    return [
+        strided(frame, view, view.data, shape, steps)
+        for view, steps in zip(views, strides, strict=True)
+    ]
