@@ -142,6 +142,39 @@ def test_cmath_on_branch_cuts_and_at_extremes(dtype):
                 assert ulps(ours, np.dtype(dtype).type(right)) <= 8, (name, value, ours, right)
 
 
+def special_values_match(texts, dtype):
+    parts = [sign * size for size in (0.0, 0.5, 2.0, 4.0, math.inf) for sign in (1, -1)]
+    z = np.array(
+        [complex(*pair) for pair in itertools.product([*parts, math.nan], repeat=2)], dtype
+    )
+    z = z[~np.isfinite(z)]
+    for group in in_groups(texts, 2):
+        lines = [f"out[i, {n}] = {text}" for n, text in enumerate(group)]
+        out = np.zeros((z.size, len(group)), dtype)
+        body = "\n".join(["i = gpu.grid(1)", "z = x[i]", *lines])
+        kernel_of("out, x", body, cmath=cmath)[z.size, 1](out, z)
+        for (row, value), (column, text) in itertools.product(enumerate(z), enumerate(group)):
+            ours = out[row, column]
+            try:
+                right = eval(text, {"cmath": cmath, "z": complex(value)})
+            except ValueError:
+                assert np.isnan(ours), (text, value, ours)
+            else:
+                ours, right = (f"{complex(each):.4f}" for each in (ours, right))
+                assert ours == right, (text, value)
+
+
+def test_cmath_of_infinities_and_nans():
+    special_values_match(["cmath.acos(z)"], "complex128")
+
+
+@pytest.mark.long
+@on_each_gpu("dtype", ["complex64", "complex128"], quick=[])
+def test_all_of_cmath_of_infinities_and_nans(dtype):
+    texts = [f"cmath.{name}(z)" for name in CMATH if not name.startswith("is")]
+    special_values_match([*texts, "cmath.rect(z.real, z.imag)", "cmath.polar(z)[0]"], dtype)
+
+
 UFUNC_PAIRS = """bool-bool int8-int8 uint32-uint8 int64-uint64 float32-int64 float64-float64
     complex64-float32""".split()
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._infer import attributes, ir, stores, values
+from warmjit._infer import attributes, ir, special_values, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Value, View, convert
 from warmjit._program.vocabulary import at_run_time
@@ -149,12 +149,14 @@ def _cmath(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     kind = ufuncs.complex_for(name, *kinds, single=frame.single)
     real = PARTS[kind]
     if name == "rect":
-        return ir.Operation(kind, name, tuple(convert(number, real) for number in numbers))
+        parts = tuple(frame.share(convert(number, real)) for number in numbers)
+        return special_values.corrected(frame, node, ir.Operation(kind, name, parts))
     operands = [frame.share(convert(number, kind)) for number in numbers]
     if name == "polar":
         return values.pack(ir.Operation(real, part, (*operands,)) for part in ("abs", "phase"))
     result = BOOL if name.startswith("is") else real if name == "phase" else kind
-    results = [ir.Operation(result, name, (operand,)) for operand in operands]
+    operations = (ir.Operation(result, name, (operand,)) for operand in operands)
+    results = [special_values.corrected(frame, node, each) for each in operations]
     return results[0] if len(results) == 1 else ir.Operation(kind, "truediv", (*results,))
 
 
@@ -197,8 +199,9 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
     if name == "reciprocal" and not loop.integral:
         name, numbers = "truediv", [convert(values.ONE, loop), *numbers]
     if loop.kind in "fc":
-        same = name == "conjugate" and loop.kind == "f"
-        return numbers[0] if same else ir.Operation(result, name, tuple(numbers))
+        if name == "conjugate" and loop.kind == "f":
+            return numbers[0]
+        return special_values.corrected(frame, node, ir.Operation(result, name, tuple(numbers)))
     return convert(_on_integers(frame, node, name, numbers, loop), result)
 
 
