@@ -86,6 +86,12 @@ def test_the_entry_is_the_one_that_a_launch_runs():
     assert counter.compiles == 0
 
 
+def test_a_read_only_broadcast_is_an_example_of_a_contiguous_array():
+    kernel, counter = kernel_of("v", BODY), Counter()
+    assert kernel.entry(np.broadcast_to(0, (2, 3))).key == kernel.entry(np.zeros((2, 3), int)).key
+    assert counter.compiles == 1
+
+
 def test_items_that_overlap_in_part_are_refused():
     x = np.zeros(4)
     with pytest.raises(CompileError, match="overlaps itself, and is not aligned"):

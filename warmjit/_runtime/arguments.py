@@ -46,10 +46,11 @@ class ArrayArgument:
 
     @property
     def loses_aliases(self) -> bool:
-        """Whether compacting it could separate items that share memory on the host."""
+        """Whether it is writable, and compacting it could separate items that share memory."""
         array = self.array
-        is_strided_host = isinstance(array, np.ndarray) and not array.flags.forc
-        return is_strided_host and not self.keeps_layout and resident.interleaves(array)
+        if not isinstance(array, np.ndarray) or array.flags.forc or self.keeps_layout:
+            return False
+        return resident.interleaves(array) and array.flags.writeable
 
     @property
     def contiguous(self) -> bool:
