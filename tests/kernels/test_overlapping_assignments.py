@@ -1,6 +1,7 @@
 """Assignments to arrays from arrays that share their memory: NumPy's result, or an error."""
 
 import collections
+import math
 import random
 
 import numpy as np
@@ -158,14 +159,17 @@ def test_records_and_their_array_fields(align):
     same_as_numpy(body, ours)
 
 
-@pytest.mark.long
-def test_large_records_that_overlap_in_part():
-    body = "x[to : to + 39].view(RECORD)[0] = x[start : start + 39].view(RECORD)[0]"
-    kernel = kernel_of("x, to, start", body, RECORD=np.dtype([("words", "i4", (39,))], align=True))
-    for to, start in [(1, 0), (0, 1)]:
-        ours, theirs = np.arange(41, dtype="i4"), np.arange(41, dtype="i4")
+@on_each_gpu("field", ["3i4", "15i4", "39i4", "16u1", "17u1", "201u1", "15i2"], quick=[])
+def test_records_that_overlap_in_part(field):
+    record = np.dtype([("items", field)], align=True)
+    (count,), item = record["items"].shape, record["items"].base
+    body = "x[to : to + N].view(RECORD)[0] = x[start : start + N].view(RECORD)[0]"
+    kernel = kernel_of("x, to, start", body, RECORD=record, N=count)
+    step = math.gcd(record.itemsize, 8) // item.itemsize  # A view must be aligned.
+    for to, start in [(step, 0), (0, step), (step, step), (0, 208)]:
+        ours, theirs = np.arange(420).astype(item), np.arange(420).astype(item)
         kernel[1, 1](ours, to, start)
-        theirs[to : to + 39] = theirs[start : start + 39]
+        theirs[to : to + count] = theirs[start : start + count]
         assert ours.tolist() == theirs.tolist()
 
 

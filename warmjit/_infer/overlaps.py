@@ -75,6 +75,22 @@ class Assignment:
             lambda: self._sweep(views, self._copy_item),
         )
 
+    def copy_if_overlapping(self, source: View, otherwise: Callable[[], None]) -> None:
+        """Copy between two rows of adjacent items. `otherwise` emits a faster copy for the rest."""
+        frame, target = self._frame, self._target
+
+        def carefully() -> None:
+            backward = test("leads", target.data, source.data, ONE)
+            self._branch(
+                addresses.ranges_meet(frame, target, source),
+                lambda: self._sweep(
+                    sweeps.flipped(frame, [target, source], [backward]), self._copy_item
+                ),
+                otherwise,
+            )
+
+        self._at_risk([_may_share(target, source)], carefully, otherwise)
+
     def compute(self, sources: Sequence[View], action: Action) -> None:
         """Fill the target with what `action` makes of the items of `sources`, as a ufunc does."""
         target = self._target

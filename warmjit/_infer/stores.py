@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from warmjit._infer import addresses, ir, overlaps, sweeps, values
 from warmjit._infer.frame import Frame, Node
-from warmjit._infer.indexing import read, row
+from warmjit._infer.indexing import part_of, read, row
 from warmjit._infer.values import ONE, ZERO, Pack, Value, View, test
-from warmjit._types.model import INT64, Scalar
+from warmjit._types.model import INT64, SCALARS, Scalar
+
+#: The back ends copy a larger record with a loop, which is wrong if the two overlap in part.
+_MAX_WORDS_AT_ONCE = 16
 
 
 def write(frame: Frame, node: Node, place: View, value: Value) -> None:
@@ -147,11 +150,26 @@ def _write_item(frame: Frame, node: Node, place: View, value: Value) -> None:
         number = frame.cast(node, _loaded(frame, value), item, "what is stored")
         frame.emit(ir.Store(place.data, number, frame.site(node)))
     elif isinstance(value, View) and value.type.is_record and value.type.item == item:
-        copy = frame.temporary(item)
-        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
+        _write_record(frame, node, place, value)
     else:
         what = f"this stores {value.type} in {place.type}."
         raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
+
+
+def _write_record(frame: Frame, node: Node, place: View, value: View) -> None:
+    record = place.type.item
+    word = SCALARS[f"uint{8 * min(record.alignment, 4)}"]
+    count = record.size // word.size
+
+    def whole() -> None:
+        copy = frame.temporary(record)
+        frame.block += [ir.Load(copy, value.data), ir.Store(place.data, copy, frame.site(node))]
+
+    if count <= _MAX_WORDS_AT_ONCE:
+        whole()
+        return
+    target, source = (part_of(frame, node, each, word, 0, (count,)) for each in (place, value))
+    _assignment(frame, node, target).copy_if_overlapping(source, otherwise=whole)
 
 
 def _loaded(frame: Frame, value: Value) -> Value:

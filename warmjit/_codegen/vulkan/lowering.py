@@ -116,10 +116,7 @@ def _copy(load: ir.Load, store: ir.Store, record: Record) -> list[ir.Stmt]:
         return move([ir.Const(INT32, index) for index in range(count)])
     counter = ir.Var(INT32, f"{name}.index")
     start, stop, step = (ir.Const(INT32, number) for number in (0, count, 1))
-    # As in memmove, since two records can overlap in part.
-    from_end = ir.Operation(INT32, "sub", (ir.Const(INT32, count - 1), counter))
-    index = select(test("leads", store.address, load.address, step), from_end, counter)
-    return [ir.For(counter, start, stop, step, move([index]), store.site, direction=1)]
+    return [ir.For(counter, start, stop, step, move([counter]), store.site, direction=1)]
 
 
 def counting(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
