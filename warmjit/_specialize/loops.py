@@ -31,6 +31,9 @@ MAX_NODES = 1024
 MAX_KERNEL_LAP_NODES, MAX_KERNEL_NODES = 32, 256
 #: For loops that compile only when unrolled, such as one over a tuple of mixed types.
 MAX_DEMANDED_NODES = 16384
+#: Widening and unrolling each take further passes over a loop's body, which multiply in a nest.
+#: So a loop with more levels than this is unrolled only on demand, and widens a variable only once.
+MAX_LOOP_DEPTH = 4
 
 # numba keeps every type that a value had while inference was converging. For these steps the
 # earlier types are absorbed by the final ones, so the final ones are all that matters.
@@ -126,6 +129,8 @@ def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rol
     targets = [node.target] if isinstance(node, ast.For) else []
     assigned = scopes.stores([*node.body, *targets])
     head = env | {name: Fact(env[name].type) if name in env else UNKNOWN for name in assigned}
+    widened = rw.widened.setdefault(node, set()) if _is_deep(node) else set()
+    head |= {name: UNKNOWN for name in assigned if (name, head[name].type) in widened}
     start, outer = cx.ledger, rw.jumps
     settled = endless = False
     while not settled:
@@ -143,12 +148,17 @@ def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rol
         for name in assigned & env.keys():
             kind = _widened(head[name].type, [lap[name].type for lap in laps])
             if kind != head[name].type:
+                widened.add((name, head[name].type))
                 head[name], settled = Fact(kind), False
     breaks, rw.jumps = rw.jumps.breaks, outer
     fresh = {name: Fact(common_type([lap[name] for lap in laps])) for name in assigned - env.keys()}
     orelse, leaving = rw.block(node.orelse, None if endless else head | fresh)
     loop = edit(node, body=filled(body, node), orelse=orelse, **header)
     return _Rolled(loop, head | fresh, cx.join(leaving, *breaks))
+
+
+def _is_deep(node: ast.For | ast.While) -> bool:
+    return scopes.loop_depth([node]) > MAX_LOOP_DEPTH
 
 
 def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None:
@@ -167,7 +177,7 @@ def _unroll(
     if not demanded:
         # numba finds the reductions of a prange loop by the shape of its statements.
         # And a body that never runs still gives types to lists and to the result.
-        if rw.in_prange or not 0 < len(values) <= MAX_TRIPS:
+        if rw.in_prange or _is_deep(node) or not 0 < len(values) <= MAX_TRIPS:
             return None
         if rw.cx.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_LAP_NODES:
             return None

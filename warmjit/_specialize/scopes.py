@@ -23,6 +23,7 @@ class _Summary:
 
     def __init__(self, nodes: Iterable[ast.AST]) -> None:
         self.size = 0
+        self.loop_depth = 0
         self.loads: set[str] = set()
         self.fills: set[str] = set()
         self.unpredictable: set[str] = set()
@@ -40,7 +41,9 @@ class _Summary:
         if other is None:
             other = _SUMMARIES[node] = _Summary(())
             other._read(node, True)
+            other.loop_depth += isinstance(node, (ast.For, ast.While))
         self.size += other.size
+        self.loop_depth = max(self.loop_depth, other.loop_depth)
         self.loads |= other.loads
         self.fills |= other.fills
         self.unpredictable |= other.unpredictable
@@ -118,6 +121,11 @@ def size(nodes: Iterable[ast.AST]) -> int:
     return _Summary(nodes).size
 
 
+def loop_depth(nodes: Iterable[ast.AST]) -> int:
+    """How deeply their loops nest."""
+    return _Summary(nodes).loop_depth
+
+
 def loads(nodes: Iterable[ast.AST]) -> set[str]:
     return _Summary(nodes).loads
 
@@ -178,6 +186,8 @@ class Liveness:
         self._everything = loads(body)
         self._captured = loads(n for n in walk(body) if isinstance(n, (*_DEFINITIONS, ast.Lambda)))
         self._heads: dict[ast.stmt, set[str]] = {}
+        #: What each loop's body reads before it assigns. Each pass over an outer loop asks again.
+        self._read_first: dict[ast.stmt, set[str]] = {}
         self._live(body, set(), set())
 
     def at_head(self, loop: ast.stmt) -> set[str]:
@@ -190,7 +200,9 @@ class Liveness:
                 live = branches | loads([node.test])
             elif isinstance(node, (ast.For, ast.While)):
                 header = [node.test] if isinstance(node, ast.While) else [node.iter, node.target]
-                inside = self._live(node.body, set(), set()) - stores(header)
+                if node not in self._read_first:
+                    self._read_first[node] = self._live(node.body, set(), set())
+                inside = self._read_first[node] - stores(header)
                 live = live | self._live(node.orelse, live, jump) | inside | loads(header)
                 self._heads[node] = live
                 self._live(node.body, live, live)

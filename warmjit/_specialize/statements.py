@@ -19,6 +19,7 @@ from warmjit._specialize.facts import UNKNOWN, Env, Fact
 from warmjit._specialize.loops import Block, Jumps, filled
 from warmjit._specialize.numba_pruning import is_plain
 from warmjit._specialize.operators import truth_of
+from warmjit._types.model import Type
 
 
 class Rewriter:
@@ -27,6 +28,8 @@ class Rewriter:
         self.liveness = cx.outline.liveness
         self.jumps = Jumps()
         self.in_prange = False
+        #: For each deep loop, the variables that it has widened, with the types that they had.
+        self.widened: dict[ast.stmt, set[tuple[str, Type | None]]] = {}
 
     def block(self, statements: list[ast.stmt], env: Env | None) -> Block:
         """The specialized statements, and what holds after them. Does not change `env`."""
