@@ -65,7 +65,7 @@ def choose(
         is_cached = not exclusive.isdisjoint(pair) and any(path in written for path in pair)
         if is_cached or frozenset(pointers[path] for path in pair) in resolved.apart:
             assumed.append(assumptions.apart(*pair))
-    assumed += [assumptions.apart(p, p) for p in arrays if pointers[p] in resolved.nested]
+    assumed += [assumptions.nested(path) for path in arrays if pointers[path] in resolved.nested]
     numbers = {path: value for path, value in arguments.items() if _is_wide_integer(value)}
     indexing = indices.indexing_parameters(function) if numbers else set()
     for path, number in numbers.items():

@@ -21,5 +21,10 @@ def apart(first: str, second: str) -> str:
     return f"{first} and {second} do not overlap"
 
 
+def nested(array: str) -> str:
+    """Each stride clears all axes with shorter strides, as in any slice of an ordinary array."""
+    return f"{array} does not overlap itself"
+
+
 def counts(number: str) -> str:
     return f"0 <= {number} < 2**30"

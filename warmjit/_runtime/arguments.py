@@ -232,7 +232,7 @@ def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
             if not value.aligned:
                 found.append(assumptions.aligned(name))
             if not value.contiguous and resident.interleaves(value.array):
-                found.append(assumptions.apart(name, name))
+                found.append(assumptions.nested(name))
             if len(value.group) > 1:
                 found += [assumptions.apart(n, name) for n, a in shared if a.group is value.group]
                 shared.append((name, value))
