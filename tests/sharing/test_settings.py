@@ -168,11 +168,85 @@ def test_the_nearest_pyproject(text, in_project, tmp_path, monkeypatch):
         (b"[tool.warmjit]\ncache_dir = '\xe9'", "UTF-8"),
         ("[tool.warmjit]".encode("utf-16"), "UTF-8"),
         (b"[[tool.warmjit]]", "not a table"),
+        (b"[[tool]]\n[tool.warmjit]", "not a table"),
+        (b"[tool.warmjit\nmax_size = 1", "line 1"),
+        (b"\xef\xbb\xbf[ 'tool' . \"warmjit\" ] # it's ours\r\n<<<<<<< HEAD\r\n", "line 2"),
+        (b"name = {{ name }}\n[tool]\nwarmjit = {\n  max_size = 1,\n}", "line 1"),
+        (b"tool.warmjit.max_size = 1\r=======\r", "line 1"),
+        (b'a = \'no end\nb = """\n[c]"""\n[tool.warmjit]\nd = \'\'', "line 1"),
     ],
 )
 def test_a_wrong_pyproject_is_named(data, named, in_project):
     with pytest.raises(ConfigError, match=f"(?s)pyproject.toml: .*{named}"):
         in_project(data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'[tool.uv.sources]\nwarmjit = {\n  path = "../warmjit",\n}\n',
+        b"<<<<<<< HEAD\r\n[tool.poetry.dependencies]\r\nwarmjit = {path = '..'}\r\n",
+        b"name = {{ name }}\n# [tool.warmjit]\n",
+        b"text = \"\"\"\n[tool.warmjit]\n\"\"\"\nmore = '''\n[tool.warmjit]'''\n{% end %}",
+        b'a = [\n"[tool.warmjit]",\n"tool.warmjit.x"\n',
+        b"[project]\ntool.warmjit.max_size = 1\n[tool.warmjit-extras]\n=",
+        b"author = 'Ren\xe9'\ndependencies = ['warmjit']",
+        "dependencies = ['warmjit']".encode("utf-16"),
+        b"warmjit = " + b"[" * 5000,
+    ],
+    ids=lambda data: ascii(data[:20]),
+)
+def test_a_broken_pyproject_without_our_table_only_warns(data, in_project):
+    with pytest.warns(WarmjitWarning, match="pyproject.toml: it cannot be read"):
+        assert in_project(data).max_size == 5 * 10**9
+
+
+@pytest.mark.parametrize(
+    "name",
+    "tool.WarmJIT tools.warmjit Tool.warmjit tool.warm-jit tool.warm_jit tool.wramjit tool.warmjt"
+    ' warmjit tool-warmjit "tool.warmjit"'.split(),
+)
+def test_a_misspelt_table_is_named(name, in_project):
+    with pytest.warns(WarmjitWarning) as said:
+        assert in_project(f"[{name}]\nmax_size = 1".encode()).max_size == 5 * 10**9
+    (text,) = (str(each.message) for each in said)
+    assert f"[{name}] is ignored" in text and text.endswith("rename it to [tool.warmjit].")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"tool = 'warmjit'",
+        b"[[tool]]\nname = 'warmjit'",
+        b"[tool.uv.sources]\nwarmjit = {path = '..'}\n[dependency-groups]\nwarmjit = []",
+        b"[tool.warp]\n[tool.jit]\ntext = '''\n[tool.warmjit]\nmax_size = 1'''",
+    ],
+)
+def test_other_mentions_are_passed_over_in_silence(data, in_project):
+    assert in_project(data).max_size == 5 * 10**9
+
+
+def test_a_pyproject_that_may_not_be_read_warns(in_project, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(_settings, "read_file", refuse)  # No mode stops root.
+    with pytest.warns(WarmjitWarning, match="cannot be read .Permission denied"):
+        assert in_project(b"[tool.warmjit]\nmax_size = 1").max_size == 5 * 10**9
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_only_a_plain_file_is_a_pyproject(make, in_project):
+    make("pyproject.toml")
+    assert in_project(b"[tool.warmjit]\nmax_size = 1").max_size == 1
+
+
+@pytest.mark.parametrize("text", ["warmjit = {", "[tools.warmjit]"])
+def test_such_warnings_are_only_printed_under_w_error(project, text):
+    (project.folder / "pyproject.toml").write_text(text)
+    code = "from warmjit import _settings; _settings.current()"
+    done = python("-W", "error", "-c", code, cwd=project.folder)
+    assert done.returncode == 0 and "pyproject.toml: " in done.stderr
 
 
 def test_a_path_that_the_locale_cannot_spell(project):
@@ -197,7 +271,7 @@ def test_a_strangers_pyproject_is_ignored(in_project, monkeypatch):
 
 
 def test_a_warm_process_loads_no_parser_and_no_index(project):
-    text = '[project]\ndependencies = [\n "numpy", "warmjit",\n "warmjit==0.1"]\nnot even TOML'
+    text = '[project]\ndependencies = ["numpy"]\nnot even TOML'
     (project.folder / "pyproject.toml").write_text(text)
     script = """if True:
         import atexit, numpy, sys

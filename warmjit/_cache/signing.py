@@ -11,6 +11,7 @@ from typing import Any
 from warmjit._cache import record as records
 from warmjit._cache.record import CHECKSUM_SIZE, SEAL_SIZE, Unreadable
 from warmjit._errors import ConfigError, message
+from warmjit._settings import NO_TRUSTED_KEY
 
 _KEY_SIZE = 32
 #: So that a signature which the key made for another purpose never passes for an entry's.
@@ -32,6 +33,10 @@ def sign(data: bytes, signing_key: str) -> bytes:
 
 def checker(trusted_keys: Sequence[str]) -> Callable[[bytes], None] | None:
     """What raises Unreadable unless one of the keys signed an entry. Raises ConfigError."""
+    if tuple(trusted_keys) == NO_TRUSTED_KEY:
+        what = "it is set but empty, so nothing from outside the cache folder is trusted."
+        fix = "set WARMJIT_TRUSTED_KEYS to a public key, or to `none` to accept unsigned entries."
+        raise ConfigError(message("trusted_keys", what, fix))
     keys = {key.public_bytes_raw(): key for key in map(_public_key, trusted_keys)}
 
     def check(data: bytes) -> None:

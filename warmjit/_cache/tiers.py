@@ -39,7 +39,8 @@ def find_in(
             try:
                 vet = signing.checker(settings.trusted_keys)
             except ConfigError as error:
-                warn_of_fault("trusted_keys", f"{error}\nUntil then, no layer or remote is used.")
+                result = "Until then, no layer, remote or package's entry is used."
+                warn_of_fault("trusted_keys", f"{error}\n{result}")
                 return None
         if found := source.find(lookup, likely_key, accepts, vet):
             return found
@@ -81,6 +82,11 @@ def publish(store: Store, settings: Settings, record: Record, data: bytes) -> No
         except ConfigError as error:
             is_wanted = False
             warn_of_fault("signing_key", f"{error}\nUntil then, nothing is signed or uploaded.")
+    elif settings.signing_key == "" and settings.remote and not settings.remote_readonly:
+        is_wanted = False
+        what = "it is set but empty, so nothing is signed or uploaded."
+        fix = "give it the key, set it to `none` to go without, or set WARMJIT_REMOTE_READONLY=1."
+        warn_of_fault("signing_key", message("WARMJIT_SIGNING_KEY", what, fix))
     keep(store, settings, record, data)
     if settings.remote and is_wanted and not settings.remote_readonly:
         from warmjit._cache.remote import remote_of

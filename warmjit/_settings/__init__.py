@@ -7,12 +7,15 @@ import os
 import sys
 from typing import Any
 
-from warmjit._errors import ConfigError, caller, message, warn_once
+from warmjit._errors import ConfigError, caller, message, warn_of_fault
 from warmjit._lean import NamedTuple, environment_reader, read_file
 
 #: `warmjit profile` names a folder here, and then nothing else is read or written.
 SCRATCH_VARIABLE = "_WARMJIT_SCRATCH"
-_PROFILED = ("cpu", "gpu", "explain", "include", "exclude")
+_PROFILED = ("cpu", "gpu", "explain", "include", "exclude", "trusted_keys")
+#: The value of `trusted_keys` when it is set but names no key. Signatures are then required, and
+#: none can pass.
+NO_TRUSTED_KEY = ("",)
 
 
 class Settings(NamedTuple):
@@ -29,11 +32,13 @@ class Settings(NamedTuple):
     remote_readonly: bool = False
     remote_timeout: float = 3.0
     upload_timeout: float = 10.0
+    #: Empty if its variable is set but empty.
     signing_key: str | None = None
     trusted_keys: tuple[str, ...] = ()
     cpu: str | None = None
     #: A back end, and the number of a device.
     gpu: tuple[str, int] | None = None
+    #: Empty if its variable is set but empty.
     run: str | None = None
     forbid_compile: bool = False
     explain: bool = False
@@ -64,6 +69,21 @@ def current() -> Settings:
     if known is None or known[0] != state:
         known = _known = state, _read()
     return known[1]
+
+
+def preview() -> Settings:
+    """Returns the settings as they are now, without fixing them. Raises ConfigError.
+
+    It serves code that runs before the first lookup. The program may still change its working
+    folder, and with it the pyproject.toml that counts.
+    """
+    if _known is not None:
+        return current()
+    try:
+        return _read()
+    finally:
+        _from_project.cache_clear()
+        _base.cache_clear()
 
 
 def configure(**settings: Any) -> None:
@@ -103,6 +123,7 @@ def path_of(text: str, base: str = "") -> str:
 
 def _read() -> Settings:
     given = _from_project() | _from_environment() | _from_code
+    given |= _for_empty_variables(given)
     if scratch := os.environ.get(SCRATCH_VARIABLE):
         given = {k: v for k, v in given.items() if k in _PROFILED} | {"cache_dir": scratch}
     return Settings(**given) if "cache_dir" in given else Settings(_default_folder(), **given)
@@ -119,12 +140,29 @@ def _from_environment() -> dict[str, Any]:
 
         if name is None:
             what = "warmjit has no such setting, so it is ignored."
-            warn_once(variable, message(variable, what, values.suggest(variable, VARIABLES)))
+            warn_of_fault(variable, message(variable, what, values.suggest(variable, VARIABLES)))
         elif (
             value := values.parse(name, text, variable, _base(variable, text))
         ) is not values.UNSET:
             given[name] = value
     return given
+
+
+def _for_empty_variables(given: dict[str, Any]) -> dict[str, Any]:
+    """Returns cautious values for the settings that must not take an empty variable for unset.
+
+    CI services expand a variable or secret that is not defined to empty text.
+    """
+    cautious: dict[str, Any] = {}
+    for name in ("signing_key", "run"):
+        if name not in given and f"WARMJIT_{name.upper()}" in os.environ:
+            cautious[name] = ""
+    variable = "WARMJIT_REMOTE_READONLY"
+    if "remote_readonly" not in given and given.get("remote") and variable in os.environ:
+        cautious["remote_readonly"] = True
+        what = "it is set but empty, so nothing is uploaded."
+        warn_of_fault(variable, message(variable, what, "set it to 0 to upload, or else to 1."))
+    return cautious
 
 
 @functools.cache
@@ -136,15 +174,23 @@ def _base(variable: str, text: str) -> str:
 @functools.cache
 def _from_project() -> dict[str, Any]:
     """Read once, so that a program which changes its working folder keeps its settings."""
+    path = _project_file()
+    if path is None:
+        return {}
     try:
-        data = read_file(path) if (path := _project_file()) else b""
-    except OSError:
+        data = read_file(path)
+    except OSError as error:
+        what = f"it cannot be read ({error.strerror}), so warmjit takes no settings from it."
+        warn_of_fault(path, message(path, what, "check its permissions."))
         return {}
-    if not path or not _may_have_table(data):
+    # A project that never mentions warmjit need not pay for importing a TOML parser. A misspelt
+    # name keeps one of its halves, and UTF-16 puts zeros between the letters.
+    text = data.replace(b"\0", b"").lower()
+    if b"warm" not in text and b"jit" not in text:
         return {}
-    from warmjit._settings import values
+    from warmjit._settings import project
 
-    return values.from_project(path, data)
+    return project.settings_in(path, data)
 
 
 def _project_file() -> str | None:
@@ -156,16 +202,6 @@ def _project_file() -> str | None:
         if folder == (folder := os.path.dirname(folder)):
             return None
     return path
-
-
-def _may_have_table(data: bytes) -> bool:
-    """Most projects name warmjit only as a dependency, and should not pay for a TOML parser."""
-    pieces = data.translate(None, b" \t\"'\0").split(b"warmjit")
-    return any(
-        before.endswith((b"tool.", b"tool={"))
-        or (before.endswith((b"\n", b",")) and after.startswith((b".", b"={")))
-        for before, after in zip(pieces, pieces[1:], strict=False)  # noqa: RUF007
-    )
 
 
 def _default_folder() -> str:

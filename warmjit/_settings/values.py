@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from warmjit._errors import ConfigError, Refusal, message, warn_once
-from warmjit._settings import Settings, path_of
+from warmjit._errors import ConfigError, Refusal, message
+from warmjit._settings import NO_TRUSTED_KEY, Settings, path_of
 
 #: What an empty value gives: the next source of settings then decides.
 UNSET: Any = object()
@@ -53,34 +53,12 @@ def parse(name: str, value: Any, where: str, base: str) -> Any:
         value = os.fsdecode(value)
     elif isinstance(value, str):
         value = _bare(value)
-    if value is None or (isinstance(value, str) and not value):
+    if value is None or (isinstance(value, str) and not value and name != "trusted_keys"):
         return UNSET
     try:
         return _READERS[name](value, base) if name in _READERS else _flag(value)
     except Refusal as refusal:
         raise ConfigError(message(where, refusal.what, refusal.fix)) from None
-
-
-def from_project(path: str, data: bytes) -> dict[str, Any]:
-    import tomllib
-
-    # Settings choose what code runs, and anyone can leave a file in a parent such as /tmp.
-    if hasattr(os, "geteuid") and os.stat(path).st_uid not in (
-        0,
-        os.geteuid(),
-        os.stat(".").st_uid,
-    ):
-        what = "its settings are ignored, because it belongs to another user."
-        warn_once(path, message(path, what, "copy [tool.warmjit] to a file of your own."))
-        return {}
-    try:
-        table = tomllib.loads(data.decode("utf-8-sig")).get("tool", {}).get("warmjit", {})
-    except (ValueError, AttributeError) as error:
-        what = f"it cannot be read ({getattr(error, 'reason', error)})."
-        raise ConfigError(message(path, what, "make it valid TOML, in UTF-8.")) from None
-    if not isinstance(table, dict):
-        raise ConfigError(message(path, "tool.warmjit is not a table.", "write [tool.warmjit]."))
-    return parse_all(table, f"{path}: [tool.warmjit]", os.path.dirname(path))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -203,14 +181,18 @@ def _signing_key(value: Any, base: str) -> str | None:
 
 
 def _trusted_keys(value: Any, base: str) -> tuple[str, ...]:
+    """Only `none` turns signatures off. A CI expression gives "" or "false" by accident."""
     if isinstance(value, str):
+        if value.lower() == "none":
+            return ()
         # A block of PEM stays whole, and keys in base64 may also have just spaces between them.
         parts = re.split(r"(-----BEGIN.*?-----END[^-]*-----)", value, flags=re.DOTALL)
         apart = r"[,\n]|(?<==) +(?=\S{43}=)"
         value = [
             v for n, part in enumerate(parts) for v in ([part] if n % 2 else _items(part, apart))
         ]
-    return tuple(_key(item, base) for item in _items(value, ""))
+    keys = [item for item in _items(value, "") if not re.fullmatch(r"""[\s"',]*""", str(item))]
+    return tuple(_key(item, base) for item in keys) or NO_TRUSTED_KEY
 
 
 def _cpu(value: Any, base: str) -> str | None:
