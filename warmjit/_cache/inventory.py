@@ -19,6 +19,7 @@ from warmjit._cache.store import Store, name_of
 _SHELF = r"entries/[0-9a-f]{2}/[0-9a-f]{30}"
 ENTRY = _SHELF + r"/[0-9a-f]{32}\.entry"
 _JOURNAL = r"journals/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
+_MARKER = r"unfinished/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
 _TEMPORARY = r"\.[0-9a-f]{16}\.tmp"
 _LOCK = r"locks/[0-9a-f]{32}\.lock"
 _INDEX = r"index/[0-9a-f]{32}/(anchor|origin|cache\.db(-journal)?)"
@@ -42,6 +43,11 @@ def entries(store: Store, with_temporary: bool = False) -> list[File]:
 
 def journals(store: Store, with_temporary: bool = False) -> list[File]:
     return _files(store, f"{_JOURNAL}({_TEMPORARY})?" if with_temporary else _JOURNAL)
+
+
+def markers(store: Store) -> list[File]:
+    """Lists the markers of the processes that have not succeeded."""
+    return _files(store, _MARKER)
 
 
 def locks(store: Store) -> list[File]:

@@ -30,6 +30,8 @@ class Run:
     uses: list[Use] = field(default_factory=list)
     #: The compiles that could leave no entry.
     uncached: list[Use] = field(default_factory=list)
+    #: The processes that started its own, as `journal.process_id` names them.
+    parents: set[str] = field(default_factory=set)
 
     @property
     def label(self) -> str:
@@ -47,6 +49,7 @@ class Run:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
         self.uses += other.uses
         self.uncached += other.uncached
+        self.parents |= other.parents
 
     def reasons(self) -> dict[str, str]:
         """Why each function that could not be cached could not."""
@@ -60,8 +63,13 @@ class Run:
             before = merged[which]["count"] if which in merged else 0
             merged[which] = use | {"count": before + use.get("count", 1)}
         latest = sorted(merged.values(), key=lambda use: use["time"])[-_MAX_USES:]
-        facts = {"version": journal.VERSION, "run": self.name, "family": self.family}
+        facts: dict[str, Any] = {
+            "version": journal.VERSION,
+            "run": self.name,
+            "family": self.family,
+        }
         line = facts | {"start": self.start, "end": self.end, "uses": latest}
+        line["parents"] = sorted(self.parents)
         return json.dumps(line, separators=(",", ":")).encode() + b"\n"
 
 
@@ -77,12 +85,12 @@ def recorded(store: Store) -> list[Run]:
 def read(store: Store, files: Iterable[inventory.File]) -> tuple[list[Run], dict[str, float]]:
     """The runs, of which the last to end comes last; and when each entry was last used."""
     parts, times = [], []
-    for facts in (facts for file in files for facts in _lines(store, file)):
+    for facts in (facts for file in files for facts in lines_of(store, file)):
         if part := _part(facts):
             parts.append(part)
             times += [(use["time"], use["entry"]) for use in part.uses]
         elif isinstance(uses := facts.get("last_uses"), dict):
-            times += [(moment, name) for name, moment in uses.items() if _is_time(moment)]
+            times += [(moment, name) for name, moment in uses.items() if is_time(moment)]
     return _grouped(parts), {name: float(moment) for moment, name in sorted(times)}
 
 
@@ -119,7 +127,15 @@ def choose(store: Store, label: str | None, own: str | None) -> Run:
     raise ConfigError(message(store.folder, what, fix))
 
 
-def _lines(store: Store, file: inventory.File) -> Iterator[dict[str, Any]]:
+def substitution(run: Run, label: str | None, own: str | None) -> str | None:
+    """Says so if `choose` gave the last run in place of the run named `own`."""
+    if label is not None or own is None or run.name == own:
+        return None
+    return f"no run is called {own!r} yet, so this follows the last run, {run.label}."
+
+
+def lines_of(store: Store, file: inventory.File) -> Iterator[dict[str, Any]]:
+    """Yields the lines of a journal or marker that this release can read."""
     try:
         with open(store.path(file.name), "rb") as stream:
             lines = stream.read(_MAX_FILE).splitlines()
@@ -139,8 +155,10 @@ def _part(facts: Mapping[str, Any]) -> Run | None:
         case {"run": str() | None as name, "family": str(family), "uses": list(uses)}:
             start, end = facts.get("start", -1), facts.get("end", -1)
             uses, uncached = [*filter(_is_use, uses)], [*filter(_is_uncached, uses)]
-            if (uses or uncached) and _is_time(start) and _is_time(end):
-                return Run(name, family, start, end, uses, uncached)
+            if (uses or uncached) and is_time(start) and is_time(end):
+                listed = facts.get("parents")
+                parents = {*map(str, listed)} if isinstance(listed, list) else set()
+                return Run(name, family, start, end, uses, uncached, parents)
     return None
 
 
@@ -156,11 +174,11 @@ def _has(use: Any, *texts: str) -> bool:
     return (
         isinstance(use, dict)
         and all(isinstance(use.get(name), str) for name in texts)
-        and _is_time(use.get("time"))
+        and is_time(use.get("time"))
         and isinstance(use.get("count", 1), int)
     )
 
 
-def _is_time(value: Any) -> bool:
-    """One far in the future would be the last run, and the last use, for ever."""
+def is_time(value: Any) -> bool:
+    """Whether a value is a plausible time. One far ahead would be the last run's for ever."""
     return isinstance(value, int | float) and 0 <= value < time.time() + 86400

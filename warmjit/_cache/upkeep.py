@@ -76,7 +76,8 @@ def clear(store: Store) -> tuple[list[File], list[File]]:
     files = inventory.entries(store, with_temporary=True)
     removed = inventory.remove(store, files)
     own = [File(name, 0, 0) for name in (inventory.TALLY, inventory.UPKEEP)]
-    inventory.remove(store, [*inventory.journals(store, True), *inventory.indexes(store), *own])
+    records = [*inventory.journals(store, True), *inventory.markers(store)]
+    inventory.remove(store, [*records, *inventory.indexes(store), *own])
     locks.remove_abandoned(store, (file.name for file in inventory.locks(store)))
     return [f for f in files if not f.is_temporary], [f for f in removed if not f.is_temporary]
 
@@ -101,9 +102,11 @@ def note_uses(store: Store, names: Iterable[str]) -> None:
 
 def merge_journals(store: Store) -> None:
     """Leave one file for each of the latest runs, and one of the last uses before them."""
-    from warmjit._cache import runs
+    from warmjit._cache import runs, unfinished
 
     with locks.held(store, inventory.UPKEEP, 0) as descriptor:
+        if descriptor is not None and len(inventory.markers(store)) > journal.MAX_FILES:
+            unfinished.remove_old(store, {run.name for run in runs.recorded(store)})
         files = inventory.journals(store)
         if descriptor is None or len(files) <= journal.MAX_FILES:
             return

@@ -5,9 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
+from warmjit._cache import outcome
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else [*argv]
+    if words[:1] != ["precompile"]:  # A failed `import`, say, leaves the run itself complete.
+        outcome.ignore()
     if words[:1] == ["run"]:  # Importing the other commands would delay every program.
         from warmjit._cli import run
 

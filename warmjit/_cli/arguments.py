@@ -104,6 +104,7 @@ def parser() -> argparse.ArgumentParser:
     each.add_argument("--older-than", type=age, metavar="AGE", help="unused for this long: 30d")
     each.add_argument("--unused", action="store_true", help="all that the last run did not use")
     each.add_argument("--run", metavar="NAME", help="all that this run did not use")
+    _add_force(each)
     each.add_argument("--dry-run", action="store_true", help="only say what would go")
 
     command("clear", removing.clear)
@@ -111,6 +112,7 @@ def parser() -> argparse.ArgumentParser:
     each = command("export", bundles.export)
     each.add_argument("file", metavar="FILE", help="the bundle to write")
     _add_runs(each)
+    _add_force(each)
 
     each = command("import", bundles.import_)
     each.add_argument("files", metavar="FILE", nargs="+", help="a bundle")
@@ -120,7 +122,8 @@ def parser() -> argparse.ArgumentParser:
 
     each = command("precompile", precompile.precompile)
     each.add_argument("--run", metavar="NAME", help="this run, and not the last")
-    each.add_argument("--from", dest="source", metavar="DIR", help="the folder that recorded it")
+    what = "the folder that recorded it"
+    each.add_argument("--from", dest="source", type=_folder, metavar="DIR", help=what)
     each.add_argument("--arch", nargs="+", action="extend", default=[], help="such as sm_90 vulkan")
     workers = each.add_mutually_exclusive_group()
     workers.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many processes")
@@ -154,6 +157,11 @@ def _add_runs(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--last-run", action="store_true", help="only what the last run used")
     group.add_argument("--run", metavar="NAME", help="only what this run used")
+
+
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    what = "go by the run even if it failed or is still going"
+    parser.add_argument("--force", action="store_true", help=what)
 
 
 def _typed(read: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -34,8 +34,10 @@ def export(options: Namespace, settings: Settings) -> Report:
     store, path = folder.to_read(settings), os.path.expanduser(options.file)
     if os.path.exists(path) and not os.path.isfile(path):
         raise ConfigError(message(path, "this is no plain file.", "name the bundle to write."))
-    run = folder.chosen_run(options, store, settings)
-    names = sorted(run.entries() if run else (file.name for file in inventory.entries(store)))
+    used = None
+    if options.last_run or options.run is not None:
+        used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
+    names = sorted((file.name for file in inventory.entries(store)) if used is None else used)
     trust.insist(store, names)
     readers = [functools.partial(_exported, store, settings, name) for name in names]
     temporary = f"{path}.{os.urandom(8).hex()}.tmp"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warmjit import _recipes
-from warmjit._cache import inventory, journal, runs
+from warmjit._cache import inventory, runs
 from warmjit._cache.record import Unreadable
 from warmjit._cache.store import Store
 from warmjit._cli import folder
@@ -32,7 +32,7 @@ def explain(options: Namespace, settings: Settings) -> Report:
     It says how the key differed from that of the nearest stored entry.
     """
     store = folder.to_read(settings)
-    run = runs.choose(store, options.run, journal.run_name(settings.run))
+    run = folder.run_to_show(options.run, store, settings)
     uses = [use for use in run.uses if use["event"] == "compile"] + run.uncached
     past = [use for each in runs.recorded(store) for use in each.uses if use["event"] != "skipped"]
     first_uses = {use["entry"]: use["time"] for use in sorted(past, key=lambda use: -use["time"])}

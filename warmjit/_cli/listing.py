@@ -31,8 +31,8 @@ def ls(options: Namespace, settings: Settings) -> Report:
     files = inventory.entries(store)
     may_write = settings.may_write and _objection(store) is None
     times = upkeep.by_use(store, files, may_write)[1]
-    if run := folder.chosen_run(options, store, settings):
-        used = run.entries()
+    if options.last_run or options.run is not None:
+        used = folder.run_to_show(options.run, store, settings).entries()
         files = [file for file in files if file.name in used]
     found: list[dict[str, Any]] = [
         summary(store, file, record) | {"last_used": times[file.name]}

@@ -18,17 +18,18 @@ from warmjit._settings import Settings
 def prune(options: Namespace, settings: Settings) -> Report:
     """Remove entries by size, by age, or because a run did not use them.
 
-    An entry goes if any option says so. With none, the size cap is applied.
+    An entry goes if any option says so. With none, the size cap is applied. After a run that
+    failed or is still going, no entry counts as unused.
     """
     is_look = options.dry_run and not settings.may_write
     store = folder.to_read(settings) if is_look else folder.to_change(settings, "prune")
     if not os.path.isdir(store.path("entries")):
         return _report([], [], options.dry_run)
-    options.last_run = options.unused
-    run = folder.chosen_run(options, store, settings)
-    used = run.entries() if run else None
+    is_by_run, used = options.unused or options.run is not None, None
+    if is_by_run:
+        used = folder.entries_in_use(options, store, settings, "no entry is removed as unused")
     size = options.max_size
-    if size is None and run is None and options.older_than is None:
+    if size is None and not is_by_run and options.older_than is None:
         size = settings.max_size or None
     since = 0 if options.older_than is None else time.time() - options.older_than
 

@@ -14,11 +14,20 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
 from warmjit import _adoption, _recipes, _settings
-from warmjit._cache import inventory, journal, runs, tiers, trust
+from warmjit._cache import inventory, journal, outcome, runs, tiers, trust, unfinished
 from warmjit._cache.layers import Layer
 from warmjit._cache.store import Store, store_at
 from warmjit._dispatcher import Dispatcher
-from warmjit._errors import JITCLASS, ConfigError, Refusal, WarmjitError, caller, message, warn_once
+from warmjit._errors import (
+    JITCLASS,
+    ConfigError,
+    Refusal,
+    WarmjitError,
+    caller,
+    message,
+    warn_of_fault,
+    warn_once,
+)
 from warmjit._lean import Frozen
 from warmjit._pipeline import Call, Specialization
 from warmjit._precompile import adopted
@@ -91,7 +100,13 @@ class Rebuild:
         journal.flush()
         # A journal names modules to import, so it needs the trust that code does.
         trust.insist(recorder, (file.name for file in inventory.journals(recorder)))
-        chosen = runs.choose(recorder, run, journal.run_name(settings.run))
+        own = journal.run_name(settings.run)
+        chosen = runs.choose(recorder, run, own)
+        if what := runs.substitution(chosen, run, own):
+            fix = "none is needed at the start of a new run. Otherwise, name the run to follow."
+            warn_of_fault("run", message(recorder.folder, what, fix))
+        if unfinished.why_incomplete(recorder, chosen, run is None and own is None):
+            outcome.fail()  # This becomes the last run, and is no more complete than its source.
         self.uses = _distinct(chosen.uses, arches)
         self._outcomes: dict[int, Outcome] = {}
         self._advance: Callable[[], object] = lambda: None
