@@ -163,5 +163,5 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_starting.acquire,
         after_in_parent=_starting.release,
-        after_in_child=_starting.release,
+        after_in_child=_starting._at_fork_reinit,  # type: ignore[attr-defined]
     )

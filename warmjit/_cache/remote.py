@@ -27,6 +27,8 @@ _START = 30.0
 _GRACE = 1 / 30
 #: Bytes a second. An upload gets the time that this rate needs, on top of the timeout.
 _SLOWEST_UPLOAD = 2**20
+#: Seconds between two looks at the uploads that are left.
+_POLL = 0.002
 _TOO_LONG = "it took too long"
 
 
@@ -48,7 +50,9 @@ class Remote(Source):
         settings = self._settings
         self._reader = link_to(settings, 2 * settings.remote_timeout)
         self._writer = link_to(settings, 2 * max(settings.remote_timeout, settings.upload_timeout))
-        self._reading, self._changed = threading.Lock(), threading.Condition()
+        # These are plain locks, since a KeyboardInterrupt can leave a Condition held.
+        self._reading, self._sending = threading.Lock(), threading.Lock()
+        self._changing = threading.RLock()
         #: The first is on its way.
         self._uploads: collections.deque[tuple[str, bytes]] = collections.deque()
         #: When that one is overdue.
@@ -73,7 +77,7 @@ class Remote(Source):
         self._patience = min(self._patience + seconds, self._settings.remote_timeout)
 
     def upload(self, name: str, data: bytes) -> None:
-        with self._changed:
+        with self._changing:
             if self._uploads and time.monotonic() > self._due:
                 self._stop_writing(_TOO_LONG)
             if is_first := self._may_write and not self._uploads:
@@ -82,6 +86,8 @@ class Remote(Source):
                 self._uploads.append((name, data))
         if is_first:
             _start(self._send)
+        else:
+            self._resume()
         if journal.may_end_abruptly():
             self.flush()
         self._complain()
@@ -90,15 +96,19 @@ class Remote(Source):
         """Wait for the uploads, while they make progress and for `upload_timeout` at most."""
         start = time.monotonic()
         deadline = start + min(self._upload_patience + self._grace, self._settings.upload_timeout)
-        with self._changed:
-            while self._uploads:
-                left = min(deadline, self._due) - time.monotonic()
-                if left > 0:
-                    self._changed.wait(left)
-                else:
-                    self._stop_writing(_TOO_LONG)
+        self._resume()
+        while self._uploads and time.monotonic() < min(deadline, self._due):
+            time.sleep(_POLL)
+        with self._changing:
+            if self._uploads and time.monotonic() >= min(deadline, self._due):
+                self._stop_writing(_TOO_LONG)
             self._upload_patience -= max(0.0, time.monotonic() - start - self._grace)
         self._complain()
+
+    def _resume(self) -> None:
+        """Starts sending, if an interrupt has left uploads with no thread."""
+        if self._uploads and not self._sending.locked():
+            _start(self._send)
 
     def _ask(self, request: Callable[[], Any]) -> Any:
         timeout = self._settings.remote_timeout
@@ -125,32 +135,34 @@ class Remote(Source):
         # A server that has answered, though slowly, can still take uploads in the background.
         is_slow = cause == _TOO_LONG and allowed < timeout / 2
         if not is_slow:
-            with self._changed:
+            with self._changing:
                 self._stop_writing(None)
         result = "this process " + ("looks up no more there" if is_slow else "goes on without it")
         warn_of_fault((self.where, "read"), self._text(result, cause))
         return None
 
     def _send(self) -> None:
-        while True:
+        with self._sending:
+            self._send_all()
+
+    def _send_all(self) -> None:
+        while self._uploads:
             try:
                 self._writer.open()
-                with self._changed:
+                with self._changing:
                     if not self._uploads:
                         return
                     name, data = self._uploads[0]
                     allowed = self._settings.remote_timeout + len(data) / _SLOWEST_UPLOAD
                     self._due = time.monotonic() + allowed
-                    self._changed.notify_all()
                 self._writer.put(name, data)
             except Exception as error:
-                with self._changed:
+                with self._changing:
                     self._stop_writing(_cause(error))
                 return
-            with self._changed:
+            with self._changing:
                 if self._uploads:
                     self._uploads.popleft()
-                self._changed.notify_all()
                 if not self._uploads:
                     return
 
@@ -161,7 +173,6 @@ class Remote(Source):
         self._may_write = False
         self._uploads.clear()
         self._writer.close()
-        self._changed.notify_all()
 
     def _complain(self) -> None:
         if self._complaint:
