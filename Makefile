@@ -18,6 +18,7 @@ test: .venv/installed
 test-long: .venv/installed
 	$(PYTEST) -m long
 	bash .ci/test-library
+	bash .ci/test-pytest
 
 test-keys:
 	PYTHON=$(PYTHON) bash .ci/test-keys

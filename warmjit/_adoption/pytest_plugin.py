@@ -1,12 +1,19 @@
-"""`pytest --warmjit`. Without that option it does nothing, and imports no more of warmjit."""
+"""`pytest --warmjit`. Without that option it only notes whether the tests passed.
+
+pytest loads this module wherever warmjit is installed, so it uses nothing that pytest 6.2 or
+pluggy 0.13 lacks. `.ci/test-pytest` checks that.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import tempfile
-from collections.abc import Iterator
 from typing import Any
 
 import pytest
+
+from warmjit._cache import outcome
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,6 +34,23 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     _start(config, config.option)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Makes the session count as a step of its run, which is complete only if the tests pass."""
+    with contextlib.suppress(ImportError):  # A broken installation must not stop other tests.
+        from warmjit._cache import journal
+
+        journal.announce_step()
+    parent = os.getppid()
+
+    def note_result() -> None:
+        # An xdist worker whose controller was killed stops early, and reports no failure.
+        is_orphan = hasattr(session.config, "workerinput") and os.getppid() != parent
+        outcome.note_tests(session.exitstatus == pytest.ExitCode.OK and not is_orphan)
+
+    # Other plugins may change the status until the session has finished.
+    session.config.add_cleanup(note_result)
 
 
 def _start(config: pytest.Config, options: Any) -> None:
@@ -54,9 +78,8 @@ class _Summary:
         config.add_cleanup(self._trace.close)
         config.add_cleanup(_stats.trace_into(self._trace.name))
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Iterator[None]:
-        yield
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         from warmjit._stats import events_in
 
         self._trace.seek(0)
