@@ -100,6 +100,9 @@ static PyModuleDef definition = {
                                  {"epoch", get_epoch, METH_NOARGS, NULL},
                                  {"next_epoch", next_epoch, METH_NOARGS, NULL},
                                  {"set_paused", set_paused, METH_O, NULL},
+#ifdef __GLIBC__
+                                 {"unlink_on_success", unlink_on_success, METH_O, NULL},
+#endif
                                  {0}},
 };
 

@@ -129,6 +129,9 @@ extern PyTypeObject ArrayFrontType;
 bool add_own_array(Print *print, PyObject *value, PyObject *axes);
 bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes);
 
+/* exit.c, with glibc alone */
+PyObject *unlink_on_success(PyObject *module, PyObject *path);
+
 /* launch.c */
 extern PyTypeObject LaunchType;
 PyObject *configure(PyObject *kernel, PyObject *request);

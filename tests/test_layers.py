@@ -8,7 +8,7 @@ BASE = {"_arrival", "_errors", "_events", "_lean", "_stats"}
 MAY_IMPORT = {
     "_program": BASE,
     "_settings": BASE,
-    "_cache": BASE | {"_settings"},
+    "_cache": BASE | {"_settings", "_native"},
     "_explain": BASE | {"_settings", "_cache", "_program", "_pipeline"},
     "_types": {"_lean", "_program"},
     "_specialize": BASE | {"_program", "_types"},
