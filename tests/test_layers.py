@@ -4,7 +4,7 @@ import ast
 
 from support.project import ROOT
 
-BASE = {"_arrival", "_errors", "_events", "_lean", "_stats"}
+BASE = {"_arrival", "_concurrency", "_errors", "_events", "_lean", "_stats"}
 MAY_IMPORT = {
     "_program": BASE,
     "_settings": BASE,

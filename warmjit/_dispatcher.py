@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, cast
 
 from warmjit import _shortcuts
+from warmjit._concurrency.imports import import_whole
 from warmjit._errors import Refusal
 from warmjit._pipeline import Specialization
-from warmjit._program.function import Function, Jitted
+from warmjit._program.function import Function, Jitted, keep_on, serial_of
 from warmjit._program.request import Occasion
 from warmjit._targets.cpu import Cpu
 from warmjit._variants import Variants
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
     from warmjit._targets.interface import Family
 
+_COMPILER = "warmjit._codegen.cpu.compiler"
 _KINDS = _shortcuts.Kinds(_shortcuts.classify)
 
 
@@ -34,6 +36,7 @@ class Dispatcher(Jitted):
     def __init__(self, function: Function, target: Family, max_variants: int) -> None:
         functools.update_wrapper(self, function.py_func)  # type: ignore[arg-type]
         function.wrapper = self
+        serial_of(self)
         self._function = function
         self._variants = Variants(function, target, max_variants)
         self._changed()
@@ -162,8 +165,7 @@ class CpuDispatcher(Dispatcher):
     @property
     def _numba_type_(self) -> Any:
         """How numba types this function, when code that warmjit did not freeze refers to it."""
-        from warmjit._codegen.cpu import compiler
-
+        compiler = import_whole(_COMPILER)
         # numba asks at every call that passes this function, but only a compile reads globals.
         if compiler.is_compiling():
             return compiler.lend(self._function)
@@ -175,7 +177,7 @@ def _as_in_numba(name: str) -> Callable[..., Any]:
     """One of the methods of numba's dispatcher that read only `overloads` and `signatures`."""
 
     def method(self: CpuFunction, /, *args: Any, **kwargs: Any) -> Any:
-        stock = importlib.import_module("numba.core.dispatcher").Dispatcher
+        stock = import_whole("numba.core.dispatcher").Dispatcher
         return getattr(stock, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"As `{name}` of a `numba.njit` function."
@@ -187,11 +189,19 @@ class CpuFunction(Precompiles, CpuDispatcher, _shortcuts.CallFront):
         bound = self._bind(args, kwargs)
         note = _shortcuts.Note(self, bound)
         found, passed = self._variants.resolve(bound)
-        if note.is_wanted and self._variants.is_direct(found):
+        if note.is_wanted and not found.takes_literals:
             # Past `max_variants`, a list is passed as a tuple.
             if all(bound[at] is value for at, value in zip(found.positions, passed, strict=True)):
-                note.keep(found.positions, found.load())
-        return found.run(*passed)
+                note.keep(found.positions, self._action(found, bound))
+        return found.load()(*passed)
+
+    def _action(self, found: Specialization, bound: Sequence[Any]) -> Any:
+        """Return what the extension is to call. It must not keep a closure that was passed in."""
+        action, owner = found.load(), self._variants.owner(bound)
+        if owner is self:
+            return action
+        keep_on(owner, action)
+        return weakref.proxy(action)
 
     def _changed(self) -> None:
         super()._changed()
@@ -225,7 +235,7 @@ class CpuFunction(Precompiles, CpuDispatcher, _shortcuts.CallFront):
         def run(*args: Any) -> Any:
             args = tuple(self._bind(args, {}))
             declared.choose(function, [signature], args)
-            return self(*args) if found.needs_literals else found.run(*args)
+            return self(*args) if found.needs_literals else found.load()(*args)
 
         return run
 
@@ -289,8 +299,7 @@ class CpuFunction(Precompiles, CpuDispatcher, _shortcuts.CallFront):
         found = self._variants.all()
         if not found:
             return {}
-        from warmjit._codegen.cpu import compiler
-
+        compiler = import_whole(_COMPILER)
         return {
             compiler.signature_of(self._function, *each.lookup.call[:2]): each for each in found
         }

@@ -17,9 +17,12 @@ from warmjit._cache.key import entry_key
 from warmjit._cache.layers import shipped_with
 from warmjit._cache.record import Record
 from warmjit._cache.store import Found, name_of, store_at
+from warmjit._concurrency.single_flight import holds_compiler_lock
 from warmjit._errors import (
     CompileError,
     CompileForbidden,
+    ConfigError,
+    Refusal,
     function_name,
     message,
     module_of,
@@ -32,9 +35,8 @@ from warmjit._events.watch import Watch, span
 from warmjit._explain import UNCACHED, causes, kin, parts
 from warmjit._pipeline import Lookup, Specialization, has_code
 from warmjit._program import constants as constant_values
-from warmjit._program.request import Compiled
+from warmjit._program.request import Compiled, Unloadable
 from warmjit._settings import Settings
-from warmjit._targets.numba_state import is_in_compiler
 
 
 class Miss:
@@ -71,6 +73,9 @@ class Miss:
         lookup = self.lookup
         if gaps := lookup.request.program.gaps:
             self.causes = [UNCACHED + gaps[0]]
+            return
+        if lookup.unloadable:
+            self.causes = [f"entry could not be loaded: {lookup.unloadable[-1][1]}"]
             return
         try:
             self.causes = causes.of_miss(lookup, self.parts)
@@ -110,21 +115,48 @@ def compile_once(lookup: Lookup) -> Specialization:
     if settings.forbid_compile:
         miss.explain()
         raise forbidden(lookup.function.py_func, lookup.request.call_text(), miss.causes, settings)
-    with miss, contextlib.ExitStack() as stack:
-        if not gaps and settings.may_write and lookup.store.is_usable():
-            with span("wait"):
-                turn = locks.turn(lookup.store, lookup.key.lookup, not is_in_compiler())
-                is_in_time = stack.enter_context(turn)
+    with miss:
+        if gaps or not settings.may_write or not lookup.store.is_usable():
+            return _compile_and_keep(miss)
+        turn = locks.turn(lookup.store, lookup.key.lookup, not holds_compiler_lock())
+        with span("wait"), turn as is_in_time, span("fetch"):
             if not is_in_time:
                 what = f"another process has been compiling `{lookup.function.name}` for too long."
                 fix = "none is needed: it is compiled here too. Look for a process that is stopped."
                 warn_of_fault("patience", message(lookup.function.where, what, fix))
-            if found := lookup.fetch_local():
-                return found
-        miss.explain()
-        announce(lookup.function.py_func, lookup.request.call_text(), miss.causes, settings)
-        with span("codegen"):
-            return _keep(miss, *_compile(miss))
+            return lookup.fetch_local() or _compile_and_keep(miss)
+
+
+def _compile_and_keep(miss: Miss) -> Specialization:
+    lookup = miss.lookup
+    miss.explain()
+    announce(lookup.function.py_func, lookup.request.call_text(), miss.causes, lookup.settings)
+    with span("codegen"):
+        return _keep(miss, *_compile(miss))
+
+
+def replace_unloadable(found: Specialization, error: Exception) -> Specialization:
+    """Treat an entry that failed to load as a miss. Raises if this process has just compiled it."""
+    from warmjit._concurrency.protection import is_from_signal
+
+    if is_from_signal(error):
+        raise error
+    lookup, record = found.lookup, found.record
+    reason = error.what if isinstance(error, Refusal) else repr(error)
+    if isinstance(error, Unloadable):
+        lookup.request.program.gaps.append(str(error))
+        lookup.request.program.is_obscure = True
+    elif not found.is_hit and all(record is not other for other, _ in lookup.unloadable):
+        if not isinstance(error, Refusal):
+            raise error
+        what = f"`{record.name}` cannot be loaded: {reason}"
+        raise ConfigError(message(lookup.function.where, what, error.fix)) from None
+    if found.counted:
+        _stats.count(found.counted[0], -1)
+        _stats.count("seconds_saved", -found.counted[1])
+        found.counted = None
+    lookup.unloadable += ((record, reason),)
+    return lookup.fetch() or lookup.compile()
 
 
 def announce(py_func: FunctionType, call: str, why: Sequence[str], settings: Settings) -> None:
@@ -182,13 +214,12 @@ def _verify(miss: Miss, stored: Record) -> Specialization:
 
 
 def _compile(miss: Miss, afresh: bool = False) -> tuple[Record, Compiled]:
-    from warmjit._room import room_to_compile
+    from warmjit._room import run_compiler
 
     start, lookup = time.perf_counter(), miss.lookup
     function, key, target = lookup.function, lookup.key, lookup.target
     try:
-        with room_to_compile:
-            compiled = target.compile(lookup.request, afresh)
+        compiled = run_compiler(target.compile, lookup.request, afresh)
     except RecursionError:
         what = f"`{function.name}` nests too deeply to compile."
         fix = "split its longest expression or chain of `elif`."

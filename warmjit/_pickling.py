@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._cache.key import digest
+from warmjit._concurrency.imports import import_whole
 from warmjit._dispatcher import Dispatcher
 from warmjit._program import arguments, constants, library
 from warmjit._program.declared import Declared
@@ -78,7 +79,7 @@ def _cloudpickle() -> ModuleType:
     try:
         return importlib.import_module("cloudpickle")
     except ImportError:  # With numba's copy, the other process has to import numba.
-        return importlib.import_module("numba.cloudpickle")
+        return import_whole("numba.cloudpickle")
 
 
 @functools.cache

@@ -13,14 +13,15 @@ from warmjit._cache import journal
 from warmjit._cache.key import Key, entry_key
 from warmjit._cache.record import Record
 from warmjit._cache.store import Found, name_of, store_at
-from warmjit._errors import JITCLASS, MAIN, ConfigError, Refusal, function_name, message, module_of
+from warmjit._concurrency.single_flight import SingleFlight
+from warmjit._errors import JITCLASS, MAIN, function_name, module_of
 from warmjit._lean import NamedTuple
+from warmjit._program.arguments import Literal
 from warmjit._program.function import Function
 from warmjit._program.program import Program
-from warmjit._program.request import Request, Unloadable
+from warmjit._program.request import Request
 from warmjit._settings import Settings
 from warmjit._targets import host
-from warmjit._targets.numba_state import Turns
 
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
@@ -55,36 +56,55 @@ class Specialization:
         self.record = record
         #: Why it works only in this process, if so.
         self.gap = gap
-        self.is_hit = False
-        self.manifest = record.manifest
+        #: Of a hit: the counter that it added to, and the seconds that it saved.
+        self.counted: tuple[str, float] | None = None
         #: If it has no code: the parameters whose values belong in the lookup.
         self.needs_literals: Sequence[str] = record.manifest.get("literal", ())
         #: The positions, among the function's parameters, of the arguments that `run` takes.
         self.positions = tuple(map(lookup.function.parameters.index, lookup.call.arguments))
-        self.run: Any = runner or self._load_and_run
         #: The compiler's own record of the code, once someone has asked to see it.
         self.inspected: Any = None
-        self._entry: Entry | None = None
-        self._is_loaded = bool(runner)
-        self._lock = Turns()
+        self._runner = runner
+        self._entries: dict[str, Entry] = {}
+        self._loading = SingleFlight()
+
+    @property
+    def manifest(self) -> Mapping[str, Any]:
+        return self.record.manifest
+
+    @property
+    def is_hit(self) -> bool:
+        return self.counted is not None
+
+    @property
+    def takes_literals(self) -> bool:
+        """Whether the values of some arguments, and not only their types, have led to it."""
+        return any(type(each) is Literal for each in self.lookup.call.arguments.values())
 
     @property
     def entry(self) -> Entry:
         from warmjit._cache.entry import entry_of
 
-        with self._lock:
-            self._entry = self._entry or entry_of(self.record, self.lookup.call.constants)
-        return self._entry
+        record = self.record
+        return self._entries.get(record.key) or self._entries.setdefault(
+            record.key, entry_of(record, self.lookup.call.constants)
+        )
 
     def load(self) -> Any:
-        with self._lock:
-            if not self._is_loaded:
-                self.run = self.lookup.load(self.record)
-                self._is_loaded = True
-        return self.run
+        """Return what runs the code. An entry that cannot be loaded is compiled again."""
+        return self._runner or self._loading.run(self._load)
 
-    def _load_and_run(self, *args: Any) -> Any:
-        return self.load()(*args)
+    def _load(self) -> Any:
+        while not self._runner:
+            try:
+                self._runner = self.lookup.load(self.record)
+            except Exception as error:  # Unpickling runs the user's code, and imports.
+                from warmjit import _misses
+
+                other = _misses.replace_unloadable(self, error)
+                self.record, self.gap, self.counted = other.record, other.gap, other.counted
+                self._runner = other._runner
+        return self._runner
 
 
 class Lookup:
@@ -134,6 +154,8 @@ class Lookup:
         self.spent = [("key", start, time.perf_counter())]
         #: While it is being compiled.
         self.miss: Miss | None = None
+        #: The entries that were found but could not be loaded, each with the reason.
+        self.unloadable: tuple[tuple[Record, str], ...] = ()
 
     def variant(self, broken: frozenset[str], general: bool, settings: Settings) -> Lookup:
         """The search for the fast or the general variant, with the globals as they were read."""
@@ -155,7 +177,11 @@ class Lookup:
         """The arguments of a source's `find`."""
         lookup, target = self.key.lookup, self.target
         likely_key = entry_key(lookup, target.toolchain(), {})
-        return lookup, likely_key, lambda record: target.accepts(record, self.request)
+        return lookup, likely_key, self._accepts
+
+    def _accepts(self, record: Record) -> bool:
+        has_failed = any(record == other for other, _ in self.unloadable)
+        return not has_failed and self.target.accepts(record, self.request)
 
     def fetch(self) -> Specialization | None:
         if self.request.program.gaps or self.settings.disable:
@@ -182,32 +208,23 @@ class Lookup:
         """`place` is "folder", "layer" or "remote"."""
         record = stored.record
         self.note("remote" if place == "remote" else "hit", record)
+        found = Specialization(self, record)
         if has_code(record):
-            _stats.count("remote_hits" if place == "remote" else "disk_hits")
             taken = sum(time.perf_counter() - start for _, start, _ in self.spent[:1])
             saved = max(0.0, record.timings["total"] - taken)
+            found.counted = "remote_hits" if place == "remote" else "disk_hits", saved
+            _stats.count(found.counted[0])
             _stats.count("seconds_saved", saved)
             self.tell("hit", record, size=len(stored.data), found_in=place, saved=saved)
             if self.settings.verify:
                 from warmjit import _misses
 
                 return _misses.verify(self, record)
-        found = Specialization(self, record)
-        found.is_hit = True
         return found
 
     def load(self, record: Record) -> Any:
         start = time.perf_counter()
-        program = self.request.program
-        try:
-            runner = self.target.load(record, program)
-        except Refusal as refusal:
-            what = f"`{record.name}` cannot be loaded: {refusal.what}"
-            raise ConfigError(message(self.function.where, what, refusal.fix)) from None
-        except Unloadable as reason:
-            program.gaps.append(str(reason))
-            program.is_obscure = True
-            return self.compile().load()
+        runner = self.target.load(record, self.request.program)
         if hasattr(runner, "on_load"):  # A kernel is loaded into each device that it runs on.
             runner.on_load = functools.partial(self._loaded, record)
         else:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from warmjit._concurrency.imports import imported
 from warmjit._errors import CompileError, Refusal, message
 from warmjit._pipeline import Call
 from warmjit._program import arguments, constants
@@ -109,11 +109,12 @@ class Plan:
 
 def _typing_error(text: str) -> CompileError:
     """A program that has imported numba may be catching its error."""
-    if "numba" not in sys.modules:
+    numba = imported("numba")
+    if numba is None:
         return CompileError(text)
     from warmjit._codegen.cpu import errors
 
-    return errors.also(sys.modules["numba"].TypingError, text)
+    return errors.also(numba.TypingError, text)
 
 
 def _passable(value: Any) -> Any:

@@ -3,6 +3,12 @@
 import _thread
 import gc
 import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from warmjit._concurrency.protection import protected
+
+_Result = TypeVar("_Result")
 
 
 class _Room:
@@ -37,3 +43,13 @@ class _Room:
 
 
 room_to_compile = _Room()
+
+
+def run_compiler(compiler: Callable[..., _Result], *args: Any) -> _Result:
+    """Call a compiler with room to work, and such that no fork or signal cuts it short."""
+
+    def with_room() -> _Result:
+        with room_to_compile:
+            return compiler(*args)
+
+    return protected(with_room)

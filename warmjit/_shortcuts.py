@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 import operator
 import os
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -104,7 +105,9 @@ def classify(kind: type) -> Any:
         return b"("
     if issubclass(kind, np.dtype):
         return b"="
-    if kind is type or issubclass(kind, Jitted) or arguments.is_plain_enum(kind):
+    if issubclass(kind, Jitted):
+        return weakref.ref  # A record must not keep a closure alive.
+    if kind is type or arguments.is_plain_enum(kind):
         return b"@"
     if library.is_numba_class(kind, "List", "Dict") and hasattr(kind, "_numba_type_"):
         return operator.attrgetter("_numba_type_")

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._pipeline import Call, Lookup, Specialization
 from warmjit._program import constants
 from warmjit._program.function import Function
@@ -30,6 +31,8 @@ class Slot:
         self._target = target
         self._settings = settings
         self._lookup: Lookup | None = None
+        #: Threads that need this slot's entries take turns. Those of other slots do not wait.
+        self.flight = SingleFlight()
 
     @functools.cached_property
     def identity(self) -> Hashable:
@@ -38,21 +41,27 @@ class Slot:
         types = [self._target.describe(value)[0] for value in call.arguments.values()]
         return *types, *map(constants.identity, call.constants.values()), call.released, call.arch
 
+    def all(self) -> list[Specialization]:
+        return [*self.variants.values()]
+
+    def fetch_or_compile(self, broken: frozenset[str]) -> Specialization:
+        return self.fetch(broken) or self.compile(broken)
+
     def fetch(self, broken: frozenset[str]) -> Specialization | None:
         for general in _choices(broken):
             found = self.variants.get(general) or self._search(broken, general).fetch()
-            if found and _suits(self._keep(general, found), broken, general):
+            if found and _suits(found := self._keep(general, found), broken, general):
                 return found
         return None
 
     def compile(self, broken: frozenset[str]) -> Specialization:
         """Only the compiler can tell whether the fast variant relies on what a call breaks."""
-        for general in (each for each in _choices(broken) if each not in self.variants):
+        for general in _choices(broken):
             try:
-                found = self._keep(general, self._search(broken, general).compile())
+                found = self.variants.get(general) or self._search(broken, general).compile()
             except Unsuited:
                 continue
-            if _suits(found, broken, general):
+            if _suits(found := self._keep(general, found), broken, general):
                 return found
         raise AssertionError("one of the variants suits every call")
 
@@ -64,7 +73,7 @@ class Slot:
         return self._lookup
 
     def _keep(self, general: bool, found: Specialization) -> Specialization:
-        self.variants[general] = found
+        found = self.variants.setdefault(general, found)
         function = self._function
         if function.frozen and not function.specs and not function.pinned:
             function.pinned = found.lookup.request.program.root.pins()

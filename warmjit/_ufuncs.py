@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._cpu_driver import runtime
+from warmjit._concurrency.single_flight import SingleFlight
+from warmjit._cpu_driver import loader, runtime
 from warmjit._dispatcher import CpuDispatcher
 from warmjit._errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._pipeline import Specialization
 from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
-from warmjit._targets.numba_state import Turns
 
 _IDENTITIES = {None: "None", 0: "Zero", 1: "One", "reorderable": "ReorderableNone"}
 _OPTIONS = ("boundscheck", "cache", "fastmath", "forceobj", "locals", "nopython")
@@ -118,7 +118,7 @@ class Ufunc(CpuDispatcher):
         self._loop = function.loop
         scalars: tuple[list[list[str]], ...] = ([[]] * function.arity, [[]])
         self._inputs, self._outputs = _terms(self._loop.layout) if self._loop.layout else scalars
-        self._growing = Turns()
+        self._growing = SingleFlight()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._function.frozen:
@@ -159,11 +159,14 @@ class Ufunc(CpuDispatcher):
     @property
     def ufunc(self) -> Any:
         """The NumPy ufunc with the loops that there are now."""
-        with self._growing:
-            if self._built is None:
-                self._prepare_declared()
-                self._built = self._build(self._variants.all())
-            return self._built
+        return self._built or self._growing.run(self._build_once)
+
+    def _build_once(self) -> Any:
+        built = self._built
+        if built is None:
+            self._prepare_declared()
+            built = self._built = self._build(self._variants.all())
+        return built
 
     @property
     def nin(self) -> int:
@@ -182,21 +185,27 @@ class Ufunc(CpuDispatcher):
         internal = runtime.extension("numba.np.ufunc._internal")
         loop = self._loop
         identity = getattr(internal, f"PyUFunc_{_IDENTITIES[loop.identity]}")
+        codes = [each.load() for each in loops]
         if loop.layout is None and not loop.parallel:
             # Built this way, as in numba, the first loop that will do wins over an exact match.
             holder = internal._DUFunc(SimpleNamespace(py_func=self.py_func), identity=identity)
-            for each in loops:
-                holder._add_loop(each.load(), each.manifest["loop"])
+            for code, each in zip(codes, loops, strict=True):
+                holder._add_loop(code.entry_point, each.manifest["loop"])
+            try:
+                holder.ufunc._warmjit_loops = codes
+            except AttributeError:  # Before NumPy 2.2, nothing can be kept on a ufunc.
+                for code in codes:
+                    loader.keep_for_ever(code)
             return holder.ufunc
         return internal.fromfunc(
             self.__name__,
             self.__doc__,
-            [each.load() for each in loops],
+            [code.entry_point for code in codes],
             [each.manifest["loop"] for each in loops],
             self.nin,
             self.nout,
             [None] * len(loops),
-            [],
+            codes,
             identity,
             *(() if loop.layout is None else (loop.layout, loop.writable)),
         )
@@ -212,7 +221,7 @@ class Ufunc(CpuDispatcher):
         except TypeError:
             if self._function.frozen or self._loop.layout or len(inputs) != self.nin:
                 raise
-        self._grow([_item(value) for value in inputs])
+        self._growing.run(self._grow, [_item(value) for value in inputs])
         return getattr(self.ufunc, method)(*args, **kwargs)
 
     def _call_generalized(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -226,18 +235,18 @@ class Ufunc(CpuDispatcher):
         if not any(_serves(loop.replace("->", ""), wanted, self.nin) for loop in self.ufunc.types):
             counts = [*map(len, self._inputs), *(len(term) or 1 for term in self._outputs)]
             pairs = zip(items, counts, strict=True)
-            self._grow([arguments.example_array(v.dtype, n, "A") if n else v for v, n in pairs])
+            types = [arguments.example_array(v.dtype, n, "A") if n else v for v, n in pairs]
+            self._growing.run(self._grow, types)
         return self.ufunc(*args, **kwargs)
 
     def _grow(self, types: Sequence[Any]) -> None:
         from warmjit._program.declared import Declared
 
-        with self._growing:
-            count = self.ufunc.ntypes
-            self._variants.prepare(types, ())
-            if len(self._variants.all()) != count:
-                self._function.signatures.append(Declared(tuple(types), ()))
-                self._changed()
+        count = self.ufunc.ntypes
+        self._variants.prepare(types, ())
+        if len(self._variants.all()) != count:
+            self._function.signatures.append(Declared(tuple(types), ()))
+            self._changed()
 
     def _changed(self) -> None:
         super()._changed()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,200 +10,244 @@ from warmjit._errors import CompileError, message, warn_once
 from warmjit._pipeline import Call, Specialization
 from warmjit._plans import Plan
 from warmjit._program import constants
-from warmjit._program.function import Function
+from warmjit._program.function import Function, keep_on, serial_of, shortest_lived
 from warmjit._program.request import Occasion
 from warmjit._slots import Slot
-from warmjit._targets.numba_state import Turns
 
 if TYPE_CHECKING:
     from warmjit._targets.interface import Family
 
 _PLAIN = Occasion()
+_Chosen = tuple[Hashable, ...]
+
+
+class _Tables:
+    """What has been looked up since the globals were last read.
+
+    No lock guards it. Each slot keeps threads from repeating one lookup, and where two race
+    anyway, the first result to be entered serves both.
+    """
+
+    def __init__(self, slots: dict[Hashable, Slot]) -> None:
+        #: By their identities. One that stays empty is removed, so that a call after a failed
+        #: compile reads the globals again.
+        self.slots = slots
+        self.memo: dict[Hashable, Specialization] = {}
+        #: Where the calls go for which numba wants literals.
+        self.redirects: dict[Hashable, Variants] = {}
+        #: Past the limit, what each plan gave; None if it would not do.
+        self.generic: dict[Hashable, Specialization | None] = {}
+
+
+class _Limit:
+    """Counts a function's sets of constants against `max_variants`."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        #: Each set of constants that has an entry of its own, as one token per spec.
+        self.seen: set[_Chosen] = set()
+        #: Past the limit, the choices of constants to release, in the order to try them.
+        self.choices: list[tuple[str, ...]] | None = None
+
+    def is_passed_by(self, chosen: _Chosen) -> bool:
+        return bool(chosen) and chosen not in self.seen and len(self.seen) >= self.most
 
 
 class Variants:
+    """Finds, and remembers, the specialization of one function for each call."""
+
     def __init__(
         self, function: Function, target: Family, limit: int, literal: tuple[str, ...] = ()
     ) -> None:
-        self.limit = limit
         self._function = function
         self.target = target
+        self._limit = _Limit(limit)
         self._full = Plan(function, target, (), literal)
         #: For each parameter, what turns its argument into a token.
         self.readers = self._full.readers
-        self._memo: dict[Hashable, Specialization] = {}
-        #: Only those that have an entry, so a failed compile reads the globals again.
-        self._slots: dict[Hashable, Slot] = {}
-        #: Where calls go for which numba wants literals, by those parameters.
+        self._tables = _Tables({})
+        self._plans: list[Plan] = []
+        #: Those that take the calls for which numba wants literals, by those parameters.
         self._literal: dict[tuple[str, ...], Variants] = {}
-        self._redirects: dict[Hashable, Variants] = {}
-        #: Each set of constants that has an entry of its own, as one token per spec.
-        self._seen: set[tuple[Hashable, ...]] = set()
-        #: Past the limit: the plans to try, and what each gave (None if it would not do).
-        self._fallbacks: list[Plan] | None = None
-        self._generic: dict[Hashable, Specialization | None] = {}
-        self._lock = Turns()
+        #: Those that take the calls which pass a closure, by its serial number. Each is kept on
+        #: its closure, since a specialization refers to the functions that it was given.
+        self._for_closures: dict[int, weakref.ref[Variants]] = {}
+        self._is_outermost = not literal
+
+    @property
+    def limit(self) -> int:
+        return self._limit.most
 
     def resolve(
         self, args: Sequence[Any], occasion: Occasion = _PLAIN
     ) -> tuple[Specialization, Sequence[Any]]:
         """The specialization for one argument per parameter, and the arguments to run it on."""
-        token = self._full.token(args, occasion)
-        found = self._memo.get(token)
+        tables, token = self._tables, self._full.token(args, occasion)
+        found = tables.memo.get(token)
         if found is None:
-            if token in self._redirects:
-                return self._redirects[token].resolve(args, occasion)
-            with self._lock:
-                found, args = self._miss(token, args, occasion)
-                if found.needs_literals:
-                    return self._redirect(token, found.needs_literals).resolve(args, occasion)
+            if other := tables.redirects.get(token) or self._for_closure_in(args):
+                return other.resolve(args, occasion)
+            found, args = self._miss(tables, token, args, occasion)
+            if found.needs_literals:
+                other = tables.redirects[token] = self._for_literals(found.needs_literals)
+                return other.resolve(args, occasion)
         return found, [args[position] for position in found.positions]
+
+    def owner(self, args: Sequence[Any]) -> Any:
+        """Return the jitted function that keeps the specialization for these arguments alive."""
+        pairs = zip(self._function.parameters, args, strict=True)
+        values = [constants.freeze(v) if n in self._function.by_value else v for n, v in pairs]
+        passed, own = constants.functions_in(tuple(values)), self._function.wrapper
+        return shortest_lived([own, *passed]) if passed else own
 
     def admit(self, args: Sequence[Any], occasion: Occasion) -> Call:
         """The call for these arguments, which gets an entry of its own whatever the limit."""
         self._full.token(args, occasion)  # It refuses what a call would.
-        with self._lock:
-            self._seen.add(self._chosen(args))
+        self._limit.seen.add(self._chosen(args))
         return self._full.call(args, occasion.arch)
-
-    def is_direct(self, found: Specialization) -> bool:
-        """Whether the tokens of `readers` alone lead to it: numba asked for no literal."""
-        slots = [*self._slots.values()]
-        return not self._literal or any(found in slot.variants.values() for slot in slots)
 
     def prepare(self, types: Sequence[Any], returns: tuple[Any, ...]) -> Specialization:
         """The specialization for a declared signature, of a function that has no constants."""
         call = Call({}, dict(zip(self._function.parameters, types, strict=True)), (), returns)
-        with self._lock:
-            slot = self._slot(call)
-            found = self._attempt(Slot.fetch, slot, _PLAIN) or self._attempt(
-                Slot.compile, slot, _PLAIN
-            )
+        slot = Slot(self._function, self.target, call)
+        found = _attempt(self._tables, Slot.fetch_or_compile, slot, _PLAIN)
         assert found is not None
         return found
 
     def all(self) -> list[Specialization]:
-        with self._lock:
-            found = [each for slot in self._slots.values() for each in slot.variants.values()]
-            own = [each for each in found if not each.needs_literals]
-            return own + [each for other in self._literal.values() for each in other.all()]
+        slots = [*self._tables.slots.values()]
+        own = [each for slot in slots for each in slot.all() if not each.needs_literals]
+        return own + [each for other in self._others() for each in other.all()]
 
     def recompile(self) -> None:
         """Look everything up again, from the present globals. A failure changes nothing."""
         function = self._function
-        with self._lock:
-            pinned, function.pinned = function.pinned, {}
-            try:
-                slots = {identity: self._renewed(slot) for identity, slot in self._slots.items()}
-                for other in self._literal.values():
-                    other.recompile()
-            except BaseException:
-                function.pinned = pinned
-                raise
-            self._slots = {identity: slot for identity, slot in slots.items() if slot.variants}
-            self.forget_calls()
+        pinned, function.pinned = function.pinned, {}
+        try:
+            slots = [self._renewed(slot) for slot in [*self._tables.slots.values()]]
+            for other in self._others():
+                other.recompile()
+        except BaseException:
+            function.pinned = pinned
+            raise
+        # A lookup that is still under way goes into the old tables, with its old globals.
+        self._tables = _Tables({slot.identity: slot for slot in slots if slot.all()})
 
     def forget_calls(self) -> None:
         """The entries stay, but each call chooses among them anew."""
-        self._memo, self._generic, self._redirects = {}, {}, {}
+        self._tables = _Tables(self._tables.slots)
+        for other in self._others():
+            other.forget_calls()
+
+    def _others(self) -> list[Variants]:
+        for_closures = [reference() for reference in [*self._for_closures.values()]]
+        return [*self._literal.values(), *filter(None, for_closures)]
 
     def _renewed(self, old: Slot) -> Slot:
         slot = Slot(self._function, self.target, old.call)
-        for each in old.variants.values():
-            broken = each.lookup.request.broken
+        for each in old.all():
             try:
-                _ = slot.fetch(broken) or slot.compile(broken)
+                slot.fetch_or_compile(each.lookup.request.broken)
             except CompileError:
                 if not old.call.released:  # Otherwise generic code will no longer do.
                     raise
         return slot
 
-    def _redirect(self, token: Hashable, names: Sequence[str]) -> Variants:
+    def _for_literals(self, names: Sequence[str]) -> Variants:
         literal = (*self._full.literal, *names)
-        if literal not in self._literal:
-            self._literal[literal] = Variants(self._function, self.target, self.limit, literal)
-        self._redirects[token] = self._literal[literal]
-        return self._literal[literal]
+        made = Variants(self._function, self.target, self.limit, literal)
+        return self._literal.setdefault(literal, made)
+
+    def _for_closure_in(self, args: Sequence[Any]) -> Variants | None:
+        if not self._is_outermost or (owner := self.owner(args)) is self._function.wrapper:
+            return None
+        table, serial = self._for_closures, serial_of(owner)
+        if serial not in table:
+            made = Variants(self._function, self.target, self.limit)
+            made._limit, made._is_outermost = self._limit, False
+            keep_on(owner, made)
+            table.setdefault(serial, weakref.ref(made, lambda _: table.pop(serial, None)))
+        return table[serial]()
 
     def _miss(
-        self, token: Hashable, args: Sequence[Any], occasion: Occasion
+        self, tables: _Tables, token: Hashable, args: Sequence[Any], occasion: Occasion
     ) -> tuple[Specialization, Sequence[Any]]:
-        if token in self._memo:  # Another thread was first.
-            return self._memo[token], args
         chosen = self._chosen(args)
-        plans = []
-        if chosen and chosen not in self._seen and len(self._seen) >= self.limit:
-            plans = self._plans(chosen)
+        plans = self._fallbacks(chosen) if self._limit.is_passed_by(chosen) else []
         generic = {(plan.released, token): plan for plan, token in _tokens(plans, args, occasion)}
         for place, plan in generic.items():
-            if found := self._generic.get(place):
+            if found := tables.generic.get(place):
                 return found, plan.passed(args)
         # Every candidate is looked for before any is compiled: an earlier process may have
         # found that a generic one would not do, and that leaves no entry.
-        slot = self._slot(self._full.call(args, occasion.arch))
-        found = self._attempt(Slot.fetch, slot, occasion)
+        slot = Slot(self._function, self.target, self._full.call(args, occasion.arch))
+        found = _attempt(tables, Slot.fetch, slot, occasion) if generic else None
         if found is None:
-            untried = {place: plan for place, plan in generic.items() if place not in self._generic}
-            if outcome := self._go_generic(untried, args, occasion):
+            if outcome := self._go_generic(tables, generic, args, occasion):
                 return outcome
-            found = self._attempt(Slot.compile, slot, occasion)
+            found = _attempt(tables, Slot.fetch_or_compile, slot, occasion)
         assert found is not None
-        self._seen.add(chosen)
-        if not found.needs_literals:
-            self._memo[token] = found
-        return found, args
+        if not plans or self._is_outermost:  # Otherwise each closure would leave a token behind.
+            self._limit.seen.add(chosen)
+        return found if found.needs_literals else tables.memo.setdefault(token, found), args
 
-    def _chosen(self, args: Sequence[Any]) -> tuple[Hashable, ...]:
+    def _chosen(self, args: Sequence[Any]) -> _Chosen:
         return tuple(map(constants.identity, self._full.constants(args).values()))
 
     def _go_generic(
-        self, plans: dict[Any, Plan], args: Sequence[Any], occasion: Occasion
+        self, tables: _Tables, plans: dict[Any, Plan], args: Sequence[Any], occasion: Occasion
     ) -> tuple[Specialization, Sequence[Any]] | None:
-        slots = {place: self._slot(plan.call(args, occasion.arch)) for place, plan in plans.items()}
+        slots = {
+            place: Slot(self._function, self.target, plan.call(args, occasion.arch))
+            for place, plan in plans.items()
+        }
         for attempt in (Slot.fetch, Slot.compile):
             for place, slot in slots.items():
-                if place in self._generic:
+                if place in tables.generic and tables.generic[place] is None:
                     continue
                 try:
-                    found = self._attempt(attempt, slot, occasion)
+                    found = _attempt(tables, attempt, slot, occasion)
                 except CompileError:
-                    found = self._generic[place] = None
+                    found = tables.generic[place] = None
                 if found and found.needs_literals:  # It is not generic after all.
-                    self._generic[place] = None
+                    tables.generic[place] = None
                 elif found:
-                    self._generic[place] = found
+                    tables.generic[place] = found
                     return found, plans[place].passed(args)
         return None
 
-    def _slot(self, call: Call) -> Slot:
-        slot = Slot(self._function, self.target, call)
-        return self._slots.get(slot.identity, slot)
-
-    def _attempt(
-        self, attempt: Callable[..., Specialization | None], slot: Slot, occasion: Occasion
-    ) -> Specialization | None:
-        found = attempt(slot, occasion.broken)
-        if found:
-            self._slots[slot.identity] = slot
-        return found
-
-    def _plans(self, chosen: tuple[Hashable, ...]) -> list[Plan]:
-        if self._fallbacks is None:
-            function = self._function
+    def _fallbacks(self, chosen: _Chosen) -> list[Plan]:
+        function, limit = self._function, self._limit
+        if limit.choices is None:
             texts = tuple(spec.text for spec in function.specs)
-            columns = zip(texts, zip(chosen, *self._seen, strict=True), strict=True)
+            columns = zip(texts, zip(chosen, *[*limit.seen], strict=True), strict=True)
             worst = max(columns, key=lambda column: len(set(column[1])))[0]
-            choices = dict.fromkeys([texts, (worst,)])
-            literal = self._full.literal
-            self._fallbacks = [Plan(function, self.target, each, literal) for each in choices]
+            limit.choices = [*dict.fromkeys([texts, (worst,)])]
             what = (
                 f"`{function.name}` has more than {self.limit} specializations, most of them for "
                 f"`{worst}`. Further values run generic code where that changes no result; "
                 "otherwise each still compiles."
             )
             fix = f"take {worst!r} out of `specialize`, or raise `max_variants`."
-            warn_once(self, message(function.where, what, fix))
-        return self._fallbacks
+            warn_once(object(), message(function.where, what, fix))
+        if not self._plans:
+            literal = self._full.literal
+            self._plans = [Plan(function, self.target, each, literal) for each in limit.choices]
+        return self._plans
+
+
+def _attempt(
+    tables: _Tables, attempt: Callable[..., Specialization | None], slot: Slot, occasion: Occasion
+) -> Specialization | None:
+    """Fetch or compile in the slot that all threads share for these types and constants."""
+    slot = tables.slots.setdefault(slot.identity, slot)
+    try:
+        return slot.flight.run(attempt, slot, occasion.broken)
+    finally:
+        if slot.all():
+            tables.slots.setdefault(slot.identity, slot)
+        elif tables.slots.get(slot.identity) is slot:
+            tables.slots.pop(slot.identity, None)
 
 
 def _tokens(

@@ -73,7 +73,7 @@ def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cac
         forked(project.folder, WARMJIT_FORBID_COMPILE="1")
 
 
-@pytest.mark.parametrize(("when", "warm"), [("import", ((0, 1), 0)), ("compile", ((1, 1), 1))])
+@pytest.mark.parametrize(("when", "warm"), [("import", ((0, 1), 0)), ("compile", ((1, 0), 1))])
 def test_a_symbol_that_the_program_gives_to_llvm(when, warm, project, forked):
     body = f"""
     import llvmlite.binding as llvm

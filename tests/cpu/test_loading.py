@@ -250,3 +250,29 @@ def test_a_foreign_object_is_not_flattened():
     other_machine = code[:18] + (183).to_bytes(2, "little") + code[20:]
     assert elf.flatten(code, []) is not None
     assert elf.flatten(other_machine, []) is elf.flatten(b"\xcf\xfa\xed\xfe" * 20, []) is None
+
+
+def test_an_entry_that_cannot_be_loaded_is_a_miss(project):
+    project.write(
+        main="""
+        import os, warmjit
+        from warmjit._cpu_driver import loader
+
+        def fail_once(*args):
+            loader.load = load
+            raise ImportError("a library is missing")
+
+        load = loader.load
+        if os.environ.get("BROKEN"):
+            loader.load = fail_once
+        try:
+            result = jit(lambda v: v + 1)(1)
+        except warmjit.CompileForbidden as error:
+            result = error.causes
+        """
+    )
+    runs = [project.run(), project.run(BROKEN="1"), project.run()]
+    assert [(run.result, run.counts) for run in runs] == [(2, (1, 0)), (2, (1, 0)), (2, (0, 1))]
+    assert runs[1].seconds_saved == 0
+    refused = project.run(BROKEN="1", WARMJIT_FORBID_COMPILE="1")
+    assert refused.result == ["entry could not be loaded: ImportError('a library is missing')"]

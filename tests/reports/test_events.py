@@ -93,7 +93,7 @@ def test_a_listener_may_call_the_function_that_it_hears_of():
         assert function(4, 5) == 20
     finally:
         warmjit.remove_listener(listener)
-    assert heard == [("compile", 6), ("load", 6)]
+    assert heard == [("compile", 6)]  # The listener's own call has loaded the code for both.
 
 
 def test_an_event_of_numbas_that_is_lost_does_no_harm(events):

@@ -7,12 +7,13 @@ made from the present ones. Where the two differ, the caller is left to numba.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 from numba.core import ir
 
-from warmjit._adoption.results import Stored
+from warmjit._adoption.results import Served, Stored
 from warmjit._program import stock, values
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
@@ -26,8 +27,8 @@ class _History:
         self.readings: dict[Hashable, Snapshot] = {}
         #: Those with which it was a callee. numba would hold signatures that it now lacks.
         self.as_callee: set[Hashable] = set()
-        #: The results that have it as a callee.
-        self.callers: list[Stored] = []
+        #: The entries that have it as a callee, in the order of their lookups.
+        self.callers: weakref.WeakValueDictionary[int, Served] = weakref.WeakValueDictionary()
 
 
 def forget(original: Any) -> None:
@@ -37,12 +38,12 @@ def forget(original: Any) -> None:
 
 def compile_callers(original: Any) -> None:
     history = vars(original).get(_ATTRIBUTE)
-    for result in [*history.callers] if history and original._can_compile else ():
+    for result in _callers(history) if history and original._can_compile else ():
         if result.stock is not original:
             result.compiled()
 
 
-def remember(program: Program, result: Stored | None) -> None:
+def remember(program: Program, result: Served | None) -> None:
     """Without a result, numba has compiled the program itself."""
     for snapshot, history, reading in _readings(program):
         state = vars(stock.dispatcher_of(snapshot.function.wrapper))
@@ -51,7 +52,8 @@ def remember(program: Program, result: Stored | None) -> None:
         history.readings.setdefault(reading, snapshot)
         if snapshot.defaults is not None:
             history.as_callee.add(reading)
-            history.callers += [result] if result else []
+            if result:
+                history.callers[id(result)] = result
 
 
 def change(program: Program) -> str | None:
@@ -63,12 +65,16 @@ def change(program: Program) -> str | None:
         if others:
             older = next(old for each, old in history.readings.items() if each in others)
             found = found or _difference(older, snapshot)
-            callers += history.callers
+            callers += _callers(history)
         elif is_callee:
             found = found or _changed_under_numba(snapshot)
     for result in callers:
         result.compiled()
     return found
+
+
+def _callers(history: _History) -> list[Served]:
+    return [*filter(None, (reference() for reference in history.callers.valuerefs()))]
 
 
 def _readings(program: Program) -> Iterator[tuple[Snapshot, _History, Hashable]]:

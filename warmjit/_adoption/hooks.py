@@ -18,6 +18,7 @@ from numba.np.ufunc import dufunc, parallel, ufuncbuilder
 from warmjit._adoption import scope
 from warmjit._adoption.results import Stored
 from warmjit._arrival import when_imported
+from warmjit._concurrency import forks  # noqa: F401 - It must be there before the first lookup.
 
 
 def install() -> None:
@@ -139,8 +140,8 @@ def _compile_result(method: Any, stock: Any, sig: Any) -> Any:
 def _address(convention: str, function: Any, callee: Any, sig: Any) -> Any:
     if type(callee) is CPUDispatcher and sig.is_precise():
         result = callee.get_compile_result(sig)
-        if isinstance(result, Stored) and convention in result.code.addresses:
-            return result.code.addresses[convention]
+        if isinstance(result, Stored) and (address := result.address(convention)):
+            return address
     return function(callee, sig)
 
 
@@ -171,5 +172,5 @@ def _add_to_builder(method: Any, builder: Any, sig: Any = None) -> Any:
 
 def _build_loop(method: Any, builder: Any, cres: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(cres, Stored):
-        return cres.loop_types, cres.code, None
+        return cres.loop_types, cres.served.code.entry_point, cres.served.code
     return method(builder, cres, *args, **kwargs)

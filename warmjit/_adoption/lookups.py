@@ -6,7 +6,8 @@ import contextlib
 import copy
 import re
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,72 +16,79 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from warmjit import _adoption, _settings, _stats
 from warmjit._adoption import history, registries
-from warmjit._adoption.results import Stored
+from warmjit._adoption.results import Served, Stored
+from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._errors import CompileError, CompileForbidden, WarmjitWarning
 from warmjit._explain import UNCACHED
 from warmjit._pipeline import Call, Lookup
-from warmjit._program import stock, values
+from warmjit._program import constants, stock, values
 from warmjit._program.declared import Declared
-from warmjit._program.function import Function
+from warmjit._program.function import Function, keep_on, shortest_lived
 from warmjit._program.program import Program
 from warmjit._targets.cpu import Cpu
-from warmjit._targets.numba_state import Turns
 
 _Method = Callable[..., Any]
+_flights: weakref.WeakValueDictionary[Hashable, SingleFlight] = weakref.WeakValueDictionary()
 
 
 def add_overload(original: Any, sig: Any, method: _Method) -> Any:
     """Gives the entry point."""
     args, returns = sigutils.normalize_signature(sig)
-    with _turn(original):
-        if args in original.overloads or (args, returns) in original._compiler._failed_cache:
-            return method(original, sig)
-        result = _find(original, args, returns, lambda: method(original, sig))
-        if not isinstance(result, Stored):
-            return result
-        with global_compiler_lock:
-            if args not in original.overloads:  # numba may have added it, for some caller.
-                original.add_overload(result)
-        (original._cache_hits if result.found.is_hit else original._cache_misses)[sig] += 1
-        if returns is not None or stock.is_being_decorated(original):
-            # Its decorator is about to confine it, and in numba these would be there by then.
-            for other in filter(None, result.stored_types()[1:]):
-                original.compile(other)
-        return original.overloads[args].entry_point
+    return _flight(original, args).run(_add_overload, original, sig, args, returns, method)
+
+
+def _add_overload(
+    original: Any, sig: Any, args: tuple[Any, ...], returns: Any, method: _Method
+) -> Any:
+    if args in original.overloads or (args, returns) in original._compiler._failed_cache:
+        return method(original, sig)
+    result = _find(original, args, returns, lambda: method(original, sig))
+    if not isinstance(result, Stored):
+        return result
+    with global_compiler_lock:
+        if args not in original.overloads:  # numba may have added it, for some caller.
+            original.add_overload(result)
+            _let_go_of_results(original)
+    (original._cache_hits if result.served.found.is_hit else original._cache_misses)[sig] += 1
+    if returns is not None or stock.is_being_decorated(original):
+        # Its decorator is about to confine it, and in numba these would be there by then.
+        for other in filter(None, result.served.stored_types()[1:]):
+            original.compile(other)
+    return original.overloads[args].entry_point
 
 
 def build_callback(original: Any, method: _Method) -> None:
     signature = original._sig
     result = _find(original, signature.args, signature.return_type, lambda: method(original))
     if isinstance(result, Stored):
-        address = result.code.addresses["c"]
+        address = result.address("c")
         # The stored name may be that of another function in this process.
-        record = result.found.record
+        record = result.served.found.record
         name = f"cfunc.{re.sub('[^A-Za-z0-9_]', '_', record.name)}.{record.key[:32]}"
         while llvm.address_of_symbol(name):
             name += "_"
         llvm.add_symbol(name, address)
         original._library, original._wrapper_name = result.library_exporting(name), name
         original._wrapper_address = address
-        original._cache_hits += result.found.is_hit
+        original._cache_hits += result.served.found.is_hit
 
 
 def add_loop(original: Any, args: tuple[Any, ...], returns: Any, method: _Method) -> Any:
     """Of a `vectorize` for one thread. Gives the compile result."""
+    return _flight(original, args).run(_add_loop, original, args, returns, method)
+
+
+def _add_loop(original: Any, args: tuple[Any, ...], returns: Any, method: _Method) -> Any:
     loops = original._dispatcher.overloads
-    with _turn(original):
-        known = [result for signature, result in [*loops.items()] if signature.args == args]
-        result = (
-            known[0]
-            if known
-            else _find(original, args, returns, lambda: method(original, args, returns))
-        )
-        with global_compiler_lock:
-            if isinstance(result, Stored) and all(each.args != args for each in loops):
-                loops[result.signature] = result
-                original._add_loop(result.code, result.loop_types)
-                original._lower_me.libs.append(result.library)
-        return result
+    if known := [result for signature, result in [*loops.items()] if signature.args == args]:
+        return known[0]
+    result = _find(original, args, returns, lambda: method(original, args, returns))
+    with global_compiler_lock:
+        if isinstance(result, Stored) and all(each.args != args for each in loops):
+            loops[result.signature] = result
+            original._add_loop(result.served.code.entry_point, result.loop_types)
+            original._lower_me.libs.append(result.library)
+    return result
 
 
 def add_to_builder(builder: Any, sig: Any, method: _Method) -> Any:
@@ -110,10 +118,43 @@ def _call_of(function: Function, declared: Declared) -> Call:
     return Call({}, examples, (), declared.returns)
 
 
-def _turn(original: Any) -> Turns:
-    state = vars(stock.dispatcher_of(original))
-    turns: Turns = state.get("_warmjit_turns") or state.setdefault("_warmjit_turns", Turns())
-    return turns
+class _Finalizer:
+    """Calls a function when it is destroyed."""
+
+    def __init__(self, finalize: Callable[[], object]) -> None:
+        self._finalize = finalize
+
+    def __del__(self) -> None:
+        self._finalize()
+
+
+def _let_go_of_results(original: Any) -> None:
+    """Move a dispatcher's finalizer from Python's global table onto the dispatcher.
+
+    It refers to the compile results. Ours refer to the dispatcher, which would never be freed.
+    """
+    for reference in weakref.getweakrefs(original):
+        finalizer = reference.__callback__
+        if isinstance(finalizer, weakref.finalize) and (parts := finalizer.peek()):
+            if getattr(parts[1], "__module__", None) == "numba.core.dispatcher":
+                finalizer.detach()
+                keep_on(original, _Finalizer(parts[1]))
+
+
+def _flight(original: Any, args: tuple[Any, ...]) -> SingleFlight:
+    """Return the lock for one signature. It lasts only while some thread is using it."""
+    return _flights.setdefault((id(original), args), SingleFlight())
+
+
+def _result(served: Served) -> Stored:
+    """Wrap an entry for numba, such that it does not keep a closure that was passed to it."""
+    original = served.stock
+    passed = constants.functions_in(served.declared.arguments)
+    is_declared = served.returns is not None or stock.is_being_decorated(original)
+    owner = original if is_declared or not passed else shortest_lived([original, *passed])
+    if owner is not original:
+        keep_on(owner, served)
+    return Stored(served, owner is original)
 
 
 def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callable[[], Any]) -> Any:
@@ -128,14 +169,14 @@ def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callabl
         if not program.gaps:
             found = lookup.fetch() or lookup.compile()
             if not found.needs_literals:
-                result = Stored(original, args, returns, declared, found)
-                history.remember(program, result)
+                served = Served(original, args, returns, declared, found)
+                history.remember(program, served)
                 registries.fill_on_demand()
-                for ufunc, kinds in result.ufunc_calls():
+                for ufunc, kinds in served.ufunc_calls():
                     ufunc._type_me(kinds, {})  # NumPy chooses among the loops that this adds.
-                for served in _adoption.COLLECTORS:
-                    served.append(found)
-                return result
+                for collected in _adoption.COLLECTORS:
+                    collected.append(found)
+                return _result(served)
             positions = set(map(lookup.function.parameters.index, found.needs_literals))
             raise _NeedsLiterals(positions)
         reason = program.gaps[0]
@@ -148,6 +189,10 @@ def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callabl
     except CompileError:  # If the fault is the function's, numba now raises its own error.
         reason = "only numba's own compile of it succeeds"
     except Exception as error:  # No fault of the cache may fail the program.
+        from warmjit._concurrency.protection import is_from_signal
+
+        if is_from_signal(error):
+            raise
         reason = f"warmjit met {error!r}"
     return _by_numba(original, args, reason, program, as_before, settings)
 

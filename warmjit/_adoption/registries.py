@@ -40,6 +40,12 @@ def _model(kind: Any) -> Any:
 
 
 def _fill() -> None:
+    from warmjit._concurrency.protection import protected
+
+    protected(_refresh)
+
+
+def _refresh() -> None:
     with global_compiler_lock:
         for owner, name in [*_DOORS, (default_manager, "lookup")]:
             vars(owner).pop(name, None)

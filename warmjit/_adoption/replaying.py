@@ -14,10 +14,14 @@ from typing import Any
 from numba.core import compiler, event, targetconfig
 from numba.core.compiler_lock import global_compiler_lock
 
+from warmjit._adoption.results import Stored
 from warmjit._codegen.cpu import world
 from warmjit._program import constants, stock
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View
+
+#: numba's compile of this many calls within one another fits under Python's recursion limit.
+_MAX_NESTING = 8
 
 
 def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: Program) -> Any:
@@ -25,6 +29,7 @@ def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: P
     inner = stock.dispatcher_of(original)
     if here := world.entered():
         here.gaps.append("extension code looks into a compiled function")
+    _compile_deep_callees(program)
     with contextlib.ExitStack() as stack:
         # Python called it first, so it takes no options from whatever is being compiled now.
         stack.enter_context(targetconfig.ConfigStack().enter(compiler.DEFAULT_FLAGS.copy()))
@@ -44,6 +49,23 @@ def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: P
         builder = getattr(original, "gufunc_builder", original)
         options = getattr(builder, "targetoptions", inner.targetoptions)
         return inner.compile(returns(*args) if returns else args, **options)
+
+
+def _compile_deep_callees(program: Program) -> None:
+    """Go through a long chain from its end, as numba would have when Python called each link."""
+    depths = {program.root: 0}
+    reachable = program.root.reachable()
+    for snapshot in reachable:
+        for link in snapshot.links:
+            if isinstance(link, Snapshot):
+                depths.setdefault(link, depths[snapshot] + 1)
+    for snapshot in reversed(reachable):
+        inner = stock.dispatcher_of(snapshot.function.wrapper)
+        if depths[snapshot] > _MAX_NESTING and snapshot.function.is_adopted:
+            if program.root not in snapshot.reachable():
+                for result in [*getattr(inner, "overloads", {}).values()]:
+                    if isinstance(result, Stored) and result.is_alive:
+                        result.compiled()
 
 
 @contextlib.contextmanager

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import pickle
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from numba.core import compiler
+from numba.core import compiler, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import Signature
 
 if TYPE_CHECKING:
+    from warmjit._cpu_driver.loader import Code
     from warmjit._pipeline import Specialization
     from warmjit._program.declared import Declared
 
@@ -20,11 +23,8 @@ def _from_numba(name: str) -> property:
     return property(lambda self: getattr(self.compiled(), name))
 
 
-class Stored(compiler.CompileResult):  # type: ignore[misc]
-    """It holds what a call needs. numba compiles the function when anything more is asked for."""
-
-    def __new__(cls, *args: Any) -> Stored:
-        return tuple.__new__(cls, [None] * len(cls._fields))
+class Served:
+    """An entry that serves one signature of an adopted function, and the program behind it."""
 
     def __init__(
         self,
@@ -35,11 +35,9 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
         found: Specialization,
     ) -> None:
         self.stock, self.args, self.returns, self.declared = stock, args, returns, declared
-        #: What the loader gave: an Exported, or the address of a ufunc's loop.
-        self.code = found.load()
+        self.code: Code = found.load()
         self.found = found
         self.program = found.lookup.request.program
-        self.loop_types = found.manifest.get("loop")
         self._compiled: Any = None
 
     def compiled(self) -> Any:
@@ -70,9 +68,51 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
             for index, data in (pickle.loads(stored) if stored else ())
         ]
 
+
+class Stored(compiler.CompileResult):  # type: ignore[misc]
+    """It holds what a call needs. numba compiles the function when anything more is asked for."""
+
+    def __new__(cls, *args: Any) -> Stored:
+        return tuple.__new__(cls, [None] * len(cls._fields))
+
+    def __init__(self, served: Served, is_owner: bool) -> None:
+        """Unless it is the owner, `served` goes with a closure that is among the arguments.
+
+        The signature then stays, as in numba, but no call can match it any more.
+        """
+        self.args = served.args
+        self.loop_types = served.found.manifest.get("loop")
+        self._served: Callable[[], Served | None]
+        self._served = (lambda: served) if is_owner else weakref.ref(served)
+        self._text = served.found.lookup.request.call_text()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._served() is not None
+
+    @property
+    def served(self) -> Served:
+        if served := self._served():
+            return served
+        raise ReferenceError(f"a function among the arguments of {self._text} has been dropped")
+
+    @property
+    def declared(self) -> Declared | None:
+        return self.served.declared if self.is_alive else None
+
+    def compiled(self) -> Any:
+        return self.served.compiled()
+
     @property
     def entry_point(self) -> Any:
-        return getattr(self.code, "entry_point", None)
+        is_callable = self.is_alive and self.loop_types is None
+        return self.served.code.entry_point if is_callable else None
+
+    def address(self, convention: str) -> int | None:
+        """Return where compiled code can call it. The address may outlive this result."""
+        code = self.served.code
+        code.expose()
+        return code.addresses.get(convention)
 
     @functools.cached_property
     def signature(self) -> Any:
@@ -119,7 +159,7 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        return f"<compile result of {self.found.lookup.request.call_text()}, from warmjit>"
+        return f"<compile result of {self._text}, from warmjit>"
 
 
 class _Signature(Signature):  # type: ignore[misc]
@@ -133,8 +173,10 @@ class _Signature(Signature):  # type: ignore[misc]
     def return_type(self) -> Any:
         result = self._result
         if self._return_type is None:
+            if not result.is_alive:
+                return types.pyobject
             self._return_type: Any = (
-                result.stored_types()[0] or result.compiled().signature.return_type
+                result.served.stored_types()[0] or result.compiled().signature.return_type
             )
         return self._return_type
 
@@ -162,7 +204,7 @@ class _Library:
 
     def get_pointer_to_function(self, name: str) -> Any:
         if name == self._callback:
-            return self._result.code.addresses["c"]
+            return self._result.address("c")
         return self._result.compiled().library.get_pointer_to_function(name)
 
     def __getattr__(self, name: str) -> Any:

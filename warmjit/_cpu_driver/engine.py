@@ -13,8 +13,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import compiler_lock, registry
 
+from warmjit._concurrency.protection import protected
 from warmjit._cpu_driver import runtime
-from warmjit._cpu_driver.pickles import Objects
+from warmjit._cpu_driver.pickles import Callbacks
 from warmjit._program.request import Unloadable
 
 _Unpickle = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
@@ -22,13 +23,19 @@ _Complete = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_obje
 
 
 def link(
-    code: bytes, imports: Sequence[str], wanted: Iterable[str], objects: Objects
+    code: bytes, imports: Sequence[str], wanted: Iterable[str], objects: Callbacks
 ) -> tuple[dict[str, int], object]:
     """The addresses of the `wanted` symbols, and what must outlive them."""
     callbacks: dict[str, Any] = {
-        "numba_unpickle": _Unpickle(lambda address, size, _: objects[address, size]),
+        "numba_unpickle": _Unpickle(lambda address, size, _: objects.unpickle(address, size)),
         "numba_runtime_build_excinfo_struct": _Complete(objects.complete_exception),
     }
+    return protected(_link, code, imports, wanted, callbacks)
+
+
+def _link(
+    code: bytes, imports: Sequence[str], wanted: Iterable[str], callbacks: dict[str, Any]
+) -> tuple[dict[str, int], object]:
     with compiler_lock.global_compiler_lock:
         _provide(imports)
         module = llvm.parse_assembly("\n".join(f"declare void @{name}()" for name in callbacks))

@@ -10,56 +10,68 @@ from collections.abc import Mapping
 from typing import Any
 
 from warmjit._cpu_driver import runtime
-from warmjit._cpu_driver.pickles import Objects
+from warmjit._cpu_driver.pickles import Callbacks
 
 PAGE = 4096
-#: Where to write, the import whose address is added (or SELF), and the addend.
+#: Where to write, the import whose address is added (or CODE or DATA), and the addend.
 RELOCATION = struct.Struct("<Iiq")
-SELF = -1
+CODE, DATA = -1, -2
+#: The alignment of the image's variables, which follow its code and constants.
+DATA_ALIGNMENT = 64
 _STUB_SIZE = 64
 #: The image starts with this much room for the loader's own code.
 STUB_ROOM = 2 * _STUB_SIZE
 
 _READ, _WRITE, _EXECUTE = 1, 2, 4
 _PRIVATE_ANONYMOUS = 0x22
-_POPULATE = 0x8000  # One call is faster than a fault for each page.
 _FAILED = 2**64 - 1
 _ADDRESS = struct.Struct("<Q")
 
 
 def link(
-    artifacts: Mapping[str, bytes], layout: Mapping[str, Any], objects: Objects
+    artifacts: Mapping[str, bytes], layout: Mapping[str, Any], objects: Callbacks
 ) -> tuple[dict[str, int], object] | None:
-    """The addresses of the image's symbols, and what must outlive it; None if it needs numba.
+    """Return the addresses of the image's symbols and what must outlive it, or None.
 
-    The memory is never unmapped: arrays that the code returns can point into it.
+    None means that only numba can load the code. The variables go on the heap, so that the kernel
+    can merge the mappings of all images, and a process does not run into its limit on mappings.
     """
     if sys.platform != "linux":
         return None
     callbacks = {
-        "numba_unpickle": (objects.__getitem__, b"((ni))"),
+        "numba_unpickle": (objects.unpickle, b"(ni)"),
         "numba_runtime_build_excinfo_struct": (objects.complete_exception, b"OO"),
     }
     addresses = runtime.addresses_of(layout["imports"])
     if None in addresses.values():
         return None
-    image = bytearray(artifacts["image"])
+    image, size = bytearray(artifacts["image"]), layout["code_size"]
     libc = _libc()
-    base = libc.mmap(None, len(image), _READ | _WRITE, _PRIVATE_ANONYMOUS | _POPULATE, -1, 0)
-    if base == _FAILED:
+    code = libc.mmap(None, size, _READ | _WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+    if code == _FAILED:
         return None
+    variables = bytearray(len(image) - size + DATA_ALIGNMENT)
+    data = ctypes.addressof(ctypes.c_char.from_buffer(variables))
+    data += -data % DATA_ALIGNMENT
     for index, (name, callback) in enumerate(callbacks.items()):
         stub = _stub(*callback)
         image[index * _STUB_SIZE : index * _STUB_SIZE + len(stub)] = stub
-        addresses[name] = base + index * _STUB_SIZE
-    origins: list[Any] = [*map(addresses.get, layout["imports"]), base]  # SELF indexes the last.
+        addresses[name] = code + index * _STUB_SIZE
+    origins: list[Any] = [*map(addresses.get, layout["imports"]), data - size, code]
     for offset, origin, addend in RELOCATION.iter_unpack(artifacts["relocations"]):
         _ADDRESS.pack_into(image, offset, (origins[origin] + addend) % 2**64)
-    ctypes.memmove(base, bytes(image), len(image))
-    if libc.mprotect(base, layout["read_only_end"], _READ | _EXECUTE):
-        libc.munmap(base, len(image))
+    ctypes.memmove(code, bytes(image), size)
+    ctypes.memmove(data, bytes(image[size:]), len(image) - size)
+    if libc.mprotect(code, size, _READ | _EXECUTE):
+        libc.munmap(code, size)
         return None
-    return {name: base + offset for name, offset in layout["symbols"].items()}, callbacks
+    symbols = {name: origins[origin_of(at, size)] + at for name, at in layout["symbols"].items()}
+    return symbols, (callbacks, variables)
+
+
+def origin_of(offset: int, code_size: int) -> int:
+    """Tell which part of an image holds the symbol at this offset."""
+    return CODE if offset < code_size else DATA
 
 
 def _stub(function: object, arguments: bytes) -> bytes:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
+from warmjit._concurrency.imports import import_whole, imported
 from warmjit._errors import Refusal
 
 #: The thread pool's functions that numba calls through ctypes.
@@ -50,9 +51,12 @@ def extension(name: str) -> ModuleType:
         raise ImportError(f"{name} is not installed")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    if "numba" not in sys.modules:
-        # Left there, it would never become an attribute of the package.
-        sys.modules.pop(name, None)
+    # Left there without its package, it would never become an attribute of that.
+    sys.modules.pop(name, None)
+    parent, _, leaf = name.rpartition(".")
+    if package := sys.modules.get(parent):  # Another thread may be importing it at this moment.
+        sys.modules[name] = module
+        setattr(package, leaf, module)
     return module
 
 
@@ -73,7 +77,7 @@ def _helpers() -> dict[str, int]:
 
 
 def addresses_of(symbols: Iterable[str]) -> dict[str, int | None]:
-    if "llvmlite.binding" in sys.modules:  # Then the answers can change.
+    if imported("llvmlite.binding"):  # Then the answers can change.
         return {name: address_of(name) for name in symbols}
     return {name: _settled_address_of(name) for name in symbols}
 
@@ -95,16 +99,17 @@ def address_of(symbol: str) -> int | None:
         exception = getattr(builtins, symbol.removeprefix("PyExc_"), None)
         return exception and id(exception)
     # A program can give LLVM symbols of its own, even under the names of the C library's.
-    ask_llvm = getattr(sys.modules.get("llvmlite.binding"), "address_of_symbol", None)
-    address: int | None = ask_llvm and ask_llvm(symbol)
+    llvm = imported("llvmlite.binding")
+    address: int | None = llvm.address_of_symbol(symbol) if llvm else None
     return address or _in_libraries(symbol)
 
 
 @functools.cache
 def _import_scipy() -> None:
     try:
-        importlib.import_module("scipy.linalg.cython_blas")
-        importlib.import_module("scipy.linalg.cython_lapack")
+        import_whole("scipy.linalg")
+        import_whole("scipy.linalg.cython_blas")
+        import_whole("scipy.linalg.cython_lapack")
     except ImportError:
         raise Refusal("its linear algebra needs SciPy.", "pip install scipy") from None
 

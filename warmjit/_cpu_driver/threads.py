@@ -6,7 +6,6 @@ So a numba that is imported later is made to take this one.
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import importlib
 import os
@@ -15,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from warmjit._arrival import when_imported
+from warmjit._concurrency.imports import import_whole
+from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._cpu_driver import runtime
 from warmjit._errors import Refusal
 
@@ -22,16 +23,20 @@ _MODULES = {"tbb": "tbbpool", "omp": "omppool", "workqueue": "workqueue"}
 _PURPOSES = {"safe": ["tbb"], "threadsafe": ["tbb", "omp"], "forksafe": ["tbb", "workqueue"]}
 _OLDEST_TBB = 12060
 
-_lock = _thread.RLock()
+_starting = SingleFlight()
 _pool: ModuleType | None = None
 
 
 def address_of(symbol: str) -> int:
-    global _pool
-    with _lock:
-        _pool = _pool or _start_alone() or _start_through_numba()
-    address: int = getattr(_pool, symbol.removeprefix("numba_"))
+    """Return the address of one of the pool's functions. The first call starts the pool."""
+    address: int = getattr(_pool or _starting.run(_start), symbol.removeprefix("numba_"))
     return address
+
+
+def _start() -> ModuleType:
+    global _pool
+    _pool = _pool or _start_alone() or _start_through_numba()
+    return _pool
 
 
 def _start_alone() -> ModuleType | None:
@@ -66,9 +71,11 @@ def _load(layer: str) -> ModuleType | None:
 
 
 def _start_through_numba() -> ModuleType:
-    parallel = importlib.import_module("numba.np.ufunc.parallel")
+    from warmjit._concurrency.protection import protected
+
+    parallel = import_whole("numba.np.ufunc.parallel")
     try:
-        parallel._launch_threads()
+        protected(parallel._launch_threads)
     except ValueError as error:
         fix = "correct NUMBA_THREADING_LAYER, or install that layer."
         raise Refusal(f"its thread pool cannot start ({error}).", fix) from None

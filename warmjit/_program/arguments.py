@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from warmjit._concurrency.imports import import_whole
 from warmjit._errors import Refusal
 from warmjit._program import constants, plugins, values
 from warmjit._program.function import is_jitted
@@ -47,9 +48,7 @@ class Literal:
 
     @property
     def _numba_type_(self) -> Any:
-        from numba import types
-
-        return types.literal(self.value)
+        return import_whole("numba").types.literal(self.value)
 
 
 class Omitted:
@@ -60,9 +59,7 @@ class Omitted:
 
     @property
     def _numba_type_(self) -> Any:
-        from numba import types
-
-        return types.Omitted(self.value)
+        return import_whole("numba").types.Omitted(self.value)
 
 
 def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
@@ -78,7 +75,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return name
     if is_plain_tuple(kind):
         return tuple_token(value, depth, token)
-    return _other_type(value)
+    return constants.identity(value) if is_jitted(value) else _other_type(value)
 
 
 def describe(value: Any) -> tuple[Any, str]:
@@ -168,8 +165,7 @@ def _other_type(value: Any) -> tuple[str, Any]:
 
 
 def numba_type(value: Any) -> Any:
-    import numba
-
+    numba = import_whole("numba")
     plugins.activate()
     try:
         return numba.typeof(value)

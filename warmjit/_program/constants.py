@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import operator
 import struct
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -59,7 +60,9 @@ def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
         return value.dtype.name, value.tobytes()
     if isinstance(value, np.dtype):
         return np.dtype, value
-    if is_scalar_class(value) or is_jitted(value) or value is bfloat16:
+    if is_jitted(value):
+        return object, weakref.ref(value)  # A memo must not keep a closure alive.
+    if is_scalar_class(value) or value is bfloat16:
         return object, value
     items = value if kind is list else items_of(value)
     if items is None:
@@ -138,6 +141,13 @@ def items_of(value: Any) -> Sequence[Any] | None:
     if is_frozen_dataclass(kind) and all(hasattr(value, name) for name in field_names(kind)):
         return [getattr(value, name) for name in field_names(kind)]
     return None
+
+
+def functions_in(value: Any) -> list[Any]:
+    """List the jitted functions in a value, at any depth of tuples and dataclasses."""
+    if is_jitted(value):
+        return [value]
+    return [function for item in items_of(value) or () for function in functions_in(item)]
 
 
 def map_items(value: Any, change: Callable[[Any], Any]) -> Any:

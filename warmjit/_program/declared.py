@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from warmjit._concurrency.imports import import_whole
 from warmjit._errors import NoMatchingSignature, Refusal, message
 from warmjit._lean import NamedTuple
 from warmjit._program import arguments, constants, library
@@ -60,15 +61,13 @@ def from_numba(given: Any) -> Declared:
 
 def numba_class(name: str) -> Any:
     """One of the classes of numba's types."""
-    from numba import types
-
+    types = import_whole("numba").types
     return getattr(types, name)
 
 
 def example_of(kind: Any) -> Any:
     """A value of one of numba's types."""
-    import numba
-
+    numba = import_whole("numba")
     if not isinstance(kind, numba.types.Type):
         raise Refusal(f"{kind!r} is not one of numba's types.", _FIX)
     example: Any = {"none": None, "unicode_type": ""}.get(kind.name, kind)
@@ -104,8 +103,7 @@ def _from_text(text: str) -> Declared:
             return Declared(tuple(map(_read, node.elts)), ())
     except _Unusual:
         pass
-    from numba import types
-
+    types = import_whole("numba").types
     names = {name: value for name, value in vars(types).items() if _makes_types(value, types)}
     for part in ast.walk(tree):
         if not isinstance(part, _SYNTAX + _MORE_SYNTAX):
@@ -231,9 +229,8 @@ def _between_tuples(given: Any, wanted: Any) -> int | None:
 
 
 def _by_numba(given: Any, wanted: Any) -> int | None:
-    from numba import types
-    from numba.core.registry import cpu_target
-
+    types = import_whole("numba").types
+    cpu_target = import_whole("numba.core.registry").cpu_target
     formal = arguments.numba_type(wanted)
     if isinstance(formal, types.Omitted):  # A call has its defaults filled in by now.
         default = arguments.stand_in(formal.value)

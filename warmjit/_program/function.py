@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from warmjit._program import library
 if TYPE_CHECKING:
     from warmjit._program.declared import Declared
     from warmjit._program.options import Loop
+
+_serials = itertools.count()
 
 
 class Spec(NamedTuple):
@@ -150,3 +153,22 @@ def is_numba_function(value: object) -> bool:
 
 def is_jitted(value: object) -> bool:
     return isinstance(value, Jitted) or is_numba_function(value)
+
+
+def serial_of(jitted: object) -> int:
+    """Number jitted functions in the order in which warmjit first sees them."""
+    serial: int = vars(jitted).setdefault("_warmjit_serial", next(_serials))
+    return serial
+
+
+def shortest_lived(functions: Sequence[object]) -> Any:
+    """Guess which of some jitted functions the program will drop first.
+
+    What refers to all of them is kept on that one, so that it keeps none of them alive for long.
+    """
+    return max(functions, key=lambda each: (not library.is_named(each), serial_of(each)))
+
+
+def keep_on(jitted: object, value: object) -> None:
+    """Keep a value alive for as long as a jitted function, and no longer."""
+    vars(jitted).setdefault("_warmjit_kept", {})[id(value)] = value

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import builtins
 import enum
-import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
+from warmjit._concurrency.imports import imported
 from warmjit._program import constants, library, plugins
 from warmjit._program.function import Function, is_jitted
 
@@ -61,7 +61,7 @@ def is_namespace(value: object) -> bool:
 def is_extended(kind: type) -> bool:
     """Whether numba's extension API gives a meaning to this class of the user's."""
     plugins.activate_for(kind)
-    if "numba" not in sys.modules:
+    if not imported("numba"):
         return False
     from warmjit._program.extensions.registry import is_known_class
 

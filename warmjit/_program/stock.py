@@ -115,7 +115,8 @@ def _example(kind: Any) -> Any:
         return arguments.Omitted(copy_arrays(kind.value))
     if type(kind) is types.Dispatcher:
         example = kind._get_object()
-        example = vars(example).get("original", example)  # It may stand for a function of ours.
+        if original := vars(example).get("_original"):  # It stands for a function of ours.
+            example = original()
         return example if is_jitted(example) else arguments.Typed(kind)
     if type(kind) in (types.IntegerLiteral, types.StringLiteral, types.BooleanLiteral):
         return arguments.Literal(kind.literal_value)

@@ -1,13 +1,11 @@
-"""Those of numba's settings that shape its code, and its compiler's lock."""
+"""Those of numba's settings that shape its code."""
 
 from __future__ import annotations
 
-import _thread
-import importlib
 import os
-import sys
 from typing import Any
 
+from warmjit._concurrency.imports import import_whole, imported
 from warmjit._lean import may_be_set
 
 # Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
@@ -56,7 +54,7 @@ def settings() -> dict[str, str]:
 
 def thread_limit() -> str:
     """What code that calls `set_num_threads` checks its argument against."""
-    return str(importlib.import_module("numba").config.NUMBA_NUM_THREADS)
+    return str(import_whole("numba").config.NUMBA_NUM_THREADS)
 
 
 def is_disabled() -> bool:
@@ -67,52 +65,12 @@ def is_disabled() -> bool:
     return text.isdecimal() and int(text) != 0
 
 
-def is_in_compiler() -> bool:
-    """Whether this thread holds numba's lock, as it does in the body of an overload."""
-    lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
-    return lock is not None and bool(lock.is_locked())
-
-
-class Turns:
-    """A lock that only saves work, and so is passed by where it might never come free.
-
-    Its holder may be waiting for numba's lock. A fork leaves its holder behind, and a new thread
-    can get that one's identity, so each process has a lock of its own.
-    """
-
-    #: How many forks lie between the first process and this one.
-    _forks = 0
-
-    def __init__(self) -> None:
-        self._locks: dict[int, Any] = {Turns._forks: _thread.RLock()}
-
-    def __enter__(self) -> None:
-        lock = self._locks.get(Turns._forks) or self._locks.setdefault(
-            Turns._forks, _thread.RLock()
-        )
-        while not lock.acquire(True, 0.1) and not is_in_compiler():
-            pass
-
-    def __exit__(self, *error: object) -> None:
-        lock = self._locks.get(Turns._forks)
-        if lock and lock._is_owned():
-            lock.release()
-
-    @classmethod
-    def _count_fork(cls) -> None:
-        cls._forks += 1
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Turns._count_fork)
-
-
 def _config() -> Any:
     """`numba.config`, up to date; None if the variables tell all."""
-    if "numba" not in sys.modules:
+    if not imported("numba"):
         is_indirect = may_be_set(_ALL) and any(map(os.environ.get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
-    config = importlib.import_module("numba.core.config")
+    config = import_whole("numba.core.config")
     config.reload_config()  # The compiler would do this, but after the key was made.
     return config

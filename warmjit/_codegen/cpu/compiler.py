@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import pickle
 import time
 import warnings
@@ -11,10 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numba
-from numba.core import compiler_lock, errors, types
+import numpy as np
+from numba.core import compiler_lock, compiler_machinery, errors, types
 from numba.core.registry import cpu_target
 
 from warmjit._codegen.cpu import (
+    arrays,
     digest,
     elf,
     loops,
@@ -26,7 +27,9 @@ from warmjit._codegen.cpu import (
     world,
 )
 from warmjit._codegen.cpu.errors import translate
-from warmjit._cpu_driver.loader import Exported
+from warmjit._codegen.cpu.patches import _hook
+from warmjit._concurrency.protection import checkpoint, protected
+from warmjit._cpu_driver import loader, pickles
 from warmjit._errors import CompileError, Refusal, WarmjitError, message
 from warmjit._events.watch import span
 from warmjit._lean import NamedTuple
@@ -42,14 +45,10 @@ from warmjit._specialize import narrowing, residual, source
 from warmjit._specialize.carrying import Variant
 from warmjit._types.model import type_of
 
-importlib.import_module("warmjit._codegen.cpu.patches")
-
 #: The world of our own functions, and that of adopted ones.
 _worlds: dict[bool, world.World] = {}
 #: The settings that choose numba's machine, as they were at the first compile.
 _first: dict[str, str | None] = {}
-#: The libraries of uncached code, which must outlive their world.
-_keep: list[Any] = []
 
 
 class _Built(NamedTuple):
@@ -64,10 +63,16 @@ class _NeedsLiterals(Exception):
     """numba can compile the function only for given values of the arguments in `args`."""
 
 
+@_hook(compiler_machinery.PassManager, "_runPass")
+def _run_pass(here: world.World, method: Any, *args: Any) -> Any:
+    checkpoint()
+    return method(*args)
+
+
 def compile_request(request: Request, settings: Mapping[str, str], afresh: bool) -> Compiled:
     """With `afresh`, it reuses nothing that this process has compiled before."""
     start = time.perf_counter()
-    with span("wait"), compiler_lock.global_compiler_lock, span("codegen"):
+    with span("wait"), _compiler_lock(), span("codegen"):
         with span("key"):
             extensions, here = _prepare(request.program, settings, afresh)
         # What an unreadable extension compiles must not reach a later entry. A compile that ends
@@ -75,7 +80,9 @@ def compile_request(request: Request, settings: Mapping[str, str], afresh: bool)
         here.spoiled = len(extensions.findings()) < len(extensions.registrations)
         try:
             with here.entered() as work, timing.followed(request.program.root.function.wrapper):
-                return _compile(request, here, start, extensions, work)
+                compiled = _compile(request, here, start, extensions, work)
+                checkpoint()  # In case numba has swallowed an interrupt.
+                return compiled
         except _NeedsLiterals as needs:
             return Compiled(None, "", {}, {"literal": needs.args}, {}, {})
 
@@ -85,16 +92,34 @@ def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     plugins.activate()
     # Options and extensions may have changed since the program was read, so nothing is shared.
     here = world.World(settings)
-    with compiler_lock.global_compiler_lock, here.entered():
+    with _compiler_lock(), here.entered():
         return _build(request, here).result
 
 
 def lend(function: Function) -> Any:
     """The type through which other numba code calls a function of ours."""
-    with compiler_lock.global_compiler_lock:
-        snapshot = Program(function).add("function", function.wrapper)[0]
-        private = units.Builder(world.entered()).argument(snapshot)
+    return protected(_lend, function)
+
+
+def _lend(function: Function) -> Any:
+    with _compiler_lock():
+        program = Program(function)
+        snapshot = program.add("function", function.wrapper)[0]
+        private = units.Builder(world.entered(), program).lend(snapshot)
         return cpu_target.typing_context.resolve_value_type(private)
+
+
+@contextlib.contextmanager
+def _compiler_lock() -> Iterator[None]:
+    """Hold numba's lock. The wait for another thread's compile can be interrupted."""
+    lock = compiler_lock.global_compiler_lock
+    while not lock._lock.acquire(timeout=0.05):
+        checkpoint()
+    try:
+        with lock:
+            yield
+    finally:
+        lock._lock.release()
 
 
 def is_compiling() -> bool:
@@ -133,7 +158,9 @@ def _prepare(
     state = (list(survey.nodes.values()), extensions.registrations)
     here = _worlds.get(world.ADOPTED in settings)
     if here is None or here.settings != settings or not here.admits(*state):
-        here = _worlds[world.ADOPTED in settings] = world.World(settings)
+        if here:
+            here.discard()
+        here = _worlds[world.ADOPTED in settings] = world.World(settings, is_reused=True)
         here.admits(*state)
     return extensions, here
 
@@ -180,13 +207,11 @@ def _compile(
             objects.check_for_addresses(text)
         artifacts, more = _package(library, [symbol, *exports.values()], builder, program, text)
         manifest |= more
+        reads_arrays = any(kind == pickles.DATA for kind, *_ in manifest["cells"].values())
+        manifest["views"] = _views(result, library) if reads_arrays else None
     except values.Unknowable as reason:
         gap, artifacts = str(reason), {"object": library._get_compiled_object()}
-        runner = library.get_pointer_to_function(symbol) if function.loop else result.entry_point
-        if exports:
-            addresses = {role: library.get_pointer_to_function(n) for role, n in exports.items()}
-            runner = Exported(runner, addresses)
-        _keep.append(library)
+        runner = _in_this_process(result, library, symbol, exports, program)
     if function.is_adopted:
         artifacts["types"] = _pickled_types(result, unit, program)
         if calls := _ufunc_calls(here, work, builder, program):
@@ -210,6 +235,25 @@ def _compile(
         gap=gap,
         runner=runner,
     )
+
+
+def _views(result: Any, library: Any) -> str | None:
+    found = arrays.where_views_go(result.signature)
+    return found or (loader.RETURNED if objects.has_state(library) else None)
+
+
+def _in_this_process(
+    result: Any, library: Any, symbol: str, exports: Mapping[str, str], program: Program
+) -> Any:
+    """Return what the loader would, for code that cannot be stored and so stays in numba."""
+    read = [each for each in program.objects if isinstance(each, np.ndarray)]
+    owner = library, objects.environments(library)
+    if _views(result, library):  # numba's environments do not lead to the arrays.
+        loader.keep_for_ever((owner, read))
+    addresses = {role: library.get_pointer_to_function(name) for role, name in exports.items()}
+    function = program.root.function
+    entry_point = library.get_pointer_to_function(symbol)
+    return loader.runner(function.name, entry_point, bool(function.loop), addresses, owner, read)
 
 
 def _exports(result: Any) -> dict[str, str]:
@@ -245,7 +289,7 @@ def _ufunc_calls(
 def _build(request: Request, here: world.World) -> _Built:
     program = request.program
     root = program.root
-    builder = units.Builder(here)
+    builder = units.Builder(here, program)
     with _translated(request):
         examples = request.arguments
         # Only specializing reads the types. Without them, callers and callees share one function.
@@ -326,10 +370,12 @@ def _package(
     others = [result.library for result in results] + world.libraries()
     code = objects.extract(library, others, program)
     artifacts = {"object": code.data, "pickles": code.pickled}
-    manifest = {"entry_point": symbols[0], "imports": code.imports, "cells": cells, "layout": None}
+    manifest: dict[str, Any] = {"entry_point": symbols[0], "imports": code.imports}
+    manifest |= {"cells": cells, "layout": None}
     manifest["ir"] = digest.of(text, code.exceptions)
-    wanted = {*symbols, *code.environments, *cells}
-    if not code.needs_numba and (image := elf.flatten(code.data, wanted)):
+    manifest["symbols"] = wanted = [*dict.fromkeys([*symbols, *code.environments, *cells])]
+    manifest["has_state"] = objects.has_state(library)
+    if not code.needs_numba and (image := elf.flatten(code.data, set(wanted))):
         artifacts |= {"image": image.data, "relocations": image.relocations}
         manifest["layout"] = image.layout
     return artifacts, manifest

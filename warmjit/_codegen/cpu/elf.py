@@ -6,7 +6,7 @@ import struct
 from collections.abc import Collection
 from typing import Any
 
-from warmjit._cpu_driver.image import PAGE, RELOCATION, SELF, STUB_ROOM
+from warmjit._cpu_driver.image import DATA_ALIGNMENT, PAGE, RELOCATION, STUB_ROOM, origin_of
 from warmjit._lean import NamedTuple
 
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian.
@@ -33,14 +33,14 @@ class _Section(NamedTuple):
 class Image(NamedTuple):
     data: bytes
     relocations: bytes
-    #: `read_only_end`, `imports` and `symbols`, for the loader.
+    #: `code_size`, `imports` and `symbols`, for the loader.
     layout: dict[str, Any]
 
 
 def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
     """None if the object uses anything that the loader does not fully understand.
 
-    The image holds code and constants, and then variables on pages of their own.
+    The image holds code and constants, and then the variables.
     """
     if not elf.startswith(_IDENTITY) or struct.unpack_from("<H", elf, 18) != (_X86_64,):
         return None
@@ -65,13 +65,16 @@ def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
     }
     for section in loaded.values():
         known = section.kind in (_PROGBITS, _NOBITS) and not section.flags & _TLS
-        if not known or section.alignment > PAGE or ~section.flags & (_WRITE | _EXECUTE) == 0:
+        is_aligned = section.alignment <= (DATA_ALIGNMENT if section.flags & _WRITE else PAGE)
+        if not known or not is_aligned or ~section.flags & (_WRITE | _EXECUTE) == 0:
             return None
 
     image = bytearray(STUB_ROOM)
     starts = {}
     for access in (_EXECUTE, 0, _WRITE):
-        read_only_end = _append(image, b"", PAGE if access == _WRITE else 1)
+        # The spare byte keeps a symbol at the very end of the constants out of the variables.
+        image += b"\0"
+        code_size = _append(image, b"", DATA_ALIGNMENT)
         for index, section in loaded.items():
             if section.flags & (_WRITE | _EXECUTE) == access:
                 data = bytes(section.size) if section.kind == _NOBITS else contents(section)
@@ -94,13 +97,16 @@ def flatten(elf: bytes, wanted: Collection[str]) -> Image | None:
             symbol, offset, imported = symbols[index]
             if kind != _ABSOLUTE_64 or (offset is None and not imported):
                 return None
-            origin = imports.setdefault(symbol, len(imports)) if imported else SELF
+            if offset is None:
+                origin = imports.setdefault(symbol, len(imports))
+            else:
+                origin = origin_of(offset, code_size)
             relocations += RELOCATION.pack(
                 starts[section.info] + at, origin, addend + (offset or 0)
             )
 
     layout = {
-        "read_only_end": read_only_end,
+        "code_size": code_size,
         "imports": list(imports),
         "symbols": {name: offset for name, offset, _ in symbols if name in wanted},
     }

@@ -43,6 +43,8 @@ def translate(error: Exception, request: Request) -> CompileError:
     fix = "keep to the Python and NumPy that numba.njit supports."
     if "unify" in text:
         fix = "give the branches one type, or name what chooses between them in `specialize`."
+    elif re.search(r"scipy \S+ is required", text):
+        fix = "pip install scipy"
     what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
     return also(type(error), message(where, what, fix, excerpt))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core import types
+from numba.core import environment, types
 from numba.experimental.jitclass import boxing
 
 from warmjit._codegen.cpu import levels
@@ -23,6 +23,8 @@ from warmjit._program.values import Unknowable
 
 _CELL = ".numba.unresolved$"
 _DYNAMIC = "numba.dynamic.globals."
+#: How the names of the variables start that code only reads.
+_READ_ONLY = (_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
 _HOLDS_ADDRESS = "its machine code holds a raw address"
 
 
@@ -92,16 +94,32 @@ def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode
     imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
         raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
-    modules: list[str] = []
     try:
         pickled, exceptions = repickle(module, program)
-        environments = list(pickles.load(pickled, program, modules.append).environments)
+        objects, references = pickles.load(pickled, program)
     except Unknowable:
         raise
     except Exception as error:  # Pickling runs the user's code.
         raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
-    needs_numba = any(name.partition(".")[0] in ("numba", "llvmlite") for name in modules)
+    packages = {name.partition(".")[0] for name in references.modules}
+    needs_numba = not packages.isdisjoint(["numba", "llvmlite"])
+    environments = [*objects.environments]
     return ObjectCode(data, imports, pickled, environments, needs_numba, exceptions)
+
+
+def has_state(library: Any) -> bool:
+    """Tell whether the code has a variable that it writes itself, as an `objmode` block does."""
+    return any(
+        re.match(r'@(?:"[^"]*"|\S+) = [^"%@{[]*\bglobal ', str(variable))
+        for variable in library._final_module.global_variables
+        if not variable.is_declaration and not variable.name.startswith(_READ_ONLY)
+    )
+
+
+def environments(library: Any) -> list[Any]:
+    """Return numba's own environments for the code, which must outlive it."""
+    names = [variable.name for variable in library._final_module.global_variables]
+    return [*filter(None, map(environment.lookup_environment, names))]
 
 
 def _open_cells(module: Any) -> list[str]:

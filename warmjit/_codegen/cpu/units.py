@@ -1,7 +1,8 @@
 """Builds private numba functions from snapshots.
 
 A world shares them between compiles by content, so a common callee is compiled once, and one whose
-globals have changed is never reused. Call everything here with numba's compiler lock held.
+globals have changed is never reused. Each is kept on the user's function, and is freed with it.
+Call everything here with numba's compiler lock held.
 """
 
 from __future__ import annotations
@@ -10,27 +11,39 @@ import ast
 import collections
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 
-from warmjit._codegen.cpu import loops, numba_hooks
-from warmjit._codegen.cpu.world import Private, World, copied_options
+from warmjit._codegen.cpu import arrays, loops, numba_hooks
+from warmjit._codegen.cpu.world import (
+    ADOPTED,
+    Keeper,
+    Private,
+    SharedResults,
+    World,
+    copied_options,
+)
 from warmjit._errors import CompileError, message
 from warmjit._events.watch import span
 from warmjit._program import bytecode, constants, plugins, vocabulary
 from warmjit._program.arguments import Omitted
 from warmjit._program.declared import Declared
-from warmjit._program.snapshot import Live, Snapshot, View
+from warmjit._program.program import Program
+from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
 from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual, specialize
 from warmjit._types.model import Scalar, type_of
 
-_MAX_DEPTH = 64
+#: How often a chain of calls may come back to the same functions with other constants.
+_MAX_RETURNS = 64
+#: The attribute of a user's function that holds its Keepers.
+_KEEPERS = "_warmjit_units"
 # The default of a required keyword that follows optional ones. numba refuses to type it.
 _REQUIRED = object()
 
@@ -44,22 +57,30 @@ class Unit:
     callees: list[tuple[str, Unit]] = field(default_factory=list)
     #: What compiled code calls in place of `dispatcher`, if the function is vectorized.
     ufunc: Any = None
+    results: SharedResults | None = None
+    #: The most calls with constants that lie on a path from it, itself included.
+    height: int = 0
 
 
 #: Those that other numba code calls. No entry is made from them.
-_lent: dict[Hashable, Unit] = {}
+_lent: weakref.WeakValueDictionary[Hashable, Unit] = weakref.WeakValueDictionary()
 _stand_ins: dict[type, type] = {}
 
 
 class Builder:
-    def __init__(self, world: World | None) -> None:
+    """Builds the units of one program."""
+
+    def __init__(self, world: World | None, program: Program) -> None:
         self._world = world
-        self._units: dict[Hashable, Unit] = world.units if world else _lent
+        self._units = world.units if world else _lent
         self._new: dict[Hashable, Unit] = {}
-        #: The new units, each after its callees.
-        self._finished: list[Unit] = []
-        self._identify = functools.cache(_identify)
-        self._depth = 0
+        #: The new units whose globals are still to be filled, and the calls with constants on
+        #: the way to each. It is a list, since a chain of calls can be longer than the stack.
+        self._unlinked: list[tuple[Unit, dict[str, Any], int]] = []
+        self._describe = functools.cache(_describe)
+        self._identify = functools.cache(functools.partial(_identify, describe=self._describe))
+        self._depth, self._max_depth = 0, len(program.snapshots) + _MAX_RETURNS
+        self._root = program.root
         self._roots: list[tuple[str, Unit]] = []
 
     def build(self, variant: Variant, result: Any) -> Unit:
@@ -68,6 +89,16 @@ class Builder:
         self._roots.append((variant.snapshot.__name__, unit))
         self._publish()
         return unit
+
+    def lend(self, snapshot: Snapshot) -> Any:
+        """Return a function for other numba code to call. That code holds no reference to it."""
+        private = self.argument(snapshot)
+        unit = self._roots[0][1]
+        if self._world:
+            self._world.lent.add(unit)
+        elif unit not in (kept := _keeper(snapshot, "lent").units):
+            kept.append(unit)
+        return private
 
     def argument(self, value: Any) -> Any:
         """`value`, with a private numba function in place of each Snapshot."""
@@ -103,9 +134,14 @@ class Builder:
         return numba.typeof(declared.returns[0])(*kinds) if declared.returns else tuple(kinds)
 
     def _publish(self) -> None:
-        new, finished, self._new, self._finished = self._new, self._finished, {}, []
-        for unit in finished:
+        while self._unlinked:
+            self._link(*self._unlinked.pop())
+        new, self._new = self._new, {}
+        for unit in _callees_first([*new.values()]):
             variant, snapshot = unit.variant, unit.variant.snapshot
+            below = max((callee.height for _, callee in unit.callees), default=0)
+            unit.height = below + bool(variant.constants)
+            self._check_depth(snapshot, unit.height)
             if snapshot.signatures and not variant.constants and not variant.types:
                 target = unit.ufunc or unit.dispatcher
                 for declared in snapshot.signatures:
@@ -116,18 +152,37 @@ class Builder:
                 if snapshot.frozen:
                     target.disable_compile()
         self._units.update(new)
+        for unit in new.values():
+            self._keep(unit)
+
+    def _keep(self, unit: Unit) -> None:
+        """Keep a unit for later compiles, unless it would keep a function that was passed in."""
+        world, snapshot = self._world, unit.variant.snapshot
+        if world and world.is_reused and not _holds_function((*unit.variant.constants.values(),)):
+            keeper, reading = _keeper(snapshot, ADOPTED in world.settings), self._identify(snapshot)
+            if keeper.reading != reading:
+                keeper.reading, keeper.units = reading, []
+            keeper.units.append(unit)
+            world.keepers.add(keeper)
+
+    def _check_depth(self, snapshot: Snapshot, depth: int) -> None:
+        if depth > self._max_depth:
+            what = f"calls come back to `{snapshot.__name__}` with ever new constants."
+            fix = "take the argument that changes at each call out of `specialize`."
+            raise CompileError(message(snapshot.function.where, what, fix))
 
     def _unit(self, variant: Variant, result: Any = None) -> Unit:
         key = variant.key(self._identify), result
         if unit := self._units.get(key) or self._new.get(key):
             return unit
         snapshot = variant.snapshot
-        _check(snapshot, self._depth)
-        with span("specialize", snapshot.__name__ if self._depth else None):
+        depth = self._depth + bool(variant.constants)
+        _check(snapshot)
+        self._check_depth(snapshot, depth)
+        with span("specialize", None if snapshot is self._root else snapshot.__name__):
             residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
         function, names = _function_and_names(variant, residual)
         unit = self._new[key] = Unit(variant, None, residual)
-        self._depth += 1
         if not variant.constants:
             self._set_defaults(function, unit)
         options = copied_options(snapshot.function.options)
@@ -142,8 +197,20 @@ class Builder:
         unit.dispatcher = Private(function, pinned, options, pipeline, self._world)
         unit.dispatcher.original = snapshot.function.wrapper
         unit.dispatcher._inherits = () if snapshot.signatures else snapshot.function.inherits
-        if not variant.constants and not variant.types:
-            unit.dispatcher._body = self._identify_body(snapshot)
+        is_acyclic = not any(link is snapshot for s in snapshot.reachable() for link in s.links)
+        unit.dispatcher._is_acyclic = is_acyclic
+        is_generic = not variant.constants and not variant.types
+        # Otherwise its code could tell the defaults and signatures that it is called with.
+        if self._world and is_generic and is_acyclic and not snapshot.passes_module:
+            body = self._identify_body(snapshot)
+            unit.results = self._world.results.setdefault(body, SharedResults())
+            unit.dispatcher._shared = weakref.ref(unit.results)
+        self._unlinked.append((unit, names, depth))
+        return unit
+
+    def _link(self, unit: Unit, names: dict[str, Any], depth: int) -> None:
+        """Fill in the globals and closure cells of a unit's function."""
+        function, self._depth = unit.dispatcher.py_func, depth
         closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in sorted(names.items()):
             converted = self._convert(value, name, unit.callees)
@@ -151,15 +218,10 @@ class Builder:
                 closure[name].cell_contents = converted
             else:
                 function.__globals__[name] = converted
-        self._depth -= 1
-        self._finished.append(unit)
-        return unit
+        self._depth = 0
 
     def _identify_body(self, snapshot: Snapshot) -> Hashable:
-        """Like `_identify`, but for its defaults and signatures. None if its code could tell."""
-        others = snapshot.reachable()
-        if snapshot.passes_module or any(link is snapshot for s in others for link in s.links):
-            return None
+        """Like `_identify`, but for its defaults and signatures."""
         parts, links = snapshot.body
         return (
             id(snapshot.code),
@@ -199,6 +261,8 @@ class Builder:
         if items is not None and not plugins.has_own_type(type(value)):
             kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
             return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
+        if self._world and type(value) in constants.ARRAYS and not value.dtype.hasobject:
+            return arrays.alias_of(value) if is_read_in_place(value, "cpu") else value
         if value is vocabulary.prange:
             return numba.prange
         return numba_hooks.at_run_time if value is vocabulary.at_run_time else value
@@ -214,31 +278,50 @@ def _unforeseen(module: Any, world: World | None, name: str) -> Any:
     return value
 
 
-def _identify(snapshot: Snapshot) -> Hashable:
+def _identify(snapshot: Snapshot, describe: Callable[[Snapshot], Hashable]) -> Hashable:
     """Equal for snapshots of the same code objects and classes that read the same values."""
     reachable = snapshot.reachable()
     number = {id(other): index for index, other in enumerate(reachable)}
     return tuple(
-        (
-            id(other.code),
-            other.module,
-            frozenset(other.parts.items()),
-            tuple(number.get(id(link), id(link)) for link in other.links),
-            source.is_lacking(other),
-        )
+        (describe(other), *[number.get(id(link), id(link)) for link in other.links])
         for other in reachable
     )
 
 
-def _check(snapshot: Snapshot, depth: int) -> None:
+def _describe(snapshot: Snapshot) -> Hashable:
+    parts = frozenset(snapshot.parts.items())
+    return id(snapshot.code), snapshot.module, parts, source.is_lacking(snapshot)
+
+
+def _callees_first(units: list[Unit]) -> list[Unit]:
+    """Order units such that each follows those that it calls, as far as recursion allows."""
+    ordered: list[Unit] = []
+    left, stack = set(units), [(unit, False) for unit in reversed(units)]
+    while stack:
+        unit, is_expanded = stack.pop()
+        if is_expanded:
+            ordered.append(unit)
+        elif unit in left:
+            left.remove(unit)
+            stack += [(unit, True), *[(callee, False) for _, callee in reversed(unit.callees)]]
+    return ordered
+
+
+def _keeper(snapshot: Snapshot, purpose: Hashable) -> Keeper:
+    keepers: dict[Hashable, Keeper] = vars(snapshot.function.wrapper).setdefault(_KEEPERS, {})
+    return keepers.setdefault(purpose, Keeper())
+
+
+def _holds_function(value: Any) -> bool:
+    return isinstance(value, Snapshot) or any(map(_holds_function, constants.items_of(value) or ()))
+
+
+def _check(snapshot: Snapshot) -> None:
     function, name = snapshot.function, snapshot.__name__
     if function.target != "cpu":
         what, fix = f"`{name}` is a GPU function, but CPU code calls it.", "declare it with @jit."
     elif function.variadic and snapshot.code.co_kwonlyargcount:
         what, fix = "numba cannot compile parameters after `*args`.", "move them before it."
-    elif depth > _MAX_DEPTH:
-        what = f"calls nest more than {_MAX_DEPTH} deep at `{name}`."
-        fix = "shorten the chain, or pass a constant that changes at each call as an argument."
     else:
         return
     raise CompileError(message(function.where, what, fix))

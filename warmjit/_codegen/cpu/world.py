@@ -9,7 +9,10 @@ as anything that it was built from changes. Other numba code in the process is l
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -17,6 +20,8 @@ from typing import Any
 from numba.core import config, cpu_options, sigutils, targetconfig
 from numba.core.registry import CPUDispatcher
 
+from warmjit._codegen.cpu import nesting
+from warmjit._concurrency.protection import checkpoint
 from warmjit._lean import NamedTuple
 from warmjit._program.extensions import registry
 from warmjit._program.extensions.registry import Question, Registration
@@ -24,6 +29,9 @@ from warmjit._program.extensions.survey import Node
 
 #: Among the settings of a world for adopted functions, whose callees inherit options.
 ADOPTED = "adopted"
+#: How many of the program's functions are compiled within one another. Outside a world, the
+#: program's own recursion limit applies.
+_MAX_NESTING, _MAX_NESTING_OUTSIDE = 32, 8
 
 
 class Inherited(NamedTuple):
@@ -43,6 +51,24 @@ class _Work:
         #: By the key or the subject that each was about.
         self.questions: set[tuple[Any, Question]] = set()
         self.uses: set[_Work] = set()
+        #: Of a function, the work for each set of argument types.
+        self.signatures: dict[tuple[Any, ...], _Work] = {}
+
+
+class SharedResults(dict[Hashable, tuple[Any, _Work, "Private"]]):
+    """The compile results of functions that differ only in how they are called.
+
+    With each is its work, and its function, whose collection would take the result out of numba.
+    """
+
+
+class Keeper:
+    """Holds what a world has compiled of one function. It is kept on that function."""
+
+    def __init__(self) -> None:
+        #: What the function read. Only the units for its latest reading are kept.
+        self.reading: Hashable = None
+        self.units: list[Any] = []
 
 
 class _Thread(threading.local):
@@ -50,26 +76,33 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+#: Each world that is entered, with the attributes that it has swapped. numba's lock guards it.
+_entered: list[tuple[World, dict[tuple[Any, str], Any]]] = []
 
 
 class World:
     """Use it with numba's compiler lock held."""
 
-    def __init__(self, settings: Mapping[str, str]) -> None:
+    def __init__(self, settings: Mapping[str, str], is_reused: bool = False) -> None:
         self.settings = settings
+        #: Whether later compiles use it too.
+        self.is_reused = is_reused
         self.spoiled = False
         #: What the function that is being compiled hands down to those that leave it unset.
         self.handed_down = STRICT
-        #: A function that is collected takes its results out of numba, though others share them.
-        self.functions: list[Private] = []
         #: What a compile has read beyond its program. Any of it spoils the world.
         self.gaps: list[str] = []
         #: The functions that numba remembers an error for.
         self.failed: list[Private] = []
         #: Each ufunc that takes new loops with the types of a call to it, in the order of typing.
         self.ufunc_calls: dict[tuple[Any, tuple[Any, ...]], None] = {}
-        #: For `units`.
-        self.units: dict[Hashable, Any] = {}
+        #: For `units`. A unit refers to the user's function, which the world must not keep alive.
+        self.units: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+        self.results: weakref.WeakValueDictionary[Hashable, SharedResults]
+        self.results = weakref.WeakValueDictionary()
+        self.keepers: weakref.WeakSet[Keeper] = weakref.WeakSet()
+        #: The units of functions that extension code calls.
+        self.lent: set[Any] = set()
         self._objects: dict[int, Node] = {}
         self._registrations: dict[tuple[int, ...], Registration] = {}
         self._subjects: set[str | None] = {registry.EVERYTHING}
@@ -77,6 +110,7 @@ class World:
         self._caches: dict[tuple[Hashable, str], dict[Any, Any]] = {}
         self._swapped: dict[tuple[Any, str], Any] = {}
         self._work: dict[Hashable, _Work] = {}
+        self._function_work: weakref.WeakKeyDictionary[Any, _Work] = weakref.WeakKeyDictionary()
         self._doing = _Work()
 
     def admits(self, nodes: Iterable[Node], registrations: Iterable[Registration]) -> bool:
@@ -89,17 +123,26 @@ class World:
             self._registrations[each.identity] = each
         return holds
 
+    def discard(self) -> None:
+        """Have the user's functions let go of all that the world has compiled."""
+        for keeper in self.keepers:
+            keeper.reading, keeper.units = None, []
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[_Work]:
         """Gives the work that is done inside."""
         outer = _thread.world, self._swapped, self._doing
         _thread.world, self._swapped, self._doing = self, {}, _Work()
+        _entered.append((self, self._swapped))
         try:
             self.swap(config, "DISABLE_JIT", 0)  # As in numba, it leaves ufuncs compiled.
-            yield self._doing
+            with nesting.apart():
+                yield self._doing
+        except BaseException as error:
+            self.spoiled |= not isinstance(error, Exception)  # An interrupt can come anywhere.
+            raise
         finally:
-            for (owner, name), value in self._swapped.items():
-                setattr(owner, name, value)
+            _leave()
             while self.failed:  # Their tracebacks would keep the call's arguments alive.
                 self.failed.pop()._compiler._failed_cache.clear()
             self._subjects.update(subject for subject, _ in asked(self._doing))
@@ -115,7 +158,10 @@ class World:
         return self._caches.setdefault((owner, name), {})
 
     def work(self, key: Hashable) -> _Work:
-        return self._work.get(key) or self._work.setdefault(key, _Work())
+        if isinstance(key, _Work):
+            return key
+        table = self._function_work if type(key) is FunctionType else self._work
+        return table.get(key) or table.setdefault(key, _Work())
 
     def use(self, key: Hashable) -> _Work:
         work = self.work(key)
@@ -123,6 +169,7 @@ class World:
         return work
 
     def do(self, key: Hashable, action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        checkpoint()
         outer, self._doing = self._doing, self.use(key)
         try:
             return action(*args, **kwargs)
@@ -173,15 +220,28 @@ class Private(CPUDispatcher):  # type: ignore[misc]
     def __init__(
         self, function: Any, pinned: Any, options: Any, pipeline: Any, world: World | None
     ) -> None:
+        #: By argument types, the functions whose results it has taken over.
+        self._donors: dict[tuple[Any, ...], Private] = {}
         super().__init__(function, pinned, options, pipeline)
         self.world = world
         #: The options that it takes from its caller, and its copy for each choice of them.
         self._inherits: Sequence[str] = ()
         self._copies: dict[Inherited, Private] = {}
-        #: Equal for functions that differ only in how they are called, and so share results.
-        self._body: Hashable = None
-        if world:
-            world.functions.append(self)
+        #: Leads to the results that it shares, if any, among which its own are under `_variety`.
+        self._shared: Callable[[], SharedResults | None] = lambda: None
+        self._variety: Inherited | None = None
+        #: None for a twin. Otherwise, whether no function that it calls can call it back.
+        self._is_acyclic: bool | None = None
+
+    @property
+    def original(self) -> Any:
+        """The user's function that this one stands for. numba's references must not keep it."""
+        reference = vars(self).get("_original")
+        return reference and reference()
+
+    @original.setter
+    def original(self, function: Any) -> None:
+        self._original = weakref.ref(function)
 
     def as_called(self) -> Private:
         """With the options of its present caller. In numba, the first caller decides for all."""
@@ -194,7 +254,8 @@ class Private(CPUDispatcher):  # type: ignore[misc]
             options["fastmath"] = set(wanted.fastmath)
             pipeline = self._compiler.pipeline_class
             copy = Private(_copy(self.py_func), self.locals, options, pipeline, self.world)
-            copy.original, copy._body = self.original, self._body and (self._body, wanted)
+            copy._original, copy._is_acyclic = self._original, self._is_acyclic
+            copy._shared, copy._variety = self._shared, wanted
             self._copies[wanted] = copy
         return self._copies.get(wanted, self)
 
@@ -204,7 +265,7 @@ class Private(CPUDispatcher):  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         """An overload can read what the user has hung on the function that this stands for."""
-        if name.startswith("_") or name not in getattr(vars(self).get("original"), "__dict__", ()):
+        if name.startswith("_") or name not in getattr(self.original, "__dict__", ()):
             raise AttributeError(name)
         return getattr(self.original, name)
 
@@ -217,26 +278,63 @@ class Private(CPUDispatcher):  # type: ignore[misc]
         return CPUDispatcher  # numba's own cache pickles the functions among argument types.
 
     def compile(self, signature: Any) -> Any:
+        args, returns = sigutils.normalize_signature(signature)
+        run = functools.partial(self._compile, signature, args, returns)
+        if self._is_acyclic is None or args in self.overloads:
+            return run()
+        task = nesting.Task((self, args, returns), run, self._is_acyclic)
+        return nesting.run(task, _MAX_NESTING if self.world else _MAX_NESTING_OUTSIDE)
+
+    def _compile(self, signature: Any, args: tuple[Any, ...], returns: Any) -> Any:
         if self.world is None:
             return super().compile(signature)
         self.world.spoiled |= _thread.world is not self.world
-        args, returns = sigutils.normalize_signature(signature)
-        key = self.py_func, *args
-        self.world.work(self.py_func).uses.add(self.world.work(key))
-        shared = self.world.cache(self._body, "results") if self._body else {}
+        whole = self.world.work(self.py_func)
+        work = whole.signatures.setdefault(args, _Work())
+        whole.uses.add(work)
+        shared, key = self._shared(), (self._variety, args, returns)
         is_new = args not in self.overloads
-        if is_new and self._can_compile and (known := shared.get((args, returns))):
+        if is_new and self._can_compile and shared and (known := shared.get(key)):
             self.add_overload(known[0])
-            self.world.work(key).uses.add(known[1])
+            work.uses.add(known[1])
+            self._donors[args] = known[2]
         try:
             with self.world.handing_down(self.targetoptions):
-                entry_point = self.world.do(key, super().compile, signature)
+                entry_point = self.world.do(work, super().compile, signature)
         except BaseException:
             self.world.failed.append(self)
             raise
-        if is_new:
-            shared.setdefault((args, returns), (self.overloads[args], self.world.work(key)))
+        if is_new and shared is not None:
+            shared.setdefault(key, (self.overloads[args], work, self))
         return entry_point
+
+    def _make_finalizer(self) -> Callable[[], None]:
+        """numba's finalizer would keep a recursive function alive. `__del__` does its work."""
+        return lambda: None
+
+    def __del__(self) -> None:
+        """Withdraw its results from numba, but not those that it took from other functions."""
+        for args, result in vars(self).get("overloads", {}).items():
+            if args not in self._donors:
+                self.targetctx._defns.pop(result.entry_point, None)
+
+
+def _leave() -> World:
+    """Give numba back what the innermost world has swapped."""
+    world, swapped = _entered.pop()
+    for (owner, name), value in swapped.items():
+        setattr(owner, name, value)
+    return world
+
+
+def _leave_after_fork() -> None:
+    """The thread that had entered these worlds is not in the child."""
+    while _entered and _thread.world is None:
+        _leave().spoiled = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_after_fork)
 
 
 def _inherited(options: Mapping[str, Any]) -> Inherited:

@@ -1,0 +1,96 @@
+"""Compiles a chain of calls of any length on a stack of bounded depth.
+
+numba compiles a callee in the middle of typing its caller, at some fifty Python frames a call. A
+program that calls its functions from the bottom up never nests deeply under numba. Here those
+calls may have been hits, which leaves the whole chain to one compile. So when the stack grows too
+deep we unwind it, compile a function from its middle first, and start again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Task:
+    """The compile of one function for one signature."""
+
+    key: Hashable
+    run: Callable[[], Any]
+    #: A recursive function is typed together with its callers, so it cannot go ahead of them.
+    may_go_first: bool
+
+
+class _GoFirst(BaseException):
+    """Unwinds the compiles under way. numba takes any ordinary exception for a type error."""
+
+
+class _Chain:
+    """The compiles that one outermost compile has led to."""
+
+    def __init__(self, max_depth: int) -> None:
+        self._max_depth = max_depth
+        self._stack: list[Task] = []
+        #: What each task that went first has raised, or None.
+        self._errors: dict[Hashable, Exception | None] = {}
+
+    def run_outermost(self, task: Task) -> Any:
+        waiting: list[Task] = []
+        while True:
+            try:
+                result = self.run_nested(task)
+                if not waiting:
+                    return result
+            except _GoFirst as request:
+                waiting.append(task)
+                task = request.args[0]
+                self._errors[task.key] = None
+                continue
+            except Exception as error:
+                if not waiting:
+                    raise
+                self._errors[task.key] = error  # Its caller may be able to do without it.
+            task = waiting.pop()
+
+    def run_nested(self, task: Task) -> Any:
+        if error := self._errors.get(task.key):
+            raise error
+        if len(self._stack) >= self._max_depth:
+            for middle in self._stack[self._max_depth // 2 :]:
+                if middle.may_go_first and middle.key not in self._errors:
+                    raise _GoFirst(middle)
+        self._stack.append(task)
+        try:
+            return task.run()
+        finally:
+            self._stack.pop()
+
+
+class _Thread(threading.local):
+    chain: _Chain | None = None
+
+
+_thread = _Thread()
+
+
+def run(task: Task, max_depth: int) -> Any:
+    """Run a compile, within whose course at most about `max_depth` others are under way."""
+    if _thread.chain:
+        return _thread.chain.run_nested(task)
+    with apart():
+        _thread.chain = _Chain(max_depth)
+        return _thread.chain.run_outermost(task)
+
+
+@contextlib.contextmanager
+def apart() -> Iterator[None]:
+    """Keep the compiles in the block from unwinding those that are under way around it."""
+    outer, _thread.chain = _thread.chain, None
+    try:
+        yield
+    finally:
+        _thread.chain = outer

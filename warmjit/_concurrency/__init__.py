@@ -1,0 +1,1 @@
+"""Keeps lookups and compiles correct when threads, forks and signals cut across them."""

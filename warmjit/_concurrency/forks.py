@@ -1,0 +1,165 @@
+"""Lets a process fork while its other threads compile or import.
+
+A child has only the thread that forked. The locks of the others stay held in it, and their work
+stays half done. So a fork first waits for compiles to end, and the child clears away what is left.
+"""
+
+from __future__ import annotations
+
+import _thread
+import importlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from warmjit._concurrency.imports import is_initializing
+
+#: How many seconds a fork waits for compiles. One may be waiting for the thread that forks.
+TIMEOUT = 10.0
+#: A thread that has one of these on its stack is compiling, and a fork waits for it.
+COMPILING: set[CodeType] = set()
+#: How many forks lie between the first process and this one, or more.
+generation = 0
+
+#: A child can import these afresh, whichever thread of its parent was importing them.
+_NEEDED = sys.stdlib_module_names | {"warmjit", "numba", "llvmlite", "scipy"}
+#: A fork holds this, so that no new compile starts while it waits.
+_gate: Any = _thread.RLock()
+#: The locks of numba and LLVM that the fork under way has taken.
+_held: list[Any] = []
+#: The modules that other threads were importing for warmjit when the fork began.
+_importing: set[str] = set()
+_has_waited = False
+
+
+def wait_for_fork() -> None:
+    """Wait while another thread is forking."""
+    with _gate:
+        pass
+
+
+def register() -> None:
+    """Have our handler run before those of all the modules that are imported by now."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_prepare, after_in_parent=_finish, after_in_child=_start_child)
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and then its callers."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def module_being_imported(frame: FrameType) -> str | None:
+    """Return a module's name, if this is the frame in which Python imports that module."""
+    code = frame.f_code
+    is_import = code.co_name == "_find_and_load" and "importlib" in code.co_filename
+    return frame.f_locals["name"] if is_import else None
+
+
+def _prepare() -> None:
+    global _has_waited
+    _gate.acquire()
+    deadline = time.monotonic() + TIMEOUT
+    while not _has_waited and not _stop_compilers(is_late=time.monotonic() > deadline):
+        _release_compilers()
+        time.sleep(0.005)
+    _has_waited = True
+
+
+def _stop_compilers(is_late: bool) -> bool:
+    """Take the compilers' locks. Return whether the fork may go ahead.
+
+    Past the timeout it waits only for calls into LLVM and NVRTC, whose state no child could repair.
+    """
+    own = _thread.get_ident()
+    stacks = [[*stack(top)] for thread, top in sys._current_frames().items() if thread != own]
+    is_compiling = any(frame.f_code in COMPILING for frames in stacks for frame in frames)
+    if (not _take(_numba_lock()) or is_compiling) and not is_late:
+        return False
+    _importing.update(*map(_imported_for_warmjit, stacks))
+    is_in_nvrtc = any(_module_of(frames[0]).endswith("cuda.nvrtc") for frames in stacks)
+    return not is_in_nvrtc and _take(_llvm_lock())
+
+
+def _imported_for_warmjit(frames: list[FrameType]) -> Iterator[str]:
+    ours = [at for at, frame in enumerate(frames) if _module_of(frame).startswith("warmjit")]
+    return filter(None, map(module_being_imported, frames[: max(ours, default=0)]))
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _take(lock: Any) -> bool:
+    if lock is None:
+        return True
+    is_taken: bool = lock.acquire(blocking=False)
+    if is_taken:
+        _held.append(lock)
+    return is_taken
+
+
+def _release_compilers() -> None:
+    while _held:
+        _held.pop().release()
+
+
+def _numba_lock() -> Any:
+    return _existing("numba.core.compiler_lock", "global_compiler_lock", "_lock")
+
+
+def _llvm_lock() -> Any:
+    return _existing("llvmlite.binding.ffi", "lib", "_lock", "_lock")
+
+
+def _existing(module: str, *path: str) -> Any:
+    """Return an attribute of a module, or None if its import has not come that far."""
+    found: Any = sys.modules.get(module)
+    for name in path:
+        found = getattr(found, name, None)
+    return found
+
+
+def _finish() -> None:
+    global _has_waited
+    if _gate._is_owned():  # A handler that is registered during a fork runs only after it.
+        _has_waited = False
+        _importing.clear()
+        _release_compilers()
+        _gate.release()
+
+
+def _start_child() -> None:
+    global generation
+    generation += 1
+    if not _take(_numba_lock()):
+        _abandon_compile()
+    _abandon_imports()
+    _finish()
+
+
+def _abandon_compile() -> None:
+    """Forget a compile of numba's whose thread the fork has left behind."""
+    _numba_lock()._at_fork_reinit()
+    if context := _existing("numba.core.registry", "cpu_target", "typing_context"):
+        context.callstack = type(context.callstack)()
+
+
+def _abandon_imports() -> None:
+    """Let modules be imported again, although threads that are gone were importing them."""
+    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+    for name, reference in locks.copy().items():
+        is_ours = getattr(reference(), "owner", None) == _thread.get_ident()
+        if not is_ours and (name in _importing or name.partition(".")[0] in _NEEDED):
+            locks.pop(name, None)
+            if is_initializing(sys.modules.get(name)):
+                for each in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
+                    del sys.modules[each]
+
+
+register()
