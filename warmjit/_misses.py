@@ -17,7 +17,8 @@ from warmjit._cache.key import entry_key
 from warmjit._cache.layers import shipped_with
 from warmjit._cache.record import Record
 from warmjit._cache.store import Found, name_of, store_at
-from warmjit._concurrency.single_flight import holds_compiler_lock
+from warmjit._concurrency.imports import import_logging
+from warmjit._concurrency.protection import holds_compiler_lock, is_from_signal
 from warmjit._errors import (
     CompileError,
     CompileForbidden,
@@ -110,6 +111,7 @@ def _find_elsewhere(lookup: Lookup) -> tuple[Found | None, str]:
 def compile_once(lookup: Lookup) -> Specialization:
     from warmjit._cache import locks
 
+    import_logging()
     settings, gaps = lookup.settings, lookup.request.program.gaps
     miss = Miss(lookup)
     if settings.forbid_compile:
@@ -137,8 +139,6 @@ def _compile_and_keep(miss: Miss) -> Specialization:
 
 def replace_unloadable(found: Specialization, error: Exception) -> Specialization:
     """Treat an entry that failed to load as a miss. Raises if this process has just compiled it."""
-    from warmjit._concurrency.protection import is_from_signal
-
     if is_from_signal(error):
         raise error
     lookup, record = found.lookup, found.record

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
@@ -33,13 +32,10 @@ class Slot:
         self._lookup: Lookup | None = None
         #: Threads that need this slot's entries take turns. Those of other slots do not wait.
         self.flight = SingleFlight()
-
-    @functools.cached_property
-    def identity(self) -> Hashable:
-        """Tokens are finer than this: they tell apart arrays that are both C and F ordered."""
-        call = self.call
-        types = [self._target.describe(value)[0] for value in call.arguments.values()]
-        return *types, *map(constants.identity, call.constants.values()), call.released, call.arch
+        types = [target.describe(value)[0] for value in call.arguments.values()]
+        chosen = map(constants.identity, call.constants.values())
+        #: Tokens are finer than this: they tell apart arrays that are both C and F ordered.
+        self.identity: Hashable = *types, *chosen, call.released, call.arch
 
     def all(self) -> list[Specialization]:
         return [*self.variants.values()]

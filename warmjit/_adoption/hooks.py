@@ -18,7 +18,8 @@ from numba.np.ufunc import dufunc, parallel, ufuncbuilder
 from warmjit._adoption import scope
 from warmjit._adoption.results import Stored
 from warmjit._arrival import when_imported
-from warmjit._concurrency import forks  # noqa: F401 - It must be there before the first lookup.
+from warmjit._concurrency.imports import import_whole
+from warmjit._concurrency.protection import protected
 
 
 def install() -> None:
@@ -55,6 +56,11 @@ def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         return replacement(original, *args, **kwargs)
 
     setattr(owner, name, hooked)
+
+
+def _lookups() -> Any:
+    """A program that compiles nothing never imports that module."""
+    return import_whole("warmjit._adoption.lookups")
 
 
 def _is_ours(py_func: Any, sig: Any) -> bool:
@@ -97,9 +103,7 @@ def _compile(method: Any, stock: Any, sig: Any) -> Any:
         stock._cache._is_numbas = True
     if not stock._can_compile or not _is_ours(stock.py_func, sig):
         return method(stock, sig)
-    from warmjit._adoption import lookups
-
-    return lookups.add_overload(stock, sig, method)
+    return protected(_lookups().add_overload, stock, sig, method)
 
 
 def _recompile(method: Any, stock: Any) -> Any:
@@ -148,26 +152,20 @@ def _address(convention: str, function: Any, callee: Any, sig: Any) -> Any:
 def _compile_callback(method: Any, stock: Any) -> Any:
     if not _is_ours(stock._pyfunc, stock._sig):
         return method(stock)
-    from warmjit._adoption import lookups
-
-    return lookups.build_callback(stock, method)
+    return protected(_lookups().build_callback, stock, method)
 
 
 def _add_loop(method: Any, stock: Any, argtys: Any, return_type: Any = None) -> Any:
     is_known = any(argtys == each.args for each in [*stock._dispatcher.overloads])
     if is_known or stock._frozen or not _is_ours(stock._dispatcher.py_func, argtys):
         return method(stock, argtys, return_type)
-    from warmjit._adoption import lookups
-
-    return lookups.add_loop(stock, argtys, return_type, method)
+    return protected(_lookups().add_loop, stock, argtys, return_type, method)
 
 
 def _add_to_builder(method: Any, builder: Any, sig: Any = None) -> Any:
     if sig is None or not _is_ours(builder.py_func, sig):
         return method(builder, sig)
-    from warmjit._adoption import lookups
-
-    return lookups.add_to_builder(builder, sig, method)
+    return protected(_lookups().add_to_builder, builder, sig, method)
 
 
 def _build_loop(method: Any, builder: Any, cres: Any, *args: Any, **kwargs: Any) -> Any:

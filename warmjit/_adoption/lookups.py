@@ -17,6 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from warmjit import _adoption, _settings, _stats
 from warmjit._adoption import history, registries
 from warmjit._adoption.results import Served, Stored
+from warmjit._concurrency.protection import is_from_signal, unprotected
 from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._errors import CompileError, CompileForbidden, WarmjitWarning
 from warmjit._explain import UNCACHED
@@ -189,8 +190,6 @@ def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callabl
     except CompileError:  # If the fault is the function's, numba now raises its own error.
         reason = "only numba's own compile of it succeeds"
     except Exception as error:  # No fault of the cache may fail the program.
-        from warmjit._concurrency.protection import is_from_signal
-
         if is_from_signal(error):
             raise
         reason = f"warmjit met {error!r}"
@@ -223,7 +222,7 @@ def _by_numba(
     _misses.announce(py_func, call, why, settings)
     start, watch = time.perf_counter(), Watch(()) if _stats.is_watched(_stats.INFO) else None
     with watch or contextlib.nullcontext(), span("codegen"), timing.followed(inner):
-        made = as_before()
+        made = unprotected(as_before)
     _stats.count("compiles")
     _misses.note_uncached(py_func, reason, settings, True, time.perf_counter() - start)
     if program:

@@ -14,6 +14,8 @@ from numba.core.datamodel import default_manager
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
+from warmjit._concurrency.protection import protected
+
 _TYPING = """explain_function_type resolve_function_type resolve_getattr resolve_setattr
     resolve_value_type""".split()
 _DOORS = [(cpu_target.typing_context, name) for name in _TYPING] + [(rtsys, "_init_guard")]
@@ -28,7 +30,7 @@ def fill_on_demand() -> None:
 
 
 def _filled_first(owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    _fill()
+    protected(_fill)
     return getattr(owner, name)(*args, **kwargs)
 
 
@@ -40,12 +42,6 @@ def _model(kind: Any) -> Any:
 
 
 def _fill() -> None:
-    from warmjit._concurrency.protection import protected
-
-    protected(_refresh)
-
-
-def _refresh() -> None:
     with global_compiler_lock:
         for owner, name in [*_DOORS, (default_manager, "lookup")]:
             vars(owner).pop(name, None)

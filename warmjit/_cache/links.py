@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from warmjit._cache import courier, trust, writing
 from warmjit._cache import record as records
 from warmjit._cache.layers import Layer
+from warmjit._concurrency import forks
 from warmjit._settings import Settings
 
 
@@ -159,9 +160,4 @@ class _Courier:
 
 #: A child that was forked during a start would hold a pipe open that `Popen` waits on.
 _starting = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_starting.acquire,
-        after_in_parent=_starting.release,
-        after_in_child=_starting._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+forks.LOCKS.append(_starting)

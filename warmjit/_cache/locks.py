@@ -18,6 +18,8 @@ from typing import Any
 
 from warmjit._cache import writing
 from warmjit._cache.store import Store
+from warmjit._concurrency import forks
+from warmjit._concurrency.protection import unprotected
 
 if sys.platform != "win32":
     import fcntl
@@ -162,7 +164,7 @@ def _acquire(descriptor: int, patience: float, is_wanted: Callable[[], bool]) ->
                 return False
         except OSError:
             break
-        time.sleep(pause)
+        unprotected(time.sleep, pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
     return None
 
@@ -182,13 +184,11 @@ def _is_at(descriptor: int, path: str) -> bool:
 
 def _close_all() -> None:
     """A forked child shares its parent's locks, and would keep them past the parent's death."""
-    _noting._at_fork_reinit()  # type: ignore[attr-defined]
     while _open:
         with contextlib.suppress(OSError):
             _open.popitem()[0].close()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(
-        before=_noting.acquire, after_in_parent=_noting.release, after_in_child=_close_all
-    )
+    forks.LOCKS.append(_noting)
+    os.register_at_fork(after_in_child=_close_all)

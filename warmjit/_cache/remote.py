@@ -17,6 +17,7 @@ from warmjit._cache.inventory import ENTRY
 from warmjit._cache.links import Failure, link_to
 from warmjit._cache.record import Unreadable
 from warmjit._cache.store import Source
+from warmjit._concurrency.protection import unprotected
 from warmjit._errors import message, warn_of_fault
 from warmjit._settings import Settings
 from warmjit._settings.values import without_secrets
@@ -98,7 +99,7 @@ class Remote(Source):
         deadline = start + min(self._upload_patience + self._grace, self._settings.upload_timeout)
         self._resume()
         while self._uploads and time.monotonic() < min(deadline, self._due):
-            time.sleep(_POLL)
+            unprotected(time.sleep, _POLL)
         with self._changing:
             if self._uploads and time.monotonic() >= min(deadline, self._due):
                 self._stop_writing(_TOO_LONG)
@@ -111,6 +112,9 @@ class Remote(Source):
             _start(self._send)
 
     def _ask(self, request: Callable[[], Any]) -> Any:
+        return unprotected(self._wait_for_answer, request)
+
+    def _wait_for_answer(self, request: Callable[[], Any]) -> Any:
         timeout = self._settings.remote_timeout
         with self._reading:
             if not self._may_read:

@@ -1,7 +1,7 @@
-"""Lets a process fork while its other threads compile or import.
+"""Lets a process fork while its other threads look up, compile or import.
 
 A child has only the thread that forked. The locks of the others stay held in it, and their work
-stays half done. So a fork first waits for compiles to end, and the child clears away what is left.
+stays half done. So a fork first waits for that work to end, and the child clears away what is left.
 """
 
 from __future__ import annotations
@@ -15,20 +15,20 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from warmjit._concurrency.imports import is_initializing
-
-#: How many seconds a fork waits for compiles. One may be waiting for the thread that forks.
+#: How many seconds a fork waits for other threads. One may be waiting for the thread that forks.
 TIMEOUT = 10.0
-#: A thread that has one of these on its stack is compiling, and a fork waits for it.
-COMPILING: set[CodeType] = set()
+#: The innermost of these functions on a thread's stack says whether a fork must wait for it.
+MARKERS: dict[CodeType, bool] = {}
+#: Locks that are only ever held briefly, and that no other thread may hold during a fork.
+LOCKS: list[Any] = []
 #: How many forks lie between the first process and this one, or more.
 generation = 0
 
 #: A child can import these afresh, whichever thread of its parent was importing them.
 _NEEDED = sys.stdlib_module_names | {"warmjit", "numba", "llvmlite", "scipy"}
-#: A fork holds this, so that no new compile starts while it waits.
+#: A fork holds this, so that no new work starts while it waits.
 _gate: Any = _thread.RLock()
-#: The locks of numba and LLVM that the fork under way has taken.
+#: The locks that the fork under way has taken.
 _held: list[Any] = []
 #: The modules that other threads were importing for warmjit when the fork began.
 _importing: set[str] = set()
@@ -61,29 +61,37 @@ def module_being_imported(frame: FrameType) -> str | None:
     return frame.f_locals["name"] if is_import else None
 
 
+def is_initializing(module: object) -> bool:
+    """Tell whether some thread is still running a module's body."""
+    return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
+
+
 def _prepare() -> None:
     global _has_waited
     _gate.acquire()
     deadline = time.monotonic() + TIMEOUT
-    while not _has_waited and not _stop_compilers(is_late=time.monotonic() > deadline):
-        _release_compilers()
+    while not _has_waited and not _stop_others(is_late=time.monotonic() > deadline):
+        _release_locks()
         time.sleep(0.005)
     _has_waited = True
 
 
-def _stop_compilers(is_late: bool) -> bool:
-    """Take the compilers' locks. Return whether the fork may go ahead.
+def _stop_others(is_late: bool) -> bool:
+    """Take the locks that a child needs. Return whether the fork may go ahead.
 
     Past the timeout it waits only for calls into LLVM and NVRTC, whose state no child could repair.
     """
     own = _thread.get_ident()
     stacks = [[*stack(top)] for thread, top in sys._current_frames().items() if thread != own]
-    is_compiling = any(frame.f_code in COMPILING for frames in stacks for frame in frames)
-    if (not _take(_numba_lock()) or is_compiling) and not is_late:
+    if (not _take(_numba_lock()) or any(map(_is_protected, stacks))) and not is_late:
         return False
     _importing.update(*map(_imported_for_warmjit, stacks))
     is_in_nvrtc = any(_module_of(frames[0]).endswith("cuda.nvrtc") for frames in stacks)
-    return not is_in_nvrtc and _take(_llvm_lock())
+    return not is_in_nvrtc and all(map(_take, [_llvm_lock(), *LOCKS]))
+
+
+def _is_protected(frames: list[FrameType]) -> bool:
+    return next((MARKERS[each.f_code] for each in frames if each.f_code in MARKERS), False)
 
 
 def _imported_for_warmjit(frames: list[FrameType]) -> Iterator[str]:
@@ -104,7 +112,7 @@ def _take(lock: Any) -> bool:
     return is_taken
 
 
-def _release_compilers() -> None:
+def _release_locks() -> None:
     while _held:
         _held.pop().release()
 
@@ -130,7 +138,7 @@ def _finish() -> None:
     if _gate._is_owned():  # A handler that is registered during a fork runs only after it.
         _has_waited = False
         _importing.clear()
-        _release_compilers()
+        _release_locks()
         _gate.release()
 
 

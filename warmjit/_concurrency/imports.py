@@ -5,9 +5,14 @@ The program did not ask for these imports, so it must never see one of them half
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from types import ModuleType
+
+from warmjit._concurrency import forks
+from warmjit._concurrency.forks import is_initializing
+from warmjit._concurrency.protection import protected, unprotected
 
 #: The packages whose submodules fail when they are left over from an import that was cut short.
 _PACKAGES = ("numba.", "llvmlite.", "scipy.")
@@ -30,17 +35,23 @@ def import_whole(name: str) -> ModuleType:
     """Import a module, such that no fork or signal cuts the import short."""
     if module := imported(name):
         return module
-    from warmjit._concurrency.protection import protected
-
     return protected(_import, name)
 
 
-def is_initializing(module: object) -> bool:
-    """Tell whether some thread is still running a module's body."""
-    return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
+@functools.cache
+def import_logging() -> None:
+    """Import `logging` ahead of a compile, which would otherwise do so while a fork waits.
+
+    That module has a fork take its lock. A handler that is registered in mid-fork releases a lock
+    that it never took, and one that runs before ours keeps the compile from ending.
+    """
+    unprotected(importlib.import_module, "logging")
+    forks.register()
 
 
 def _import(name: str) -> ModuleType:
+    if not name.startswith("warmjit."):
+        import_logging()
     _forget_orphans()  # The program's own import may have been interrupted.
     try:
         # Python would start on a submodule while another thread is still importing the package.

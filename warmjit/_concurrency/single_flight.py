@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import _thread
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from warmjit._concurrency import forks
+from warmjit._concurrency.protection import holds_compiler_lock, protected, unprotected
 
 _Result = TypeVar("_Result")
 
@@ -23,15 +23,14 @@ class SingleFlight:
         self._locks: dict[int, Any] = {}
 
     def run(self, work: Callable[..., _Result], *args: Any) -> _Result:
-        """Call `work` with the lock held.
+        """Call `work` with the lock held, and protected from forks and signals."""
+        return protected(self._run, work, *args)
 
-        This is no context manager, since an interrupt at the end of `__enter__` or the start of
-        `__exit__` would leave the lock held.
-        """
+    def _run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         lock = self._locks.setdefault(forks.generation, _thread.RLock())
         try:
-            while not lock.acquire(True, 0.1) and not holds_compiler_lock():
-                pass
+            if not lock.acquire(blocking=False):
+                unprotected(_wait_for, lock)
             return work(*args)
         finally:
             try:
@@ -40,7 +39,6 @@ class SingleFlight:
                 pass
 
 
-def holds_compiler_lock() -> bool:
-    """Tell whether this thread holds numba's compiler lock, as it does inside an overload."""
-    lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
-    return lock is not None and bool(lock.is_locked())
+def _wait_for(lock: Any) -> None:
+    while not lock.acquire(timeout=0.1) and not holds_compiler_lock():
+        pass

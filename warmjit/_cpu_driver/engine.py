@@ -13,7 +13,6 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import compiler_lock, registry
 
-from warmjit._concurrency.protection import protected
 from warmjit._cpu_driver import runtime
 from warmjit._cpu_driver.pickles import Callbacks
 from warmjit._program.request import Unloadable
@@ -30,12 +29,6 @@ def link(
         "numba_unpickle": _Unpickle(lambda address, size, _: objects.unpickle(address, size)),
         "numba_runtime_build_excinfo_struct": _Complete(objects.complete_exception),
     }
-    return protected(_link, code, imports, wanted, callbacks)
-
-
-def _link(
-    code: bytes, imports: Sequence[str], wanted: Iterable[str], callbacks: dict[str, Any]
-) -> tuple[dict[str, int], object]:
     with compiler_lock.global_compiler_lock:
         _provide(imports)
         module = llvm.parse_assembly("\n".join(f"declare void @{name}()" for name in callbacks))

@@ -71,11 +71,9 @@ def _load(layer: str) -> ModuleType | None:
 
 
 def _start_through_numba() -> ModuleType:
-    from warmjit._concurrency.protection import protected
-
     parallel = import_whole("numba.np.ufunc.parallel")
     try:
-        protected(parallel._launch_threads)
+        parallel._launch_threads()
     except ValueError as error:
         fix = "correct NUMBA_THREADING_LAYER, or install that layer."
         raise Refusal(f"its thread pool cannot start ({error}).", fix) from None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import _thread
-import importlib
 import os
 from collections.abc import Callable
 
 from warmjit import _settings, _shortcuts
+from warmjit._concurrency.imports import import_whole
 from warmjit._errors import DeviceError
 from warmjit._runtime.device import FIRST_NUMBERS, Device
 
@@ -31,7 +31,7 @@ def at(backend: str, index: int = 0) -> Device:
     number = FIRST_NUMBERS[backend] + index
     if number not in _open:
         # The drivers build on this package, and Vulkan's is slow to import.
-        driver = importlib.import_module(f"warmjit._{backend}_driver.device")
+        driver = import_whole(f"warmjit._{backend}_driver.device")
         with _lock:
             _open[number] = _open.get(number) or driver.open_device(index)
     return _open[number]
