@@ -45,7 +45,13 @@ def import_logging() -> None:
     That module has a fork take its lock. A handler that is registered in mid-fork releases a lock
     that it never took, and one that runs before ours keeps the compile from ending.
     """
-    unprotected(importlib.import_module, "logging")
+
+    def after_any_fork() -> None:
+        forks.wait_for_fork()
+        importlib.import_module("logging")
+
+    if not imported("logging"):
+        unprotected(after_any_fork)
     forks.register()
 
 
