@@ -19,16 +19,45 @@ X = np.array([0.1, 0.7, 1.3, 2.9], np.float32)
 
 @short_and_long("share", 1 / 4, 1)
 def test_generated_functions(share):
-    choices = st.lists(programs.CONSTANTS, min_size=2, max_size=2)
-    search(equals_generic, share, programs.functions(), choices)
+    search(equals_generic, share, programs.functions(), two_of(programs.CONSTANTS))
+
+
+@short_and_long("share", 1 / 10, 1 / 2)
+def test_generated_functions_that_overflow(share):
+    def check(text, choices):
+        function = define(text).f
+        pair = jit(function, specialize=programs.OVERFLOW_NAMES), jit(function)
+        assert_same(*pair, np.arange(1, 7), choices)
+
+    search(check, share, programs.overflowing_functions(), two_of(programs.OVERFLOW_CONSTANTS))
+
+
+@pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
+@pytest.mark.parametrize("parallel", [False, True])
+@short_and_long("share", 1 / 20, 1 / 4)
+def test_generated_functions_of_arrays(share, parallel):
+    def check(text, choices):
+        function = define(text).f
+        specialized = jit(function, specialize=programs.ARRAY_NAMES, parallel=parallel)
+        assert_same(specialized, jit(function, parallel=parallel), np.linspace(-1, 4.7, 6), choices)
+
+    search(check, share, programs.array_functions(), two_of(programs.ARRAY_CONSTANTS))
+
+
+def two_of(constants):
+    return st.lists(constants, min_size=2, max_size=2)
 
 
 def equals_generic(text, choices):
     function = define(text).f
     generic, specialized = numba.njit(function), jit(specialize=programs.NAMES)(function)
+    assert_same(specialized, generic, programs.X, choices)
+
+
+def assert_same(specialized, generic, x, choices):
     for constants in choices:
         for y in (-2, 3):
-            args = (programs.X, y, *constants)
+            args = (x, y, *constants)
             assert outcome(specialized, *args) == outcome(generic, *args)
 
 

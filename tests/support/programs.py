@@ -1,8 +1,11 @@
 """Generates functions `f(x, y, n, a, flag, taps)`, and constants for them.
 
-In a stable function every variable keeps one type, so pruning narrows nothing. Integers are reduced
-before they are multiplied, because numba leaves signed overflow undefined.
+In a stable function every variable keeps one type, so pruning narrows nothing. `functions` reduces
+integers before it multiplies them, so that numba can be the oracle: it leaves signed overflow
+undefined. `overflowing_functions` does not, and `array_functions` works on slices and whole arrays.
 """
+
+import re
 
 import numpy as np
 from hypothesis import strategies as st
@@ -116,3 +119,142 @@ def _compound(draw, stable, form, depth, in_loop):
 def functions(draw, stable=True):
     lines = _block(draw, stable, 2, False) + _block(draw, stable, 2, False)
     return _TEMPLATE.format(body="\n".join("    " + line for line in lines))
+
+
+def _fill(draw, grammar, kind, depth):
+    """Text of this kind. `grammar` has the leaves and the forms of each kind."""
+    leaves, forms = grammar[kind]
+    choices = forms if depth and forms and draw(st.integers(0, 4)) else leaves
+    first, *rest = draw(st.sampled_from(choices)).split("{")
+    holes = [part.split("}") for part in rest]
+    inner = max(depth - 1, 0)
+    return first + "".join(_fill(draw, grammar, hole, inner) + text for hole, text in holes)
+
+
+def _function_of(draw, grammar, template):
+    statements = [_fill(draw, grammar, "statement", 0) for _ in range(draw(st.integers(1, 3)))]
+    deeper = [_deepen(draw, grammar, statement) for statement in statements]
+    return template.format(body="\n".join(deeper).replace("\n", "\n    "))
+
+
+def _deepen(draw, grammar, text):
+    """Replaces each `<kind>` in a statement by an expression of that kind."""
+    return re.sub(r"<(\w+)>", lambda hole: _fill(draw, grammar, hole[1], 2), text)
+
+
+OVERFLOW_NAMES = ["n", "m"]
+OVERFLOW_CONSTANTS = st.tuples(
+    st.sampled_from([3, 10, 17, 40, 70, 1000]),
+    st.sampled_from([31, -7, 65599, 2**31 - 1, 2**32, 6364136223846793005, 2**63 - 1, -(2**63)]),
+)
+
+_OVERFLOW = {
+    "int": (
+        ["h", "h", "r", "j", "n", "m", "m", "y", "1", "33", "x.size"],
+        [
+            "({int} + {int})", "({int} - {int})", "({int} * {int})", "({int} * {int} + {int})",
+            "(-{int})", "abs({int})", "({int} ^ {int})", "({int} << {int})", "({int} >> {int})",
+            "({int} // ({int} | 1))", "({int} % 1000)", "({int}) ** (n % 50)", "max({int}, {int})",
+            "(np.int32({int}) * {int})", "mix({int}, {int})", "step({int}, m)", "x[{int} % 5]",
+            "({int} if {bool} else {int})",
+        ],
+    ),
+    "bool": (["(h > 0)", "(r < 0)", "(h + m > h)"], ["({int} > {int})", "({int} >= 0)"]),
+    "statement": (
+        [
+            "for j in range(n):\n    h = <int>",
+            "for j in range(n):\n    r *= <int>",
+            "for j in range(n):\n    h = h * m + <int>\n    r += <bool>",
+            "for j in range(1, n * 50, 3):\n    h += <int> * j",
+            "j = 0\nwhile j < n and <bool>:\n    h = <int>\n    j += 1",
+            "h = (x * <int> + <int>).prod()",
+            "r = (x + <int> > x).sum()",
+            "r = <int>",
+        ],
+        [],
+    ),
+}  # fmt: skip
+
+_OVERFLOW_TEMPLATE = """
+@jit
+def mix(u, v):
+    return u * v + 1 if u * v > 0 else u - v
+
+@jit(specialize=["factor"])
+def step(v, factor):
+    return v * factor + 12345
+
+def f(x, y, n, m):
+    h, r, j = 7, 1, 0
+    {body}
+    return h, r, h > 0, r > 0, abs(h) >= 0, h // 3, r % 7
+"""
+
+
+@st.composite
+def overflowing_functions(draw):
+    """Functions `f(x, y, n, m)` of an integer array, with long loops whose integers overflow."""
+    return _function_of(draw, _OVERFLOW, _OVERFLOW_TEMPLATE)
+
+
+ARRAY_NAMES = ["n", "a", "flag", "w.shape"]
+ARRAY_CONSTANTS = st.tuples(
+    st.integers(-9, 9),
+    st.sampled_from([0.0, 0.5, 2.0, -1.0, 0.1]),
+    st.booleans(),
+    st.integers(0, 8).map(np.ones),
+)
+
+# A "whole" array has the length of x, and a "part" has any length.
+_ARRAYS = {
+    "int": (
+        ["n", "n", "(-n)", "k", "y", "len(w)", "(-w.shape[0])", "1", "-1", "x.size"],
+        ["({int} + {int})", "({int} - {int})", "(2 * {int})", "({int} if flag else {int})"],
+    ),
+    "slice": (["{int}:", ":{int}", "{int}:{int}"], ["{int}:", ":{int}", "{int}::{int} | 1"]),
+    "float": (["a", "s", "0.5", "({int} / 4)"], ["{part}.sum()", "{part}.mean()", "{whole}.max()"]),
+    "whole": (
+        ["x", "z"],
+        [
+            "({whole} + {whole})", "({whole} * {float})", "({whole} - {int})", "np.sin({whole})",
+            "(np.abs({whole}) ** {float})", "({whole} ** ({int} % 4))", "np.roll({whole}, {int})",
+            "np.where({whole} > {float}, {whole}, {float})", "np.round({whole}, {int} % 3)",
+        ],
+    ),
+    "part": (
+        ["x[{slice}]", "z[{slice}]", "w"],
+        [
+            "{whole}[{slice}]", "{part}[{slice}]", "({part} * {float})", "np.ones(abs({int}))",
+            "(np.arange({int}) * a)", "(x[{slice}] + w)", "x.reshape(2, 3)[:, {slice}].sum(axis=0)",
+            "x.reshape({int} % 3 + 1, -1).sum(axis={int} % 2)",
+        ],
+    ),
+    "statement": (
+        [
+            "s += <part>.sum()",
+            "s += <part>.size",
+            "z = <whole> + 1",
+            "z[<slice>] = <float>",
+            "z[<slice>] += <float>",
+            "z[z > <float>] = <int>",
+            "if flag:\n    k = <int>",
+            "for j in range(n % 3):\n    s += x[j - <int>:].sum()\n    k = j",
+            "t = 0.0\nfor i in prange(<int> % 7):\n    t += x[i] * <int>\ns += t",
+            "for i in prange(x.size):\n    z[i] = x[i - <int> : i].sum() + a",
+        ],
+        [],
+    ),
+}  # fmt: skip
+
+_ARRAY_TEMPLATE = """
+def f(x, y, n, a, flag, w):
+    z, s, k = x + 1, 0.0, -8
+    {body}
+    return z, s, k
+"""
+
+
+@st.composite
+def array_functions(draw):
+    """Functions `f(x, y, n, a, flag, w)` of six floats, with slices, expressions and reductions."""
+    return _function_of(draw, _ARRAYS, _ARRAY_TEMPLATE)

@@ -46,6 +46,15 @@ def at_run_time(value: Any) -> Any:
     return value
 
 
+def as_variable(value: Any) -> Any:
+    """`value`, which numba then takes for a variable while LLVM still sees a constant."""
+    return value
+
+
+#: The name by which specialized source calls `as_variable`. It is unlikely to be a program's own.
+AS_VARIABLE = "_warmjit_as_variable"
+
+
 class Intrinsic:
     """A word of the kernel language, such as `gpu.grid` or `gpu.threadIdx.x`."""
 

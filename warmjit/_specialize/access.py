@@ -13,7 +13,7 @@ import numpy as np
 from warmjit._program import constants, library
 from warmjit._program.snapshot import View
 from warmjit._program.vocabulary import Intrinsic
-from warmjit._specialize import arithmetic
+from warmjit._specialize import arithmetic, scopes
 from warmjit._specialize.context import Context, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
 from warmjit._types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
@@ -112,6 +112,9 @@ def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Ter
             index = cx.hide(index)
             fact = Fact(common_type(items) if index.fact.scalar else None)
             cx.ledger.demands += common_type(items) is None
+        # An item of a tuple is the same under a literal index, which mixed types need.
+        if position is not None:
+            cx.derived.difference_update(scopes.walk([index.node]))
         fact = fact.as_derived() if index.fact.derived else fact
     cx.ledger.folded += fact.known and fact.derived
     return cx.term(edit(node, value=owner.node, slice=index.node), through(owner, fact))

@@ -45,6 +45,17 @@ def is_prange(function: Any) -> bool:
     return function is prange or (from_numba and function.__name__ == "prange")
 
 
+def may_round(function: Any) -> bool:
+    """Whether an optimizer could round differently in `function`, given constant arguments."""
+    if isinstance(function, Snapshot):
+        return not function.function.specs  # Otherwise unrolling has constants to carry to it.
+    return function is pow or _is_numeric(function)
+
+
+def _is_numeric(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or getattr(function, "__module__", "") in _MATH
+
+
 def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term]]:
     function = callee.fact.value
     facts = [arg.fact for arg in args]
@@ -76,7 +87,7 @@ def _apply(cx: Context, callee: Term, args: list[Term]) -> tuple[Fact, list[Term
     if isinstance(function, Intrinsic) and function.name in ("grid", "gridsize"):
         rank = facts[0].value if facts and type(facts[0].value) is int else 0
         return Fact(Tuple((INT64,) * rank) if rank in (2, 3) else INT64), args
-    numeric = isinstance(function, np.ufunc) or getattr(function, "__module__", "") in _MATH
+    numeric = _is_numeric(function)
     power = function is np.power or function is np.float_power
     if cx.exact and (power or (numeric and all(fact.known for fact in facts))):
         return UNKNOWN, [cx.hide(arg) for arg in args]

@@ -64,6 +64,11 @@ class Context:
     bound: dict[str, Any] = field(default_factory=dict)
     #: The value of each expression of the specialized source that has a constant one.
     values: dict[ast.expr, Any] = field(default_factory=dict)
+    #: Those of them that are constant only because of the specialization.
+    derived: set[ast.expr] = field(default_factory=set)
+    #: The statements from `variables.merges`, and the names for which it could write none.
+    merges: set[ast.stmt] = field(default_factory=set)
+    merged_captures: set[str] = field(default_factory=set)
     #: The products that a kernel fuses with the sum around them.
     fused: set[ast.expr] = field(default_factory=set)
     #: The names that read a constant in which numba sees none.
@@ -92,12 +97,14 @@ class Context:
                 if written is None and not isinstance(node, ast.Name):
                     written = self.reference(fact.value, _hint(node, fact.value))
                 node = locate(written, node) if written else node
+                self.derived.add(node)
             self.values[node] = fact.value
         return Term(node, fact)
 
     def constant(self, value: Any, at: ast.AST, hint: str = "constant") -> Term:
         node = self.spell(value) or self.reference(value, getattr(value, "__name__", hint))
         self.values[node] = value
+        self.derived.add(node)
         return Term(locate(node, at), known(value, derived=True))
 
     def written(self, value: Any) -> Any:

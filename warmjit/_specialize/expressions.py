@@ -169,6 +169,8 @@ def _chosen(cx: Context, term: Term, derived: bool) -> Term:
     if not derived:
         return term
     fact = term.fact.as_derived()
+    if term.node in cx.values:
+        cx.derived.add(term.node)
     return cx.term(term.node, fact) if fact.scalar else Term(term.node, fact)
 
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._lean import NamedTuple
 from warmjit._program import constants
-from warmjit._specialize import arithmetic, scopes
-from warmjit._specialize.calls import is_prange
+from warmjit._specialize import arithmetic, scopes, variables
+from warmjit._specialize.calls import is_prange, may_round
 from warmjit._specialize.context import Context, Ledger, edit, locate
 from warmjit._specialize.expressions import decided, fold, fold_test, undecided
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, common_type, item_of, sequence_of
@@ -90,7 +90,9 @@ def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
     if values is not None and cx.rewrites and cx.spared is not None and not jumps:
         as_loop, cx.ledger = cx.ledger, replace(start)
         demanded = as_loop.demands > start.demands or _are_mixed(values, fact)
-        unrolled = _unroll(rw, node, env, values, rolled, demanded)
+        unrolled = None
+        if demanded or not _is_for_llvm(cx, iterable, rolled.loop):
+            unrolled = _unroll(rw, node, env, values, rolled, demanded)
         # If it always returns, what follows would be lost, and with it that code's return type.
         goes_on = unrolled and unrolled[1] is not None
         if unrolled and (
@@ -101,6 +103,21 @@ def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
             return unrolled
         cx.ledger = as_loop
     return [edit(rolled.loop, iter=iterable)], rolled.after
+
+
+def _is_for_llvm(cx: Context, iterable: ast.expr, loop: ast.stmt) -> bool:
+    """Whether the loop must stay, so that LLVM finds the same constants in it as in generic code.
+
+    LLVM can unroll a loop with written bounds in the generic function too, and may then round a
+    power or a library call differently. Unrolled here, those would be computed at run time.
+    """
+    if cx.kernel or not cx.exact or not cx.derived.isdisjoint(scopes.walk([iterable])):
+        return False
+    return any(
+        isinstance(getattr(node, "op", None), ast.Pow)
+        or (isinstance(node, ast.Call) and may_round(cx.values.get(node.func)))
+        for node in scopes.walk([loop])
+    )
 
 
 def _are_mixed(values: Sequence[Any], iterable: Fact) -> bool:
@@ -193,11 +210,12 @@ def _unroll(
         if now is None or broke:
             break
         casts = _keep_types(rw.cx, node, now, {name: rolled.head[name] for name in carried})
+        merges = variables.merges(rw.cx, carried, now, node)
         lap = _lap(rw, node, now, value)
         if casts is None or lap is None:
             return None
         statements, now, broke = lap
-        result += casts + statements
+        result += casts + merges + statements
         room -= scopes.size(statements)
         if room < 0:
             return None

@@ -34,7 +34,7 @@ def could_narrow(residual: Residual, unified: Collection[str]) -> bool:
 
     `unified` names the variables in which values of different types meet.
     """
-    variant, body = residual.variant, residual.tree.body
+    variant, body = residual.variant, residual.readable.body
     specs = variant.snapshot.function.specs
     open_names = {spec.parameter for spec in specs if spec.text not in variant.constants}
     if not open_names or not unified:
@@ -57,7 +57,7 @@ class _Choices:
 
     def __init__(self, residual: Residual, open_names: set[str]) -> None:
         self.residual = residual
-        self.nodes = list(scopes.walk(residual.tree.body))
+        self.nodes = list(scopes.walk(residual.readable.body))
         self.tainted = set(open_names)
         types = residual.variant.types
         plain = {name for name, kind in types.items() if isinstance(kind, (Scalar, Array))}
@@ -66,7 +66,7 @@ class _Choices:
         parameters = set(residual.variant.parameters)
         self.shaped &= parameters
         #: Names that hold a run-time value at every point. Found by striking out the others.
-        self.varying = scopes.stores(residual.tree.body) - parameters
+        self.varying = scopes.stores(residual.readable.body) - parameters
         self.varying |= (plain & parameters) - (open_names - self.shaped)
         self.arrays = {name for name in plain if isinstance(types[name], Array)}
 

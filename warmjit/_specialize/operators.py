@@ -26,9 +26,6 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
         count = facts[1]
         if count.known and count.scalar and count.scalar.integral and not 0 <= count.value < 64:
             terms = [terms[0], cx.hide(terms[1])]
-    elif operation in ("add", "sub", "mul") and not cx.kernel:
-        # A factor this large is meant to wrap, as in a hash. LLVM would assume that it does not.
-        terms = [cx.hide(term) if _is_huge(term.fact) else term for term in terms]
     elif operation in ("pow", "math_pow") and len(terms) == 2:
         terms = _guard_power(cx, *terms)
     scalars = [fact.scalar for fact in facts if fact.scalar]
@@ -36,10 +33,6 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
         return UNKNOWN, terms
     signature = rules.resolve(operation, *scalars, single=cx.single)
     return Fact(signature and signature.result), terms
-
-
-def _is_huge(fact: Fact) -> bool:
-    return type(fact.value) is int and abs(fact.value) >= 2**31
 
 
 def folded(cx: Context, value: Any, operands: list[Fact]) -> Fact:

@@ -10,7 +10,7 @@ from typing import Any
 
 from warmjit._program import constants
 from warmjit._program.vocabulary import at_run_time
-from warmjit._specialize import arithmetic, scopes, source
+from warmjit._specialize import arithmetic, scopes, source, variables
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.context import Context, edit, locate
 from warmjit._specialize.facts import Env, Fact, known
@@ -28,22 +28,27 @@ class Residual:
     variant: Variant
     #: Takes `variant.parameters`, without defaults. Keeps the user's line numbers.
     tree: ast.FunctionDef
+    #: The same, without what `variables` adds for numba. A kernel's two trees are one.
+    readable: ast.FunctionDef
     #: The globals that `tree` reads besides those of the snapshot.
     bound: Mapping[str, Any]
-    #: The value of each expression in `tree` that has a constant one.
+    #: The value of each expression in `readable` that has a constant one.
     values: Mapping[ast.expr, Any]
     #: The products that a kernel fuses with the sum around them.
     fused: frozenset[ast.expr]
     counts: Mapping[str, int]
 
     def text(self, name: str | None = None) -> str:
+        used = scopes.loads([self.readable])
         notes = [
             f"# {bound} = {constants.show(value)}\n"
             for bound, value in self.bound.items()
             if not (isinstance(value, (Variant, ModuleType)) or value is at_run_time)
+            and bound in used
             and constants.show(value) != bound
         ]
-        return "".join(notes) + ast.unparse(edit(self.tree, name=name or self.tree.name)) + "\n"
+        tree = edit(self.readable, name=name or self.readable.name)
+        return "".join(notes) + ast.unparse(tree) + "\n"
 
 
 def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
@@ -69,11 +74,15 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
         if spared is None or (not orphans and yields[0] == yields[1]):
             break
         spared = spared | orphans if orphans - spared else None
-    used = scopes.loads(body)
-    tree = source.define(definition.name, _header(variant), body, definition)
+    tree = locate(source.define(definition.name, _header(variant), body, definition), definition)
+    readable = variables.without_merges(cx, tree) if cx.merges else tree
+    if not kernel:
+        tree = variables.for_numba(cx, tree)
+    used = scopes.loads(tree.body)
     return Residual(
         variant,
-        locate(tree, definition),
+        tree,
+        readable,
         {name: value for name, value in cx.bound.items() if name in used},
         cx.values,
         frozenset(cx.fused),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from warmjit._specialize import loops, scopes
+from warmjit._specialize import loops, scopes, variables
 from warmjit._specialize.context import Context, edit, locate
 from warmjit._specialize.expressions import (
     decided,
@@ -38,12 +38,26 @@ class Rewriter:
         for statement in statements:
             if env is None:
                 break
-            rewritten, env = self._statement(statement, env)
+            rewritten, env = self._merged(statement, env)
             for new in rewritten:
                 if result and self._overwrites(new, result[-1]):
                     result.pop()
                 result.append(new)
         return result, env
+
+    def _merged(self, node: ast.stmt, env: Env) -> Block:
+        """Specialize a statement, and keep as variables those whose paths it has taken away."""
+        cx = self.cx
+        if cx.kernel or not isinstance(node, (ast.If, ast.For, ast.While)):
+            return self._statement(node, env)
+        start, before = cx.ledger.pruned + cx.ledger.unrolled, dict(env)
+        statements, after = self._statement(node, env)
+        if cx.ledger.pruned + cx.ledger.unrolled == start:
+            return statements, after
+        names = scopes.stores([node])
+        is_loop = not isinstance(node, ast.If) and any(type(s) is type(node) for s in statements)
+        entering = variables.merges(cx, names, before, node) if is_loop else []
+        return entering + statements + variables.merges(cx, names, after, node), after
 
     def _overwrites(self, new: ast.stmt, old: ast.stmt) -> bool:
         """Whether both just give a constant to the same variable."""
@@ -51,6 +65,7 @@ class Rewriter:
             node.targets[0].id
             for node in (new, old)
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+            if node not in self.cx.merges
             if len(node.targets) == 1 and isinstance(node.targets[0], ast.Name)
         ]
         return len(names) == 2 and names[0] == names[1]
@@ -97,8 +112,10 @@ class Rewriter:
                     env
                 )
                 return [node], None
-            case ast.Return() | ast.Raise():
-                cx.ledger.meetings += isinstance(node, ast.Return)
+            case ast.Return():
+                cx.ledger.meetings += 1
+                return [fold_children(cx, node, env)], None
+            case ast.Raise():
                 return [fold_children(cx, node, env)], None
             case ast.Assert():
                 test = fold_test(cx, node.test, env)
@@ -153,6 +170,7 @@ class Rewriter:
         if truth is not None and cx.may_drop([*(node.orelse if truth else node.body)]):
             statements, after = self.block(node.body if truth else node.orelse, env)
             if after is not None and test.fact.derived:
+                statements += variables.merges(cx, scopes.stores([node]), after, node)
                 for name in scopes.stores([node]) & after.keys():
                     after[name] = after[name].as_derived()
             return statements, after

@@ -7,22 +7,29 @@ did before.
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numba.core import base, codegen, generators, types
+from numba.core import base, codegen, generators, lowering, types
 from numba.core.registry import CPUDispatcher
 from numba.core.typing import context, templates
+from numba.cpython import numbers as scalar_numbers
+from numba.np.math import numbers as ufunc_numbers
 from numba.np.ufunc import ufuncbuilder
+from numba.parfors import array_analysis
 
 from warmjit._codegen.cpu import levels
-from warmjit._codegen.cpu.world import Subject, World, entered
+from warmjit._codegen.cpu.lowering import SLICE_BOUND, Adjustments
+from warmjit._codegen.cpu.world import ADOPTED, Subject, World, entered
 from warmjit._program import library
 from warmjit._program.extensions import registry
 from warmjit._program.extensions.registry import Question
 
+importlib.import_module("warmjit._codegen.cpu.literals")
 
-def _hook(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
+
+def _hook(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Inside a world, call the decorated function with the world and numba's own method."""
 
     def install(replacement: Callable[..., Any]) -> None:
@@ -140,6 +147,42 @@ def _machine_code(world: World, method: Any, library: Any) -> None:
         method(library)
     else:
         levels.finalize(library, method)
+
+
+def _overflow_flags(world: World, method: Any, kind: Any) -> Any:
+    return method(kind) if ADOPTED in world.settings else []
+
+
+_hook(scalar_numbers, "_int_arith_flags")(_overflow_flags)
+_hook(ufunc_numbers, "_int_arith_flags")(_overflow_flags)
+
+
+@_hook(lowering.Lower, "lower_function_body")
+def _function_body(world: World, method: Any, lower: Any) -> Any:
+    lower.adjustments = None if ADOPTED in world.settings else Adjustments(lower)
+    return method(lower)
+
+
+@_hook(lowering.Lower, "lower_inst")
+def _statement(world: World, method: Any, lower: Any, statement: Any) -> None:
+    if lower.adjustments:
+        lower.adjustments.statement(method, statement)
+    else:
+        method(lower, statement)
+
+
+@_hook(lowering.Lower, "lower_binop")
+def _binary(world: World, method: Any, lower: Any, kind: Any, expression: Any, op: Any) -> Any:
+    result = method(lower, kind, expression, op)
+    return lower.adjustments.binary(expression, result) if lower.adjustments else result
+
+
+@_hook(array_analysis.ArrayAnalysis, "gen_explicit_neg")
+def _negative_slice_bound(world: World, method: Any, *args: Any) -> Any:
+    *_, statements, _ = args
+    result = method(*args)
+    setattr(statements[-1].value, SLICE_BOUND, True)
+    return result
 
 
 def _question(*kinds: Any, keywords: Any = (), attribute: str = "") -> Question:

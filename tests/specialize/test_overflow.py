@@ -1,0 +1,119 @@
+"""Signed integers wrap around, in specialized code and in generic code alike."""
+
+import re
+
+import numba
+import numpy as np
+import pytest
+from support.lengths import mostly_long
+from support.project import define
+
+from warmjit import jit
+
+MAX, MIN = 2**63 - 1, -(2**63)
+X = np.arange(6)
+
+CALLEES = """
+@jit
+def is_square_positive(v):
+    return v * v > 0
+"""
+
+
+def wrap(number):
+    return (number - MIN) % 2**64 + MIN
+
+
+# The body of f(x, n), a value of n, and the result.
+CASES = {
+    "product": (
+        "r = 1\nfor i in range(4 * n):\n    r *= n\nreturn r, r > 0",
+        10,
+        (wrap(10**40), False),
+    ),
+    "successor": ("return n + 1 > n, -n - 2 < 0", MAX, (False, False)),
+    "minimum": ("return abs(n) >= 0, -n > 0, 0 - n > 0", MIN, (False, False, False)),
+    "hash": (
+        "h = 7\nfor i in range(30):\n    h = h * n + i\nreturn h < 0, h % 10",
+        33,
+        (lambda h: (h < 0, h % 10))(wrap(7 * 33**30 + sum(i * 33 ** (29 - i) for i in range(30)))),
+    ),
+    "hash as an index": (
+        "return x[(x.size * n * n) % 5]",
+        2**31 - 1,
+        wrap(6 * (2**31 - 1) ** 2) % 5,
+    ),
+    "index that is also tested": ("k = x.size + n\nreturn x[k] if k > n else -1", MAX, -1),
+    "end of a slice": ("return x[x.size - 4 : x.size + n].size", MAX, 0),
+    "sum of a series": (
+        "s = 0\nfor i in range(n):\n    s += i * i * i\nreturn s >= 0",
+        80_000,
+        False,
+    ),
+    "division after a product": ("return x.size * n // n", 2**61, -2),
+    "callee": ("return is_square_positive(n)", 2**32, False),
+    "helper of numba": (
+        "return np.full(40, n).prod() > 0, n ** (x.size + 34) > 0",
+        10,
+        (False,) * 2,
+    ),
+    "array expression": ("return (x + n > x).sum()", MAX, 1),
+    "narrow": ("v = np.full(1, n)\nreturn np.add(v, v)[0] > n", np.int32(2**31 - 1), False),
+    "long shift": ("r = 0\nfor i in range(n):\n    r ^= 1 << i\nreturn r", 70, -64),
+}
+
+
+@pytest.mark.parametrize("name", mostly_long(CASES, 4))
+def test_integers_wrap(name):
+    body, value, expected = CASES[name]
+    function = define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
+    assert jit(function, specialize="n")(X, value) == expected
+    assert jit(function)(X, value) == expected
+
+
+def fir(out, x, n):
+    for i in range(out.size):
+        total = 0.0
+        for j in range(n):
+            total += x[i + j] * x[j]
+        out[i] = total
+
+
+def counted(out, x, n):
+    k = 0
+    for _ in range(n):
+        for j in range(x.size):
+            out[k] = x[j] * 2
+            k += 1
+    return k
+
+
+def guarded(out, x, n):
+    for i in range(out.size):
+        for j in range(n):
+            k = i + j
+            if k < x.size:
+                out[i] += x[k]
+
+
+@pytest.mark.parametrize("function", mostly_long([fir, counted, guarded], 3))
+def test_indices_need_no_more_tests_for_a_sign_than_in_numba(function):
+    def sign_tests(compiled):
+        compiled(np.zeros(16), np.ones(4), 0)
+        (code,) = compiled.inspect_llvm().values()
+        return len(re.findall(r"icmp slt .*i64.*, (0|zeroinitializer)\n", code))
+
+    assert sign_tests(jit(function)) <= sign_tests(numba.njit(function))
+
+
+@pytest.mark.long
+def test_a_checked_index_that_overflows_raises():
+    item = jit(lambda x, n: x[x.size * n], specialize="n", boundscheck=True)
+    with pytest.raises(IndexError):
+        item(X, 2**61)
+
+
+@pytest.mark.long
+def test_numba_functions_keep_their_meaning():
+    assert not jit(lambda n: n + 1 > n)(MAX)
+    assert numba.njit(lambda n: n + 1 > n)(MAX)
