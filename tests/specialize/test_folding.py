@@ -11,6 +11,12 @@ from warmjit import jit
 X = np.linspace(0.1, 9, 9999)
 
 CALLEES = """
+from numba.extending import register_jitable
+
+@register_jitable
+def overloaded_root(v, k):
+    return v ** (1 / k)
+
 @jit
 def power(v, p):
     return v ** p
@@ -40,6 +46,7 @@ EACH = "y = np.empty_like(x)\nfor i in range(x.size):\n    y[i] = {}\nreturn y"
 CASES = {
     "exponent in a callee": (EACH.format("power(x[i], n)"), 0.5),
     "integer in a callee": (EACH.format("root(x[i], n)"), 2),
+    "integer in an overload": (EACH.format("overloaded_root(x[i], n)"), 2),
     "result of a callee": (EACH.format("x[i] ** half(n)"), 2),
     "result that pruning leaves": (EACH.format("x[i] ** chosen(n)"), True),
     "counted in a loop": (

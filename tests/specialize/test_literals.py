@@ -18,6 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
 X = np.arange(1.0, 7.0)
 
 CALLEES = """
+import numba
+from numba import literal_unroll
+
 @jit(parallel=True, specialize=["m"])
 def carried(x, m):
     return x[m:].sum()
@@ -61,7 +64,7 @@ SLICES = {
 
 
 def function_of(body):
-    return define(f"import numba\n{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
+    return define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
 
 
 @pytest.mark.parametrize("name", mostly_long(SLICES, 7))
@@ -105,7 +108,9 @@ def test_parallel_loops_over_one_constant_are_fused():
 
     def count_loops(function):
         assert function(4).tolist() == [0, 3, 6, 9]
-        return len(set(re.findall(rb"__gufunc__\w+", function.entry(4).artifacts["object"])))
+        return len(
+            set(re.findall(rb"parfor_gufunc_0x[0-9a-f]+", function.entry(4).artifacts["object"]))
+        )
 
     generic = count_loops(jit(twice, parallel=True))
     assert count_loops(jit(twice, parallel=True, specialize="n")) == generic > 0
@@ -143,6 +148,11 @@ def test_a_constant_acts_as_a_variable(name):
 # These compile only with a literal. Each has its body, a value of n, and the result.
 NEEDS = {
     "literally": ("return numba.literally(n) + 1", 3, 4),
+    "unrolled by numba": (
+        "s = 0.0\nfor v in literal_unroll(n):\n    s += v\nreturn s",
+        (1, 2.5),
+        3.5,
+    ),
     "attribute name": ("return getattr(x, n)", "size", 6),
     "dtype name": ("return x.astype(n).itemsize", "float32", 4),
     "tuple of a callee": ("return divmod(x[4], 2)[:n] + ('a', 1)[n:]", 1, (2.0, 1)),

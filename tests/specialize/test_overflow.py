@@ -115,5 +115,30 @@ def test_a_checked_index_that_overflows_raises():
 
 @pytest.mark.long
 def test_numba_functions_keep_their_meaning():
-    assert not jit(lambda n: n + 1 > n)(MAX)
+    ours = jit(lambda n: n + 1 > n)
+    assert not ours(MAX)
+    assert not numba.njit(lambda n: ours(n))(MAX)
     assert numba.njit(lambda n: n + 1 > n)(MAX)
+
+
+@pytest.mark.long
+def test_adopted_functions_keep_numbas_meaning(project):
+    program = """
+        import numba, warmjit
+        warmjit.adopt()
+
+        @jit(specialize=["n"])
+        def product(n):
+            r = 1
+            for i in range(4 * n):
+                r *= n
+            return r > 0
+
+        @numba.njit
+        def adopted(n):
+            return n + 1 > n, product(10)
+
+        result = adopted(2**63 - 1)
+        """
+    project.write(main=program)
+    assert project.run().result == [True, False]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import math
 import operator
 import re
 from typing import Any
@@ -22,9 +23,10 @@ from warmjit._codegen.cpu.numba_ir import Body, callee_of, operation_of
 _POWERS = (operator.pow, operator.ipow, pow)
 _SHIFTS = (operator.lshift, operator.ilshift, operator.rshift, operator.irshift)
 #: These give the same bits whether or not LLVM knows their arguments.
-_EXACT = (min, max, abs, float, bool, len, range, slice, enumerate, zip)
-#: The functions of these packages use an integer only in exact ways, except for the ufuncs.
-_EXACT_ON_INTEGERS = ("builtins", "numba", "numpy")
+_EXACT = (
+    min, max, abs, float, bool, len, range, slice, enumerate, zip, math.sqrt, math.fabs, math.isnan,
+    np.sqrt, np.abs, np.isnan, np.minimum, np.maximum,
+)  # fmt: skip
 _LIBRARY_CALL = re.compile(
     r"@(llvm\.)?(a?(sin|cos|tan)h?|sincos|atan2|exp(2|10|m1)?|log(2|10|1p)?|pow|cbrt|erfc?|hypot)f?[.(]"
 )
@@ -139,10 +141,15 @@ def _could_differ(body: Body, statement: Any, operand: Any) -> bool:
         return has_floats and isinstance(kind.instance_type, types.Integer)
     if isinstance(kind, types.Dispatcher):
         result = kind.dispatcher.overloads.get(body.calltypes[value].args)
-        return result is None or _could_fold(str(result.library._final_module), has_floats)
+        return result is None or _could_fold(result.library, has_floats)
     if any(callee is function for function in _EXACT):
         return False
-    return has_floats or not _is_exact_on_integers(kind)
+    if _is_number_function(callee):
+        return True
+    is_overloaded = isinstance(kind, (types.Function, types.BoundFunction))
+    if libraries := body.libraries_of(value) if is_overloaded else []:
+        return any(_could_fold(library, has_floats) for library in libraries)
+    return has_floats
 
 
 def _has_floats(kind: Any) -> bool:
@@ -161,16 +168,15 @@ def _is_inexact(expression: Any) -> bool:
     return not is_operator or function in (*_POWERS, *_SHIFTS) or any(map(_is_inexact, operands))
 
 
-def _could_fold(code: str, has_floats: bool) -> bool:
+def _could_fold(library: Any, has_floats: bool) -> bool:
     """Whether a callee's LLVM IR has an operation that a constant argument could change."""
+    code = str(library._final_module)
     converts = " fpto" in code and (has_floats or "itofp " in code)
     return converts or _LIBRARY_CALL.search(code) is not None
 
 
-def _is_exact_on_integers(kind: Any) -> bool:
-    if isinstance(kind, types.BoundFunction):
-        return not isinstance(kind.this, types.ClassInstanceType)
-    function = getattr(kind, "typing_key", None)
-    package = (getattr(function, "__module__", None) or "").partition(".")[0]
-    is_number_function = isinstance(function, np.ufunc) or function is pow
-    return package in _EXACT_ON_INTEGERS and not is_number_function
+def _is_number_function(function: Any) -> bool:
+    """Whether `function` may turn an integer into a float, or shift by it."""
+    module = getattr(function, "__module__", None)
+    is_operator = any(function is each for each in (*_POWERS, *_SHIFTS))
+    return is_operator or module in ("math", "cmath") or isinstance(function, np.ufunc)

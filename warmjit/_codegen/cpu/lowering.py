@@ -1,54 +1,84 @@
 """Applies `overflow` and `folding` as numba lowers each statement.
 
-Adopted functions, and all code outside a world, keep numba's own meaning.
+Adopted functions and numba's own keep numba's meaning, even where they call a function of ours.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from warmjit._codegen.cpu import folding, numba_hooks, overflow
+from numba.core.lowering import Lower
+
+from warmjit._codegen.cpu import folding, numba_hooks, overflow, world
 from warmjit._codegen.cpu.numba_ir import Body
+from warmjit._program.vocabulary import AS_VARIABLE
 
 #: Marks the sum that numba writes for a literal negative bound of a slice under `parallel=True`.
 #: For `x[-8:]` on six items that is -2, which would count from the end a second time.
 SLICE_BOUND = "is_slice_bound"
 
+_lower_function_body = Lower.lower_function_body
+_lower_inst = Lower.lower_inst
+_lower_binop = Lower.lower_binop
 
-class Adjustments:
+
+class _Adjustments:
     """What warmjit changes in the lowering of one function."""
 
     def __init__(self, lower: Any) -> None:
         body = Body(lower)
-        self._lower = lower
-        self._unwrapped = overflow.never_overflowing(body, lower.context.enable_boundscheck)
-        self._hidden = {} if lower.context.fastmath else folding.hidden_operands(body)
+        self.never_overflowing = overflow.never_overflowing(body, lower.context.enable_boundscheck)
+        self.hidden = {} if lower.context.fastmath else folding.hidden_operands(body)
 
-    def statement(self, method: Any, statement: Any) -> None:
-        """Lower a statement with numba's `method`, hiding the operands that must be hidden."""
-        lower, names = self._lower, self._hidden.get(id(statement))
-        if not names:
-            method(lower, statement)
-            return
-        load = lower.loadvar
 
-        def load_hidden(name: str) -> Any:
-            value = load(name)
-            if name not in names:
-                return value
-            return numba_hooks.hide(lower.context, lower.builder, lower.typeof(name), value)
+def _is_ours(lower: Any) -> bool:
+    """Whether the function is one of warmjit's, or is compiled for a call from one."""
+    here = world.entered()
+    if here is None:  # Only a function that is lent to other numba code has our pipeline then.
+        return numba_hooks.UNIFIED in (lower.metadata or ())
+    code = lower.func_ir.func_id.code
+    is_specialized = AS_VARIABLE in (*code.co_names, *code.co_freevars)
+    return is_specialized or world.ADOPTED not in here.settings
 
-        lower.loadvar = load_hidden
-        try:
-            method(lower, statement)
-        finally:
-            del lower.loadvar
 
-    def binary(self, expression: Any, result: Any) -> Any:
-        """The result of a binary operator, given the one that numba has lowered."""
-        builder = self._lower.builder
-        result = overflow.adjust(builder, result, id(expression) in self._unwrapped)
-        if SLICE_BOUND in expression._kws:
-            zero = result.type(0)
-            return builder.select(builder.icmp_signed("<", result, zero), zero, result)
+def _function_body(lower: Any) -> Any:
+    if _is_ours(lower):
+        lower.adjustments = _Adjustments(lower)
+    return _lower_function_body(lower)
+
+
+def _statement(lower: Any, statement: Any) -> Any:
+    names = lower.adjustments and lower.adjustments.hidden.get(id(statement))
+    if not names:
+        return _lower_inst(lower, statement)
+    load = lower.loadvar
+
+    def load_hidden(name: str) -> Any:
+        value = load(name)
+        if name not in names:
+            return value
+        return numba_hooks.hide(lower.context, lower.builder, lower.typeof(name), value)
+
+    lower.loadvar = load_hidden
+    try:
+        return _lower_inst(lower, statement)
+    finally:
+        del lower.loadvar
+
+
+def _binary(lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
+    result = _lower_binop(lower, kind, expression, operation)
+    if lower.adjustments is None:
         return result
+    builder = lower.builder
+    result = overflow.adjust(builder, result, id(expression) in lower.adjustments.never_overflowing)
+    if SLICE_BOUND in expression._kws:
+        zero = result.type(0)
+        return builder.select(builder.icmp_signed("<", result, zero), zero, result)
+    return result
+
+
+Lower.adjustments = None
+Lower.lower_function_body = _function_body
+Lower.lower_inst = _statement
+Lower.lower_binop = _binary

@@ -17,6 +17,7 @@ class Body:
     def __init__(self, lower: Any) -> None:
         self.blocks = lower.blocks
         self.calltypes = lower.fndesc.calltypes
+        self._context = lower.context
         self._typemap = lower.fndesc.typemap
         self.statements = [
             statement
@@ -38,7 +39,7 @@ class Body:
         """The variables that a statement reads, once for each time that it does."""
         if not isinstance(statement, ir.Assign):
             return [variable.name for variable in statement.list_vars()]
-        if isinstance(statement.value, ir.Expr):
+        if isinstance(statement.value, (ir.Expr, ir.Yield)):
             return [variable.name for variable in statement.value.list_vars()]
         return [statement.value.name] if isinstance(statement.value, ir.Var) else []
 
@@ -46,6 +47,14 @@ class Body:
         """The variables that `statement` assigns, if it is a parallel loop."""
         is_loop = isinstance(statement, parfor.Parfor)
         return set(parfor.get_parfor_writes(statement)) if is_loop else set()
+
+    def libraries_of(self, call: Any) -> list[Any]:
+        """The compiled code of what `call` calls; none if numba writes that code in place."""
+        try:
+            found = self._context.get_function(self.type_of(call.func), self.calltypes[call])
+        except NotImplementedError:
+            return []
+        return list(getattr(found, "libs", ()))
 
     def is_constant(self, value: Any) -> bool:
         """Whether `value` is a specialized constant, that is, a call of `as_variable`."""

@@ -47,8 +47,8 @@ def never_overflowing(body: Body, checks_bounds: bool) -> set[int]:
 def adjust(builder: Any, result: Any, never_overflows: bool) -> Any:
     """The result of a binary operator, with a promise not to overflow or with a reduced count."""
     name = getattr(result, "opname", None)
-    if never_overflows and name in ("add", "sub", "mul"):
-        result.flags.append("nsw")
+    if name in ("add", "sub", "mul"):
+        result.flags = ["nsw"] if never_overflows else []
     elif name in ("shl", "ashr", "lshr"):
         # This is what the CPU's instruction does. LLVM leaves a longer shift undefined.
         value, count = result.operands

@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numba.core import base, codegen, generators, lowering, types
+from numba.core import base, codegen, generators, types
 from numba.core.registry import CPUDispatcher
 from numba.core.typing import context, templates
 from numba.cpython import numbers as scalar_numbers
@@ -20,7 +20,7 @@ from numba.np.ufunc import ufuncbuilder
 from numba.parfors import array_analysis
 
 from warmjit._codegen.cpu import levels
-from warmjit._codegen.cpu.lowering import SLICE_BOUND, Adjustments
+from warmjit._codegen.cpu.lowering import SLICE_BOUND
 from warmjit._codegen.cpu.world import ADOPTED, Subject, World, entered
 from warmjit._program import library
 from warmjit._program.extensions import registry
@@ -155,26 +155,6 @@ def _overflow_flags(world: World, method: Any, kind: Any) -> Any:
 
 _hook(scalar_numbers, "_int_arith_flags")(_overflow_flags)
 _hook(ufunc_numbers, "_int_arith_flags")(_overflow_flags)
-
-
-@_hook(lowering.Lower, "lower_function_body")
-def _function_body(world: World, method: Any, lower: Any) -> Any:
-    lower.adjustments = None if ADOPTED in world.settings else Adjustments(lower)
-    return method(lower)
-
-
-@_hook(lowering.Lower, "lower_inst")
-def _statement(world: World, method: Any, lower: Any, statement: Any) -> None:
-    if lower.adjustments:
-        lower.adjustments.statement(method, statement)
-    else:
-        method(lower, statement)
-
-
-@_hook(lowering.Lower, "lower_binop")
-def _binary(world: World, method: Any, lower: Any, kind: Any, expression: Any, op: Any) -> Any:
-    result = method(lower, kind, expression, op)
-    return lower.adjustments.binary(expression, result) if lower.adjustments else result
 
 
 @_hook(array_analysis.ArrayAnalysis, "gen_explicit_neg")
