@@ -21,9 +21,18 @@ CALLEES = """
 import numba
 from numba import literal_unroll
 
-@jit(parallel=True, specialize=["m"])
-def carried(x, m):
-    return x[m:].sum()
+@numba.extending.intrinsic(prefer_literal=True)
+def is_literal(typing, kind):
+    answer = isinstance(kind, numba.types.Literal)
+    return numba.boolean(kind), lambda context, *_: context.get_constant(numba.boolean, answer)
+
+@jit(specialize=["m"])
+def carried(m):
+    return is_literal(m)
+
+@jit
+def generic(m):
+    return is_literal(m)
 
 @jit(specialize=["m"])
 def start(m):
@@ -32,68 +41,78 @@ def start(m):
     return 0
 """
 
-# The body of f(x, n), and a value of n. Each takes a slice that starts before the array does.
-SLICES = {
-    "substituted": ("return x[-n:].mean()", 8),
-    "assigned to": ("x[-n:] = 0\nreturn x", 8),
-    "folded": ("k = 2 * n\nreturn x[:-k].sum(), x[-k:].sum()", 4),
-    "unrolled": ("s = 0.0\nfor j in range(n, n + 2):\n    s += x[j:].sum()\nreturn s", -8),
-    "chosen by pruning": ("k = -8\nif n:\n    k = 2\nreturn x[k:].sum()", False),
-    "pruned in a loop": (
-        "k = -8\nfor j in range(x.size):\n    if n:\n        k = 2\nreturn x[k:].sum()",
-        False,
-    ),
-    "pruned in a branch": (
-        "k = -8\nif x[0] > 0:\n    if n:\n        k = 2\nreturn x[k:].sum()",
-        False,
-    ),
-    "left by a pruned return": (
-        "k = -8\nif x[0] < 0:\n    k = 2\n    if n:\n        return 0.0\nreturn x[k:].sum()",
-        True,
-    ),
-    "of the first lap": (
-        "k, s = -8, 0.0\nfor j in range(n):\n    t = x[k:].sum()\n    k = 1\nreturn t",
-        1,
-    ),
-    "in an inner function": ("def g():\n    return x[n:].sum()\nreturn g()", -8),
-    "from a tuple": ("a, b = n\nreturn x[a:b].sum()", (-8, 5)),
-    "carried": ("return carried(x, -n)", 8),
-    "returned by a callee": ("return x[start(n):].sum()", 1),
-    "beside a needed literal": ("return x[-n:].sum() + numba.literally(n - 7)", 8),
-}
-
 
 def function_of(body):
     return define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
 
 
-@pytest.mark.parametrize("name", mostly_long(SLICES, 7))
-def test_a_parallel_slice_is_clamped(name):
-    body, value = SLICES[name]
-    function = function_of(body)
-    specialized = jit(function, parallel=True, specialize="n")
-    np.testing.assert_array_equal(specialized(X.copy(), value), function(X.copy(), value))
+# The body of f(x, n), and a value of n. Each asks about what is a variable in generic code.
+ROUTES = {
+    "substituted": ("return is_literal(n)", 8),
+    "text": ("return is_literal(n)", "a"),
+    "folded": ("k = 2 * n\nreturn is_literal(-k) or is_literal(k > 1)", 4),
+    "unrolled": ("for j in range(n):\n    x[j] = is_literal(j)\nreturn x[:n].any()", 2),
+    "chosen by pruning": ("k = -8\nif n:\n    k = 2\nreturn is_literal(k)", False),
+    "chosen by an expression": ("return is_literal('a' if n else 'b')", False),
+    "pruned in a loop": (
+        "k = -8\nfor j in range(x.size):\n    if n:\n        k = 2\nreturn is_literal(k)",
+        False,
+    ),
+    "pruned in a branch": (
+        "k = -8\nif x[0] > 0:\n    if n:\n        k = 2\nreturn is_literal(k)",
+        False,
+    ),
+    "left by a pruned return": (
+        "k = -8\nif x[0] < 0:\n    k = 2\n    if n:\n        return True\nreturn is_literal(k)",
+        True,
+    ),
+    "of the first lap": (
+        "k = -8\nfor j in range(n):\n    x[0] = is_literal(k)\n    k = 1\nreturn x[0] > 0",
+        1,
+    ),
+    "in an inner function": ("def g():\n    return is_literal(n)\nreturn g()", 8),
+    "captured after pruning": (
+        "k = -8\nif n:\n    k = 2\ng = lambda: is_literal(k)\nreturn g()",
+        False,
+    ),
+    "from a tuple": ("a, b = n\nreturn is_literal(a) or is_literal(n[1])", (-8, 5)),
+    "carried": ("return carried(n)", 8),
+    "passed to a generic callee": ("return generic(n)", 8),
+    "returned by a callee": ("return is_literal(start(n))", 1),
+    "beside a needed literal": ("return is_literal(n) or numba.literally(n) < 0", 8),
+}
 
 
+@pytest.mark.parametrize("name", mostly_long(ROUTES, 2))
+def test_numba_sees_a_variable(name):
+    body, value = ROUTES[name]
+    assert jit(function_of(body), specialize="n")(X.copy(), value) is False
+
+
+def test_numba_sees_a_written_literal():
+    assert jit(function_of("k = 8\nreturn is_literal(k) and n > 0"), specialize="n")(X, 1) is True
+
+
+def test_numba_sees_a_variable_for_an_extent():
+    assert jit(function_of("return is_literal(len(x))"), specialize="x.shape")(X, 0) is False
+
+
+def test_numba_sees_a_variable_without_source():
+    function = function_of("return is_literal(n[0])")
+    del linecache.cache[function.__code__.co_filename]
+    with pytest.warns(WarmjitWarning, match="source"):
+        assert jit(function, specialize="n")(X, (-8, 1)) is False
+
+
+def test_a_parallel_slice_is_clamped():
+    function = function_of("mean = x[-n:].mean()\nx[-n:] = 0\nreturn mean, x.any()")
+    assert jit(function, parallel=True, specialize="n")(X.copy(), 8) == (3.5, False)
+
+
+@pytest.mark.long
 def test_a_parallel_slice_with_a_written_bound_is_clamped():
     function = function_of("return x[-8:].sum(), x[:-8].sum(), (x[1:] - x[:-1]).sum()")
     assert jit(function, parallel=True)(X, 0) == (21, 0, 5)
-
-
-@pytest.mark.long
-def test_a_parallel_slice_by_a_constant_extent_is_clamped():
-    def tail(x, w):
-        return x[-w.shape[0] :].sum()
-
-    assert jit(tail, parallel=True, specialize="w.shape")(X, np.ones(8)) == 21
-
-
-@pytest.mark.long
-def test_a_parallel_slice_is_clamped_without_source():
-    function = function_of("return x[n[0]:].sum()")
-    del linecache.cache[function.__code__.co_filename]
-    with pytest.warns(WarmjitWarning, match="source"):
-        assert jit(function, parallel=True, specialize="n")(X, (-8, 1)) == 21
 
 
 @pytest.mark.long
@@ -116,33 +135,10 @@ def test_parallel_loops_over_one_constant_are_fused():
     assert count_loops(jit(twice, parallel=True, specialize="n")) == generic > 0
 
 
-# These give another type or error with a literal than with a variable.
-DIFFERENCES = {
-    "dict of mixed values": (
-        "d = {n: 2.5, 'b': np.float32(0.1)}\nreturn d['b'] * np.float32(3)",
-        "a",
-    ),
-    "test in a comprehension": ("return [v if n else 1 for v in (np.float32(0.1),)]", True),
-    "test in an inner function": (
-        "def g():\n    return np.float32(0.1) if n > 0 else 0.5\nreturn g() * np.float32(3)",
-        1,
-    ),
-    "test of the first lap": (
-        "first, s = True, 0.0\nfor j in range(n):\n"
-        "    s += (np.float32(0.1) if first else 2.0) * np.float32(3)\n    first = False\nreturn s",
-        2,
-    ),
-    "axis out of range": ("return np.stack((x, x), axis=n)", 5),
-}
-
-
-@pytest.mark.parametrize("name", mostly_long(DIFFERENCES, 3))
-def test_a_constant_acts_as_a_variable(name):
-    body, value = DIFFERENCES[name]
+def test_numba_prunes_no_branch_of_an_inner_function():
+    body = "def g():\n    return np.float32(0.1) if n > 0 else 0.5\nreturn g() * np.float32(3)"
     function = function_of(body)
-    assert outcome(jit(function, specialize="n"), X, value) == outcome(
-        numba.njit(function), X, value
-    )
+    assert outcome(jit(function, specialize="n"), X, 1) == outcome(numba.njit(function), X, 1)
 
 
 # These compile only with a literal. Each has its body, a value of n, and the result.

@@ -85,6 +85,7 @@ class Context:
         #: A CPU function with no `specialize` is read only to carry constants into its callees.
         self.rewrites = self.kernel or bool(function.specs)
         self.exact = not function.options.get("fastmath")
+        self.is_parallel = bool(function.options.get("parallel"))
         self._taken = set(self.outline.identifiers)
         self._shadowed = self.locals | self.outline.bound
         self._references: dict[int, str] = {}

@@ -70,10 +70,23 @@ def binary(cx: Context, node: ast.BinOp, left: Term, right: Term, products: int 
         # Folding one of two products would hand the fusing to the other.
         if products > 1 or not arithmetic.is_exact(left.fact.value, right.fact.value, fact.value):
             fact = Fact(fact.type)
+    if _divides_in_parallel(cx, node, left.fact, right.fact):
+        cx.derived.discard(right.node)
     term = cx.term(edit(node, left=left.node, right=right.node), fact)
     if products:
         cx.fused.add(term.node)
     return term
+
+
+def _divides_in_parallel(cx: Context, node: ast.BinOp, left: Fact, right: Fact) -> bool:
+    """Whether a positive integer may divide an array under `parallel=True`.
+
+    numba moves only a literal into the loop that it makes, and a variable divisor is far slower.
+    It draws no conclusions from a literal divisor, so this one can stay a literal.
+    """
+    is_division = isinstance(node.op, (ast.Div, ast.FloorDiv, ast.Mod))
+    is_positive = type(right.value) is int and right.value > 0
+    return is_division and is_positive and not left.scalar and cx.is_parallel
 
 
 def _concatenate(cx: Context, node: ast.BinOp, left: Fact, right: Fact) -> Fact | None:

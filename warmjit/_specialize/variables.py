@@ -82,7 +82,7 @@ def for_numba(cx: Context, tree: ast.FunctionDef) -> ast.FunctionDef:
         # The results that remain would be literals to a caller, where the generic ones are not.
         cx.derived.update(_returned_constants(cx, tree))
     names = {name for name in cx.constants if name in cx.bound and can_vary(cx.bound[name])}
-    place = _Place(names, shares=bool(cx.snapshot.function.options.get("parallel")))
+    place = _Place(names, shares=cx.is_parallel)
     writer = _Writer(cx)
     body = [writer.visit(statement, place) for statement in tree.body]
     return edit(tree, body=[*writer.shared.values(), *body])
