@@ -35,7 +35,7 @@ from warmjit._program.arguments import Omitted
 from warmjit._program.declared import Declared
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
-from warmjit._specialize import scopes, source
+from warmjit._specialize import scopes, source, variables
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual, specialize
 from warmjit._types.model import Scalar, type_of
@@ -382,14 +382,18 @@ def _wrapper(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:
         if name in variant.constants:
             names[f"constant{index}"] = constant = variant.constants[name]
             value = f"{prefix}constant{index}"
-            value = f"{prefix}hide({value})" if isinstance(type_of(constant), Scalar) else value
+            if isinstance(type_of(constant), Scalar):
+                value = f"{prefix}hide({value})"
+            elif variables.can_vary(constant):
+                value = f"{vocabulary.AS_VARIABLE}({value})"
         else:
             header.append(star + name)
         args.append(star + value)
     text = f"def specialized({', '.join(header)}): return {prefix}generic({', '.join(args)})"
     (tree,) = ast.increment_lineno(ast.parse(text), snapshot.code.co_firstlineno - 1).body
     assert isinstance(tree, ast.FunctionDef)
-    return _function_of(tree, snapshot), {prefix + name: value for name, value in names.items()}
+    names = {prefix + name: value for name, value in names.items()}
+    return _function_of(tree, snapshot), names | {vocabulary.AS_VARIABLE: vocabulary.as_variable}
 
 
 def _stand_in(dataclass_: type) -> Any:
