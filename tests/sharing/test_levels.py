@@ -15,8 +15,8 @@ from warmjit import WarmjitWarning, jit
 from warmjit._cache import record
 from warmjit._targets import host
 
-V2 = "GenuineIntel 6 26 cmov cx8 mmx sse sse2 cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3"
-V3 = f"{V2} abm avx avx2 bmi1 bmi2 f16c fma movbe xsave".replace("GenuineIntel", "AuthenticAMD")
+V2 = "GenuineIntel 0x106a0 cmov cx8 mmx sse sse2 cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3"
+V3 = f"{V2} lzcnt avx avx2 bmi bmi2 f16c fma movbe xsave".replace("GenuineIntel", "AuthenticAMD")
 V4 = f"{V3} avx512bw avx512cd avx512dq avx512f avx512vl"
 
 
@@ -49,7 +49,7 @@ def instructions(entry, tmp_path):
         (V3.replace(" movbe", ""), "x86-64-v2"),
         (V4, "x86-64-v4"),
         ("x86_64-apple-darwin penryn +cmov,+cx8,+mmx,+sse,+sse2,-avx,+sse3", "x86-64"),
-        ("0x41 0xd0c fp asimd aes", None),
+        ("aarch64 0x4100d0c0 0x10119fff 0x0", None),
     ],
 )
 def test_which_levels_a_cpu_has(description, best, monkeypatch):

@@ -10,13 +10,8 @@ import sys
 import xxhash
 
 from warmjit._lean import read_file
+from warmjit._targets import cpuid
 
-_MODEL = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "Features")
-# x86 flags that name instructions. The rest vary with the kernel and the hypervisor.
-_INSTRUCTIONS = tuple(
-    """3dnow abm adx aes amx apx avx bmi clflushopt clwb cmov cx f16c fma gfni lahf_lm mmx movbe
-    movdir pclmul pni popcnt sha sm3 sm4 sse ssse tbm vaes vpclmul xop xsave""".split()
-)
 #: Of warmjit's folders, those whose code never runs for a target.
 UNUSED_FOLDERS = {
     "cpu": (*"_analysis _cuda_driver _infer _runtime _vulkan_driver cuda gpu vulkan".split(),),
@@ -26,34 +21,27 @@ UNUSED_FOLDERS = {
 #: Those that ask for entries or move them about, and shape none.
 _NEUTRAL_FOLDERS = ("__pycache__", "_adoption", "_cache", "_cli", "_precompile", "_settings")
 _WATCHING_FOLDERS = ("_events", "_explain", "_profile")
-# What each level adds to the one before. Where Linux and LLVM differ, each name is given.
+# What each level adds to the one before, under LLVM's names.
 _LEVELS = {
     "x86-64": "cmov cx8 mmx sse sse2",
-    "x86-64-v2": "cx16 lahf_lm/sahf pni/sse3 popcnt sse4_1/sse4.1 sse4_2/sse4.2 ssse3",
-    "x86-64-v3": "abm/lzcnt avx avx2 bmi1/bmi bmi2 f16c fma movbe xsave",
+    "x86-64-v2": "cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3",
+    "x86-64-v3": "lzcnt avx avx2 bmi bmi2 f16c fma movbe xsave",
     "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
 }
 
 
 @functools.cache
 def processor() -> str:
-    fields = {}
-    try:
-        with open("/proc/cpuinfo", "rb", buffering=1024) as file:
-            while line := file.readline().strip():  # The first core speaks for all.
-                name, _, value = line.decode(errors="replace").partition(":")
-                fields[name.strip()] = value.strip()
-    except OSError:
-        pass
-    if "flags" not in fields and "Features" not in fields:
-        import llvmlite.binding as llvm
+    """Gives the CPU's model, and the instruction sets that this process can execute."""
+    if description := cpuid.describe():
+        return description
+    import llvmlite.binding as llvm
 
+    try:
         features = llvm.get_host_cpu_features().flatten()
-        return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}"
-    flags = sorted(
-        flag for flag in fields.get("flags", "").split() if flag.startswith(_INSTRUCTIONS)
-    )
-    return " ".join([*(fields[name] for name in _MODEL if name in fields), *flags])
+    except RuntimeError:  # numba then compiles for the model alone.
+        features = ""
+    return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}"
 
 
 def levels() -> list[str]:
@@ -66,7 +54,7 @@ def _levels(description: str) -> list[str]:
     flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
     found: list[str] = []
     for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
-        if any(flags.isdisjoint(names.split("/")) for names in needs.split()):
+        if not flags.issuperset(needs.split()):
             break
         found.insert(0, level)
     return found

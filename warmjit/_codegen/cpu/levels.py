@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from numba.core import config
 
 from warmjit._codegen.cpu import world
+from warmjit._errors import Refusal
 
 #: The families of intrinsics that each level adds. Those of AVX-512 do not follow a level.
 _INTRINSICS = {
@@ -31,6 +32,8 @@ def machine(generator: Any) -> Any:
 
 @functools.cache
 def _machine(generator: Any, level: str) -> Any:
+    if not llvm.get_process_triple().startswith("x86_64"):  # LLVM would end the process.
+        raise Refusal(f"{level} is for x86-64, and this process is not.", "use the CPU `native`.")
     options = {"opt": config.OPT}
     generator._customize_tm_options(options)
     options |= {"cpu": level, "features": ""}
