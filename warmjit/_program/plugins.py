@@ -8,10 +8,13 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
 
 import xxhash
 
+from warmjit._arrival import when_imported
 from warmjit._lean import read_file
 from warmjit._program import library
 
@@ -20,6 +23,8 @@ _METADATA = (".dist-info", ".egg-info", "EGG-INFO")
 _STANDARD_LIBRARY = [
     os.path.dirname(getattr(os, "__file__", "/")) + each for each in ("", "/lib-dynload")
 ]
+#: Each is called when a `typeof` rule may have changed what `has_own_type` said earlier.
+on_new_typeof_rule: list[Callable[[], None]] = []
 
 
 def installed() -> tuple[str, ...]:
@@ -32,7 +37,20 @@ def activate() -> None:
     if installed():
         from numba.core import entrypoints
 
+        act_as_after_compile()  # numba runs them after it has made its own registrations.
         entrypoints.init_all()
+
+
+@functools.cache
+def act_as_after_compile() -> None:
+    """Has later extensions of numba follow its own implementations, as they do after a compile."""
+    when_imported("numba", _keep_order)
+
+
+def _keep_order(numba: ModuleType) -> None:
+    from warmjit._program.extensions import order
+
+    order.fill_before_next_extension()
 
 
 def activate_for(kind: type) -> None:
@@ -46,9 +64,30 @@ def has_own_type(kind: type) -> bool:
     if kind is tuple:
         return False
     activate_for(kind)
+    _watch_typeof()
     module = sys.modules.get("numba.core.typing.typeof")
     rule = getattr(module, "typeof_impl", None)
     return rule is not None and not library.is_toolchain(rule.dispatch(kind))
+
+
+@functools.cache
+def _watch_typeof() -> None:
+    when_imported("numba", _announce_typeof_rules)
+
+
+def _announce_typeof_rules(numba: ModuleType) -> None:
+    rules = sys.modules["numba.core.typing.typeof"].typeof_impl
+    register = rules.register
+
+    def register_and_announce(kind: Any, rule: Any = None) -> Any:
+        result = register(kind, rule)
+        if rule is None and result is not kind:  # This is a decorator, which awaits the rule.
+            return functools.partial(register_and_announce, kind)
+        for listener in on_new_typeof_rule:
+            listener()
+        return result
+
+    rules.register = register_and_announce
 
 
 def fingerprint() -> str | None:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
+import xxhash
 from numba.core import types
 
 from warmjit._program import library
@@ -80,7 +81,7 @@ class Extensions:
             if isinstance(finding, str):
                 raise Unknowable(f"an extension of {subject} {finding}")
             program.referents.setdefault(finding.digest, finding.objects)
-            found.setdefault(label, []).append(finding.digest)
+            found.setdefault(label, []).append(finding.digest + _place(registration))
             names |= finding.names()
         if exposed := program.exposed_to(names):
             try:
@@ -88,6 +89,19 @@ class Extensions:
             except Unknowable as reason:
                 raise Unknowable(f"an extension looks into an object that {reason}") from None
         return {label: " ".join(digests) for label, digests in found.items()}
+
+
+def _place(registration: Registration) -> str:
+    """Says where it stands among numba's own registrations, if it follows any of them."""
+    if not registration.after:
+        return ""
+    return "@" + xxhash.xxh32_hexdigest(" ".join(registration.after).encode())
+
+
+def load(stored: bytes, subject: str) -> list[Question]:
+    """Gives the questions about one subject, from what `store` made."""
+    subjects, blob = pickle.loads(stored)
+    return [Question(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
 
 
 def store(asked: Iterable[tuple[str, Question]]) -> bytes:

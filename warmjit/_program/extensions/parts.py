@@ -22,7 +22,8 @@ from numba.core.typing.asnumbatype import as_numba_type
 from warmjit._program import bytecode, library, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.extensions import purity
-from warmjit._program.extensions.registry import is_template, registry
+from warmjit._program.extensions.origins import is_template
+from warmjit._program.extensions.registry import registry
 from warmjit._program.function import Jitted
 from warmjit._program.names import closure_of
 from warmjit._program.values import Unknowable
@@ -125,14 +126,14 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
     paths = list(reading.paths)
     if reading.has_with:  # A block in object mode looks up its globals as it runs.
         outside = bytecode.around_with(function.__code__)[0]
-        found = [value for path in outside for value in _follow(scope, path)]
+        found = [value for path in outside for value in follow(scope, path)]
         if library.enters_only_object_mode(found):
             paths = [path for path in paths if path in outside or path[0] in closure]
     if reading.names & {"eval", "exec"}:
         paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
     if ("globals",) in paths:
         paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
-    read = [_follow(scope, path) for path in paths]
+    read = [follow(scope, path) for path in paths]
     imported = _imported(function, reading.names)
     return *head, *read, *imported, _members(vars(function)), _annotations(function.__annotations__)
 
@@ -151,11 +152,11 @@ def _check_typer(function: Any) -> None:
         code = function.__code__
         for path in bytecode.read(code).paths:
             if set(path) <= set(code.co_names):
-                for value in _follow(_scope(function), path):
+                for value in follow(_scope(function), path):
                     purity.check_call(value)
 
 
-def _follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
+def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
     """The value at the end of as much of `path` as leads through modules."""
     if path[0] not in scope:
         return ()
@@ -171,7 +172,7 @@ def _follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
 
 def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
     """What the function can take from each module that it imports."""
-    for name, items in _imports(function.__code__):
+    for name, items in imports(function.__code__):
         try:
             name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
             modules = [_import(name)]
@@ -199,14 +200,15 @@ def _import(name: str) -> pytypes.ModuleType:
 
 
 @functools.lru_cache(maxsize=4096)
-def _imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
+def imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
+    """Gives each module that the code imports, with the names that it takes from it."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     found = [
         ("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ())
         for index, step in enumerate(steps)
         if step.opname == "IMPORT_NAME"
     ]
-    return found + [each for inner in bytecode.nested(code) for each in _imports(inner)]
+    return found + [each for inner in bytecode.nested(code) for each in imports(inner)]
 
 
 def _class_parts(kind: type) -> tuple[Any, ...]:
@@ -215,7 +217,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
     is_standard = purity.is_standard(kind.__module__) and library.is_named(kind)
     if is_standard and registry.owned_by(kind):
         return (kind.__module__, kind.__qualname__)
-    if is_standard or not _is_python_class(kind):
+    if is_standard or not is_python_class(kind):
         return (purity.compiled_routine(kind, overloaded=False),)
     members = dict(vars(kind))
     if is_template(kind):
@@ -257,7 +259,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
         if isinstance(getattr(statement, "value", None), (Global, FreeVar))
     }
     paths = bytecode.read(code).paths
-    return code, stencil.mode, stencil.options, *[_follow(read, path) for path in paths]
+    return code, stencil.mode, stencil.options, *[follow(read, path) for path in paths]
 
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
@@ -265,7 +267,7 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
     if is_pointer(value):
         raise Unknowable("holds a raw address")
     purity.check_instance(value)
-    base = next(cls for cls in kind.__mro__ if not _is_python_class(cls))
+    base = next(cls for cls in kind.__mro__ if not is_python_class(cls))
     items: tuple[Any, ...]
     if isinstance(value, Mapping) and base is not object:
         items = (*value.items(), getattr(value, "default_factory", None))
@@ -283,13 +285,14 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
         name: getattr(value, name, None)
         for cls in kind.__mro__
         for name, member in vars(cls).items()
-        if isinstance(member, pytypes.MemberDescriptorType) and _is_python_class(cls)
+        if isinstance(member, pytypes.MemberDescriptorType) and is_python_class(cls)
     }
-    owner = kind if _is_python_class(kind) else kind.__name__
+    owner = kind if is_python_class(kind) else kind.__name__
     return owner, items, _members(slots | getattr(value, "__dict__", {}))
 
 
-def _is_python_class(kind: type) -> bool:
+def is_python_class(kind: type) -> bool:
+    """Whether a `class` statement made it, so that its state can be read."""
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 

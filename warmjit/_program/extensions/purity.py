@@ -72,6 +72,11 @@ def name_of(value: Any) -> str | None:
     return name
 
 
+def qualified_name(value: Any) -> str:
+    """Gives the module and name that a function or class claims to have."""
+    return f"{getattr(value, '__module__', None)}.{getattr(value, '__name__', None)}"
+
+
 def check_module(module: types.ModuleType) -> None:
     if is_standard(module.__name__):
         raise Unknowable(f"uses the module `{module.__name__}`")

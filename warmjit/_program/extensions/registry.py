@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import _thread
+import collections
 import functools
 import sys
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from numba.core import errors, imputils, pythonapi, types
@@ -19,7 +19,8 @@ from numba.core.typing.typeof import typeof_impl
 
 from warmjit._lean import NamedTuple
 from warmjit._program import library
-from warmjit._program.names import closure_of
+from warmjit._program.extensions.origins import is_derived, is_foreign, is_foreign_type
+from warmjit._program.extensions.origins import subject_of as subject_of
 
 # The subjects of the compiler's questions, besides each function and each attribute.
 ANY_ATTRIBUTE = "any attribute"
@@ -27,10 +28,7 @@ CAST = "cast"
 CONSTANT = "constant"
 EVERYTHING = "the compiler"
 
-_CODE = (FunctionType, staticmethod, classmethod, functools.partial)
 _OUR_TARGETS = ("generic", "cpu", "CPU")
-# numba registers these by itself, once the template that they serve is first used.
-_DERIVED = ("_OverloadAttributeTemplate.", "_OverloadMethodTemplate.")
 
 
 class Opaque(NamedTuple):
@@ -54,23 +52,13 @@ class Registration(NamedTuple):
     parts: tuple[Any, ...]
     #: Whether it offers an answer. Errs towards yes.
     answers: Callable[[Question], bool]
+    #: The modules of numba that registered a rival before it did. The order decides which wins.
+    after: tuple[str, ...] = ()
 
     @property
     def identity(self) -> tuple[int, ...]:
         """Names it for as long as it is kept alive."""
         return tuple(map(id, self.parts))
-
-
-def subject_of(key: Any) -> str | None:
-    """The name of something callable in numba's own vocabulary; None for one of the user's."""
-    if isinstance(key, str):
-        return f"function {key}"
-    if isinstance(key, tuple):  # A type and the name of one of its methods.
-        return f"method {key[-1]}"
-    if isinstance(key, types.Type):
-        key = type(key)
-    name = library.library_name(key)
-    return f"function {name}" if name else None
 
 
 class _Registry:
@@ -80,7 +68,9 @@ class _Registry:
         self._shared: list[Registration] = []
         self._lists: dict[int, Any] = {}
         self._modules = 0
-        self._taken: dict[int, int] = {}
+        self._taken: dict[tuple[int, str], int] = {}
+        #: For each thing that registrations compete for, the module behind each of numba's own.
+        self._rivals: dict[tuple[Any, ...], list[str]] = {}
         self._templates: set[type] = set()
         self._rows: list[tuple[Any, Any]] = []
         self._owned_rows: dict[int, list[tuple[Any, ...]]] = {}
@@ -93,6 +83,15 @@ class _Registry:
     def shared(self) -> list[Registration]:
         """The registrations that code can use without naming anything of the user's."""
         return [*self._shared, *self._shared_rows]
+
+    def numbas_own(self) -> collections.Counter[str]:
+        """Counts the registrations that each of numba's modules has made for each subject."""
+        with self._lock:
+            return collections.Counter(
+                f"{contest[1]} in {module}"
+                for contest, modules in self._rivals.items()
+                for module in modules
+            )
 
     def update(self) -> None:
         with self._lock:
@@ -110,67 +109,89 @@ class _Registry:
             names = [n for n in list(sys.modules) if n.startswith("numba.") and ".cuda" not in n]
             found += [getattr(sys.modules.get(n), "__dict__", {}).get("registry") for n in names]
         for name in ("_toplevel_typing_context", "_toplevel_target_context"):
-            found += getattr(vars(cpu_target).get(name), "_registries", ())
+            found += list(getattr(vars(cpu_target).get(name), "_registries", ()))
         kinds = (templates.Registry, imputils.Registry)
         self._lists |= {id(each): each for each in found if isinstance(each, kinds)}
         return list(self._lists.values())
 
-    def _new(self, items: list[Any]) -> list[Any]:
-        """These lists only ever grow."""
-        start = self._taken.get(id(items), 0)
-        new = items[start:]
-        self._taken[id(items)] = start + len(new)
+    def _new(self, registry: Any, name: str) -> list[Any]:
+        """Gives the unread items of one of a registry's lists, which only ever grow."""
+        start = self._taken.get((id(registry), name), 0)
+        new: list[Any] = getattr(registry, name)[start:]
+        self._taken[id(registry), name] = start + len(new)
         return new
 
     def _read_typing(self, registry: Any) -> None:
-        for template in self._new(registry.functions):
-            self._add_template(template.key, template)
-        for value, kind in self._new(registry.globals):
+        # An overload is in both lists, and the second decides the order in which they are tried.
+        for value, kind in self._new(registry, "globals"):
             for template in getattr(kind, "templates", ()):
-                self._add_template(value, template)
+                self._add_template(registry, value, template)
             if not hasattr(kind, "templates") and subject_of(value) is None:
                 self._owned.setdefault(id(value), []).append((kind,))
-        for template in self._new(registry.attributes):
-            if _is_for_us(template) and (is_foreign(template) or _is_foreign_type(template.key)):
-                name = getattr(template, "_attr", None)
+        for template in self._new(registry, "functions"):
+            self._add_template(registry, template.key, template)
+        for template in filter(_is_for_us, self._new(registry, "attributes")):
+            name, key = getattr(template, "_attr", None), template.key
+            contest = id(registry), ANY_ATTRIBUTE, key
+            if is_foreign(template) or is_foreign_type(key):
                 answers = functools.partial(_has_attribute, template)
                 subject = f"attribute {name}" if name else ANY_ATTRIBUTE
-                self._shared.append(Registration(subject, (template.key, template), answers))
+                after = self._earlier(contest)
+                self._shared.append(Registration(subject, (key, template), answers, after))
+            else:
+                self._note_rival(contest, template)
 
-    def _add_template(self, key: Any, template: Any) -> None:
+    def _add_template(self, registry: Any, key: Any, template: Any) -> None:
         if template not in self._templates and _is_for_us(template):
             self._templates.add(template)
-            self._add(key, template, (template,), functools.partial(_types_call, template))
+            answers = functools.partial(_types_call, template)
+            self._add(registry, key, (template,), answers)
 
     def _read_lowering(self, registry: Any) -> None:
-        for code, key, formal in self._new(registry.functions):
-            if code is not key and not _is_derived(code):  # An intrinsic is its own key.
-                self._add(key, code, (formal, code), functools.partial(_matches, formal))
+        for code, key, formal in self._new(registry, "functions"):
+            if code is not key and not is_derived(code):  # An intrinsic is its own key.
+                self._add(registry, key, (formal, code), functools.partial(_matches, formal))
         rows = [
             (f"attribute {name}" if name else ANY_ATTRIBUTE, code, formal[:1])
-            for items in (registry.getattrs, registry.setattrs)
-            for code, name, formal in self._new(items)
+            for items in ("getattrs", "setattrs")
+            for code, name, formal in self._new(registry, items)
         ]
-        rows += [(CAST, code, formal) for code, formal in self._new(registry.casts)]
-        rows += [(CONSTANT, code, formal) for code, formal in self._new(registry.constants)]
-        for subject, code, formal in rows:
-            if not _is_derived(code) and (is_foreign(code) or any(map(_is_foreign_type, formal))):
+        rows += [(CAST, code, formal) for code, formal in self._new(registry, "casts")]
+        rows += [(CONSTANT, code, formal) for code, formal in self._new(registry, "constants")]
+        for subject, code, formal in (row for row in rows if not is_derived(row[1])):
+            contest = id(registry), subject, formal
+            if is_foreign(code) or any(map(is_foreign_type, formal)):
                 answers = functools.partial(_matches, formal)
-                self._shared.append(Registration(subject, (formal, code), answers))
+                after = self._earlier(contest)
+                self._shared.append(Registration(subject, (formal, code), answers, after))
+            else:
+                self._note_rival(contest, code)
 
-    def _add(self, key: Any, code: Any, parts: tuple[Any, ...], answers: Any) -> None:
-        subject = subject_of(key)
+    def _add(self, registry: Any, key: Any, parts: tuple[Any, ...], answers: Any) -> None:
+        """`parts` is a template, or a lowering rule's types and code."""
+        subject, code = subject_of(key), parts[-1]
+        # Lowering rules compete only if their types are the same. Otherwise the narrowest wins.
+        contest = id(registry), subject, *parts[:-1]
         if subject is None:
             self._owned.setdefault(id(key), []).append(parts)
         elif is_foreign(code):
-            self._shared.append(Registration(subject, parts, answers))
+            self._shared.append(Registration(subject, parts, answers, self._earlier(contest)))
+        else:
+            self._note_rival(contest, code)
+
+    def _note_rival(self, contest: tuple[Any, ...], code: Any) -> None:
+        module = getattr(getattr(code, "_overload_func", code), "__module__", None)
+        self._rivals.setdefault(contest, []).append(str(module))
+
+    def _earlier(self, contest: tuple[Any, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(self._rivals.get(contest, ()))))
 
     def _read_tables(self) -> None:
         """Data models, boxing, `typeof` and rewrites, where a new row can replace an old one."""
         boxing = (pythonapi._boxers, pythonapi._unboxers, pythonapi._reflectors)
         tables = [default_manager._handlers, typeof_impl.registry, *(t.functions for t in boxing)]
         rows = [row for table in tables for row in list(table.items())]
-        rows += [(kind, r) for kind, each in rewrite_registry.rewrites.items() for r in each]
+        rows += [(kind, r) for kind, each in rewrite_registry.rewrites.copy().items() for r in each]
         if rows == self._rows:
             return
         owned: dict[int, list[tuple[Any, ...]]] = {}
@@ -182,32 +203,6 @@ class _Registry:
             elif is_foreign(code):
                 shared.append(Registration(EVERYTHING, (key, code), lambda _: True))
         self._rows, self._owned_rows, self._shared_rows = rows, owned, shared
-
-
-def is_foreign(value: Any, depth: int = 3) -> bool:
-    """Whether a function or template is from outside numba, or wraps one that is."""
-    inner: Any = ()
-    if isinstance(value, (staticmethod, classmethod)):
-        return is_foreign(value.__func__, depth)
-    if isinstance(value, functools.partial):
-        inner = (value.func, *value.args)
-    elif isinstance(value, FunctionType):
-        if not library.is_toolchain(value):
-            return True
-        inner = closure_of(value).values() if value.__closure__ else ()
-    elif isinstance(value, type):
-        if not all(map(library.is_toolchain, value.__mro__)):
-            return True
-        if is_template(value):
-            inner = [v for name, v in vars(value).items() if name != "key" and type(v) in _CODE]
-    elif callable(value):
-        return not library.is_toolchain(type(value))
-    return depth > 0 and any(is_foreign(item, depth - 1) for item in inner)
-
-
-def is_template(kind: type) -> bool:
-    # `issubclass` would ask each of the thousands of subclasses of these abstract classes.
-    return templates.FunctionTemplate in kind.__mro__ or templates.AttributeTemplate in kind.__mro__
 
 
 def is_inserted(value: object) -> bool:
@@ -222,18 +217,8 @@ def is_known_class(kind: type) -> bool:
     return bool(registry.owned_by(kind)) or is_inserted(kind) or issubclass(kind, types.Type)
 
 
-def _is_foreign_type(kind: Any) -> bool:
-    return not library.is_toolchain(kind if isinstance(kind, type) else type(kind))
-
-
 def _is_for_us(template: Any) -> bool:
     return (getattr(template, "metadata", None) or {}).get("target", "generic") in _OUR_TARGETS
-
-
-def _is_derived(code: Any) -> bool:
-    if isinstance(code, FunctionType):
-        code = closure_of(code).get("real_impl", code)
-    return bool(getattr(code, "__qualname__", "").startswith(_DERIVED))
 
 
 def _matches(formal: tuple[Any, ...], question: Question) -> bool:

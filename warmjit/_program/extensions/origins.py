@@ -1,0 +1,68 @@
+"""Tells numba's own registrations from those of other code.
+
+It does not import numba, so it can be used while numba is being imported.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType
+from typing import Any
+
+from warmjit._program import library
+from warmjit._program.names import closure_of
+
+_CODE = (FunctionType, staticmethod, classmethod, functools.partial)
+# numba registers these by itself, once the template that they serve is first used.
+_DERIVED = ("_OverloadAttributeTemplate.", "_OverloadMethodTemplate.")
+
+
+def subject_of(key: Any) -> str | None:
+    """The name of something callable in numba's own vocabulary; None for one of the user's."""
+    if isinstance(key, str):
+        return f"function {key}"
+    if isinstance(key, tuple):  # A type and the name of one of its methods.
+        return f"method {key[-1]}"
+    if not isinstance(key, (type, FunctionType)) and library.is_numba_type(key):
+        key = type(key)
+    name = library.library_name(key)
+    return f"function {name}" if name else None
+
+
+def is_foreign(value: Any, depth: int = 3) -> bool:
+    """Whether a function or template is from outside numba, or wraps one that is."""
+    inner: Any = ()
+    if isinstance(value, (staticmethod, classmethod)):
+        return is_foreign(value.__func__, depth)
+    if isinstance(value, functools.partial):
+        inner = (value.func, *value.args)
+    elif isinstance(value, FunctionType):
+        if not library.is_toolchain(value):
+            return True
+        inner = closure_of(value).values() if value.__closure__ else ()
+    elif isinstance(value, type):
+        if not all(map(library.is_toolchain, value.__mro__)):
+            return True
+        if is_template(value):
+            inner = [v for name, v in vars(value).items() if name != "key" and type(v) in _CODE]
+    elif callable(value):
+        return not library.is_toolchain(type(value))
+    return depth > 0 and any(is_foreign(item, depth - 1) for item in inner)
+
+
+def is_template(kind: type) -> bool:
+    """Whether this class is one of those through which numba types a call or an attribute."""
+    names = ("FunctionTemplate", "AttributeTemplate")
+    return any(library.is_numba_class(base, *names) for base in kind.__mro__)
+
+
+def is_foreign_type(kind: Any) -> bool:
+    """Whether this numba type, or class of types, was defined outside numba."""
+    return not library.is_toolchain(kind if isinstance(kind, type) else type(kind))
+
+
+def is_derived(code: Any) -> bool:
+    """Whether numba made this lowering rule for an overloaded method or attribute."""
+    if isinstance(code, FunctionType):
+        code = closure_of(code).get("real_impl", code)
+    return bool(getattr(code, "__qualname__", "").startswith(_DERIVED))
