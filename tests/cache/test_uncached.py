@@ -33,6 +33,27 @@ UNCACHEABLE = {
         overload(helper)(lambda: (lambda: 1) if hash("a") else None)
         f = lambda: helper()
         """,
+    "`draw` uses `numpy.random.rand` while it compiles": """
+        def draw(): return np.random.rand()
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if draw() < 2 else None)
+        f = lambda: helper()
+        """,
+    "`codegen` uses `random` while it compiles": """
+        @intrinsic
+        def one(typing):
+            def codegen(context, builder, signature, args):
+                import random
+                return context.get_constant(types.int64, random.randint(1, 1))
+            return types.int64(), codegen
+        f = lambda: one()
+        """,
+    "get_fpu_mode` while it compiles": """
+        from scipy._lib._fpumode import get_fpu_mode
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if [get_fpu_mode()] else None)
+        f = lambda: helper()
+        """,
     "whose cache may hold older results": """
         make = functools.cache(lambda: lambda: 1)
         make()
@@ -71,6 +92,17 @@ def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cac
     assert [reason in warning for warning in run.warnings] == [True]
     with pytest.raises(AssertionError, match="CompileForbidden"):
         forked(project.folder, WARMJIT_FORBID_COMPILE="1")
+
+
+def test_a_random_number_that_compiled_code_draws_is_no_obstacle(project, forked):
+    body = """
+    def implementation(): return np.random.rand()
+    def helper(): pass
+    overload(helper)(lambda: implementation)
+    result = jit(lambda: helper() < 1)()
+    """
+    project.write(main=module(body))
+    assert [forked(project.folder).counts for _ in range(2)] == [(1, 0), (0, 1)]
 
 
 @pytest.mark.parametrize(("when", "warm"), [("import", ((0, 1), 0)), ("compile", ((1, 0), 1))])

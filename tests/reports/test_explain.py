@@ -118,6 +118,11 @@ def test_other_tools_and_constants(stored, forked):
         assert forbidden(forked, stored).startswith(cause)
 
 
+def test_a_monkeypatch_is_named(stored, forked):
+    stored.edit("main", "# First.", "np.pi = 3.0")
+    assert forbidden(forked, stored) == "numpy.pi is monkeypatched"
+
+
 def test_what_happened_to_the_entry(stored, forked, cache, command):
     (path,) = cache.rglob("*.entry")
     path.write_bytes(path.read_bytes()[:-1])

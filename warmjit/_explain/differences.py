@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from warmjit._cache.record import Record
 from warmjit._events.wording import short
 from warmjit._lean import NamedTuple
+from warmjit._program.request import EXTENSION
 
 #: The parts that come from the call, and not from the program or the machine.
 _OF_CALL = ("argument ", "constant ")
@@ -107,7 +108,7 @@ def _program(old: Sketch, new: Sketch, labels: list[str]) -> Iterator[str]:
 
 
 def _part(label: str, part: str, old: Sketch, new: Sketch) -> str:
-    unset = "unset" if part.startswith(("option ", "NUMBA_", "specialize")) else None
+    unset = "unset" if part.startswith(("option ", "NUMBA_", "LLVMLITE_", "specialize")) else None
     before, now = (
         short(each.shown.get(label, ""), _MAX_SHOWN) if label in each.digests else unset
         for each in (old, new)
@@ -143,10 +144,21 @@ def _conditions(old: Sketch, new: Sketch) -> list[str]:
             if label.startswith("source of "):
                 state = "is now missing" if label in now else "was missing, and is now there"
                 causes.append(f"the {label.rpartition('#')[0]} {state}")
+            elif label.startswith("monkeypatch of "):
+                causes.append(f"{label.removeprefix('monkeypatch of ')} is monkeypatched")
+            elif not label.startswith(EXTENSION):
+                causes.append(f"{label}: {before.get(label)} -> {now.get(label)}")
+            elif _unordered(before.get(label, "")) == _unordered(now.get(label, "")):
+                causes.append(f"an {label} was registered in another order")
             else:
                 state = "changed" if label in before and label in now else "was added"
                 causes.append(f"an {label} {state if label in now else 'was removed'}")
     return causes
+
+
+def _unordered(condition: str) -> list[str]:
+    """Gives the digests in an extension's condition, without their order or their places."""
+    return sorted(word.partition("@")[0] for word in condition.split())
 
 
 def _owner(label: str) -> tuple[str, str]:

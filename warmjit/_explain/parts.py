@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from warmjit._pipeline import Lookup
 
 _MAX_SHOWN, _MAX_ITEMS = 60, 8
-_SETTING = re.compile(r"(callee .*?: )?(option \w+|specialize)|NUMBA_\w+|gpu|variant|released")
+_SETTING = re.compile(
+    r"(callee .*?: )?(option \w+|specialize)|(NUMBA|LLVMLITE)_\w+|gpu|variant|released"
+)
 _VALUE = re.compile(r"(callee .*?: )?(global|closure|default) .*")
 _SCALAR = re.compile(r"(bool|u?int\d+|float\d+|complex\d+) ([0-9a-f]+)")
 

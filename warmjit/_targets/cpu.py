@@ -18,7 +18,7 @@ from warmjit._program import arguments, plugins
 from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION, Compiled, Request
 from warmjit._program.values import Unknowable
-from warmjit._targets import host, numba_state
+from warmjit._targets import detected, host, monkeypatches, numba_state
 
 
 class Cpu:
@@ -26,6 +26,8 @@ class Cpu:
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
     stand_in = staticmethod(arguments.stand_in)
+    #: How many compiles proved unfit to store only after they had used the shared world.
+    spoiled_worlds = 0
 
     def on(self, arch: str | None) -> Cpu:
         return self
@@ -52,7 +54,7 @@ class Cpu:
         ):
             parts |= {"lines": program.lines(), "files": program.files()}
         if program.reads("numba.np.ufunc.parallel.set_num_threads"):
-            parts["NUMBA_NUM_THREADS"] = numba_state.thread_limit()
+            parts["NUMBA_NUM_THREADS"] = detected.thread_limit()
         return parts
 
     def toolchain(self) -> Mapping[str, str]:
@@ -68,25 +70,58 @@ class Cpu:
         if "literal" in record.manifest:
             return True
         extended = {k: v for k, v in record.conditions.items() if k.startswith(EXTENSION)}
-        lacking = {k: v for k, v in record.conditions.items() if k not in extended}
+        found = detected.conditions(record.conditions)
+        others = record.conditions.keys() - extended.keys() - found.keys()
+        lacking = {label: record.conditions[label] for label in others}
         # Code compiled without its source is unpruned, so it must not serve those who have it.
         if lacking and lacking != _lacking_source(request.program):
             return False
-        return _extensions_are(extended, record, request.program)
+        if not found.items() <= record.conditions.items():
+            return False
+        # The extensions come first, since a plugin that is run for them may patch numba.
+        if not _extensions_are(extended, record, request.program):
+            return False
+        if monkeypatches.find(record.artifacts["modules"]):
+            return False
+        plugins.act_as_after_compile()
+        return True
 
     def conditions(self, record: Record, request: Request) -> Mapping[str, str]:
-        return (_extensions({}, record, request.program) or {}) | _lacking_source(request.program)
+        extensions = _extensions({}, record, request.program) or {}
+        patched = {f"monkeypatch of {name}": "present" for name in monkeypatches.find()[:3]}
+        found = detected.conditions(record.conditions)
+        return extensions | _lacking_source(request.program) | found | patched
 
     def compile(self, request: Request, afresh: bool) -> Compiled:
         from warmjit._events.watch import span
 
         with span("import"):
             from warmjit._codegen.cpu import compiler
+            from warmjit._program.extensions import order, volatile
+        program = request.program
         with span("specialize"):
-            lacking = _lacking_source(request.program)
-        compiled = compiler.compile_request(request, _world_settings(request), afresh)
+            lacking = _lacking_source(program)
+        with span("import"):
+            order.fill_registries()
+        with span("key"):
+            # Code from a patched toolchain gets a world of its own, which no entry shares.
+            is_patched = _note_monkeypatches(program)
+        known_gaps = len(program.gaps)
+        try:
+            with volatile.watching(program):
+                settings = _world_settings(request)
+                compiled = compiler.compile_request(request, settings, afresh or is_patched)
+            with span("key"):
+                # The compile may have imported more of numba, or another thread patched it.
+                is_patched = is_patched or _note_monkeypatches(program)
+        finally:
+            Cpu.spoiled_worlds += len(program.gaps) > known_gaps
+        conditions, artifacts = {**compiled.conditions, **lacking}, compiled.artifacts
+        if not compiled.gap and not program.gaps and "literal" not in compiled.manifest:
+            conditions |= detected.conditions(detected.used_by(compiled))
+            artifacts = {**artifacts, "modules": monkeypatches.harmless_digests()}
         manifest = {**compiled.manifest, "arch": request.arch}
-        return compiled._replace(conditions={**compiled.conditions, **lacking}, manifest=manifest)
+        return compiled._replace(conditions=conditions, manifest=manifest, artifacts=artifacts)
 
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
@@ -102,7 +137,16 @@ class Cpu:
 
 def _world_settings(request: Request) -> dict[str, str]:
     settings = numba_state.settings() | ({"level": request.arch} if request.arch else {})
+    settings |= {"spoiled": str(Cpu.spoiled_worlds), "BLAS": str(detected.numba_has_blas())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
+
+
+def _note_monkeypatches(program: Program) -> bool:
+    """Keeps the program from being stored unless the toolchain is known to be as installed."""
+    reason = monkeypatches.reason_not_to_store()
+    if reason:
+        program.gaps.append(reason)
+    return reason is not None
 
 
 def _extensions_are(expected: Mapping[str, str], record: Record, program: Program) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from warmjit._concurrency.imports import import_whole, imported
 from warmjit._lean import may_be_set
+from warmjit._targets import detected
 
 # Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
 _SETTINGS = {
@@ -14,14 +15,17 @@ _SETTINGS = {
     "CPU_FEATURES": ("", "CPU_FEATURES"),
     "CPU_NAME": ("", "CPU_NAME"),
     "DEBUGINFO": ("0", "DEBUGINFO_DEFAULT"),
+    "DEBUG_ARRAY_OPT": ("0", "DEBUG_ARRAY_OPT"),  # A parallel loop then prints as it runs.
     "DEBUG_ARRAY_OPT_RUNTIME": ("0", "DEBUG_ARRAY_OPT_RUNTIME"),
     "DEBUG_JIT": ("0", "DEBUG_JIT"),
     "DEBUG_NRT": ("0", "DEBUG_NRT"),
+    "DEBUG_NRT_STACK_LIMIT": ("0", "DEBUG_NRT_STACK_LIMIT"),
     "DISABLE_INTEL_SVML": ("0", "DISABLE_INTEL_SVML"),
     "ENABLE_AVX": ("", None),
     "EXTEND_VARIABLE_LIFETIMES": ("0", "EXTEND_VARIABLE_LIFETIMES"),
     "FULL_TRACEBACKS": ("0", "FULL_TRACEBACKS"),  # A failed bounds check then prints.
-    "LLVM_REFPRUNE_FLAGS": ("all", None),
+    "GDB_BINARY": ("", None),
+    "LLVM_REFPRUNE_FLAGS": ("all", "LLVM_REFPRUNE_FLAGS"),
     "LLVM_REFPRUNE_PASS": ("1", "LLVM_REFPRUNE_PASS"),
     "LOOP_VECTORIZE": ("1", "LOOP_VECTORIZE"),
     "OPT": ("3", "OPT"),
@@ -34,9 +38,9 @@ _ALL = frozenset(name.encode() for name in (*_INDIRECT, *(f"NUMBA_{n}" for n in 
 
 
 def settings() -> dict[str, str]:
-    """The key's part for each setting that differs from its default."""
-    found: dict[str, str] = {}
+    """The key's part for each setting, given or detected, that differs from its default."""
     config = _config()
+    found = detected.settings(config)
     if not config and not may_be_set(_ALL):
         return found
     variables = config._env_reloader.old_environ if config else os.environ
@@ -50,11 +54,6 @@ def settings() -> dict[str, str]:
         if value != default:
             found[f"NUMBA_{name}"] = value
     return found
-
-
-def thread_limit() -> str:
-    """What code that calls `set_num_threads` checks its argument against."""
-    return str(import_whole("numba").config.NUMBA_NUM_THREADS)
 
 
 def is_disabled() -> bool:
