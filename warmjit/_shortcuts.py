@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._program import arguments, constants, library
+from warmjit._program import arguments, constants, library, plugins
 from warmjit._program.function import Function, Jitted
 
 _INTERFACE = 4
@@ -60,6 +60,7 @@ class Kinds(dict[type, Any]):
 
     def __init__(self, classify: Callable[[type], Any]) -> None:
         self._classify = classify
+        plugins.on_new_typeof_rule.append(self.clear)
 
     def __missing__(self, kind: type) -> Any:
         found = self[kind] = self._classify(kind)
