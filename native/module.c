@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* Raise this, here and in warmjit/_shortcuts.py, when anything that they share changes. */
-#define INTERFACE 4
+#define INTERFACE 5
 
 PyObject *call_name, *configure_name, *direct_name;
 int64_t epoch;
@@ -97,6 +97,7 @@ static PyModuleDef definition = {
     .m_methods = (PyMethodDef[]){{"fingerprint", fingerprint, METH_VARARGS, NULL},
                                  {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
                                  {"repack", repack, METH_VARARGS, NULL},
+                                 {"hash_contents", hash_contents, METH_VARARGS, NULL},
                                  {"epoch", get_epoch, METH_NOARGS, NULL},
                                  {"next_epoch", next_epoch, METH_NOARGS, NULL},
                                  {"set_paused", set_paused, METH_O, NULL},

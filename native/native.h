@@ -81,10 +81,15 @@ static inline void finish(Print *print)
         Py_DECREF(print->object[--print->objects]);
 }
 
+static inline uint64_t mixed(uint64_t hash, uint64_t word)
+{
+    uint64_t product = (hash ^ word) * 0x9E3779B97F4A7C15u;
+    return product ^ product >> 32;
+}
+
 static inline void mix(Print *print, uint64_t word)
 {
-    uint64_t product = (print->hash ^ word) * 0x9E3779B97F4A7C15u;
-    print->hash = product ^ product >> 32;
+    print->hash = mixed(print->hash, word);
 }
 
 static inline bool add_word(Print *print, uint64_t word)
@@ -128,6 +133,9 @@ PyObject *fingerprint(PyObject *module, PyObject *args);
 extern PyTypeObject ArrayFrontType;
 bool add_own_array(Print *print, PyObject *value, PyObject *axes);
 bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes);
+
+/* contents.c */
+PyObject *hash_contents(PyObject *module, PyObject *args);
 
 /* exit.c, with glibc alone */
 PyObject *unlink_on_success(PyObject *module, PyObject *path);

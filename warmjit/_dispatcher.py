@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from warmjit import _shortcuts
 from warmjit._concurrency.imports import import_whole
+from warmjit._concurrency.protection import holds_compiler_lock
 from warmjit._errors import Refusal
 from warmjit._pipeline import Specialization
 from warmjit._program.function import Function, Jitted, keep_on, serial_of
@@ -167,7 +168,7 @@ class CpuDispatcher(Dispatcher):
         """How numba types this function, when code that warmjit did not freeze refers to it."""
         compiler = import_whole(_COMPILER)
         # numba asks at every call that passes this function, but only a compile reads globals.
-        if compiler.is_compiling():
+        if holds_compiler_lock():
             return compiler.lend(self._function)
         self._lent = self._lent or compiler.lend(self._function)
         return self._lent

@@ -281,7 +281,9 @@ def note_uncached(
         journal.note(store, settings.run, use, at_once=True)
     what = f"`{py_func.__name__}` is compiled in every process, because {gap}."
     fix = "pass such values as arguments, or keep that part in a small function of its own."
-    if is_adopted:
+    if gap.endswith("is monkeypatched"):
+        fix = "undo the patch before jitted code is first called, or write an `overload` instead."
+    elif is_adopted:
         fix = f"none is needed. To leave it to numba, exclude {module_of(py_func)}."
     text = message(place_of(py_func), what, fix)
     # A program that knows nothing of warmjit must run as before, even under `-W error`.

@@ -18,7 +18,7 @@ import numpy as np
 from warmjit._program import arguments, constants, library, plugins
 from warmjit._program.function import Function, Jitted
 
-_INTERFACE = 4
+_INTERFACE = 5
 #: Past `max_variants`, every new constant leaves a record.
 _MAX_RECORDS = 4096
 _SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}

@@ -4,7 +4,7 @@ import pytest
 from support.project import ROOT, both_ways, python
 
 from warmjit._program.values import Unknowable
-from warmjit._targets import monkeypatches, pristine, stamps
+from warmjit._targets import monkeypatches, pristine
 
 HEAD = """
 import contextlib, operator, warmjit
@@ -163,9 +163,10 @@ def test_nothing_is_stored_if_no_fresh_interpreter_can_be_run(monkeypatch):
         lambda table, items, function: setattr(function, "__defaults__", (2,)),
     ],
 )
-def test_a_stamp_sees_each_kind_of_change(change):
+def test_the_extensions_hash_sees_each_kind_of_change(change):
+    native = pytest.importorskip("warmjit._native")
     table, items, function = {"a": 1}, [], lambda v=1: v
-    stamp = stamps.Stamp([table, items], [function])
-    assert stamps.is_supported() and function(table["a"]) and stamp.holds()
+    before = native.hash_contents((table, items), (function,))
+    assert function(table["a"]) and native.hash_contents((table, items), (function,)) == before
     change(table, items, function)
-    assert not stamp.holds()
+    assert native.hash_contents((table, items), (function,)) != before

@@ -5,17 +5,27 @@ The program did not ask for these imports, so it must never see one of them half
 
 from __future__ import annotations
 
+import _thread
 import functools
 import importlib
+import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
+from warmjit._arrival import when_imported
 from warmjit._concurrency import forks
 from warmjit._concurrency.forks import is_initializing
 from warmjit._concurrency.protection import protected, unprotected
 
 #: The packages whose submodules fail when they are left over from an import that was cut short.
 _PACKAGES = ("numba.", "llvmlite.", "scipy.")
+#: The package that each thread is importing through `import_whole`.
+_under_way: dict[int, str] = {}
+#: The calls of `after_import` that wait for those imports.
+_steps: list[tuple[str, Callable[[ModuleType], object]]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_under_way.clear)
 
 
 def imported(name: str) -> ModuleType | None:
@@ -36,6 +46,14 @@ def import_whole(name: str) -> ModuleType:
     if module := imported(name):
         return module
     return protected(_import, name)
+
+
+def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
+    """Call `step` with a module once it is imported. It does not wait for an import of ours."""
+    package = name.partition(".")[0]
+    _steps.append((name, step))
+    if package not in [*_under_way.values()]:
+        _run_steps()
 
 
 @functools.cache
@@ -59,13 +77,30 @@ def _import(name: str) -> ModuleType:
     if not name.startswith("warmjit."):
         import_logging()
     _forget_orphans()  # The program's own import may have been interrupted.
+    package, thread = name.partition(".")[0], _thread.get_ident()
+    is_outermost = thread not in _under_way and package not in sys.modules
     try:
+        if is_outermost:
+            _under_way[thread] = package
         # Python would start on a submodule while another thread is still importing the package.
-        importlib.import_module(name.partition(".")[0])
+        importlib.import_module(package)
         return importlib.import_module(name)
     except BaseException:
         _forget_orphans()  # The program's own import may come next.
         raise
+    finally:
+        if is_outermost:
+            _under_way.pop(thread, None)
+            _run_steps()
+
+
+def _run_steps() -> None:
+    while True:
+        try:
+            name, step = _steps.pop(0)
+        except IndexError:
+            return
+        when_imported(name, step)
 
 
 def _forget_orphans() -> None:

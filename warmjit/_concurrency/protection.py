@@ -8,10 +8,11 @@ or comes to a point at which the compiler could fail anyway.
 from __future__ import annotations
 
 import _thread
+import contextlib
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -139,6 +140,19 @@ def holds_compiler_lock() -> bool:
     """Tell whether this thread holds numba's compiler lock, as it does inside an overload."""
     lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
     return lock is not None and bool(lock.is_locked())
+
+
+@contextlib.contextmanager
+def compiler_lock() -> Iterator[None]:
+    """Hold numba's compiler lock. A signal can end the wait for another thread's compile."""
+    lock = sys.modules["numba.core.compiler_lock"].global_compiler_lock
+    while not lock._lock.acquire(timeout=0.05):
+        checkpoint()
+    try:
+        with lock:  # This tells numba's listeners.
+            yield
+    finally:
+        lock._lock.release()
 
 
 def _run_protected(work: Callable[..., _Result], *args: Any) -> _Result:

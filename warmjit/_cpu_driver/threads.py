@@ -13,8 +13,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from warmjit._arrival import when_imported
-from warmjit._concurrency.imports import import_whole
+from warmjit._concurrency.imports import after_import, import_whole
 from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._cpu_driver import runtime
 from warmjit._errors import Refusal
@@ -90,5 +89,5 @@ def _hand_over(pool: ModuleType, layer: str, count: int) -> None:
         # Starting it again resets this thread's share, which loaded code may have set.
         numba.set_num_threads(ctypes.CFUNCTYPE(ctypes.c_int)(pool.get_num_threads)())
 
-    when_imported("numba.core.config", configure)
-    when_imported("numba", start)
+    after_import("numba.core.config", configure)
+    after_import("numba", start)

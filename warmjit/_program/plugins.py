@@ -14,7 +14,8 @@ from typing import Any
 
 import xxhash
 
-from warmjit._arrival import when_imported
+from warmjit._concurrency.imports import after_import, import_whole
+from warmjit._concurrency.protection import compiler_lock, protected
 from warmjit._lean import read_file
 from warmjit._program import library
 
@@ -35,16 +36,26 @@ def installed() -> tuple[str, ...]:
 def activate() -> None:
     """Run them, if there are any."""
     if installed():
-        from numba.core import entrypoints
+        _run_all()
 
-        act_as_after_compile()  # numba runs them after it has made its own registrations.
-        entrypoints.init_all()
+
+@functools.cache
+def _run_all() -> None:
+    """numba runs them only once, so no other thread may go on, and no signal cut in, meanwhile."""
+
+    def run() -> None:
+        with compiler_lock():
+            entrypoints.init_all()
+
+    entrypoints = import_whole("numba.core.entrypoints")
+    act_as_after_compile()  # numba runs them after it has made its own registrations.
+    protected(run)
 
 
 @functools.cache
 def act_as_after_compile() -> None:
     """Has later extensions of numba follow its own implementations, as they do after a compile."""
-    when_imported("numba", _keep_order)
+    after_import("numba", _keep_order)
 
 
 def _keep_order(numba: ModuleType) -> None:
@@ -72,7 +83,7 @@ def has_own_type(kind: type) -> bool:
 
 @functools.cache
 def _watch_typeof() -> None:
-    when_imported("numba", _announce_typeof_rules)
+    after_import("numba", _announce_typeof_rules)
 
 
 def _announce_typeof_rules(numba: ModuleType) -> None:

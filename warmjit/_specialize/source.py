@@ -10,9 +10,13 @@ import warnings
 from collections.abc import Iterator
 from types import CodeType
 
+from warmjit._concurrency.single_flight import SingleFlight
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
 
+_QUIET = "<warmjit's copy>"
+#: Some releases of Python 3.11 and 3.12 raise SystemError if two threads parse at once.
+_parsing = SingleFlight()
 _Definition = ast.FunctionDef | ast.Lambda
 #: A code object, and the one that it is defined in.
 _Nested = tuple[CodeType, CodeType]
@@ -43,22 +47,31 @@ def is_lacking(snapshot: Snapshot) -> bool:
 
 
 def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
-    with warnings.catch_warnings():
-        # Python has already warned about the user's text, and substitution may yield `8 is x`.
-        warnings.simplefilter("ignore", SyntaxWarning)
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
-        code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
-        return code
+    """Python has already warned about the user's text, and substitution may yield `8 is x`."""
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
+    return _in_file(compile(tree, _quiet_name(), "exec", flags, dont_inherit=True), filename)
+
+
+def _quiet_name() -> str:
+    """Return a file name for which Python gives no warnings.
+
+    `catch_warnings` would hide those of other threads, and can undo their filters.
+    """
+    warnings.filterwarnings("ignore", module=_QUIET)
+    return _QUIET
+
+
+def _in_file(code: CodeType, filename: str) -> CodeType:
+    consts = (_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(consts))
 
 
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]] | None:
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-            module = compile_quietly(_as_pytest_runs_it(text) if rewritten else tree, "<source>")
+        tree = _parsing.run(ast.parse, text, _quiet_name())
+        module = compile_quietly(_as_pytest_runs_it(text) if rewritten else tree, "<source>")
     except (SyntaxError, ValueError, RecursionError):
         return None
     return [node for node in ast.walk(tree) if isinstance(node, _Definition)], list(_codes(module))
@@ -67,7 +80,7 @@ def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]
 def _as_pytest_runs_it(text: str) -> ast.Module:
     from _pytest.assertion.rewrite import rewrite_asserts
 
-    tree = ast.parse(text)
+    tree = _parsing.run(ast.parse, text, _quiet_name())
     rewrite_asserts(tree, text.encode())
     return tree
 

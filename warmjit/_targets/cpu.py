@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from warmjit._cache.record import Record
+from warmjit._concurrency.imports import imported
 from warmjit._cpu_driver import loader, runtime
 from warmjit._errors import ConfigError, message, warn_of_fault, warn_once
 from warmjit._lean import read_file
@@ -125,14 +125,18 @@ class Cpu:
 
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
-        from warmjit._codegen.cpu import compiler
-        from warmjit._room import room_to_compile
+        from warmjit._room import run_compiler
 
-        with room_to_compile:
-            return compiler.numba_result(request, _world_settings(request))
+        return run_compiler(_numba_result, request)
 
     def load(self, record: Record, program: Program) -> Any:
         return loader.load(record, program)
+
+
+def _numba_result(request: Request) -> Any:
+    from warmjit._codegen.cpu import compiler
+
+    return compiler.numba_result(request, _world_settings(request))
 
 
 def _world_settings(request: Request) -> dict[str, str]:
@@ -151,7 +155,7 @@ def _note_monkeypatches(program: Program) -> bool:
 
 def _extensions_are(expected: Mapping[str, str], record: Record, program: Program) -> bool:
     """Whether just these extensions of numba's own vocabulary would shape the record's code now."""
-    if "numba" not in sys.modules:
+    if not imported("numba"):
         if not plugins.installed():
             return not expected
         known = record.manifest["plugins"]

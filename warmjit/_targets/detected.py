@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from warmjit._concurrency.imports import import_whole
 from warmjit._cpu_driver import runtime
 from warmjit._lean import may_be_set, read_file
 from warmjit._program.request import Compiled
@@ -77,7 +77,7 @@ def conditions(labels: Iterable[str]) -> dict[str, str]:
 
 def thread_limit() -> str:
     """Gives the number that code which calls `set_num_threads` checks its argument against."""
-    return str(importlib.import_module("numba").config.NUMBA_NUM_THREADS)
+    return str(import_whole("numba").config.NUMBA_NUM_THREADS)
 
 
 def numba_has_blas() -> bool | None:
@@ -89,7 +89,7 @@ def _blas() -> str:
     is_present = numba_has_blas()
     if is_present is None:
         try:
-            is_present = bool(importlib.import_module("scipy.linalg.cython_blas"))
+            is_present = bool(import_whole("scipy.linalg.cython_blas"))
         except Exception:  # A broken installation can raise anything.
             is_present = False
     return "present" if is_present else "absent"
@@ -130,7 +130,7 @@ def _has_svml() -> bool:
     except (OSError, KeyError):
         return False
     if sys.platform != "linux":
-        return bool(importlib.import_module("llvmlite.binding").targets.has_svml())
+        return bool(import_whole("llvmlite.binding").targets.has_svml())
     try:
         llvm = ctypes.CDLL(f"{runtime.package_folder('llvmlite')}/binding/libllvmlite.so")
     except OSError:

@@ -9,6 +9,7 @@ import sys
 
 import xxhash
 
+from warmjit._concurrency.imports import import_whole
 from warmjit._lean import read_file
 from warmjit._targets import cpuid
 
@@ -35,8 +36,7 @@ def processor() -> str:
     """Gives the CPU's model, and the instruction sets that this process can execute."""
     if description := cpuid.describe():
         return description
-    import llvmlite.binding as llvm
-
+    llvm = import_whole("llvmlite.binding")
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # numba then compiles for the model alone.

@@ -23,6 +23,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from warmjit._concurrency.forks import is_initializing
+
 #: The modules outside numba whose functions and constants its implementations use.
 LIBRARIES = tuple(
     """builtins cmath heapq math numpy numpy.linalg numpy.polynomial.polynomial
@@ -78,8 +80,7 @@ def are_identical(first: list[Any], second: list[Any]) -> bool:
 
 def is_being_imported(name: str) -> bool:
     """Whether the module's code has yet to finish, on this thread or another."""
-    spec = getattr(sys.modules.get(name), "__spec__", None)
-    return getattr(spec, "_initializing", False)
+    return is_initializing(sys.modules.get(name))
 
 
 def namespaces(names: list[str]) -> dict[str, dict[Any, Any]]:

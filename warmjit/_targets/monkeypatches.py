@@ -10,18 +10,30 @@ hit needs. Only a module with another digest is compared, name by name, with `pr
 from __future__ import annotations
 
 import builtins
-import importlib
 import sys
-from typing import TYPE_CHECKING
 
+from warmjit._concurrency.imports import imported
+from warmjit._concurrency.protection import compiler_lock
 from warmjit._program.values import Unknowable
+from warmjit._shortcuts import native
 from warmjit._targets import modules
 from warmjit._targets.modules import Contents
 
-if TYPE_CHECKING:
-    from warmjit._targets.stamps import Stamp
-
 _CONTEXTS = ("typing_context", "target_context")
+
+
+class _Stamp:
+    """Tells in one call of the C extension that none of these modules has changed."""
+
+    def __init__(self, names: list[str], contents: list[Contents]) -> None:
+        self.names = names
+        self._alive = contents
+        self._containers = tuple(item for each in contents for item in each.containers)
+        self._functions = tuple(item for each in contents for item in each.functions)
+        self._hash = native.hash_contents(self._containers, self._functions)
+
+    def holds(self) -> bool:
+        return bool(native.hash_contents(self._containers, self._functions) == self._hash)
 
 
 class _Process:
@@ -33,7 +45,7 @@ class _Process:
         #: The contents of each module that was last found to be unpatched.
         self.unpatched: dict[str, Contents] = {}
         #: The watched modules and their state when all were unpatched, once numba is among them.
-        self.stamped: tuple[list[str], Stamp] | None = None
+        self.stamp: _Stamp | None = None
 
     def names(self) -> list[str]:
         count, latest, names = self.watched
@@ -45,16 +57,12 @@ class _Process:
             self.watched = len(present), present[-1], names
         return names
 
-    def stamp(self, names: list[str], contents: list[Contents]) -> None:
+    def remember(self, names: list[str], contents: list[Contents]) -> None:
         """Remembers that these modules are unpatched."""
-        from warmjit._targets import stamps
-
-        if stamps.is_supported():
-            containers = [item for each in contents for item in each.containers]
-            stamp = stamps.Stamp(containers, [item for each in contents for item in each.functions])
-            # Another thread may have patched one since it was read.
-            if all(each.is_current() for each in contents):
-                self.stamped = names, stamp
+        stamp = _Stamp(names, contents) if native else None
+        # Another thread may have patched one since it was read.
+        if stamp and all(each.is_current() for each in contents):
+            self.stamp = stamp
 
 
 _process = _Process()
@@ -89,20 +97,20 @@ def harmless_digests() -> bytes:
 
 def _find(harmless: bytes) -> list[str]:
     patched = _scan(harmless)
-    if patched and "numba" in sys.modules:
+    if patched and imported("numba"):
         # A table that another thread's compile is filling looks patched, so wait and look again.
-        with importlib.import_module("numba.core.compiler_lock").global_compiler_lock:
+        with compiler_lock():
             return _scan(harmless)
     return patched
 
 
 def _scan(harmless: bytes) -> list[str]:
-    patched, names, stamped = _replaced_context_methods(), _process.names(), _process.stamped
+    patched, names, stamp = _replaced_context_methods(), _process.names(), _process.stamp
     if modules.is_being_imported("numba"):  # Its modules are still adding to each other's tables.
         names = [name for name in names if name in modules.LIBRARIES]
-    if stamped and stamped[0] == names and stamped[1].holds():
+    if stamp and stamp.names == names and stamp.holds():
         return patched
-    _process.stamped, unpatched = None, []
+    _process.stamp, unpatched = None, []
     is_settled = "numba" in names and not any(map(modules.is_being_imported, names))
     for name, namespace in modules.namespaces(names).items():
         contents = _process.unpatched.get(name)
@@ -115,7 +123,7 @@ def _scan(harmless: bytes) -> list[str]:
             _process.unpatched[name] = contents
         unpatched.append(contents)
     if is_settled and not patched:
-        _process.stamp(names, unpatched)
+        _process.remember(names, unpatched)
     return patched
 
 

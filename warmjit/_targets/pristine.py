@@ -138,6 +138,7 @@ def _ask_fresh_interpreter() -> bytes:
         capture_output=True,
         timeout=_PATIENCE_SECONDS,
         check=True,
+        start_new_session=True,  # The program may catch Ctrl-C and go on.
     ).stdout
 
 

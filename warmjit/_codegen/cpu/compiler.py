@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import compiler_lock, compiler_machinery, errors, types
+from numba.core import compiler_machinery, errors, types
 from numba.core.registry import cpu_target
 
 from warmjit._codegen.cpu import (
@@ -28,7 +28,7 @@ from warmjit._codegen.cpu import (
 )
 from warmjit._codegen.cpu.errors import translate
 from warmjit._codegen.cpu.patches import _hook
-from warmjit._concurrency.protection import checkpoint, protected
+from warmjit._concurrency.protection import checkpoint, compiler_lock, protected
 from warmjit._cpu_driver import loader, pickles
 from warmjit._errors import CompileError, Refusal, WarmjitError, message
 from warmjit._events.watch import span
@@ -72,7 +72,7 @@ def _run_pass(here: world.World, method: Any, *args: Any) -> Any:
 def compile_request(request: Request, settings: Mapping[str, str], afresh: bool) -> Compiled:
     """With `afresh`, it reuses nothing that this process has compiled before."""
     start = time.perf_counter()
-    with span("wait"), _compiler_lock(), span("codegen"):
+    with span("wait"), compiler_lock(), span("codegen"):
         with span("key"):
             extensions, here = _prepare(request.program, settings, afresh)
         # What an unreadable extension compiles must not reach a later entry. A compile that ends
@@ -92,7 +92,7 @@ def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     plugins.activate()
     # Options and extensions may have changed since the program was read, so nothing is shared.
     here = world.World(settings)
-    with _compiler_lock(), here.entered():
+    with compiler_lock(), here.entered():
         return _build(request, here).result
 
 
@@ -102,28 +102,11 @@ def lend(function: Function) -> Any:
 
 
 def _lend(function: Function) -> Any:
-    with _compiler_lock():
+    with compiler_lock():
         program = Program(function)
         snapshot = program.add("function", function.wrapper)[0]
         private = units.Builder(world.entered(), program).lend(snapshot)
         return cpu_target.typing_context.resolve_value_type(private)
-
-
-@contextlib.contextmanager
-def _compiler_lock() -> Iterator[None]:
-    """Hold numba's lock. The wait for another thread's compile can be interrupted."""
-    lock = compiler_lock.global_compiler_lock
-    while not lock._lock.acquire(timeout=0.05):
-        checkpoint()
-    try:
-        with lock:
-            yield
-    finally:
-        lock._lock.release()
-
-
-def is_compiling() -> bool:
-    return bool(compiler_lock.global_compiler_lock.is_locked())
 
 
 def signature_of(

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from warmjit._concurrency.protection import compiler_lock, protected
 from warmjit._program.extensions.origins import is_derived, is_foreign, is_foreign_type, subject_of
 
 # numba is imported inside functions, because the end of its own import may import this module.
@@ -17,9 +18,9 @@ from warmjit._program.extensions.origins import is_derived, is_foreign, is_forei
 
 def fill_registries() -> None:
     """Has numba register all of its own implementations, as its first compile does."""
-    from numba.core import compiler_lock, imputils, registry
+    from numba.core import imputils, registry
 
-    with compiler_lock.global_compiler_lock:
+    with compiler_lock():
         _Registrations.is_waiting = False
         if imputils.builtin_registry not in registry.cpu_target.target_context._registries:
             registry.cpu_target.typing_context.refresh()
@@ -28,10 +29,11 @@ def fill_registries() -> None:
 
 def fill_before_next_extension() -> None:
     """Puts off `fill_registries`, which takes longer than all of a warm start, until it matters."""
-    from numba.core import compiler_lock, imputils
+    from numba.core import imputils
+    from numba.core.compiler_lock import global_compiler_lock
     from numba.core.typing import templates
 
-    lock = compiler_lock.global_compiler_lock._lock
+    lock = global_compiler_lock._lock
     if not lock.acquire(blocking=False):
         return  # Another thread is compiling, and that fills them.
     try:
@@ -57,7 +59,7 @@ class _Registrations(list[Any]):
 
     def append(self, item: Any) -> None:
         if _Registrations.is_waiting and self._competes(item):
-            fill_registries()
+            protected(fill_registries)
         super().append(item)
         self._original.append(item)  # A context that has read that list goes on following it.
 
