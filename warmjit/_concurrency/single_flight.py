@@ -24,7 +24,7 @@ class SingleFlight:
 
     def run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         """Call `work` with the lock held, and protected from forks and signals."""
-        return protected(self._run, work, *args)
+        return protected(lambda: self._run(work, *args))
 
     def _run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         lock = self._locks.setdefault(forks.generation, _thread.RLock())

@@ -80,7 +80,7 @@ def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]
 def _as_pytest_runs_it(text: str) -> ast.Module:
     from _pytest.assertion.rewrite import rewrite_asserts
 
-    tree = _parsing.run(ast.parse, text, _quiet_name())
+    tree: ast.Module = _parsing.run(ast.parse, text, _quiet_name())
     rewrite_asserts(tree, text.encode())
     return tree
 

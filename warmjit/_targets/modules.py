@@ -214,7 +214,7 @@ class Contents:
         if issubclass(kind, (tuple, frozenset)):
             return value
         if kind in (list, set):
-            return self._watch(value)
+            return [item for item in self._watch(value) if not is_warmjits(item)]
         if issubclass(kind, dict):
             return [part for item in self._watch(value).items() for part in item]
         if kind is property:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba.core import base, cgutils, pythonapi, types
 
-from warmjit._codegen.cpu.patches import _hook
+from warmjit._codegen.cpu.hooks import in_world
 from warmjit._codegen.cpu.world import World
 from warmjit._cpu_driver.loader import RETURNED, STORED
 
@@ -91,7 +91,7 @@ def _destinations(kind: Any, place: str | None, seen: set[Any]) -> list[str | No
     return found + [each for item in inner for each in _destinations(item, place, seen)]
 
 
-@_hook(base.BaseContext, "make_constant_array")
+@in_world(base.BaseContext, "make_constant_array")
 def _embed_the_real_array(
     world: World, method: Any, context: Any, builder: Any, kind: Any, array: Any
 ) -> Any:
@@ -101,7 +101,7 @@ def _embed_the_real_array(
     return method(context, builder, kind, array)
 
 
-@_hook(pythonapi.PythonAPI, "from_native_value")
+@in_world(pythonapi.PythonAPI, "from_native_value")
 def _give_views_an_owner(
     world: World, method: Any, api: Any, kind: Any, value: Any, env_manager: Any = None
 ) -> Any:

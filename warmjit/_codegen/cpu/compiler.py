@@ -18,16 +18,18 @@ from warmjit._codegen.cpu import (
     arrays,
     digest,
     elf,
+    literals,  # noqa: F401 - Importing it hooks numba.
     loops,
     numba_hooks,
     objects,
+    patches,  # noqa: F401 - Likewise.
     repickling,
     timing,
     units,
     world,
 )
 from warmjit._codegen.cpu.errors import translate
-from warmjit._codegen.cpu.patches import _hook
+from warmjit._codegen.cpu.hooks import in_world
 from warmjit._concurrency.protection import checkpoint, compiler_lock, protected
 from warmjit._cpu_driver import loader, pickles
 from warmjit._errors import CompileError, Refusal, WarmjitError, message
@@ -63,7 +65,7 @@ class _NeedsLiterals(Exception):
     """numba can compile the function only for given values of the arguments in `args`."""
 
 
-@_hook(compiler_machinery.PassManager, "_runPass")
+@in_world(compiler_machinery.PassManager, "_runPass")
 def _run_pass(here: world.World, method: Any, *args: Any) -> Any:
     checkpoint()
     return method(*args)
@@ -304,15 +306,15 @@ def _try_literal_defaults(dispatcher: Any, args: tuple[Any, ...], request: Reque
     """In numba an omitted argument is a literal, so it can index a tuple of mixed types."""
     function = request.program.root.function
     kinds = dict(zip(request.arguments, args, strict=True))
-    literals = {
+    defaults = {
         name: types.literal(value)
         for name, value in function.defaults().items()
         if type(value) in (bool, int, str) and type(request.arguments.get(name)) is type(value)
     }
-    if literals and not (function.frozen or function.loop or function.is_adopted):
+    if defaults and not (function.frozen or function.loop or function.is_adopted):
         with contextlib.suppress(errors.NumbaError):
-            dispatcher.compile(tuple((kinds | literals).values()))
-            raise _NeedsLiterals(*literals)
+            dispatcher.compile(tuple((kinds | defaults).values()))
+            raise _NeedsLiterals(*defaults)
 
 
 @contextlib.contextmanager

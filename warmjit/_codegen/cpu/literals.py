@@ -16,6 +16,7 @@ from typing import Any
 from numba.core import compiler, errors, imputils, interpreter, ir, ir_utils, types
 from numba.core.typing import templates
 
+from warmjit._codegen.cpu.hooks import everywhere
 from warmjit._codegen.cpu.numba_hooks import plain_type
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable
 
@@ -50,12 +51,12 @@ class _Attempts:
 
 #: One for each function that numba is compiling, innermost last. Its compiler lock guards the list.
 _compiling: list[_Attempts] = []
-_interpret = interpreter.Interpreter.interpret
-_compile_extra = compiler.CompilerBase.compile_extra
 
 
-def _interpret_with_literals(self: Any, bytecode: Any) -> Any:
-    function = _interpret(self, bytecode)
+# Neither of these two hooks changes anything for code that does not call `as_variable`.
+@everywhere(interpreter.Interpreter, "interpret")
+def _interpret_with_literals(interpret: Any, self: Any, bytecode: Any) -> Any:
+    function = interpret(self, bytecode)
     code = bytecode.func_id.code
     if _compiling and AS_VARIABLE in (*code.co_names, *code.co_freevars):
         attempts = _compiling[-1]
@@ -83,7 +84,8 @@ def _calls(function: Any) -> list[Any]:
     ]
 
 
-def _compile_with_fewest_literals(pipeline: Any, function: Any) -> Any:
+@everywhere(compiler.CompilerBase, "compile_extra")
+def _compile_with_fewest_literals(compile_extra: Any, pipeline: Any, function: Any) -> Any:
     state, attempts = pipeline.state, _Attempts()
     arguments = (state.typingctx, state.targetctx, state.library, state.args, state.return_type)
 
@@ -93,7 +95,7 @@ def _compile_with_fewest_literals(pipeline: Any, function: Any) -> Any:
         # A pipeline can run only once.
         fresh = type(pipeline)(*arguments, state.flags, state.locals) if literals else pipeline
         try:
-            return _compile_extra(fresh, function)
+            return compile_extra(fresh, function)
         except Exception as error:  # An overload that expects a literal can raise anything.
             if not attempts.lines or isinstance(error, (errors.ForceLiteralArg, Warning)):
                 raise
@@ -131,6 +133,3 @@ def _without_needless(
 
 imputils.lower_builtin(as_variable, types.Any)(_lower)
 ir_utils.remove_call_handlers.append(_has_no_effect)
-# Neither changes anything for code that does not call `as_variable`.
-interpreter.Interpreter.interpret = _interpret_with_literals
-compiler.CompilerBase.compile_extra = _compile_with_fewest_literals

@@ -10,16 +10,13 @@ from typing import Any
 from numba.core.lowering import Lower
 
 from warmjit._codegen.cpu import folding, numba_hooks, overflow, world
+from warmjit._codegen.cpu.hooks import everywhere
 from warmjit._codegen.cpu.numba_ir import Body
 from warmjit._program.vocabulary import AS_VARIABLE
 
 #: Marks the sum that numba writes for a literal negative bound of a slice under `parallel=True`.
 #: For `x[-8:]` on six items that is -2, which would count from the end a second time.
 SLICE_BOUND = "is_slice_bound"
-
-_lower_function_body = Lower.lower_function_body
-_lower_inst = Lower.lower_inst
-_lower_binop = Lower.lower_binop
 
 
 class _Adjustments:
@@ -41,16 +38,18 @@ def _is_ours(lower: Any) -> bool:
     return is_specialized or world.ADOPTED not in here.settings
 
 
-def _function_body(lower: Any) -> Any:
+@everywhere(Lower, "lower_function_body")
+def _function_body(method: Any, lower: Any) -> Any:
     if _is_ours(lower):
         lower.adjustments = _Adjustments(lower)
-    return _lower_function_body(lower)
+    return method(lower)
 
 
-def _statement(lower: Any, statement: Any) -> Any:
-    names = lower.adjustments and lower.adjustments.hidden.get(id(statement))
+@everywhere(Lower, "lower_inst")
+def _statement(method: Any, lower: Any, statement: Any) -> Any:
+    names = hasattr(lower, "adjustments") and lower.adjustments.hidden.get(id(statement))
     if not names:
-        return _lower_inst(lower, statement)
+        return method(lower, statement)
     load = lower.loadvar
 
     def load_hidden(name: str) -> Any:
@@ -61,14 +60,15 @@ def _statement(lower: Any, statement: Any) -> Any:
 
     lower.loadvar = load_hidden
     try:
-        return _lower_inst(lower, statement)
+        return method(lower, statement)
     finally:
         del lower.loadvar
 
 
-def _binary(lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
-    result = _lower_binop(lower, kind, expression, operation)
-    if lower.adjustments is None:
+@everywhere(Lower, "lower_binop")
+def _binary(method: Any, lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
+    result = method(lower, kind, expression, operation)
+    if not hasattr(lower, "adjustments"):
         return result
     builder = lower.builder
     result = overflow.adjust(builder, result, id(expression) in lower.adjustments.never_overflowing)
@@ -76,9 +76,3 @@ def _binary(lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
         zero = result.type(0)
         return builder.select(builder.icmp_signed("<", result, zero), zero, result)
     return result
-
-
-Lower.adjustments = None
-Lower.lower_function_body = _function_body
-Lower.lower_inst = _statement
-Lower.lower_binop = _binary

@@ -7,7 +7,6 @@ did before.
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,37 +19,18 @@ from numba.np.ufunc import ufuncbuilder
 from numba.parfors import array_analysis
 
 from warmjit._codegen.cpu import levels
+from warmjit._codegen.cpu.hooks import in_world
 from warmjit._codegen.cpu.lowering import SLICE_BOUND
 from warmjit._codegen.cpu.world import ADOPTED, Subject, World, entered
 from warmjit._program import library
 from warmjit._program.extensions import registry
 from warmjit._program.extensions.registry import Question
 
-importlib.import_module("warmjit._codegen.cpu.literals")
-
-
-def _hook(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Inside a world, call the decorated function with the world and numba's own method."""
-
-    def install(replacement: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-        method: Any = original.fget if isinstance(original, property) else original
-
-        def either(*args: Any, **kwargs: Any) -> Any:
-            world = entered()
-            if world is None:
-                return method(*args, **kwargs)
-            return replacement(world, method, *args, **kwargs)
-
-        setattr(owner, name, property(either) if isinstance(original, property) else either)
-
-    return install
-
 
 def _watch(
     owner: type, name: str, questions: Callable[..., Iterable[tuple[Any, Question]]]
 ) -> None:
-    """Like `_hook`, in one call: a compile comes by here tens of thousands of times."""
+    """Like `in_world`, in one call: a compile comes by here tens of thousands of times."""
     method = getattr(owner, name)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
@@ -62,7 +42,7 @@ def _watch(
     setattr(owner, name, watched)
 
 
-@_hook(types.Dispatcher, "dispatcher")
+@in_world(types.Dispatcher, "dispatcher")
 def _dispatcher(world: World, method: Any, kind: Any) -> Any:
     found = method(kind)
     if isinstance(found, CPUDispatcher):
@@ -74,20 +54,20 @@ def _dispatcher(world: World, method: Any, kind: Any) -> Any:
     return found
 
 
-@_hook(templates._OverloadFunctionTemplate, "_get_impl")
+@in_world(templates._OverloadFunctionTemplate, "_get_impl")
 def _overload(world: World, method: Any, template: Any, args: Any, kws: Any) -> Any:
     world.swap(type(template), "_impl_cache")
     return world.do((template.__class__, *args), method, template, args, kws)
 
 
-@_hook(templates._IntrinsicTemplate, "generic")
+@in_world(templates._IntrinsicTemplate, "generic")
 def _intrinsic(world: World, method: Any, template: Any, args: Any, kws: Any) -> Any:
     world.swap(type(template), "_impl_cache")
     world.swap(type(template), "_overload_cache")
     return world.do((template.__class__, *args), method, template, args, kws)
 
 
-@_hook(base.BaseContext, "compile_subroutine")
+@in_world(base.BaseContext, "compile_subroutine")
 def _subroutine(world: World, method: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
     # numba reuses helpers such as complex division whatever options they were compiled under.
     fastmath = frozenset(target.fastmath.flags if target.fastmath else ())
@@ -100,13 +80,13 @@ def _subroutine(world: World, method: Any, target: Any, *args: Any, **kwargs: An
         target.cached_internal_func = shared
 
 
-@_hook(ufuncbuilder.UFuncDispatcher, "compile")
+@in_world(ufuncbuilder.UFuncDispatcher, "compile")
 def _ufunc_loop(world: World, method: Any, inner: Any, *args: Any, **kwargs: Any) -> Any:
     with world.handing_down({**inner.targetoptions, **kwargs, "error_model": "numpy"}):
         return world.do(inner.py_func, method, inner, *args, **kwargs)
 
 
-@_hook(types.BaseFunction, "get_call_type")
+@in_world(types.BaseFunction, "get_call_type")
 def _call(world: World, method: Any, kind: Any, typing: Any, args: Any, kws: Any) -> Any:
     key = kind.typing_key
     if library.is_numba_class(type(key), "DUFunc", "GUFunc"):
@@ -123,12 +103,12 @@ def _call(world: World, method: Any, kind: Any, typing: Any, args: Any, kws: Any
     return method(kind, typing, args, kws)
 
 
-@_hook(generators.LowerYield, "__init__")
+@in_world(generators.LowerYield, "__init__")
 def _yield(world: World, method: Any, self: Any, lower: Any, point: Any, live_vars: Any) -> None:
     method(self, lower, point, sorted(live_vars))  # A set's order would follow the hash seed.
 
 
-@_hook(codegen.CPUCodegen, "_pass_builder")
+@in_world(codegen.CPUCodegen, "_pass_builder")
 def _optimizer(world: World, method: Any, generator: Any, **kwargs: Any) -> Any:
     own, generator._tm = generator._tm, levels.machine(generator)
     try:
@@ -137,7 +117,7 @@ def _optimizer(world: World, method: Any, generator: Any, **kwargs: Any) -> Any:
         generator._tm = own
 
 
-@_hook(codegen.JITCodeLibrary, "_finalize_specific")
+@in_world(codegen.JITCodeLibrary, "_finalize_specific")
 def _machine_code(world: World, method: Any, library: Any) -> None:
     level = world.settings.get("level")
     if level is None:
@@ -153,11 +133,11 @@ def _overflow_flags(world: World, method: Any, kind: Any) -> Any:
     return method(kind) if ADOPTED in world.settings else []
 
 
-_hook(scalar_numbers, "_int_arith_flags")(_overflow_flags)
-_hook(ufunc_numbers, "_int_arith_flags")(_overflow_flags)
+in_world(scalar_numbers, "_int_arith_flags")(_overflow_flags)
+in_world(ufunc_numbers, "_int_arith_flags")(_overflow_flags)
 
 
-@_hook(array_analysis.ArrayAnalysis, "gen_explicit_neg")
+@in_world(array_analysis.ArrayAnalysis, "gen_explicit_neg")
 def _negative_slice_bound(world: World, method: Any, *args: Any) -> Any:
     *_, statements, _ = args
     result = method(*args)
