@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 # These run again without the C extension. Elsewhere, every first call takes Python's path anyway.
-BOTH_WAYS := tests/dispatch tests/program tests/cuda/test_launch.py tests/cuda/test_peers.py
+BOTH_WAYS := $(addprefix tests/api/test_,arguments.py borrowing.py calls.py launches.py) \
+	tests/driver/test_cuda_launch.py tests/driver/test_cuda_peers.py
 
 .PHONY: demo test test-keys test-long lint bench bench-libraries sanitize dist-check clean
 
@@ -43,7 +44,7 @@ sanitize: .venv/installed
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
 			--report-api-errors no --show-backtrace device \
-			$(BIN)/pytest -q tests/cuda tests/kernels tests/runtime tests/dispatch \
+			$(BIN)/pytest -q tests/codegen/cuda tests/driver tests/infer tests/gpu tests/api \
 			-m "not long" -k "real_gpu or real_blocks" || exit; \
 	done
 

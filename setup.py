@@ -6,7 +6,7 @@ import numpy
 from setuptools import Extension, setup
 
 native = Extension(
-    "warmjit._native",
+    "warmjit._base._native",
     sorted(glob("native/*.c")),
     depends=["native/native.h"],
     include_dirs=[numpy.get_include()],

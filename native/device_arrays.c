@@ -5,7 +5,7 @@
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION /* It fixes where a dtype keeps its size. */
 #include <numpy/ndarraytypes.h>
 
-/* The items of a `Source`, and of a `View` (warmjit/_runtime/resident.py). */
+/* The items of a `Source`, and of a `View` (warmjit/_driver/runtime/views.py). */
 enum { VIEW, STREAM, COUNTS_BYTES };
 enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 
@@ -27,7 +27,7 @@ typedef struct {
     bool is_read; /* Otherwise it is left to Python. */
     int64_t epoch;
     Array array;
-} ArrayFront;
+} DeviceArrayBase;
 
 static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 {
@@ -194,20 +194,20 @@ bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObjec
 
 bool add_own_array(Print *print, PyObject *value, PyObject *axes)
 {
-    ArrayFront *own = (ArrayFront *)value;
+    DeviceArrayBase *own = (DeviceArrayBase *)value;
     return own->is_read && own->epoch == epoch &&
            add_all(print, &own->array, own->view, Py_None, axes);
 }
 
 static PyObject *get_view(PyObject *self, void *Py_UNUSED(closure))
 {
-    PyObject *view = ((ArrayFront *)self)->view;
+    PyObject *view = ((DeviceArrayBase *)self)->view;
     return view ? Py_NewRef(view) : PyErr_Format(PyExc_AttributeError, "it has no view yet");
 }
 
 static int set_view(PyObject *object, PyObject *view, void *Py_UNUSED(closure))
 {
-    ArrayFront *self = (ArrayFront *)object;
+    DeviceArrayBase *self = (DeviceArrayBase *)object;
     if (!view || self->view) {
         PyErr_SetString(PyExc_AttributeError, "an array's view cannot change");
         return -1;
@@ -220,14 +220,14 @@ static int set_view(PyObject *object, PyObject *view, void *Py_UNUSED(closure))
 
 static void dealloc(PyObject *self)
 {
-    Py_XDECREF(((ArrayFront *)self)->view);
+    Py_XDECREF(((DeviceArrayBase *)self)->view);
     Py_TYPE(self)->tp_free(self);
 }
 
-PyTypeObject ArrayFrontType = {
+PyTypeObject DeviceArrayBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._native.ArrayFront",
-    .tp_basicsize = sizeof(ArrayFront),
+    .tp_name = "warmjit._base._native.DeviceArrayBase",
+    .tp_basicsize = sizeof(DeviceArrayBase),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_getset = (PyGetSetDef[]){{"_view", get_view, set_view, NULL, NULL}, {0}},
     .tp_new = PyType_GenericNew,

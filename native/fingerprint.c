@@ -169,8 +169,8 @@ static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject
     uintptr_t tag = (uintptr_t)type; /* These classes are never freed. */
     if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest, so it is not looked up. */
         return add_word(print, tag) && add_array(print, (PyArrayObject *)value, AT(rule, AXES));
-    if (type->tp_base == &ArrayFrontType)
-        return print->cargo && add_word(print, (uintptr_t)&ArrayFrontType) &&
+    if (type->tp_base == &DeviceArrayBaseType)
+        return print->cargo && add_word(print, (uintptr_t)&DeviceArrayBaseType) &&
                add_own_array(print, value, AT(rule, AXES));
     if (type == &PyLong_Type || type == &PyBool_Type)
         return add_word(print, tag) && add_int(print, value, by_value);

@@ -329,7 +329,7 @@ static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(none))
 
 PyTypeObject LaunchType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._native.Launch",
+    .tp_name = "warmjit._base._native.Launch",
     .tp_doc = "A kernel with its grid and block. Calling it launches the kernel.",
     .tp_basicsize = sizeof(Launch),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,

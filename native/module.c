@@ -1,8 +1,8 @@
 /* The module, and the base classes through which calls and launches reach it. */
 #include "native.h"
 
-/* Raise this, here and in warmjit/_shortcuts.py, when anything that they share changes. */
-#define INTERFACE 5
+/* Raise this, here and in warmjit/_base/native.py, when any data that C and Python share changes. */
+#define INTERFACE 6
 
 PyObject *call_name, *configure_name, *direct_name;
 int64_t epoch;
@@ -64,7 +64,7 @@ static void dealloc(PyObject *self)
 
 PyTypeObject FrontType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._native.Front",
+    .tp_name = "warmjit._base._native.Front",
     .tp_basicsize = sizeof(Front),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_getset = (PyGetSetDef[]){{"_memo", get_memo, set_memo, NULL, NULL}, {0}},
@@ -73,18 +73,18 @@ PyTypeObject FrontType = {
     .tp_dealloc = dealloc,
 };
 
-static PyTypeObject CallFrontType = {
+static PyTypeObject DispatcherBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._native.CallFront",
+    .tp_name = "warmjit._base._native.DispatcherBase",
     .tp_base = &FrontType,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(Front, vectorcall),
     .tp_call = PyVectorcall_Call,
 };
 
-static PyTypeObject LaunchFrontType = {
+static PyTypeObject KernelBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._native.LaunchFront",
+    .tp_name = "warmjit._base._native.KernelBase",
     .tp_base = &FrontType,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_as_mapping = &(PyMappingMethods){.mp_subscript = configure},
@@ -92,7 +92,7 @@ static PyTypeObject LaunchFrontType = {
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
-    .m_name = "warmjit._native",
+    .m_name = "warmjit._base._native",
     .m_size = -1,
     .m_methods = (PyMethodDef[]){{"fingerprint", fingerprint, METH_VARARGS, NULL},
                                  {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
@@ -115,9 +115,9 @@ PyMODINIT_FUNC PyInit__native(void)
     direct_name = PyUnicode_InternFromString("_direct");
     bool has_names = call_name && configure_name && direct_name;
     PyObject *module = has_names ? PyModule_Create(&definition) : NULL;
-    if (module && (PyType_Ready(&LaunchType) || PyModule_AddType(module, &CallFrontType) ||
-                   PyModule_AddType(module, &LaunchFrontType) ||
-                   PyModule_AddType(module, &ArrayFrontType) ||
+    if (module && (PyType_Ready(&LaunchType) || PyModule_AddType(module, &DispatcherBaseType) ||
+                   PyModule_AddType(module, &KernelBaseType) ||
+                   PyModule_AddType(module, &DeviceArrayBaseType) ||
                    PyModule_AddIntMacro(module, INTERFACE)))
         Py_CLEAR(module);
     return module;

@@ -17,7 +17,7 @@
 enum { MAX_PARAMETERS = 128, MAX_WORDS = 1024, MAX_OBJECTS = 256, MAX_NUMBERS = 512 };
 enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 16, MAX_DEPTH = 16 };
 
-/* The items of the tuples that warmjit/_shortcuts.py builds and describes. */
+/* The items of the tuples that warmjit/_engine/fast_path.py builds and describes. */
 enum { FUNCTION, CODE, NAMES, RULES, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
 enum { BY_VALUE, AXES, READER };
 enum { HASH, WORDS, OBJECTS, POSITIONS, ACTION };
@@ -130,7 +130,7 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
 PyObject *fingerprint(PyObject *module, PyObject *args);
 
 /* device_arrays.c */
-extern PyTypeObject ArrayFrontType;
+extern PyTypeObject DeviceArrayBaseType;
 bool add_own_array(Print *print, PyObject *value, PyObject *axes);
 bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes);
 

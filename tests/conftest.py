@@ -3,11 +3,13 @@ import signal
 
 import hypothesis
 import pytest
-from support import caches, emulator, spirv, zygote
+from support import caches, emulator, servers, spirv, zygote
 from support.project import ADOPTED_HEADER, HEADER, Project
 
-from warmjit import _errors, _settings, gpu
+from warmjit import gpu
+from warmjit._base import errors, settings
 from warmjit._cache import journal, store
+from warmjit._cache.remote import client
 
 # Folders that tests make must be trusted, and the shell's own settings must not reach a test.
 os.umask(0o022)
@@ -34,12 +36,12 @@ def cache(tmp_path, monkeypatch):
     for name in journal.RUN_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("WARMJIT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_settings, "_from_code", {})
-    monkeypatch.setattr(_settings, "_known", None)
+    monkeypatch.setattr(settings, "_from_code", {})
+    monkeypatch.setattr(settings, "_known", None)
     monkeypatch.setattr(journal, "_journals", {})
-    monkeypatch.setattr(_errors, "_said", set())
+    monkeypatch.setattr(errors, "_said", set())
     monkeypatch.setattr(store, "REJECTED", {})
-    monkeypatch.setattr(_errors, "_show", lambda warning: pytest.fail(str(warning)))
+    monkeypatch.setattr(errors, "_show", lambda warning: pytest.fail(str(warning)))
     return tmp_path / "cache"
 
 
@@ -94,3 +96,41 @@ def any_gpu(request):
 def forked():
     with zygote.started() as run:
         yield run
+
+
+@pytest.fixture(autouse=True)
+def no_cloud(monkeypatch):
+    """No test sees the machine's own credentials or proxy, or another test's remote."""
+    for name in os.environ:
+        if name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.upper().endswith(
+            "_PROXY"
+        ):
+            monkeypatch.delenv(name)
+    yield
+    while client._remotes:
+        client._remotes.popitem()[1]._leave_parent()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3") / "log") as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    for name, value in servers.s3_variables(s3.endpoint).items():
+        monkeypatch.setenv(name, value)
+    made = servers.Bucket(s3)
+    monkeypatch.setenv("WARMJIT_REMOTE", made.url)
+    monkeypatch.setenv("WARMJIT_REMOTE_TIMEOUT", "60")  # Only tests of outages may time out.
+    monkeypatch.setenv("WARMJIT_UPLOAD_TIMEOUT", "60")
+    return made
+
+
+@pytest.fixture
+def web(monkeypatch):
+    with servers.http_server() as server:
+        monkeypatch.setenv("WARMJIT_REMOTE", f"{server.url}/cache")
+        monkeypatch.setenv("WARMJIT_REMOTE_TIMEOUT", "60")
+        yield server

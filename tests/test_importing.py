@@ -7,7 +7,7 @@ import pytest
 from support.project import ROOT, python
 
 REPORT = """
-import warmjit._stats as module, warmjit._cache as package
+import warmjit._base.stats as module, warmjit._cache as package
 print(type(module.__loader__).__name__, type(package.__loader__).__name__)
 print(module.count.__code__.co_filename == module.__file__, getattr(module, "EDITED", None))
 """
@@ -31,7 +31,7 @@ def report(folder, **env):
 def test_fresh_edited_and_moved(copy):
     assert report(copy) == [*GENERAL, "True", "None"]
     assert report(copy) == [*QUICK, "True", "None"]
-    source = copy / "warmjit" / "_stats.py"
+    source = copy / "warmjit" / "_base/stats.py"
     text, before = source.read_text(), source.stat()
     for value, seconds in [(1, 0), (2, 5)]:  # First only its size changes, and then only its time.
         source.write_text(f"{text}EDITED = {value}")

@@ -6,10 +6,10 @@ import typing
 
 import pytest
 
-from warmjit import _lean
+from warmjit._base import lean
 
 
-class Ours(_lean.NamedTuple):
+class Ours(lean.NamedTuple):
     a: int
     b: int = 2
 
@@ -38,11 +38,11 @@ def test_named_tuples(kind):
 def test_a_file_longer_than_one_read(tmp_path):
     data = bytes(range(256)) * 1000
     (tmp_path / "file").write_bytes(data)
-    assert _lean.read_file(str(tmp_path / "file")) == data
+    assert lean.read_file(str(tmp_path / "file")) == data
 
 
 def test_json_is_written_as_by_the_standard_module(monkeypatch):
     value = {"é\n\ud800": [1, 2**64, -0.0, float("nan"), None, True, ("a",)], "": {}}
     expected = json.dumps(value, separators=(",", ":"))
     monkeypatch.delattr(json, "dumps")  # It must not need to fall back.
-    assert _lean.format_json(value) == expected
+    assert lean.format_json(value) == expected

@@ -5,14 +5,15 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn, of a plugin's package that was
 
 from typing import TYPE_CHECKING
 
-from warmjit import _importing  # noqa: F401 - It speeds up the imports that follow.
+from warmjit._base import importing  # noqa: F401 - It speeds up the imports that follow.
 from warmjit._cache import outcome as _outcome  # noqa: F401 - A program may fail before any lookup.
 
 if TYPE_CHECKING:
-    from warmjit._adoption import adopt
-    from warmjit._cache.entry import Entry
-    from warmjit._decorator import jit, njit
-    from warmjit._errors import (
+    from warmjit._api.adoption import adopt
+    from warmjit._api.decorator import jit, njit
+    from warmjit._api.precompile.recorded import precompile
+    from warmjit._api.ufuncs import guvectorize, vectorize
+    from warmjit._base.errors import (
         CompileError,
         CompileForbidden,
         ConfigError,
@@ -20,13 +21,12 @@ if TYPE_CHECKING:
         WarmjitError,
         WarmjitWarning,
     )
-    from warmjit._events.event import Event, add_listener, remove_listener
-    from warmjit._precompile.recorded import precompile
-    from warmjit._profile.profile import Profile, profile
+    from warmjit._base.events import Event, add_listener, remove_listener
+    from warmjit._base.settings import configure
+    from warmjit._base.stats import stats
+    from warmjit._cache.entry import Entry
     from warmjit._program.vocabulary import prange
-    from warmjit._settings import configure
-    from warmjit._stats import stats
-    from warmjit._ufuncs import guvectorize, vectorize
+    from warmjit._tools.profile.profile import Profile, profile
 
 __version__ = "0.1.0"
 
@@ -56,19 +56,19 @@ __all__ = [
 
 # A program should not pay for what it does not use, and `warmjit run` not even for NumPy.
 _HOMES = {
-    **dict.fromkeys(__all__, "_errors"),
-    **dict.fromkeys(["Event", "add_listener", "remove_listener"], "_events.event"),
-    **dict.fromkeys(["Profile", "profile"], "_profile.profile"),
+    **dict.fromkeys(__all__, "_base.errors"),
+    **dict.fromkeys(["Event", "add_listener", "remove_listener"], "_base.events"),
+    **dict.fromkeys(["Profile", "profile"], "_tools.profile.profile"),
     "Entry": "_cache.entry",
-    "adopt": "_adoption",
-    "configure": "_settings",
-    "guvectorize": "_ufuncs",
-    "jit": "_decorator",
-    "njit": "_decorator",
+    "adopt": "_api.adoption",
+    "configure": "_base.settings",
+    "guvectorize": "_api.ufuncs",
+    "jit": "_api.decorator",
+    "njit": "_api.decorator",
     "prange": "_program.vocabulary",
-    "precompile": "_precompile.recorded",
-    "stats": "_stats",
-    "vectorize": "_ufuncs",
+    "precompile": "_api.precompile.recorded",
+    "stats": "_base.stats",
+    "vectorize": "_api.ufuncs",
 }
 
 

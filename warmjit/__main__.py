@@ -1,6 +1,6 @@
 import sys
 
-from warmjit._cli import main
+from warmjit._tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -12,7 +12,7 @@ from results import Row, side_by_side
 
 from warmjit import jit, stats
 from warmjit._cache.store import Store, name_of
-from warmjit._targets.cpu import Cpu
+from warmjit._numba.target import Cpu
 
 # Samples are short, so that a burst of noise covers several of each side.
 FEW, MANY, BATCH = 100, 100_000, 3

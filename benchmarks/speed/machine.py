@@ -27,7 +27,7 @@ def has_gpu(backend="cuda"):
 
 
 def description():
-    from warmjit import _shortcuts
+    from warmjit._base.native import extension
 
     lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
@@ -35,6 +35,6 @@ def description():
     if has_gpu() and shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
         found["gpu"] = subprocess.check_output(query, text=True).splitlines()[0]
-    found |= {"python": platform.python_version(), "C extension": bool(_shortcuts.native)}
+    found |= {"python": platform.python_version(), "C extension": bool(extension)}
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     return found | {name: installed[name] for name in _PACKAGES if name in installed}

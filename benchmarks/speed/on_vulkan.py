@@ -8,7 +8,7 @@ from launches import BATCH, EXPECTED, OURS, W, X, fir, in_python
 from results import Row, Skipped, side_by_side
 
 from warmjit import gpu
-from warmjit._vulkan_driver import adapters
+from warmjit._driver.vulkan import adapters
 
 FIR = """
 @group(0) @binding(0) var<storage, read_write> out: array<f32>;

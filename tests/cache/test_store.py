@@ -7,7 +7,7 @@ import pytest
 from support.compare import Counter
 
 from warmjit import WarmjitWarning, jit
-from warmjit._cache import record
+from warmjit._cache.entry_file import Unreadable, decode, encode, with_checksum
 from warmjit._cache.key import digest
 
 
@@ -24,11 +24,11 @@ def entry_file(cache):
 
 def test_every_truncation_and_flip_is_detected(entry_file):
     data = entry_file.read_bytes()
-    assert record.encode(record.decode(data)) == data
+    assert encode(decode(data)) == data
     for at in range(len(data)):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]):
-            with pytest.raises(record.Unreadable):
-                record.decode(damaged)
+            with pytest.raises(Unreadable):
+                decode(damaged)
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def test_every_truncation_and_flip_is_detected(entry_file):
     [
         (lambda data: b"", "cut short"),
         (lambda data: data[:-1], "checksum"),
-        (lambda data: record.with_checksum(data[:8] + b"\2" + data[9:-16]), "format version 2"),
-        (lambda data: record.encode(record.decode(data)._replace(key="0" * 64)), "another key"),
+        (lambda data: with_checksum(data[:8] + b"\2" + data[9:-16]), "format version 2"),
+        (lambda data: encode(decode(data)._replace(key="0" * 64)), "another key"),
     ],
 )
 def test_damage_is_a_miss_that_heals(entry_file, damage, reason):

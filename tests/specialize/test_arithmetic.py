@@ -10,9 +10,9 @@ import pytest
 from numba.core.registry import cpu_target
 from support.compare import bits
 
+from warmjit._program.types import rules
+from warmjit._program.types.model import SCALARS
 from warmjit._specialize import arithmetic
-from warmjit._types import rules
-from warmjit._types.model import SCALARS
 
 FUNCTIONS = {name: function for function, name in rules.FUNCTIONS.items()}
 FUNCTIONS |= {name: getattr(operator, name) for name in rules.OPERATORS.values()}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from warmjit import gpu
-from warmjit._runtime import devices
+from warmjit._driver.runtime import devices
 
 
 class Memory:

@@ -6,16 +6,17 @@ from types import SimpleNamespace
 
 import warmjit
 from support.compare import Counter
-from warmjit import _cli, _errors, _settings
-from warmjit._cache import journal, record, tiers
+from warmjit._base import errors, settings
+from warmjit._cache import entry_file, journal, tiers
 from warmjit._cache.key import digest, entry_key
 from warmjit._cache.store import Store, name_of
+from warmjit._tools import cli
 
 
 def made(number, size=1000, **fields):
     """A whole entry of about `size` bytes, which nothing looks up."""
     lookup = digest({"number": str(number)})
-    described = record.Record(
+    described = entry_file.Record(
         key=entry_key(lookup, {}, {}),
         lookup=lookup,
         parts={},
@@ -33,11 +34,11 @@ def made(number, size=1000, **fields):
         artifacts={"object": bytes(size - 500)},
     )._replace(**fields)
     name = name_of(described.lookup, described.key)
-    return SimpleNamespace(record=described, data=record.encode(described), name=name)
+    return SimpleNamespace(record=described, data=entry_file.encode(described), name=name)
 
 
 def _store(cache):
-    return Store(str(cache), _settings.current().group_shared)
+    return Store(str(cache), settings.current().group_shared)
 
 
 def use(cache, entry, run="run", age=0, event="hit"):
@@ -52,13 +53,13 @@ def store(cache, *numbers, run="run", age=0, **fields):
     cache.mkdir(0o700, exist_ok=True)
     for entry in entries:
         use(cache, entry, run, age, "compile")
-        tiers.publish(_store(cache), _settings.current(), entry.record, entry.data)
+        tiers.publish(_store(cache), settings.current(), entry.record, entry.data)
     return entries
 
 
 def numbers_in(cache):
     """Those of the entries from `made`."""
-    names = [record.decode(path.read_bytes()).name for path in cache.rglob("*.entry")]
+    names = [entry_file.decode(path.read_bytes()).name for path in cache.rglob("*.entry")]
     return sorted(int(name[1:]) for name in names)
 
 
@@ -69,9 +70,9 @@ def listing(folder):
 def command(capfd, args, status):
     """Gives the output, parsed if it is JSON; or the error, if the command is to stop."""
     capfd.readouterr()
-    _errors._said.clear()
+    errors._said.clear()
     try:
-        ended = _cli.main([*map(str, args)])
+        ended = cli.main([*map(str, args)])
     except SystemExit as stop:
         ended = stop.code
     out, err = capfd.readouterr()

@@ -4,7 +4,7 @@ import gc
 import sys
 import tracemalloc
 
-from warmjit import _shortcuts
+from warmjit._base.native import extension
 
 
 def repeat(function, call):
@@ -17,7 +17,7 @@ def repeat(function, call):
         results.append(call())
     finally:
         delattr(function, name)
-    assert bool(slow) != bool(_shortcuts.native)
+    assert bool(slow) != bool(extension)
     assert len(set(map(repr, results))) == 1, results
     return results[0]
 

@@ -13,7 +13,7 @@ from warmjit._codegen.vulkan import floats, quotients
 from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._codegen.vulkan.values import Value
-from warmjit._types.model import BOOL
+from warmjit._program.types.model import BOOL
 
 #: Instructions that only move bits.
 _MOVES = ("Bitcast", "Load", "Select")

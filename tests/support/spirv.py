@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from warmjit._cache import record
+from warmjit._cache import entry_file
 from warmjit._codegen.vulkan.spirv import OPCODES, Module
 
 
@@ -43,8 +43,8 @@ def _validate(module):
 
 def _stored(folder):
     for path in folder.rglob("*.entry"):
-        with contextlib.suppress(OSError, record.Unreadable):
-            if module := record.decode(path.read_bytes()).artifacts.get("spirv"):
+        with contextlib.suppress(OSError, entry_file.Unreadable):
+            if module := entry_file.decode(path.read_bytes()).artifacts.get("spirv"):
                 yield module
 
 

@@ -40,7 +40,7 @@ def started():
 def serve():
     import numba
 
-    import warmjit._codegen.cpu.compiler  # noqa: F401
+    import warmjit._numba.compiler.compiler  # noqa: F401
 
     numba.njit(lambda: 1)()
     for line in sys.stdin:

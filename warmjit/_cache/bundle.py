@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import xxhash
 
+from warmjit._cache import entry_file as records
 from warmjit._cache import inventory
-from warmjit._cache import record as records
-from warmjit._cache.record import CHECKSUM_SIZE, Record, Unreadable
+from warmjit._cache.entry_file import CHECKSUM_SIZE, Record, Unreadable
 
 MAGIC = b"WARMJITB"
 VERSION = 1

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from warmjit._cache.record import Record
-from warmjit._lean import Frozen
+from warmjit._base.lean import Frozen
+from warmjit._cache.entry_file import Record
 
 
 class Entry(Frozen):

@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from warmjit._cache import record as records
+from warmjit._cache import entry_file as records
+from warmjit._cache.entry_file import Record, Unreadable
 from warmjit._cache.key import entry_key
-from warmjit._cache.record import Record, Unreadable
 from warmjit._cache.store import Store, name_of
 
 _SHELF = r"entries/[0-9a-f]{2}/[0-9a-f]{30}"

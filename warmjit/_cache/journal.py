@@ -14,10 +14,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from warmjit import _settings
+from warmjit._base.lean import format_json, parse_json, sha256
+from warmjit._base.settings import Settings, current, preview
 from warmjit._cache import outcome
 from warmjit._cache.store import Store, store_at
-from warmjit._lean import format_json, parse_json, sha256
 
 VERSION = 1
 FOLDER, MARKERS, SUFFIX = "journals", "unfinished", ".jsonl"
@@ -149,7 +149,7 @@ def flush() -> None:
 def mark_unfinished() -> None:
     """Records that this process has come this far without succeeding. Raises ConfigError."""
     if not outcome.has_journal:
-        _journal_for_settings(_settings.current())
+        _journal_for_settings(current())
     for journal in [*_journals.values()]:
         journal.mark(journal.has_uses)
         _tidy(journal.store, MARKERS)
@@ -159,7 +159,7 @@ def announce_step() -> None:
     """Marks a step of a named run at its start, in case it is killed before its first lookup."""
     if outcome.is_step() and not _journals and run_name(os.environ.get("WARMJIT_RUN")):
         with contextlib.suppress(Exception):  # The first lookup reports a wrong setting.
-            if journal := _journal_for_settings(_settings.preview()):
+            if journal := _journal_for_settings(preview()):
                 journal.mark(has_uses=False)
 
 
@@ -192,7 +192,7 @@ def _journal_for(store: Store, run: str | None) -> _Journal:
     return _journals.get((store, run)) or _journals.setdefault((store, run), _Journal(store, run))
 
 
-def _journal_for_settings(settings: _settings.Settings) -> _Journal | None:
+def _journal_for_settings(settings: Settings) -> _Journal | None:
     if not settings.may_write:
         return None
     return _journal_for(store_at(settings.cache_dir, settings.group_shared, True), settings.run)
@@ -201,9 +201,9 @@ def _journal_for_settings(settings: _settings.Settings) -> _Journal | None:
 def _tidy(store: Store, folder: str) -> None:
     with contextlib.suppress(Exception):
         if store.is_trusted and len(store.names(folder)) > MAX_FILES:
-            from warmjit._cache import upkeep
+            from warmjit._cache.usage import eviction
 
-            upkeep.merge_journals(store)
+            eviction.merge_journals(store)
 
 
 def _program() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import xxhash
 
-from warmjit._lean import sha256
+from warmjit._base.lean import sha256
 
 #: This many digits of a lookup follow from the function's name, and from its name and the call.
 #: So a listing finds the entries that a miss can be compared with.

@@ -16,10 +16,10 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from warmjit._base import forks
+from warmjit._base.protection import unprotected
 from warmjit._cache import writing
 from warmjit._cache.store import Store
-from warmjit._concurrency import forks
-from warmjit._concurrency.protection import unprotected
 
 if sys.platform != "win32":
     import fcntl

@@ -99,7 +99,7 @@ def _remove_markers_if_status_is_zero() -> bool:
     Returns False where that is not possible: it needs the C extension, and glibc.
     """
     try:
-        import warmjit._native as native
+        import warmjit._base._native as native
     except ImportError:
         return False
     unlink_on_success = getattr(native, "unlink_on_success", None)

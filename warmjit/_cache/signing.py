@@ -8,10 +8,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warmjit._cache import record as records
-from warmjit._cache.record import CHECKSUM_SIZE, SEAL_SIZE, Unreadable
-from warmjit._errors import ConfigError, message
-from warmjit._settings import NO_TRUSTED_KEY
+from warmjit._base.errors import ConfigError, message
+from warmjit._base.settings import NO_TRUSTED_KEY
+from warmjit._cache import entry_file as records
+from warmjit._cache.entry_file import CHECKSUM_SIZE, SEAL_SIZE, Unreadable
 
 _KEY_SIZE = 32
 #: So that a signature which the key made for another purpose never passes for an entry's.

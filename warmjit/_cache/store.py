@@ -7,10 +7,10 @@ import os
 import stat
 from collections.abc import Callable
 
-from warmjit._cache import record as records
-from warmjit._cache.record import Record, Unreadable
-from warmjit._errors import message, warn_of_fault
-from warmjit._lean import NamedTuple
+from warmjit._base.errors import message, warn_of_fault
+from warmjit._base.lean import NamedTuple
+from warmjit._cache import entry_file as records
+from warmjit._cache.entry_file import Record, Unreadable
 
 SUFFIX = ".entry"
 # Opening a named pipe would otherwise wait for ever.

@@ -9,13 +9,13 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 
-from warmjit import _stats
-from warmjit._cache import record as records
+from warmjit._base import stats
+from warmjit._base.errors import ConfigError, message, warn_of_fault
+from warmjit._base.settings import Settings
+from warmjit._cache import entry_file as records
+from warmjit._cache.entry_file import Record
 from warmjit._cache.layers import Layer
-from warmjit._cache.record import Record
 from warmjit._cache.store import Found, Source, Store, name_of
-from warmjit._errors import ConfigError, message, warn_of_fault
-from warmjit._settings import Settings
 
 
 def layers_of(settings: Settings) -> list[Layer]:
@@ -50,7 +50,7 @@ def find_in(
 def find_remotely(
     settings: Settings, lookup: str, likely_key: str, accepts: Callable[[Record], bool]
 ) -> Found | None:
-    from warmjit._cache.remote import remote_of
+    from warmjit._cache.remote.client import remote_of
 
     remote = remote_of(settings)
     found = find_in([remote], settings, lookup, likely_key, accepts)
@@ -89,7 +89,7 @@ def publish(store: Store, settings: Settings, record: Record, data: bytes) -> No
         warn_of_fault("signing_key", message("WARMJIT_SIGNING_KEY", what, fix))
     keep(store, settings, record, data)
     if settings.remote and is_wanted and not settings.remote_readonly:
-        from warmjit._cache.remote import remote_of
+        from warmjit._cache.remote.client import remote_of
 
         if len(data) <= records.MAX_SIZE:
             remote_of(settings).upload(name_of(record.lookup, record.key), data)
@@ -97,13 +97,14 @@ def publish(store: Store, settings: Settings, record: Record, data: bytes) -> No
 
 def keep(store: Store, settings: Settings, record: Record, data: bytes) -> None:
     """Write an entry to the folder, and make room for it."""
-    from warmjit._cache import upkeep, writing
+    from warmjit._cache import writing
+    from warmjit._cache.usage import eviction
 
     if not settings.may_write:
         return
     name, limit = name_of(record.lookup, record.key), settings.max_size or records.MAX_SIZE
     if len(data) > min(limit, records.MAX_SIZE):
-        _stats.count("store_errors")
+        stats.count("store_errors")
         what = (
             f"the entry for `{record.name}` is not kept: it has {len(data):,} bytes, and the limit "
             f"is {min(limit, records.MAX_SIZE):,}."
@@ -112,15 +113,15 @@ def keep(store: Store, settings: Settings, record: Record, data: bytes) -> None:
         warn_of_fault(("size", store.folder), message(store.folder, what, fix))
         return
     if not store.is_usable():
-        _stats.count("store_errors")
+        stats.count("store_errors")
         return
     try:
         writing.write(store, name, data)
     except OSError as error:
-        _stats.count("store_errors")
+        stats.count("store_errors")
         what = f"the cache cannot be written ({error.strerror}), so later runs compile again."
         fix = "set WARMJIT_CACHE_DIR to a folder that you can write to, or WARMJIT_READONLY to 1."
         warn_of_fault(("store", store.folder), message(store.folder, what, fix))
         return
     with contextlib.suppress(Exception):  # The next write tries again.
-        upkeep.account(store, len(data), settings.max_size, {name})
+        eviction.account(store, len(data), settings.max_size, {name})

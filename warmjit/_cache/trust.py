@@ -7,8 +7,8 @@ import shlex
 import stat
 from collections.abc import Iterable
 
+from warmjit._base.errors import ConfigError, message, warn_of_fault
 from warmjit._cache.store import Store
-from warmjit._errors import ConfigError, message, warn_of_fault
 
 
 def allows(store: Store, path: str, status: os.stat_result) -> bool:

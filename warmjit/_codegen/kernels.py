@@ -8,17 +8,15 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from warmjit._analysis import divergence, facts
-from warmjit._errors import CompileError, Refusal, message
+from warmjit._base.errors import CompileError, Refusal, message
+from warmjit._codegen.passes import divergence, facts
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
-from warmjit._program import arches, bytecode, constants
+from warmjit._program import architectures, bytecode, constants
 from warmjit._program.program import Program
 from warmjit._program.request import Request
-from warmjit._specialize import narrowing, residual
-from warmjit._specialize.carrying import Variant, is_single
-from warmjit._types.model import (
+from warmjit._program.types.model import (
     INT64,
     PARTS,
     UINT64,
@@ -30,6 +28,8 @@ from warmjit._types.model import (
     tuple_of,
     type_of,
 )
+from warmjit._specialize import narrowing, residual
+from warmjit._specialize.carrying import Variant, is_single
 
 _MAX_PARAMETER_BYTES = 32764
 
@@ -58,7 +58,7 @@ def infer(
     if request.released and _could_differ(instances):
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
-    any_grid = str(request.arch).endswith(arches.INDIRECT)
+    any_grid = str(request.arch).endswith(architectures.INDIRECT)
     function, variant = instances[0].function, instances[0].residual.variant
     return instances, facts.choose(function, variant, request.general, any_grid, prepared)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import FALSE, ONE, TRUE, ZERO, View, integer, test
-from warmjit._lean import NamedTuple
-from warmjit._types.model import INT64
+from warmjit._program.types.model import INT64
 
 
 class Hit(NamedTuple):

@@ -7,7 +7,7 @@ import ast
 from warmjit._infer import attributes, expressions, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Value, View
-from warmjit._types.model import INT64
+from warmjit._program.types.model import INT64
 
 
 def assign(frame: Frame, node: ast.Assign) -> None:

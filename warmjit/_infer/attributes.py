@@ -12,8 +12,8 @@ from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, integer
 from warmjit._program.gpu_words import ABSENT
+from warmjit._program.types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 from warmjit._specialize import access
-from warmjit._types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 
 _OF_ARRAYS = (
     "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and, if complex, imag"

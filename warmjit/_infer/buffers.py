@@ -16,8 +16,7 @@ from warmjit._infer.values import ONE, Value, View, convert
 from warmjit._program import constants
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.snapshot import MAX_ARRAY_BYTES
-from warmjit._program.vocabulary import Intrinsic
-from warmjit._types.model import (
+from warmjit._program.types.model import (
     INT32,
     INT64,
     Array,
@@ -27,6 +26,7 @@ from warmjit._types.model import (
     is_integer,
     type_of,
 )
+from warmjit._program.vocabulary import Intrinsic
 
 MAX_LOCAL_BYTES = 512 * 1024
 _MAX_CONSTANT_BYTES = 64 * 1024

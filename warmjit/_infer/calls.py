@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from warmjit._errors import CompileError, Refusal
+from warmjit._base.errors import CompileError, Refusal
 from warmjit._infer import attributes, buffers, functions, intrinsics, ir, printing, values
 from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.values import Pack, Static, Value, kind_of
 from warmjit._program import constants, signatures
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types.model import NAMED, Array, Scalar, type_of
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import carrying
 from warmjit._specialize.carrying import Variant
-from warmjit._types.model import NAMED, Array, Scalar, type_of
 
 
 def lower_call(frame: Frame, node: ast.Call) -> Value:

@@ -7,14 +7,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warmjit._errors import CompileError
+from warmjit._base.errors import CompileError
 from warmjit._infer import attributes, buffers, calls, indexing, ir, values
 from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
 from warmjit._infer.values import FALSE, TRUE, Pack, Static, Value, View, kind_of, test
+from warmjit._program.types import rules
+from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
 from warmjit._specialize import arithmetic
 from warmjit._specialize.narrowing import UNNAMED
-from warmjit._types import rules
-from warmjit._types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
 
 _Branch = Callable[[], Value]
 

@@ -8,13 +8,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from warmjit._errors import CompileError
+from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
 from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._program.types import rules
+from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual
-from warmjit._types import rules
-from warmjit._types.model import BOOL, INT32, INT64, Scalar, Type
 
 Node = ast.expr | ast.stmt
 

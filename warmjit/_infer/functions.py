@@ -15,9 +15,8 @@ import numpy as np
 from warmjit._infer import attributes, ir, special_values, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Value, View, convert
-from warmjit._program.vocabulary import at_run_time
-from warmjit._types import rules, ufuncs
-from warmjit._types.model import (
+from warmjit._program.types import rules, ufuncs
+from warmjit._program.types.model import (
     BFLOAT16,
     BOOL,
     COMPLEX64,
@@ -31,6 +30,7 @@ from warmjit._types.model import (
     Scalar,
     scalar_of,
 )
+from warmjit._program.vocabulary import at_run_time
 
 Handler = Callable[[Frame, ast.Call, list[Value]], Value]
 

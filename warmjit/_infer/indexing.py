@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.values import ONE, ZERO, Pack, Static, Value, View, convert, integer, test
-from warmjit._lean import NamedTuple
-from warmjit._types.model import INT64, UINT8, UINT64, Array, Record, Scalar, element_of
+from warmjit._program.types.model import INT64, UINT8, UINT64, Array, Record, Scalar, element_of
 
 
 class _Slice(NamedTuple):

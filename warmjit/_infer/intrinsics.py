@@ -11,10 +11,8 @@ from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
 from warmjit._program.gpu_words import ATOMICS, HALF_FUNCTIONS
-from warmjit._program.vocabulary import Intrinsic
-from warmjit._specialize import scopes
-from warmjit._types import rules
-from warmjit._types.model import (
+from warmjit._program.types import rules
+from warmjit._program.types.model import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -29,6 +27,8 @@ from warmjit._types.model import (
     Scalar,
     is_integer,
 )
+from warmjit._program.vocabulary import Intrinsic
+from warmjit._specialize import scopes
 
 _GRID_GROUP = Intrinsic("cg.this_grid()", "sync")
 _WORDS = (INT32, UINT32, INT64, UINT64)

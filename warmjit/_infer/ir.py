@@ -11,10 +11,10 @@ import ast
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from warmjit._errors import CompileError, error_at
-from warmjit._lean import NamedTuple
+from warmjit._base.errors import CompileError, error_at
+from warmjit._base.lean import NamedTuple
 from warmjit._program.snapshot import Snapshot
-from warmjit._types.model import Record, Scalar
+from warmjit._program.types.model import Record, Scalar
 
 
 class Site(NamedTuple):

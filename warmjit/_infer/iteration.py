@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import expressions, indexing, ir, values
 from warmjit._infer.calls import spread
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ONE, ZERO, Pack, Value, View, convert, integer
-from warmjit._lean import NamedTuple
+from warmjit._program.types import rules
+from warmjit._program.types.model import INT64, UINT64, Scalar
 from warmjit._specialize.calls import is_prange
-from warmjit._types import rules
-from warmjit._types.model import INT64, UINT64, Scalar
 
 
 class Iteration(NamedTuple):

@@ -5,21 +5,21 @@ through a small local array, or finds an order of the loops in which no item is 
 it is read. If there is no such order, it raises.
 
 Each assignment is emitted twice, with and without this care, as the two branches of an
-`ir.OVERLAP_RISK` test. `_analysis/aliasing.py` then keeps the branch that the kernel needs.
+`ir.OVERLAP_RISK` test. `_codegen/passes/aliasing.py` then keeps the branch that the kernel needs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from warmjit._errors import DeviceError
+from warmjit._base.errors import DeviceError
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import addresses, ir, sweeps, values
 from warmjit._infer.addresses import all_of, any_of
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.values import FALSE, ONE, ZERO, View, integer, select, test
-from warmjit._lean import NamedTuple
 from warmjit._program.assumptions import ALIGNMENT
-from warmjit._types.model import BOOL, INT64, Array
+from warmjit._program.types.model import BOOL, INT64, Array
 
 #: The limits of the local array. lavapipe compiles a larger one slowly.
 _MAX_STAGED_ITEMS, _MAX_STAGED_BYTES = 64, 512

@@ -6,12 +6,12 @@ import ast
 import re
 from collections.abc import Callable
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, convert
-from warmjit._lean import NamedTuple
+from warmjit._program.types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
 from warmjit._program.vocabulary import Intrinsic
-from warmjit._types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
 
 _REPRS = (ord("r"), ord("a"))
 _MAX_NUMBERS = 32  # CUDA's limit for one printf.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from warmjit._errors import CompileError, Refusal, message
-from warmjit._events.watch import span
+from warmjit._base.errors import CompileError, Refusal, message
+from warmjit._base.timeline import span
 from warmjit._infer import buffers, calls, expressions, ir, values
 from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.statements import Body

@@ -13,7 +13,7 @@ import math
 from warmjit._infer import buffers, ir
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import convert, integer, select, test
-from warmjit._types.model import INT64, PARTS, Scalar
+from warmjit._program.types.model import INT64, PARTS, Scalar
 
 _PERIODIC = frozenset("exp rect sin cos tan sinh cosh tanh".split())
 _OTHERS = frozenset("sqrt log log10 asin acos atan asinh acosh atanh".split())

@@ -11,9 +11,9 @@ from warmjit._infer.expressions import lower_test, unsupported
 from warmjit._infer.frame import Env, Frame, Unassigned, Unusable
 from warmjit._infer.iteration import iteration
 from warmjit._infer.values import FALSE, TRUE, Value, kind_of
+from warmjit._program.types import rules
+from warmjit._program.types.model import BOOL, NONE, Opaque, Scalar, Type
 from warmjit._specialize.narrowing import UNNAMED
-from warmjit._types import rules
-from warmjit._types.model import BOOL, NONE, Opaque, Scalar, Type
 
 #: A block that control leaves at its end, and the types of the variables there.
 _Edge = tuple[list[ir.Stmt], Env]

@@ -8,7 +8,7 @@ from warmjit._infer import addresses, ir, overlaps, sweeps, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.indexing import part_of, read, row
 from warmjit._infer.values import ONE, ZERO, Pack, Value, View, test
-from warmjit._types.model import INT64, SCALARS, Scalar
+from warmjit._program.types.model import INT64, SCALARS, Scalar
 
 #: The back ends copy a larger record with a loop, which is wrong if the two overlap in part.
 _MAX_WORDS_AT_ONCE = 16

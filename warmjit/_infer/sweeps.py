@@ -9,7 +9,7 @@ from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.indexing import row
 from warmjit._infer.values import ONE, ZERO, View, integer, select, test
-from warmjit._types.model import INT64
+from warmjit._program.types.model import INT64
 
 Exprs = Sequence[ir.Expr]
 

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
-from warmjit._lean import NamedTuple
-from warmjit._specialize.carrying import identity
-from warmjit._types import rules
-from warmjit._types.model import (
+from warmjit._program.types import rules
+from warmjit._program.types.model import (
     BOOL,
     INT64,
     NONE,
@@ -23,6 +22,7 @@ from warmjit._types.model import (
     Type,
     tuple_of,
 )
+from warmjit._specialize.carrying import identity
 
 
 class Pack(NamedTuple):

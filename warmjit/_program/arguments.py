@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._concurrency.imports import import_whole
-from warmjit._errors import Refusal
-from warmjit._program import constants, plugins, values
+from warmjit._base.errors import Refusal
+from warmjit._base.imports import import_whole
+from warmjit._numba import plugins
+from warmjit._program import constants, values
 from warmjit._program.function import is_jitted
 
 _PLAIN = {

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from warmjit._lean import NamedTuple, sha256
+from warmjit._base.lean import NamedTuple, sha256
 
 # These vary with line breaks, docstrings and the imports around a function, and change nothing.
 _NOISE = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._errors import Refusal
+from warmjit._base.errors import Refusal
 from warmjit._program.function import is_jitted
 from warmjit._program.vocabulary import bfloat16
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._concurrency.imports import import_whole
-from warmjit._errors import NoMatchingSignature, Refusal, message
-from warmjit._lean import NamedTuple
+from warmjit._base.errors import NoMatchingSignature, Refusal, message
+from warmjit._base.imports import import_whole
+from warmjit._base.lean import NamedTuple
 from warmjit._program import arguments, constants, library
 from warmjit._program.function import Function
 

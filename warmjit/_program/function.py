@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from warmjit._errors import ConfigError, message, place_of
-from warmjit._lean import NamedTuple
+from warmjit._base.errors import ConfigError, message, place_of
+from warmjit._base.lean import NamedTuple
 from warmjit._program import library
 
 if TYPE_CHECKING:

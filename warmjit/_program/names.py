@@ -7,8 +7,9 @@ import enum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from warmjit._concurrency.imports import imported
-from warmjit._program import constants, library, plugins
+from warmjit._base.imports import imported
+from warmjit._numba import plugins
+from warmjit._program import constants, library
 from warmjit._program.function import Function, is_jitted
 
 MISSING = object()
@@ -63,6 +64,6 @@ def is_extended(kind: type) -> bool:
     plugins.activate_for(kind)
     if not imported("numba"):
         return False
-    from warmjit._program.extensions.registry import is_known_class
+    from warmjit._numba.extensions.registry import is_known_class
 
     return is_known_class(kind)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._errors import Refusal
-from warmjit._lean import NamedTuple
+from warmjit._base.errors import Refusal
+from warmjit._base.lean import NamedTuple
 from warmjit._program import library
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._lean import NamedTuple, sha256
-from warmjit._program import bytecode, constants, library, options, plugins, values
+from warmjit._base.lean import NamedTuple, sha256
+from warmjit._numba import plugins
+from warmjit._program import bytecode, constants, library, options, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.arguments import Omitted
 from warmjit._program.function import Function, Jitted, is_jitted
@@ -25,7 +26,7 @@ from warmjit._program.snapshot import Holder, Live, Snapshot, View, is_read_in_p
 from warmjit._program.values import Unknowable, joined
 
 if TYPE_CHECKING:
-    from warmjit._program.extensions.survey import Finding, Survey
+    from warmjit._numba.extensions.survey import Finding, Survey
 
 _MAX_NESTING = 64
 #: Most of what functions read is a few of the toolchain's values. These are their names, by id.
@@ -346,7 +347,7 @@ class Program:
     def _survey(self, value: Any) -> str:
         """Whatever else numba can compile, it can through its extension API."""
         if self.survey is None:
-            from warmjit._program.extensions.survey import Survey
+            from warmjit._numba.extensions.survey import Survey
 
             plugins.activate()
             self.survey = Survey()
@@ -375,9 +376,9 @@ class Program:
         if snapshot is None:
             function = owner
             if not isinstance(owner, Function):
-                from warmjit._program import stock
+                from warmjit._numba import dispatchers
 
-                function = stock.function_of(owner, self.root.function.is_adopted)
+                function = dispatchers.function_of(owner, self.root.function.is_adopted)
             snapshot = self._snapshot(function, owner)
         if snapshot.defaults is None:
             snapshot.defaults = {}

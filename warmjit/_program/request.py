@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from warmjit._lean import NamedTuple
+from warmjit._base.lean import NamedTuple
 from warmjit._program.constants import show
 from warmjit._program.program import Program
 

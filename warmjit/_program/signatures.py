@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._errors import Refusal
+from warmjit._base.errors import Refusal
 
 #: The name of a number's type, and how many dimensions an array of it has (-1 for no array).
 #: None stands for any other type, which is neither checked nor converted.

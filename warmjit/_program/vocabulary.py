@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn, SupportsIndex
 
-from warmjit._errors import DeviceError, message
+from warmjit._base.errors import DeviceError, message
 
 
 class _Prange:

@@ -12,11 +12,11 @@ import numpy as np
 
 from warmjit._program import constants, library
 from warmjit._program.snapshot import View
+from warmjit._program.types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import arithmetic, scopes
 from warmjit._specialize.context import Context, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
-from warmjit._types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 
 NOTHING = object()
 _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [

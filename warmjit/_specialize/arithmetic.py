@@ -15,9 +15,9 @@ import numpy as np
 
 from warmjit._program import constants
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types import rules
+from warmjit._program.types.model import INT64, Scalar, scalar_of, type_of
 from warmjit._program.vocabulary import bfloat16
-from warmjit._types import rules
-from warmjit._types.model import INT64, Scalar, scalar_of, type_of
 
 _PYTHON_TYPES = {code for code in "?lqdD" if code != "l" or np.dtype(code).itemsize == 8}
 _ROUNDINGS: dict[str, Any] = {

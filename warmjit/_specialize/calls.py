@@ -10,13 +10,13 @@ import numpy as np
 
 from warmjit._program import constants
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types import rules
+from warmjit._program.types.model import FLOAT64, INT64, Array, Scalar, Tuple, scalar_of
 from warmjit._program.vocabulary import Intrinsic, prange
 from warmjit._specialize import access, arithmetic, carrying
 from warmjit._specialize.context import Context, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Fact, item_of, known, sequence_of, tuple_fact
 from warmjit._specialize.operators import folded, operate, truth_of
-from warmjit._types import rules
-from warmjit._types.model import FLOAT64, INT64, Array, Scalar, Tuple, scalar_of
 
 _TEXT_METHODS = {"lower": 0, "upper": 0, "startswith": 1, "endswith": 1}
 _MATH = ("math", "cmath")

@@ -7,15 +7,15 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from warmjit._errors import Refusal
+from warmjit._base.errors import Refusal
 from warmjit._program import constants
 from warmjit._program.function import Spec
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types.model import Type
 from warmjit._specialize.access import global_fact
 from warmjit._specialize.context import Context, Term, edit, locate
 from warmjit._specialize.facts import UNKNOWN, Fact, tuple_fact
 from warmjit._specialize.operators import display_as_tuple
-from warmjit._types.model import Type
 
 
 # Not declared frozen: among constants, a frozen dataclass is taken apart like a tuple.

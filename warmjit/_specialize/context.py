@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from warmjit._lean import NamedTuple
+from warmjit._base.lean import NamedTuple
 from warmjit._program.constants import to_single
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types.model import Scalar, type_of
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes
 from warmjit._specialize.facts import Env, Fact, common_type, known
-from warmjit._types.model import Scalar, type_of
 
 Node = TypeVar("Node", bound=ast.AST)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
+from warmjit._program.types.model import COMPLEX128, FLOAT64, scalar_of
 from warmjit._specialize import access, calls, literals, numba_pruning, operators, scopes
 from warmjit._specialize.context import Context, Node, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, known, tuple_fact
 from warmjit._specialize.operators import truth_of
-from warmjit._types.model import COMPLEX128, FLOAT64, scalar_of
 
 
 def fold(cx: Context, node: ast.expr, env: Env) -> Term:

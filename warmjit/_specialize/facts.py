@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warmjit._program import constants
-from warmjit._types.model import INT64, Array, Scalar, Tuple, Type, tuple_of, type_of
+from warmjit._program.types.model import INT64, Array, Scalar, Tuple, Type, tuple_of, type_of
 
 _VARIES: Any = object()
 

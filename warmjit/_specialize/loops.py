@@ -12,14 +12,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from warmjit._lean import NamedTuple
+from warmjit._base.lean import NamedTuple
 from warmjit._program import constants
+from warmjit._program.types.model import (
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Scalar,
+    Type,
+    type_of,
+)
 from warmjit._specialize import arithmetic, scopes, variables
 from warmjit._specialize.calls import is_prange, may_round
 from warmjit._specialize.context import Context, Ledger, edit, locate
 from warmjit._specialize.expressions import decided, fold, fold_test, undecided
 from warmjit._specialize.facts import UNKNOWN, Env, Fact, common_type, item_of, sequence_of
-from warmjit._types.model import COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, Scalar, Type, type_of
 
 if TYPE_CHECKING:
     from warmjit._specialize.statements import Rewriter

@@ -10,14 +10,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from warmjit._errors import CompileError
+from warmjit._base.errors import CompileError
 from warmjit._program.snapshot import Snapshot
+from warmjit._program.types.model import Array, Scalar
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import scopes
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.context import edit
 from warmjit._specialize.residual import Residual
-from warmjit._types.model import Array, Scalar
 
 #: Stands for a return value or a temporary, among the names of unified variables.
 UNNAMED = "<value>"

@@ -9,9 +9,9 @@ from __future__ import annotations
 import ast
 import itertools
 
+from warmjit._program.types import rules
 from warmjit._specialize import arithmetic, literals, scopes
 from warmjit._specialize.context import Context
-from warmjit._types import rules
 
 
 def is_plain(cx: Context, node: ast.expr) -> bool:

@@ -6,11 +6,11 @@ import ast
 from typing import Any
 
 from warmjit._program import constants
+from warmjit._program.types import rules
+from warmjit._program.types.model import BOOL, NONE
 from warmjit._specialize import arithmetic
 from warmjit._specialize.context import Context, Term, edit
 from warmjit._specialize.facts import UNKNOWN, Fact, known, tuple_fact
-from warmjit._types import rules
-from warmjit._types.model import BOOL, NONE
 
 
 def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[Term]]:

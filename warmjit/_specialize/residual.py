@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from warmjit._program import constants
+from warmjit._program.types.model import INT64, NONE, Array
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes, source, variables
 from warmjit._specialize.carrying import Variant
@@ -16,7 +17,6 @@ from warmjit._specialize.context import Context, edit, locate
 from warmjit._specialize.facts import Env, Fact, known
 from warmjit._specialize.loops import filled
 from warmjit._specialize.statements import Rewriter
-from warmjit._types.model import INT64, NONE, Array
 
 _COUNTS = ("folded", "pruned", "unrolled", "carried")
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from types import CodeType
 
-from warmjit._concurrency.single_flight import SingleFlight
+from warmjit._base.single_flight import SingleFlight
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from warmjit._program.types.model import Type
 from warmjit._specialize import loops, scopes, variables
 from warmjit._specialize.context import Context, edit, locate
 from warmjit._specialize.expressions import (
@@ -19,7 +20,6 @@ from warmjit._specialize.facts import UNKNOWN, Env, Fact
 from warmjit._specialize.loops import Block, Jumps, filled
 from warmjit._specialize.numba_pruning import is_plain
 from warmjit._specialize.operators import truth_of
-from warmjit._types.model import Type
 
 
 class Rewriter:

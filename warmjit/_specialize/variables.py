@@ -12,13 +12,13 @@ import ast
 from collections.abc import Collection
 from typing import Any
 
-from warmjit._lean import NamedTuple
+from warmjit._base.lean import NamedTuple
+from warmjit._program.types.model import NONE, type_of
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable, at_run_time
 from warmjit._specialize import scopes
 from warmjit._specialize.calls import is_prange
 from warmjit._specialize.context import Context, Node, edit, locate
 from warmjit._specialize.facts import Env
-from warmjit._types.model import NONE, type_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 

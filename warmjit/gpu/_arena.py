@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from warmjit._errors import DeviceError, Refusal, message
-from warmjit._runtime import bindings, devices, lists, recordings
-from warmjit._runtime.bindings import BOUND, Binding
-from warmjit._runtime.device import Device
-from warmjit._runtime.resident import Host, interleaves
+from warmjit._base.errors import DeviceError, Refusal, message
+from warmjit._driver.runtime import bindings, devices, lists, recordings
+from warmjit._driver.runtime.bindings import BOUND, Binding
+from warmjit._driver.runtime.device import Device
+from warmjit._driver.runtime.views import Host, interleaves
 from warmjit.gpu import _copying
 from warmjit.gpu._arrays import DeviceArray, as_host, layout, new
 

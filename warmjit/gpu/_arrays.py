@@ -10,14 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from warmjit._errors import Refusal, message
+from warmjit._base.errors import Refusal, message
+from warmjit._base.native import DeviceArrayBase
+from warmjit._driver.runtime import arguments, bindings, devices, recordings, streams, views
+from warmjit._driver.runtime.device import Device
+from warmjit._driver.runtime.lifetimes import Handle
+from warmjit._driver.runtime.streams import Stream
+from warmjit._driver.runtime.views import (
+    DEFAULT_STREAM,
+    LEGACY_STREAM,
+    OWN,
+    Host,
+    NotOnGpu,
+    Resident,
+)
 from warmjit._program.vocabulary import bfloat16
-from warmjit._runtime import arguments, bindings, devices, recordings, resident, streams
-from warmjit._runtime.device import Device
-from warmjit._runtime.lifetimes import Handle
-from warmjit._runtime.resident import DEFAULT_STREAM, LEGACY_STREAM, OWN, Host, NotOnGpu, Resident
-from warmjit._runtime.streams import Stream
-from warmjit._shortcuts import ArrayFront
 from warmjit.gpu import _copying
 from warmjit.gpu._copying import error
 
@@ -25,7 +32,7 @@ Shape = tuple[int, ...]
 _PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
 
 
-class DeviceArray(ArrayFront):
+class DeviceArray(DeviceArrayBase):
     """An array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
 
     def __init__(
@@ -144,7 +151,7 @@ class DeviceArray(ArrayFront):
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from warmjit._runtime import dlpack
+        from warmjit._driver.runtime import dlpack
 
         return dlpack.CUDA if self._device.backend == "cuda" else dlpack.VULKAN, self._device.index
 
@@ -157,7 +164,7 @@ class DeviceArray(ArrayFront):
         copy: bool | None = None,
     ) -> Any:
         """Work that is then queued on `stream` sees the results of all launches on this array."""
-        from warmjit._runtime import dlpack
+        from warmjit._driver.runtime import dlpack
 
         fix = "move it with copy_to_host."
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -186,11 +193,11 @@ class DeviceArray(ArrayFront):
 
     @property
     def _resident(self) -> Resident:
-        return resident.read(self, OWN)
+        return views.read(self, OWN)
 
     @property
     def _order(self) -> Any:
-        return "F" if resident.is_column_major(self) else "C"
+        return "F" if views.is_column_major(self) else "C"
 
     def _viewed(self, offset: int, shape: Shape, strides: Shape, dtype: Any) -> DeviceArray:
         self._device.check()
@@ -264,7 +271,7 @@ def layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[Any]]:
         raise error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
     try:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-        kind = resident.bfloat16_dtype() if dtype is bfloat16 else np.dtype(dtype)
+        kind = views.bfloat16_dtype() if dtype is bfloat16 else np.dtype(dtype)
     except Refusal as refusal:
         raise error(refusal.what, refusal.fix) from None
     except TypeError as reason:
@@ -288,7 +295,7 @@ def new(
     order = order if sum(n > 1 for n in extents) > 1 and size else "C"
     streams.check_place(stream, device)
     memory = device.allocate(size * kind.itemsize)
-    strides = resident.strides_of(extents, kind, order)
+    strides = views.strides_of(extents, kind, order)
     return DeviceArray(device, memory, memory.value, extents, strides, kind)
 
 
@@ -298,7 +305,7 @@ def empty_like(model: Any, stream: Stream | None = None) -> DeviceArray:
     found = found if isinstance(found, Resident) else as_host(model)
     number = found.device if isinstance(found, Resident) else None
     device = None if number is None else devices.numbered(number)
-    order = "F" if resident.is_column_major(found) else "C"
+    order = "F" if views.is_column_major(found) else "C"
     return new(found.shape, found.dtype, order, device, stream)
 
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._errors import DeviceError, message
-from warmjit._runtime import pinning, recordings, streams
-from warmjit._runtime.device import label_of
-from warmjit._runtime.pool import Lease
-from warmjit._runtime.resident import DEFAULT_STREAM, Host, Resident, order_of
-from warmjit._runtime.streams import Stream
+from warmjit._base.errors import DeviceError, message
+from warmjit._driver.runtime import pinning, recordings, streams
+from warmjit._driver.runtime.device import label_of
+from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.streams import Stream
+from warmjit._driver.runtime.views import DEFAULT_STREAM, Host, Resident, order_of
 
 if TYPE_CHECKING:
     from warmjit.gpu._arrays import DeviceArray

@@ -9,15 +9,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from warmjit._errors import DeviceError, Refusal
-from warmjit._lean import NamedTuple
-from warmjit._runtime import arguments, devices, streams
-from warmjit._runtime.bindings import BOUND, Binding
-from warmjit._runtime.device import Device
-from warmjit._runtime.lifetimes import Handle
-from warmjit._runtime.recordings import Contents, Recording, error
-from warmjit._runtime.resident import DEFAULT_STREAM, Resident
-from warmjit._runtime.streams import Stream
+from warmjit._base.errors import DeviceError, Refusal
+from warmjit._base.lean import NamedTuple
+from warmjit._driver.runtime import arguments, devices, streams
+from warmjit._driver.runtime.bindings import BOUND, Binding
+from warmjit._driver.runtime.device import Device
+from warmjit._driver.runtime.lifetimes import Handle
+from warmjit._driver.runtime.recordings import Contents, Recording, error
+from warmjit._driver.runtime.streams import Stream
+from warmjit._driver.runtime.views import DEFAULT_STREAM, Resident
 
 
 class _Vertex:

@@ -8,13 +8,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from warmjit import _decorator
-from warmjit._errors import DeviceError, message
-from warmjit._lean import NamedTuple
-from warmjit._runtime import devices as _devices
-from warmjit._runtime import recordings
-from warmjit._runtime.device import TITLES, Device, missing
-from warmjit._runtime.streams import Event, Stream
+from warmjit._api import decorator
+from warmjit._base.errors import DeviceError, message
+from warmjit._base.lean import NamedTuple
+from warmjit._driver.runtime import devices as _devices
+from warmjit._driver.runtime import recordings
+from warmjit._driver.runtime.device import TITLES, Device, missing
+from warmjit._driver.runtime.streams import Event, Stream
 from warmjit.gpu import _arena
 
 
@@ -57,7 +57,7 @@ class _Choice(contextlib.AbstractContextManager[None]):
 
 def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
     """`warmjit.jit`, for the GPU."""
-    return _decorator.jit(fn, target=target, **options)
+    return decorator.jit(fn, target=target, **options)
 
 
 def use(backend: str, index: int = 0) -> contextlib.AbstractContextManager[None]:

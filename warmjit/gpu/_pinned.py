@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._errors import DeviceError, message
-from warmjit._runtime import devices, pinning, recordings
-from warmjit._runtime.resident import Host
+from warmjit._base.errors import DeviceError, message
+from warmjit._driver.runtime import devices, pinning, recordings
+from warmjit._driver.runtime.views import Host
 from warmjit.gpu._arrays import layout
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from warmjit import gpu
-from warmjit._runtime.resident import Resident
-from warmjit._runtime.streams import Stream
+from warmjit._driver.runtime.streams import Stream
+from warmjit._driver.runtime.views import Resident
 
 _BLOCK = 256
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._errors import DeviceError, message
+from warmjit._base.errors import DeviceError, message
 from warmjit.gpu import _xoroshiro
 from warmjit.gpu._arrays import DeviceArray, device_array
 from warmjit.gpu._host import jit

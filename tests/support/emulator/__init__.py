@@ -7,10 +7,11 @@ that a missing dependency changes a result. Work that touches freed memory is a 
 import contextlib
 
 from support.emulator.driver import Emulator, add_source
-from warmjit import _shortcuts, gpu
-from warmjit._cuda_driver import library
-from warmjit._runtime import devices
-from warmjit._targets.gpu import Gpu
+from warmjit import gpu
+from warmjit._base.native import extension
+from warmjit._driver.cuda import library
+from warmjit._driver.runtime import devices
+from warmjit._engine.gpu_targets import Gpu
 
 
 def keep_sources(monkeypatch):
@@ -35,8 +36,8 @@ def installed(monkeypatch, may_leak=False, **settings):
         patch.setattr(library, "driver", lambda: driver)
         for name, value in {"_open": {}, "_found": None, "_default": None}.items():
             patch.setattr(devices, name, value)
-        if _shortcuts.native:
-            _shortcuts.native.next_epoch()
+        if extension:
+            extension.next_epoch()
         try:
             yield emulator
         finally:

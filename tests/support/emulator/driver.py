@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from support.emulator.kernels import Kernel
 from support.emulator.memory import Memory
 from support.emulator.streams import Status, Streams, put
-from warmjit._cuda_driver.library import PARAMETERS
+from warmjit._driver.cuda.library import PARAMETERS
 
 _UNKNOWN = 999
 _TAKE_EFFECT_ANYWAY = ("cuStreamEndCapture", "cuCtxPopCurrent_v2")

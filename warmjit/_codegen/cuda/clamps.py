@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from warmjit._base.errors import message, warn_once
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
-from warmjit._errors import message, warn_once
 
 _CLAMP = re.compile(rb"\tmax\.s32\s[^;]* 0[,;]")
 

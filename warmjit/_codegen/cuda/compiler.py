@@ -7,13 +7,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from warmjit._base.errors import Refusal
+from warmjit._base.lean import sha256
+from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.cuda import clamps, emitter, nvrtc, resources
-from warmjit._errors import Refusal
-from warmjit._events.watch import span
 from warmjit._infer import ir
-from warmjit._lean import sha256
-from warmjit._program import arches
+from warmjit._program import architectures
 from warmjit._program.request import Compiled, Request, Unsuited
 
 _REGISTERS_PER_MULTIPROCESSOR = 65536
@@ -26,7 +26,10 @@ def compile_request(request: Request, nvrtc_path: str | None) -> Compiled:
 
 def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
     assert request.arch is not None
-    function, arch = request.program.root.function, request.arch.removesuffix(arches.INDIRECT)
+    function, arch = (
+        request.program.root.function,
+        request.arch.removesuffix(architectures.INDIRECT),
+    )
     capability = int(re.sub(r"\D", "", arch))
     start = time.perf_counter()
     with span("infer"):

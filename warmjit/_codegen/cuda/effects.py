@@ -8,7 +8,7 @@ from warmjit._codegen.cuda import operations
 from warmjit._codegen.cuda.operations import WORDS, c_type
 from warmjit._infer import ir
 from warmjit._infer.printing import Slot
-from warmjit._types.model import FLOAT64, INT64, UINT32, Scalar
+from warmjit._program.types.model import FLOAT64, INT64, UINT32, Scalar
 
 _CALLS = {
     "grid_sync": "grid_sync({})",

@@ -7,15 +7,15 @@ import os
 import re
 from collections.abc import Hashable
 
-from warmjit._analysis.facts import Facts
+from warmjit._base.lean import NamedTuple
 from warmjit._codegen.cuda import effects, laps, operations
 from warmjit._codegen.cuda.memory import Memory
 from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
+from warmjit._codegen.passes.facts import Facts
 from warmjit._infer import ir
-from warmjit._lean import NamedTuple
 from warmjit._program.assumptions import ALIGNMENT
-from warmjit._types.model import INT32, INT64, UINT8
+from warmjit._program.types.model import INT32, INT64, UINT8
 
 _INDENT = "    "
 _WORD = re.compile(r"[A-Za-z0-9]+")

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from warmjit._analysis import divergence
 from warmjit._codegen.cuda import effects
+from warmjit._codegen.passes import divergence
 from warmjit._infer import ir
 
 #: Every function gets the first, and the kernel the others, after its own.

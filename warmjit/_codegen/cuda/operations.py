@@ -9,8 +9,18 @@ from typing import Any
 import numpy as np
 
 from warmjit._infer import ir
-from warmjit._types import rules
-from warmjit._types.model import BOOL, FLOAT16, FLOAT32, INT32, INT64, PARTS, UINT64, Record, Scalar
+from warmjit._program.types import rules
+from warmjit._program.types.model import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    PARTS,
+    UINT64,
+    Record,
+    Scalar,
+)
 
 C_TYPES = {
     "bool": "bool", "float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16",

@@ -12,7 +12,7 @@ from warmjit._codegen.vulkan import floats, integers, numbers
 from warmjit._codegen.vulkan.origins import Access
 from warmjit._codegen.vulkan.regions import Region, rescaled
 from warmjit._codegen.vulkan.values import Place, Value
-from warmjit._types.model import BOOL, FLOAT32, Scalar
+from warmjit._program.types.model import BOOL, FLOAT32, Scalar
 
 EXTREMES = ("min", "max", "nanmin", "nanmax")
 

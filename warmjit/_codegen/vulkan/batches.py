@@ -12,7 +12,7 @@ from warmjit._codegen.vulkan import lowering, maths
 from warmjit._codegen.vulkan.foresight import Foresight, substituted
 from warmjit._infer import ir
 from warmjit._infer.values import test
-from warmjit._types.model import SCALARS, Scalar
+from warmjit._program.types.model import SCALARS, Scalar
 
 _LAPS = 4
 #: Of a lap.

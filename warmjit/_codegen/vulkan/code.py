@@ -7,10 +7,10 @@ import enum
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan.spirv import Module, Storage, instruction
 from warmjit._codegen.vulkan.values import Place, Value
-from warmjit._lean import NamedTuple
-from warmjit._types.model import BOOL, FLOAT32, UINT32, Scalar
+from warmjit._program.types.model import BOOL, FLOAT32, UINT32, Scalar
 
 #: The bytes of the uniform buffer that come before the kernel's parameters.
 HEADER_BYTES = 16

@@ -6,12 +6,12 @@ import functools
 import itertools
 import time
 
+from warmjit._base.lean import sha256
+from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.vulkan import emitter, refusals, unrolling
-from warmjit._events.watch import span
 from warmjit._infer import ir
-from warmjit._lean import sha256
-from warmjit._program import arches, assumptions
+from warmjit._program import architectures, assumptions
 from warmjit._program.request import Compiled, Request, Unsuited
 
 
@@ -24,7 +24,9 @@ def _compile(request: Request) -> Compiled:
     assert request.arch is not None
     start = time.perf_counter()
     with span("infer"):
-        unrolled = functools.partial(unrolling.unrolled, block=arches.block_of(request.arch)[0])
+        unrolled = functools.partial(
+            unrolling.unrolled, block=architectures.block_of(request.arch)[0]
+        )
         instances, known = kernels.infer(request, None, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])

@@ -25,8 +25,10 @@ import itertools
 import struct
 from collections.abc import Mapping, Sequence
 
-from warmjit._analysis import divergence
-from warmjit._analysis.tighten import tighten
+from warmjit._base.errors import Refusal
+from warmjit._base.lean import NamedTuple
+from warmjit._codegen.passes import divergence
+from warmjit._codegen.passes.tighten import tighten
 from warmjit._codegen.vulkan import (
     batches,
     escort,
@@ -45,11 +47,9 @@ from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.origins import Copy, Origins, Survey, access_of
 from warmjit._codegen.vulkan.threads import FENCES, Threads
 from warmjit._codegen.vulkan.values import Place, Value
-from warmjit._errors import Refusal
 from warmjit._infer import ir
-from warmjit._lean import NamedTuple
-from warmjit._program import arches
-from warmjit._types.model import Scalar
+from warmjit._program import architectures
+from warmjit._program.types.model import Scalar
 
 
 class Settings(NamedTuple):
@@ -139,7 +139,7 @@ class _Module:
         survey, self._root, orders_arrays = _surveyed(root, settings)
         survey.with_quads = with_quads
         code = Code(struct.calcsize("".join(settings.layout)))
-        dynamic_bytes = arches.block_of(settings.arch)[1]
+        dynamic_bytes = architectures.block_of(settings.arch)[1]
         self.memory = Memory(code, survey, dynamic_bytes, _is_fenced(root), orders_arrays)
         threads = Threads(code, self.memory, settings.arch, orders_arrays)
         self.around = Surroundings(code, survey, threads, self._library, is_scoped)

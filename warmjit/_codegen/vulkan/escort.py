@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import itertools
 
-from warmjit._analysis import divergence
+from warmjit._codegen.passes import divergence
 from warmjit._codegen.vulkan import lowering
 from warmjit._infer import ir
 from warmjit._infer.values import select, test
-from warmjit._types.model import BOOL, INT32
+from warmjit._program.types.model import BOOL, INT32
 
 #: Why the thread is idle. Each branch and jump has a reason of its own, which ends where it leads.
 _IDLE = ir.Var(INT32, "%idle")

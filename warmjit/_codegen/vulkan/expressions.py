@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping, Sequence
 
+from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan import integers, numbers, operations
 from warmjit._codegen.vulkan.code import HEADER_BYTES, Code
 from warmjit._codegen.vulkan.numbers import Parts
@@ -13,8 +14,7 @@ from warmjit._codegen.vulkan.regions import rescaled
 from warmjit._codegen.vulkan.threads import Threads
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
-from warmjit._lean import NamedTuple
-from warmjit._types.model import INT32, INT64, UINT32, Scalar
+from warmjit._program.types.model import INT32, INT64, UINT32, Scalar
 
 
 class Surroundings(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 
 from warmjit._codegen.vulkan.code import ZERO_WORDS, Care, Code
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
-from warmjit._types.model import FLOAT32, FLOAT64, UINT32, Scalar
+from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
 
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from warmjit._codegen.vulkan import lowering, maths, quads
 from warmjit._codegen.vulkan.foresight import Foresight
 from warmjit._infer import ir
-from warmjit._types.model import BOOL
+from warmjit._program.types.model import BOOL
 
 #: Of a run of statements. Each holds a register until it is used.
 _MAX_LOADS = 12

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
-from warmjit._types.model import BOOL, INT32, UINT32, Scalar
+from warmjit._program.types.model import BOOL, INT32, UINT32, Scalar
 
 
 def holder(kind: Scalar) -> Scalar:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from warmjit._infer import ir
 from warmjit._infer.values import FALSE, ONE, TRUE, select, test
-from warmjit._types.model import BOOL, INT32, SCALARS, Record, Scalar
+from warmjit._program.types.model import BOOL, INT32, SCALARS, Record, Scalar
 
 #: A record of more words than this is copied by a loop.
 _MAX_UNROLLED = 16

@@ -14,7 +14,7 @@ from warmjit._codegen.vulkan.origins import Access, Origins, Survey
 from warmjit._codegen.vulkan.regions import Region
 from warmjit._codegen.vulkan.spirv import Storage
 from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
-from warmjit._types.model import UINT32, Scalar
+from warmjit._program.types.model import UINT32, Scalar
 
 _FIRST_ARRAY_BINDING = 2
 #: How many locks the cells of all arrays share, and those of a block's own memory.

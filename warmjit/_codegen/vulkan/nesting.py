@@ -13,7 +13,7 @@ from warmjit._codegen.vulkan import lowering
 from warmjit._codegen.vulkan.spirv import too_large
 from warmjit._infer import ir
 from warmjit._infer.values import TRUE, test
-from warmjit._types.model import BOOL, INT32
+from warmjit._program.types.model import BOOL, INT32
 
 #: The other levels are for the branches inside atomics and the maths library.
 _MAX_DEPTH = 56

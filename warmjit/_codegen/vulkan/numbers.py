@@ -13,7 +13,16 @@ import numpy as np
 from warmjit._codegen.vulkan import floats, integers
 from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
-from warmjit._types.model import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, PARTS, UINT32, Scalar
+from warmjit._program.types.model import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    PARTS,
+    UINT32,
+    Scalar,
+)
 
 Parts = Sequence[Value]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from warmjit._codegen.vulkan import floats, integers, numbers, quotients
 from warmjit._codegen.vulkan.code import Care
 from warmjit._codegen.vulkan.numbers import Parts
-from warmjit._types.model import BOOL, FLOAT16, FLOAT32, Scalar
+from warmjit._program.types.model import BOOL, FLOAT16, FLOAT32, Scalar
 
 #: Calls the function in `maths` for an operation, given the operands' types and the operands.
 Library = Callable[[str, Sequence[Scalar], Sequence[Parts]], tuple[Scalar, Parts]]

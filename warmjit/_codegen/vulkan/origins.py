@@ -9,10 +9,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 
-from warmjit._analysis.divergence import is_barrier
+from warmjit._base.lean import NamedTuple
+from warmjit._codegen.passes.divergence import is_barrier
 from warmjit._infer import ir
-from warmjit._lean import NamedTuple
-from warmjit._types.model import UINT8, Scalar
+from warmjit._program.types.model import UINT8, Scalar
 
 #: Numbers of regions. Those of the kernel's arrays come first, and are their ordinals.
 Origins = frozenset[int]

@@ -16,7 +16,7 @@ from warmjit._codegen.vulkan.origins import Copy, Origins, access_of
 from warmjit._codegen.vulkan.sums import Sums
 from warmjit._infer import ir
 from warmjit._infer.values import ONE
-from warmjit._types.model import INT32, Scalar
+from warmjit._program.types.model import INT32, Scalar
 
 WIDTH = 4
 #: It goes nowhere, and only says that the next four statements are a quad.

@@ -23,7 +23,7 @@ from warmjit._codegen.vulkan.floats import (
     unrelated,
 )
 from warmjit._codegen.vulkan.values import Value
-from warmjit._types.model import FLOAT32, FLOAT64, Scalar
+from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 
 #: Vulkan asks no more bits of a quotient or a root in float64 than in float32. A step doubles them.
 _NEWTON_STEPS = {FLOAT32: 1, FLOAT64: 2}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from warmjit._analysis.divergence import is_barrier
+from warmjit._codegen.passes.divergence import is_barrier
 from warmjit._codegen.vulkan.threads import FENCES
 from warmjit._infer import ir
 

@@ -5,14 +5,14 @@ naga allows a binding only one type, so the cell is chosen to suit all the regio
 
 from __future__ import annotations
 
+from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan import numbers
 from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.origins import Access
 from warmjit._codegen.vulkan.spirv import INT64_ATOMICS, Storage
 from warmjit._codegen.vulkan.values import Place, Value
-from warmjit._lean import NamedTuple
-from warmjit._types.model import BOOL, UINT32, Scalar
+from warmjit._program.types.model import BOOL, UINT32, Scalar
 
 DEVICE_SCOPE, BLOCK_SCOPE = 1, 2
 #: SPIR-V's memory semantics.

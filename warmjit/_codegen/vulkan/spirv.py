@@ -6,8 +6,8 @@ import enum
 import struct
 from collections.abc import Mapping, Sequence
 
-from warmjit._errors import Refusal
-from warmjit._types.model import BOOL, FLOAT64, INT64, UINT32, UINT64, Scalar
+from warmjit._base.errors import Refusal
+from warmjit._program.types.model import BOOL, FLOAT64, INT64, UINT32, UINT64, Scalar
 
 
 def _numbered(text: str) -> dict[str, int]:

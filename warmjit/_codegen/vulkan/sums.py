@@ -9,7 +9,7 @@ import collections
 from collections.abc import Hashable
 
 from warmjit._infer import ir
-from warmjit._types.model import Scalar
+from warmjit._program.types.model import Scalar
 
 _MODULUS = 2**32
 #: The factor of each unknown, and under None a constant.

@@ -19,8 +19,8 @@ from warmjit._codegen.vulkan.regions import (
 from warmjit._codegen.vulkan.spirv import Storage
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
-from warmjit._program import arches
-from warmjit._types.model import BOOL, INT32, INT64, UINT32
+from warmjit._program import architectures
+from warmjit._program.types.model import BOOL, INT32, INT64, UINT32
 
 FENCES = {
     "threadfence_block": BLOCK_SCOPE,
@@ -49,7 +49,7 @@ class Threads:
         """With `orders_arrays`, barriers are fences for global memory too, which costs time."""
         #: In the order of the numbers that the code reports them by.
         self.faults: list[ir.Effect] = []
-        self.block, self._dynamic_bytes = arches.block_of(arch)
+        self.block, self._dynamic_bytes = architectures.block_of(arch)
         self._code = code
         self._memory = memory
         self._semantics = ACQUIRE_RELEASE | SHARED | BUFFERS * orders_arrays
@@ -164,7 +164,7 @@ class Threads:
                 code.leave_loop()
         with code.when(~laps.load().equals(floats.opaque(wanted, 1))):
             first = self._report.place(wanted.like(0))
-            self._report.atomic("AtomicUMax", first, wanted.like(arches.CUT_LOOP))
+            self._report.atomic("AtomicUMax", first, wanted.like(architectures.CUT_LOOP))
         return []
 
     @functools.cached_property

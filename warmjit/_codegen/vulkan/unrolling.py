@@ -11,12 +11,12 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from warmjit._analysis import intervals
-from warmjit._analysis.arithmetic import Rewriter, State, is_integer
+from warmjit._codegen.passes import intervals
+from warmjit._codegen.passes.arithmetic import Rewriter, State, is_integer
 from warmjit._codegen.vulkan import lowering, maths
 from warmjit._codegen.vulkan.origins import unit_of
 from warmjit._infer import ir
-from warmjit._types.model import INT32, Record, Scalar
+from warmjit._program.types.model import INT32, Record, Scalar
 
 _MAX_LAPS = 12
 #: How many statements the laps of all of a kernel's loops may have, and those of one `for` loop.

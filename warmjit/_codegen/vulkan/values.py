@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan.spirv import LIBRARY
-from warmjit._lean import NamedTuple
-from warmjit._types.model import BOOL, INT32, INT64, UINT32, UINT64, Scalar
+from warmjit._program.types.model import BOOL, INT32, INT64, UINT32, UINT64, Scalar
 
 if TYPE_CHECKING:
     from warmjit._codegen.vulkan.code import Code

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from warmjit._codegen.vulkan import quotients
 from warmjit._codegen.vulkan.maths import device
 from warmjit._infer import ir
-from warmjit._types.model import FLOAT32, FLOAT64, Scalar
+from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 
 # For each kind of first operand, the operations in each module. After a colon stands the function.
 _MODULES = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
 from warmjit._infer.program import Inference
-from warmjit._lean import NamedTuple
 from warmjit._program import options
 from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
+from warmjit._program.types.model import COMPLEX64, FLOAT32, Scalar
 from warmjit._specialize.carrying import Variant
-from warmjit._types.model import COMPLEX64, FLOAT32, Scalar
 
 #: A float of the precision that is being compiled for. Literals have that precision too.
 Real = Any

@@ -2,7 +2,7 @@
 
 Each polynomial interpolates the function in its comment at the Chebyshev nodes of the interval. It
 has the fewest terms that keep its share of the result's error under a tenth of an ULP. The highest
-power comes first. tests/vulkan/maths/test_tables.py derives every number here.
+power comes first. tests/codegen/vulkan/maths/test_tables.py derives every number here.
 """
 
 import math

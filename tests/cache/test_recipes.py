@@ -1,0 +1,92 @@
+"""The docs' recipes, played with real shells. Their `pytest`, `pip` and `srun` are stand-ins."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support.project import ROOT
+
+from warmjit._base import settings
+
+TEXT = (ROOT / "docs" / "recipes.md").read_text()
+PROGRAM = """
+    import warmjit
+    from mypackage.work import fill
+
+    if __name__ == "__main__":
+        fill.entry(np.ones(1), arch="sm_90")
+        print("compiles:", warmjit.stats().compiles)
+    """
+
+
+def blocks(title):
+    section = TEXT.split(f"## {title}\n")[1].split("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.S)
+
+
+@pytest.fixture
+def shell(project, tmp_path):
+    """Runs a script with a home of its own, and gives the compiles of each program in it."""
+    (project.folder / "mypackage").mkdir()
+    project.write(**{"mypackage/work": "fill = gpu.jit(lambda out: None)"})
+    project.write(warm_up=PROGRAM, simulate=PROGRAM)
+    tools = f"""
+        python() {{ "{sys.executable}" "$@"; }}
+        warmjit() {{ python -m warmjit "$@"; }}
+        pytest() {{ python warm_up.py; }}
+        pip() {{ :; }}
+        srun() {{ "$@"; }}
+    """
+
+    def run(lines, home="home", **variables):
+        script = re.sub(r"(?<=[= ])/(opt|project|tmp)/", rf"{tmp_path}/\1-", "\n".join(lines))
+        env = os.environ | {"PYTHONPATH": str(ROOT), "HOME": str(tmp_path / home)}
+        env |= {"WARMJIT_CACHE_DIR": "", "XDG_CACHE_HOME": ""} | variables
+        command = ["bash", "-ec", f"{tools}\n{script}"]
+        done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0 and "arning" not in done.stderr, done.stderr
+        return [int(count) for count in re.findall(r"compiles: (\d+)", done.stdout)]
+
+    return run
+
+
+def test_github_actions(shell, tmp_path):
+    by_folder, by_remote = map(yaml.safe_load, blocks("GitHub Actions"))
+    job = by_folder["jobs"]["test"]
+    lines = [step["run"] for step in job["steps"] if "run" in step]
+    (saved,) = [step["with"]["path"] for step in job["steps"] if "cache" in step.get("uses", "")]
+    assert shell(lines, "first", GITHUB_RUN_ID="1", **job["env"]) == [1]
+    shutil.copytree(*(saved.replace("~", str(tmp_path / home)) for home in ("first", "second")))
+    assert shell(lines, "second", GITHUB_RUN_ID="2", **job["env"]) == [0]
+    assert by_remote["env"].keys() <= settings.VARIABLES.keys()
+
+
+def test_gitlab_ci(shell, project):
+    job = yaml.safe_load(*blocks("GitLab CI"))["test"]
+    assert shell(job["script"], "first", CI_PIPELINE_ID="1", **job["variables"]) == [1]
+    (project.folder / job["cache"]["paths"][0]).chmod(0o666)
+    assert shell(job["script"], "second", CI_PIPELINE_ID="2", **job["variables"]) == [0]
+
+
+def test_docker(shell, tmp_path):
+    steps = re.findall(r"^(RUN|ENV) (.*)", *blocks("Docker"), re.M)
+    lines = [f"export {text}" if kind == "ENV" else text for kind, text in steps]
+    assert shell([*lines, "python simulate.py"]) == [1, 0]
+    assert all(path.stat().st_mode & 0o004 for path in (tmp_path / "opt-warmjit").rglob("*"))
+
+
+def test_a_cluster(shell):
+    assert shell(["python simulate.py", *blocks("A cluster")]) == [1, 0]
+
+
+def test_a_wheel(shell):
+    assert shell([*blocks("A wheel"), "python simulate.py"]) == [1, 0]
+
+
+def test_every_setting_is_documented():
+    table = (ROOT / "docs" / "settings.md").read_text()
+    assert tuple(re.findall(r"^\| `(\w+)` \|", table, re.M)) == settings.Settings._fields

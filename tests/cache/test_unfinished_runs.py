@@ -1,0 +1,252 @@
+"""`prune --unused` and `export --last-run` go only by a run that is complete."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support.caches import made, numbers_in, store, use
+from support.project import ROOT, python
+
+import warmjit
+from warmjit._base.native import extension
+from warmjit._cache import inventory, journal
+from warmjit._cache.store import Store
+from warmjit._tools import cli
+
+# `hit` notes a use as a lookup does, so that these programs need no compiler.
+HEADER = """\
+import os, signal, sys, time
+import warmjit
+
+def hit(number):
+    from warmjit._base import settings
+    from warmjit._cache import journal, store
+
+    settings = settings.current()
+    use = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
+    use |= {"time": time.time(), "entry": %r[number]}
+    journal.note(store.store_at(settings.cache_dir, False, True), settings.run, use)
+
+def die(number):
+    hit(number)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+"""
+ALL = [0, 1, 2]
+sees_status = pytest.mark.skipif(
+    not hasattr(extension, "unlink_on_success"), reason="needs the C extension and glibc"
+)
+
+
+@pytest.fixture
+def script(cache, tmp_path):
+    """Writes a program. The cache holds three entries, of which an earlier run used only 0."""
+    entries = store(cache, *ALL, run="first", age=200)
+    use(cache, entries[0], "second", age=100)
+    for file in inventory.markers(Store(str(cache))):  # As if this process had ended.
+        (cache / file.name).unlink()
+
+    def write(text):
+        path = tmp_path / "step.py"
+        path.write_text(HEADER % [entry.name for entry in entries] + textwrap.dedent(text))
+        return path
+
+    return write
+
+
+@pytest.fixture(params=["named", "unnamed"])
+def any_run(request, script, monkeypatch):
+    if request.param == "named":
+        monkeypatch.setenv("GITHUB_RUN_ID", "7")
+
+
+@pytest.fixture
+def said(capfd):
+    """Runs a command that must end with status 0, and gives its standard error."""
+
+    def run(*args):
+        assert cli.main([*map(str, args)]) == 0
+        return capfd.readouterr().err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "raise ValueError",
+        "sys.exit(3)",
+        "raise SystemExit('no input')",
+        "signal.raise_signal(signal.SIGINT)",
+        "signal.raise_signal(signal.SIGTERM)",
+        "os._exit(0)",
+        "os.wait() if os.fork() else die(1)",
+        "os.wait() if os.fork() else (hit(1), os._exit(1))",
+    ],
+)
+def test_a_failed_run_discards_nothing(script, any_run, cache, command, said, tmp_path, ending):
+    python(script(f"hit(1)\nwarmjit._cache.journal.flush()\n{ending}"))
+    assert "step.py did not finish successfully" in said("prune", "--unused")
+    assert numbers_in(cache) == ALL
+    assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 3
+    command("prune", "--unused", "--force")
+    assert numbers_in(cache) == [1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hit(1)",
+        "import atexit; atexit.register(hit, 1)",
+        "os.wait() if os.fork() else (hit(1), os._exit(0))",
+        pytest.param("hit(1); sys.exit(0)", marks=sees_status),
+        pytest.param("raise SystemExit(hit(1))", marks=sees_status),
+    ],
+)
+def test_a_successful_run_is_followed(script, any_run, cache, command, said, tmp_path, text):
+    assert python(script(text)).stderr == ""
+    assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 1
+    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1])
+    assert inventory.markers(Store(str(cache))) == []
+
+
+@pytest.mark.parametrize(("text", "left"), [("hit(1)", [1]), ("hit(1); sys.exit(0)", ALL)])
+def test_an_exit_status_that_cannot_be_seen_counts_as_a_failure(script, cache, command, text, left):
+    python(script(text), _WARMJIT_NO_NATIVE="1")
+    command("prune", "--unused")
+    assert numbers_in(cache) == left
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=sees_status)])
+@pytest.mark.parametrize(
+    ("work", "left"),
+    [
+        ("with context.Pool(1) as pool: pool.apply(hit, [1])", [1]),
+        ("with context.Pool(1) as pool: pool.apply(hit, [1]); sys.exit(1)", ALL),
+        ("context.Process(target=hit, args=[1]).start()", [1]),
+        ("context.Process(target=die, args=[1]).start()", ALL),
+    ],
+)
+def test_workers(script, cache, command, method, work, left):
+    text = f"""
+        if __name__ == "__main__":
+            import multiprocessing
+            context = multiprocessing.get_context("{method}")
+            {work}
+        """
+    python(script(text))
+    command("prune", "--unused")
+    assert numbers_in(cache) == left
+
+
+@pytest.mark.parametrize(
+    ("step", "left"),
+    [
+        ("hit(2)", [1, 2]),
+        ("warmjit.jit", [1]),
+        ("import absent", ALL),
+        ("sys.exit(2)", ALL),
+        ("warmjit.jit; os._exit(1)", ALL),
+        ("die(2)", ALL),
+    ],
+)
+def test_each_step_of_a_named_run_counts(script, cache, command, monkeypatch, step, left):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    python(script(step))
+    python(script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == left
+
+
+def test_a_failed_command_is_no_step_but_a_failed_job_is(script, cache, command, monkeypatch):
+    monkeypatch.setenv("CI_PIPELINE_ID", "7")
+    assert python("-m", "warmjit", "import", "absent").returncode == 2
+    python(script("hit(1)"))
+    assert command("prune", "--unused", "--dry-run", "--json")["removed"] == 2
+    monkeypatch.setenv("CI_JOB_STATUS", "failed")
+    assert command("prune", "--unused", "--json")["removed"] == 0
+
+
+@pytest.mark.parametrize("failure", ["import absent", "die(2)"])
+def test_only_a_later_run_makes_up_for_a_failure(script, cache, command, failure):
+    python(script(failure))
+    assert command("prune", "--unused", "--json")["removed"] == 0
+    python(script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == [1]
+
+
+def test_a_run_that_is_still_going(script, any_run, cache, said):
+    words = [sys.executable, script("hit(2); print(flush=True); input()")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(words, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes) as going:
+        going.stdout.readline()
+        python(script("hit(1)"))
+        assert "step.py is still running" in said("prune", "--unused")
+        assert numbers_in(cache) == ALL
+        going.communicate(b"\n")
+    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1, 2])
+
+
+def test_other_options_still_apply_after_a_failure(script, cache, command):
+    python(script("die(1)"))
+    warmjit.configure(max_size=1)
+    assert command("prune", "--unused", "--json")["removed"] == 0
+    assert command("prune", "--unused", "--max-size", "2.5k", "--json")["removed"] == 1
+
+
+def test_precompiling_does_not_complete_a_failed_run(script, cache, command):
+    python(script("hit(1); sys.exit(1)"))
+    program = script("warmjit.precompile(); hit(1)")
+    assert python(program).returncode == 0
+    assert command("prune", "--unused", "--json")["removed"] == 0
+
+
+def test_markers_stay_few_but_a_named_run_keeps_its_own(script, cache, command):
+    python(script("hit(1); sys.exit(1)"), WARMJIT_RUN="failed")
+    (marker,) = (cache / "unfinished").iterdir()
+    line = json.loads(marker.read_text().splitlines()[-1])
+    for _ in range(journal.MAX_FILES):
+        later = line | {"run": None, "end": line["end"] + 0.001}
+        (cache / journal.new_name(journal.MARKERS)).write_text(json.dumps(later))
+    python(script("sys.exit(1)"))
+    assert len([*(cache / "unfinished").iterdir()]) == 17
+    assert command("prune", "--run", "failed", "--json")["removed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("variable", "name", "reason"),
+    [
+        ("WARMJIT_RUN", "typo", "no run is called 'typo'"),
+        ("GITHUB_RUN_ID", "8", "no run is called '8'"),
+        ("WARMJIT_RUN", "", "WARMJIT_RUN: it is set but empty"),
+    ],
+)
+def test_an_unknown_run(script, cache, command, monkeypatch, tmp_path, variable, name, reason):
+    monkeypatch.setenv(variable, name)
+    bundle = tmp_path / "bundle"
+    bundle.write_text("as it was")
+    assert reason in command("prune", "--unused", status=2)
+    assert reason in command("export", bundle, "--last-run", status=2)
+    assert (numbers_in(cache), bundle.read_text()) == (ALL, "as it was")
+
+
+@pytest.mark.parametrize("words", [["ls", "--last-run"], ["explain"], ["precompile"]])
+def test_other_commands_say_which_run_they_follow(script, monkeypatch, words):
+    monkeypatch.setenv("WARMJIT_RUN", "new")
+    done = python("-m", "warmjit", *words)
+    assert done.returncode == 0
+    assert "no run is called 'new' yet, so this follows the last run, second" in done.stderr
+
+
+def test_a_journal_with_only_the_required_fields_is_a_complete_run(cache, command):
+    store(cache, *ALL, age=200)
+    used = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
+    used |= {"time": 2, "entry": made(2).name}
+    line = {"version": 1, "run": "old", "family": "f", "start": 1, "end": 2, "uses": [used]}
+    (cache / journal.new_name()).write_text(json.dumps(line))
+    command("prune", "--run", "old")
+    assert numbers_in(cache) == [2]

@@ -1,0 +1,1 @@
+"""The decorators and the objects that they return, adoption, and precompiling."""

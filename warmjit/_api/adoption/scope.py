@@ -1,0 +1,30 @@
+"""Which functions are adopted: the settings `include` and `exclude`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from warmjit._base.settings import current
+
+
+def covers(py_func: Any, args: Sequence[Any] = ()) -> bool:
+    """The longest name that matches decides. `args` are the types that it is called with."""
+    settings = current()
+    if not settings.include and not settings.exclude:
+        return True
+    name = f"{_full_name(py_func, args)}."
+    included, excluded = (
+        max((len(each) for each in names if name.startswith(f"{each}.")), default=0)
+        for names in (settings.include, settings.exclude)
+    )
+    return included > excluded or not (excluded or settings.include)
+
+
+def _full_name(py_func: Any, args: Sequence[Any]) -> str:
+    module, name = getattr(py_func, "__module__", None), getattr(py_func, "__qualname__", "")
+    if module is None:  # numba generates a function for each member of a jitclass.
+        owner = getattr(py_func, "__globals__", {}).get("__numba_cls_") or next(iter(args), None)
+        if kind := getattr(owner, "class_type", None):
+            module, name = kind.jit_methods["__init__"].__module__, kind.class_name
+    return f"{'__main__' if module == '__mp_main__' else module}.{name}"

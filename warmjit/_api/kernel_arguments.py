@@ -1,0 +1,142 @@
+"""The steps from what a kernel is given to what it is looked up by, each with its errors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from warmjit._base.errors import CompileError, DeviceError, NoMatchingSignature, Refusal, message
+from warmjit._driver.runtime import arguments, bindings, devices, hints, lists
+from warmjit._driver.runtime.bindings import Binding
+from warmjit._driver.runtime.device import Device, label_of
+from warmjit._program.function import Function
+from warmjit._program.request import Occasion
+
+
+class Intake:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.constant = [name in function.by_value for name in function.parameters]
+
+    @functools.cached_property
+    def _wanted(self) -> dict[str, hints.Wanted]:
+        """Read at the first call, when the names in the annotations exist."""
+        function = self._function
+        if function.device:
+            return {}
+        found = hints.read(function.py_func, function.defaults())
+        by_value = function.by_value
+        return {n: each for n, each in found.items() if n not in by_value or each.form == "number"}
+
+    @property
+    def _is_single(self) -> bool:
+        return bool(self._function.options["floats"] == "single")
+
+    def resident(self, args: Sequence[Any], used: dict[str, Binding]) -> Sequence[Any]:
+        """With device arrays for what arenas hold. Those bindings are added to `used`."""
+        triples = zip(self._function.parameters, args, self.constant, strict=True)
+        try:
+            return [v if skip else bindings.resident(name, v, used) for name, v, skip in triples]
+        except Refusal as refusal:
+            raise self._error(refusal) from None
+
+    def borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:
+        """With a Resident for each array on a GPU; and the number of that GPU."""
+        names, given = self._function.parameters, []
+        for name, value, is_constant in zip(names, args, self.constant, strict=True):
+            try:
+                given.append(value if is_constant else arguments.borrow(value))
+            except Refusal as refusal:
+                raise self._error(refusal, name) from refusal.__cause__
+        try:
+            return given, arguments.device_of(zip(names, given, strict=True))
+        except Refusal as refusal:
+            raise self._error(refusal) from None
+
+    def convert(self, args: Sequence[Any]) -> Sequence[Any]:
+        """With arrays for lists, and numbers as the annotations or the signature have them."""
+        function, single = self._function, self._is_single
+        to_array, converted = lists.Converter(single), []
+        for name, value, is_constant in zip(function.parameters, args, self.constant, strict=True):
+            try:
+                value = hints.apply(self._wanted.get(name), value, to_array, single)
+                converted.append(value if is_constant else to_array.within(value))
+            except Refusal as refusal:
+                raise self._error(refusal, name, NoMatchingSignature) from None
+        declared = function.options.get("signature")
+        try:
+            return arguments.as_declared(declared, converted) if declared else converted
+        except Refusal as refusal:
+            raise self._error(refusal, kind=CompileError) from None
+
+    def stage(self, args: Sequence[Any], arch: str, threads: int) -> tuple[list[Any], Occasion]:
+        staged = arguments.stage(args, self.constant, self._is_single)
+        return staged, self.occasion(staged, arch, threads)
+
+    def occasion(self, staged: Sequence[Any], arch: str | None, threads: int) -> Occasion:
+        """The architecture, and the assumptions that these arguments break."""
+        named = zip(self._function.parameters, staged, strict=True)
+        return Occasion(arch, arguments.broken(named, threads))
+
+    def device(self, number: int | None) -> Device:
+        """The one with this number, or else the chosen one."""
+        function = self._function
+        try:
+            found = (
+                devices.current(function.backend) if number is None else devices.numbered(number)
+            )
+        except DeviceError as error:
+            reason = str(error).removeprefix("CUDA: ").removeprefix("Vulkan: ")
+            where = f"{function.where}: `{function.name}` needs a GPU"
+            raise DeviceError(f"{where}, but {reason}") from None
+        if function.backend not in (None, found.backend):
+            what = (
+                f'the target of `{function.name}` is "{function.backend}", '
+                f"but its arrays, stream or graph are on {label_of(found.number)}."
+            )
+            fix = f'make them under gpu.use("{function.backend}"), or use target="gpu".'
+            raise self._error(Refusal(what, fix))
+        return found
+
+    def examples(self, given: Mapping[str, Any]) -> list[Any]:
+        """An argument for each parameter: the given one, or one like its annotation or default."""
+        function = self._function
+        for name in given.keys() - {*function.parameters}:
+            known = ", ".join(function.parameters)
+            raise function.error(f"there is no parameter `{name}`.", f"choose among: {known}.")
+        values = function.defaults()
+        for name, wanted in self._wanted.items():
+            example = hints.example(wanted, self._is_single)
+            if example is not None and name not in function.by_value:
+                values[name] = example
+        values |= given
+        for name in (name for name in function.parameters if name not in values):
+            what, fix = f"the type of `{name}`", "annotate it, as with list[float], or "
+            if name in function.by_value:
+                what, fix = f"the value of the constant `{name}`", ""
+            raise function.error(f"`prepare` needs {what}.", f"{fix}write prepare({name}=...).")
+        return [values[name] for name in function.parameters]
+
+    def _error(
+        self, refusal: Refusal, name: str | None = None, kind: type[Exception] = DeviceError
+    ) -> Exception:
+        which = f"argument `{name}` of `{self._function.name}`: " if name else ""
+        return kind(message(self._function.where, which + refusal.what, refusal.fix))
+
+
+def converts_as_in_c(given: Any, converted: Any) -> bool:
+    """The extension takes a half for its bits, and judges an integer by its value as given."""
+    if given is converted:
+        return True
+    if isinstance(given, tuple):
+        return all(map(converts_as_in_c, given, converted))
+    if type(given) is type(converted):
+        return True
+    if arguments.is_half(given) or arguments.is_half(converted):
+        return False
+    if isinstance(converted, (float, complex, np.inexact)):
+        return True
+    return isinstance(given, (int, np.integer, np.bool_)) and int(given) == int(converted)

@@ -1,0 +1,129 @@
+"""Asks the processor which instructions this process can execute.
+
+/proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import sys
+
+from warmjit._base.lean import read_file
+
+# void query(uint32_t registers[4]), in the System V convention. It runs CPUID on the leaf in
+# registers[0] and the subleaf in registers[2], or XGETBV if that leaf is -1.
+_QUERY = bytes.fromhex(
+    "53"  # push rbx
+    "8b07 8b4f08"  # mov eax, [rdi]; mov ecx, [rdi + 8]
+    "83f8ff 7505"  # cmp eax, -1; jne cpuid
+    "0f01d0 eb02"  # xgetbv; jmp store
+    "0fa2"  # cpuid: cpuid
+    "8907 895f04 894f08 89570c"  # store: the four registers go to [rdi]
+    "5b c3"  # pop rbx; ret
+)
+_XGETBV, _EXTENDED = 0xFFFFFFFF, 0x80000000
+_EAX, _EBX, _ECX, _EDX = range(4)
+# For each leaf, subleaf and register: the bit of each instruction set, under LLVM's name for it.
+# The other bits vary with the core, the kernel and the hypervisor, and change no compiled code.
+_FEATURES = {
+    (1, 0, _EDX): "8:cx8 15:cmov 23:mmx 24:fxsr 25:sse 26:sse2",
+    (1, 0, _ECX): """0:sse3 1:pclmul 9:ssse3 12:fma 13:cx16 19:sse4.1 20:sse4.2 22:movbe 23:popcnt
+        25:aes 27:xsave 28:avx 29:f16c""",
+    (7, 0, _EBX): """3:bmi 5:avx2 8:bmi2 16:avx512f 17:avx512dq 19:adx 21:avx512ifma 23:clflushopt
+        24:clwb 28:avx512cd 29:sha 30:avx512bw 31:avx512vl""",
+    (7, 0, _ECX): """1:avx512vbmi 6:avx512vbmi2 8:gfni 9:vaes 10:vpclmulqdq 11:avx512vnni
+        12:avx512bitalg 14:avx512vpopcntdq 27:movdiri 28:movdir64b""",
+    (7, 0, _EDX): "8:avx512vp2intersect 22:amx-bf16 23:avx512fp16 24:amx-tile 25:amx-int8",
+    (7, 1, _EAX): """0:sha512 1:sm3 2:sm4 3:raoint 4:avxvnni 5:avx512bf16 7:cmpccxadd 21:amx-fp16
+        23:avxifma 31:movrs""",
+    (7, 1, _EDX): "4:avxvnniint8 5:avxneconvert 10:avxvnniint16 14:prefetchi 19:avx10 21:apxf",
+    (_EXTENDED + 1, 0, _ECX): "0:sahf 5:lzcnt 6:sse4a 8:prfchw 11:xop 16:fma4 21:tbm",
+}
+# The instruction sets whose registers the operating system must save, and their bits in XCR0.
+_SAVED_STATE = {
+    ("avx", "f16c", "fma", "vaes", "vpclmulqdq", "xop"): 0x6,
+    ("avx512", "avx10"): 0xE6,
+    ("amx",): 0x60000,
+    ("apx",): 0x80000,
+}
+_AVX10_LEAF = 0x24
+_READ_WRITE, _READ_EXECUTE, _PRIVATE_ANONYMOUS = 0x3, 0x5, 0x22
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_MODEL = "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
+
+
+def describe() -> str | None:
+    """Gives the processor's model and instruction sets, or None where only LLVM can tell."""
+    if sys.platform != "linux" or sys.maxsize < 2**32:
+        return None
+    machine = os.uname().machine  # An emulator gives the machine that it emulates.
+    if machine == "x86_64":
+        return _run_queries()
+    return _describe_arm() if machine == "aarch64" else None
+
+
+def _run_queries() -> str | None:
+    """The page of code is first writable and then executable, and never both."""
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t(len(_QUERY))
+    libc.mmap.restype = ctypes.c_ssize_t
+    address = libc.mmap(None, size, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, ctypes.c_long(0))
+    if address == -1:
+        return None
+    page = ctypes.c_void_p(address)
+    try:
+        ctypes.memmove(page, _QUERY, len(_QUERY))
+        if libc.mprotect(page, size, _READ_EXECUTE):
+            return None
+        return _describe_x86(_Processor(address))
+    finally:
+        libc.munmap(page, size)
+
+
+class _Processor(dict[tuple[int, int], tuple[int, ...]]):
+    """The registers for each leaf and subleaf. Each is read once: a hypervisor makes CPUID slow."""
+
+    def __init__(self, code: int) -> None:
+        self._query = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code)
+
+    def __missing__(self, leaves: tuple[int, int]) -> tuple[int, ...]:
+        leaf, subleaf = leaves
+        first = leaf & _EXTENDED  # The first leaf of each range gives the number of its last.
+        is_there = leaf in (first, _XGETBV) or leaf <= self[first, 0][_EAX]
+        registers = (ctypes.c_uint32 * 4)()
+        if is_there and (not subleaf or subleaf <= self[leaf, 0][_EAX]):
+            registers[_EAX], registers[_ECX] = leaves
+            self._query(registers)
+        self[leaves] = tuple(registers)
+        return self[leaves]
+
+
+def _describe_x86(processor: _Processor) -> str:
+    features = []
+    for (leaf, subleaf, register), items in _FEATURES.items():
+        bits = processor[leaf, subleaf][register]
+        for item in items.split():
+            bit, _, name = item.partition(":")
+            if bits >> int(bit) & 1:
+                features.append(name)
+    saved = processor[_XGETBV, 0][_EAX] if "xsave" in features else 0
+    for prefixes, needed in _SAVED_STATE.items():
+        if saved & needed != needed:
+            features = [name for name in features if not name.startswith(prefixes)]
+    if "avx10" in features:
+        features.append(f"avx10.{processor[_AVX10_LEAF, 0][_EBX] & 0xFF}")
+    _, first, last, middle = processor[0, 0]
+    vendor = struct.pack("<3I", first, middle, last).decode(errors="replace").strip()
+    model = processor[1, 0][_EAX] & 0x0FFF0FF0  # The family and model, without the stepping.
+    return " ".join([vendor, hex(model), *sorted(features)])
+
+
+def _describe_arm() -> str:
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    try:
+        model = int(read_file(_ARM_MODEL), 16) & 0xFF00FFF0  # The implementer and the part.
+    except (OSError, ValueError):
+        model = 0
+    return f"aarch64 {model:#x} {getauxval(_AT_HWCAP):#x} {getauxval(_AT_HWCAP2):#x}"

@@ -1,0 +1,112 @@
+"""Imports the large packages that warmjit loads on demand, such as numba and SciPy.
+
+The program did not ask for these imports, so it must never see one of them half done.
+"""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+
+from warmjit._base import forks
+from warmjit._base.forks import is_initializing
+from warmjit._base.post_import import when_imported
+from warmjit._base.protection import protected, unprotected
+
+#: The packages whose submodules fail when they are left over from an import that was cut short.
+_PACKAGES = ("numba.", "llvmlite.", "scipy.")
+#: The package that each thread is importing through `import_whole`.
+_under_way: dict[int, str] = {}
+#: The calls of `after_import` that wait for those imports.
+_steps: list[tuple[str, Callable[[ModuleType], object]]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_under_way.clear)
+
+
+def imported(name: str) -> ModuleType | None:
+    """Return a module if it and its package are completely imported. It never waits.
+
+    While another thread is importing numba, no program can have changed anything in it. So a
+    lookup may go on as if numba were not there.
+    """
+    module = sys.modules.get(name)
+    package = sys.modules.get(name.partition(".")[0])
+    if package is None or is_initializing(package) or is_initializing(module):
+        return None
+    return module
+
+
+def import_whole(name: str) -> ModuleType:
+    """Import a module, such that no fork or signal cuts the import short."""
+    if module := imported(name):
+        return module
+    return protected(_import, name)
+
+
+def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
+    """Call `step` with a module once it is imported. It does not wait for an import of ours."""
+    package = name.partition(".")[0]
+    _steps.append((name, step))
+    if package not in [*_under_way.values()]:
+        _run_steps()
+
+
+@functools.cache
+def import_logging() -> None:
+    """Import `logging` ahead of a compile, which would otherwise do so while a fork waits.
+
+    That module has a fork take its lock. A handler that is registered in mid-fork releases a lock
+    that it never took, and one that runs before ours keeps the compile from ending.
+    """
+
+    def after_any_fork() -> None:
+        forks.wait_for_fork()
+        importlib.import_module("logging")
+
+    if not imported("logging"):
+        unprotected(after_any_fork)
+    forks.register()
+
+
+def _import(name: str) -> ModuleType:
+    if not name.startswith("warmjit."):
+        import_logging()
+    _forget_orphans()  # The program's own import may have been interrupted.
+    package, thread = name.partition(".")[0], _thread.get_ident()
+    is_outermost = thread not in _under_way and package not in sys.modules
+    try:
+        if is_outermost:
+            _under_way[thread] = package
+        # Python would start on a submodule while another thread is still importing the package.
+        importlib.import_module(package)
+        return importlib.import_module(name)
+    except BaseException:
+        _forget_orphans()  # The program's own import may come next.
+        raise
+    finally:
+        if is_outermost:
+            _under_way.pop(thread, None)
+            _run_steps()
+
+
+def _run_steps() -> None:
+    while True:
+        try:
+            name, step = _steps.pop(0)
+        except IndexError:
+            return
+        when_imported(name, step)
+
+
+def _forget_orphans() -> None:
+    """Remove the submodules of a package whose import failed, so that it can start afresh."""
+    modules = sys.modules.copy()
+    for name in sorted(name for name in modules if name.startswith(_PACKAGES)):
+        if name.rpartition(".")[0] not in modules:
+            if sys.modules.get(name) is modules.pop(name):
+                sys.modules.pop(name, None)

@@ -1,0 +1,236 @@
+"""Reads the value of each setting as people type it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from warmjit._base.errors import ConfigError, Refusal, message
+from warmjit._base.settings import NO_TRUSTED_KEY, Settings, path_of
+
+#: What an empty value gives: the next source of settings then decides.
+UNSET: Any = object()
+CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+_ON, _OFF = ("1", "true", "yes", "on", "y"), ("0", "false", "no", "off", "n")
+_NOTHING = ("none", "off", "no", "false", "0")
+_SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl", "http", "https", "file")
+_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "ms": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+        "w week weeks": 604800,
+    }.items()
+    for name in names.split()
+}
+_BYTES = {"": 1, "b": 1, "bytes": 1} | {
+    f"{prefix}{binary}{suffix}": (1024 if binary else 1000) ** power
+    for power, prefix in enumerate("kmgt", 1)
+    for binary in ("", "i")
+    for suffix in ("", "b")
+}
+
+
+def parse_all(given: Mapping[str, Any], where: str, base: str) -> dict[str, Any]:
+    """Those that are not empty. Relative paths start from `base`."""
+    parsed = {}
+    for key, value in given.items():
+        name = key.replace("-", "_")
+        if name not in Settings._fields:
+            what = f"warmjit has no setting {key!r}."
+            raise ConfigError(message(where, what, suggest(name, Settings._fields)))
+        parsed[name] = parse(name, value, f"{where}: {key}", base)
+    return {name: value for name, value in parsed.items() if value is not UNSET}
+
+
+def parse(name: str, value: Any, where: str, base: str) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    elif isinstance(value, str):
+        value = _bare(value)
+    if value is None or (isinstance(value, str) and not value and name != "trusted_keys"):
+        return UNSET
+    try:
+        return _READERS[name](value, base) if name in _READERS else _flag(value)
+    except Refusal as refusal:
+        raise ConfigError(message(where, refusal.what, refusal.fix)) from None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name, known, 1, 0.8)
+    return f"did you mean {close[0]}?" if close else f"choose among: {', '.join(known)}."
+
+
+def size(value: Any) -> int:
+    """In bytes. Raises Refusal."""
+    amount = _amount(value, _BYTES)
+    if amount is None or 0 < amount < 1:
+        raise Refusal(f"{value!r} is not a size.", "write it like 500M, 10 GB or 1.5GiB.")
+    return round(amount)
+
+
+def duration(value: Any, bare: int | None = None) -> float:
+    """In seconds. A number with no unit counts `bare` seconds, if that is given. Raises Refusal."""
+    amount = _amount(value, _SECONDS | ({"": bare} if bare else {}))
+    if amount is None:
+        raise Refusal(f"{value!r} is not a length of time.", "write it like 5s, 12h or 30 days.")
+    return amount
+
+
+def without_secrets(url: str) -> str:
+    """For messages: no user, password or query, however badly the URL is formed."""
+    scheme, mark, rest = url.partition("://")
+    if not mark:
+        return url.rpartition("@")[2] if re.search(r":.*@", url) else url.partition("?")[0]
+    if re.search(r"[?#].*@", rest):  # Either side of the @ could be secret.
+        return f"{scheme}://..."
+    return f"{scheme}://{re.split('[?#]', rest.rpartition('@')[2])[0]}"
+
+
+def _bare(text: str) -> str:
+    """Env files and Windows' `set` pass quotes on."""
+    text = text.strip()
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return text[1:-1] if is_quoted and text[0] not in text[1:-1] else text
+
+
+def _amount(value: Any, units: Mapping[str, float]) -> float | None:
+    number = r"\d{1,18}(?:_\d{3}){0,5}(?:\.\d*)?|\.\d+"
+    match = re.fullmatch(rf"\s*((?:{number})(?:e[+-]?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
+    return float(match[1]) * units[match[2]] if match and match[2] in units else None
+
+
+def _flag(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in _ON + _OFF:
+        raise Refusal(f"{value!r} is neither on nor off.", "set it to 1 or 0.")
+    return word in _ON
+
+
+def _cap(value: Any, base: str) -> int:
+    return 0 if str(value).lower() in (*_NOTHING, "unlimited") else size(value)
+
+
+def _timeout(value: Any, base: str) -> float:
+    seconds = duration(value, 1)
+    if not 0 < seconds <= 86400:
+        raise Refusal(f"a timeout cannot be {value!r}.", "give more than 0 and up to a day, as 5s.")
+    return seconds
+
+
+def _text(value: Any, base: str) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise Refusal(f"it takes text, and this {type(value).__name__} is none.", "quote it.")
+    return value
+
+
+def _path(value: Any, base: str) -> str:
+    text = _text(os.fsdecode(value) if isinstance(value, os.PathLike) else value, base)
+    if "://" in text:
+        what = f"{without_secrets(text)!r} is not the path of a folder."
+        raise Refusal(what, "a URL belongs in the setting `remote`.")
+    return path_of(text, base)
+
+
+def _items(value: Any, separators: str) -> list[Any]:
+    if isinstance(value, str):
+        value = [] if value.lower() in _NOTHING else re.split(separators, value)
+    if not isinstance(value, (list, tuple)):
+        raise Refusal(f"it takes a list, not this {type(value).__name__}.", 'write ["a", "b"].')
+    return [item for item in (_bare(v) if isinstance(v, str) else v for v in value) if item != ""]
+
+
+def _layers(value: Any, base: str) -> tuple[str, ...]:
+    return tuple(_path(item, base) for item in _items(value, rf"{os.pathsep}(?!//)|\n"))
+
+
+def _remote(value: Any, base: str) -> str | None:
+    text = _text(value, base)
+    scheme, mark, rest = text.partition("://")
+    scheme = {"gcs": "gs"}.get(scheme.lower(), scheme.lower())
+    if text.lower() in _NOTHING:
+        return None
+    if not mark and not re.match(rf"({'|'.join(_SCHEMES)}):|[^/]*:.*@", text, re.IGNORECASE):
+        return path_of(text, base)
+    if scheme not in _SCHEMES or not rest.strip("/"):
+        fix = "write s3://bucket/prefix, gs://, az://, https://, or the path of a folder."
+        raise Refusal(f"{without_secrets(text)!r} is not the URL of a store.", fix)
+    if scheme == "file":
+        from urllib.request import url2pathname
+
+        return path_of(url2pathname(rest.removeprefix("localhost")), base)
+    return f"{scheme}://{rest}"
+
+
+def _key(value: Any, base: str) -> str:
+    """The key itself, or else the path of a file that holds it."""
+    text = _text(os.fsdecode(value) if isinstance(value, os.PathLike) else value, base)
+    is_key = re.fullmatch(r"[A-Za-z0-9+/]{43}=", text) or text.startswith(("-----", "ssh-"))
+    return text if is_key else path_of(text, base)
+
+
+def _signing_key(value: Any, base: str) -> str | None:
+    return None if str(value).lower() in _NOTHING else _key(value, base)
+
+
+def _trusted_keys(value: Any, base: str) -> tuple[str, ...]:
+    """Only `none` turns signatures off. A CI expression gives "" or "false" by accident."""
+    if isinstance(value, str):
+        if value.lower() == "none":
+            return ()
+        # A block of PEM stays whole, and keys in base64 may also have just spaces between them.
+        parts = re.split(r"(-----BEGIN.*?-----END[^-]*-----)", value, flags=re.DOTALL)
+        apart = r"[,\n]|(?<==) +(?=\S{43}=)"
+        value = [
+            v for n, part in enumerate(parts) for v in ([part] if n % 2 else _items(part, apart))
+        ]
+    keys = [item for item in _items(value, "") if not re.fullmatch(r"""[\s"',]*""", str(item))]
+    return tuple(_key(item, base) for item in keys) or NO_TRUSTED_KEY
+
+
+def _cpu(value: Any, base: str) -> str | None:
+    word = str(value).lower().replace("_", "-").removesuffix("-v1")
+    if word not in (*CPU_LEVELS, "native", "host"):
+        fix = f"choose among: native, {', '.join(CPU_LEVELS)}."
+        raise Refusal(f"there is no CPU level {value!r}.", fix)
+    return word if word in CPU_LEVELS else None
+
+
+def _gpu(value: Any, base: str) -> tuple[str, int] | None:
+    found = re.fullmatch(r"auto|(cuda|vulkan)(?::([0-9]{1,4}))?", str(value).lower())
+    if not found:
+        raise Refusal(f"there is no GPU {value!r}.", "write cuda, vulkan or auto, or as in cuda:1.")
+    return (found[1], int(found[2] or 0)) if found[1] else None
+
+
+def _packages(value: Any, base: str) -> tuple[str, ...]:
+    names = _items([*value] if isinstance(value, (set, frozenset)) else value, r"[,\s]")
+    for name in names:
+        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
+            fix = "write it as `import` does, such as stumpy or quantecon.optimize."
+            raise Refusal(f"{name!r} is not the name of a package, module or function.", fix)
+    return tuple(names)
+
+
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "cache_dir": _path,
+    "max_size": _cap,
+    "layers": _layers,
+    "remote": _remote,
+    "remote_timeout": _timeout,
+    "upload_timeout": _timeout,
+    "signing_key": _signing_key,
+    "trusted_keys": _trusted_keys,
+    "cpu": _cpu,
+    "gpu": _gpu,
+    "include": _packages,
+    "exclude": _packages,
+    "run": lambda value, base: str(value),
+}

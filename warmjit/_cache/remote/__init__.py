@@ -1,0 +1,1 @@
+"""A store that machines share, over HTTP or in an object store."""

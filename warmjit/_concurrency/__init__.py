@@ -1,1 +1,0 @@
-"""Keeps lookups and compiles correct when threads, forks and signals cut across them."""

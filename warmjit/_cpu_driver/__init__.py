@@ -1,1 +1,0 @@
-"""Loads an entry's object code and makes it callable. Knows no compiler."""

@@ -1,0 +1,1 @@
+"""Runs compiled kernels: the runtime that all GPUs share, and a driver for each back end."""

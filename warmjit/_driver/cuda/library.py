@@ -1,0 +1,178 @@
+"""The CUDA driver's functions, each with its status checked.
+
+It is called through ctypes: importing the bindings would cost a warm start more than all of this.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from warmjit._base.errors import DeviceError, message
+from warmjit._driver.runtime.device import FIX_MEMORY
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_P = c_void_p
+PARAMETERS: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorName": [c_int, _P],
+    "cuGetErrorString": [c_int, _P],
+    "cuDriverGetVersion": [_P],
+    "cuDeviceGetCount": [_P],
+    "cuDeviceGetName": [_P, c_int, c_int],
+    "cuDeviceGet": [_P, c_int],
+    "cuDeviceGetAttribute": [_P, c_int, c_int],
+    "cuDeviceCanAccessPeer": [_P, c_int, c_int],
+    "cuDeviceTotalMem_v2": [_P, c_int],
+    "cuDevicePrimaryCtxRetain": [_P, c_int],
+    "cuCtxGetCurrent": [_P],
+    "cuCtxSetCurrent": [_P],
+    "cuCtxPushCurrent_v2": [_P],
+    "cuCtxPopCurrent_v2": [_P],
+    "cuCtxSynchronize": [],
+    "cuStreamCreate": [_P, c_uint],
+    "cuStreamDestroy_v2": [_P],
+    "cuStreamSynchronize": [_P],
+    "cuStreamWaitEvent": [_P, _P, c_uint],
+    "cuStreamBeginCapture_v2": [_P, c_int],
+    "cuStreamEndCapture": [_P, _P],
+    "cuStreamGetCaptureInfo_v2": [_P] * 6,
+    "cuStreamGetCaptureInfo_v3": [_P] * 7,
+    "cuEventCreate": [_P, c_uint],
+    "cuEventDestroy_v2": [_P],
+    "cuEventRecord": [_P, _P],
+    "cuEventQuery": [_P],
+    "cuEventSynchronize": [_P],
+    "cuEventElapsedTime": [_P, _P, _P],
+    "cuEventElapsedTime_v2": [_P, _P, _P],
+    "cuPointerGetAttribute": [_P, c_int, c_uint64],
+    "cuMemAlloc_v2": [_P, c_size_t],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemPoolCreate": [_P, _P],
+    "cuMemPoolSetAttribute": [_P, c_int, _P],
+    "cuMemPoolSetAccess": [_P, _P, c_size_t],
+    "cuMemPoolTrimTo": [_P, c_size_t],
+    "cuMemAllocFromPoolAsync": [_P, c_size_t, _P, _P],
+    "cuMemFreeAsync": [c_uint64, _P],
+    "cuMemHostAlloc": [_P, c_size_t, c_uint],
+    "cuMemFreeHost": [_P],
+    "cuMemHostRegister_v2": [_P, c_size_t, c_uint],
+    "cuMemHostUnregister": [_P],
+    "cuMemcpyHtoD_v2": [c_uint64, _P, c_size_t],
+    "cuMemcpyDtoH_v2": [_P, c_uint64, c_size_t],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, _P, c_size_t, _P],
+    "cuMemcpyDtoHAsync_v2": [_P, c_uint64, c_size_t, _P],
+    "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _P],
+    "cuMemsetD8Async": [c_uint64, c_ubyte, c_size_t, _P],
+    "cuModuleLoadData": [_P, c_char_p],
+    "cuModuleUnload": [_P],
+    "cuModuleGetFunction": [_P, _P, c_char_p],
+    "cuModuleGetGlobal_v2": [_P, _P, _P, c_char_p],
+    "cuFuncGetAttribute": [_P, c_int, _P],
+    "cuFuncSetAttribute": [_P, c_int, c_int],
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": [_P, _P, c_int, c_size_t],
+    "cuLaunchKernel": [_P, *[c_uint] * 7, _P, _P, _P],
+    "cuLaunchCooperativeKernel": [_P, *[c_uint] * 7, _P, _P],
+    "cuGraphCreate": [_P, c_uint],
+    "cuGraphDestroy": [_P],
+    "cuGraphGetNodes": [_P, _P, _P],
+    "cuGraphAddEmptyNode": [_P, _P, _P, c_size_t],
+    "cuGraphAddChildGraphNode": [_P, _P, _P, c_size_t, _P],
+    "cuGraphInstantiateWithFlags": [_P, _P, c_uint64],
+    "cuGraphExecDestroy": [_P],
+    "cuGraphLaunch": [_P, _P],
+}
+_OUT_OF_MEMORY, NOT_READY = 2, 600
+_WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
+_NEWER_DRIVER = "update the NVIDIA driver: CUDA 13 code needs release 580 or later."
+_ONLY_RECORD = "while a graph is recorded, only queue work, and on the graph's stream."
+_FIXES = {
+    "NO_DEVICE": f"check CUDA_VISIBLE_DEVICES, or {_WITHOUT_GPU}",
+    "STUB_LIBRARY": _WITHOUT_GPU,
+    "NOT_INITIALIZED": 'if this process was forked, start it with the "spawn" method.',
+    "OUT_OF_MEMORY": FIX_MEMORY,
+    "INVALID_IMAGE": _NEWER_DRIVER,
+    "NO_BINARY_FOR_GPU": _NEWER_DRIVER,
+    "LAUNCH_OUT_OF_RESOURCES": "launch fewer threads per block.",
+    "ILLEGAL_ADDRESS": "restart the process, and find the bad index with debug=True.",
+    "HOST_MEMORY_ALREADY_REGISTERED": "pin it only once, or use gpu.pinned_array.",
+    "STREAM_CAPTURE_UNSUPPORTED": _ONLY_RECORD,
+    "STREAM_CAPTURE_INVALIDATED": _ONLY_RECORD,
+    "STREAM_CAPTURE_IMPLICIT": "name no stream for the recording, and the default one stays free.",
+}
+
+
+class OutOfMemory(DeviceError):
+    pass
+
+
+class _Functions(dict[str, Any]):
+    """Each is looked up when it is first used."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+
+    def __missing__(self, name: str) -> Any:
+        try:
+            function = self._library[name]
+        except AttributeError:
+            what = f"the NVIDIA driver has no {name}."
+            raise DeviceError(message("CUDA", what, _NEWER_DRIVER)) from None
+        function.argtypes = PARAMETERS[name]
+        self[name] = function
+        return function
+
+
+class Driver:
+    def __init__(self, library: Any) -> None:
+        self.functions = _Functions(library)
+        #: No other process can use it.
+        self.pid = os.getpid()
+        #: Our memory pools, by device.
+        self.pools: dict[int, int] = {}
+        self.call("cuInit", 0)
+
+    def has(self, name: str) -> bool:
+        try:
+            return bool(self.functions[name])
+        except DeviceError:
+            return False
+
+    def call(self, name: str, *args: Any) -> None:
+        if status := self.functions[name](*args):
+            raise self.error(name, status)
+
+    def get(self, kind: Any, name: str, *args: Any) -> int:
+        """Call a function whose first parameter receives the result."""
+        result = kind()
+        self.call(name, byref(result), *args)
+        return int(result.value or 0)
+
+    def address_of(self, name: str) -> int:
+        return ctypes.cast(self.functions[name], c_void_p).value or 0
+
+    def error(self, name: str, status: int) -> DeviceError:
+        code, text = (self._text(query, status) for query in ("cuGetErrorName", "cuGetErrorString"))
+        usual = "check the GPU with nvidia-smi, and earlier kernels for faults."
+        fix = _FIXES.get(code.removeprefix("CUDA_ERROR_"), usual)
+        kind = OutOfMemory if status == _OUT_OF_MEMORY else DeviceError
+        return kind(message("CUDA", f"{name} failed: {text} ({code}).", fix))
+
+    def _text(self, query: str, status: int) -> str:
+        text = c_char_p()
+        self.functions[query](status, byref(text))
+        return text.value.decode() if text.value else f"error {status}"
+
+
+@functools.cache
+def driver() -> Driver:
+    try:
+        library = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        what = f"the NVIDIA driver ({_LIBRARY}) is not installed."
+        raise DeviceError(message("CUDA", what, _WITHOUT_GPU)) from None
+    return Driver(library)

@@ -1,0 +1,55 @@
+"""Turns the fault that a kernel has reported into an exception."""
+
+from __future__ import annotations
+
+import ctypes
+import linecache
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from warmjit._base.errors import DeviceError, message, place
+from warmjit._driver.runtime.device import Device
+from warmjit._program import architectures, bytecode
+from warmjit._program.program import Program
+
+_Report = ctypes.c_int64 * 9
+REPORT_BYTES = ctypes.sizeof(_Report)
+
+
+class Faults:
+    def __init__(self, program: Program, sites: Sequence[Any]) -> None:
+        self._program = program
+        self._sites = sites
+
+    def read(self, device: Device, address: int) -> BaseException | None:
+        """What the report of a launch that has ended stands for."""
+        report = _Report()
+        device.download_now(ctypes.addressof(report), address, REPORT_BYTES)
+        if report[0] == architectures.CUT_LOOP:
+            name = device.capabilities()["name"]
+            what = (
+                f"{name} cut a loop short, so the results are wrong. It allows a thread 65,535 "
+                "laps in all, counting those inside atomics and operations such as `%` on floats."
+            )
+            fix = (
+                "spread the work over more threads or more launches, or run it on a GPU. If "
+                "threads only contend for atomics, set LP_NUM_THREADS=0."
+            )
+            return DeviceError(message(self._program.root.function.where, what, fix))
+        return self._exception(*report) if report[0] else None
+
+    def _exception(self, number: int, *rest: int) -> BaseException:
+        snapshot, ordinal, kind, text = self._sites[number - 1]
+        code = self._program.snapshots[snapshot].code
+        lines = bytecode.lines(code)
+        line = lines[min(ordinal, len(lines) - 1)]
+        excerpt = linecache.getline(code.co_filename, line).strip()
+        who = f"in thread {rest[2:5]} of block {rest[5:]}"
+        text = f"{place(code.co_filename, line)}: {text.format(*rest[:2])}, {who}.\n    {excerpt}"
+        own = isinstance(kind, int)
+        exception = self._program.objects[kind] if own else getattr(sys.modules[kind[0]], kind[1])
+        # Without `__init__`, since a class of the user's may ask for other arguments.
+        made: BaseException = exception.__new__(exception, text.rstrip())
+        made.args = (text.rstrip(),)
+        return made

@@ -1,0 +1,119 @@
+"""Borrows the GPU arrays of other libraries, without a copy."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from typing import Any, cast
+
+import numpy as np
+
+from warmjit._base.errors import DeviceError, Refusal
+from warmjit._driver.runtime import devices, dlpack, recordings, views
+from warmjit._driver.runtime.views import DEFAULT_STREAM, NotOnGpu, Resident, Source, View
+
+
+def source_of(kind: type) -> Source | None:
+    """PyTorch's and CuPy's arrays are read directly: their protocols cost more than a launch."""
+    for module, name, make in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
+        library = sys.modules.get(module)
+        if issubclass(kind, getattr(library, name, ())):
+            return make(library)
+    return None
+
+
+def borrow(value: Any) -> Resident | None:
+    """None for a value that does not claim to be an array."""
+    try:
+        source = source_of(type(value))
+        return views.read(value, source) if source else _by_protocol(value)
+    except (Refusal, DeviceError):
+        raise
+    except Exception as error:  # Each library has errors of its own for what it cannot share.
+        what = f"this {type(value).__name__} does not share its memory ({error!r})."
+        raise Refusal(what, "pass a dense array that is on the GPU.") from error
+
+
+def _by_protocol(value: Any) -> Resident | None:
+    has_dlpack = hasattr(value, "__dlpack__")
+    if has_dlpack and value.__dlpack_device__()[0] not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise NotOnGpu(value)
+    try:
+        interface = value.__cuda_array_interface__
+    except Exception as error:
+        if not has_dlpack and not isinstance(error, AttributeError):
+            raise
+        interface = None
+    # Only the interface names a stream, and only DLPack makes the producer prepare for ours.
+    if has_dlpack and not (interface and interface.get("stream")):
+        # JAX's arrays are immutable, but its capsules do not say so.
+        is_jax = type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+        return dlpack.borrow(value, not is_jax and not (interface and interface["data"][1]))
+    return interface and _by_interface(value, interface)
+
+
+def _by_interface(value: Any, interface: dict[str, Any]) -> Resident:
+    if interface.get("mask") is not None:
+        raise Refusal("a kernel cannot take a masked array.", "pass its data and its mask.")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V":  # Records, or bfloat16, which the interface cannot name.
+        own = getattr(value, "dtype", None)
+        if isinstance(own, np.dtype) and own.itemsize == dtype.itemsize:
+            dtype = own
+        elif "descr" in interface:
+            dtype = np.lib.format.descr_to_dtype(interface["descr"])
+    shape = tuple(map(operator.index, interface["shape"]))
+    strides = tuple(map(operator.index, interface.get("strides") or ()))
+    address, stream = operator.index(interface["data"][0]), interface.get("stream")
+    index = None
+    if address and 0 not in shape:
+        index = cast(Any, devices.at("cuda")).index_of(address)
+        if stream is None:  # The data could be on its way in any stream.
+            recordings.refuse(None, "take an array that names no stream")
+            devices.at("cuda", index).has_guests = True
+            devices.at("cuda", index).synchronize()
+    view = (address, shape, strides or views.strides_of(shape, dtype), dtype, index)
+    writable = not interface["data"][1]
+    return Resident(view, value, stream or DEFAULT_STREAM, writable, stream is not None)
+
+
+@functools.cache
+def _cupy(cupy: Any) -> Source:
+    # The public attributes make tuples of these lists.
+    layout = [f"_{n}" if hasattr(cupy.ndarray, f"_{n}") else n for n in ("shape", "strides")]
+    view = operator.attrgetter("data.ptr", *layout, "dtype", "data.device_id")
+    current = cupy.cuda.get_current_stream
+    return view, lambda device: current(device).ptr, True
+
+
+@functools.cache
+def _torch(torch: Any) -> Source:
+    dtypes: dict[Any, np.dtype[Any]] = {}
+    complexes = (torch.complex64, torch.complex128)
+
+    def view(tensor: Any) -> View:
+        if not tensor.is_cuda:
+            raise NotOnGpu(tensor)
+        kind = tensor.dtype
+        if tensor.is_neg() or (kind in complexes and tensor.is_conj()):
+            what = "its memory does not hold its values: a negation or conjugation is pending."
+            raise Refusal(what, "pass tensor.resolve_conj().resolve_neg().")
+        if kind not in dtypes:
+            dtypes[kind] = _dtype_named(str(kind).removeprefix("torch."))
+        return tensor.data_ptr(), tensor.shape, tensor.stride(), dtypes[kind], tensor.get_device()
+
+    def public(device: int) -> Any:
+        return torch.cuda.current_stream(device).cuda_stream
+
+    # The private function takes a fortieth of the time.
+    return view, getattr(torch._C, "_cuda_getCurrentRawStream", public), False
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        return views.bfloat16_dtype()
+    if name not in {np.dtype(code).name for code in np.typecodes["All"]}:
+        what = f"a kernel cannot take an array of dtype {name}."
+        raise Refusal(what, "convert it to bool, or an integer, float or complex type.")
+    return np.dtype(name)

@@ -1,0 +1,102 @@
+"""What stands between the brackets of `kernel[grid, block, stream, shared_bytes]`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import struct
+from typing import Any
+
+from warmjit._base.errors import Refusal
+from warmjit._base.lean import NamedTuple
+from warmjit._driver.runtime.streams import Stream, as_stream
+from warmjit._program.architectures import MAX_THREADS
+from warmjit._program.assumptions import ALIGNMENT, SMALL
+
+# The same on every GPU that CUDA 13 supports.
+MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+#: By the last axis that is used. They do not depend on the size, so that Vulkan compiles once.
+_BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
+_USAGE = "write kernel[blocks, threads](...), each an integer or a tuple of up to three."
+#: The `Limits` of native/native.h.
+LIMITS = struct.pack("9q", SMALL, ALIGNMENT, *MAX_GRID, *_MAX_BLOCK, MAX_THREADS)
+
+
+class Geometry(NamedTuple):
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int = 0
+    stream: Stream | None = None
+    #: Whether the real grid is in the device's memory.
+    is_indirect: bool = False
+
+    @property
+    def form(self) -> int:
+        """A number for all that can decide which code runs. It is never 0."""
+        x, y, z = self.block
+        return (((self.shared_bytes << 11 | x) << 11 | y) << 7 | z) << 1 | self.is_indirect
+
+
+def geometry_of(request: Any) -> Geometry:
+    if type(request) is tuple:
+        kinds = {type(n) for part in request for n in (part if type(part) is tuple else (part,))}
+        # A float would find the result for an equal integer, and a stream would be kept alive.
+        if kinds <= {int, type(None)}:
+            return _of_integers(request)
+    return _checked(request)
+
+
+def _checked(request: Any) -> Geometry:
+    if not isinstance(request, tuple) or not 2 <= len(request) <= 4:
+        raise Refusal("a launch needs a grid and a block.", _USAGE)
+    grid, block, stream, shared = (*request, None, None)[:4]
+    try:
+        size = operator.index(0 if shared is None else shared)
+    except TypeError:
+        size = -1
+    if not 0 <= size < SMALL:
+        raise Refusal(f"dynamic shared memory cannot be {shared!r}.", "pass a number of bytes.")
+    geometry = Geometry(
+        _shape("grid", grid, 0, MAX_GRID),
+        _shape("block", block, 1, _MAX_BLOCK),
+        size,
+        as_stream(stream),
+    )
+    if (threads := math.prod(geometry.block)) > MAX_THREADS:
+        what = f"a block has {threads} threads, and the limit is {MAX_THREADS}."
+        raise Refusal(what, "use smaller blocks, and more of them.")
+    return geometry
+
+
+_of_integers = functools.lru_cache(256)(_checked)
+
+
+def covering(threads: Any, block: Any, most: int, stream: Any, shared: Any) -> Geometry:
+    """At least `threads` along each axis. With no `block`, it is one of at most `most` threads."""
+    extents = _shape("number of threads", threads, 0, (2**63,) * 3)
+    if block is None:
+        block = [*_BLOCKS[max((n for n in (1, 2) if extents[n] != 1), default=0)]]
+        while math.prod(block) > most:
+            block[block.index(max(block))] //= 2
+    block = _shape("block", block, 1, _MAX_BLOCK)
+    grid = tuple(-(-extent // step) for extent, step in zip(extents, block, strict=True))
+    if any(map(operator.gt, grid, MAX_GRID)):
+        what = f"{threads!r} threads take a grid of {grid}, and the limit is {MAX_GRID}."
+        raise Refusal(what, "launch fewer, and loop with gpu.gridsize.")
+    return geometry_of((grid, block, stream, shared))
+
+
+def _shape(role: str, given: Any, least: int, limits: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        extents = [*map(operator.index, given if isinstance(given, (tuple, list)) else [given])]
+    except TypeError:
+        extents = []
+    if not 1 <= len(extents) <= 3:
+        raise Refusal(
+            f"the {role} cannot be {given!r}.", "pass an integer, or a tuple of up to three."
+        )
+    if not all(least <= n <= limit for n, limit in zip(extents, limits, strict=False)):
+        raise Refusal(f"the {role} cannot be {given!r}.", f"keep it from {least} to {limits}.")
+    return (*extents, 1, 1)[:3]

@@ -1,0 +1,157 @@
+"""What a kernel's annotations ask of its arguments. Those that say nothing we know are ignored."""
+
+from __future__ import annotations
+
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from warmjit._base.errors import Refusal
+from warmjit._base.lean import NamedTuple
+from warmjit._driver.runtime.lists import Converter
+from warmjit._driver.runtime.views import Resident
+from warmjit._program import constants
+
+#: For each of NumPy's kinds of number, those that it can be made from.
+_TAKES = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+_PYTHON = {bool: "b", int: "i", float: "f", complex: "c"}
+
+
+class Wanted(NamedTuple):
+    #: "number", "list", "array" or "tuple".
+    form: str
+    #: The class of the number or of the items, if it is given.
+    item: type | None = None
+    ndim: int | None = None
+    parts: tuple[Wanted | None, ...] = ()
+    may_be_none: bool = False
+
+    def __str__(self) -> str:
+        name = getattr(self.item, "__name__", "any numbers")
+        if self.form == "array":
+            return f"an array of {name}" + f" in {self.ndim} dimensions" * (self.ndim is not None)
+        return {"number": name, "list": f"list[{name}]"}.get(
+            self.form, f"a {len(self.parts)}-tuple"
+        )
+
+
+def read(py_func: types.FunctionType, defaults: Mapping[str, Any]) -> dict[str, Wanted]:
+    found = {}
+    for name, hint in py_func.__annotations__.items():
+        try:
+            holder = types.SimpleNamespace(__annotations__={name: hint})
+            wanted = _parse(typing.get_type_hints(holder, py_func.__globals__)[name])
+        except Exception:  # It can name what only a type checker imports, or be any expression.
+            continue
+        if wanted and name != "return":
+            is_optional = wanted.may_be_none or defaults.get(name, ...) is None
+            found[name] = wanted._replace(may_be_none=is_optional)
+    return found
+
+
+def _parse(hint: Any) -> Wanted | None:
+    origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        others = [each for each in args if each is not type(None)]
+        inner = _parse(others[0]) if len(others) == 1 else None
+        return inner and inner._replace(may_be_none=True)
+    if _kind(hint):
+        return Wanted("number", hint)
+    if origin is list:
+        return Wanted("list", args[0], 1) if args and _kind(args[0]) in [*"biuf"] else None
+    if origin is tuple:
+        return Wanted("tuple", parts=tuple(map(_parse, args))) if args and ... not in args else None
+    if getattr(origin, "__name__", "") == "NDArray":  # An alias, where it is not written out.
+        return Wanted("array", args[0] if args and _kind(args[0]) else None)
+    if origin is not np.ndarray:
+        return None
+    extents, items = map(typing.get_args, (*args, None, None)[:2])
+    ndim = len(extents) if extents and ... not in extents else None
+    return Wanted("array", items[0] if items and _kind(items[0]) else None, ndim)
+
+
+def _kind(item: Any) -> str | None:
+    """NumPy's letter for a class of numbers."""
+    if not isinstance(item, type):
+        return None
+    if item in _PYTHON:
+        return _PYTHON[item]
+    return np.dtype(item).kind if item in {np.dtype(c).type for c in "?bhilqBHILQefdFD"} else None
+
+
+def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> Any:
+    """`value`, converted where the annotation allows for it."""
+    if wanted is None or (value is None and wanted.may_be_none):
+        return value
+    if wanted.form == "number":
+        return _number(wanted, value)
+    if wanted.form == "tuple":
+        if not constants.is_tuple_class(type(value)) or len(value) != len(wanted.parts):
+            raise _mismatch(wanted, value)
+        parts = iter(wanted.parts)
+        return constants.map_items(value, lambda item: apply(next(parts), item, lists, single))
+    if isinstance(value, list):
+        value = lists(value, _dtype(wanted.item, single) if wanted.item else None)
+    if not isinstance(value, (np.ndarray, Resident)) or wanted.ndim not in (None, len(value.shape)):
+        raise _mismatch(wanted, value)
+    if wanted.item in _PYTHON:
+        suits = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
+    else:
+        suits = wanted.item is None or value.dtype == wanted.item
+    if not suits:
+        raise _mismatch(wanted, value)
+    return value
+
+
+def _number(wanted: Wanted, value: Any) -> Any:
+    item, kind = wanted.item, _kind(wanted.item)
+    assert item and kind
+    if isinstance(value, np.generic):
+        given: str | None = _kind_of_dtype(value.dtype)
+    else:
+        given = next((_PYTHON[each] for each in _PYTHON if isinstance(value, each)), None)
+    if given is None or given not in _TAKES[kind]:
+        raise _mismatch(wanted, value)
+    if type(value) is item or (item in _PYTHON and given.replace("u", "i") == kind):
+        return value
+    try:
+        with np.errstate(over="ignore"):
+            return item(int(value) if kind in "iu" else value)
+    except OverflowError:
+        what = f"it is annotated as {wanted}, which cannot hold this number."
+        raise Refusal(what, "pass a smaller one, or change the annotation.") from None
+
+
+def _kind_of_dtype(dtype: np.dtype[Any]) -> str:
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
+def _dtype(item: type, single: bool) -> np.dtype[Any]:
+    return np.dtype({float: "f4", complex: "c8"}.get(item, item) if single else item)
+
+
+def _mismatch(wanted: Wanted, value: Any) -> Refusal:
+    given = f"this {type(value).__name__}"
+    if isinstance(value, (np.ndarray, Resident)):
+        given = f"a {len(value.shape)}-dimensional array of {value.dtype}"
+    what = f"it is annotated as {wanted}, but got {given}."
+    in_arena = " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
+    may_be_bound = wanted.form == "list" and isinstance(value, Resident)
+    return Refusal(
+        what, "convert the argument, or change the annotation." + in_arena * may_be_bound
+    )
+
+
+def example(wanted: Wanted | None, single: bool) -> Any:
+    """An argument that the annotation describes. None if it says too little."""
+    if wanted and wanted.form == "tuple":
+        parts = tuple(example(part, single) for part in wanted.parts)
+        return None if any(part is None for part in parts) else parts
+    if not wanted or not wanted.item:
+        return None
+    if wanted.form == "number":
+        return wanted.item(0)
+    return np.zeros((1,) * (wanted.ndim or 1), _dtype(wanted.item, single))

@@ -1,0 +1,71 @@
+"""Where an indirect launch finds its grid."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, cast
+
+import numpy as np
+
+from warmjit._base.errors import Refusal
+from warmjit._driver.runtime import arguments, bindings
+from warmjit._driver.runtime.bindings import Binding
+from warmjit._driver.runtime.device import label_of
+from warmjit._driver.runtime.launch import COUNTS_BYTES, Launch, LoadedKernel
+from warmjit._driver.runtime.views import Resident
+
+_FIX = "pass one device array of uint32, which holds the blocks along x, y and z."
+#: It is no parameter's name.
+_NAME = "the counts"
+
+
+def source(given: Any, offset: Any, used: dict[str, Binding]) -> Resident:
+    """The three counts. If an arena holds their array, it is added to `used`."""
+    counts = arguments.borrow(bindings.resident(_NAME, given, used) if bindings.BOUND else given)
+    items = counts if isinstance(counts, (tuple, list)) else [offset]
+    if any(isinstance(arguments.borrow(item), Resident) for item in items):
+        raise Refusal("a launch has one source of counts, and this has several.", _FIX)
+    if not isinstance(counts, Resident):
+        what = f"the counts must be on the GPU, but got this {type(given).__name__}."
+        raise Refusal(what, f"{_FIX} For a grid that the host knows, write kernel[grid, block].")
+    if counts.dtype != np.uint32 or not counts.is_contiguous or counts.address % 4:
+        raise Refusal(f"the counts must be adjacent uint32 values, and are {counts.dtype}.", _FIX)
+    try:
+        start = -1 if isinstance(offset, bool) else operator.index(offset)
+    except TypeError:
+        start = -1
+    if start < 0 or start % 4:
+        what = f"the offset of the counts cannot be {offset!r}."
+        raise Refusal(what, "pass a number of bytes that is a multiple of 4.")
+    if start + COUNTS_BYTES > 4 * counts.size:
+        what = f"three counts from byte {start} do not fit in an array of {4 * counts.size} bytes."
+        raise Refusal(what, "pass a smaller offset, or a longer array.")
+    view = (counts.address + start, (3,), (4,), counts.dtype, counts.device)
+    return Resident(view, counts.owner, counts.stream, counts.writable, counts.is_ordered)
+
+
+def attach(launch: Launch, counts: Resident, kernel: LoadedKernel) -> None:
+    device = kernel.device
+    if not counts.is_borrowed:
+        cast(Any, counts.owner)._device.check()
+    if counts.device != device.number:
+        places = label_of(counts.device or 0), label_of(device.number)
+        what = "the counts are on {}, and the kernel's arrays are on {}.".format(*places)
+        raise Refusal(what, "move them to one GPU.")
+    device.has_guests |= counts.is_borrowed
+    launch.counts = counts.address
+    launch.streams = {*launch.streams, counts.stream}
+    launch.is_ordered &= counts.is_ordered
+    launch.kept.append(counts)
+    launch.may_write_counts = device.rereads_counts and _may_be_argument(launch, counts, kernel)
+
+
+def _may_be_argument(launch: Launch, counts: Resident, kernel: LoadedKernel) -> bool:
+    """A kernel often resets the counter that it was launched by."""
+    if launch.hosts or counts.is_borrowed:
+        return True
+    memory = cast(Any, counts.owner)._memory
+    low, high = memory.value, memory.value + memory.size
+    # A number that is no address can only cause a needless copy.
+    numbers = kernel.launcher.parameters.unpack(launch.packed)
+    return any(low <= number < high for number in numbers)

@@ -1,0 +1,107 @@
+"""A launch that is under way."""
+
+from __future__ import annotations
+
+import _thread
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warmjit._base.errors import DeviceError
+from warmjit._driver.runtime import recordings
+from warmjit._driver.runtime.device import Device
+from warmjit._driver.runtime.pool import Lease
+
+Step = Callable[[], None]
+
+
+class Job:
+    """What `kernel.launch` gives. One that is dropped still runs, but writes nothing back."""
+
+    def __init__(self, is_recorded: bool = False) -> None:
+        """A job that has nothing to wait for."""
+        self._device: Device | None = None
+        self._is_recorded = is_recorded
+        self._error: BaseException | None = None
+        self._lock = _thread.RLock()
+
+    def _follow(
+        self,
+        device: Device,
+        stream: int,
+        lease: Lease,
+        kept: object,
+        check: Callable[[], BaseException | None] | None,
+        downloads: Sequence[Step],
+    ) -> None:
+        """Stand for the work that `stream` has now. `check` gives the kernel's fault."""
+        self._event = event = device.pool.take(("event", 0))
+        device.record(event.value, stream)
+        self._device, self._lease, self._check, self._downloads = device, lease, check, [*downloads]
+        self._dropped = weakref.finalize(
+            self, device.lifetimes.after, event, lease.give_back, lambda: kept
+        )
+        self._dropped.atexit = False
+
+    def done(self) -> bool:
+        """Whether the kernel has ended, so that `join` would not wait for it."""
+        self._refuse_recorded()
+        with self._lock:
+            if self._device is None:
+                return True
+            self._device.check()
+            return self._device.is_done(self._event.value)
+
+    def join(self, download: bool = True) -> None:
+        """Wait for the kernel, and write back, in place, the host arrays and lists that it wrote.
+
+        With `download=False` it only waits, and a later `join` can still write back. A fault of the
+        kernel is raised here. Arrays that an arena holds stay on the device.
+        """
+        self._refuse_recorded()
+        with self._lock:
+            if self._error:
+                raise self._error
+            if (device := self._device) is None:
+                return
+            device.check()
+            recordings.refuse(None, "wait for a job")
+            device.wait_for(self._event.value)
+            if self._check:
+                self._error = self._check()
+                self._check = None
+                if self._error:
+                    self._end(device)
+                    raise self._error
+            if download:
+                self._download()
+            if not self._downloads:
+                self._end(device)
+            device.report()
+
+    def _download(self) -> None:
+        """One that fails holds up no other, and is tried again by the next `join`."""
+        failure = None
+        for step in [*self._downloads]:
+            try:
+                step()
+                self._downloads.remove(step)
+            except DeviceError as error:
+                failure = failure or error
+        if failure:
+            raise failure
+
+    def _end(self, device: Device) -> None:
+        self._dropped.detach()
+        self._device, self._downloads = None, []
+        self._lease.give_back()
+        device.pool.give_back(("event", 0), self._event)
+        del self._event
+
+    def _refuse_recorded(self) -> None:
+        if self._is_recorded:
+            what = "this launch was recorded in a graph, so there is nothing to wait for."
+            raise recordings.error(what, "launch the graph, and then call gpu.synchronize().")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a job belongs to one process, and cannot be pickled or copied")

@@ -1,0 +1,248 @@
+"""Takes a launch's arguments to the device, in the right order, and its results back."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import struct
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from warmjit._base.errors import DeviceError, Refusal, message
+from warmjit._driver.runtime import arguments, streams
+from warmjit._driver.runtime.arguments import ArrayArgument
+from warmjit._driver.runtime.bindings import Binding
+from warmjit._driver.runtime.copies import DeviceCopy
+from warmjit._driver.runtime.device import Device, Module
+from warmjit._driver.runtime.faults import REPORT_BYTES, Faults
+from warmjit._driver.runtime.geometry import Geometry
+from warmjit._driver.runtime.jobs import Job
+from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.recordings import Recording
+from warmjit._driver.runtime.views import DEFAULT_STREAM, Resident
+from warmjit._program.program import Program
+
+COUNTS_BYTES = 12
+_NOT_CAPTURED = (
+    "another library is capturing this stream. Its graph can take only a direct launch, on arrays "
+    "of that one stream, of a kernel that does not print, raise or synchronize its grid."
+)
+
+
+class Launch:
+    """One launch, as its arguments are worked out."""
+
+    #: The kernel's parameters. While there are host arrays, `staged` stands in for them.
+    packed = b""
+    staged: Sequence[Any] = ()
+    hosts: Sequence[ArrayArgument] = ()
+    written: Sequence[ArrayArgument] = ()
+    #: The streams that its device arrays belong to.
+    streams: set[int]
+    #: Whether the owners of all those arrays keep to their streams.
+    is_ordered = True
+    #: Whether any of them is another library's.
+    has_guests = False
+    #: Of an indirect launch: the address of its grid, and whether the kernel may write there.
+    counts = 0
+    may_write_counts = False
+
+    def __init__(self, geometry: Geometry, is_job: bool, waits_for_host: bool) -> None:
+        self.geometry = geometry
+        self.is_job = is_job
+        self.waits_for_host = waits_for_host
+        #: What keeps the memory of its device arrays alive.
+        self.kept: list[object] = []
+        #: Those of arenas, by names such as `pair[0]`.
+        self.bindings: dict[str, Binding] = {}
+
+
+class Launcher:
+    """An entry, for any device that it suits."""
+
+    def __init__(
+        self, program: Program, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any]
+    ) -> None:
+        self.function = program.root.function
+        self.artifacts = artifacts
+        self.manifest = manifest
+        self.parameters = struct.Struct("".join(manifest["layout"]))
+        self.faults = Faults(program, manifest["faults"])
+        self._loaded: dict[int, LoadedKernel] = {}
+        self._lock = _thread.RLock()
+        #: It is told when loading into a device began, once that is done.
+        self.on_load: Callable[[float], object] = lambda start: None
+
+    def stage(self, launch: Launch, args: Sequence[Any]) -> None:
+        """Tell the launch about its arguments."""
+        named = arguments.members(zip(self.manifest["parameters"], args, strict=True))
+        arrays = {name: value for name, value in named if isinstance(value, ArrayArgument)}
+        written = {name: arrays[name] for name in self.manifest["written"] if name in arrays}
+        for name, argument in written.items():
+            array = argument.array
+            if not (array.writable if isinstance(array, Resident) else array.flags.writeable):
+                raise self.read_only(name)
+        residents = [each.array for each in arrays.values() if isinstance(each.array, Resident)]
+        launch.hosts = [each for each in arrays.values() if not isinstance(each.array, Resident)]
+        launch.staged, launch.written = args, [*written.values()]
+        launch.streams = {each.stream for each in residents}
+        launch.is_ordered = all(each.is_ordered for each in residents)
+        launch.has_guests = any(each.is_borrowed for each in residents)
+        launch.kept += residents
+        if not launch.hosts:
+            launch.packed = self.pack(args)
+
+    def pack(self, args: Sequence[Any]) -> bytes:
+        return self.parameters.pack(*arguments.flatten(args))
+
+    def on(self, device: Device) -> LoadedKernel:
+        device.check()
+        with self._lock:
+            kernel = self._loaded.get(device.number)
+            if kernel is None or kernel.device is not device:
+                device.wake()  # Starting the device is no part of a load.
+                start = time.perf_counter()
+                kernel = self._loaded[device.number] = LoadedKernel(self, device)
+                self.on_load(start)
+        return kernel
+
+    def read_only(self, name: str) -> DeviceError:
+        what = f"the kernel writes to `{name}`, but that array is read-only."
+        return self.error(Refusal(what, "pass a writable copy."))
+
+    def error(self, refusal: Refusal) -> DeviceError:
+        return DeviceError(message(self.function.where, refusal.what, refusal.fix))
+
+
+class LoadedKernel:
+    """An entry on one device."""
+
+    def __init__(self, launcher: Launcher, device: Device) -> None:
+        self.device = device
+        self.launcher = launcher
+        manifest = launcher.manifest
+        self._written = frozenset(manifest["written"])
+        self._module = self._load()
+        # Text appears only once something waits.
+        self._waits = bool(manifest["prints"] or self._module.report)
+        #: Its launches share a barrier or a report, so they must not overlap.
+        self._is_exclusive = bool(manifest["cooperative"] or self._module.report)
+        self._lock = _thread.RLock()
+        # Another library's graph may launch it after we have dropped it.
+        device.modules.append(self._module)
+
+    def recipe(self, geometry: Geometry) -> bytes | None:
+        return None if self._waits or self._is_exclusive else self._module.recipe(geometry)
+
+    def start(self, launch: Launch) -> Job | None:
+        """On each of the launch's streams, it comes after all earlier work and before all later."""
+        stream, recording = streams.route(launch.geometry.stream, self.device)
+        for name, binding in launch.bindings.items():
+            if name in self._written and not binding.is_writable:
+                raise self.launcher.read_only(name)
+        try:
+            if recording:
+                self._record(launch, recording)
+                return Job(is_recorded=True)
+            return self._run(launch, stream)
+        except Refusal as refusal:
+            raise self.launcher.error(refusal) from None
+
+    def _load(self) -> Module:
+        launcher = self.launcher
+        bounds = launcher.function.options["launch_bounds"] or ()
+        try:
+            return self.device.load(launcher.artifacts, launcher.manifest, bounds)
+        except Refusal as refusal:
+            raise launcher.error(refusal) from None
+
+    def _run(self, launch: Launch, stream: int) -> Job | None:
+        device, others = self.device, launch.streams
+        if self._is_exclusive:
+            stream = DEFAULT_STREAM
+        elif not stream and len(others) == 1 and not launch.hosts:
+            (stream,) = others
+        # Our own streams are in order with the default one anyway.
+        others = others - {stream, DEFAULT_STREAM}
+        lease = Lease(device.pool)
+        needs_more = others or launch.hosts or launch.bindings or launch.counts or self._waits
+        is_plain = launch.is_ordered and not needs_more
+        if (launch.is_job or not is_plain) and any(map(device.is_recording, (stream, *others))):
+            if not is_plain:
+                raise Refusal(_NOT_CAPTURED, "record it with gpu.capture, or launch it outside.")
+            self._enqueue(self._module, launch, stream, lease)
+            return Job(is_recorded=True)
+        copies = self._upload(launch, lease, stream)
+        for other in others:
+            device.order(other, stream)
+        check = self._enqueue(self._module, launch, stream, lease)
+        for other in others:
+            device.order(stream, other)
+        for name, binding in launch.bindings.items():
+            binding.is_newer |= name in self._written
+        must_wait = launch.waits_for_host and (self._waits or copies or not launch.is_ordered)
+        if not (must_wait or launch.is_job or launch.may_write_counts):
+            return None
+        written = launch.written
+        downloads = [
+            functools.partial(self._write_back, c, written) for c in copies if c.has(written)
+        ]
+        job = Job()
+        job._follow(
+            device, stream, lease, None if launch.is_ordered else launch.kept, check, downloads
+        )
+        if must_wait:
+            job.join()
+        return job
+
+    def _upload(self, launch: Launch, lease: Lease, stream: int) -> list[DeviceCopy]:
+        if not launch.hosts:
+            return []
+        groups: dict[int, list[ArrayArgument]] = {}
+        for host in launch.hosts:
+            groups.setdefault(id(host.group), []).append(host)
+        on = None if launch.waits_for_host else stream
+        copies = [DeviceCopy(group, self.device, lease, on) for group in groups.values()]
+        launch.packed = self.launcher.pack(launch.staged)
+        return copies
+
+    def _write_back(self, copy: DeviceCopy, written: Sequence[ArrayArgument]) -> None:
+        try:
+            copy.write_back(written)
+        except Refusal as refusal:
+            raise self.launcher.error(refusal) from None
+
+    def _enqueue(
+        self, module: Module, launch: Launch, stream: int, lease: Lease
+    ) -> Callable[[], BaseException | None] | None:
+        """Gives what reads the launch's fault, if it can have one."""
+        device, counts, faults = self.device, launch.counts, self.launcher.faults
+        if launch.may_write_counts:
+            counts = lease.take("memory", COUNTS_BYTES).value
+            device.copy(counts, launch.counts, COUNTS_BYTES, stream)
+        if not module.report:
+            module.launch(launch.geometry, launch.packed, stream, counts)
+            return None
+        report = lease.take("memory", REPORT_BYTES).value
+        with self._lock:
+            device.clear(module.report, REPORT_BYTES, stream)
+            module.launch(launch.geometry, launch.packed, stream, counts)
+            device.copy(report, module.report, REPORT_BYTES, stream)
+        return functools.partial(faults.read, device, report)
+
+    def _record(self, launch: Launch, recording: Recording) -> None:
+        if launch.hosts:
+            what = "a launch that is being recorded cannot take a host array or a list."
+            raise Refusal(what, "pass a device array, or bind it in a gpu.Arena first.")
+        # Nodes and graphs can run side by side, so each gets a barrier and a report of its own.
+        module = self._load() if self._is_exclusive else self._module
+        lease, contents = Lease(self.device.pool), recording.contents
+        check = self._enqueue(module, launch, recording.stream, lease)
+        grid = "indirect" if launch.counts else launch.geometry.grid
+        label = f"{self.launcher.function.name}[{grid}, {launch.geometry.block}]"
+        recording.add(label, module, lease, *launch.kept)
+        contents.waits |= self._waits
+        contents.checks += [check] if check else []
+        for name, binding in launch.bindings.items():
+            contents.bindings[binding] = contents.bindings.get(binding) or name in self._written

@@ -1,0 +1,169 @@
+"""Streams and events."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from warmjit._base.errors import DeviceError, Refusal, message
+from warmjit._base.native import extension
+from warmjit._driver.runtime import recordings
+from warmjit._driver.runtime.device import Device, label_of
+from warmjit._driver.runtime.lifetimes import Handle
+from warmjit._driver.runtime.recordings import Recording
+
+
+class Stream:
+    """A queue of work. It runs beside other streams, and in order with the default one."""
+
+    def __init__(self, device: Device, owned: Handle | None, only_records: bool = False) -> None:
+        self._device = device
+        self._owned = owned
+        self._number: int = owned.value if owned else 0
+        self._only_records = only_records
+        self._recording: Recording | None = None
+        if extension and not only_records:
+            self._direct = (self._number, device.number, extension.epoch())
+
+    @property
+    def handle(self) -> int:
+        """The CUstream, for other libraries. It lives as long as this object does."""
+        self._device.check()
+        if self._device.backend != "cuda":
+            raise _error("only a CUDA stream has a handle.", 'make it under gpu.use("cuda").')
+        return self._number
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether its work now goes into a graph, ours or another library's."""
+        self._device.check()
+        return self._device.is_recording(self._number)
+
+    def synchronize(self) -> None:
+        """Wait until its work is done."""
+        recordings.refuse(self, "wait for a stream")
+        self._device.check()
+        self._device.wait_for_stream(self._number)
+        self._device.lifetimes.reap()
+        self._device.report()
+
+    @contextlib.contextmanager
+    def auto_synchronize(self) -> Iterator[Stream]:
+        """Waits for the stream when the block ends."""
+        yield self
+        self.synchronize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a stream belongs to one process, and cannot be pickled or copied")
+
+    def __repr__(self) -> str:
+        return f"<{'default ' * (not self._number)}stream on {label_of(self._device.number)}>"
+
+
+def as_stream(given: object) -> Stream | None:
+    """None for the default stream, wherever the work is."""
+    if given is None or (type(given) is int and not given):
+        return None
+    if not isinstance(given, Stream):
+        fix = (
+            "pass one from gpu.stream(), or 0. Work on the arrays of another library follows its "
+            "current stream, as in `with torch.cuda.stream(s):`."
+        )
+        raise Refusal(f"the stream cannot be this {type(given).__name__}.", fix)
+    return given
+
+
+def checked(given: object) -> Stream | None:
+    try:
+        return as_stream(given)
+    except Refusal as refusal:
+        raise _error(refusal.what, refusal.fix) from None
+
+
+def device_of(stream: Stream | None) -> int | None:
+    """The number of the device that the stream, or this thread's recording, is on."""
+    recording = recordings.of(stream)
+    device = stream._device if stream else recording and recording.device
+    return device.number if device else None
+
+
+def check_place(stream: Stream | None, device: Device) -> None:
+    device.check()
+    if stream and stream._device is not device:
+        raise _elsewhere(device, "stream", stream._device)
+
+
+def _elsewhere(device: Device, role: str, other: Device) -> DeviceError:
+    other.check()
+    places = label_of(device.number), role, label_of(other.number)
+    what = "the work is on {}, but the {} is on {}.".format(*places)
+    return _error(what, "make both under the same gpu.use(...).")
+
+
+def route(stream: Stream | None, device: Device) -> tuple[int, Recording | None]:
+    """The stream that work on `device` goes to, and the recording that it is part of."""
+    check_place(stream, device)
+    if recording := recordings.of(stream):
+        if recording.device is not device:
+            raise _elsewhere(device, "graph", recording.device)
+        return recording.stream, recording
+    if stream and stream._only_records:
+        what = "this is a graph's stream, and no node is being recorded."
+        raise _error(what, "use it inside `with graph.node():`, or pass one from gpu.stream().")
+    return stream._number if stream else 0, None
+
+
+class Event:
+    """A point in a stream's work."""
+
+    def __init__(self, device: Device, timing: bool) -> None:
+        self._device = device
+        self._is_timed = timing
+        self._owned = device.new_event(timing)
+        self._is_recorded = False
+
+    def record(self, stream: Stream | int | None = 0) -> None:
+        """Stand for all that the stream has been given so far."""
+        self._device.record(self._owned.value, self._stream(stream, "record an event"))
+        self._is_recorded = True
+
+    def wait(self, stream: Stream | int | None = 0) -> None:
+        """Make the stream's later work wait for it. The host does not."""
+        self._device.follow(self._owned.value, self._stream(stream, "wait for an event"))
+
+    def query(self) -> bool:
+        """Whether it has been reached."""
+        self._device.check()
+        return self._device.is_done(self._owned.value)
+
+    def synchronize(self) -> None:
+        """Wait until it has been reached."""
+        self._stream(None, "wait for an event")
+        self._device.wait_for(self._owned.value)
+
+    def elapsed_time(self, evtend: Event) -> float:
+        """The milliseconds from this event to a later one. It waits for both."""
+        for event in (self, evtend):
+            if not (isinstance(event, Event) and event._is_timed and event._is_recorded):
+                what = "a time needs two events that are timed and have been recorded."
+                raise _error(what, "make both with gpu.event(), and call `record` on each.")
+            event.synchronize()
+        if evtend._device is not self._device:
+            raise _error("the two events are on different GPUs.", "make both on one.")
+        return self._device.milliseconds(self._owned.value, evtend._owned.value)
+
+    def _stream(self, given: object, action: str) -> int:
+        stream = checked(given)
+        recordings.refuse(stream, action)
+        return route(stream, self._device)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("an event belongs to one process, and cannot be pickled or copied")
+
+
+def _error(what: str, fix: str) -> DeviceError:
+    return DeviceError(message("stream", what, fix))

@@ -1,0 +1,67 @@
+"""Finds the GPUs that wgpu reaches through Vulkan."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from warmjit._base.errors import DeviceError, message
+from warmjit._driver.vulkan import lavapipe
+
+_PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+#: Mesa has a layer that puts the display's GPU first. With no display, it prints errors.
+_NO_LAYER = "NODEVICE_SELECT"
+_WITHOUT_DRIVER = (
+    "install your GPU's Vulkan driver and the loader (on Debian, libvulkan1). "
+    "mesa-vulkan-drivers has one that needs no GPU."
+)
+
+
+class Adapters:
+    def __init__(self) -> None:
+        #: No other process can use them.
+        self.pid = os.getpid()
+        self.may_be_uncapped = lavapipe.may_be_uncapped()
+        #: The fastest kind comes first.
+        self.all = sorted(_on_vulkan(), key=lambda a: _PREFERENCE.get(a.info["adapter_type"], 2))
+        if not self.all:
+            raise DeviceError(message("Vulkan", "no Vulkan device was found.", _WITHOUT_DRIVER))
+
+
+@functools.cache
+def found() -> Adapters:
+    return Adapters()
+
+
+def _on_vulkan() -> list[Any]:
+    try:
+        import wgpu
+        from wgpu.backends.wgpu_native.extras import set_instance_extras
+    except (ImportError, OSError, RuntimeError) as error:
+        what = f"wgpu, which runs Vulkan kernels, cannot be imported ({error})."
+        raise DeviceError(message("Vulkan", what, 'pip install "warmjit[vulkan]"')) from None
+    with _settings_for_mesa():
+        # Starting OpenGL too is slow and noisy. If the program has started wgpu, its choice stands.
+        with contextlib.suppress(RuntimeError):
+            set_instance_extras(backends=["Primary"])
+        adapters = wgpu.gpu.enumerate_adapters_sync()
+    return [adapter for adapter in adapters if adapter.info["backend_type"] == "Vulkan"]
+
+
+@contextlib.contextmanager
+def _settings_for_mesa() -> Iterator[None]:
+    """They are taken back, so that child processes do not inherit them."""
+    wanted = {lavapipe.CAP: lavapipe.level()}
+    if not {"XDG_RUNTIME_DIR", _NO_LAYER} & os.environ.keys():
+        wanted[_NO_LAYER] = "1"
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name in wanted.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)

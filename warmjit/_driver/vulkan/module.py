@@ -1,0 +1,224 @@
+"""Makes a pipeline of an entry's SPIR-V, and dispatches it."""
+
+from __future__ import annotations
+
+import _thread
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wgpu import BufferUsage, ShaderStage
+
+from warmjit._base.errors import Refusal
+from warmjit._driver.runtime.device import Module
+from warmjit._driver.runtime.faults import REPORT_BYTES
+from warmjit._driver.runtime.geometry import Geometry
+from warmjit._driver.vulkan.memory import OFFSET_MASK, SHIFT, STORAGE, Buffer, padded
+from warmjit._driver.vulkan.queue import Command, Encoder, checked
+from warmjit._program import architectures
+
+if TYPE_CHECKING:
+    from warmjit._driver.vulkan.wgpu_device import VulkanDevice
+
+#: Before the parameters: the first block along x, and all blocks along x, or 0 for the dispatch's.
+_HEADER = struct.Struct("2I8x")
+_ADDRESS, _POINTER = struct.Struct("Q"), struct.Struct("2I")
+_PARAMETERS, _REPORT, _FIRST_ARRAY = 0, 1, 2
+_MAX_GROUPS, _MAX_TURNS = 256, 4096
+#: The numbers of a dispatch's buffers, and its first block.
+_Key = tuple[tuple[int, ...], int]
+_FEATURE_FIXES = {
+    "shader-f64": 'use float32 arrays and floats="single", or another GPU.',
+    "shader-int64-atomic-all-ops": "use atomics and fences with 32-bit arrays, or another GPU.",
+}
+
+
+class _Group:
+    """A bind group, with the buffer that has its parameters."""
+
+    def __init__(self, raw: Any, uniform: Any) -> None:
+        self.raw = raw
+        self.uniform = uniform
+        self.contents = b""
+
+
+class VulkanModule(Module):
+    def __init__(
+        self,
+        device: VulkanDevice,
+        artifacts: Mapping[str, bytes],
+        manifest: Mapping[str, Any],
+        bounds: Sequence[int],
+    ) -> None:
+        self._device = device
+        layout, raw = manifest["layout"], device.queue.device
+        self._size = _HEADER.size + padded(struct.calcsize("".join(layout)))
+        self._pointers = [
+            struct.calcsize("".join(layout[:index]) + "0P")
+            for index, part in enumerate(layout)
+            if part == "P"
+        ]
+        self._declared: list[int] = manifest["bindings"]
+        _check(device, manifest, bounds, self._size)
+        #: The buffers that all its launches have, by binding.
+        self._own: dict[int, Any] = {}
+        self.report = 0
+        if _reports(device, manifest):
+            self._report = device.allocate(REPORT_BYTES)
+            self.report = self._report.value
+            self._own[_REPORT] = device.memory.locate(self.report)[0]
+        if locks := manifest["locks"]:
+            self._own[locks[0]] = raw.create_buffer(size=locks[1], usage=STORAGE)
+        if tables := manifest["tables"]:
+            self._own[tables] = raw.create_buffer_with_data(data=artifacts["tables"], usage=STORAGE)
+        spirv, entry = artifacts["spirv"], "cpu" if _is_cpu(device) else "main"
+        storage = [*self._own, *(_FIRST_ARRAY + ordinal for ordinal in self._declared)]
+        kinds = {_PARAMETERS: "uniform", **dict.fromkeys(storage, "storage")}
+        self._layout = raw.create_bind_group_layout(
+            entries=[
+                {"binding": number, "visibility": ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                for number, kind in kinds.items()
+            ]
+        )
+        self._pipeline = raw.create_compute_pipeline(
+            layout=raw.create_pipeline_layout(bind_group_layouts=[self._layout]),
+            compute={"module": device.queue.shader(spirv), "entry_point": entry},
+        )
+        self._groups: dict[_Key, _Group] = {}
+        self._lock = _thread.RLock()
+        self._takes_turns = bool(locks) and _is_cpu(device)
+        self._last: tuple[bytes | None, tuple[int, ...], bytes] = (None, (), b"")
+
+    @checked
+    def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
+        device, (x, y, z) = self._device, geometry.grid
+        limit, recorded = device.max_blocks, device.recorded.get(stream)
+        if y > limit or z > limit:
+            what = f"the grid cannot be {geometry.grid}: y and z are at most {limit} on this GPU."
+            raise Refusal(what, "launch fewer blocks along them, and loop with gpu.gridsize.")
+        last = self._last
+        if last[0] != packed:
+            self._last = last = (packed, *self._translate(packed))
+        _, numbers, parameters = last
+        # lavapipe cuts the wait for a lock short, so its blocks take turns.
+        width = 1 if self._takes_turns and x <= _MAX_TURNS and y == z == 1 else limit
+        commands = []
+        with self._lock:
+            for first in range(0, x, width):  # A wide grid takes several dispatches.
+                contents = _HEADER.pack(first, 0 if counts else x) + parameters
+                group = self._kept((numbers, first)) if recorded is None else self._bind(numbers)
+                if group.contents != contents:
+                    device.queue.write(group.uniform, 0, contents, len(contents))
+                    group.contents = contents
+                commands.append(self._dispatching(group, (min(x - first, width), y, z), counts))
+            if recorded is None:
+                device.queue.run(commands)
+            else:
+                recorded += commands
+
+    def _translate(self, packed: bytes) -> tuple[tuple[int, ...], bytes]:
+        """The arrays' buffers, and the parameters with an offset and a binding for each address."""
+        result = bytearray(packed.ljust(self._size - _HEADER.size, b"\0"))
+        numbers: list[int] = []
+        for place in self._pointers:
+            (address,) = _ADDRESS.unpack_from(packed, place)
+            numbers.append(address >> SHIFT)
+            _POINTER.pack_into(result, place, address & OFFSET_MASK, numbers.index(numbers[-1]))
+        return tuple(numbers[ordinal] for ordinal in self._declared), bytes(result)
+
+    def _kept(self, key: _Key) -> _Group:
+        groups = self._groups
+        if found := groups.get(key):
+            return found
+        for oldest in [*groups][:1] if len(groups) >= _MAX_GROUPS else ():
+            self._forget(oldest)
+        group = groups[key] = self._bind(key[0])
+        for buffer in self._buffers(key[0]):
+            buffer.users.add((self._forget, key))
+        return group
+
+    def _forget(self, key: _Key) -> None:
+        self._groups.pop(key, None)
+        for buffer in filter(None, map(self._device.memory.buffers.get, key[0])):
+            buffer.users.discard((self._forget, key))
+
+    def _buffers(self, numbers: Sequence[int]) -> list[Buffer]:
+        return [self._device.memory.buffers[number] for number in numbers]
+
+    def _bind(self, numbers: Sequence[int]) -> _Group:
+        raw = self._device.queue.device
+        uniform = raw.create_buffer(
+            size=self._size, usage=BufferUsage.UNIFORM | BufferUsage.COPY_DST
+        )
+        arrays = zip(self._declared, self._buffers(numbers), strict=True)
+        bound = {_PARAMETERS: uniform, **self._own, **{_FIRST_ARRAY + n: b.raw for n, b in arrays}}
+        entries = [{"binding": n, "resource": {"buffer": buffer}} for n, buffer in bound.items()]
+        return _Group(raw.create_bind_group(layout=self._layout, entries=entries), uniform)
+
+    def _dispatching(self, group: _Group, grid: Sequence[int], counts: int) -> Command:
+        pipeline, device = self._pipeline, self._device
+        source = device.memory.locate(counts) if counts else None
+
+        def command(encoder: Encoder) -> None:
+            if source:
+                device.counts.fetch(encoder, *source)
+                encoder.dispatch_by(pipeline, group.raw, device.counts.grid)
+            else:
+                encoder.dispatch(pipeline, group.raw, *grid)
+
+        return command
+
+
+def _is_cpu(device: VulkanDevice) -> bool:
+    return bool(device.adapter.info["adapter_type"] == "CPU")
+
+
+def _reports(device: VulkanDevice, manifest: Mapping[str, Any]) -> bool:
+    """On a CPU, a kernel also reports a loop that the driver has cut short."""
+    return bool(manifest["faults"] or (manifest["loops"] and _is_cpu(device)))
+
+
+def _check(
+    device: VulkanDevice, manifest: Mapping[str, Any], bounds: Sequence[int], uniform: int
+) -> None:
+    """Refuses what the device cannot do."""
+    limits, (block, _) = device.adapter.limits, architectures.block_of(manifest["arch"])
+    for feature in sorted({*manifest["features"]} - device.queue.device.features):
+        fix = _FEATURE_FIXES.get(feature, "update the driver, or use another GPU.")
+        raise Refusal(f"the kernel needs {feature}, which {device.name} does not have.", fix)
+    threads, most = math.prod(block), limits["max-compute-invocations-per-workgroup"]
+    if bounds and threads > bounds[0]:
+        what = f"a block has {threads} threads, but this kernel can have {bounds[0]}."
+        raise Refusal(what, f"use smaller blocks, or compile it with launch_bounds={threads}.")
+    own = _reports(device, manifest), manifest["locks"], manifest["tables"]
+    arrays = len(manifest["bindings"]) + sum(map(bool, own))
+    smaller = "use smaller blocks, and more of them."
+    needs = [
+        (threads, most, "threads in a block", smaller),
+        *(
+            (extent, limits[f"max-compute-workgroup-size-{axis}"], f"threads along {axis}", smaller)
+            for extent, axis in zip(block, "xyz", strict=True)
+        ),
+        (
+            manifest["shared_bytes"],
+            limits["max-compute-workgroup-storage-size"],
+            "bytes of shared memory",
+            "ask for less, or use smaller shared arrays.",
+        ),
+        (
+            arrays,
+            limits["max-storage-buffers-per-shader-stage"],
+            "buffers",
+            "pass fewer arrays, such as the rows of one.",
+        ),
+        (
+            uniform,
+            limits["max-uniform-buffer-binding-size"],
+            "bytes of arguments",
+            "pass the numbers in an array.",
+        ),
+    ]
+    for needed, limit, what, fix in needs:
+        if needed > limit:
+            raise Refusal(f"this needs {needed} {what}, and {device.name} allows {limit}.", fix)

@@ -1,0 +1,266 @@
+"""A Vulkan device. All its streams are one queue, so every order between them holds."""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from warmjit._driver.runtime.device import Device, Module
+from warmjit._driver.runtime.geometry import Geometry
+from warmjit._driver.runtime.lifetimes import Handle
+from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.vulkan import lavapipe
+from warmjit._driver.vulkan.counts import Counts
+from warmjit._driver.vulkan.memory import READBACK, WORD, Memory
+from warmjit._driver.vulkan.module import VulkanModule
+from warmjit._driver.vulkan.queue import (
+    TIMESTAMPS,
+    Command,
+    Encoder,
+    Mark,
+    OutOfMemory,
+    Queue,
+    checked,
+)
+from warmjit._program import architectures
+
+if TYPE_CHECKING:
+    from warmjit._driver.vulkan.adapters import Adapters
+
+#: A kernel's byte offsets have 32 bits.
+_MAX_ARRAY_BYTES = 2**32 - 256
+#: With no more, an indirect launch has as few threads as a fast variant assumes.
+_MAX_BLOCKS = 65535
+_starting = _thread.RLock()
+#: By adapter. They outlive a shutdown, and so does what every later device would make again.
+_queues: dict[Any, Queue] = {}
+_counts_of = functools.cache(Counts)
+
+
+def _nothing(value: object) -> None:
+    pass
+
+
+class VulkanDevice(Device):
+    backend = "vulkan"
+    rereads_counts = False
+    queue: Queue
+    memory: Memory
+
+    def __init__(self, index: int, adapters: Adapters) -> None:
+        super().__init__(index)
+        self.pid, self._count = adapters.pid, len(adapters.all)
+        self.adapter, self._may_be_uncapped = adapters.all[index], adapters.may_be_uncapped
+        self.name, limits = self.adapter.info["device"], self.adapter.limits
+        self.max_blocks: int = min(limits["max-compute-workgroups-per-dimension"], _MAX_BLOCKS)
+        sizes = limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
+        self._max_bytes = min(*sizes, _MAX_ARRAY_BYTES) // 16 * 16
+        #: By the stream that is recording them.
+        self.recorded: dict[int, list[Command]] = {}
+        self._streams = itertools.count(2)
+        self._counts: Counts | None = None
+
+    @checked
+    def wake(self) -> None:
+        self.check()
+        if not self.is_used:
+            if self._may_be_uncapped:
+                lavapipe.check_uncapped(self.name)
+            with _starting:
+                if not self.is_used:
+                    self.queue = _queues.get(self.adapter) or Queue(self.adapter)
+                    _queues[self.adapter] = self.queue
+                    self.memory = Memory(self.queue)
+                    self.is_used = True
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self.is_used and self.queue.is_lost():
+                del _queues[self.adapter]
+
+    @property
+    def counts(self) -> Counts:
+        if self._counts is None:
+            with _starting:
+                self._counts = _counts_of(self.queue, self.max_blocks)
+        return self._counts
+
+    def count(self) -> int:
+        return self._count
+
+    def capabilities(self) -> Mapping[str, Any]:
+        limits, features = self.adapter.limits, self.adapter.features
+        return {
+            "name": self.name,
+            "arch": architectures.VULKAN,
+            "driver": self.adapter.info["description"],
+            "max_threads": min(
+                limits["max-compute-invocations-per-workgroup"], architectures.MAX_THREADS
+            ),
+            "max_shared_bytes": limits["max-compute-workgroup-storage-size"],
+            "max_array_bytes": self._max_bytes,
+            "max_indirect_grid": (self.max_blocks,) * 3,
+            "float64": "shader-f64" in features,
+            "timed_events": TIMESTAMPS in features,
+            "native_pools": False,
+            "native_graphs": False,
+            "native_indirect": True,
+            "capture_query": None,
+        }
+
+    def arch_for(self, geometry: Geometry) -> str:
+        return architectures.of_vulkan(geometry.block, geometry.shared_bytes)
+
+    @checked
+    def load(
+        self, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any], bounds: Sequence[int]
+    ) -> Module:
+        self.wake()
+        return VulkanModule(self, artifacts, manifest, bounds)
+
+    def allocate(self, size: int) -> Handle:
+        if size > self._max_bytes:
+            what = f"an array of {size:,} bytes is past the {self._max_bytes:,} of {self.name}."
+            raise self.error(what, "split it, and launch once for each part.")
+        self.wake()
+        allocate = checked(self.memory.allocate)
+        try:
+            address = allocate(size)
+        except OutOfMemory:
+            self.make_room()
+            address = allocate(size)
+        return Handle(self, address, self.memory.free, size, is_ordered=True)
+
+    @checked
+    def make(self, kind: str, size: int) -> Handle:
+        if kind != "readback":
+            return super().make(kind, size)
+        return self._holding([self.queue.device.create_buffer(size=size, usage=READBACK)], size)
+
+    def pin(self, host: int, size: int, owner: object) -> Handle:
+        """wgpu copies through memory of its own, so there is nothing to tell it."""
+        self.wake()
+        return self._holding([owner], size)
+
+    def can_copy(self, size: int, *addresses: int) -> bool:
+        return self.memory.can_copy(size, *addresses)
+
+    def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
+        self._do(self.memory.uploading(target, host, size), stream or 0)
+
+    @checked
+    def download(self, host: int, source: int, size: int, stream: int | None) -> None:
+        self.memory.download(host, *self.memory.locate(source), size, Lease(self.pool))
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self._do(self.memory.copying(target, source, size), stream)
+
+    def clear(self, target: int, size: int, stream: int) -> None:
+        self._do(self.memory.clearing(target, size), stream)
+
+    def new_stream(self, is_ordered: bool) -> Handle:
+        self.wake()
+        return Handle(self, next(self._streams), _nothing, is_ordered=True)
+
+    def order(self, first: int, then: int) -> None:
+        pass
+
+    def wait_for_stream(self, stream: int) -> None:
+        self.wait_for_all()
+
+    @checked
+    def wait_for_all(self) -> None:
+        if self.is_used:
+            self.queue.wait_for_all()
+
+    @checked
+    def new_event(self, is_timed: bool) -> Handle:
+        self.wake()
+        mark = Mark()
+        if is_timed and TIMESTAMPS in self.queue.device.features:
+            mark.query = self.queue.device.create_query_set(type="timestamp", count=1)
+        return Handle(self, mark, lambda mark: vars(mark).clear(), is_ordered=True)
+
+    @checked
+    def record(self, event: Mark, stream: int) -> None:
+        if event.query:
+            encoder = Encoder(self.queue)
+            encoder.write_time(event.query)
+            encoder.submit()
+        self.queue.mark(event)
+
+    def follow(self, event: Mark, stream: int) -> None:
+        pass
+
+    @checked
+    def is_done(self, event: Mark) -> bool:
+        return self.queue.has_reached(event)
+
+    @checked
+    def wait_for(self, event: Mark) -> None:
+        self.queue.wait_for(event)
+
+    @checked
+    def milliseconds(self, start: Mark, end: Mark) -> float:
+        if not start.query:
+            fix = "time the host around gpu.synchronize()."
+            raise self.error(f"{self.name} cannot time events.", fix)
+        return (self._ticks(end) - self._ticks(start)) * self.queue.nanoseconds_per_tick() / 1e6
+
+    def begin_recording(self, stream: int) -> None:
+        self.recorded[stream] = []
+
+    def is_recording(self, stream: int) -> bool:
+        return stream in self.recorded
+
+    @checked
+    def end_recording(self, stream: int) -> Handle | None:
+        commands = self.recorded.pop(stream)
+        self.queue.submit()  # Until then, the writes of its parameters would hold memory.
+        return self._holding(commands) if commands else None
+
+    def link(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+        """A node follows only earlier ones, so their own order keeps every dependency."""
+        self.wake()
+        return self._holding([command for node, _ in nodes if node for command in node.value])
+
+    @checked
+    def replay(self, graph: Sequence[Command], stream: int) -> None:
+        self.queue.run(graph)
+
+    def _ticks(self, event: Mark) -> int:
+        ticks, encoder = ctypes.c_uint64(), Encoder(self.queue)
+        buffer = self.queue.device.create_buffer(size=8, usage="QUERY_RESOLVE|COPY_SRC")
+        encoder.read_time(event.query, buffer)
+        encoder.submit()
+        self.memory.download(ctypes.addressof(ticks), buffer, 0, 8, Lease(self.pool))
+        return ticks.value
+
+    def _holding(self, objects: list[Any], size: int = 0) -> Handle:
+        return Handle(self, objects, list.clear, size, is_ordered=True)
+
+    @checked
+    def _do(self, command: Command, stream: int) -> None:
+        if stream in self.recorded:
+            self.recorded[stream].append(command)
+        else:
+            self.queue.run((command,))
+
+    @checked
+    def report(self) -> None:
+        counts = self._counts
+        if counts and counts.checked != (launched := counts.launched):
+            trouble = ctypes.c_uint32()
+            self.memory.download(
+                ctypes.addressof(trouble), counts.trouble, 0, WORD, Lease(self.pool)
+            )
+            counts.checked = launched
+            if trouble:
+                self.queue.run([lambda encoder: encoder.clear(counts.trouble, 0, WORD)])
+                raise self.past_limits((self.max_blocks,) * 3)

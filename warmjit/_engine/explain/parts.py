@@ -1,0 +1,88 @@
+"""What an entry keeps of each part of its key: a digest, and the value where that is harmless.
+
+Only small numbers, names and settings are. A string or an array may be large, or a secret.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warmjit._base.errors import module_of
+from warmjit._program.constants import show
+
+if TYPE_CHECKING:
+    from warmjit._engine.lookup import Lookup
+
+_MAX_SHOWN, _MAX_ITEMS = 60, 8
+_SETTING = re.compile(
+    r"(callee .*?: )?(option \w+|specialize)|(NUMBA|LLVMLITE)_\w+|gpu|variant|released"
+)
+_VALUE = re.compile(r"(callee .*?: )?(global|closure|default) .*")
+_SCALAR = re.compile(r"(bool|u?int\d+|float\d+|complex\d+) ([0-9a-f]+)")
+
+
+def of(lookup: Lookup) -> dict[str, str]:
+    """By label: the digest, and after a space whatever can be shown."""
+    key, request = lookup.key, lookup.request
+    shown = {label: _shown(label, text) for label, text in key.texts.items()}
+    shown["cpu"] = request.arch
+    for name, kind in zip(request.arguments, request.signature, strict=True):
+        shown[f"argument {name}"] = kind
+    for text, value in lookup.call.constants.items():
+        shown[f"constant {text}"] = show(value)
+    for label, snapshot in request.program.callees().items():
+        py_func = snapshot.function.py_func
+        shown[f"{label}: code"] = f"{module_of(py_func)}.{py_func.__qualname__}"
+    return {label: f"{digest} {shown[label] or ''}".rstrip() for label, digest in key.parts.items()}
+
+
+def _shown(label: str, text: str) -> str | None:
+    found = None
+    if _VALUE.fullmatch(label):
+        found = _value(text)
+    elif _SETTING.fullmatch(label):
+        found = _value(text, is_public=True) or text
+    elif label == "python":
+        found = re.sub(r"^cpython-3(\d+) .*", r"3.\1", text)
+    elif label == "warmjit":
+        found = text.partition(" ")[0]
+    return found if found and len(found) <= _MAX_SHOWN else None
+
+
+def _value(text: str, is_public: bool = False) -> str | None:
+    """From the key's own text, so that the two cannot disagree."""
+    if text in ("True", "False", "None", "missing") or (is_public and text[:1] == "'"):
+        return text
+    if re.fullmatch(r"-?0x[0-9a-f]{1,8}", text):  # A longer number can be a key or a card's.
+        return str(int(text, 16))
+    if found := re.fullmatch(r"(float|complex) ([0-9a-f]{32})", text):
+        real, imaginary = struct.unpack("<dd", bytes.fromhex(found[2]))
+        return repr(real if found[1] == "float" else complex(real, imaginary))
+    if found := _SCALAR.fullmatch(text):
+        value = np.frombuffer(bytes.fromhex(found[2]), found[1])[0]
+        is_long = value.dtype.kind in "iu" and abs(int(value)) >= 2**32
+        return None if is_long else f"{found[1]}({value})"
+    items = _items(text)
+    if items is None or len(items) > _MAX_ITEMS + 1 or not (is_public or items[:1] == [_TUPLE]):
+        return None
+    shown = [_value(item, is_public) for item in items[not is_public :]]
+    listed = ", ".join(filter(None, shown)) + "," * (len(shown) == 1)
+    return f"({listed})" if all(shown) else None
+
+
+_TUPLE = "builtins.tuple"
+
+
+def _items(text: str) -> list[str] | None:
+    """Undoes `values.joined`."""
+    if not re.match(r"\(\d+:", text):
+        return None
+    items, at = [], 1
+    while found := re.compile(r"(\d+):").match(text, at):
+        at = found.end() + int(found[1])
+        items.append(text[found.end() : at])
+    return items if text[at:] == ")" else None

@@ -1,0 +1,112 @@
+"""Has numba itself compile what an entry holds, for a caller to link or a person to inspect.
+
+The globals may have changed since, so for that time each function is a copy with the old ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from numba.core import compiler, event, targetconfig
+from numba.core.compiler_lock import global_compiler_lock
+
+from warmjit._numba import dispatchers
+from warmjit._numba.adoption.results import Stored
+from warmjit._numba.compiler import world
+from warmjit._program import constants
+from warmjit._program.program import Program
+from warmjit._program.snapshot import Live, Snapshot, View
+
+#: numba's compile of this many calls within one another fits under Python's recursion limit.
+_MAX_NESTING = 8
+
+
+def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: Program) -> Any:
+    """Call it with numba's compiler lock held."""
+    inner = dispatchers.dispatcher_of(original)
+    if here := world.entered():
+        here.gaps.append("extension code looks into a compiled function")
+    _compile_deep_callees(program)
+    with contextlib.ExitStack() as stack:
+        # Python called it first, so it takes no options from whatever is being compiled now.
+        stack.enter_context(targetconfig.ConfigStack().enter(compiler.DEFAULT_FLAGS.copy()))
+        for snapshot in program.snapshots:
+            if snapshot.function.is_adopted:
+                stack.enter_context(_as_it_was(snapshot))
+        if inner is original:
+            stack.enter_context(getattr(inner, "_compiling_counter", contextlib.nullcontext()))
+            timers: dict[str, float] = {}
+            for name in ("compiler_lock", "llvm_lock"):
+                note = functools.partial(timers.__setitem__, name)
+                stack.enter_context(event.install_timer(f"numba:{name}", note))
+            with global_compiler_lock:  # It is held already, but the timer sees this.
+                result = inner._compiler.compile(args, returns)
+            result.metadata["timers"] = timers
+            return result
+        builder = getattr(original, "gufunc_builder", original)
+        options = getattr(builder, "targetoptions", inner.targetoptions)
+        return inner.compile(returns(*args) if returns else args, **options)
+
+
+def _compile_deep_callees(program: Program) -> None:
+    """Go through a long chain from its end, as numba would have when Python called each link."""
+    depths = {program.root: 0}
+    reachable = program.root.reachable()
+    for snapshot in reachable:
+        for link in snapshot.links:
+            if isinstance(link, Snapshot):
+                depths.setdefault(link, depths[snapshot] + 1)
+    for snapshot in reversed(reachable):
+        inner = dispatchers.dispatcher_of(snapshot.function.wrapper)
+        if depths[snapshot] > _MAX_NESTING and snapshot.function.is_adopted:
+            if program.root not in snapshot.reachable():
+                for result in [*getattr(inner, "overloads", {}).values()]:
+                    if isinstance(result, Stored) and result.is_alive:
+                        result.compiled()
+
+
+@contextlib.contextmanager
+def _as_it_was(snapshot: Snapshot) -> Iterator[None]:
+    inner = dispatchers.dispatcher_of(snapshot.function.wrapper)
+    holders: list[Any] = [
+        each for each in (inner, getattr(inner, "_compiler", None)) if hasattr(each, "py_func")
+    ]
+    before = [each.py_func for each in holders]
+    # numba knows a recursive call by the function's identity.
+    if not getattr(inner, "is_compiling", False):
+        copy = _copy(snapshot)
+        for each in holders:
+            each.py_func = copy
+    try:
+        yield
+    finally:
+        for each, function in zip(holders, before, strict=True):
+            each.py_func = function
+
+
+def _copy(snapshot: Snapshot) -> FunctionType:
+    function, code = snapshot.function.py_func, snapshot.code
+    names = {name: _thawed(value) for name, value in snapshot.names.items()}
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(names.pop(name)) if name in names else cell for name, cell in cells)
+    copy = FunctionType(code, function.__globals__ | names, None, function.__defaults__, closure)
+    for name in ("__kwdefaults__", "__module__", "__name__", "__qualname__"):
+        setattr(copy, name, getattr(function, name))
+    return copy
+
+
+def _thawed(value: Any) -> Any:
+    if isinstance(value, Snapshot):
+        return value.function.wrapper
+    if isinstance(value, Live):
+        return value.value
+    if isinstance(value, View):
+        module = ModuleType(value.__name__)
+        vars(module).update({name: _thawed(item) for name, item in value.attributes.items()})
+        vars(module)["__getattr__"] = functools.partial(getattr, value.origin)
+        return module
+    return value if constants.items_of(value) is None else constants.map_items(value, _thawed)

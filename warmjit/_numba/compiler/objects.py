@@ -1,0 +1,152 @@
+"""Turns a numba compile result into an object file and the Python objects that it uses."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numba.core import environment, types
+from numba.experimental.jitclass import boxing
+
+from warmjit._base.lean import NamedTuple
+from warmjit._numba import pickles, runtime
+from warmjit._numba.compiler import levels
+from warmjit._numba.compiler.repickling import repickle
+from warmjit._program.addresses import is_address
+from warmjit._program.program import Program
+from warmjit._program.snapshot import Snapshot
+from warmjit._program.values import Unknowable
+
+_CELL = ".numba.unresolved$"
+_DYNAMIC = "numba.dynamic.globals."
+#: How the names of the variables start that code only reads.
+_READ_ONLY = (_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
+_HOLDS_ADDRESS = "its machine code holds a raw address"
+
+
+class ObjectCode(NamedTuple):
+    data: bytes
+    #: The symbols that it needs from the process.
+    imports: list[str]
+    #: See `pickles.load`.
+    pickled: bytes
+    #: The symbols that hold each compiled function's constants.
+    environments: list[str]
+    #: Whether unpickling imports numba.
+    needs_numba: bool
+    #: The class and constant arguments of each that it can raise, as text.
+    exceptions: list[str]
+
+
+def cells(
+    library: Any, program: Program, twins: Callable[[Sequence[Snapshot]], Mapping[int, int]]
+) -> dict[str, list[Any]]:
+    """For each variable that holds an address, how the loader finds it again. Raises Unknowable."""
+    if not library.has_dynamic_globals:
+        return {}
+    known: dict[int, list[list[Any]]] = collections.defaultdict(list)
+    for address, index in twins(program.snapshots).items():
+        known[address].append([pickles.FUNCTION, index])
+    seen = set()
+    for group, referents in program.referents.items():
+        for index, value in enumerate(referents):
+            if id(value) not in seen:
+                seen.add(id(value))
+                known[id(value)].append([pickles.OBJECT, group, index])
+                if isinstance(value, types.ClassType):
+                    box = boxing._cache_specialized_box.get(value.instance_type)
+                    known[id(box)] += [[pickles.BOX, group, index]] if box else []
+                if isinstance(value, np.ndarray):
+                    known[value.ctypes.data].append([pickles.DATA, group, index])
+    for name in runtime.THREAD_CONTROLS:
+        known[llvm.address_of_symbol(name)].append([pickles.SYMBOL, name])
+    found = {name: known[_address_in(name)] for name in library._dynamic_globals}
+    if not all(found.values()):
+        raise Unknowable(_HOLDS_ADDRESS)
+    if any(len(meanings) > 1 for meanings in found.values()):
+        raise Unknowable("it reads two large or strided global arrays that start at one address")
+    return {name: meanings[0] for name, meanings in found.items()}
+
+
+def _address_in(name: str) -> int:
+    return int(name.removeprefix(_DYNAMIC).partition(".")[0], 16)
+
+
+def check_for_addresses(text: str) -> None:
+    """Extension code can write an address into the IR as a plain number. Raises Unknowable."""
+    text = re.sub(rf"^@{re.escape(_DYNAMIC)}.*", "", text, flags=re.M)
+    numbers = {int(number) for number in re.findall(r"i64 (\d{14,15})\b", text)}
+    if re.search(r"inttoptr \(i64 \d{6,15} ", text) or any(map(is_address, numbers)):
+        raise Unknowable(_HOLDS_ADDRESS)
+
+
+def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode:
+    """`others` are the libraries that it may recurse through. Raises Unknowable."""
+    module, data = library._final_module, library._get_compiled_object()
+    if _open_cells(module):
+        module = _close_cells(module.clone(), [library, *others])
+        data = levels.machine(library.codegen).emit_object(module)
+    symbols = [*module.functions, *module.global_variables]
+    imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
+    if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
+        raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
+    try:
+        pickled, exceptions = repickle(module, program)
+        objects, references = pickles.load(pickled, program)
+    except Unknowable:
+        raise
+    except Exception as error:  # Pickling runs the user's code.
+        raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
+    packages = {name.partition(".")[0] for name in references.modules}
+    needs_numba = not packages.isdisjoint(["numba", "llvmlite"])
+    environments = [*objects.environments]
+    return ObjectCode(data, imports, pickled, environments, needs_numba, exceptions)
+
+
+def has_state(library: Any) -> bool:
+    """Tell whether the code has a variable that it writes itself, as an `objmode` block does."""
+    return any(
+        re.match(r'@(?:"[^"]*"|\S+) = [^"%@{[]*\bglobal ', str(variable))
+        for variable in library._final_module.global_variables
+        if not variable.is_declaration and not variable.name.startswith(_READ_ONLY)
+    )
+
+
+def environments(library: Any) -> list[Any]:
+    """Return numba's own environments for the code, which must outlive it."""
+    names = [variable.name for variable in library._final_module.global_variables]
+    return [*filter(None, map(environment.lookup_environment, names))]
+
+
+def _open_cells(module: Any) -> list[str]:
+    variables = module.global_variables
+    return [v.name for v in variables if v.name.startswith(_CELL) and v.is_declaration]
+
+
+def _close_cells(module: Any, libraries: list[Any]) -> Any:
+    """Fill in the cells through which numba makes recursive calls, so the object stands alone.
+
+    numba fills them in memory, with functions that this object may not even contain.
+    """
+    for library in libraries:
+        libraries += [linked for linked in library._linking_libraries if linked not in libraries]
+    while cells := _open_cells(module):
+        target = cells[0].removeprefix(_CELL)
+        text = f'@"{cells[0]}" = constant ptr @"{target}"\ndeclare void @"{target}"()'
+        definition = llvm.parse_assembly(text)
+        definition.triple, definition.data_layout = module.triple, module.data_layout
+        module.link_in(definition)
+        if not _defines(module, target):
+            home = next((lib for lib in libraries if _defines(lib._final_module, target)), None)
+            if home is None:
+                raise Unknowable("it recurses through a function that warmjit did not compile")
+            module.link_in(home._get_module_for_linking(), preserve=True)
+    return module
+
+
+def _defines(module: Any, name: str) -> bool:
+    return any(f.name == name and not f.is_declaration for f in module.functions)

@@ -1,0 +1,161 @@
+"""Pickles anew what numba has pickled into the code.
+
+Its pickles hold this machine's paths, and copies of the classes of `__main__`, which in another
+process would be other classes than the user's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import itertools
+import os
+import pickle
+import re
+from types import FunctionType
+from typing import Any
+
+import llvmlite.ir
+from numba.core import dispatcher, environment, ir, serialize
+from numba.core.bytecode import FunctionIdentity
+
+from warmjit._base.lean import NamedTuple
+from warmjit._numba import pickles
+from warmjit._numba.extensions.conditions import ToolchainOnly
+from warmjit._program import bytecode
+from warmjit._program.program import Program
+from warmjit._program.values import Unknowable
+
+_ENVIRONMENT = "_ZN08NumbaEnv"
+_PICKLE = ".const.pickledata."
+
+
+def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
+    """For `pickles.load`; and the class and constant arguments of each exception, as text."""
+    embedded, environments = {}, {}
+    for variable in module.global_variables:
+        if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
+            data = _initializer(str(variable))
+            # One that numba cannot read either is left to fail if the code ever needs it.
+            with contextlib.suppress(AttributeError, RecursionError):
+                embedded[pickles.name_of(data)] = _relocate(_Reader(data).load(), program)
+        elif variable.name.startswith(_ENVIRONMENT):
+            found = environment.lookup_environment(variable.name)
+            if found is not None:
+                environments[variable.name] = list(found.consts)
+    file = io.BytesIO()
+    _Writer(file, program).dump((embedded, environments))
+    return file.getvalue(), [text for value in embedded.values() for text in _exception_text(value)]
+
+
+def pickle_type(kind: Any, program: Program) -> bytes | None:
+    """One of numba's types, for `pickles.read`. None if it would not come back the same."""
+    file = io.BytesIO()
+    try:
+        _TypeWriter(file, program).dump(kind)
+        return file.getvalue() if pickles.read(file.getvalue(), program) == kind else None
+    except Exception:  # Pickling runs the user's code.
+        return None
+
+
+def _exception_text(value: Any) -> list[str]:
+    match value:
+        case (type() as kind, args, _) if issubclass(kind, BaseException):
+            plain = [arg for arg in args or () if isinstance(arg, (str, int, float))]
+            # Some of numba's own messages name a place in the source, or a symbol.
+            return [re.sub(r"\S*[/\\]\S*|\.py\W+\d+|(0x|_ZN|#)\w+", "", f"{kind.__name__} {plain}")]
+    return []
+
+
+def _initializer(definition: str) -> bytes:
+    text = definition[definition.index(' c"') + 3 : definition.rindex('"')].encode()
+    return re.sub(rb"\\(\\|[0-9A-F]{2})", _unescape, text)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+
+class _Reference(NamedTuple):
+    """Something that the loading process supplies: see `pickles.load`."""
+
+    identifier: tuple[Any, ...]
+
+
+def _relocate(value: Any, program: Program) -> Any:
+    """If `value` is an exception to raise, make its place relative to the function's code."""
+    match value:
+        case (type() as kind, tuple(args), (str(name), str(filename), int(line))):
+            if issubclass(kind, BaseException):
+                for index, snapshot in enumerate(program.snapshots):
+                    lines = bytecode.lines(snapshot.code)
+                    if snapshot.code.co_filename == filename and line in lines:
+                        return (
+                            kind,
+                            args,
+                            _Reference((pickles.PLACE, name, index, lines.index(line))),
+                        )
+                return kind, args, (name, os.path.basename(filename), line)
+    return value
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+
+    def find_class(self, module: str, name: str) -> Any:
+        # cloudpickle finds the user's live class again; keep it from overwriting the methods.
+        if name == "_class_setstate":
+            return lambda kind, state: kind
+        return super().find_class(module, name)
+
+
+class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, program: Program) -> None:
+        super().__init__(file, protocol=5)
+        self._program = program
+
+    def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        if isinstance(value, _Reference):
+            return value.identifier
+        if isinstance(value, llvmlite.ir.Value):
+            return (pickles.RUN_TIME_VALUE,)
+        if isinstance(value, (str, bytes, int, float)):
+            return None
+        place = self._program.place_of(value)
+        return place and (pickles.OBJECT, *place)
+
+    def reducer_override(self, value: Any) -> Any:
+        """A block in object mode is stored as numba's IR, without what ties it to this process."""
+        if isinstance(value, dispatcher.LiftedCode):
+            # Under its old name, numba would hand out a block that has another function's cells.
+            states = value._reduce_states() | {"uuid": _Reference((pickles.NEW_NAME,))}
+            return functools.partial(type(value)._rebuild, **states), ()
+        if isinstance(value, ir.Global):
+            return ir.Global, (value.name, None, value.loc)  # It is looked up as the block runs.
+        if isinstance(value, FunctionIdentity):
+            return FunctionIdentity.from_function, (self._neighbour(value.func),)
+        return super().reducer_override(value)
+
+    def _neighbour(self, function: FunctionType) -> Any:
+        """A function of the user's from the same module, which is all that numba needs of it."""
+        program = self._program
+        for index, snapshot in enumerate(program.snapshots):
+            if snapshot.module and snapshot.module == function.__module__:
+                return _Reference((pickles.PY_FUNC, index))
+        for other in itertools.chain(*program.referents.values()):
+            if isinstance(other, FunctionType) and other.__globals__ is function.__globals__:
+                if other.__module__ == function.__module__:
+                    return other
+        raise Unknowable("it enters object mode from generated code")
+
+
+class _TypeWriter(ToolchainOnly):
+    def __init__(self, file: io.BytesIO, program: Program) -> None:
+        super().__init__(file, protocol=5)
+        self._program = program
+
+    def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        place = None if isinstance(value, (str, int, tuple)) else self._program.place_of(value)
+        return place and (pickles.OBJECT, *place)

@@ -1,0 +1,128 @@
+"""Describes the functions that numba has decorated, so that they can be compiled anew.
+
+To a caller of ours, one is like our own. In an adopted program it keeps numba's meaning.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from warmjit._base.errors import Refusal
+from warmjit._program import arguments, declared, options
+from warmjit._program.declared import Declared
+from warmjit._program.function import Function, is_jitted
+from warmjit._program.names import MISSING, look_up
+from warmjit._program.options import Loop
+from warmjit._program.snapshot import copy_arrays
+from warmjit._program.values import Unknowable
+
+# numba's codes for the identity of a ufunc.
+_IDENTITIES = {0: 0, 1: 1, -1: None, -2: "reorderable"}
+#: The attribute in which an adopted dispatcher keeps the globals that it was first compiled with.
+PINS = "_warmjit_pins"
+
+
+def dispatcher_of(stock: Any) -> Any:
+    """What holds the Python function and the compile results."""
+    return getattr(stock, "_dispatcher", None) or getattr(stock, "nb_func", None) or stock
+
+
+def function_of(stock: Any, is_adopted: bool) -> Function:
+    """`stock` is a dispatcher, a ufunc, the builder of one, or a `cfunc`. Raises Unknowable."""
+    inner = dispatcher_of(stock)
+    py_func, given, loop = _settings(stock, inner)
+    if is_adopted and inner is stock and not type(stock).__module__.startswith("numba."):
+        raise Unknowable(f"is a {type(stock).__name__}, which may compile in a way of its own")
+    if given.get("forceobj"):
+        raise Unknowable("is compiled in object mode")
+    if is_adopted and int in map(type, map(given.get, ("fastmath", "parallel"))):
+        raise Unknowable("has a number for an option, which numba refuses")
+    try:
+        function = Function(py_func, options=options.complete("cpu", given), loop=loop)
+    except Refusal:
+        raise Unknowable("is a numba function with options that warmjit does not know") from None
+    function.wrapper, function.is_adopted = stock, is_adopted
+    function.is_callback = not hasattr(inner, "overloads")
+    frozen = getattr(stock, "_frozen", False) or not getattr(stock, "_can_compile", True)
+    results = [*getattr(inner, "overloads", {}).values()]
+    if not is_adopted:
+        if frozen:
+            signatures = [each.signature for each in results if not each.objectmode]
+            function.signatures = list(map(declared.from_numba, signatures))
+    else:
+        function.inherits = tuple(n for n in options.INHERITED if n not in given and not loop)
+        function.signatures = [*_declared(results, frozen)]
+        if frozen:
+            function.pinned = getattr(inner, PINS, {})
+        elif is_being_decorated(stock) and look_up(function, function.name) in (MISSING, py_func):
+            function.pinned = {(function.name,): stock}
+    function.frozen = frozen
+    return function
+
+
+def is_being_decorated(stock: Any) -> bool:
+    """Whether its decorator is compiling its signatures, so that its name is not bound yet."""
+    pending = sys.modules["numba.core.typeinfer"]._temporary_dispatcher_map
+    return any(each is stock for each in [*pending.values()])
+
+
+def signature_of(args: Iterable[Any], returns: Any) -> Declared:
+    """Of numba's types. `returns` is None where it is left to inference."""
+    return Declared(tuple(map(_example, args)), () if returns is None else (_example(returns),))
+
+
+def _settings(stock: Any, inner: Any) -> tuple[Any, dict[str, Any], Loop | None]:
+    if inner is stock:
+        compiler = stock._compiler
+        given = {**compiler.targetoptions, "locals": dict(compiler.locals)}
+        if compiler.pipeline_class.__module__ != "numba.core.compiler":
+            given["pipeline_class"] = compiler.pipeline_class
+        return compiler.py_func, given, None
+    given = {**inner.targetoptions, "error_model": "numpy"}
+    if type(stock).__name__ == "DUFunc":
+        unordered = "reorderable" if stock.reorderable else None
+        loop = Loop(None, unordered if stock.identity is None else stock.identity)
+        return inner.py_func, given, loop
+    builder = getattr(stock, "gufunc_builder", stock)
+    loop = Loop(
+        getattr(builder, "signature", None),
+        _IDENTITIES[builder.identity],
+        type(builder).__name__.startswith("Parallel"),
+        getattr(builder, "writable_args", ()),
+    )
+    return inner.py_func, given | getattr(builder, "targetoptions", {}), loop
+
+
+def _declared(results: Iterable[Any], frozen: bool) -> Iterable[Declared]:
+    """A result from the cache knows what was declared; numba's own has only what came of it."""
+    for result in results:
+        if known := getattr(result, "declared", None):
+            yield from [known] if frozen or known.returns else []
+        elif frozen and not result.objectmode:
+            yield signature_of(result.signature.args, result.signature.return_type)
+
+
+def _example(kind: Any) -> Any:
+    """A value of the type, in which the program can see any function or default."""
+    import numba
+    from numba import types
+
+    example: Any = MISSING
+    if type(kind) is types.Omitted:
+        return arguments.Omitted(copy_arrays(kind.value))
+    if type(kind) is types.Dispatcher:
+        example = kind._get_object()
+        if original := vars(example).get("_original"):  # It stands for a function of ours.
+            example = original()
+        return example if is_jitted(example) else arguments.Typed(kind)
+    if type(kind) in (types.IntegerLiteral, types.StringLiteral, types.BooleanLiteral):
+        return arguments.Literal(kind.literal_value)
+    if type(kind) in (types.Tuple, types.UniTuple):
+        example = tuple(map(_example, kind))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of a tuple of functions, numba has warned already.
+            return example if numba.typeof(example) == kind else arguments.Typed(kind)
+    return declared.example_of(kind)

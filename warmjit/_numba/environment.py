@@ -1,0 +1,162 @@
+"""Repeats what numba detects about its environment, without importing numba.
+
+What shapes all code is a setting, and so a part of every key. What only some code depends on is a
+condition of the entries that hold such code.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from warmjit._base import host
+from warmjit._base.imports import import_whole
+from warmjit._base.lean import may_be_set, read_file
+from warmjit._numba import runtime
+from warmjit._program.request import Compiled
+
+_TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
+_TYPED_POINTERS_NAME = frozenset([_TYPED_POINTERS.encode()])
+_SVML_LIBRARIES = {"linux": "libsvml.so", "darwin": "libsvml.dylib", "win32": "svml_dispmd"}
+# numba leaves AVX off on these models unless it is asked.
+_SLOW_WITH_AVX = ("corei7-avx", "core-avx-i", "sandybridge", "ivybridge", "nocona")
+_BLAS, _BLAS_INTEGERS, _THREADS = "SciPy's BLAS", "the integers of BLAS", "NUMBA_NUM_THREADS"
+_BLAS_SYMBOLS = ("numba_xx", "numba_ez_", "numba_raw_")
+
+
+def settings(config: Any) -> dict[str, str]:
+    """Gives the detected settings that are unusual. `config` is numba's, if it is imported."""
+    found = {}
+    uses_svml = getattr(config, "USING_SVML", None)
+    if _finds_svml() if uses_svml is None else uses_svml:
+        found["NUMBA_USING_SVML"] = "1"
+    variables = config._env_reloader.old_environ if config else {}
+    if config and "NUMBA_ENABLE_AVX" not in variables and _is_avx_overridden(config):
+        found["NUMBA_ENABLE_AVX"] = str(int(config.ENABLE_AVX))
+    if _system_hides_avx():
+        found["NUMBA_OS_SUPPORTS_AVX"] = "0"
+    has_typed_pointers = getattr(
+        sys.modules.get("llvmlite"), "ir_layer_typed_pointers_enabled", None
+    )
+    if has_typed_pointers is None:
+        is_set = may_be_set(_TYPED_POINTERS_NAME)
+        has_typed_pointers = not is_set or os.environ.get(_TYPED_POINTERS, "1") == "1"
+    if not has_typed_pointers:
+        found[_TYPED_POINTERS] = "0"
+    if (sys.hash_info.algorithm, sys.hash_info.cutoff) != ("siphash13", 0):
+        found["Python's string hash"] = f"{sys.hash_info.algorithm} {sys.hash_info.cutoff}"
+    return found
+
+
+def used_by(compiled: Compiled) -> list[str]:
+    """Gives the label of each condition that newly compiled code depends on."""
+    from warmjit._numba.extensions import conditions
+
+    asked = functools.partial(conditions.load, compiled.artifacts["questions"])
+    labels = []
+    # `convolve` and `correlate` use BLAS for floats if it is there, and otherwise a loop.
+    for question in asked("function numba.np.arraymath._np_correlate_core"):
+        dtypes = [str(getattr(kind, "dtype", "float")) for kind in question.types[:2]]
+        if all(name.startswith(("float", "complex")) for name in dtypes):
+            labels.append(_BLAS)
+    if any(name.startswith(_BLAS_SYMBOLS) for name in compiled.manifest["imports"]):
+        labels.append(_BLAS_INTEGERS)
+    if asked("function numba.np.ufunc.parallel.set_num_threads"):
+        labels.append(_THREADS)
+    return labels
+
+
+def conditions(labels: Iterable[str]) -> dict[str, str]:
+    """Gives the present value of each of these conditions that is about the environment."""
+    return {label: _CONDITIONS[label]() for label in labels if label in _CONDITIONS}
+
+
+def thread_limit() -> str:
+    """Gives the number that code which calls `set_num_threads` checks its argument against."""
+    return str(import_whole("numba").config.NUMBA_NUM_THREADS)
+
+
+def numba_has_blas() -> bool | None:
+    """Whether numba found SciPy's BLAS, or None if it has not looked yet."""
+    return getattr(sys.modules.get("numba.np.arraymath"), "_HAVE_BLAS", None)
+
+
+def _blas() -> str:
+    is_present = numba_has_blas()
+    if is_present is None:
+        try:
+            is_present = bool(import_whole("scipy.linalg.cython_blas"))
+        except Exception:  # A broken installation can raise anything.
+            is_present = False
+    return "present" if is_present else "absent"
+
+
+@functools.cache
+def _blas_integers() -> str:
+    """numba refuses to compile where SciPy's width is not its own, since memory would be corrupted.
+
+    This reads SciPy's file, because SciPy itself is imported only when the code is loaded.
+    """
+    try:
+        text = read_file(f"{runtime.package_folder('scipy')}/__config__.py")
+    except (OSError, ValueError):
+        text = b""
+    setting = text.partition(b'"cython blas ilp64":')[2].partition(b"\n")[0]
+    is_numbas_wide = getattr(runtime.extension("numba._helperlib"), "LAPACK_BUILD_ILP64", False)
+    scipys, numbas = (64 if is_wide else 32 for is_wide in (b"True" in setting, is_numbas_wide))
+    return f"{scipys} bits in SciPy and {numbas} in numba"
+
+
+_CONDITIONS: dict[str, Callable[[], str]] = {
+    _BLAS: _blas,
+    _BLAS_INTEGERS: _blas_integers,
+    _THREADS: thread_limit,
+}
+
+
+def _finds_svml() -> bool:
+    """numba uses Intel's vector library if that loads and llvmlite was built to call it."""
+    return _has_svml() and os.environ.get("NUMBA_DISABLE_INTEL_SVML", "0").strip() == "0"
+
+
+@functools.cache
+def _has_svml() -> bool:
+    try:
+        ctypes.CDLL(_SVML_LIBRARIES[sys.platform])
+    except (OSError, KeyError):
+        return False
+    if sys.platform != "linux":
+        return bool(import_whole("llvmlite.binding").targets.has_svml())
+    try:
+        llvm = ctypes.CDLL(f"{runtime.package_folder('llvmlite')}/binding/libllvmlite.so")
+    except OSError:
+        return False
+    return bool(llvm.LLVMPY_HasSVMLSupport())
+
+
+def _is_avx_overridden(config: Any) -> bool:
+    """Whether the program has assigned to `numba.config.ENABLE_AVX`."""
+    return bool(config.ENABLE_AVX) != _default_avx(config, config.CPU_NAME)
+
+
+@functools.cache
+def _default_avx(config: Any, cpu_name: str | None) -> bool:
+    model = cpu_name or config.ll.get_host_cpu_name()
+    return config._os_supports_avx() and model not in _SLOW_WITH_AVX
+
+
+@functools.cache
+def _system_hides_avx() -> bool:
+    """numba leaves AVX off if /proc/cpuinfo lacks it, even where the process can execute it."""
+    if "avx" not in host.processor().split():
+        return False
+    try:
+        with open("/proc/cpuinfo", "rb", buffering=1024) as file:
+            flags = next((line for line in file if line.startswith(b"flags")), b"")
+    except OSError:
+        return False
+    return b"avx" not in flags.split()

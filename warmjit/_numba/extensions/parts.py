@@ -1,0 +1,304 @@
+"""What each kind of Python object holds that extension code could depend on."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dis
+import functools
+import importlib
+import importlib.util
+import sys
+import types as pytypes
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+from numba.core import dispatcher, extending, types
+from numba.core.ir import FreeVar, Global
+from numba.core.typing.asnumbatype import as_numba_type
+
+from warmjit._numba.extensions import purity
+from warmjit._numba.extensions.origins import is_template
+from warmjit._numba.extensions.registry import registry
+from warmjit._program import bytecode, library, values
+from warmjit._program.addresses import is_pointer
+from warmjit._program.function import Jitted
+from warmjit._program.names import closure_of
+from warmjit._program.values import Unknowable
+
+# Attributes that hold text for people, or what Python and numba remember from earlier use.
+_NOISE = frozenset(
+    """__doc__ __module__ __qualname__ __dict__ __weakref__ __annotations__ __firstlineno__
+    __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _cloudpickle_submodules
+    _StructRefProxy__numba_ctor""".split()
+)
+_TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
+_DISPATCHER_FIELDS = frozenset(
+    """doc func_code locals overloads py_func targetctx targetoptions typingctx world
+    original""".split()
+)
+# What identifies those of numba's types whose `key` holds an address or a cache.
+_TYPE_FIELDS: dict[type, tuple[str, ...]] = {
+    types.ClassType: ("class_name", "struct", "jit_methods", "jit_props", "jit_static_methods"),
+    types.ClassInstanceType: ("class_type",),
+    types.ClassDataType: ("class_type",),
+    types.DeferredType: ("_define",),
+    types.Function: ("typing_key",),
+    types.Omitted: ("value",),
+    types.Literal: ("literal_value",),
+}
+ROUTINES = (pytypes.FunctionType, pytypes.BuiltinFunctionType, np.ufunc, extending._Intrinsic)
+MEMO = type(functools.cache(len))
+_DESCRIPTORS = (
+    pytypes.GetSetDescriptorType,
+    pytypes.MemberDescriptorType,
+    pytypes.MethodDescriptorType,
+    pytypes.WrapperDescriptorType,
+    pytypes.ClassMethodDescriptorType,
+)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def parts_of(value: Any) -> tuple[Any, ...]:
+    """All that an object holds."""
+    kind = type(value)
+    if isinstance(value, pytypes.FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    if isinstance(value, pytypes.ModuleType):
+        purity.check_module(value)
+        return _members({k: v for k, v in vars(value).items() if not k.startswith("__")})
+    if isinstance(value, (np.ndarray, np.void)) and not value.dtype.hasobject:
+        digest = xxhash.xxh3_128_hexdigest(values.contents(value))
+        return kind, value.dtype, value.shape, value.strides, digest
+    if isinstance(value, types.Type):
+        return _type_parts(value)
+    if isinstance(value, Jitted):
+        function = value._function
+        declared = [each.identity() for each in function.signatures]
+        settings = (
+            function.options,
+            function.specs,
+            function.loop,
+            function.pinned,
+            function.frozen,
+        )
+        return kind.__name__, function.py_func, *settings, *declared, _attributes(value)
+    if isinstance(value, dispatcher.Dispatcher):
+        fixed = [] if value._can_compile else value.nopython_signatures
+        options = (value.targetoptions, value.locals, value._compiler.pipeline_class)
+        signatures = [(each.return_type, each.args) for each in fixed]
+        return kind, value.py_func, *options, *signatures, _attributes(value)
+    if kind is MEMO:
+        return (value.__wrapped__,)
+    if isinstance(value, ROUTINES):
+        return (purity.compiled_routine(value, overloaded=bool(registry.owned_by(value))),)
+    if library.is_numba_class(kind, "StencilFunc"):
+        return _stencil_parts(value)
+    if isinstance(value, pytypes.CodeType):
+        return (bytecode.read(value).digest,)
+    if isinstance(value, _DESCRIPTORS) or kind.__name__ == "_tuplegetter":
+        return kind.__name__, getattr(value, "__name__", None)
+    return _instance_parts(value)
+
+
+def _attributes(jitted: Any) -> tuple[Any, ...]:
+    """What the user has hung on a jitted function."""
+    names = vars(jitted).keys() - _DISPATCHER_FIELDS
+    return _members({name: vars(jitted)[name] for name in names if not name.startswith("_")})
+
+
+def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
+    reading = bytecode.read(function.__code__)
+    closure = closure_of(function)
+    head = (function.__name__, reading.digest, function.__defaults__, function.__kwdefaults__)
+    if library.is_toolchain(function) or purity.is_standard(function.__globals__.get("__name__")):
+        if registry.owned_by(function) or purity.is_pure(function.__globals__["__name__"]):
+            wrapped = getattr(function, "__wrapped__", None)
+            choices = getattr(function, "registry", None)  # Those of `singledispatch`.
+            return *head, wrapped or _members(closure), choices
+        raise Unknowable(f"uses `{function.__module__}.{function.__name__}`")
+    purity.check_names(reading.names)
+    scope = _scope(function)
+    paths = list(reading.paths)
+    if reading.has_with:  # A block in object mode looks up its globals as it runs.
+        outside = bytecode.around_with(function.__code__)[0]
+        found = [value for path in outside for value in follow(scope, path)]
+        if library.enters_only_object_mode(found):
+            paths = [path for path in paths if path in outside or path[0] in closure]
+    if reading.names & {"eval", "exec"}:
+        paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
+    if ("globals",) in paths:
+        paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
+    read = [follow(scope, path) for path in paths]
+    imported = _imported(function, reading.names)
+    return *head, *read, *imported, _members(vars(function)), _annotations(function.__annotations__)
+
+
+def _scope(function: pytypes.FunctionType) -> Mapping[str, Any]:
+    return collections.ChainMap(closure_of(function), function.__globals__, vars(builtins))
+
+
+def _annotations(annotations: Mapping[str, Any]) -> str:
+    return values.without_addresses(repr(annotations))
+
+
+def _check_typer(function: Any) -> None:
+    """The outer code of an overload or intrinsic runs in Python, and its results stay."""
+    if isinstance(function, pytypes.FunctionType) and not library.is_toolchain(function):
+        code = function.__code__
+        for path in bytecode.read(code).paths:
+            if set(path) <= set(code.co_names):
+                for value in follow(_scope(function), path):
+                    purity.check_call(value)
+
+
+def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
+    """The value at the end of as much of `path` as leads through modules."""
+    if path[0] not in scope:
+        return ()
+    value = scope[path[0]]
+    for name in path[1:]:
+        if not isinstance(value, pytypes.ModuleType):
+            break
+        if not hasattr(value, name):
+            return ()
+        value = getattr(value, name)
+    return (value,)
+
+
+def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
+    """What the function can take from each module that it imports."""
+    for name, items in imports(function.__code__):
+        try:
+            name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
+            modules = [_import(name)]
+            for item in items if hasattr(modules[0], "__path__") else ():
+                if not hasattr(modules[0], item):
+                    _import(f"{name}.{item}")
+        except ImportError:
+            yield name
+            continue
+        modules += [] if items else [sys.modules[name.partition(".")[0]]]
+        for module in modules:
+            for attribute in sorted(names & vars(module).keys()):
+                value = vars(module)[attribute]
+                if not isinstance(value, pytypes.ModuleType):
+                    yield attribute, value
+                elif value not in modules:
+                    modules.append(value)
+
+
+def _import(name: str) -> pytypes.ModuleType:
+    package = name.partition(".")[0]
+    if package not in sys.modules and purity.is_installed(package):
+        raise Unknowable(f"imports `{package}` inside a function")  # That could take seconds.
+    return importlib.import_module(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
+    """Gives each module that the code imports, with the names that it takes from it."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    found = [
+        ("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ())
+        for index, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    ]
+    return found + [each for inner in bytecode.nested(code) for each in imports(inner)]
+
+
+def _class_parts(kind: type) -> tuple[Any, ...]:
+    if library.is_numba_class(type(kind), "JitClassType"):
+        return (vars(kind)["class_type"],)
+    is_standard = purity.is_standard(kind.__module__) and library.is_named(kind)
+    if is_standard and registry.owned_by(kind):
+        return (kind.__module__, kind.__qualname__)
+    if is_standard or not is_python_class(kind):
+        return (purity.compiled_routine(kind, overloaded=False),)
+    members = dict(vars(kind))
+    if is_template(kind):
+        _check_typer(getattr(kind, "_overload_func", getattr(kind, "_definition_func", None)))
+        for name in ("key", *_TEMPLATE_CACHES):  # The registry accounts for the key.
+            members.pop(name, None)
+        return kind.__bases__, _members(members)
+    annotations = _annotations(members.get("__annotations__", {}))
+    return (
+        kind.__name__,
+        kind.__bases__,
+        as_numba_type.lookup.get(kind),
+        annotations,
+        _members(members),
+    )
+
+
+def _type_parts(kind: Any) -> tuple[Any, ...]:
+    if not library.is_toolchain(type(kind)):
+        cached = functools.cached_property
+        own = {k: v for k, v in vars(kind).items() if type(getattr(type(kind), k, 0)) is not cached}
+        own |= {k: values.without_addresses(v) for k, v in own.items() if type(v) is str}
+        return type(kind), _members(own | {"_code": None})  # That is numba's serial number.
+    if isinstance(kind, types.Dispatcher):
+        return type(kind), kind._get_object()
+    if isinstance(kind, (types.ExternalFunction, types.ExternalFunctionPointer)):
+        return type(kind), kind.key
+    fields = next((names for cls, names in _TYPE_FIELDS.items() if isinstance(kind, cls)), None)
+    return type(kind), *fields_of(kind, fields or ("key",))
+
+
+def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
+    """A stencil has read its globals already, when it was defined."""
+    code = stencil.kernel_ir.func_id.code
+    read = {
+        statement.value.name: statement.value.value
+        for block in stencil.kernel_ir.blocks.values()
+        for statement in block.body
+        if isinstance(getattr(statement, "value", None), (Global, FreeVar))
+    }
+    paths = bytecode.read(code).paths
+    return code, stencil.mode, stencil.options, *[follow(read, path) for path in paths]
+
+
+def _instance_parts(value: Any) -> tuple[Any, ...]:
+    kind = type(value)
+    if is_pointer(value):
+        raise Unknowable("holds a raw address")
+    purity.check_instance(value)
+    base = next(cls for cls in kind.__mro__ if not is_python_class(cls))
+    items: tuple[Any, ...]
+    if isinstance(value, Mapping) and base is not object:
+        items = (*value.items(), getattr(value, "default_factory", None))
+    elif base in (set, frozenset):
+        items = (frozenset(value),)
+    elif issubclass(base, (list, tuple, bytearray, collections.deque)):
+        items = tuple(value)
+    elif base in (int, float, str, bytes):
+        items = (base.__getnewargs__(value),)
+    elif base in (object, pytypes.SimpleNamespace):
+        items = ()
+    else:
+        raise Unknowable(f"holds an object of type {kind.__name__}")
+    slots = {
+        name: getattr(value, name, None)
+        for cls in kind.__mro__
+        for name, member in vars(cls).items()
+        if isinstance(member, pytypes.MemberDescriptorType) and is_python_class(cls)
+    }
+    owner = kind if is_python_class(kind) else kind.__name__
+    return owner, items, _members(slots | getattr(value, "__dict__", {}))
+
+
+def is_python_class(kind: type) -> bool:
+    """Whether a `class` statement made it, so that its state can be read."""
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def _members(members: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple((name, members[name]) for name in sorted(members.keys() - _NOISE))
+
+
+def fields_of(value: Any, names: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(getattr(value, name) for name in names)

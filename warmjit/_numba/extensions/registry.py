@@ -1,0 +1,267 @@
+"""Finds what code outside numba has put into numba's registries."""
+
+from __future__ import annotations
+
+import _thread
+import collections
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import errors, imputils, pythonapi, types
+from numba.core.base import OverloadSelector
+from numba.core.datamodel import default_manager
+from numba.core.registry import cpu_target
+from numba.core.rewrites import rewrite_registry
+from numba.core.typing import templates
+from numba.core.typing.typeof import typeof_impl
+
+from warmjit._base.lean import NamedTuple
+from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign_type
+from warmjit._numba.extensions.origins import subject_of as subject_of
+from warmjit._program import library
+
+# The subjects of the compiler's questions, besides each function and each attribute.
+ANY_ATTRIBUTE = "any attribute"
+CAST = "cast"
+CONSTANT = "constant"
+EVERYTHING = "the compiler"
+
+_OUR_TARGETS = ("generic", "cpu", "CPU")
+
+
+class Opaque(NamedTuple):
+    """In a stored question, a type that another process cannot rebuild."""
+
+    #: The names of its class and of that one's bases.
+    classes: tuple[str, ...]
+
+
+class Question(NamedTuple):
+    """Something that the compiler looked up: a call, an attribute, a cast or a constant."""
+
+    types: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...] = ()
+    attribute: str = ""
+
+
+class Registration(NamedTuple):
+    subject: str
+    #: The objects that make it what it is.
+    parts: tuple[Any, ...]
+    #: Whether it offers an answer. Errs towards yes.
+    answers: Callable[[Question], bool]
+    #: The modules of numba that registered a rival before it did. The order decides which wins.
+    after: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Names it for as long as it is kept alive."""
+        return tuple(map(id, self.parts))
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self._lock = _thread.RLock()
+        self._owned: dict[int, list[tuple[Any, ...]]] = {}
+        self._shared: list[Registration] = []
+        self._lists: dict[int, Any] = {}
+        self._modules = 0
+        self._taken: dict[tuple[int, str], int] = {}
+        #: For each thing that registrations compete for, the module behind each of numba's own.
+        self._rivals: dict[tuple[Any, ...], list[str]] = {}
+        self._templates: set[type] = set()
+        self._rows: list[tuple[Any, Any]] = []
+        self._owned_rows: dict[int, list[tuple[Any, ...]]] = {}
+        self._shared_rows: list[Registration] = []
+
+    def owned_by(self, value: object) -> list[tuple[Any, ...]]:
+        """The parts of each registration for a function or class of the user's."""
+        return [*self._owned.get(id(value), ()), *self._owned_rows.get(id(value), ())]
+
+    def shared(self) -> list[Registration]:
+        """The registrations that code can use without naming anything of the user's."""
+        return [*self._shared, *self._shared_rows]
+
+    def numbas_own(self) -> collections.Counter[str]:
+        """Counts the registrations that each of numba's modules has made for each subject."""
+        with self._lock:
+            return collections.Counter(
+                f"{contest[1]} in {module}"
+                for contest, modules in self._rivals.items()
+                for module in modules
+            )
+
+    def update(self) -> None:
+        with self._lock:
+            for registry in self._registries():
+                if isinstance(registry, templates.Registry):
+                    self._read_typing(registry)
+                else:
+                    self._read_lowering(registry)
+            self._read_tables()
+
+    def _registries(self) -> list[Any]:
+        found = [templates.builtin_registry, imputils.builtin_registry]
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            names = [n for n in list(sys.modules) if n.startswith("numba.") and ".cuda" not in n]
+            found += [getattr(sys.modules.get(n), "__dict__", {}).get("registry") for n in names]
+        for name in ("_toplevel_typing_context", "_toplevel_target_context"):
+            found += list(getattr(vars(cpu_target).get(name), "_registries", ()))
+        kinds = (templates.Registry, imputils.Registry)
+        self._lists |= {id(each): each for each in found if isinstance(each, kinds)}
+        return list(self._lists.values())
+
+    def _new(self, registry: Any, name: str) -> list[Any]:
+        """Gives the unread items of one of a registry's lists, which only ever grow."""
+        start = self._taken.get((id(registry), name), 0)
+        new: list[Any] = getattr(registry, name)[start:]
+        self._taken[id(registry), name] = start + len(new)
+        return new
+
+    def _read_typing(self, registry: Any) -> None:
+        # An overload is in both lists, and the second decides the order in which they are tried.
+        for value, kind in self._new(registry, "globals"):
+            for template in getattr(kind, "templates", ()):
+                self._add_template(registry, value, template)
+            if not hasattr(kind, "templates") and subject_of(value) is None:
+                self._owned.setdefault(id(value), []).append((kind,))
+        for template in self._new(registry, "functions"):
+            self._add_template(registry, template.key, template)
+        for template in filter(_is_for_us, self._new(registry, "attributes")):
+            name, key = getattr(template, "_attr", None), template.key
+            contest = id(registry), ANY_ATTRIBUTE, key
+            if is_foreign(template) or is_foreign_type(key):
+                answers = functools.partial(_has_attribute, template)
+                subject = f"attribute {name}" if name else ANY_ATTRIBUTE
+                after = self._earlier(contest)
+                self._shared.append(Registration(subject, (key, template), answers, after))
+            else:
+                self._note_rival(contest, template)
+
+    def _add_template(self, registry: Any, key: Any, template: Any) -> None:
+        if template not in self._templates and _is_for_us(template):
+            self._templates.add(template)
+            answers = functools.partial(_types_call, template)
+            self._add(registry, key, (template,), answers)
+
+    def _read_lowering(self, registry: Any) -> None:
+        for code, key, formal in self._new(registry, "functions"):
+            if code is not key and not is_derived(code):  # An intrinsic is its own key.
+                self._add(registry, key, (formal, code), functools.partial(_matches, formal))
+        rows = [
+            (f"attribute {name}" if name else ANY_ATTRIBUTE, code, formal[:1])
+            for items in ("getattrs", "setattrs")
+            for code, name, formal in self._new(registry, items)
+        ]
+        rows += [(CAST, code, formal) for code, formal in self._new(registry, "casts")]
+        rows += [(CONSTANT, code, formal) for code, formal in self._new(registry, "constants")]
+        for subject, code, formal in (row for row in rows if not is_derived(row[1])):
+            contest = id(registry), subject, formal
+            if is_foreign(code) or any(map(is_foreign_type, formal)):
+                answers = functools.partial(_matches, formal)
+                after = self._earlier(contest)
+                self._shared.append(Registration(subject, (formal, code), answers, after))
+            else:
+                self._note_rival(contest, code)
+
+    def _add(self, registry: Any, key: Any, parts: tuple[Any, ...], answers: Any) -> None:
+        """`parts` is a template, or a lowering rule's types and code."""
+        subject, code = subject_of(key), parts[-1]
+        # Lowering rules compete only if their types are the same. Otherwise the narrowest wins.
+        contest = id(registry), subject, *parts[:-1]
+        if subject is None:
+            self._owned.setdefault(id(key), []).append(parts)
+        elif is_foreign(code):
+            self._shared.append(Registration(subject, parts, answers, self._earlier(contest)))
+        else:
+            self._note_rival(contest, code)
+
+    def _note_rival(self, contest: tuple[Any, ...], code: Any) -> None:
+        module = getattr(getattr(code, "_overload_func", code), "__module__", None)
+        self._rivals.setdefault(contest, []).append(str(module))
+
+    def _earlier(self, contest: tuple[Any, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(self._rivals.get(contest, ()))))
+
+    def _read_tables(self) -> None:
+        """Data models, boxing, `typeof` and rewrites, where a new row can replace an old one."""
+        boxing = (pythonapi._boxers, pythonapi._unboxers, pythonapi._reflectors)
+        tables = [default_manager._handlers, typeof_impl.registry, *(t.functions for t in boxing)]
+        rows = [row for table in tables for row in list(table.items())]
+        rows += [(kind, r) for kind, each in rewrite_registry.rewrites.copy().items() for r in each]
+        if rows == self._rows:
+            return
+        owned: dict[int, list[tuple[Any, ...]]] = {}
+        shared = []
+        for key, code in rows:
+            if isinstance(key, type) and not library.is_toolchain(key):
+                if types.Type in key.__mro__ or is_foreign(code):
+                    owned.setdefault(id(key), []).append((code,))
+            elif is_foreign(code):
+                shared.append(Registration(EVERYTHING, (key, code), lambda _: True))
+        self._rows, self._owned_rows, self._shared_rows = rows, owned, shared
+
+
+def is_inserted(value: object) -> bool:
+    """Whether numba can type `value`, whatever the registries say."""
+    context = vars(cpu_target).get("_toplevel_typing_context")
+    return context is not None and context._lookup_global(value) is not None
+
+
+def is_known_class(kind: type) -> bool:
+    """Whether numba gives a meaning to this class of the user's."""
+    registry.update()
+    return bool(registry.owned_by(kind)) or is_inserted(kind) or issubclass(kind, types.Type)
+
+
+def _is_for_us(template: Any) -> bool:
+    return (getattr(template, "metadata", None) or {}).get("target", "generic") in _OUR_TARGETS
+
+
+def _matches(formal: tuple[Any, ...], question: Question) -> bool:
+    """Whether a lowering rule is for these types."""
+    if formal and isinstance(formal[-1], types.VarArg):
+        formal = formal[:-1] + (formal[-1].dtype,) * (len(question.types) - len(formal) + 1)
+    return len(formal) == len(question.types) and all(map(_is_a, question.types, formal))
+
+
+def _is_a(actual: Any, formal: Any) -> bool:
+    if isinstance(actual, Opaque):
+        name = (formal if isinstance(formal, type) else type(formal)).__name__
+        return formal == types.Any or name in actual.classes
+    match = OverloadSelector()._match
+    return bool(match(formal, actual) or match(formal, types.unliteral(actual)))
+
+
+def _has_attribute(template: Any, question: Question) -> bool:
+    named = hasattr(template, "_attr") or hasattr(template, f"resolve_{question.attribute}")
+    general = template.generic_resolve is not NotImplemented
+    return (named or general) and _is_a(question.types[0], template.key)
+
+
+def _types_call(template: Any, question: Question) -> bool:
+    """Put the question to the template again, without compiling its answer."""
+    keywords = dict(question.keywords)
+    if any(isinstance(kind, Opaque) for kind in (*question.types, *keywords.values())):
+        return True
+    for convert in (lambda kind: kind, types.unliteral):
+        args = tuple(map(convert, question.types))
+        named = {name: convert(kind) for name, kind in keywords.items()}
+        try:
+            if function := getattr(template, "_overload_func", None):
+                answer = function(*args, **named)
+            else:
+                answer = template(cpu_target.typing_context).apply(args, named)
+        except (errors.NumbaError, TypeError):
+            continue
+        except Exception:  # It is the user's code, and the compiler will report the fault.
+            return True
+        if answer is not None:
+            return True
+    return False
+
+
+registry = _Registry()

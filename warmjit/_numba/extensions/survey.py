@@ -1,0 +1,148 @@
+"""Fingerprints extension code, which is ordinary Python that runs inside the compiler.
+
+It follows every function, class and value that such code can reach. Whatever could make the code
+depend on anything else, such as a file or the environment, ends the survey with a gap.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import types as pytypes
+from collections.abc import Iterable
+from typing import Any
+
+from numba.core import types
+
+from warmjit._base.lean import NamedTuple, sha256
+from warmjit._numba.extensions import purity
+from warmjit._numba.extensions.parts import MEMO, ROUTINES, fields_of, parts_of
+from warmjit._numba.extensions.registry import is_inserted, registry
+from warmjit._program import bytecode, library, values
+from warmjit._program.values import Unknowable, joined
+
+MAX_OBJECTS = 5000
+_MAX_NESTING = 64
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    pytypes.MethodType: ("__func__", "__self__"),
+    slice: ("start", "stop", "step"),
+    range: ("start", "stop", "step"),
+    re.Pattern: ("pattern", "flags"),
+}
+
+
+class Node(NamedTuple):
+    """One object that has an identity, described as far as the next such objects."""
+
+    value: Any
+    text: str
+    links: list[Any]
+
+    def state(self) -> tuple[Any, ...]:
+        """Changes when the object does, within one process."""
+        return self.text, *map(id, self.links)
+
+
+class Finding(NamedTuple):
+    digest: str
+    #: Every object on the way, in an order that any process with the same digest agrees on.
+    objects: list[Any]
+
+    def names(self) -> set[str]:
+        """Every name that the user's code among them mentions."""
+        functions = (each for each in self.objects if isinstance(each, pytypes.FunctionType))
+        codes = (each.__code__ for each in functions if not library.is_toolchain(each))
+        return {name for code in codes for name in bytecode.mentions(code)}
+
+
+#: Each `functools.cache`, with the digest of its function when it was last seen empty.
+_memos: dict[int, tuple[Any, str]] = {}
+
+
+class Survey:
+    """Reads each object once, so it shows one moment."""
+
+    def __init__(self) -> None:
+        registry.update()
+        self.nodes: dict[int, Node] = {}
+
+    def of_global(self, value: Any) -> Finding:
+        """Of a value that compiled code names. It never runs the Python body of an overload."""
+        if not isinstance(value, ROUTINES):
+            return self.of(value)
+        registrations = registry.owned_by(value)
+        if not registrations and is_inserted(value):
+            raise Unknowable("was put into numba's typing context, past its extension API")
+        return self.of((value.__name__, *registrations))
+
+    def of(self, value: Any) -> Finding:
+        """Raises Unknowable."""
+        finding = self._walk(value)
+        for memo in (each for each in finding.objects if isinstance(each, MEMO)):
+            digest = self._walk(memo).digest
+            if not memo.cache_info().currsize:
+                _memos[id(memo)] = memo, digest
+            elif _memos.get(id(memo), (None, None))[1] != digest:
+                raise Unknowable(f"calls `{memo.__name__}`, whose cache may hold older results")
+        return finding
+
+    def _walk(self, value: Any) -> Finding:
+        objects: list[Any] = []
+        hasher = sha256(self._text(value, objects, _MAX_NESTING).encode())
+        numbers: dict[int, int] = {}
+        order = [numbers.setdefault(id(link), len(numbers)) for link in objects]
+        objects = list({id(link): link for link in objects}.values())
+        for item in objects:
+            if len(objects) > MAX_OBJECTS:
+                raise Unknowable(f"reaches more than {MAX_OBJECTS} objects")
+            node = self._node(item)
+            hasher.update(joined([node.text]).encode())
+            for link in node.links:
+                if id(link) not in numbers:
+                    numbers[id(link)] = len(objects)
+                    objects.append(link)
+                order.append(numbers[id(link)])
+        hasher.update(repr(order).encode())
+        return Finding(hasher.hexdigest(), objects)
+
+    def _node(self, value: Any) -> Node:
+        if id(value) not in self.nodes:
+            links: list[Any] = []
+            parts = (parts_of(value), *registry.owned_by(value))
+            self.nodes[id(value)] = Node(value, self._text(parts, links, _MAX_NESTING), links)
+        return self.nodes[id(value)]
+
+    def _text(self, value: Any, links: list[Any], depth: int) -> str:
+        if (text := values.describe_plain(value)) is not None:
+            return text
+        if depth == 0:
+            raise Unknowable("nests too deeply")
+        kind = type(value)
+        if kind is tuple:
+            return joined(self._text(item, links, depth - 1) for item in value)
+        if kind is frozenset:
+            return self._unordered(value, links, depth - 1)
+        if isinstance(value, types.Type):
+            if not registry.owned_by(value) and library.numba_type_key(value):
+                return "type" + self._text((kind, value.key), links, depth - 1)
+        elif not registry.owned_by(value) and (name := purity.name_of(value)):
+            return name
+        if kind in _WRAPPERS:
+            return self._text((kind.__name__, *fields_of(value, _WRAPPERS[kind])), links, depth - 1)
+        links.append(value)
+        return f"<{kind.__name__}>"
+
+    def _unordered(self, items: Iterable[Any], links: list[Any], depth: int) -> str:
+        rows: list[tuple[str, str, list[Any]]] = []
+        for item in items:
+            own: list[Any] = []
+            rows.append((self._text(item, own, depth), str(getattr(item, "__name__", "")), own))
+        rows.sort(key=operator.itemgetter(0, 1))
+        links += [link for *_, own in rows for link in own]
+        return "set" + joined(text for text, *_ in rows)

@@ -1,0 +1,114 @@
+"""Maps a flattened object into memory. No page is ever both writable and executable."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from warmjit._numba import runtime
+from warmjit._numba.pickles import Callbacks
+
+PAGE = 4096
+#: Where to write, the import whose address is added (or CODE or DATA), and the addend.
+RELOCATION = struct.Struct("<Iiq")
+CODE, DATA = -1, -2
+#: The alignment of the image's variables, which follow its code and constants.
+DATA_ALIGNMENT = 64
+_STUB_SIZE = 64
+#: The image starts with this much room for the loader's own code.
+STUB_ROOM = 2 * _STUB_SIZE
+
+_READ, _WRITE, _EXECUTE = 1, 2, 4
+_PRIVATE_ANONYMOUS = 0x22
+_FAILED = 2**64 - 1
+_ADDRESS = struct.Struct("<Q")
+
+
+def link(
+    artifacts: Mapping[str, bytes], layout: Mapping[str, Any], objects: Callbacks
+) -> tuple[dict[str, int], object] | None:
+    """Return the addresses of the image's symbols and what must outlive it, or None.
+
+    None means that only numba can load the code. The variables go on the heap, so that the kernel
+    can merge the mappings of all images, and a process does not run into its limit on mappings.
+    """
+    if sys.platform != "linux":
+        return None
+    callbacks = {
+        "numba_unpickle": (objects.unpickle, b"(ni)"),
+        "numba_runtime_build_excinfo_struct": (objects.complete_exception, b"OO"),
+    }
+    addresses = runtime.addresses_of(layout["imports"])
+    if None in addresses.values():
+        return None
+    image, size = bytearray(artifacts["image"]), layout["code_size"]
+    libc = _libc()
+    code = libc.mmap(None, size, _READ | _WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+    if code == _FAILED:
+        return None
+    variables = bytearray(len(image) - size + DATA_ALIGNMENT)
+    data = ctypes.addressof(ctypes.c_char.from_buffer(variables))
+    data += -data % DATA_ALIGNMENT
+    for index, (name, callback) in enumerate(callbacks.items()):
+        stub = _stub(*callback)
+        image[index * _STUB_SIZE : index * _STUB_SIZE + len(stub)] = stub
+        addresses[name] = code + index * _STUB_SIZE
+    origins: list[Any] = [*map(addresses.get, layout["imports"]), data - size, code]
+    for offset, origin, addend in RELOCATION.iter_unpack(artifacts["relocations"]):
+        _ADDRESS.pack_into(image, offset, (origins[origin] + addend) % 2**64)
+    ctypes.memmove(code, bytes(image), size)
+    ctypes.memmove(data, bytes(image[size:]), len(image) - size)
+    if libc.mprotect(code, size, _READ | _EXECUTE):
+        libc.munmap(code, size)
+        return None
+    symbols = {name: origins[origin_of(at, size)] + at for name, at in layout["symbols"].items()}
+    return symbols, (callbacks, variables)
+
+
+def origin_of(offset: int, code_size: int) -> int:
+    """Tell which part of an image holds the symbol at this offset."""
+    return CODE if offset < code_size else DATA
+
+
+def _stub(function: object, arguments: bytes) -> bytes:
+    """x86-64 code that passes two arguments to `PyObject_CallFunction(function, arguments, ...)`.
+
+    A ctypes callback would do, but libffi may keep those on a writable, executable page.
+    """
+    return b"".join(
+        [
+            b"\x48\x89\xf1",  # mov rcx, rsi
+            b"\x48\x89\xfa",  # mov rdx, rdi
+            b"\x48\xbf" + _ADDRESS.pack(id(function)),  # mov rdi, function
+            _stub_end(arguments),
+        ]
+    )
+
+
+@functools.cache
+def _stub_end(arguments: bytes) -> bytes:
+    text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
+    call = runtime.address_of("PyObject_CallFunction")
+    return b"".join(
+        [
+            b"\x48\xbe" + _ADDRESS.pack(text),  # mov rsi, arguments
+            b"\x49\xbb" + _ADDRESS.pack(call),  # mov r11, PyObject_CallFunction
+            b"\x31\xc0",  # xor eax, eax
+            b"\x41\xff\xe3",  # jmp r11
+        ]
+    )
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    libc.mmap.restype = ctypes.c_uint64
+    libc.mprotect.argtypes = [*span, ctypes.c_int]
+    libc.munmap.argtypes = span
+    return libc

@@ -1,0 +1,209 @@
+"""Makes a stored entry callable. Cold and warm calls both come through here.
+
+Machine code refers to the program's objects, such as a closure's large array, through cells that
+the loader fills. All functions that would fill them alike share one copy of the code. Once nothing
+can run a copy any more, it lets go of those objects and serves the next function.
+
+No copy is ever unmapped, because arrays and strings that the code has made can point into it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import sys
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from warmjit._base import stats
+from warmjit._base.imports import import_whole
+from warmjit._cache.entry_file import Record
+from warmjit._numba import image, pickles, runtime
+from warmjit._program.program import Program
+
+#: The values of a manifest's `views`, which says where views of the program's arrays can end up:
+#: in results that Python is given, or also in containers of numba's, where we cannot follow them.
+RETURNED, STORED = "returned", "stored"
+
+#: The copies that nothing uses, by their code.
+_spare: dict[Hashable, list[_Copy]] = {}
+#: The instances that are in use, by their code and what they are bound to.
+_instances: weakref.WeakValueDictionary[Hashable, _Instance] = weakref.WeakValueDictionary()
+#: What must live as long as the process, or as long as some arrays, by their ids.
+_permanent: dict[Hashable, object] = {}
+
+
+class _Copy:
+    """One copy of an entry's code in memory."""
+
+    def __init__(self, record: Record) -> None:
+        manifest = record.manifest
+        self.callbacks = pickles.Callbacks()
+        layout = manifest["layout"]
+        linked = layout and image.link(record.artifacts, layout, self.callbacks)
+        if not linked:
+            import_whole("numba")
+            from warmjit._numba import llvm_loader
+
+            code, symbols = record.artifacts["object"], manifest["symbols"]
+            linked = llvm_loader.link(code, manifest["imports"], symbols, self.callbacks)
+            stats.count("numba_loads")
+        self.addresses: dict[str, int] = linked[0]
+        keep_for_ever((linked[1], self.callbacks))
+
+    def fill(self, symbol: str, address: int | None) -> None:
+        ctypes.c_void_p.from_address(self.addresses[symbol]).value = address
+
+
+class _Lease:
+    """Gives a copy back for reuse when it is destroyed."""
+
+    def __init__(self, copy: _Copy, spare: list[_Copy]) -> None:
+        self._copy, self._spare = copy, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self._copy)
+
+
+class _Instance:
+    """A copy of an entry's code, bound to the objects of one program."""
+
+    def __init__(self, record: Record, spare: list[_Copy], objects: pickles.Objects) -> None:
+        try:
+            self.copy = spare.pop()
+        except IndexError:
+            self.copy = _Copy(record)
+        # The garbage collector does not look into an array. So the lease outlasts the finalizers
+        # of whatever is collected with this instance, and those may still run the code.
+        self._lease = np.array(_Lease(self.copy, spare), object)
+        self._objects = objects
+        #: The objects that the code's cells refer to. Arrays are here only if views can escape.
+        self.bound: list[object] = []
+        self._environments = [self._environment(*each) for each in objects.environments.items()]
+        self.copy.callbacks.bind(objects)
+
+    def _environment(self, symbol: str, constants: list[Any]) -> object:
+        # A running generator, and a view of a global array, keep their environment alive.
+        environment = runtime.extension("numba._dynfunc").Environment({"instance": self})
+        environment.consts.extend(constants)
+        self.copy.fill(symbol, id(environment))
+        return environment
+
+
+class Code:
+    """Loaded code that is called by its address. It can run for as long as this object lives."""
+
+    def __init__(
+        self,
+        entry_point: Any,
+        addresses: Mapping[str, int],
+        owner: object,
+        arrays: Sequence[object],
+    ) -> None:
+        #: A function for Python to call, or the address of a ufunc's loop.
+        self.entry_point = entry_point
+        #: Where compiled code calls it, by convention: "c" and "numba".
+        self.addresses = addresses
+        self._owner, self._arrays = owner, arrays
+        self._is_exposed = False
+
+    def expose(self) -> None:
+        """Keep the code for holders of its bare address, for as long as the arrays that it reads.
+
+        That is what numba promises of a `cfunc`, or of a function in a typed list.
+        """
+        if not self._is_exposed:
+            self._is_exposed = True
+            if self._arrays:
+                _keep_with(self._arrays, self._owner)
+            else:
+                keep_for_ever(self._owner)
+
+
+def keep_for_ever(value: object) -> None:
+    """Keep an object alive for the rest of the process."""
+    _permanent[id(value)] = value
+
+
+def load(record: Record, program: Program) -> Any:
+    """Return a function that takes the entry's arguments by position, and does not check them.
+
+    For the loop of a ufunc, and for an adopted function, return a Code.
+    """
+    manifest = record.manifest
+    cells = {name: _resolve(program, *reference) for name, reference in manifest["cells"].items()}
+    arrays = [value for _, value in cells.values() if isinstance(value, np.ndarray)]
+    instance = _instance(record, program, cells)
+    addresses = instance.copy.addresses
+    exports = {role: addresses[name] for role, name in manifest.get("exports", {}).items()}
+    entry_point = addresses[manifest["entry_point"]]
+    return runner(record.name, entry_point, "loop" in manifest, exports, instance, arrays)
+
+
+def runner(
+    name: str,
+    entry_point: int,
+    is_loop: bool,
+    exports: Mapping[str, int],
+    owner: object,
+    arrays: Sequence[object],
+) -> Any:
+    """Wrap code in memory as `load` does. The result keeps `owner` and `arrays` alive."""
+    if is_loop:
+        return Code(entry_point, {}, owner, arrays)
+    dynfunc = runtime.extension("numba._dynfunc")
+    name = name.encode(errors="replace").decode()
+    function = dynfunc.make_function(
+        sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), (owner, arrays)
+    )
+    return Code(function, exports, owner, arrays) if exports else function
+
+
+def _instance(
+    record: Record, program: Program, cells: Mapping[str, tuple[int | None, object]]
+) -> _Instance:
+    manifest = record.manifest
+    objects, references = pickles.load(record.artifacts["pickles"], program)
+    imports = runtime.addresses_of(manifest["imports"])  # A program can bind a symbol anew.
+    code = xxhash.xxh3_128_digest(record.artifacts["object"]), *imports.values()
+    key = code, *[address for address, _ in cells.values()], *references.identities
+    # A variable that an intrinsic has put into the code belongs to one function alone.
+    is_shared = not manifest["has_state"]
+    if is_shared and (instance := _instances.get(key)):
+        return instance
+    instance = _Instance(record, _spare.setdefault(code, []) if is_shared else [], objects)
+    values = [value for _, value in cells.values() if value is not None]
+    instance.bound += references.objects
+    instance.bound += [v for v in values if manifest["views"] or not isinstance(v, np.ndarray)]
+    for name, (address, _) in cells.items():
+        instance.copy.fill(name, address)
+    if "exports" in manifest:
+        objects.share()
+    if manifest["views"] == STORED or (is_shared and not values and not references.objects):
+        keep_for_ever(instance)
+    return _instances.setdefault(key, instance) if is_shared else instance
+
+
+def _resolve(program: Program, kind: str, *place: Any) -> tuple[int | None, object]:
+    """Return the address that belongs in a cell, and the object that must outlive it."""
+    if kind == pickles.SYMBOL:
+        return runtime.address_of(place[0]), None
+    if kind == pickles.FUNCTION:
+        value: Any = program.snapshots[place[0]].function.wrapper
+    else:
+        value = program.referents[place[0]][place[1]]
+    if kind == pickles.BOX:
+        boxing = importlib.import_module("numba.experimental.jitclass.boxing")
+        value = boxing._specialize_box(value.instance_type)
+    return value.ctypes.data if kind == pickles.DATA else id(value), value
+
+
+def _keep_with(arrays: Sequence[object], owner: object) -> None:
+    """Keep `owner` alive until one of the arrays is destroyed."""
+    key = id(owner), *map(id, arrays)
+    watchers = [weakref.ref(array, lambda _: _permanent.pop(key, None)) for array in arrays]
+    _permanent[key] = owner, watchers

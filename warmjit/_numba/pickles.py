@@ -1,0 +1,152 @@
+"""The Python objects that object code uses: exceptions to raise, and types to build results."""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from warmjit._base.imports import import_whole
+from warmjit._base.lean import sha256
+from warmjit._program import bytecode
+from warmjit._program.program import Program
+
+# The kinds of reference that a pickle or a cell of the code leaves to the process that loads it.
+OBJECT = "object"
+DATA = "data"
+FUNCTION = "function"
+PY_FUNC = "Python function"
+BOX = "Python class of a jitclass"
+NEW_NAME = "new name"
+SYMBOL = "symbol"
+PLACE = "place"
+RUN_TIME_VALUE = "run-time value"
+
+_PLACEHOLDER = object()
+#: The objects of all code that other code can call through a pointer, by their ids.
+_called_by_pointer: weakref.WeakValueDictionary[int, Objects] = weakref.WeakValueDictionary()
+
+
+class Objects(dict[tuple[int, int], Any]):
+    """Maps the address and size of a pickle in the loaded code to the object that it stands for."""
+
+    def __init__(self, embedded: dict[bytes, Any], environments: dict[str, list[Any]]) -> None:
+        self._embedded = embedded
+        #: The constants of each compiled function, by the name of its environment symbol.
+        self.environments = environments
+
+    def __missing__(self, span: tuple[int, int]) -> Any:
+        found = self[span] = self._find(ctypes.string_at(*span))
+        return found
+
+    def complete_exception(self, data: bytes, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Put the values that were computed at run time among an exception's arguments."""
+        kind, args, place = self._find(data)
+        supply = iter(values)
+        return kind, tuple(next(supply) if _is_placeholder(arg) else arg for arg in args), place
+
+    def _find(self, data: bytes) -> Any:
+        # An exception can come from other code, which was called through a pointer.
+        name = name_of(data)
+        if name in self._embedded:
+            return self._embedded[name]
+        for reference in reversed(_called_by_pointer.valuerefs()):
+            if (other := reference()) is not None and name in other._embedded:
+                return other._embedded[name]
+        return pickle.loads(data)
+
+    def share(self) -> None:
+        """Other code can get the address of this code, and so come to raise its exceptions."""
+        _called_by_pointer[id(self)] = self
+
+
+class Callbacks:
+    """What one copy of machine code calls to get its objects. It does not keep them alive."""
+
+    def __init__(self) -> None:
+        self._objects: Callable[[], Objects | None] = lambda: None
+
+    def bind(self, objects: Objects) -> None:
+        self._objects = weakref.ref(objects)
+
+    def unpickle(self, address: int, size: int) -> Any:
+        return self._current()[address, size]
+
+    def complete_exception(self, data: bytes, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._current().complete_exception(data, values)
+
+    def _current(self) -> Objects:
+        objects = self._objects()  # A finalizer can run the code after this has been cleared.
+        return Objects({}, {}) if objects is None else objects
+
+
+class References:
+    """What a pickle has taken from the program that loads it."""
+
+    def __init__(self) -> None:
+        self.objects: list[object] = []
+        #: Equal for two programs that would get the same objects, while those are alive.
+        self.identities: list[Hashable] = []
+        #: The names of the modules that it has imported.
+        self.modules: list[str] = []
+
+
+def _is_placeholder(value: object) -> bool:
+    return value is _PLACEHOLDER or type(value).__module__.startswith("llvmlite.ir.")
+
+
+def name_of(data: bytes) -> bytes:
+    """What a pickle in the code is filed under."""
+    return bytes(sha256(data).digest())
+
+
+def load(data: bytes, program: Program) -> tuple[Objects, References]:
+    """Unpickle an entry's objects, taking classes and lines from the program."""
+    reader = _Reader(data, program)
+    return Objects(*reader.load()), reader.references
+
+
+def read(data: bytes, program: Program) -> Any:
+    """Unpickle one value likewise."""
+    return _Reader(data, program).load()
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, data: bytes, program: Program) -> None:
+        super().__init__(io.BytesIO(data))
+        self._program = program
+        self.references = References()
+
+    def find_class(self, module: str, name: str) -> Any:
+        self.references.modules.append(module)
+        if module.partition(".")[0] == "numba":
+            import_whole("numba")
+        found = super().find_class(module, name)
+        self.references.identities.append(id(found))  # Its module may have been reloaded.
+        return found
+
+    def persistent_load(self, reference: Any) -> Any:
+        kind, *details = reference
+        if kind == OBJECT:
+            return self._take(self._program.referents[details[0]][details[1]])
+        if kind == PY_FUNC:
+            return self._take(self._program.snapshots[details[0]].function.py_func)
+        if kind == NEW_NAME:
+            return os.urandom(16).hex()
+        if kind == PLACE:
+            name, index, ordinal = details
+            code = self._program.snapshots[index].code
+            lines = bytecode.lines(code)
+            place = name, code.co_filename, lines[min(ordinal, len(lines) - 1)]
+            self.references.identities.append(place)
+            return place
+        return _PLACEHOLDER
+
+    def _take(self, value: object) -> object:
+        self.references.objects.append(value)
+        self.references.identities.append(id(value))
+        return value

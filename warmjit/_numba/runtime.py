@@ -1,0 +1,128 @@
+"""numba's C runtime, reached without importing numba."""
+
+from __future__ import annotations
+
+import builtins
+import ctypes
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+
+from warmjit._base.errors import Refusal
+from warmjit._base.imports import import_whole, imported
+
+#: The thread pool's functions that numba calls through ctypes.
+THREAD_CONTROLS = tuple(
+    """get_num_threads set_num_threads get_thread_id get_parallel_chunksize
+    set_parallel_chunksize""".split()
+)
+_THREADS = (
+    *THREAD_CONTROLS,
+    *"""numba_parallel_for do_scheduling_signed do_scheduling_unsigned allocate_sched
+    deallocate_sched get_sched_size""".split(),
+)
+# These import SciPy when first called, and abort the process if it is missing.
+_LINEAR_ALGEBRA = ("numba_xx", "numba_ez_", "numba_raw_")
+# Where each secret lies in Python's `_Py_HashSecret`.
+_HASH_SECRETS = {"siphash_k0": 0, "siphash_k1": 8, "djbx33a_suffix": 16}
+_LIBRARIES = (None, "libm.so.6", "libgcc_s.so.1")
+
+
+@functools.cache
+def package_folder(name: str) -> str | None:
+    """Where a top-level package is installed, found without importing it."""
+    spec = importlib.util.find_spec(name)
+    return os.path.dirname(spec.origin) if spec and spec.origin else None
+
+
+@functools.cache
+def extension(name: str) -> ModuleType:
+    """One of numba's C modules. A later `import numba` shares its state."""
+    if name in sys.modules:
+        return sys.modules[name]
+    folder = os.path.join(package_folder("numba") or "", *name.split(".")[1:-1])
+    # Under another name the module would be initialized a second time.
+    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{name} is not installed")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # Left there without its package, it would never become an attribute of that.
+    sys.modules.pop(name, None)
+    parent, _, leaf = name.rpartition(".")
+    if package := sys.modules.get(parent):  # Another thread may be importing it at this moment.
+        sys.modules[name] = module
+        setattr(package, leaf, module)
+    return module
+
+
+@functools.cache
+def _helpers() -> dict[str, int]:
+    allocator = extension("numba.core.runtime._nrt_python")
+    allocator.memsys_use_cpython_allocator()
+    if os.environ.get("NUMBA_NRT_STATS", "0") != "0":  # Later, frees would outnumber allocations.
+        allocator.memsys_enable_stats()
+    found = {"_Py_NoneStruct": id(None)}
+    secret = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_Py_HashSecret"))
+    found |= {f"_numba_hashsecret_{name}": secret + at for name, at in _HASH_SECRETS.items()}
+    for module in (extension("numba._helperlib"), extension("numba._dynfunc")):
+        found |= {f"numba_{name}": address for name, address in module.c_helpers.items()}
+    for name, address in allocator.c_helpers.items():
+        found[name if name.startswith("_") else f"NRT_{name}"] = address
+    return found
+
+
+def addresses_of(symbols: Iterable[str]) -> dict[str, int | None]:
+    if imported("llvmlite.binding"):  # Then the answers can change.
+        return {name: address_of(name) for name in symbols}
+    return {name: _settled_address_of(name) for name in symbols}
+
+
+def address_of(symbol: str) -> int | None:
+    """The address that numba would bind `symbol` to, or None if only numba can tell.
+
+    Raises Refusal for one that would abort the process.
+    """
+    if symbol in _THREADS:
+        from warmjit._numba import threads
+
+        return threads.address_of(symbol)
+    if symbol.startswith(_LINEAR_ALGEBRA):
+        _import_scipy()
+    if helper := _helpers().get(symbol):
+        return helper
+    if symbol.startswith("PyExc_"):  # numba means the class, where C means a pointer to it.
+        exception = getattr(builtins, symbol.removeprefix("PyExc_"), None)
+        return exception and id(exception)
+    # A program can give LLVM symbols of its own, even under the names of the C library's.
+    llvm = imported("llvmlite.binding")
+    address: int | None = llvm.address_of_symbol(symbol) if llvm else None
+    return address or _in_libraries(symbol)
+
+
+@functools.cache
+def _import_scipy() -> None:
+    try:
+        import_whole("scipy.linalg")
+        import_whole("scipy.linalg.cython_blas")
+        import_whole("scipy.linalg.cython_lapack")
+    except ImportError:
+        raise Refusal("its linear algebra needs SciPy.", "pip install scipy") from None
+
+
+@functools.cache
+def _in_libraries(symbol: str) -> int | None:
+    for name in _LIBRARIES:
+        try:
+            return ctypes.cast(_library(name)[symbol], ctypes.c_void_p).value
+        except (OSError, AttributeError):
+            continue
+    return None
+
+
+_library = functools.cache(ctypes.CDLL)
+_settled_address_of = functools.cache(address_of)

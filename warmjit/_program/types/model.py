@@ -1,0 +1,201 @@
+"""The types of values."""
+
+from __future__ import annotations
+
+import enum
+import math
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from warmjit._base.lean import NamedTuple
+from warmjit._program import constants
+from warmjit._program.vocabulary import bfloat16
+
+
+class Scalar:
+    """There is one object for each type."""
+
+    def __init__(self, name: str, kind: str, bits: int) -> None:
+        self.name = name
+        self.kind = kind  # NumPy's letter: b, i, u, f or c.
+        self.bits = bits
+        self.integral = kind in "iu"
+        self.half = kind == "f" and bits == 16
+        self.size = bits // 8
+        self.alignment = self.size // 2 if kind == "c" else self.size
+        low = -(2 ** (bits - 1)) if kind == "i" else 0
+        #: The least and the greatest value of an integer or bool.
+        self.limits = (low, 1 if kind == "b" else low + 2**bits - 1)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.name)
+
+    def holds(self, value: int) -> bool:
+        return bool(self.limits[0] <= value <= self.limits[1])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Record(NamedTuple):
+    """An item of a structured array."""
+
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return math.gcd(self.size, 8)
+
+    def __str__(self) -> str:
+        return f"record({', '.join(self.dtype.names or ())})"
+
+
+@dataclass(frozen=True)
+class Array:
+    """A single record is an array of no dimensions: assigning to its fields writes through."""
+
+    item: Scalar | Record
+    ndim: int
+    #: Whether it is known to be C-contiguous.
+    contiguous: bool = False
+    #: Whether its items may be misaligned, as the fields of a packed record are.
+    loose: bool = False
+
+    @property
+    def is_record(self) -> bool:
+        return not self.ndim and isinstance(self.item, Record)
+
+    def __str__(self) -> str:
+        return str(self.item) if self.is_record else f"array({self.item}, {self.ndim}d)"
+
+
+@dataclass(frozen=True)
+class Tuple:
+    items: tuple[Type, ...]
+    fields: tuple[str, ...] = ()
+
+    @property
+    def uniform(self) -> bool:
+        return len(set(self.items)) == 1
+
+    def __str__(self) -> str:
+        if self.uniform:
+            return f"UniTuple({self.items[0]} x {len(self.items)})"
+        return f"Tuple({', '.join(map(str, self.items))})"
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A type with no arithmetic. Two values have the same one when `identity` is equal."""
+
+    name: str
+    identity: object = None
+    #: The type's only value, if it is one that exists only while compiling.
+    value: Any = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Type = Scalar | Record | Array | Tuple | Opaque
+
+SCALARS = {
+    dtype.name: Scalar(dtype.name, dtype.kind, dtype.itemsize * 8)
+    for dtype in map(np.dtype, "?bhiqBHIQfdFD")
+}
+BOOL, INT32, INT64 = (SCALARS[name] for name in ("bool", "int32", "int64"))
+UINT8, UINT32, UINT64 = (SCALARS[name] for name in ("uint8", "uint32", "uint64"))
+FLOAT32, FLOAT64 = SCALARS["float32"], SCALARS["float64"]
+COMPLEX64, COMPLEX128 = SCALARS["complex64"], SCALARS["complex128"]
+#: Only kernels have these two.
+FLOAT16, BFLOAT16 = Scalar("float16", "f", 16), Scalar("bfloat16", "f", 16)
+NONE = Opaque("none")
+
+#: The type of each part of a complex number.
+PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+
+NAMED = {**SCALARS, "float16": FLOAT16, "bfloat16": BFLOAT16, "__nv_bfloat16": BFLOAT16}
+_CLASSES: dict[type, Scalar] = {bool: BOOL, float: FLOAT64, complex: COMPLEX128} | {
+    scalar.dtype.type: scalar for scalar in SCALARS.values()
+}
+
+
+def scalar_of(dtype: Any) -> Scalar | None:
+    """The scalar type that a dtype, a class like `np.float32` or a numba type names."""
+    if constants.is_scalar_class(dtype):
+        try:
+            dtype = np.dtype(dtype)
+        except TypeError:  # An abstract class, such as np.floating.
+            return None
+    if isinstance(dtype, np.dtype):
+        return (_CLASSES.get(dtype.type) or NAMED.get(dtype.name)) if dtype.isnative else None
+    if _is_numba_type(dtype):
+        return NAMED.get(dtype.name)
+    return BFLOAT16 if dtype is bfloat16 else None
+
+
+def _is_numba_type(value: Any) -> bool:
+    return type(value).__module__.startswith(("numba.core.types", "numba.cuda.types"))
+
+
+def element_of(dtype: Any) -> Scalar | Record | None:
+    """The type of the items of an array that has this dtype."""
+    if type(dtype) is str:
+        try:
+            dtype = np.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            return None
+    elif _is_numba_type(dtype) and type(dtype).__name__ == "Record":
+        dtype = dtype.dtype
+    if isinstance(dtype, np.dtype) and dtype.names and dtype.itemsize and not dtype.hasobject:
+        return Record(dtype)
+    return scalar_of(dtype)
+
+
+def dtype_of(item: Scalar | Record) -> Any:
+    """What `array.dtype` gives. NumPy knows bfloat16 only once ml_dtypes has been imported."""
+    return bfloat16 if item is BFLOAT16 and "ml_dtypes" not in sys.modules else item.dtype
+
+
+def array_of(dtype: np.dtype[Any], ndim: int, contiguous: bool = False) -> Array | None:
+    item = element_of(dtype)
+    return Array(item, ndim, contiguous) if item else None
+
+
+def is_integer(value: Any) -> bool:
+    kind = type_of(value)
+    return isinstance(kind, Scalar) and kind.integral
+
+
+def type_of(value: Any) -> Type | None:
+    """The type that numba gives `value`, or None where this model has no word for it."""
+    kind = type(value)
+    if kind is int:
+        return INT64 if INT64.holds(value) else UINT64 if UINT64.holds(value) else None
+    if kind in _CLASSES:
+        return _CLASSES[kind]
+    if constants.is_numpy_scalar(value):
+        return scalar_of(kind)
+    if isinstance(value, np.ndarray):
+        return array_of(value.dtype, value.ndim)
+    if value is None:
+        return NONE
+    if kind in (str, bytes) or isinstance(value, enum.Enum):
+        return Opaque(kind.__name__, kind)
+    items = constants.items_of(value)
+    if items is None:
+        return None
+    return tuple_of([type_of(item) for item in items], constants.field_names(kind))
+
+
+def tuple_of(items: list[Type | None], fields: tuple[str, ...] = ()) -> Tuple | None:
+    known = tuple(item for item in items if item is not None)
+    return Tuple(known, fields) if len(known) == len(items) else None

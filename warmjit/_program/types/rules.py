@@ -1,0 +1,202 @@
+"""How numba types operations on scalars. The tests compare every row with numba itself."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from warmjit._base.lean import NamedTuple
+from warmjit._program.types.model import (
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SCALARS,
+    UINT64,
+    Scalar,
+)
+
+
+class Signature(NamedTuple):
+    result: Scalar
+    #: The types that the arguments are converted to first.
+    operands: tuple[Scalar, ...]
+
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow",
+    ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+}  # fmt: skip
+
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+#: The functions of one real argument that return a float.
+REAL_FUNCTIONS = tuple(
+    """exp exp2 expm1 log log1p log2 log10 sqrt fabs sin cos tan sinh cosh tanh asin acos atan
+    asinh acosh atanh erf erfc gamma lgamma degrees radians""".split()
+)
+
+_SIGNED, _UNSIGNED, _FLOATS, _COMPLEX = (
+    [scalar for scalar in SCALARS.values() if scalar.kind == kind] for kind in "iufc"
+)
+_MACHINE_PAIRS = list(itertools.product([INT64, UINT64], repeat=2))
+_REALS = [INT64, UINT64, *_FLOATS]
+
+
+def _widest(*integers: Scalar) -> Scalar:
+    return INT64 if any(integer.kind == "i" for integer in integers) else UINT64
+
+
+def _alike(scalars: Sequence[Scalar], arity: int, result: Scalar | None = None) -> list[Signature]:
+    return [Signature(result or scalar, (scalar,) * arity) for scalar in scalars]
+
+
+_INTEGER = [Signature(_widest(*pair), pair) for pair in _MACHINE_PAIRS]
+_ARITHMETIC = _INTEGER + _alike(_FLOATS + _COMPLEX, 2)
+_WIDENING = [Signature(_widest(scalar), (scalar,)) for scalar in _UNSIGNED + _SIGNED]
+_ORDERED = _alike([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
+_SHIFT = [Signature(_widest(a), (a, b)) for a in _SIGNED + _UNSIGNED for b in (UINT64, INT64)]
+_POWER = [Signature(a, (a, b)) for a in _FLOATS for b in (INT32, INT64, UINT64)]
+
+# Where two cases fit equally well the first wins, so their order matters.
+_TABLE: list[tuple[Sequence[str], list[Signature]]] = [
+    (["add", "sub", "mul"], _ARITHMETIC),
+    (["floordiv", "mod"], _INTEGER + _alike(_FLOATS, 2)),
+    (["truediv"], [Signature(FLOAT64, p) for p in _MACHINE_PAIRS] + _alike(_FLOATS + _COMPLEX, 2)),
+    (["pow"], _INTEGER + _POWER + _alike(_FLOATS + _COMPLEX, 2)),
+    (["lshift", "rshift"], _SHIFT),
+    (["and_", "or_", "xor"], _alike([BOOL], 2) + _INTEGER),
+    (["invert"], _alike([BOOL], 1) + _WIDENING),
+    (["neg", "pos"], _WIDENING + _alike(_FLOATS + _COMPLEX, 1) + _alike([BOOL], 1, INT64)),
+    (["lt", "le", "gt", "ge"], _ORDERED),
+    (["eq", "ne"], _ORDERED + _alike(_COMPLEX, 2, BOOL)),
+    (
+        ["abs"],
+        _alike(_SIGNED + _UNSIGNED + _FLOATS, 1)
+        + [Signature(a, (b,)) for a, b in zip(_FLOATS, _COMPLEX, strict=True)],
+    ),
+    (["round"], _alike(_FLOATS, 1, INT64)),
+    (["round_to"], [Signature(a, (a, INT64)) for a in _FLOATS]),
+    (["range"], [s for arity in (1, 2, 3) for s in _alike([INT32, INT64, UINT64], arity)]),
+    (REAL_FUNCTIONS, _alike([INT64, UINT64], 1, FLOAT64) + _alike(_FLOATS, 1)),
+    (["floor", "ceil", "trunc"], _alike([INT64, UINT64], 1) + _alike(_FLOATS, 1, INT64)),
+    (["isnan", "isinf", "isfinite"], _alike(_REALS, 1, BOOL)),
+    (["atan2", "hypot"], _alike([INT64, UINT64], 2, FLOAT64) + _alike(_FLOATS, 2)),
+    (["copysign"], _alike(_FLOATS, 2)),
+    (["nextafter"], _alike([FLOAT64, FLOAT32], 2)),
+    (["math_pow"], [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _alike(_FLOATS, 2)),
+    # numba has these on the GPU alone.
+    (["gpu_fmod", "gpu_remainder"], _alike(_FLOATS, 2)),
+    (["gpu_cbrt"], _alike(_FLOATS, 1)),
+    (["gpu_fma"], _alike(_FLOATS, 3)),
+    (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
+]
+CASES = {name: cases for names, cases in _TABLE for name in names}
+_EXACT_ON_INTEGERS = (*COMPARISONS, "min", "max", "round", "round_to", "unify")
+_NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
+
+FUNCTIONS: dict[Any, str] = {
+    **{getattr(math, name): name for name in CASES if hasattr(math, name)},
+    **{function: function.__name__ for function in (abs, round, pow, min, max, int, float, bool)},
+    math.pow: "math_pow",
+}
+
+_BY_ID = {id(function): name for function, name in FUNCTIONS.items()}
+
+_PROMOTE, _SAFE, _UNSAFE = 2, 1, 0
+
+
+def operation_of(function: Any) -> str | None:
+    """The name, for `resolve`, of a built-in or `math` function."""
+    return _BY_ID.get(id(function))
+
+
+@functools.cache
+def resolve(operation: str, *arguments: Scalar, single: bool = False) -> Signature | None:
+    """The signature that numba picks, or None where it has none."""
+    signature = _resolve(operation, *(FLOAT32 if a.half else a for a in arguments))
+    return signature and adapt(operation, signature, arguments, single)
+
+
+def adapt(
+    operation: str, signature: Signature, arguments: Sequence[Scalar], single: bool
+) -> Signature:
+    """Narrow a signature that was chosen with float32 standing in for the half types.
+
+    As in NumPy, a half type stays itself beside bools and 8-bit integers. With `single`, double
+    precision never arises unless an argument has it.
+    """
+    narrower = {}
+    # Where int64 meets uint64, float64 merely stands in for an integer type that holds both.
+    whole = operation in _EXACT_ON_INTEGERS and all(each.kind in "biu" for each in arguments)
+    if single and not whole and FLOAT64 not in arguments and COMPLEX128 not in arguments:
+        narrower = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+    pairs = zip(arguments, signature.operands, strict=True)
+    wide = {given for given, taken in pairs if given.bits > 8 and not taken.integral}
+    if len(wide) == 1 and (half := wide.pop()).half and operation != "nextafter":
+        narrower |= {FLOAT32: half}
+    result, *operands = (narrower.get(t, t) for t in (signature.result, *signature.operands))
+    return Signature(result, tuple(operands))
+
+
+def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
+    if operation not in CASES:
+        return _resolve_generic(operation, arguments)
+    ranked = []
+    for case in CASES[operation]:
+        if len(case.operands) != len(arguments):
+            continue
+        pairs = zip(arguments, case.operands, strict=True)
+        casts = [_conversion(given, wanted) for given, wanted in pairs if given != wanted]
+        if None not in casts and not (_UNSAFE in casts and operation in _NO_UNSAFE_CASTS):
+            ranked.append(([casts.count(cast) for cast in (_UNSAFE, _SAFE, _PROMOTE)], case))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
+    if operation != "bool" and any(argument.kind == "c" for argument in arguments):
+        return None
+    if operation in ("min", "max") and len(arguments) == 2:
+        common = unify(*arguments)
+        return Signature(common, (common, common))
+    if len(arguments) != 1:
+        return None
+    (argument,) = arguments
+    results = {
+        "bool": BOOL,
+        "int": argument if argument.integral else INT64,
+        "float": None if argument == BOOL else argument if argument.kind == "f" else FLOAT64,
+    }
+    result = results.get(operation)
+    return Signature(result, arguments) if result else None
+
+
+@functools.cache
+def unify(first: Scalar, second: Scalar, single: bool = False) -> Scalar:
+    """The type of a variable that holds `first` on one path and `second` on another."""
+    common = SCALARS[np.result_type(*("f4" if t.half else t.name for t in (first, second))).name]
+    return adapt("unify", Signature(common, (common, common)), (first, second), single).result
+
+
+@functools.cache
+def _conversion(given: Scalar, wanted: Scalar) -> int | None:
+    if given.kind == wanted.kind:
+        return _PROMOTE if wanted.bits > given.bits else _UNSAFE
+    if given.kind == "c":
+        return None
+    if given.name == "uint16" and wanted.name in ("float32", "complex64"):
+        return _UNSAFE  # It would fit, but numba's only route leads through int32.
+    return _SAFE if np.can_cast(given.dtype, wanted.dtype) else _UNSAFE

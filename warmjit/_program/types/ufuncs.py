@@ -1,0 +1,78 @@
+"""How numba types NumPy's functions and `cmath` on scalars. The tests compare them with numba."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from warmjit._program.types import rules
+from warmjit._program.types.model import BOOL, COMPLEX128, FLOAT32, PARTS, SCALARS, Scalar
+from warmjit._program.types.rules import Signature
+
+_INTEGERS, _REALS, _INEXACT = "bBhHiIqQ", "fd", "fdFD"
+_ORDERED, _NUMBERS = _INTEGERS + _REALS, _INTEGERS + _INEXACT
+
+# The types that each function has a loop for, in NumPy's letters and order. They are written
+# out so that a kernel means the same under every NumPy. After a colon stands the operation.
+_LOOPS = {
+    _INEXACT: """sin cos tan sinh cosh tanh arcsin:asin arccos:acos arctan:atan arcsinh:asinh
+        arccosh:acosh arctanh:atanh exp log log10 sqrt divide:truediv""",
+    _REALS: """arctan2:atan2 hypot exp2 expm1 log2 log1p cbrt fabs rint copysign nextafter signbit
+        deg2rad:radians radians rad2deg:degrees degrees""",
+    "dD": "float_power:pow",
+    _INTEGERS: "left_shift:lshift right_shift:rshift",
+    _ORDERED: "floor_divide:floordiv remainder:mod fmod sign",
+    _NUMBERS: "subtract:sub negative:neg positive:pos power:pow square reciprocal conjugate",
+    "?" + _INTEGERS: "bitwise_and:and_ bitwise_or:or_ bitwise_xor:xor invert",
+    "?" + _ORDERED: """maximum minimum fmax fmin floor ceil trunc less:lt less_equal:le greater:gt
+        greater_equal:ge""",
+    "?" + _NUMBERS: """add multiply:mul absolute:abs equal:eq not_equal:ne isnan isinf isfinite
+        logical_and logical_or logical_xor logical_not""",
+}
+_TESTS = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
+
+#: By each function's name: its operation, and the letters of its loops.
+UFUNCS = {
+    name: (operation or name, letters)
+    for letters, words in _LOOPS.items()
+    for name, _, operation in (word.partition(":") for word in words.split())
+}
+
+CMATH = tuple(
+    """exp log log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf
+    isfinite phase polar rect""".split()
+)
+_ALWAYS_DOUBLE = ("tanh", "acosh", "log10")
+
+
+def is_ufunc(function: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    return isinstance(function, np.ufunc) and name in UFUNCS and getattr(np, name) is function
+
+
+@functools.cache
+def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signature | None:
+    operation, letters = UFUNCS[name]
+    given = [FLOAT32 if argument.half else argument for argument in arguments]
+    # Unlike NumPy, numba lets any integer beside a float pass for that float.
+    inexact = [argument for argument in given if argument.kind in "fc"]
+    stands_in = not inexact and "q" in letters  # For an integer type that holds both.
+    for letter in letters:
+        if all(np.can_cast(argument.dtype, letter) for argument in inexact or given):
+            loop = SCALARS[np.dtype(letter).name]
+            result = PARTS.get(loop, loop) if operation == "abs" else loop
+            tests = operation in _TESTS or operation.startswith("logical")
+            signature = Signature(BOOL if tests else result, (loop,) * len(given))
+            return rules.adapt(name, signature, arguments, single and not stands_in)
+    return None
+
+
+def complex_for(name: str, *arguments: Scalar, single: bool = False) -> Scalar:
+    """The type in which the function of `cmath` with this name computes."""
+    narrow = name not in _ALWAYS_DOUBLE and all(
+        argument.half or np.can_cast(argument.dtype, "F") for argument in arguments
+    )
+    kind = SCALARS["complex64"] if narrow else COMPLEX128
+    return rules.adapt(name, Signature(kind, (kind,) * len(arguments)), arguments, single).result

@@ -1,1 +1,0 @@
-"""The CPU, CUDA and Vulkan, each behind `interface.Target`."""

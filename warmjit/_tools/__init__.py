@@ -1,0 +1,1 @@
+"""The `warmjit` command and the profiler."""
