@@ -5,7 +5,6 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn, of a plugin's package that was
 
 from typing import TYPE_CHECKING
 
-from warmjit._base import importing  # noqa: F401 - It speeds up the imports that follow.
 from warmjit._cache import outcome as _outcome  # noqa: F401 - A program may fail before any lookup.
 
 if TYPE_CHECKING:

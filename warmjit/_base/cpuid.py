@@ -10,8 +10,6 @@ import os
 import struct
 import sys
 
-from warmjit._base.lean import read_file
-
 # void query(uint32_t registers[4]), in the System V convention. It runs CPUID on the leaf in
 # registers[0] and the subleaf in registers[2], or XGETBV if that leaf is -1.
 _QUERY = bytes.fromhex(
@@ -123,7 +121,8 @@ def _describe_arm() -> str:
     getauxval = ctypes.CDLL(None).getauxval
     getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
     try:
-        model = int(read_file(_ARM_MODEL), 16) & 0xFF00FFF0  # The implementer and the part.
+        with open(_ARM_MODEL, "rb") as file:
+            model = int(file.read(), 16) & 0xFF00FFF0  # The implementer and the part number.
     except (OSError, ValueError):
         model = 0
     return f"aarch64 {model:#x} {getauxval(_AT_HWCAP):#x} {getauxval(_AT_HWCAP2):#x}"

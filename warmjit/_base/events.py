@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from warmjit._base import stats
 from warmjit._base.errors import ConfigError, caller, message, printable
-from warmjit._base.lean import Frozen
 
 
-class Event(Frozen):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Event:
     """One hit, compile or load. docs/profiling.md describes the fields."""
 
     kind: str

@@ -11,7 +11,6 @@ import xxhash
 
 from warmjit._base import cpuid
 from warmjit._base.imports import import_whole
-from warmjit._base.lean import read_file
 
 #: For each target, the folders of warmjit whose code never runs for it.
 UNUSED_FOLDERS = {
@@ -66,6 +65,12 @@ def _levels(description: str) -> list[str]:
     return found
 
 
+def read_bytes(path: str) -> bytes:
+    """Return the contents of a file."""
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def python() -> str:
     """The bytecode's version and the interpreter's binary interface."""
     return f"{sys.implementation.cache_tag} {importlib.machinery.EXTENSION_SUFFIXES[0]}"
@@ -88,7 +93,7 @@ def own_compiler(target: str) -> str:
         for name in names:
             path = f"{folder}/{name}"
             if name.endswith(".py"):
-                hasher.update(read_file(path))
+                hasher.update(read_bytes(path))
             elif "." not in name and name != "__pycache__" and path not in skipped:
                 folders.append(path)
     return f"{warmjit.__version__} {hasher.hexdigest()}"

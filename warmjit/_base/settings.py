@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._base.errors import ConfigError, caller, message, warn_of_fault
-from warmjit._base.lean import NamedTuple, environment_reader, read_file
 
 #: `warmjit profile` names a folder here, and then nothing else is read or written.
 SCRATCH_VARIABLE = "_WARMJIT_SCRATCH"
@@ -56,7 +55,7 @@ class Settings(NamedTuple):
 
 VARIABLES = {f"WARMJIT_{name.upper()}": name for name in Settings._fields}
 _USER_CACHE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-_environment = environment_reader([*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE, "HOME"])
+_WATCHED = (*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE, "HOME")
 _from_code: dict[str, Any] = {}
 #: The environment as it was last seen, and the settings that followed from it.
 _known: tuple[object, Settings] | None = None
@@ -65,7 +64,7 @@ _known: tuple[object, Settings] | None = None
 def current() -> Settings:
     """Raises ConfigError."""
     global _known
-    state, known = _environment(), _known
+    state, known = [*map(os.environ.get, _WATCHED)], _known
     if known is None or known[0] != state:
         known = _known = state, _read()
     return known[1]
@@ -180,15 +179,11 @@ def _from_project() -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        data = read_file(path)
+        with open(path, "rb") as file:
+            data = file.read()
     except OSError as error:
         what = f"it cannot be read ({error.strerror}), so warmjit takes no settings from it."
         warn_of_fault(path, message(path, what, "check its permissions."))
-        return {}
-    # A project that never mentions warmjit need not pay for importing a TOML parser. A misspelt
-    # name keeps one of its halves, and UTF-16 puts zeros between the letters.
-    text = data.replace(b"\0", b"").lower()
-    if b"warm" not in text and b"jit" not in text:
         return {}
     from warmjit._base import settings_file
 

@@ -7,9 +7,8 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
-
-from warmjit._base.lean import Frozen
 
 TRACE_VARIABLE = "_WARMJIT_TRACE"
 #: The files that the profiler and the pytest plugin read, if they started this process.
@@ -20,7 +19,8 @@ LISTENERS: list[Callable[[Any], object]] = []
 DEBUG, INFO = 10, 20
 
 
-class Stats(Frozen):
+@dataclass(frozen=True, kw_only=True)
+class Stats:
     compiles: int
     disk_hits: int
     remote_hits: int
@@ -28,12 +28,6 @@ class Stats(Frozen):
     uncached: int
     store_errors: int
     seconds_saved: float
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stats) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
 
 
 _lock = _thread.allocate_lock()

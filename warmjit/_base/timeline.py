@@ -6,8 +6,7 @@ import _thread
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-
-from warmjit._base.lean import NamedTuple
+from typing import NamedTuple
 
 PHASES = (
     *("import", "key", "fetch", "wait", "specialize", "infer"),

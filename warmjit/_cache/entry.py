@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from warmjit._base.lean import Frozen
 from warmjit._cache.entry_file import Record
 
 
-class Entry(Frozen):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entry:
     """Source, return type and compiled code for one set of argument types and constants.
 
     The contents of `source`, `timings` and `report` are for information, and may change

@@ -1,12 +1,11 @@
 """What is stored for one specialization, and its file format (docs/formats.md)."""
 
+import json
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
-
-from warmjit._base.lean import NamedTuple, format_json, parse_json
 
 MAGIC = b"WARMJIT\0"
 VERSION = 1
@@ -52,7 +51,9 @@ class Newer(Unreadable):
 
 def encode(record: Record) -> bytes:
     sizes = [[name, len(data)] for name, data in record.artifacts.items()]
-    description = format_json(record._asdict() | {"artifacts": sizes}).encode()
+    description = json.dumps(
+        record._asdict() | {"artifacts": sizes}, separators=(",", ":")
+    ).encode()
     header = _HEADER.pack(MAGIC, VERSION, len(description))
     return with_checksum(b"".join([header, description, *record.artifacts.values()]))
 
@@ -81,7 +82,7 @@ def decode(data: bytes) -> Record:
         raise Newer(f"it has format version {version}, and this release reads {VERSION}")
     offset = _HEADER.size + size
     try:
-        fields = parse_json(data[_HEADER.size : offset].decode())
+        fields = json.loads(data[_HEADER.size : offset].decode())
         artifacts = {}
         for name, length in fields["artifacts"]:
             if length < 0 or name in artifacts:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import json
 import os
 import sys
 import time
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any
 
-from warmjit._base.lean import format_json, parse_json, sha256
 from warmjit._base.settings import Settings, current, preview
 from warmjit._cache import outcome
 from warmjit._cache.store import Store, store_at
@@ -44,6 +45,9 @@ _lock = _thread.RLock()
 _parent = os.getppid()
 
 
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
 class _Journal:
     """What this process has used of one cache folder, in one run."""
 
@@ -58,7 +62,7 @@ class _Journal:
         self.has_uses = False
 
     def add(self, use: Mapping[str, Any]) -> None:
-        text = format_json({k: v for k, v in use.items() if k not in ("time", "count")})
+        text = _compact_json({k: v for k, v in use.items() if k not in ("time", "count")})
         with _lock:
             count = self._pending.get(text, (0, 0.0))[0] + use.get("count", 1)
             self._pending[text] = count, use["time"]
@@ -77,7 +81,7 @@ class _Journal:
                 self._name, self._count = new_name(), 0
             self._count += len(self._pending)
             uses = [
-                parse_json(text) | {"time": last} | ({"count": count} if count > 1 else {})
+                json.loads(text) | {"time": last} | ({"count": count} if count > 1 else {})
                 for text, (count, last) in [*self._pending.items()]
             ]
             if not self._append(self._name, {"uses": uses}):
@@ -110,7 +114,7 @@ class _Journal:
                 "start": outcome.START,
                 "end": time.time(),
             }
-            line = f"{format_json({**header, **facts})}\n".encode()
+            line = f"{_compact_json({**header, **facts})}\n".encode()
             if not self.store.is_trusted and not self.store.is_usable():
                 return False
             with open(self.store.path(name), "ab", buffering=0, opener=self._open) as file:

@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Mapping
+from hashlib import sha256
 
 import xxhash
-
-from warmjit._base.lean import sha256
 
 #: This many digits of a lookup follow from the function's name, and from its name and the call.
 #: So a listing finds the entries that a miss can be compared with.

@@ -6,9 +6,9 @@ import functools
 import os
 import stat
 from collections.abc import Callable
+from typing import NamedTuple
 
 from warmjit._base.errors import message, warn_of_fault
-from warmjit._base.lean import NamedTuple
 from warmjit._cache import entry_file as records
 from warmjit._cache.entry_file import Record, Unreadable
 

@@ -6,8 +6,8 @@ import functools
 import importlib.util
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._cache.entry_file import Record
 from warmjit._engine.gpu_targets import Gpu
 from warmjit._program.request import Compiled, Request

@@ -6,11 +6,10 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base import host, stats
 from warmjit._base.errors import JITCLASS, MAIN, function_name, module_of
-from warmjit._base.lean import NamedTuple
 from warmjit._base.settings import Settings, current
 from warmjit._base.single_flight import SingleFlight
 from warmjit._cache import journal

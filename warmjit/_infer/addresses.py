@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import FALSE, ONE, TRUE, ZERO, View, integer, test

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.values import ONE, ZERO, Pack, Static, Value, View, convert, integer, test

@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._base.errors import CompileError, error_at
-from warmjit._base.lean import NamedTuple
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Record, Scalar
 

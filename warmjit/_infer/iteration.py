@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import expressions, indexing, ir, values
 from warmjit._infer.calls import spread
 from warmjit._infer.frame import Frame

@@ -11,9 +11,9 @@ Each assignment is emitted twice, with and without this care, as the two branche
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from warmjit._base.errors import DeviceError
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import addresses, ir, sweeps, values
 from warmjit._infer.addresses import all_of, any_of
 from warmjit._infer.frame import Frame, Node

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, convert

@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
 from warmjit._program.types import rules
 from warmjit._program.types.model import (

@@ -6,7 +6,6 @@ import os
 from typing import Any
 
 from warmjit._base.imports import import_whole, imported
-from warmjit._base.lean import may_be_set
 from warmjit._numba import environment
 
 # Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
@@ -34,15 +33,12 @@ _SETTINGS = {
 }
 # These change the defaults of others, by rules that are left to numba.
 _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
-_ALL = frozenset(name.encode() for name in (*_INDIRECT, *(f"NUMBA_{n}" for n in _SETTINGS)))
 
 
 def settings() -> dict[str, str]:
     """The key's part for each setting, given or detected, that differs from its default."""
     config = _config()
     found = environment.settings(config)
-    if not config and not may_be_set(_ALL):
-        return found
     variables = config._env_reloader.old_environ if config else os.environ
     for name, (default, attribute) in _SETTINGS.items():
         value = str(variables.get(f"NUMBA_{name}", default)).strip()
@@ -67,7 +63,7 @@ def is_disabled() -> bool:
 def _config() -> Any:
     """`numba.config`, up to date; None if the variables tell all."""
     if not imported("numba"):
-        is_indirect = may_be_set(_ALL) and any(map(os.environ.get, _INDIRECT))
+        is_indirect = any(map(os.environ.get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
     config = import_whole("numba.core.config")

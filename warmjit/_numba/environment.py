@@ -15,12 +15,11 @@ from typing import Any
 
 from warmjit._base import host
 from warmjit._base.imports import import_whole
-from warmjit._base.lean import may_be_set, read_file
 from warmjit._numba import runtime
 from warmjit._program.request import Compiled
 
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
-_TYPED_POINTERS_NAME = frozenset([_TYPED_POINTERS.encode()])
+
 _SVML_LIBRARIES = {"linux": "libsvml.so", "darwin": "libsvml.dylib", "win32": "svml_dispmd"}
 # numba leaves AVX off on these models unless it is asked.
 _SLOW_WITH_AVX = ("corei7-avx", "core-avx-i", "sandybridge", "ivybridge", "nocona")
@@ -43,8 +42,7 @@ def settings(config: Any) -> dict[str, str]:
         sys.modules.get("llvmlite"), "ir_layer_typed_pointers_enabled", None
     )
     if has_typed_pointers is None:
-        is_set = may_be_set(_TYPED_POINTERS_NAME)
-        has_typed_pointers = not is_set or os.environ.get(_TYPED_POINTERS, "1") == "1"
+        has_typed_pointers = os.environ.get(_TYPED_POINTERS, "1") == "1"
     if not has_typed_pointers:
         found[_TYPED_POINTERS] = "0"
     if (sys.hash_info.algorithm, sys.hash_info.cutoff) != ("siphash13", 0):
@@ -102,7 +100,7 @@ def _blas_integers() -> str:
     This reads SciPy's file, because SciPy itself is imported only when the code is loaded.
     """
     try:
-        text = read_file(f"{runtime.package_folder('scipy')}/__config__.py")
+        text = host.read_bytes(f"{runtime.package_folder('scipy')}/__config__.py")
     except (OSError, ValueError):
         text = b""
     setting = text.partition(b'"cython blas ilp64":')[2].partition(b"\n")[0]

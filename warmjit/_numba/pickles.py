@@ -8,10 +8,10 @@ import os
 import pickle
 import weakref
 from collections.abc import Callable, Hashable
+from hashlib import sha256
 from typing import Any
 
 from warmjit._base.imports import import_whole
-from warmjit._base.lean import sha256
 from warmjit._program import bytecode
 from warmjit._program.program import Program
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import xxhash
 
+from warmjit._base import host
 from warmjit._base.imports import after_import, import_whole
-from warmjit._base.lean import read_file
 from warmjit._base.protection import compiler_lock, protected
 from warmjit._program import library
 
@@ -133,7 +133,7 @@ def _entry_point_files(folder: str) -> Iterator[str]:
     for path in (f"{folder}/{name}/entry_points.txt" for name in names if name.endswith(_METADATA)):
         if os.access(path, os.R_OK):
             try:
-                yield read_file(path).decode(errors="replace")
+                yield host.read_bytes(path).decode(errors="replace")
             except OSError:
                 continue
 
@@ -157,7 +157,7 @@ def _fingerprint(entry_points: tuple[str, ...]) -> str | None:
         try:
             paths = _source_files(package)
             for path in paths:
-                source = read_file(path)
+                source = host.read_bytes(path)
                 if b"environ" in source or b"getenv" in source:
                     return None
                 hasher.update(source)

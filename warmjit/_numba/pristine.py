@@ -16,11 +16,11 @@ import pkgutil
 import re
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import xxhash
 
 from warmjit._base import host
-from warmjit._base.lean import NamedTuple, read_file
 from warmjit._numba import module_digests
 from warmjit._numba.runtime import package_folder
 from warmjit._program.values import Unknowable
@@ -91,7 +91,7 @@ def _load() -> Description | str:
     path = f"{importlib.util.cache_from_source(__file__).removesuffix('.pyc')}.{installation}"
     stamp = _stamp(folders)
     with contextlib.suppress(OSError):
-        data = read_file(path)
+        data = host.read_bytes(path)
         checksum, body = data[:16], data[16:]
         if checksum == xxhash.xxh3_128_digest(stamp + body):
             return Description(*marshal.loads(body))
@@ -113,7 +113,7 @@ def _stamp(folders: list[str]) -> bytes:
     paths = [f"{numpy}/__init__.py", *(path for each in compilers for path in _sources(each))]
     statuses = [os.stat(path) for path in paths if os.path.exists(path)]
     own = [os.path.join(os.path.dirname(__file__), name) for name in _DESCRIBERS]
-    texts = [read_file(path) for path in own if os.path.exists(path)]
+    texts = [host.read_bytes(path) for path in own if os.path.exists(path)]
     times = [(each.st_size, each.st_mtime_ns) for each in statuses]
     return xxhash.xxh3_128_digest(repr((sys.version, host.python(), times, texts)).encode())
 
@@ -184,7 +184,7 @@ def _used_names() -> set[str]:
         [*filter(module_digests.is_watched, sys.modules)]
     ).values():
         if path := namespace.get("__file__"):
-            text = read_file(path).decode(errors="replace")
+            text = host.read_bytes(path).decode(errors="replace")
             used.update("".join(re.findall(_MENTION, text)).split("."))
             for names in re.findall(r"from (?:numpy|c?math)\S* import (\([^)]*|.*)", text):
                 used.update(re.findall(r"\w+", names))

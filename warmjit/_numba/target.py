@@ -12,7 +12,6 @@ import numpy as np
 from warmjit._base import host
 from warmjit._base.errors import ConfigError, message, warn_of_fault, warn_once
 from warmjit._base.imports import imported
-from warmjit._base.lean import read_file
 from warmjit._cache.entry_file import Record
 from warmjit._numba import config, environment, loader, monkeypatches, plugins, runtime
 from warmjit._program import arguments
@@ -205,7 +204,7 @@ def _version(package: str) -> str:
         what = f"the CPU target needs {package}, which is not installed."
         raise ConfigError(message("warmjit", what, f"pip install {package}"))
     try:
-        lines = read_file(os.path.join(folder, "_version.py")).decode().splitlines()
+        lines = host.read_bytes(os.path.join(folder, "_version.py")).decode().splitlines()
     except OSError:
         lines = []
     for line in lines:

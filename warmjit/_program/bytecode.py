@@ -8,10 +8,9 @@ import re
 import struct
 import sys
 from collections.abc import Iterator
+from hashlib import sha256
 from types import CodeType
-from typing import Any
-
-from warmjit._base.lean import NamedTuple, sha256
+from typing import Any, NamedTuple
 
 # These vary with line breaks, docstrings and the imports around a function, and change nothing.
 _NOISE = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])

@@ -9,13 +9,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from warmjit._base.errors import NoMatchingSignature, Refusal, message
 from warmjit._base.imports import import_whole
-from warmjit._base.lean import NamedTuple
 from warmjit._program import arguments, constants, library
 from warmjit._program.function import Function
 

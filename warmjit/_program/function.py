@@ -6,10 +6,9 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base.errors import ConfigError, message, place_of
-from warmjit._base.lean import NamedTuple
 from warmjit._program import library
 
 if TYPE_CHECKING:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from warmjit._base.errors import Refusal
-from warmjit._base.lean import NamedTuple
 from warmjit._program import library
 
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {

@@ -10,12 +10,12 @@ import functools
 import os
 import sys
 from collections.abc import Iterable
+from hashlib import sha256
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from warmjit._base.lean import NamedTuple, sha256
 from warmjit._numba import plugins
 from warmjit._program import bytecode, constants, library, options, values
 from warmjit._program.addresses import is_pointer

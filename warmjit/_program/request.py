@@ -1,9 +1,8 @@
 """One lookup: a frozen program, its constants and the types of its other arguments."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program.constants import show
 from warmjit._program.program import Program
 

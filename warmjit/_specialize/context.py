@@ -6,11 +6,10 @@ import ast
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program.constants import to_single
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Scalar, type_of

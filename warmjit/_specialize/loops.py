@@ -10,9 +10,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program import constants
 from warmjit._program.types.model import (
     COMPLEX128,

@@ -10,9 +10,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program.types.model import NONE, type_of
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable, at_run_time
 from warmjit._specialize import scopes

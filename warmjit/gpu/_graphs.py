@@ -7,10 +7,9 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._base.errors import DeviceError, Refusal
-from warmjit._base.lean import NamedTuple
 from warmjit._driver.runtime import arguments, devices, streams
 from warmjit._driver.runtime.bindings import BOUND, Binding
 from warmjit._driver.runtime.device import Device

@@ -6,11 +6,10 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._api import decorator
 from warmjit._base.errors import DeviceError, message
-from warmjit._base.lean import NamedTuple
 from warmjit._driver.runtime import devices as _devices
 from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import TITLES, Device, missing

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._api import adoption
 from warmjit._api.precompile.reaching import Modules
 from warmjit._base.errors import CompileError
-from warmjit._base.lean import NamedTuple
 from warmjit._base.settings import Settings, current
 from warmjit._cache import entry_file as records
 from warmjit._engine import call_encoding

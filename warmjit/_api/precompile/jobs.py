@@ -10,12 +10,11 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, as_completed
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from warmjit._api import pickling
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._base.errors import CompileError, message, warn_of_fault
-from warmjit._base.lean import NamedTuple
 from warmjit._base.settings import Settings, current
 from warmjit._cache import entry_file as records
 from warmjit._cache import inventory, tiers

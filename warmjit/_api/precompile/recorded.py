@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from warmjit._api import adoption
@@ -28,7 +29,6 @@ from warmjit._base.errors import (
     warn_of_fault,
     warn_once,
 )
-from warmjit._base.lean import Frozen
 from warmjit._base.settings import Settings, current, path_of, refuse_changes
 from warmjit._cache import inventory, journal, outcome, tiers, trust
 from warmjit._cache.layers import Layer
@@ -44,7 +44,8 @@ _ASKED = """module function file maker global target arguments constants release
     broken adopted""".split()
 
 
-class Outcome(Frozen):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
     """What became of one signature."""
 
     function: str

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any
 
 from warmjit._base.errors import Refusal
-from warmjit._base.lean import sha256
 from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.cuda import clamps, emitter, nvrtc, resources

@@ -6,8 +6,8 @@ import collections
 import os
 import re
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.cuda import effects, laps, operations
 from warmjit._codegen.cuda.memory import Memory
 from warmjit._codegen.cuda.operations import c_type

@@ -11,10 +11,9 @@ import functools
 import os
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._base.errors import ConfigError, Refusal, message
-from warmjit._base.lean import NamedTuple
 
 _INVALID_OPTION = 5
 _NAME = b"/kernel.cu"  # A relative name would put the working folder into line information.

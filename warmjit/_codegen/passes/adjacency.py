@@ -8,8 +8,8 @@ index is even, at least once loops are unrolled. A wrong guess costs speed, and 
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._infer import ir
 from warmjit._program.types.model import Scalar
 

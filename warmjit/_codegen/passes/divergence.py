@@ -7,8 +7,8 @@ so is an `if` that the kernel ends with.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.passes import paths
 from warmjit._infer import ir
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.passes import adjacency, aliasing, indices, writes
 from warmjit._codegen.passes.intervals import Interval
 from warmjit._codegen.passes.tighten import tighten

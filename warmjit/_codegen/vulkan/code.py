@@ -6,8 +6,8 @@ import contextlib
 import enum
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan.spirv import Module, Storage, instruction
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._program.types.model import BOOL, FLOAT32, UINT32, Scalar

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import time
+from hashlib import sha256
 
-from warmjit._base.lean import sha256
 from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.vulkan import emitter, refusals, unrolling

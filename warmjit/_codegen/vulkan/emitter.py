@@ -24,9 +24,9 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from warmjit._base.errors import Refusal
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.passes import divergence
 from warmjit._codegen.passes.tighten import tighten
 from warmjit._codegen.vulkan import (

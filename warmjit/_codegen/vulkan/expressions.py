@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan import integers, numbers, operations
 from warmjit._codegen.vulkan.code import HEADER_BYTES, Code
 from warmjit._codegen.vulkan.numbers import Parts

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.passes.divergence import is_barrier
 from warmjit._infer import ir
 from warmjit._program.types.model import UINT8, Scalar

@@ -5,7 +5,8 @@ naga allows a binding only one type, so the cell is chosen to suit all the regio
 
 from __future__ import annotations
 
-from warmjit._base.lean import NamedTuple
+from typing import NamedTuple
+
 from warmjit._codegen.vulkan import numbers
 from warmjit._codegen.vulkan.code import Code
 from warmjit._codegen.vulkan.numbers import Parts

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._program.types.model import BOOL, INT32, INT64, UINT32, UINT64, Scalar
 

@@ -6,10 +6,9 @@ import functools
 import math
 import operator
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmjit._base.errors import Refusal
-from warmjit._base.lean import NamedTuple
 from warmjit._driver.runtime.streams import Stream, as_stream
 from warmjit._program.architectures import MAX_THREADS
 from warmjit._program.assumptions import ALIGNMENT, SMALL

@@ -5,12 +5,11 @@ from __future__ import annotations
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from warmjit._base.errors import Refusal
-from warmjit._base.lean import NamedTuple
 from warmjit._driver.runtime.lists import Converter
 from warmjit._driver.runtime.views import Resident
 from warmjit._program import constants

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from warmjit._base.formatting import short
-from warmjit._base.lean import NamedTuple
 from warmjit._cache.entry_file import Record
 from warmjit._program.request import EXTENSION
 

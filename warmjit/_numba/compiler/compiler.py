@@ -7,7 +7,7 @@ import pickle
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,7 +15,6 @@ from numba.core import compiler_machinery, errors, types
 from numba.core.registry import cpu_target
 
 from warmjit._base.errors import CompileError, Refusal, WarmjitError, message
-from warmjit._base.lean import NamedTuple
 from warmjit._base.protection import checkpoint, compiler_lock, protected
 from warmjit._base.timeline import span
 from warmjit._numba import loader, pickles, plugins

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmjit._base.lean import NamedTuple
 from warmjit._numba.image import DATA_ALIGNMENT, PAGE, RELOCATION, STUB_ROOM, origin_of
 
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian.

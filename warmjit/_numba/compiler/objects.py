@@ -5,14 +5,13 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from numba.core import environment, types
 from numba.experimental.jitclass import boxing
 
-from warmjit._base.lean import NamedTuple
 from warmjit._numba import pickles, runtime
 from warmjit._numba.compiler import levels
 from warmjit._numba.compiler.repickling import repickle

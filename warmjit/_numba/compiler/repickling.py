@@ -14,13 +14,12 @@ import os
 import pickle
 import re
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.ir
 from numba.core import dispatcher, environment, ir, serialize
 from numba.core.bytecode import FunctionIdentity
 
-from warmjit._base.lean import NamedTuple
 from warmjit._numba import pickles
 from warmjit._numba.extensions.conditions import ToolchainOnly
 from warmjit._program import bytecode

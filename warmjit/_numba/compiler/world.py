@@ -15,12 +15,11 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core import config, cpu_options, sigutils, targetconfig
 from numba.core.registry import CPUDispatcher
 
-from warmjit._base.lean import NamedTuple
 from warmjit._base.protection import checkpoint
 from warmjit._numba.compiler import nesting
 from warmjit._numba.extensions import registry

@@ -7,7 +7,7 @@ import collections
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core import errors, imputils, pythonapi, types
 from numba.core.base import OverloadSelector
@@ -17,7 +17,6 @@ from numba.core.rewrites import rewrite_registry
 from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
 
-from warmjit._base.lean import NamedTuple
 from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign_type
 from warmjit._numba.extensions.origins import subject_of as subject_of
 from warmjit._program import library

@@ -11,11 +11,11 @@ import operator
 import re
 import types as pytypes
 from collections.abc import Iterable
-from typing import Any
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 from numba.core import types
 
-from warmjit._base.lean import NamedTuple, sha256
 from warmjit._numba.extensions import purity
 from warmjit._numba.extensions.parts import MEMO, ROUTINES, fields_of, parts_of
 from warmjit._numba.extensions.registry import is_inserted, registry

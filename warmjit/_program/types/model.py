@@ -6,11 +6,10 @@ import enum
 import math
 import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program import constants
 from warmjit._program.vocabulary import bfloat16
 

@@ -7,11 +7,10 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmjit._base.lean import NamedTuple
 from warmjit._program.types.model import (
     BOOL,
     COMPLEX64,
