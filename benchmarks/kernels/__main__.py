@@ -22,7 +22,7 @@ from cases import CASES, examples
 
 from warmjit import gpu
 from warmjit._codegen.cuda.nvrtc import Nvrtc
-from warmjit._engine.cuda_target import nvrtc_wheel
+from warmjit._engine.gpu_targets import nvrtc_wheel
 
 LAUNCHES = 10
 # It keeps the GPU busy while launches queue up, so that no peer pays for its own launch path.

@@ -14,7 +14,7 @@ import numpy as np
 from results import Row, Skipped, side_by_side
 
 from warmjit import gpu
-from warmjit._engine.cuda_target import nvrtc_wheel
+from warmjit._engine.gpu_targets import nvrtc_wheel
 
 # Fewer than the driver queues, so that no launch waits for the GPU.
 BATCH = 300

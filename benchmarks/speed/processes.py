@@ -101,7 +101,7 @@ def further_functions(rounds, folder, count=500):
 
 
 def gpu_start(rounds, folder):
-    from warmjit._engine.cuda_target import nvrtc_wheel
+    from warmjit._engine.gpu_targets import nvrtc_wheel
 
     wheel = nvrtc_wheel()
     if not machine.has_gpu() or not wheel:

@@ -215,7 +215,7 @@ def test_records_keep_neither_arrays_nor_their_own_function_alive():
 
     # Compiling would hand the function to numba, which keeps it.
     fresh = jit(lambda other: 1)
-    note = fast_path.Note(fresh, (fresh,))
+    note = fast_path.PendingEntry(fresh, (fresh,))
     if note.is_wanted:
         note.keep((), fresh)
     watched = weakref.ref(fresh)

@@ -36,7 +36,7 @@ def opened(data):
     try:
         bundle.check(stream)
         return [data for _, data in bundle.read(stream, None)]
-    except entry_file.Unreadable:
+    except entry_file.UnreadableEntry:
         return None
 
 
@@ -244,7 +244,7 @@ def test_keys_from_openssl_and_ssh(cache, tmp_path, command, formats, is_file):
 def test_version_1_is_as_the_docs_give_it():
     """Stored entries and bundles must open in every later release."""
     entry, key = made(0), Ed25519PrivateKey.from_private_bytes(bytes(32))
-    fields = entry.record._asdict() | {"artifacts": [["object", 500]]}
+    fields = entry.record._asdict() | {"manifest": {}, "artifacts": [["object", 500]]}
     text = json.dumps(fields, separators=(",", ":")).encode()
     body = b"WARMJIT\0" + struct.pack("<II", 1, len(text)) + text + bytes(500)
     body += key.public_key().public_bytes_raw() + key.sign(b"warmjit entry\0" + body)

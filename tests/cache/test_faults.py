@@ -76,7 +76,7 @@ JSON = st.recursive(
 def outcome_of(data):
     try:
         found = inventory.checked(data)
-    except entry_file.Unreadable:
+    except entry_file.UnreadableEntry:
         return None
     assert entry_file.encode(entry_file.decode(entry_file.encode(found))) == entry_file.encode(
         found
@@ -99,14 +99,16 @@ def test_generated_edits_under_a_right_checksum_never_crash_the_reader(edits):
     assert (outcome_of(bytes(body) + entry.data[-16:]) is None) == (body != entry.data[:-16])
 
 
-@pytest.mark.parametrize("field", entry_file.Record._fields)
+@pytest.mark.parametrize("field", entry_file.StoredEntry._fields)
 @given(value=JSON)
 def test_generated_descriptions_never_crash_the_reader(field, value):
-    fields = made(0, 500).record._asdict() | {"artifacts": [], field: value}
+    fields = made(0, 500).record._asdict() | {"manifest": {}, "artifacts": [], field: value}
     text = json.dumps(fields).encode()
     header = entry_file.MAGIC + (1).to_bytes(4, "little") + len(text).to_bytes(4, "little")
     found = outcome_of(entry_file.with_checksum(header + text))
-    assert found is None or isinstance(getattr(found, field), type(fields[field]) | dict)
+    assert found is None or isinstance(
+        getattr(found, field), type(fields[field]) | dict | entry_file.Manifest
+    )
 
 
 def test_a_fault_is_no_error_where_warnings_are(project, cache):

@@ -7,7 +7,7 @@ import pytest
 from support.compare import Counter
 
 from warmjit import WarmjitWarning, jit
-from warmjit._cache.entry_file import Unreadable, decode, encode, with_checksum
+from warmjit._cache.entry_file import UnreadableEntry, decode, encode, with_checksum
 from warmjit._cache.key import digest
 
 
@@ -27,7 +27,7 @@ def test_every_truncation_and_flip_is_detected(entry_file):
     assert encode(decode(data)) == data
     for at in range(len(data)):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]):
-            with pytest.raises(Unreadable):
+            with pytest.raises(UnreadableEntry):
                 decode(damaged)
 
 

@@ -71,7 +71,7 @@ def test_the_extension_is_built():
 @pytest.mark.parametrize("specialize", [[], ["a"], ["a.shape"], ["a.shape[0]"], ["a.shape[-1]"]])
 def test_equal_fingerprints_mean_equal_tokens(specialize):
     function = jit(lambda a: None, specialize=specialize)
-    (reader,) = function._variants.readers
+    (reader,) = function._table.binder.readers
 
     def token(value):
         try:
@@ -101,7 +101,7 @@ def test_values_of_one_type_share_a_fingerprint():
 def test_no_record_is_left_for_an_argument_that_changed_meanwhile():
     function, x = jit(lambda a: None), np.zeros(4)
     for change, records in [(lambda: x.setflags(write=False), 0), (lambda: None, 1)]:
-        note = fast_path.Note(function, (x,))
+        note = fast_path.PendingEntry(function, (x,))
         change()
         note.keep((0,), len)
         assert sum(map(len, function._memo[-1])) == records

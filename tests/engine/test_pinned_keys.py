@@ -10,9 +10,11 @@ import pytest
 from support.project import define
 
 from warmjit._base import host
+from warmjit._base.settings import current
 from warmjit._cache.key import Key, digest, entry_key
-from warmjit._engine.lookup import Call, Lookup
+from warmjit._engine.lookup import make_key, make_request
 from warmjit._numba.target import Cpu
+from warmjit._program.request import Call
 
 PROGRAM = """
     class Mode(enum.IntEnum):
@@ -63,7 +65,7 @@ def key(monkeypatch):
     for name in ("processor", "python", "own_compiler"):
         monkeypatch.setattr(host, name, lambda *_: "pinned")
     call = Call({"n": (3, -0.0)}, {"x": np.ones((2, 2), "<f4")})
-    return Lookup(define(PROGRAM).f._function, Cpu(), call).key
+    return make_key(make_request(define(PROGRAM).f._function, Cpu(), call, current()), Cpu())
 
 
 def test_the_parts_that_every_python_shares(key):

@@ -15,13 +15,13 @@ from support.project import ROOT
 from warmjit import WarmjitWarning, gpu, jit
 from warmjit._cache import locks
 from warmjit._cache.store import Store
-from warmjit._engine.lookup import Lookup
+from warmjit._engine import misses
 
 # Kernels compile fastest. Each process says when it waits, and when it starts to compile.
 PROGRAM = """
 import json, os, sys, time, warmjit
 from warmjit._cache import locks
-from warmjit._engine.cuda_target import Cuda
+from warmjit._engine.gpu_targets import Cuda
 
 def announce(owner, name, then=lambda: None):
     original = getattr(owner, name)
@@ -170,12 +170,12 @@ def test_an_entry_that_arrives_meanwhile_must_suit_the_call(monkeypatch):
     def pick(out, x, at):
         out[0] = x[at]
 
-    arrays, compile_or_fetch = (np.zeros(1), np.zeros(2)), Lookup.compile
+    arrays, compile_or_fetch = (np.zeros(1), np.zeros(2)), misses.compile_once
 
-    def overtaken(lookup):
-        monkeypatch.setattr(Lookup, "compile", compile_or_fetch)
+    def overtaken(*args):
+        monkeypatch.setattr(misses, "compile_once", compile_or_fetch)
         assert gpu.jit(pick).entry(*arrays, 1, arch="sm_90").report["assumes"]
-        return compile_or_fetch(lookup)
+        return compile_or_fetch(*args)
 
-    monkeypatch.setattr(Lookup, "compile", overtaken)
+    monkeypatch.setattr(misses, "compile_once", overtaken)
     assert gpu.jit(pick).entry(*arrays, -1, arch="sm_90").report["assumes"] == []

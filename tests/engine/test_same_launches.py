@@ -30,7 +30,7 @@ def compare(emulated_gpu, monkeypatch):
         asked.append((emulated_gpu.device.index, function, args[:8], repr(numbers)))
 
     def load(module, device, cubin, manifest, bounds, original=CudaModule.__init__):
-        layouts.append("".join(manifest["layout"]))
+        layouts.append("".join(manifest.layout))
         original(module, device, cubin, manifest, bounds)
 
     def run(*args, original=CudaModule.launch):

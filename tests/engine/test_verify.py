@@ -6,12 +6,12 @@ from support.compare import Counter
 from support.project import define
 
 from warmjit import WarmjitWarning, jit
-from warmjit._cache import entry_file as records
+from warmjit._cache import entry_file
 
 
 def rewrite(cache, change):
     (path,) = cache.rglob("*.entry")
-    path.write_bytes(records.encode(change(records.decode(path.read_bytes()))))
+    path.write_bytes(entry_file.encode(change(entry_file.decode(path.read_bytes()))))
 
 
 def test_a_sound_entry_is_compiled_again_in_silence(monkeypatch):
@@ -40,7 +40,7 @@ def test_a_stale_entry_is_reported_and_replaced(stale, difference, cache, monkey
 
     function(stale)(5, 2)
     (path,) = cache.rglob("*.entry")
-    wrong = records.decode(path.read_bytes())
+    wrong = entry_file.decode(path.read_bytes())
     path.unlink()
     function("a - b")(5, 2)
     rewrite(cache, lambda right: wrong._replace(key=right.key, lookup=right.lookup))
@@ -63,8 +63,8 @@ def test_a_stale_entry_is_reported_and_replaced(stale, difference, cache, monkey
 def test_small_differences_show_in_the_ir(bodies, cache):
     for body in bodies:
         define(f"@jit\ndef f(x): {body}").f.entry(np.ones(2))
-    stored = [records.decode(path.read_bytes()) for path in cache.rglob("*.entry")]
-    assert len({record.manifest["ir"] for record in stored}) == 2
+    stored = [entry_file.decode(path.read_bytes()) for path in cache.rglob("*.entry")]
+    assert len({record.manifest.ir_digest for record in stored}) == 2
 
 
 def test_a_dependency_that_the_entry_lacks_is_reported(project, forked):
@@ -95,7 +95,9 @@ def test_kernels_are_verified_too(cache, monkeypatch):
     monkeypatch.setenv("WARMJIT_VERIFY", "1")
     counter = Counter()
     entry()
-    rewrite(cache, lambda record: record._replace(manifest={**record.manifest, "ir": "other"}))
+    rewrite(
+        cache, lambda record: record._replace(manifest=record.manifest._replace(ir_digest="other"))
+    )
     with pytest.warns(WarmjitWarning, match="its IR"):
         entry()
     assert (counter.disk_hits, counter.compiles) == (2, 2)

@@ -4,7 +4,7 @@ import pytest
 from support.project import ROOT, both_ways, python
 
 from warmjit._numba import monkeypatches, pristine
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 HEAD = """
 import contextlib, operator, warmjit
@@ -148,7 +148,7 @@ def test_nothing_is_stored_if_no_fresh_interpreter_can_be_run(monkeypatch):
     monkeypatch.setattr(pristine, "_load", pristine._load.__wrapped__)
     monkeypatch.setattr(pristine, "_stamp", lambda folders: b"another installation")
     monkeypatch.setattr(pristine, "_interpreter", lambda: "/no/such/python")
-    with pytest.raises(Unknowable, match=r"could not run Python.*FileNotFoundError"):
+    with pytest.raises(Uncacheable, match=r"could not run Python.*FileNotFoundError"):
         pristine.load()
     assert "could not run Python" in monkeypatches.reason_not_to_store()
 

@@ -99,4 +99,4 @@ def test_an_arm_process_warns_of_an_x86_level_and_uses_its_own_cpu(monkeypatch):
     function = jit(lambda v: v + 1)
     with pytest.warns(WarmjitWarning, match="cannot run x86-64-v2, so code is for this CPU alone"):
         assert function(1) == 2
-    assert next(iter(function._variants.all())).manifest["arch"] is None
+    assert next(iter(function._table.all())).stored.manifest.arch is None

@@ -16,7 +16,7 @@ from warmjit._tools import cli
 def made(number, size=1000, **fields):
     """A whole entry of about `size` bytes, which nothing looks up."""
     lookup = digest({"number": str(number)})
-    described = entry_file.Record(
+    described = entry_file.StoredEntry(
         key=entry_key(lookup, {}, {}),
         lookup=lookup,
         parts={},
@@ -30,7 +30,7 @@ def made(number, size=1000, **fields):
         return_type="int64",
         timings={"total": 1.0},
         report={},
-        manifest={},
+        manifest=entry_file.Manifest(),
         artifacts={"object": bytes(size - 500)},
     )._replace(**fields)
     name = name_of(described.lookup, described.key)

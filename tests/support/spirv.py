@@ -43,7 +43,7 @@ def _validate(module):
 
 def _stored(folder):
     for path in folder.rglob("*.entry"):
-        with contextlib.suppress(OSError, entry_file.Unreadable):
+        with contextlib.suppress(OSError, entry_file.UnreadableEntry):
             if module := entry_file.decode(path.read_bytes()).artifacts.get("spirv"):
                 yield module
 

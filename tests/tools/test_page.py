@@ -119,14 +119,14 @@ def test_three_thousand_entries(page, three):
     runs = {}
     for side, kind in [("cold", "compile"), ("warm", "hit")]:
         model = [event for event in three._events if event["kind"] == kind][-1]
-        origin, length = model["stretches"][0][2], model["seconds"] * 1.2
+        origin, length = model["spans"][0][2], model["seconds"] * 1.2
         events = [
             model
             | {"key": str(n), "constants": {"n": str(n)}, "process": n % 3}
             | {
-                "stretches": [
+                "spans": [
                     [*each[:2], *(at - origin + n // 3 * length for at in each[2:])]
-                    for each in model["stretches"]
+                    for each in model["spans"]
                 ]
             }
             for n in range(3000)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, cast
@@ -14,18 +13,18 @@ from warmjit._base.errors import Refusal
 from warmjit._base.imports import import_whole
 from warmjit._base.native import DispatcherBase
 from warmjit._base.protection import holds_compiler_lock
-from warmjit._engine import fast_path
-from warmjit._engine.lookup import Specialization
-from warmjit._engine.specializations import Variants
+from warmjit._engine import fast_path, pipeline
+from warmjit._engine.specialization import Specialization
+from warmjit._engine.table import Limit, SpecializationTable
 from warmjit._numba.target import Cpu
-from warmjit._program.function import Function, Jitted, keep_on, serial_of
-from warmjit._program.request import Occasion
+from warmjit._program.function import Function, Jitted, serial_of
+from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from warmjit._cache.entry import Entry
-    from warmjit._engine.target import Family
+    from warmjit._engine.target import TargetFamily
 
 _COMPILER = "warmjit._numba.compiler.compiler"
 _KINDS = fast_path.Kinds(fast_path.classify)
@@ -35,12 +34,12 @@ class Dispatcher(Jitted):
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: Function, target: Family, max_variants: int) -> None:
+    def __init__(self, function: Function, target: TargetFamily, max_variants: int) -> None:
         functools.update_wrapper(self, function.py_func)  # type: ignore[arg-type]
         function.wrapper = self
         serial_of(self)
         self._function = function
-        self._variants = Variants(function, target, max_variants)
+        self._table = SpecializationTable(function, target, Limit(max_variants))
         self._changed()
 
     @property
@@ -50,17 +49,13 @@ class Dispatcher(Jitted):
 
     def recompile(self) -> None:
         """Read the globals again, and look up every signature anew. What is cached still hits."""
-        self._variants.recompile()
+        pipeline.recompile(self._table)
         self._changed()
 
     def _changed(self) -> None:
         """Copies of it, in numba or in other processes, are now out of date."""
         #: Names this function, with the globals that it has read, in every process.
         self._serial = os.urandom(16)
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        function = self._function
-        return function.bind(args, kwargs) if kwargs or len(args) != function.arity else args
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from warmjit._api import pickling
@@ -128,12 +123,12 @@ class CpuDispatcher(Dispatcher):
         count = len(declared)
         signature = self._declare(sig)
         try:
-            found = self._variants.prepare(*signature)
+            found = pipeline.prepare(self._table, *signature)
         except BaseException:
             del declared[count:]
             raise
         # As in numba, a signature that is there already keeps its return type.
-        declared[count:] = [s._replace(returns=found.lookup.call.returns) for s in declared[count:]]
+        declared[count:] = [s._replace(returns=found.call.returns) for s in declared[count:]]
         if declared[count:]:
             self._changed()
         return signature, found
@@ -147,7 +142,7 @@ class CpuDispatcher(Dispatcher):
 
     def _prepare_declared(self) -> None:
         for declared in () if self._function.specs else self._function.signatures:
-            self._variants.prepare(*declared)
+            pipeline.prepare(self._table, *declared)
 
     def disable_compile(self, val: bool = True) -> None:
         """From now on, convert arguments to the signatures that the function already has."""
@@ -155,13 +150,13 @@ class CpuDispatcher(Dispatcher):
 
         function = self._function
         if val and not function.specs:
-            calls = [each.lookup.call for each in self._variants.all()]
+            calls = [each.call for each in self._table.all()]
             function.signatures = [Declared((*c.arguments.values(),), c.returns) for c in calls]
         if val and not function.signatures:
             what = f"`{function.name}` has no signature to be confined to."
             raise function.error(what, f"call {function.name}.compile(signature) first.")
         function.frozen, function.pinned = bool(val), {}
-        self._variants.forget_calls()
+        self._table.forget_calls()
         self._changed()
 
     @property
@@ -188,26 +183,11 @@ def _as_in_numba(name: str) -> Callable[..., Any]:
 
 class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        bound = self._bind(args, kwargs)
-        note = fast_path.Note(self, bound)
-        found, passed = self._variants.resolve(bound)
-        if note.is_wanted and not found.takes_literals:
-            # Past `max_variants`, a list is passed as a tuple.
-            if all(bound[at] is value for at, value in zip(found.positions, passed, strict=True)):
-                note.keep(found.positions, self._action(found, bound))
-        return found.load()(*passed)
-
-    def _action(self, found: Specialization, bound: Sequence[Any]) -> Any:
-        """Return what the extension is to call. It must not keep a closure that was passed in."""
-        action, owner = found.load(), self._variants.owner(bound)
-        if owner is self:
-            return action
-        keep_on(owner, action)
-        return weakref.proxy(action)
+        return pipeline.run(self._table, args, kwargs)
 
     def _changed(self) -> None:
         super()._changed()
-        self._memo = fast_path.memo(self._function, self._variants.readers, _KINDS)
+        self._memo = fast_path.memo(self._function, self._table.binder.readers, _KINDS)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -216,13 +196,17 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
         self, /, *args: Any, arch: str | None = None, block: Any = None, **kwargs: Any
     ) -> Entry:
         """The entry for these example arguments, compiled or fetched but not run."""
-        return self._variants.resolve(*self._example(self._bind(args, kwargs), arch))[0].entry
+        return pipeline.resolve(
+            self._table, *self._example(self._function.bind(args, kwargs), arch)
+        )[0].entry
 
-    def _example(self, bound: Sequence[Any], arch: str | None) -> tuple[Sequence[Any], Occasion]:
+    def _example(
+        self, bound: Sequence[Any], arch: str | None
+    ) -> tuple[Sequence[Any], LaunchContext]:
         if arch is not None:
             what = f"`arch` names a GPU, but `{self.__name__}` is a CPU function."
             raise self._function.error(what, "leave it out, or pass your own `arch` by position.")
-        return bound, Occasion()
+        return bound, LaunchContext()
 
     def compile(self, sig: Any) -> Callable[..., Any]:
         """Compile or fetch one signature, and give a function that runs just that one."""
@@ -235,7 +219,7 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
         signature, found = self._add(sig)
 
         def run(*args: Any) -> Any:
-            args = tuple(self._bind(args, {}))
+            args = tuple(self._function.bind(args, {}))
             declared.choose(function, [signature], args)
             return self(*args) if found.needs_literals else found.load()(*args)
 
@@ -298,10 +282,11 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
     parallel_diagnostics = _as_in_numba("parallel_diagnostics")
 
     def _by_signature(self) -> dict[tuple[Any, ...], Specialization]:
-        found = self._variants.all()
+        found = self._table.all()
         if not found:
             return {}
         compiler = import_whole(_COMPILER)
         return {
-            compiler.signature_of(self._function, *each.lookup.call[:2]): each for each in found
+            compiler.signature_of(self._function, each.call.constants, each.call.arguments): each
+            for each in found
         }

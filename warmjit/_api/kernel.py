@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from warmjit._api.dispatcher import Dispatcher, Precompiles
-from warmjit._api.kernel_arguments import Intake, converts_as_in_c
+from warmjit._api.kernel_arguments import ArgumentMarshaller, converts_as_in_c
 from warmjit._base.errors import DeviceError, Refusal, message
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
 from warmjit._driver.runtime import arguments, bindings, devices, indirect, recordings, streams
@@ -15,16 +15,17 @@ from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.geometry import LIMITS, Geometry, covering, geometry_of
 from warmjit._driver.runtime.jobs import Job
 from warmjit._driver.runtime.launch import Launch, LoadedKernel
-from warmjit._driver.runtime.views import Resident
-from warmjit._engine import fast_path
+from warmjit._driver.runtime.views import DeviceView
+from warmjit._engine import fast_path, pipeline
 from warmjit._engine.gpu_targets import Gpu
 from warmjit._program import architectures
+from warmjit._program.architectures import VulkanArch
 from warmjit._program.function import Function
-from warmjit._program.request import Occasion
+from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
-    from warmjit._engine.lookup import Specialization
+    from warmjit._engine.specialization import Specialization
 
 
 def _classify(kind: type) -> Any:
@@ -38,14 +39,14 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
     """`kernel[grid, block](*args)` launches it."""
 
     def __init__(self, function: Function, max_variants: int) -> None:
-        self._intake = Intake(function)
+        self._intake = ArgumentMarshaller(function)
         devices.TARGETED.add(function.backend)
         super().__init__(function, Gpu(), max_variants)
 
     def _changed(self) -> None:
         super()._changed()
         # An argument that the extension cannot read, it could not pack either.
-        pairs = zip(self._variants.readers, self._intake.constant, strict=True)
+        pairs = zip(self._table.binder.readers, self._intake.constant, strict=True)
         readers = [reader if is_constant else None for reader, is_constant in pairs]
         if not self._function.device:
             self._memo = fast_path.memo(self._function, readers, _KINDS, LIMITS)
@@ -67,7 +68,7 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         """Start at least this many threads, in whole blocks, and return at once."""
         geometry = self._geometry(covering, threads, None, self._most_threads, stream, 0)
         launch = Launch(geometry, is_job=True, waits_for_host=False)
-        return self._start(launch, self._bind(args, kwargs)) or Job()
+        return self._start(launch, self._function.bind(args, kwargs)) or Job()
 
     def forall(
         self, ntasks: Any, tpb: Any = 0, stream: Any = 0, sharedmem: int = 0
@@ -78,7 +79,7 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
 
         def run(*args: Any, **kwargs: Any) -> Job:
             launch = Launch(geometry, is_job=True, waits_for_host=True)
-            return self._start(launch, self._bind(args, kwargs)) or Job()
+            return self._start(launch, self._function.bind(args, kwargs)) or Job()
 
         return run
 
@@ -96,7 +97,7 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         """
         block = covering(1, block, self._most_threads, 0, 0).block if block is None else block
         bound = self._intake.examples(examples)
-        return self._variants.resolve(*self._example(bound, arch, block))[0].entry
+        return pipeline.resolve(self._table, *self._example(bound, arch, block))[0].entry
 
     def entry(
         self, /, *args: Any, arch: str | None = None, block: Any = None, **kwargs: Any
@@ -105,22 +106,22 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
 
         With `arch`, such as "sm_90" or "vulkan", it needs no GPU and no driver.
         """
-        example = self._example(self._bind(args, kwargs), arch, block)
+        example = self._example(self._function.bind(args, kwargs), arch, block)
         return self._find_code(*example, threads=0)[0].entry
 
     def _find_code(
-        self, staged: Sequence[Any], occasion: Occasion, threads: int
+        self, staged: Sequence[Any], occasion: LaunchContext, threads: int
     ) -> tuple[Specialization, Sequence[Any]]:
         """The code for these arguments, and those that it takes.
 
         A host array whose items overlap is compacted like any other if the kernel only reads it.
         If the kernel writes it, it must keep its strides, and that needs other code.
         """
-        found, passed = self._variants.resolve(staged, occasion)
+        found, passed = pipeline.resolve(self._table, staged, occasion)
         named = zip(self._function.parameters, staged, strict=True)
-        if arguments.keep_aliases(named, found.manifest["written"]):
+        if arguments.keep_aliases(named, found.load().manifest.written):
             occasion = self._intake.occasion(staged, occasion.arch, threads)
-            return self._variants.resolve(staged, occasion)
+            return pipeline.resolve(self._table, staged, occasion)
         return found, passed
 
     @property
@@ -139,10 +140,12 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         return functools.partial(self._launch, self._geometry(geometry_of, request))
 
     def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
-        self._start(Launch(geometry, is_job=False, waits_for_host=True), self._bind(args, kwargs))
+        self._start(
+            Launch(geometry, is_job=False, waits_for_host=True), self._function.bind(args, kwargs)
+        )
 
     def _start(
-        self, launch: Launch, bound: Sequence[Any], counts: Resident | None = None
+        self, launch: Launch, bound: Sequence[Any], counts: DeviceView | None = None
     ) -> Job | None:
         geometry = launch.geometry
         if bindings.BOUND:
@@ -166,12 +169,12 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         return job
 
     def _resolve(
-        self, launch: Launch, bound: Sequence[Any], threads: int, counts: Resident | None
+        self, launch: Launch, bound: Sequence[Any], threads: int, counts: DeviceView | None
     ) -> LoadedKernel:
         """Finds the code and stages the arguments. A like launch then need not."""
         geometry, intake = launch.geometry, self._intake
         forms = -geometry.form * geometry.is_indirect, geometry.form
-        direct, repacked = (fast_path.Note(self, bound, threads, form) for form in forms)
+        direct, repacked = (fast_path.PendingEntry(self, bound, threads, form) for form in forms)
         given, number = intake.borrow(bound)
         converted = intake.convert(given)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
@@ -195,11 +198,12 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
 
     def _example(
         self, bound: Sequence[Any], arch: str | None, block: Any = None
-    ) -> tuple[Sequence[Any], Occasion]:
+    ) -> tuple[Sequence[Any], LaunchContext]:
         function, intake = self._function, self._intake
-        if arch is not None and not architectures.is_valid(arch):
+        named = architectures.parse(arch)
+        if arch is not None and named is None:
             raise function.error(f"`arch` cannot be {arch!r}.", architectures.USAGE)
-        if arch and function.backend not in (None, architectures.backend_of(arch)):
+        if named and function.backend not in (None, named.backend):
             what = f'`arch` cannot be {arch!r}, since the target is "{function.backend}".'
             raise function.error(what, 'use target="gpu" for a kernel that serves both.')
         try:
@@ -207,16 +211,11 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         except Refusal as refusal:
             raise function.error(refusal.what, refusal.fix) from None
         given, number = intake.borrow(intake.resident(bound, {}))
-        if (
-            arch is None
-            and number is None
-            and devices.backend(function.backend) == architectures.VULKAN
-        ):
-            arch = architectures.VULKAN
-        if arch == architectures.VULKAN:
-            arch = architectures.of_vulkan(geometry.block, 0)
+        is_default = arch is None and number is None
+        if arch == "vulkan" or (is_default and devices.backend(function.backend) == "vulkan"):
+            named = VulkanArch(geometry.block)
         converted = intake.convert(given)
-        return intake.stage(converted, arch or intake.device(number).arch_for(geometry), 0)
+        return intake.stage(converted, named or intake.device(number).arch_for(geometry), 0)
 
     def _error(self, refusal: Refusal) -> DeviceError:
         return DeviceError(message(self._function.where, refusal.what, refusal.fix))
@@ -233,7 +232,7 @@ class IndirectLaunch:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         kernel, geometry, counts = self._kernel, self._geometry, self._counts
-        bound = kernel._bind(args, kwargs)
+        bound = kernel._function.bind(args, kwargs)
         if counts and extension and not geometry.stream:
             self._given[0]._device.check()
             shape = -geometry.form, geometry.block, geometry.shared_bytes
@@ -251,7 +250,7 @@ class IndirectLaunch:
 
     __getitem__ = indirect
 
-    def _find(self, used: dict[str, Binding]) -> Resident:
+    def _find(self, used: dict[str, Binding]) -> DeviceView:
         try:
             return indirect.source(*self._given, used)
         except Refusal as refusal:

@@ -12,11 +12,12 @@ from warmjit._base.errors import CompileError, DeviceError, NoMatchingSignature,
 from warmjit._driver.runtime import arguments, bindings, devices, hints, lists
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.device import Device, label_of
+from warmjit._program.architectures import GpuArch
 from warmjit._program.function import Function
-from warmjit._program.request import Occasion
+from warmjit._program.request import LaunchContext
 
 
-class Intake:
+class ArgumentMarshaller:
     def __init__(self, function: Function) -> None:
         self._function = function
         self.constant = [name in function.by_value for name in function.parameters]
@@ -44,7 +45,7 @@ class Intake:
             raise self._error(refusal) from None
 
     def borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:
-        """With a Resident for each array on a GPU; and the number of that GPU."""
+        """With a DeviceView for each array on a GPU; and the number of that GPU."""
         names, given = self._function.parameters, []
         for name, value, is_constant in zip(names, args, self.constant, strict=True):
             try:
@@ -72,14 +73,16 @@ class Intake:
         except Refusal as refusal:
             raise self._error(refusal, kind=CompileError) from None
 
-    def stage(self, args: Sequence[Any], arch: str, threads: int) -> tuple[list[Any], Occasion]:
+    def stage(
+        self, args: Sequence[Any], arch: GpuArch, threads: int
+    ) -> tuple[list[Any], LaunchContext]:
         staged = arguments.stage(args, self.constant, self._is_single)
         return staged, self.occasion(staged, arch, threads)
 
-    def occasion(self, staged: Sequence[Any], arch: str | None, threads: int) -> Occasion:
+    def occasion(self, staged: Sequence[Any], arch: GpuArch | None, threads: int) -> LaunchContext:
         """The architecture, and the assumptions that these arguments break."""
         named = zip(self._function.parameters, staged, strict=True)
-        return Occasion(arch, arguments.broken(named, threads))
+        return LaunchContext(arch, arguments.broken(named, threads))
 
     def device(self, number: int | None) -> Device:
         """The one with this number, or else the chosen one."""

@@ -67,7 +67,7 @@ def _own(serial: bytes, module: str, name: str, contents: str) -> Dispatcher | N
         return None
     # Having looked something up by itself, it may have read globals that it no longer shows.
     forked = own._serial == serial
-    return own if forked or own._function.pinned or not own._variants.all() else None
+    return own if forked or own._function.pinned or not own._table.all() else None
 
 
 def dumps(jitted: Dispatcher, examples: Sequence[Any]) -> bytes:
@@ -122,7 +122,7 @@ def _state(jitted: Dispatcher) -> tuple[Any, ...]:
     settings = {name: getattr(function, name) for name in names}
     settings["specialize"] = [spec.text for spec in function.specs]
     confined = (function.signatures, function.frozen, function.pinned)
-    return function.py_func, settings, confined, jitted._variants.limit, jitted._serial, source
+    return function.py_func, settings, confined, jitted._table.limit.maximum, jitted._serial, source
 
 
 def _restore(jitted: Any, state: tuple[Any, ...]) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from warmjit._api.dispatcher import CpuDispatcher
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.single_flight import SingleFlight
-from warmjit._engine.lookup import Specialization
+from warmjit._engine import pipeline
+from warmjit._engine.specialization import Specialization
 from warmjit._numba import loader, runtime
 from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
@@ -165,7 +166,7 @@ class Ufunc(CpuDispatcher):
         built = self._built
         if built is None:
             self._prepare_declared()
-            built = self._built = self._build(self._variants.all())
+            built = self._built = self._build(self._table.all())
         return built
 
     @property
@@ -190,7 +191,7 @@ class Ufunc(CpuDispatcher):
             # Built this way, as in numba, the first loop that will do wins over an exact match.
             holder = internal._DUFunc(SimpleNamespace(py_func=self.py_func), identity=identity)
             for code, each in zip(codes, loops, strict=True):
-                holder._add_loop(code.entry_point, each.manifest["loop"])
+                holder._add_loop(code.entry_point, loader.manifest_of(each.stored).loop)
             try:
                 holder.ufunc._warmjit_loops = codes
             except AttributeError:  # Before NumPy 2.2, nothing can be kept on a ufunc.
@@ -201,7 +202,7 @@ class Ufunc(CpuDispatcher):
             self.__name__,
             self.__doc__,
             [code.entry_point for code in codes],
-            [each.manifest["loop"] for each in loops],
+            [loader.manifest_of(each.stored).loop for each in loops],
             self.nin,
             self.nout,
             [None] * len(loops),
@@ -243,8 +244,8 @@ class Ufunc(CpuDispatcher):
         from warmjit._program.declared import Declared
 
         count = self.ufunc.ntypes
-        self._variants.prepare(types, ())
-        if len(self._variants.all()) != count:
+        pipeline.prepare(self._table, types, ())
+        if len(self._table.all()) != count:
             self._function.signatures.append(Declared(tuple(types), ()))
             self._changed()
 

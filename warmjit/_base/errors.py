@@ -122,7 +122,7 @@ def warn_once(topic: object, text: str) -> None:
         warnings.warn_explicit(text, WarmjitWarning, "warmjit", 0, "warmjit")
 
 
-def warn_of_fault(topic: object, text: str) -> None:
+def warn_nonfatal(topic: object, text: str) -> None:
     """Likewise for a fault of the cache, which must not fail a program even under `-W error`."""
     try:
         warn_once(topic, text)

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from warmjit._base.errors import ConfigError, caller, message, warn_of_fault
+from warmjit._base.errors import ConfigError, caller, message, warn_nonfatal
 
 #: `warmjit profile` names a folder here, and then nothing else is read or written.
 SCRATCH_VARIABLE = "_WARMJIT_SCRATCH"
@@ -139,7 +139,7 @@ def _from_environment() -> dict[str, Any]:
 
         if name is None:
             what = "warmjit has no such setting, so it is ignored."
-            warn_of_fault(
+            warn_nonfatal(
                 variable, message(variable, what, settings_parsers.suggest(variable, VARIABLES))
             )
         elif (
@@ -162,7 +162,7 @@ def _for_empty_variables(given: dict[str, Any]) -> dict[str, Any]:
     if "remote_readonly" not in given and given.get("remote") and variable in os.environ:
         cautious["remote_readonly"] = True
         what = "it is set but empty, so nothing is uploaded."
-        warn_of_fault(variable, message(variable, what, "set it to 0 to upload, or else to 1."))
+        warn_nonfatal(variable, message(variable, what, "set it to 0 to upload, or else to 1."))
     return cautious
 
 
@@ -183,7 +183,7 @@ def _from_project() -> dict[str, Any]:
             data = file.read()
     except OSError as error:
         what = f"it cannot be read ({error.strerror}), so warmjit takes no settings from it."
-        warn_of_fault(path, message(path, what, "check its permissions."))
+        warn_nonfatal(path, message(path, what, "check its permissions."))
         return {}
     from warmjit._base import settings_file
 

@@ -11,7 +11,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from warmjit._base.errors import ConfigError, message, warn_of_fault
+from warmjit._base.errors import ConfigError, message, warn_nonfatal
 
 _STRING_OR_COMMENT = "|".join(
     [r'"""[\s\S]*?"""', r"'''[\s\S]*?'''", r'"(?:\\.|[^"\\\n])*"', r"'.*?'", r"#.*"]
@@ -27,11 +27,11 @@ def settings_in(path: str, data: bytes) -> dict[str, Any]:
         fix = "make it valid TOML 1.0, in UTF-8."
         if _declares_our_table(data) and _may_be_used(path):
             raise ConfigError(message(path, f"{what}.", fix)) from None
-        warn_of_fault(path, message(path, f"{what}, so warmjit takes no settings from it.", fix))
+        warn_nonfatal(path, message(path, f"{what}, so warmjit takes no settings from it.", fix))
         return {}
     for name in _misspelt_tables(document):
         what = f"the table [{name}] is ignored, because warmjit reads only [tool.warmjit]."
-        warn_of_fault((path, name), message(path, what, "rename it to [tool.warmjit]."))
+        warn_nonfatal((path, name), message(path, what, "rename it to [tool.warmjit]."))
     tools = document.get("tool")
     has_table = "warmjit" in tools if isinstance(tools, dict) else _declares_our_table(data)
     if not has_table or not _may_be_used(path):
@@ -50,7 +50,7 @@ def _may_be_used(path: str) -> bool:
     if not hasattr(os, "geteuid") or os.stat(path).st_uid in (0, os.geteuid(), os.stat(".").st_uid):
         return True
     what = "its settings are ignored, because it belongs to another user."
-    warn_of_fault(path, message(path, what, "copy [tool.warmjit] to a file of your own."))
+    warn_nonfatal(path, message(path, what, "copy [tool.warmjit] to a file of your own."))
     return False
 
 

@@ -15,7 +15,7 @@ PHASES = (
 _thread_state = _thread._local()
 
 
-class Stretch(NamedTuple):
+class Span(NamedTuple):
     phase: str
     #: Empty for the function's own time.
     callee: str
@@ -24,16 +24,16 @@ class Stretch(NamedTuple):
     end: float
 
 
-class Watch:
+class Timeline:
     """While it is entered, this thread's `span`s count for it."""
 
     def __init__(self, earlier: Iterable[tuple[str, float, float]]) -> None:
-        self.stretches = [Stretch(phase, "", start, end) for phase, start, end in earlier]
+        self.spans = [Span(phase, "", start, end) for phase, start, end in earlier]
         self._doing = [("fetch", "")]
         self._since = 0.0
-        self._outer: Watch | None = None
+        self._outer: Timeline | None = None
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> Timeline:
         self._outer, _thread_state.watch = current(), self
         self._since = time.perf_counter()
         return self
@@ -60,10 +60,10 @@ class Watch:
 
     def _close(self, end: float) -> None:
         start, self._since = self._since, end
-        self.stretches.append(Stretch(*self._doing[-1], start, end))
+        self.spans.append(Span(*self._doing[-1], start, end))
 
 
-def current() -> Watch | None:
+def current() -> Timeline | None:
     return getattr(_thread_state, "watch", None)
 
 
@@ -78,13 +78,13 @@ def span(phase: str | None, callee: str | None = None) -> Iterator[None]:
             watch.back_to(depth)
 
 
-def coarse(stretches: list[Stretch], most: int = 200) -> list[Stretch]:
+def coarse(spans: list[Span], most: int = 200) -> list[Span]:
     """For drawing. Short ones run together, under the name of what takes most of their time."""
-    least = sum(each.end - each.start for each in stretches) / most
-    found: list[Stretch] = []
+    least = sum(each.end - each.start for each in spans) / most
+    found: list[Span] = []
     shares: dict[tuple[str, str], float] = {}
     start = None
-    for each, following in zip(stretches, [*stretches[1:], None], strict=True):
+    for each, following in zip(spans, [*spans[1:], None], strict=True):
         start = each.start if start is None else start
         shares[each[:2]] = shares.get(each[:2], 0.0) + each.end - each.start
         # A gap ends a group, and so does a long stretch.
@@ -93,6 +93,6 @@ def coarse(stretches: list[Stretch], most: int = 200) -> list[Stretch]:
             what = max(shares, key=shares.__getitem__)
             if found and found[-1][:2] == what and start - found[-1].end <= least:
                 start = found.pop().start
-            found.append(Stretch(*what, start, each.end))
+            found.append(Span(*what, start, each.end))
             start, shares = None, {}
     return found

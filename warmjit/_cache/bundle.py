@@ -9,9 +9,8 @@ from typing import BinaryIO
 
 import xxhash
 
-from warmjit._cache import entry_file as records
-from warmjit._cache import inventory
-from warmjit._cache.entry_file import CHECKSUM_SIZE, Record, Unreadable
+from warmjit._cache import entry_file, inventory
+from warmjit._cache.entry_file import CHECKSUM_SIZE, StoredEntry, UnreadableEntry
 
 MAGIC = b"WARMJITB"
 VERSION = 1
@@ -24,7 +23,7 @@ _LENGTH = struct.Struct("<I")
 def write(file: BinaryIO, entries: Sequence[Callable[[], bytes | None]]) -> int:
     """Each of `entries` gives its bytes, or None to be left out. Gives how many went in.
 
-    `file` is open for reading too. Raises Unreadable past a limit.
+    `file` is open for reading too. Raises UnreadableEntry past a limit.
     """
     _check_limits(len(entries), 0)
     count = 0
@@ -45,43 +44,47 @@ def check(file: BinaryIO) -> int:
     size = file.seek(0, io.SEEK_END)
     stated = _header(file)[1]
     if size != stated:
-        raise Unreadable(f"it has {size:,} bytes, and should have {stated:,}")
+        raise UnreadableEntry(f"it has {size:,} bytes, and should have {stated:,}")
     if _checksum(file, size) != file.read(CHECKSUM_SIZE):
-        raise Unreadable("its checksum does not match")
+        raise UnreadableEntry("its checksum does not match")
     return size
 
 
-def read(file: BinaryIO, vet: Callable[[bytes], None] | None) -> Iterator[tuple[Record, bytes]]:
-    """Each entry, once it is verified. Raises Unreadable."""
+def read(
+    file: BinaryIO, vet: Callable[[bytes], None] | None
+) -> Iterator[tuple[StoredEntry, bytes]]:
+    """Each entry, once it is verified. Raises UnreadableEntry."""
     count, size = _header(file)
     for number in range(1, count + 1):
         try:
             length = int.from_bytes(file.read(_LENGTH.size), "little")
-            records.check_size(length)
+            entry_file.check_size(length)
             data = file.read(length)
             if vet:
                 vet(data)
             record = inventory.checked(data)
-        except Unreadable as reason:
+        except UnreadableEntry as reason:
             raise type(reason)(f"of its entry {number}, {reason}") from None
         yield record, data
     if file.tell() + CHECKSUM_SIZE != size:
-        raise Unreadable("its entries do not match its size")
+        raise UnreadableEntry("its entries do not match its size")
 
 
 def _header(file: BinaryIO) -> tuple[int, int]:
     file.seek(0)
     data = file.read(_HEADER.size)
     if len(data) < _HEADER.size or not data.startswith(MAGIC):
-        raise Unreadable("it is cut short, or is not a bundle")
+        raise UnreadableEntry("it is cut short, or is not a bundle")
     _, version, count, size = _HEADER.unpack(data)
     if version != VERSION:
-        raise records.Newer(f"it has format version {version}, and this release reads {VERSION}")
+        raise entry_file.NewerFormat(
+            f"it has format version {version}, and this release reads {VERSION}"
+        )
     _check_limits(count, size)
     return count, size
 
 
-class TooLarge(Unreadable):
+class TooLarge(UnreadableEntry):
     """It is past one of the limits."""
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,7 +46,7 @@ class Entry:
         return f"<Entry {self.name}({', '.join(items)}) -> {self.return_type} on {self.target}>"
 
 
-def entry_of(record: Record, constants: Mapping[str, Any]) -> Entry:
+def entry_of(record: StoredEntry, constants: Mapping[str, Any]) -> Entry:
     """`constants` are the caller's own values: a record holds only their text."""
     return Entry(
         key=record.key,

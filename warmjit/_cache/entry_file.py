@@ -1,5 +1,7 @@
 """What is stored for one specialization, and its file format (docs/formats.md)."""
 
+from __future__ import annotations
+
 import json
 import struct
 from collections.abc import Mapping, Sequence
@@ -16,7 +18,70 @@ SEAL_SIZE = 96
 MAX_SIZE = 256 * 2**20
 
 
-class Record(NamedTuple):
+class Origin(NamedTuple):
+    """Where and when an entry was compiled. None of this is in its key."""
+
+    #: The function's module and qualified name.
+    function: str
+    #: The name of the script's file, since every script's module is `__main__`.
+    script: str
+    time: float
+
+
+class Manifest(NamedTuple):
+    """What kind of entry this is, and what the engine and the loader need to know to use it."""
+
+    #: An entry of the kind "literals" has no code. It says that numba needs the values of some
+    #: arguments, which must then be looked up as part of their types.
+    kind: str = "code"
+    origin: Origin | None = None
+    #: The GPU architecture or the portable level of CPU.
+    arch: str | None = None
+    literals: tuple[str, ...] = ()
+    #: What a kernel's guarded version relies on. Both versions list it.
+    guards: tuple[str, ...] = ()
+    ir_digest: str = ""
+    #: The fields of the target's own manifest. Only the warmjit that wrote them reads them.
+    for_loader: Mapping[str, Any] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the manifest as the file holds it, without the fields that are empty."""
+        fields = {
+            "kind": None if self.kind == "code" else self.kind,
+            "made": self.origin and self.origin._asdict(),
+            "arch": self.arch,
+            "literal": self.literals,
+            "fast_if": self.guards,
+            "ir": self.ir_digest,
+        }
+        return {**self.for_loader, **{name: value for name, value in fields.items() if value}}
+
+    @staticmethod
+    def from_json(fields: Mapping[str, Any]) -> Manifest:
+        """Read a manifest. Raises TypeError if it is malformed."""
+        rest = {**fields}
+        # The first release wrote no `kind`.
+        kind = rest.pop("kind", "literals" if "literal" in rest else "code")
+        match rest.pop("made", None):
+            case {"function": str(name), "script": str(script), "time": float(time)}:
+                origin = Origin(name, script, time) if 0 <= time < 2**33 else None
+            case _:
+                origin = None
+        arch = rest.pop("arch", None)
+        return Manifest(
+            kind=str(kind),
+            origin=origin,
+            arch=arch if isinstance(arch, str) else None,
+            literals=tuple(rest.pop("literal", ())),
+            guards=tuple(rest.pop("fast_if", ())),
+            ir_digest=str(rest.pop("ir", "")),
+            for_loader=rest,
+        )
+
+
+class StoredEntry(NamedTuple):
+    """The contents of an entry's file: the code of one specialization, and what describes it."""
+
     key: str
     lookup: str
     parts: Mapping[str, str]
@@ -31,29 +96,48 @@ class Record(NamedTuple):
     return_type: str
     timings: Mapping[str, float]
     report: Mapping[str, Any]
-    #: What the target's driver needs to know to run the artifacts.
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     artifacts: Mapping[str, bytes]
 
+    @property
+    def has_code(self) -> bool:
+        """Whether the entry holds compiled code."""
+        return self.manifest.kind == "code"
 
-_KINDS: Any = (str, str, dict, dict, dict, str, str, list, dict, str | None, str, *[dict] * 4)
+
+_KINDS: Any = (
+    str,
+    str,
+    dict,
+    dict,
+    dict,
+    str,
+    str,
+    list,
+    dict,
+    str | None,
+    str,
+    dict,
+    dict,
+    Manifest,
+    dict,
+)
 
 
-class Unreadable(Exception):
+class UnreadableEntry(Exception):
     """The bytes are not an entry that this release can use. The text says why."""
 
     fix = "none is needed: it is compiled again."
 
 
-class Newer(Unreadable):
+class NewerFormat(UnreadableEntry):
     """It is whole, and a later release may use it."""
 
 
-def encode(record: Record) -> bytes:
+def encode(record: StoredEntry) -> bytes:
     sizes = [[name, len(data)] for name, data in record.artifacts.items()]
-    description = json.dumps(
-        record._asdict() | {"artifacts": sizes}, separators=(",", ":")
-    ).encode()
+    fields = record._asdict() | {"manifest": record.manifest.to_json(), "artifacts": sizes}
+    description = json.dumps(fields, separators=(",", ":")).encode()
     header = _HEADER.pack(MAGIC, VERSION, len(description))
     return with_checksum(b"".join([header, description, *record.artifacts.values()]))
 
@@ -64,22 +148,22 @@ def with_checksum(body: bytes) -> bytes:
 
 def check_size(size: int) -> None:
     if size > MAX_SIZE:
-        raise Unreadable(f"it is larger than {MAX_SIZE >> 20} MiB, which is the limit")
+        raise UnreadableEntry(f"it is larger than {MAX_SIZE >> 20} MiB, which is the limit")
 
 
 def check_sum(data: bytes) -> None:
     if len(data) < _HEADER.size + CHECKSUM_SIZE or not data.startswith(MAGIC):
-        raise Unreadable("it is cut short, or is not an entry")
+        raise UnreadableEntry("it is cut short, or is not an entry")
     if xxhash.xxh3_128_digest(memoryview(data)[:-CHECKSUM_SIZE]) != data[-CHECKSUM_SIZE:]:
-        raise Unreadable("its checksum does not match")
+        raise UnreadableEntry("its checksum does not match")
 
 
-def decode(data: bytes) -> Record:
+def decode(data: bytes) -> StoredEntry:
     """Verifies the checksum before it interprets anything."""
     check_sum(data)
     _, version, size = _HEADER.unpack_from(data)
     if version != VERSION:
-        raise Newer(f"it has format version {version}, and this release reads {VERSION}")
+        raise NewerFormat(f"it has format version {version}, and this release reads {VERSION}")
     offset = _HEADER.size + size
     try:
         fields = json.loads(data[_HEADER.size : offset].decode())
@@ -89,17 +173,18 @@ def decode(data: bytes) -> Record:
                 raise ValueError
             artifacts[name] = data[offset : offset + length]
             offset += length
-        record = Record(**fields | {"artifacts": artifacts})
+        manifest = Manifest.from_json(fields["manifest"])
+        record = StoredEntry(**fields | {"manifest": manifest, "artifacts": artifacts})
         if not all(map(isinstance, record, _KINDS)) or not 0 <= record.timings["total"] < 2**32:
             raise ValueError
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise Unreadable("its description is malformed") from error
+        raise UnreadableEntry("its description is malformed") from error
     if len(data) - CHECKSUM_SIZE - offset not in (0, SEAL_SIZE):
-        raise Unreadable("its artifacts do not match their sizes")
+        raise UnreadableEntry("its artifacts do not match their sizes")
     return record
 
 
-def split_seal(data: bytes, record: Record) -> tuple[bytes, bytes]:
+def split_seal(data: bytes, record: StoredEntry) -> tuple[bytes, bytes]:
     """What a signature covers, and the seal, which is empty in an unsigned entry."""
     end = _HEADER.size + _HEADER.unpack_from(data)[2] + sum(map(len, record.artifacts.values()))
     return data[:end], data[end:-CHECKSUM_SIZE]

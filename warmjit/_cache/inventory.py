@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from warmjit._cache import entry_file as records
-from warmjit._cache.entry_file import Record, Unreadable
+from warmjit._cache import entry_file
+from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
 from warmjit._cache.key import entry_key
 from warmjit._cache.store import Store, name_of
 
@@ -76,27 +76,27 @@ def remove(store: Store, files: Iterable[File]) -> list[File]:
     return gone
 
 
-def examine(store: Store, name: str) -> tuple[Record, bytes]:
-    """An entry to look at but not to run, so from any folder. Raises Unreadable and OSError."""
+def examine(store: Store, name: str) -> tuple[StoredEntry, bytes]:
+    """Read an entry to look at but not to run. Raises UnreadableEntry and OSError."""
     with open(store.path(name), "rb") as file:
-        records.check_size(os.fstat(file.fileno()).st_size)
+        entry_file.check_size(os.fstat(file.fileno()).st_size)
         data = file.read()
     record = checked(data)
     if name_of(record.lookup, record.key) != name:
-        raise Unreadable("it belongs to another key")
+        raise UnreadableEntry("it belongs to another key")
     return record, data
 
 
-def checked(data: bytes) -> Record:
+def checked(data: bytes) -> StoredEntry:
     """Like `decode`, with the tests that a hit makes by other means or does not need."""
-    record = records.decode(data)
+    record = entry_file.decode(data)
     mappings = (record.parts, record.toolchain, record.conditions, record.constants)
     texts = [*record.signature, *record.artifacts, *(v for m in mappings for v in m.values())]
     if not all(isinstance(text, str) for text in texts):
-        raise Unreadable("its description is malformed")
+        raise UnreadableEntry("its description is malformed")
     expected = entry_key(record.lookup, record.toolchain, record.conditions)
     if not re.fullmatch("[0-9a-f]{64}", record.lookup) or record.key != expected:
-        raise Unreadable("its key does not follow from its description")
+        raise UnreadableEntry("its key does not follow from its description")
     return record
 
 

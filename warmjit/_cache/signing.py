@@ -10,8 +10,8 @@ from typing import Any
 
 from warmjit._base.errors import ConfigError, message
 from warmjit._base.settings import NO_TRUSTED_KEY
-from warmjit._cache import entry_file as records
-from warmjit._cache.entry_file import CHECKSUM_SIZE, SEAL_SIZE, Unreadable
+from warmjit._cache import entry_file
+from warmjit._cache.entry_file import CHECKSUM_SIZE, SEAL_SIZE, UnreadableEntry
 
 _KEY_SIZE = 32
 #: So that a signature which the key made for another purpose never passes for an entry's.
@@ -19,20 +19,20 @@ _CONTEXT = b"warmjit entry\0"
 _MAX_KEY_FILE = 65536
 
 
-class Unsigned(Unreadable):
+class Unsigned(UnreadableEntry):
     fix = "set WARMJIT_SIGNING_KEY where entries are built, or add its key to WARMJIT_TRUSTED_KEYS."
 
 
 def sign(data: bytes, signing_key: str) -> bytes:
     """The entry, with this key's seal in place of any other. Raises ConfigError."""
     key = private_key(signing_key)
-    body = records.split_seal(data, records.decode(data))[0]
+    body = entry_file.split_seal(data, entry_file.decode(data))[0]
     seal = key.public_key().public_bytes_raw() + key.sign(_CONTEXT + body)
-    return records.with_checksum(body + seal)
+    return entry_file.with_checksum(body + seal)
 
 
 def checker(trusted_keys: Sequence[str]) -> Callable[[bytes], None] | None:
-    """What raises Unreadable unless one of the keys signed an entry. Raises ConfigError."""
+    """What raises UnreadableEntry unless one of the keys signed an entry. Raises ConfigError."""
     if tuple(trusted_keys) == NO_TRUSTED_KEY:
         what = "it is set but empty, so nothing from outside the cache folder is trusted."
         fix = "set WARMJIT_TRUSTED_KEYS to a public key, or to `none` to accept unsigned entries."
@@ -40,7 +40,7 @@ def checker(trusted_keys: Sequence[str]) -> Callable[[bytes], None] | None:
     keys = {key.public_bytes_raw(): key for key in map(_public_key, trusted_keys)}
 
     def check(data: bytes) -> None:
-        records.check_sum(data)
+        entry_file.check_sum(data)
         signed = data[:-CHECKSUM_SIZE]
         body, seal = signed[:-SEAL_SIZE], signed[-SEAL_SIZE:]
         if seal[:_KEY_SIZE] not in keys:
@@ -50,9 +50,9 @@ def checker(trusted_keys: Sequence[str]) -> Callable[[bytes], None] | None:
     return check if keys else None
 
 
-def signer_of(data: bytes, record: records.Record) -> str | None:
+def signer_of(data: bytes, record: entry_file.StoredEntry) -> str | None:
     """The public key that the entry names, unchecked."""
-    return base64.b64encode(records.split_seal(data, record)[1][:_KEY_SIZE]).decode() or None
+    return base64.b64encode(entry_file.split_seal(data, record)[1][:_KEY_SIZE]).decode() or None
 
 
 def generate(path: str) -> str:

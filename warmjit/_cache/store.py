@@ -8,18 +8,18 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from warmjit._base.errors import message, warn_of_fault
-from warmjit._cache import entry_file as records
-from warmjit._cache.entry_file import Record, Unreadable
+from warmjit._base.errors import message, warn_nonfatal
+from warmjit._cache import entry_file
+from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
 
 SUFFIX = ".entry"
 # Opening a named pipe would otherwise wait for ever.
 _READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 #: By shelf, why a search last passed over a file there.
-REJECTED: dict[str, Unreadable] = {}
+REJECTED: dict[str, UnreadableEntry] = {}
 
 
-def shelf_of(lookup: str) -> str:
+def lookup_folder(lookup: str) -> str:
     return f"entries/{lookup[:2]}/{lookup[2:32]}"
 
 
@@ -28,8 +28,10 @@ def name_of(lookup: str, key: str) -> str:
     return f"entries/{lookup[:2]}/{lookup[2:32]}/{key[:32]}{SUFFIX}"
 
 
-class Found(NamedTuple):
-    record: Record
+class FoundEntry(NamedTuple):
+    """An entry that a search found, and the bytes of its file."""
+
+    entry: StoredEntry
     data: bytes
 
 
@@ -38,7 +40,7 @@ class Source:
     where: str
 
     def read(self, name: str) -> bytes | None:
-        """None if it is absent or not trusted. Raises Unreadable."""
+        """None if it is absent or not trusted. Raises UnreadableEntry."""
         raise NotImplementedError
 
     def names(self, shelf: str) -> list[str]:
@@ -49,40 +51,44 @@ class Source:
         self,
         lookup: str,
         likely_key: str,
-        accepts: Callable[[Record], bool],
+        accepts: Callable[[StoredEntry], bool],
         vet: Callable[[bytes], None] | None = None,
-    ) -> Found | None:
-        """A whole entry that `accepts` takes. `vet` sees its bytes first, and raises Unreadable."""
+    ) -> FoundEntry | None:
+        """Return an entry that `accepts` takes. `vet` sees its bytes first, and may reject them."""
         likely = name_of(lookup, likely_key)
-        if (found := self._open(likely, lookup, vet)) and accepts(found.record):
+        if (found := self._open(likely, lookup, vet)) and accepts(found.entry):
             return found
-        shelf = shelf_of(lookup)
+        shelf = lookup_folder(lookup)
         for name in (f"{shelf}/{each}" for each in sorted(self.names(shelf))):
             if name != likely and name.endswith(SUFFIX):
-                if (found := self._open(name, lookup, vet)) and accepts(found.record):
+                if (found := self._open(name, lookup, vet)) and accepts(found.entry):
                     return found
         return None
 
-    def _open(self, name: str, lookup: str, vet: Callable[[bytes], None] | None) -> Found | None:
+    def _open(
+        self, name: str, lookup: str, vet: Callable[[bytes], None] | None
+    ) -> FoundEntry | None:
         try:
             data = self.read(name)
             if data is None:
                 return None
             if vet:
                 vet(data)
-            record = records.decode(data)
+            record = entry_file.decode(data)
             if record.lookup != lookup or name_of(lookup, record.key) != name:
-                raise Unreadable("it belongs to another key")
-        except Unreadable as reason:
-            REJECTED[shelf_of(lookup)] = type(reason)(str(reason))  # Its frames hold the bytes.
+                raise UnreadableEntry("it belongs to another key")
+        except UnreadableEntry as reason:
+            REJECTED[lookup_folder(lookup)] = type(reason)(
+                str(reason)
+            )  # Its frames hold the bytes.
             self._reject(name, reason)
             return None
-        return Found(record, data)
+        return FoundEntry(record, data)
 
-    def _reject(self, name: str, reason: Unreadable) -> None:
+    def _reject(self, name: str, reason: UnreadableEntry) -> None:
         what = f"this cache entry is ignored, because {reason}."
         topic = (self.where, type(reason))
-        warn_of_fault(topic, message(f"{self.where}/{name}", what, reason.fix))
+        warn_nonfatal(topic, message(f"{self.where}/{name}", what, reason.fix))
 
 
 class Store(Source):
@@ -130,7 +136,7 @@ class Store(Source):
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode) or not self._trusts(path, status):
                 return None
-            records.check_size(status.st_size)
+            entry_file.check_size(status.st_size)
             data = os.read(descriptor, status.st_size)
             while len(data) < status.st_size and (more := os.read(descriptor, status.st_size)):
                 data += more
@@ -167,8 +173,8 @@ class Store(Source):
         """Whose files it trusts, unless it is shared with a group."""
         return 0, _user()
 
-    def _reject(self, name: str, reason: Unreadable) -> None:
-        if self.is_writable and type(reason) is Unreadable:
+    def _reject(self, name: str, reason: UnreadableEntry) -> None:
+        if self.is_writable and type(reason) is UnreadableEntry:
             try:
                 os.unlink(self.path(name))  # The new entry may get another name.
             except OSError:

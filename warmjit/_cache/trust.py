@@ -7,14 +7,14 @@ import shlex
 import stat
 from collections.abc import Iterable
 
-from warmjit._base.errors import ConfigError, message, warn_of_fault
+from warmjit._base.errors import ConfigError, message, warn_nonfatal
 from warmjit._cache.store import Store
 
 
 def allows(store: Store, path: str, status: os.stat_result) -> bool:
     """If not, it warns."""
     if text := objection(store, path, status):
-        warn_of_fault(("trust", store.folder), text)
+        warn_nonfatal(("trust", store.folder), text)
     return not text
 
 

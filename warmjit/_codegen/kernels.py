@@ -13,7 +13,8 @@ from warmjit._codegen.passes import divergence, facts
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
-from warmjit._program import architectures, bytecode, constants
+from warmjit._program import bytecode, constants
+from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.program import Program
 from warmjit._program.request import Request
 from warmjit._program.types.model import (
@@ -46,28 +47,27 @@ def refusals_located(request: Request) -> Iterator[None]:
 
 def infer(
     request: Request,
-    capability: int | None,
+    arch: GpuArch,
     prepared: Callable[[ir.Function], ir.Function] = lambda function: function,
 ) -> tuple[list[Instance], facts.Facts]:
     """The function's own instance and its callees', and its IR for the variant that is asked for.
 
-    `capability` is CUDA's, such as 90, or None for Vulkan. `prepared` rewrites the IR before the
-    bounds of its integers are followed.
+    `prepared` rewrites the IR before the bounds of its integers are followed.
     """
-    instances = Inference(_variant(request), capability).run()
-    if request.released and _could_differ(instances):
+    instances = Inference(_variant(request), arch).run()
+    if request.call.dynamic and _could_differ(instances):
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
-    any_grid = str(request.arch).endswith(architectures.INDIRECT)
+    any_grid = isinstance(arch, CudaArch) and arch.is_indirect
     function, variant = instances[0].function, instances[0].residual.variant
-    return instances, facts.choose(function, variant, request.general, any_grid, prepared)
+    return instances, facts.choose(function, variant, request.is_fallback, any_grid, prepared)
 
 
 def _variant(request: Request) -> Variant:
     root = request.program.root
     # None takes no room among a kernel's parameters.
-    chosen = {name: None for name, value in request.arguments.items() if value is None}
-    types = {name: _type_of(value) for name, value in request.arguments.items()}
+    chosen = {name: None for name, value in request.call.arguments.items() if value is None}
+    types = {name: _type_of(value) for name, value in request.call.arguments.items()}
     return Variant(root, chosen | dict(request.constants), types, is_single(root))
 
 

@@ -7,86 +7,97 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import CompileError, Refusal, message
 from warmjit._base.imports import imported
-from warmjit._engine.lookup import Call
 from warmjit._program import arguments, constants
 from warmjit._program.function import Function, Spec
-from warmjit._program.request import Occasion
+from warmjit._program.request import Call, LaunchContext
 
 if TYPE_CHECKING:
-    from warmjit._engine.target import Family
+    from warmjit._engine.target import TargetFamily
 
-_Reader = Callable[[Any], Hashable]
+#: Turns one argument into a token, which is equal only for arguments that can share code.
+TokenReader = Callable[[Any], Hashable]
 
 
-class Plan:
-    """A choice of which items of `specialize` stay constant."""
+class Binder:
+    """Reads a function's arguments, for one choice of the items of `specialize` that are constant.
+
+    Each method takes one argument for each of the function's parameters.
+    """
 
     def __init__(
         self,
         function: Function,
-        target: Family,
-        released: tuple[str, ...],
-        literal: tuple[str, ...],
+        family: TargetFamily,
+        dynamic: tuple[str, ...],
+        literals: tuple[str, ...],
     ) -> None:
-        self.function = function
-        self.target = target
-        self.released = released
-        #: The parameters whose values numba wants as part of their types.
-        self.literal = literal
-        self.specs = [spec for spec in function.specs if spec.text not in released]
-        self.by_value = {spec.parameter for spec in self.specs if not spec.on_shape}
+        self._function = function
+        self._family = family
+        #: The items of `specialize` that stay run-time values.
+        self.dynamic = dynamic
+        #: The parameters whose values numba needs as part of their types.
+        self.literals = literals
+        self._specs = [spec for spec in function.specs if spec.text not in dynamic]
+        self._by_value = {spec.parameter for spec in self._specs if not spec.on_shape}
         self.readers = [self._reader(name) for name in function.parameters]
 
-    def _reader(self, name: str) -> _Reader:
-        token = self.target.token
-        if name in self.by_value or name in self.literal:
-            return constants.identity
-        if name in self.released:
-            return lambda value: token(_passable(value))
-        specs = [spec for spec in self.specs if spec.parameter == name]
-        if specs:
-            return lambda value: (token(value), *[_extent(spec, value) for spec in specs])
-        return token
-
-    def token(self, args: Sequence[Any], occasion: Occasion) -> Hashable:
-        tokens: list[Hashable] = [occasion]
+    def token(self, args: Sequence[Any], context: LaunchContext) -> Hashable:
+        """Return the call's key in the memo. Raises CompileError for an unusable argument."""
+        tokens: list[Hashable] = [context]
         for reader, value in zip(self.readers, args, strict=True):
             try:
                 tokens.append(reader(value))
             except Refusal as refusal:
-                function = self.function
+                function = self._function
                 name = function.parameters[len(tokens) - 1]
                 what = f"argument `{name}` of `{function.name}`: {refusal.what}"
                 raise _typing_error(message(function.where, what, refusal.fix)) from None
         return tuple(tokens)
 
     def constants(self, args: Sequence[Any]) -> dict[str, Any]:
-        given = dict(zip(self.function.parameters, args, strict=True))
-        return {
-            spec.text: _extent(spec, value) if spec.on_shape else constants.freeze(value)
-            for spec in self.specs
-            for value in [given[spec.parameter]]
-        }
+        """Return the value of each constant, by its text in `specialize`."""
+        given = dict(zip(self._function.parameters, args, strict=True))
+        found = {}
+        for spec in self._specs:
+            value = given[spec.parameter]
+            found[spec.text] = _extent(spec, value) if spec.on_shape else constants.freeze(value)
+        return found
 
-    def call(self, args: Sequence[Any], arch: str | None) -> Call:
-        chosen = self.constants(args)
-        given = dict(zip(self.function.parameters, self.passed(args), strict=True))
-        types = {n: self.target.stand_in(v) for n, v in given.items() if n not in self.by_value}
+    def call(self, args: Sequence[Any], context: LaunchContext) -> Call:
+        """Return the call's types and constants, converted to any signature that is declared."""
+        values = self.constants(args)
+        given = dict(zip(self._function.parameters, self.passed(args), strict=True))
+        types = {n: self._family.stand_in(v) for n, v in given.items() if n not in self._by_value}
         returns: tuple[Any, ...] = ()
-        if self.function.signatures:
-            returns = self._apply_signature(
-                [chosen.get(n, v) for n, v in given.items()], types, chosen
-            )
-        types |= {name: arguments.Literal(given[name]) for name in self.literal}
-        return Call(chosen, types, self.released, returns, arch)
+        if self._function.signatures:
+            frozen = [values.get(name, value) for name, value in given.items()]
+            returns = self._apply_signature(frozen, types, values)
+        types |= {name: arguments.Literal(given[name]) for name in self.literals}
+        return Call(values, types, self.dynamic, returns, context)
+
+    def passed(self, args: Sequence[Any]) -> Sequence[Any]:
+        """Return the arguments as the code takes them. A dynamic list is passed as a tuple."""
+        pairs = zip(self._function.parameters, args, strict=True)
+        return [constants.freeze(value) if name in self.dynamic else value for name, value in pairs]
+
+    def _reader(self, name: str) -> TokenReader:
+        token = self._family.token
+        if name in self._by_value or name in self.literals:
+            return constants.identity
+        if name in self.dynamic:
+            return lambda value: token(_as_argument(value))
+        specs = [spec for spec in self._specs if spec.parameter == name]
+        if specs:
+            return lambda value: (token(value), *[_extent(spec, value) for spec in specs])
+        return token
 
     def _apply_signature(
-        self, args: Sequence[Any], types: dict[str, Any], chosen: dict[str, Any]
+        self, args: Sequence[Any], types: dict[str, Any], values: dict[str, Any]
     ) -> tuple[Any, ...]:
-        """Change `types` and `chosen` to what the function declares, and give its return type."""
+        """Change `types` and `values` to what the function declares, and return its return type."""
         from warmjit._program import declared
 
-        function = self.function
+        function = self._function
         found = declared.exact(function.signatures, args)
         if found is None and function.frozen:
             found = declared.choose(function, function.signatures, args)
@@ -96,19 +107,12 @@ class Plan:
             if name in types:
                 types[name] = example
             else:
-                chosen[name] = declared.convert(chosen[name], example)
+                values[name] = declared.convert(values[name], example)
         return found.returns
-
-    def passed(self, args: Sequence[Any]) -> Sequence[Any]:
-        """`args` as the code takes them: a released list is still frozen."""
-        pairs = zip(self.function.parameters, args, strict=True)
-        return [
-            constants.freeze(value) if name in self.released else value for name, value in pairs
-        ]
 
 
 def _typing_error(text: str) -> CompileError:
-    """A program that has imported numba may be catching its error."""
+    """Return an error that is also numba's TypingError, if the program could be catching that."""
     numba = imported("numba")
     if numba is None:
         return CompileError(text)
@@ -117,8 +121,8 @@ def _typing_error(text: str) -> CompileError:
     return errors.also(numba.TypingError, text)
 
 
-def _passable(value: Any) -> Any:
-    constants.identity(value)  # What is refused below the cap is refused above it too.
+def _as_argument(value: Any) -> Any:
+    constants.identity(value)  # What is refused below `max_variants` is refused above it too.
     return constants.freeze(value)
 
 

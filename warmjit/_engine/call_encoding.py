@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._engine.lookup import Call
-from warmjit._program import arguments, constants, library
+from warmjit._program import architectures, arguments, constants, library
 from warmjit._program.function import is_jitted
+from warmjit._program.request import Call, LaunchContext
 from warmjit._program.vocabulary import bfloat16
 
 if TYPE_CHECKING:
-    from warmjit._engine.target import Family
+    from warmjit._engine.target import TargetFamily
 
 _PLAIN = {"none": None, "unicode_type": "", "bytes": b"", "bool": False}
 _ARRAY = r"(readonly )?array\((.*), (\d\d?)d, ([CFA])\)"
@@ -41,7 +41,7 @@ class Unreachable(Exception):
     """The text says what could not be made again."""
 
 
-def of_call(call: Call, target: Family) -> dict[str, Any]:
+def of_call(call: Call, target: TargetFamily) -> dict[str, Any]:
     def typed(value: Any) -> Any:
         return _guarded(lambda: _of_type(value, target), value)
 
@@ -51,7 +51,7 @@ def of_call(call: Call, target: Family) -> dict[str, Any]:
     return {
         "arguments": {name: typed(value) for name, value in call.arguments.items()},
         "constants": {text: constant(value) for text, value in call.constants.items()},
-        "released": call.released,
+        "released": call.dynamic,
         "returns": [*map(typed, call.returns)],
     }
 
@@ -65,7 +65,10 @@ def call_of(use: Mapping[str, Any], find: Callable[[str, str], Any]) -> Call:
             {name: reader.example(each) for name, each in use["arguments"].items()},
             tuple(use.get("released", ())),
             tuple(map(reader.example, use.get("returns", ()))),
-            use["arch"] if use["target"] != "cpu" else None,
+            LaunchContext(
+                architectures.parse(use["arch"]) if use["target"] != "cpu" else None,
+                frozenset(map(str, use.get("broken", ()))),
+            ),
             {
                 name: value
                 for name, value in use.items()
@@ -105,7 +108,7 @@ def _guarded(make: Callable[[], Any], value: Any) -> Any:
         return ["unknown", type(value).__name__]
 
 
-def _of_type(value: Any, target: Family) -> Any:
+def _of_type(value: Any, target: TargetFamily) -> Any:
     """It holds none of the argument's data."""
     identity = target.describe(value)[0]
     if type(identity) is str:
@@ -128,7 +131,7 @@ def _of_type(value: Any, target: Family) -> Any:
     return _of_value(next(iter(type(value))) if isinstance(value, enum.Enum) else value)
 
 
-def _of_numba_type(kind: Any, target: Family) -> Any:
+def _of_numba_type(kind: Any, target: TargetFamily) -> Any:
     from warmjit._program import declared
 
     name = type(kind).__name__

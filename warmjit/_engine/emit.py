@@ -10,43 +10,62 @@ from types import CodeType, FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from warmjit._base import stats, timeline
-from warmjit._base.errors import function_name, message, module_of, warn_of_fault
+from warmjit._base.errors import function_name, message, module_of, warn_nonfatal
 from warmjit._base.events import Event
-from warmjit._base.timeline import Stretch
+from warmjit._base.timeline import Span
 from warmjit._program.constants import show
 
 if TYPE_CHECKING:
-    from warmjit._cache.entry_file import Record
-    from warmjit._engine.lookup import Lookup
+    from warmjit._cache.entry_file import StoredEntry
+    from warmjit._engine.lookup import Lookup, Outcome
 
 _UNKNOWN: dict[str, Any] = dict.fromkeys(("arch", "return_type", "key", "size", "found_in"))
 _UNKNOWN |= {"target": "cpu", "constants": MappingProxyType({}), "causes": (), "saved": 0.0}
 _thread_state = threading.local()
 
 
-def of_lookup(
-    kind: str, lookup: Lookup, record: Record | None, stretches: list[Stretch], **facts: Any
+def hit(lookup: Lookup, outcome: Outcome, phases: Sequence[tuple[str, float, float]]) -> None:
+    """Emit the event of a lookup that found its entry at once."""
+    miss(lookup, outcome, timeline.Timeline(phases).spans, ())
+
+
+def miss(lookup: Lookup, outcome: Outcome | None, spans: list[Span], causes: Sequence[str]) -> None:
+    """Emit the event of a lookup that set out to compile. Without code, it was discarded."""
+    if outcome is None or not outcome.entry.has_code:
+        _of_lookup("discarded", lookup, None, spans, causes=tuple(causes))
+        return
+    fields = {"size": outcome.size, "found_in": outcome.found_in, "saved": outcome.saved}
+    _of_lookup(outcome.kind, lookup, outcome.entry, spans, causes=tuple(causes), **fields)
+
+
+def load(lookup: Lookup, entry: StoredEntry, start: float, end: float) -> None:
+    """Emit the event of code that was loaded into the process, or into a device."""
+    _of_lookup("load", lookup, entry, [Span("load", "", start, end)])
+
+
+def _of_lookup(
+    kind: str, lookup: Lookup, entry: StoredEntry | None, spans: list[Span], **fields: Any
 ) -> None:
     request = lookup.request
-    constants = {text: show(value) for text, value in lookup.call.constants.items()}
-    facts |= {"target": lookup.target.name, "arch": request.arch}
-    facts["constants"] = MappingProxyType(constants)
-    if record:
-        facts |= {"key": record.key, "return_type": record.return_type or None}
-    tell(kind, lookup.function.py_func, request.signature, record, stretches, **facts)
+    constants = {text: show(value) for text, value in request.call.constants.items()}
+    fields |= {"target": lookup.target.name, "arch": request.arch_name}
+    fields["constants"] = MappingProxyType(constants)
+    if entry:
+        fields |= {"key": entry.key, "return_type": entry.return_type or None}
+    tell(kind, request.function.py_func, request.signature, entry, spans, **fields)
 
 
 def tell(
     kind: str,
     py_func: FunctionType,
     signature: Sequence[str],
-    record: Record | None,
-    stretches: list[Stretch],
+    record: StoredEntry | None,
+    spans: list[Span],
     **facts: Any,
 ) -> None:
     phases: dict[str, float] = {}
     callees: dict[str, float] = {}
-    for phase, callee, start, end in stretches:
+    for phase, callee, start, end in spans:
         phases[phase] = phases.get(phase, 0.0) + end - start
         callees[callee] = callees.get(callee, 0.0) + end - start
     callees.pop("", None)
@@ -64,7 +83,7 @@ def tell(
         **_UNKNOWN | facts,
     )
     if stats.PROFILES or stats.TRACE_FILES:
-        _keep(event, code, record, stretches)
+        _keep(event, code, record, spans)
     if not hasattr(_thread_state, "is_telling"):  # A listener may call a jitted function.
         _thread_state.is_telling = True
         try:
@@ -72,7 +91,7 @@ def tell(
         finally:
             del _thread_state.is_telling
     if outer := timeline.current():
-        outer.leave_out(stretches[0].start)
+        outer.leave_out(spans[0].start)
 
 
 def _announce(event: Event) -> None:
@@ -85,13 +104,13 @@ def _announce(event: Event) -> None:
         except Exception as error:
             name = getattr(listener, "__qualname__", type(listener).__name__)
             text = message(name, f"this listener raised {error!r}.", "have it catch its errors.")
-            warn_of_fault(("listener", id(listener)), text)
+            warn_nonfatal(("listener", id(listener)), text)
 
 
-def _keep(event: Event, code: CodeType, record: Record | None, stretches: list[Stretch]) -> None:
+def _keep(event: Event, code: CodeType, record: StoredEntry | None, spans: list[Span]) -> None:
     line = {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in vars(event).items()}
     line |= {"process": os.getpid(), "thread": threading.get_native_id()}
-    line["stretches"] = [[*each] for each in timeline.coarse(stretches)]
+    line["spans"] = [[*each] for each in timeline.coarse(spans)]
     # Another process's profile has seen the compile of whatever hits.
     if event.kind != "load" and (event.kind != "hit" or stats.PROFILES):
         line["texts"] = _texts(code, record)
@@ -101,7 +120,7 @@ def _keep(event: Event, code: CodeType, record: Record | None, stretches: list[S
         stats.trace(line)
 
 
-def _texts(code: CodeType, record: Record | None) -> dict[str, str]:
+def _texts(code: CodeType, record: StoredEntry | None) -> dict[str, str]:
     texts = {"original": _source(code, code.co_filename), "specialized": record and record.source}
     for name in ("cuda", "ptx"):
         data = record and record.artifacts.get(name)

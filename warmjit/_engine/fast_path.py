@@ -10,14 +10,18 @@ import _thread
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._base.native import DispatcherBase, KernelBase, extension
+from warmjit._base.native import extension
 from warmjit._numba import plugins
 from warmjit._program import arguments, constants, library
-from warmjit._program.function import Function, Jitted
+from warmjit._program.function import Function, Jitted, keep_on
+
+if TYPE_CHECKING:
+    from warmjit._engine.specialization import Specialization
+    from warmjit._engine.table import SpecializationTable
 
 #: Past `max_variants`, every new constant leaves a record.
 _MAX_RECORDS = 4096
@@ -101,12 +105,12 @@ def memo(
     return *to_bind, tuple(rules), kinds, np.ndarray, limits, Table()
 
 
-class Note:
+class PendingEntry:
     """A call as the extension saw it, before Python looked for its code."""
 
     def __init__(
         self,
-        front: DispatcherBase | KernelBase,
+        front: Any,
         args: Sequence[Any],
         threads: int = 0,
         form: int = 0,
@@ -123,3 +127,22 @@ class Note:
         kinds.clear()
         if extension.fingerprint(*self._call) == self._print:
             table.add((*self._print, positions, action))
+
+    def add_call(
+        self,
+        table: SpecializationTable,
+        specialization: Specialization,
+        bound: Sequence[Any],
+        passed: Sequence[Any],
+    ) -> None:
+        """Let the extension repeat a call of a CPU function, unless it needs Python's help."""
+        if not self.is_wanted or specialization.takes_literals:
+            return
+        positions = specialization.positions
+        if any(bound[at] is not value for at, value in zip(positions, passed, strict=True)):
+            return  # Past `max_variants`, a list is passed as a tuple.
+        code, owner = specialization.load(), table.owner(bound)
+        if owner is not table.function.wrapper:  # The entry must not keep a closure alive.
+            keep_on(owner, code)
+            code = weakref.proxy(code)
+        self.keep(positions, code)

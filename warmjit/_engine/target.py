@@ -1,54 +1,57 @@
-"""What the pipeline needs from each target: its identity, its compiler and its loader."""
+"""What the engine needs from each target: its part of the key, its compiler and its loader."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
+from warmjit._program.architectures import GpuArch
 from warmjit._program.program import Program
-from warmjit._program.request import Compiled, Request
+from warmjit._program.request import CompileResult, Request
 
 
-class Family(Protocol):
+class TargetFamily(Protocol):
     """The targets that one function can be compiled for. They type its arguments alike."""
 
     def token(self, value: Any) -> Hashable:
-        """Equal only for arguments of the same type. Runs at every call."""
+        """Return a cheap value that is equal only for arguments of the same type."""
 
     def describe(self, value: Any) -> tuple[Any, str]:
-        """Values that identify an argument's type in the key, and the type's name."""
+        """Return the values that identify an argument's type in a key, and the type's name."""
 
     def stand_in(self, value: Any) -> Any:
-        """A value of the argument's type that keeps none of the user's data alive."""
+        """Return a value of the argument's type that keeps none of the user's data alive."""
 
-    def on(self, arch: str | None) -> Target:
-        """The one that compiles for this architecture."""
+    def on(self, arch: GpuArch | None) -> Target:
+        """Return the target that compiles for an architecture. None is the CPU."""
 
 
-class Target(Family, Protocol):
+class Target(TargetFamily, Protocol):
+    """A compiler and a loader for one kind of device."""
+
     name: str
 
-    def arch_for(self, cpu: str | None) -> str | None:
-        """What to compile for when a call names nothing, given the setting `cpu`."""
+    def cpu_level(self, setting: str | None) -> str | None:
+        """Return the portable level of CPU to compile for, given the setting `cpu`."""
 
-    def also_runs(self, request: Request) -> Sequence[str]:
-        """Other architectures whose code would do for the request, the best first."""
+    def lower_levels(self, request: Request) -> Sequence[str]:
+        """Return the other levels of CPU whose code would serve the request, the best first."""
 
-    def identity(self, request: Request) -> Mapping[str, str]:
-        """The parts of the key that say which machine the code is for."""
+    def key_parts(self, request: Request) -> Mapping[str, str]:
+        """Return the parts of the key that describe the machine and the compiler's settings."""
 
     def toolchain(self) -> Mapping[str, str]:
-        """The versions of the compilers, found without loading them."""
+        """Return the versions of the compilers, without loading them."""
 
-    def accepts(self, record: Record, request: Request) -> bool:
-        """Whether the toolchain and conditions of a record under the right lookup hold."""
+    def accepts(self, entry: StoredEntry, request: Request) -> bool:
+        """Whether the toolchain and the conditions of an entry with the right lookup hold."""
 
-    def conditions(self, record: Record, request: Request) -> Mapping[str, str]:
-        """What the record's conditions would be now."""
+    def conditions(self, entry: StoredEntry, request: Request) -> Mapping[str, str]:
+        """Return what the entry's conditions would be if it were compiled now."""
 
-    def compile(self, request: Request, afresh: bool) -> Compiled:
-        """With `afresh`, it reuses nothing that this process has compiled before."""
+    def compile(self, request: Request) -> CompileResult:
+        """Compile a request. Raises CompileError or WrongVersion."""
 
-    def load(self, record: Record, program: Program) -> Any:
-        """What runs the code. Raises Refusal or Unloadable."""
+    def load(self, entry: StoredEntry, program: Program) -> Any:
+        """Return the object that runs an entry's code. Raises Refusal or Unloadable."""

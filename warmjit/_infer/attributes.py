@@ -11,6 +11,7 @@ import numpy as np
 from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, integer
+from warmjit._program.architectures import VulkanArch
 from warmjit._program.gpu_words import ABSENT
 from warmjit._program.types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 from warmjit._specialize import access
@@ -191,7 +192,7 @@ def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record
 
 def _expect_aligned(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> None:
     """CUDA's hardware traps a misaligned access. On Vulkan it would reach the wrong bytes."""
-    if frame.whole.capability is None and not isinstance(array.data, ir.Buffer):
+    if isinstance(frame.whole.arch, VulkanArch) and not isinstance(array.data, ir.Buffer):
         aligned = values.test("is_aligned", array.data, ir.Const(INT64, item.alignment))
         is_empty = values.test("eq", values.product(array.shape), values.ZERO)
         fault = ir.Fault(

@@ -14,6 +14,7 @@ from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ONE, Value, View, convert
 from warmjit._program import constants
+from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.snapshot import MAX_ARRAY_BYTES
 from warmjit._program.types.model import (
@@ -38,8 +39,9 @@ _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 9
 _LARGEST_SHARED_KIB = 227
 
 
-def shared_limit(capability: int | None) -> int:
-    return _SHARED_KIB.get(capability or 0, _LARGEST_SHARED_KIB) * 1024
+def shared_limit(arch: GpuArch) -> int:
+    capability = arch.capability if isinstance(arch, CudaArch) else 0
+    return _SHARED_KIB.get(capability, _LARGEST_SHARED_KIB) * 1024
 
 
 def lay_out(buffers: Iterable[ir.Buffer]) -> tuple[dict[ir.Buffer, int], int]:
@@ -135,10 +137,11 @@ def declare(
     shape = tuple(map(int, shape))
     key = (frame.snapshot, node.lineno, node.col_offset, shape)
     buffer = ir.Buffer(ir.Pointer(item), space, math.prod(shape) * item.size, alignment, key)
-    limit = shared_limit(frame.whole.capability) if space == "shared" else MAX_LOCAL_BYTES
+    limit = shared_limit(frame.whole.arch) if space == "shared" else MAX_LOCAL_BYTES
     total = lay_out(b for b in {**frame.buffers, buffer: None} if b.space == space)[1]
     if total > limit:
-        on = f" on sm_{frame.whole.capability}" * bool(space == "shared" and frame.whole.capability)
+        arch = frame.whole.arch
+        on = f" on sm_{arch.capability}" if space == "shared" and isinstance(arch, CudaArch) else ""
         what = f"{space} arrays take {total} bytes here, and the limit{on} is {limit}."
         raise frame.error(node, what, "use a smaller size or a narrower dtype.")
     return _whole(frame, node, buffer, shape)
@@ -158,9 +161,9 @@ def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ..
     return View(kind, buffer, extents, values.compact_strides(extents))
 
 
-def check_totals(root: ir.Function, capability: int | None) -> str | None:
+def check_totals(root: ir.Function, arch: GpuArch) -> str | None:
     """What is wrong with the memory of a kernel and its callees together, if anything."""
-    limits = {"shared": shared_limit(capability), "constant": _MAX_CONSTANT_BYTES}
+    limits = {"shared": shared_limit(arch), "constant": _MAX_CONSTANT_BYTES}
     for space, limit in limits.items():
         if (total := lay_out(ir.buffers(root, space))[1]) > limit:
             return f"its {space} arrays and its callees' take {total} bytes; the limit is {limit}."

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
 from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
 from warmjit._specialize.carrying import Variant
@@ -50,7 +51,7 @@ class Whole(Protocol):
     debug: bool
     lineinfo: bool
     #: CUDA's, such as 90. None stands for Vulkan.
-    capability: int | None
+    arch: GpuArch
 
     def instantiate(self, variant: Variant, name: str) -> Instance: ...
 
@@ -169,13 +170,17 @@ class Frame:
 
     def require(self, node: Node, item: object) -> None:
         """Refuse a type that the architecture lacks."""
-        capability = self.whole.capability
-        if getattr(item, "name", "") == "bfloat16" and capability and capability < 80:
-            what = f"bfloat16 needs sm_80 or later, but this is for sm_{capability}."
+        arch = self.whole.arch
+        if (
+            getattr(item, "name", "") == "bfloat16"
+            and isinstance(arch, CudaArch)
+            and arch.capability < 80
+        ):
+            what = f"bfloat16 needs sm_80 or later, but this is for sm_{arch.capability}."
             raise self.error(node, what, "use float16 or float32, or a newer GPU.")
 
     def register(self, node: Node, name: str, axis: str = "") -> ir.Register:
-        if name == "laneid" and self.whole.capability is None:
+        if name == "laneid" and isinstance(self.whole.arch, VulkanArch):
             what = "this needs warps of 32 threads, which Vulkan does not promise."
             raise self.error(node, what, "work from gpu.threadIdx.")
         return ir.Register(INT32, name, axis)

@@ -9,6 +9,7 @@ from warmjit._base.timeline import span
 from warmjit._infer import buffers, calls, expressions, ir, values
 from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.statements import Body
+from warmjit._program.architectures import GpuArch
 from warmjit._program.snapshot import Snapshot
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import specialize
@@ -21,11 +22,11 @@ _MAX_STATEMENTS = 200_000
 
 
 class Inference:
-    def __init__(self, variant: Variant, capability: int | None) -> None:
+    def __init__(self, variant: Variant, arch: GpuArch) -> None:
         options = variant.snapshot.function.options
         self.debug = bool(options["debug"])
         self.lineinfo = bool(options["lineinfo"])
-        self.capability = capability
+        self.arch = arch
         self._root = variant
         self._instances: dict[Hashable, Instance] = {}
         self._failures: dict[Hashable, CompileError] = {}
@@ -38,7 +39,7 @@ class Inference:
             root = self.instantiate(self._root, function.name).function
         except Refusal as refusal:
             raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
-        if what := buffers.check_totals(root, self.capability):
+        if what := buffers.check_totals(root, self.arch):
             raise CompileError(message(function.where, what, "use smaller arrays."))
         sizes: dict[ir.Function, int] = {}
         for each in ir.functions(root):

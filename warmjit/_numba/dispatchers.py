@@ -17,7 +17,7 @@ from warmjit._program.function import Function, is_jitted
 from warmjit._program.names import MISSING, look_up
 from warmjit._program.options import Loop
 from warmjit._program.snapshot import copy_arrays
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 # numba's codes for the identity of a ufunc.
 _IDENTITIES = {0: 0, 1: 1, -1: None, -2: "reorderable"}
@@ -31,19 +31,19 @@ def dispatcher_of(stock: Any) -> Any:
 
 
 def function_of(stock: Any, is_adopted: bool) -> Function:
-    """`stock` is a dispatcher, a ufunc, the builder of one, or a `cfunc`. Raises Unknowable."""
+    """`stock` is a dispatcher, a ufunc, the builder of one, or a `cfunc`. Raises Uncacheable."""
     inner = dispatcher_of(stock)
     py_func, given, loop = _settings(stock, inner)
     if is_adopted and inner is stock and not type(stock).__module__.startswith("numba."):
-        raise Unknowable(f"is a {type(stock).__name__}, which may compile in a way of its own")
+        raise Uncacheable(f"is a {type(stock).__name__}, which may compile in a way of its own")
     if given.get("forceobj"):
-        raise Unknowable("is compiled in object mode")
+        raise Uncacheable("is compiled in object mode")
     if is_adopted and int in map(type, map(given.get, ("fastmath", "parallel"))):
-        raise Unknowable("has a number for an option, which numba refuses")
+        raise Uncacheable("has a number for an option, which numba refuses")
     try:
         function = Function(py_func, options=options.complete("cpu", given), loop=loop)
     except Refusal:
-        raise Unknowable("is a numba function with options that warmjit does not know") from None
+        raise Uncacheable("is a numba function with options that warmjit does not know") from None
     function.wrapper, function.is_adopted = stock, is_adopted
     function.is_callback = not hasattr(inner, "overloads")
     frozen = getattr(stock, "_frozen", False) or not getattr(stock, "_can_compile", True)

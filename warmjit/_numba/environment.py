@@ -16,7 +16,8 @@ from typing import Any
 from warmjit._base import host
 from warmjit._base.imports import import_whole
 from warmjit._numba import runtime
-from warmjit._program.request import Compiled
+from warmjit._numba.loader import CpuManifest
+from warmjit._program.request import CompileResult
 
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
 
@@ -50,7 +51,7 @@ def settings(config: Any) -> dict[str, str]:
     return found
 
 
-def used_by(compiled: Compiled) -> list[str]:
+def used_by(compiled: CompileResult) -> list[str]:
     """Gives the label of each condition that newly compiled code depends on."""
     from warmjit._numba.extensions import conditions
 
@@ -61,7 +62,7 @@ def used_by(compiled: Compiled) -> list[str]:
         dtypes = [str(getattr(kind, "dtype", "float")) for kind in question.types[:2]]
         if all(name.startswith(("float", "complex")) for name in dtypes):
             labels.append(_BLAS)
-    if any(name.startswith(_BLAS_SYMBOLS) for name in compiled.manifest["imports"]):
+    if any(name.startswith(_BLAS_SYMBOLS) for name in CpuManifest(**compiled.for_loader).imports):
         labels.append(_BLAS_INTEGERS)
     if asked("function numba.np.ufunc.parallel.set_num_threads"):
         labels.append(_THREADS)

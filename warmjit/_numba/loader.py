@@ -14,14 +14,14 @@ import importlib
 import sys
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from warmjit._base import stats
 from warmjit._base.imports import import_whole
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import image, pickles, runtime
 from warmjit._program.program import Program
 
@@ -37,20 +37,48 @@ _instances: weakref.WeakValueDictionary[Hashable, _Instance] = weakref.WeakValue
 _permanent: dict[Hashable, object] = {}
 
 
+class CpuManifest(NamedTuple):
+    """What the loader needs to know about an entry's object code. Every field is valid JSON."""
+
+    #: A fingerprint of the installed plugins of numba, if one could be taken.
+    plugins: str | None = None
+    #: For the loop of a ufunc: the NumPy type number of each of its arguments and results.
+    loop: Sequence[int] | None = None
+    #: For an adopted function: the symbols through which compiled code calls it, by convention.
+    exports: Mapping[str, str] = {}
+    entry_point: str = ""
+    #: The symbols that the code needs from the process, and those that the loader needs from it.
+    imports: Any = ()
+    symbols: Sequence[str] = ()
+    #: For each cell that the loader fills: the kind of address, and where its object is found.
+    cells: Mapping[str, Sequence[Any]] = {}
+    #: How to map the flattened image, if the entry has one.
+    layout: Any = None
+    #: Whether the code has variables of its own, so that functions cannot share a copy.
+    has_state: bool = False
+    #: RETURNED or STORED, if views of the program's arrays can outlive a call.
+    views: str | None = None
+
+
+def manifest_of(record: StoredEntry) -> CpuManifest:
+    """Return the manifest of an entry for the CPU."""
+    return CpuManifest(**record.manifest.for_loader)
+
+
 class _Copy:
     """One copy of an entry's code in memory."""
 
-    def __init__(self, record: Record) -> None:
-        manifest = record.manifest
+    def __init__(self, record: StoredEntry) -> None:
+        manifest = manifest_of(record)
         self.callbacks = pickles.Callbacks()
-        layout = manifest["layout"]
+        layout = manifest.layout
         linked = layout and image.link(record.artifacts, layout, self.callbacks)
         if not linked:
             import_whole("numba")
             from warmjit._numba import llvm_loader
 
-            code, symbols = record.artifacts["object"], manifest["symbols"]
-            linked = llvm_loader.link(code, manifest["imports"], symbols, self.callbacks)
+            code, symbols = record.artifacts["object"], manifest.symbols
+            linked = llvm_loader.link(code, manifest.imports, symbols, self.callbacks)
             stats.count("numba_loads")
         self.addresses: dict[str, int] = linked[0]
         keep_for_ever((linked[1], self.callbacks))
@@ -72,7 +100,7 @@ class _Lease:
 class _Instance:
     """A copy of an entry's code, bound to the objects of one program."""
 
-    def __init__(self, record: Record, spare: list[_Copy], objects: pickles.Objects) -> None:
+    def __init__(self, record: StoredEntry, spare: list[_Copy], objects: pickles.Objects) -> None:
         try:
             self.copy = spare.pop()
         except IndexError:
@@ -129,19 +157,19 @@ def keep_for_ever(value: object) -> None:
     _permanent[id(value)] = value
 
 
-def load(record: Record, program: Program) -> Any:
+def load(record: StoredEntry, program: Program) -> Any:
     """Return a function that takes the entry's arguments by position, and does not check them.
 
     For the loop of a ufunc, and for an adopted function, return a Code.
     """
-    manifest = record.manifest
-    cells = {name: _resolve(program, *reference) for name, reference in manifest["cells"].items()}
+    manifest = manifest_of(record)
+    cells = {name: _resolve(program, *reference) for name, reference in manifest.cells.items()}
     arrays = [value for _, value in cells.values() if isinstance(value, np.ndarray)]
     instance = _instance(record, program, cells)
     addresses = instance.copy.addresses
-    exports = {role: addresses[name] for role, name in manifest.get("exports", {}).items()}
-    entry_point = addresses[manifest["entry_point"]]
-    return runner(record.name, entry_point, "loop" in manifest, exports, instance, arrays)
+    exports = {role: addresses[name] for role, name in manifest.exports.items()}
+    entry_point = addresses[manifest.entry_point]
+    return runner(record.name, entry_point, manifest.loop is not None, exports, instance, arrays)
 
 
 def runner(
@@ -164,26 +192,26 @@ def runner(
 
 
 def _instance(
-    record: Record, program: Program, cells: Mapping[str, tuple[int | None, object]]
+    record: StoredEntry, program: Program, cells: Mapping[str, tuple[int | None, object]]
 ) -> _Instance:
-    manifest = record.manifest
+    manifest = manifest_of(record)
     objects, references = pickles.load(record.artifacts["pickles"], program)
-    imports = runtime.addresses_of(manifest["imports"])  # A program can bind a symbol anew.
+    imports = runtime.addresses_of(manifest.imports)  # A program can bind a symbol anew.
     code = xxhash.xxh3_128_digest(record.artifacts["object"]), *imports.values()
     key = code, *[address for address, _ in cells.values()], *references.identities
     # A variable that an intrinsic has put into the code belongs to one function alone.
-    is_shared = not manifest["has_state"]
+    is_shared = not manifest.has_state
     if is_shared and (instance := _instances.get(key)):
         return instance
     instance = _Instance(record, _spare.setdefault(code, []) if is_shared else [], objects)
     values = [value for _, value in cells.values() if value is not None]
     instance.bound += references.objects
-    instance.bound += [v for v in values if manifest["views"] or not isinstance(v, np.ndarray)]
+    instance.bound += [v for v in values if manifest.views or not isinstance(v, np.ndarray)]
     for name, (address, _) in cells.items():
         instance.copy.fill(name, address)
-    if "exports" in manifest:
+    if manifest.exports:
         objects.share()
-    if manifest["views"] == STORED or (is_shared and not values and not references.objects):
+    if manifest.views == STORED or (is_shared and not values and not references.objects):
         keep_for_ever(instance)
     return _instances.setdefault(key, instance) if is_shared else instance
 

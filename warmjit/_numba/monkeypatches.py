@@ -17,7 +17,7 @@ from warmjit._base.native import extension
 from warmjit._base.protection import compiler_lock
 from warmjit._numba import module_digests
 from warmjit._numba.module_digests import Contents
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 _CONTEXTS = ("typing_context", "target_context")
 
@@ -72,7 +72,7 @@ def find(harmless: bytes = b"") -> list[str]:
     """Gives the dotted name of each patched thing. `harmless` is from `harmless_digests`."""
     try:
         return _find(harmless)
-    except Unknowable:
+    except Uncacheable:
         return ["a part of the toolchain"]
 
 
@@ -82,7 +82,7 @@ def reason_not_to_store() -> str | None:
 
     try:
         patched = _find(b"") or pristine.misplaced_implementations()
-    except Unknowable as reason:
+    except Uncacheable as reason:
         return str(reason)
     return f"`{patched[0]}` is monkeypatched" if patched else None
 

@@ -23,7 +23,7 @@ import xxhash
 from warmjit._base import host
 from warmjit._numba import module_digests
 from warmjit._numba.runtime import package_folder
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 _COMPILERS = ("numba", "llvmlite")
 _PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as m; m.print_description()"
@@ -51,10 +51,12 @@ class Description(NamedTuple):
 
 
 def load() -> Description:
-    """Gives the description. Raises Unknowable if no fresh interpreter can be run."""
+    """Gives the description. Raises Uncacheable if no fresh interpreter can be run."""
     found = _load()
     if isinstance(found, str):
-        raise Unknowable(f"warmjit could not run Python to check numba for monkeypatches ({found})")
+        raise Uncacheable(
+            f"warmjit could not run Python to check numba for monkeypatches ({found})"
+        )
     return found
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from warmjit._base import host
-from warmjit._base.errors import ConfigError, message, warn_of_fault, warn_once
+from warmjit._base.errors import ConfigError, message, warn_nonfatal, warn_once
 from warmjit._base.imports import imported
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import config, environment, loader, monkeypatches, plugins, runtime
 from warmjit._program import arguments
 from warmjit._program.program import Program
-from warmjit._program.request import EXTENSION, Compiled, Request
-from warmjit._program.values import Unknowable
+from warmjit._program.request import EXTENSION, CompileResult, Request
+from warmjit._program.values import Uncacheable
 
 
 class Cpu:
@@ -28,26 +28,26 @@ class Cpu:
     #: How many compiles proved unfit to store only after they had used the shared world.
     spoiled_worlds = 0
 
-    def on(self, arch: str | None) -> Cpu:
+    def on(self, arch: object) -> Cpu:
         return self
 
-    def arch_for(self, cpu: str | None) -> str | None:
+    def cpu_level(self, setting: str | None) -> str | None:
         """The level that was asked for, or else the best below it that this CPU can run."""
-        if cpu is None or cpu in (levels := host.levels()):
-            return cpu
+        if setting is None or setting in (levels := host.levels()):
+            return setting
         best = levels[0] if levels else None
-        what = f"this CPU cannot run {cpu}, so code is for {best or 'this CPU alone'} instead."
+        what = f"this CPU cannot run {setting}, so code is for {best or 'this CPU alone'} instead."
         fix = "choose a level that every machine has, so that they all share their entries."
-        warn_of_fault(("cpu", cpu), message("WARMJIT_CPU", what, fix))
+        warn_nonfatal(("cpu", setting), message("WARMJIT_CPU", what, fix))
         return best
 
-    def also_runs(self, request: Request) -> Sequence[str]:
+    def lower_levels(self, request: Request) -> Sequence[str]:
         levels = host.levels()
-        return levels[levels.index(request.arch) + 1 :] if request.arch else levels
+        return levels[levels.index(request.cpu_level) + 1 :] if request.cpu_level else levels
 
-    def identity(self, request: Request) -> Mapping[str, str]:
+    def key_parts(self, request: Request) -> Mapping[str, str]:
         program = request.program
-        parts = {"cpu": request.arch or host.processor(), **config.settings()}
+        parts = {"cpu": request.cpu_level or host.processor(), **config.settings()}
         if "NUMBA_DEBUGINFO" in parts or any(
             s.function.options.get("debug") for s in program.snapshots
         ):
@@ -63,10 +63,10 @@ class Cpu:
             "numpy": np.__version__,
         }
 
-    def accepts(self, record: Record, request: Request) -> bool:
+    def accepts(self, record: StoredEntry, request: Request) -> bool:
         if record.toolchain != self.toolchain():
             return False
-        if "literal" in record.manifest:
+        if not record.has_code:
             return True
         extended = {k: v for k, v in record.conditions.items() if k.startswith(EXTENSION)}
         found = environment.conditions(record.conditions)
@@ -85,42 +85,47 @@ class Cpu:
         plugins.act_as_after_compile()
         return True
 
-    def conditions(self, record: Record, request: Request) -> Mapping[str, str]:
+    def conditions(self, record: StoredEntry, request: Request) -> Mapping[str, str]:
         extensions = _extensions({}, record, request.program) or {}
         patched = {f"monkeypatch of {name}": "present" for name in monkeypatches.find()[:3]}
         found = environment.conditions(record.conditions)
         return extensions | _lacking_source(request.program) | found | patched
 
-    def compile(self, request: Request, afresh: bool) -> Compiled:
+    def compile(self, request: Request) -> CompileResult:
         from warmjit._base.timeline import span
 
         with span("import"):
             from warmjit._numba.compiler import compiler
             from warmjit._numba.extensions import order, volatile
-        program = request.program
         with span("specialize"):
-            lacking = _lacking_source(program)
+            lacking = _lacking_source(request.program)
         with span("import"):
             order.fill_registries()
         with span("key"):
+            patched = monkeypatches.reason_not_to_store()
+        if patched:
             # Code from a patched toolchain gets a world of its own, which no entry shares.
-            is_patched = _note_monkeypatches(program)
-        known_gaps = len(program.gaps)
+            reason = request.uncacheable_reason or patched
+            request = request._replace(uncacheable_reason=reason, afresh=True)
+        late_reasons: list[str] = []
         try:
-            with volatile.watching(program):
-                settings = _world_settings(request)
-                compiled = compiler.compile_request(request, settings, afresh or is_patched)
+            with volatile.watching(request.program, late_reasons):
+                compiled = compiler.compile_request(request, _world_settings(request))
             with span("key"):
                 # The compile may have imported more of numba, or another thread patched it.
-                is_patched = is_patched or _note_monkeypatches(program)
+                if not patched and (patched := monkeypatches.reason_not_to_store()):
+                    late_reasons.append(patched)
         finally:
-            Cpu.spoiled_worlds += len(program.gaps) > known_gaps
+            Cpu.spoiled_worlds += bool(late_reasons)
+        reasons = [request.uncacheable_reason, *late_reasons, compiled.uncacheable_reason]
+        first_reason = next(filter(None, reasons), None)
         conditions, artifacts = {**compiled.conditions, **lacking}, compiled.artifacts
-        if not compiled.gap and not program.gaps and "literal" not in compiled.manifest:
+        if not first_reason and not compiled.literals:
             conditions |= environment.conditions(environment.used_by(compiled))
             artifacts = {**artifacts, "modules": monkeypatches.harmless_digests()}
-        manifest = {**compiled.manifest, "arch": request.arch}
-        return compiled._replace(conditions=conditions, manifest=manifest, artifacts=artifacts)
+        return compiled._replace(
+            conditions=conditions, artifacts=artifacts, uncacheable_reason=first_reason
+        )
 
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
@@ -128,7 +133,7 @@ class Cpu:
 
         return run_compiler(_numba_result, request)
 
-    def load(self, record: Record, program: Program) -> Any:
+    def load(self, record: StoredEntry, program: Program) -> Any:
         return loader.load(record, program)
 
 
@@ -139,32 +144,24 @@ def _numba_result(request: Request) -> Any:
 
 
 def _world_settings(request: Request) -> dict[str, str]:
-    settings = config.settings() | ({"level": request.arch} if request.arch else {})
+    settings = config.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
     settings |= {"spoiled": str(Cpu.spoiled_worlds), "BLAS": str(environment.numba_has_blas())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
 
 
-def _note_monkeypatches(program: Program) -> bool:
-    """Keeps the program from being stored unless the toolchain is known to be as installed."""
-    reason = monkeypatches.reason_not_to_store()
-    if reason:
-        program.gaps.append(reason)
-    return reason is not None
-
-
-def _extensions_are(expected: Mapping[str, str], record: Record, program: Program) -> bool:
+def _extensions_are(expected: Mapping[str, str], record: StoredEntry, program: Program) -> bool:
     """Whether just these extensions of numba's own vocabulary would shape the record's code now."""
     if not imported("numba"):
         if not plugins.installed():
             return not expected
-        known = record.manifest["plugins"]
+        known = loader.manifest_of(record).plugins
         if not expected and known and known == plugins.fingerprint():
             return True
     return _extensions(expected, record, program) == expected
 
 
 def _extensions(
-    expected: Mapping[str, str], record: Record, program: Program
+    expected: Mapping[str, str], record: StoredEntry, program: Program
 ) -> dict[str, str] | None:
     """None if one of them cannot be fingerprinted."""
     from warmjit._numba.extensions.conditions import Extensions
@@ -174,7 +171,7 @@ def _extensions(
     try:
         extensions = Extensions(program.survey or Survey())
         return extensions.conditions(record.artifacts["questions"], program, expected)
-    except Unknowable:
+    except Uncacheable:
         return None
 
 

@@ -1,51 +1,91 @@
-"""What a kernel is compiled for, as one text: a CUDA architecture, or Vulkan and a block."""
+"""The GPU architectures that a kernel can be compiled for.
+
+Each has a text form, such as "sm_90" or "vulkan-64x1x1". Users write that form, and keys, entries
+and journals store it.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from typing import NamedTuple
 
-VULKAN = "vulkan"
-#: After a CUDA architecture, this names the code that reads its grid from the device.
-INDIRECT = "-indirect"
 DEFAULT_BLOCK = (64, 1, 1)
-USAGE = f'write it like "sm_90", "sm_90{INDIRECT}" or "{VULKAN}".'
-
-_CUDA = rf"sm_\d+[af]?({INDIRECT})?"
-_EXTENT = r"([1-9]\d{0,3})"
-_VULKAN = rf"{VULKAN}(?:-{_EXTENT}x{_EXTENT}x{_EXTENT}(?:\+([1-9]\d{{0,8}}))?)?"
 MAX_THREADS = 1024
-#: What Vulkan code reports when the driver has ended a loop by itself. It outranks the number of
-#: every fault, since a cut loop can cause any of them.
-CUT_LOOP = 2**32 - 1
+#: The fix for an error about text that `parse` does not accept.
+USAGE = 'write it like "sm_90", "sm_90-indirect" or "vulkan".'
+
+_CUDA = r"sm_(\d{1,9})([af]?)(-indirect)?"
+_EXTENT = r"([1-9]\d{0,3})"
+_VULKAN = rf"vulkan(?:-{_EXTENT}x{_EXTENT}x{_EXTENT}(?:\+([1-9]\d{{0,8}}))?)?"
 
 
-def is_valid(arch: object) -> bool:
-    if not isinstance(arch, str) or not re.fullmatch(f"{_CUDA}|{_VULKAN}", arch):
-        return False
-    return backend_of(arch) != VULKAN or math.prod(block_of(arch)[0]) <= MAX_THREADS
+class CudaArch(NamedTuple):
+    """A CUDA compute capability, and the kind of launch that the code is for."""
+
+    #: 90 for compute capability 9.0.
+    capability: int
+    #: "a" or "f" for NVIDIA's architecture-specific and family-specific features.
+    suffix: str = ""
+    #: Whether the code reads its grid from device memory.
+    is_indirect: bool = False
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end, as `gpu.use` takes it."""
+        return "cuda"
+
+    @property
+    def sm(self) -> str:
+        """The name by which NVRTC knows the architecture."""
+        return f"sm_{self.capability}{self.suffix}"
+
+    def __str__(self) -> str:
+        return f"{self.sm}-indirect" if self.is_indirect else self.sm
 
 
-def backend_of(arch: str) -> str:
-    return VULKAN if arch.startswith(VULKAN) else "cuda"
+class VulkanArch(NamedTuple):
+    """A Vulkan workgroup. SPIR-V fixes its size and its shared memory at compile time."""
+
+    block: tuple[int, ...] = DEFAULT_BLOCK
+    #: The bytes of dynamic shared memory.
+    shared_bytes: int = 0
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end, as `gpu.use` takes it."""
+        return "vulkan"
+
+    def __str__(self) -> str:
+        text = "vulkan-" + "x".join(map(str, self.block))
+        return f"{text}+{self.shared_bytes}" if self.shared_bytes else text
 
 
-def of_vulkan(block: Sequence[int], shared_bytes: int) -> str:
-    return f"{VULKAN}-{block[0]}x{block[1]}x{block[2]}" + f"+{shared_bytes}" * bool(shared_bytes)
+GpuArch = CudaArch | VulkanArch
 
 
-def block_of(arch: str) -> tuple[tuple[int, ...], int]:
-    """The block of Vulkan code, and its bytes of dynamic shared memory."""
-    found = re.fullmatch(_VULKAN, arch)
-    assert found
-    *block, shared = found.groups()
-    return tuple(map(int, block)) if block[0] else DEFAULT_BLOCK, int(shared or 0)
+def parse(text: object) -> GpuArch | None:
+    """Return the architecture that a text names, or None if it names none."""
+    if not isinstance(text, str):
+        return None
+    if cuda := re.fullmatch(_CUDA, text):
+        return CudaArch(int(cuda[1]), cuda[2], is_indirect=bool(cuda[3]))
+    if vulkan := re.fullmatch(_VULKAN, text):
+        *extents, shared_bytes = vulkan.groups()
+        block = tuple(map(int, extents)) if extents[0] else DEFAULT_BLOCK
+        if math.prod(block) <= MAX_THREADS:
+            return VulkanArch(block, int(shared_bytes or 0))
+    return None
 
 
-def moved(recorded: str, to: str) -> str:
-    """`to`, for a launch of the same form as one that ran on `recorded`."""
-    if to == VULKAN:
-        return recorded if backend_of(recorded) == VULKAN else of_vulkan(DEFAULT_BLOCK, 0)
-    is_bare = backend_of(to) != VULKAN and not to.endswith(INDIRECT)
-    return to + INDIRECT * (is_bare and recorded.endswith(INDIRECT))
+def retarget(recorded: GpuArch | None, wanted: str) -> GpuArch | None:
+    """Return the architecture named `wanted`, for the same kind of launch as a recorded one.
+
+    A plain "vulkan" keeps the recorded block, and a CUDA architecture keeps an indirect launch.
+    """
+    arch = parse(wanted)
+    if wanted == "vulkan" and isinstance(recorded, VulkanArch):
+        return recorded
+    if isinstance(arch, CudaArch) and isinstance(recorded, CudaArch) and recorded.is_indirect:
+        return arch._replace(is_indirect=True)
+    return arch

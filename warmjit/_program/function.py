@@ -94,8 +94,10 @@ class Function:
         pairs = zip(reversed(positional), reversed(by_place), strict=False)
         return dict(reversed(list(pairs))) | by_name
 
-    def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """One value for each of `parameters`, or Python's own TypeError."""
+        if not kwargs and len(args) == self.arity:
+            return tuple(args)
         if self._binder is None:
             self._binder = self._make_binder()
         self._binder.__defaults__ = self.py_func.__defaults__

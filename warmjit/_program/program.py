@@ -23,7 +23,7 @@ from warmjit._program.arguments import Omitted
 from warmjit._program.function import Function, Jitted, is_jitted
 from warmjit._program.names import MISSING, class_traits, is_extended, is_namespace, look_up
 from warmjit._program.snapshot import Holder, Live, Snapshot, View, is_read_in_place
-from warmjit._program.values import Unknowable, joined
+from warmjit._program.values import Uncacheable, joined
 
 if TYPE_CHECKING:
     from warmjit._numba.extensions.survey import Finding, Survey
@@ -53,12 +53,11 @@ class Program:
         self.objects: list[Any] = []
         #: That list under "", and one for each extension that an entry's conditions name.
         self.referents = {"": self.objects}
-        #: Why the key cannot be trusted. With any, the function runs uncached.
-        self.gaps: list[str] = []
+        self._uncacheable_reasons: list[str] = []
         #: What was read of numba's extensions, if the program names any.
         self.survey: Survey | None = None
         #: Whether something that could not be read may lead the compiler to more code.
-        self.is_obscure = False
+        self.has_untracked_dependency = False
         self._findings: list[Finding] = []
         self._numbers: dict[int, int] = {}
         self._library: set[str] = set()
@@ -70,6 +69,11 @@ class Program:
         self._label = ""
         self.root = self._snapshot(function, function.wrapper if function.is_adopted else function)
         self._read_pending()
+
+    @property
+    def uncacheable_reason(self) -> str | None:
+        """Why the key cannot describe the program, if it cannot. It then runs uncached."""
+        return next(iter(self._uncacheable_reasons), None)
 
     def add(self, label: str, value: Any) -> tuple[Any, str]:
         """Freeze and describe a value that the call supplies."""
@@ -195,15 +199,19 @@ class Program:
             snapshot.module = py_func.__module__
             names = [name for name in names if name in snapshot.code.co_freevars]
         else:
-            self.gaps.append("it enters object mode, and its globals are not those of a module")
+            self._uncacheable_reasons.append(
+                "it enters object mode, and its globals are not those of a module"
+            )
         for name in names:
             value = look_up(snapshot.function, name)
             if value is MISSING or type(value) in (bool, int, float, complex, str, type(None)):
                 self._read_path(snapshot, (name,))
                 continue
             if name in snapshot.names:
-                self.gaps.append(f"it reads `{name}` both inside and outside object mode")
-                self.is_obscure = True
+                self._uncacheable_reasons.append(
+                    f"it reads `{name}` both inside and outside object mode"
+                )
+                self.has_untracked_dependency = True
             snapshot.names[name], snapshot.parts[f"object {name}"] = Live(value), "live"
             self._holder = snapshot
             self._refer_to(value)
@@ -287,9 +295,11 @@ class Program:
     def _freeze(self, value: Any, depth: int) -> tuple[Any, str]:
         try:
             return self._freeze_or_refuse(value, depth)
-        except Unknowable as reason:
-            self.gaps.append(f"{self._label} {reason}")
-            self.is_obscure |= not isinstance(value, (int, np.integer)) and not is_pointer(value)
+        except Uncacheable as reason:
+            self._uncacheable_reasons.append(f"{self._label} {reason}")
+            self.has_untracked_dependency |= not isinstance(
+                value, (int, np.integer)
+            ) and not is_pointer(value)
             self._holder.links.append(value)
             return value, "unknown"
 
@@ -303,7 +313,7 @@ class Program:
         if (text := values.describe_plain(value)) is not None:
             return value, text
         if depth == 0:
-            raise Unknowable("nests too deeply")
+            raise Uncacheable("nests too deeply")
         if kind in constants.ARRAYS and not value.dtype.hasobject:
             return self._freeze_array(value)
         if isinstance(value, ModuleType):

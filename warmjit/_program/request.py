@@ -1,74 +1,114 @@
-"""One lookup: a frozen program, its constants and the types of its other arguments."""
+"""What the engine asks of a compiler, and what the compiler answers. All of it is immutable."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._program.constants import show
-from warmjit._program.program import Program
 
-#: How the label of a condition begins, if it is about an extension of numba's own vocabulary.
+if TYPE_CHECKING:
+    from warmjit._program.architectures import GpuArch
+    from warmjit._program.function import Function
+    from warmjit._program.program import Program
+
+#: The start of the label of each condition that concerns an extension of numba.
 EXTENSION = "extension of "
 
 
-class Occasion(NamedTuple):
-    """What a call's arguments do not show by their types."""
+class LaunchContext(NamedTuple):
+    """What selects a kernel's code besides its types and constants. It is empty on the CPU."""
 
-    #: The GPU architecture, such as "sm_90". `arches` has its forms.
-    arch: str | None = None
-    #: The assumptions that the call does not meet.
-    broken: frozenset[str] = frozenset()
+    arch: GpuArch | None = None
+    #: The guards that the launch does not meet. `assumptions` lists those that exist.
+    failed_guards: frozenset[str] = frozenset()
+
+
+class Call(NamedTuple):
+    """The types and constants of a call. It keeps none of the caller's arrays alive."""
+
+    #: The value of each item of `specialize` that is a constant, by its text.
+    constants: Mapping[str, Any]
+    #: An example of the type of each argument that the compiled code takes, by parameter name.
+    arguments: Mapping[str, Any]
+    #: The items of `specialize` that stay run-time values, because they took too many values.
+    dynamic: tuple[str, ...] = ()
+    #: An example of the declared return type, or nothing.
+    returns: tuple[Any, ...] = ()
+    context: LaunchContext = LaunchContext()
+    #: The line of a journal that this call repeats, if `precompile` made it.
+    replayed: Mapping[str, Any] | None = None
 
 
 class Request(NamedTuple):
-    program: Program
-    #: By the text in `specialize`. A jitted function among them appears as its Snapshot.
-    constants: Mapping[str, Any]
-    #: An example of each argument that the compiled code takes, by parameter name.
-    arguments: Mapping[str, Any]
-    #: The type of each of `arguments`, for people.
-    signature: tuple[str, ...]
-    #: The items of `specialize` that are left to run time, because they took too many values.
-    released: tuple[str, ...]
-    #: An example of the declared return type, if there is one.
-    returns: tuple[Any, ...]
-    #: A GPU architecture, or a portable level of CPU. None is this machine's own CPU.
-    arch: str | None
-    broken: frozenset[str] = frozenset()
-    #: Whether this asks for the variant that assumes nothing.
-    general: bool = False
+    """A call, together with a snapshot of everything that its function reads."""
 
-    def suits(self, assumed: Iterable[str]) -> bool:
-        return suits(self.broken, self.general, assumed)
+    program: Program
+    call: Call
+    #: The call's constants, in which each jitted function is replaced by its snapshot.
+    constants: Mapping[str, Any]
+    #: The name of each argument's type, for people to read.
+    signature: tuple[str, ...]
+    #: The text that stands for each constant, argument type and return type in the key.
+    descriptions: Mapping[str, str]
+    #: The portable level of CPU to compile for. None means this machine's own CPU, or a GPU.
+    cpu_level: str | None = None
+    #: Whether this asks for a kernel's fallback version, which relies on no guard.
+    is_fallback: bool = False
+    #: Why no key can describe the result, if that is known before compiling.
+    uncacheable_reason: str | None = None
+    #: Whether the compiler must reuse nothing that this process has compiled before.
+    afresh: bool = False
+
+    @property
+    def function(self) -> Function:
+        """The function that is called."""
+        return self.program.root.function
+
+    @property
+    def arch_name(self) -> str | None:
+        """The GPU architecture or the level of CPU, as entries and journals store it."""
+        arch = self.call.context.arch
+        return str(arch) if arch else self.cpu_level
+
+    def matches(self, guards: Iterable[str]) -> bool:
+        """Whether this asks for the right version, given the guards of the guarded one."""
+        return self.call.context.failed_guards.isdisjoint(guards) != self.is_fallback
 
     def call_text(self) -> str:
-        chosen = [f"{text}={show(value)}" for text, value in self.constants.items()]
-        return f"{self.program.root.__name__}({', '.join([*self.signature, *chosen])})"
+        """Return the call as messages show it, such as `blur(float64[::1], n=5)`."""
+        constants = [f"{text}={show(value)}" for text, value in self.constants.items()]
+        return f"{self.program.root.__name__}({', '.join([*self.signature, *constants])})"
 
 
-def suits(broken: frozenset[str], general: bool, assumed: Iterable[str]) -> bool:
-    """Whether a variant is the one for a call, given what the fast variant assumes."""
-    return broken.isdisjoint(assumed) != general
+class CompileResult(NamedTuple):
+    """What a target's compiler makes of a request."""
+
+    #: The specialized source, if the function has any source.
+    source: str | None = None
+    return_type: str = ""
+    artifacts: Mapping[str, bytes] = {}
+    #: The fields of the target's own manifest, such as a `CudaManifest`.
+    for_loader: Mapping[str, Any] = {}
+    #: A digest of the code before machine code was made of it. WARMJIT_VERIFY compares these.
+    ir_digest: str = ""
+    #: What a kernel's guarded version relies on. Both versions list it.
+    guards: tuple[str, ...] = ()
+    timings: Mapping[str, float] = {}
+    report: Mapping[str, Any] = {}
+    #: What the code depends on that only the compiler could discover.
+    conditions: Mapping[str, str] = {}
+    #: If there is no code: the parameters whose values numba needs as part of their types.
+    literals: tuple[str, ...] = ()
+    #: Why the code works only in this process, if it does.
+    uncacheable_reason: str | None = None
+    #: The code, ready to run, if it could not be packaged for a loader.
+    loaded: Any = None
 
 
-class Unsuited(Exception):
-    """The call needs the other variant."""
+class WrongVersion(Exception):
+    """The compiler found that the launch needs the other version of the kernel."""
 
 
 class Unloadable(Exception):
     """This process lacks something that stored code needs, and that compiling would give it."""
-
-
-class Compiled(NamedTuple):
-    """What a target's compiler makes of a request."""
-
-    source: str | None
-    return_type: str
-    artifacts: Mapping[str, bytes]
-    manifest: Mapping[str, Any]
-    timings: Mapping[str, float]
-    report: Mapping[str, Any]
-    #: What only the compiler could discover.
-    conditions: Mapping[str, str] = {}
-    #: Why the result works only in this process, if so, and then what `load` would give.
-    gap: str | None = None
-    runner: Any = None

@@ -14,7 +14,7 @@ from warmjit._program.addresses import is_address
 from warmjit._program.vocabulary import Intrinsic, prange
 
 
-class Unknowable(Exception):
+class Uncacheable(Exception):
     """A value cannot be fingerprinted. The text completes a sentence about it."""
 
 
@@ -30,7 +30,7 @@ def describe_plain(value: Any) -> str | None:
     if kind in (float, complex):
         return f"{kind.__name__} {struct.pack('<dd', value.real, value.imag).hex()}"
     if kind in (int, np.int64, np.uint64) and is_address(int(value)):
-        raise Unknowable("is a raw address")
+        raise Uncacheable("is a raw address")
     if kind is int:
         return hex(value)
     if constants.is_numpy_scalar(value) or kind in (np.str_, np.bytes_):

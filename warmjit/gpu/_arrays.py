@@ -20,9 +20,9 @@ from warmjit._driver.runtime.views import (
     DEFAULT_STREAM,
     LEGACY_STREAM,
     OWN,
+    DeviceView,
     Host,
     NotOnGpu,
-    Resident,
 )
 from warmjit._program.vocabulary import bfloat16
 from warmjit.gpu import _copying
@@ -80,7 +80,7 @@ class DeviceArray(DeviceArrayBase):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part, value = self._sliced(key), _as_bound(value, None)
-        if isinstance(_borrowed(value), Resident):
+        if isinstance(_borrowed(value), DeviceView):
             part.copy_to_device(value)
             return
         try:
@@ -104,7 +104,7 @@ class DeviceArray(DeviceArrayBase):
         on = streams.checked(stream)
         ary = _as_bound(ary, on)
         source = _borrowed(ary)
-        if isinstance(source, Resident):
+        if isinstance(source, DeviceView):
             self._check_like(source)
             _copying.within_device(self, source, on)
         else:
@@ -192,7 +192,7 @@ class DeviceArray(DeviceArrayBase):
         return f"<device array of shape {self.shape} and dtype {self.dtype}>"
 
     @property
-    def _resident(self) -> Resident:
+    def _resident(self) -> DeviceView:
         return views.read(self, OWN)
 
     @property
@@ -230,7 +230,7 @@ class DeviceArray(DeviceArrayBase):
         self._memory.share()
 
     def _check_like(self, other: object) -> None:
-        is_array = isinstance(other, (np.ndarray, Resident))
+        is_array = isinstance(other, (np.ndarray, DeviceView))
         found: Any = other
         if not is_array or (found.shape, found.dtype) != (self.shape, self.dtype):
             given = f"{found.shape} {found.dtype}" if is_array else type(other).__name__
@@ -302,8 +302,8 @@ def new(
 def empty_like(model: Any, stream: Stream | None = None) -> DeviceArray:
     """On the same GPU, if `model` is on one."""
     found = _borrowed(model)
-    found = found if isinstance(found, Resident) else as_host(model)
-    number = found.device if isinstance(found, Resident) else None
+    found = found if isinstance(found, DeviceView) else as_host(model)
+    number = found.device if isinstance(found, DeviceView) else None
     device = None if number is None else devices.numbered(number)
     order = "F" if views.is_column_major(found) else "C"
     return new(found.shape, found.dtype, order, device, stream)

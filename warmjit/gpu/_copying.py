@@ -17,7 +17,7 @@ from warmjit._driver.runtime import pinning, recordings, streams
 from warmjit._driver.runtime.device import label_of
 from warmjit._driver.runtime.pool import Lease
 from warmjit._driver.runtime.streams import Stream
-from warmjit._driver.runtime.views import DEFAULT_STREAM, Host, Resident, order_of
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, Host, order_of
 
 if TYPE_CHECKING:
     from warmjit.gpu._arrays import DeviceArray
@@ -87,7 +87,7 @@ def download(host: Host, source: DeviceArray, stream: Stream | None) -> None:
         download(host, staged, stream)
 
 
-def within_device(target: DeviceArray, source: Resident, stream: Stream | None) -> None:
+def within_device(target: DeviceArray, source: DeviceView, stream: Stream | None) -> None:
     device, size, span = target._device, target.nbytes, target._resident
     queue, recording = streams.route(stream, device)
     if not size:
@@ -137,7 +137,7 @@ def fill(target: DeviceArray, host: Host) -> None:
 
 
 @contextlib.contextmanager
-def _in_order(target: DeviceArray, source: Resident, queue: int) -> Iterator[None]:
+def _in_order(target: DeviceArray, source: DeviceView, queue: int) -> Iterator[None]:
     """With the work of the library that owns `source`."""
     device, is_apart = target._device, source.stream not in (queue, DEFAULT_STREAM)
     if is_apart:

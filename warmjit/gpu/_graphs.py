@@ -16,7 +16,7 @@ from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.lifetimes import Handle
 from warmjit._driver.runtime.recordings import Contents, Recording, error
 from warmjit._driver.runtime.streams import Stream
-from warmjit._driver.runtime.views import DEFAULT_STREAM, Resident
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
 
 
 class _Vertex:
@@ -261,7 +261,7 @@ def _streams_of(guests: list[object], device: Device) -> set[int]:
         arrays = [*map(arguments.borrow, guests)]
     except Refusal as refusal:
         raise error(refusal.what, refusal.fix) from None
-    found = {each.stream for each in arrays if isinstance(each, Resident)} - {DEFAULT_STREAM}
+    found = {each.stream for each in arrays if isinstance(each, DeviceView)} - {DEFAULT_STREAM}
     if any(map(device.is_recording, found)):
         what = "another library is capturing the stream of one of its arrays."
         raise error(what, "launch it outside that capture.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from warmjit import gpu
 from warmjit._driver.runtime.streams import Stream
-from warmjit._driver.runtime.views import Resident
+from warmjit._driver.runtime.views import DeviceView
 
 _BLOCK = 256
 
@@ -37,32 +37,32 @@ def _fill_words(count: Any, shape: Any, target: Any, words: Any) -> None:
         target[0][_place(number, shape, target[1], target[2])] = words[number % len(words)]
 
 
-def move(target: Resident, source: Resident, stream: Stream | None) -> None:
+def move(target: DeviceView, source: DeviceView, stream: Stream | None) -> None:
     word = _word(target, source)
     _launch(_move_words, target, word, _as_words(source, word), stream)
 
 
-def fill(target: Resident, item: bytes) -> None:
+def fill(target: DeviceView, item: bytes) -> None:
     word = _word(target)
     _launch(_fill_words, target, word, tuple(np.frombuffer(item, word)), None)
 
 
-def _launch(kernel: Any, target: Resident, word: Any, source: Any, stream: Stream | None) -> None:
+def _launch(kernel: Any, target: DeviceView, word: Any, source: Any, stream: Stream | None) -> None:
     shape = (target.dtype.itemsize // word.itemsize, *target.shape[::-1])
     count = math.prod(shape)
     kernel[-(-count // _BLOCK), _BLOCK, stream](count, shape, _as_words(target, word), source)
 
 
-def _word(*arrays: Resident) -> np.dtype[Any]:
+def _word(*arrays: DeviceView) -> np.dtype[Any]:
     sizes = [n for each in arrays for n in (each.address, each.dtype.itemsize, *each.strides)]
     return np.dtype(f"u{math.gcd(8, *sizes)}")
 
 
-def _as_words(array: Resident, word: np.dtype[Any]) -> tuple[Resident, int, tuple[int, ...]]:
+def _as_words(array: DeviceView, word: np.dtype[Any]) -> tuple[DeviceView, int, tuple[int, ...]]:
     """All words that it spans, the index of its first, and its steps from the innermost out."""
     size = word.itemsize
     view = (array.low, ((array.high - array.low) // size,), (size,), word, array.device)
-    words = Resident(view, array.owner, array.stream, array.writable, array.is_ordered)
+    words = DeviceView(view, array.owner, array.stream, array.writable, array.is_ordered)
     return (
         words,
         (array.address - array.low) // size,

@@ -9,7 +9,7 @@ from support.kernels import kernel_of
 from warmjit import CompileError, ConfigError, gpu, jit
 from warmjit._codegen.cuda import clamps
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
-from warmjit._engine.cuda_target import nvrtc_wheel
+from warmjit._engine.gpu_targets import nvrtc_wheel
 
 X = np.zeros(8, np.float32)
 

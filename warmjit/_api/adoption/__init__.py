@@ -15,7 +15,7 @@ from warmjit._base.post_import import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from warmjit._engine.lookup import Specialization
+    from warmjit._engine.specialization import Specialization
 
 #: The first two numbers of each version whose internals `hooks` knows.
 KNOWN_VERSIONS = ("0.68",)
@@ -85,7 +85,7 @@ def _take_over(numba: ModuleType) -> None:
 
         hooks.install()
         return
-    from warmjit._base.errors import message, warn_of_fault
+    from warmjit._base.errors import message, warn_nonfatal
 
     _stands_aside = True
     if folders := _other_folders(os.environ):  # Children need not say it again.
@@ -96,7 +96,7 @@ def _take_over(numba: ModuleType) -> None:
         f"warmjit does not know numba {version}, so numba's functions run as they would without it."
     )
     fix = f"upgrade warmjit, or install numba {KNOWN_VERSIONS[-1]}."
-    warn_of_fault("numba's version", message(sys.executable, what, fix))
+    warn_nonfatal("numba's version", message(sys.executable, what, fix))
 
 
 def _other_folders(environment: MutableMapping[str, str]) -> list[str]:

@@ -21,7 +21,8 @@ from warmjit._base.protection import is_from_signal, unprotected
 from warmjit._base.settings import Settings, current
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine.explain import UNCACHED
-from warmjit._engine.lookup import Call, Lookup
+from warmjit._engine.lookup import Lookup, Trace, make_lookup, make_request
+from warmjit._engine.specialization import compile_and_store, find
 from warmjit._numba import dispatchers
 from warmjit._numba.adoption import history, registries
 from warmjit._numba.adoption.results import Served, Stored
@@ -30,6 +31,7 @@ from warmjit._program import constants, values
 from warmjit._program.declared import Declared
 from warmjit._program.function import Function, keep_on, shortest_lived
 from warmjit._program.program import Program
+from warmjit._program.request import Call
 
 _Method = Callable[..., Any]
 _flights: weakref.WeakValueDictionary[Hashable, SingleFlight] = weakref.WeakValueDictionary()
@@ -67,7 +69,7 @@ def build_callback(original: Any, method: _Method) -> None:
     if isinstance(result, Stored):
         address = result.address("c")
         # The stored name may be that of another function in this process.
-        record = result.served.found.record
+        record = result.served.found.stored
         name = f"cfunc.{re.sub('[^A-Za-z0-9_]', '_', record.name)}.{record.key[:32]}"
         while llvm.address_of_symbol(name):
             name += "_"
@@ -112,12 +114,12 @@ def lookup_of(function: Function, call: Call, settings: Settings) -> Lookup:
     declared = Declared(tuple(call.arguments.values()), call.returns)
     function = copy.copy(function)
     function.signatures = [*function.signatures, *[declared] * bool(call.returns)]
-    return Lookup(function, Cpu(), call, settings=settings)
+    return make_lookup(make_request(function, Cpu(), call, settings), Cpu(), settings)
 
 
 def _call_of(function: Function, declared: Declared) -> Call:
     if len(declared.arguments) != len(function.parameters):
-        raise values.Unknowable("has a signature of the wrong length")
+        raise values.Uncacheable("has a signature of the wrong length")
     examples = dict(zip(function.parameters, declared.arguments, strict=True))
     return Call({}, examples, (), declared.returns)
 
@@ -164,6 +166,7 @@ def _result(served: Served) -> Stored:
 def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callable[[], Any]) -> Any:
     """A Stored, or else what numba's own method gives or raises."""
     settings, program = current(), None
+    trace, start = Trace(), time.perf_counter()
     try:
         function, declared = (
             dispatchers.function_of(original, True),
@@ -171,10 +174,10 @@ def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callabl
         )
         lookup = lookup_of(function, _call_of(function, declared), settings)
         program = lookup.request.program
-        if changed := history.change(program):
-            program.gaps.insert(0, changed)
-        if not program.gaps:
-            found = lookup.fetch() or lookup.compile()
+        trace.add("key", start)
+        known_reason = history.change(program) or program.uncacheable_reason
+        if not known_reason:
+            found = find(lookup, trace) or compile_and_store(lookup, trace)
             if not found.needs_literals:
                 served = Served(original, args, returns, declared, found)
                 history.remember(program, served)
@@ -184,14 +187,14 @@ def _find(original: Any, args: tuple[Any, ...], returns: Any, as_before: Callabl
                 for collected in adoption.COLLECTORS:
                     collected.append(found)
                 return _result(served)
-            positions = set(map(lookup.function.parameters.index, found.needs_literals))
+            positions = set(map(function.parameters.index, found.needs_literals))
             raise _NeedsLiterals(positions)
-        reason = program.gaps[0]
+        reason = known_reason
     except _NeedsLiterals as needs:
         raise errors.ForceLiteralArg(needs.args[0]) from None
     except (CompileForbidden, WarmjitWarning):
         raise
-    except values.Unknowable as refusal:
+    except values.Uncacheable as refusal:
         reason = f"it {refusal}"
     except CompileError:  # If the fault is the function's, numba now raises its own error.
         reason = "only numba's own compile of it succeeds"
@@ -214,7 +217,7 @@ def _by_numba(
     as_before: Callable[[], Any],
     settings: Settings,
 ) -> Any:
-    from warmjit._base.timeline import Watch, span
+    from warmjit._base.timeline import Timeline, span
     from warmjit._engine import emit, misses
     from warmjit._numba.compiler import timing
 
@@ -225,7 +228,7 @@ def _by_numba(
     if settings.forbid_compile:
         raise misses.forbidden(py_func, call, why, settings)
     misses.announce(py_func, call, why, settings)
-    start, watch = time.perf_counter(), Watch(()) if stats.is_watched(stats.INFO) else None
+    start, watch = time.perf_counter(), Timeline(()) if stats.is_watched(stats.INFO) else None
     with watch or contextlib.nullcontext(), span("codegen"), timing.followed(inner):
         made = unprotected(as_before)
     stats.count("compiles")
@@ -234,5 +237,5 @@ def _by_numba(
         with contextlib.suppress(Exception):
             history.remember(program, None)
     if watch:
-        emit.tell("uncached", py_func, signature, None, watch.stretches, causes=why)
+        emit.tell("uncached", py_func, signature, None, watch.spans, causes=why)
     return made

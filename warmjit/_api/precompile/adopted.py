@@ -11,15 +11,17 @@ from warmjit._api import adoption
 from warmjit._api.precompile.reaching import Modules
 from warmjit._base.errors import CompileError
 from warmjit._base.settings import Settings, current
-from warmjit._cache import entry_file as records
+from warmjit._cache import entry_file
 from warmjit._engine import call_encoding
 from warmjit._engine.call_encoding import Unreachable
-from warmjit._engine.lookup import Call, Lookup, Specialization
+from warmjit._engine.lookup import Lookup, Trace
+from warmjit._engine.specialization import Specialization, compile_and_store, find
 from warmjit._numba import dispatchers
 from warmjit._program.arguments import Omitted
 from warmjit._program.function import Function
+from warmjit._program.request import Call
 from warmjit._program.snapshot import copy_arrays
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 
 class AdoptedJob(NamedTuple):
@@ -29,14 +31,14 @@ class AdoptedJob(NamedTuple):
     number: int
 
     def fetch(self, settings: Settings) -> Specialization | None:
-        return self._lookup(settings).fetch()
+        return find(self._lookup(settings), Trace())
 
     def compile(self, settings: Settings) -> Specialization:
-        return self._lookup(settings).compile()
+        return compile_and_store(self._lookup(settings), Trace())
 
     def task(self) -> tuple[Callable[..., list[bytes]], Any]:
         """A worker imports the function: unpickling one makes numba compile its signatures."""
-        return _work, (self.call.origin, self.number)
+        return _work, (self.call.replayed, self.number)
 
     def _lookup(self, settings: Settings) -> Lookup:
         from warmjit._api.adoption import lookups
@@ -52,7 +54,7 @@ def jobs_for(use: Mapping[str, Any], modules: Modules) -> list[AdoptedJob]:
     for original in candidates:
         try:
             function = dispatchers.function_of(original, True)
-        except Unknowable as reason:
+        except Uncacheable as reason:
             raise Unreachable(f"it {reason}") from None
         defaults = function.defaults()
         omitted = [name for name, value in call.arguments.items() if type(value) is Omitted]
@@ -71,4 +73,4 @@ def _work(packed: tuple[Mapping[str, Any], int], cpu: str | None, path: list[str
         found = job.compile(current()._replace(disable=True, forbid_compile=False, cpu=cpu))
     except CompileError:
         return []  # The caller gets its own, which need not survive pickling.
-    return [] if found.gap else [records.encode(found.record)]
+    return [] if found.outcome.uncacheable_reason else [entry_file.encode(found.stored)]

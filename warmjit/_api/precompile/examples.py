@@ -11,6 +11,7 @@ from typing import Any
 from warmjit._api.precompile.jobs import Job, farm_out
 from warmjit._base.settings import current
 from warmjit._cache.entry import Entry
+from warmjit._engine import pipeline
 from warmjit._program.function import Function
 
 MAX_ENTRIES = 100_000
@@ -37,14 +38,14 @@ def precompile(
         jitted._example(_bind(function, example, dict(zip(constants, values, strict=True))), each)
         for example, *values, each in itertools.product(*lists)
     ]
-    jobs = [Job(jitted, jitted._variants.admit(*call), call[1].broken) for call in calls]
+    jobs = [Job(jitted, pipeline.admit(jitted._table, *call)) for call in calls]
     settings = current()
     if executor and settings.may_write and not settings.forbid_compile:
-        distinct = {(job.slot(settings).identity, job.broken): job for job in jobs}
+        distinct = {(job.slot().identity, job.call.context): job for job in jobs}
         missing = [job for job in distinct.values() if not job.fetch(settings)]
         for _ in farm_out(missing, executor, settings):
             pass
-    return [jitted._variants.resolve(*call)[0].entry for call in calls]
+    return [pipeline.resolve(jitted._table, *call)[0].entry for call in calls]
 
 
 def _check(function: Function, constants: object, executor: object) -> None:

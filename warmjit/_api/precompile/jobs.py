@@ -14,14 +14,15 @@ from typing import Any, NamedTuple, Protocol
 
 from warmjit._api import pickling
 from warmjit._api.dispatcher import Dispatcher
-from warmjit._base.errors import CompileError, message, warn_of_fault
+from warmjit._base.errors import CompileError, message, warn_nonfatal
 from warmjit._base.settings import Settings, current
-from warmjit._cache import entry_file as records
-from warmjit._cache import inventory, tiers
+from warmjit._cache import entry_file, inventory, tiers
 from warmjit._cache.store import store_at
-from warmjit._engine.lookup import Call, Specialization
-from warmjit._engine.slots import Slot
+from warmjit._engine import pipeline, uses
+from warmjit._engine.specialization import Specialization, compile_and_store, find
+from warmjit._engine.table import Slot
 from warmjit._program.function import Function
+from warmjit._program.request import Call
 
 
 class Buildable(Protocol):
@@ -39,21 +40,21 @@ class Buildable(Protocol):
 class Job(NamedTuple):
     jitted: Dispatcher
     call: Call
-    #: The assumptions of a kernel's fast variant that the call does not meet.
-    broken: frozenset[str]
 
     @property
     def function(self) -> Function:
         return self.jitted._function
 
-    def slot(self, settings: Settings) -> Slot:
-        return Slot(self.function, self.jitted._variants.target, self.call, settings)
+    def slot(self) -> Slot:
+        return Slot(self.function, self.jitted._table.family, self.call)
 
     def fetch(self, settings: Settings) -> Specialization | None:
-        return self.slot(settings).fetch(self.broken)
+        return pipeline.find_or_compile(self.slot(), self.call, settings, [find])
 
     def compile(self, settings: Settings) -> Specialization:
-        return self.slot(settings).compile(self.broken)
+        found = pipeline.find_or_compile(self.slot(), self.call, settings, [compile_and_store])
+        assert found is not None
+        return found
 
     def task(self) -> tuple[Callable[..., list[bytes]], Any]:
         return _work, _pack(self)
@@ -79,18 +80,16 @@ def farm_out(
             future.cancel()
 
 
-def _pack(job: Job) -> tuple[bytes, Call, frozenset[str]]:
+def _pack(job: Job) -> tuple[bytes, Call]:
     """The call's values travel with the function, so that their classes stay the function's."""
     call = job.call
     values = [tuple(call.constants.values()), tuple(call.arguments.values()), call.returns]
-    names = Call(dict.fromkeys(call.constants), dict.fromkeys(call.arguments), call.released)
-    return pickling.dumps(job.jitted, values), names._replace(arch=call.arch), job.broken
+    names = Call(dict.fromkeys(call.constants), dict.fromkeys(call.arguments), call.dynamic)
+    return pickling.dumps(job.jitted, values), names._replace(context=call.context)
 
 
-def _work(
-    packed: tuple[bytes, Call, frozenset[str]], cpu: str | None, path: list[str]
-) -> list[bytes]:
-    data, names, broken = packed
+def _work(packed: tuple[bytes, Call], cpu: str | None, path: list[str]) -> list[bytes]:
+    data, names = packed
     sys.path += [folder for folder in path if folder not in sys.path]
     jitted, (constants, arguments, returns) = pickle.loads(data)
     call = names._replace(
@@ -99,12 +98,13 @@ def _work(
         returns=returns,
     )
     settings = current()._replace(disable=True, forbid_compile=False, cpu=cpu)
-    slot = Job(jitted, call, broken).slot(settings)
+    slot = Job(jitted, call).slot()
     try:
-        slot.compile(broken)
+        pipeline.find_or_compile(slot, call, settings, [compile_and_store])
     except CompileError:
         return []  # The caller gets its own, which need not survive pickling.
-    return [records.encode(each.record) for each in slot.variants.values() if not each.gap]
+    outcomes = [each.outcome for each in slot.versions.values()]
+    return [entry_file.encode(each.entry) for each in outcomes if not each.uncacheable_reason]
 
 
 def _collect(
@@ -120,13 +120,13 @@ def _collect(
         tiers.publish(store, settings, record, data)
     found = job.fetch(settings)
     if found:
-        found.lookup.note("compile", found.record)
+        uses.record(found.lookup, "compile", found.stored)
     elif built:
         what = "what a worker built does not serve this process, so it is compiled here too."
         fix = (
             "give workers the same packages and source files, and set WARMJIT_CPU for all to share."
         )
-        warn_of_fault("workers differ", message(job.function.where, what, fix))
+        warn_nonfatal("workers differ", message(job.function.where, what, fix))
     return found
 
 
@@ -134,4 +134,4 @@ def _complain(job: Buildable, error: Exception) -> None:
     function = job.function
     what = f"no worker could take `{function.name}` ({error!r}), so it is compiled here."
     fix = "check the executor, and that its workers can import the function's modules."
-    warn_of_fault(("worker", type(error)), message(function.where, what, fix))
+    warn_nonfatal(("worker", type(error)), message(function.where, what, fix))

@@ -26,7 +26,7 @@ from warmjit._base.errors import (
     WarmjitError,
     caller,
     message,
-    warn_of_fault,
+    warn_nonfatal,
     warn_once,
 )
 from warmjit._base.settings import Settings, current, path_of, refuse_changes
@@ -36,8 +36,10 @@ from warmjit._cache.store import Store, store_at
 from warmjit._cache.usage import runs, unfinished
 from warmjit._engine import call_encoding
 from warmjit._engine.call_encoding import Unreachable
-from warmjit._engine.lookup import Call, Specialization
-from warmjit._program.architectures import USAGE, is_valid, moved
+from warmjit._engine.specialization import Specialization
+from warmjit._engine.uses import describe
+from warmjit._program.architectures import USAGE, parse, retarget
+from warmjit._program.request import Call
 
 #: What of a use says which entry to build.
 _ASKED = """module function file maker global target arguments constants released returns
@@ -91,7 +93,7 @@ class Rebuild:
         self, run: str | None, source: str | os.PathLike[str] | None, arches: Sequence[str]
     ) -> None:
         for arch in arches:
-            if not is_valid(arch):
+            if parse(arch) is None:
                 raise ConfigError(message("arch", f"it cannot be {arch!r}.", USAGE))
         settings = current()
         refuse_changes(settings, "precompile")
@@ -107,7 +109,7 @@ class Rebuild:
         chosen = runs.choose(recorder, run, own)
         if what := runs.substitution(chosen, run, own):
             fix = "none is needed at the start of a new run. Otherwise, name the run to follow."
-            warn_of_fault("run", message(recorder.folder, what, fix))
+            warn_nonfatal("run", message(recorder.folder, what, fix))
         if unfinished.why_incomplete(recorder, chosen, run is None and own is None):
             outcome.fail()  # This becomes the last run, and is no more complete than its source.
         self.uses = _distinct(chosen.uses, arches)
@@ -169,9 +171,9 @@ class Rebuild:
                 with contextlib.suppress(Unreachable):
                     modules.module(use)
         statuses: dict[str, str] = {}
-        for found in (each for each in served if not each.gap):
+        for found in (each for each in served if not each.outcome.uncacheable_reason):
             statuses.setdefault(
-                _declared(found.lookup.origin()), "cached" if found.is_hit else "compiled"
+                _declared(describe(found.lookup)), "cached" if found.is_hit else "compiled"
             )
         for number, use in uses.items():
             if status := statuses.get(_declared(use)):
@@ -212,7 +214,8 @@ def _distinct(uses: Iterable[runs.Use], arches: Sequence[str]) -> list[runs.Use]
     for use in uses:
         if isinstance(use.get("arguments"), dict) and isinstance(use.get("constants"), dict):
             is_kernel = use["target"] != "cpu"
-            wanted: list[Any] = [moved(str(use.get("arch")), each) for each in arches if is_kernel]
+            recorded = parse(use.get("arch"))
+            wanted: list[Any] = [str(retarget(recorded, each)) for each in arches if is_kernel]
             for arch in wanted or [use.get("arch")]:
                 which = json.dumps([*map(use.get, _ASKED), is_kernel and arch])
                 found[which] = use | {"arch": arch}
@@ -228,13 +231,12 @@ def _declared(use: runs.Use) -> str:
 def _jobs_for(use: runs.Use, modules: Modules) -> list[Job]:
     candidates = modules.functions(use)
     call = call_encoding.call_of(use, functools.partial(modules.find, use))
-    broken = frozenset(map(str, use.get("broken", ())))
-    return [Job(each, call, broken) for each in candidates if _fits(each, use, call)]
+    return [Job(each, call) for each in candidates if _fits(each, use, call)]
 
 
 def _fits(jitted: Dispatcher, use: runs.Use, call: Call) -> bool:
     function = jitted._function
-    specs = [spec for spec in function.specs if spec.text not in call.released]
+    specs = [spec for spec in function.specs if spec.text not in call.dynamic]
     by_value = {spec.parameter for spec in specs if not spec.on_shape}
     return (
         function.target == use["target"]
@@ -256,6 +258,6 @@ def _compile(job: Buildable, settings: Settings) -> str | None:
         found: Specialization = job.compile(settings)
     except Exception as error:
         return str(error)
-    if found.gap:
-        return f"it cannot be cached, because {found.gap}"
+    if reason := found.outcome.uncacheable_reason:
+        return f"it cannot be cached, because {reason}"
     return None if job.fetch(settings) else "it was compiled, but could not be stored"

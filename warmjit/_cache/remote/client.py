@@ -12,12 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from warmjit._base import stats
-from warmjit._base.errors import message, warn_of_fault
+from warmjit._base.errors import message, warn_nonfatal
 from warmjit._base.protection import unprotected
 from warmjit._base.settings import Settings
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import journal
-from warmjit._cache.entry_file import Unreadable
+from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.inventory import ENTRY
 from warmjit._cache.remote.transports import Failure, link_to
 from warmjit._cache.store import Source
@@ -126,7 +126,7 @@ class Remote(Source):
                 result = _within(allowed, request)
                 self._patience -= max(0.0, time.monotonic() - start - self._grace)
                 return result
-            except Unreadable:
+            except UnreadableEntry:
                 raise
             except Exception as error:
                 cause = _cause(error)
@@ -142,7 +142,7 @@ class Remote(Source):
             with self._changing:
                 self._stop_writing(None)
         result = "this process " + ("looks up no more there" if is_slow else "goes on without it")
-        warn_of_fault((self.where, "read"), self._text(result, cause))
+        warn_nonfatal((self.where, "read"), self._text(result, cause))
         return None
 
     def _send(self) -> None:
@@ -180,7 +180,7 @@ class Remote(Source):
 
     def _complain(self) -> None:
         if self._complaint:
-            warn_of_fault((self.where, "write"), self._complaint)
+            warn_nonfatal((self.where, "write"), self._complaint)
 
     def _text(self, result: str, cause: str) -> str:
         if "\nFix: " in cause:

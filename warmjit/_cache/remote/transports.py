@@ -11,8 +11,7 @@ from typing import Any, Protocol
 
 from warmjit._base import forks
 from warmjit._base.settings import Settings
-from warmjit._cache import entry_file as records
-from warmjit._cache import trust, writing
+from warmjit._cache import entry_file, trust, writing
 from warmjit._cache.layers import Layer
 from warmjit._cache.remote import helper_process
 
@@ -116,11 +115,11 @@ class _Courier:
                 os.close(replies)
         if hasattr(os, "fork"):
             process.wait()
-        self._ask("open", self._url, self._patience, records.MAX_SIZE, [*map(str, sys.path)])
+        self._ask("open", self._url, self._patience, entry_file.MAX_SIZE, [*map(str, sys.path)])
 
     def get(self, name: str) -> bytes | None:
         data: bytes | None = self._ask("get", name)
-        records.check_size(len(data or b""))
+        entry_file.check_size(len(data or b""))
         return data
 
     def names(self, shelf: str) -> list[str]:

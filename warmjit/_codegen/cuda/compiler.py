@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Mapping
 from hashlib import sha256
@@ -13,59 +12,56 @@ from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.cuda import clamps, emitter, nvrtc, resources
 from warmjit._infer import ir
-from warmjit._program import architectures
-from warmjit._program.request import Compiled, Request, Unsuited
+from warmjit._program.architectures import CudaArch
+from warmjit._program.kernel_manifests import CudaManifest
+from warmjit._program.request import CompileResult, Request, WrongVersion
 
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 
 
-def compile_request(request: Request, nvrtc_path: str | None) -> Compiled:
+def compile_request(request: Request, nvrtc_path: str | None) -> CompileResult:
     with kernels.refusals_located(request):
         return _compile(request, nvrtc_path)
 
 
-def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
-    assert request.arch is not None
-    function, arch = (
-        request.program.root.function,
-        request.arch.removesuffix(architectures.INDIRECT),
-    )
-    capability = int(re.sub(r"\D", "", arch))
+def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
+    function, arch = request.function, request.call.context.arch
+    assert isinstance(arch, CudaArch)
     start = time.perf_counter()
     with span("infer"):
-        instances, known = kernels.infer(request, capability)
-    if not request.suits(known.assumed):
-        raise Unsuited
+        instances, known = kernels.infer(request, arch)
+    if not request.matches(known.assumed):
+        raise WrongVersion
     layout = kernels.layout(instances[0].function.parameters)
     inferred = time.perf_counter()
-    attributes, flags = _tuning(function.options, capability)
+    attributes, flags = _tuning(function.options, arch.capability)
     module = emitter.emit(
-        known, kernel=not function.device, is_indirect=arch != request.arch, attributes=attributes
+        known, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
     )
     emitted = time.perf_counter()
     with span("import"):
         library = nvrtc.Nvrtc(nvrtc_path, function.where)
     with span("nvrtc"):
-        output = clamps.compile_soundly(library, module.text, arch, flags, function.where)
+        output = clamps.compile_soundly(library, module.text, arch.sm, flags, function.where)
     compiled = time.perf_counter()
     effects = {effect.name for effect in ir.effects(known.function)}
-    return Compiled(
+    manifest = CudaManifest(
+        parameters=list(request.call.arguments),
+        layout=layout,
+        written=known.written,
+        faults=[kernels.fault(request.program, each) for each in module.faults],
+        is_cooperative="grid_sync" in effects,
+        prints="print" in effects,
+        symbol=module.symbol,
+        reserved_bytes=module.reserved_bytes,
+    )
+    return CompileResult(
         source=kernels.source(instances),
         return_type=str(instances[0].result),
         artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
-        manifest={
-            "arch": request.arch,
-            "ir": sha256(module.text.encode()).hexdigest(),
-            "symbol": module.symbol,
-            "layout": layout,
-            "parameters": list(request.arguments),
-            "written": known.written,
-            "fast_if": known.assumed,
-            "reserved_bytes": module.reserved_bytes,
-            "cooperative": "grid_sync" in effects,
-            "prints": "print" in effects,
-            "faults": [kernels.fault(request.program, each) for each in module.faults],
-        },
+        for_loader=vars(manifest),
+        ir_digest=sha256(module.text.encode()).hexdigest(),
+        guards=tuple(known.assumed),
         timings={
             "infer": inferred - start,
             "emit": emitted - inferred,
@@ -75,7 +71,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> Compiled:
             **kernels.counts(instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
-            "assumes": [] if request.general else known.assumed,
+            "assumes": [] if request.is_fallback else known.assumed,
         },
     )
 

@@ -11,64 +11,64 @@ from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.vulkan import emitter, refusals, unrolling
 from warmjit._infer import ir
-from warmjit._program import architectures, assumptions
-from warmjit._program.request import Compiled, Request, Unsuited
+from warmjit._program import assumptions
+from warmjit._program.architectures import VulkanArch
+from warmjit._program.kernel_manifests import VulkanManifest
+from warmjit._program.request import CompileResult, Request, WrongVersion
 
 
-def compile_request(request: Request) -> Compiled:
+def compile_request(request: Request) -> CompileResult:
     with kernels.refusals_located(request):
         return _compile(request)
 
 
-def _compile(request: Request) -> Compiled:
-    assert request.arch is not None
+def _compile(request: Request) -> CompileResult:
+    arch = request.call.context.arch
+    assert isinstance(arch, VulkanArch)
     start = time.perf_counter()
     with span("infer"):
-        unrolled = functools.partial(
-            unrolling.unrolled, block=architectures.block_of(request.arch)[0]
-        )
-        instances, known = kernels.infer(request, None, unrolled)
+        unrolled = functools.partial(unrolling.unrolled, block=arch.block)
+        instances, known = kernels.infer(request, arch, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])
     assumed = _assumed(known.assumed, arrays, known.written)
-    if not request.suits(assumed):
-        raise Unsuited
+    if not request.matches(assumed):
+        raise WrongVersion
     layout = kernels.layout(known.function.parameters)
     inferred = time.perf_counter()
     written = [arrays.index(name) for name in known.written]
     fastmath = bool(request.program.root.function.options["fastmath"])
     pointers = [each for each in known.function.parameters if isinstance(each.type, ir.Pointer)]
     mergeable = [ordinal for ordinal, each in enumerate(pointers) if each in known.aligned]
-    settings = emitter.Settings(request.arch, layout, written, request.general, fastmath, mergeable)
+    settings = emitter.Settings(arch, layout, written, request.is_fallback, fastmath, mergeable)
     shader = emitter.emit(known.function, settings)
     artifacts = {"spirv": shader.spirv} | ({"tables": shader.tables[1]} if shader.tables else {})
     needs = {"shared_bytes": shader.shared_bytes, "features": shader.features}
-    return Compiled(
+    manifest = VulkanManifest(
+        parameters=list(request.call.arguments),
+        layout=layout,
+        written=known.written,
+        faults=[kernels.fault(request.program, each) for each in shader.faults],
+        block=arch.block,
+        shared_bytes=shader.shared_bytes,
+        features=shader.features,
+        bindings=shader.bindings,
+        locks=shader.locks,
+        tables=shader.tables[0] if shader.tables else None,
+        has_loops=shader.has_loops,
+    )
+    return CompileResult(
         source=kernels.source(instances),
         return_type=str(instances[0].result),
         artifacts=artifacts,
-        manifest={
-            "arch": request.arch,
-            "ir": sha256(b"".join(artifacts.values())).hexdigest(),
-            "layout": layout,
-            "parameters": list(request.arguments),
-            "written": known.written,
-            "fast_if": assumed,
-            "bindings": shader.bindings,
-            "locks": shader.locks and list(shader.locks),
-            "tables": shader.tables and shader.tables[0],
-            "loops": shader.has_loops,
-            "reserved_bytes": 0,
-            "cooperative": False,
-            "prints": False,
-            "faults": [kernels.fault(request.program, each) for each in shader.faults],
-            **needs,
-        },
+        for_loader=vars(manifest),
+        ir_digest=sha256(b"".join(artifacts.values())).hexdigest(),
+        guards=tuple(assumed),
         timings={"infer": inferred - start, "emit": time.perf_counter() - inferred},
         report={
             **kernels.counts(instances),
             **needs,
-            "assumes": [] if request.general else assumed,
+            "assumes": [] if request.is_fallback else assumed,
         },
     )
 

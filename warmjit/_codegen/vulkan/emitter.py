@@ -15,8 +15,8 @@ The others are read-write storage, in multiples of 16 bytes:
 - The manifest's `tables` is None, or the binding of a buffer that holds the artifact "tables".
 
 A device that is a CPU must run the entry point "cpu" instead, which works around lavapipe's faults.
-If the manifest has `loops`, that needs binding 1, whose first number it makes 2**32 - 1 if the
-driver has cut a loop short.
+If the manifest says `has_loops`, that needs binding 1, whose first number it makes 2**32 - 1 if
+the driver has cut a loop short.
 """
 
 from __future__ import annotations
@@ -48,12 +48,12 @@ from warmjit._codegen.vulkan.origins import Copy, Origins, Survey, access_of
 from warmjit._codegen.vulkan.threads import FENCES, Threads
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
-from warmjit._program import architectures
+from warmjit._program.architectures import VulkanArch
 from warmjit._program.types.model import Scalar
 
 
 class Settings(NamedTuple):
-    arch: str
+    arch: VulkanArch
     #: Each parameter's format for the `struct` module.
     layout: Sequence[str]
     #: The ordinals of the arrays that the kernel can write to.
@@ -139,7 +139,7 @@ class _Module:
         survey, self._root, orders_arrays = _surveyed(root, settings)
         survey.with_quads = with_quads
         code = Code(struct.calcsize("".join(settings.layout)))
-        dynamic_bytes = architectures.block_of(settings.arch)[1]
+        dynamic_bytes = settings.arch.shared_bytes
         self.memory = Memory(code, survey, dynamic_bytes, _is_fenced(root), orders_arrays)
         threads = Threads(code, self.memory, settings.arch, orders_arrays)
         self.around = Surroundings(code, survey, threads, self._library, is_scoped)

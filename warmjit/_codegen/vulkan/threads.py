@@ -19,7 +19,8 @@ from warmjit._codegen.vulkan.regions import (
 from warmjit._codegen.vulkan.spirv import Storage
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
-from warmjit._program import architectures
+from warmjit._program.architectures import VulkanArch
+from warmjit._program.kernel_manifests import CUT_LOOP
 from warmjit._program.types.model import BOOL, INT32, INT64, UINT32
 
 FENCES = {
@@ -45,11 +46,11 @@ _TRIAL_LAPS = 8
 
 
 class Threads:
-    def __init__(self, code: Code, memory: Memory, arch: str, orders_arrays: bool) -> None:
+    def __init__(self, code: Code, memory: Memory, arch: VulkanArch, orders_arrays: bool) -> None:
         """With `orders_arrays`, barriers are fences for global memory too, which costs time."""
         #: In the order of the numbers that the code reports them by.
         self.faults: list[ir.Effect] = []
-        self.block, self._dynamic_bytes = architectures.block_of(arch)
+        self.block, self._dynamic_bytes = arch.block, arch.shared_bytes
         self._code = code
         self._memory = memory
         self._semantics = ACQUIRE_RELEASE | SHARED | BUFFERS * orders_arrays
@@ -164,7 +165,7 @@ class Threads:
                 code.leave_loop()
         with code.when(~laps.load().equals(floats.opaque(wanted, 1))):
             first = self._report.place(wanted.like(0))
-            self._report.atomic("AtomicUMax", first, wanted.like(architectures.CUT_LOOP))
+            self._report.atomic("AtomicUMax", first, wanted.like(CUT_LOOP))
         return []
 
     @functools.cached_property

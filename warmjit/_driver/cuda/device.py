@@ -19,6 +19,8 @@ from warmjit._driver.runtime.geometry import MAX_GRID, Geometry
 from warmjit._driver.runtime.lifetimes import Handle
 from warmjit._driver.runtime.pool import Lease
 from warmjit._program import architectures
+from warmjit._program.architectures import CudaArch, GpuArch
+from warmjit._program.kernel_manifests import CudaManifest, KernelManifest
 
 _UNTIMED_EVENT, _UNORDERED_STREAM, _DEVICE_OF_POINTER = 2, 1, 9
 #: A larger upload waits for its stream, so as not to pin as much of the host's memory.
@@ -39,7 +41,8 @@ class CudaDevice(Device):
         if index >= self.count():
             raise missing(self.backend, index, self.count())
         self.context = Context(driver, index)
-        self.arch = "sm_{}{}".format(*map(self.context.attribute, CAPABILITY))
+        major, minor = map(self.context.attribute, CAPABILITY)
+        self.arch = CudaArch(10 * major + minor)
         self.total_bytes = driver.get(c_size_t, "cuDeviceTotalMem_v2", self.context.device)
         self._memory = Memory(self)
         self._troubles: list[Handle] = []
@@ -58,7 +61,7 @@ class CudaDevice(Device):
         major, rest = divmod(driver.get(c_int, "cuDriverGetVersion"), 1000)
         return {
             "name": name.value.decode(errors="replace"),
-            "arch": self.arch,
+            "arch": self.arch.sm,
             "driver": f"{major}.{rest // 10}",
             "max_threads": architectures.MAX_THREADS,
             "max_shared_bytes": self.context.attribute(MAX_SHARED_BYTES),
@@ -81,13 +84,14 @@ class CudaDevice(Device):
             what = f"its address, {address:#x}, is not in a GPU's memory."
             raise Refusal(what, "pass an array that is on the GPU.") from error
 
-    def arch_for(self, geometry: Geometry) -> str:
-        return self.arch + architectures.INDIRECT * geometry.is_indirect
+    def arch_for(self, geometry: Geometry) -> GpuArch:
+        return self.arch._replace(is_indirect=geometry.is_indirect)
 
     def load(
-        self, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any], bounds: Sequence[int]
+        self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> Module:
         self.wake()
+        assert isinstance(manifest, CudaManifest)
         return CudaModule(self, artifacts["cubin"], manifest, bounds)
 
     @property

@@ -6,15 +6,16 @@ import ctypes
 import functools
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from ctypes import c_int, c_uint64, c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from warmjit._base.errors import Refusal
 from warmjit._driver.cuda.context import MAX_SHARED_BYTES, MULTIPROCESSORS
 from warmjit._driver.runtime.device import Module
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.lifetimes import Handle
+from warmjit._program.kernel_manifests import CudaManifest
 
 if TYPE_CHECKING:
     from warmjit._driver.cuda.device import CudaDevice
@@ -30,13 +31,13 @@ _INDIRECT = struct.Struct("2P")
 
 class CudaModule(Module):
     def __init__(
-        self, device: CudaDevice, cubin: bytes, manifest: Mapping[str, Any], bounds: Sequence[int]
+        self, device: CudaDevice, cubin: bytes, manifest: CudaManifest, bounds: Sequence[int]
     ) -> None:
         self._device, self._manifest = device, manifest
         self._context = context = device.context
         module = context.get(c_void_p, "cuModuleLoadData", cubin)
         self._owned = Handle(device, module, functools.partial(context.call, "cuModuleUnload"))
-        symbol = manifest["symbol"].encode()
+        symbol = manifest.symbol.encode()
         self._function = context.get(c_void_p, "cuModuleGetFunction", module, symbol)
         most = context.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, self._function)
         self._max_threads = min([most, *bounds[:1]])
@@ -44,29 +45,29 @@ class CudaModule(Module):
         #: How many blocks fit on the GPU at once, by their threads and shared memory.
         self._room: dict[tuple[int, int], int] = {}
         self.report = 0
-        if manifest["faults"]:
+        if manifest.faults:
             self.report = context.get(
                 c_uint64, "cuModuleGetGlobal_v2", None, module, b"first_fault"
             )
 
     def recipe(self, geometry: Geometry) -> bytes:
         manifest, context = self._manifest, self._context
-        if geometry.shared_bytes or manifest["reserved_bytes"]:
+        if geometry.shared_bytes or manifest.reserved_bytes:
             self._allow_shared(0)
         calls = map(context.driver.address_of, _RECIPE_CALLS)
-        limits = (self._max_threads, manifest["reserved_bytes"], self._shared_limit or 0)
+        limits = (self._max_threads, manifest.reserved_bytes, self._shared_limit or 0)
         blocks = trouble = 0
         if geometry.is_indirect:
             blocks, trouble = self._standing_in(geometry), self._device.trouble.value
         header = _RECIPE.pack(*calls, context.handle, self._function, *limits, blocks, trouble)
-        return header + "".join(manifest["layout"]).encode()
+        return header + "".join(manifest.layout).encode()
 
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
         grid, threads = geometry.grid, math.prod(geometry.block)
         if threads > self._max_threads:
             what = f"a block has {threads} threads, but this kernel can have {self._max_threads}."
             raise Refusal(what, f"use smaller blocks, or compile it with launch_bounds={threads}.")
-        shared = geometry.shared_bytes + self._manifest["reserved_bytes"]
+        shared = geometry.shared_bytes + self._manifest.reserved_bytes
         if shared:
             self._allow_shared(shared)
         if counts:
@@ -74,7 +75,7 @@ class CudaModule(Module):
             packed += bytes(-len(packed) % 8) + _INDIRECT.pack(counts, self._device.trouble.value)
         buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
         start = (self._function, *grid, *geometry.block, shared, stream)
-        if self._manifest["cooperative"]:
+        if self._manifest.is_cooperative:
             self._check_resident(math.prod(grid), threads, shared)
             addresses = [ctypes.addressof(buffer) + offset for offset in self._offsets]
             pointers = (c_void_p * len(addresses))(*addresses)
@@ -87,7 +88,7 @@ class CudaModule(Module):
 
     @functools.cached_property
     def _offsets(self) -> list[int]:
-        layout = self._manifest["layout"]
+        layout = self._manifest.layout
         ends = [struct.calcsize("".join(layout[: index + 1])) for index in range(len(layout))]
         return [end - struct.calcsize(part) for end, part in zip(ends, layout, strict=True)]
 
@@ -112,7 +113,7 @@ class CudaModule(Module):
     def _standing_in(self, geometry: Geometry) -> int:
         """For an indirect launch, the blocks that fit take the real ones in turn."""
         threads = math.prod(geometry.block)
-        shared = geometry.shared_bytes + self._manifest["reserved_bytes"]
+        shared = geometry.shared_bytes + self._manifest.reserved_bytes
         is_valid = threads <= self._max_threads and shared <= (self._shared_limit or 0)
         return max(self._fitting(threads, shared), 1) if is_valid else 1
 

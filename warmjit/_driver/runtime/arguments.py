@@ -15,7 +15,7 @@ from warmjit._base.errors import Refusal
 from warmjit._base.native import DeviceArrayBase
 from warmjit._driver.runtime import views
 from warmjit._driver.runtime.device import label_of
-from warmjit._driver.runtime.views import OWN, Host, Resident, Source
+from warmjit._driver.runtime.views import OWN, DeviceView, Host, Source
 from warmjit._program import arguments, assumptions, constants, signatures
 from warmjit._program.assumptions import ALIGNMENT, HUGE, SMALL
 
@@ -28,21 +28,21 @@ _OVERLAP_WORK: Any = 10_000
 class ArrayArgument:
     """An array as the kernel will see it."""
 
-    def __init__(self, array: Host | Resident) -> None:
+    def __init__(self, array: Host | DeviceView) -> None:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
         #: The arrays, this one among them, that share memory. Their arguments share this list.
         #: A list of the arguments would be a cycle, and keep the arrays alive after the launch.
         self.group = [array]
-        self.address = array.address if isinstance(array, Resident) else 0
+        self.address = array.address if isinstance(array, DeviceView) else 0
         #: Whether it is a host array whose items may overlap each other, and the kernel writes it.
         self.aliases_itself = False
 
     @property
     def keeps_layout(self) -> bool:
         """Whether the kernel sees its own strides. Other host arrays are compacted on their way."""
-        return len(self.group) > 1 or self.aliases_itself or isinstance(self.array, Resident)
+        return len(self.group) > 1 or self.aliases_itself or isinstance(self.array, DeviceView)
 
     @property
     def loses_aliases(self) -> bool:
@@ -56,7 +56,7 @@ class ArrayArgument:
     def contiguous(self) -> bool:
         """Whether the kernel sees it in C order."""
         array = self.array
-        if isinstance(array, Resident):
+        if isinstance(array, DeviceView):
             return array.is_contiguous
         return array.flags.c_contiguous if self.keeps_layout else not array.flags.fnc
 
@@ -69,7 +69,7 @@ class ArrayArgument:
 
     @property
     def aligned(self) -> bool:
-        if not self.keeps_layout or isinstance(self.array, Resident):
+        if not self.keeps_layout or isinstance(self.array, DeviceView):
             return self.address % ALIGNMENT == 0
         return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
@@ -92,7 +92,7 @@ def origin(group: Sequence[Any]) -> int:
     return low - low % max(map(_unit, group))
 
 
-def _unit(array: Host | Resident) -> int:
+def _unit(array: Host | DeviceView) -> int:
     """What the address of each item must be a multiple of."""
     return math.gcd(array.dtype.itemsize, 8)
 
@@ -105,11 +105,11 @@ def source_of(kind: type) -> Source | None:
 
 
 def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
-    """`value`, with a Resident for each array in it that is on a GPU."""
+    """`value`, with a DeviceView for each array in it that is on a GPU."""
     if isinstance(value, DeviceArrayBase):
         cast(Any, value)._device.check()
         return views.read(value, OWN)
-    if value is None or isinstance(value, (*_ON_HOST, Resident)):
+    if value is None or isinstance(value, (*_ON_HOST, DeviceView)):
         return value
     if constants.is_tuple_class(type(value)):
         return constants.map_items(value, lambda item: borrow(item, depth - 1)) if depth else value
@@ -122,7 +122,7 @@ def device_of(named: Iterable[tuple[str, Any]]) -> int | None:
     """The number of the GPU that the arrays are on, if any is on one."""
     found: dict[int, str] = {}
     for name, value in members(named):
-        if isinstance(value, Resident) and value.device is not None:
+        if isinstance(value, DeviceView) and value.device is not None:
             found.setdefault(value.device, name)
     if len(found) > 1:
         places = " and ".join(f"`{name}` is on {label_of(n)}" for n, name in found.items())
@@ -134,7 +134,7 @@ def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -
     """`args`, with each number converted to the type that the function's signature gives it."""
     given: list[signatures.Declared] = []
     for value in args:
-        if isinstance(value, (np.ndarray, Resident)):
+        if isinstance(value, (np.ndarray, DeviceView)):
             given.append((value.dtype.name, len(value.shape)))
         elif isinstance(value, (int, float, complex, np.number)) or constants.is_numpy_scalar(
             value
@@ -169,7 +169,7 @@ def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[A
 def _staged(
     value: Any, single: bool, found: list[ArrayArgument], depth: int = constants.MAX_DEPTH
 ) -> Any:
-    if isinstance(value, (np.ndarray, Resident, np.void)):
+    if isinstance(value, (np.ndarray, DeviceView, np.void)):
         found.append(ArrayArgument(np.asarray(value) if isinstance(value, np.void) else value))
         return found[-1]
     if constants.is_tuple_class(type(value)):
@@ -197,7 +197,7 @@ def keep_aliases(named: Iterable[tuple[str, Any]], written: Collection[str]) -> 
 
 
 def overlap(first: Any, second: Any) -> bool:
-    if isinstance(first, Resident) or isinstance(second, Resident):
+    if isinstance(first, DeviceView) or isinstance(second, DeviceView):
         return type(first) is type(second) and first.could_overlap(second)
     try:
         return bool(np.shares_memory(first, second, _OVERLAP_WORK))
@@ -292,7 +292,7 @@ def _check_array(argument: ArrayArgument) -> None:
         raise Refusal(
             f"a kernel cannot take an array of shape {array.shape}.", "pass a part of it."
         )
-    if isinstance(array, Resident):
+    if isinstance(array, DeviceView):
         if array.size and not array.address:
             raise Refusal("it has a shape, but no memory.", "pass a dense array.")
         if array.size and _is_misaligned(argument, array.address):

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime.lifetimes import Handle, Lifetimes
 from warmjit._driver.runtime.pool import Lease, Pool
+from warmjit._program.architectures import GpuArch
+from warmjit._program.kernel_manifests import KernelManifest
 
 if TYPE_CHECKING:
     from warmjit._driver.runtime.geometry import Geometry
@@ -168,11 +170,11 @@ class Device(ABC):
         """The fields of `gpu.Capabilities` that depend on the device."""
 
     @abstractmethod
-    def arch_for(self, geometry: Geometry) -> str: ...
+    def arch_for(self, geometry: Geometry) -> GpuArch: ...
 
     @abstractmethod
     def load(
-        self, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any], bounds: Sequence[int]
+        self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> Module:
         """`bounds` are the kernel's `launch_bounds`. Raises Refusal."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._base.errors import Refusal
-from warmjit._driver.runtime.views import DEFAULT_STREAM, LEGACY_STREAM, Resident, bfloat16_dtype
+from warmjit._driver.runtime.views import DEFAULT_STREAM, LEGACY_STREAM, DeviceView, bfloat16_dtype
 
 CPU, CUDA, VULKAN, CUDA_MANAGED = 1, 2, 7, 13
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -62,7 +62,7 @@ def _open(capsule: object) -> tuple[_Tensor, c_uint64]:
     raise Refusal("its `__dlpack__` gave no capsule of DLPack 0 or 1.", "pass another array.")
 
 
-def borrow(value: Any, writable: bool) -> Resident:
+def borrow(value: Any, writable: bool) -> DeviceView:
     """The producer makes the default stream wait for the data."""
     try:
         capsule = value.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0), copy=False)
@@ -75,7 +75,7 @@ def borrow(value: Any, writable: bool) -> Resident:
     address = tensor.data + tensor.byte_offset
     view = (address, shape, tuple(step * dtype.itemsize for step in strides), dtype, tensor.device)
     writable = writable and not flags.value & (_READ_ONLY | _IS_COPY)
-    return Resident(view, capsule, DEFAULT_STREAM, writable=writable, is_ordered=False)
+    return DeviceView(view, capsule, DEFAULT_STREAM, writable=writable, is_ordered=False)
 
 
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
@@ -90,12 +90,12 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
 
 
 def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> Any:
-    """A capsule for a Resident or a host array.
+    """A capsule for a DeviceView or a host array.
 
     NumPy makes it, for an array that it never reads, and then the rest is written in. That gives it
     a destructor in C, which is safe in any thread and while Python exits.
     """
-    is_resident, is_bfloat = isinstance(array, Resident), array.dtype.name == "bfloat16"
+    is_resident, is_bfloat = isinstance(array, DeviceView), array.dtype.name == "bfloat16"
     interface = {
         "data": (array.address if is_resident else array.ctypes.data, False),
         "shape": array.shape,

@@ -10,7 +10,8 @@ from typing import Any
 
 from warmjit._base.errors import DeviceError, message, place
 from warmjit._driver.runtime.device import Device
-from warmjit._program import architectures, bytecode
+from warmjit._program import bytecode
+from warmjit._program.kernel_manifests import CUT_LOOP
 from warmjit._program.program import Program
 
 _Report = ctypes.c_int64 * 9
@@ -26,7 +27,7 @@ class Faults:
         """What the report of a launch that has ended stands for."""
         report = _Report()
         device.download_now(ctypes.addressof(report), address, REPORT_BYTES)
-        if report[0] == architectures.CUT_LOOP:
+        if report[0] == CUT_LOOP:
             name = device.capabilities()["name"]
             what = (
                 f"{name} cut a loop short, so the results are wrong. It allows a thread 65,535 "

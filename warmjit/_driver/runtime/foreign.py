@@ -11,7 +11,7 @@ import numpy as np
 
 from warmjit._base.errors import DeviceError, Refusal
 from warmjit._driver.runtime import devices, dlpack, recordings, views
-from warmjit._driver.runtime.views import DEFAULT_STREAM, NotOnGpu, Resident, Source, View
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, NotOnGpu, Source, View
 
 
 def source_of(kind: type) -> Source | None:
@@ -23,7 +23,7 @@ def source_of(kind: type) -> Source | None:
     return None
 
 
-def borrow(value: Any) -> Resident | None:
+def borrow(value: Any) -> DeviceView | None:
     """None for a value that does not claim to be an array."""
     try:
         source = source_of(type(value))
@@ -35,7 +35,7 @@ def borrow(value: Any) -> Resident | None:
         raise Refusal(what, "pass a dense array that is on the GPU.") from error
 
 
-def _by_protocol(value: Any) -> Resident | None:
+def _by_protocol(value: Any) -> DeviceView | None:
     has_dlpack = hasattr(value, "__dlpack__")
     if has_dlpack and value.__dlpack_device__()[0] not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise NotOnGpu(value)
@@ -53,7 +53,7 @@ def _by_protocol(value: Any) -> Resident | None:
     return interface and _by_interface(value, interface)
 
 
-def _by_interface(value: Any, interface: dict[str, Any]) -> Resident:
+def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
     if interface.get("mask") is not None:
         raise Refusal("a kernel cannot take a masked array.", "pass its data and its mask.")
     dtype = np.dtype(interface["typestr"])
@@ -75,7 +75,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> Resident:
             devices.at("cuda", index).synchronize()
     view = (address, shape, strides or views.strides_of(shape, dtype), dtype, index)
     writable = not interface["data"][1]
-    return Resident(view, value, stream or DEFAULT_STREAM, writable, stream is not None)
+    return DeviceView(view, value, stream or DEFAULT_STREAM, writable, stream is not None)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import numpy as np
 
 from warmjit._base.errors import Refusal
 from warmjit._driver.runtime.lists import Converter
-from warmjit._driver.runtime.views import Resident
+from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import constants
 
 #: For each of NumPy's kinds of number, those that it can be made from.
@@ -94,7 +94,10 @@ def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> 
         return constants.map_items(value, lambda item: apply(next(parts), item, lists, single))
     if isinstance(value, list):
         value = lists(value, _dtype(wanted.item, single) if wanted.item else None)
-    if not isinstance(value, (np.ndarray, Resident)) or wanted.ndim not in (None, len(value.shape)):
+    if not isinstance(value, (np.ndarray, DeviceView)) or wanted.ndim not in (
+        None,
+        len(value.shape),
+    ):
         raise _mismatch(wanted, value)
     if wanted.item in _PYTHON:
         suits = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
@@ -134,11 +137,11 @@ def _dtype(item: type, single: bool) -> np.dtype[Any]:
 
 def _mismatch(wanted: Wanted, value: Any) -> Refusal:
     given = f"this {type(value).__name__}"
-    if isinstance(value, (np.ndarray, Resident)):
+    if isinstance(value, (np.ndarray, DeviceView)):
         given = f"a {len(value.shape)}-dimensional array of {value.dtype}"
     what = f"it is annotated as {wanted}, but got {given}."
     in_arena = " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
-    may_be_bound = wanted.form == "list" and isinstance(value, Resident)
+    may_be_bound = wanted.form == "list" and isinstance(value, DeviceView)
     return Refusal(
         what, "convert the argument, or change the annotation." + in_arena * may_be_bound
     )

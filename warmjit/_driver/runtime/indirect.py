@@ -12,20 +12,20 @@ from warmjit._driver.runtime import arguments, bindings
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.device import label_of
 from warmjit._driver.runtime.launch import COUNTS_BYTES, Launch, LoadedKernel
-from warmjit._driver.runtime.views import Resident
+from warmjit._driver.runtime.views import DeviceView
 
 _FIX = "pass one device array of uint32, which holds the blocks along x, y and z."
 #: It is no parameter's name.
 _NAME = "the counts"
 
 
-def source(given: Any, offset: Any, used: dict[str, Binding]) -> Resident:
+def source(given: Any, offset: Any, used: dict[str, Binding]) -> DeviceView:
     """The three counts. If an arena holds their array, it is added to `used`."""
     counts = arguments.borrow(bindings.resident(_NAME, given, used) if bindings.BOUND else given)
     items = counts if isinstance(counts, (tuple, list)) else [offset]
-    if any(isinstance(arguments.borrow(item), Resident) for item in items):
+    if any(isinstance(arguments.borrow(item), DeviceView) for item in items):
         raise Refusal("a launch has one source of counts, and this has several.", _FIX)
-    if not isinstance(counts, Resident):
+    if not isinstance(counts, DeviceView):
         what = f"the counts must be on the GPU, but got this {type(given).__name__}."
         raise Refusal(what, f"{_FIX} For a grid that the host knows, write kernel[grid, block].")
     if counts.dtype != np.uint32 or not counts.is_contiguous or counts.address % 4:
@@ -41,10 +41,10 @@ def source(given: Any, offset: Any, used: dict[str, Binding]) -> Resident:
         what = f"three counts from byte {start} do not fit in an array of {4 * counts.size} bytes."
         raise Refusal(what, "pass a smaller offset, or a longer array.")
     view = (counts.address + start, (3,), (4,), counts.dtype, counts.device)
-    return Resident(view, counts.owner, counts.stream, counts.writable, counts.is_ordered)
+    return DeviceView(view, counts.owner, counts.stream, counts.writable, counts.is_ordered)
 
 
-def attach(launch: Launch, counts: Resident, kernel: LoadedKernel) -> None:
+def attach(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> None:
     device = kernel.device
     if not counts.is_borrowed:
         cast(Any, counts.owner)._device.check()
@@ -60,7 +60,7 @@ def attach(launch: Launch, counts: Resident, kernel: LoadedKernel) -> None:
     launch.may_write_counts = device.rereads_counts and _may_be_argument(launch, counts, kernel)
 
 
-def _may_be_argument(launch: Launch, counts: Resident, kernel: LoadedKernel) -> bool:
+def _may_be_argument(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> bool:
     """A kernel often resets the counter that it was launched by."""
     if launch.hosts or counts.is_borrowed:
         return True

@@ -20,7 +20,8 @@ from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.jobs import Job
 from warmjit._driver.runtime.pool import Lease
 from warmjit._driver.runtime.recordings import Recording
-from warmjit._driver.runtime.views import DEFAULT_STREAM, Resident
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
+from warmjit._program.kernel_manifests import KernelManifest
 from warmjit._program.program import Program
 
 COUNTS_BYTES = 12
@@ -62,13 +63,13 @@ class Launcher:
     """An entry, for any device that it suits."""
 
     def __init__(
-        self, program: Program, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any]
+        self, program: Program, artifacts: Mapping[str, bytes], manifest: KernelManifest
     ) -> None:
         self.function = program.root.function
         self.artifacts = artifacts
         self.manifest = manifest
-        self.parameters = struct.Struct("".join(manifest["layout"]))
-        self.faults = Faults(program, manifest["faults"])
+        self.parameters = struct.Struct("".join(manifest.layout))
+        self.faults = Faults(program, manifest.faults)
         self._loaded: dict[int, LoadedKernel] = {}
         self._lock = _thread.RLock()
         #: It is told when loading into a device began, once that is done.
@@ -76,15 +77,15 @@ class Launcher:
 
     def stage(self, launch: Launch, args: Sequence[Any]) -> None:
         """Tell the launch about its arguments."""
-        named = arguments.members(zip(self.manifest["parameters"], args, strict=True))
+        named = arguments.members(zip(self.manifest.parameters, args, strict=True))
         arrays = {name: value for name, value in named if isinstance(value, ArrayArgument)}
-        written = {name: arrays[name] for name in self.manifest["written"] if name in arrays}
+        written = {name: arrays[name] for name in self.manifest.written if name in arrays}
         for name, argument in written.items():
             array = argument.array
-            if not (array.writable if isinstance(array, Resident) else array.flags.writeable):
+            if not (array.writable if isinstance(array, DeviceView) else array.flags.writeable):
                 raise self.read_only(name)
-        residents = [each.array for each in arrays.values() if isinstance(each.array, Resident)]
-        launch.hosts = [each for each in arrays.values() if not isinstance(each.array, Resident)]
+        residents = [each.array for each in arrays.values() if isinstance(each.array, DeviceView)]
+        launch.hosts = [each for each in arrays.values() if not isinstance(each.array, DeviceView)]
         launch.staged, launch.written = args, [*written.values()]
         launch.streams = {each.stream for each in residents}
         launch.is_ordered = all(each.is_ordered for each in residents)
@@ -122,12 +123,12 @@ class LoadedKernel:
         self.device = device
         self.launcher = launcher
         manifest = launcher.manifest
-        self._written = frozenset(manifest["written"])
+        self._written = frozenset(manifest.written)
         self._module = self._load()
         # Text appears only once something waits.
-        self._waits = bool(manifest["prints"] or self._module.report)
+        self._waits = bool(manifest.prints or self._module.report)
         #: Its launches share a barrier or a report, so they must not overlap.
-        self._is_exclusive = bool(manifest["cooperative"] or self._module.report)
+        self._is_exclusive = bool(manifest.is_cooperative or self._module.report)
         self._lock = _thread.RLock()
         # Another library's graph may launch it after we have dropped it.
         device.modules.append(self._module)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._base.native import extension
-from warmjit._driver.runtime.views import Resident
+from warmjit._driver.runtime.views import DeviceView
 
 if TYPE_CHECKING:
     from warmjit._driver.runtime.bindings import Binding
@@ -74,7 +74,7 @@ class Recording:
         self.contents.labels.append(label)
         self.contents.kept += kept
         for array in kept:
-            if isinstance(array, Resident) and array.is_borrowed:
+            if isinstance(array, DeviceView) and array.is_borrowed:
                 self.contents.guests.append(array.owner)
                 self.contents.waits |= not array.is_ordered
 

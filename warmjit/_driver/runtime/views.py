@@ -31,7 +31,7 @@ class NotOnGpu(Refusal):
         super().__init__(f"this {type(value).__name__} is not on an NVIDIA GPU.", fix)
 
 
-class Resident:
+class DeviceView:
     def __init__(
         self, view: View, owner: object, stream: int, writable: bool = True, is_ordered: bool = True
     ) -> None:
@@ -59,16 +59,16 @@ class Resident:
     def is_borrowed(self) -> bool:
         return not isinstance(self.owner, DeviceArrayBase)
 
-    def could_overlap(self, other: Resident) -> bool:
+    def could_overlap(self, other: DeviceView) -> bool:
         return bool(self.size and other.size) and self.low < other.high and other.low < self.high
 
 
-def read(value: object, source: Source) -> Resident:
+def read(value: object, source: Source) -> DeviceView:
     view_of, stream_of, counts_bytes = source
     address, shape, strides, dtype, device = view_of(value)
     strides = tuple(strides if counts_bytes else (step * dtype.itemsize for step in strides))
     stream = stream_of(device) if stream_of else DEFAULT_STREAM
-    return Resident((address, tuple(shape), strides, dtype, device), value, stream)
+    return DeviceView((address, tuple(shape), strides, dtype, device), value, stream)
 
 
 def strides_of(shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -> tuple[int, ...]:
@@ -88,7 +88,7 @@ def order_of(array: Any) -> Any:
     return None
 
 
-def interleaves(array: Host | Resident) -> bool:
+def interleaves(array: Host | DeviceView) -> bool:
     """Whether some stride fails to clear the axes with shorter strides.
 
     Only then can two items overlap. No slice or transpose of an ordinary array interleaves.

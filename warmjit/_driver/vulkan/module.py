@@ -16,7 +16,7 @@ from warmjit._driver.runtime.faults import REPORT_BYTES
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.vulkan.memory import OFFSET_MASK, SHIFT, STORAGE, Buffer, padded
 from warmjit._driver.vulkan.queue import Command, Encoder, checked
-from warmjit._program import architectures
+from warmjit._program.kernel_manifests import VulkanManifest
 
 if TYPE_CHECKING:
     from warmjit._driver.vulkan.wgpu_device import VulkanDevice
@@ -48,18 +48,18 @@ class VulkanModule(Module):
         self,
         device: VulkanDevice,
         artifacts: Mapping[str, bytes],
-        manifest: Mapping[str, Any],
+        manifest: VulkanManifest,
         bounds: Sequence[int],
     ) -> None:
         self._device = device
-        layout, raw = manifest["layout"], device.queue.device
+        layout, raw = manifest.layout, device.queue.device
         self._size = _HEADER.size + padded(struct.calcsize("".join(layout)))
         self._pointers = [
             struct.calcsize("".join(layout[:index]) + "0P")
             for index, part in enumerate(layout)
             if part == "P"
         ]
-        self._declared: list[int] = manifest["bindings"]
+        self._declared = manifest.bindings
         _check(device, manifest, bounds, self._size)
         #: The buffers that all its launches have, by binding.
         self._own: dict[int, Any] = {}
@@ -68,9 +68,9 @@ class VulkanModule(Module):
             self._report = device.allocate(REPORT_BYTES)
             self.report = self._report.value
             self._own[_REPORT] = device.memory.locate(self.report)[0]
-        if locks := manifest["locks"]:
+        if locks := manifest.locks:
             self._own[locks[0]] = raw.create_buffer(size=locks[1], usage=STORAGE)
-        if tables := manifest["tables"]:
+        if tables := manifest.tables:
             self._own[tables] = raw.create_buffer_with_data(data=artifacts["tables"], usage=STORAGE)
         spirv, entry = artifacts["spirv"], "cpu" if _is_cpu(device) else "main"
         storage = [*self._own, *(_FIRST_ARRAY + ordinal for ordinal in self._declared)]
@@ -174,25 +174,25 @@ def _is_cpu(device: VulkanDevice) -> bool:
     return bool(device.adapter.info["adapter_type"] == "CPU")
 
 
-def _reports(device: VulkanDevice, manifest: Mapping[str, Any]) -> bool:
+def _reports(device: VulkanDevice, manifest: VulkanManifest) -> bool:
     """On a CPU, a kernel also reports a loop that the driver has cut short."""
-    return bool(manifest["faults"] or (manifest["loops"] and _is_cpu(device)))
+    return bool(manifest.faults or (manifest.has_loops and _is_cpu(device)))
 
 
 def _check(
-    device: VulkanDevice, manifest: Mapping[str, Any], bounds: Sequence[int], uniform: int
+    device: VulkanDevice, manifest: VulkanManifest, bounds: Sequence[int], uniform: int
 ) -> None:
     """Refuses what the device cannot do."""
-    limits, (block, _) = device.adapter.limits, architectures.block_of(manifest["arch"])
-    for feature in sorted({*manifest["features"]} - device.queue.device.features):
+    limits, block = device.adapter.limits, manifest.block
+    for feature in sorted({*manifest.features} - device.queue.device.features):
         fix = _FEATURE_FIXES.get(feature, "update the driver, or use another GPU.")
         raise Refusal(f"the kernel needs {feature}, which {device.name} does not have.", fix)
     threads, most = math.prod(block), limits["max-compute-invocations-per-workgroup"]
     if bounds and threads > bounds[0]:
         what = f"a block has {threads} threads, but this kernel can have {bounds[0]}."
         raise Refusal(what, f"use smaller blocks, or compile it with launch_bounds={threads}.")
-    own = _reports(device, manifest), manifest["locks"], manifest["tables"]
-    arrays = len(manifest["bindings"]) + sum(map(bool, own))
+    own = _reports(device, manifest), manifest.locks, manifest.tables
+    arrays = len(manifest.bindings) + sum(map(bool, own))
     smaller = "use smaller blocks, and more of them."
     needs = [
         (threads, most, "threads in a block", smaller),
@@ -201,7 +201,7 @@ def _check(
             for extent, axis in zip(block, "xyz", strict=True)
         ),
         (
-            manifest["shared_bytes"],
+            manifest.shared_bytes,
             limits["max-compute-workgroup-storage-size"],
             "bytes of shared memory",
             "ask for less, or use smaller shared arrays.",

@@ -27,6 +27,8 @@ from warmjit._driver.vulkan.queue import (
     checked,
 )
 from warmjit._program import architectures
+from warmjit._program.architectures import GpuArch, VulkanArch
+from warmjit._program.kernel_manifests import KernelManifest, VulkanManifest
 
 if TYPE_CHECKING:
     from warmjit._driver.vulkan.adapters import Adapters
@@ -98,7 +100,7 @@ class VulkanDevice(Device):
         limits, features = self.adapter.limits, self.adapter.features
         return {
             "name": self.name,
-            "arch": architectures.VULKAN,
+            "arch": "vulkan",
             "driver": self.adapter.info["description"],
             "max_threads": min(
                 limits["max-compute-invocations-per-workgroup"], architectures.MAX_THREADS
@@ -114,14 +116,15 @@ class VulkanDevice(Device):
             "capture_query": None,
         }
 
-    def arch_for(self, geometry: Geometry) -> str:
-        return architectures.of_vulkan(geometry.block, geometry.shared_bytes)
+    def arch_for(self, geometry: Geometry) -> GpuArch:
+        return VulkanArch(geometry.block, geometry.shared_bytes)
 
     @checked
     def load(
-        self, artifacts: Mapping[str, bytes], manifest: Mapping[str, Any], bounds: Sequence[int]
+        self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> Module:
         self.wake()
+        assert isinstance(manifest, VulkanManifest)
         return VulkanModule(self, artifacts, manifest, bounds)
 
     def allocate(self, size: int) -> Handle:

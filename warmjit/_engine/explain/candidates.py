@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from warmjit._cache import inventory
-from warmjit._cache.entry_file import Record, Unreadable
+from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
 from warmjit._cache.key import CALL_DIGITS, NAME_DIGITS
-from warmjit._cache.store import SUFFIX, Source, Store, shelf_of
-from warmjit._engine.explain.differences import Sketch, sketch_of
+from warmjit._cache.store import SUFFIX, Source, Store, lookup_folder
+from warmjit._engine.explain.differences import KeySummary, summary_of
 
 if TYPE_CHECKING:
     from warmjit._cache.remote.client import Remote
@@ -23,7 +23,7 @@ _MOST, _MOST_REMOTE = 16, 4
 _MAX_SKETCHES = 4096
 #: A listing serves for this many times as long as it took, so that it costs a large cache little.
 _SHELF_LIFE = 100
-_sketches: dict[tuple[str, str], Sketch | None] = {}
+_sketches: dict[tuple[str, str], KeySummary | None] = {}
 
 
 class _Listing:
@@ -31,7 +31,7 @@ class _Listing:
 
     def __init__(self, store: Store, lookup: str) -> None:
         start, shelves = time.perf_counter(), []
-        folder, _, digits = shelf_of(lookup[:NAME_DIGITS]).rpartition("/")
+        folder, _, digits = lookup_folder(lookup[:NAME_DIGITS]).rpartition("/")
         for leaf in (leaf for leaf in store.names(folder) if leaf.startswith(digits)):
             with contextlib.suppress(OSError):
                 shelves.append((os.stat(store.path(f"{folder}/{leaf}")).st_mtime, leaf))
@@ -42,33 +42,33 @@ class _Listing:
         self.expiry = start + _SHELF_LIFE * (time.perf_counter() - start)
 
     def add(self, lookup: str) -> None:
-        self.latest.appendleft(shelf_of(lookup))
-        self.by_call.setdefault(lookup[:CALL_DIGITS], []).insert(0, shelf_of(lookup))
+        self.latest.appendleft(lookup_folder(lookup))
+        self.by_call.setdefault(lookup[:CALL_DIGITS], []).insert(0, lookup_folder(lookup))
 
 
 _listings: dict[tuple[str, str], _Listing] = {}
 
 
-def in_folder(store: Store, lookup: str) -> list[Sketch]:
+def in_folder(store: Store, lookup: str) -> list[KeySummary]:
     """Those for the same call if there are any, and otherwise the latest."""
     place = store.folder, lookup[:NAME_DIGITS]
     listing = _listings.get(place)
     if listing is None or listing.expiry < time.perf_counter():
         listing = _listings[place] = _Listing(store, lookup)
-    same = [shelf_of(lookup), *listing.by_call.get(lookup[:CALL_DIGITS], ())[:_MOST]]
+    same = [lookup_folder(lookup), *listing.by_call.get(lookup[:CALL_DIGITS], ())[:_MOST]]
     return _read(store, _on(store, same)) or _read(store, _on(store, [*listing.latest]))
 
 
-def in_remote(remote: Remote, lookup: str, skipped: Iterable[str]) -> list[Sketch]:
+def in_remote(remote: Remote, lookup: str, skipped: Iterable[str]) -> list[KeySummary]:
     unwanted = set(skipped)
     for digits in (CALL_DIGITS, NAME_DIGITS):
-        names = [n for n in remote.starting(shelf_of(lookup[:digits])) if n not in unwanted]
+        names = [n for n in remote.starting(lookup_folder(lookup[:digits])) if n not in unwanted]
         if found := _read(remote, names[:_MOST_REMOTE]):
             return found
     return []
 
 
-def note(store: Store, record: Record) -> None:
+def note(store: Store, record: StoredEntry) -> None:
     """Of an entry that this process has stored."""
     if listing := _listings.get((store.folder, record.lookup[:NAME_DIGITS])):
         listing.add(record.lookup)
@@ -79,16 +79,16 @@ def _on(store: Store, shelves: Iterable[str]) -> list[str]:
     return [name for name in names if name.endswith(SUFFIX)]
 
 
-def _read(source: Source, names: Iterable[str]) -> list[Sketch]:
+def _read(source: Source, names: Iterable[str]) -> list[KeySummary]:
     if len(_sketches) > _MAX_SKETCHES:
         _sketches.clear()
     found = []
     for name in names:
         sketch = _sketches.get((source.where, name))
-        with contextlib.suppress(Unreadable):
+        with contextlib.suppress(UnreadableEntry):
             if sketch is None and (data := source.read(name)):
                 record = inventory.checked(data)
-                sketch = None if "literal" in record.manifest else sketch_of(record)
+                sketch = summary_of(record) if record.has_code else None
         _sketches[source.where, name] = sketch
         found += [sketch] if sketch else []
     return found

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from warmjit._base.formatting import short
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
 from warmjit._program.request import EXTENSION
 
 #: The parts that come from the call, and not from the program or the machine.
@@ -24,7 +24,7 @@ GENERIC = "generic code, past `max_variants`"
 _MAX_SHOWN = 60
 
 
-class Sketch(NamedTuple):
+class KeySummary(NamedTuple):
     """All of an entry, or of a miss, that an explanation needs."""
 
     lookup: str
@@ -41,16 +41,10 @@ class Sketch(NamedTuple):
     conditions: Mapping[str, str] | None
 
 
-def sketch_of(record: Record) -> Sketch:
-    match record.manifest.get("made"):
-        case {"function": str(function), "script": str(script), "time": float(time)} if (
-            0 <= time < 2**33
-        ):
-            pass
-        case _:
-            function, script, time = record.name, "", 0.0
+def summary_of(record: StoredEntry) -> KeySummary:
+    function, script, time = record.manifest.origin or (record.name, "", 0.0)
     digests, shown = split(record.parts)
-    return Sketch(
+    return KeySummary(
         *(record.lookup, record.target, function, script, time, digests, shown),
         *(record.toolchain, record.conditions),
     )
@@ -61,14 +55,14 @@ def split(parts: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     return {k: v[0] for k, v in pairs.items()}, {k: v[1] for k, v in pairs.items() if v[1]}
 
 
-def distance(old: Sketch, new: Sketch) -> tuple[bool, int, float]:
+def distance(old: KeySummary, new: KeySummary) -> tuple[bool, int, float]:
     """An entry for the same call tells most, however much else has changed. Then the latest."""
     labels = {label for label, _ in old.digests.items() ^ new.digests.items()}
     count = len(labels) + (old.toolchain != new.toolchain)
     return any(label.startswith(_OF_CALL) for label in labels), count, -old.time
 
 
-def between(old: Sketch, new: Sketch) -> list[str]:
+def between(old: KeySummary, new: KeySummary) -> list[str]:
     labels = [k for k in {**new.digests, **old.digests} if old.digests.get(k) != new.digests.get(k)]
     if "python" in labels:  # Bytecode differs with it.
         labels = [label for label in labels if _owner(label)[1] != "code"]
@@ -80,14 +74,14 @@ def between(old: Sketch, new: Sketch) -> list[str]:
     return [*dict.fromkeys(causes or _conditions(old, new))]
 
 
-def _tools(old: Sketch, new: Sketch) -> Iterator[str]:
+def _tools(old: KeySummary, new: KeySummary) -> Iterator[str]:
     for name in {**new.toolchain, **old.toolchain} if new.toolchain else ():
         before, now = (each.toolchain.get(name, "unknown") for each in (old, new))
         if before != now:
             yield f"{_NAMES.get(name, name)} {before} -> {now}"
 
 
-def _program(old: Sketch, new: Sketch, labels: list[str]) -> Iterator[str]:
+def _program(old: KeySummary, new: KeySummary, labels: list[str]) -> Iterator[str]:
     edited = {_owner(label)[0] for label in labels if _owner(label)[1] == "code"}
     both = {_owner(k)[0] for k in old.digests} & {_owner(k)[0] for k in new.digests}
     for label in labels:
@@ -107,7 +101,7 @@ def _program(old: Sketch, new: Sketch, labels: list[str]) -> Iterator[str]:
             yield prefix + _part(label, part, old, new)
 
 
-def _part(label: str, part: str, old: Sketch, new: Sketch) -> str:
+def _part(label: str, part: str, old: KeySummary, new: KeySummary) -> str:
     unset = "unset" if part.startswith(("option ", "NUMBA_", "LLVMLITE_", "specialize")) else None
     before, now = (
         short(each.shown.get(label, ""), _MAX_SHOWN) if label in each.digests else unset
@@ -135,7 +129,7 @@ def _part(label: str, part: str, old: Sketch, new: Sketch) -> str:
     return _PHRASES.get(part) or f"{_NAMES.get(part, part)} changed"
 
 
-def _conditions(old: Sketch, new: Sketch) -> list[str]:
+def _conditions(old: KeySummary, new: KeySummary) -> list[str]:
     if new.conditions is None:
         return []
     before, now, causes = old.conditions or {}, new.conditions, []
@@ -167,6 +161,6 @@ def _owner(label: str) -> tuple[str, str]:
     return (found[1], found[2]) if found else ("", label)
 
 
-def _callee(owner: str, old: Sketch, new: Sketch) -> str:
+def _callee(owner: str, old: KeySummary, new: KeySummary) -> str:
     label = f"{owner}: code"
     return new.shown.get(label) or old.shown.get(label) or owner.removeprefix("callee ")

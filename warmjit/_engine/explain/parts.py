@@ -29,10 +29,10 @@ def of(lookup: Lookup) -> dict[str, str]:
     """By label: the digest, and after a space whatever can be shown."""
     key, request = lookup.key, lookup.request
     shown = {label: _shown(label, text) for label, text in key.texts.items()}
-    shown["cpu"] = request.arch
-    for name, kind in zip(request.arguments, request.signature, strict=True):
+    shown["cpu"] = request.cpu_level
+    for name, kind in zip(request.call.arguments, request.signature, strict=True):
         shown[f"argument {name}"] = kind
-    for text, value in lookup.call.constants.items():
+    for text, value in request.call.constants.items():
         shown[f"constant {text}"] = show(value)
     for label, snapshot in request.program.callees().items():
         py_func = snapshot.function.py_func

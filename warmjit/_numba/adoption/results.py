@@ -13,8 +13,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import Signature
 
+from warmjit._numba.loader import manifest_of
+
 if TYPE_CHECKING:
-    from warmjit._engine.lookup import Specialization
+    from warmjit._engine.specialization import Specialization
     from warmjit._numba.loader import Code
     from warmjit._program.declared import Declared
 
@@ -55,14 +57,14 @@ class Served:
         """The return type, then the arguments of its calls to itself. None for any that is lost."""
         from warmjit._numba import pickles
 
-        stored = pickle.loads(self.found.record.artifacts["types"])
+        stored = pickle.loads(self.found.stored.artifacts["types"])
         return [data and pickles.read(data, self.program) for data in stored]
 
     def ufunc_calls(self) -> list[tuple[Any, tuple[Any, ...]]]:
         """Its calls of ufuncs that take new loops, in numba's order, each with its types."""
         from warmjit._numba import pickles
 
-        stored = self.found.record.artifacts.get("ufunc calls")
+        stored = self.found.stored.artifacts.get("ufunc calls")
         return [
             (self.program.snapshots[index].function.wrapper, pickles.read(data, self.program))
             for index, data in (pickle.loads(stored) if stored else ())
@@ -81,7 +83,7 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
         The signature then stays, as in numba, but no call can match it any more.
         """
         self.args = served.args
-        self.loop_types = served.found.manifest.get("loop")
+        self.loop_types = manifest_of(served.found.stored).loop
         self._served: Callable[[], Served | None]
         self._served = (lambda: served) if is_owner else weakref.ref(served)
         self._text = served.found.lookup.request.call_text()

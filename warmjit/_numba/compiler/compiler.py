@@ -41,7 +41,7 @@ from warmjit._program.arguments import Literal
 from warmjit._program.declared import Declared
 from warmjit._program.function import Function
 from warmjit._program.program import Program
-from warmjit._program.request import Compiled, Request
+from warmjit._program.request import CompileResult, Request
 from warmjit._program.types.model import type_of
 from warmjit._specialize import narrowing, residual, source
 from warmjit._specialize.carrying import Variant
@@ -70,12 +70,16 @@ def _run_pass(here: world.World, method: Any, *args: Any) -> Any:
     return method(*args)
 
 
-def compile_request(request: Request, settings: Mapping[str, str], afresh: bool) -> Compiled:
-    """With `afresh`, it reuses nothing that this process has compiled before."""
+def compile_request(request: Request, settings: Mapping[str, str]) -> CompileResult:
+    """Compile a request with numba."""
     start = time.perf_counter()
     with span("wait"), compiler_lock(), span("codegen"):
         with span("key"):
-            extensions, here = _prepare(request.program, settings, afresh)
+            plugins.activate()
+            if (setting := _changed_too_late(settings)) and not request.uncacheable_reason:
+                reason = f"{setting} was changed after numba's first compile"
+                request = request._replace(uncacheable_reason=reason, afresh=True)
+            extensions, here = _prepare(request.program, settings, request.afresh)
         # What an unreadable extension compiles must not reach a later entry. A compile that ends
         # well says whether one took part.
         here.spoiled = len(extensions.findings()) < len(extensions.registrations)
@@ -85,7 +89,7 @@ def compile_request(request: Request, settings: Mapping[str, str], afresh: bool)
                 checkpoint()  # In case numba has swallowed an interrupt.
                 return compiled
         except _NeedsLiterals as needs:
-            return Compiled(None, "", {}, {"literal": needs.args}, {}, {})
+            return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
 
 
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
@@ -129,15 +133,12 @@ def _prepare(
     program: Program, settings: Mapping[str, str], afresh: bool
 ) -> tuple[conditions.Extensions, world.World]:
     """Read the extensions, and find a world in which nothing has changed under the code."""
-    plugins.activate()
-    if setting := _changed_too_late(settings):
-        program.gaps.append(f"{setting} was changed after numba's first compile")
     survey = program.survey or Survey()
     extensions = conditions.Extensions(survey)
     names = program.extension_names()
     for finding in extensions.findings():
         names |= finding.names()
-    if afresh or program.is_obscure or program.exposed_to(names):
+    if afresh or program.has_untracked_dependency or program.exposed_to(names):
         return extensions, world.World(settings)  # No change to what it reads could be noticed.
     state = (list(survey.nodes.values()), extensions.registrations)
     here = _worlds.get(world.ADOPTED in settings)
@@ -161,39 +162,42 @@ def _changed_too_late(settings: Mapping[str, str]) -> str | None:
 
 def _compile(
     request: Request, here: world.World, start: float, extensions: conditions.Extensions, work: Any
-) -> Compiled:
+) -> CompileResult:
     program = request.program
     function = program.root.function
     result, builder, unit, specialized = _build(request, here)
     library, symbol = result.library, result.fndesc.llvm_cpython_wrapper_name
-    manifest: dict[str, Any] = {"plugins": plugins.fingerprint()}
+    manifest = loader.CpuManifest(plugins=plugins.fingerprint())
     if function.loop:
         with _translated(request):
-            library, symbol, manifest["loop"] = loops.build(result, function.loop)
+            library, symbol, loop_types = loops.build(result, function.loop)
+        manifest = manifest._replace(loop=loop_types)
     elif function.is_adopted:
-        manifest["exports"] = _exports(result)
+        manifest = manifest._replace(exports=_exports(result))
         symbol = result.fndesc.llvm_cfunc_wrapper_name if function.is_callback else symbol
     _check_result(result.signature.return_type, function)
     reached = builder.reached()
-    if request.released and any(_could_differ(other) for _, other in reached):
+    if request.call.dynamic and any(_could_differ(other) for _, other in reached):
         raise narrowing.WouldDiffer
     compiled = time.perf_counter()
     questions = conditions.store(world.asked(work))
     found, gap, runner = {}, None, None
-    exports = manifest.get("exports", {})
+    exports, ir_digest = manifest.exports, ""
     text = str(library._final_module)
     try:
         found = extensions.conditions(questions, program, {})
         here.spoiled = False
-        if reasons := [*program.gaps, *here.gaps]:
-            raise values.Unknowable(reasons[0])
+        if known := request.uncacheable_reason or next(iter(here.gaps), None):
+            raise values.Uncacheable(known)
         if found or program.survey:
             objects.check_for_addresses(text)
-        artifacts, more = _package(library, [symbol, *exports.values()], builder, program, text)
-        manifest |= more
-        reads_arrays = any(kind == pickles.DATA for kind, *_ in manifest["cells"].values())
-        manifest["views"] = _views(result, library) if reads_arrays else None
-    except values.Unknowable as reason:
+        symbols = [symbol, *exports.values()]
+        artifacts, manifest, ir_digest = _package(
+            library, symbols, builder, program, text, manifest
+        )
+        if any(kind == pickles.DATA for kind, *_ in manifest.cells.values()):
+            manifest = manifest._replace(views=_views(result, library))
+    except values.Uncacheable as reason:
         gap, artifacts = str(reason), {"object": library._get_compiled_object()}
         runner = _in_this_process(result, library, symbol, exports, program)
     if function.is_adopted:
@@ -204,11 +208,12 @@ def _compile(
         shown = unit.residual or residual.specialize(unit.variant, kernel=False)
     callees = [(name, other.residual) for name, other in reached[1:] if other.residual]
     return_type = str(numba_hooks.plain_type(result.signature.return_type))
-    return Compiled(
+    return CompileResult(
         source=residual.source_text(shown, callees) if shown else None,
         return_type=values.without_addresses(return_type),
         artifacts=artifacts | {"questions": questions},
-        manifest=manifest,
+        for_loader=manifest._asdict(),
+        ir_digest=ir_digest,
         timings={
             "specialize": specialized - start,
             "numba": compiled - specialized,
@@ -216,8 +221,8 @@ def _compile(
         },
         report=residual.total_counts(other.residual for _, other in reached if other.residual),
         conditions=found,
-        gap=gap,
-        runner=runner,
+        uncacheable_reason=gap,
+        loaded=runner,
     )
 
 
@@ -275,14 +280,14 @@ def _build(request: Request, here: world.World) -> _Built:
     root = program.root
     builder = units.Builder(here, program)
     with _translated(request):
-        examples = request.arguments
+        examples = request.call.arguments
         # Only specializing reads the types. Without them, callers and callees share one function.
         light = {name: type_of(v) for name, v in examples.items()} if source.is_needed(root) else {}
-        returns = numba.typeof(request.returns[0]) if request.returns else None
+        returns = numba.typeof(request.call.returns[0]) if request.call.returns else None
         with span("specialize"):
             unit = builder.build(Variant(root, request.constants, light), returns)
         passed = tuple(map(program.with_snapshots, examples.values()))
-        signature = builder.signature(Declared(passed, request.returns), unit.variant)
+        signature = builder.signature(Declared(passed, request.call.returns), unit.variant)
         specialized = time.perf_counter()
         args, dispatcher = getattr(signature, "args", signature), unit.dispatcher
         try:
@@ -304,11 +309,11 @@ def _build(request: Request, here: world.World) -> _Built:
 def _try_literal_defaults(dispatcher: Any, args: tuple[Any, ...], request: Request) -> None:
     """In numba an omitted argument is a literal, so it can index a tuple of mixed types."""
     function = request.program.root.function
-    kinds = dict(zip(request.arguments, args, strict=True))
+    kinds = dict(zip(request.call.arguments, args, strict=True))
     defaults = {
         name: types.literal(value)
         for name, value in function.defaults().items()
-        if type(value) in (bool, int, str) and type(request.arguments.get(name)) is type(value)
+        if type(value) in (bool, int, str) and type(request.call.arguments.get(name)) is type(value)
     }
     if defaults and not (function.frozen or function.loop or function.is_adopted):
         with contextlib.suppress(errors.NumbaError):
@@ -346,23 +351,33 @@ def _could_differ(unit: units.Unit) -> bool:
 
 
 def _package(
-    library: Any, symbols: list[str], builder: units.Builder, program: Program, text: str
-) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """The artifacts, and what the loader needs. The entry point comes first. Raises Unknowable."""
+    library: Any,
+    symbols: list[str],
+    builder: units.Builder,
+    program: Program,
+    text: str,
+    manifest: loader.CpuManifest,
+) -> tuple[dict[str, bytes], loader.CpuManifest, str]:
+    """Return the artifacts, the completed manifest and the IR's digest. Raises Uncacheable.
+
+    The entry point is the first of `symbols`.
+    """
     cells = objects.cells(library, program, builder.twins)
     results = [r for _, unit in builder.reached() for r in unit.dispatcher.results()]
     others = [result.library for result in results] + world.libraries()
     code = objects.extract(library, others, program)
     artifacts = {"object": code.data, "pickles": code.pickled}
-    manifest: dict[str, Any] = {"entry_point": symbols[0], "imports": code.imports}
-    manifest |= {"cells": cells, "layout": None}
-    manifest["ir"] = digest.of(text, code.exceptions)
-    manifest["symbols"] = wanted = [*dict.fromkeys([*symbols, *code.environments, *cells])]
-    manifest["has_state"] = objects.has_state(library)
-    if not code.needs_numba and (image := elf.flatten(code.data, set(wanted))):
+    manifest = manifest._replace(
+        entry_point=symbols[0],
+        imports=code.imports,
+        cells=cells,
+        symbols=[*dict.fromkeys([*symbols, *code.environments, *cells])],
+        has_state=objects.has_state(library),
+    )
+    if not code.needs_numba and (image := elf.flatten(code.data, set(manifest.symbols))):
         artifacts |= {"image": image.data, "relocations": image.relocations}
-        manifest["layout"] = image.layout
-    return artifacts, manifest
+        manifest = manifest._replace(layout=image.layout)
+    return artifacts, manifest, digest.of(text, code.exceptions)
 
 
 def _parts(kind: Any) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from warmjit._numba.compiler.repickling import repickle
 from warmjit._program.addresses import is_address
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 _CELL = ".numba.unresolved$"
 _DYNAMIC = "numba.dynamic.globals."
@@ -44,7 +44,7 @@ class ObjectCode(NamedTuple):
 def cells(
     library: Any, program: Program, twins: Callable[[Sequence[Snapshot]], Mapping[int, int]]
 ) -> dict[str, list[Any]]:
-    """For each variable that holds an address, how the loader finds it again. Raises Unknowable."""
+    """Say how the loader finds each address that a variable holds. Raises Uncacheable."""
     if not library.has_dynamic_globals:
         return {}
     known: dict[int, list[list[Any]]] = collections.defaultdict(list)
@@ -65,9 +65,9 @@ def cells(
         known[llvm.address_of_symbol(name)].append([pickles.SYMBOL, name])
     found = {name: known[_address_in(name)] for name in library._dynamic_globals}
     if not all(found.values()):
-        raise Unknowable(_HOLDS_ADDRESS)
+        raise Uncacheable(_HOLDS_ADDRESS)
     if any(len(meanings) > 1 for meanings in found.values()):
-        raise Unknowable("it reads two large or strided global arrays that start at one address")
+        raise Uncacheable("it reads two large or strided global arrays that start at one address")
     return {name: meanings[0] for name, meanings in found.items()}
 
 
@@ -76,15 +76,15 @@ def _address_in(name: str) -> int:
 
 
 def check_for_addresses(text: str) -> None:
-    """Extension code can write an address into the IR as a plain number. Raises Unknowable."""
+    """Extension code can write an address into the IR as a plain number. Raises Uncacheable."""
     text = re.sub(rf"^@{re.escape(_DYNAMIC)}.*", "", text, flags=re.M)
     numbers = {int(number) for number in re.findall(r"i64 (\d{14,15})\b", text)}
     if re.search(r"inttoptr \(i64 \d{6,15} ", text) or any(map(is_address, numbers)):
-        raise Unknowable(_HOLDS_ADDRESS)
+        raise Uncacheable(_HOLDS_ADDRESS)
 
 
 def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode:
-    """`others` are the libraries that it may recurse through. Raises Unknowable."""
+    """`others` are the libraries that it may recurse through. Raises Uncacheable."""
     module, data = library._final_module, library._get_compiled_object()
     if _open_cells(module):
         module = _close_cells(module.clone(), [library, *others])
@@ -92,14 +92,14 @@ def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode
     symbols = [*module.functions, *module.global_variables]
     imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
-        raise Unknowable(f"its machine code calls `{missing[0]}`, which only this process has")
+        raise Uncacheable(f"its machine code calls `{missing[0]}`, which only this process has")
     try:
         pickled, exceptions = repickle(module, program)
         objects, references = pickles.load(pickled, program)
-    except Unknowable:
+    except Uncacheable:
         raise
     except Exception as error:  # Pickling runs the user's code.
-        raise Unknowable(f"it holds an object that cannot be stored ({error})") from None
+        raise Uncacheable(f"it holds an object that cannot be stored ({error})") from None
     packages = {name.partition(".")[0] for name in references.modules}
     needs_numba = not packages.isdisjoint(["numba", "llvmlite"])
     environments = [*objects.environments]
@@ -142,7 +142,7 @@ def _close_cells(module: Any, libraries: list[Any]) -> Any:
         if not _defines(module, target):
             home = next((lib for lib in libraries if _defines(lib._final_module, target)), None)
             if home is None:
-                raise Unknowable("it recurses through a function that warmjit did not compile")
+                raise Uncacheable("it recurses through a function that warmjit did not compile")
             module.link_in(home._get_module_for_linking(), preserve=True)
     return module
 

@@ -24,7 +24,7 @@ from warmjit._numba import pickles
 from warmjit._numba.extensions.conditions import ToolchainOnly
 from warmjit._program import bytecode
 from warmjit._program.program import Program
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 _ENVIRONMENT = "_ZN08NumbaEnv"
 _PICKLE = ".const.pickledata."
@@ -147,7 +147,7 @@ class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
             if isinstance(other, FunctionType) and other.__globals__ is function.__globals__:
                 if other.__module__ == function.__module__:
                     return other
-        raise Unknowable("it enters object mode from generated code")
+        raise Uncacheable("it enters object mode from generated code")
 
 
 class _TypeWriter(ToolchainOnly):

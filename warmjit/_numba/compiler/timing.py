@@ -19,7 +19,7 @@ _Step = tuple[str | None, str | None]
 
 
 class _Follower(event.Listener):  # type: ignore[misc]
-    def __init__(self, own: timeline.Watch, step: Callable[[Any], _Step]) -> None:
+    def __init__(self, own: timeline.Timeline, step: Callable[[Any], _Step]) -> None:
         self._watch, self._step = own, step
         self._depths: list[int] = []
 

@@ -20,7 +20,7 @@ from warmjit._numba.extensions.survey import Finding, Survey
 from warmjit._program import library
 from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 _EXPOSED = EXTENSION + "the types that it is given"
 #: Why each registration that cannot be fingerprinted cannot. One attempt can be slow.
@@ -46,14 +46,14 @@ class Extensions:
         if identity not in _gaps and identity not in self._findings:
             try:
                 self._findings[identity] = self._survey.of(registration.parts)
-            except Unknowable as reason:
+            except Uncacheable as reason:
                 _gaps[identity] = registration, str(reason)
         return self._findings.get(identity) or _gaps[identity][1]
 
     def conditions(
         self, stored: bytes, program: Program, expected: Mapping[str, str]
     ) -> dict[str, str]:
-        """Those that answer the stored questions. Raises Unknowable.
+        """Those that answer the stored questions. Raises Uncacheable.
 
         One that is among the `expected` conditions already is not asked again.
         """
@@ -73,15 +73,15 @@ class Extensions:
                     continue
                 finding = self._read(registration)
             if isinstance(finding, str):
-                raise Unknowable(f"an extension of {subject} {finding}")
+                raise Uncacheable(f"an extension of {subject} {finding}")
             program.referents.setdefault(finding.digest, finding.objects)
             found.setdefault(label, []).append(finding.digest + _place(registration))
             names |= finding.names()
         if exposed := program.exposed_to(names):
             try:
                 found[_EXPOSED] = [self._survey.of(exposed).digest]
-            except Unknowable as reason:
-                raise Unknowable(f"an extension looks into an object that {reason}") from None
+            except Uncacheable as reason:
+                raise Uncacheable(f"an extension looks into an object that {reason}") from None
         return {label: " ".join(digests) for label, digests in found.items()}
 
 

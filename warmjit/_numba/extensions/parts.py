@@ -26,7 +26,7 @@ from warmjit._program import bytecode, library, values
 from warmjit._program.addresses import is_pointer
 from warmjit._program.function import Jitted
 from warmjit._program.names import closure_of
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
 _NOISE = frozenset(
@@ -120,7 +120,7 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
             wrapped = getattr(function, "__wrapped__", None)
             choices = getattr(function, "registry", None)  # Those of `singledispatch`.
             return *head, wrapped or _members(closure), choices
-        raise Unknowable(f"uses `{function.__module__}.{function.__name__}`")
+        raise Uncacheable(f"uses `{function.__module__}.{function.__name__}`")
     purity.check_names(reading.names)
     scope = _scope(function)
     paths = list(reading.paths)
@@ -195,7 +195,7 @@ def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator
 def _import(name: str) -> pytypes.ModuleType:
     package = name.partition(".")[0]
     if package not in sys.modules and purity.is_installed(package):
-        raise Unknowable(f"imports `{package}` inside a function")  # That could take seconds.
+        raise Uncacheable(f"imports `{package}` inside a function")  # That could take seconds.
     return importlib.import_module(name)
 
 
@@ -265,7 +265,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
 def _instance_parts(value: Any) -> tuple[Any, ...]:
     kind = type(value)
     if is_pointer(value):
-        raise Unknowable("holds a raw address")
+        raise Uncacheable("holds a raw address")
     purity.check_instance(value)
     base = next(cls for cls in kind.__mro__ if not is_python_class(cls))
     items: tuple[Any, ...]
@@ -280,7 +280,7 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
     elif base in (object, pytypes.SimpleNamespace):
         items = ()
     else:
-        raise Unknowable(f"holds an object of type {kind.__name__}")
+        raise Uncacheable(f"holds an object of type {kind.__name__}")
     slots = {
         name: getattr(value, name, None)
         for cls in kind.__mro__

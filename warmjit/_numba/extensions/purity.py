@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._program import library
-from warmjit._program.values import Unknowable
+from warmjit._program.values import Uncacheable
 
 # The rest of the standard library can read files, clocks or the environment.
 _PURE = frozenset(
@@ -68,7 +68,7 @@ def name_of(value: Any) -> str | None:
         name = f"{value.__module__}.{value.__qualname__}"
         name = name if is_pure(value.__module__) else None
     if name and name.lstrip("_") in _IMPURE:
-        raise Unknowable(f"uses `{name}`")
+        raise Uncacheable(f"uses `{name}`")
     return name
 
 
@@ -79,25 +79,25 @@ def qualified_name(value: Any) -> str:
 
 def check_module(module: types.ModuleType) -> None:
     if is_standard(module.__name__):
-        raise Unknowable(f"uses the module `{module.__name__}`")
+        raise Uncacheable(f"uses the module `{module.__name__}`")
 
 
 def check_instance(value: object) -> None:
     kind = type(value)
     if kind.__name__ in _REFUSED and library.is_toolchain(kind):
-        raise Unknowable(_REFUSED[kind.__name__])
+        raise Uncacheable(_REFUSED[kind.__name__])
 
 
 def check_names(names: frozenset[str]) -> None:
     if asked := names & {"isEnabledFor", "getEffectiveLevel"}:
-        raise Unknowable(f"asks a logger `{min(asked)}`")
+        raise Uncacheable(f"asks a logger `{min(asked)}`")
 
 
 def check_call(value: Any) -> None:
     """Refuse a function that is fine in compiled code, but in Python reads the process's state."""
     name = library.library_name(value) or ""
     if name.startswith(_VOLATILE) and not isinstance(value, type):
-        raise Unknowable(f"calls `{name}` while it compiles")
+        raise Uncacheable(f"calls `{name}` while it compiles")
 
 
 def compiled_routine(value: Any, *, overloaded: bool) -> str:
@@ -114,5 +114,5 @@ def compiled_routine(value: Any, *, overloaded: bool) -> str:
         module = "scipy" if getattr(special, name, None) is value else ""
     version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", None)
     if is_standard(module) or not isinstance(version, str):
-        raise Unknowable(f"uses `{module}.{name}`" if module else f"uses `{name}`")
+        raise Uncacheable(f"uses `{module}.{name}`" if module else f"uses `{name}`")
     return f"{module}.{name} {version}"

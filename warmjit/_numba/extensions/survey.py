@@ -20,7 +20,7 @@ from warmjit._numba.extensions import purity
 from warmjit._numba.extensions.parts import MEMO, ROUTINES, fields_of, parts_of
 from warmjit._numba.extensions.registry import is_inserted, registry
 from warmjit._program import bytecode, library, values
-from warmjit._program.values import Unknowable, joined
+from warmjit._program.values import Uncacheable, joined
 
 MAX_OBJECTS = 5000
 _MAX_NESTING = 64
@@ -78,18 +78,18 @@ class Survey:
             return self.of(value)
         registrations = registry.owned_by(value)
         if not registrations and is_inserted(value):
-            raise Unknowable("was put into numba's typing context, past its extension API")
+            raise Uncacheable("was put into numba's typing context, past its extension API")
         return self.of((value.__name__, *registrations))
 
     def of(self, value: Any) -> Finding:
-        """Raises Unknowable."""
+        """Raises Uncacheable."""
         finding = self._walk(value)
         for memo in (each for each in finding.objects if isinstance(each, MEMO)):
             digest = self._walk(memo).digest
             if not memo.cache_info().currsize:
                 _memos[id(memo)] = memo, digest
             elif _memos.get(id(memo), (None, None))[1] != digest:
-                raise Unknowable(f"calls `{memo.__name__}`, whose cache may hold older results")
+                raise Uncacheable(f"calls `{memo.__name__}`, whose cache may hold older results")
         return finding
 
     def _walk(self, value: Any) -> Finding:
@@ -100,7 +100,7 @@ class Survey:
         objects = list({id(link): link for link in objects}.values())
         for item in objects:
             if len(objects) > MAX_OBJECTS:
-                raise Unknowable(f"reaches more than {MAX_OBJECTS} objects")
+                raise Uncacheable(f"reaches more than {MAX_OBJECTS} objects")
             node = self._node(item)
             hasher.update(joined([node.text]).encode())
             for link in node.links:
@@ -122,7 +122,7 @@ class Survey:
         if (text := values.describe_plain(value)) is not None:
             return text
         if depth == 0:
-            raise Unknowable("nests too deeply")
+            raise Uncacheable("nests too deeply")
         kind = type(value)
         if kind is tuple:
             return joined(self._text(item, links, depth - 1) for item in value)

@@ -35,8 +35,8 @@ _MAX_NESTING = 3
 
 
 @contextlib.contextmanager
-def watching(program: Program) -> Iterator[None]:
-    """Adds a gap to the program if its extensions run, in this thread, with hidden state."""
+def watching(program: Program, reasons: list[str]) -> Iterator[None]:
+    """Add to `reasons` if the program's extensions run, in this thread, with hidden state."""
     functions = _extension_functions(program)
     if not any(map(_may_use_state, functions)):
         yield
@@ -44,16 +44,16 @@ def watching(program: Program) -> Iterator[None]:
     watched = {id(code): code for each in functions for code in _with_nested(each.__code__)}
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and id(frame.f_code) in watched and not program.gaps:
+        if event == "call" and id(frame.f_code) in watched and not reasons:
             code, variables = frame.f_code, frame.f_locals
             scope = collections.ChainMap(variables, frame.f_globals)
             if name := _mentioned(code, scope) or _defaults(code, variables):
-                program.gaps.append(f"`{code.co_name}` uses `{name}` while it compiles")
+                reasons.append(f"`{code.co_name}` uses `{name}` while it compiles")
 
     # A tracer costs less. One that is already set may be written in C, and cannot be put back.
     install: Any = sys.setprofile if sys.gettrace() else sys.settrace
     if sys.gettrace() and sys.getprofile():
-        program.gaps.append("its extensions cannot be watched under both a tracer and a profiler")
+        reasons.append("its extensions cannot be watched under both a tracer and a profiler")
         yield
         return
     install(on_event)

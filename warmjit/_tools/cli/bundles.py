@@ -13,7 +13,7 @@ from warmjit._base.errors import ConfigError, message, warn_once
 from warmjit._base.formatting import size_text
 from warmjit._base.settings import Settings
 from warmjit._cache import bundle, inventory, signing, tiers, trust, writing
-from warmjit._cache.entry_file import Newer, Unreadable
+from warmjit._cache.entry_file import NewerFormat, UnreadableEntry
 from warmjit._cache.store import Store, name_of
 from warmjit._cache.usage import eviction
 from warmjit._tools.cli import folder
@@ -23,7 +23,7 @@ _Vet = Callable[[bytes], None] | None
 _FIXES = {
     bundle.TooLarge: "export fewer entries at a time, as with --last-run, or prune first.",
     signing.Unsigned: signing.Unsigned.fix,
-    Newer: "upgrade warmjit.",
+    NewerFormat: "upgrade warmjit.",
 }
 
 
@@ -99,7 +99,7 @@ def import_(options: Namespace, settings: Settings) -> Report:
 def verify(path: str, settings: Settings) -> Report:
     try:
         count = len(_verified(os.path.expanduser(path), signing.checker(settings.trusted_keys)))
-    except Unreadable as reason:
+    except UnreadableEntry as reason:
         return Report(f"{path}: {reason}", {"failed": {path: str(reason)}}, 1)
     return Report(f"{entries_text(count)} checked, 0 failed.", {"entries": count, "failed": {}})
 
@@ -129,7 +129,7 @@ def _not_for_all(path: str, flags: int) -> int:
 
 def _opened(path: str) -> BinaryIO:
     if os.path.exists(path) and not os.path.isfile(path):
-        raise Unreadable("it is no plain file")
+        raise UnreadableEntry("it is no plain file")
     return open(path, "rb")
 
 
@@ -143,8 +143,8 @@ def _exported(store: Store, settings: Settings, name: str) -> bytes | None:
                 vet(data)
             record = inventory.checked(data)
             if name_of(record.lookup, record.key) != name:
-                raise Unreadable("it belongs to another key")
-        except Unreadable as reason:
+                raise UnreadableEntry("it belongs to another key")
+        except UnreadableEntry as reason:
             what = f"this entry is left out, because {reason}."
             warn_once("damage", message(source.path(name), what, "run `warmjit verify`."))
             continue
@@ -155,7 +155,7 @@ def _exported(store: Store, settings: Settings, name: str) -> bytes | None:
 def _holds(store: Store, name: str, data: bytes) -> bool:
     try:
         return store.read(name) == data
-    except Unreadable:
+    except UnreadableEntry:
         return False
 
 
@@ -172,6 +172,6 @@ def _check_inside(store: Store, name: str) -> None:
 def _explained(path: str, verb: str) -> Iterator[None]:
     try:
         yield
-    except Unreadable as reason:
+    except UnreadableEntry as reason:
         fix = _FIXES.get(type(reason), "copy or export it again.")
         raise ConfigError(message(path, f"this bundle cannot be {verb}: {reason}.", fix)) from None

@@ -20,7 +20,7 @@ from warmjit._base.native import extension
 from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
-from warmjit._engine import cuda_target
+from warmjit._engine import gpu_targets
 from warmjit._tools.cli import folder, listing, showing
 from warmjit._tools.cli.reports import Report, table
 
@@ -96,7 +96,7 @@ def _version(name: str) -> str | None:
 def _nvrtc() -> str | None:
     from warmjit._codegen.cuda.nvrtc import Nvrtc
 
-    wheel = cuda_target.nvrtc_wheel()
+    wheel = gpu_targets.nvrtc_wheel()
     try:
         loaded = Nvrtc(wheel.library if wheel else None, "NVRTC")
     except ConfigError:

@@ -14,7 +14,7 @@ from warmjit._base.events import call_text
 from warmjit._base.formatting import counted, short
 from warmjit._base.settings import Settings
 from warmjit._cache import inventory
-from warmjit._cache.entry_file import Unreadable
+from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.store import Store
 from warmjit._cache.usage import runs
 from warmjit._engine import call_encoding
@@ -78,8 +78,8 @@ def _causes(use: runs.Use) -> list[str]:
 
 
 def _from_remote(store: Store, settings: Settings, use: runs.Use, own: set[str]) -> list[str]:
-    with contextlib.suppress(Unreadable, OSError):
-        made = differences.sketch_of(inventory.examine(store, use["entry"])[0])
+    with contextlib.suppress(UnreadableEntry, OSError):
+        made = differences.summary_of(inventory.examine(store, use["entry"])[0])
         return causes.from_remote(settings, made, own, _causes(use) != [causes.FIRST])
     return []
 

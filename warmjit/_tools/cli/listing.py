@@ -14,11 +14,10 @@ from warmjit._base.formatting import short, size_text
 from warmjit._base.settings import Settings, refuse_changes
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import inventory, signing, trust
-from warmjit._cache.entry_file import Newer, Record, Unreadable
+from warmjit._cache.entry_file import NewerFormat, StoredEntry, UnreadableEntry
 from warmjit._cache.inventory import File
 from warmjit._cache.store import Store
 from warmjit._cache.usage import eviction, runs
-from warmjit._engine.lookup import has_code
 from warmjit._tools.cli import bundles, folder
 from warmjit._tools.cli.reports import Report, entries_text, table, time_text
 
@@ -105,7 +104,7 @@ def verify(options: Namespace, settings: Settings) -> Report:
     files = inventory.entries(store)
     vet = signing.checker(settings.trusted_keys) if options.signed else None
     faults = {file: fault for file in files if (fault := _fault(store, file, vet))}
-    hopeless = [f for f, fault in faults.items() if not isinstance(fault, Newer | OSError)]
+    hopeless = [f for f, fault in faults.items() if not isinstance(fault, NewerFormat | OSError)]
     removed = inventory.remove(store, hopeless) if options.remove else []
     reasons = {store.path(f.name): getattr(e, "strerror", str(e)) for f, e in faults.items()}
     lines = [f"{path}: {reason}" for path, reason in reasons.items()]
@@ -125,7 +124,7 @@ def _fault(store: Store, file: File, vet: Callable[[bytes], None] | None) -> Exc
             vet(data)
     except FileNotFoundError:
         pass  # It has just been evicted.
-    except (Unreadable, OSError) as fault:
+    except (UnreadableEntry, OSError) as fault:
         return fault
     return None
 
@@ -138,27 +137,26 @@ def _objection(store: Store, files: Sequence[File] = ()) -> str | None:
     return None
 
 
-def whole(store: Store, files: Sequence[File]) -> Iterator[tuple[File, Record, bytes]]:
+def whole(store: Store, files: Sequence[File]) -> Iterator[tuple[File, StoredEntry, bytes]]:
     for file in files:
         try:
             yield file, *inventory.examine(store, file.name)
         except FileNotFoundError:
             continue
-        except (Unreadable, OSError):
+        except (UnreadableEntry, OSError):
             what = "some entries cannot be read, and are left out."
             warn_once("unreadable", message(store.folder, what, "run `warmjit verify`."))
 
 
-def summary(store: Store, file: File, record: Record) -> dict[str, Any]:
-    arch = record.manifest.get("arch")
+def summary(store: Store, file: File, record: StoredEntry) -> dict[str, Any]:
     return {
         "key": record.key,
         "name": record.name,
         "target": record.target,
-        "arch": arch if isinstance(arch, str) else None,
+        "arch": record.manifest.arch,
         "signature": record.signature,
         "constants": record.constants,
-        "return_type": record.return_type if has_code(record) else None,
+        "return_type": record.return_type if record.has_code else None,
         "size": file.size,
         "path": store.path(file.name),
     }

@@ -17,11 +17,10 @@ from warmjit._base.events import call_text
 from warmjit._base.formatting import short
 from warmjit._base.settings import Settings
 from warmjit._cache import inventory, signing
-from warmjit._cache.entry_file import Record
+from warmjit._cache.entry_file import StoredEntry
 from warmjit._cache.inventory import File
 from warmjit._cache.store import Store
 from warmjit._engine.explain import differences
-from warmjit._engine.lookup import has_code
 from warmjit._tools.cli import folder, listing
 from warmjit._tools.cli.reports import Report, table, time_text
 
@@ -41,7 +40,7 @@ _DISASSEMBLERS = {
     "spirv": ("spirv", ["spirv-dis", "--no-color"], "install spirv-tools."),
 }
 _MOST_LISTED = 8
-_Entry = tuple[File, Record, bytes]
+_Entry = tuple[File, StoredEntry, bytes]
 
 
 def show(options: Namespace, settings: Settings) -> Report:
@@ -87,20 +86,20 @@ def _matching(store: Store, wanted: str) -> list[_Entry]:
     # A short name, such as `add`, can be the start of a key too.
     named = [] if len(wanted) >= 12 and by_key else listing.whole(store, files)
     found = [each for each in named if _is_named(each[1], name, words)]
-    found.sort(key=lambda each: differences.sketch_of(each[1]).time)
+    found.sort(key=lambda each: differences.summary_of(each[1]).time)
     return found or [e for e in listing.whole(store, by_key) if e[1].key.startswith(wanted)]
 
 
-def _is_named(record: Record, name: str, words: list[str]) -> bool:
+def _is_named(record: StoredEntry, name: str, words: list[str]) -> bool:
     traits = {
         *map("=".join, record.constants.items()),
         record.target,
-        str(record.manifest.get("arch")),
+        str(record.manifest.arch),
     }
     traits |= {*record.signature, *re.findall(r"\w+", " ".join(record.signature))}
     traits |= {trait.replace("'", "") for trait in traits}
-    names = (record.name, differences.sketch_of(record).function)
-    return name in names and has_code(record) and traits.issuperset(words)
+    names = (record.name, differences.summary_of(record).function)
+    return name in names and record.has_code and traits.issuperset(words)
 
 
 def _insist(store: Store, wanted: str, found: list[_Entry], count: int) -> None:
@@ -112,19 +111,19 @@ def _insist(store: Store, wanted: str, found: list[_Entry], count: int) -> None:
         raise ConfigError(message(store.folder, f"{amount} {wanted!r}.", fix, "".join(lines)))
 
 
-def _title(record: Record) -> str:
-    made = differences.sketch_of(record)
+def _title(record: StoredEntry) -> str:
+    made = differences.summary_of(record)
     call = call_text(made.function, tuple(record.signature), record.constants)
-    where = record.manifest.get("arch") or record.target
+    where = record.manifest.arch or record.target
     return printable(f"{record.key[:12]} {short(call, 100)} on {where}, {time_text(made.time)}")
 
 
-def _stages(record: Record) -> list[str]:
+def _stages(record: StoredEntry) -> list[str]:
     needs = {stage: _DISASSEMBLERS.get(stage, [stage])[0] for stage in STAGES}
     return ["source"] * bool(record.source) + [s for s in STAGES if needs[s] in record.artifacts]
 
 
-def _stage(record: Record, stage: str) -> str:
+def _stage(record: StoredEntry, stage: str) -> str:
     if stage not in (known := _stages(record)):
         fix = f"choose among: {', '.join(known)}." if known else "choose another entry."
         raise ConfigError(message(record.key[:12], f"it has no stage {stage!r}.", fix))
@@ -139,7 +138,7 @@ def _stage(record: Record, stage: str) -> str:
     return text.expandtabs().strip("\n")
 
 
-def _disassembled(record: Record, stage: str) -> str:
+def _disassembled(record: StoredEntry, stage: str) -> str:
     artifact, (name, *flags), fix = _DISASSEMBLERS[stage]
     if not (program := tool(name)):
         raise ConfigError(message(f"--stage {stage}", f"it needs {name}, which is missing.", fix))
@@ -163,8 +162,8 @@ def tool(name: str) -> str | None:
     return found and os.path.abspath(found)
 
 
-def _diff(old: Record, new: Record, stage: str) -> Report:
-    changes = differences.between(*map(differences.sketch_of, (old, new)))
+def _diff(old: StoredEntry, new: StoredEntry, stage: str) -> Report:
+    changes = differences.between(*map(differences.summary_of, (old, new)))
     before, after = (_stage(record, stage).split("\n") for record in (old, new))
     lines = [*difflib.unified_diff(before, after, _title(old), _title(new), lineterm="")]
     top = [*map(printable, changes)] + [f"Their {stage} is the same."] * (not lines)

@@ -56,11 +56,11 @@ def trace(summary: Summary) -> dict[str, Any]:
                 name = {"name": f"{label}: process {event['process']}"}
                 found.append({"ph": "M", "name": "process_name", "pid": number, "args": name})
             place = {"ph": "X", "pid": numbers[label, event["process"]], "tid": event["thread"]}
-            stretches = event["stretches"]
+            spans = event["spans"]
             about = {name: event[name] for name in ("kind", "return_type", "causes", "phases")}
-            whole = _interval(stretches[0][2], stretches[-1][3], origin)
+            whole = _interval(spans[0][2], spans[-1][3], origin)
             found.append(place | whole | {"name": row.call, "cat": event["kind"], "args": about})
-            for phase, callee, start, end in stretches:
+            for phase, callee, start, end in spans:
                 title = {"name": f"{phase} {callee}".rstrip(), "cat": "phase"}
                 found.append(place | _interval(start, end, origin) | title)
     return {"traceEvents": found, "displayTimeUnit": "ms"}

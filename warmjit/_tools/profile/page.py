@@ -77,7 +77,7 @@ def _timeline(summary: Summary, side: str, numbers: dict[Row, int]) -> dict[str,
             *(phase, callee, _ms(start - run.start), _ms(end - start)),
         ]
         for row, event in summary.placed[side]
-        for phase, callee, start, end in event["stretches"]
+        for phase, callee, start, end in event["spans"]
     ]
     return {"ms": _ms(run.end - run.start), "lanes": len(lanes), "bars": bars}
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from warmjit._infer import ir
 from warmjit._infer.program import Inference
 from warmjit._program import options
+from warmjit._program.architectures import VulkanArch
 from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
 from warmjit._program.types.model import COMPLEX64, FLOAT32, Scalar
@@ -64,4 +65,4 @@ def infer(given: Jitted | _Per, types: Sequence[Scalar]) -> ir.Function:
             snapshot.names[name] = _chosen(value, single)
     parameters = dict(zip(function._function.parameters, types, strict=True))
     variant = Variant(program.root, {}, parameters, single)
-    return Inference(variant, capability=None).run()[0].function
+    return Inference(variant, VulkanArch()).run()[0].function
