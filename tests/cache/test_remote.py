@@ -21,7 +21,7 @@ from warmjit import WarmjitWarning
 from warmjit._base import errors
 from warmjit._cache import entry_file, journal, signing
 from warmjit._cache.remote import client
-from warmjit._engine import cuda_target
+from warmjit._engine import gpu_targets
 
 
 def another_machine(cache):
@@ -45,7 +45,7 @@ def test_a_hit_fills_the_local_cache_and_needs_no_nvrtc(kind, request, cache, mo
     another_machine(cache)
     assert [kernel(0), kernel(0)] == [FETCHED, HIT]
     monkeypatch.setattr(
-        cuda_target, "nvrtc_wheel", lambda: None
+        gpu_targets, "nvrtc_wheel", lambda: None
     )  # So it cannot guess the entry's name.
     warmjit.configure(forbid_compile=True)
     assert [kernel(1), kernel(1)] == [FETCHED, HIT]

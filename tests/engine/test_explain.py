@@ -12,7 +12,7 @@ from support.project import Project, both_ways, python
 
 import warmjit
 from warmjit._cache import journal
-from warmjit._engine import cuda_target
+from warmjit._engine import gpu_targets
 
 FILTERS = """
     TAPS, GAIN, SHAPE, TABLE, TOKEN, CARD = 8, 0.5, (1, 2), np.arange(3), "hunter2", 10**15 + 77
@@ -46,7 +46,7 @@ MAIN = """
         result = error.causes
         assert all(cause in str(error) for cause in result)
     """
-HOST = "from warmjit._targets import cpu, host; "
+HOST = "from warmjit._base import host; from warmjit._numba import target as cpu; "
 EDITS = [
     ("filters", "v * GAIN", "v / GAIN", "callee filters.window changed"),
     ("filters", "= 8,", "= 16,", "global TAPS: 8 -> 16"),
@@ -170,8 +170,8 @@ def test_kernels(cache, monkeypatch):
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_90")
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_80")
     warmjit.gpu.jit(copy).entry(x, x, arch="sm_80")
-    wheel = cuda_target.nvrtc_wheel()
-    monkeypatch.setattr(cuda_target, "nvrtc_wheel", lambda: wheel._replace(version="13.99"))
+    wheel = gpu_targets.nvrtc_wheel()
+    monkeypatch.setattr(gpu_targets, "nvrtc_wheel", lambda: wheel._replace(version="13.99"))
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_90")
     warmjit.remove_listener(listen)
     assert seen == [

@@ -88,7 +88,7 @@ def test_what_cannot_be_fingerprinted_runs_uncached(reason, project, forked, cac
     project.write(main=text + "\nresult = [jit(f)(), jit(f)()]")
     run = forked(project.folder)
     assert (run.result, run.counts, run.uncached) == ([1, 1], (2, 0), 2)
-    assert {path.parent.name for path in files_in(cache)} == {"journals"}
+    assert {path.parent.name for path in files_in(cache)} - {"unfinished"} == {"journals"}
     assert [reason in warning for warning in run.warnings] == [True]
     with pytest.raises(AssertionError, match="CompileForbidden"):
         forked(project.folder, WARMJIT_FORBID_COMPILE="1")

@@ -70,14 +70,14 @@ def test_a_scipy_with_wider_integers_misses(project, forked):
         ("numba.config.LLVM_REFPRUNE_FLAGS = 'fanout'", "NUMBA_LLVM_REFPRUNE_FLAGS: unset -> fan"),
         ("numba.config.DEBUG_ARRAY_OPT = 1", "NUMBA_DEBUG_ARRAY_OPT: unset -> 1"),
         ("llvmlite.ir_layer_typed_pointers_enabled = False", "LLVMLITE_ENABLE_IR_LAYER_TYPED"),
-        ("detected._system_hides_avx = lambda: True", "NUMBA_OS_SUPPORTS_AVX: unset -> 0"),
+        ("environment._system_hides_avx = lambda: True", "NUMBA_OS_SUPPORTS_AVX: unset -> 0"),
     ],
 )
 def test_a_detected_or_assigned_setting_misses(change, cause, project, forked):
     body = CALLS.replace(", (convolve, np.arange(2)), (convolve, np.arange(2.0))", "")
     project.write(main=body)
     assert forked(project.folder).counts == (1, 0)
-    imports = "import llvmlite, numba; from warmjit._targets import detected"
+    imports = "import llvmlite, numba; from warmjit._numba import environment"
     project.write(main=f"{imports}; {change}{body}")
     assert forked(project.folder, WARMJIT_FORBID_COMPILE="1").result[0][0].startswith(cause)
 
@@ -88,7 +88,9 @@ def test_a_warm_process_decides_on_svml_as_numba_does(project, forked):
 
     library = ["g++", "-shared", "-x", "c", "/dev/null", "-o", project.folder / "libsvml.so"]
     subprocess.run(library, check=True)
-    project.write(main="from warmjit._targets import detected; result = detected.settings(None)")
+    project.write(
+        main="from warmjit._numba import environment; result = environment.settings(None)"
+    )
     run = project.run(LD_LIBRARY_PATH=str(project.folder))
     assert ("NUMBA_USING_SVML" in run.result, run.compilers) == (llvmlite.binding.has_svml, [])
 

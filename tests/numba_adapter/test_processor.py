@@ -18,7 +18,7 @@ from warmjit._base import cpuid, host
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 
-DESCRIBE = "from warmjit._targets import host; print(host.processor(), *host.levels())"
+DESCRIBE = "from warmjit._base import host; print(host.processor(), *host.levels())"
 SUM = """
 import numpy as np, warmjit
 @warmjit.jit(fastmath=True)

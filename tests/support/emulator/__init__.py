@@ -11,19 +11,18 @@ from warmjit import gpu
 from warmjit._base.native import extension
 from warmjit._driver.cuda import library
 from warmjit._driver.runtime import devices
-from warmjit._engine.gpu_targets import Gpu
+from warmjit._engine.gpu_targets import Cuda
 
 
 def keep_sources(monkeypatch):
     """A module-level kernel is loaded once, by a test on a real GPU perhaps."""
-    load = Gpu.load
+    load = Cuda.load
 
     def load_with_source(self, record, program):
-        if "cubin" in record.artifacts:
-            add_source(record.artifacts["cubin"], record.artifacts["cuda"].decode())
+        add_source(record.artifacts["cubin"], record.artifacts["cuda"].decode())
         return load(self, record, program)
 
-    monkeypatch.setattr(Gpu, "load", load_with_source)
+    monkeypatch.setattr(Cuda, "load", load_with_source)
 
 
 @contextlib.contextmanager
