@@ -88,3 +88,31 @@ def test_a_fork_during_a_compile(project, options):
 def test_a_fork_while_the_compiler_loads_its_registries(project):
     project.write(main=PROGRAM)
     assert project.run(AT="numba.np.arraymath").result == [0, True]
+
+
+@pytest.mark.parametrize("first", ["", "import numba"], ids=["numba last", "numba first"])
+def test_a_fork_respects_numbas_lock_before_any_cpu_function_exists(project, first):
+    project.header = f"{first}\nfrom warmjit import jit\n"
+    project.write(
+        main="""
+        import os, threading, warnings
+        from numba.core.compiler_lock import global_compiler_lock
+        from warmjit._base import forks
+
+        warnings.filterwarnings("ignore", ".*fork")
+        forks.TIMEOUT = 0.1
+        held, released = threading.Event(), threading.Event()
+
+        def hold():
+            with global_compiler_lock:
+                held.set()
+                released.wait(60)
+
+        threading.Thread(target=hold).start()
+        assert held.wait(60)
+        child = os.fork() or os._exit(0 if global_compiler_lock._lock.acquire(timeout=5) else 1)
+        released.set()
+        result = os.waitpid(child, 0)[1]
+        """
+    )
+    assert project.run().result == 0

@@ -46,7 +46,7 @@ MAIN = """
         result = error.causes
         assert all(cause in str(error) for cause in result)
     """
-HOST = "from warmjit._base import host; from warmjit._numba import target as cpu; "
+HOST = "from warmjit._base import host; from warmjit._numba import processor, target as cpu; "
 EDITS = [
     ("filters", "v * GAIN", "v / GAIN", "callee filters.window changed"),
     ("filters", "= 8,", "= 16,", "global TAPS: 8 -> 16"),
@@ -63,7 +63,12 @@ EDITS = [
     ("main", '["n"]', '["n"], fastmath=True', "option fastmath: unset -> True"),
     ("main", "fir", "iir", "first time seen"),
     ("main", "# First.", "np.__version__ = '9.9'", f"NumPy {np.__version__} -> 9.9"),
-    ("main", "# First.", HOST + "host.processor = lambda: 'x'", "CPU another model -> this one"),
+    (
+        "main",
+        "# First.",
+        HOST + "processor.describe = lambda: 'x'",
+        "CPU another model -> this one",
+    ),
     ("main", "# First.", "warmjit.configure(cpu='x86-64')", "CPU native -> x86-64"),
     ("main", "# First.", "warmjit.configure(disable=True)", "the cache is disabled"),
     ("main", "# First.", "warmjit.__version__ = '7.0'", f"warmjit {warmjit.__version__} -> 7.0"),

@@ -145,7 +145,7 @@ def test_a_moved_checkout_compiles_nothing(project, tmp_path, cache):
             "import os; os.environ['NUMBA_BOUNDSCHECK'] = '1'",
             "import os; os.environ['NUMBA_BOUNDSCHECK'] = '0'",
             "import numba; numba.config.LOOP_VECTORIZE = 0",
-            "from warmjit._base import host; host.processor = lambda: 'another'",
+            "from warmjit._numba import processor; processor.describe = lambda: 'another'",
             "from warmjit._base import host; host.own_compiler = lambda _: 'another'",
             "np.__version__ += '.post1'",
         ],
@@ -339,3 +339,25 @@ def test_callees_that_trade_places_do_not_share_an_entry(project, forked):
     cold, warm = forked(project.folder), forked(project.folder)
     assert cold.result == warm.result == [[11] * 5, [12] * 5]
     assert (cold.counts, warm.counts) == ((10, 0), (0, 10))
+
+
+def test_a_warm_kernel_needs_nothing_of_the_cpu_target(project):
+    project.write(
+        main="""
+        Pair = collections.namedtuple("Pair", "a b")
+        Mode = enum.IntEnum("Mode", "FAST")
+        PAIR = Pair(1, Mode.FAST)
+
+        class Settings:
+            GAIN = 2
+
+        @gpu.jit("void(float32[:], UniTuple(int64, 2))")
+        def kernel(x, pair):
+            x[0] = PAIR.a * Settings.GAIN + pair.b
+
+        result = kernel.entry(np.ones(1, "f4"), Pair(1, 2), arch="sm_90").name
+        """
+    )
+    cold, warm = project.run(), project.run()
+    assert (cold.counts, warm.counts) == ((1, 0), (0, 1))
+    assert [name for name in warm.modules if "numba" in name] == []

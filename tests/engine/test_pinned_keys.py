@@ -13,6 +13,7 @@ from warmjit._base import host
 from warmjit._base.settings import current
 from warmjit._cache.key import Key, digest, entry_key
 from warmjit._engine.lookup import make_key, make_request
+from warmjit._numba import processor
 from warmjit._numba.target import Cpu
 from warmjit._program.request import Call
 
@@ -62,7 +63,8 @@ LOOKUPS = {
 
 @pytest.fixture
 def key(monkeypatch):
-    for name in ("processor", "python", "own_compiler"):
+    monkeypatch.setattr(processor, "describe", lambda: "pinned")
+    for name in ("python", "own_compiler"):
         monkeypatch.setattr(host, name, lambda *_: "pinned")
     call = Call({"n": (3, -0.0)}, {"x": np.ones((2, 2), "<f4")})
     return make_key(make_request(define(PROGRAM).f._function, Cpu(), call, current()), Cpu())

@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 from support.compare import Counter, bits
 
 from warmjit import CompileError, ConfigError, guvectorize, jit, vectorize
-from warmjit._program import declared
+from warmjit._numba import declared
 
 
 def scale(x, by: int = 2):

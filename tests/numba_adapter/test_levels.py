@@ -12,8 +12,8 @@ from support.compare import Counter
 
 import warmjit
 from warmjit import WarmjitWarning, jit
-from warmjit._base import host
 from warmjit._cache import entry_file
+from warmjit._numba import processor
 
 V2 = "GenuineIntel 0x106a0 cmov cx8 mmx sse sse2 cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3"
 V3 = f"{V2} lzcnt avx avx2 bmi bmi2 f16c fma movbe xsave".replace("GenuineIntel", "AuthenticAMD")
@@ -53,15 +53,15 @@ def instructions(entry, tmp_path):
     ],
 )
 def test_which_levels_a_cpu_has(description, best, monkeypatch):
-    monkeypatch.setattr(host, "processor", lambda: description)
-    assert next(iter(host.levels()), None) == best
+    monkeypatch.setattr(processor, "describe", lambda: description)
+    assert next(iter(processor.levels()), None) == best
 
 
 def test_code_keeps_to_its_level_beside_native_code(tmp_path):
     stock = numba.njit(lambda v: v + 1)
     assert stock(1) == 2  # numba has chosen its machine by now.
     found = {}
-    for level in ["native", *(each for each in host.levels() if each != "x86-64-v4")]:
+    for level in ["native", *(each for each in processor.levels() if each != "x86-64-v4")]:
         warmjit.configure(cpu=level)
         compiles, entry = look_up()
         assert (compiles, look_up()[0]) == (1, 0)
@@ -74,7 +74,7 @@ def test_code_keeps_to_its_level_beside_native_code(tmp_path):
         "x86-64-v2": (True, False, False),
         "x86-64-v3": (True, True, True),
     }
-    assert found.pop("native")[1] == ("avx" in host.processor().split())
+    assert found.pop("native")[1] == ("avx" in processor.describe().split())
     assert found == {level: expected[level] for level in found} and stock(1.5) == 2.5
 
 
@@ -82,10 +82,10 @@ def test_a_mixed_fleet_shares_and_a_lesser_cpu_never_gets_the_code(monkeypatch):
     warmjit.configure(cpu="x86-64-v2")
     seen = []
     for description in (V4, V3, V2):
-        monkeypatch.setattr(host, "processor", lambda text=description: text)
+        monkeypatch.setattr(processor, "describe", lambda text=description: text)
         seen.append(look_up())
     assert [compiles for compiles, _ in seen] == [1, 0, 0]
-    monkeypatch.setattr(host, "processor", lambda: V2.replace(" popcnt", ""))
+    monkeypatch.setattr(processor, "describe", lambda: V2.replace(" popcnt", ""))
     with pytest.warns(WarmjitWarning, match="cannot run x86-64-v2, so code is for x86-64 instead"):
         compiles, entry = look_up()
     assert compiles == 1 and entry.key != seen[0][1].key

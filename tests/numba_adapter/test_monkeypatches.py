@@ -1,5 +1,7 @@
 """A process that has patched NumPy or numba shares no code with one that has not."""
 
+import pathlib
+
 import pytest
 from support.project import ROOT, both_ways, python
 
@@ -170,3 +172,8 @@ def test_the_extensions_hash_sees_each_kind_of_change(change):
     assert function(table["a"]) and native.hash_contents((table, items), (function,)) == before
     change(table, items, function)
     assert native.hash_contents((table, items), (function,)) != before
+
+
+def test_the_files_that_shape_the_description_of_numba_exist():
+    folder = pathlib.Path(pristine.__file__).parent
+    assert [name for name in pristine._DESCRIBERS if not (folder / name).is_file()] == []

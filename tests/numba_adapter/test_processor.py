@@ -14,11 +14,11 @@ from support.project import ROOT, python
 
 import warmjit
 from warmjit import WarmjitWarning, jit
-from warmjit._base import cpuid, host
+from warmjit._numba import processor
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 
-DESCRIBE = "from warmjit._base import host; print(host.processor(), *host.levels())"
+DESCRIBE = "from warmjit._numba import processor; print(processor.describe(), *processor.levels())"
 SUM = """
 import numpy as np, warmjit
 @warmjit.jit(fastmath=True)
@@ -50,15 +50,15 @@ def qemu():
 
 def test_the_instruction_sets_are_those_that_llvm_finds():
     llvms = llvm.get_host_cpu_features()
-    named = {item.partition(":")[2] for row in cpuid._FEATURES.values() for item in row.split()}
+    named = {item.partition(":")[2] for row in processor._FEATURES.values() for item in row.split()}
     known = named & llvms.keys() - {"apxf"}
     assert len(known) > 60
-    assert known & set(host.processor().split()) == {name for name in known if llvms[name]}
+    assert known & set(processor.describe().split()) == {name for name in known if llvms[name]}
 
 
 def test_it_needs_neither_llvm_nor_the_c_extension():
     program = f"{DESCRIBE}; import sys; assert 'llvmlite' not in sys.modules"
-    expected = " ".join([host.processor(), *host.levels()])
+    expected = " ".join([processor.describe(), *processor.levels()])
     for hidden in ("", "1"):
         done = python("-c", program, _WARMJIT_NO_NATIVE=hidden)
         assert (done.returncode, done.stdout.strip()) == (0, expected)
@@ -90,11 +90,11 @@ def test_an_arm_process_warns_of_an_x86_level_and_uses_its_own_cpu(monkeypatch):
     """As under qemu, /proc/cpuinfo still describes an x86 machine."""
     with monkeypatch.context() as arm:
         arm.setattr(os, "uname", lambda: SimpleNamespace(machine="aarch64"))
-        description = cpuid.describe()
+        description = processor._ask_processor()
     getauxval = ctypes.CDLL(None).getauxval
     getauxval.restype = ctypes.c_ulong
     assert description.split()[::2] == ["aarch64", hex(getauxval(16))]
-    monkeypatch.setattr(host, "processor", lambda: description)
+    monkeypatch.setattr(processor, "describe", lambda: description)
     warmjit.configure(cpu="x86-64-v2")
     function = jit(lambda v: v + 1)
     with pytest.warns(WarmjitWarning, match="cannot run x86-64-v2, so code is for this CPU alone"):

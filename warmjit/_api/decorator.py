@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from warmjit._api.dispatcher import CpuFunction
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
-from warmjit._numba import config
+from warmjit._base.post_import import when_imported
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
 
 _TARGETS = {"cpu": "cpu", "cuda": "gpu", "vulkan": "gpu", "gpu": "gpu"}
+
+# Forks and signals must respect numba's locks even in a program that gives warmjit only kernels.
+# The CPU target describes those locks, and numba imports llvmlite before it creates any of them.
+if sys.modules.get("llvmlite", "absent") is not None:  # None forbids its import.
+    when_imported("llvmlite", lambda _: importlib.import_module("warmjit._numba"))
 
 
 def jit(
@@ -50,11 +55,10 @@ def jit(
     try:
         _check(target, device, max_variants)
         declared = options.pop("signature", None)
-        chosen = target_options.complete(_TARGETS[target], options)
-        if declared is not None and target != "cpu":
-            from warmjit._program import signatures
-
-            chosen["signature"] = signatures.parse(declared, fn.__code__.co_argcount)
+        if target == "cpu":
+            chosen = _cpu_options(options)
+        else:
+            chosen = _kernel_options(options, declared, fn.__code__.co_argcount)
     except Refusal as refusal:
         raise ConfigError(message(place_of(fn), refusal.what, refusal.fix)) from None
     function = Function(
@@ -64,21 +68,43 @@ def jit(
         device=bool(device),
         specialize=_names(specialize),
         options=chosen,
+        maker=_maker(fn),
     )
-    function.maker = _maker(fn)
     if function.target == "cpu":
-        if config.is_disabled():
-            return fn
-        jitted = CpuFunction(function, max_variants)
-        if declared not in (None, []):
-            jitted._confine(declared if isinstance(declared, list) else [declared])
-        return jitted
+        return _cpu_function(function, max_variants, declared)
     from warmjit._api.kernel import Kernel
 
     return Kernel(function, max_variants)
 
 
 njit = jit
+
+
+def _cpu_options(given: dict[str, Any]) -> dict[str, Any]:
+    from warmjit._numba import environment
+
+    return target_options.complete("cpu", environment.plain_options(given))
+
+
+def _kernel_options(given: dict[str, Any], declared: Any, arity: int) -> dict[str, Any]:
+    chosen = target_options.complete("gpu", given)
+    if declared is not None:
+        from warmjit._program import signatures
+
+        chosen["signature"] = signatures.parse(declared, arity)
+    return chosen
+
+
+def _cpu_function(function: Function, max_variants: int, declared: Any) -> Any:
+    from warmjit._api.cpu_function import CpuFunction
+    from warmjit._numba import environment
+
+    if environment.is_disabled():
+        return function.py_func
+    jitted = CpuFunction(function, max_variants)
+    if declared not in (None, []):
+        jitted._confine(declared if isinstance(declared, list) else [declared])
+    return jitted
 
 
 def _maker(fn: FunctionType) -> dict[str, Any] | None:

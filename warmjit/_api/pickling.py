@@ -15,20 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._api.dispatcher import Dispatcher
-from warmjit._base.imports import import_whole
 from warmjit._cache.key import digest
+from warmjit._engine.table import TableOwner
 from warmjit._program import arguments, constants, library
-from warmjit._program.declared import Declared
 from warmjit._program.function import Function
 from warmjit._program.program import Program
 
 #: A worker gets the same function with every task, and should look up its entries only once.
-_known: weakref.WeakValueDictionary[bytes, Dispatcher] = weakref.WeakValueDictionary()
-_recent: collections.deque[Dispatcher] = collections.deque(maxlen=128)
+_known: weakref.WeakValueDictionary[bytes, TableOwner] = weakref.WeakValueDictionary()
+_recent: collections.deque[TableOwner] = collections.deque(maxlen=128)
 
 
-def reduce(jitted: Dispatcher) -> str | tuple[Any, ...]:
+def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
     """Whole, with its globals, as numba sends it."""
     _known[jitted._serial] = jitted
     named = library.is_named(jitted)
@@ -43,8 +41,8 @@ def reduce(jitted: Dispatcher) -> str | tuple[Any, ...]:
     return _receive, (jitted._serial, namesake, file.getvalue())
 
 
-def _contents(jitted: Dispatcher) -> str:
-    program = Program(jitted._function)
+def _contents(jitted: TableOwner) -> str:
+    program = Program(jitted._function, jitted._table.family.describer)
     program.add("function", jitted)
     declared = tuple(each.identity() for each in jitted._function.signatures)
     return digest(program.parts() | {"declared": program.add("a signature", declared)[1]})
@@ -57,20 +55,20 @@ def _receive(serial: bytes, namesake: tuple[str, str, str] | None, data: bytes) 
     return found
 
 
-def _own(serial: bytes, module: str, name: str, contents: str) -> Dispatcher | None:
+def _own(serial: bytes, module: str, name: str, contents: str) -> TableOwner | None:
     """This process's function of that name, if it is the same. Its classes are then ours too."""
     try:
         own: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     except (ImportError, AttributeError):
         return None
-    if not isinstance(own, Dispatcher) or _contents(own) != contents:
+    if not isinstance(own, TableOwner) or _contents(own) != contents:
         return None
     # Having looked something up by itself, it may have read globals that it no longer shows.
     forked = own._serial == serial
     return own if forked or own._function.pinned or not own._table.all() else None
 
 
-def dumps(jitted: Dispatcher, examples: Sequence[Any]) -> bytes:
+def dumps(jitted: TableOwner, examples: Sequence[Any]) -> bytes:
     """For `pickle.loads`, which gives the pair. Example arrays keep their layouts."""
     return bytes(_cloudpickle().dumps((jitted, _with_layouts(tuple(examples)))))
 
@@ -79,16 +77,16 @@ def _cloudpickle() -> ModuleType:
     try:
         return importlib.import_module("cloudpickle")
     except ImportError:  # With numba's copy, the other process has to import numba.
-        return import_whole("numba.cloudpickle")
+        from warmjit._numba import runtime
+
+        return runtime.vendored_cloudpickle()
 
 
 @functools.cache
 def _pickler() -> Any:
     class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if type(value) is Declared:
-                return Declared, tuple(map(_with_layouts, value))
-            if not isinstance(value, Dispatcher):
+            if not isinstance(value, TableOwner):
                 return super().reducer_override(value)
             # In two steps, since the function's globals can lead back to it.
             return object.__new__, (type(value),), _state(value), None, None, _restore
@@ -112,7 +110,7 @@ def _with_layouts(value: Any) -> Any:
     return _Example(value) if isinstance(value, np.ndarray) else value
 
 
-def _state(jitted: Dispatcher) -> tuple[Any, ...]:
+def _state(jitted: TableOwner) -> tuple[Any, ...]:
     function = jitted._function
     filename = function.py_func.__code__.co_filename
     cached = linecache.cache.get(filename, ())
@@ -121,7 +119,8 @@ def _state(jitted: Dispatcher) -> tuple[Any, ...]:
     names = ("target", "backend", "device", "options", "loop")
     settings = {name: getattr(function, name) for name in names}
     settings["specialize"] = [spec.text for spec in function.specs]
-    confined = (function.signatures, function.frozen, function.pinned)
+    signatures = [*map(_with_layouts, function.signatures)]
+    confined = (signatures, function.frozen, function.pinned)
     return function.py_func, settings, confined, jitted._table.limit.maximum, jitted._serial, source
 
 

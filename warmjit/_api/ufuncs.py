@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from warmjit._api.dispatcher import CpuDispatcher
+from warmjit._api.cpu_function import CpuDispatcher
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine import pipeline
-from warmjit._engine.specialization import Specialization
-from warmjit._numba import loader, runtime
+from warmjit._numba import environment, loader
 from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
 
-_IDENTITIES = {None: "None", 0: "Zero", 1: "One", "reorderable": "ReorderableNone"}
+_IDENTITIES = (None, 0, 1, "reorderable")
 _OPTIONS = ("boundscheck", "cache", "fastmath", "forceobj", "locals", "nopython")
 _TERMS = r"\((?:\w+(?:,\w+)*,?)?\)(?:,\((?:\w+(?:,\w+)*,?)?\))*"
 
@@ -62,7 +61,8 @@ def _make(function: Any, signatures: Any, layout: str | None, settings: dict[str
             known = ", ".join(["target", "identity", *_OPTIONS])
             raise Refusal(f"a ufunc has no option `{unknown[0]}`.", f"choose among: {known}.")
         # numba too accepts `locals` here, and ignores them.
-        chosen = options.complete("cpu", {**given, "error_model": "numpy", "locals": {}})
+        given |= {"error_model": "numpy", "locals": {}}
+        chosen = options.complete("cpu", environment.plain_options(given))
     except Refusal as refusal:
         raise ConfigError(message(place_of(py_func), refusal.what, refusal.fix)) from None
     ufunc = Ufunc(Function(py_func, options=chosen, loop=loop), 0)
@@ -79,7 +79,7 @@ def _loop(layout: str | None, parameters: Sequence[str], given: dict[str, Any]) 
     if target not in ("cpu", "parallel"):
         fix = 'choose "cpu" or "parallel"; for a GPU, write a kernel with @jit(target="cuda").'
         raise Refusal(f"a ufunc has no target {target!r}.", fix)
-    if identity not in tuple(_IDENTITIES):
+    if identity not in _IDENTITIES:
         raise Refusal(f"`identity` cannot be {identity!r}.", 'pass 0, 1, None or "reorderable".')
     writable = []
     if layout is not None:
@@ -166,7 +166,8 @@ class Ufunc(CpuDispatcher):
         built = self._built
         if built is None:
             self._prepare_declared()
-            built = self._built = self._build(self._table.all())
+            loops = [(each.load(), each.stored) for each in self._table.all()]
+            built = self._built = loader.make_ufunc(self._function, self.nin, self.nout, loops)
         return built
 
     @property
@@ -181,35 +182,6 @@ class Ufunc(CpuDispatcher):
         if name in ("nargs", "ntypes", "types", "identity", "signature"):
             return getattr(self.ufunc, name)
         raise AttributeError(f"a warmjit ufunc has no attribute {name!r}")
-
-    def _build(self, loops: Sequence[Specialization]) -> Any:
-        internal = runtime.extension("numba.np.ufunc._internal")
-        loop = self._loop
-        identity = getattr(internal, f"PyUFunc_{_IDENTITIES[loop.identity]}")
-        codes = [each.load() for each in loops]
-        if loop.layout is None and not loop.parallel:
-            # Built this way, as in numba, the first loop that will do wins over an exact match.
-            holder = internal._DUFunc(SimpleNamespace(py_func=self.py_func), identity=identity)
-            for code, each in zip(codes, loops, strict=True):
-                holder._add_loop(code.entry_point, loader.manifest_of(each.stored).loop)
-            try:
-                holder.ufunc._warmjit_loops = codes
-            except AttributeError:  # Before NumPy 2.2, nothing can be kept on a ufunc.
-                for code in codes:
-                    loader.keep_for_ever(code)
-            return holder.ufunc
-        return internal.fromfunc(
-            self.__name__,
-            self.__doc__,
-            [code.entry_point for code in codes],
-            [loader.manifest_of(each.stored).loop for each in loops],
-            self.nin,
-            self.nout,
-            [None] * len(loops),
-            codes,
-            identity,
-            *(() if loop.layout is None else (loop.layout, loop.writable)),
-        )
 
     def _grow_and_run(
         self, method: str, inputs: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -241,7 +213,7 @@ class Ufunc(CpuDispatcher):
         return self.ufunc(*args, **kwargs)
 
     def _grow(self, types: Sequence[Any]) -> None:
-        from warmjit._program.declared import Declared
+        from warmjit._numba.declared import Declared
 
         count = self.ufunc.ntypes
         pipeline.prepare(self._table, types, ())

@@ -35,6 +35,35 @@ _importing: set[str] = set()
 _has_waited = False
 
 
+class CompilerLocks:
+    """The process-wide locks of a compiler that warmjit runs in Python, such as numba.
+
+    This class describes a process without one. A subclass in `compiler` replaces it. Its methods
+    are called during forks and from signal handlers, so they must neither import nor wait.
+    """
+
+    def compile_lock(self) -> Any:
+        """Return the lock that a thread holds for a whole compile, or None."""
+
+    def library_lock(self) -> Any:
+        """Return the lock that a thread holds for one call into native code, or None."""
+
+    def is_compiling(self) -> bool:
+        """Whether this thread holds the compile lock."""
+        return False
+
+    def is_fragile(self, frame: FrameType) -> bool:
+        """Whether an exception in this frame, or in what it calls, would leave a lock held."""
+        return False
+
+    def abandon_compile(self) -> None:
+        """In a forked child, forget the compile of a thread that the child does not have."""
+
+
+#: The CPU target puts numba's locks here.
+compiler = CompilerLocks()
+
+
 def wait_for_fork() -> None:
     """Wait while another thread is forking."""
     with _gate:
@@ -83,11 +112,12 @@ def _stop_others(is_late: bool) -> bool:
     """
     own = _thread.get_ident()
     stacks = [[*stack(top)] for thread, top in sys._current_frames().items() if thread != own]
-    if (not _take(_numba_lock()) or any(map(_is_protected, stacks))) and not is_late:
+    is_busy = not _take(compiler.compile_lock()) or any(map(_is_protected, stacks))
+    if is_busy and not is_late:
         return False
     _importing.update(*map(_imported_for_warmjit, stacks))
     is_in_nvrtc = any(_module_of(frames[0]).endswith("cuda.nvrtc") for frames in stacks)
-    return not is_in_nvrtc and all(map(_take, [_llvm_lock(), *LOCKS]))
+    return not is_in_nvrtc and all(map(_take, [compiler.library_lock(), *LOCKS]))
 
 
 def _is_protected(frames: list[FrameType]) -> bool:
@@ -117,22 +147,6 @@ def _release_locks() -> None:
         _held.pop().release()
 
 
-def _numba_lock() -> Any:
-    return _existing("numba.core.compiler_lock", "global_compiler_lock", "_lock")
-
-
-def _llvm_lock() -> Any:
-    return _existing("llvmlite.binding.ffi", "lib", "_lock", "_lock")
-
-
-def _existing(module: str, *path: str) -> Any:
-    """Return an attribute of a module, or None if its import has not come that far."""
-    found: Any = sys.modules.get(module)
-    for name in path:
-        found = getattr(found, name, None)
-    return found
-
-
 def _finish() -> None:
     global _has_waited
     if _gate._is_owned():  # A handler that is registered during a fork runs only after it.
@@ -145,17 +159,10 @@ def _finish() -> None:
 def _start_child() -> None:
     global generation
     generation += 1
-    if not _take(_numba_lock()):
-        _abandon_compile()
+    if not _take(compiler.compile_lock()):
+        compiler.abandon_compile()
     _abandon_imports()
     _finish()
-
-
-def _abandon_compile() -> None:
-    """Forget a compile of numba's whose thread the fork has left behind."""
-    _numba_lock()._at_fork_reinit()
-    if context := _existing("numba.core.registry", "cpu_target", "typing_context"):
-        context.callstack = type(context.callstack)()
 
 
 def _abandon_imports() -> None:

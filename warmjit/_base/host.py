@@ -1,4 +1,4 @@
-"""Identifies this processor, this Python and this copy of warmjit."""
+"""Identifies this Python and this copy of warmjit."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ import os
 import sys
 
 import xxhash
-
-from warmjit._base import cpuid
-from warmjit._base.imports import import_whole
 
 #: For each target, the folders of warmjit whose code never runs for it.
 UNUSED_FOLDERS = {
@@ -27,42 +24,6 @@ _NEUTRAL_FOLDERS = (
     "_numba/adoption",
     "_tools",
 )
-# What each level adds to the one before, under LLVM's names.
-_LEVELS = {
-    "x86-64": "cmov cx8 mmx sse sse2",
-    "x86-64-v2": "cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3",
-    "x86-64-v3": "lzcnt avx avx2 bmi bmi2 f16c fma movbe xsave",
-    "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
-}
-
-
-@functools.cache
-def processor() -> str:
-    """Gives the CPU's model, and the instruction sets that this process can execute."""
-    if description := cpuid.describe():
-        return description
-    llvm = import_whole("llvmlite.binding")
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # numba then compiles for the model alone.
-        features = ""
-    return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}"
-
-
-def levels() -> list[str]:
-    """The portable levels that this processor can run, the highest first."""
-    return _levels(processor())
-
-
-@functools.cache
-def _levels(description: str) -> list[str]:
-    flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
-    found: list[str] = []
-    for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
-        if not flags.issuperset(needs.split()):
-            break
-        found.insert(0, level)
-    return found
 
 
 def read_bytes(path: str) -> bytes:
@@ -97,3 +58,9 @@ def own_compiler(target: str) -> str:
             elif "." not in name and name != "__pycache__" and path not in skipped:
                 folders.append(path)
     return f"{warmjit.__version__} {hasher.hexdigest()}"
+
+
+def levels() -> list[str]:  # MOVED to warmjit._numba.processor
+    """Return `warmjit._numba.processor.levels()`."""
+    module = "warmjit._numba.processor"
+    return list(importlib.import_module(module).levels())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import CompileError, Refusal, message
 from warmjit._base.imports import imported
-from warmjit._program import arguments, constants
+from warmjit._program import constants
 from warmjit._program.function import Function, Spec
 from warmjit._program.request import Call, LaunchContext
 
@@ -72,7 +72,10 @@ class Binder:
         if self._function.signatures:
             frozen = [values.get(name, value) for name, value in given.items()]
             returns = self._apply_signature(frozen, types, values)
-        types |= {name: arguments.Literal(given[name]) for name in self.literals}
+        if self.literals:  # As with those signatures, only a CPU function has any.
+            from warmjit._numba.arguments import Literal
+
+            types |= {name: Literal(given[name]) for name in self.literals}
         return Call(values, types, self.dynamic, returns, context)
 
     def passed(self, args: Sequence[Any]) -> Sequence[Any]:
@@ -95,7 +98,7 @@ class Binder:
         self, args: Sequence[Any], types: dict[str, Any], values: dict[str, Any]
     ) -> tuple[Any, ...]:
         """Change `types` and `values` to what the function declares, and return its return type."""
-        from warmjit._program import declared
+        from warmjit._numba import declared
 
         function = self._function
         found = declared.exact(function.signatures, args)

@@ -7,7 +7,7 @@ and then leave a record. `native/native.h` names the items of the tuples that ar
 from __future__ import annotations
 
 import _thread
-import operator
+import enum
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from warmjit._base.native import extension
-from warmjit._numba import plugins
-from warmjit._program import arguments, constants, library
+from warmjit._program import constants
 from warmjit._program.function import Function, Jitted, keep_on
 
 if TYPE_CHECKING:
@@ -33,7 +32,6 @@ class Kinds(dict[type, Any]):
 
     def __init__(self, classify: Callable[[type], Any]) -> None:
         self._classify = classify
-        plugins.on_new_typeof_rule.append(self.clear)
 
     def __missing__(self, kind: type) -> Any:
         found = self[kind] = self._classify(kind)
@@ -75,16 +73,14 @@ def classify(kind: type) -> Any:
         return _SCALARS[kind]
     if kind in constants.ARRAYS:
         return b"["
-    if arguments.is_plain_tuple(kind):
+    if constants.is_tuple_class(kind):
         return b"("
     if issubclass(kind, np.dtype):
         return b"="
     if issubclass(kind, Jitted):
         return weakref.ref  # A record must not keep a closure alive.
-    if kind is type or arguments.is_plain_enum(kind):
+    if kind is type or issubclass(kind, enum.Enum):
         return b"@"
-    if library.is_numba_class(kind, "List", "Dict") and hasattr(kind, "_numba_type_"):
-        return operator.attrgetter("_numba_type_")
     return None
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base.timeline import span
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._driver.runtime import arguments
 from warmjit._driver.runtime.launch import Launcher
 from warmjit._program.architectures import GpuArch, VulkanArch
+from warmjit._program.freezing import Describer
+from warmjit._program.function import Function
 from warmjit._program.kernel_manifests import CudaManifest, VulkanManifest
 from warmjit._program.program import Program
 from warmjit._program.request import CompileResult, Request
@@ -23,9 +26,28 @@ if TYPE_CHECKING:
 _WHEEL_PREFIX = "nvidia_cuda_nvrtc-"
 
 
+class KernelDescriber(Describer):
+    """Lets a kernel call functions written for numba. A kernel ignores numba's extensions."""
+
+    def enters_only_object_mode(self, values: Iterable[object]) -> bool:
+        """Whether `objmode` is the one context manager of numba's among these values."""
+        if "numba" not in sys.modules:
+            return False
+        from warmjit._numba import object_mode
+
+        return object_mode.enters_only_object_mode(values)
+
+    def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
+        """Describe a function that numba has decorated. Raises Uncacheable."""
+        from warmjit._numba import dispatchers
+
+        return dispatchers.function_of(dispatcher, is_adopted)
+
+
 class Gpu:
     """The family of GPU targets, and what they share. `Target` describes the methods."""
 
+    describer = KernelDescriber()
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
     stand_in = staticmethod(arguments.stand_in)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def make_request(function: Function, target: Target, call: Call, settings: Settings) -> Request:
     """Take a snapshot of the globals that a function and its callees read, for one call."""
-    program = Program(function)
+    program = Program(function, target.describer)
     constants, descriptions, signature = {}, {}, []
     for text, value in call.constants.items():
         constants[text], descriptions[f"constant {text}"] = program.add(f"constant {text}", value)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from warmjit._base import stats
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine.lookup import Lookup, Outcome, Trace, find_in_folder
-from warmjit._program.arguments import Literal
+from warmjit._program.arguments import Placeholder
 
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
@@ -121,7 +121,8 @@ class Specialization:
     @property
     def takes_literals(self) -> bool:
         """Whether the values of some arguments, and not only their types, led to this code."""
-        return any(type(each) is Literal for each in self.call.arguments.values())
+        examples = self.call.arguments.values()
+        return any(isinstance(each, Placeholder) and each.is_literal for each in examples)
 
     def load(self) -> Any:
         """Return the object that runs the code."""

@@ -11,7 +11,7 @@ from warmjit._base.single_flight import SingleFlight
 from warmjit._engine.binding import Binder
 from warmjit._engine.lookup import Trace
 from warmjit._program import constants
-from warmjit._program.function import Function, keep_on, serial_of, shortest_lived
+from warmjit._program.function import Function, Jitted, keep_on, serial_of, shortest_lived
 
 if TYPE_CHECKING:
     from warmjit._engine.specialization import Specialization
@@ -178,3 +178,13 @@ class SpecializationTable:
             keep_on(owner, table)
             tables.setdefault(serial, weakref.ref(table, lambda _: tables.pop(serial, None)))
         return tables[serial]()
+
+
+class TableOwner(Jitted):
+    """Base of the jitted functions that users call, for code that needs only their state."""
+
+    __qualname__: str
+    _table: SpecializationTable
+    #: A random name for the function with the globals that it has read, which its copies in other
+    #: processes share.
+    _serial: bytes

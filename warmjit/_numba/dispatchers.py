@@ -11,12 +11,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from warmjit._base.errors import Refusal
-from warmjit._program import arguments, declared, options
-from warmjit._program.declared import Declared
-from warmjit._program.function import Function, is_jitted
-from warmjit._program.names import MISSING, look_up
+from warmjit._numba import arguments, declared, environment
+from warmjit._numba.declared import Declared
+from warmjit._program import options
+from warmjit._program.function import Adoption, Function, is_jitted
 from warmjit._program.options import Loop
-from warmjit._program.snapshot import copy_arrays
+from warmjit._program.snapshot import MISSING, copy_arrays, look_up
 from warmjit._program.values import Uncacheable
 
 # numba's codes for the identity of a ufunc.
@@ -30,6 +30,11 @@ def dispatcher_of(stock: Any) -> Any:
     return getattr(stock, "_dispatcher", None) or getattr(stock, "nb_func", None) or stock
 
 
+def builder_of(stock: Any) -> Any:
+    """Return the builder of a `guvectorize`, which compiles its loops. Any other is its own."""
+    return getattr(stock, "gufunc_builder", stock)
+
+
 def function_of(stock: Any, is_adopted: bool) -> Function:
     """`stock` is a dispatcher, a ufunc, the builder of one, or a `cfunc`. Raises Uncacheable."""
     inner = dispatcher_of(stock)
@@ -41,19 +46,20 @@ def function_of(stock: Any, is_adopted: bool) -> Function:
     if is_adopted and int in map(type, map(given.get, ("fastmath", "parallel"))):
         raise Uncacheable("has a number for an option, which numba refuses")
     try:
-        function = Function(py_func, options=options.complete("cpu", given), loop=loop)
+        chosen = options.complete("cpu", environment.plain_options(given))
     except Refusal:
         raise Uncacheable("is a numba function with options that warmjit does not know") from None
-    function.wrapper, function.is_adopted = stock, is_adopted
-    function.is_callback = not hasattr(inner, "overloads")
+    inherits = tuple(name for name in options.INHERITED if name not in given and not loop)
+    adoption = Adoption(inherits, not hasattr(inner, "overloads")) if is_adopted else None
+    function = Function(py_func, options=chosen, loop=loop, adoption=adoption)
+    function.wrapper = stock
     frozen = getattr(stock, "_frozen", False) or not getattr(stock, "_can_compile", True)
     results = [*getattr(inner, "overloads", {}).values()]
     if not is_adopted:
         if frozen:
             signatures = [each.signature for each in results if not each.objectmode]
-            function.signatures = list(map(declared.from_numba, signatures))
+            function.signatures = [declared.parse(each, len(each.args)) for each in signatures]
     else:
-        function.inherits = tuple(n for n in options.INHERITED if n not in given and not loop)
         function.signatures = [*_declared(results, frozen)]
         if frozen:
             function.pinned = getattr(inner, PINS, {})
@@ -86,7 +92,7 @@ def _settings(stock: Any, inner: Any) -> tuple[Any, dict[str, Any], Loop | None]
         unordered = "reorderable" if stock.reorderable else None
         loop = Loop(None, unordered if stock.identity is None else stock.identity)
         return inner.py_func, given, loop
-    builder = getattr(stock, "gufunc_builder", stock)
+    builder = builder_of(stock)
     loop = Loop(
         getattr(builder, "signature", None),
         _IDENTITIES[builder.identity],

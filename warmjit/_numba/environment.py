@@ -1,4 +1,4 @@
-"""Repeats what numba detects about its environment, without importing numba.
+"""Reads numba's settings, and repeats what it detects about its environment, without importing it.
 
 What shapes all code is a setting, and so a part of every key. What only some code depends on is a
 condition of the entries that hold such code.
@@ -10,15 +10,41 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from warmjit._base import host
-from warmjit._base.imports import import_whole
-from warmjit._numba import runtime
+from warmjit._base.imports import import_whole, imported
+from warmjit._numba import processor, runtime
 from warmjit._numba.loader import CpuManifest
+from warmjit._program import library
 from warmjit._program.request import CompileResult
 
+# Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
+_SETTINGS = {
+    "BOUNDSCHECK": ("", "BOUNDSCHECK"),  # 0 is not the default: it overrides the option.
+    "CPU_FEATURES": ("", "CPU_FEATURES"),
+    "CPU_NAME": ("", "CPU_NAME"),
+    "DEBUGINFO": ("0", "DEBUGINFO_DEFAULT"),
+    "DEBUG_ARRAY_OPT": ("0", "DEBUG_ARRAY_OPT"),  # A parallel loop then prints as it runs.
+    "DEBUG_ARRAY_OPT_RUNTIME": ("0", "DEBUG_ARRAY_OPT_RUNTIME"),
+    "DEBUG_JIT": ("0", "DEBUG_JIT"),
+    "DEBUG_NRT": ("0", "DEBUG_NRT"),
+    "DEBUG_NRT_STACK_LIMIT": ("0", "DEBUG_NRT_STACK_LIMIT"),
+    "DISABLE_INTEL_SVML": ("0", "DISABLE_INTEL_SVML"),
+    "ENABLE_AVX": ("", None),
+    "EXTEND_VARIABLE_LIFETIMES": ("0", "EXTEND_VARIABLE_LIFETIMES"),
+    "FULL_TRACEBACKS": ("0", "FULL_TRACEBACKS"),  # A failed bounds check then prints.
+    "GDB_BINARY": ("", None),
+    "LLVM_REFPRUNE_FLAGS": ("all", "LLVM_REFPRUNE_FLAGS"),
+    "LLVM_REFPRUNE_PASS": ("1", "LLVM_REFPRUNE_PASS"),
+    "LOOP_VECTORIZE": ("1", "LOOP_VECTORIZE"),
+    "OPT": ("3", "OPT"),
+    "PARFOR_MAX_TUPLE_SIZE": ("100", "PARFOR_MAX_TUPLE_SIZE"),
+    "SLP_VECTORIZE": ("0", "SLP_VECTORIZE"),
+}
+# These change the defaults of others, by rules that are left to numba.
+_INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
 
 _SVML_LIBRARIES = {"linux": "libsvml.so", "darwin": "libsvml.dylib", "win32": "svml_dispmd"}
@@ -28,7 +54,56 @@ _BLAS, _BLAS_INTEGERS, _THREADS = "SciPy's BLAS", "the integers of BLAS", "NUMBA
 _BLAS_SYMBOLS = ("numba_xx", "numba_ez_", "numba_raw_")
 
 
-def settings(config: Any) -> dict[str, str]:
+def settings() -> dict[str, str]:
+    """Return the key's part for each setting, given or detected, that differs from its default."""
+    config = _config()
+    found = _detected_settings(config)
+    variables = config._env_reloader.old_environ if config else os.environ
+    for name, (default, attribute) in _SETTINGS.items():
+        value = str(variables.get(f"NUMBA_{name}", default)).strip()
+        if config and attribute:  # Code may have overridden the variable.
+            actual = getattr(config, attribute)
+            if isinstance(actual, int):
+                actual = "max" if getattr(actual, "is_opt_max", False) else int(actual)
+            value = default if actual is None else str(actual)
+        if value != default:
+            found[f"NUMBA_{name}"] = value
+    return found
+
+
+def is_disabled() -> bool:
+    """Whether NUMBA_DISABLE_JIT is on."""
+    if config := _config():
+        return bool(config.DISABLE_JIT)
+    text = os.environ.get("NUMBA_DISABLE_JIT", "").strip()
+    return text.isdecimal() and int(text) != 0
+
+
+def plain_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a decorator's options, with sets and dicts in place of numba's option objects."""
+    return {name: _plain_option(value) for name, value in given.items()}
+
+
+def _plain_option(value: Any) -> Any:
+    if library.is_numba_class(type(value), "FastMathOptions"):
+        return set(value.flags)
+    if library.is_numba_class(type(value), "ParallelOptions"):
+        return value.enabled and {part: getattr(value, part) for part in value.__slots__[1:]}
+    return value
+
+
+def _config() -> Any:
+    """`numba.config`, up to date; None if the variables tell all."""
+    if not imported("numba"):
+        is_indirect = any(map(os.environ.get, _INDIRECT))
+        if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
+            return None
+    config = import_whole("numba.core.config")
+    config.reload_config()  # The compiler would do this, but after the key was made.
+    return config
+
+
+def _detected_settings(config: Any) -> dict[str, str]:
     """Gives the detected settings that are unusual. `config` is numba's, if it is imported."""
     found = {}
     uses_svml = getattr(config, "USING_SVML", None)
@@ -151,7 +226,7 @@ def _default_avx(config: Any, cpu_name: str | None) -> bool:
 @functools.cache
 def _system_hides_avx() -> bool:
     """numba leaves AVX off if /proc/cpuinfo lacks it, even where the process can execute it."""
-    if "avx" not in host.processor().split():
+    if "avx" not in processor.describe().split():
         return False
     try:
         with open("/proc/cpuinfo", "rb", buffering=1024) as file:

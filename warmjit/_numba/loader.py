@@ -14,6 +14,7 @@ import importlib
 import sys
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,19 @@ from warmjit._base import stats
 from warmjit._base.imports import import_whole
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import image, pickles, runtime
+from warmjit._program.function import Function
 from warmjit._program.program import Program
 
 #: The values of a manifest's `views`, which says where views of the program's arrays can end up:
 #: in results that Python is given, or also in containers of numba's, where we cannot follow them.
 RETURNED, STORED = "returned", "stored"
+#: numba's name for the code of each identity of a ufunc.
+_UFUNC_IDENTITIES = {
+    None: "PyUFunc_None",
+    0: "PyUFunc_Zero",
+    1: "PyUFunc_One",
+    "reorderable": "PyUFunc_ReorderableNone",
+}
 
 #: The copies that nothing uses, by their code.
 _spare: dict[Hashable, list[_Copy]] = {}
@@ -189,6 +198,42 @@ def runner(
         sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), (owner, arrays)
     )
     return Code(function, exports, owner, arrays) if exports else function
+
+
+def make_ufunc(
+    function: Function, inputs: int, outputs: int, loops: Sequence[tuple[Code, StoredEntry]]
+) -> Any:
+    """Return a NumPy ufunc for a vectorized function, given the code and entry of each loop."""
+    internal = runtime.extension("numba.np.ufunc._internal")
+    loop, py_func = function.loop, function.py_func
+    assert loop is not None
+    identity = getattr(internal, _UFUNC_IDENTITIES[loop.identity])
+    codes = [code for code, _ in loops]
+    types = [manifest_of(entry).loop for _, entry in loops]
+    if loop.layout is None and not loop.parallel:
+        # Built this way, as in numba, the first loop that will do wins over an exact match.
+        holder = internal._DUFunc(SimpleNamespace(py_func=py_func), identity=identity)
+        for code, numbers in zip(codes, types, strict=True):
+            holder._add_loop(code.entry_point, numbers)
+        try:
+            holder.ufunc._warmjit_loops = codes
+        except AttributeError:  # Before NumPy 2.2, nothing can be kept on a ufunc.
+            for code in codes:
+                keep_for_ever(code)
+        return holder.ufunc
+    wrapper: Any = function.wrapper
+    return internal.fromfunc(
+        wrapper.__name__,
+        wrapper.__doc__,
+        [code.entry_point for code in codes],
+        types,
+        inputs,
+        outputs,
+        [None] * len(loops),
+        codes,
+        identity,
+        *(() if loop.layout is None else (loop.layout, loop.writable)),
+    )
 
 
 def _instance(

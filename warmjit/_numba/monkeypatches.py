@@ -14,8 +14,7 @@ import sys
 
 from warmjit._base.imports import imported
 from warmjit._base.native import extension
-from warmjit._base.protection import compiler_lock
-from warmjit._numba import module_digests
+from warmjit._numba import compiler_lock, module_digests
 from warmjit._numba.module_digests import Contents
 from warmjit._program.values import Uncacheable
 

@@ -16,7 +16,8 @@ import xxhash
 
 from warmjit._base import host
 from warmjit._base.imports import after_import, import_whole
-from warmjit._base.protection import compiler_lock, protected
+from warmjit._base.protection import protected
+from warmjit._numba import compiler_lock
 from warmjit._program import library
 
 _GROUP = "[numba_extensions]"

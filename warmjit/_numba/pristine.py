@@ -28,7 +28,13 @@ from warmjit._program.values import Uncacheable
 _COMPILERS = ("numba", "llvmlite")
 _PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as m; m.print_description()"
 _PATIENCE_SECONDS = 300
-_DESCRIBERS = ("module_digests.py", "pristine.py", "extensions/registry.py")
+#: The files of this package whose code shapes the description.
+_DESCRIBERS = (
+    "module_digests.py",
+    "pristine.py",
+    "extensions/origins.py",
+    "extensions/registry.py",
+)
 _MENTION = r"\b(?:np|numpy|math|cmath|operator|random|heapq|poly|pu)((?:\.\w+)+)"
 #: NumPy's deprecated names, each with the function that programs put back under it.
 _ALIASES = {"row_stack": "vstack", "trapz": "trapezoid"}

@@ -60,6 +60,11 @@ def extension(name: str) -> ModuleType:
     return module
 
 
+def vendored_cloudpickle() -> ModuleType:
+    """Return the copy of cloudpickle that numba ships. This imports numba."""
+    return import_whole("numba.cloudpickle")
+
+
 @functools.cache
 def _helpers() -> dict[str, int]:
     allocator = extension("numba.core.runtime._nrt_python")
@@ -90,7 +95,7 @@ def address_of(symbol: str) -> int | None:
     if symbol in _THREADS:
         from warmjit._numba import threads
 
-        return threads.address_of(symbol)
+        return threads.address_of(symbol, extension)
     if symbol.startswith(_LINEAR_ALGEBRA):
         _import_scipy()
     if helper := _helpers().get(symbol):

@@ -4,24 +4,71 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from warmjit._base import host
 from warmjit._base.errors import ConfigError, message, warn_nonfatal, warn_once
-from warmjit._base.imports import imported
+from warmjit._base.imports import import_whole, imported
 from warmjit._cache.entry_file import StoredEntry
-from warmjit._numba import config, environment, loader, monkeypatches, plugins, runtime
-from warmjit._program import arguments
+from warmjit._numba import (
+    arguments,
+    environment,
+    loader,
+    monkeypatches,
+    plugins,
+    processor,
+    runtime,
+)
+from warmjit._program.freezing import Describer
+from warmjit._program.function import Function
 from warmjit._program.program import Program
-from warmjit._program.request import EXTENSION, CompileResult, Request
+from warmjit._program.request import EXTENSION, Call, CompileResult, Request
 from warmjit._program.values import Uncacheable
 
 
+class CpuDescriber(Describer):
+    """Describes numba's functions and extensions. It imports numba only once it has met one."""
+
+    has_own_type = staticmethod(plugins.has_own_type)
+
+    def is_extended(self, kind: type) -> bool:
+        """Whether numba's extension API gives a meaning to this class of the user's."""
+        plugins.activate_for(kind)
+        if not imported("numba"):
+            return False
+        from warmjit._numba.extensions.registry import is_known_class
+
+        return is_known_class(kind)
+
+    def new_survey(self) -> Any:
+        """Run numba's plugins, and return a `Survey` of the extensions as they are then."""
+        from warmjit._numba.extensions.survey import Survey
+
+        plugins.activate()
+        return Survey()
+
+    def enters_only_object_mode(self, values: Iterable[object]) -> bool:
+        """Whether `objmode` is the one context manager of numba's among these values."""
+        from warmjit._numba import object_mode
+
+        return object_mode.enters_only_object_mode(values)
+
+    def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
+        """Describe a function that numba has decorated. Raises Uncacheable."""
+        from warmjit._numba import dispatchers
+
+        return dispatchers.function_of(dispatcher, is_adopted)
+
+
 class Cpu:
+    """The CPU target, which compiles with numba. `_engine.target.Target` describes its methods."""
+
     name = "cpu"
+    describer = CpuDescriber()
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
     stand_in = staticmethod(arguments.stand_in)
@@ -33,7 +80,7 @@ class Cpu:
 
     def cpu_level(self, setting: str | None) -> str | None:
         """The level that was asked for, or else the best below it that this CPU can run."""
-        if setting is None or setting in (levels := host.levels()):
+        if setting is None or setting in (levels := processor.levels()):
             return setting
         best = levels[0] if levels else None
         what = f"this CPU cannot run {setting}, so code is for {best or 'this CPU alone'} instead."
@@ -42,12 +89,12 @@ class Cpu:
         return best
 
     def lower_levels(self, request: Request) -> Sequence[str]:
-        levels = host.levels()
+        levels = processor.levels()
         return levels[levels.index(request.cpu_level) + 1 :] if request.cpu_level else levels
 
     def key_parts(self, request: Request) -> Mapping[str, str]:
         program = request.program
-        parts = {"cpu": request.cpu_level or host.processor(), **config.settings()}
+        parts = {"cpu": request.cpu_level or processor.describe(), **environment.settings()}
         if "NUMBA_DEBUGINFO" in parts or any(
             s.function.options.get("debug") for s in program.snapshots
         ):
@@ -137,6 +184,33 @@ class Cpu:
         return loader.load(record, program)
 
 
+def lend(function: Function) -> Any:
+    """Return the numba type through which code that warmjit did not compile calls a function."""
+    return import_whole("warmjit._numba.compiler.compiler").lend(function)
+
+
+def lent_compile_result(lent: Any, signature: Any) -> Any:
+    """Return numba's compile result for one signature of a type that `lend` returned."""
+    return lent.dispatcher.get_compile_result(signature)
+
+
+def signature_of(function: Function, call: Call) -> tuple[Any, ...]:
+    """Return numba's type for each parameter of a call, and for each extent that is a constant."""
+    compiler = import_whole("warmjit._numba.compiler.compiler")
+    return tuple(compiler.signature_of(function, call.constants, call.arguments))
+
+
+def dispatcher_method(name: str) -> Any:
+    """Return a method of numba's dispatcher class, as a plain function."""
+    return getattr(import_whole("numba.core.dispatcher").Dispatcher, name)
+
+
+def register_as_dispatcher(kind: type) -> None:
+    """Have numba take the instances of a class for jitted functions, if numba is imported."""
+    if dispatcher := getattr(sys.modules.get("numba.core.dispatcher"), "Dispatcher", None):
+        dispatcher.register(kind)
+
+
 def _numba_result(request: Request) -> Any:
     from warmjit._numba.compiler import compiler
 
@@ -144,7 +218,7 @@ def _numba_result(request: Request) -> Any:
 
 
 def _world_settings(request: Request) -> dict[str, str]:
-    settings = config.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
+    settings = environment.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
     settings |= {"spoiled": str(Cpu.spoiled_worlds), "BLAS": str(environment.numba_has_blas())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
 

@@ -10,35 +10,39 @@ import ctypes
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from warmjit._base.errors import Refusal
 from warmjit._base.imports import after_import, import_whole
 from warmjit._base.single_flight import SingleFlight
-from warmjit._numba import runtime
 
 _MODULES = {"tbb": "tbbpool", "omp": "omppool", "workqueue": "workqueue"}
 _PURPOSES = {"safe": ["tbb"], "threadsafe": ["tbb", "omp"], "forksafe": ["tbb", "workqueue"]}
 _OLDEST_TBB = 12060
 
+#: Imports one of numba's C modules by its name, without importing numba.
+Importer = Callable[[str], ModuleType]
+
 _starting = SingleFlight()
 _pool: ModuleType | None = None
 
 
-def address_of(symbol: str) -> int:
+def address_of(symbol: str, importer: Importer) -> int:
     """Return the address of one of the pool's functions. The first call starts the pool."""
-    address: int = getattr(_pool or _starting.run(_start), symbol.removeprefix("numba_"))
+    pool = _pool or _starting.run(_start, importer)
+    address: int = getattr(pool, symbol.removeprefix("numba_"))
     return address
 
 
-def _start() -> ModuleType:
+def _start(importer: Importer) -> ModuleType:
     global _pool
-    _pool = _pool or _start_alone() or _start_through_numba()
+    _pool = _pool or _start_alone(importer) or _start_through_numba()
     return _pool
 
 
-def _start_alone() -> ModuleType | None:
+def _start_alone(importer: Importer) -> ModuleType | None:
     """None where only numba can choose, or say what is wrong."""
     if "numba" in sys.modules or sys.platform != "linux" or os.path.exists(".numba_config.yaml"):
         return None
@@ -49,7 +53,7 @@ def _start_alone() -> ModuleType | None:
         return None
     choices = _PURPOSES | {"default": order} | {name: [name] for name in _MODULES}
     for layer in choices.get(wanted, ()):
-        if pool := _load(layer):
+        if pool := _load(layer, importer):
             for function in (pool.launch_threads, pool.set_num_threads):
                 ctypes.CFUNCTYPE(None, ctypes.c_int)(function)(int(count))
             _hand_over(pool, layer, int(count))
@@ -57,14 +61,14 @@ def _start_alone() -> ModuleType | None:
     return None
 
 
-def _load(layer: str) -> ModuleType | None:
+def _load(layer: str, importer: Importer) -> ModuleType | None:
     try:
         if (
             layer == "tbb"
             and ctypes.CDLL("libtbb.so.12").TBB_runtime_interface_version() < _OLDEST_TBB
         ):
             return None
-        return runtime.extension(f"numba.np.ufunc.{_MODULES[layer]}")
+        return importer(f"numba.np.ufunc.{_MODULES[layer]}")
     except (OSError, ImportError, AttributeError):
         return None
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from warmjit._base.errors import ConfigError, message, place_of
+from warmjit._base.errors import ConfigError, Refusal, message, place_of
 from warmjit._program import library
 
 if TYPE_CHECKING:
-    from warmjit._program.declared import Declared
     from warmjit._program.options import Loop
 
+_SPEC_FORMS = 'write "n", "x.shape" or "x.shape[1]".'
 _serials = itertools.count()
 
 
@@ -27,7 +27,21 @@ class Spec(NamedTuple):
     axis: int | None
 
 
+class Adoption(NamedTuple):
+    """What numba's own decorator says about a function that must keep numba's exact meaning."""
+
+    #: The options that the function leaves unset, and so takes from its caller.
+    inherits: tuple[str, ...]
+    #: Whether the function is a `cfunc`, which Python cannot call.
+    is_callback: bool
+
+
 class Function:
+    """A Python function, and what its decorator said about it.
+
+    It is fixed once the decorator returns, apart from `signatures`, `frozen` and `pinned`.
+    """
+
     def __init__(
         self,
         py_func: FunctionType,
@@ -38,55 +52,81 @@ class Function:
         specialize: Iterable[str] = (),
         options: Mapping[str, Any],
         loop: Loop | None = None,
+        maker: Mapping[str, Any] | None = None,
+        adoption: Adoption | None = None,
     ) -> None:
-        code = py_func.__code__
-        named = code.co_argcount + code.co_kwonlyargcount
+        # The Python function.
         self.py_func = py_func
-        #: The code that `parameters` come from, even if the function is given other code later.
-        self.header = code
         self.name = py_func.__name__
+        #: The code that `parameters` come from, even if the function is given other code later.
+        self.header = py_func.__code__
+        #: The positional parameters, then the keyword-only ones, then `*args`.
+        self.parameters = _parameters_of(self.header)
+        self._binder: Callable[..., tuple[Any, ...]] | None = None
+        #: How many positional arguments need no binding, or -1 if every call needs it.
+        self.arity = -1 if self.variadic or self.header.co_kwonlyargcount else len(self.parameters)
+        if self.header.co_flags & inspect.CO_VARKEYWORDS:
+            raise self.error("a jitted function cannot take `**kwargs`.", "name each parameter.")
+
+        # The decorator.
         #: "cpu" or "gpu".
         self.target = target
-        #: "cuda" or "vulkan", if it is a kernel that runs only there.
+        #: "cuda" or "vulkan", for a kernel that runs only there.
         self.backend = backend
+        #: Whether it is a GPU function that only other GPU code can call.
         self.device = device
         self.options = options
-        self.loop = loop
-        #: What the decorator returned.
-        self.wrapper: object = None
-        #: The name, file and spec of the module that decorated it, if that is not its own.
-        self.maker: Mapping[str, Any] | None = None
-        #: The CPU signatures that were declared, and whether it is confined to them.
-        self.signatures: list[Declared] = []
-        self.frozen = False
-        #: The globals, by their paths, as a function that is so confined first read them.
-        self.pinned: dict[tuple[str, ...], Any] = {}
-        #: Whether numba's own decorator made it, and it must mean just what it does there.
-        self.is_adopted = False
-        #: The options that it leaves unset, and so takes from its caller.
-        self.inherits: tuple[str, ...] = ()
-        #: Whether it is a `cfunc`, which Python cannot call.
-        self.is_callback = False
-        self.variadic = bool(code.co_flags & inspect.CO_VARARGS)
-        #: Positional parameters, then keyword-only ones, then `*args`.
-        self.parameters = code.co_varnames[: named + self.variadic]
-        #: How many positional arguments need no binding; -1 where every call does.
-        self.arity = -1 if self.variadic or code.co_kwonlyargcount else named
-        if code.co_flags & inspect.CO_VARKEYWORDS:
-            raise self.error("a jitted function cannot take `**kwargs`.", "name each parameter.")
-        self.specs = tuple(sorted({self._parse(text) for text in specialize}, key=self._order))
+        #: The items of `specialize`, in the order of the parameters.
+        self.specs = self._parse_specs(specialize)
         #: The parameters that are constants themselves, and not only by their extents.
         self.by_value = frozenset(spec.parameter for spec in self.specs if not spec.on_shape)
-        self._binder: Callable[..., tuple[Any, ...]] | None = None
+        #: How a ufunc applies the function to arrays.
+        self.loop = loop
+        #: The name, file and spec of the module that decorated it, if that is not its own.
+        self.maker = maker
+        self.adoption = adoption
+        #: The object that the decorator returns. That object sets this when it is made.
+        self.wrapper: object = None
+
+        # The declared signatures of a CPU function, which `compile` and `disable_compile` change.
+        #: Each is a `Declared` of the CPU target. A kernel's are among its `options`.
+        self.signatures: list[Any] = []
+        #: Whether calls are converted to those signatures, so that no others are compiled.
+        self.frozen = False
+        #: The globals, by their paths, as a frozen function first read them.
+        self.pinned: dict[tuple[str, ...], Any] = {}
+
+    @property
+    def variadic(self) -> bool:
+        """Whether the last of `parameters` is `*args`."""
+        return bool(self.header.co_flags & inspect.CO_VARARGS)
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether numba's own decorator made the function, and it must mean what it does there."""
+        return self.adoption is not None
+
+    @property
+    def inherits(self) -> tuple[str, ...]:
+        """The options that the function takes from its caller. Only an adopted one has any."""
+        return self.adoption.inherits if self.adoption else ()
+
+    @property
+    def is_callback(self) -> bool:
+        """Whether the function is an adopted `cfunc`."""
+        return self.adoption is not None and self.adoption.is_callback
 
     @property
     def where(self) -> str:
+        """The file and line of the definition, for messages."""
         return place_of(self.py_func)
 
     def error(self, what: str, fix: str) -> ConfigError:
+        """Return an error that points at the definition."""
         return ConfigError(message(self.where, what, fix))
 
     def defaults(self) -> dict[str, Any]:
+        """Return the present default of each parameter that has one."""
         by_place, by_name = self.py_func.__defaults__, self.py_func.__kwdefaults__ or {}
         if not by_place:
             return dict(by_name)
@@ -95,7 +135,7 @@ class Function:
         return dict(reversed(list(pairs))) | by_name
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        """One value for each of `parameters`, or Python's own TypeError."""
+        """Return one value for each of `parameters`, or raise Python's own TypeError."""
         if not kwargs and len(args) == self.arity:
             return tuple(args)
         if self._binder is None:
@@ -105,6 +145,7 @@ class Function:
         return self._binder(*args, **kwargs)
 
     def _make_binder(self) -> Callable[..., tuple[Any, ...]]:
+        """Return a Python function with the same parameters, which returns their values."""
         code = self.py_func.__code__
         header = list(self.parameters[: code.co_argcount])
         if code.co_posonlyargcount:
@@ -118,27 +159,37 @@ class Function:
         binder.__qualname__ = self.py_func.__qualname__
         return binder
 
-    def _parse(self, text: object) -> Spec:
-        forms = 'write "n", "x.shape" or "x.shape[1]".'
-        if not isinstance(text, str):
-            raise self.error(f"`specialize` takes names, but got {text!r}.", forms)
-        name, dot, rest = "".join(text.split()).partition(".")
-        if name not in self.parameters:
-            raise self.error(
-                f"`specialize` names {text!r}, but `{self.name}` has no parameter {name!r}.",
-                f"choose among its parameters: {', '.join(self.parameters) or '(it has none)'}.",
-            )
-        if not dot:
-            return Spec(name, name, False, None)
-        if rest == "shape":
-            return Spec(f"{name}.shape", name, True, None)
-        axis = rest.removeprefix("shape[").removesuffix("]")
-        if rest != f"shape[{axis}]" or not axis.removeprefix("-").isdecimal() or len(axis) > 3:
-            raise self.error(f"`specialize` cannot read {text!r}.", forms)
-        return Spec(f"{name}.shape[{int(axis)}]", name, True, int(axis))
+    def _parse_specs(self, texts: Iterable[object]) -> tuple[Spec, ...]:
+        parameters = self.parameters
+        try:
+            specs = {_parse_spec(text, self.name, parameters) for text in texts}
+        except Refusal as refusal:
+            raise self.error(refusal.what, refusal.fix) from None
+        return tuple(sorted(specs, key=lambda spec: (parameters.index(spec.parameter), spec.text)))
 
-    def _order(self, spec: Spec) -> tuple[int, str]:
-        return self.parameters.index(spec.parameter), spec.text
+
+def _parameters_of(code: CodeType) -> tuple[str, ...]:
+    count = code.co_argcount + code.co_kwonlyargcount
+    return code.co_varnames[: count + 1 if code.co_flags & inspect.CO_VARARGS else count]
+
+
+def _parse_spec(text: object, function_name: str, parameters: Sequence[str]) -> Spec:
+    if not isinstance(text, str):
+        raise Refusal(f"`specialize` takes names, but got {text!r}.", _SPEC_FORMS)
+    name, dot, rest = "".join(text.split()).partition(".")
+    if name not in parameters:
+        raise Refusal(
+            f"`specialize` names {text!r}, but `{function_name}` has no parameter {name!r}.",
+            f"choose among its parameters: {', '.join(parameters) or '(it has none)'}.",
+        )
+    if not dot:
+        return Spec(name, name, False, None)
+    if rest == "shape":
+        return Spec(f"{name}.shape", name, True, None)
+    axis = rest.removeprefix("shape[").removesuffix("]")
+    if rest != f"shape[{axis}]" or not axis.removeprefix("-").isdecimal() or len(axis) > 3:
+        raise Refusal(f"`specialize` cannot read {text!r}.", _SPEC_FORMS)
+    return Spec(f"{name}.shape[{int(axis)}]", name, True, int(axis))
 
 
 class Jitted:
@@ -147,13 +198,9 @@ class Jitted:
     _function: Function
 
 
-def is_numba_function(value: object) -> bool:
-    """Whether `value` came from numba's `njit`, `vectorize` or `guvectorize`."""
-    return library.is_numba_class(type(value), "CPUDispatcher", "DUFunc", "GUFunc")
-
-
 def is_jitted(value: object) -> bool:
-    return isinstance(value, Jitted) or is_numba_function(value)
+    """Whether a value is a function that warmjit or numba has decorated."""
+    return isinstance(value, Jitted) or library.is_numba_function(value)
 
 
 def serial_of(jitted: object) -> int:

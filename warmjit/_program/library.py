@@ -1,12 +1,14 @@
 """Recognizes the functions and types that the toolchain itself defines.
 
 The toolchain's versions are in every key, so a name is a full fingerprint of these.
+
+numba's public objects are recognized here by the names of their classes, without importing numba,
+because kernels use them too. What needs numba's internals is left to a `Describer`.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -80,14 +82,21 @@ def is_numba_type(value: object) -> bool:
     return any(is_numba_class(kind, "Type") for kind in type(value).__mro__)
 
 
-def is_object_mode(value: object) -> bool:
-    return is_numba_class(type(value), "_ObjModeContextType")
+def is_numba_function(value: object) -> bool:
+    """Whether a value came from numba's `njit`, `vectorize` or `guvectorize`."""
+    return is_numba_class(type(value), "CPUDispatcher", "DUFunc", "GUFunc")
 
 
-def enters_only_object_mode(values: Iterable[object]) -> bool:
-    """Whether `objmode` is the one context manager of numba's among a function's values."""
-    managers = [v for v in values if any(is_numba_class(k, "WithContext") for k in type(v).__mro__)]
-    return bool(managers) and all(map(is_object_mode, managers))
+def is_numba_callback(value: object) -> bool:
+    """Whether a value came from numba's `cfunc`."""
+    return is_numba_class(type(value), "CFunc")
+
+
+def numba_number_name(value: object) -> str | None:
+    """Return the NumPy name of a type such as `numba.float32`, or None if it is no number."""
+    kinds = ("Boolean", "Integer", "Float", "Complex", "Bfloat16")
+    name: str = getattr(value, "name", "")
+    return name.removeprefix("__nv_") if is_numba_class(type(value), *kinds) else None
 
 
 def numba_type_key(value: Any) -> tuple[Any, ...] | None:

@@ -77,10 +77,6 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if name == "forceobj" and not value and target == "cpu":
             continue
-        if library.is_numba_class(type(value), "FastMathOptions"):
-            value = set(value.flags)
-        elif library.is_numba_class(type(value), "ParallelOptions"):
-            value = value.enabled and {part: getattr(value, part) for part in value.__slots__[1:]}
         if name not in options:
             public = [option for option in options if not option.startswith("_")]
             known = ", ".join(["specialize", "target", "device", "max_variants", *public])

@@ -1,4 +1,7 @@
-"""The signatures that numba.cuda programs put on kernels and device functions."""
+"""The signatures that numba.cuda programs put on kernels and device functions.
+
+A kernel's types come from each launch, so a signature only converts numbers and checks arrays.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from warmjit._base.errors import Refusal
+from warmjit._program import signature_parser
+from warmjit._program.signature_parser import ParsedType
 
 #: The name of a number's type, and how many dimensions an array of it has (-1 for no array).
 #: None stands for any other type, which is neither checked nor converted.
@@ -16,59 +21,42 @@ Declared = tuple[str, int] | None
 #: The result, then each parameter.
 Signature = tuple[Declared, ...]
 
-_NAMES = {"boolean": "bool", "byte": "uint8", "float_": "float32", "bfloat16": "bfloat16"}
 _FIX = 'write it like "void(float32[:], int64)", or leave it out: types come from each call.'
 
 
 def parse(given: Any, arity: int) -> tuple[Signature, ...]:
-    """`given` is a text, a numba signature or a tuple of numba types; or a list of these."""
-    found = tuple(map(_signature, given if isinstance(given, list) else [given]))
-    if not found or any(len(each) != arity + 1 for each in found):
-        raise Refusal(f"the signature {given!r} does not have {arity} parameters.", _FIX)
-    return found
+    """Parse one signature of a kernel, or a list of them. Raises Refusal."""
+    listed = given if isinstance(given, list) else [given]
+    if not listed:
+        raise Refusal("the list of signatures is empty.", _FIX)
+    return tuple(_signature(each, arity) for each in listed)
 
 
-def _signature(given: Any) -> Signature:
-    if isinstance(given, tuple):
-        return None, *map(_from_numba, given)
-    if hasattr(given, "return_type") and hasattr(given, "args"):
-        return tuple(map(_from_numba, (given.return_type, *given.args)))
-    try:
-        node = ast.parse(given.strip(), mode="eval").body
-        if isinstance(node, ast.Call) and not node.keywords:
-            return tuple(map(_from_text, (node.func, *node.args)))
-        return None, *map(_from_text, node.elts if isinstance(node, ast.Tuple) else [node])
-    except (AttributeError, SyntaxError, TypeError, ValueError, RecursionError):
-        raise Refusal(f"{given!r} is neither a function nor a signature.", _FIX) from None
+def _signature(given: Any, arity: int) -> Signature:
+    parameters, result = signature_parser.parse(given, arity)
+    return tuple(_declared(each, given) if each else None for each in (result, *parameters))
 
 
-def _from_numba(kind: Any) -> Declared:
-    if not type(kind).__module__.startswith("numba."):
-        raise Refusal(f"{kind!r} is not one of numba's types.", _FIX)
-    array = type(kind).__name__ == "Array"
-    item = kind.dtype if array else kind
-    if type(item).__name__ not in ("Boolean", "Integer", "Float", "Complex", "Bfloat16"):
+def _declared(parsed: ParsedType, given: Any) -> Declared:
+    if parsed.form == "scalar":
+        return parsed.dtype, -1
+    if parsed.form == "array":
+        return parsed.dtype, parsed.ndim
+    node = parsed.source
+    if parsed.form == "none" or not isinstance(node, ast.AST):
         return None
-    return item.name.removeprefix("__nv_"), kind.ndim if array else -1
-
-
-def _from_text(node: ast.expr) -> Declared:
-    ndim = -1
     if isinstance(node, ast.Subscript):
-        ndim, node = len(getattr(node.slice, "elts", [None])), node.value
+        node = node.value
     if isinstance(node, ast.Call):  # Such as UniTuple(int64, 2).
         return None
-    if not isinstance(node, ast.Name):
-        raise ValueError(node)
-    return (
-        None
-        if node.id in ("void", "none")
-        else (_NAMES.get(node.id) or np.dtype(node.id).name, ndim)
-    )
+    if isinstance(node, ast.Name):
+        what = f"the signature {given!r} names `{node.id}`, which is no type that a kernel takes."
+        raise Refusal(what, _FIX)
+    raise signature_parser.not_a_signature(given)
 
 
 def choose(signatures: Sequence[Signature], given: Sequence[Declared]) -> Signature:
-    """The signature whose arrays are those given, and whose numbers lose the least."""
+    """Return the signature whose arrays are those given, and whose numbers lose the least."""
 
     def changes(signature: Signature) -> list[int]:
         ranks = [_change(a, b) for a, b in zip(signature[1:], given, strict=True) if a and a != b]

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import builtins
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from warmjit._program import bytecode, constants
-from warmjit._program.function import Function
-
-if TYPE_CHECKING:
-    from warmjit._program.declared import Declared
+from warmjit._program.function import Function, is_jitted
 
 # numba embeds a global array up to this size; of a larger one it embeds the address.
 MAX_ARRAY_BYTES = 10**6
+#: The value of a name that is not bound.
+MISSING = object()
 
 
 class View:
@@ -64,7 +65,7 @@ class Snapshot(Holder):
         self.body = (0, 0)
         # These three are read only if compiled code can call it.
         self.defaults: dict[str, Any] | None = None
-        self.signatures: list[Declared] = []
+        self.signatures: list[Any] = []
         self.frozen = False
 
     def reachable(self) -> list[Snapshot]:
@@ -93,3 +94,30 @@ def copy_arrays(value: Any) -> Any:
 def is_read_in_place(array: np.ndarray[Any, Any], target: str) -> bool:
     """Whether numba's code holds this global's address rather than its contents."""
     return array.nbytes > MAX_ARRAY_BYTES or (target == "cpu" and not array.flags.forc)
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """Return the value of each closure cell that is filled, by its name."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return found
+
+
+def look_up(function: Function, name: str) -> Any:
+    """Return what a closure variable, global or built-in name stands for now, or MISSING."""
+    py_func = function.py_func
+    if name in py_func.__code__.co_freevars:
+        value = closure_of(py_func).get(name, MISSING)
+    else:
+        value = py_func.__globals__.get(name, getattr(builtins, name, MISSING))
+    if function.frozen and name == function.name:
+        # It compiles while it is decorated, when its name is unbound or means an earlier version.
+        other: Any = getattr(value, "py_func", None) if is_jitted(value) else None
+        redefined = other not in (None, py_func) and other.__globals__ is py_func.__globals__
+        if value is MISSING or value is py_func or (redefined and other.__name__ == name):
+            return function.wrapper
+    return value

@@ -8,16 +8,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from warmjit._api import adoption
+from warmjit._api.precompile.call_decoding import Unreachable, call_of
 from warmjit._api.precompile.reaching import Modules
 from warmjit._base.errors import CompileError
 from warmjit._base.settings import Settings, current
 from warmjit._cache import entry_file
-from warmjit._engine import call_encoding
-from warmjit._engine.call_encoding import Unreachable
 from warmjit._engine.lookup import Lookup, Trace
 from warmjit._engine.specialization import Specialization, compile_and_store, find
 from warmjit._numba import dispatchers
-from warmjit._program.arguments import Omitted
+from warmjit._numba.arguments import Omitted
 from warmjit._program.function import Function
 from warmjit._program.request import Call
 from warmjit._program.snapshot import copy_arrays
@@ -49,7 +48,7 @@ class AdoptedJob(NamedTuple):
 def jobs_for(use: Mapping[str, Any], modules: Modules) -> list[AdoptedJob]:
     """Raises Unreachable."""
     candidates = modules.adopted_functions(use)
-    call = call_encoding.call_of(use, functools.partial(modules.find, use))
+    call = call_of(use, functools.partial(modules.find, use))
     jobs: list[AdoptedJob] = []
     for original in candidates:
         try:

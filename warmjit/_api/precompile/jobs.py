@@ -13,14 +13,13 @@ from concurrent.futures import Executor, Future, as_completed
 from typing import Any, NamedTuple, Protocol
 
 from warmjit._api import pickling
-from warmjit._api.dispatcher import Dispatcher
 from warmjit._base.errors import CompileError, message, warn_nonfatal
 from warmjit._base.settings import Settings, current
 from warmjit._cache import entry_file, inventory, tiers
 from warmjit._cache.store import store_at
 from warmjit._engine import pipeline, uses
 from warmjit._engine.specialization import Specialization, compile_and_store, find
-from warmjit._engine.table import Slot
+from warmjit._engine.table import Slot, TableOwner
 from warmjit._program.function import Function
 from warmjit._program.request import Call
 
@@ -38,7 +37,7 @@ class Buildable(Protocol):
 
 
 class Job(NamedTuple):
-    jitted: Dispatcher
+    jitted: TableOwner
     call: Call
 
     @property

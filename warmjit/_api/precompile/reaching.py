@@ -14,10 +14,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from warmjit._api.dispatcher import Dispatcher
+from warmjit._api.precompile.call_decoding import Unreachable
 from warmjit._base.errors import JITCLASS, MAIN
-from warmjit._engine.call_encoding import Unreachable
 from warmjit._numba import dispatchers
-from warmjit._program.function import is_jitted, is_numba_function
+from warmjit._program.function import is_jitted
+from warmjit._program.library import is_numba_function
 
 
 class Modules:
@@ -40,7 +41,7 @@ class Modules:
         found = self._held(
             use, lambda v: is_numba_function(v) and dispatchers.dispatcher_of(v).py_func
         )
-        return [getattr(each, "gufunc_builder", each) for each in found]
+        return [*map(dispatchers.builder_of, found)]
 
     def _held(self, use: Mapping[str, Any], python_function: Callable[[Any], Any]) -> list[Any]:
         if use.get("rewritten"):

@@ -17,6 +17,7 @@ from typing import Any
 from warmjit._api import adoption
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._api.precompile import adopted
+from warmjit._api.precompile.call_decoding import Unreachable, call_of
 from warmjit._api.precompile.jobs import Buildable, Job, farm_out
 from warmjit._api.precompile.reaching import Modules
 from warmjit._base.errors import (
@@ -35,7 +36,6 @@ from warmjit._cache.layers import Layer
 from warmjit._cache.store import Store, store_at
 from warmjit._cache.usage import runs, unfinished
 from warmjit._engine import call_encoding
-from warmjit._engine.call_encoding import Unreachable
 from warmjit._engine.specialization import Specialization
 from warmjit._engine.uses import describe
 from warmjit._program.architectures import USAGE, parse, retarget
@@ -230,7 +230,7 @@ def _declared(use: runs.Use) -> str:
 
 def _jobs_for(use: runs.Use, modules: Modules) -> list[Job]:
     candidates = modules.functions(use)
-    call = call_encoding.call_of(use, functools.partial(modules.find, use))
+    call = call_of(use, functools.partial(modules.find, use))
     return [Job(each, call) for each in candidates if _fits(each, use, call)]
 
 

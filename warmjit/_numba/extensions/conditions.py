@@ -77,12 +77,29 @@ class Extensions:
             program.referents.setdefault(finding.digest, finding.objects)
             found.setdefault(label, []).append(finding.digest + _place(registration))
             names |= finding.names()
-        if exposed := program.exposed_to(names):
+        if exposed := exposed_objects(program, names):
             try:
                 found[_EXPOSED] = [self._survey.of(exposed).digest]
             except Uncacheable as reason:
                 raise Uncacheable(f"an extension looks into an object that {reason}") from None
         return {label: " ".join(digests) for label, digests in found.items()}
+
+
+def exposed_objects(program: Program, names: set[str]) -> tuple[Any, ...]:
+    """Return the user's objects that extension code with these names can take out of numba's types.
+
+    Such code can read all of an object, and not only what the key describes of it.
+    """
+    found: list[Any] = []
+    if names & {"instance_class", "exc_class"}:
+        found += [each for each in program.objects if isinstance(each, type)]
+    if "typing_key" in names:
+        found += [each for each in program.objects if isinstance(each, FunctionType)]
+    if "dispatcher" in names:
+        found += [each.function.wrapper for each in program.snapshots if each.defaults is not None]
+    if "pymod" in names:
+        found += [(module.__name__, module) for module in program.passed_modules()]
+    return tuple(found)
 
 
 def _place(registration: Registration) -> str:

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from warmjit._base.protection import compiler_lock, protected
+from warmjit._base.protection import protected
+from warmjit._numba import compiler_lock
 from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign_type, subject_of
 
 # numba is imported inside functions, because the end of its own import may import this module.

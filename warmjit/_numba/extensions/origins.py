@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from warmjit._program import library
-from warmjit._program.names import closure_of
+from warmjit._program.snapshot import closure_of
 
 _CODE = (FunctionType, staticmethod, classmethod, functools.partial)
 # numba registers these by itself, once the template that they serve is first used.

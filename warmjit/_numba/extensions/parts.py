@@ -22,10 +22,10 @@ from numba.core.typing.asnumbatype import as_numba_type
 from warmjit._numba.extensions import purity
 from warmjit._numba.extensions.origins import is_template
 from warmjit._numba.extensions.registry import registry
+from warmjit._numba.object_mode import enters_only_object_mode
 from warmjit._program import bytecode, library, values
-from warmjit._program.addresses import is_pointer
 from warmjit._program.function import Jitted
-from warmjit._program.names import closure_of
+from warmjit._program.snapshot import closure_of
 from warmjit._program.values import Uncacheable
 
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
@@ -127,7 +127,7 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
     if reading.has_with:  # A block in object mode looks up its globals as it runs.
         outside = bytecode.around_with(function.__code__)[0]
         found = [value for path in outside for value in follow(scope, path)]
-        if library.enters_only_object_mode(found):
+        if enters_only_object_mode(found):
             paths = [path for path in paths if path in outside or path[0] in closure]
     if reading.names & {"eval", "exec"}:
         paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
@@ -264,7 +264,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
     kind = type(value)
-    if is_pointer(value):
+    if values.is_pointer(value):
         raise Uncacheable("holds a raw address")
     purity.check_instance(value)
     base = next(cls for cls in kind.__mro__ if not is_python_class(cls))

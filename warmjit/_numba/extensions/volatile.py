@@ -21,8 +21,8 @@ from warmjit._numba.extensions import parts, purity
 from warmjit._numba.extensions.conditions import Extensions
 from warmjit._numba.extensions.survey import Survey
 from warmjit._program import bytecode, library
-from warmjit._program.names import closure_of
 from warmjit._program.program import Program
+from warmjit._program.snapshot import closure_of
 
 # The functions, classes and modules of the toolchain whose results depend on the process.
 _STATEFUL = tuple(

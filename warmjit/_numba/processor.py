@@ -1,4 +1,4 @@
-"""Asks the processor which instructions this process can execute.
+"""Describes the CPU as LLVM would, by asking it which instructions this process can execute.
 
 /proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind.
 """
@@ -6,9 +6,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import struct
 import sys
+
+from warmjit._base.imports import import_whole
 
 # void query(uint32_t registers[4]), in the System V convention. It runs CPUID on the leaf in
 # registers[0] and the subleaf in registers[2], or XGETBV if that leaf is -1.
@@ -50,10 +53,46 @@ _AVX10_LEAF = 0x24
 _READ_WRITE, _READ_EXECUTE, _PRIVATE_ANONYMOUS = 0x3, 0x5, 0x22
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_MODEL = "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
+# What each level adds to the one before, under LLVM's names.
+_LEVELS = {
+    "x86-64": "cmov cx8 mmx sse sse2",
+    "x86-64-v2": "cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3",
+    "x86-64-v3": "lzcnt avx avx2 bmi bmi2 f16c fma movbe xsave",
+    "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
+}
 
 
-def describe() -> str | None:
-    """Gives the processor's model and instruction sets, or None where only LLVM can tell."""
+@functools.cache
+def describe() -> str:
+    """Return the CPU's model, and the instruction sets that this process can execute."""
+    if description := _ask_processor():
+        return description
+    llvm = import_whole("llvmlite.binding")
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # numba then compiles for the model alone.
+        features = ""
+    return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {features}"
+
+
+def levels() -> list[str]:
+    """Return the portable levels that this processor can run, the highest first."""
+    return _levels(describe())
+
+
+@functools.cache
+def _levels(description: str) -> list[str]:
+    flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
+    found: list[str] = []
+    for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
+        if not flags.issuperset(needs.split()):
+            break
+        found.insert(0, level)
+    return found
+
+
+def _ask_processor() -> str | None:
+    """Return the processor's model and instruction sets, or None where only LLVM can tell."""
     if sys.platform != "linux" or sys.maxsize < 2**32:
         return None
     machine = os.uname().machine  # An emulator gives the machine that it emulates.

@@ -1,0 +1,257 @@
+"""Freezes the values that a program reads, and gives each the text that stands for it in a key.
+
+A frozen value is one that no later change can reach. An array is copied, a jitted function becomes
+a `Snapshot`, and a module of the user's becomes a `View`.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+from collections.abc import Iterable
+from hashlib import sha256
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from warmjit._program import constants, library, values
+from warmjit._program.function import Function, Jitted, is_jitted
+from warmjit._program.snapshot import Holder, Snapshot, View, is_read_in_place
+from warmjit._program.values import Uncacheable, joined
+
+_MAX_NESTING = 64
+#: Most of what functions read is a few of the toolchain's values. These are their names, by id.
+_library_values: dict[int, tuple[object, str]] = {}
+
+
+class Describer:
+    """Answers the questions about a program's values that only numba can answer.
+
+    Each family of targets has one. This base class serves code that has nothing to do with numba.
+    """
+
+    def has_own_type(self, kind: type) -> bool:
+        """Whether an extension decides how this named tuple, dataclass or enum is typed."""
+        return False
+
+    def is_extended(self, kind: type) -> bool:
+        """Whether an extension gives a meaning to this class of the user's."""
+        return False
+
+    def new_survey(self) -> Any:
+        """Return a `Survey` to fingerprint extension code with. Raises Uncacheable."""
+        raise Uncacheable("is an extension of numba")
+
+    def enters_only_object_mode(self, values: Iterable[object]) -> bool:
+        """Whether `objmode` is the one context manager of numba's among these values."""
+        return False
+
+    def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
+        """Describe a function that numba has decorated. Raises Uncacheable."""
+        raise Uncacheable("is a numba function")
+
+
+class PassedModule(NamedTuple):
+    """A module of the user's that is used as a value, so that any function may take from it."""
+
+    module: ModuleType
+    view: View
+    label: str
+    holder: Holder
+    #: This module and the modules that it was reached through.
+    within: list[ModuleType]
+
+
+class Freezer:
+    """Freezes one program's values, and collects the functions and objects that they lead to."""
+
+    def __init__(self, root: Function, describer: Describer) -> None:
+        self._root, self._describer = root, describer
+        #: One snapshot of each jitted function, in the order in which they were met.
+        self.snapshots: list[Snapshot] = []
+        #: What is yet to be read: the body of each new snapshot, and the defaults and signatures
+        #: of each that is met as a value. The order decides how a key numbers the functions.
+        self.unread: collections.deque[tuple[Snapshot, Literal["body", "callee"]]]
+        self.unread = collections.deque()
+        #: The classes, large arrays and other objects that compiled code names by their place.
+        self.objects: list[Any] = []
+        #: The place of each of those objects, by its id.
+        self.places: dict[int, int] = {}
+        self.modules: list[PassedModule] = []
+        #: The names of the toolchain's functions and classes among the values.
+        self.library_names: set[str] = set()
+        #: What has read extension code, and the fingerprint of each value that leads to some.
+        self.survey: Any = None
+        self.findings: list[Any] = []
+        self.uncacheable_reasons: list[str] = []
+        #: Whether something that could not be read may lead the compiler to more code.
+        self.has_untracked_dependency = False
+        self._snapshots_by_owner: dict[int, Snapshot] = {}
+        # The label and the holder of the value that is being frozen.
+        self._label, self._holder = "", Holder()
+        self._add_snapshot(root, root.wrapper if root.is_adopted else root)
+
+    def freeze(self, label: str, value: Any, holder: Holder) -> tuple[Any, str]:
+        """Return the frozen value and its text, and link the holder to what the value refers to.
+
+        A value that no text can describe adds a reason, which begins with `label`.
+        """
+        self._label, self._holder = label, holder
+        return self._freeze(value, _MAX_NESTING)
+
+    def refer_to(self, value: object, holder: Holder) -> None:
+        """Give an object a place in `objects`, and link the holder to it."""
+        holder.links.append(value)
+        self._place(value)
+
+    def snapshot_of(self, jitted: Any) -> Snapshot | None:
+        """Return the snapshot of a jitted function, if the function has been met."""
+        return self._snapshots_by_owner.get(id(_owner(jitted)))
+
+    def extension_names(self) -> set[str]:
+        """Return the names in the extension code that the values lead to."""
+        return {name for finding in self.findings for name in finding.names()}
+
+    def is_namespace(self, value: object) -> bool:
+        """Whether a value is a module or a class that serves only to hold attributes."""
+        if not isinstance(value, type):
+            return isinstance(value, ModuleType)
+        has_meaning = library.library_name(value) or _class_traits(value)
+        return not (has_meaning or self._describer.is_extended(value))
+
+    def _freeze(self, value: Any, depth: int) -> tuple[Any, str]:
+        try:
+            return self._freeze_or_refuse(value, depth)
+        except Uncacheable as reason:
+            self.uncacheable_reasons.append(f"{self._label} {reason}")
+            is_address = isinstance(value, (int, np.integer)) or values.is_pointer(value)
+            self.has_untracked_dependency |= not is_address
+            self._holder.links.append(value)
+            return value, "unknown"
+
+    def _freeze_or_refuse(self, value: Any, depth: int) -> tuple[Any, str]:
+        kind = type(value)
+        if id(value) in _library_values:
+            name = _library_values[id(value)][1]
+            self.library_names.add(name)
+            return value, name
+        if is_jitted(value):
+            return self._freeze_function(value)
+        if (text := values.describe_plain(value)) is not None:
+            return value, text
+        if depth == 0:
+            raise Uncacheable("nests too deeply")
+        if kind in constants.ARRAYS and not value.dtype.hasobject:
+            return self._freeze_array(value)
+        if isinstance(value, ModuleType):
+            return self._freeze_module(value)
+        is_container = constants.items_of(value) is not None
+        if (is_container or isinstance(value, enum.Enum)) and self._describer.has_own_type(kind):
+            return value, self._describe_extension(value)
+        if isinstance(value, enum.Enum):
+            return value, self._describe_all((kind, value.value), depth)
+        if is_container:
+            return self._freeze_container(value, depth)
+        return value, self._describe_object(value, depth)
+
+    def _freeze_function(self, jitted: Any) -> tuple[Any, str]:
+        snapshot = self.snapshot_of(jitted)
+        if snapshot is None:
+            function = owner = _owner(jitted)
+            if not isinstance(owner, Function):
+                function = self._describer.function_of(owner, self._root.is_adopted)
+            snapshot = self._add_snapshot(function, owner)
+        if snapshot.defaults is None:
+            snapshot.defaults = {}
+            self.unread.append((snapshot, "callee"))
+        self._holder.links.append(snapshot)
+        return snapshot, "function"
+
+    def _freeze_array(self, array: np.ndarray[Any, Any]) -> tuple[Any, str]:
+        text = f"array {array.dtype!r} {array.shape}"
+        if is_read_in_place(array, self._root.target):
+            self.refer_to(array, self._holder)
+            return array, f"{text} in place {array.strides} {array.flags.writeable}"
+        copy = np.array(array, order="A")
+        return copy, f"{text} {copy.flags.c_contiguous} {sha256(values.contents(copy)).hexdigest()}"
+
+    def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
+        if library.is_library_module(module):
+            return module, f"module {module.__name__}"
+        view, self._holder.passes_module = View(module), True
+        label = f"{self._label}#{sum(each.holder is self._holder for each in self.modules)}"
+        self.modules.append(PassedModule(module, view, label, self._holder, [module]))
+        return view, "module"
+
+    def _freeze_container(self, container: Any, depth: int) -> tuple[Any, str]:
+        texts = [self._freeze(type(container), depth - 1)[1]]
+
+        def freeze_item(item: Any) -> Any:
+            frozen, text = self._freeze(item, depth - 1)
+            texts.append(text)
+            return frozen
+
+        return constants.map_items(container, freeze_item), joined(texts)
+
+    def _describe_object(self, value: Any, depth: int) -> str:
+        """Return the text for a value that stays as it is."""
+        if name := library.library_name(value):
+            _library_values[id(value)] = value, name
+            self.library_names.add(name)
+            return name
+        if isinstance(value, type) and (traits := _class_traits(value)):
+            self.refer_to(value, self._holder)
+            is_extended = self._describer.is_extended(value)
+            extension = self._describe_extension(value) if is_extended else ""
+            return self._describe_all((value.__name__, *traits), depth) + extension
+        if key := library.numba_type_key(value):
+            return "numba type" + self._describe_all(key, depth)
+        if isinstance(value, slice):
+            return "slice" + self._describe_all((value.start, value.stop, value.step), depth)
+        if self._root.target != "cpu":
+            return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
+        if self._describer.enters_only_object_mode([value]):
+            return "objmode"
+        return self._describe_extension(value)
+
+    def _describe_extension(self, value: Any) -> str:
+        """Return the text for a value that only numba's extension API could give a meaning to."""
+        self.survey = self.survey or self._describer.new_survey()
+        finding = self.survey.of_global(value)
+        self.findings.append(finding)
+        self.refer_to(value, self._holder)
+        for item in finding.objects:
+            self._place(item)
+        return f"extension {finding.digest}"
+
+    def _describe_all(self, items: Iterable[Any], depth: int) -> str:
+        return joined(self._freeze(item, depth - 1)[1] for item in items)
+
+    def _add_snapshot(self, function: Function, owner: object) -> Snapshot:
+        snapshot = self._snapshots_by_owner[id(owner)] = Snapshot(function)
+        self.snapshots.append(snapshot)
+        self.unread.append((snapshot, "body"))
+        return snapshot
+
+    def _place(self, value: object) -> None:
+        if id(value) not in self.places:
+            self.places[id(value)] = len(self.objects)
+            self.objects.append(value)
+
+
+def _owner(jitted: Any) -> Any:
+    """Return the object whose identity tells a jitted function from others."""
+    return jitted._function if isinstance(jitted, Jitted) else jitted
+
+
+def _class_traits(kind: Any) -> tuple[Any, ...]:
+    """Return all that compiled code can depend on in a class, or nothing if that is not known."""
+    if issubclass(kind, enum.Enum):
+        members = tuple((name, member.value) for name, member in kind.__members__.items())
+        return "enum", issubclass(kind, enum.IntEnum), members
+    if constants.is_named_tuple_class(kind):
+        return "named tuple", kind._fields, kind.__new__.__defaults__
+    if constants.is_frozen_dataclass(kind):
+        return "dataclass", constants.field_names(kind)
+    return ("exception",) if issubclass(kind, BaseException) else ()
