@@ -68,7 +68,7 @@ def long(*values):
         {"AT": "numba.core.types"},
         {"AT": "overload", "STUCK": "1"},
         long({"AT": "warmjit._cache.locks"}),
-        long({"AT": "logging"}),
+        long({"AT": "string"}),  # `logging` imports it.
         long({"AT": "numba.np.arraymath"}),
         long({"AT": "numba.core.types", "STUCK": "1"}),
         long({"AT": "overload"}),
