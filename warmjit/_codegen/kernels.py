@@ -127,8 +127,9 @@ def layout(parameters: Sequence[ir.Var]) -> list[str]:
 
 def fault(program: Program, effect: ir.Effect) -> list[Any]:
     """With no path or line number in it, so that the entry serves the code wherever it moves."""
-    (snapshot, node), (exception, text) = effect.site, effect.detail
+    assert isinstance(effect.detail, ir.Fault)
+    snapshot, node, exception = effect.site.snapshot, effect.site.node, effect.detail.exception
     line = bisect.bisect_left(bytecode.lines(snapshot.code), node.lineno)
     place = program.place_of(exception)
     kind = place[1] if place else [exception.__module__, exception.__name__]
-    return [program.snapshots.index(snapshot), line, kind, text]
+    return [program.snapshots.index(snapshot), line, kind, effect.detail.text]

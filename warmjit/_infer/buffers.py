@@ -6,6 +6,7 @@ import ast
 import enum
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> View:
 
 def in_constant_memory(frame: Frame, node: ast.expr, table: ir.Buffer) -> ir.Buffer:
     _expect_at_most(frame, node, table.size, _MAX_CONSTANT_BYTES)
-    buffer = table._replace(space="constant")
+    buffer = replace(table, space="constant")
     frame.buffers[buffer] = None
     return buffer
 

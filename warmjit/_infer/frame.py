@@ -104,7 +104,7 @@ class Frame:
         """`value` as it is now, whatever is assigned later."""
         if isinstance(value, (ir.Const, ir.Buffer, ir.Register)):
             return value
-        if isinstance(value, ir.Var) and value.name[0] == "%":
+        if isinstance(value, ir.Var) and value.is_temporary:
             return value
         target = self.temporary(value.type)
         self.emit(ir.Assign(target, value))
@@ -124,7 +124,7 @@ class Frame:
         moves = [(part, source) for part, source in pairs if part != source]
         if len(moves) > 1:
             parts = {part for part, _ in moves}
-            moves = [(p, self.keep(s) if _reads(s, parts) else s) for p, s in moves]
+            moves = [(p, self.keep(s) if ir.variables([s]) & parts else s) for p, s in moves]
         self.block += [ir.Assign(*move) for move in moves]
 
     def effect(
@@ -220,9 +220,3 @@ _DIVISION = ir.Fault(ZeroDivisionError, "division by zero")
 _IN_RESULT_TYPE = frozenset(
     [*"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(), *rules.REAL_FUNCTIONS]
 )
-
-
-def _reads(node: ir.Expr, variables: set[ir.Var]) -> bool:
-    if isinstance(node, ir.Var):
-        return node in variables
-    return any(_reads(operand, variables) for operand in ir.operands(node))

@@ -41,7 +41,7 @@ class _Conflicts(NamedTuple):
 
     @property
     def forbid_both_ways(self) -> ir.Expr:
-        return test("and", *self)
+        return test("and", self.reads_earlier, self.reads_later)
 
 
 class Assignment:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
@@ -19,17 +18,10 @@ _MAX_NUMBERS = 32  # CUDA's limit for one printf.
 _SPECIFICATION = re.compile(r"[+ ]?0?\d{0,3}(d|(\.\d{1,2})?[efg])")
 
 
-class Slot(NamedTuple):
-    """Where the next operand goes among the texts in the detail of a "print"."""
-
-    #: As after a % in C, without a size.
-    specification: str
-
-
 class _Line:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.parts: list[str | Slot] = []
+        self.parts: list[str | ir.Placeholder] = []
         self.numbers: list[ir.Expr] = []
 
     def add(self, node: ast.expr) -> None:
@@ -91,7 +83,7 @@ class _Line:
             raise self.frame.error(node, what, "print text, numbers and tuples.")
 
     def _slot(self, specification: str, number: ir.Expr) -> None:
-        self.parts.append(Slot(specification))
+        self.parts.append(ir.Placeholder(specification))
         self.numbers.append(number)
 
 
@@ -118,6 +110,6 @@ def lower_print(
     if len(line.numbers) > _MAX_NUMBERS:
         what = f"this prints {len(line.numbers)} numbers, and the limit is {_MAX_NUMBERS}."
         raise frame.error(node, what, "split it into several calls.")
-    parts = (*line.parts, settings["end"])
-    frame.emit(ir.Effect(None, "print", tuple(line.numbers), frame.site(node), parts))
+    detail = ir.PrintFormat((*line.parts, settings["end"]))
+    frame.emit(ir.Effect(None, "print", tuple(line.numbers), frame.site(node), detail))
     return values.NOTHING

@@ -48,6 +48,7 @@ class Inference:
         if sizes[root] > _MAX_STATEMENTS:
             what = f"with its calls written out, it has over {_MAX_STATEMENTS} statements."
             raise CompileError(message(function.where, what, "call device functions from loops."))
+        ir.notify_observers(ir.INFERENCE, root)
         by_function = {instance.function: instance for instance in self._instances.values()}
         return [by_function[each] for each in reversed(ir.functions(root))]
 
@@ -87,9 +88,15 @@ class Inference:
         finally:
             self._active.pop()
         results = [part.type for part in values.leaves(values.variable(result, "result"))]
-        function = ir.Function(name, parameters, results, frame.block)
-        function.buffers, function.positions = list(frame.buffers), frame.positions
-        function.subdivides = frame.subdivides
+        function = ir.Function(
+            name,
+            parameters,
+            results,
+            frame.block,
+            buffers=list(frame.buffers),
+            positions=frame.positions,
+            subdivides=frame.subdivides,
+        )
         instance = self._instances[key] = Instance(
             residual, function, result, frozenset(frame.unified)
         )

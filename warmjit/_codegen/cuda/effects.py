@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from warmjit._codegen.cuda import operations
 from warmjit._codegen.cuda.operations import WORDS, c_type
 from warmjit._infer import ir
-from warmjit._infer.printing import Slot
 from warmjit._program.types.model import FLOAT64, INT64, UINT32, Scalar
 
 _CALLS = {
@@ -32,7 +31,7 @@ _UPDATES = {
 
 
 def effect(node: ir.Effect, operands: Sequence[str]) -> str:
-    if node.name == "print":
+    if isinstance(node.detail, ir.PrintFormat):
         return _print(node.detail, operands)
     if node.name.startswith("atomic."):
         assert node.target and isinstance(node.target.type, Scalar)
@@ -61,9 +60,9 @@ def _atomic(name: str, kind: Scalar, address: str, *numbers: str) -> str:
     return f"atomic{_ATOMICS[name]}({address}, {', '.join(arguments)})"
 
 
-def _print(parts: Sequence[str | Slot], operands: Sequence[str]) -> str:
+def _print(detail: ir.PrintFormat, operands: Sequence[str]) -> str:
     pattern, arguments, numbers = "", [], iter(operands)
-    for part in parts:
+    for part in detail.parts:
         if isinstance(part, str):
             pattern += part.replace("%", "%%").replace("\0", "\\x00")
             continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from typing import NamedTuple
 
 from warmjit._codegen.cuda import effects, laps, operations
@@ -70,7 +70,7 @@ class _Emitter:
         # These describe the function that is being written.
         self._lines: list[str] = []
         self._in_place: set[ir.Var] = set()
-        self._narrow: set[ir.Var] = set()
+        self._narrow: Set[ir.Var] = set()
         self._farewell = self._position = ""
 
     def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
@@ -113,7 +113,7 @@ class _Emitter:
         for statement in function.statements:
             # A call's results are declared beforehand, like variables that are set twice.
             writes.update(ir.targets(statement) * (1 + isinstance(statement, ir.Call)))
-        self._in_place = {v for v, count in writes.items() if count == 1 and v.name[0] == "%"}
+        self._in_place = {v for v, count in writes.items() if count == 1 and v.is_temporary}
         self._narrow, self._farewell, self._position = function.narrow, farewell, ""
         declared = self._in_place | set(function.parameters)
         start += [self._memory.declaration(b) for b in function.buffers if b.space == "local"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from warmjit._codegen.passes import writes
@@ -20,6 +20,7 @@ class Resolved(NamedTuple):
     nested: set[ir.Var]
 
 
+@ir.kernel_pass
 def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Resolved:
     """Chooses a branch of each such test. `strided` are the arrays that are not contiguous.
 
@@ -29,50 +30,37 @@ def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Re
     if not any(ir.is_overlap_risk(node) for each in functions for node in each.statements):
         return Resolved(root, set(), set())
     chooser = _Chooser(writes.overlap_risks(root), strided, general)
-    for function in functions:
-        chooser.rewrite(function)
-    return Resolved(chooser.done[root], chooser.apart, chooser.nested)
+    function = ir.rewrite_functions(root, chooser.rewrite)
+    return Resolved(function, chooser.apart, chooser.nested)
 
 
 class _Chooser:
     def __init__(
         self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], general: bool
     ) -> None:
-        self.done: dict[ir.Function, ir.Function] = {}
         self.apart: set[frozenset[ir.Var]] = set()
         self.nested: set[ir.Var] = set()
         self._risks = risks
         self._strided = strided
         self._general = general
 
-    def rewrite(self, old: ir.Function) -> None:
-        new = self.done[old] = copy.copy(old)
-        new.body = self._block(old.body)
-        new.statements = list(ir.statements(new.body))
-        used = ir.expressions(each for node in new.statements for each in ir.inputs(node))
-        staging = (each for each in used if isinstance(each, ir.Buffer) and each.key == ir.STAGING)
-        new.buffers = [*old.buffers, *dict.fromkeys(staging)]
+    def rewrite(self, function: ir.Function, _is_root: bool) -> ir.Function:
+        """Return the function with one branch of each test, and the staging buffers they use."""
+        body = ir.rewrite_statements(function.body, self._chosen_branch)
+        used = (each for each in ir.expressions_in(body) if isinstance(each, ir.Buffer))
+        staging = dict.fromkeys(buffer for buffer in used if buffer.key == ir.STAGING)
+        return replace(function, body=body, buffers=[*function.buffers, *staging])
 
-    def _block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for node in block:
-            if isinstance(node, ir.If) and ir.is_overlap_risk(node):
-                result += self._block(node.then if self._needs_care(node) else node.otherwise)
-            elif isinstance(node, ir.If):
-                then, otherwise = self._block(node.then), self._block(node.otherwise)
-                result.append(ir.If(node.test, then, otherwise, node.site))
-            elif isinstance(node, (ir.For, ir.Loop)):
-                result.append(node._replace(body=self._block(node.body)))
-            elif isinstance(node, ir.Call):
-                result.append(node._replace(function=self.done[node.function]))
-            else:
-                result.append(node)
-        return result
+    def _chosen_branch(self, node: ir.Stmt) -> ir.Block | None:
+        if not (isinstance(node, ir.If) and ir.is_overlap_risk(node)):
+            return None
+        branch = node.then if self._needs_care(node) else node.otherwise
+        return ir.rewrite_statements(branch, self._chosen_branch)
 
     def _needs_care(self, node: ir.If) -> bool:
         """If the answer is no only because of an assumption, that assumption is noted."""
         apart, nested = set(), set()
-        for target, source in self._risks.get(id(node), ()):
+        for target, source in self._risks.get(id(node.test), ()):
             if source is None:
                 if isinstance(target, ir.Var) and target in self._strided:
                     nested.add(target)

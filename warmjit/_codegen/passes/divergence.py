@@ -139,13 +139,15 @@ class _Walk:
         control = self._now(control)
         for index, statement in enumerate(block):
             if isinstance(statement, (ir.Assign, ir.Load)):
-                self._set(state, statement.target, self._level(state, statement[1]), control)
+                self._set(
+                    state, statement.target, self._level(state, *ir.inputs(statement)), control
+                )
             elif isinstance(statement, ir.Effect):
                 self._effect(statement, state, control)
             elif isinstance(statement, (ir.Jump, ir.Return)):
                 self._leave(statement, state, control)
                 return None
-            elif not isinstance(statement, (ir.Store, ir.Line)):
+            elif isinstance(statement, (ir.Call, ir.If, ir.Loop, ir.For)):
                 rest = (each for each in block[index + 1 :] if not isinstance(each, ir.Line))
                 following = next(rest, None)
                 ends = self._last and isinstance(following, ir.Return) if following else last
@@ -248,7 +250,7 @@ def _join(states: list[_State | None]) -> _State | None:
 
 def _hang(barrier: ir.Effect, control: _Control) -> Exception:
     assert control.cause is not None
-    snapshot, node = control.cause
+    snapshot, node = control.cause.snapshot, control.cause.node
     where = f"line {node.lineno}"
     if snapshot is not barrier.site.snapshot:
         where += f", in `{snapshot.__name__}`,"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from warmjit._codegen.passes import intervals, paths
 from warmjit._codegen.passes.arithmetic import (
@@ -32,6 +33,7 @@ _PATIENCE = 5000
 _Copy = tuple[ir.Function, list[Interval]]
 
 
+@ir.kernel_pass
 def tighten(
     root: ir.Function, known: Mapping[ir.Var, Interval], small: bool, any_grid: bool = False
 ) -> ir.Function:
@@ -91,16 +93,15 @@ class _Function:
         for parameter, bounds in zip(old.parameters, arguments, strict=True):
             if is_integer(parameter.type):
                 state[parameter] = _stand_in(parameter, bounds)
-        new = ir.Function(old.name, old.parameters, old.results, self._block(old.body, state)[0])
-        new.buffers = old.buffers
-        calls = (node for node in new.statements if isinstance(node, ir.Call))
+        body = self._block(old.body, state)[0]
+        calls = (node for node in ir.statements(body) if isinstance(node, ir.Call))
         # What passes between functions keeps its full width.
         passed = {*old.parameters, *(target for call in calls for target in call.targets)}
-        new.narrow = {variable for variable, fits in self._fits.items() if fits} - passed
+        narrow = {variable for variable, fits in self._fits.items() if fits} - passed
         results = [limits(kind) for kind in old.results]
         for index, column in enumerate(zip(*self._results, strict=True)):
             results[index] = min(low for low, _ in column), max(high for _, high in column)
-        return new, results
+        return replace(old, body=body, narrow=narrow), results
 
     def _block(self, block: list[ir.Stmt], state: State) -> tuple[list[ir.Stmt], State | None]:
         """The new statements, and what holds after them if control gets there."""
@@ -113,20 +114,15 @@ class _Function:
                 value, bounds = rewrite(node.value)
                 node = ir.Assign(node.target, value)
                 self._assign(after, node.target, bounds, value)
-            elif isinstance(node, ir.Load):
-                node = ir.Load(node.target, rewrite(node.address)[0])
-                self._assign(after, node.target, limits(node.target.type))
-            elif isinstance(node, ir.Store):
-                node = ir.Store(rewrite(node.address)[0], rewrite(node.value)[0], node.site)
-            elif isinstance(node, ir.Effect):
-                node = node._replace(operands=tuple(rewrite(each)[0] for each in node.operands))
-                if node.target:
-                    self._assign(after, node.target, limits(node.target.type))
+            elif isinstance(node, (ir.Load, ir.Store, ir.Effect)):
+                node = ir.map_inputs(node, lambda each: rewrite(each)[0])
+                for target in ir.targets(node):
+                    self._assign(after, target, limits(target.type))
             elif isinstance(node, ir.Call):
                 node = self._call(node, after)
             elif isinstance(node, (ir.Return, ir.Jump)):
                 return [*result, self._leave(node, after)], None
-            elif not isinstance(node, ir.Line):
+            elif isinstance(node, (ir.If, ir.Loop, ir.For)):
                 node, end = (
                     self._if(node, after) if isinstance(node, ir.If) else self._loop(node, after)
                 )
@@ -162,7 +158,7 @@ class _Function:
             return node
         parts = [self._rewrite(value) for value in node.values]
         self._results.append([bounds for _, bounds in parts])
-        return node._replace(values=tuple(value for value, _ in parts))
+        return replace(node, values=tuple(value for value, _ in parts))
 
     def _if(self, node: ir.If, state: State) -> tuple[ir.Stmt, State | None]:
         test = self._rewrite(node.test)[0]
@@ -203,7 +199,7 @@ class _Function:
         before = None
         while head != before:
             if self._program.visited > _PATIENCE:
-                assigned = {t for each in ir.statements(node.body) for t in ir.targets(each)}
+                assigned = ir.targets_in(node.body)
                 head = {
                     variable: known for variable, known in head.items() if variable not in assigned
                 }
@@ -216,13 +212,13 @@ class _Function:
         self._heads[id(node)] = reached | {k: v for k, v in head.items() if v != state[k]}
         after = _join([*self._breaks, head if isinstance(node, ir.For) else None])
         self._breaks, self._continues = outer
-        return new._replace(body=body), after
+        return replace(new, body=body), after
 
     def _header(self, node: ir.For) -> tuple[ir.For, Interval]:
         """The loop with cheaper bounds, and the values that its body can see in the counter."""
         kind = node.counter.type
         assert isinstance(kind, Scalar)
-        (start, first), (stop, last), (step, steps) = map(self._rewrite, node[1:4])
+        (start, first), (stop, last), (step, steps) = map(self._rewrite, ir.inputs(node))
         direction = 1 if steps[0] >= 0 else -1 if steps[1] < 0 else 0
         seen = hull(first, last)
         if direction:

@@ -20,7 +20,7 @@ def written_parameters(root: ir.Function) -> set[ir.Var]:
 
 
 def overlap_risks(root: ir.Function) -> dict[int, set[Risk]]:
-    """What each `ir.OVERLAP_RISK` test asks about, over all calls, by the `id` of its If."""
+    """What each `ir.OVERLAP_RISK` test asks about, over all calls, by the test's `id`."""
     return _walked(root).risks
 
 
@@ -92,7 +92,7 @@ class _Body:
         return state
 
     def _note_risks(self, node: ir.If, state: _State) -> None:
-        risks = self._walk.risks.setdefault(id(node), set())
+        risks = self._walk.risks.setdefault(id(node.test), set())
         for question in ir.operands(node.test):
             targets, *sources = (_origins(state, pointer) for pointer in ir.operands(question))
             risks.update(itertools.product(targets, sources[0] if sources else [None]))

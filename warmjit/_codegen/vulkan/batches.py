@@ -7,9 +7,10 @@ since in SPIR-V its counter could wrap, and the hint that asks for it does not s
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from warmjit._codegen.vulkan import lowering, maths
-from warmjit._codegen.vulkan.foresight import Foresight, substituted
+from warmjit._codegen.vulkan.foresight import Foresight
 from warmjit._infer import ir
 from warmjit._infer.values import test
 from warmjit._program.types.model import SCALARS, Scalar
@@ -21,6 +22,7 @@ _MAX_STATEMENTS = 24
 _MAX_COPIED, _MAX_CALLS = 128, 2
 
 
+@ir.kernel_pass
 def batched(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
     """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
     copied: list[ir.Stmt] = []
@@ -29,17 +31,16 @@ def batched(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Funct
         laps = copied + loop.body
         return len([*ir.statements(laps)]) <= _MAX_COPIED and maths.calls_in(laps) <= _MAX_CALLS
 
-    def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
-        result: list[ir.Stmt] = []
-        for node in block:
-            if isinstance(node, ir.For) and (ahead := _loads_ahead(node, is_steady)) and fits(node):
-                result += _in_batches(node, ahead)
-                copied.extend(node.body)
-            else:
-                result.append(lowering.with_blocks(node, rewritten))
-        return result
+    def replacement(node: ir.Stmt) -> ir.Block | None:
+        if not isinstance(node, ir.For):
+            return None
+        ahead = _loads_ahead(node, is_steady)
+        if not (ahead and fits(node)):
+            return None
+        copied.extend(node.body)
+        return _in_batches(node, ahead)
 
-    return lowering.rebuilt(root, root.parameters, root.results, rewritten(root.body))
+    return replace(root, body=ir.rewrite_statements(root.body, replacement))
 
 
 def _is_plain(node: ir.Stmt) -> bool:
@@ -56,7 +57,7 @@ def _loads_ahead(loop: ir.For, is_steady: Callable[[ir.Expr], bool]) -> dict[int
         return {}
     if not all(map(_is_plain, body)) or maths.calls_in(loop.body) > 1:
         return {}
-    foresight = Foresight(target for each in body for target in ir.targets(each))
+    foresight = Foresight(ir.targets_in(loop.body))
     found = {}
     for position, node in enumerate(loop.body):
         if isinstance(node, ir.Load) and is_steady(node.address):
@@ -85,13 +86,13 @@ def _in_batches(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
             if position in ahead:
                 assert isinstance(node, ir.Load)
                 early = ir.Var(node.target.type, f"%ahead {name} {lap} {position}")
-                address = substituted(ahead[position], {loop.counter: counting.value})
+                address = ir.substitute(ahead[position], {loop.counter: counting.value})
                 loads.append(ir.Load(early, address))
                 node = ir.Assign(node.target, early)
             laps.append(node)
     leave = ir.If(test("not", _has_room(loop, first)), [ir.BREAK], [], loop.site)
     batches = ir.Loop([leave, *loads, *laps, ir.Assign(first, count(_LAPS))])
-    return [ir.Assign(first, loop.start), batches, loop._replace(start=first)]
+    return [ir.Assign(first, loop.start), batches, replace(loop, start=first)]
 
 
 def _has_room(loop: ir.For, first: ir.Var) -> ir.Expr:

@@ -114,13 +114,13 @@ def _with_fewer_waits(root: ir.Function, settings: Settings) -> tuple[ir.Functio
         if all(each.unit == 4 and not each.is_atomic for each in survey.accesses.get(array, ()))
     )
     steady = Origins(range(survey.arrays)) - survey.written
-    gathered = quads.Quads(copy, plain)
+    gathered = quads.vectorized(copy, plain)
 
     def is_steady(address: ir.Expr) -> bool:
         return copy.origins(address) <= steady
 
     root = batches.batched(gathered.function, is_steady)
-    return hoisting.hoisted(root, is_steady), gathered.found
+    return hoisting.hoisted(root, is_steady), gathered.arrays
 
 
 def _offsets(layout: Sequence[str]) -> list[int]:
@@ -236,8 +236,8 @@ class _Body:
         for node in nodes:
             if not code.is_reached:
                 return
-            if node is quads.MARK:
-                self._quad(list(itertools.islice(nodes, quads.WIDTH)))
+            if isinstance(node, ir.VectorHint):
+                self._quad(list(itertools.islice(nodes, node.width)))
             elif isinstance(node, ir.If):
                 for holds in code.branches(scope.value(node.test)):
                     self.block(node.then if holds else node.otherwise)
@@ -256,7 +256,7 @@ class _Body:
         with code.loop(lambda: scope.assign(lap, following)):
             with code.when(~scope.value(inside)):
                 code.leave_loop()
-            scope.assign(*lowering.next_count(node, lap))
+            self._simple(lowering.next_count(node, lap))
             self.block(node.body)
 
     def _simple(self, node: ir.Stmt) -> None:

@@ -8,6 +8,7 @@ notes why it is idle, skips all other work, and goes wherever the rest of its bl
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 
 from warmjit._codegen.passes import divergence
 from warmjit._codegen.vulkan import lowering
@@ -16,24 +17,30 @@ from warmjit._infer.values import select, test
 from warmjit._program.types.model import BOOL, INT32
 
 #: Why the thread is idle. Each branch and jump has a reason of its own, which ends where it leads.
-_IDLE = ir.Var(INT32, "%idle")
+_IDLE = ir.Var(INT32, "idle reason")
 _AT_WORK, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
 _WORKS, _RESTS = test("eq", _IDLE, _AT_WORK), test("ne", _IDLE, _AT_WORK)
 
 _Reasons = dict[ir.Jump, ir.Const]
 
 
+@ir.kernel_pass
 def escorted(root: ir.Function) -> ir.Function:
     """`root` has been lowered, and has a barrier."""
     site = next(effect.site for effect in ir.effects(root) if divergence.is_barrier(effect))
-    done: dict[ir.Function, ir.Function] = {}
-    for old in ir.functions(root):
-        function = _Function(old, done, site)
-        if any(map(function.waits, old.body)):
-            body = [*function.block(old.body, {}), ir.Return(function.results, site)]
-            parameters = old.parameters + [_IDLE] * (old is not root)
-            done[old] = lowering.rebuilt(old, parameters, old.results, body)
-    return done[root]
+    with_barriers: set[ir.Function] = set()
+
+    def rewrite(old: ir.Function, is_root: bool) -> ir.Function:
+        function = _Function(old, with_barriers, site)
+        if not any(map(function.waits, old.body)):
+            return old
+        body = [*function.block(old.body, {}), ir.Return(function.results, site)]
+        parameters = old.parameters if is_root else [*old.parameters, _IDLE]
+        new = replace(old, parameters=parameters, body=body)
+        with_barriers.add(new)
+        return new
+
+    return ir.rewrite_functions(root, rewrite)
 
 
 def _switch(old: ir.Const, new: ir.Const, otherwise: ir.Expr = _IDLE) -> ir.Expr:
@@ -45,23 +52,22 @@ def _returns(node: ir.Stmt) -> bool:
 
 
 def _jumps_out(node: ir.Stmt) -> bool:
-    if isinstance(node, ir.If):
-        return any(map(_jumps_out, node.then + node.otherwise))
-    return isinstance(node, ir.Jump) or _returns(node)
+    outside_loops = ir.statements([node], into_loops=False)
+    return any(isinstance(each, ir.Jump) for each in outside_loops) or _returns(node)
 
 
 class _Function:
     def __init__(
-        self, function: ir.Function, done: dict[ir.Function, ir.Function], site: ir.Site
+        self, function: ir.Function, with_barriers: set[ir.Function], site: ir.Site
     ) -> None:
-        self.results = tuple(ir.Var(k, f"%result{n}") for n, k in enumerate(function.results))
-        self._done = done
+        self.results = tuple(ir.Var(k, f"result {n}") for n, k in enumerate(function.results))
+        self._with_barriers = with_barriers
         self._site = site
         self._reasons = (ir.Const(INT32, number) for number in itertools.count(2))
 
     def waits(self, node: ir.Stmt) -> bool:
         return any(
-            each.function in self._done
+            each.function in self._with_barriers
             if isinstance(each, ir.Call)
             else divergence.is_barrier(each)
             for each in ir.statements([node])
@@ -92,10 +98,9 @@ class _Function:
 
     def _without_jumps(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
         if isinstance(node, ir.If):
-            then, otherwise = self.block(node.then, reasons), self.block(node.otherwise, reasons)
-            return [ir.If(node.test, then, otherwise, node.site)]
+            return [ir.map_blocks(node, lambda branch: self.block(branch, reasons))]
         if isinstance(node, (ir.For, ir.Loop)):
-            return [node._replace(body=self._without_returns(node.body))]
+            return [ir.map_blocks(node, self._without_returns)]
         if isinstance(node, ir.Return):
             return [*map(ir.Assign, self.results, node.values), ir.Assign(_IDLE, _RETURNED)]
         assert isinstance(node, ir.Jump)
@@ -108,8 +113,7 @@ class _Function:
             if not _returns(node):
                 result.append(node)
             elif isinstance(node, ir.If):
-                then, otherwise = map(self._without_returns, (node.then, node.otherwise))
-                result.append(ir.If(node.test, then, otherwise, node.site))
+                result.append(ir.map_blocks(node, self._without_returns))
             else:
                 leave = ir.BREAK if isinstance(node, ir.Return) else self._if(_RESTS, ir.BREAK)
                 result += [*self._without_jumps(node, {}), leave]
@@ -118,10 +122,10 @@ class _Function:
     def _together(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
         if isinstance(node, ir.Call):
             arguments = (*node.arguments, select(_WORKS, _AT_WORK, _RETURNED))
-            return [ir.Call(node.targets, self._done[node.function], arguments)]
+            return [replace(node, arguments=arguments)]
         if isinstance(node, ir.Effect):
             word, abstains = ("or", _RESTS) if node.name == "syncthreads_and" else ("and", _WORKS)
-            return [node._replace(operands=tuple(test(word, abstains, v) for v in node.operands))]
+            return [ir.map_inputs(node, lambda vote: test(word, abstains, vote))]
         if isinstance(node, ir.If):
             aside = next(self._reasons)
             return [

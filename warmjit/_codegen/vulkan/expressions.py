@@ -58,7 +58,7 @@ class Scope:
         self._fleeting = {
             variable
             for variable, count in writes.items()
-            if around.is_scoped and count == 1 and variable.name[0] == "%"
+            if around.is_scoped and count == 1 and variable.is_temporary
         }
         # These are read where they are used, so an int64 that serves as an int32 needs no int64.
         self._offsets = {each: offset for each, offset in offsets.items() if each not in writes}

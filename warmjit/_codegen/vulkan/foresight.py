@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from warmjit._codegen.vulkan import maths
 from warmjit._infer import ir
@@ -27,30 +27,15 @@ class Foresight:
         (given,) = ir.inputs(node)
         if not ir.variables([given]) & self._changed <= self._known.keys():
             return None
-        whole = substituted(given, self._known)
+        whole = ir.substitute(given, self._known)
         parts = ir.expressions([whole])
         return None if len(parts) > _MAX_NODES or any(map(maths.is_long, parts)) else whole
 
     def follow(self, node: ir.Stmt) -> None:
         """Takes note of the next statement."""
         value = self.input_of(node) if isinstance(node, ir.Assign) else None
-        for each in ir.statements([node]):
-            for target in ir.targets(each):
-                self._changed.add(target)
-                self._known.pop(target, None)
-                if value:
-                    self._known[target] = value
-
-
-def substituted(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
-    parts = [substituted(operand, values) for operand in ir.operands(node)]
-    match node:
-        case ir.Var():
-            return values.get(node, node)
-        case ir.Cast():
-            return ir.Cast(node.type, *parts)
-        case ir.Operation():
-            return ir.Operation(node.type, node.name, tuple(parts))
-        case ir.Offset():
-            return ir.Offset(node.type, parts[0], tuple(zip(parts[1::2], parts[2::2], strict=True)))
-    return node
+        for target in ir.targets_in([node]):
+            self._changed.add(target)
+            self._known.pop(target, None)
+            if value:
+                self._known[target] = value

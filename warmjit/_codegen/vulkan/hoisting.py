@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
-from warmjit._codegen.vulkan import lowering, maths, quads
+from warmjit._codegen.vulkan import maths, quads
 from warmjit._codegen.vulkan.foresight import Foresight
 from warmjit._infer import ir
 from warmjit._program.types.model import BOOL
@@ -21,6 +22,7 @@ _MAX_LOADS = 12
 _Parts = tuple[list[ir.Stmt], list[ir.Stmt]]
 
 
+@ir.kernel_pass
 def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
     """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
     numbers = itertools.count()
@@ -29,18 +31,18 @@ def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Funct
         return ir.Var(kind, f"early {next(numbers)}")
 
     def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
-        marks = (n for n, node in enumerate(block) if node is quads.MARK)
+        marks = (n for n, node in enumerate(block) if isinstance(node, ir.VectorHint))
         in_quads = {mark + 1 + item for mark in marks for item in range(quads.WIDTH)}
         result: list[ir.Stmt] = []
         for is_run, pairs in itertools.groupby(
             enumerate(block), lambda pair: pair[0] not in in_quads and _is_plain(pair[1])
         ):
             nodes = [node for _, node in pairs]
-            nodes = [lowering.with_blocks(node, rewritten) for node in nodes]
+            nodes = [ir.map_blocks(node, rewritten) for node in nodes]
             result += _Run(is_steady, variable).rewritten(nodes) if is_run else nodes
         return result
 
-    return lowering.rebuilt(root, root.parameters, root.results, rewritten(root.body))
+    return replace(root, body=rewritten(root.body))
 
 
 def _is_plain(node: ir.Stmt) -> bool:
@@ -90,7 +92,7 @@ class _Run:
                 held = self._variable(node.target.type)
                 return [ir.Load(held, address)], [ir.Assign(node.target, held)]
         if isinstance(node, ir.If) and (test := foresight.input_of(node)):
-            then, otherwise = (self._block(each, foresight.copy()) for each in node[1:3])
+            then, otherwise = (self._block(each, foresight.copy()) for each in ir.blocks(node))
             if then[0] or otherwise[0]:
                 holds = self._variable(BOOL)
                 early, late = (ir.If(holds, then[n], otherwise[n], node.site) for n in (0, 1))

@@ -6,7 +6,7 @@ It also drops the results of atomics that nothing reads, since those can cost a 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from dataclasses import replace
 
 from warmjit._infer import ir
 from warmjit._infer.values import FALSE, ONE, TRUE, select, test
@@ -16,42 +16,22 @@ from warmjit._program.types.model import BOOL, INT32, SCALARS, Record, Scalar
 _MAX_UNROLLED = 16
 
 
-def rebuilt(
-    old: ir.Function, parameters: list[ir.Var], results: list[ir.Kind], body: list[ir.Stmt]
-) -> ir.Function:
-    new = ir.Function(old.name, parameters, results, body)
-    new.buffers, new.narrow = old.buffers, old.narrow
-    return new
-
-
-def with_blocks(node: ir.Stmt, rewrite: Callable[[list[ir.Stmt]], list[ir.Stmt]]) -> ir.Stmt:
-    """The statement, with each block that it holds rewritten."""
-    if isinstance(node, ir.If):
-        return ir.If(node.test, rewrite(node.then), rewrite(node.otherwise), node.site)
-    return node._replace(body=rewrite(node.body)) if isinstance(node, (ir.For, ir.Loop)) else node
-
-
+@ir.kernel_pass
 def lower(root: ir.Function) -> ir.Function:
     """Each fault becomes a "report" and a return, which every caller then repeats."""
-    done: dict[ir.Function, ir.Function] = {}
-    for function in ir.functions(root):
-        done[function] = _Function(function, done, function is root).lower()
-    return done[root]
+    return ir.rewrite_functions(root, lambda each, is_root: _Function(each, is_root).lower())
 
 
 class _Function:
-    def __init__(
-        self, function: ir.Function, done: dict[ir.Function, ir.Function], is_root: bool
-    ) -> None:
+    def __init__(self, function: ir.Function, is_root: bool) -> None:
         self._function = function
-        self._done = done
         stops = (site for site in map(self._stop_in, function.statements) if site)
         #: Where it can end its thread, if it has a caller to tell so by one more result.
         self._stop = None if is_root else next(stops, None)
 
     def _stop_in(self, node: ir.Stmt) -> ir.Site | None:
         if isinstance(node, ir.Call):
-            callee = self._done[node.function]
+            callee = node.function
             if len(callee.results) > len(node.targets):
                 return next(s.site for s in callee.statements if isinstance(s, ir.Return))
         return node.site if isinstance(node, ir.Effect) and node.name == "fault" else None
@@ -65,10 +45,10 @@ class _Function:
         body = self._block(old.body)
         if self._stop and not old.results:
             body.append(ir.Return((FALSE,), self._stop))
-        return rebuilt(old, old.parameters, old.results + [BOOL] * bool(self._stop), body)
+        return replace(old, results=[*old.results, BOOL] if self._stop else old.results, body=body)
 
     def _give_up(self, site: ir.Site) -> ir.Return:
-        unset = [ir.Var(kind, "%unset") for kind in self._function.results]
+        unset = [ir.Var(kind, "unset result") for kind in self._function.results]
         return ir.Return((*unset, *[TRUE] * bool(self._stop)), site)
 
     def _block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
@@ -77,22 +57,21 @@ class _Function:
             site = self._stop_in(node)
             if isinstance(node, ir.Call):
                 stopped = [ir.Var(BOOL, "%stopped")] * bool(site)
-                callee = self._done[node.function]
-                result.append(ir.Call((*node.targets, *stopped), callee, node.arguments))
+                result.append(replace(node, targets=(*node.targets, *stopped)))
                 if site:
                     result.append(ir.If(stopped[0], [self._give_up(site)], [], site))
             elif isinstance(node, ir.Effect) and site:
-                return [*result, node._replace(name="report"), self._give_up(site)]
+                return [*result, replace(node, name="report"), self._give_up(site)]
             elif isinstance(node, ir.Effect) and node.target and node.target not in self._read:
-                result.append(node._replace(target=None))
+                result.append(replace(node, target=None))
             elif isinstance(node, ir.Return) and self._stop:
-                result.append(node._replace(values=(*node.values, FALSE)))
+                result.append(replace(node, values=(*node.values, FALSE)))
             elif isinstance(node, ir.Store) and isinstance(node.value.type, Record):
                 load = result.pop()
                 assert isinstance(load, ir.Load) and load.target == node.value
                 result += _copy(load, node, node.value.type)
             elif not isinstance(node, ir.Line):
-                result.append(with_blocks(node, self._block))
+                result.append(ir.map_blocks(node, self._block))
         return result
 
 

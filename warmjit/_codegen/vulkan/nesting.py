@@ -8,8 +8,8 @@ its own, whose condition stands for all those around it.
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 
-from warmjit._codegen.vulkan import lowering
 from warmjit._codegen.vulkan.spirv import too_large
 from warmjit._infer import ir
 from warmjit._infer.values import TRUE, test
@@ -30,60 +30,48 @@ def is_too_deep(root: ir.Function) -> bool:
     return depths[root] > _MAX_DEPTH
 
 
-def _jumps(block: list[ir.Stmt], in_loop: bool = False) -> int:
-    """How many of its `return` and `continue` statements skip what follows it."""
-    count = 0
-    for node in block:
-        if isinstance(node, ir.If):
-            count += _jumps(node.then + node.otherwise, in_loop)
-        elif isinstance(node, (ir.For, ir.Loop)):
-            count += _jumps(node.body, in_loop=True)
-        else:
-            count += isinstance(node, ir.Return) or (node is ir.CONTINUE and not in_loop)
-    return count
+def _jumps(node: ir.Stmt) -> int:
+    """Count the `return` and `continue` statements in a statement that skip what follows it."""
+    returns = sum(isinstance(each, ir.Return) for each in ir.statements([node]))
+    return returns + sum(each is ir.CONTINUE for each in ir.statements([node], into_loops=False))
 
 
 def _depth(block: list[ir.Stmt], callees: dict[ir.Function, int]) -> int:
     deepest = level = 0
     for node in block:
-        if isinstance(node, ir.If):
-            inner = 1 + max(_depth(node.then, callees), _depth(node.otherwise, callees))
-        elif isinstance(node, (ir.For, ir.Loop)):
-            inner = 1 + _depth(node.body, callees)
+        if isinstance(node, ir.Call):
+            inner = callees[node.function]
         else:
-            inner = callees[node.function] if isinstance(node, ir.Call) else 0
+            inner = max((1 + _depth(each, callees) for each in ir.blocks(node)), default=0)
         deepest = max(deepest, level + inner)
-        level += _jumps([node])
+        level += _jumps(node)
     return deepest
 
 
+@ir.kernel_pass
 def flattened(root: ir.Function) -> ir.Function:
     """`root` has been lowered, and is too deep."""
     statements = (node for function in ir.functions(root) for node in function.statements)
     site = next((node.site for node in statements if isinstance(node, (ir.If, ir.For))), None)
-    done: dict[ir.Function, ir.Function] = {}
     if site:
-        for old in ir.functions(root):
-            body = _Function(old, done, site).body()
-            done[old] = lowering.rebuilt(old, old.parameters, old.results, body)
-    if not site or is_too_deep(done[root]):
+        root = ir.rewrite_functions(root, lambda each, _: _Function(each, site).flattened())
+    if is_too_deep(root):
         raise too_large(f"its loops and calls nest over {_MAX_DEPTH // 2} deep")
-    return done[root]
+    return root
 
 
 class _Function:
-    def __init__(
-        self, function: ir.Function, done: dict[ir.Function, ir.Function], site: ir.Site
-    ) -> None:
+    def __init__(self, function: ir.Function, site: ir.Site) -> None:
         self._function = function
-        self._done = done
         self._site = site
-        self._results = tuple(ir.Var(k, f"%kept{n}") for n, k in enumerate(function.results))
+        self._results = tuple(ir.Var(k, f"kept {n}") for n, k in enumerate(function.results))
         self._flags = (ir.Var(BOOL, f"%taken{number}") for number in itertools.count())
 
-    def body(self) -> list[ir.Stmt]:
+    def flattened(self) -> ir.Function:
+        """Return the function with no branch directly within another."""
         block = self._block(self._function.body, TRUE)
-        return [ir.Assign(_JUMP, _NONE), *block, ir.Return(self._results, self._site)]
+        body = [ir.Assign(_JUMP, _NONE), *block, ir.Return(self._results, self._site)]
+        return replace(self._function, body=body)
 
     def _block(self, block: list[ir.Stmt], is_taken: ir.Expr) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
@@ -98,7 +86,7 @@ class _Function:
                 if guard is None:
                     result.append(guard := ir.If(runs, [], [], self._site))
                 guard.then.extend(self._plain(node))
-            if isinstance(node, ir.If) or _jumps([node]):
+            if isinstance(node, ir.If) or _jumps(node):
                 guard = None
         return result
 
@@ -106,9 +94,7 @@ class _Function:
         if isinstance(node, (ir.For, ir.Loop)):
             leave = ir.If(test("eq", _JUMP, _RETURN), [ir.BREAK], [], self._site)
             body = [*self._block(node.body, TRUE), leave, ir.Assign(_JUMP, _NONE)]
-            return [node._replace(body=body)]
-        if isinstance(node, ir.Call):
-            return [node._replace(function=self._done[node.function])]
+            return [replace(node, body=body)]
         if isinstance(node, ir.Return):
             return [*map(ir.Assign, self._results, node.values), ir.Assign(_JUMP, _RETURN)]
         return [ir.Assign(_JUMP, _CONTINUE) if node is ir.CONTINUE else node]

@@ -10,6 +10,8 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from warmjit._codegen.vulkan import lowering, maths
 from warmjit._codegen.vulkan.origins import Copy, Origins, access_of
@@ -19,8 +21,6 @@ from warmjit._infer.values import ONE
 from warmjit._program.types.model import INT32, Scalar
 
 WIDTH = 4
-#: It goes nowhere, and only says that the next four statements are a quad.
-MARK = ir.Jump("quad")
 #: How many statements unrolling may add to a kernel.
 _MAX_ADDED = 512
 
@@ -44,20 +44,39 @@ def _unrolled(node: ir.Stmt) -> list[ir.Stmt] | None:
     return [each for n in counts for each in (lowering.next_count(node, ir.Const(kind, n)), *lap)]
 
 
-class Quads:
+class Vectorized(NamedTuple):
+    """A kernel with its quads."""
+
+    function: ir.Function
+    #: The arrays that have quads.
+    arrays: set[int]
+
+
+@ir.kernel_pass
+def vectorized(root: Copy, arrays: Origins) -> Vectorized:
+    """Gather the kernel's accesses to `arrays` into quads.
+
+    Each of `arrays` must be apart from all that the kernel writes to, and be reached only by plain
+    loads and stores of whole words.
+    """
+    gatherer = _Gatherer(root, arrays)
+    body = gatherer.block(root.function.body)
+    return Vectorized(replace(root.function, body=body), gatherer.found)
+
+
+class _Gatherer:
+    """Finds the quads of one kernel, within a budget for unrolling."""
+
     def __init__(self, root: Copy, arrays: Origins) -> None:
-        """`arrays` are those worth trying. Each is apart from all that the kernel writes to, and
-        is reached only by plain loads and stores, of whole words."""
         #: The arrays that have quads.
         self.found: set[int] = set()
         self._root = root
         self._arrays = arrays
         self._numbers = itertools.count()
         self._room = _MAX_ADDED
-        old = root.function
-        self.function = lowering.rebuilt(old, old.parameters, old.results, self._block(old.body))
 
-    def _block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
+    def block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
+        """Return the block with quads in its runs, at any depth."""
         result: list[ir.Stmt] = []
         pairs = [(node, self._in_a_run(node)) for node in block]
         for _, group in itertools.groupby(pairs, lambda pair: pair[1] is None):
@@ -68,7 +87,7 @@ class Quads:
                 result += gathered
                 self._room -= added
             else:
-                result += [lowering.with_blocks(node, self._block) for node in nodes]
+                result += [ir.map_blocks(node, self.block) for node in nodes]
         return result
 
     def _in_a_run(self, node: ir.Stmt) -> list[ir.Stmt] | None:
@@ -138,7 +157,7 @@ class Quads:
                     changes[position] = [ir.Assign(target, items[item])]
                 case ir.Store(_, value):
                     changes[position] = [ir.Assign(items[item], value)]
-        quad: list[ir.Stmt] = [MARK]
+        quad: list[ir.Stmt] = [ir.VectorHint(WIDTH)]
         for item, held in enumerate(items):
             address = ir.Offset(pointer, sample.address, ((ir.Const(INT32, item - own), ONE),))
             if isinstance(sample, ir.Load):

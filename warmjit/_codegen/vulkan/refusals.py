@@ -45,7 +45,7 @@ def _poll_in(loop: ir.Loop) -> ir.Effect | None:
     effects = [each for each in inside if isinstance(each, ir.Effect)]
     atomics = [each for each in effects if each.name.startswith("atomic.")]
     places = [each.address for each in inside if isinstance(each, ir.Load)]
-    assigned = {target for each in inside for target in ir.targets(each)}
+    assigned = ir.targets_in(loop.body)
     if len(atomics) > 1 or assigned & ir.variables([*places, *(atomics and atomics[0].operands)]):
         return None  # It moves on.
     if not atomics:

@@ -6,10 +6,10 @@ shared index in every lap. It does unroll a `for` loop, but too late for loads t
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 from warmjit._codegen.passes import intervals
 from warmjit._codegen.passes.arithmetic import Rewriter, State, is_integer
@@ -23,17 +23,18 @@ _MAX_LAPS = 12
 _MAX_STATEMENTS, _MAX_OF_FOR = 384, 64
 
 
+@ir.kernel_pass
 def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
     start: State = {
         ir.Register(INT32, "blockDim", axis): (ir.Const(INT32, size), (size, size))
         for axis, size in zip("xyz", block, strict=True)
     }
     unroller = _Unroller()
-    for function in ir.functions(root):
-        new = unroller.done[function] = copy.copy(function)
-        new.body = unroller.block(function.body, start)
-        new.statements = list(ir.statements(new.body))
-    return unroller.done[root]
+
+    def rewrite(function: ir.Function, _is_root: bool) -> ir.Function:
+        return replace(function, body=unroller.block(function.body, start))
+
+    return ir.rewrite_functions(root, rewrite)
 
 
 def _number(node: ir.Expr, state: State) -> int | None:
@@ -56,11 +57,10 @@ def _truth(test: ir.Expr, state: State) -> bool | None:
 
 def _follow(node: ir.Stmt, state: State) -> None:
     number = _number(node.value, state) if isinstance(node, ir.Assign) else None
-    for each in ir.statements([node]):
-        for target in ir.targets(each):
-            state.pop(target, None)
-            if number is not None and isinstance(target.type, Scalar):
-                state[target] = ir.Const(target.type, number), (number, number)
+    for target in ir.targets_in([node]):
+        state.pop(target, None)
+        if number is not None and isinstance(target.type, Scalar):
+            state[target] = ir.Const(target.type, number), (number, number)
 
 
 def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
@@ -117,7 +117,6 @@ def _is_costly_to_copy(node: ir.Stmt) -> bool:
 
 class _Unroller:
     def __init__(self) -> None:
-        self.done: dict[ir.Function, ir.Function] = {}
         self._room = _MAX_STATEMENTS
 
     def block(self, block: list[ir.Stmt], known: State) -> list[ir.Stmt]:
@@ -129,11 +128,9 @@ class _Unroller:
                     result += laps
                     state = after
                     continue
-            if isinstance(node, ir.Call):
-                node = node._replace(function=self.done[node.function])
             before = dict(state) if isinstance(node, ir.If) else state
             _follow(node, state)
-            result.append(lowering.with_blocks(node, functools.partial(self.block, known=before)))
+            result.append(ir.map_blocks(node, functools.partial(self.block, known=before)))
         return result
 
     def _laps(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:

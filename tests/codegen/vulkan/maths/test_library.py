@@ -7,11 +7,6 @@ from warmjit._infer import ir
 from warmjit._program.types.model import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 
 
-def kinds_in(expression):
-    inner = (kind for operand in ir.operands(expression) for kind in kinds_in(operand))
-    return {expression.type, *inner}
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("kind, name", [key for key in maths._PLACES if key[0] in "fc"])
 def test_single_precision_needs_no_float64(kind, name):
@@ -20,10 +15,8 @@ def test_single_precision_needs_no_float64(kind, name):
     others = {"ldexp": [INT32], "round_to": [INT64], "real_int_pow": [INT64]}
     types = [first, *others.get(name, [first] * (name in twos.split()))]
     for function in ir.functions(maths.implementation(name, types)):
-        for statement in function.statements:
-            fields = (f if type(f) is tuple else (f,) for f in statement)
-            found = [each for field in fields for each in field if isinstance(each, ir.Expr)]
-            assert not any(FLOAT64 in kinds_in(each) for each in found), function.name
+        used = [*ir.expressions_in(function.body), *ir.targets_in(function.body)]
+        assert FLOAT64 not in {each.type for each in used}, function.name
 
 
 def test_what_the_emitter_has_natively_is_not_provided():

@@ -62,8 +62,7 @@ def is_long(node: ir.Expr) -> bool:
 
 def calls_in(block: list[ir.Stmt]) -> int:
     """A driver compiles a copy of the function for each one."""
-    nodes = ir.expressions(node for each in ir.statements(block) for node in ir.inputs(each))
-    return sum(map(is_call, nodes))
+    return sum(map(is_call, ir.expressions_in(block)))
 
 
 def is_pinned(name: str, operand_types: Sequence[Scalar]) -> bool:
