@@ -12,7 +12,7 @@ from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import Pack, Static, Value, View, integer
 from warmjit._program.architectures import VulkanArch
-from warmjit._program.gpu_words import ABSENT
+from warmjit._program.intrinsic_table import ABSENT
 from warmjit._program.types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
 from warmjit._specialize import access
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
 from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._program import intrinsic_table
 from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
@@ -179,11 +180,17 @@ class Frame:
             what = f"bfloat16 needs sm_80 or later, but this is for sm_{arch.capability}."
             raise self.error(node, what, "use float16 or float32, or a newer GPU.")
 
+    def require_intrinsic(self, node: Node, row: intrinsic_table.Row) -> None:
+        """Refuse an intrinsic that the architecture lacks."""
+        refusal = row.vulkan
+        if isinstance(self.whole.arch, VulkanArch) and isinstance(refusal, intrinsic_table.Refused):
+            raise self.error(node, refusal.what.format(name=row.name), refusal.fix)
+
     def register(self, node: Node, name: str, axis: str = "") -> ir.Register:
-        if name == "laneid" and isinstance(self.whole.arch, VulkanArch):
-            what = "this needs warps of 32 threads, which Vulkan does not promise."
-            raise self.error(node, what, "work from gpu.threadIdx.")
-        return ir.Register(INT32, name, axis)
+        """Return a register, unless the architecture lacks it."""
+        register = ir.Register(INT32, name, axis)
+        self.require_intrinsic(node, intrinsic_table.ROWS[register.full_name])
+        return register
 
     def truth(self, node: Node, value: Value) -> ir.Expr:
         return self.cast(node, value, BOOL, "a condition")

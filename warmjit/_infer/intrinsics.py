@@ -1,25 +1,24 @@
-"""The functions of the kernel vocabulary."""
+"""Types each call of an intrinsic by the rule in its row of `intrinsic_table`, and emits its IR."""
 
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
-from warmjit._program.gpu_words import ATOMICS, HALF_FUNCTIONS
+from warmjit._program import intrinsic_table
+from warmjit._program.intrinsic_table import AtomicRule, EffectRule, Handler, PureRule, Row
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
     BFLOAT16,
     BOOL,
-    FLOAT16,
     FLOAT32,
-    FLOAT64,
     INT32,
     INT64,
+    NAMED,
     PARTS,
     UINT32,
     UINT64,
@@ -30,26 +29,24 @@ from warmjit._program.types.model import (
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import scopes
 
-_GRID_GROUP = Intrinsic("cg.this_grid()", "sync")
-_WORDS = (INT32, UINT32, INT64, UINT64)
-_REALS = (FLOAT32, FLOAT64)
-_ATOMIC_TYPES = {
-    **dict.fromkeys(["add", "sub"], (*_WORDS, *_REALS, FLOAT16, BFLOAT16)),
-    **dict.fromkeys(["min", "max", "nanmin", "nanmax", "exch"], (*_WORDS, *_REALS)),
-    **dict.fromkeys(["and_", "or_", "xor", "cas", "compare_and_swap"], _WORDS),
-    **dict.fromkeys(["inc", "dec"], (UINT32, UINT64)),
-}
+#: For each number of arguments, an operation in `rules` that takes so many floats of one type.
+_TYPED_LIKE = {1: "gpu_cbrt", 2: "gpu_fmod", 3: "gpu_fma"}
 
 
 class _Call:
-    def __init__(self, frame: Frame, node: ast.Call, name: str, given: dict[str, Value]) -> None:
+    """One call of an intrinsic, with its arguments bound to the parameters of its row."""
+
+    def __init__(self, frame: Frame, node: ast.Call, row: Row, given: dict[str, Value]) -> None:
         self.frame = frame
         self.node = node
-        self.name = name
+        self.row = row
+        self.name = row.name
+        #: The argument for each parameter, with those that were passed by position first.
         self.given = given
 
     def constant(self, parameter: str, role: str) -> Any:
-        value = values.known_value(self.given.get(parameter, values.NOTHING))
+        """Return the value of an argument that must be known while compiling."""
+        value = values.known_value(self.given[parameter])
         if value is not VARIES:
             return value
         frame, variant = self.frame, self.frame.residual.variant
@@ -64,34 +61,92 @@ class _Call:
         raise frame.error(node, what, f"add specialize=[{', '.join(specs)}] to @jit.")
 
     def number(self, parameter: str) -> tuple[ir.Expr, Scalar]:
+        """Return an argument that must be a number, and its type."""
         return self.frame.number(self.node, self.given[parameter], f"`{parameter}`")
 
     def word(self, parameter: str, to: Scalar = UINT32) -> ir.Expr:
+        """Return an argument that must be an integer, converted to the type `to`."""
         return self.frame.integer(self.node, self.given[parameter], f"`{parameter}`", to)
 
     def truth(self, parameter: str) -> ir.Expr:
+        """Return an argument as a bool."""
         return self.frame.truth(self.node, self.given[parameter])
 
     def effect(self, *operands: ir.Expr, result: Scalar | None = None) -> Value:
-        return self.frame.effect(self.node, self.name, *operands, result=result)
+        """Emit the row's effect, and return its result, or `NOTHING` if it has none."""
+        return self.frame.effect(self.node, self.row.ir_name, *operands, result=result)
 
     def query(self, result: Scalar, *operands: ir.Expr) -> ir.Expr:
+        """Emit the row's effect, and return the number that it gives."""
         return values.leaves(self.effect(*operands, result=result))[0]
 
 
 def lower(
     frame: Frame, node: ast.Call, word: Intrinsic, args: list[Value], keywords: dict[str, Value]
 ) -> Value:
-    if word.name not in _TABLE:
+    """Emit a call of an intrinsic, and return its value."""
+    row = intrinsic_table.ROWS[word.name]
+    if isinstance(row.rule, str):
         raise frame.error(node, f"{word!r} is not a function.", "drop the parentheses.")
-    header, handler = _TABLE[word.name]
-    names = header.replace("?", "").split()
-    given = dict(zip(names, args, strict=False)) | keywords
-    needed = {name for name in header.split() if not name.endswith("?")}
-    if len(given) != len(args) + len(keywords) or not needed <= given.keys() <= set(names):
-        usage = f"{ast.unparse(node.func)}({', '.join(names)})"
+    call = _Call(frame, node, row, _bind(frame, node, row, args, keywords))
+    if not row.is_effect:  # The back end refuses effects, once it has dropped the dead ones.
+        frame.require_intrinsic(node, row)
+    match row.rule:
+        case PureRule():
+            return _pure(call, row.rule)
+        case AtomicRule():
+            return _atomic(call, row.rule)
+        case EffectRule(handler=Handler(name)) | Handler(name):
+            return _HANDLERS[name](call)
+        case _:
+            return _effect(call, row.rule)
+
+
+def _bind(
+    frame: Frame, node: ast.Call, row: Row, args: list[Value], keywords: dict[str, Value]
+) -> dict[str, Value]:
+    """Return the argument or the default for each of the row's parameters."""
+    defaults = row.defaults
+    given = dict(zip(defaults, args, strict=False)) | keywords
+    is_each_bound = len(given) == len(args) + len(keywords)
+    for name, default in defaults.items():
+        if default and name not in given:
+            given[name] = buffers.constant(frame, node, ast.literal_eval(default))
+    if not is_each_bound or given.keys() != defaults.keys():
+        usage = f"{ast.unparse(node.func)}({', '.join(defaults)})"
         raise frame.error(node, "this call has the wrong arguments.", f"write {usage}.")
-    return handler(_Call(frame, node, word.name, given))
+    return given
+
+
+def _pure(call: _Call, rule: PureRule) -> Value:
+    frame, node = call.frame, call.node
+    arguments = [call.given[name] for name in call.row.defaults]
+    if rule.arguments == "floats":
+        numbers, kinds = frame.numbers(node, arguments)
+        signature = rules.resolve(_TYPED_LIKE[len(kinds)], *kinds, single=frame.single)
+        if signature is None:
+            raise frame.undefined(node, kinds)
+        kind = signature.result
+    elif rule.arguments in ("integer", "word"):
+        number, kind = call.number(*call.row.defaults)
+        if not kind.integral:
+            raise frame.undefined(node, [kind])
+        if rule.arguments == "word":
+            kind = UINT64 if kind.bits == 64 else UINT32
+        numbers = [number]
+    else:
+        kind = NAMED[rule.arguments]
+        numbers = [frame.cast(node, argument, kind) for argument in arguments]
+    operands = tuple(convert(number, kind) for number in numbers)
+    return ir.Operation(NAMED[rule.result] if rule.result else kind, call.row.ir_name, operands)
+
+
+def _effect(call: _Call, rule: EffectRule) -> Value:
+    operands = [
+        call.truth(parameter) if kind == "bool" else call.word(parameter, NAMED[kind])
+        for parameter, kind in zip(call.row.defaults, rule.arguments, strict=True)
+    ]
+    return call.effect(*operands, result=NAMED[rule.result] if rule.result else None)
 
 
 def _grid(call: _Call) -> Value:
@@ -132,9 +187,9 @@ def _constant_array(call: _Call) -> Value:
     return array._replace(data=buffers.in_constant_memory(call.frame, call.node, array.data))
 
 
-def _atomic(call: _Call) -> Value:
+def _atomic(call: _Call, rule: AtomicRule) -> Value:
     frame, node, array = call.frame, call.node, call.given["ary"]
-    allowed = _ATOMIC_TYPES[call.name.removeprefix("atomic.")]
+    allowed = [NAMED[name] for name in rule.items]
     if not isinstance(array, View) or array.type.item not in allowed or array.type.loose:
         what = f"gpu.{call.name} cannot work on {array.type}."
         if isinstance(array, View) and array.type.loose:
@@ -148,7 +203,6 @@ def _atomic(call: _Call) -> Value:
     item = array.type.item
     assert isinstance(item, Scalar)
     numbers = [frame.cast(node, call.given[n], item) for n in ("old", "val") if n in call.given]
-    call.name = call.name.replace("compare_and_swap", "cas")
     return call.effect(place.data, *numbers, result=item)
 
 
@@ -179,30 +233,11 @@ def _match(call: _Call) -> Value:
     return values.pack([lanes, convert(lanes, BOOL)]) if call.name == "match_all_sync" else lanes
 
 
-def _bits(call: _Call) -> Value:
-    number, kind = call.number("x")
-    if not kind.integral:
-        raise call.frame.undefined(call.node, [kind])
-    if call.name == "brev":
-        kind = UINT64 if kind.bits == 64 else UINT32
-    return ir.Operation(UINT32 if call.name == "ffs" else kind, call.name, (convert(number, kind),))
-
-
-def _selp(call: _Call) -> Value:
+def _select(call: _Call) -> Value:
     (first, a), (second, b) = call.number("b"), call.number("c")
     kind = values.unify(a, b, call.frame.single)
     assert isinstance(kind, Scalar)
     return values.select(call.truth("a"), convert(first, kind), convert(second, kind))
-
-
-def _operate(name: str, call: _Call) -> Value:
-    return call.frame.operate(call.node, name, *(call.given[n] for n in sorted(call.given)))
-
-
-def _on_halves(operation: str, call: _Call) -> Value:
-    numbers = [call.frame.cast(call.node, call.given[n], FLOAT16) for n in sorted(call.given)]
-    tests = operation in rules.COMPARISONS
-    return ir.Operation(BOOL if tests else FLOAT16, operation, tuple(numbers))
 
 
 def _lanes_below(call: _Call) -> Value:
@@ -210,54 +245,15 @@ def _lanes_below(call: _Call) -> Value:
     return convert(integer("sub", integer("lshift", 1, lane), 1), UINT32)
 
 
-def _warp_barrier(call: _Call) -> Value:
-    return call.effect(call.word("mask") if call.given else ir.Const(UINT32, 2**32 - 1))
-
-
-def _vote(call: _Call) -> Value:
-    result = INT32 if call.name == "ballot_sync" else BOOL
-    return call.effect(call.word("mask"), call.truth("predicate"), result=result)
-
-
-_Row = tuple[str, Callable[[_Call], Value]]
-
-
-def _rows(names: str, header: str, handler: Callable[[_Call], Value]) -> dict[str, _Row]:
-    return dict.fromkeys(names.split(), (header, handler))
-
-
-# Each function's parameters, with ? after those that may be left out, and what lowers it.
-_TABLE: dict[str, _Row] = {
-    **_rows("grid gridsize", "ndim", _grid),
-    **_rows("shared.array local.array", "shape dtype alignment?", _declare),
-    "const.array_like": ("ndarray", _constant_array),
-    **{f"atomic.{name}": ("ary idx val", _atomic) for name in ATOMICS},
-    "atomic.cas": ("ary idx old val", _atomic),
-    "atomic.compare_and_swap": ("ary old val", _atomic),
-    **_rows("syncthreads threadfence threadfence_block threadfence_system", "", _Call.effect),
-    **_rows(
-        "syncthreads_count syncthreads_and syncthreads_or",
-        "predicate",
-        lambda call: call.effect(call.truth("predicate"), result=INT32),
-    ),
-    "cg.this_grid": ("", lambda _: values.static(_GRID_GROUP)),
-    "cg.this_grid().sync": ("", lambda call: call.frame.effect(call.node, "grid_sync")),
-    "syncwarp": ("mask?", _warp_barrier),
-    "nanosleep": ("ns", lambda call: call.effect(call.word("ns"))),
-    "activemask": ("", lambda call: call.effect(result=UINT32)),
-    "lanemask_lt": ("", _lanes_below),
-    "shfl_sync": ("mask value src_lane", _shuffle),
-    **_rows("shfl_up_sync shfl_down_sync", "mask value delta", _shuffle),
-    "shfl_xor_sync": ("mask value lane_mask", _shuffle),
-    **_rows("all_sync any_sync eq_sync ballot_sync", "mask predicate", _vote),
-    **_rows("match_any_sync match_all_sync", "mask value", _match),
-    **_rows("popc brev clz ffs", "x", _bits),
-    "selp": ("a b c", _selp),
-    "fma": ("a b c", functools.partial(_operate, "gpu_fma")),
-    "cbrt": ("x", functools.partial(_operate, "gpu_cbrt")),
-    "bfloat16": ("x", lambda call: call.frame.cast(call.node, call.given["x"], BFLOAT16)),
-    **{
-        f"fp16.{name}": (" ".join("abc"[:count]), functools.partial(_on_halves, operation))
-        for name, (operation, count) in HALF_FUNCTIONS.items()
-    },
+#: The typing rules that the rows name with `Handler`.
+_HANDLERS: dict[str, Callable[[_Call], Value]] = {
+    "grid": _grid,
+    "declare": _declare,
+    "constant_array": _constant_array,
+    "grid_group": lambda _: values.static(intrinsic_table.INTRINSICS["cg.this_grid()"]),
+    "lanes_below": _lanes_below,
+    "shuffle": _shuffle,
+    "match": _match,
+    "select": _select,
+    "to_bfloat16": lambda call: call.frame.cast(call.node, call.given["x"], BFLOAT16),
 }

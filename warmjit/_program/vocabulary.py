@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, SupportsIndex
 
 from warmjit._base.errors import DeviceError, message
 
@@ -56,16 +56,21 @@ AS_VARIABLE = "_warmjit_as_variable"
 
 
 class Intrinsic:
-    """A word of the kernel language, such as `gpu.grid` or `gpu.threadIdx.x`."""
+    """A name of the kernel language, such as `gpu.grid` or `gpu.threadIdx.x`.
 
-    def __init__(self, name: str, *members: str) -> None:
+    `intrinsic_table` makes one for each of its rows, and gives each its own docstring.
+    """
+
+    def __init__(self, name: str) -> None:
+        #: What follows `gpu.` in a kernel.
         self.name = name
-        self.members = {member: Intrinsic(f"{name}.{member}") for member in members}
+        #: The intrinsics that are attributes of this one, such as `add` of `gpu.atomic`.
+        self.members: dict[str, Intrinsic] = {}
+        #: Whether this stands for an int32 that each thread reads.
+        self.is_register = False
 
-    @property
-    def is_register(self) -> bool:
-        """Whether it stands for an int32 that each thread reads."""
-        return self.name.endswith((".x", ".y", ".z", "laneid"))
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.members]
 
     def __getattr__(self, member: str) -> Any:
         try:
@@ -73,7 +78,8 @@ class Intrinsic:
         except KeyError:
             raise AttributeError(member) from None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Not NoReturn, by which a type checker would take the rest of a kernel for unreachable.
         raise DeviceError(
             message(
                 repr(self),

@@ -1,7 +1,9 @@
 """The GPU API: numba.cuda's vocabulary for kernels, and the runtime for the host."""
 
 import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
+from typing import cast as _cast
 
 from numpy import bool_ as boolean
 from numpy import (
@@ -20,9 +22,8 @@ from numpy import (
     uint64,
 )
 
-from warmjit._program import gpu_words as _gpu_words
-from warmjit._program.vocabulary import Intrinsic as _Intrinsic
-from warmjit._program.vocabulary import bfloat16
+from warmjit._program.intrinsic_table import ABSENT as _ABSENT
+from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
 from warmjit.gpu._arena import Arena
 from warmjit.gpu._arrays import device_array, device_array_like, to_device
 from warmjit.gpu._graphs import Graph, capture
@@ -41,48 +42,60 @@ from warmjit.gpu._host import (
 )
 from warmjit.gpu._pinned import pinned, pinned_array
 
-threadIdx = _Intrinsic("threadIdx", "x", "y", "z")
-blockIdx = _Intrinsic("blockIdx", "x", "y", "z")
-blockDim = _Intrinsic("blockDim", "x", "y", "z")
-gridDim = _Intrinsic("gridDim", "x", "y", "z")
-shared = _Intrinsic("shared", "array")
-local = _Intrinsic("local", "array")
-const = _Intrinsic("const", "array_like")
-atomic = _Intrinsic("atomic", *_gpu_words.ATOMICS)
-cg = _Intrinsic("cg", "this_grid")
-fp16 = _Intrinsic("fp16", *_gpu_words.HALF_FUNCTIONS)
-laneid = _Intrinsic("laneid")
-warpsize = _Intrinsic("warpsize")
-grid = _Intrinsic("grid")
-gridsize = _Intrinsic("gridsize")
-syncthreads = _Intrinsic("syncthreads")
-syncthreads_count = _Intrinsic("syncthreads_count")
-syncthreads_and = _Intrinsic("syncthreads_and")
-syncthreads_or = _Intrinsic("syncthreads_or")
-syncwarp = _Intrinsic("syncwarp")
-threadfence = _Intrinsic("threadfence")
-threadfence_block = _Intrinsic("threadfence_block")
-threadfence_system = _Intrinsic("threadfence_system")
-nanosleep = _Intrinsic("nanosleep")
-activemask = _Intrinsic("activemask")
-lanemask_lt = _Intrinsic("lanemask_lt")
-shfl_sync = _Intrinsic("shfl_sync")
-shfl_up_sync = _Intrinsic("shfl_up_sync")
-shfl_down_sync = _Intrinsic("shfl_down_sync")
-shfl_xor_sync = _Intrinsic("shfl_xor_sync")
-all_sync = _Intrinsic("all_sync")
-any_sync = _Intrinsic("any_sync")
-eq_sync = _Intrinsic("eq_sync")
-ballot_sync = _Intrinsic("ballot_sync")
-match_any_sync = _Intrinsic("match_any_sync")
-match_all_sync = _Intrinsic("match_all_sync")
-popc = _Intrinsic("popc")
-brev = _Intrinsic("brev")
-clz = _Intrinsic("clz")
-ffs = _Intrinsic("ffs")
-selp = _Intrinsic("selp")
-fma = _Intrinsic("fma")
-cbrt = _Intrinsic("cbrt")
+if _TYPE_CHECKING:
+
+    class _Axes:
+        """What `threadIdx` and its like are within a kernel."""
+
+        x: int
+        y: int
+        z: int
+
+
+# The names that kernels use. Each has a row in `_program/intrinsic_table.py`.
+threadIdx = _cast("_Axes", _INTRINSICS["threadIdx"])
+blockIdx = _cast("_Axes", _INTRINSICS["blockIdx"])
+blockDim = _cast("_Axes", _INTRINSICS["blockDim"])
+gridDim = _cast("_Axes", _INTRINSICS["gridDim"])
+shared = _INTRINSICS["shared"]
+local = _INTRINSICS["local"]
+const = _INTRINSICS["const"]
+atomic = _INTRINSICS["atomic"]
+cg = _INTRINSICS["cg"]
+fp16 = _INTRINSICS["fp16"]
+laneid = _cast("int", _INTRINSICS["laneid"])
+warpsize = _cast("int", _INTRINSICS["warpsize"])
+grid = _INTRINSICS["grid"]
+gridsize = _INTRINSICS["gridsize"]
+syncthreads = _INTRINSICS["syncthreads"]
+syncthreads_count = _INTRINSICS["syncthreads_count"]
+syncthreads_and = _INTRINSICS["syncthreads_and"]
+syncthreads_or = _INTRINSICS["syncthreads_or"]
+syncwarp = _INTRINSICS["syncwarp"]
+threadfence = _INTRINSICS["threadfence"]
+threadfence_block = _INTRINSICS["threadfence_block"]
+threadfence_system = _INTRINSICS["threadfence_system"]
+nanosleep = _INTRINSICS["nanosleep"]
+activemask = _INTRINSICS["activemask"]
+lanemask_lt = _INTRINSICS["lanemask_lt"]
+shfl_sync = _INTRINSICS["shfl_sync"]
+shfl_up_sync = _INTRINSICS["shfl_up_sync"]
+shfl_down_sync = _INTRINSICS["shfl_down_sync"]
+shfl_xor_sync = _INTRINSICS["shfl_xor_sync"]
+all_sync = _INTRINSICS["all_sync"]
+any_sync = _INTRINSICS["any_sync"]
+eq_sync = _INTRINSICS["eq_sync"]
+ballot_sync = _INTRINSICS["ballot_sync"]
+match_any_sync = _INTRINSICS["match_any_sync"]
+match_all_sync = _INTRINSICS["match_all_sync"]
+popc = _INTRINSICS["popc"]
+brev = _INTRINSICS["brev"]
+clz = _INTRINSICS["clz"]
+ffs = _INTRINSICS["ffs"]
+selp = _INTRINSICS["selp"]
+fma = _INTRINSICS["fma"]
+cbrt = _INTRINSICS["cbrt"]
+bfloat16 = _INTRINSICS["bfloat16"]
 
 __all__ = [
     "Arena",
@@ -167,5 +180,5 @@ __all__ = [
 def __getattr__(name: str) -> _Any:
     if name == "random":
         return _importlib.import_module("warmjit.gpu.random")
-    fix = f"\nFix: {_gpu_words.ABSENT[name]}" if name in _gpu_words.ABSENT else ""
+    fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
     raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")

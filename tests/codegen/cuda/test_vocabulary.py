@@ -4,9 +4,7 @@ import pytest
 from support.project import ROOT
 
 from warmjit import gpu
-from warmjit._infer import intrinsics
-from warmjit._program.gpu_words import ABSENT
-from warmjit._program.vocabulary import Intrinsic
+from warmjit._program.intrinsic_table import ABSENT, ROWS
 
 
 def column(number):
@@ -19,22 +17,11 @@ def column(number):
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", text))))
 
 
-def words():
-    found = [getattr(gpu, name) for name in gpu.__all__]
-    found = [word for word in found if isinstance(word, Intrinsic)]
-    return [each for word in found for each in word.members.values() or [word]]
-
-
 def test_the_docs_list_every_name():
-    members = {word.name.rpartition(".")[2] for word in words() if not word.is_register}
+    members = {name.rpartition(".")[2] for name, row in ROWS.items() if row.parameters is not None}
     assert {*gpu.__all__, *gpu.random.__all__, *members} - column(1) == set()
     refused = {name for name in ABSENT if not re.fullmatch(r"\w+\dx\d", name)}
     assert refused - column(-1) == set()
-
-
-def test_every_function_has_a_meaning():
-    functions = {word.name for word in words() if not word.is_register} - {"warpsize"}
-    assert functions == intrinsics._TABLE.keys() - {"cg.this_grid().sync"}
 
 
 def test_a_name_that_is_missing_says_what_to_use():

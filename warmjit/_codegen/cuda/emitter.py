@@ -14,6 +14,7 @@ from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._codegen.passes.facts import Facts
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import INT32, INT64, UINT8
 
@@ -242,10 +243,15 @@ class _Emitter:
         if isinstance(node, ir.Offset):
             return f"({self._expression(node.base)} + ({' + '.join(map(self._term, node.terms))}))"
         if isinstance(node, ir.Register):
-            if node.name == "dynamic_bytes":
-                return f"(dynamic_bytes() - {self._memory.reserved})"
-            return f"(int){self._register(node.name)}.{node.axis}" if node.axis else "lane_id()"
+            return self._read_register(node)
         return f"(({c_type(node.type)}){self._memory.address(node)})"
+
+    def _read_register(self, node: ir.Register) -> str:
+        if node.name == "dynamic_bytes":
+            return f"(dynamic_bytes() - {self._memory.reserved})"
+        if self._laps and node.name in laps.REGISTERS:
+            return f"(int){self._register(node.name)}.{node.axis}"
+        return str(intrinsic_table.PRIMITIVES[node.full_name].cuda)
 
     def _term(self, term: tuple[ir.Expr, ir.Expr]) -> str:
         index, stride = term

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from warmjit._codegen.cuda import effects
 from warmjit._codegen.passes import divergence
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 
 #: Every function gets the first, and the kernel the others, after its own.
 PARAMETER, KERNEL_PARAMETERS = "const Lap& lap", ("const unsigned* counts", "unsigned* trouble")
@@ -25,7 +26,8 @@ _VOTES = {
 
 
 def _takes_mask(name: str) -> bool:
-    return name == "syncwarp" or name.endswith("_sync")
+    row = intrinsic_table.PRIMITIVES.get(name)
+    return row is not None and "mask" in row.defaults
 
 
 class Laps:

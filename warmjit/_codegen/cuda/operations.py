@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
     BOOL,
@@ -37,8 +38,12 @@ _INFIX = {
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
 }  # fmt: skip
 
-# In a pattern, {0}, {1} and {2} are the operands, {R} is the result's type, {T} the first
-# operand's, {W} the unsigned type as wide as that, and {f} the suffix of C's float32 functions.
+# The fields of a pattern, here and in `intrinsic_table`:
+#   {0}, {1}, {2}  the operands
+#   {R}, {T}       the type of the result, and that of the first operand
+#   {W}            the unsigned type as wide as T
+#   {f}, {ll}      the suffix of C's functions for float32, and of CUDA's for 64-bit integers
+#   {padding}      the bits by which T falls short of 32
 _UNTYPED = {
     "select": "({0} ? {1} : {2})",
     "leads": "leads({0}, {1}, {2})",
@@ -80,10 +85,6 @@ _SIGNED = {
     **dict.fromkeys(["floor", "ceil", "trunc"], "{0}"),
     **dict.fromkeys(["isnan", "isinf"], "false"),
     "isfinite": "true",
-    "popc": "({R})__popc{ll}(({W}){0})",
-    "clz": "({R})(__clz{ll}(({W}){0}) - {padding})",
-    "ffs": "({R})__ffs{ll}({0})",
-    "brev": "({R})__brev{ll}({0})",
 }
 _UNSIGNED = {
     **_SIGNED,
@@ -93,7 +94,7 @@ _UNSIGNED = {
 _NARROW_SHIFTS = {"lshift": "(int)((unsigned){0} << {1})", "rshift": "({0} >> {1})"}
 _FLOAT = {
     **_REAL,
-    **{n: f"{n}{{f}}({{0}})" for n in (*rules.REAL_FUNCTIONS, "cbrt", "rint", "rsqrt", "exp10")},
+    **{n: f"{n}{{f}}({{0}})" for n in (*rules.REAL_FUNCTIONS, "rint", "rsqrt", "exp10")},
     **{
         name: f"{name}{{f}}({{0}}, {{1}})"
         for name in "atan2 hypot copysign nextafter pow fmod remainder ldexp fmax fmin".split()
@@ -111,12 +112,16 @@ _FLOAT = {
     "reciprocal": "(1 / {0})",
     "abs": "fabs{f}({0})",
     "neg": "(-{0})",
-    "fma": "fma{f}({0}, {1}, {2})",
     "complex": "{R}{{{0}, {1}}}",
     "rect": "complex_rect({0}, {1})",
 }
 _COMPLEX = {"real": "{0}.re", "imag": "{0}.im", "pos": "{0}", "at_run_time": "{0}"}
 _BY_KIND = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT, "c": _COMPLEX}
+_INTRINSICS = {
+    name: row.cuda
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.rule, intrinsic_table.PureRule) and isinstance(row.cuda, str)
+}
 
 
 def c_type(kind: ir.Kind) -> str:
@@ -138,7 +143,7 @@ def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Se
         return f"real_int_pow({operands[0]}, {operands[1]})"
     if result is INT32 and name in _NARROW_SHIFTS:
         return _NARROW_SHIFTS[name].format(*operands)
-    pattern = _BY_KIND[first.kind].get(name)
+    pattern = _BY_KIND[first.kind].get(name) or _INTRINSICS.get(name)
     if pattern is None:
         assert first.kind == "c", name
         return f"complex_{name}({', '.join(operands)})"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from warmjit._codegen.passes import paths
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 
 # How widely a value can differ: not at all, between blocks, or between threads.
 _SAME, _BY_BLOCK, _BY_THREAD = 0, 1, 2
@@ -18,8 +19,9 @@ _REGISTERS = {"threadIdx": _BY_THREAD, "laneid": _BY_THREAD, "blockIdx": _BY_BLO
 _SPACES = {"local": _BY_THREAD, "shared": _BY_BLOCK, "dynamic": _BY_BLOCK}
 #: How widely the conditions around each barrier may differ.
 _BARRIERS = {
-    "grid_sync": _SAME,
-    **{f"syncthreads{suffix}": _BY_BLOCK for suffix in ("", "_count", "_and", "_or")},
+    name: _SAME if row.rule.barrier == "grid" else _BY_BLOCK
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.rule, intrinsic_table.EffectRule) and row.rule.barrier
 }
 
 _State = dict[ir.Var, int]

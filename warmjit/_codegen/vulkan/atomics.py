@@ -12,13 +12,11 @@ from warmjit._codegen.vulkan import floats, integers, numbers
 from warmjit._codegen.vulkan.origins import Access
 from warmjit._codegen.vulkan.regions import Region, rescaled
 from warmjit._codegen.vulkan.values import Place, Value
+from warmjit._program import intrinsic_table
 from warmjit._program.types.model import BOOL, FLOAT32, Scalar
 
 EXTREMES = ("min", "max", "nanmin", "nanmax")
 
-_INSTRUCTIONS = {
-    "add": "IAdd", "sub": "ISub", "and_": "And", "or_": "Or", "xor": "Xor", "exch": "Exchange",
-}  # fmt: skip
 # What replaces `old`.
 _ON_INTEGERS: dict[str, Callable[..., Value]] = {
     **integers.OPERATIONS,
@@ -39,12 +37,16 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
 
 
 def instruction(cell: Scalar, access: Access) -> str | None:
+    """Return the opcode that does an atomic on a region's cells, if there is one."""
     name, kind = access.name, access.type
+    row = intrinsic_table.PRIMITIVES.get(f"atomic.{name}")
+    if row is None or not isinstance(row.vulkan, intrinsic_table.Spirv):
+        return None
     if kind.size != cell.size or not (kind.integral or name == "exch"):
         return None
-    if name in EXTREMES and kind is cell:
-        return f"Atomic{'S' if kind.kind == 'i' else 'U'}{name[-3:].title()}"
-    return f"Atomic{_INSTRUCTIONS[name]}" if name in _INSTRUCTIONS else None
+    if name in EXTREMES and kind is not cell:  # The cell's sign decides how it is compared.
+        return None
+    return row.vulkan.name.format(sign="S" if kind.kind == "i" else "U")
 
 
 def only_accumulates(cell: Scalar, access: Access) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 
 from warmjit._codegen.vulkan.code import ZERO_WORDS, Care, Code
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
+from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
 
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
@@ -148,11 +149,27 @@ def _precedes(a: Value, b: Value) -> Value:
     return less(a, b) | a.bits.equals(_sign_bit(a.type)) & b.bits.equals(0)
 
 
+def _instruction(glsl: intrinsic_table.Glsl) -> Callable[..., Value]:
+    """Return the code for an intrinsic that is one instruction, guarded as `add` is."""
+
+    def apply(first: Value, *others: Value) -> Value:
+        if others:
+            others = (*others[:-1], unrelated(others[-1]))
+        constants = [like(first, number) for number in glsl.constants]
+        return opaque(first.apply(glsl.name, *others, *constants))
+
+    return apply
+
+
 OPERATIONS: dict[str, Callable[..., Value]] = {
+    **{
+        name: _instruction(row.vulkan)
+        for name, row in intrinsic_table.PRIMITIVES.items()
+        if isinstance(row.vulkan, intrinsic_table.Glsl)
+    },
     "add": add,
     "sub": subtract,
     "mul": multiply,
-    "fma": lambda a, b, c: opaque(a.apply("Fma", b, unrelated(c))),
     "degrees": lambda a: multiply(a, like(a, 180 / math.pi)),
     "radians": lambda a: multiply(a, like(a, math.pi / 180)),
     "neg": lambda a: -a,

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 
 from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
+from warmjit._program import intrinsic_table
 from warmjit._program.types.model import BOOL, INT32, UINT32, Scalar
 
 
@@ -102,12 +103,20 @@ def shift(name: str, result: Scalar, a: Value, count: Value) -> Value:
     return shifted
 
 
-#: Each takes the number's bits, with zeros above them, and how many there are.
-BIT_COUNTS: dict[str, Callable[[Value, int], Value]] = {
-    "popc": _population,
-    "clz": _leading_zeros,
-    "ffs": _first_set,
-    "brev": _reversed,
+#: The lowerings that rows of `intrinsic_table` name with `Handler`. Each takes the number's bits,
+#: with zeros above them, and how many there are.
+_HANDLERS: dict[str, Callable[[Value, int], Value]] = {
+    "population": _population,
+    "leading_zeros": _leading_zeros,
+    "first_set": _first_set,
+    "reversed": _reversed,
+}
+#: The handler of each intrinsic on the bits of an integer.
+BIT_COUNTS = {
+    name: _HANDLERS[row.vulkan.name]
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.rule, intrinsic_table.PureRule)
+    and isinstance(row.vulkan, intrinsic_table.Handler)
 }
 #: The low 32 bits of these depend only on the low 32 bits of their operands.
 MODULAR: dict[str, Callable[..., Value]] = {

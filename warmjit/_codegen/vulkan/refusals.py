@@ -5,31 +5,23 @@ from __future__ import annotations
 from warmjit._codegen.passes.divergence import is_barrier
 from warmjit._codegen.vulkan.threads import FENCES
 from warmjit._infer import ir
-
-_NO_WAITING = "on Vulkan a thread that waits for another can keep that one from ever running."
-_INSTEAD_OF_WAITING = "use atomics that need no lock, or gpu.syncthreads(), or a second kernel."
-_REFUSED = {
-    "print": ("a kernel cannot print on Vulkan.", "write the values to an array."),
-    "grid_sync": (
-        "Vulkan has no barrier for the whole grid.",
-        "split the kernel in two at this point.",
-    ),
-    "nanosleep": (_NO_WAITING, _INSTEAD_OF_WAITING),
-}
+from warmjit._program import intrinsic_table
 
 
 def check(root: ir.Function) -> None:
+    """Raise a `CompileError` at the first effect, or waiting loop, that Vulkan cannot run."""
     for effect in ir.effects(root):
-        name = effect.name
-        if name in _REFUSED:
-            raise effect.site.error(*_REFUSED[name])
-        if not (is_barrier(effect) or name in (*FENCES, "fault") or name.startswith("atomic.")):
-            what = f"gpu.{name} needs warps of 32 threads, which Vulkan does not promise."
-            raise effect.site.error(what, "exchange values through a shared array and barriers.")
+        if effect.name == "print":
+            what = "a kernel cannot print on Vulkan."
+            raise effect.site.error(what, "write the values to an array.")
+        row = intrinsic_table.PRIMITIVES.get(effect.name)
+        if row and isinstance(row.vulkan, intrinsic_table.Refused):
+            raise effect.site.error(row.vulkan.what.format(name=row.name), row.vulkan.fix)
     for function in ir.functions(root):
         for node in function.statements:
             if isinstance(node, ir.Loop) and (poll := _poll_in(node)):
-                raise poll.site.error(f"this loop waits, and {_NO_WAITING}", _INSTEAD_OF_WAITING)
+                refusal = intrinsic_table.NO_WAITING
+                raise poll.site.error(f"this loop waits, and {refusal.what}", refusal.fix)
 
 
 def _poll_in(loop: ir.Loop) -> ir.Effect | None:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from warmjit._base.errors import Refusal
+from warmjit._program import intrinsic_table
 from warmjit._program.types.model import BOOL, FLOAT64, INT64, UINT32, UINT64, Scalar
 
 
@@ -39,7 +40,11 @@ LIBRARY = _numbered(
     """RoundEven:2 Trunc:3 FAbs:4 Floor:8 Ceil:9 Sin:13 Cos:14 Tan:15 Asin:16 Acos:17 Atan:18
     Sinh:19 Cosh:20 Asinh:22 Acosh:23 Atanh:24 Pow:26 Exp:27 Log:28 Exp2:29 Log2:30 Sqrt:31
     InverseSqrt:32 UMin:38 SMin:39 UMax:41 SMax:42 Fma:50 FindILsb:73 FindUMsb:75"""
-)
+) | {
+    row.vulkan.name: row.vulkan.number
+    for row in intrinsic_table.PRIMITIVES.values()
+    if isinstance(row.vulkan, intrinsic_table.Glsl)
+}
 _DECORATIONS = _numbered(
     "Block:2 ArrayStride:6 BuiltIn:11 Coherent:23 Binding:33 DescriptorSet:34 Offset:35"
 )

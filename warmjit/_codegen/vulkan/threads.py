@@ -19,21 +19,22 @@ from warmjit._codegen.vulkan.regions import (
 from warmjit._codegen.vulkan.spirv import Storage
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 from warmjit._program.architectures import VulkanArch
+from warmjit._program.intrinsic_table import Handler, Spirv
 from warmjit._program.kernel_manifests import CUT_LOOP
 from warmjit._program.types.model import BOOL, INT32, INT64, UINT32
 
-FENCES = {
-    "threadfence_block": BLOCK_SCOPE,
-    "threadfence": DEVICE_SCOPE,
-    "threadfence_system": DEVICE_SCOPE,
+#: The handler of each intrinsic whose row names one.
+_HANDLERS = {
+    name: row.vulkan.name
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.vulkan, Handler)
 }
+_FENCE_SCOPES = {"block_fence": BLOCK_SCOPE, "device_fence": DEVICE_SCOPE}
+#: The effects that are fences.
+FENCES = {name for name, handler in _HANDLERS.items() if handler in _FENCE_SCOPES}
 
-_BUILT_INS = {
-    "threadIdx": "LocalInvocationId",
-    "blockIdx": "WorkgroupId",
-    "gridDim": "NumWorkgroups",
-}
 # Words of the uniform buffer, by which a wide grid is launched in parts.
 _FIRST_BLOCK, _GRID_WIDTH = 0, 1
 _FAULT_BINDING = 1
@@ -60,12 +61,13 @@ class Threads:
         code = self._code
         if name == "dynamic_bytes":
             return code.constant(INT32, self._dynamic_bytes)
-        index = "xyz".index(axis)
-        if name == "blockDim":
+        index, lowering = "xyz".index(axis), intrinsic_table.PRIMITIVES[f"{name}.{axis}"].vulkan
+        if _HANDLERS.get(f"{name}.{axis}") == "block_size":
             return code.constant(INT32, self.block[index])
+        assert isinstance(lowering, Spirv)
 
         def read() -> Value:
-            variable = code.module.built_in(_BUILT_INS[name])
+            variable = code.module.built_in(lowering.name)
             value = code.item(Storage.INPUT, UINT32, variable, index).load()
             if (name, axis) == ("blockIdx", "x"):
                 value += code.uniform(_FIRST_BLOCK)
@@ -77,17 +79,23 @@ class Threads:
         return code.once((name, axis), read)
 
     def effect(self, node: ir.Effect, operands: Parts) -> Parts:
+        """Emit a report, fence or barrier, and return its result if it has one."""
         if node.name == "report":
             self._note(node, operands)
-        elif node.name in FENCES:
-            self._fence(FENCES[node.name])
-        elif node.name == "syncthreads":
-            self._barrier()
-        elif node.name == "syncthreads_and":
-            return [integers.wrapped(self._count(~operands[0]).equals(0), INT32)]
-        else:
-            count = self._count(operands[0])
-            return [integers.wrapped(count > 0 if node.name == "syncthreads_or" else count, INT32)]
+            return []
+        match _HANDLERS[node.name]:
+            case "block_fence" | "device_fence" as fence:
+                self._fence(_FENCE_SCOPES[fence])
+            case "barrier":
+                self._barrier()
+            case "count_votes":
+                return [integers.wrapped(self._count(operands[0]), INT32)]
+            case "any_vote":
+                return [integers.wrapped(self._count(operands[0]) > 0, INT32)]
+            case "all_vote":
+                return [integers.wrapped(self._count(~operands[0]).equals(0), INT32)]
+            case unknown:
+                raise AssertionError(f"there is no handler {unknown!r} for `{node.name}`")
         return []
 
     def open_locks(self) -> None:

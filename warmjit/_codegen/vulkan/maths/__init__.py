@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from warmjit._codegen.vulkan import quotients
 from warmjit._codegen.vulkan.maths import device
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 
 # For each kind of first operand, the operations in each module. After a colon stands the function.
@@ -23,7 +24,7 @@ _MODULES = {
         "logarithms": "log log1p log2 log10 asinh acosh atanh",
         "circular": "sin cos tan",
         "angles": "asin acos atan atan2",
-        "powers": "pow:real_pow real_int_pow cbrt hypot",
+        "powers": "pow:real_pow real_int_pow hypot",
         "special": "erf erfc gamma lgamma",
         "floats": "significand exponent fraction ldexp nextafter",
         "division": "fmod remainder floordiv mod round_to",
@@ -42,6 +43,10 @@ _PLACES = {
     for kind, modules in _MODULES.items()
     for module, words in modules.items()
     for name, _, function in (word.partition(":") for word in words.split())
+} | {
+    ("f", name): (row.vulkan.module, row.vulkan.function)
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.vulkan, intrinsic_table.Maths)
 }
 # These only approximate. The others must round each step as numba does, or be exact.
 _PINNED = ("exponentials", "logarithms", "circular", "angles", "special")
