@@ -10,6 +10,8 @@ from warmjit import gpu
 from warmjit._base import errors, settings
 from warmjit._cache import journal, store
 from warmjit._cache.remote import client
+from warmjit._infer import ir
+from warmjit._infer.ir import verifier
 
 # Folders that tests make must be trusted, and the shell's own settings must not reach a test.
 os.umask(0o022)
@@ -43,6 +45,20 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "REJECTED", {})
     monkeypatch.setattr(errors, "_show", lambda warning: pytest.fail(str(warning)))
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_ir():
+    """Every kernel that this process compiles is verified, after inference and after each pass."""
+
+    def verify(stage, root):
+        try:
+            verifier.verify(root, is_rewritten=stage != ir.INFERENCE)
+        except verifier.InvalidIr as problem:
+            pytest.fail(f"invalid IR after {stage}, {problem}\n\n{root}")
+
+    with ir.observing(verify):
+        yield
 
 
 @pytest.fixture

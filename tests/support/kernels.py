@@ -8,6 +8,7 @@ import pytest
 
 from support.project import define
 from warmjit import gpu
+from warmjit._infer import ir
 
 
 def on_each_gpu(name, values, quick):
@@ -32,6 +33,14 @@ def kernel_of(parameters, body, options="", before="", **names):
     body = textwrap.indent(textwrap.dedent(body).strip(), "    ")
     text = f"{textwrap.dedent(before)}\n@gpu.jit({options})\ndef kernel({parameters}):\n{body}"
     return define(text, **names).kernel
+
+
+def stages_of(kernel, *args, arch="vulkan"):
+    """Compile a kernel, and return its IR after each stage, by the stage's name."""
+    stages = {}
+    with ir.observing(stages.setdefault):  # The maths library's functions come later.
+        kernel.entry(*args, arch=arch)
+    return stages
 
 
 def ulps(ours, theirs):
