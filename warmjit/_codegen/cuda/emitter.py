@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from typing import NamedTuple
 
 from warmjit._codegen.cuda import effects, laps, operations
@@ -14,6 +14,7 @@ from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._codegen.passes.facts import Facts
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import INT32, INT64, UINT8
 
@@ -70,7 +71,7 @@ class _Emitter:
         # These describe the function that is being written.
         self._lines: list[str] = []
         self._in_place: set[ir.Var] = set()
-        self._narrow: set[ir.Var] = set()
+        self._narrow: Set[ir.Var] = set()
         self._farewell = self._position = ""
 
     def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
@@ -113,7 +114,7 @@ class _Emitter:
         for statement in function.statements:
             # A call's results are declared beforehand, like variables that are set twice.
             writes.update(ir.targets(statement) * (1 + isinstance(statement, ir.Call)))
-        self._in_place = {v for v, count in writes.items() if count == 1 and v.name[0] == "%"}
+        self._in_place = {v for v, count in writes.items() if count == 1 and v.is_temporary}
         self._narrow, self._farewell, self._position = function.narrow, farewell, ""
         declared = self._in_place | set(function.parameters)
         start += [self._memory.declaration(b) for b in function.buffers if b.space == "local"]
@@ -242,10 +243,15 @@ class _Emitter:
         if isinstance(node, ir.Offset):
             return f"({self._expression(node.base)} + ({' + '.join(map(self._term, node.terms))}))"
         if isinstance(node, ir.Register):
-            if node.name == "dynamic_bytes":
-                return f"(dynamic_bytes() - {self._memory.reserved})"
-            return f"(int){self._register(node.name)}.{node.axis}" if node.axis else "lane_id()"
+            return self._read_register(node)
         return f"(({c_type(node.type)}){self._memory.address(node)})"
+
+    def _read_register(self, node: ir.Register) -> str:
+        if node.name == "dynamic_bytes":
+            return f"(dynamic_bytes() - {self._memory.reserved})"
+        if self._laps and node.name in laps.REGISTERS:
+            return f"(int){self._register(node.name)}.{node.axis}"
+        return str(intrinsic_table.PRIMITIVES[node.full_name].cuda)
 
     def _term(self, term: tuple[ir.Expr, ir.Expr]) -> str:
         index, stride = term
