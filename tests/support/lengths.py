@@ -6,8 +6,10 @@ from hypothesis import given, settings
 
 def mostly_long(values, every):
     """Parameters, of which `make test` runs one in `every`."""
-    marks = [(), *[pytest.mark.long] * (every - 1)]
-    return [pytest.param(value, marks=marks[n % every]) for n, value in enumerate(values)]
+    return [
+        pytest.param(value, marks=() if index % every == 0 else pytest.mark.long)
+        for index, value in enumerate(values)
+    ]
 
 
 def short_and_long(name, short, long):

@@ -80,8 +80,12 @@ def _expression(draw, kind, depth):
 def _block(draw, stable, depth, in_loop):
     lines = []
     for _ in range(draw(st.integers(1, 3))):
-        forms = ["assign", "update"] + ["if", "if", "for", "for", "taps", "while"] * bool(depth)
-        form = draw(st.sampled_from(forms + ["jump"] * in_loop))
+        forms = ["assign", "update"]
+        if depth:
+            forms += ["if", "if", "for", "for", "taps", "while"]
+        if in_loop:
+            forms.append("jump")
+        form = draw(st.sampled_from(forms))
         kind = draw(st.sampled_from(list(_VARIABLES)))
         name = draw(st.sampled_from(_VARIABLES[kind]))
         if not stable and kind in ("f32", "f64"):

@@ -87,7 +87,9 @@ def _array_attribute(array: Fact, name: str) -> Fact:
         return known(math.prod(shape.value), shape.derived) if shape.known else Fact(INT64)
     if name == "dtype":
         return known(dtype_of(array.type.item))
-    return shape if name == "shape" else known(array.type.ndim) if name == "ndim" else UNKNOWN
+    if name == "ndim":
+        return known(array.type.ndim)
+    return shape if name == "shape" else UNKNOWN
 
 
 def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Term:
@@ -97,10 +99,9 @@ def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Ter
     if isinstance(owner.fact.type, Array):
         fact = _array_item(owner.fact.type, index.fact)
     elif isinstance(owner.fact.value, str) and position is not None:
-        if isinstance(position, slice) or -len(owner.fact.value) <= position < len(
-            owner.fact.value
-        ):
-            fact = known(owner.fact.value[position], owner.fact.derived or index.fact.derived)
+        text = owner.fact.value
+        if isinstance(position, slice) or -len(text) <= position < len(text):
+            fact = known(text[position], owner.fact.derived or index.fact.derived)
     elif items is not None:
         if isinstance(position, slice):
             fact = tuple_fact(items[position])
@@ -111,12 +112,14 @@ def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Ter
             # to compile the written index at all.
             index = cx.hide(index)
             fact = Fact(common_type(items) if index.fact.scalar else None)
-            cx.ledger.demands += common_type(items) is None
+            if common_type(items) is None:
+                cx.ledger.demands += 1
         # An item of a tuple is the same under a literal index, which mixed types need.
         if position is not None:
             cx.derived.difference_update(scopes.walk([index.node]))
         fact = fact.as_derived() if index.fact.derived else fact
-    cx.ledger.folded += fact.known and fact.derived
+    if fact.known and fact.derived:
+        cx.ledger.folded += 1
     return cx.term(edit(node, value=owner.node, slice=index.node), through(owner, fact))
 
 
@@ -125,14 +128,15 @@ def _position(cx: Context, index: Term) -> int | slice | None:
     if isinstance(index.node, ast.Slice):
         nodes = (index.node.lower, index.node.upper, index.node.step)
         bounds = [node and cx.values.get(node, NOTHING) for node in nodes]
-        valid = all(bound is None or is_integer(bound) for bound in bounds) and bounds[2] != 0
-        return slice(*bounds) if valid else None
+        start, stop, step = bounds
+        valid = all(bound is None or is_integer(bound) for bound in bounds) and step != 0
+        return slice(start, stop, step) if valid else None
     return int(index.fact.value) if is_integer(index.fact.value) else None
 
 
 def _array_item(array: Array, index: Fact) -> Fact:
     indices = index.items() or (index,)
-    left = array.ndim - len(indices)
-    if left < 0 or not all(fact.scalar and fact.scalar.integral for fact in indices):
+    ndim = array.ndim - len(indices)
+    if ndim < 0 or not all(fact.scalar and fact.scalar.integral for fact in indices):
         return UNKNOWN
-    return Fact(Array(array.item, left) if left else array.item)
+    return Fact(Array(array.item, ndim) if ndim else array.item)

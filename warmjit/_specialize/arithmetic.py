@@ -67,7 +67,8 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
         return cast(operands[0], result)
     if operation in ("min", "max"):
         left, right = operands
-        return right if (right < left if operation == "min" else right > left) else left
+        right_wins = right < left if operation == "min" else right > left
+        return right if right_wins else left
     if operation in ("isnan", "isinf", "isfinite"):
         return getattr(math, operation)(operands[0])
     if operation in _ROUNDINGS:
@@ -102,8 +103,8 @@ def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Sca
         return None
     if operation == "pow":
         base, exponent = map(int, operands)
-        plausible = result.holds(base) and 0 <= exponent <= 64
-        return _integer(base**exponent, result) if plausible else None
+        in_range = result.holds(base) and 0 <= exponent <= 64
+        return _integer(base**exponent, result) if in_range else None
     numbers = [int(cast(operand, result)) for operand in operands]
     if operation in ("floordiv", "mod") and numbers[1] == 0:
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 from typing import Any
 
 import numpy as np
@@ -105,7 +104,11 @@ def _cast(cx: Context, to: Scalar, argument: Term, callee: Fact) -> tuple[Fact, 
 def _extremum(cx: Context, operation: str, args: list[Term]) -> Fact:
     if len({arg.fact.type for arg in args}) > 1:
         return UNKNOWN
-    return functools.reduce(lambda a, b: Term(a.node, operate(cx, operation, [a, b])[0]), args).fact
+    result, *rest = args
+    for arg in rest:
+        fact, _ = operate(cx, operation, [result, arg])
+        result = Term(result.node, fact)
+    return result.fact
 
 
 def _length(fact: Fact) -> Fact:
@@ -120,8 +123,8 @@ def _length(fact: Fact) -> Fact:
 def _is_instance(cx: Context, subject: Fact, classes: Fact) -> Fact:
     # numba and Python disagree about subclasses such as bool, so only plain cases fold.
     choices = classes.value if type(classes.value) is tuple else (classes.value,)
-    plain = all(any(choice is kind for kind in _EXACT_CLASSES) for choice in choices)
-    if plain and type(subject.value) in _EXACT_CLASSES and not _is_unsigned(subject):
+    are_exact = all(any(choice is kind for kind in _EXACT_CLASSES) for choice in choices)
+    if are_exact and type(subject.value) in _EXACT_CLASSES and not _is_unsigned(subject):
         return folded(cx, type(subject.value) in choices, [subject, classes])
     return UNKNOWN
 
@@ -149,13 +152,15 @@ def _range(bounds: list[Fact]) -> Fact:
     # Near the ends of its type, numba's range wraps around where Python's does not.
     if all(b.known and counter.holds(int(b.value) * 4) for b in bounds):
         numbers = [int(bound.value) for bound in bounds]
-        if numbers[2:] != [0] and len(range(*numbers)) <= constants.MAX_ITEMS:
+        has_zero_step = len(numbers) == 3 and numbers[2] == 0
+        if not has_zero_step and len(range(*numbers)) <= constants.MAX_ITEMS:
             sequence = [arithmetic.plain(counter.dtype.type(i)) for i in range(*numbers)]
     return Fact(each=Fact(counter), sequence=sequence)
 
 
 def _zip(iterables: list[Term], counted: bool) -> Fact:
-    each = [Fact(INT64)] * counted + [item_of(iterable.fact) for iterable in iterables]
+    counter = [Fact(INT64)] if counted else []
+    each = counter + [item_of(iterable.fact) for iterable in iterables]
     sequences = [s for term in iterables if (s := sequence_of(*term)) is not None]
     if len(sequences) < len(iterables):
         return Fact(each=tuple_fact(each))
@@ -178,7 +183,8 @@ def _allocation(function: Any, args: list[Term], keywords: dict[str, Term]) -> F
     sizes = (shape,) if shape.scalar else shape.items()
     if not item or not sizes:
         return UNKNOWN
-    least = int(isinstance(function, Intrinsic))  # A shared array of size 0 is sized at launch.
+    # A shared array of size 0 gets its real size at launch.
+    least = 1 if isinstance(function, Intrinsic) else 0
     extents = [
         known(int(size.value), size.derived)
         if size.known and size.scalar and size.scalar.integral and least <= size.value < 2**31

@@ -93,10 +93,10 @@ class Context:
         """`node`, or the constant that it stands for where the specialization decides it."""
         if fact.known:
             if fact.derived:
-                written = self.spell(fact.value)
-                if written is None and not isinstance(node, ast.Name):
-                    written = self.reference(fact.value, _hint(node, fact.value))
-                node = locate(written, node) if written else node
+                lifted = self.spell(fact.value)
+                if lifted is None and not isinstance(node, ast.Name):
+                    lifted = self.reference(fact.value, _hint(node, fact.value))
+                node = locate(lifted, node) if lifted else node
                 self.derived.add(node)
             self.values[node] = fact.value
         return Term(node, fact)
@@ -160,7 +160,8 @@ class Context:
             name = hint = hint if hint.isidentifier() else "constant"
             number = 0
             while name in self._taken:
-                name = f"{hint}_{(number := number + 1)}"
+                number += 1
+                name = f"{hint}_{number}"
             self._taken.add(name)
             self.bound[name] = value
         self._references[id(value)] = name
@@ -185,7 +186,8 @@ class Context:
 
     def meet(self, *facts: Fact) -> Fact:
         kind = common_type(facts)
-        self.ledger.meetings += kind is None and len(facts) > 1
+        if kind is None and len(facts) > 1:
+            self.ledger.meetings += 1
         return Fact(kind)
 
     def may_drop(self, dead: list[ast.AST]) -> bool:
@@ -225,5 +227,5 @@ def _number(number: Any) -> ast.expr:
 def _hint(node: ast.expr, value: Any) -> str:
     while isinstance(node, ast.Subscript):
         node = node.value
-    written = getattr(node, "attr", None) or getattr(node, "id", "constant")
-    return str(getattr(value, "__name__", written))
+    source_name = getattr(node, "attr", None) or getattr(node, "id", "constant")
+    return str(getattr(value, "__name__", source_name))

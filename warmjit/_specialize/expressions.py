@@ -37,9 +37,8 @@ def fold(cx: Context, node: ast.expr, env: Env) -> Term:
         case ast.Call():
             callee = fold(cx, node.func, env)
             args = [_argument(cx, callee, arg, env) for arg in node.args]
-            return calls.call(
-                cx, node, callee, args, _each(cx, [k.value for k in node.keywords], env)
-            )
+            named = _each(cx, [keyword.value for keyword in node.keywords], env)
+            return calls.call(cx, node, callee, args, named)
         case ast.Tuple() | ast.List() | ast.Set():
             return _display(cx, node, env)
         case ast.Slice():
@@ -60,7 +59,8 @@ def _argument(cx: Context, callee: Term, node: ast.expr, env: Env) -> Term:
     if not (doubles and scalar_of(function) in (FLOAT64, COMPLEX128)):
         return fold(cx, node, env)
     cx.single = not (literals.is_literal(node) or access.is_effect_free(node))
-    term, cx.single = fold(cx, node, env), True
+    term = fold(cx, node, env)
+    cx.single = True
     return term
 
 

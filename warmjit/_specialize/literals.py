@@ -30,4 +30,5 @@ def _folded_by_python(node: ast.expr) -> Fact | None:
     assignment = ast.Assign([ast.Name("_", ast.Store())], node)
     code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]
-    return known(steps[0].argval) if steps[1].opname == "STORE_NAME" else None
+    load, following, *_ = steps
+    return known(load.argval) if following.opname == "STORE_NAME" else None

@@ -35,8 +35,10 @@ if TYPE_CHECKING:
 # Past these, numba's compile time grows and the back ends unroll better by themselves.
 MAX_TRIPS = 16
 MAX_NODES = 1024
-#: For one lap, and for all. NVRTC unrolls a kernel's larger loops in less time than we would take.
-MAX_KERNEL_LAP_NODES, MAX_KERNEL_NODES = 32, 256
+#: A kernel has lower limits, for one iteration and for the whole loop, because NVRTC unrolls larger
+#: loops in less time than we would take.
+MAX_KERNEL_LAP_NODES = 32
+MAX_KERNEL_NODES = 256
 #: For loops that compile only when unrolled, such as one over a tuple of mixed types.
 MAX_DEMANDED_NODES = 16384
 #: Widening and unrolling each take further passes over a loop's body, which multiply in a nest.
@@ -61,9 +63,21 @@ class Jumps:
 
 
 class _Rolled(NamedTuple):
+    """A loop that was specialized as a loop, without unrolling."""
+
     loop: ast.For | ast.While
+    #: The environment at the start of every iteration.
     head: Env
+    #: The environment after the loop, or None if control never gets there.
     after: Env | None
+
+
+class _Iteration(NamedTuple):
+    """The residual code of one iteration of an unrolled loop."""
+
+    statements: list[ast.stmt]
+    after: Env | None
+    ends_in_break: bool
 
 
 def filled(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
@@ -101,14 +115,16 @@ def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
         unrolled = None
         if demanded or not _is_for_llvm(cx, iterable, rolled.loop):
             unrolled = _unroll(rw, node, env, values, rolled, demanded)
-        # If it always returns, what follows would be lost, and with it that code's return type.
-        goes_on = unrolled and unrolled[1] is not None
-        if unrolled and (
-            demanded or (goes_on and _narrows_nothing(start, as_loop, cx.ledger, len(values)))
-        ):
-            cx.ledger.unrolled += 1
-            cx.ledger.pruned += not values
-            return unrolled
+        if unrolled is not None:
+            _, after = unrolled
+            # If the unrolled loop always returns, the code after it would be dropped, and that
+            # code's return type with it.
+            goes_on = after is not None
+            if demanded or (goes_on and _narrows_nothing(start, as_loop, cx.ledger, len(values))):
+                cx.ledger.unrolled += 1
+                if not values:
+                    cx.ledger.pruned += 1
+                return unrolled
         cx.ledger = as_loop
     return [edit(rolled.loop, iter=iterable)], rolled.after
 
@@ -194,10 +210,16 @@ def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None
     return wide if not others and (entering, wide) in _WIDENINGS else None
 
 
+def _node_budget(cx: Context, demanded: bool) -> int:
+    if demanded:
+        return MAX_DEMANDED_NODES
+    return MAX_KERNEL_NODES if cx.kernel else MAX_NODES
+
+
 def _unroll(
     rw: Rewriter, node: ast.For, env: Env, values: Sequence[Any], rolled: _Rolled, demanded: bool
 ) -> Block | None:
-    room = MAX_DEMANDED_NODES if demanded else MAX_KERNEL_NODES if rw.cx.kernel else MAX_NODES
+    room = _node_budget(rw.cx, demanded)
     carried: set[str] = set()
     if not demanded:
         # numba finds the reductions of a prange loop by the shape of its statements.
@@ -233,15 +255,15 @@ def _unroll(
         if casts is None or carried - now.keys():
             return None
         result += casts
-        for name in scopes.stores(node.body) & now.keys():  # numba sees the loop, not its laps.
-            now[name] = replace(now[name], computed=True) if now[name].known else now[name]
+        # In the user's source numba sees a loop, so it finds no constant in these variables.
+        for name in scopes.stores(node.body) & now.keys():
+            if now[name].known:
+                now[name] = replace(now[name], computed=True)
     orelse, after = rw.block([] if broke else node.orelse, now)
     return result + orelse, after
 
 
-def _lap(
-    rw: Rewriter, node: ast.For, env: Env, value: Any
-) -> tuple[list[ast.stmt], Env | None, bool] | None:
+def _lap(rw: Rewriter, node: ast.For, env: Env, value: Any) -> _Iteration | None:
     """One iteration, what holds after it, and whether it broke; None if it jumps at run time."""
     item = rw.cx.constant(value, node.iter, getattr(node.target, "id", "item"))
     target = rw.bind(node.target, item.fact, env)
@@ -257,7 +279,7 @@ def _lap(
     simple = not scopes.contains([target], ast.Subscript, ast.Attribute)
     if not simple or names & (scopes.loads(body) | rw.liveness.at_head(node)):
         body.insert(0, locate(ast.Assign([target], item.node), node.target))
-    return body, end, bool(jumps.breaks)
+    return _Iteration(body, end, bool(jumps.breaks))
 
 
 def _keep_types(cx: Context, at: ast.stmt, env: Env, wanted: Env) -> list[ast.stmt] | None:

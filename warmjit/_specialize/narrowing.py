@@ -60,15 +60,15 @@ class _Choices:
         self.nodes = list(scopes.walk(residual.readable.body))
         self.tainted = set(open_names)
         types = residual.variant.types
-        plain = {name for name, kind in types.items() if isinstance(kind, (Scalar, Array))}
+        data = {name for name, kind in types.items() if isinstance(kind, (Scalar, Array))}
         specs = residual.variant.snapshot.function.specs
         self.shaped = {spec.parameter for spec in specs if spec.on_shape}
         parameters = set(residual.variant.parameters)
         self.shaped &= parameters
         #: Names that hold a run-time value at every point. Found by striking out the others.
         self.varying = scopes.stores(residual.readable.body) - parameters
-        self.varying |= (plain & parameters) - (open_names - self.shaped)
-        self.arrays = {name for name in plain if isinstance(types[name], Array)}
+        self.varying |= (data & parameters) - (open_names - self.shaped)
+        self.arrays = {name for name in data if isinstance(types[name], Array)}
 
     def find(self) -> list[ast.AST]:
         while True:

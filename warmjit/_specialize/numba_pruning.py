@@ -39,8 +39,8 @@ def outcome(cx: Context, test: ast.expr) -> bool | None:
         parts = [_link(cx, op, *pair) for op, pair in zip(test.ops, sides, strict=True)]
         decisive = False
     else:
-        plain = isinstance(test, ast.BinOp) and is_plain(cx, test.left) and is_plain(cx, test.right)
-        return arithmetic.truth(cx.values[test]) if plain and test in cx.values else None
+        seen = isinstance(test, ast.BinOp) and is_plain(cx, test.left) and is_plain(cx, test.right)
+        return arithmetic.truth(cx.values[test]) if seen and test in cx.values else None
     if None not in parts:
         return decisive in parts if decisive else decisive not in parts
     calls = (n for n in scopes.walk([test]) if isinstance(n, ast.Call) and n not in cx.values)

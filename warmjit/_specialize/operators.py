@@ -37,7 +37,8 @@ def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[
 
 def folded(cx: Context, value: Any, operands: list[Fact]) -> Fact:
     derived = any(fact.derived for fact in operands)
-    cx.ledger.folded += derived
+    if derived:
+        cx.ledger.folded += 1
     return known(value, derived)
 
 
@@ -124,9 +125,7 @@ def _compare(cx: Context, op: ast.cmpop, left: Term, right: Term) -> bool | None
     if isinstance(op, (ast.Is, ast.IsNot)):
         if a.known and b.known:
             outcome = arithmetic.identical(a.value, b.value)
-        elif all(
-            t.fact.type and (t.fact.known or isinstance(t.node, ast.Name)) for t in (left, right)
-        ):
+        elif _is_typed_and_droppable(left) and _is_typed_and_droppable(right):
             outcome = False if (a.type == NONE) != (b.type == NONE) else None
     elif a.known and b.known:
         if isinstance(op, (ast.In, ast.NotIn)):
@@ -134,6 +133,10 @@ def _compare(cx: Context, op: ast.cmpop, left: Term, right: Term) -> bool | None
         else:
             outcome = arithmetic.compare(rules.OPERATORS[type(op)], a.value, b.value, cx.single)
     return None if outcome is None else outcome != negated
+
+
+def _is_typed_and_droppable(term: Term) -> bool:
+    return bool(term.fact.type) and (term.fact.known or isinstance(term.node, ast.Name))
 
 
 def display_as_tuple(cx: Context, term: Term) -> Fact:

@@ -40,7 +40,7 @@ class Residual:
 
     def text(self, name: str | None = None) -> str:
         used = scopes.loads([self.readable])
-        notes = [
+        comments = [
             f"# {bound} = {constants.show(value)}\n"
             for bound, value in self.bound.items()
             if not (isinstance(value, (Variant, ModuleType)) or value is at_run_time)
@@ -48,7 +48,7 @@ class Residual:
             and constants.show(value) != bound
         ]
         tree = edit(self.readable, name=name or self.readable.name)
-        return "".join(notes) + ast.unparse(tree) + "\n"
+        return "".join(comments) + ast.unparse(tree) + "\n"
 
 
 def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
@@ -56,24 +56,7 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
     definition = source.find(variant.snapshot)
     if definition is None:
         return None
-    # Pruning must not remove the last assignment to a local that is still read, which would make
-    # it a global; nor all that types an empty list; nor the last `yield`. Then the pass is
-    # repeated, sparing more each time.
-    spared: frozenset[str] | None = frozenset()
-    while True:
-        cx = Context(
-            variant.snapshot, definition, variant.constants, kernel, variant.single, spared
-        )
-        body = _rewrite(cx, variant)
-        stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
-        orphans = cx.ledger.orphans | (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
-        emptied = scopes.fills(definition.body) - scopes.fills(body)
-        if emptied:
-            orphans |= emptied & scopes.empty_containers(body)
-        yields = [scopes.contains(b, ast.Yield, ast.YieldFrom) for b in (definition.body, body)]
-        if spared is None or (not orphans and yields[0] == yields[1]):
-            break
-        spared = spared | orphans if orphans - spared else None
+    cx, body = _evaluate_until_valid(variant, definition, kernel)
     tree = locate(source.define(definition.name, _header(variant), body, definition), definition)
     readable = variables.without_merges(cx, tree) if cx.merges else tree
     if not kernel:
@@ -90,6 +73,41 @@ def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
     )
 
 
+def _evaluate_until_valid(
+    variant: Variant, definition: ast.FunctionDef, kernel: bool
+) -> tuple[Context, list[ast.stmt]]:
+    """Return the state and the residual body of the first pass that prunes nothing essential.
+
+    Pruning must not remove the last assignment to a local that is still read, which would make the
+    name a global. Nor may it remove all the code that gives an empty list its type, or the last
+    `yield`. If it does, the pass is repeated with those names protected, and finally with no
+    pruning at all.
+    """
+    was_generator = scopes.contains(definition.body, ast.Yield, ast.YieldFrom)
+    spared: frozenset[str] | None = frozenset()
+    while True:
+        cx = Context(
+            variant.snapshot, definition, variant.constants, kernel, variant.single, spared
+        )
+        body = _rewrite(cx, variant)
+        damaged = _damaged_locals(cx, variant, body)
+        is_generator = scopes.contains(body, ast.Yield, ast.YieldFrom)
+        if spared is None or (not damaged and is_generator == was_generator):
+            return cx, body
+        spared = spared | damaged if damaged - spared else None
+
+
+def _damaged_locals(cx: Context, variant: Variant, body: list[ast.stmt]) -> frozenset[str]:
+    """Return the locals that `body` reads without assigning them, or leaves without a type."""
+    stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
+    never_assigned = (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
+    damaged = cx.ledger.orphans | never_assigned
+    never_filled = scopes.fills(cx.definition.body) - scopes.fills(body)
+    if never_filled:
+        damaged |= never_filled & scopes.empty_containers(body)
+    return damaged
+
+
 def _rewrite(cx: Context, variant: Variant) -> list[ast.stmt]:
     env: Env = {name: _argument(variant, name) for name in variant.parameters}
     prologue: list[ast.stmt] = []
@@ -102,7 +120,8 @@ def _rewrite(cx: Context, variant: Variant) -> list[ast.stmt]:
                 prologue.append(locate(ast.Assign([ast.Name(name, ast.Store())], first), first))
             else:
                 cx.bound[name] = value
-    return filled(prologue + Rewriter(cx).block(cx.definition.body, env)[0], cx.definition)
+    body, _ = Rewriter(cx).block(cx.definition.body, env)
+    return filled(prologue + body, cx.definition)
 
 
 def _argument(variant: Variant, name: str) -> Fact:
@@ -122,7 +141,8 @@ def fixed_extents(variant: Variant, name: str, ndim: int) -> list[int | None]:
     for spec in variant.snapshot.function.specs:
         if spec.parameter == name and spec.text in variant.constants:
             value = variant.constants[spec.text]
-            for axis, extent in enumerate(value) if spec.axis is None else [(spec.axis, value)]:
+            by_axis = dict(enumerate(value)) if spec.axis is None else {spec.axis: value}
+            for axis, extent in by_axis.items():
                 extents[axis] = extent
     return extents
 

@@ -41,7 +41,8 @@ class _Summary:
         if other is None:
             other = _SUMMARIES[node] = _Summary(())
             other._read(node, True)
-            other.loop_depth += isinstance(node, (ast.For, ast.While))
+            if isinstance(node, (ast.For, ast.While)):
+                other.loop_depth += 1
         self.size += other.size
         self.loop_depth = max(self.loop_depth, other.loop_depth)
         self.loads |= other.loads
@@ -52,7 +53,8 @@ class _Summary:
             self.kinds |= other.kinds
 
     def _read(self, node: ast.AST, in_scope: bool) -> None:
-        self.size += isinstance(node, (ast.stmt, ast.expr))
+        if isinstance(node, (ast.stmt, ast.expr)):
+            self.size += 1
         if in_scope:
             self.kinds.add(type(node))
         if isinstance(node, ast.Name):

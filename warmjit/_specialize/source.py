@@ -9,6 +9,7 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from types import CodeType
+from typing import NamedTuple
 
 from warmjit._base.single_flight import SingleFlight
 from warmjit._program import bytecode
@@ -18,8 +19,13 @@ _QUIET = "<warmjit's copy>"
 #: Some releases of Python 3.11 and 3.12 raise SystemError if two threads parse at once.
 _parsing = SingleFlight()
 _Definition = ast.FunctionDef | ast.Lambda
-#: A code object, and the one that it is defined in.
-_Nested = tuple[CodeType, CodeType]
+
+
+class _NestedCode(NamedTuple):
+    """A code object, and the code object that it is defined in."""
+
+    code: CodeType
+    parent: CodeType
 
 
 def find(snapshot: Snapshot) -> ast.FunctionDef | None:
@@ -67,7 +73,7 @@ def _in_file(code: CodeType, filename: str) -> CodeType:
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]] | None:
+def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_NestedCode]] | None:
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
         tree = _parsing.run(ast.parse, text, _quiet_name())
@@ -85,19 +91,19 @@ def _as_pytest_runs_it(text: str) -> ast.Module:
     return tree
 
 
-def _codes(code: CodeType) -> Iterator[_Nested]:
+def _codes(code: CodeType) -> Iterator[_NestedCode]:
     for inner in bytecode.nested(code):
-        yield inner, code
+        yield _NestedCode(inner, code)
         yield from _codes(inner)
 
 
 def _match(
-    snapshot: Snapshot, definitions: list[_Definition], codes: list[_Nested]
+    snapshot: Snapshot, definitions: list[_Definition], codes: list[_NestedCode]
 ) -> _Definition | None:
     running = snapshot.code
-    namesakes = [pair for pair in codes if pair[0].co_name == running.co_name]
-    namesakes.sort(key=lambda pair: abs(pair[0].co_firstlineno - running.co_firstlineno))
-    for code, parent in namesakes:
+    candidates = [each for each in codes if each.code.co_name == running.co_name]
+    candidates.sort(key=lambda each: abs(each.code.co_firstlineno - running.co_firstlineno))
+    for code, parent in candidates:
         if bytecode.read(code).digest == snapshot.reading.digest:
             nodes = [node for node in definitions if _defines(node, code, parent)]
             # Inside a class, Python renames `__names`; such a definition cannot stand alone.

@@ -91,9 +91,7 @@ class Rewriter:
         match node:
             case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.AnnAssign(value=None):
                 return [], env
-            case ast.Global() | ast.Nonlocal() if not scopes.stores(cx.definition.body) & {
-                *node.names
-            }:
+            case ast.Global() | ast.Nonlocal() if self._assigns_none_of(node.names):
                 return [], env
             case ast.Assign():
                 return self._assign(node, node.targets, node.value, env)
@@ -107,10 +105,11 @@ class Rewriter:
                 return loops.rewrite_for(self, node, env)
             case ast.While():
                 return loops.rewrite_while(self, node, env)
-            case ast.Break() | ast.Continue():
-                (self.jumps.breaks if isinstance(node, ast.Break) else self.jumps.continues).append(
-                    env
-                )
+            case ast.Break():
+                self.jumps.breaks.append(env)
+                return [node], None
+            case ast.Continue():
+                self.jumps.continues.append(env)
                 return [node], None
             case ast.Return():
                 cx.ledger.meetings += 1
@@ -129,22 +128,26 @@ class Rewriter:
                 return self._try(node, env)
         return self._untouched(node, env)
 
+    def _assigns_none_of(self, names: list[str]) -> bool:
+        return scopes.stores(self.cx.definition.body).isdisjoint(names)
+
     def _assign(self, at: ast.stmt, targets: list[ast.expr], value: ast.expr, env: Env) -> Block:
         term = fold(self.cx, value, env)
         targets = [self.bind(target, term.fact, env) for target in targets]
-        for target in targets if self.cx.kernel else ():
-            self._note_computed(target, term.node, env)
+        if self.cx.kernel:
+            for target in targets:
+                self._note_computed(target, term.node, env)
         return [locate(ast.Assign(targets, term.node), at)], env
 
     def _note_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
         if isinstance(target, ast.Name) and env[target.id].known:
-            plain = value is not None and is_plain(self.cx, value)
-            env[target.id] = replace(env[target.id], computed=not plain)
+            is_seen = value is not None and is_plain(self.cx, value)
+            env[target.id] = replace(env[target.id], computed=not is_seen)
         elif isinstance(target, (ast.Tuple, ast.List)):
             # Python assigns up to three items without a tuple, unless they are all literals.
-            items = (
-                value.elts if isinstance(value, ast.Tuple) and not is_plain(self.cx, value) else []
-            )
+            items: list[ast.expr] = []
+            if isinstance(value, ast.Tuple) and not is_plain(self.cx, value):
+                items = value.elts
             direct = len(items) == len(target.elts) <= 3
             for index, part in enumerate(target.elts):
                 self._note_computed(part, items[index] if direct else None, env)
@@ -180,14 +183,17 @@ class Rewriter:
         return [result], cx.join(after_body, after_else)
 
     def _try(self, node: ast.Try, env: Env) -> Block:
+        body = self._nested_block(node, env)
         # A handler can start from any point of the body.
-        body = filled(self.block(node.body, env)[0], node)
         env |= dict.fromkeys(scopes.stores([node]), UNKNOWN)
         self.cx.ledger.meetings += 1
-        handlers = [edit(h, body=filled(self.block(h.body, env)[0], h)) for h in node.handlers]
-        return [
-            edit(node, body=body, handlers=handlers, orelse=self.block(node.orelse, env)[0])
-        ], env
+        handlers = [edit(each, body=self._nested_block(each, env)) for each in node.handlers]
+        orelse, _ = self.block(node.orelse, env)
+        return [edit(node, body=body, handlers=handlers, orelse=orelse)], env
+
+    def _nested_block(self, node: ast.Try | ast.ExceptHandler, env: Env) -> list[ast.stmt]:
+        statements, _ = self.block(node.body, env)
+        return filled(statements, node)
 
     def _untouched(self, node: ast.stmt, env: Env) -> Block:
         """Leave a `with`, `match` or inner `def` as written. It reads constants by name."""

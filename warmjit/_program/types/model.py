@@ -178,7 +178,9 @@ def type_of(value: Any) -> Type | None:
     """The type that numba gives `value`, or None where this model has no word for it."""
     kind = type(value)
     if kind is int:
-        return INT64 if INT64.holds(value) else UINT64 if UINT64.holds(value) else None
+        if INT64.holds(value):
+            return INT64
+        return UINT64 if UINT64.holds(value) else None
     if kind in _CLASSES:
         return _CLASSES[kind]
     if constants.is_numpy_scalar(value):

@@ -174,13 +174,13 @@ def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature
     if len(arguments) != 1:
         return None
     (argument,) = arguments
-    results = {
-        "bool": BOOL,
-        "int": argument if argument.integral else INT64,
-        "float": None if argument == BOOL else argument if argument.kind == "f" else FLOAT64,
-    }
-    result = results.get(operation)
-    return Signature(result, arguments) if result else None
+    if operation == "bool":
+        return Signature(BOOL, arguments)
+    if operation == "int":
+        return Signature(argument if argument.integral else INT64, arguments)
+    if operation == "float" and argument != BOOL:
+        return Signature(argument if argument.kind == "f" else FLOAT64, arguments)
+    return None
 
 
 @functools.cache
