@@ -116,9 +116,9 @@ def report_runs(cases, rounds):
         slower += [case.name] * (ours / numbas > 1 + noise)
         times = f"{ours:>9.3f}{in_c:>9.3f}{numbas:>9.3f}"
         print(f"{case.name:<16}{times}{ours / in_c:>7.2f}{ours / numbas:>9.2f}{noise:>7.0%}")
-    met = verdict("run time / CUDA C", against_c, 1.05)
+    met = report_mean("run time / CUDA C", against_c, 1.05)
     if "numba-cuda" in samples:
-        verdict("run time / numba-cuda", against_numba)
+        report_mean("run time / numba-cuda", against_numba)
         print(f"slower than numba-cuda beyond noise: {', '.join(slower) or 'none'}")
     else:
         print("Skipping numba-cuda: it is not installed.")
@@ -150,15 +150,15 @@ def report_compiles(cases, rounds):
         print(
             f"{case.name:<16}{whole:>9.1f}{share:>9.1f}{in_c:>9.1f}{own[-1]:>7.2f}{on_c[-1]:>9.2f}"
         )
-    verdict("compile time / NVRTC on the hand-written C", on_c)
-    verdict("compile time / NVRTC's share", own)
+    report_mean("compile time / NVRTC on the hand-written C", on_c)
+    report_mean("compile time / NVRTC's share", own)
     print(
         f"the worst of those = {max(own):.2f}  (bar 1.30: {'met' if max(own) <= 1.3 else 'MISSED'})"
     )
     return max(own) <= 1.3
 
 
-def verdict(label, ratios, bar=None):
+def report_mean(label, ratios, bar=None):
     mean = statistics.geometric_mean(ratios)
     note = f"  (bar {bar:.2f}: {'met' if mean <= bar else 'MISSED'})" if bar else ""
     print(f"{label}, geometric mean = {mean:.3f}{note}")

@@ -37,48 +37,48 @@ class Library:
     def __init__(self, name, folder):
         self.name, self.folder = name, folder
         (source,) = importlib.util.find_spec(name).submodule_search_locations
-        for place in ("first", "second"):
-            copy = folder / place / name
+        for install in ("first", "second"):
+            copy = folder / install / name
             shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
             compileall.compile_dir(copy, quiet=2)
         self.expected, self.differing = None, set()
 
-    def run(self, way, place):
+    def run(self, mode, install):
         """Gives the seconds. `way` is "numba", "forced" or "warmjit"."""
-        output, path = self.folder / f"{way}.npz", self.folder / place
+        output, path = self.folder / f"{mode}.npz", self.folder / install
         environment = {k: v for k, v in os.environ.items() if not k.startswith("WARMJIT_")}
         environment["PYTHONPATH"] = os.pathsep.join(map(str, [path, ROOT]))
-        environment["NUMBA_CACHE_DIR"] = str(self.folder / f"{way}-numba")
+        environment["NUMBA_CACHE_DIR"] = str(self.folder / f"{mode}-numba")
         environment["WARMJIT_CACHE_DIR"] = str(self.folder / "cache")
-        environment["WARMJIT_RUN"] = place
-        launcher = ["-m", "warmjit", "run"] * (way == "warmjit")
-        words = [*launcher, tasks.__file__, self.name, output, *["force"] * (way == "forced")]
+        environment["WARMJIT_RUN"] = install
+        launcher = ["-m", "warmjit", "run"] * (mode == "warmjit")
+        arguments = [*launcher, tasks.__file__, self.name, output, *["force"] * (mode == "forced")]
         start = time.perf_counter()
         done = subprocess.run(
-            [sys.executable, *words], env=environment, cwd=self.folder, capture_output=True
+            [sys.executable, *arguments], env=environment, cwd=self.folder, capture_output=True
         )
         seconds = time.perf_counter() - start
         if done.returncode:
-            raise SystemExit(f"{self.name} failed under {way}:\n{done.stderr.decode()}")
+            raise SystemExit(f"{self.name} failed under {mode}:\n{done.stderr.decode()}")
         with np.load(output) as file:
             results = {key: (file[key].dtype, file[key].shape, file[key].tobytes()) for key in file}
             assert Path(str(file["origin"])).is_relative_to(path)
         del results["origin"]
         self.expected = self.expected or results
-        self.differing |= {way} if results != self.expected else set()
+        self.differing |= {mode} if results != self.expected else set()
         return seconds
 
-    def forget(self):
+    def clear_caches(self):
         for name in ("cache", "numba-numba"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
-    def counts(self, place):
-        words = ["-m", "warmjit", "stats", "--json", "--cache-dir", self.folder / "cache"]
-        facts = json.loads(subprocess.check_output([sys.executable, *words], cwd=ROOT))
-        return next(run for run in facts["runs"] if run["name"] == place)
+    def counts(self, install):
+        arguments = ["-m", "warmjit", "stats", "--json", "--cache-dir", self.folder / "cache"]
+        stats = json.loads(subprocess.check_output([sys.executable, *arguments], cwd=ROOT))
+        return next(run for run in stats["runs"] if run["name"] == install)
 
 
-def together(library, *runs):
+def run_concurrently(library, *runs):
     """A cold run keeps one core busy. Side by side, two meet the same drift of the machine."""
     with ThreadPoolExecutor(len(runs)) as pool:
         return [*pool.map(lambda each: library.run(*each), runs)]
@@ -87,14 +87,14 @@ def together(library, *runs):
 def measure(library, rounds):
     pairs = []
     while len(pairs) < COLD_ROUNDS and sum(map(max, pairs)) < COLD_SECONDS:
-        library.forget()
-        pairs.append(together(library, ("warmjit", "first"), ("numba", "first")))
-    cold, stock = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
-    moved, _ = together(library, ("numba", "second"), ("forced", "first"))
+        library.clear_caches()
+        pairs.append(run_concurrently(library, ("warmjit", "first"), ("numba", "first")))
+    cold, numba_cold = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+    moved, _ = run_concurrently(library, ("numba", "second"), ("forced", "first"))
     # Without caching forced on, numba may compile in every run. That is not its best case.
-    trials = {way: library.run(way, "first") for way in ("numba", "forced")}
-    ways = [way for way, seconds in trials.items() if seconds < 2 * min(trials.values())]
-    warm = {("warmjit", "second"): [], **{(way, "first"): [] for way in ways}}
+    trials = {mode: library.run(mode, "first") for mode in ("numba", "forced")}
+    modes = [mode for mode, seconds in trials.items() if seconds < 2 * min(trials.values())]
+    warm = {("warmjit", "second"): [], **{(mode, "first"): [] for mode in modes}}
     shuffled = random.Random(0)
     for _ in range(rounds):
         for each in shuffled.sample([*warm], len(warm)):
@@ -104,7 +104,7 @@ def measure(library, rounds):
     return {
         "library": f"{library.name} {importlib.metadata.version(library.name)}",
         "cold": cold,
-        "numba cold": stock,
+        "numba cold": numba_cold,
         "numba moved": moved,
         "warm": ours,
         "numba warm": min(numbas),
@@ -112,7 +112,7 @@ def measure(library, rounds):
         "uncached": second["uncached"] // rounds,
         "warm compiles": second["compiles"],
         "differing": sorted(library.differing),
-        "samples": {"cold": pairs, **{way: s for (way, _), s in warm.items()}},
+        "samples": {"cold": pairs, **{mode: s for (mode, _), s in warm.items()}},
     }
 
 
@@ -125,7 +125,7 @@ def report(name, row):
         f"{value:.2f}" + " MISSED" * (not is_met)
         for value, is_met in zip((cold, gain, warm), met, strict=True)
     )
-    faults = [f"DIFFER under {way}" for way in row["differing"]]
+    faults = [f"DIFFER under {mode}" for mode in row["differing"]]
     faults += [f"{row['warm compiles']} WARM COMPILES"] * bool(row["warm compiles"])
     times = [f"{row[k]:.2f}" for k in ("cold", "numba cold", "numba moved", "warm", "numba warm")]
     cells = [*times[:2], cold, times[2], gain, *times[3:], warm, row["entries"], row["uncached"]]
@@ -148,16 +148,16 @@ def main():
     compileall.compile_dir(ROOT / "warmjit", quiet=2)
     print("Seconds for a whole process. `moved` is numba from the second path, as is `warm`.")
     print(COLUMNS.format(*TITLES.split(",")), flush=True)
-    rows, is_well = [], True
+    rows, passed = [], True
     for name in options.only:
         if not importlib.util.find_spec(name):
             print(f"Skipping {name}: it is not installed.")
             continue
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(Library(name, Path(folder)), options.rounds))
-        is_well &= report(name, rows[-1])
+        passed &= report(name, rows[-1])
         options.json.write_text(json.dumps(rows, indent=1))
-    return int(not is_well)
+    return int(not passed)
 
 
 sys.exit(main())

@@ -105,15 +105,15 @@ def launches(rounds, folder):
         )
         return
     found = {"own": in_python(OURS, fir, gpu.to_device, np.asarray)}
-    for peer, is_there, make, lack in (
+    for peer, is_available, make, requirement in (
         ("cuLaunchKernel in C", shutil.which("cc"), lambda: {"C": in_c(folder)}, "a C compiler"),
         ("RawKernel", machine.has("cupy"), with_cupy, "CuPy"),
         ("Triton", has_triton(), with_triton, "Triton, and PyTorch with CUDA"),
     ):
-        if is_there:
+        if is_available:
             found |= make()
         else:
-            yield Skipped(f"launches against {peer}", f"that needs {lack}")
+            yield Skipped(f"launches against {peer}", f"that needs {requirement}")
     times = side_by_side(found, 10 * rounds)
     peers = {name: times[name] for name in ("RawKernel", "Triton") if name in times}
     if "C" in times:

@@ -33,7 +33,7 @@ def expected(steps):
     return np.full(SIZE, value)
 
 
-def timed(work, x, steps, is_whole):
+def timed(work, x, steps, waits_for_gpu):
     """Microseconds: of the host alone, or until the GPU has finished. The result is checked."""
 
     def sample():
@@ -41,7 +41,7 @@ def timed(work, x, steps, is_whole):
         gpu.synchronize()
         start = time.perf_counter()
         work()
-        if is_whole:
+        if waits_for_gpu:
             gpu.synchronize()
         spent = time.perf_counter() - start
         np.testing.assert_array_equal(x.copy_to_host(), expected(steps))

@@ -32,7 +32,7 @@ def typing():
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_every_signature_is_numbas(name, typing):
+def test_every_signature_matches_numba(name, typing):
     function = typing.resolve_value_type(FUNCTIONS[name])
     scalars = SCALARS.values() if name in rules.CASES else REALS
     for arity in arities(name):
@@ -73,7 +73,7 @@ PAIRS = [
 
 
 @pytest.mark.parametrize("names", PAIRS + [(name,) for name in SAMPLES], ids="-".join)
-def test_folding_gives_numbas_bits(names):
+def test_folding_gives_the_same_bits_as_numba(names):
     scalars = [SCALARS[name] for name in names]
     usable = [n for n in (BINARY if names[1:] else UNARY).split() if rules.resolve(n, *scalars)]
     operands = ", ".join("ab"[: len(names)])

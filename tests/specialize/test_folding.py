@@ -76,7 +76,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", mostly_long(CASES, 4))
-def test_bits_are_those_of_generic_code(name):
+def test_bits_match_unspecialized_code(name):
     body, value = CASES[name]
     function = define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
     assert outcome(jit(function, specialize="n"), X, value) == outcome(jit(function), X, value)

@@ -47,7 +47,7 @@ def function_of(body):
 
 
 # The body of f(x, n), and a value of n. Each asks about what is a variable in generic code.
-ROUTES = {
+VARIABLE_CASES = {
     "substituted": ("return is_literal(n)", 8),
     "text": ("return is_literal(n)", "a"),
     "folded": ("k = 2 * n\nreturn is_literal(-k) or is_literal(k > 1)", 4),
@@ -83,9 +83,9 @@ ROUTES = {
 }
 
 
-@pytest.mark.parametrize("name", mostly_long(ROUTES, 2))
+@pytest.mark.parametrize("name", mostly_long(VARIABLE_CASES, 2))
 def test_numba_sees_a_variable(name):
-    body, value = ROUTES[name]
+    body, value = VARIABLE_CASES[name]
     assert jit(function_of(body), specialize="n")(X.copy(), value) is False
 
 
@@ -131,8 +131,8 @@ def test_parallel_loops_over_one_constant_are_fused():
             set(re.findall(rb"parfor_gufunc_0x[0-9a-f]+", function.entry(4).artifacts["object"]))
         )
 
-    generic = count_loops(jit(twice, parallel=True))
-    assert count_loops(jit(twice, parallel=True, specialize="n")) == generic > 0
+    unspecialized = count_loops(jit(twice, parallel=True))
+    assert count_loops(jit(twice, parallel=True, specialize="n")) == unspecialized > 0
 
 
 def test_numba_prunes_no_branch_of_an_inner_function():
@@ -142,7 +142,7 @@ def test_numba_prunes_no_branch_of_an_inner_function():
 
 
 # These compile only with a literal. Each has its body, a value of n, and the result.
-NEEDS = {
+LITERAL_CASES = {
     "literally": ("return numba.literally(n) + 1", 3, 4),
     "unrolled by numba": (
         "s = 0.0\nfor v in literal_unroll(n):\n    s += v\nreturn s",
@@ -158,9 +158,9 @@ NEEDS = {
 
 
 @pytest.mark.filterwarnings("ignore:.*compiled in every process")
-@pytest.mark.parametrize("name", mostly_long(NEEDS, 3))
+@pytest.mark.parametrize("name", mostly_long(LITERAL_CASES, 3))
 def test_a_needed_literal_is_given(name):
-    body, value, expected = NEEDS[name]
+    body, value, expected = LITERAL_CASES[name]
     assert jit(function_of(body), specialize="n")(X, value) == expected
 
 

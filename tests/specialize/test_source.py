@@ -149,7 +149,7 @@ def test_a_caller_with_no_constants_of_its_own_carries_literals():
     assert outer() == (1, "one")
 
 
-def test_recursion_does_not_make_variants_without_end():
+def test_recursion_does_not_specialize_without_end():
     @jit(specialize=["n", "step"])
     def walk(k, n, step):
         if k <= 0 or n <= 0:
@@ -200,7 +200,7 @@ def test_extents_are_carried_into_callees():
     assert (outer(X[1:2]), outer(X[:2]).tolist()) == (1.0, [0.0, 1.0])
 
 
-def test_enums_named_tuples_and_dataclasses():
+def test_enums_named_tuples_and_dataclasses_are_constants():
     @jit(specialize=["mode", "window", "layers"])
     def reduce(x, mode, window, layers):
         part = x[window.start : window.stop]
@@ -253,7 +253,7 @@ def test_a_list_is_frozen_by_value():
     assert dot.entry(X, (1, 2.5)) is entry
 
 
-def test_text_stays_text():
+def test_a_string_constant_cannot_inject_code():
     text = '"""\'\nimport os # \\'
     echo = jit(specialize=["s"])(lambda s: s)
     for value in (text, text * 20):
@@ -261,12 +261,12 @@ def test_text_stays_text():
         assert "\nimport os" not in echo.entry(value).source
 
 
-def test_a_line_with_several_lambdas():
+def test_each_lambda_on_one_line_gets_its_own_source():
     add, sub = define("pair = (lambda v, n: v + n, lambda v, n: v - n)").pair
     assert [jit(specialize="n")(f).entry(1, 2).source.split()[-2] for f in (add, sub)] == ["+", "-"]
 
 
-def test_asserts_that_pytest_has_rewritten():
+def test_asserts_that_pytest_has_rewritten_still_work():
     @jit(specialize=["n"])
     def checked(v, n):
         assert v > n, "too small"

@@ -125,25 +125,25 @@ def functions(draw, stable=True):
     return _TEMPLATE.format(body="\n".join("    " + line for line in lines))
 
 
-def _fill(draw, grammar, kind, depth):
+def _expand(draw, grammar, kind, depth):
     """Text of this kind. `grammar` has the leaves and the forms of each kind."""
     leaves, forms = grammar[kind]
     choices = forms if depth and forms and draw(st.integers(0, 4)) else leaves
     first, *rest = draw(st.sampled_from(choices)).split("{")
     holes = [part.split("}") for part in rest]
     inner = max(depth - 1, 0)
-    return first + "".join(_fill(draw, grammar, hole, inner) + text for hole, text in holes)
+    return first + "".join(_expand(draw, grammar, hole, inner) + text for hole, text in holes)
 
 
 def _function_of(draw, grammar, template):
-    statements = [_fill(draw, grammar, "statement", 0) for _ in range(draw(st.integers(1, 3)))]
-    deeper = [_deepen(draw, grammar, statement) for statement in statements]
+    statements = [_expand(draw, grammar, "statement", 0) for _ in range(draw(st.integers(1, 3)))]
+    deeper = [_expand_expressions(draw, grammar, statement) for statement in statements]
     return template.format(body="\n".join(deeper).replace("\n", "\n    "))
 
 
-def _deepen(draw, grammar, text):
+def _expand_expressions(draw, grammar, text):
     """Replaces each `<kind>` in a statement by an expression of that kind."""
-    return re.sub(r"<(\w+)>", lambda hole: _fill(draw, grammar, hole[1], 2), text)
+    return re.sub(r"<(\w+)>", lambda hole: _expand(draw, grammar, hole[1], 2), text)
 
 
 OVERFLOW_NAMES = ["n", "m"]

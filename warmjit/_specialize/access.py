@@ -15,8 +15,14 @@ from warmjit._program.snapshot import View
 from warmjit._program.types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import arithmetic, scopes
-from warmjit._specialize.context import Context, Term, edit
-from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
+from warmjit._specialize.abstract_values import (
+    DYNAMIC,
+    AbstractValue,
+    abstract_tuple,
+    common_type,
+    static,
+)
+from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
 NOTHING = object()
 _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
@@ -26,15 +32,15 @@ _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
 ]
 
 
-def global_fact(value: Any, derived: bool = False) -> Fact:
+def abstract_global(value: Any, specialized: bool = False) -> AbstractValue:
     if isinstance(value, np.ndarray):
-        return Fact(type_of(value))
+        return AbstractValue(type_of(value))
     if isinstance(value, Intrinsic) and not value.members:
         if value.is_register:
-            return Fact(INT32)
+            return AbstractValue(INT32)
         if value.name == "warpsize":
-            return known(np.int32(32))
-    return known(arithmetic.plain(value), derived)
+            return static(np.int32(32))
+    return static(arithmetic.plain(value), specialized)
 
 
 def is_effect_free(node: ast.expr) -> bool:
@@ -44,24 +50,30 @@ def is_effect_free(node: ast.expr) -> bool:
     return isinstance(node, ast.Name)
 
 
-def attribute(cx: Context, node: ast.Attribute, owner: Term) -> Term:
-    fact = UNKNOWN
-    if owner.fact.known:
-        value = attribute_value(owner.fact.value, node.attr)
+def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> ResidualExpr:
+    abstract = DYNAMIC
+    if owner.abstract.is_static:
+        value = attribute_value(owner.abstract.value, node.attr)
         if value is not NOTHING:
-            if isinstance(owner.fact.value, (View, ModuleType, enum.Enum)):
-                value = cx.written(value)
-            fact = global_fact(value, owner.fact.derived)
-    elif isinstance(owner.fact.type, Array) and not owner.fact.type.is_record:
-        fact = _array_attribute(owner.fact, node.attr)
-    elif isinstance(owner.fact.type, Tuple) and node.attr in owner.fact.type.fields:
-        fact = Fact(owner.fact.type.items[owner.fact.type.fields.index(node.attr)])
-    return cx.term(edit(node, value=owner.node), through(owner, fact))
+            if isinstance(owner.abstract.value, (View, ModuleType, enum.Enum)):
+                value = state.apply_float_mode(value)
+            abstract = abstract_global(value, owner.abstract.specialized)
+    elif isinstance(owner.abstract.type, Array) and not owner.abstract.type.is_record:
+        abstract = _array_attribute(owner.abstract, node.attr)
+    elif isinstance(owner.abstract.type, Tuple) and node.attr in owner.abstract.type.fields:
+        abstract = AbstractValue(
+            owner.abstract.type.items[owner.abstract.type.fields.index(node.attr)]
+        )
+    return state.residualize(copy_with(node, value=owner.node), part_of(owner, abstract))
 
 
-def through(owner: Term, fact: Fact) -> Fact:
+def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
     """`fact`, about a part of `owner`, without a value if `owner` must still be evaluated."""
-    return fact if owner.fact.known or is_effect_free(owner.node) else Fact(fact.type)
+    return (
+        abstract
+        if owner.abstract.is_static or is_effect_free(owner.node)
+        else AbstractValue(abstract.type)
+    )
 
 
 def attribute_value(owner: Any, name: str) -> Any:
@@ -80,63 +92,73 @@ def attribute_value(owner: Any, name: str) -> Any:
     return getattr(owner, name, NOTHING) if readable else NOTHING
 
 
-def _array_attribute(array: Fact, name: str) -> Fact:
+def _array_attribute(array: AbstractValue, name: str) -> AbstractValue:
     assert isinstance(array.type, Array)
-    shape = tuple_fact(array.extents() or ())
+    shape = abstract_tuple(array.extents() or ())
     if name == "size":
-        return known(math.prod(shape.value), shape.derived) if shape.known else Fact(INT64)
+        return (
+            static(math.prod(shape.value), shape.specialized)
+            if shape.is_static
+            else AbstractValue(INT64)
+        )
     if name == "dtype":
-        return known(dtype_of(array.type.item))
+        return static(dtype_of(array.type.item))
     if name == "ndim":
-        return known(array.type.ndim)
-    return shape if name == "shape" else UNKNOWN
+        return static(array.type.ndim)
+    return shape if name == "shape" else DYNAMIC
 
 
-def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Term:
-    fact = UNKNOWN
-    items = owner.fact.items()
-    position = _position(cx, index)
-    if isinstance(owner.fact.type, Array):
-        fact = _array_item(owner.fact.type, index.fact)
-    elif isinstance(owner.fact.value, str) and position is not None:
-        text = owner.fact.value
+def subscript(
+    state: PassState, node: ast.Subscript, owner: ResidualExpr, index: ResidualExpr
+) -> ResidualExpr:
+    abstract = DYNAMIC
+    items = owner.abstract.items()
+    position = _position(state, index)
+    if isinstance(owner.abstract.type, Array):
+        abstract = _array_item(owner.abstract.type, index.abstract)
+    elif isinstance(owner.abstract.value, str) and position is not None:
+        text = owner.abstract.value
         if isinstance(position, slice) or -len(text) <= position < len(text):
-            fact = known(text[position], owner.fact.derived or index.fact.derived)
+            abstract = static(
+                text[position], owner.abstract.specialized or index.abstract.specialized
+            )
     elif items is not None:
         if isinstance(position, slice):
-            fact = tuple_fact(items[position])
+            abstract = abstract_tuple(items[position])
         elif position is not None and -len(items) <= position < len(items):
-            fact = items[position]
+            abstract = items[position]
         else:
             # Out of range, the generic function raises when it gets there; numba would refuse
             # to compile the written index at all.
-            index = cx.hide(index)
-            fact = Fact(common_type(items) if index.fact.scalar else None)
+            index = state.hide(index)
+            abstract = AbstractValue(common_type(items) if index.abstract.scalar else None)
             if common_type(items) is None:
-                cx.ledger.demands += 1
+                state.stats.unroll_demands += 1
         # An item of a tuple is the same under a literal index, which mixed types need.
         if position is not None:
-            cx.derived.difference_update(scopes.walk([index.node]))
-        fact = fact.as_derived() if index.fact.derived else fact
-    if fact.known and fact.derived:
-        cx.ledger.folded += 1
-    return cx.term(edit(node, value=owner.node, slice=index.node), through(owner, fact))
+            state.specialized_nodes.difference_update(scopes.walk([index.node]))
+        abstract = abstract.as_specialized() if index.abstract.specialized else abstract
+    if abstract.is_static and abstract.specialized:
+        state.stats.folded += 1
+    return state.residualize(
+        copy_with(node, value=owner.node, slice=index.node), part_of(owner, abstract)
+    )
 
 
-def _position(cx: Context, index: Term) -> int | slice | None:
+def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
     """The index, if it is a constant integer or a slice of constant integers."""
     if isinstance(index.node, ast.Slice):
         nodes = (index.node.lower, index.node.upper, index.node.step)
-        bounds = [node and cx.values.get(node, NOTHING) for node in nodes]
+        bounds = [node and state.values.get(node, NOTHING) for node in nodes]
         start, stop, step = bounds
         valid = all(bound is None or is_integer(bound) for bound in bounds) and step != 0
         return slice(start, stop, step) if valid else None
-    return int(index.fact.value) if is_integer(index.fact.value) else None
+    return int(index.abstract.value) if is_integer(index.abstract.value) else None
 
 
-def _array_item(array: Array, index: Fact) -> Fact:
+def _array_item(array: Array, index: AbstractValue) -> AbstractValue:
     indices = index.items() or (index,)
     ndim = array.ndim - len(indices)
-    if ndim < 0 or not all(fact.scalar and fact.scalar.integral for fact in indices):
-        return UNKNOWN
-    return Fact(Array(array.item, ndim) if ndim else array.item)
+    if ndim < 0 or not all(abstract.scalar and abstract.scalar.integral for abstract in indices):
+        return DYNAMIC
+    return AbstractValue(Array(array.item, ndim) if ndim else array.item)

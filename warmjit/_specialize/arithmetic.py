@@ -75,7 +75,7 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
         if first.integral:  # numba goes by way of a float.
             return operands[0] if abs(int(operands[0])) <= 2**53 else None
         finite = math.isfinite(operands[0])
-        return _integer(_ROUNDINGS[operation](float(operands[0])), result) if finite else None
+        return _fit_integer(_ROUNDINGS[operation](float(operands[0])), result) if finite else None
     if result.kind == "b":
         return not operands[0] if operation == "invert" else getattr(operator, operation)(*operands)
     if result.integral:
@@ -85,7 +85,7 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
     return None
 
 
-def _integer(number: int, result: Scalar) -> Any:
+def _fit_integer(number: int, result: Scalar) -> Any:
     if result.kind == "u":
         number %= 2**result.bits
     if not result.holds(number):
@@ -97,14 +97,14 @@ def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Sca
     if operation == "invert" or (operation == "neg" and first.kind != "b"):
         # numba negates and inverts in the operand's own width, and widens afterwards.
         number = int(operands[0])
-        narrow = _integer(~number if operation == "invert" else -number, first)
+        narrow = _fit_integer(~number if operation == "invert" else -number, first)
         return None if narrow is None else cast(narrow, result)
     if operation not in _ON_INTEGERS:
         return None
     if operation == "pow":
         base, exponent = map(int, operands)
         in_range = result.holds(base) and 0 <= exponent <= 64
-        return _integer(base**exponent, result) if in_range else None
+        return _fit_integer(base**exponent, result) if in_range else None
     numbers = [int(cast(operand, result)) for operand in operands]
     if operation in ("floordiv", "mod") and numbers[1] == 0:
         return None
@@ -113,7 +113,7 @@ def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Sca
     number = getattr(operator, operation)(*numbers)
     if operation == "lshift":
         return cast(np.uint64(number % 2**64), result)  # Bits may leave at the top.
-    return _integer(number, result)
+    return _fit_integer(number, result)
 
 
 def _on_floats(operation: str, operands: list[Any], result: Scalar) -> Any:

@@ -12,10 +12,10 @@ from warmjit._program import constants
 from warmjit._program.function import Spec
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Type
-from warmjit._specialize.access import global_fact
-from warmjit._specialize.context import Context, Term, edit, locate
-from warmjit._specialize.facts import UNKNOWN, Fact, tuple_fact
+from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, abstract_tuple
+from warmjit._specialize.access import abstract_global
 from warmjit._specialize.operators import display_as_tuple
+from warmjit._specialize.state import PassState, ResidualExpr, copy_with, locate
 
 
 # Not declared frozen: among constants, a frozen dataclass is taken apart like a tuple.
@@ -36,10 +36,12 @@ class Variant:
 
     def key(self, identify: Callable[[Snapshot], Hashable] = id) -> Hashable:
         """Equal for variants that mean the same, given what tells snapshots apart."""
-        chosen = tuple((text, identity(v, identify)) for text, v in sorted(self.constants.items()))
+        static_items = tuple(
+            (text, identity(v, identify)) for text, v in sorted(self.constants.items())
+        )
         return (
             identify(self.snapshot),
-            chosen,
+            static_items,
             tuple(map(self.types.get, self.parameters)),
             self.single,
         )
@@ -67,8 +69,12 @@ def defaults_of(snapshot: Snapshot, single: bool) -> dict[str, Any]:
 
 
 def carry(
-    cx: Context, node: ast.Call, callee: Snapshot, args: list[Term], keywords: dict[str, Term]
-) -> Term | None:
+    state: PassState,
+    node: ast.Call,
+    callee: Snapshot,
+    args: list[ResidualExpr],
+    keywords: dict[str, ResidualExpr],
+) -> ResidualExpr | None:
     """The call of a variant of `callee`, or None if it has no constant to take."""
     function = callee.function
     # A signature may convert the constant.
@@ -80,49 +86,59 @@ def carry(
     except TypeError:
         return None  # The compiler reports it.
     given = dict(zip(function.parameters, args, strict=False)) | keywords
-    single = is_single(callee, cx.single)
+    single = is_single(callee, state.single)
     defaults = {n: v for n, v in defaults_of(callee, single).items() if n not in given}
-    facts = {name: term.fact for name, term in given.items()}
-    facts |= {name: global_fact(value) for name, value in defaults.items()}
-    chosen = {}
+    abstracts = {name: expr.abstract for name, expr in given.items()}
+    abstracts |= {name: abstract_global(value) for name, value in defaults.items()}
+    static_items = {}
     for spec in function.specs:
-        fact = _chosen(cx, spec, given.get(spec.parameter), facts[spec.parameter])
-        if fact.known:
-            chosen[spec.text] = fact.value
-    variant = Variant(callee, chosen, {name: fact.type for name, fact in facts.items()}, single)
-    if cx.snapshot in callee.reachable():
+        abstract = _abstract_item(state, spec, given.get(spec.parameter), abstracts[spec.parameter])
+        if abstract.is_static:
+            static_items[spec.text] = abstract.value
+    partial = Variant(
+        callee, static_items, {name: abstract.type for name, abstract in abstracts.items()}, single
+    )
+    if state.snapshot in callee.reachable():
         # Recursion would otherwise make variants without end.
-        variant = Variant(callee, chosen, {}, single)
-        if variant.key() != Variant(cx.snapshot, cx.constants, {}, cx.single).key():
+        partial = Variant(callee, static_items, {}, single)
+        if partial.key() != Variant(state.snapshot, state.constants, {}, state.single).key():
             return None
-    if not chosen:
+    if not static_items:
         return None
-    cx.ledger.carried += 1
+    state.stats.carried += 1
     # The arguments that remain keep their order, and so their order of evaluation.
     positional = [
-        given[name].node for name in function.parameters[: len(args)] if name not in chosen
+        given[name].node for name in function.parameters[: len(args)] if name not in static_items
     ]
     keywords = keywords | {
-        n: cx.constant(v, node, n) for n, v in defaults.items() if n not in chosen
+        n: state.lift(v, node, n) for n, v in defaults.items() if n not in static_items
     }
-    named = [ast.keyword(name, term.node) for name, term in keywords.items() if name not in chosen]
-    variant = cx.variants.setdefault(variant.key(), variant)
-    name = cx.constant(variant, node.func, _name(variant)).node
-    return Term(locate(edit(node, func=name, args=positional, keywords=named), node), UNKNOWN)
+    named = [
+        ast.keyword(name, expr.node) for name, expr in keywords.items() if name not in static_items
+    ]
+    partial = state.partials.setdefault(partial.key(), partial)
+    name = state.lift(partial, node.func, _readable_name(partial)).node
+    return ResidualExpr(
+        locate(copy_with(node, func=name, args=positional, keywords=named), node), DYNAMIC
+    )
 
 
-def _chosen(cx: Context, spec: Spec, term: Term | None, fact: Fact) -> Fact:
+def _abstract_item(
+    state: PassState, spec: Spec, expr: ResidualExpr | None, abstract: AbstractValue
+) -> AbstractValue:
     if not spec.on_shape:
-        return display_as_tuple(cx, term) if term and isinstance(term.node, ast.List) else fact
-    extents = fact.extents()
+        return (
+            display_as_tuple(state, expr) if expr and isinstance(expr.node, ast.List) else abstract
+        )
+    extents = abstract.extents()
     if extents is None:
-        return UNKNOWN
+        return DYNAMIC
     if spec.axis is None:
-        return tuple_fact(extents)
-    return extents[spec.axis] if -len(extents) <= spec.axis < len(extents) else UNKNOWN
+        return abstract_tuple(extents)
+    return extents[spec.axis] if -len(extents) <= spec.axis < len(extents) else DYNAMIC
 
 
-def _name(variant: Variant) -> str:
-    text = "_".join([variant.snapshot.__name__, *map(constants.show, variant.constants.values())])
+def _readable_name(partial: Variant) -> str:
+    text = "_".join([partial.snapshot.__name__, *map(constants.show, partial.constants.values())])
     words = "".join(c if c.isascii() and c.isalnum() else " " for c in text).split()
     return "_".join(words)[:48]

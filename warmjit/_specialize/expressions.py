@@ -6,94 +6,105 @@ import ast
 
 from warmjit._program.types.model import COMPLEX128, FLOAT64, scalar_of
 from warmjit._specialize import access, calls, literals, numba_pruning, operators, scopes
-from warmjit._specialize.context import Context, Node, Term, edit
-from warmjit._specialize.facts import UNKNOWN, Env, Fact, known, tuple_fact
+from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, Env, abstract_tuple, static
 from warmjit._specialize.operators import truth_of
+from warmjit._specialize.state import Node, PassState, ResidualExpr, copy_with
 
 
-def fold(cx: Context, node: ast.expr, env: Env) -> Term:
+def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
     if (literal := literals.value_of(node)) is not None:
-        return cx.term(edit(node), known(cx.written(literal.value)) if cx.single else literal)
+        return state.residualize(
+            copy_with(node),
+            static(state.apply_float_mode(literal.value)) if state.single else literal,
+        )
     match node:
         case ast.Name():
-            term = cx.term(edit(node), _name(cx, node.id, env))
-            if term.fact.computed:
-                cx.computed.add(term.node)
-            return term
+            expr = state.residualize(copy_with(node), _look_up(state, node.id, env))
+            if expr.abstract.computed:
+                state.computed_nodes.add(expr.node)
+            return expr
         case ast.Attribute():
-            return access.attribute(cx, node, fold(cx, node.value, env))
+            return access.attribute(state, node, fold(state, node.value, env))
         case ast.Subscript():
-            return access.subscript(cx, node, fold(cx, node.value, env), fold(cx, node.slice, env))
+            return access.subscript(
+                state, node, fold(state, node.value, env), fold(state, node.slice, env)
+            )
         case ast.UnaryOp():
-            return operators.unary(cx, node, fold(cx, node.operand, env))
+            return operators.unary(state, node, fold(state, node.operand, env))
         case ast.BinOp():
-            return fold_binary(cx, node, env)
+            return fold_binary(state, node, env)
         case ast.Compare():
-            return operators.comparison(cx, node, _each(cx, [node.left, *node.comparators], env))
+            return operators.comparison(
+                state, node, _fold_all(state, [node.left, *node.comparators], env)
+            )
         case ast.BoolOp():
-            return _short_circuit(cx, node, env)
+            return _short_circuit(state, node, env)
         case ast.IfExp():
-            return _conditional(cx, node, env)
+            return _conditional(state, node, env)
         case ast.Call():
-            callee = fold(cx, node.func, env)
-            args = [_argument(cx, callee, arg, env) for arg in node.args]
-            named = _each(cx, [keyword.value for keyword in node.keywords], env)
-            return calls.call(cx, node, callee, args, named)
+            callee = fold(state, node.func, env)
+            args = [_fold_argument(state, callee, arg, env) for arg in node.args]
+            named = _fold_all(state, [keyword.value for keyword in node.keywords], env)
+            return calls.call(state, node, callee, args, named)
         case ast.Tuple() | ast.List() | ast.Set():
-            return _display(cx, node, env)
+            return _display(state, node, env)
         case ast.Slice():
-            return _slice(cx, node, env)
+            return _slice(state, node, env)
         case ast.ListComp() | ast.SetComp() | ast.DictComp():
-            return _comprehension(cx, node, env)
+            return _comprehension(state, node, env)
         case ast.Lambda() | ast.GeneratorExp():
-            return Term(node, UNKNOWN)  # It runs later, and reads constants under their names.
+            return ResidualExpr(
+                node, DYNAMIC
+            )  # It runs later, and reads constants under their names.
         case ast.NamedExpr():
-            return Term(edit(node, value=fold(cx, node.value, env).node), UNKNOWN)
-    return Term(fold_children(cx, node, env), UNKNOWN)
+            return ResidualExpr(copy_with(node, value=fold(state, node.value, env).node), DYNAMIC)
+    return ResidualExpr(fold_children(state, node, env), DYNAMIC)
 
 
-def _argument(cx: Context, callee: Term, node: ast.expr, env: Env) -> Term:
+def _fold_argument(
+    state: PassState, callee: ResidualExpr, node: ast.expr, env: Env
+) -> ResidualExpr:
     """Where Python floats are float32, `np.float64(0.1)` is the way to write a double."""
-    function = callee.fact.value
-    doubles = cx.single and function is not float and function is not complex
+    function = callee.abstract.value
+    doubles = state.single and function is not float and function is not complex
     if not (doubles and scalar_of(function) in (FLOAT64, COMPLEX128)):
-        return fold(cx, node, env)
-    cx.single = not (literals.is_literal(node) or access.is_effect_free(node))
-    term = fold(cx, node, env)
-    cx.single = True
-    return term
+        return fold(state, node, env)
+    state.single = not (literals.is_literal(node) or access.is_effect_free(node))
+    expr = fold(state, node, env)
+    state.single = True
+    return expr
 
 
-def fold_children(cx: Context, node: Node, env: Env) -> Node:
+def fold_children(state: PassState, node: Node, env: Env) -> Node:
     def visit(child: object) -> object:
         if isinstance(child, list):
             return [visit(item) for item in child]
-        return fold(cx, child, env).node if isinstance(child, ast.expr) else child
+        return fold(state, child, env).node if isinstance(child, ast.expr) else child
 
-    return edit(node, **{name: visit(child) for name, child in ast.iter_fields(node)})
+    return copy_with(node, **{name: visit(child) for name, child in ast.iter_fields(node)})
 
 
-def fold_test(cx: Context, node: ast.expr, env: Env) -> Term:
+def fold_test(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
     """Fold an expression of which only the truth is used."""
     if isinstance(node, ast.BoolOp):
-        return _short_circuit(cx, node, env, as_test=True)
-    return fold(cx, node, env)
+        return _short_circuit(state, node, env, as_test=True)
+    return fold(state, node, env)
 
 
-def fold_binary(cx: Context, node: ast.BinOp, env: Env, products: int = 0) -> Term:
+def fold_binary(state: PassState, node: ast.BinOp, env: Env, products: int = 0) -> ResidualExpr:
     """`products` counts the products, this one among them, in the sum around a kernel's product."""
     # What a kernel may fuse is settled on the user's source, not left to the optimizer, so that
     # specializing cannot change the rounding.
     sides = [node.left, node.right]
-    adds = cx.kernel and isinstance(node.op, (ast.Add, ast.Sub))
+    adds = state.kernel and isinstance(node.op, (ast.Add, ast.Sub))
     fusable = [side for side in sides if adds and _is_product(side)]
     left, right = (
-        fold_binary(cx, side, env, len(fusable))
+        fold_binary(state, side, env, len(fusable))
         if side in fusable and isinstance(side, ast.BinOp)
-        else fold(cx, side, env)
+        else fold(state, side, env)
         for side in sides
     )
-    return operators.binary(cx, node, left, right, products)
+    return operators.binary(state, node, left, right, products)
 
 
 def _is_product(node: ast.expr) -> bool:
@@ -104,131 +115,157 @@ def _is_product(node: ast.expr) -> bool:
     )
 
 
-def _each(cx: Context, nodes: list[ast.expr], env: Env) -> list[Term]:
-    return [fold(cx, node, env) for node in nodes]
+def _fold_all(state: PassState, nodes: list[ast.expr], env: Env) -> list[ResidualExpr]:
+    return [fold(state, node, env) for node in nodes]
 
 
-def _name(cx: Context, name: str, env: Env) -> Fact:
-    if name in cx.pinned:
-        return UNKNOWN
+def _look_up(state: PassState, name: str, env: Env) -> AbstractValue:
+    if name in state.always_dynamic:
+        return DYNAMIC
     if name in env:
         return env[name]
-    if name in cx.locals:
-        cx.ledger.orphans |= {name}
-    elif name in cx.snapshot.names:
-        return access.global_fact(cx.written(cx.snapshot.names[name]))
-    return UNKNOWN
+    if name in state.locals:
+        state.stats.unassigned |= {name}
+    elif name in state.snapshot.names:
+        return access.abstract_global(state.apply_float_mode(state.snapshot.names[name]))
+    return DYNAMIC
 
 
-def _short_circuit(cx: Context, node: ast.BoolOp, env: Env, as_test: bool = False) -> Term:
+def _short_circuit(
+    state: PassState, node: ast.BoolOp, env: Env, as_test: bool = False
+) -> ResidualExpr:
     decisive = isinstance(node.op, ast.Or)
-    kept: list[Term] = []
-    derived = False
+    kept: list[ResidualExpr] = []
+    specialized = False
     for index, operand in enumerate(node.values):
-        term = (fold_test if as_test else fold)(cx, operand, env)
-        truth, rest = decided(cx, term), list[ast.AST](node.values[index + 1 :])
-        if truth is not None and rest and cx.may_drop(rest if truth == decisive else []):
-            derived |= term.fact.derived
+        expr = (fold_test if as_test else fold)(state, operand, env)
+        truth, rest = prunable_outcome(state, expr), list[ast.AST](node.values[index + 1 :])
+        if truth is not None and rest and state.try_prune(rest if truth == decisive else []):
+            specialized |= expr.abstract.specialized
             if truth == decisive:
-                kept.append(term)
+                kept.append(expr)
                 break
         else:
-            kept.append(term)
+            kept.append(expr)
     if len(kept) == 1:
-        return _chosen(cx, kept[0], derived)
-    fact = UNKNOWN if as_test else cx.meet(*(term.fact for term in kept))
-    result = edit(node, values=[term.node for term in kept])
-    if as_test and kept[-1].fact.derived and truth_of(kept[-1].fact) == decisive:
+        return _selected(state, kept[0], specialized)
+    abstract = DYNAMIC if as_test else state.join_values(*(expr.abstract for expr in kept))
+    result = copy_with(node, values=[expr.node for expr in kept])
+    if as_test and kept[-1].abstract.specialized and truth_of(kept[-1].abstract) == decisive:
         # `i < size and flag` is false when `flag` is, whatever comes before it.
-        if all(_is_harmless(cx, term) for term in kept[:-1]):
-            return cx.constant(decisive, node) if cx.may_drop([]) else Term(result, fact)
-    return Term(result, fact)
+        if all(_is_droppable(state, expr) for expr in kept[:-1]):
+            return (
+                state.lift(decisive, node)
+                if state.try_prune([])
+                else ResidualExpr(result, abstract)
+            )
+    return ResidualExpr(result, abstract)
 
 
-def _is_harmless(cx: Context, term: Term) -> bool:
+def _is_droppable(state: PassState, expr: ResidualExpr) -> bool:
     """Whether this is a scalar name, or a comparison of scalar names, sizes and constants."""
-    node = term.node
+    node = expr.node
     sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node]
-    return bool(term.fact.scalar) and all(n in cx.values or access.is_effect_free(n) for n in sides)
+    return bool(expr.abstract.scalar) and all(
+        n in state.values or access.is_effect_free(n) for n in sides
+    )
 
 
-def _conditional(cx: Context, node: ast.IfExp, env: Env) -> Term:
-    test = fold_test(cx, node.test, env)
-    truth = decided(cx, test)
-    if truth is not None and cx.may_drop([node.orelse if truth else node.body]):
-        return _chosen(cx, fold(cx, node.body if truth else node.orelse, env), test.fact.derived)
-    body, orelse = _each(cx, [node.body, node.orelse], env)
-    result = edit(node, test=undecided(cx, test), body=body.node, orelse=orelse.node)
-    fact, truth = cx.meet(body.fact, orelse.fact), truth_of(test.fact)
-    if truth is not None and fact.scalar and body.fact.known and orelse.fact.known:
-        return cx.term(result, (body if truth else orelse).fact)
-    return Term(result, fact)
+def _conditional(state: PassState, node: ast.IfExp, env: Env) -> ResidualExpr:
+    test = fold_test(state, node.test, env)
+    truth = prunable_outcome(state, test)
+    if truth is not None and state.try_prune([node.orelse if truth else node.body]):
+        return _selected(
+            state, fold(state, node.body if truth else node.orelse, env), test.abstract.specialized
+        )
+    body, orelse = _fold_all(state, [node.body, node.orelse], env)
+    result = copy_with(node, test=residual_test(state, test), body=body.node, orelse=orelse.node)
+    abstract, truth = state.join_values(body.abstract, orelse.abstract), truth_of(test.abstract)
+    if (
+        truth is not None
+        and abstract.scalar
+        and body.abstract.is_static
+        and orelse.abstract.is_static
+    ):
+        return state.residualize(result, (body if truth else orelse).abstract)
+    return ResidualExpr(result, abstract)
 
 
-def _chosen(cx: Context, term: Term, derived: bool) -> Term:
-    if not derived:
-        return term
-    fact = term.fact.as_derived()
-    if term.node in cx.values:
-        cx.derived.add(term.node)
-    return cx.term(term.node, fact) if fact.scalar else Term(term.node, fact)
+def _selected(state: PassState, expr: ResidualExpr, specialized: bool) -> ResidualExpr:
+    if not specialized:
+        return expr
+    abstract = expr.abstract.as_specialized()
+    if expr.node in state.values:
+        state.specialized_nodes.add(expr.node)
+    return (
+        state.residualize(expr.node, abstract)
+        if abstract.scalar
+        else ResidualExpr(expr.node, abstract)
+    )
 
 
-def decided(cx: Context, test: Term) -> bool | None:
+def prunable_outcome(state: PassState, test: ResidualExpr) -> bool | None:
     """The outcome of a test, if its dead side is ours to prune.
 
     numba itself prunes some tests that no specialized constant decides, and pruning others would
     give a function other types than numba does. So the CPU leaves them all to numba, and a kernel
     takes the same ones.
     """
-    if test.fact.derived and test.fact.known:
-        return truth_of(test.fact)
-    if not cx.kernel:
+    if test.abstract.specialized and test.abstract.is_static:
+        return truth_of(test.abstract)
+    if not state.kernel:
         return None
     node = test.node
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Is, ast.IsNot)):
-        return truth_of(test.fact)  # Whether an argument is None shows in its type.
-    return numba_pruning.outcome(cx, node)
+        return truth_of(test.abstract)  # Whether an argument is None shows in its type.
+    return numba_pruning.outcome(state, node)
 
 
-def undecided(cx: Context, test: Term) -> ast.expr:
+def residual_test(state: PassState, test: ResidualExpr) -> ast.expr:
     """A test whose branches must both stay, written so that no later stage prunes one."""
-    truth = truth_of(test.fact)
-    if truth is None or not test.fact.derived:
+    truth = truth_of(test.abstract)
+    if truth is None or not test.abstract.specialized:
         return test.node
-    return cx.hide(cx.constant(truth, test.node)).node
+    return state.hide(state.lift(truth, test.node)).node
 
 
-def _display(cx: Context, node: ast.Tuple | ast.List | ast.Set, env: Env) -> Term:
-    terms = _each(cx, node.elts, env)
-    facts = [term.fact for term in terms]
-    fact = UNKNOWN
+def _display(state: PassState, node: ast.Tuple | ast.List | ast.Set, env: Env) -> ResidualExpr:
+    exprs = _fold_all(state, node.elts, env)
+    abstracts = [expr.abstract for expr in exprs]
+    abstract = DYNAMIC
     if isinstance(node, ast.Tuple):
         if not any(isinstance(item, ast.Starred) for item in node.elts):
-            fact = tuple_fact(facts)
-    elif isinstance(node, ast.Set) and all(item.known for item in facts):
+            abstract = abstract_tuple(abstracts)
+    elif isinstance(node, ast.Set) and all(item.is_static for item in abstracts):
         # Python would turn it into a frozenset, which numba does not know.
-        terms = [cx.hide(term) for term in terms]
-    result = edit(node, elts=[term.node for term in terms])
-    if fact.known:
-        cx.values[result] = fact.value
-    return Term(result, fact)
+        exprs = [state.hide(expr) for expr in exprs]
+    result = copy_with(node, elts=[expr.node for expr in exprs])
+    if abstract.is_static:
+        state.values[result] = abstract.value
+    return ResidualExpr(result, abstract)
 
 
-def _slice(cx: Context, node: ast.Slice, env: Env) -> Term:
-    bounds = {name: fold(cx, bound, env) for name, bound in ast.iter_fields(node) if bound}
-    derived = any(bound.fact.derived for bound in bounds.values())
-    return Term(edit(node, **{n: bound.node for n, bound in bounds.items()}), Fact(derived=derived))
+def _slice(state: PassState, node: ast.Slice, env: Env) -> ResidualExpr:
+    bounds = {name: fold(state, bound, env) for name, bound in ast.iter_fields(node) if bound}
+    specialized = any(bound.abstract.specialized for bound in bounds.values())
+    return ResidualExpr(
+        copy_with(node, **{n: bound.node for n, bound in bounds.items()}),
+        AbstractValue(specialized=specialized),
+    )
 
 
-def _comprehension(cx: Context, node: ast.ListComp | ast.SetComp | ast.DictComp, env: Env) -> Term:
-    inner = env | dict.fromkeys(scopes.stores(g.target for g in node.generators), UNKNOWN)
+def _comprehension(
+    state: PassState, node: ast.ListComp | ast.SetComp | ast.DictComp, env: Env
+) -> ResidualExpr:
+    inner = env | dict.fromkeys(scopes.stores(g.target for g in node.generators), DYNAMIC)
     generators = [
-        edit(
+        copy_with(
             generator,
-            iter=fold(cx, generator.iter, inner if index else env).node,
-            ifs=[term.node for term in _each(cx, generator.ifs, inner)],
+            iter=fold(state, generator.iter, inner if index else env).node,
+            ifs=[expr.node for expr in _fold_all(state, generator.ifs, inner)],
         )
         for index, generator in enumerate(node.generators)
     ]
-    return Term(edit(fold_children(cx, node, inner), generators=generators), UNKNOWN)
+    return ResidualExpr(
+        copy_with(fold_children(state, node, inner), generators=generators), DYNAMIC
+    )

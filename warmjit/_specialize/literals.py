@@ -7,15 +7,15 @@ import dis
 import functools
 
 from warmjit._specialize import scopes
-from warmjit._specialize.facts import Fact, known
+from warmjit._specialize.abstract_values import AbstractValue, static
 from warmjit._specialize.source import compile_quietly
 
 _LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
 
 
-def value_of(node: ast.expr) -> Fact | None:
+def value_of(node: ast.expr) -> AbstractValue | None:
     if isinstance(node, ast.Constant):
-        return known(node.value)
+        return static(node.value)
     return _folded_by_python(node) if is_literal(node) else None
 
 
@@ -26,9 +26,9 @@ def is_literal(node: ast.AST) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _folded_by_python(node: ast.expr) -> Fact | None:
+def _folded_by_python(node: ast.expr) -> AbstractValue | None:
     assignment = ast.Assign([ast.Name("_", ast.Store())], node)
     code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]
     load, following, *_ = steps
-    return known(load.argval) if following.opname == "STORE_NAME" else None
+    return static(load.argval) if following.opname == "STORE_NAME" else None

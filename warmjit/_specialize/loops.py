@@ -24,20 +24,27 @@ from warmjit._program.types.model import (
     type_of,
 )
 from warmjit._specialize import arithmetic, scopes, variables
+from warmjit._specialize.abstract_values import (
+    DYNAMIC,
+    AbstractValue,
+    Env,
+    common_type,
+    item_of,
+    sequence_of,
+)
 from warmjit._specialize.calls import is_prange, may_round
-from warmjit._specialize.context import Context, Ledger, edit, locate
-from warmjit._specialize.expressions import decided, fold, fold_test, undecided
-from warmjit._specialize.facts import UNKNOWN, Env, Fact, common_type, item_of, sequence_of
+from warmjit._specialize.expressions import fold, fold_test, prunable_outcome, residual_test
+from warmjit._specialize.state import PassState, PassStats, copy_with, locate
 
 if TYPE_CHECKING:
-    from warmjit._specialize.statements import Rewriter
+    from warmjit._specialize.statements import StatementEvaluator
 
 # Past these, numba's compile time grows and the back ends unroll better by themselves.
 MAX_TRIPS = 16
 MAX_NODES = 1024
 #: A kernel has lower limits, for one iteration and for the whole loop, because NVRTC unrolls larger
 #: loops in less time than we would take.
-MAX_KERNEL_LAP_NODES = 32
+MAX_KERNEL_ITERATION_NODES = 32
 MAX_KERNEL_NODES = 256
 #: For loops that compile only when unrolled, such as one over a tuple of mixed types.
 MAX_DEMANDED_NODES = 16384
@@ -62,7 +69,7 @@ class Jumps:
     continues: list[Env] = field(default_factory=list)
 
 
-class _Rolled(NamedTuple):
+class _RolledLoop(NamedTuple):
     """A loop that was specialized as a loop, without unrolling."""
 
     loop: ast.For | ast.While
@@ -80,129 +87,152 @@ class _Iteration(NamedTuple):
     ends_in_break: bool
 
 
-def filled(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
+def or_pass(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
     return statements or [locate(ast.Pass(), at)]
 
 
-def rewrite_while(rw: Rewriter, node: ast.While, env: Env) -> Block:
-    before = replace(rw.cx.ledger)
-    first = fold_test(rw.cx, node.test, env)
-    if decided(rw.cx, first) is False:
+def evaluate_while(evaluator: StatementEvaluator, node: ast.While, env: Env) -> Block:
+    before = replace(evaluator.state.stats)
+    first = fold_test(evaluator.state, node.test, env)
+    if prunable_outcome(evaluator.state, first) is False:
         # A loop that happens not to run still widens its variables, unless its test is fixed or
         # numba sees for itself that it fails.
         fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
-        if (fixed or not first.fact.derived) and rw.cx.may_drop([*node.body]):
-            return rw.block(node.orelse, env)
-    rw.cx.ledger = before
-    rolled = _roll(rw, node, env, UNKNOWN)
+        if (fixed or not first.abstract.specialized) and evaluator.state.try_prune([*node.body]):
+            return evaluator.block(node.orelse, env)
+    evaluator.state.stats = before
+    rolled = _evaluate_rolled(evaluator, node, env, DYNAMIC)
     return [rolled.loop], rolled.after
 
 
-def rewrite_for(rw: Rewriter, node: ast.For, env: Env) -> Block:
-    cx = rw.cx
-    iterable, fact = fold(cx, node.iter, env)
-    start = replace(cx.ledger)
-    outer = rw.in_prange
-    rw.in_prange |= isinstance(iterable, ast.Call) and is_prange(cx.values.get(iterable.func))
-    rolled = _roll(rw, node, env, item_of(fact))
-    rw.in_prange = outer
-    values = sequence_of(iterable, fact)
+def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Block:
+    state = evaluator.state
+    iterable, abstract = fold(state, node.iter, env)
+    start = replace(state.stats)
+    outer = evaluator.in_prange
+    evaluator.in_prange |= isinstance(iterable, ast.Call) and is_prange(
+        state.values.get(iterable.func)
+    )
+    rolled = _evaluate_rolled(evaluator, node, env, item_of(abstract))
+    evaluator.in_prange = outer
+    values = sequence_of(iterable, abstract)
     # A jump in the `else` clause has already been recorded for the loop around this one.
     jumps = scopes.contains(node.orelse, ast.Break, ast.Continue)
-    if values is not None and cx.rewrites and cx.spared is not None and not jumps:
-        as_loop, cx.ledger = cx.ledger, replace(start)
-        demanded = as_loop.demands > start.demands or _are_mixed(values, fact)
+    if values is not None and state.may_prune and state.protected is not None and not jumps:
+        as_loop, state.stats = state.stats, replace(start)
+        demanded = as_loop.unroll_demands > start.unroll_demands or _have_mixed_types(
+            values, abstract
+        )
         unrolled = None
-        if demanded or not _is_for_llvm(cx, iterable, rolled.loop):
-            unrolled = _unroll(rw, node, env, values, rolled, demanded)
+        if demanded or not _must_stay_for_llvm(state, iterable, rolled.loop):
+            unrolled = _unroll(evaluator, node, env, values, rolled, demanded)
         if unrolled is not None:
             _, after = unrolled
             # If the unrolled loop always returns, the code after it would be dropped, and that
             # code's return type with it.
             goes_on = after is not None
-            if demanded or (goes_on and _narrows_nothing(start, as_loop, cx.ledger, len(values))):
-                cx.ledger.unrolled += 1
+            if demanded or (
+                goes_on and _keeps_joined_types(start, as_loop, state.stats, len(values))
+            ):
+                state.stats.unrolled += 1
                 if not values:
-                    cx.ledger.pruned += 1
+                    state.stats.pruned += 1
                 return unrolled
-        cx.ledger = as_loop
-    return [edit(rolled.loop, iter=iterable)], rolled.after
+        state.stats = as_loop
+    return [copy_with(rolled.loop, iter=iterable)], rolled.after
 
 
-def _is_for_llvm(cx: Context, iterable: ast.expr, loop: ast.stmt) -> bool:
+def _must_stay_for_llvm(state: PassState, iterable: ast.expr, loop: ast.stmt) -> bool:
     """Whether the loop must stay, so that LLVM finds the same constants in it as in generic code.
 
     LLVM can unroll a loop with written bounds in the generic function too, and may then round a
     power or a library call differently. Unrolled here, those would be computed at run time.
     """
-    if cx.kernel or not cx.exact or not cx.derived.isdisjoint(scopes.walk([iterable])):
+    if (
+        state.kernel
+        or not state.exact_floats
+        or not state.specialized_nodes.isdisjoint(scopes.walk([iterable]))
+    ):
         return False
     return any(
         isinstance(getattr(node, "op", None), ast.Pow)
-        or (isinstance(node, ast.Call) and may_round(cx.values.get(node.func)))
+        or (isinstance(node, ast.Call) and may_round(state.values.get(node.func)))
         for node in scopes.walk([loop])
     )
 
 
-def _are_mixed(values: Sequence[Any], iterable: Fact) -> bool:
+def _have_mixed_types(values: Sequence[Any], iterable: AbstractValue) -> bool:
     """Whether no one type serves all of `values`, so that numba cannot loop over them."""
     if not values:
         return item_of(iterable).type is None
-    return len({_kind(value) for value in values}) > 1
+    return len({_type_key(value) for value in values}) > 1
 
 
-def _kind(value: Any) -> object:
+def _type_key(value: Any) -> object:
     if (items := constants.items_of(value)) is not None:
-        return type(value), *map(_kind, items)
+        return type(value), *map(_type_key, items)
     return type_of(value) or id(value)
 
 
-def _narrows_nothing(start: Ledger, rolled: Ledger, unrolled: Ledger, trips: int) -> bool:
+def _keeps_joined_types(
+    start: PassStats, rolled: PassStats, unrolled: PassStats, trips: int
+) -> bool:
     """Whether the tests that only unrolling decides lead to no meeting of types."""
     decides_more = unrolled.pruned - start.pruned != (rolled.pruned - start.pruned) * trips
-    if unrolled.orphans - rolled.orphans:
+    if unrolled.unassigned - rolled.unassigned:
         return False
-    return rolled.meetings == start.meetings or not decides_more
+    return rolled.mixed_joins == start.mixed_joins or not decides_more
 
 
-def _roll(rw: Rewriter, node: ast.For | ast.While, env: Env, item: Fact) -> _Rolled:
-    cx = rw.cx
+def _evaluate_rolled(
+    evaluator: StatementEvaluator, node: ast.For | ast.While, env: Env, item: AbstractValue
+) -> _RolledLoop:
+    state = evaluator.state
     targets = [node.target] if isinstance(node, ast.For) else []
     assigned = scopes.stores([*node.body, *targets])
-    head = env | {name: Fact(env[name].type) if name in env else UNKNOWN for name in assigned}
-    widened = rw.widened.setdefault(node, set()) if _is_deep(node) else set()
-    head |= {name: UNKNOWN for name in assigned if (name, head[name].type) in widened}
-    start, outer = cx.ledger, rw.jumps
-    settled = endless = False
-    while not settled:
-        cx.ledger, rw.jumps = replace(start), Jumps()
+    head = env | {
+        name: AbstractValue(env[name].type) if name in env else DYNAMIC for name in assigned
+    }
+    widened = evaluator.widened.setdefault(node, set()) if _is_deep(node) else set()
+    head |= {name: DYNAMIC for name in assigned if (name, head[name].type) in widened}
+    start, outer = state.stats, evaluator.jumps
+    converged = endless = False
+    while not converged:
+        state.stats, evaluator.jumps = replace(start), Jumps()
         inside = dict(head)
         if isinstance(node, ast.For):
-            header = {"target": rw.bind(node.target, item, inside)}
+            header = {"target": evaluator.bind(node.target, item, inside)}
         else:
-            test = fold_test(cx, node.test, inside)
-            endless = bool(decided(cx, test))
-            header = {"test": test.node if endless else undecided(cx, test)}
-        body, end = rw.block(node.body, inside)
-        laps = [lap for lap in (end, *rw.jumps.continues) if lap is not None]
-        settled = True
+            test = fold_test(state, node.test, inside)
+            endless = bool(prunable_outcome(state, test))
+            header = {"test": test.node if endless else residual_test(state, test)}
+        body, end = evaluator.block(node.body, inside)
+        back_edges = [
+            iteration for iteration in (end, *evaluator.jumps.continues) if iteration is not None
+        ]
+        converged = True
         for name in assigned & env.keys():
-            kind = _widened(head[name].type, [lap[name].type for lap in laps])
+            kind = _widened_type(
+                head[name].type, [iteration[name].type for iteration in back_edges]
+            )
             if kind != head[name].type:
                 widened.add((name, head[name].type))
-                head[name], settled = Fact(kind), False
-    breaks, rw.jumps = rw.jumps.breaks, outer
-    fresh = {name: Fact(common_type([lap[name] for lap in laps])) for name in assigned - env.keys()}
-    orelse, leaving = rw.block(node.orelse, None if endless else head | fresh)
-    loop = edit(node, body=filled(body, node), orelse=orelse, **header)
-    return _Rolled(loop, head | fresh, cx.join(leaving, *breaks))
+                head[name], converged = AbstractValue(kind), False
+    breaks, evaluator.jumps = evaluator.jumps.breaks, outer
+    fresh = {
+        name: AbstractValue(common_type([iteration[name] for iteration in back_edges]))
+        for name in assigned - env.keys()
+    }
+    orelse, leaving = evaluator.block(node.orelse, None if endless else head | fresh)
+    loop = copy_with(node, body=or_pass(body, node), orelse=orelse, **header)
+    return _RolledLoop(loop, head | fresh, state.join_envs(leaving, *breaks))
 
 
 def _is_deep(node: ast.For | ast.While) -> bool:
     return scopes.loop_depth([node]) > MAX_LOOP_DEPTH
 
 
-def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None:
+def _widened_type(entering: Type | None, returning: list[Type | None]) -> Type | None:
     others = set(returning) - {entering}
     if not others:
         return entering
@@ -210,66 +240,79 @@ def _widened(entering: Type | None, returning: list[Type | None]) -> Type | None
     return wide if not others and (entering, wide) in _WIDENINGS else None
 
 
-def _node_budget(cx: Context, demanded: bool) -> int:
+def _node_budget(state: PassState, demanded: bool) -> int:
     if demanded:
         return MAX_DEMANDED_NODES
-    return MAX_KERNEL_NODES if cx.kernel else MAX_NODES
+    return MAX_KERNEL_NODES if state.kernel else MAX_NODES
 
 
 def _unroll(
-    rw: Rewriter, node: ast.For, env: Env, values: Sequence[Any], rolled: _Rolled, demanded: bool
+    evaluator: StatementEvaluator,
+    node: ast.For,
+    env: Env,
+    values: Sequence[Any],
+    rolled: _RolledLoop,
+    demanded: bool,
 ) -> Block | None:
-    room = _node_budget(rw.cx, demanded)
+    budget = _node_budget(evaluator.state, demanded)
     carried: set[str] = set()
     if not demanded:
         # numba finds the reductions of a prange loop by the shape of its statements.
         # And a body that never runs still gives types to lists and to the result.
-        if rw.in_prange or _is_deep(node) or not 0 < len(values) <= MAX_TRIPS:
+        if evaluator.in_prange or _is_deep(node) or not 0 < len(values) <= MAX_TRIPS:
             return None
-        if rw.cx.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_LAP_NODES:
+        if evaluator.state.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_ITERATION_NODES:
             return None
-        carried = scopes.stores([*node.body, node.target]) & rw.liveness.at_head(node)
-        if carried & rw.cx.pinned or any(rolled.head[name].type is None for name in carried):
+        carried = scopes.stores([*node.body, node.target]) & evaluator.liveness.at_head(node)
+        if carried & evaluator.state.always_dynamic or any(
+            rolled.head[name].type is None for name in carried
+        ):
             return None
-    if len(values) * scopes.size(rolled.loop.body) > room:
+    if len(values) * scopes.size(rolled.loop.body) > budget:
         return None
     result: list[ast.stmt] = []
-    now: Env | None = dict(env)
+    current: Env | None = dict(env)
     broke = False
     for value in values:
-        if now is None or broke:
+        if current is None or broke:
             break
-        casts = _keep_types(rw.cx, node, now, {name: rolled.head[name] for name in carried})
-        merges = variables.merges(rw.cx, carried, now, node)
-        lap = _lap(rw, node, now, value)
-        if casts is None or lap is None:
+        casts = _cast_to_loop_types(
+            evaluator.state, node, current, {name: rolled.head[name] for name in carried}
+        )
+        joins = variables.assign_at_join(evaluator.state, carried, current, node)
+        iteration = _unroll_iteration(evaluator, node, current, value)
+        if casts is None or iteration is None:
             return None
-        statements, now, broke = lap
-        result += casts + merges + statements
-        room -= scopes.size(statements)
-        if room < 0:
+        statements, current, broke = iteration
+        result += casts + joins + statements
+        budget -= scopes.size(statements)
+        if budget < 0:
             return None
-    if now is not None:
+    if current is not None:
         wanted = rolled.after if broke and rolled.after else rolled.head
-        casts = _keep_types(rw.cx, node, now, {name: wanted[name] for name in carried})
-        if casts is None or carried - now.keys():
+        casts = _cast_to_loop_types(
+            evaluator.state, node, current, {name: wanted[name] for name in carried}
+        )
+        if casts is None or carried - current.keys():
             return None
         result += casts
         # In the user's source numba sees a loop, so it finds no constant in these variables.
-        for name in scopes.stores(node.body) & now.keys():
-            if now[name].known:
-                now[name] = replace(now[name], computed=True)
-    orelse, after = rw.block([] if broke else node.orelse, now)
+        for name in scopes.stores(node.body) & current.keys():
+            if current[name].is_static:
+                current[name] = replace(current[name], computed=True)
+    orelse, after = evaluator.block([] if broke else node.orelse, current)
     return result + orelse, after
 
 
-def _lap(rw: Rewriter, node: ast.For, env: Env, value: Any) -> _Iteration | None:
+def _unroll_iteration(
+    evaluator: StatementEvaluator, node: ast.For, env: Env, value: Any
+) -> _Iteration | None:
     """One iteration, what holds after it, and whether it broke; None if it jumps at run time."""
-    item = rw.cx.constant(value, node.iter, getattr(node.target, "id", "item"))
-    target = rw.bind(node.target, item.fact, env)
-    outer, rw.jumps = rw.jumps, Jumps()
-    body, end = rw.block(node.body, env)
-    jumps, rw.jumps = rw.jumps, outer
+    item = evaluator.state.lift(value, node.iter, getattr(node.target, "id", "item"))
+    target = evaluator.bind(node.target, item.abstract, env)
+    outer, evaluator.jumps = evaluator.jumps, Jumps()
+    body, end = evaluator.block(node.body, env)
+    jumps, evaluator.jumps = evaluator.jumps, outer
     exits = jumps.breaks + jumps.continues
     if exits:
         if len(exits) > 1 or not isinstance(body[-1], (ast.Break, ast.Continue)):
@@ -277,24 +320,26 @@ def _lap(rw: Rewriter, node: ast.For, env: Env, value: Any) -> _Iteration | None
         body, end = body[:-1], exits[0]
     names = scopes.stores([target])
     simple = not scopes.contains([target], ast.Subscript, ast.Attribute)
-    if not simple or names & (scopes.loads(body) | rw.liveness.at_head(node)):
+    if not simple or names & (scopes.loads(body) | evaluator.liveness.at_head(node)):
         body.insert(0, locate(ast.Assign([target], item.node), node.target))
     return _Iteration(body, end, bool(jumps.breaks))
 
 
-def _keep_types(cx: Context, at: ast.stmt, env: Env, wanted: Env) -> list[ast.stmt] | None:
+def _cast_to_loop_types(
+    state: PassState, at: ast.stmt, env: Env, wanted: Env
+) -> list[ast.stmt] | None:
     """The casts that give each variable the type it would have in the loop. Updates `env`."""
     casts: list[ast.stmt] = []
     for name in sorted(wanted.keys() & env.keys()):
-        fact, kind = env[name], wanted[name].type
-        if fact.type == kind and kind is not None:
+        abstract, kind = env[name], wanted[name].type
+        if abstract.type == kind and kind is not None:
             continue
-        if not isinstance(kind, Scalar) or (fact.type, kind) not in _WIDENINGS:
+        if not isinstance(kind, Scalar) or (abstract.type, kind) not in _WIDENINGS:
             return None
-        if fact.known:
-            value, env[name] = cx.constant(arithmetic.cast(fact.value, kind), at)
+        if abstract.is_static:
+            value, env[name] = state.lift(arithmetic.cast(abstract.value, kind), at)
         else:
-            value = cx.call(kind.dtype.type, locate(ast.Name(name, ast.Load()), at))
-            env[name] = Fact(kind)
+            value = state.call(kind.dtype.type, locate(ast.Name(name, ast.Load()), at))
+            env[name] = AbstractValue(kind)
         casts.append(locate(ast.Assign([ast.Name(name, ast.Store())], value), at))
     return casts

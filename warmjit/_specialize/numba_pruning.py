@@ -11,47 +11,64 @@ import itertools
 
 from warmjit._program.types import rules
 from warmjit._specialize import arithmetic, literals, scopes
-from warmjit._specialize.context import Context
+from warmjit._specialize.state import PassState
 
 
-def is_plain(cx: Context, node: ast.expr) -> bool:
+def is_numba_constant(state: PassState, node: ast.expr) -> bool:
     """Whether `node` is a constant that numba sees."""
-    if node not in cx.values:
+    if node not in state.values:
         return False
     if isinstance(node, ast.Attribute):
         return node.attr == "ndim"
     if isinstance(node, ast.Call):
-        return cx.values.get(node.func) is len
-    return node not in cx.computed if isinstance(node, ast.Name) else bool(literals.value_of(node))
+        return state.values.get(node.func) is len
+    return (
+        node not in state.computed_nodes
+        if isinstance(node, ast.Name)
+        else bool(literals.value_of(node))
+    )
 
 
-def outcome(cx: Context, test: ast.expr) -> bool | None:
+def outcome(state: PassState, test: ast.expr) -> bool | None:
     """None if numba keeps both branches, or if leaving out the test could lose an effect."""
-    if is_plain(cx, test):
-        return arithmetic.truth(cx.values[test])
+    if is_numba_constant(state, test):
+        return arithmetic.truth(state.values[test])
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        inner = outcome(cx, test.operand)
+        inner = outcome(state, test.operand)
         return None if inner is None else not inner
     if isinstance(test, ast.BoolOp):
-        parts, decisive = [outcome(cx, part) for part in test.values], isinstance(test.op, ast.Or)
+        parts, decisive = (
+            [outcome(state, part) for part in test.values],
+            isinstance(test.op, ast.Or),
+        )
     elif isinstance(test, ast.Compare):
         sides = itertools.pairwise([test.left, *test.comparators])
-        parts = [_link(cx, op, *pair) for op, pair in zip(test.ops, sides, strict=True)]
+        parts = [
+            _comparison_outcome(state, op, *pair) for op, pair in zip(test.ops, sides, strict=True)
+        ]
         decisive = False
     else:
-        seen = isinstance(test, ast.BinOp) and is_plain(cx, test.left) and is_plain(cx, test.right)
-        return arithmetic.truth(cx.values[test]) if seen and test in cx.values else None
+        seen = (
+            isinstance(test, ast.BinOp)
+            and is_numba_constant(state, test.left)
+            and is_numba_constant(state, test.right)
+        )
+        return arithmetic.truth(state.values[test]) if seen and test in state.values else None
     if None not in parts:
         return decisive in parts if decisive else decisive not in parts
-    calls = (n for n in scopes.walk([test]) if isinstance(n, ast.Call) and n not in cx.values)
+    calls = (n for n in scopes.walk([test]) if isinstance(n, ast.Call) and n not in state.values)
     return decisive if decisive in parts and not any(calls) else None
 
 
-def _link(cx: Context, op: ast.cmpop, left: ast.expr, right: ast.expr) -> bool | None:
-    if isinstance(op, (ast.In, ast.NotIn)) or not (is_plain(cx, left) and is_plain(cx, right)):
+def _comparison_outcome(
+    state: PassState, op: ast.cmpop, left: ast.expr, right: ast.expr
+) -> bool | None:
+    if isinstance(op, (ast.In, ast.NotIn)) or not (
+        is_numba_constant(state, left) and is_numba_constant(state, right)
+    ):
         return None
-    a, b = cx.values[left], cx.values[right]
+    a, b = state.values[left], state.values[right]
     if isinstance(op, (ast.Is, ast.IsNot)):
         same = arithmetic.identical(a, b)
         return None if same is None else same == isinstance(op, ast.Is)
-    return arithmetic.compare(rules.OPERATORS[type(op)], a, b, cx.single)
+    return arithmetic.compare(rules.OPERATORS[type(op)], a, b, state.single)

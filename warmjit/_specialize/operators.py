@@ -9,77 +9,91 @@ from warmjit._program import constants
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, NONE
 from warmjit._specialize import arithmetic
-from warmjit._specialize.context import Context, Term, edit
-from warmjit._specialize.facts import UNKNOWN, Fact, known, tuple_fact
+from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, abstract_tuple, static
+from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
 
-def operate(cx: Context, operation: str, terms: list[Term]) -> tuple[Fact, list[Term]]:
+def fold_operation(
+    state: PassState, operation: str, exprs: list[ResidualExpr]
+) -> tuple[AbstractValue, list[ResidualExpr]]:
     """What is known about an operation from `rules`, and the operands to write if it stays."""
-    facts = [term.fact for term in terms]
-    if all(fact.known for fact in facts):
-        value = arithmetic.evaluate(operation, *(fact.value for fact in facts), single=cx.single)
+    abstracts = [expr.abstract for expr in exprs]
+    if all(abstract.is_static for abstract in abstracts):
+        value = arithmetic.evaluate(
+            operation, *(abstract.value for abstract in abstracts), single=state.single
+        )
         if value is not None:
-            return folded(cx, value, facts), terms
-        if cx.exact or operation not in rules.REAL_FUNCTIONS:
-            terms = [cx.hide(term) for term in terms]
+            return folded(state, value, abstracts), exprs
+        if state.exact_floats or operation not in rules.REAL_FUNCTIONS:
+            exprs = [state.hide(expr) for expr in exprs]
     elif operation in ("lshift", "rshift"):
-        count = facts[1]
-        if count.known and count.scalar and count.scalar.integral and not 0 <= count.value < 64:
-            terms = [terms[0], cx.hide(terms[1])]
-    elif operation in ("pow", "math_pow") and len(terms) == 2:
-        terms = _guard_power(cx, *terms)
-    scalars = [fact.scalar for fact in facts if fact.scalar]
-    if len(scalars) < len(facts):
-        return UNKNOWN, terms
-    signature = rules.resolve(operation, *scalars, single=cx.single)
-    return Fact(signature and signature.result), terms
+        count = abstracts[1]
+        if count.is_static and count.scalar and count.scalar.integral and not 0 <= count.value < 64:
+            exprs = [exprs[0], state.hide(exprs[1])]
+    elif operation in ("pow", "math_pow") and len(exprs) == 2:
+        exprs = _guard_power(state, *exprs)
+    scalars = [abstract.scalar for abstract in abstracts if abstract.scalar]
+    if len(scalars) < len(abstracts):
+        return DYNAMIC, exprs
+    signature = rules.resolve(operation, *scalars, single=state.single)
+    return AbstractValue(signature and signature.result), exprs
 
 
-def folded(cx: Context, value: Any, operands: list[Fact]) -> Fact:
-    derived = any(fact.derived for fact in operands)
-    if derived:
-        cx.ledger.folded += 1
-    return known(value, derived)
+def folded(state: PassState, value: Any, operands: list[AbstractValue]) -> AbstractValue:
+    specialized = any(abstract.specialized for abstract in operands)
+    if specialized:
+        state.stats.folded += 1
+    return static(value, specialized)
 
 
-def _guard_power(cx: Context, base: Term, exponent: Term) -> list[Term]:
+def _guard_power(
+    state: PassState, base: ResidualExpr, exponent: ResidualExpr
+) -> list[ResidualExpr]:
     # Optimizers turn pow(x, 0.5) into sqrt(x) and pow(2.0, x) into exp2(x), which round
     # differently; and numba's code for a written negative exponent overflows differently.
-    power = exponent.fact.scalar
+    power = exponent.abstract.scalar
     if not (power and power.integral):
-        return [cx.hide(base), cx.hide(exponent)] if cx.exact else [base, exponent]
-    small = exponent.fact.known and 0 <= exponent.fact.value <= 64
-    return [base, exponent if small else cx.hide(exponent)]
+        return [state.hide(base), state.hide(exponent)] if state.exact_floats else [base, exponent]
+    small = exponent.abstract.is_static and 0 <= exponent.abstract.value <= 64
+    return [base, exponent if small else state.hide(exponent)]
 
 
-def unary(cx: Context, node: ast.UnaryOp, operand: Term) -> Term:
+def unary(state: PassState, node: ast.UnaryOp, operand: ResidualExpr) -> ResidualExpr:
     if isinstance(node.op, ast.Not):
-        truth = truth_of(operand.fact)
-        fact = Fact(BOOL) if truth is None else folded(cx, not truth, [operand.fact])
+        truth = truth_of(operand.abstract)
+        abstract = (
+            AbstractValue(BOOL) if truth is None else folded(state, not truth, [operand.abstract])
+        )
     else:
-        fact, (operand,) = operate(cx, rules.OPERATORS[type(node.op)], [operand])
-    return cx.term(edit(node, operand=operand.node), fact)
+        abstract, (operand,) = fold_operation(state, rules.OPERATORS[type(node.op)], [operand])
+    return state.residualize(copy_with(node, operand=operand.node), abstract)
 
 
-def binary(cx: Context, node: ast.BinOp, left: Term, right: Term, products: int = 0) -> Term:
+def binary(
+    state: PassState, node: ast.BinOp, left: ResidualExpr, right: ResidualExpr, products: int = 0
+) -> ResidualExpr:
     """With `products`, a kernel may compute this product together with the sum around it."""
-    fact = _concatenate(cx, node, left.fact, right.fact)
-    if fact is None:
+    abstract = _concatenate(state, node, left.abstract, right.abstract)
+    if abstract is None:
         operation = rules.OPERATORS.get(type(node.op), "matmul")
-        fact, (left, right) = operate(cx, operation, [left, right])
-    if products and fact.known and fact.scalar and fact.scalar.kind == "f":
+        abstract, (left, right) = fold_operation(state, operation, [left, right])
+    if products and abstract.is_static and abstract.scalar and abstract.scalar.kind == "f":
         # Folding one of two products would hand the fusing to the other.
-        if products > 1 or not arithmetic.is_exact(left.fact.value, right.fact.value, fact.value):
-            fact = Fact(fact.type)
-    if _divides_in_parallel(cx, node, left.fact, right.fact):
-        cx.derived.discard(right.node)
-    term = cx.term(edit(node, left=left.node, right=right.node), fact)
+        if products > 1 or not arithmetic.is_exact(
+            left.abstract.value, right.abstract.value, abstract.value
+        ):
+            abstract = AbstractValue(abstract.type)
+    if _divides_in_parallel(state, node, left.abstract, right.abstract):
+        state.specialized_nodes.discard(right.node)
+    expr = state.residualize(copy_with(node, left=left.node, right=right.node), abstract)
     if products:
-        cx.fused.add(term.node)
-    return term
+        state.fused.add(expr.node)
+    return expr
 
 
-def _divides_in_parallel(cx: Context, node: ast.BinOp, left: Fact, right: Fact) -> bool:
+def _divides_in_parallel(
+    state: PassState, node: ast.BinOp, left: AbstractValue, right: AbstractValue
+) -> bool:
     """Whether a positive integer may divide an array under `parallel=True`.
 
     numba moves only a literal into the loop that it makes, and a variable divisor is far slower.
@@ -87,60 +101,66 @@ def _divides_in_parallel(cx: Context, node: ast.BinOp, left: Fact, right: Fact) 
     """
     is_division = isinstance(node.op, (ast.Div, ast.FloorDiv, ast.Mod))
     is_positive = type(right.value) is int and right.value > 0
-    return is_division and is_positive and not left.scalar and cx.is_parallel
+    return is_division and is_positive and not left.scalar and state.is_parallel
 
 
-def _concatenate(cx: Context, node: ast.BinOp, left: Fact, right: Fact) -> Fact | None:
+def _concatenate(
+    state: PassState, node: ast.BinOp, left: AbstractValue, right: AbstractValue
+) -> AbstractValue | None:
     kind = type(left.value)
     if not isinstance(node.op, ast.Add) or kind is not type(right.value):
         return None
     limit = constants.MAX_ITEMS if kind is tuple else constants.MAX_TEXT
     if kind not in (tuple, str) or len(left.value) + len(right.value) > limit:
         return None
-    return folded(cx, left.value + right.value, [left, right])
+    return folded(state, left.value + right.value, [left, right])
 
 
-def truth_of(fact: Fact) -> bool | None:
-    return arithmetic.truth(fact.value) if fact.known else None
+def truth_of(abstract: AbstractValue) -> bool | None:
+    return arithmetic.truth(abstract.value) if abstract.is_static else None
 
 
-def comparison(cx: Context, node: ast.Compare, terms: list[Term]) -> Term:
-    facts = [term.fact for term in terms]
-    outcomes = [_compare(cx, op, *terms[i : i + 2]) for i, op in enumerate(node.ops)]
-    fact = Fact(BOOL) if all(fact.scalar for fact in facts) else UNKNOWN
+def comparison(state: PassState, node: ast.Compare, exprs: list[ResidualExpr]) -> ResidualExpr:
+    abstracts = [expr.abstract for expr in exprs]
+    outcomes = [_compare(state, op, *exprs[i : i + 2]) for i, op in enumerate(node.ops)]
+    abstract = AbstractValue(BOOL) if all(abstract.scalar for abstract in abstracts) else DYNAMIC
     if None not in outcomes:
-        fact = folded(cx, all(outcomes), facts)
-        if any(isinstance(term.node, (ast.List, ast.Set)) for term in terms):
-            fact = fact.as_derived()
-    first, *rest = (term.node for term in terms)
-    return cx.term(edit(node, left=first, comparators=rest), fact)
+        abstract = folded(state, all(outcomes), abstracts)
+        if any(isinstance(expr.node, (ast.List, ast.Set)) for expr in exprs):
+            abstract = abstract.as_specialized()
+    first, *rest = (expr.node for expr in exprs)
+    return state.residualize(copy_with(node, left=first, comparators=rest), abstract)
 
 
-def _compare(cx: Context, op: ast.cmpop, left: Term, right: Term) -> bool | None:
+def _compare(
+    state: PassState, op: ast.cmpop, left: ResidualExpr, right: ResidualExpr
+) -> bool | None:
     negated = isinstance(op, (ast.IsNot, ast.NotIn))
-    a, b = left.fact, right.fact
+    a, b = left.abstract, right.abstract
     if isinstance(op, (ast.In, ast.NotIn)):
-        b = display_as_tuple(cx, right)
+        b = display_as_tuple(state, right)
     outcome = None
     if isinstance(op, (ast.Is, ast.IsNot)):
-        if a.known and b.known:
+        if a.is_static and b.is_static:
             outcome = arithmetic.identical(a.value, b.value)
         elif _is_typed_and_droppable(left) and _is_typed_and_droppable(right):
             outcome = False if (a.type == NONE) != (b.type == NONE) else None
-    elif a.known and b.known:
+    elif a.is_static and b.is_static:
         if isinstance(op, (ast.In, ast.NotIn)):
-            outcome = arithmetic.contains(b.value, a.value, cx.single)
+            outcome = arithmetic.contains(b.value, a.value, state.single)
         else:
-            outcome = arithmetic.compare(rules.OPERATORS[type(op)], a.value, b.value, cx.single)
+            outcome = arithmetic.compare(rules.OPERATORS[type(op)], a.value, b.value, state.single)
     return None if outcome is None else outcome != negated
 
 
-def _is_typed_and_droppable(term: Term) -> bool:
-    return bool(term.fact.type) and (term.fact.known or isinstance(term.node, ast.Name))
+def _is_typed_and_droppable(expr: ResidualExpr) -> bool:
+    return bool(expr.abstract.type) and (expr.abstract.is_static or isinstance(expr.node, ast.Name))
 
 
-def display_as_tuple(cx: Context, term: Term) -> Fact:
+def display_as_tuple(state: PassState, expr: ResidualExpr) -> AbstractValue:
     """The fact for `term`, reading a list or set of constants written in place as a tuple."""
-    if isinstance(term.node, (ast.List, ast.Set)) and all(n in cx.values for n in term.node.elts):
-        return tuple_fact([known(cx.values[item]) for item in term.node.elts])
-    return term.fact
+    if isinstance(expr.node, (ast.List, ast.Set)) and all(
+        n in state.values for n in expr.node.elts
+    ):
+        return abstract_tuple([static(state.values[item]) for item in expr.node.elts])
+    return expr.abstract

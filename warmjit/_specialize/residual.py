@@ -12,11 +12,11 @@ from warmjit._program import constants
 from warmjit._program.types.model import INT64, NONE, Array
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes, source, variables
+from warmjit._specialize.abstract_values import AbstractValue, Env, static
 from warmjit._specialize.carrying import Variant
-from warmjit._specialize.context import Context, edit, locate
-from warmjit._specialize.facts import Env, Fact, known
-from warmjit._specialize.loops import filled
-from warmjit._specialize.statements import Rewriter
+from warmjit._specialize.loops import or_pass
+from warmjit._specialize.state import PassState, copy_with, locate
+from warmjit._specialize.statements import StatementEvaluator
 
 _COUNTS = ("folded", "pruned", "unrolled", "carried")
 
@@ -47,35 +47,35 @@ class Residual:
             and bound in used
             and constants.show(value) != bound
         ]
-        tree = edit(self.readable, name=name or self.readable.name)
+        tree = copy_with(self.readable, name=name or self.readable.name)
         return "".join(comments) + ast.unparse(tree) + "\n"
 
 
-def specialize(variant: Variant, *, kernel: bool) -> Residual | None:
+def specialize(partial: Variant, *, kernel: bool) -> Residual | None:
     """None if the function's source cannot be had."""
-    definition = source.find(variant.snapshot)
+    definition = source.find(partial.snapshot)
     if definition is None:
         return None
-    cx, body = _evaluate_until_valid(variant, definition, kernel)
-    tree = locate(source.define(definition.name, _header(variant), body, definition), definition)
-    readable = variables.without_merges(cx, tree) if cx.merges else tree
+    state, body = _evaluate_until_valid(partial, definition, kernel)
+    tree = locate(source.define(definition.name, _header(partial), body, definition), definition)
+    readable = variables.without_join_assignments(state, tree) if state.join_assignments else tree
     if not kernel:
-        tree = variables.for_numba(cx, tree)
+        tree = variables.for_numba(state, tree)
     used = scopes.loads(tree.body)
     return Residual(
-        variant,
+        partial,
         tree,
         readable,
-        {name: value for name, value in cx.bound.items() if name in used},
-        cx.values,
-        frozenset(cx.fused),
-        {name: int(getattr(cx.ledger, name)) for name in _COUNTS},
+        {name: value for name, value in state.bound.items() if name in used},
+        state.values,
+        frozenset(state.fused),
+        {name: int(getattr(state.stats, name)) for name in _COUNTS},
     )
 
 
 def _evaluate_until_valid(
-    variant: Variant, definition: ast.FunctionDef, kernel: bool
-) -> tuple[Context, list[ast.stmt]]:
+    partial: Variant, definition: ast.FunctionDef, kernel: bool
+) -> tuple[PassState, list[ast.stmt]]:
     """Return the state and the residual body of the first pass that prunes nothing essential.
 
     Pruning must not remove the last assignment to a local that is still read, which would make the
@@ -84,73 +84,76 @@ def _evaluate_until_valid(
     pruning at all.
     """
     was_generator = scopes.contains(definition.body, ast.Yield, ast.YieldFrom)
-    spared: frozenset[str] | None = frozenset()
+    protected: frozenset[str] | None = frozenset()
     while True:
-        cx = Context(
-            variant.snapshot, definition, variant.constants, kernel, variant.single, spared
+        state = PassState(
+            partial.snapshot, definition, partial.constants, kernel, partial.single, protected
         )
-        body = _rewrite(cx, variant)
-        damaged = _damaged_locals(cx, variant, body)
+        body = _evaluate_body(state, partial)
+        damaged = _damaged_locals(state, partial, body)
         is_generator = scopes.contains(body, ast.Yield, ast.YieldFrom)
-        if spared is None or (not damaged and is_generator == was_generator):
-            return cx, body
-        spared = spared | damaged if damaged - spared else None
+        if protected is None or (not damaged and is_generator == was_generator):
+            return state, body
+        protected = protected | damaged if damaged - protected else None
 
 
-def _damaged_locals(cx: Context, variant: Variant, body: list[ast.stmt]) -> frozenset[str]:
+def _damaged_locals(state: PassState, partial: Variant, body: list[ast.stmt]) -> frozenset[str]:
     """Return the locals that `body` reads without assigning them, or leaves without a type."""
-    stored = scopes.stores(body) | scopes.unpredictable(body) | set(variant.parameters)
-    never_assigned = (scopes.loads(body) & cx.locals) - stored - cx.bound.keys()
-    damaged = cx.ledger.orphans | never_assigned
-    never_filled = scopes.fills(cx.definition.body) - scopes.fills(body)
+    stored = scopes.stores(body) | scopes.rebindable(body) | set(partial.parameters)
+    never_assigned = (scopes.loads(body) & state.locals) - stored - state.bound.keys()
+    damaged = state.stats.unassigned | never_assigned
+    never_filled = scopes.fills(state.definition.body) - scopes.fills(body)
     if never_filled:
         damaged |= never_filled & scopes.empty_containers(body)
     return damaged
 
 
-def _rewrite(cx: Context, variant: Variant) -> list[ast.stmt]:
-    env: Env = {name: _argument(variant, name) for name in variant.parameters}
+def _evaluate_body(state: PassState, partial: Variant) -> list[ast.stmt]:
+    env: Env = {name: _abstract_argument(partial, name) for name in partial.parameters}
     prologue: list[ast.stmt] = []
-    for name in variant.snapshot.function.parameters:
-        if name in variant.constants:
-            value = arithmetic.plain(variant.constants[name])
-            env[name] = known(value, derived=True)
-            if name in cx.assigned:
-                first = cx.constant(value, cx.definition, name).node
+    for name in partial.snapshot.function.parameters:
+        if name in partial.constants:
+            value = arithmetic.plain(partial.constants[name])
+            env[name] = static(value, specialized=True)
+            if name in state.assigned:
+                first = state.lift(value, state.definition, name).node
                 prologue.append(locate(ast.Assign([ast.Name(name, ast.Store())], first), first))
             else:
-                cx.bound[name] = value
-    body, _ = Rewriter(cx).block(cx.definition.body, env)
-    return filled(prologue + body, cx.definition)
+                state.bound[name] = value
+    body, _ = StatementEvaluator(state).block(state.definition.body, env)
+    return or_pass(prologue + body, state.definition)
 
 
-def _argument(variant: Variant, name: str) -> Fact:
-    kind = variant.types.get(name)
+def _abstract_argument(partial: Variant, name: str) -> AbstractValue:
+    kind = partial.types.get(name)
     if kind == NONE:
-        return known(None)
+        return static(None)
     if not isinstance(kind, Array):
-        return Fact(kind)
-    extents = fixed_extents(variant, name, kind.ndim)
-    parts = (Fact(INT64) if extent is None else known(extent, derived=True) for extent in extents)
-    return Fact(kind, parts=tuple(parts))
+        return AbstractValue(kind)
+    extents = fixed_extents(partial, name, kind.ndim)
+    parts = (
+        AbstractValue(INT64) if extent is None else static(extent, specialized=True)
+        for extent in extents
+    )
+    return AbstractValue(kind, parts=tuple(parts))
 
 
-def fixed_extents(variant: Variant, name: str, ndim: int) -> list[int | None]:
+def fixed_extents(partial: Variant, name: str, ndim: int) -> list[int | None]:
     """The extents of an array parameter, where they are among the constants."""
     extents: list[int | None] = [None] * ndim
-    for spec in variant.snapshot.function.specs:
-        if spec.parameter == name and spec.text in variant.constants:
-            value = variant.constants[spec.text]
+    for spec in partial.snapshot.function.specs:
+        if spec.parameter == name and spec.text in partial.constants:
+            value = partial.constants[spec.text]
             by_axis = dict(enumerate(value)) if spec.axis is None else {spec.axis: value}
             for axis, extent in by_axis.items():
                 extents[axis] = extent
     return extents
 
 
-def _header(variant: Variant) -> ast.arguments:
-    function = variant.snapshot.function
-    args = [ast.arg(name) for name in variant.parameters]
-    starred = function.variadic and function.parameters[-1] in variant.parameters
+def _header(partial: Variant) -> ast.arguments:
+    function = partial.snapshot.function
+    args = [ast.arg(name) for name in partial.parameters]
+    starred = function.variadic and function.parameters[-1] in partial.parameters
     rest = args.pop() if starred else None
     return ast.arguments([], args, rest, [], [], None, [])
 

@@ -9,16 +9,16 @@ from weakref import WeakKeyDictionary
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_ADDING = ("append", "extend", "insert", "add", "update", "setdefault")
+_ADDING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault")
 _SCOPES = (*_DEFINITIONS, ast.Lambda, *COMPREHENSIONS)
-_NAMING = (*_DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
-_NOTABLE = (
-    *_SCOPES, *_NAMING, ast.Subscript, ast.Attribute, ast.AugAssign, ast.NamedExpr, ast.Nonlocal,
-    ast.Global, ast.alias,
+_BINDING_A_NAME = (*_DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
+_AFFECTING_NAMES = (
+    *_SCOPES, *_BINDING_A_NAME, ast.Subscript, ast.Attribute, ast.AugAssign, ast.NamedExpr,
+    ast.Nonlocal, ast.Global, ast.alias,
 )  # fmt: skip
 
 
-class _Summary:
+class _NodeSummary:
     """The answers for some nodes and all that is in them."""
 
     def __init__(self, nodes: Iterable[ast.AST]) -> None:
@@ -26,7 +26,7 @@ class _Summary:
         self.loop_depth = 0
         self.loads: set[str] = set()
         self.fills: set[str] = set()
-        self.unpredictable: set[str] = set()
+        self.rebindable: set[str] = set()
         # These two stay out of inner functions and comprehensions.
         self.stores: set[str] = set()
         self.kinds: set[type] = set()
@@ -39,7 +39,7 @@ class _Summary:
             return
         other = _SUMMARIES.get(node)
         if other is None:
-            other = _SUMMARIES[node] = _Summary(())
+            other = _SUMMARIES[node] = _NodeSummary(())
             other._read(node, True)
             if isinstance(node, (ast.For, ast.While)):
                 other.loop_depth += 1
@@ -47,7 +47,7 @@ class _Summary:
         self.loop_depth = max(self.loop_depth, other.loop_depth)
         self.loads |= other.loads
         self.fills |= other.fills
-        self.unpredictable |= other.unpredictable
+        self.rebindable |= other.rebindable
         if in_scope:
             self.stores |= other.stores
             self.kinds |= other.kinds
@@ -63,32 +63,32 @@ class _Summary:
             if in_scope and not isinstance(node.ctx, ast.Load):
                 self.stores.add(node.id)
             return
-        if isinstance(node, _NOTABLE):
-            self._note(node, in_scope)
+        if isinstance(node, _AFFECTING_NAMES):
+            self._read_names(node, in_scope)
             in_scope = in_scope and not isinstance(node, _SCOPES)
         for child in children(node):
             self._add(child, in_scope)
 
-    def _note(self, node: ast.AST, in_scope: bool) -> None:
+    def _read_names(self, node: ast.AST, in_scope: bool) -> None:
         match node:
             case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
                 self.fills.add(name)
-            case ast.Attribute(value=ast.Name(id=name)) if node.attr in _ADDING:
+            case ast.Attribute(value=ast.Name(id=name)) if node.attr in _ADDING_METHODS:
                 self.fills.add(name)
             case ast.AugAssign(target=ast.Name(id=name)):
                 self.loads.add(name)
             case ast.NamedExpr():
-                self.unpredictable.add(node.target.id)
+                self.rebindable.add(node.target.id)
             case ast.Nonlocal() | ast.Global():
-                self.unpredictable.update(node.names)
+                self.rebindable.update(node.names)
             case ast.alias() if in_scope:
                 self.stores.add(node.asname or node.name.partition(".")[0])
-        if in_scope and isinstance(node, _NAMING) and node.name:
+        if in_scope and isinstance(node, _BINDING_A_NAME) and node.name:
             self.stores.add(node.name)
 
 
 # Statements are never changed, and the same ones are asked about again and again.
-_SUMMARIES: WeakKeyDictionary[ast.AST, _Summary] = WeakKeyDictionary()
+_SUMMARIES: WeakKeyDictionary[ast.AST, _NodeSummary] = WeakKeyDictionary()
 
 
 def children(node: ast.AST) -> list[ast.AST]:
@@ -120,25 +120,25 @@ def walk_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
 
 
 def size(nodes: Iterable[ast.AST]) -> int:
-    return _Summary(nodes).size
+    return _NodeSummary(nodes).size
 
 
 def loop_depth(nodes: Iterable[ast.AST]) -> int:
     """How deeply their loops nest."""
-    return _Summary(nodes).loop_depth
+    return _NodeSummary(nodes).loop_depth
 
 
 def loads(nodes: Iterable[ast.AST]) -> set[str]:
-    return _Summary(nodes).loads
+    return _NodeSummary(nodes).loads
 
 
 def stores(nodes: Iterable[ast.AST]) -> set[str]:
-    return _Summary(nodes).stores
+    return _NodeSummary(nodes).stores
 
 
 def fills(nodes: Iterable[ast.AST]) -> set[str]:
     """Names whose container gets an item here, from which numba could infer its type."""
-    return _Summary(nodes).fills
+    return _NodeSummary(nodes).fills
 
 
 def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
@@ -151,16 +151,16 @@ def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
-def unpredictable(body: list[ast.stmt]) -> set[str]:
+def rebindable(body: list[ast.stmt]) -> set[str]:
     """Names that can be rebound in mid-expression, or by an inner function."""
-    return _Summary(body).unpredictable
+    return _NodeSummary(body).rebindable
 
 
 def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
-    return not _Summary(nodes).kinds.isdisjoint(kinds)
+    return not _NodeSummary(nodes).kinds.isdisjoint(kinds)
 
 
-class Outline:
+class DefinitionNames:
     """What holds for a definition whatever its constants are."""
 
     def __init__(self, definition: ast.FunctionDef) -> None:
@@ -178,7 +178,7 @@ class Outline:
         self.liveness = Liveness(body)
 
 
-outline_of = functools.lru_cache(maxsize=256)(Outline)
+names_of = functools.lru_cache(maxsize=256)(DefinitionNames)
 
 
 class Liveness:

@@ -15,7 +15,7 @@ from warmjit._base.single_flight import SingleFlight
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
 
-_QUIET = "<warmjit's copy>"
+_QUIET_FILENAME = "<warmjit's copy>"
 #: Some releases of Python 3.11 and 3.12 raise SystemError if two threads parse at once.
 _parsing = SingleFlight()
 _Definition = ast.FunctionDef | ast.Lambda
@@ -55,20 +55,22 @@ def is_lacking(snapshot: Snapshot) -> bool:
 def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
     """Python has already warned about the user's text, and substitution may yield `8 is x`."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
-    return _in_file(compile(tree, _quiet_name(), "exec", flags, dont_inherit=True), filename)
+    return _with_filename(
+        compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True), filename
+    )
 
 
-def _quiet_name() -> str:
+def _quiet_filename() -> str:
     """Return a file name for which Python gives no warnings.
 
     `catch_warnings` would hide those of other threads, and can undo their filters.
     """
-    warnings.filterwarnings("ignore", module=_QUIET)
-    return _QUIET
+    warnings.filterwarnings("ignore", module=_QUIET_FILENAME)
+    return _QUIET_FILENAME
 
 
-def _in_file(code: CodeType, filename: str) -> CodeType:
-    consts = (_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+def _with_filename(code: CodeType, filename: str) -> CodeType:
+    consts = (_with_filename(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=filename, co_consts=tuple(consts))
 
 
@@ -76,7 +78,7 @@ def _in_file(code: CodeType, filename: str) -> CodeType:
 def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_NestedCode]] | None:
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
-        tree = _parsing.run(ast.parse, text, _quiet_name())
+        tree = _parsing.run(ast.parse, text, _quiet_filename())
         module = compile_quietly(_as_pytest_runs_it(text) if rewritten else tree, "<source>")
     except (SyntaxError, ValueError, RecursionError):
         return None
@@ -86,7 +88,7 @@ def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_NestedC
 def _as_pytest_runs_it(text: str) -> ast.Module:
     from _pytest.assertion.rewrite import rewrite_asserts
 
-    tree: ast.Module = _parsing.run(ast.parse, text, _quiet_name())
+    tree: ast.Module = _parsing.run(ast.parse, text, _quiet_filename())
     rewrite_asserts(tree, text.encode())
     return tree
 

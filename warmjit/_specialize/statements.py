@@ -7,25 +7,25 @@ from dataclasses import replace
 
 from warmjit._program.types.model import Type
 from warmjit._specialize import loops, scopes, variables
-from warmjit._specialize.context import Context, edit, locate
+from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, Env
 from warmjit._specialize.expressions import (
-    decided,
     fold,
     fold_binary,
     fold_children,
     fold_test,
-    undecided,
+    prunable_outcome,
+    residual_test,
 )
-from warmjit._specialize.facts import UNKNOWN, Env, Fact
-from warmjit._specialize.loops import Block, Jumps, filled
-from warmjit._specialize.numba_pruning import is_plain
+from warmjit._specialize.loops import Block, Jumps, or_pass
+from warmjit._specialize.numba_pruning import is_numba_constant
 from warmjit._specialize.operators import truth_of
+from warmjit._specialize.state import PassState, copy_with, locate
 
 
-class Rewriter:
-    def __init__(self, cx: Context) -> None:
-        self.cx = cx
-        self.liveness = cx.outline.liveness
+class StatementEvaluator:
+    def __init__(self, state: PassState) -> None:
+        self.state = state
+        self.liveness = state.definition_names.liveness
         self.jumps = Jumps()
         self.in_prange = False
         #: For each deep loop, the variables that it has widened, with the types that they had.
@@ -38,26 +38,26 @@ class Rewriter:
         for statement in statements:
             if env is None:
                 break
-            rewritten, env = self._merged(statement, env)
+            rewritten, env = self._statement_with_joins(statement, env)
             for new in rewritten:
                 if result and self._overwrites(new, result[-1]):
                     result.pop()
                 result.append(new)
         return result, env
 
-    def _merged(self, node: ast.stmt, env: Env) -> Block:
+    def _statement_with_joins(self, node: ast.stmt, env: Env) -> Block:
         """Specialize a statement, and keep as variables those whose paths it has taken away."""
-        cx = self.cx
-        if cx.kernel or not isinstance(node, (ast.If, ast.For, ast.While)):
+        state = self.state
+        if state.kernel or not isinstance(node, (ast.If, ast.For, ast.While)):
             return self._statement(node, env)
-        start, before = cx.ledger.pruned + cx.ledger.unrolled, dict(env)
+        start, before = state.stats.pruned + state.stats.unrolled, dict(env)
         statements, after = self._statement(node, env)
-        if cx.ledger.pruned + cx.ledger.unrolled == start:
+        if state.stats.pruned + state.stats.unrolled == start:
             return statements, after
         names = scopes.stores([node])
         is_loop = not isinstance(node, ast.If) and any(type(s) is type(node) for s in statements)
-        entering = variables.merges(cx, names, before, node) if is_loop else []
-        return entering + statements + variables.merges(cx, names, after, node), after
+        entering = variables.assign_at_join(state, names, before, node) if is_loop else []
+        return entering + statements + variables.assign_at_join(state, names, after, node), after
 
     def _overwrites(self, new: ast.stmt, old: ast.stmt) -> bool:
         """Whether both just give a constant to the same variable."""
@@ -65,29 +65,29 @@ class Rewriter:
             node.targets[0].id
             for node in (new, old)
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
-            if node not in self.cx.merges
+            if node not in self.state.join_assignments
             if len(node.targets) == 1 and isinstance(node.targets[0], ast.Name)
         ]
         return len(names) == 2 and names[0] == names[1]
 
-    def bind(self, target: ast.expr, fact: Fact, env: Env) -> ast.expr:
+    def bind(self, target: ast.expr, abstract: AbstractValue, env: Env) -> ast.expr:
         """Record an assignment in `env`, and return the specialized target."""
         if isinstance(target, ast.Name):
-            env[target.id] = fact
+            env[target.id] = abstract
             return target
         if isinstance(target, (ast.Tuple, ast.List)):
-            items = fact.items()
+            items = abstract.items()
             starred = any(isinstance(part, ast.Starred) for part in target.elts)
             if items is None or starred or len(items) != len(target.elts):
-                items = (UNKNOWN,) * len(target.elts)
+                items = (DYNAMIC,) * len(target.elts)
             pairs = zip(target.elts, items, strict=True)
-            return edit(target, elts=[self.bind(part, item, env) for part, item in pairs])
+            return copy_with(target, elts=[self.bind(part, item, env) for part, item in pairs])
         if isinstance(target, ast.Starred):
-            return edit(target, value=self.bind(target.value, UNKNOWN, env))
-        return fold_children(self.cx, target, env)
+            return copy_with(target, value=self.bind(target.value, DYNAMIC, env))
+        return fold_children(self.state, target, env)
 
     def _statement(self, node: ast.stmt, env: Env) -> Block:
-        cx = self.cx
+        state = self.state
         match node:
             case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.AnnAssign(value=None):
                 return [], env
@@ -98,13 +98,13 @@ class Rewriter:
             case ast.AnnAssign(value=ast.expr() as value):
                 return self._assign(node, [node.target], value, env)
             case ast.AugAssign():
-                return self._update(node, env)
+                return self._augmented_assign(node, env)
             case ast.If():
                 return self._branch(node, env)
             case ast.For():
-                return loops.rewrite_for(self, node, env)
+                return loops.evaluate_for(self, node, env)
             case ast.While():
-                return loops.rewrite_while(self, node, env)
+                return loops.evaluate_while(self, node, env)
             case ast.Break():
                 self.jumps.breaks.append(env)
                 return [node], None
@@ -112,93 +112,95 @@ class Rewriter:
                 self.jumps.continues.append(env)
                 return [node], None
             case ast.Return():
-                cx.ledger.meetings += 1
-                return [fold_children(cx, node, env)], None
+                state.stats.mixed_joins += 1
+                return [fold_children(state, node, env)], None
             case ast.Raise():
-                return [fold_children(cx, node, env)], None
+                return [fold_children(state, node, env)], None
             case ast.Assert():
-                test = fold_test(cx, node.test, env)
-                if truth_of(test.fact) and cx.may_drop([]):
+                test = fold_test(state, node.test, env)
+                if truth_of(test.abstract) and state.try_prune([]):
                     return [], env
-                text = node.msg and fold(cx, node.msg, env).node
-                return [edit(node, test=undecided(cx, test), msg=text)], env
+                text = node.msg and fold(state, node.msg, env).node
+                return [copy_with(node, test=residual_test(state, test), msg=text)], env
             case ast.Expr():
-                return [fold_children(cx, node, env)], env
+                return [fold_children(state, node, env)], env
             case ast.Try(finalbody=[]):
                 return self._try(node, env)
-        return self._untouched(node, env)
+        return self._leave_unchanged(node, env)
 
     def _assigns_none_of(self, names: list[str]) -> bool:
-        return scopes.stores(self.cx.definition.body).isdisjoint(names)
+        return scopes.stores(self.state.definition.body).isdisjoint(names)
 
     def _assign(self, at: ast.stmt, targets: list[ast.expr], value: ast.expr, env: Env) -> Block:
-        term = fold(self.cx, value, env)
-        targets = [self.bind(target, term.fact, env) for target in targets]
-        if self.cx.kernel:
+        expr = fold(self.state, value, env)
+        targets = [self.bind(target, expr.abstract, env) for target in targets]
+        if self.state.kernel:
             for target in targets:
-                self._note_computed(target, term.node, env)
-        return [locate(ast.Assign(targets, term.node), at)], env
+                self._mark_computed(target, expr.node, env)
+        return [locate(ast.Assign(targets, expr.node), at)], env
 
-    def _note_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
-        if isinstance(target, ast.Name) and env[target.id].known:
-            is_seen = value is not None and is_plain(self.cx, value)
+    def _mark_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
+        if isinstance(target, ast.Name) and env[target.id].is_static:
+            is_seen = value is not None and is_numba_constant(self.state, value)
             env[target.id] = replace(env[target.id], computed=not is_seen)
         elif isinstance(target, (ast.Tuple, ast.List)):
             # Python assigns up to three items without a tuple, unless they are all literals.
             items: list[ast.expr] = []
-            if isinstance(value, ast.Tuple) and not is_plain(self.cx, value):
+            if isinstance(value, ast.Tuple) and not is_numba_constant(self.state, value):
                 items = value.elts
             direct = len(items) == len(target.elts) <= 3
             for index, part in enumerate(target.elts):
-                self._note_computed(part, items[index] if direct else None, env)
+                self._mark_computed(part, items[index] if direct else None, env)
 
-    def _update(self, node: ast.AugAssign, env: Env) -> Block:
+    def _augmented_assign(self, node: ast.AugAssign, env: Env) -> Block:
         target = node.target
-        binary = locate(ast.BinOp(edit(target, ctx=ast.Load()), node.op, node.value), node)
-        result, fact = fold_binary(self.cx, binary, env)
-        fact = replace(fact, computed=True) if fact.known else fact
-        before = env.get(target.id, UNKNOWN) if isinstance(target, ast.Name) else UNKNOWN
-        if before.known and getattr(target, "id", None) not in self.cx.pinned:
-            if not isinstance(result, ast.BinOp) or result.left not in self.cx.values:
+        binary = locate(ast.BinOp(copy_with(target, ctx=ast.Load()), node.op, node.value), node)
+        result, abstract = fold_binary(self.state, binary, env)
+        abstract = replace(abstract, computed=True) if abstract.is_static else abstract
+        before = env.get(target.id, DYNAMIC) if isinstance(target, ast.Name) else DYNAMIC
+        if before.is_static and getattr(target, "id", None) not in self.state.always_dynamic:
+            if not isinstance(result, ast.BinOp) or result.left not in self.state.values:
                 # Folded or hidden. A constant never changes in place: `a += b` is `a = a + b`.
-                return [locate(ast.Assign([self.bind(target, fact, env)], result), node)], env
+                return [locate(ast.Assign([self.bind(target, abstract, env)], result), node)], env
         if not isinstance(result, ast.BinOp):  # It updates an item of a constant: an error.
-            return self._untouched(node, env)
-        return [edit(node, target=self.bind(target, fact, env), value=result.right)], env
+            return self._leave_unchanged(node, env)
+        return [copy_with(node, target=self.bind(target, abstract, env), value=result.right)], env
 
     def _branch(self, node: ast.If, env: Env) -> Block:
-        cx = self.cx
-        test = fold_test(cx, node.test, env)
-        truth = decided(cx, test)
-        if truth is not None and cx.may_drop([*(node.orelse if truth else node.body)]):
+        state = self.state
+        test = fold_test(state, node.test, env)
+        truth = prunable_outcome(state, test)
+        if truth is not None and state.try_prune([*(node.orelse if truth else node.body)]):
             statements, after = self.block(node.body if truth else node.orelse, env)
-            if after is not None and test.fact.derived:
-                statements += variables.merges(cx, scopes.stores([node]), after, node)
+            if after is not None and test.abstract.specialized:
+                statements += variables.assign_at_join(state, scopes.stores([node]), after, node)
                 for name in scopes.stores([node]) & after.keys():
-                    after[name] = after[name].as_derived()
+                    after[name] = after[name].as_specialized()
             return statements, after
         body, after_body = self.block(node.body, env)
         orelse, after_else = self.block(node.orelse, env)
-        result = edit(node, test=undecided(cx, test), body=filled(body, node), orelse=orelse)
-        return [result], cx.join(after_body, after_else)
+        result = copy_with(
+            node, test=residual_test(state, test), body=or_pass(body, node), orelse=orelse
+        )
+        return [result], state.join_envs(after_body, after_else)
 
     def _try(self, node: ast.Try, env: Env) -> Block:
         body = self._nested_block(node, env)
         # A handler can start from any point of the body.
-        env |= dict.fromkeys(scopes.stores([node]), UNKNOWN)
-        self.cx.ledger.meetings += 1
-        handlers = [edit(each, body=self._nested_block(each, env)) for each in node.handlers]
+        env |= dict.fromkeys(scopes.stores([node]), DYNAMIC)
+        self.state.stats.mixed_joins += 1
+        handlers = [copy_with(each, body=self._nested_block(each, env)) for each in node.handlers]
         orelse, _ = self.block(node.orelse, env)
-        return [edit(node, body=body, handlers=handlers, orelse=orelse)], env
+        return [copy_with(node, body=body, handlers=handlers, orelse=orelse)], env
 
     def _nested_block(self, node: ast.Try | ast.ExceptHandler, env: Env) -> list[ast.stmt]:
         statements, _ = self.block(node.body, env)
-        return filled(statements, node)
+        return or_pass(statements, node)
 
-    def _untouched(self, node: ast.stmt, env: Env) -> Block:
+    def _leave_unchanged(self, node: ast.stmt, env: Env) -> Block:
         """Leave a `with`, `match` or inner `def` as written. It reads constants by name."""
-        env |= dict.fromkeys(scopes.stores([node]), UNKNOWN)
-        self.cx.ledger.meetings += 1
+        env |= dict.fromkeys(scopes.stores([node]), DYNAMIC)
+        self.state.stats.mixed_joins += 1
         if scopes.contains([node], ast.Break, ast.Continue):
             self.jumps.breaks.append(dict(env))
             self.jumps.continues.append(dict(env))

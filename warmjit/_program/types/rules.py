@@ -59,48 +59,62 @@ def _widest(*integers: Scalar) -> Scalar:
     return INT64 if any(integer.kind == "i" for integer in integers) else UINT64
 
 
-def _alike(scalars: Sequence[Scalar], arity: int, result: Scalar | None = None) -> list[Signature]:
+def _homogeneous(
+    scalars: Sequence[Scalar], arity: int, result: Scalar | None = None
+) -> list[Signature]:
     return [Signature(result or scalar, (scalar,) * arity) for scalar in scalars]
 
 
 _INTEGER = [Signature(_widest(*pair), pair) for pair in _MACHINE_PAIRS]
-_ARITHMETIC = _INTEGER + _alike(_FLOATS + _COMPLEX, 2)
+_ARITHMETIC = _INTEGER + _homogeneous(_FLOATS + _COMPLEX, 2)
 _WIDENING = [Signature(_widest(scalar), (scalar,)) for scalar in _UNSIGNED + _SIGNED]
-_ORDERED = _alike([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
+_ORDERED = _homogeneous([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
 _SHIFT = [Signature(_widest(a), (a, b)) for a in _SIGNED + _UNSIGNED for b in (UINT64, INT64)]
 _POWER = [Signature(a, (a, b)) for a in _FLOATS for b in (INT32, INT64, UINT64)]
 
 # Where two cases fit equally well the first wins, so their order matters.
 _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["add", "sub", "mul"], _ARITHMETIC),
-    (["floordiv", "mod"], _INTEGER + _alike(_FLOATS, 2)),
-    (["truediv"], [Signature(FLOAT64, p) for p in _MACHINE_PAIRS] + _alike(_FLOATS + _COMPLEX, 2)),
-    (["pow"], _INTEGER + _POWER + _alike(_FLOATS + _COMPLEX, 2)),
+    (["floordiv", "mod"], _INTEGER + _homogeneous(_FLOATS, 2)),
+    (
+        ["truediv"],
+        [Signature(FLOAT64, p) for p in _MACHINE_PAIRS] + _homogeneous(_FLOATS + _COMPLEX, 2),
+    ),
+    (["pow"], _INTEGER + _POWER + _homogeneous(_FLOATS + _COMPLEX, 2)),
     (["lshift", "rshift"], _SHIFT),
-    (["and_", "or_", "xor"], _alike([BOOL], 2) + _INTEGER),
-    (["invert"], _alike([BOOL], 1) + _WIDENING),
-    (["neg", "pos"], _WIDENING + _alike(_FLOATS + _COMPLEX, 1) + _alike([BOOL], 1, INT64)),
+    (["and_", "or_", "xor"], _homogeneous([BOOL], 2) + _INTEGER),
+    (["invert"], _homogeneous([BOOL], 1) + _WIDENING),
+    (
+        ["neg", "pos"],
+        _WIDENING + _homogeneous(_FLOATS + _COMPLEX, 1) + _homogeneous([BOOL], 1, INT64),
+    ),
     (["lt", "le", "gt", "ge"], _ORDERED),
-    (["eq", "ne"], _ORDERED + _alike(_COMPLEX, 2, BOOL)),
+    (["eq", "ne"], _ORDERED + _homogeneous(_COMPLEX, 2, BOOL)),
     (
         ["abs"],
-        _alike(_SIGNED + _UNSIGNED + _FLOATS, 1)
+        _homogeneous(_SIGNED + _UNSIGNED + _FLOATS, 1)
         + [Signature(a, (b,)) for a, b in zip(_FLOATS, _COMPLEX, strict=True)],
     ),
-    (["round"], _alike(_FLOATS, 1, INT64)),
+    (["round"], _homogeneous(_FLOATS, 1, INT64)),
     (["round_to"], [Signature(a, (a, INT64)) for a in _FLOATS]),
-    (["range"], [s for arity in (1, 2, 3) for s in _alike([INT32, INT64, UINT64], arity)]),
-    (REAL_FUNCTIONS, _alike([INT64, UINT64], 1, FLOAT64) + _alike(_FLOATS, 1)),
-    (["floor", "ceil", "trunc"], _alike([INT64, UINT64], 1) + _alike(_FLOATS, 1, INT64)),
-    (["isnan", "isinf", "isfinite"], _alike(_REALS, 1, BOOL)),
-    (["atan2", "hypot"], _alike([INT64, UINT64], 2, FLOAT64) + _alike(_FLOATS, 2)),
-    (["copysign"], _alike(_FLOATS, 2)),
-    (["nextafter"], _alike([FLOAT64, FLOAT32], 2)),
-    (["math_pow"], [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _alike(_FLOATS, 2)),
+    (["range"], [s for arity in (1, 2, 3) for s in _homogeneous([INT32, INT64, UINT64], arity)]),
+    (REAL_FUNCTIONS, _homogeneous([INT64, UINT64], 1, FLOAT64) + _homogeneous(_FLOATS, 1)),
+    (
+        ["floor", "ceil", "trunc"],
+        _homogeneous([INT64, UINT64], 1) + _homogeneous(_FLOATS, 1, INT64),
+    ),
+    (["isnan", "isinf", "isfinite"], _homogeneous(_REALS, 1, BOOL)),
+    (["atan2", "hypot"], _homogeneous([INT64, UINT64], 2, FLOAT64) + _homogeneous(_FLOATS, 2)),
+    (["copysign"], _homogeneous(_FLOATS, 2)),
+    (["nextafter"], _homogeneous([FLOAT64, FLOAT32], 2)),
+    (
+        ["math_pow"],
+        [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _homogeneous(_FLOATS, 2),
+    ),
     # numba has these on the GPU alone.
-    (["gpu_fmod", "gpu_remainder"], _alike(_FLOATS, 2)),
-    (["gpu_cbrt"], _alike(_FLOATS, 1)),
-    (["gpu_fma"], _alike(_FLOATS, 3)),
+    (["gpu_fmod", "gpu_remainder"], _homogeneous(_FLOATS, 2)),
+    (["gpu_cbrt"], _homogeneous(_FLOATS, 1)),
+    (["gpu_fma"], _homogeneous(_FLOATS, 3)),
     (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
 CASES = {name: cases for names, cases in _TABLE for name in names}
@@ -140,8 +154,10 @@ def adapt(
     """
     narrower = {}
     # Where int64 meets uint64, float64 merely stands in for an integer type that holds both.
-    whole = operation in _EXACT_ON_INTEGERS and all(each.kind in "biu" for each in arguments)
-    if single and not whole and FLOAT64 not in arguments and COMPLEX128 not in arguments:
+    is_exact_integer = operation in _EXACT_ON_INTEGERS and all(
+        each.kind in "biu" for each in arguments
+    )
+    if single and not is_exact_integer and FLOAT64 not in arguments and COMPLEX128 not in arguments:
         narrower = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
     pairs = zip(arguments, signature.operands, strict=True)
     wide = {given for given, taken in pairs if given.bits > 8 and not taken.integral}
@@ -153,7 +169,7 @@ def adapt(
 
 def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
     if operation not in CASES:
-        return _resolve_generic(operation, arguments)
+        return _resolve_untabled(operation, arguments)
     ranked = []
     for case in CASES[operation]:
         if len(case.operands) != len(arguments):
@@ -165,7 +181,7 @@ def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
-def _resolve_generic(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
+def _resolve_untabled(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
     if operation != "bool" and any(argument.kind == "c" for argument in arguments):
         return None
     if operation in ("min", "max") and len(arguments) == 2:

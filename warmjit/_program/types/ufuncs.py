@@ -31,7 +31,7 @@ _LOOPS = {
     "?" + _NUMBERS: """add multiply:mul absolute:abs equal:eq not_equal:ne isnan isinf isfinite
         logical_and logical_or logical_xor logical_not""",
 }
-_TESTS = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
+_PREDICATES = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
 
 #: By each function's name: its operation, and the letters of its loops.
 UFUNCS = {
@@ -58,14 +58,14 @@ def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signat
     given = [FLOAT32 if argument.half else argument for argument in arguments]
     # Unlike NumPy, numba lets any integer beside a float pass for that float.
     inexact = [argument for argument in given if argument.kind in "fc"]
-    stands_in = not inexact and "q" in letters  # For an integer type that holds both.
+    replaces_integer = not inexact and "q" in letters  # For an integer type that holds both.
     for letter in letters:
         if all(np.can_cast(argument.dtype, letter) for argument in inexact or given):
             loop = SCALARS[np.dtype(letter).name]
             result = PARTS.get(loop, loop) if operation == "abs" else loop
-            tests = operation in _TESTS or operation.startswith("logical")
-            signature = Signature(BOOL if tests else result, (loop,) * len(given))
-            return rules.adapt(name, signature, arguments, single and not stands_in)
+            is_predicate = operation in _PREDICATES or operation.startswith("logical")
+            signature = Signature(BOOL if is_predicate else result, (loop,) * len(given))
+            return rules.adapt(name, signature, arguments, single and not replaces_integer)
     return None
 
 

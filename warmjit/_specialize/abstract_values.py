@@ -10,88 +10,88 @@ from typing import Any
 from warmjit._program import constants
 from warmjit._program.types.model import INT64, Array, Scalar, Tuple, Type, tuple_of, type_of
 
-_VARIES: Any = object()
+_NO_VALUE: Any = object()
 
 
 # Never changed, but not declared frozen: that would triple the cost of making one.
 @dataclass(eq=False, slots=True)
-class Fact:
+class AbstractValue:
     """A known `value` also promises that computing it has no effect and cannot fail."""
 
     type: Type | None = None
-    value: Any = _VARIES
+    value: Any = _NO_VALUE
     #: Whether the value is known only because of the specialization. The generic function
     #: computes such a value at run time, so the specialized one must get the same bits.
-    derived: bool = False
+    specialized: bool = False
     #: For a tuple that is known in part, its items. For an array, its extents.
-    parts: tuple[Fact, ...] | None = None
+    parts: tuple[AbstractValue, ...] | None = None
     #: For an iterator such as a range: what all its items share, and the items where known.
-    each: Fact | None = None
+    each: AbstractValue | None = None
     sequence: Sequence[Any] | None = None
     #: For a variable, whether its value was computed, so that numba does not see a constant.
     computed: bool = False
 
     @property
-    def known(self) -> bool:
-        return self.value is not _VARIES
+    def is_static(self) -> bool:
+        return self.value is not _NO_VALUE
 
     @property
     def scalar(self) -> Scalar | None:
         return self.type if isinstance(self.type, Scalar) else None
 
-    def items(self) -> tuple[Fact, ...] | None:
+    def items(self) -> tuple[AbstractValue, ...] | None:
         """The items, if this is a tuple, a named tuple or a frozen dataclass."""
-        if self.known:
+        if self.is_static:
             values = constants.items_of(self.value)
-            return None if values is None else tuple(known(v, self.derived) for v in values)
+            return None if values is None else tuple(static(v, self.specialized) for v in values)
         if isinstance(self.type, Tuple):
-            return self.parts or tuple(Fact(item) for item in self.type.items)
+            return self.parts or tuple(AbstractValue(item) for item in self.type.items)
         return None if isinstance(self.type, Array) else self.parts
 
-    def extents(self) -> tuple[Fact, ...] | None:
+    def extents(self) -> tuple[AbstractValue, ...] | None:
         if not isinstance(self.type, Array):
             return None
-        return self.parts or (Fact(INT64),) * self.type.ndim
+        return self.parts or (AbstractValue(INT64),) * self.type.ndim
 
-    def as_derived(self) -> Fact:
-        parts = self.parts and tuple(part.as_derived() for part in self.parts)
-        return replace(self, derived=True, parts=parts)
+    def as_specialized(self) -> AbstractValue:
+        parts = self.parts and tuple(part.as_specialized() for part in self.parts)
+        return replace(self, specialized=True, parts=parts)
 
 
-UNKNOWN = Fact()
+DYNAMIC = AbstractValue()
 
 #: The facts about each bound local at one point. Where control cannot reach, there is None.
-Env = dict[str, Fact]
+Env = dict[str, AbstractValue]
 
 
-def known(value: Any, derived: bool = False) -> Fact:
-    return Fact(type_of(value), value, derived)
+def static(value: Any, specialized: bool = False) -> AbstractValue:
+    return AbstractValue(type_of(value), value, specialized)
 
 
-def tuple_fact(items: Sequence[Fact]) -> Fact:
-    if all(item.known for item in items):
-        return known(tuple(item.value for item in items), any(item.derived for item in items))
-    return Fact(tuple_of([item.type for item in items]), parts=tuple(items))
+def abstract_tuple(items: Sequence[AbstractValue]) -> AbstractValue:
+    if all(item.is_static for item in items):
+        return static(tuple(item.value for item in items), any(item.specialized for item in items))
+    return AbstractValue(tuple_of([item.type for item in items]), parts=tuple(items))
 
 
-def common_type(facts: Sequence[Fact]) -> Type | None:
+def common_type(abstracts: Sequence[AbstractValue]) -> Type | None:
     """The type that all of `facts` have.
 
     Differing types give None, not their union: numba prunes some branches by itself.
     """
-    types = {fact.type for fact in facts}
+    types = {abstract.type for abstract in abstracts}
     return types.pop() if len(types) == 1 else None
 
 
-def item_of(iterable: Fact) -> Fact:
+def item_of(iterable: AbstractValue) -> AbstractValue:
     """What holds for every item that iterating gives."""
     if isinstance(iterable.type, Array) and iterable.type.ndim:
         item, ndim = iterable.type.item, iterable.type.ndim
-        return Fact(item if ndim == 1 else Array(item, ndim - 1))
-    return iterable.each or Fact(common_type(iterable.items() or ()))
+        return AbstractValue(item if ndim == 1 else Array(item, ndim - 1))
+    return iterable.each or AbstractValue(common_type(iterable.items() or ()))
 
 
-def sequence_of(node: ast.expr, iterable: Fact) -> Sequence[Any] | None:
+def sequence_of(node: ast.expr, iterable: AbstractValue) -> Sequence[Any] | None:
     """The items, if known. An iterator must be made in place: one with a name may be used up."""
     if isinstance(iterable.value, tuple):
         return iterable.value

@@ -18,12 +18,12 @@ X = np.array([0.1, 0.7, 1.3, 2.9], np.float32)
 
 
 @short_and_long("share", 1 / 4, 1)
-def test_generated_functions(share):
-    search(equals_generic, share, programs.functions(), two_of(programs.CONSTANTS))
+def test_generated_functions_match_numba(share):
+    search(equals_unspecialized, share, programs.functions(), two_of(programs.CONSTANTS))
 
 
 @short_and_long("share", 1 / 10, 1 / 2)
-def test_generated_functions_that_overflow(share):
+def test_generated_functions_that_overflow_match_unspecialized_code(share):
     def check(text, choices):
         function = define(text).f
         pair = jit(function, specialize=programs.OVERFLOW_NAMES), jit(function)
@@ -35,7 +35,7 @@ def test_generated_functions_that_overflow(share):
 @pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
 @pytest.mark.parametrize("parallel", [False, True])
 @short_and_long("share", 1 / 20, 1 / 4)
-def test_generated_functions_of_arrays(share, parallel):
+def test_generated_functions_of_arrays_match_unspecialized_code(share, parallel):
     def check(text, choices):
         function = define(text).f
         specialized = jit(function, specialize=programs.ARRAY_NAMES, parallel=parallel)
@@ -48,17 +48,17 @@ def two_of(constants):
     return st.lists(constants, min_size=2, max_size=2)
 
 
-def equals_generic(text, choices):
+def equals_unspecialized(text, choices):
     function = define(text).f
-    generic, specialized = numba.njit(function), jit(specialize=programs.NAMES)(function)
-    assert_same(specialized, generic, programs.X, choices)
+    unspecialized, specialized = numba.njit(function), jit(specialize=programs.NAMES)(function)
+    assert_same(specialized, unspecialized, programs.X, choices)
 
 
-def assert_same(specialized, generic, x, choices):
+def assert_same(specialized, unspecialized, x, choices):
     for constants in choices:
         for y in (-2, 3):
             args = (x, y, *constants)
-            assert outcome(specialized, *args) == outcome(generic, *args)
+            assert outcome(specialized, *args) == outcome(unspecialized, *args)
 
 
 # The body of f(x, n), and the values of n.
@@ -151,7 +151,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", mostly_long(CASES, 2))
-def test_traps(name):
+def test_edge_cases_match_numba(name):
     body, values = CASES[name]
     function = define("LIMIT = 99\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
     specialized = jit(specialize=["n"])(function)
@@ -179,5 +179,7 @@ def test_locals_option_applies_to_a_constant():
         k = n / 3
         return k * 3
 
-    pinned = {"k": numba.float32}
-    assert jit(specialize="n", locals=pinned)(third)(1) == numba.njit(locals=pinned)(third)(1) != 1
+    declared = {"k": numba.float32}
+    assert (
+        jit(specialize="n", locals=declared)(third)(1) == numba.njit(locals=declared)(third)(1) != 1
+    )

@@ -15,24 +15,24 @@ from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Scalar, type_of
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes
-from warmjit._specialize.facts import Env, Fact, common_type, known
+from warmjit._specialize.abstract_values import AbstractValue, Env, common_type, static
 
 Node = TypeVar("Node", bound=ast.AST)
 
 # Longer tuples and texts read better under a name.
-_MAX_SPELLED_ITEMS = 8
-_MAX_SPELLED_TEXT = 80
+_MAX_LITERAL_ITEMS = 8
+_MAX_LITERAL_TEXT = 80
 
 
-class Term(NamedTuple):
+class ResidualExpr(NamedTuple):
     """An expression of the specialized source, and what is known about its value."""
 
     node: ast.expr
-    fact: Fact
+    abstract: AbstractValue
 
 
 @dataclass
-class Ledger:
+class PassStats:
     """What a pass has done so far. A loop's trial passes are undone by restoring a copy."""
 
     folded: int = 0
@@ -40,15 +40,15 @@ class Ledger:
     unrolled: int = 0
     carried: int = 0
     #: Places where paths meet whose types may differ. Pruning there can narrow a type.
-    meetings: int = 0
+    mixed_joins: int = 0
     #: Places that compile only if a loop variable becomes a constant.
-    demands: int = 0
+    unroll_demands: int = 0
     #: Locals that are read where no assignment can reach.
-    orphans: frozenset[str] = frozenset()
+    unassigned: frozenset[str] = frozenset()
 
 
 @dataclass
-class Context:
+class PassState:
     snapshot: Snapshot
     definition: ast.FunctionDef
     #: The constants that this pass substitutes, by the text in `specialize`.
@@ -57,71 +57,71 @@ class Context:
     #: Whether Python floats are float32.
     single: bool
     #: Branches that bind or fill these locals stay; with None, all do.
-    spared: frozenset[str] | None
-    ledger: Ledger = field(default_factory=Ledger)
+    protected: frozenset[str] | None
+    stats: PassStats = field(default_factory=PassStats)
     #: The globals that the specialized source adds.
     bound: dict[str, Any] = field(default_factory=dict)
     #: The value of each expression of the specialized source that has a constant one.
     values: dict[ast.expr, Any] = field(default_factory=dict)
     #: Those of them that are constant only because of the specialization.
-    derived: set[ast.expr] = field(default_factory=set)
+    specialized_nodes: set[ast.expr] = field(default_factory=set)
     #: The statements from `variables.merges`, and the names for which it could write none.
-    merges: set[ast.stmt] = field(default_factory=set)
-    merged_captures: set[str] = field(default_factory=set)
+    join_assignments: set[ast.stmt] = field(default_factory=set)
+    joined_captures: set[str] = field(default_factory=set)
     #: The products that a kernel fuses with the sum around them.
     fused: set[ast.expr] = field(default_factory=set)
     #: The names that read a constant in which numba sees none.
-    computed: set[ast.expr] = field(default_factory=set)
+    computed_nodes: set[ast.expr] = field(default_factory=set)
     #: The variants of callees, by key, so that equal ones share a name.
-    variants: dict[Hashable, Any] = field(default_factory=dict)
+    partials: dict[Hashable, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         function, body = self.snapshot.function, self.definition.body
-        self.pinned = scopes.unpredictable(body) | set(function.options.get("locals", ()))
-        self.assigned = scopes.stores(body) | self.pinned
-        self.outline = scopes.outline_of(self.definition)
-        self.locals = (self.assigned | set(function.parameters)) - self.outline.outer
+        self.always_dynamic = scopes.rebindable(body) | set(function.options.get("locals", ()))
+        self.assigned = scopes.stores(body) | self.always_dynamic
+        self.definition_names = scopes.names_of(self.definition)
+        self.locals = (self.assigned | set(function.parameters)) - self.definition_names.outer
         #: A CPU function with no `specialize` is read only to carry constants into its callees.
-        self.rewrites = self.kernel or bool(function.specs)
-        self.exact = not function.options.get("fastmath")
+        self.may_prune = self.kernel or bool(function.specs)
+        self.exact_floats = not function.options.get("fastmath")
         self.is_parallel = bool(function.options.get("parallel"))
-        self._taken = set(self.outline.identifiers)
-        self._shadowed = self.locals | self.outline.bound
+        self._taken = set(self.definition_names.identifiers)
+        self._shadowed = self.locals | self.definition_names.bound
         self._references: dict[int, str] = {}
 
-    def term(self, node: ast.expr, fact: Fact) -> Term:
+    def residualize(self, node: ast.expr, abstract: AbstractValue) -> ResidualExpr:
         """`node`, or the constant that it stands for where the specialization decides it."""
-        if fact.known:
-            if fact.derived:
-                lifted = self.spell(fact.value)
+        if abstract.is_static:
+            if abstract.specialized:
+                lifted = self.to_literal(abstract.value)
                 if lifted is None and not isinstance(node, ast.Name):
-                    lifted = self.reference(fact.value, _hint(node, fact.value))
+                    lifted = self.reference(abstract.value, _hint(node, abstract.value))
                 node = locate(lifted, node) if lifted else node
-                self.derived.add(node)
-            self.values[node] = fact.value
-        return Term(node, fact)
+                self.specialized_nodes.add(node)
+            self.values[node] = abstract.value
+        return ResidualExpr(node, abstract)
 
-    def constant(self, value: Any, at: ast.AST, hint: str = "constant") -> Term:
-        node = self.spell(value) or self.reference(value, getattr(value, "__name__", hint))
+    def lift(self, value: Any, at: ast.AST, hint: str = "constant") -> ResidualExpr:
+        node = self.to_literal(value) or self.reference(value, getattr(value, "__name__", hint))
         self.values[node] = value
-        self.derived.add(node)
-        return Term(locate(node, at), known(value, derived=True))
+        self.specialized_nodes.add(node)
+        return ResidualExpr(locate(node, at), static(value, specialized=True))
 
-    def written(self, value: Any) -> Any:
+    def apply_float_mode(self, value: Any) -> Any:
         """The value that a literal, a global or a default has in this function."""
         return to_single(value) if self.single else value
 
     def call(self, function: Any, argument: ast.expr) -> ast.expr:
-        callee = self.constant(function, argument).node
+        callee = self.lift(function, argument).node
         return locate(ast.Call(callee, [argument], []), argument)
 
-    def hide(self, term: Term) -> Term:
+    def hide(self, expr: ResidualExpr) -> ResidualExpr:
         """Keep Python's and the back end's optimizers from computing with a derived number."""
-        if not (term.fact.known and term.fact.derived and term.fact.scalar):
-            return term
-        return Term(self.call(at_run_time, term.node), Fact(term.fact.type))
+        if not (expr.abstract.is_static and expr.abstract.specialized and expr.abstract.scalar):
+            return expr
+        return ResidualExpr(self.call(at_run_time, expr.node), AbstractValue(expr.abstract.type))
 
-    def spell(self, value: Any) -> ast.expr | None:
+    def to_literal(self, value: Any) -> ast.expr | None:
         """An expression with exactly the type and bits of `value`, if a short one exists."""
         if type(value) is int and 0 <= value < 2**63:
             return ast.Constant(value)
@@ -130,9 +130,9 @@ class Context:
         if value is None or kind is bool:
             return ast.Constant(value)
         if kind in (str, bytes):
-            return ast.Constant(value) if len(value) <= _MAX_SPELLED_TEXT else None
-        if kind is tuple and len(value) <= _MAX_SPELLED_ITEMS:
-            items = [node for node in map(self.spell, value) if node]
+            return ast.Constant(value) if len(value) <= _MAX_LITERAL_TEXT else None
+        if kind is tuple and len(value) <= _MAX_LITERAL_ITEMS:
+            items = [node for node in map(self.to_literal, value) if node]
             return ast.Tuple(items, ast.Load()) if len(items) == len(value) else None
         if isinstance(value, type) and value.__module__ == "numpy":
             return self._numpy(value.__name__) if hasattr(np, value.__name__) else None
@@ -170,37 +170,39 @@ class Context:
     def _numpy(self, name: str) -> ast.expr:
         return ast.Attribute(self.reference(np, "np"), name, ast.Load())
 
-    def join(self, *paths: Env | None) -> Env | None:
+    def join_envs(self, *paths: Env | None) -> Env | None:
         """What holds where `paths` meet."""
         envs = [env for env in paths if env is not None]
         if not envs:
             return None
         joined = {}
         for name in {name for env in envs for name in env}:
-            facts = [env[name] for env in envs if name in env]
-            if len(facts) == len(envs) and all(fact is facts[0] for fact in facts):
-                joined[name] = facts[0]
+            abstracts = [env[name] for env in envs if name in env]
+            if len(abstracts) == len(envs) and all(
+                abstract is abstracts[0] for abstract in abstracts
+            ):
+                joined[name] = abstracts[0]
             else:
-                joined[name] = self.meet(*facts)
+                joined[name] = self.join_values(*abstracts)
         return joined
 
-    def meet(self, *facts: Fact) -> Fact:
-        kind = common_type(facts)
-        if kind is None and len(facts) > 1:
-            self.ledger.meetings += 1
-        return Fact(kind)
+    def join_values(self, *abstracts: AbstractValue) -> AbstractValue:
+        kind = common_type(abstracts)
+        if kind is None and len(abstracts) > 1:
+            self.stats.mixed_joins += 1
+        return AbstractValue(kind)
 
-    def may_drop(self, dead: list[ast.AST]) -> bool:
+    def try_prune(self, dead: list[ast.AST]) -> bool:
         """Whether pruning may remove `dead`. Counts the pruning if so."""
-        if not self.rewrites or self.spared is None:
+        if not self.may_prune or self.protected is None:
             return False
-        if self.spared and self.spared & (scopes.stores(dead) | scopes.fills(dead)):
+        if self.protected and self.protected & (scopes.stores(dead) | scopes.fills(dead)):
             return False
-        self.ledger.pruned += 1
+        self.stats.pruned += 1
         return True
 
 
-def edit(node: Node, **fields: object) -> Node:
+def copy_with(node: Node, **fields: object) -> Node:
     """A copy of `node` with other fields. The user's tree is shared, and never changed."""
     changed = type(node).__new__(type(node))
     vars(changed).update(vars(node), **fields)
