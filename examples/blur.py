@@ -15,6 +15,7 @@ TILE = 128
 
 @jit
 def clamp(i, size):
+    """Return the index nearest to `i` in an axis of this size. Both targets call it."""
     return min(max(i, 0), size - 1)
 
 
@@ -34,7 +35,7 @@ def blur_rows(image, weights, radius):
 
 @jit(specialize=["exact"])
 def brightness(image, exact):
-    """The return type follows the constant."""
+    """Return the mean, as a float or a level out of 255. The return type follows `exact`."""
     if exact:
         return np.float32(image.mean())
     return np.int32(image.mean() * 255)
@@ -42,7 +43,11 @@ def brightness(image, exact):
 
 @jit(target="cuda", specialize=["radius"])
 def blur_rows_kernel(out, image, weights, radius):
-    """Like `blur_rows`. A block stages its part of one row, with the margins, in shared memory."""
+    """Do what `blur_rows` does, on a GPU.
+
+    Each block copies its part of one row, with the margins, into shared memory. The size of that
+    array must be a constant, which `radius` is.
+    """
     window = gpu.shared.array(TILE + 2 * radius, np.float32)
     width = image.shape[1]
     y, first, lane = gpu.blockIdx.y, gpu.blockIdx.x * TILE, gpu.threadIdx.x
@@ -57,11 +62,13 @@ def blur_rows_kernel(out, image, weights, radius):
 
 
 def gaussian(radius):
+    """Return the weights of a Gaussian filter, which add up to 1."""
     weights = np.exp(-2.0 * np.linspace(-1, 1, 2 * radius + 1) ** 2)
     return (weights / weights.sum()).astype(np.float32)
 
 
 def blur_numpy(image, weights):
+    """Blur with NumPy alone, to check the other two against."""
     for _ in range(2):
         padded = np.pad(image, [(0, 0), (weights.size // 2,) * 2], mode="edge")
         image = (np.lib.stride_tricks.sliding_window_view(padded, weights.size, 1) @ weights).T
@@ -69,11 +76,13 @@ def blur_numpy(image, weights):
 
 
 def blur_cpu(image, weights):
+    """Blur in both directions on the CPU."""
     radius = weights.size // 2
     return blur_rows(blur_rows(image, weights, radius), weights, radius)
 
 
 def blur_gpu(image, weights):
+    """Blur in both directions on the GPU."""
     source = gpu.to_device(image)
     for _ in range(2):
         height, width = source.shape
@@ -84,11 +93,13 @@ def blur_gpu(image, weights):
 
 
 def check(label, result, expected):
+    """Fail unless `result` is close to NumPy's, and print the difference."""
     np.testing.assert_allclose(result, expected, rtol=1e-5)
     print(f"{label} matches NumPy (largest difference {abs(result - expected).max():.1e})")
 
 
 def main():
+    """Blur a random image at each radius, and list the cache entries that were used."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--radius", type=int, nargs="+", default=[1, 3])
     parser.add_argument("--source", action="store_true", help="show the specialized kernels")

@@ -1,7 +1,7 @@
-"""Kernels' run times beside CUDA C, numba-cuda and Vulkan, and their compile times beside NVRTC's.
+"""Compares kernels' run times with CUDA C, numba-cuda and Vulkan, and compile times with NVRTC.
 
-Running needs a GPU and CuPy; compiling needs neither. The exit status is 1 if a result is wrong,
-or a bar that could be measured is missed.
+Running needs a GPU and CuPy; compiling needs neither. The exit status is 1 if a result is wrong, or
+a bar that could be measured is missed.
 """
 
 import argparse
@@ -25,19 +25,24 @@ from warmjit._codegen.cuda.nvrtc import Nvrtc
 from warmjit._engine.gpu_targets import nvrtc_wheel
 
 LAUNCHES = 10
-# It keeps the GPU busy while launches queue up, so that no peer pays for its own launch path.
+# This kernel keeps the GPU busy while launches queue up, so that the times leave out each
+# contender's launch overhead.
 DELAY = """extern "C" __global__ void delay() {
     for (long long start = clock64(); clock64() - start < 8000000;) {}
 }"""
 
 
 def with_warmjit(case):
+    """Return the kernel of `case`, specialized on its constants."""
     function = getattr(sources, case.name)
     return gpu.jit(function, specialize=list(case.constants), fastmath=case.fastmath)
 
 
 def with_numba(case):
-    """The same source, with the constants as globals, which numba compiles in."""
+    """Return the kernel of `case` for numba-cuda, and a function that wraps arrays for it.
+
+    The constants become globals, which numba compiles in.
+    """
     np.row_stack = np.vstack  # numba-cuda still uses a name that NumPy 2.5 has removed.
     from numba import cuda
 
@@ -49,7 +54,7 @@ def with_numba(case):
 
 
 def launchers(case, cupy):
-    """A way for each contender to launch on the same memory, and CuPy's views of that."""
+    """Return a launch function for each contender, and CuPy's views of the arrays they share."""
     ours, views = [gpu.device_array(*array) for array in case.arrays], []
     for array in ours:
         memory = cupy.cuda.UnownedMemory(array._memory.value, array.nbytes, array)
@@ -71,7 +76,7 @@ def launchers(case, cupy):
 
 
 def run_times(case, rounds, cupy):
-    """Each contender's milliseconds for one launch, in each round."""
+    """Check each contender's result, and return its milliseconds per launch in each round."""
     found, (out, *inputs) = launchers(case, cupy)
     expected = cupy.asarray(case.expected(cupy, *inputs), "f8")
     for name, launch in found.items():
@@ -98,11 +103,13 @@ def run_times(case, rounds, cupy):
 
 
 def spread(values):
+    """Return the interquartile range of `values` as a share of their median."""
     low, middle, high = statistics.quantiles(values)
     return (high - low) / middle
 
 
 def report_runs(cases, rounds):
+    """Print the table of run times, and return whether its bars are met."""
     import cupy
 
     print(f"{'ms':<16}{'warmjit':>9}{'CUDA C':>9}{'numba':>9}{'/ C':>7}{'/ numba':>9}{'noise':>7}")
@@ -126,7 +133,7 @@ def report_runs(cases, rounds):
 
 
 def compile_times(case, rounds):
-    """Median milliseconds: all of a miss, NVRTC's share of it, and NVRTC on the C version."""
+    """Return the median milliseconds of a miss, of NVRTC within it, and of NVRTC on the C."""
     wheel = nvrtc_wheel()
     nvrtc, rows = Nvrtc(wheel and wheel.library, "benchmark"), []
     for _ in range(rounds + 1):  # The first round loads the compiler, as a first kernel does.
@@ -141,6 +148,7 @@ def compile_times(case, rounds):
 
 
 def report_compiles(cases, rounds):
+    """Print the table of compile times, and return whether its bar is met."""
     print(f"{'ms':<16}{'warmjit':>9}{'NVRTC':>9}{'on the C':>9}{'/ own':>7}{'/ on C':>9}")
     own, on_c = [], []
     for case in cases:
@@ -159,6 +167,7 @@ def report_compiles(cases, rounds):
 
 
 def report_mean(label, ratios, bar=None):
+    """Print the geometric mean of `ratios`, and return whether it meets `bar`, if there is one."""
     mean = statistics.geometric_mean(ratios)
     note = f"  (bar {bar:.2f}: {'met' if mean <= bar else 'MISSED'})" if bar else ""
     print(f"{label}, geometric mean = {mean:.3f}{note}")
@@ -166,6 +175,7 @@ def report_mean(label, ratios, bar=None):
 
 
 def main():
+    """Run the chosen cases, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])

@@ -1,4 +1,4 @@
-"""Each kernel's launch, inputs and expected result. `xp` is CuPy, or NumPy for compiling alone."""
+"""Each kernel's launch, inputs and expected result. `xp` stands for either CuPy or NumPy."""
 
 import re
 from pathlib import Path
@@ -16,6 +16,8 @@ _IN_C = {re.match(r"KERNEL (\w+)", part)[1]: part for part in _PARTS}
 
 
 class Case(NamedTuple):
+    """One kernel of `sources`, with what is needed to launch it and to check its result."""
+
     name: str
     constants: dict
     grid: Any
@@ -24,21 +26,24 @@ class Case(NamedTuple):
     arrays: list
     #: The sizes that the C version takes after the arrays.
     sizes: tuple
-    #: Takes `xp` and the inputs.
+    #: A function of `xp` and the inputs, which returns the expected output.
     expected: Any
     tolerance: float = 1e-5
     fastmath: bool = False
 
     @property
     def is_memory_bound(self):
+        """Whether memory bandwidth, and not arithmetic, limits the kernel's speed."""
         return self.name not in ("tiled_matmul", "nbody", "mandelbrot")
 
     @property
     def c_source(self):
+        """The kernel in CUDA C, with its constants as macros."""
         constants = "".join(f"#define {name} {value}\n" for name, value in self.constants.items())
         return _MACROS + constants + _IN_C[self.name]
 
     def inputs(self, xp):
+        """Return reproducible random contents for every array but the output."""
         random = xp.random.default_rng(0)
         if self.name == "sparse_matvec":  # 16 entries in each row, near the diagonal.
             rows = self.sizes[0]
@@ -125,5 +130,5 @@ CASES = [
 
 
 def examples(case):
-    """Arrays of the right types, which take no memory."""
+    """Return arrays of the right types for compiling the kernel. They take no memory."""
     return [np.broadcast_to(np.zeros(1, dtype), shape) for shape, dtype in case.arrays]

@@ -13,7 +13,7 @@ LAUNCHES, BAR = 10, 1.5
 
 
 def prepared(case, backend, inputs):
-    """The kernel's result, and what gives its milliseconds for one launch."""
+    """Run the kernel on `backend`. Return its result, and a timer for one launch in ms."""
     module = portable if backend == "vulkan" and hasattr(portable, case.name) else sources
     options = {"specialize": list(case.constants), "fastmath": case.fastmath}
     launch = gpu.jit(getattr(module, case.name), **options)[case.grid, case.block]
@@ -26,7 +26,7 @@ def prepared(case, backend, inputs):
                 launch(*arrays, **case.constants)
 
     def sample():
-        graph.launch()  # It keeps the GPU busy while the host queues the rest.
+        graph.launch()  # This keeps the GPU busy while the host queues the rest.
         start.record()
         graph.launch()
         end.record()
@@ -37,6 +37,7 @@ def prepared(case, backend, inputs):
 
 
 def run_times(case, rounds):
+    """Check Vulkan's result against CUDA's, and return the median milliseconds of each."""
     inputs = case.inputs(np)
     (right, on_cuda), (result, on_vulkan) = (prepared(case, b, inputs) for b in ("cuda", "vulkan"))
     error = np.linalg.norm(result - right.astype("f8")) / np.linalg.norm(right.astype("f8"))
@@ -47,7 +48,7 @@ def run_times(case, rounds):
 
 
 def report(cases, rounds):
-    """Whether the bar is met, or cannot be measured."""
+    """Print the table, and return False only if the bar was measured and missed."""
     names = [[device.name for device in gpu.devices(each)][:1] for each in ("cuda", "vulkan")]
     if not names[0] or names[0] != names[1]:
         print("Skipping Vulkan: it needs one GPU that is the first of both back ends.")

@@ -1,4 +1,4 @@
-"""The kernels of sources.py that shuffle within warps, with shared memory in place of that."""
+"""Vulkan's versions of the kernels of sources.py that use warp shuffles. They use shared memory."""
 
 import math
 
@@ -11,6 +11,7 @@ THREADS = 256
 
 
 def reduction(out, x, WARPS):
+    """Add the sum of `x` to `out[0]`, with a tree reduction in each block."""
     sums = gpu.shared.array(32 * WARPS, f32)
     t = gpu.threadIdx.x
     s = f32(0)
@@ -28,6 +29,7 @@ def reduction(out, x, WARPS):
 
 
 def softmax(out, x, LANES):
+    """Compute the softmax of each row, with `LANES` threads for each."""
     tops = gpu.shared.array(THREADS, f32)
     totals = gpu.shared.array(THREADS, f32)
     row, t = gpu.grid(1) // LANES, gpu.threadIdx.x

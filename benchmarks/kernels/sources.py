@@ -11,6 +11,7 @@ ALL = 0xFFFFFFFF
 
 
 def fir(out, x, w, TAPS):
+    """Apply a finite impulse response filter with the weights `w`."""
     i = cuda.grid(1)
     if i < out.size:
         s = f32(0)
@@ -20,12 +21,14 @@ def fir(out, x, w, TAPS):
 
 
 def stencil(out, x, WEIGHT):
+    """Apply a five-point stencil to the interior of `x`."""
     j, i = cuda.grid(2)
     if 0 < i < x.shape[0] - 1 and 0 < j < x.shape[1] - 1:
         out[i, j] = f32(WEIGHT) * (x[i, j] + x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1])
 
 
 def transpose(out, x, ROWS):
+    """Transpose `x` through tiles in shared memory, padded against bank conflicts."""
     tile = cuda.shared.array((32, 33), f32)
     tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
     left, top = cuda.blockIdx.x * 32, cuda.blockIdx.y * 32
@@ -39,6 +42,7 @@ def transpose(out, x, ROWS):
 
 
 def reduction(out, x, WARPS):
+    """Add the sum of `x` to `out[0]`, with shuffles in each warp."""
     sums = cuda.shared.array(WARPS, f32)
     t = cuda.threadIdx.x
     s = f32(0)
@@ -56,6 +60,7 @@ def reduction(out, x, WARPS):
 
 
 def scan(out, x, THREADS):
+    """Compute the inclusive prefix sums of each block's part of `x`."""
     sums = cuda.shared.array((2, THREADS), np.int32)
     i, t = cuda.grid(1), cuda.threadIdx.x
     sums[0, t] = x[i] if i < x.size else np.int32(0)
@@ -73,6 +78,7 @@ def scan(out, x, THREADS):
 
 
 def histogram(out, x, BINS):
+    """Count the values of `x`, first in each block's shared memory."""
     counts = cuda.shared.array(BINS, np.uint32)
     for b in range(cuda.threadIdx.x, BINS, cuda.blockDim.x):
         counts[b] = 0
@@ -85,6 +91,7 @@ def histogram(out, x, BINS):
 
 
 def tiled_matmul(out, a, b, TILE):
+    """Multiply two matrices through tiles in shared memory."""
     left = cuda.shared.array((TILE, TILE), f32)
     right = cuda.shared.array((TILE, TILE), f32)
     j, i = cuda.grid(2)
@@ -101,6 +108,7 @@ def tiled_matmul(out, a, b, TILE):
 
 
 def batched_matmul(out, a, b, N):
+    """Multiply one pair of small square matrices in each thread."""
     first = cuda.grid(1) * N * N
     if first < out.size:
         for i in range(N):
@@ -112,6 +120,7 @@ def batched_matmul(out, a, b, N):
 
 
 def nbody(out, bodies, THREADS):
+    """Compute each body's acceleration from the gravity of all the bodies."""
     tile = cuda.shared.array((THREADS, 4), f32)
     i, t = cuda.grid(1), cuda.threadIdx.x
     x, y, z = bodies[4 * i], bodies[4 * i + 1], bodies[4 * i + 2]
@@ -132,6 +141,7 @@ def nbody(out, bodies, THREADS):
 
 
 def softmax(out, x, LANES):
+    """Compute the softmax of each row, with one warp for each."""
     row = cuda.grid(1) // LANES
     lane = cuda.threadIdx.x % LANES
     top = f32(-np.inf)
@@ -150,6 +160,7 @@ def softmax(out, x, LANES):
 
 
 def black_scholes(out, price, strike, years, RATE, VOLATILITY):
+    """Price European call options."""
     i = cuda.grid(1)
     if i < out.size:
         r, v = f32(RATE), f32(VOLATILITY)
@@ -161,6 +172,7 @@ def black_scholes(out, price, strike, years, RATE, VOLATILITY):
 
 
 def sparse_matvec(out, starts, columns, weights, x, SCALE):
+    """Multiply a matrix in compressed sparse row format by a vector, and scale the result."""
     i = cuda.grid(1)
     if i < out.size:
         s = f32(0)
@@ -170,6 +182,7 @@ def sparse_matvec(out, starts, columns, weights, x, SCALE):
 
 
 def mandelbrot(out, LIMIT):
+    """Count the iterations until each point escapes, up to `LIMIT`."""
     j, i = cuda.grid(2)
     if i < out.shape[0] and j < out.shape[1]:
         cx, cy = f32(j) * f32(3 / 4096) - f32(2), f32(i) * f32(3 / 4096) - f32(1.5)

@@ -1,4 +1,4 @@
-"""Unmodified numba libraries under `warmjit run`, each as a ratio to numba alone in the same run.
+"""Times unmodified numba libraries under `warmjit run`, as ratios to numba alone in the same run.
 
 The exit status is 1 if a bar is missed, a result differs, or a warm run compiles.
 """
@@ -23,7 +23,8 @@ import numpy as np
 import tasks
 
 ROOT = Path(__file__).resolve().parents[2]
-#: The least gain on numba from another path, and the most that warm and cold runs may cost.
+#: The least speed-up over numba once the library has moved to another path, and the highest ratios
+#: to numba that warm and cold runs may have.
 GAIN_BARS, WARM_BAR, COLD_BAR = {"stumpy": 10, "pynndescent": 10}, 1.1, 1.1
 #: Cold runs are repeated this often, or until they have taken this long.
 COLD_ROUNDS, COLD_SECONDS = 3, 150
@@ -32,7 +33,10 @@ TITLES = "library,cold,numba,ratio,moved,gain,warm,numba,ratio,entries,uncached,
 
 
 class Library:
-    """Two installs of it, which share each cache folder as a CI job that restores them would."""
+    """Two copies of a library at different paths, "first" and "second".
+
+    They share each cache folder, as two CI jobs do when the second restores the cache of the first.
+    """
 
     def __init__(self, name, folder):
         self.name, self.folder = name, folder
@@ -44,7 +48,10 @@ class Library:
         self.expected, self.differing = None, set()
 
     def run(self, mode, install):
-        """Gives the seconds. `way` is "numba", "forced" or "warmjit"."""
+        """Run the library's task in a new process, compare its results, and return the seconds.
+
+        `mode` is "warmjit", "numba", or "forced" for numba with `cache=True` on every function.
+        """
         output, path = self.folder / f"{mode}.npz", self.folder / install
         environment = {k: v for k, v in os.environ.items() if not k.startswith("WARMJIT_")}
         environment["PYTHONPATH"] = os.pathsep.join(map(str, [path, ROOT]))
@@ -69,29 +76,37 @@ class Library:
         return seconds
 
     def clear_caches(self):
+        """Remove the caches of the modes "warmjit" and "numba", so that they next run cold."""
         for name in ("cache", "numba-numba"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def counts(self, install):
+        """Return warmjit's counters for the runs from one of the two copies."""
         arguments = ["-m", "warmjit", "stats", "--json", "--cache-dir", self.folder / "cache"]
         stats = json.loads(subprocess.check_output([sys.executable, *arguments], cwd=ROOT))
         return next(run for run in stats["runs"] if run["name"] == install)
 
 
 def run_concurrently(library, *runs):
-    """A cold run keeps one core busy. Side by side, two meet the same drift of the machine."""
+    """Run several modes at once, and return the seconds of each.
+
+    A cold run keeps only one core busy, and runs that overlap see the same drift in the machine's
+    speed.
+    """
     with ThreadPoolExecutor(len(runs)) as pool:
         return [*pool.map(lambda each: library.run(*each), runs)]
 
 
 def measure(library, rounds):
+    """Return one library's cold, moved and warm times, with warmjit's counters."""
     pairs = []
     while len(pairs) < COLD_ROUNDS and sum(map(max, pairs)) < COLD_SECONDS:
         library.clear_caches()
         pairs.append(run_concurrently(library, ("warmjit", "first"), ("numba", "first")))
     cold, numba_cold = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
     moved, _ = run_concurrently(library, ("numba", "second"), ("forced", "first"))
-    # Without caching forced on, numba may compile in every run. That is not its best case.
+    # Unless caching is forced on, numba may compile in every run. Warm runs are compared with
+    # numba's best mode.
     trials = {mode: library.run(mode, "first") for mode in ("numba", "forced")}
     modes = [mode for mode, seconds in trials.items() if seconds < 2 * min(trials.values())]
     warm = {("warmjit", "second"): [], **{(mode, "first"): [] for mode in modes}}
@@ -117,7 +132,7 @@ def measure(library, rounds):
 
 
 def report(name, row):
-    """Prints the row. Gives whether all is well."""
+    """Print one library's row, and return whether it meets every bar and has no fault."""
     cold, gain = row["cold"] / row["numba cold"], row["numba moved"] / row["warm"]
     warm = row["warm"] / row["numba warm"]
     met = [cold <= COLD_BAR, gain >= GAIN_BARS.get(name, 0), warm <= WARM_BAR]
@@ -134,6 +149,7 @@ def report(name, row):
 
 
 def main():
+    """Measure each chosen library that is installed, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11, help="of the warm runs")
     parser.add_argument("--only", nargs="+", choices=tasks.TASKS, default=[*tasks.TASKS])

@@ -1,7 +1,7 @@
-"""A real task for each library. None knows of warmjit.
+"""A realistic task for each library. None of them uses warmjit.
 
-`python tasks.py NAME FILE` does one, and saves its results. With a third argument, every numba
-function gets `cache=True`, which is the best that numba's own cache can do.
+`python tasks.py NAME FILE` runs one task, and saves its results. With a third argument, every numba
+function of the library gets `cache=True`, which is the best that numba's own cache can do.
 """
 
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 
 
 def stumpy(random):
-    """The matrix profile of a random walk, its best motif, and the matches of one query."""
+    """Compute the matrix profile of a random walk, and the distances to one query."""
     import stumpy
 
     series = random.normal(size=2000).cumsum()
@@ -20,7 +20,7 @@ def stumpy(random):
 
 
 def pynndescent(random):
-    """A nearest-neighbour index, and queries to it."""
+    """Build a nearest-neighbour index, and query it."""
     import pynndescent
 
     points = random.normal(size=(2000, 16)).astype(np.float32)
@@ -29,7 +29,7 @@ def pynndescent(random):
 
 
 def quantecon(random):
-    """A linear program, a Markov chain's simulation, and a dynamic program."""
+    """Solve a linear program and a dynamic program, and simulate a Markov chain."""
     import quantecon
 
     costs, uses = random.random(20), random.random((10, 20))
@@ -41,7 +41,7 @@ def quantecon(random):
 
 
 def librosa(random):
-    """Beats, pitch and an alignment of ten seconds of sound."""
+    """Find the beats, the pitch and an alignment of ten seconds of sound."""
     import librosa
 
     sound = librosa.clicks(times=np.arange(0.5, 10, 0.5), length=220500)
@@ -54,7 +54,7 @@ def librosa(random):
 
 
 def sparse(random):
-    """Products, sums and slices of sparse tensors."""
+    """Compute products, sums and slices of sparse tensors."""
     import sparse
 
     a, b = (sparse.random((40, 50, 60), density=0.02, random_state=random) for _ in range(2))
@@ -68,6 +68,7 @@ TASKS = {task.__name__: task for task in (stumpy, pynndescent, quantecon, libros
 
 
 def force_caching():
+    """Turn on numba's cache for each function of the library that has a source file."""
     from numba.core.dispatcher import Dispatcher
 
     start = Dispatcher.__init__

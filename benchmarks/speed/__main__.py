@@ -1,4 +1,4 @@
-"""Warm starts, calls and launches, each as a ratio to its floor or peer in the same run.
+"""Times warm starts, calls and launches, each as a ratio to a baseline from the same run.
 
 The exit status is 1 if a bar that could be measured is missed.
 """
@@ -19,7 +19,9 @@ import pipelines
 import processes
 from results import Skipped
 
-# Processes come before launches: while this one holds the GPU, others start faster.
+# Each part takes the number of rounds and a scratch folder, and yields a `Row` or a `Skipped` for
+# each measurement. Processes come before launches, because other processes start faster while this
+# one holds the GPU.
 PARTS = {
     "cpu-start": processes.cpu_start,
     "functions": processes.further_functions,
@@ -35,6 +37,7 @@ COLUMNS = "{:<30}{:>12}  {:<22}{:>10}{:>8}  {:<16}{:>6}  {:<7}{}"
 
 
 def show(row):
+    """Return the line of the table for the summary of one `Row`."""
     sign, digits = ("+", 1) if row["is_difference"] else ("", 2)
 
     def figure(value):
@@ -55,6 +58,7 @@ def show(row):
 
 
 def main():
+    """Run the chosen parts, print and save their results, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="more for the shorter measures")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))

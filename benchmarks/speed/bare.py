@@ -1,4 +1,4 @@
-"""The floor on a GPU: the driver and NVRTC through ctypes, with nothing around them."""
+"""The baseline on a GPU: the CUDA driver and NVRTC, called directly through ctypes."""
 
 import ctypes
 import os
@@ -15,12 +15,13 @@ FIR = """extern "C" __global__ void fir(float* out, const float* x, const float*
 
 
 def call(library, name, *args):
+    """Call a function of a C library, and raise if its status is not 0."""
     if status := library[name](*args):
         raise RuntimeError(f"{name} failed with status {status}")
 
 
 def compile_fir(path, arch):
-    """With the options that make NVRTC fastest, as warmjit gives them."""
+    """Return the cubin of `FIR`, from the NVRTC at `path` with warmjit's options for speed."""
     folder = os.path.dirname(path)
     for name in os.listdir(folder):
         if name.startswith("libnvrtc-builtins.so."):
@@ -36,6 +37,8 @@ def compile_fir(path, arch):
 
 
 class Driver:
+    """The CUDA driver, with the primary context of the first GPU made current."""
+
     def __init__(self):
         self.library, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
         self.call("cuInit", 0)
@@ -43,37 +46,43 @@ class Driver:
         self.call("cuCtxSetCurrent", context)
 
     def call(self, name, *args):
+        """Call a function of the driver, and raise if it fails."""
         call(self.library, name, *args)
 
     def arch(self):
+        """Return the GPU's architecture, such as "sm_90"."""
         major, minor = ctypes.c_int(), ctypes.c_int()
         self.call("cuDeviceGetAttribute", byref(major), 75, 0)
         self.call("cuDeviceGetAttribute", byref(minor), 76, 0)
         return f"sm_{major.value}{minor.value}"
 
     def load(self, cubin):
+        """Load `cubin`, and return its kernel `fir`."""
         module, function = c_void_p(), c_void_p()
         self.call("cuModuleLoadData", byref(module), cubin)
         self.call("cuModuleGetFunction", byref(function), module, b"fir")
         return function
 
     def allocate(self, array):
+        """Return the address of new device memory of the size of `array`."""
         address = c_uint64()
         self.call("cuMemAlloc_v2", byref(address), c_size_t(array.nbytes))
         return address
 
     def upload(self, array):
+        """Copy `array` to new device memory, and return the address."""
         address = self.allocate(array)
         self.call("cuMemcpyHtoD_v2", address, array.ctypes, c_size_t(array.nbytes))
         return address
 
     def download(self, array, address):
+        """Fill `array` from device memory, and return it."""
         self.call("cuMemcpyDtoH_v2", array.ctypes, address, c_size_t(array.nbytes))
         return array
 
 
 def pointers(values):
-    """A launch's parameters, which keep `values` alive."""
+    """Return the array of pointers that a launch takes. It keeps `values` alive."""
     parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
     parameters.values = values
     return parameters

@@ -1,4 +1,4 @@
-"""Calls of CPU functions, and the code that they run."""
+"""Times the overhead of calling a CPU function, and the speed of specialized code."""
 
 import ast
 import inspect
@@ -13,14 +13,17 @@ from warmjit import jit
 
 
 def first(x, n):
+    """Do almost nothing, so that the call itself is measured."""
     return x[0] + n
 
 
 def first_literally(x, n):
+    """Do what `first` does, with numba's own way to specialize on `n`."""
     return x[0] + numba.literally(n)
 
 
 def fir(out, x, n):
+    """Apply a filter of `n` taps, whose inner loop can be unrolled."""
     for i in range(out.size):
         total = 0.0
         for j in range(n):
@@ -29,11 +32,13 @@ def fir(out, x, n):
 
 
 def modulo(out, x, n):
+    """Take each item modulo `n`, which is much faster for a constant divisor."""
     for i in range(out.size):
         out[i] = np.int64(x[i]) % n
 
 
 def matvec(out, x, n):
+    """Multiply one small matrix by many vectors."""
     for block in range(out.size // n - n):
         for i in range(n):
             total = 0.0
@@ -43,7 +48,7 @@ def matvec(out, x, n):
 
 
 def written_in(function, n):
-    """`function` without its last parameter, and with that number in its text."""
+    """Return `function` without its last parameter, and with the value of `n` in its source."""
 
     class WriteIn(ast.NodeTransformer):
         def visit_Name(self, node):
@@ -57,10 +62,12 @@ def written_in(function, n):
 
 
 def timer(statement, number, scale, **names):
+    """Return a function that times `statement`, and gives the seconds per run times `scale`."""
     return lambda: timeit.timeit(statement, number=number, globals=names) / number * scale
 
 
 def one_call(rounds, _):
+    """Yield the cost of a call beside numba's, and the cost of profiling it."""
     x = np.ones(4)
     found = {"warmjit": jit(first, specialize=["n"]), "numba": numba.njit(first)}
     literal = numba.njit(first_literally)
@@ -82,6 +89,7 @@ def one_call(rounds, _):
 
 
 def specialized_code(rounds, _):
+    """Yield each function's run time beside numba's for the same constant written in the source."""
     x = np.random.default_rng(0).uniform(0, 1e6, 2**15 + 8)
     for function in (fir, modulo, matvec):
         out, expected = np.zeros(2**15), np.zeros(2**15)

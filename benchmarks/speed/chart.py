@@ -12,24 +12,29 @@ OURS, PEER, BAR = "#0969da", "#6e7781", "#cf222e"
 
 
 def x_of(ratio):
+    """Return the horizontal position of `ratio` on the logarithmic axis, clamped to its ends."""
     share = math.log(min(max(ratio, LOW), HIGH) / LOW) / math.log(HIGH / LOW)
     return round(LEFT + WIDTH * share, 1)
 
 
 def text(x, y, words, color="#24292f", anchor="start"):
+    """Return an SVG text element."""
     return f'<text x="{x}" y="{y}" fill="{color}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
 def line(x1, y1, x2, y2, color, width=1):
+    """Return an SVG line element."""
     ends = f'x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"'
     return f'<line {ends} stroke="{color}" stroke-width="{width}"/>'
 
 
 def dot(ratio, y, color):
+    """Return an SVG circle at the position of `ratio`."""
     return f'<circle cx="{x_of(ratio)}" cy="{y}" r="4" fill="{color}"/>'
 
 
 def draw(rows):
+    """Return the SVG document for the rows of a run. Rows that are differences are left out."""
     rows = [row for row in rows if not row["is_difference"]]
     bottom = TOP + STEP * len(rows)
     parts = [text(LEFT, 20, "● warmjit", OURS), text(LEFT + 90, 20, "| bar", BAR)]

@@ -1,4 +1,4 @@
-"""A hit and a store, in a small cache and in a large one."""
+"""Times a hit and a store in a large cache, against the same in a small one."""
 
 import itertools
 import os
@@ -19,11 +19,15 @@ FEW, MANY, BATCH = 100, 100_000, 3
 
 
 def scale(x, n):
+    """Return a product. Each value of `n` gives another cache entry."""
     return x * n
 
 
 def look_up(cache, constants, counter):
-    """Microseconds for each lookup. Every one must add to `counter`."""
+    """Look up `scale` for each of `constants`, and return the mean microseconds.
+
+    Each lookup must add 1 to the field `counter` of `stats()`.
+    """
     os.environ["WARMJIT_CACHE_DIR"] = str(cache)
     functions = {n: jit(scale, specialize=["n"]) for n in constants}
     before, start = getattr(stats(), counter), time.perf_counter()
@@ -35,7 +39,7 @@ def look_up(cache, constants, counter):
 
 
 def fill(cache, count):
-    """Links to the entries that are there, under other keys. They are never read."""
+    """Add `count` entries, as hard links to the existing ones under random keys. None is read."""
     store, keys = Store(str(cache)), random.Random(0)
     for original in itertools.islice(itertools.cycle([*cache.rglob("*.entry")]), count):
         path = Path(store.path(name_of(keys.randbytes(32).hex(), keys.randbytes(32).hex())))
@@ -44,7 +48,9 @@ def fill(cache, count):
 
 
 def growth(rounds, folder):
-    # A store is a whole miss but for the compiler, which runs once and then repeats itself.
+    """Yield the rows for a hit and for a store."""
+    # A store is timed as a whole miss without the compiler, which runs only once. Later misses
+    # reuse its result.
     results, compile_once = [], Cpu.compile
 
     def repeat(*args):

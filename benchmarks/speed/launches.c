@@ -1,4 +1,4 @@
-/* The floor of a launch: the driver's function, called from C in a loop. */
+/* The baseline of a launch: the driver's function, called from C in a loop. */
 typedef int Launch(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                    unsigned shared, void *stream, void **parameters, void **extra);
 

@@ -1,4 +1,4 @@
-"""The host's time for one launch of a small kernel with three arrays and an integer."""
+"""Times the host's part of one launch of a small kernel with three arrays and an integer."""
 
 import ctypes
 import importlib
@@ -16,7 +16,7 @@ from results import Row, Skipped, side_by_side
 from warmjit import gpu
 from warmjit._engine.gpu_targets import nvrtc_wheel
 
-# Fewer than the driver queues, so that no launch waits for the GPU.
+# A batch has fewer launches than the driver can queue, so that no launch waits for the GPU.
 BATCH = 300
 X, W = np.arange(1031, dtype=np.float32), np.ones(8, np.float32)
 EXPECTED = np.convolve(X, W, "valid")
@@ -25,6 +25,7 @@ OURS = "fir[4, 256](out, x, w, 1024)"
 
 @gpu.jit
 def fir(out, x, w, size):
+    """Apply a filter of eight taps, as `bare.FIR` does."""
     i = gpu.grid(1)
     if i < size:
         s = np.float32(0)
@@ -34,6 +35,8 @@ def fir(out, x, w, size):
 
 
 def timed(batch):
+    """Return a function that runs `batch` on an idle GPU, and gives the microseconds per launch."""
+
     def sample():
         gpu.synchronize()
         return batch() / BATCH * 1e6
@@ -42,7 +45,10 @@ def timed(batch):
 
 
 def in_python(statement, kernel, upload, download):
-    """Microseconds for one launch. The second is checked, since the first takes another path."""
+    """Return a timer for the launch in `statement`, after checking its result.
+
+    The second launch is the one that is checked, because the first takes another path.
+    """
     names = {"fir": kernel, "x": upload(X), "w": upload(W), "size": np.int32(EXPECTED.size)}
     timer = timeit.Timer(statement, globals=names)
     for _ in range(2):
@@ -53,6 +59,7 @@ def in_python(statement, kernel, upload, download):
 
 
 def in_c(folder):
+    """Build launches.c, and return a timer for its direct calls of `cuLaunchKernel`."""
     source, path = Path(__file__).with_suffix(".c"), folder / "launches.so"
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
     library, driver = ctypes.CDLL(str(path)), bare.Driver()
@@ -74,6 +81,7 @@ def in_c(folder):
 
 
 def with_cupy():
+    """Return timers for warmjit and for `RawKernel`, both on CuPy's arrays."""
     import cupy
 
     copies, raw = (cupy.asarray, cupy.asnumpy), cupy.RawKernel(bare.FIR, "fir")
@@ -84,10 +92,12 @@ def with_cupy():
 
 
 def has_triton():
+    """Whether Triton is installed, along with a PyTorch that can use the GPU."""
     return machine.has("torch", "triton") and importlib.import_module("torch").cuda.is_available()
 
 
 def with_triton():
+    """Return timers for warmjit and for Triton, both on PyTorch's tensors."""
     import torch
     import triton_fir
 
@@ -99,6 +109,7 @@ def with_triton():
 
 
 def launches(rounds, folder):
+    """Yield the time of a launch against each contender that is installed."""
     if not machine.has_gpu() or not nvrtc_wheel():
         yield Skipped(
             "launches", "NVRTC is not installed" if nvrtc_wheel() is None else "there is no GPU"

@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""Detects the hardware and the packages that the benchmarks can use."""
 
 import functools
 import importlib.metadata
@@ -16,17 +16,23 @@ _PACKAGES = ("numpy", "numba", "nvidia-cuda-nvrtc", "wgpu", *_PEERS)
 
 
 def has(*modules):
+    """Whether all of `modules` are installed."""
     return all(map(importlib.util.find_spec, modules))
 
 
 @functools.cache
 def has_gpu(backend="cuda"):
-    """Asked in another process: while one holds the driver, others start faster."""
+    """Whether `backend` has a device.
+
+    A child process finds that out. If this process held the driver, the processes that are timed
+    would start faster.
+    """
     probe = f"from warmjit import gpu; raise SystemExit(not gpu.is_available({backend!r}))"
     return not subprocess.call([sys.executable, "-c", probe], cwd=ROOT)
 
 
 def description():
+    """Return the CPU, the GPU and the package versions, for the head of a report."""
     from warmjit._base.native import extension
 
     lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []

@@ -1,4 +1,4 @@
-"""The host's time for one launch on Vulkan, beside the same dispatch written in wgpu."""
+"""Times the host's part of one launch on Vulkan, against the same dispatch written in wgpu."""
 
 import timeit
 
@@ -28,7 +28,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
 
 
 def in_wgpu():
-    """Its pipeline, bind group and parameters are all made ahead."""
+    """Return a timer for the wgpu dispatch. Its pipeline and bind group are made ahead."""
     device = adapters.found().all[0].request_device_sync()
     stage = {"module": device.create_shader_module(code=FIR), "entry_point": "main"}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
@@ -57,6 +57,7 @@ def in_wgpu():
 
 
 def launches(rounds, folder):
+    """Yield the row for a launch on Vulkan."""
     if not machine.has_gpu("vulkan"):
         yield Skipped("launches on Vulkan", "there is no device")
         return
@@ -64,7 +65,7 @@ def launches(rounds, folder):
         ours = in_python(OURS, fir, gpu.to_device, np.asarray)
 
         def finished():
-            """On a CPU's device, work that is left would slow the other side."""
+            """Wait after each sample: on a CPU device, unfinished work would slow wgpu."""
             spent = ours()
             gpu.synchronize()
             return spent

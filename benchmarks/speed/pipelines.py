@@ -1,4 +1,4 @@
-"""What graphs and indirect launches save, on each back end that the machine has."""
+"""Times what graphs and indirect launches save, on each back end that the machine has."""
 
 import time
 
@@ -9,13 +9,14 @@ from results import Row, Skipped, side_by_side
 from warmjit import gpu
 
 KERNELS, STEPS, SIZE, BLOCK = 100, 20, 1024, 256
-#: wgpu cannot submit commands twice, so there a replay encodes them again.
+#: wgpu cannot submit commands twice, so on Vulkan a graph encodes them again for each replay.
 BARS = {"cuda": 0.1, "vulkan": 1}
 TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
 
 
 @gpu.jit
 def step(x, by):
+    """Update each item so that the result depends on the order of the steps."""
     i = gpu.grid(1)
     if i < x.size:
         x[i] = (3 * x[i] + by) % 1009
@@ -23,10 +24,12 @@ def step(x, by):
 
 @gpu.jit
 def count(counts, wanted):
+    """Write the grid that covers `wanted` threads into `counts`."""
     counts[0], counts[1], counts[2] = (wanted + BLOCK - 1) // BLOCK, 1, 1
 
 
 def expected(steps):
+    """Return the contents of the array after `steps`, starting from zeros."""
     value = 0
     for by in steps:
         value = (3 * value + by) % 1009
@@ -34,7 +37,11 @@ def expected(steps):
 
 
 def timed(work, x, steps, waits_for_gpu):
-    """Microseconds: of the host alone, or until the GPU has finished. The result is checked."""
+    """Return a function that times `work` in microseconds, and checks its result.
+
+    With `waits_for_gpu`, the time lasts until the GPU has finished. Otherwise it is the host's
+    alone.
+    """
 
     def sample():
         x[:] = 0
@@ -51,6 +58,7 @@ def timed(work, x, steps, waits_for_gpu):
 
 
 def replay(backend, rounds):
+    """Return the row for replaying a graph, against launching its kernels one by one."""
     x = gpu.device_array(SIZE, np.int32)
 
     def one_by_one():
@@ -66,6 +74,7 @@ def replay(backend, rounds):
 
 
 def indirect(backend, rounds):
+    """Return the row for indirect launches, against reading each grid back to the host."""
     x, counts = gpu.device_array(SIZE, np.int32), gpu.device_array(3, np.uint32)
     on_host = gpu.pinned_array(3, np.uint32)
 
@@ -86,6 +95,7 @@ def indirect(backend, rounds):
 
 
 def pipelines(rounds, folder):
+    """Yield both rows for each back end."""
     for backend, title in TITLES.items():
         if not machine.has_gpu(backend):
             yield Skipped(f"graphs and indirect launches on {title}", "there is no device")

@@ -1,4 +1,4 @@
-"""Whole processes, from their start to a first result."""
+"""Times whole processes, from their start to a first result."""
 
 import functools
 import os
@@ -13,7 +13,8 @@ import machine
 import programs
 from results import Row, Skipped, side_by_side
 
-# A child's `ru_maxrss` starts from that of its parent.
+# Prints the peak memory in MiB. It is read from /proc, because a child's `ru_maxrss` starts from
+# that of its parent.
 _PRINT_PEAK = """
 with open("/proc/self/status") as file:
     print(int(file.read().split("VmHWM:")[1].split()[0]) / 1024)
@@ -40,6 +41,7 @@ class Program:
             self.env[f"{user}_CACHE_DIR"] = str(self.cache)
 
     def output(self):
+        """Run the script, and return what it prints. Exit if it fails."""
         command = [sys.executable, self.script]
         done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
         if done.returncode:
@@ -47,18 +49,24 @@ class Program:
         return done.stdout
 
     def warm(self):
+        """Run the script with its caches as they are, and return the milliseconds."""
         start = time.perf_counter()
         self.output()
         return 1000 * (time.perf_counter() - start)
 
     def cold(self):
+        """Run the script with empty caches, and return the milliseconds."""
         shutil.rmtree(self.cache, ignore_errors=True)
         self.cache.mkdir()
         return self.warm()
 
 
 def _cold_and_warm(found, rounds, floor, more):
-    """Warm runs are short and so noisy, and ours and the floor's get `more` times the rounds."""
+    """Return the cold and the warm times of each program.
+
+    Warm runs are short and therefore noisy, so warmjit and the baseline `floor` get `more` times as
+    many rounds.
+    """
     cold = side_by_side({name: each.cold for name, each in found.items()}, rounds)
     timers = {name: each.warm for name, each in found.items()}
     close = {name: timers.pop(name) for name in ("warmjit", floor)}
@@ -66,6 +74,7 @@ def _cold_and_warm(found, rounds, floor, more):
 
 
 def cpu_start(rounds, folder):
+    """Yield the time and memory of a warm CPU process, and the time of a cold one."""
     texts = programs.CPU | {"floor": "import numpy"}
     found = {name: Program(folder, name, text) for name, text in texts.items()}
     cold, warm = _cold_and_warm(found, rounds, "floor", 8)
@@ -86,6 +95,7 @@ def cpu_start(rounds, folder):
 
 
 def further_functions(rounds, folder, count=500):
+    """Yield the time that each further function adds to a warm process."""
     found = {name: Program(folder, name, text) for name, text in programs.many(count).items()}
     with ThreadPoolExecutor() as pool:
         list(pool.map(Program.cold, found.values()))
@@ -101,6 +111,7 @@ def further_functions(rounds, folder, count=500):
 
 
 def gpu_start(rounds, folder):
+    """Yield the times of a warm and of a cold process that launches one kernel."""
     from warmjit._engine.gpu_targets import nvrtc_wheel
 
     wheel = nvrtc_wheel()

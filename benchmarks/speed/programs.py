@@ -1,4 +1,4 @@
-"""The whole programs that are timed. Each checks its result."""
+"""The source of the programs that `processes` times. Each program checks its result."""
 
 _MOVING_MEAN = """
 import numpy as np
@@ -109,7 +109,7 @@ def f{n}(x):
     return total / norm(x)
 """
 
-# Decorating counts, but importing the library and its first lookup do not.
+# The time includes decorating the functions, but not importing the library or its first lookup.
 _MANY = """
 import time
 import numpy as np
@@ -128,7 +128,10 @@ print(spent / len(results), {hits})
 
 
 def many(count):
-    """Programs of `count` functions with three callees. They print the time for each, and hits."""
+    """Return a program for warmjit and one for numba, each of `count` functions with three callees.
+
+    Each program prints the seconds per function, and its number of cache hits.
+    """
     functions = _CALLEES + "".join(_CALLER.format(n=n) for n in range(count))
     libraries = {
         "warmjit": ("from warmjit import jit, stats", "stats().disk_hits"),

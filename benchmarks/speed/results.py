@@ -1,4 +1,4 @@
-"""What a measurement gives, and how it is taken."""
+"""The results of measurements, and the loop that takes their samples."""
 
 import random
 import statistics
@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """`ours`, `base` and each peer have one sample for each round."""
+    """One measurement: warmjit's samples, those of its baseline, and the bar between them.
+
+    `ours`, `base` and each of the `peers` have one sample for each round. Peers are only shown, and
+    have no bar.
+    """
 
     label: str
     unit: str
@@ -21,9 +25,11 @@ class Row(NamedTuple):
     is_difference: bool = False
 
     def compare(self, sample, base):
+        """Return the ratio of `sample` to `base`, or their difference if the bar is on that."""
         return sample - base if self.is_difference else sample / base
 
     def summary(self):
+        """Return the row as the JSON report stores it, with medians and quartiles."""
         base = statistics.median(self.base)
         value = self.compare(statistics.median(self.ours), base)
         low, _, high = statistics.quantiles(map(self.compare, self.ours, self.base))
@@ -44,14 +50,17 @@ class Row(NamedTuple):
 
 
 class Skipped(NamedTuple):
+    """A measurement that this machine cannot take, and the reason."""
+
     what: str
     why: str
 
 
 def side_by_side(contenders, rounds):
-    """Each round runs every contender once, in shuffled order, so that drift touches all alike.
+    """Return the samples of each of `contenders`, which are functions that give one sample.
 
-    One more round comes first, to fill caches.
+    Each round runs every contender once, in shuffled order, so that drift affects them all alike.
+    An extra first round fills the caches, and is discarded.
     """
     samples, order = {name: [] for name in contenders}, list(contenders)
     shuffle = random.Random(0).shuffle

@@ -1,4 +1,4 @@
-"""The type rules and the folder, against numba itself."""
+"""The typing rules and constant folding agree with numba."""
 
 import itertools
 import math

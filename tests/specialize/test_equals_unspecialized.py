@@ -1,4 +1,4 @@
-"""A specialized function returns exactly what numba's generic one does."""
+"""A specialized function returns exactly what the unspecialized one does."""
 
 import math
 
@@ -98,7 +98,7 @@ CASES = {
     "list of mixed literals": ("return [n, 2.5, 3]", [1]),
     "set of literals": ("return len({n, 2, 3}), x.size in {n, 2}", [3, 4]),
     "accumulator widens": ("s = 0\nfor j in range(n):\n    s += x[j]\nreturn s", [0, 1, 4]),
-    "first lap is wide too": (
+    "first iteration is wide too": (
         "s = x[0]\nfor j in range(n):\n    s = s * x[1] * 1.1\nreturn s",
         [0, 1, 3],
     ),
@@ -117,7 +117,7 @@ CASES = {
         "for j in range(n):\n    if j == 2:\n        break\nelse:\n    return -1\nreturn j",
         [2, 4],
     ),
-    "value of the previous lap": (
+    "value of the previous iteration": (
         "s = p = 0\nfor j in range(n):\n    if x[j] > 0.5:\n        s += p\n    p = x[j]\nreturn s",
         [3],
     ),

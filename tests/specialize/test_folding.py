@@ -1,4 +1,4 @@
-"""LLVM computes nothing from a specialized constant that it would compute differently."""
+"""Specializing never lets LLVM fold an operation to other bits than run-time code gives."""
 
 import numpy as np
 import pytest

@@ -31,7 +31,7 @@ def carried(m):
     return is_literal(m)
 
 @jit
-def generic(m):
+def unspecialized(m):
     return is_literal(m)
 
 @jit(specialize=["m"])
@@ -46,7 +46,8 @@ def function_of(body):
     return define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
 
 
-# The body of f(x, n), and a value of n. Each asks about what is a variable in generic code.
+# The body of f(x, n), and a value of n. Each body tests a value that is a variable in unspecialized
+# code.
 VARIABLE_CASES = {
     "substituted": ("return is_literal(n)", 8),
     "text": ("return is_literal(n)", "a"),
@@ -66,7 +67,7 @@ VARIABLE_CASES = {
         "k = -8\nif x[0] < 0:\n    k = 2\n    if n:\n        return True\nreturn is_literal(k)",
         True,
     ),
-    "of the first lap": (
+    "of the first iteration": (
         "k = -8\nfor j in range(n):\n    x[0] = is_literal(k)\n    k = 1\nreturn x[0] > 0",
         1,
     ),
@@ -77,7 +78,7 @@ VARIABLE_CASES = {
     ),
     "from a tuple": ("a, b = n\nreturn is_literal(a) or is_literal(n[1])", (-8, 5)),
     "carried": ("return carried(n)", 8),
-    "passed to a generic callee": ("return generic(n)", 8),
+    "passed to an unspecialized callee": ("return unspecialized(n)", 8),
     "returned by a callee": ("return is_literal(start(n))", 1),
     "beside a needed literal": ("return is_literal(n) or numba.literally(n) < 0", 8),
 }

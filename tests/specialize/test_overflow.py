@@ -1,4 +1,4 @@
-"""Signed integers wrap around, in specialized code and in generic code alike."""
+"""Signed integers wrap around, in specialized and in unspecialized code alike."""
 
 import re
 
@@ -21,6 +21,7 @@ def is_square_positive(v):
 
 
 def wrap(number):
+    """Return `number` wrapped around to a signed 64-bit integer."""
     return (number - MIN) % 2**64 + MIN
 
 

@@ -1,4 +1,4 @@
-"""Exact comparison of results."""
+"""Exact comparison of results, and ways to observe what the cache did."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ import warmjit
 
 
 def bits(value):
-    """Equal only for the same types and bits, except that all NaNs are one."""
+    """Return a value that is equal only for the same types and bits. All NaNs count as equal."""
     if isinstance(value, (tuple, list)):
         return type(value), [bits(item) for item in value]
     if isinstance(value, (np.ndarray, float, complex)):
@@ -16,6 +16,7 @@ def bits(value):
 
 
 def outcome(function, *args):
+    """Return the `bits` of a call's result, or the type of the run-time error that it raises."""
     try:
         return bits(function(*args))
     except (ArithmeticError, IndexError, ValueError, AssertionError) as error:
@@ -23,11 +24,12 @@ def outcome(function, *args):
 
 
 def files_in(cache):
+    """Return every file under the folder `cache`."""
     return [path for path in cache.rglob("*") if path.is_file()]
 
 
 class Counter:
-    """The counters' growth since it was made."""
+    """How much each counter of `warmjit.stats()` has grown since this object was made."""
 
     def __init__(self):
         self._start = warmjit.stats()

@@ -1,8 +1,7 @@
-"""Generates functions `f(x, y, n, a, flag, taps)`, and constants for them.
+"""Hypothesis strategies that generate the source of functions, and constants for them.
 
-In a stable function every variable keeps one type, so pruning narrows nothing. `functions` reduces
-integers before it multiplies them, so that numba can be the oracle: it leaves signed overflow
-undefined. `overflowing_functions` does not, and `array_functions` works on slices and whole arrays.
+Each grammar maps a kind of expression to templates, in which `{kind}` is a hole for an expression
+of that kind.
 """
 
 import re
@@ -121,12 +120,18 @@ def _compound(draw, stable, form, depth, in_loop):
 
 @st.composite
 def functions(draw, stable=True):
+    """Generate a function `f(x, y, n, a, flag, taps)` of scalar arithmetic, branches and loops.
+
+    With `stable`, every variable keeps one type, so pruning narrows nothing. Integers are reduced
+    before they are multiplied, so that numba can be the oracle: it leaves signed overflow
+    undefined.
+    """
     lines = _block(draw, stable, 2, False) + _block(draw, stable, 2, False)
     return _TEMPLATE.format(body="\n".join("    " + line for line in lines))
 
 
 def _expand(draw, grammar, kind, depth):
-    """Text of this kind. `grammar` has the leaves and the forms of each kind."""
+    """Return random text of this kind. `grammar` has the leaves and the forms of each kind."""
     leaves, forms = grammar[kind]
     choices = forms if depth and forms and draw(st.integers(0, 4)) else leaves
     first, *rest = draw(st.sampled_from(choices)).split("{")
@@ -142,7 +147,7 @@ def _function_of(draw, grammar, template):
 
 
 def _expand_expressions(draw, grammar, text):
-    """Replaces each `<kind>` in a statement by an expression of that kind."""
+    """Replace each `<kind>` in a statement by an expression of that kind."""
     return re.sub(r"<(\w+)>", lambda hole: _expand(draw, grammar, hole[1], 2), text)
 
 
@@ -197,7 +202,7 @@ def f(x, y, n, m):
 
 @st.composite
 def overflowing_functions(draw):
-    """Functions `f(x, y, n, m)` of an integer array, with long loops whose integers overflow."""
+    """Generate a function `f(x, y, n, m)` with long loops whose integers overflow."""
     return _function_of(draw, _OVERFLOW, _OVERFLOW_TEMPLATE)
 
 
@@ -260,5 +265,5 @@ def f(x, y, n, a, flag, w):
 
 @st.composite
 def array_functions(draw):
-    """Functions `f(x, y, n, a, flag, w)` of six floats, with slices, expressions and reductions."""
+    """Generate a function `f(x, y, n, a, flag, w)` that slices and reduces arrays of six floats."""
     return _function_of(draw, _ARRAYS, _ARRAY_TEMPLATE)

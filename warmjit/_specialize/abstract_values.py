@@ -1,4 +1,4 @@
-"""What the specializer knows about a value."""
+"""Abstract values: what the specializer knows about a value before the function runs."""
 
 from __future__ import annotations
 
@@ -13,34 +13,43 @@ from warmjit._program.types.model import INT64, Array, Scalar, Tuple, Type, tupl
 _NO_VALUE: Any = object()
 
 
-# Never changed, but not declared frozen: that would triple the cost of making one.
+# Instances are never changed. The class is not frozen, because that would triple the cost of making
+# one.
 @dataclass(eq=False, slots=True)
 class AbstractValue:
-    """A known `value` also promises that computing it has no effect and cannot fail."""
+    """What is known about a value: perhaps its type, and perhaps the value itself.
+
+    A static value also promises that computing it has no effect and cannot fail, so the expression
+    that computes it may be dropped.
+    """
 
     type: Type | None = None
     value: Any = _NO_VALUE
-    #: Whether the value is known only because of the specialization. The generic function
+    #: Whether the value is static only because of the specialization. The unspecialized function
     #: computes such a value at run time, so the specialized one must get the same bits.
     specialized: bool = False
-    #: For a tuple that is known in part, its items. For an array, its extents.
+    #: The items of a tuple that is only partly static, or the extents of an array.
     parts: tuple[AbstractValue, ...] | None = None
-    #: For an iterator such as a range: what all its items share, and the items where known.
+    #: For an iterator such as a range: what is true of every item.
     each: AbstractValue | None = None
+    #: For an iterator: its items, if they are all static.
     sequence: Sequence[Any] | None = None
-    #: For a variable, whether its value was computed, so that numba does not see a constant.
+    #: For a static variable: whether an operation computed its value. If so, numba does not see a
+    #: constant in it, and prunes no branch on it.
     computed: bool = False
 
     @property
     def is_static(self) -> bool:
+        """Whether the value itself is known."""
         return self.value is not _NO_VALUE
 
     @property
     def scalar(self) -> Scalar | None:
+        """The type, if it is known to be a scalar type."""
         return self.type if isinstance(self.type, Scalar) else None
 
     def items(self) -> tuple[AbstractValue, ...] | None:
-        """The items, if this is a tuple, a named tuple or a frozen dataclass."""
+        """Return the items, if this is a tuple, a named tuple or a frozen dataclass."""
         if self.is_static:
             values = constants.items_of(self.value)
             return None if values is None else tuple(static(v, self.specialized) for v in values)
@@ -49,42 +58,49 @@ class AbstractValue:
         return None if isinstance(self.type, Array) else self.parts
 
     def extents(self) -> tuple[AbstractValue, ...] | None:
+        """Return the length of each axis, if this is an array."""
         if not isinstance(self.type, Array):
             return None
         return self.parts or (AbstractValue(INT64),) * self.type.ndim
 
     def as_specialized(self) -> AbstractValue:
+        """Return a copy that is marked as specialized, along with all its parts."""
         parts = self.parts and tuple(part.as_specialized() for part in self.parts)
         return replace(self, specialized=True, parts=parts)
 
 
+#: A value about which nothing is known.
 DYNAMIC = AbstractValue()
 
-#: The facts about each bound local at one point. Where control cannot reach, there is None.
+#: An environment: the abstract value of each assigned local at one point of the function. None
+#: takes the place of an environment at a point that control cannot reach.
 Env = dict[str, AbstractValue]
 
 
 def static(value: Any, specialized: bool = False) -> AbstractValue:
+    """Return the abstract value of a constant."""
     return AbstractValue(type_of(value), value, specialized)
 
 
 def abstract_tuple(items: Sequence[AbstractValue]) -> AbstractValue:
+    """Return the abstract value of a tuple of `items`. It is static if they all are."""
     if all(item.is_static for item in items):
         return static(tuple(item.value for item in items), any(item.specialized for item in items))
     return AbstractValue(tuple_of([item.type for item in items]), parts=tuple(items))
 
 
 def common_type(abstracts: Sequence[AbstractValue]) -> Type | None:
-    """The type that all of `facts` have.
+    """Return the type that all of `abstracts` have, or None if they differ.
 
-    Differing types give None, not their union: numba prunes some branches by itself.
+    Differing types are not unified, because numba prunes some branches by itself and may never see
+    them all.
     """
     types = {abstract.type for abstract in abstracts}
     return types.pop() if len(types) == 1 else None
 
 
 def item_of(iterable: AbstractValue) -> AbstractValue:
-    """What holds for every item that iterating gives."""
+    """Return what is true of every item that a loop over `iterable` gives."""
     if isinstance(iterable.type, Array) and iterable.type.ndim:
         item, ndim = iterable.type.item, iterable.type.ndim
         return AbstractValue(item if ndim == 1 else Array(item, ndim - 1))
@@ -92,7 +108,11 @@ def item_of(iterable: AbstractValue) -> AbstractValue:
 
 
 def sequence_of(node: ast.expr, iterable: AbstractValue) -> Sequence[Any] | None:
-    """The items, if known. An iterator must be made in place: one with a name may be used up."""
+    """Return the items that a loop over `node` gives, if they are static.
+
+    An iterator counts only if `node` creates it. One that is read from a variable may be partly
+    used up.
+    """
     if isinstance(iterable.value, tuple):
         return iterable.value
     return iterable.sequence if isinstance(node, ast.Call) else None

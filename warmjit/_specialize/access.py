@@ -1,4 +1,4 @@
-"""Folds attributes and subscripts whose parts have already been folded."""
+"""Constant folding of attributes and subscripts, whose operands have already been folded."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from warmjit._specialize.abstract_values import (
 )
 from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
+#: Marks a missing value where None is a valid one.
 NOTHING = object()
 _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
     (enum.Enum, ("name", "value")),
@@ -33,6 +34,10 @@ _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
 
 
 def abstract_global(value: Any, specialized: bool = False) -> AbstractValue:
+    """Return the abstract value of a global, a default, or an attribute of a constant.
+
+    Arrays and a thread's registers, such as `gpu.threadIdx.x`, are dynamic.
+    """
     if isinstance(value, np.ndarray):
         return AbstractValue(type_of(value))
     if isinstance(value, Intrinsic) and not value.members:
@@ -44,13 +49,14 @@ def abstract_global(value: Any, specialized: bool = False) -> AbstractValue:
 
 
 def is_effect_free(node: ast.expr) -> bool:
-    """Whether dropping `node` loses nothing: it is a name, or an attribute of one."""
+    """Whether `node` is a name or an attribute of one, so that dropping it loses no effect."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name)
 
 
 def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> ResidualExpr:
+    """Fold the attribute `node`, given its folded `owner`."""
     abstract = DYNAMIC
     if owner.abstract.is_static:
         value = attribute_value(owner.abstract.value, node.attr)
@@ -68,7 +74,11 @@ def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> Res
 
 
 def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
-    """`fact`, about a part of `owner`, without a value if `owner` must still be evaluated."""
+    """Return `abstract`, which describes a part of `owner`, if `owner` may be dropped.
+
+    If `owner` must still be evaluated for its effects, return only the type, so that the expression
+    is not replaced by a constant.
+    """
     return (
         abstract
         if owner.abstract.is_static or is_effect_free(owner.node)
@@ -77,7 +87,7 @@ def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
 
 
 def attribute_value(owner: Any, name: str) -> Any:
-    """An attribute of a constant, or NOTHING if compiled code cannot count on it."""
+    """Return an attribute of a constant, or NOTHING if compiled code cannot rely on its value."""
     if isinstance(owner, View):
         return owner.attributes.get(name, NOTHING)
     if isinstance(owner, Intrinsic):
@@ -111,6 +121,7 @@ def _array_attribute(array: AbstractValue, name: str) -> AbstractValue:
 def subscript(
     state: PassState, node: ast.Subscript, owner: ResidualExpr, index: ResidualExpr
 ) -> ResidualExpr:
+    """Fold the subscript `node`, given its folded `owner` and `index`."""
     abstract = DYNAMIC
     items = owner.abstract.items()
     position = _position(state, index)
@@ -128,13 +139,14 @@ def subscript(
         elif position is not None and -len(items) <= position < len(items):
             abstract = items[position]
         else:
-            # Out of range, the generic function raises when it gets there; numba would refuse
-            # to compile the written index at all.
+            # With an index out of range, the unspecialized function raises only when it gets there.
+            # numba would refuse to compile the same index as a literal, so it is hidden.
             index = state.hide(index)
             abstract = AbstractValue(common_type(items) if index.abstract.scalar else None)
             if common_type(items) is None:
                 state.stats.unroll_demands += 1
-        # An item of a tuple is the same under a literal index, which mixed types need.
+        # Let numba see this index as a literal. That cannot change the item, and a tuple of mixed
+        # types needs it.
         if position is not None:
             state.specialized_nodes.difference_update(scopes.walk([index.node]))
         abstract = abstract.as_specialized() if index.abstract.specialized else abstract
@@ -146,7 +158,7 @@ def subscript(
 
 
 def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
-    """The index, if it is a constant integer or a slice of constant integers."""
+    """Return the index, if it is a static integer or a slice of static integers."""
     if isinstance(index.node, ast.Slice):
         nodes = (index.node.lower, index.node.upper, index.node.step)
         bounds = [node and state.values.get(node, NOTHING) for node in nodes]

@@ -1,7 +1,7 @@
-"""Evaluates operations on constants as compiled code would, or declines to.
+"""Evaluates operations on constants exactly as compiled code would.
 
-Each function returns None where the operation would raise, where its result is undefined, or
-where it cannot be sure of the last bit. The operation is then left for run time.
+A function here returns None if the operation would raise, if its result is undefined, or if we
+cannot be sure of the last bit. The caller then leaves the operation for run time.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from warmjit._program.types import rules
 from warmjit._program.types.model import INT64, Scalar, scalar_of, type_of
 from warmjit._program.vocabulary import bfloat16
 
+#: NumPy's codes for the types that numba gives to Python's bool, int, float and complex.
 _PYTHON_TYPES = {code for code in "?lqdD" if code != "l" or np.dtype(code).itemsize == 8}
 _ROUNDINGS: dict[str, Any] = {
     "floor": math.floor,
@@ -31,6 +32,7 @@ _ON_INTEGERS = _ON_FLOATS | {"floordiv", "mod", "pow", "lshift", "rshift", "and_
 
 
 def cast(value: Any, to: Scalar) -> Any:
+    """Return the scalar `value` converted to the type `to`."""
     given = type_of(value)
     if not isinstance(given, Scalar) or (given.kind == "c" and to.kind != "c"):
         return None
@@ -45,14 +47,17 @@ def cast(value: Any, to: Scalar) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Python's own scalar, where one has exactly the type of this NumPy scalar."""
+    """Convert a NumPy scalar to Python's own, if that has the same type in compiled code.
+
+    Any other value is returned unchanged.
+    """
     if isinstance(value, np.generic) and value.dtype.char in _PYTHON_TYPES:
         return value.item()
     return value
 
 
 def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
-    """The result of an operation from `rules` on scalars."""
+    """Return the result of an operation on scalars, which is named as in `rules`."""
     types = [kind for kind in map(type_of, values) if isinstance(kind, Scalar)]
     signature = rules.resolve(operation, *types, single=single)
     if signature is None or len(types) != len(values):
@@ -72,7 +77,7 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
     if operation in ("isnan", "isinf", "isfinite"):
         return getattr(math, operation)(operands[0])
     if operation in _ROUNDINGS:
-        if first.integral:  # numba goes by way of a float.
+        if first.integral:  # numba converts the integer to a float first.
             return operands[0] if abs(int(operands[0])) <= 2**53 else None
         finite = math.isfinite(operands[0])
         return _fit_integer(_ROUNDINGS[operation](float(operands[0])), result) if finite else None
@@ -86,6 +91,7 @@ def evaluate(operation: str, *values: Any, single: bool = False) -> Any:
 
 
 def _fit_integer(number: int, result: Scalar) -> Any:
+    """Return `number` as a value of type `result`. Only an unsigned type wraps around."""
     if result.kind == "u":
         number %= 2**result.bits
     if not result.holds(number):
@@ -112,7 +118,7 @@ def _on_integers(operation: str, operands: list[Any], first: Scalar, result: Sca
         return None
     number = getattr(operator, operation)(*numbers)
     if operation == "lshift":
-        return cast(np.uint64(number % 2**64), result)  # Bits may leave at the top.
+        return cast(np.uint64(number % 2**64), result)  # Bits shifted out are lost.
     return _fit_integer(number, result)
 
 
@@ -136,7 +142,7 @@ def _on_floats(operation: str, operands: list[Any], result: Scalar) -> Any:
 
 
 def is_exact(left: Any, right: Any, product: Any) -> bool:
-    """Whether a float product lost nothing, so that fusing it with a sum changes nothing."""
+    """Whether a float product was not rounded, so that fusing it with a sum changes nothing."""
     if not math.isfinite(product):
         return False
     (a, b), (c, d), (e, f) = (float(x).as_integer_ratio() for x in (left, right, product))
@@ -144,13 +150,14 @@ def is_exact(left: Any, right: Any, product: Any) -> bool:
 
 
 def truth(value: Any) -> bool | None:
+    """Return the truth of a scalar, a string, a plain tuple or None."""
     if value is None or isinstance(value, (str, bytes)) or type(value) is tuple:
         return bool(value)
     return bool(value) if isinstance(type_of(value), Scalar) else None
 
 
 def compare(operation: str, left: Any, right: Any, single: bool) -> bool | None:
-    """`operation` is a comparison from `rules`."""
+    """Return the result of a comparison of two constants, which is named as in `rules`."""
     if type(left) is not type(right):
         left, right = (x.value if isinstance(x, enum.IntEnum) else x for x in (left, right))
     result: bool | None = evaluate(operation, left, right, single=single)
@@ -175,7 +182,7 @@ def _equal(left: Any, right: Any, single: bool) -> bool | None:
 
 
 def identical(left: Any, right: Any) -> bool | None:
-    """`left is right`, for the values whose identity compiled code keeps."""
+    """Return `left is right`, for the values whose identity compiled code preserves."""
     if left is None or right is None:
         return left is right
     kinds = (bool, enum.Enum, Snapshot, type)
@@ -183,6 +190,7 @@ def identical(left: Any, right: Any) -> bool | None:
 
 
 def contains(container: Any, item: Any, single: bool) -> bool | None:
+    """Return `item in container`, for a string or a tuple."""
     if isinstance(container, str) and isinstance(item, str):
         return item in container
     if not isinstance(container, tuple):

@@ -1,4 +1,4 @@
-"""Folds calls of the built-ins, `math`, casts and the kernel vocabulary."""
+"""Constant folding of calls: built-ins, `math`, casts, allocations and kernel intrinsics."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from warmjit._specialize.abstract_values import (
 from warmjit._specialize.operators import fold_operation, folded, truth_of
 from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
+#: The methods of strings that are folded, with the number of arguments that each takes.
 _TEXT_METHODS = {"lower": 0, "upper": 0, "startswith": 1, "endswith": 1}
 _MATH = ("math", "cmath")
 _EXACT_CLASSES = (int, float, complex, str)
@@ -36,7 +37,7 @@ def call(
     args: list[ResidualExpr],
     named: list[ResidualExpr],
 ) -> ResidualExpr:
-    """`named` holds the values of `node.keywords`."""
+    """Fold the call `node`, given its folded operands. `named` has the values of its keywords."""
     function = callee.abstract.value
     keywords = {k.arg or "": expr for k, expr in zip(node.keywords, named, strict=True)}
     abstract = DYNAMIC
@@ -55,6 +56,7 @@ def call(
 
 
 def is_prange(function: Any) -> bool:
+    """Whether `function` is warmjit's or numba's `prange`."""
     from_numba = isinstance(function, type) and function.__module__.startswith("numba.")
     return function is prange or (from_numba and function.__name__ == "prange")
 
@@ -62,7 +64,8 @@ def is_prange(function: Any) -> bool:
 def may_round(function: Any) -> bool:
     """Whether an optimizer could round differently in `function`, given constant arguments."""
     if isinstance(function, Snapshot):
-        return not function.function.specs  # Otherwise unrolling has constants to carry to it.
+        # A callee with `specialize` is exempt, because unrolling gives constants to carry into it.
+        return not function.function.specs
     return function is pow or _is_numeric(function)
 
 
@@ -73,6 +76,7 @@ def _is_numeric(function: Any) -> bool:
 def _fold_positional_call(
     state: PassState, callee: ResidualExpr, args: list[ResidualExpr]
 ) -> tuple[AbstractValue, list[ResidualExpr]]:
+    """Return the abstract value of a call without keywords, and its residual arguments."""
     function = callee.abstract.value
     abstracts = [arg.abstract for arg in args]
     if not callee.abstract.is_static:
@@ -87,7 +91,7 @@ def _fold_positional_call(
     if operation := rules.operation_of(function):
         return fold_operation(state, operation, args)
     if function is complex and state.kernel:
-        return DYNAMIC, args  # Its precision follows its arguments'.
+        return DYNAMIC, args  # In a kernel, its precision depends on the arguments.
     if callable(function) and (scalar := scalar_of(function)) and len(args) == 1:
         return _cast(state, scalar, args[0], callee.abstract)
     if function is len and len(args) == 1:
@@ -96,7 +100,8 @@ def _fold_positional_call(
         return _is_instance(state, *abstracts), args
     if function is range:
         if len(args) == 3 and abstracts[2].scalar and abstracts[2].value == 0:
-            args = [*args[:2], state.hide(args[2])]  # An error only if control gets there.
+            # A zero step must be an error only if control gets there.
+            args = [*args[:2], state.hide(args[2])]
         return _range(abstracts), args
     if (function is enumerate and len(args) == 1) or (function is zip and args):
         return _zip_or_enumerate(args, is_enumerate=function is enumerate), args
@@ -123,6 +128,7 @@ def _cast(
 
 
 def _extremum(state: PassState, operation: str, args: list[ResidualExpr]) -> AbstractValue:
+    """Fold `min` or `max` of more than two arguments."""
     if len({arg.abstract.type for arg in args}) > 1:
         return DYNAMIC
     result, *rest = args
@@ -200,6 +206,7 @@ def _is_allocation(function: Any) -> bool:
 def _allocation(
     function: Any, args: list[ResidualExpr], keywords: dict[str, ResidualExpr]
 ) -> AbstractValue:
+    """Return the abstract value of a new array, with those of its extents that are static."""
     given = dict(zip(("shape", "dtype"), args, strict=False)) | keywords
     if "shape" not in given:
         return DYNAMIC

@@ -1,4 +1,4 @@
-"""Carries constants into jitted callees that specialize on them."""
+"""Partial applications, and how constants are carried into callees that specialize on them."""
 
 from __future__ import annotations
 
@@ -18,24 +18,34 @@ from warmjit._specialize.operators import display_as_tuple
 from warmjit._specialize.state import PassState, ResidualExpr, copy_with, locate
 
 
-# Not declared frozen: among constants, a frozen dataclass is taken apart like a tuple.
+# The class is not frozen, because the code that handles constants would then take it apart like a
+# tuple, as it does every frozen dataclass.
 @dataclass(eq=False)
 class Variant:
-    """A function with some of its constants chosen. It takes its other parameters."""
+    """A function together with values for some of its `specialize` items.
+
+    This is the input of the specializer. In residual code it is also a callable constant, which
+    takes the function's remaining parameters.
+    """
 
     snapshot: Snapshot
+    #: The value of each static item of `specialize`, by the item's text.
     constants: Mapping[str, Any]
-    #: The types of the other parameters, where they are known.
+    #: The types of the remaining parameters, where they are known.
     types: Mapping[str, Type | None]
-    #: Whether Python floats are float32 in it. `constants` already have their final types.
+    #: Whether Python floats are float32 in the function. `constants` have already been converted.
     single: bool = False
 
     @property
     def parameters(self) -> list[str]:
+        """The names of the parameters that have no constant value."""
         return [name for name in self.snapshot.function.parameters if name not in self.constants]
 
     def key(self, identify: Callable[[Snapshot], Hashable] = id) -> Hashable:
-        """Equal for variants that mean the same, given what tells snapshots apart."""
+        """Return a value that is equal for partial applications with the same meaning.
+
+        `identify` decides which snapshots count as the same.
+        """
         static_items = tuple(
             (text, identity(v, identify)) for text, v in sorted(self.constants.items())
         )
@@ -48,22 +58,26 @@ class Variant:
 
 
 def identity(value: Any, identify: Callable[[Snapshot], Hashable] = id) -> Hashable:
-    """Like `constants.identity`, for any value that compiled code can refer to."""
+    """Return a hashable identity, as `constants.identity` does, for any value in compiled code."""
     if isinstance(value, Snapshot):
         return Snapshot, identify(value)
     if (items := constants.items_of(value)) is not None:
         return type(value), *[identity(item, identify) for item in items]
     try:
         return constants.identity(value)
-    except Refusal:  # A library function, say. The variant keeps it alive.
+    # For example, a library function. The partial application keeps the value alive, so its id
+    # stays unique.
+    except Refusal:
         return id, id(value)
 
 
 def is_single(snapshot: Snapshot, caller_is: bool = False) -> bool:
+    """Whether Python floats are float32 in a function. A callee inherits that from its caller."""
     return caller_is or snapshot.function.options.get("floats") == "single"
 
 
 def defaults_of(snapshot: Snapshot, single: bool) -> dict[str, Any]:
+    """Return a function's default arguments, with floats as float32 if `single` is set."""
     defaults = snapshot.defaults or {}
     return {n: constants.to_single(v) for n, v in defaults.items()} if single else defaults
 
@@ -75,16 +89,19 @@ def carry(
     args: list[ResidualExpr],
     keywords: dict[str, ResidualExpr],
 ) -> ResidualExpr | None:
-    """The call of a variant of `callee`, or None if it has no constant to take."""
+    """Rewrite the call `node` as a call of a partial application of `callee`.
+
+    Return None, so that the call stays as it is, if no constant can be carried.
+    """
     function = callee.function
-    # A signature may convert the constant.
+    # A declared signature may convert the constant to another type, so nothing is carried past one.
     declared = function.options.get("signature") or callee.signatures
     if not function.specs or function.variadic or declared:
         return None
     try:
         function.bind(args, keywords)
     except TypeError:
-        return None  # The compiler reports it.
+        return None  # The compiler will report the bad call.
     given = dict(zip(function.parameters, args, strict=False)) | keywords
     single = is_single(callee, state.single)
     defaults = {n: v for n, v in defaults_of(callee, single).items() if n not in given}
@@ -99,7 +116,8 @@ def carry(
         callee, static_items, {name: abstract.type for name, abstract in abstracts.items()}, single
     )
     if state.snapshot in callee.reachable():
-        # Recursion would otherwise make variants without end.
+        # A recursive call is carried only if it leads back to this same partial application.
+        # Otherwise recursion could create new ones without end.
         partial = Variant(callee, static_items, {}, single)
         if partial.key() != Variant(state.snapshot, state.constants, {}, state.single).key():
             return None
@@ -126,6 +144,7 @@ def carry(
 def _abstract_item(
     state: PassState, spec: Spec, expr: ResidualExpr | None, abstract: AbstractValue
 ) -> AbstractValue:
+    """Return the abstract value of the `specialize` item `spec`, given the call's argument."""
     if not spec.on_shape:
         return (
             display_as_tuple(state, expr) if expr and isinstance(expr.node, ast.List) else abstract
@@ -139,6 +158,7 @@ def _abstract_item(
 
 
 def _readable_name(partial: Variant) -> str:
+    """Return a name for the residual code, such as `power_3_False`."""
     text = "_".join([partial.snapshot.__name__, *map(constants.show, partial.constants.values())])
     words = "".join(c if c.isascii() and c.isalnum() else " " for c in text).split()
     return "_".join(words)[:48]

@@ -1,4 +1,4 @@
-"""Substitutes constants in an expression and folds it."""
+"""Constant folding of expressions. It folds the operands, and dispatches on the kind of node."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from warmjit._specialize.state import Node, PassState, ResidualExpr, copy_with
 
 
 def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
+    """Return the residual expression for `node` in the environment `env`."""
     if (literal := literals.value_of(node)) is not None:
         return state.residualize(
             copy_with(node),
@@ -55,7 +56,7 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
         case ast.Lambda() | ast.GeneratorExp():
             return ResidualExpr(
                 node, DYNAMIC
-            )  # It runs later, and reads constants under their names.
+            )  # The body runs later, so it is left as written and reads constants by their names.
         case ast.NamedExpr():
             return ResidualExpr(copy_with(node, value=fold(state, node.value, env).node), DYNAMIC)
     return ResidualExpr(fold_children(state, node, env), DYNAMIC)
@@ -64,7 +65,11 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
 def _fold_argument(
     state: PassState, callee: ResidualExpr, node: ast.expr, env: Env
 ) -> ResidualExpr:
-    """Where Python floats are float32, `np.float64(0.1)` is the way to write a double."""
+    """Fold an argument of `callee`.
+
+    Where Python floats are float32, `np.float64(0.1)` is the way to write a double. So a literal or
+    a global that is cast to double precision is not rounded to float32 first.
+    """
     function = callee.abstract.value
     doubles = state.single and function is not float and function is not complex
     if not (doubles and scalar_of(function) in (FLOAT64, COMPLEX128)):
@@ -76,6 +81,8 @@ def _fold_argument(
 
 
 def fold_children(state: PassState, node: Node, env: Env) -> Node:
+    """Return a copy of `node` in which each direct child expression has been folded."""
+
     def visit(child: object) -> object:
         if isinstance(child, list):
             return [visit(item) for item in child]
@@ -92,9 +99,13 @@ def fold_test(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
 
 
 def fold_binary(state: PassState, node: ast.BinOp, env: Env, products: int = 0) -> ResidualExpr:
-    """`products` counts the products, this one among them, in the sum around a kernel's product."""
-    # What a kernel may fuse is settled on the user's source, not left to the optimizer, so that
-    # specializing cannot change the rounding.
+    """Fold a binary operation.
+
+    If `node` is a product that a kernel may fuse with the sum around it, `products` is the number
+    of that sum's operands that are products: 1 or 2. Otherwise it is 0.
+    """
+    # We choose the products to fuse from the user's source, and do not leave that to the optimizer,
+    # so that specializing cannot change the rounding.
     sides = [node.left, node.right]
     adds = state.kernel and isinstance(node.op, (ast.Add, ast.Sub))
     fusable = [side for side in sides if adds and _is_product(side)]
@@ -134,6 +145,8 @@ def _look_up(state: PassState, name: str, env: Env) -> AbstractValue:
 def _short_circuit(
     state: PassState, node: ast.BoolOp, env: Env, as_test: bool = False
 ) -> ResidualExpr:
+    """Fold `and` or `or`. With `as_test`, only the truth of the result has to be preserved."""
+    # The truth value that ends the evaluation.
     decisive = isinstance(node.op, ast.Or)
     kept: list[ResidualExpr] = []
     specialized = False
@@ -163,7 +176,7 @@ def _short_circuit(
 
 
 def _is_droppable(state: PassState, expr: ResidualExpr) -> bool:
-    """Whether this is a scalar name, or a comparison of scalar names, sizes and constants."""
+    """Whether `expr` is a scalar name, or a comparison of scalar names, sizes and constants."""
     node = expr.node
     sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node]
     return bool(expr.abstract.scalar) and all(
@@ -192,6 +205,7 @@ def _conditional(state: PassState, node: ast.IfExp, env: Env) -> ResidualExpr:
 
 
 def _selected(state: PassState, expr: ResidualExpr, specialized: bool) -> ResidualExpr:
+    """Return the operand that pruning left, marked as specialized if the test was specialized."""
     if not specialized:
         return expr
     abstract = expr.abstract.as_specialized()
@@ -205,11 +219,11 @@ def _selected(state: PassState, expr: ResidualExpr, specialized: bool) -> Residu
 
 
 def prunable_outcome(state: PassState, test: ResidualExpr) -> bool | None:
-    """The outcome of a test, if its dead side is ours to prune.
+    """Return the outcome of `test` if the specializer may prune on it, and otherwise None.
 
-    numba itself prunes some tests that no specialized constant decides, and pruning others would
-    give a function other types than numba does. So the CPU leaves them all to numba, and a kernel
-    takes the same ones.
+    A specialized test may always be pruned. Of the other static tests, numba prunes some by itself,
+    and pruning any more would give the function different types than numba does. So on the CPU they
+    are all left to numba, and in a kernel we prune the same ones that numba would.
     """
     if test.abstract.specialized and test.abstract.is_static:
         return truth_of(test.abstract)
@@ -222,7 +236,7 @@ def prunable_outcome(state: PassState, test: ResidualExpr) -> bool | None:
 
 
 def residual_test(state: PassState, test: ResidualExpr) -> ast.expr:
-    """A test whose branches must both stay, written so that no later stage prunes one."""
+    """Return a test whose branches must both stay, written so that no later stage prunes one."""
     truth = truth_of(test.abstract)
     if truth is None or not test.abstract.specialized:
         return test.node
@@ -230,6 +244,7 @@ def residual_test(state: PassState, test: ResidualExpr) -> ast.expr:
 
 
 def _display(state: PassState, node: ast.Tuple | ast.List | ast.Set, env: Env) -> ResidualExpr:
+    """Fold a tuple, list or set that is written out item by item."""
     exprs = _fold_all(state, node.elts, env)
     abstracts = [expr.abstract for expr in exprs]
     abstract = DYNAMIC
@@ -237,7 +252,7 @@ def _display(state: PassState, node: ast.Tuple | ast.List | ast.Set, env: Env) -
         if not any(isinstance(item, ast.Starred) for item in node.elts):
             abstract = abstract_tuple(abstracts)
     elif isinstance(node, ast.Set) and all(item.is_static for item in abstracts):
-        # Python would turn it into a frozenset, which numba does not know.
+        # Python would turn a set of literals into a frozenset, which numba does not support.
         exprs = [state.hide(expr) for expr in exprs]
     result = copy_with(node, elts=[expr.node for expr in exprs])
     if abstract.is_static:

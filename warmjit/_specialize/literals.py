@@ -1,4 +1,8 @@
-"""Expressions that Python itself folds, by its own rules, before numba sees them."""
+"""Evaluates literal expressions as Python's own compiler folds them.
+
+Python folds an expression such as `1 << 63` by its own rules before numba sees it, so the rules of
+compiled arithmetic do not apply to it.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,14 @@ _LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
 
 
 def value_of(node: ast.expr) -> AbstractValue | None:
+    """Return the abstract value of `node`, if Python compiles it to a single constant."""
     if isinstance(node, ast.Constant):
         return static(node.value)
     return _folded_by_python(node) if is_literal(node) else None
 
 
 def is_literal(node: ast.AST) -> bool:
+    """Whether `node` consists only of constants, operators, tuples and subscripts."""
     if isinstance(node, ast.BinOp):
         return is_literal(node.right) and is_literal(node.left)
     return isinstance(node, _LITERAL_PARTS) and all(map(is_literal, scopes.children(node)))
@@ -27,6 +33,7 @@ def is_literal(node: ast.AST) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _folded_by_python(node: ast.expr) -> AbstractValue | None:
+    """Compile `_ = node`, and return the constant if the bytecode only loads and stores one."""
     assignment = ast.Assign([ast.Name("_", ast.Store())], node)
     code = compile_quietly(ast.fix_missing_locations(ast.Module([assignment], [])), "<literal>")
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("RESUME", "NOP")]

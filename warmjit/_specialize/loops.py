@@ -1,8 +1,11 @@
-"""Specializes loops, and unrolls the small constant ones where that changes no type.
+"""Evaluates loops, and unrolls the small static ones where that changes no type.
 
 In a loop, numba gives a variable one type for all iterations: after `s = 0`, adding floats makes
-`s` a float from the start. Straight-line code has no such rule. So a loop is first specialized as
-a loop, which yields those types, and is unrolled only if they are known and can be kept.
+`s` a float from the start. Straight-line code has no such rule. So a loop is first evaluated as a
+loop, which gives those types. It is unrolled only if the types are known and casts can keep them.
+
+Unrolling is *demanded* if the loop would not compile otherwise, as with a loop over a tuple of
+mixed types. Such a loop is unrolled whatever that does to its types.
 """
 
 from __future__ import annotations
@@ -39,31 +42,35 @@ from warmjit._specialize.state import PassState, PassStats, copy_with, locate
 if TYPE_CHECKING:
     from warmjit._specialize.statements import StatementEvaluator
 
-# Past these, numba's compile time grows and the back ends unroll better by themselves.
+# The limits on an unrolled loop's iterations and syntax nodes. Past them, numba's compile time
+# grows, and the back ends unroll better by themselves.
 MAX_TRIPS = 16
 MAX_NODES = 1024
 #: A kernel has lower limits, for one iteration and for the whole loop, because NVRTC unrolls larger
 #: loops in less time than we would take.
 MAX_KERNEL_ITERATION_NODES = 32
 MAX_KERNEL_NODES = 256
-#: For loops that compile only when unrolled, such as one over a tuple of mixed types.
+#: The limit on syntax nodes when unrolling is demanded.
 MAX_DEMANDED_NODES = 16384
-#: Widening and unrolling each take further passes over a loop's body, which multiply in a nest.
-#: So a loop with more levels than this is unrolled only on demand, and widens a variable only once.
+#: Widening and unrolling each take further passes over a loop's body, and those multiply in a nest
+#: of loops. So a nest that is deeper than this is unrolled only on demand, and widens each variable
+#: only once.
 MAX_LOOP_DEPTH = 4
 
-# numba keeps every type that a value had while inference was converging. For these steps the
-# earlier types are absorbed by the final ones, so the final ones are all that matters.
+# The changes of type, from narrow to wide, that we follow around a loop. numba keeps every type
+# that a value had while inference was converging. For these pairs the wide type absorbs the narrow
+# one, so only the wide type matters.
 _WIDENINGS = {(INT32, INT64), (FLOAT64, COMPLEX128)} | {
     (narrow, wide) for narrow in (INT32, INT64, FLOAT32) for wide in (FLOAT64, COMPLEX128)
 }
 
+#: Residual statements, and the environment after them. That is None if control never gets there.
 Block = tuple[list[ast.stmt], Env | None]
 
 
 @dataclass
 class Jumps:
-    """What holds at each `break` and `continue` of the innermost loop."""
+    """The environment at each `break` and `continue` of the innermost loop."""
 
     breaks: list[Env] = field(default_factory=list)
     continues: list[Env] = field(default_factory=list)
@@ -88,15 +95,17 @@ class _Iteration(NamedTuple):
 
 
 def or_pass(statements: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
+    """Return `statements`, or a `pass` at the position of `at` if there are none."""
     return statements or [locate(ast.Pass(), at)]
 
 
 def evaluate_while(evaluator: StatementEvaluator, node: ast.While, env: Env) -> Block:
+    """Return the residual code of a `while` loop, which may be pruned but is never unrolled."""
     before = replace(evaluator.state.stats)
     first = fold_test(evaluator.state, node.test, env)
     if prunable_outcome(evaluator.state, first) is False:
-        # A loop that happens not to run still widens its variables, unless its test is fixed or
-        # numba sees for itself that it fails.
+        # A loop that runs no iteration still widens its variables. So it is pruned only if its body
+        # cannot change the test, or if numba would prune it too.
         fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
         if (fixed or not first.abstract.specialized) and evaluator.state.try_prune([*node.body]):
             return evaluator.block(node.orelse, env)
@@ -106,6 +115,7 @@ def evaluate_while(evaluator: StatementEvaluator, node: ast.While, env: Env) -> 
 
 
 def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Block:
+    """Return the residual code of a `for` loop, unrolled if that is safe or demanded."""
     state = evaluator.state
     iterable, abstract = fold(state, node.iter, env)
     start = replace(state.stats)
@@ -116,7 +126,8 @@ def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Bloc
     rolled = _evaluate_rolled(evaluator, node, env, item_of(abstract))
     evaluator.in_prange = outer
     values = sequence_of(iterable, abstract)
-    # A jump in the `else` clause has already been recorded for the loop around this one.
+    # A jump in the `else` clause has already been recorded for the enclosing loop, and unrolling
+    # would record it again.
     jumps = scopes.contains(node.orelse, ast.Break, ast.Continue)
     if values is not None and state.may_prune and state.protected is not None and not jumps:
         as_loop, state.stats = state.stats, replace(start)
@@ -143,10 +154,10 @@ def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Bloc
 
 
 def _must_stay_for_llvm(state: PassState, iterable: ast.expr, loop: ast.stmt) -> bool:
-    """Whether the loop must stay, so that LLVM finds the same constants in it as in generic code.
+    """Whether the loop must stay, so that LLVM folds it as it does in unspecialized code.
 
-    LLVM can unroll a loop with written bounds in the generic function too, and may then round a
-    power or a library call differently. Unrolled here, those would be computed at run time.
+    LLVM can unroll a loop with literal bounds in the unspecialized function too, and may then round
+    a power or a library call differently. If we unrolled it, those would be computed at run time.
     """
     if (
         state.kernel
@@ -162,7 +173,7 @@ def _must_stay_for_llvm(state: PassState, iterable: ast.expr, loop: ast.stmt) ->
 
 
 def _have_mixed_types(values: Sequence[Any], iterable: AbstractValue) -> bool:
-    """Whether no one type serves all of `values`, so that numba cannot loop over them."""
+    """Whether `values` have no common type, so that numba cannot loop over them."""
     if not values:
         return item_of(iterable).type is None
     return len({_type_key(value) for value in values}) > 1
@@ -177,7 +188,11 @@ def _type_key(value: Any) -> object:
 def _keeps_joined_types(
     start: PassStats, rolled: PassStats, unrolled: PassStats, trips: int
 ) -> bool:
-    """Whether the tests that only unrolling decides lead to no meeting of types."""
+    """Whether the further pruning that unrolling allowed cannot have narrowed a type.
+
+    The three counts are from before the loop, after evaluating it as a loop, and after unrolling
+    it.
+    """
     decides_more = unrolled.pruned - start.pruned != (rolled.pruned - start.pruned) * trips
     if unrolled.unassigned - rolled.unassigned:
         return False
@@ -187,6 +202,11 @@ def _keeps_joined_types(
 def _evaluate_rolled(
     evaluator: StatementEvaluator, node: ast.For | ast.While, env: Env, item: AbstractValue
 ) -> _RolledLoop:
+    """Evaluate a loop without unrolling it. `item` describes the items of a `for` loop.
+
+    Every variable that the loop assigns is dynamic. The body is evaluated repeatedly, until the
+    types at the head of the loop reach a fixed point.
+    """
     state = evaluator.state
     targets = [node.target] if isinstance(node, ast.For) else []
     assigned = scopes.stores([*node.body, *targets])
@@ -233,6 +253,7 @@ def _is_deep(node: ast.For | ast.While) -> bool:
 
 
 def _widened_type(entering: Type | None, returning: list[Type | None]) -> Type | None:
+    """Return a variable's type at a loop's head, given its types on entry and on back edges."""
     others = set(returning) - {entering}
     if not others:
         return entering
@@ -254,11 +275,14 @@ def _unroll(
     rolled: _RolledLoop,
     demanded: bool,
 ) -> Block | None:
+    """Return the unrolled code of a loop over `values`, or None if it must stay a loop."""
     budget = _node_budget(evaluator.state, demanded)
+    # The loop-carried variables, which must keep the types that they have in the rolled loop.
     carried: set[str] = set()
     if not demanded:
-        # numba finds the reductions of a prange loop by the shape of its statements.
-        # And a body that never runs still gives types to lists and to the result.
+        # numba finds the reductions of a prange loop by the form of its statements, so loops inside
+        # one stay. So does a loop of no iterations, whose body still gives types to lists and to
+        # the result.
         if evaluator.in_prange or _is_deep(node) or not 0 < len(values) <= MAX_TRIPS:
             return None
         if evaluator.state.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_ITERATION_NODES:
@@ -307,7 +331,7 @@ def _unroll(
 def _unroll_iteration(
     evaluator: StatementEvaluator, node: ast.For, env: Env, value: Any
 ) -> _Iteration | None:
-    """One iteration, what holds after it, and whether it broke; None if it jumps at run time."""
+    """Evaluate the iteration for `value`. Return None if a jump in it depends on a dynamic test."""
     item = evaluator.state.lift(value, node.iter, getattr(node.target, "id", "item"))
     target = evaluator.bind(node.target, item.abstract, env)
     outer, evaluator.jumps = evaluator.jumps, Jumps()
@@ -328,7 +352,10 @@ def _unroll_iteration(
 def _cast_to_loop_types(
     state: PassState, at: ast.stmt, env: Env, wanted: Env
 ) -> list[ast.stmt] | None:
-    """The casts that give each variable the type it would have in the loop. Updates `env`."""
+    """Return the casts that give each variable its type in `wanted`, and update `env`.
+
+    Return None if some variable cannot be widened to that type.
+    """
     casts: list[ast.stmt] = []
     for name in sorted(wanted.keys() & env.keys()):
         abstract, kind = env[name], wanted[name].type

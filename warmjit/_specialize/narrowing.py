@@ -1,8 +1,9 @@
-"""Decides whether generic code gives the same answers as every specialization would.
+"""Decides whether unspecialized code gives the same results as every specialization would.
 
-Folding and unrolling change nothing, so only pruning can: by removing one of the paths whose
-types the generic function unifies. The verdict is reached once, for all values, so that it can be
-stored. It errs towards "could differ".
+Folding and unrolling never change a result. Pruning can, because it may remove one of the paths
+whose types the unspecialized function unifies, which narrows a type. The analysis covers all values
+of the dynamic parameters at once, so that its result can be stored. When in doubt, it answers that
+the results could differ.
 """
 
 from __future__ import annotations
@@ -19,20 +20,20 @@ from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual
 from warmjit._specialize.state import copy_with
 
-#: Stands for a return value or a temporary, among the names of unified variables.
+#: Among the names of unified variables, this stands for a return value or a temporary.
 UNNAMED = "<value>"
 
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
 class WouldDiffer(CompileError):
-    """The generic function compiles, but must not stand in for the specialized ones."""
+    """The unspecialized function compiles, but its results could differ from a specialization's."""
 
 
 def could_narrow(residual: Residual, unified: Collection[str]) -> bool:
-    """Whether choosing the constants that `residual` leaves open could change a type.
+    """Whether specializing on the dynamic parameters of `residual` could change a type.
 
-    `unified` names the variables in which values of different types meet.
+    `unified` names the variables that get values of different types on different paths.
     """
     partial, body = residual.variant, residual.readable.body
     specs = partial.snapshot.function.specs
@@ -44,7 +45,8 @@ def could_narrow(residual: Residual, unified: Collection[str]) -> bool:
         return False
     if not set(unified) <= scopes.stores(body):
         return True
-    # A jump under a top-level test only cuts the function short. Any other can remove a path.
+    # A jump directly under a top-level test only ends the function early. Any other jump can remove
+    # a path to a join.
     inner = [branch for branch in branches if branch not in body]
     nested = [
         n for branch in branches for n in ast.iter_child_nodes(branch) if not isinstance(n, _JUMPS)
@@ -53,24 +55,28 @@ def could_narrow(residual: Residual, unified: Collection[str]) -> bool:
 
 
 class _BranchFinder:
-    """Finds the constructs that the open constants could decide."""
+    """Finds the branches that could be pruned if the dynamic parameters were static."""
 
     def __init__(self, residual: Residual, dynamic_names: set[str]) -> None:
         self.residual = residual
         self.nodes = list(scopes.walk(residual.readable.body))
+        #: The names whose values may depend on a dynamic parameter.
         self.tainted = set(dynamic_names)
         types = residual.variant.types
         data = {name for name, kind in types.items() if isinstance(kind, (Scalar, Array))}
         specs = residual.variant.snapshot.function.specs
+        #: The arrays whose extents are items of `specialize`.
         self.shape_specialized = {spec.parameter for spec in specs if spec.on_shape}
         parameters = set(residual.variant.parameters)
         self.shape_specialized &= parameters
-        #: Names that hold a run-time value at every point. Found by striking out the others.
+        #: The names that no specialization makes static. This starts with every candidate, and
+        #: `find` removes the others.
         self.always_dynamic = scopes.stores(residual.readable.body) - parameters
         self.always_dynamic |= (data & parameters) - (dynamic_names - self.shape_specialized)
         self.arrays = {name for name in data if isinstance(types[name], Array)}
 
     def find(self) -> list[ast.AST]:
+        """Return the branching nodes, after iterating to a fixed point."""
         while True:
             before = (len(self.tainted), len(self.always_dynamic))
             branches = [
@@ -82,7 +88,8 @@ class _BranchFinder:
                 if value is not None and scopes.loads([value]) & self.tainted:
                     self.tainted |= scopes.stores(targets)
                 if isinstance(node, ast.For) and self._could_be_static(node.iter):
-                    self.tainted |= scopes.stores([node])  # Unrolled, it can compute constants.
+                    # Once unrolled, the loop can compute constants.
+                    self.tainted |= scopes.stores([node])
                 if value is not None and not self._is_always_dynamic(value):
                     self.always_dynamic -= scopes.stores(targets)
             if before == (len(self.tainted), len(self.always_dynamic)):
@@ -92,10 +99,10 @@ class _BranchFinder:
         return bool(scopes.loads([test]) & self.tainted) and not self._is_always_dynamic(test)
 
     def _is_always_dynamic(self, node: ast.expr) -> bool:
-        """Whether no choice of constants can make `node` a constant."""
+        """Whether no choice of constants can make `node` static."""
         match node:
             case ast.Name():
-                # An array could hand its constant extents on to another name.
+                # An array could pass its static extents on to another name.
                 return node.id in self.always_dynamic - self.shape_specialized
             case ast.BinOp():
                 return self._is_always_dynamic(node.left) or self._is_always_dynamic(node.right)
@@ -121,18 +128,20 @@ class _BranchFinder:
                 if any(callee is function for function in (range, abs, min, max, int, float)):
                     return any(map(self._is_always_dynamic, node.args))
                 return isinstance(callee, (Intrinsic, Snapshot, Variant))
-        # `gpu.threadIdx.x` and its kin.
+        # A register, such as `gpu.threadIdx.x`.
         owner = self.residual.values.get(node.value) if isinstance(node, ast.Attribute) else None
         return isinstance(owner, Intrinsic)
 
 
 def _tests(node: ast.AST) -> list[ast.expr]:
+    """Return the expressions on whose truth `node` branches."""
     if isinstance(node, (ast.If, ast.While, ast.IfExp)):
         return [node.test]
     return node.values if isinstance(node, ast.BoolOp) else []
 
 
 def _assignment(node: ast.AST) -> tuple[list[ast.expr], ast.expr | None]:
+    """Return the targets that `node` assigns, and the expression that their values come from."""
     match node:
         case ast.Assign():
             return node.targets, node.value

@@ -1,7 +1,8 @@
-"""Which tests numba decides by itself, so that a kernel gets the types that it would.
+"""Models numba's own branch pruning, so that a kernel gets the types that numba would give it.
 
-numba drops a branch whose test is a constant, or one operator between two. It sees a constant in a
-literal, a global, a variable that was plainly given one, and an argument's `ndim` or length.
+numba prunes a branch whose test is a constant, or one operator between two constants. It sees a
+constant in a literal, a global, a variable that was directly assigned one, and an argument's `ndim`
+or length.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from warmjit._specialize.state import PassState
 
 
 def is_numba_constant(state: PassState, node: ast.expr) -> bool:
-    """Whether `node` is a constant that numba sees."""
+    """Whether numba would see a constant in the residual expression `node`."""
     if node not in state.values:
         return False
     if isinstance(node, ast.Attribute):
@@ -30,7 +31,10 @@ def is_numba_constant(state: PassState, node: ast.expr) -> bool:
 
 
 def outcome(state: PassState, test: ast.expr) -> bool | None:
-    """None if numba keeps both branches, or if leaving out the test could lose an effect."""
+    """Return the outcome of `test`, if numba would prune on it.
+
+    Return None if numba keeps both branches, or if dropping the test could lose an effect.
+    """
     if is_numba_constant(state, test):
         return arithmetic.truth(state.values[test])
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):

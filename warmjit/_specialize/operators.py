@@ -1,4 +1,4 @@
-"""Folds operators and comparisons whose operands have already been folded."""
+"""Constant folding of operators and comparisons, whose operands have already been folded."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 def fold_operation(
     state: PassState, operation: str, exprs: list[ResidualExpr]
 ) -> tuple[AbstractValue, list[ResidualExpr]]:
-    """What is known about an operation from `rules`, and the operands to write if it stays."""
+    """Return the abstract value of an operation from `rules`, and its residual operands.
+
+    If the operation is not folded, operands are hidden where an optimizer could compute a different
+    result from them than the unspecialized function does.
+    """
     abstracts = [expr.abstract for expr in exprs]
     if all(abstract.is_static for abstract in abstracts):
         value = arithmetic.evaluate(
@@ -40,6 +44,7 @@ def fold_operation(
 
 
 def folded(state: PassState, value: Any, operands: list[AbstractValue]) -> AbstractValue:
+    """Return the abstract value of a result that was folded from `operands`, and count the fold."""
     specialized = any(abstract.specialized for abstract in operands)
     if specialized:
         state.stats.folded += 1
@@ -49,6 +54,7 @@ def folded(state: PassState, value: Any, operands: list[AbstractValue]) -> Abstr
 def _guard_power(
     state: PassState, base: ResidualExpr, exponent: ResidualExpr
 ) -> list[ResidualExpr]:
+    """Return the operands of a power, hidden where a constant would change the result."""
     # Optimizers turn pow(x, 0.5) into sqrt(x) and pow(2.0, x) into exp2(x), which round
     # differently; and numba's code for a written negative exponent overflows differently.
     power = exponent.abstract.scalar
@@ -59,6 +65,7 @@ def _guard_power(
 
 
 def unary(state: PassState, node: ast.UnaryOp, operand: ResidualExpr) -> ResidualExpr:
+    """Fold the unary operation `node`, given its folded operand."""
     if isinstance(node.op, ast.Not):
         truth = truth_of(operand.abstract)
         abstract = (
@@ -72,13 +79,18 @@ def unary(state: PassState, node: ast.UnaryOp, operand: ResidualExpr) -> Residua
 def binary(
     state: PassState, node: ast.BinOp, left: ResidualExpr, right: ResidualExpr, products: int = 0
 ) -> ResidualExpr:
-    """With `products`, a kernel may compute this product together with the sum around it."""
+    """Fold the binary operation `node`, given its folded operands.
+
+    `products` is not 0 if a kernel may fuse this product with the sum around it. See
+    `expressions.fold_binary`.
+    """
     abstract = _concatenate(state, node, left.abstract, right.abstract)
     if abstract is None:
         operation = rules.OPERATORS.get(type(node.op), "matmul")
         abstract, (left, right) = fold_operation(state, operation, [left, right])
     if products and abstract.is_static and abstract.scalar and abstract.scalar.kind == "f":
-        # Folding one of two products would hand the fusing to the other.
+        # Leave the product for run time if fusing it would round differently. Also leave it if the
+        # sum has two products, because folding one would cause the other to be fused.
         if products > 1 or not arithmetic.is_exact(
             left.abstract.value, right.abstract.value, abstract.value
         ):
@@ -94,10 +106,10 @@ def binary(
 def _divides_in_parallel(
     state: PassState, node: ast.BinOp, left: AbstractValue, right: AbstractValue
 ) -> bool:
-    """Whether a positive integer may divide an array under `parallel=True`.
+    """Whether `node` may divide an array by a positive integer under `parallel=True`.
 
-    numba moves only a literal into the loop that it makes, and a variable divisor is far slower.
-    It draws no conclusions from a literal divisor, so this one can stay a literal.
+    numba moves only a literal into the parallel loop that it generates, and a variable divisor is
+    far slower. A literal divisor changes no result, so this one need not become a variable.
     """
     is_division = isinstance(node.op, (ast.Div, ast.FloorDiv, ast.Mod))
     is_positive = type(right.value) is int and right.value > 0
@@ -117,10 +129,12 @@ def _concatenate(
 
 
 def truth_of(abstract: AbstractValue) -> bool | None:
+    """Return the truth of a static value, or None if it is not known."""
     return arithmetic.truth(abstract.value) if abstract.is_static else None
 
 
 def comparison(state: PassState, node: ast.Compare, exprs: list[ResidualExpr]) -> ResidualExpr:
+    """Fold the comparison `node`, which may be chained, given all its folded operands."""
     abstracts = [expr.abstract for expr in exprs]
     outcomes = [_compare(state, op, *exprs[i : i + 2]) for i, op in enumerate(node.ops)]
     abstract = AbstractValue(BOOL) if all(abstract.scalar for abstract in abstracts) else DYNAMIC
@@ -158,7 +172,7 @@ def _is_typed_and_droppable(expr: ResidualExpr) -> bool:
 
 
 def display_as_tuple(state: PassState, expr: ResidualExpr) -> AbstractValue:
-    """The fact for `term`, reading a list or set of constants written in place as a tuple."""
+    """Return the abstract value of `expr`, taking a list or set of static items for a tuple."""
     if isinstance(expr.node, (ast.List, ast.Set)) and all(
         n in state.values for n in expr.node.elts
     ):

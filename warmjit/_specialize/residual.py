@@ -1,4 +1,4 @@
-"""Specializes one function."""
+"""Runs the specializer over one function, and holds the residual code that results."""
 
 from __future__ import annotations
 
@@ -18,27 +18,35 @@ from warmjit._specialize.loops import or_pass
 from warmjit._specialize.state import PassState, copy_with, locate
 from warmjit._specialize.statements import StatementEvaluator
 
+#: The fields of `PassStats` that an entry's report shows.
 _COUNTS = ("folded", "pruned", "unrolled", "carried")
 
 
 @dataclass(frozen=True, eq=False)
 class Residual:
-    """What is left of a function once its constants are in place."""
+    """The residual code of a function: what is left once its constants have been evaluated."""
 
     variant: Variant
-    #: Takes `variant.parameters`, without defaults. Keeps the user's line numbers.
+    #: The definition to compile. It takes the remaining parameters, has no defaults, and keeps the
+    #: user's line numbers.
     tree: ast.FunctionDef
-    #: The same, without what `variables` adds for numba. A kernel's two trees are one.
+    #: The definition that users see, which lacks what `variables` adds for numba. For a kernel this
+    #: is `tree` itself.
     readable: ast.FunctionDef
     #: The globals that `tree` reads besides those of the snapshot.
     bound: Mapping[str, Any]
-    #: The value of each expression in `readable` that has a constant one.
+    #: The value of each static expression in `readable`.
     values: Mapping[ast.expr, Any]
     #: The products that a kernel fuses with the sum around them.
     fused: frozenset[ast.expr]
+    #: How often the pass folded, pruned, unrolled and carried.
     counts: Mapping[str, int]
 
     def text(self, name: str | None = None) -> str:
+        """Return the source that users see, with the function renamed to `name` if that is given.
+
+        A comment above the definition shows the value of each constant that has no literal.
+        """
         used = scopes.loads([self.readable])
         comments = [
             f"# {bound} = {constants.show(value)}\n"
@@ -52,7 +60,7 @@ class Residual:
 
 
 def specialize(partial: Variant, *, kernel: bool) -> Residual | None:
-    """None if the function's source cannot be had."""
+    """Return the residual code of `partial`, or None if its source is not available."""
     definition = source.find(partial.snapshot)
     if definition is None:
         return None
@@ -109,6 +117,7 @@ def _damaged_locals(state: PassState, partial: Variant, body: list[ast.stmt]) ->
 
 
 def _evaluate_body(state: PassState, partial: Variant) -> list[ast.stmt]:
+    """Run one pass, and return the residual body."""
     env: Env = {name: _abstract_argument(partial, name) for name in partial.parameters}
     prologue: list[ast.stmt] = []
     for name in partial.snapshot.function.parameters:
@@ -125,6 +134,7 @@ def _evaluate_body(state: PassState, partial: Variant) -> list[ast.stmt]:
 
 
 def _abstract_argument(partial: Variant, name: str) -> AbstractValue:
+    """Return the abstract value of a parameter that the residual function still takes."""
     kind = partial.types.get(name)
     if kind == NONE:
         return static(None)
@@ -139,7 +149,7 @@ def _abstract_argument(partial: Variant, name: str) -> AbstractValue:
 
 
 def fixed_extents(partial: Variant, name: str, ndim: int) -> list[int | None]:
-    """The extents of an array parameter, where they are among the constants."""
+    """Return the extent of each axis of an array parameter, or None for a dynamic extent."""
     extents: list[int | None] = [None] * ndim
     for spec in partial.snapshot.function.specs:
         if spec.parameter == name and spec.text in partial.constants:
@@ -159,11 +169,15 @@ def _header(partial: Variant) -> ast.arguments:
 
 
 def source_text(root: Residual, callees: Iterable[tuple[str, Residual]]) -> str:
-    """`root`, then each callee that it gave constants to, under the name that it calls it by."""
+    """Return the source of `root`, followed by that of each callee that has constants.
+
+    `callees` pairs each callee with the name by which the residual code calls it.
+    """
     texts = [callee.text(name) for name, callee in callees if callee.variant.constants]
     return "\n\n".join(dict.fromkeys([root.text(), *texts]))
 
 
 def total_counts(residuals: Iterable[Residual]) -> dict[str, int]:
+    """Return the sums of the counts of `residuals`, in which each one is counted once."""
     counts = [residual.counts for residual in set(residuals)]
     return {name: sum(count[name] for count in counts) for name in _COUNTS}

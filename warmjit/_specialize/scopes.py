@@ -1,4 +1,4 @@
-"""Questions about which names a piece of source reads and binds."""
+"""Static analysis of a syntax tree: the names that it reads and assigns, its size, and liveness."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _AFFECTING_NAMES = (
 
 
 class _NodeSummary:
-    """The answers for some nodes and all that is in them."""
+    """The results of every analysis in this module, for some nodes and their descendants."""
 
     def __init__(self, nodes: Iterable[ast.AST]) -> None:
         self.size = 0
@@ -27,7 +27,7 @@ class _NodeSummary:
         self.loads: set[str] = set()
         self.fills: set[str] = set()
         self.rebindable: set[str] = set()
-        # These two stay out of inner functions and comprehensions.
+        # `stores` and `kinds` leave out the contents of inner functions and comprehensions.
         self.stores: set[str] = set()
         self.kinds: set[type] = set()
         for node in nodes:
@@ -87,12 +87,15 @@ class _NodeSummary:
             self.stores.add(node.name)
 
 
-# Statements are never changed, and the same ones are asked about again and again.
+# Summaries are cached because statements never change, and the same ones are analyzed many times.
 _SUMMARIES: WeakKeyDictionary[ast.AST, _NodeSummary] = WeakKeyDictionary()
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """As `ast.iter_child_nodes`, but several times sooner, and without operators and contexts."""
+    """Return the children of `node`, without its `op` and `ctx`.
+
+    This is several times faster than `ast.iter_child_nodes`.
+    """
     found = []
     for name in node._fields:
         value = getattr(node, name, None)
@@ -104,6 +107,7 @@ def children(node: ast.AST) -> list[ast.AST]:
 
 
 def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """Return `nodes` and all their descendants, breadth first."""
     found = list(nodes)
     for node in found:
         found += children(node)
@@ -111,7 +115,7 @@ def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
-    """Like `walk`, but stays out of inner functions and comprehensions."""
+    """Return what `walk` does, without the contents of inner functions and comprehensions."""
     found = list(nodes)
     for node in found:
         if not isinstance(node, _SCOPES):
@@ -120,29 +124,32 @@ def walk_scope(nodes: Iterable[ast.AST]) -> list[ast.AST]:
 
 
 def size(nodes: Iterable[ast.AST]) -> int:
+    """Return the number of statements and expressions in `nodes`."""
     return _NodeSummary(nodes).size
 
 
 def loop_depth(nodes: Iterable[ast.AST]) -> int:
-    """How deeply their loops nest."""
+    """Return the depth of the deepest nest of loops in `nodes`."""
     return _NodeSummary(nodes).loop_depth
 
 
 def loads(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return the names that `nodes` read, in inner scopes too."""
     return _NodeSummary(nodes).loads
 
 
 def stores(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return the names that `nodes` assign or delete in their own scope."""
     return _NodeSummary(nodes).stores
 
 
 def fills(nodes: Iterable[ast.AST]) -> set[str]:
-    """Names whose container gets an item here, from which numba could infer its type."""
+    """Return the containers that `nodes` add items to, from which numba could infer their type."""
     return _NodeSummary(nodes).fills
 
 
 def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
-    """Names that are given `[]`, `{}` or what may be `List()`."""
+    """Return the names that are assigned `[]`, `{}` or a call with no arguments, like `List()`."""
     names = set()
     for node in walk(nodes):
         match node:
@@ -152,28 +159,31 @@ def empty_containers(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def rebindable(body: list[ast.stmt]) -> set[str]:
-    """Names that can be rebound in mid-expression, or by an inner function."""
+    """Return the names that can be assigned in mid-expression, or by an inner function."""
     return _NodeSummary(body).rebindable
 
 
 def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
+    """Whether `nodes` have a node of one of these `kinds` in their own scope."""
     return not _NodeSummary(nodes).kinds.isdisjoint(kinds)
 
 
 class DefinitionNames:
-    """What holds for a definition whatever its constants are."""
+    """What is true of the names in a definition, whatever its constants are."""
 
     def __init__(self, definition: ast.FunctionDef) -> None:
         nodes, body = walk([definition]), definition.body
         found = (getattr(node, field, None) for node in nodes for field in ("id", "arg", "name"))
+        #: Every identifier in the definition. A new global must not take one of these.
         self.identifiers = {name for name in found if isinstance(name, str)}
-        #: In its own scope or in an inner one.
+        #: The names that are bound in the definition's own scope or in an inner one.
         self.bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
             node.id
             for node in nodes
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
         declared = (n for n in walk_scope(body) if isinstance(n, (ast.Global, ast.Nonlocal)))
+        #: The names that are declared `global` or `nonlocal`.
         self.outer = {name for node in declared for name in node.names}
         self.liveness = Liveness(body)
 
@@ -182,20 +192,27 @@ names_of = functools.lru_cache(maxsize=256)(DefinitionNames)
 
 
 class Liveness:
-    """Which names may be read again once control is at the head of a loop."""
+    """A backward liveness analysis, which finds the live variables at the head of each loop."""
 
     def __init__(self, body: list[ast.stmt]) -> None:
         self._everything = loads(body)
         self._captured = loads(n for n in walk(body) if isinstance(n, (*_DEFINITIONS, ast.Lambda)))
         self._heads: dict[ast.stmt, set[str]] = {}
-        #: What each loop's body reads before it assigns. Each pass over an outer loop asks again.
+        #: What each loop's body reads before it assigns. This is cached because each pass over an
+        #: outer loop needs it again.
         self._read_first: dict[ast.stmt, set[str]] = {}
         self._live(body, set(), set())
 
     def at_head(self, loop: ast.stmt) -> set[str]:
+        """Return the names that may still be read once control is at the head of `loop`."""
         return self._heads.get(loop, self._everything) | self._captured
 
     def _live(self, block: list[ast.stmt], live: set[str], jump: set[str]) -> set[str]:
+        """Return the names that are live before `block`.
+
+        `live` has those that are live after it, and `jump` those that are live at the target of a
+        `break` or `continue`.
+        """
         for node in reversed(block):
             if isinstance(node, ast.If):
                 branches = self._live(node.body, live, jump) | self._live(node.orelse, live, jump)

@@ -1,4 +1,4 @@
-"""Finds a function's source, and trusts it only if it compiles to the running code."""
+"""Finds a function's source, and trusts it only if it compiles to the code that is running."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ class _NestedCode(NamedTuple):
 
 
 def find(snapshot: Snapshot) -> ast.FunctionDef | None:
-    """The function's definition, which callers must not change; None if it cannot be had."""
+    """Return the function's definition, or None if its source is missing or out of date.
+
+    The definition is cached, so callers must not change it.
+    """
     filename = snapshot.code.co_filename
     for refresh in (False, True):
         if refresh:
@@ -49,12 +52,17 @@ def is_needed(snapshot: Snapshot) -> bool:
 
 
 def is_lacking(snapshot: Snapshot) -> bool:
+    """Whether the CPU needs this function's source, and cannot find it."""
     return is_needed(snapshot) and find(snapshot) is None
 
 
 def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
-    """Python has already warned about the user's text, and substitution may yield `8 is x`."""
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
+    """Compile `tree` without syntax warnings.
+
+    Python has already warned about the user's own text, and substitution may produce code such as
+    `8 is x`.
+    """
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use `await`.
     return _with_filename(
         compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True), filename
     )
@@ -76,6 +84,10 @@ def _with_filename(code: CodeType, filename: str) -> CodeType:
 
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_NestedCode]] | None:
+    """Return the definitions and code objects in a file, or None if it does not compile.
+
+    `rewritten` says that pytest has rewritten the file's assertions.
+    """
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
         tree = _parsing.run(ast.parse, text, _quiet_filename())
@@ -102,6 +114,7 @@ def _codes(code: CodeType) -> Iterator[_NestedCode]:
 def _match(
     snapshot: Snapshot, definitions: list[_Definition], codes: list[_NestedCode]
 ) -> _Definition | None:
+    """Return the definition that compiles to the same bytecode as the running function."""
     running = snapshot.code
     candidates = [each for each in codes if each.code.co_name == running.co_name]
     candidates.sort(key=lambda each: abs(each.code.co_firstlineno - running.co_firstlineno))
@@ -120,7 +133,8 @@ def _defines(node: _Definition, code: CodeType, parent: CodeType) -> bool:
         return node.name == code.co_name and first == code.co_firstlineno
     if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
         return False
-    # One line can hold several lambdas, so ask the code around them where this one stands.
+    # One line can hold several lambdas, so compare with the position at which the parent loads this
+    # one.
     span = (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
     return any(i.argval is code and i.positions == span for i in dis.get_instructions(parent))
 
@@ -142,7 +156,7 @@ def _as_definition(node: _Definition) -> ast.FunctionDef:
 
 
 def define(name: str, args: ast.arguments, body: list[ast.stmt], at: ast.AST) -> ast.FunctionDef:
-    """A `def` with no decorators or annotations, in the form that this Python expects."""
+    """Return a `def` with no decorators or annotations, and the fields this Python expects."""
     (definition,) = ast.parse("def f(): pass").body
     assert isinstance(definition, ast.FunctionDef)
     definition.name, definition.args, definition.body = name, args, body

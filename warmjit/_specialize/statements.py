@@ -1,4 +1,4 @@
-"""Follows the flow of a function body, propagating constants and pruning dead branches."""
+"""Evaluates statements: follows control flow, propagates constants and prunes dead branches."""
 
 from __future__ import annotations
 
@@ -23,16 +23,18 @@ from warmjit._specialize.state import PassState, copy_with, locate
 
 
 class StatementEvaluator:
+    """Turns the statements of one function into residual statements."""
+
     def __init__(self, state: PassState) -> None:
         self.state = state
         self.liveness = state.definition_names.liveness
         self.jumps = Jumps()
         self.in_prange = False
-        #: For each deep loop, the variables that it has widened, with the types that they had.
+        #: For each deep nest of loops, the variables that it has widened, with their earlier types.
         self.widened: dict[ast.stmt, set[tuple[str, Type | None]]] = {}
 
     def block(self, statements: list[ast.stmt], env: Env | None) -> Block:
-        """The specialized statements, and what holds after them. Does not change `env`."""
+        """Return the residual statements and the environment after them. `env` is not changed."""
         result: list[ast.stmt] = []
         env = None if env is None else dict(env)
         for statement in statements:
@@ -46,7 +48,10 @@ class StatementEvaluator:
         return result, env
 
     def _statement_with_joins(self, node: ast.stmt, env: Env) -> Block:
-        """Specialize a statement, and keep as variables those whose paths it has taken away."""
+        """Evaluate a statement, and make up for the joins that pruning or unrolling removed.
+
+        `variables.assign_at_join` explains why numba needs that.
+        """
         state = self.state
         if state.kernel or not isinstance(node, (ast.If, ast.For, ast.While)):
             return self._statement(node, env)
@@ -60,7 +65,7 @@ class StatementEvaluator:
         return entering + statements + variables.assign_at_join(state, names, after, node), after
 
     def _overwrites(self, new: ast.stmt, old: ast.stmt) -> bool:
-        """Whether both just give a constant to the same variable."""
+        """Whether both statements only assign a literal to the same variable."""
         names = [
             node.targets[0].id
             for node in (new, old)
@@ -71,7 +76,7 @@ class StatementEvaluator:
         return len(names) == 2 and names[0] == names[1]
 
     def bind(self, target: ast.expr, abstract: AbstractValue, env: Env) -> ast.expr:
-        """Record an assignment in `env`, and return the specialized target."""
+        """Record in `env` that `target` gets `abstract`, and return the residual target."""
         if isinstance(target, ast.Name):
             env[target.id] = abstract
             return target
@@ -140,6 +145,7 @@ class StatementEvaluator:
         return [locate(ast.Assign(targets, expr.node), at)], env
 
     def _mark_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
+        """Record in `env` whether numba would see a constant in each variable of `target`."""
         if isinstance(target, ast.Name) and env[target.id].is_static:
             is_seen = value is not None and is_numba_constant(self.state, value)
             env[target.id] = replace(env[target.id], computed=not is_seen)
@@ -160,9 +166,11 @@ class StatementEvaluator:
         before = env.get(target.id, DYNAMIC) if isinstance(target, ast.Name) else DYNAMIC
         if before.is_static and getattr(target, "id", None) not in self.state.always_dynamic:
             if not isinstance(result, ast.BinOp) or result.left not in self.state.values:
-                # Folded or hidden. A constant never changes in place: `a += b` is `a = a + b`.
+                # The operation was folded, or its left operand was hidden. A constant never changes
+                # in place, so `a += b` can be written as `a = a + b`.
                 return [locate(ast.Assign([self.bind(target, abstract, env)], result), node)], env
-        if not isinstance(result, ast.BinOp):  # It updates an item of a constant: an error.
+        # This updates an item of a constant, which the compiler will report as an error.
+        if not isinstance(result, ast.BinOp):
             return self._leave_unchanged(node, env)
         return [copy_with(node, target=self.bind(target, abstract, env), value=result.right)], env
 
@@ -198,7 +206,7 @@ class StatementEvaluator:
         return or_pass(statements, node)
 
     def _leave_unchanged(self, node: ast.stmt, env: Env) -> Block:
-        """Leave a `with`, `match` or inner `def` as written. It reads constants by name."""
+        """Keep a statement such as `with`, `match` or `def`, which then reads constants by name."""
         env |= dict.fromkeys(scopes.stores([node]), DYNAMIC)
         self.state.stats.mixed_joins += 1
         if scopes.contains([node], ast.Break, ast.Continue):

@@ -1,9 +1,8 @@
-"""Writes specialized constants so that numba takes them for variables.
+"""Rewrites residual code so that numba takes specialized constants for variables.
 
-numba gives a literal other types and other code than a variable, and the two do not always agree:
-under `parallel=True`, `x[-8:]` is not `x[-n:]`. So in the source that numba compiles, each value
-that only the specialization makes constant goes through `as_variable`. The source that people read
-leaves these calls out.
+numba gives a literal different types and different code than a variable, and the two do not always
+agree: under `parallel=True`, `x[-8:]` is not `x[-n:]`. So in the source that numba compiles, each
+specialized value goes through `as_variable`. The source that users see leaves these calls out.
 """
 
 from __future__ import annotations
@@ -23,17 +22,17 @@ _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 
 
 def can_vary(value: Any) -> bool:
-    """Whether the type of `value` has other values too. That of a function or None has not."""
+    """Whether the type of `value` has other values too. The type of a function or None has not."""
     return type_of(value) not in (None, NONE)
 
 
 def assign_at_join(
     state: PassState, names: Collection[str], env: Env | None, at: ast.stmt
 ) -> list[ast.stmt]:
-    """Assignments that make variables of those `names` that hold a written constant.
+    """Return assignments that make variables of those `names` that hold a literal or a global.
 
-    They belong where paths meet in the generic function, but no longer do after pruning or
-    unrolling. numba would otherwise follow the one remaining path back to the constant.
+    The assignments go where the unspecialized function has a join that pruning or unrolling has
+    removed. Without them, numba would follow the one remaining path back to the constant.
     """
     assignments: list[ast.stmt] = []
     if state.kernel or env is None:
@@ -43,7 +42,8 @@ def assign_at_join(
         if not abstract.is_static or abstract.specialized or not can_vary(abstract.value):
             continue
         if name in _captured(state.definition):
-            state.joined_captures.add(name)  # numba lets no closure escape with a rebound variable.
+            # numba does not let a closure escape if a variable that it captures is assigned again.
+            state.joined_captures.add(name)
         else:
             value = state.lift(abstract.value, at, name).node
             assignments.append(locate(ast.Assign([ast.Name(name, ast.Store())], value), at))
@@ -52,13 +52,17 @@ def assign_at_join(
 
 
 def _captured(definition: ast.FunctionDef) -> set[str]:
+    """Return the names that the inner functions of `definition` read."""
     if not scopes.contains(definition.body, *_FUNCTIONS):
         return set()
     return scopes.loads(n for n in scopes.walk_scope(definition.body) if isinstance(n, _FUNCTIONS))
 
 
 def without_join_assignments(state: PassState, node: Node) -> Node:
-    """`node` without the statements from `merges`. Its expressions stay the same objects."""
+    """Return `node` without the statements from `assign_at_join`.
+
+    Its expressions stay the same objects, so they can still be looked up in `PassState.values`.
+    """
     blocks = {}
     for name in ("body", "orelse", "handlers"):
         if block := getattr(node, name, None):
@@ -72,19 +76,21 @@ def without_join_assignments(state: PassState, node: Node) -> Node:
 
 
 class _Region(NamedTuple):
-    """What holds for a part of the source."""
+    """How constants are treated in one part of the function."""
 
-    #: The names that stand for a constant, where the source was left as written.
+    #: The names that stand for a specialized constant in code that was left as written.
     names: set[str]
-    #: Whether equal sizes are read from one variable. numba fuses parallel loops only if it sees
-    #: that they are of one length, but inside such a loop LLVM would lose sight of the value.
+    #: Whether equal sizes are read from one shared variable. numba fuses parallel loops only if it
+    #: sees that they have the same length. Inside such a loop, sharing would hide the value from
+    #: LLVM.
     shares_sizes: bool
 
 
 def for_numba(state: PassState, tree: ast.FunctionDef) -> ast.FunctionDef:
-    """`tree`, with `as_variable` around each specialized constant."""
+    """Return a copy of `tree` with `as_variable` around each specialized constant."""
     if state.stats.pruned and _count_returns(tree) < _count_returns(state.definition):
-        # The results that remain would be literals to a caller, where the generic ones are not.
+        # With some returns pruned, a caller would see the remaining results as literals. It does
+        # not see those of the unspecialized function so.
         state.specialized_nodes.update(_returned_constants(state, tree))
     names = {
         name for name in state.constants if name in state.bound and can_vary(state.bound[name])
@@ -96,7 +102,7 @@ def for_numba(state: PassState, tree: ast.FunctionDef) -> ast.FunctionDef:
 
 
 class _VariableWrapper:
-    """Copies source, and adds the calls of `as_variable`."""
+    """Copies a syntax tree, and adds the calls of `as_variable`."""
 
     def __init__(self, state: PassState) -> None:
         self._cx = state
@@ -104,7 +110,7 @@ class _VariableWrapper:
         self.shared: dict[str, ast.stmt] = {}
 
     def visit(self, node: ast.AST, region: _Region) -> ast.AST:
-        """The copy of `node`."""
+        """Return `node` with its specialized constants wrapped."""
         state = self._cx
         match node:
             case ast.expr() if node in state.specialized_nodes:
@@ -114,10 +120,10 @@ class _VariableWrapper:
             case ast.Call() if state.values.get(node.func) is at_run_time:
                 return node
             case ast.Name() | ast.withitem() | ast.pattern():
-                return node  # The last two can hold only constants.
+                return node  # A `with` item or a pattern can hold only constants.
             case ast.While() if (
                 node.test in state.specialized_nodes
-            ):  # It is endless, and numba must see that.
+            ):  # The loop is endless, and numba must see that.
                 return copy_with(self._copy(node, region), test=node.test)
             case ast.For(iter=ast.Call(func=callee)) if is_prange(state.values.get(callee)):
                 inside = self._copy(node, region._replace(shares_sizes=False))
@@ -146,10 +152,10 @@ class _VariableWrapper:
         return copy_with(node, **fields)
 
     def _variable(self, node: ast.expr, value: Any, region: _Region) -> ast.expr:
-        """What numba gets for `node`, which has the constant `value`."""
+        """Return the expression that numba gets for `node`, whose static value is `value`."""
         if region.shares_sizes and isinstance(node, ast.Tuple):
             items = zip(node.elts, value, strict=True)
-            if value and all(type(item) is int for item in value):  # It may be a shape.
+            if value and all(type(item) is int for item in value):  # The tuple may be a shape.
                 return copy_with(node, elts=[self._variable(*pair, region) for pair in items])
         if (
             region.shares_sizes

@@ -1,4 +1,4 @@
-"""The types of values."""
+"""The types of values in compiled code, as the specializer and the kernel front end model them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from warmjit._program.vocabulary import bfloat16
 
 
 class Scalar:
-    """There is one object for each type."""
+    """A bool or number type. There is one instance for each type, so `is` compares them."""
 
     def __init__(self, name: str, kind: str, bits: int) -> None:
         self.name = name
@@ -31,9 +31,11 @@ class Scalar:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of this type."""
         return np.dtype(self.name)
 
     def holds(self, value: int) -> bool:
+        """Whether `value` is in the range of this integer or bool type."""
         return bool(self.limits[0] <= value <= self.limits[1])
 
     def __repr__(self) -> str:
@@ -41,16 +43,18 @@ class Scalar:
 
 
 class Record(NamedTuple):
-    """An item of a structured array."""
+    """The type of an item of a structured array."""
 
     dtype: np.dtype[Any]
 
     @property
     def size(self) -> int:
+        """The size of a record in bytes."""
         return self.dtype.itemsize
 
     @property
     def alignment(self) -> int:
+        """The alignment that every record of an array has: at most 8 bytes."""
         return math.gcd(self.size, 8)
 
     def __str__(self) -> str:
@@ -59,7 +63,11 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Array:
-    """A single record is an array of no dimensions: assigning to its fields writes through."""
+    """The type of an array.
+
+    A single record is an array of no dimensions, because assigning to its fields must write to the
+    memory that it came from.
+    """
 
     item: Scalar | Record
     ndim: int
@@ -70,6 +78,7 @@ class Array:
 
     @property
     def is_record(self) -> bool:
+        """Whether this is the type of a single record."""
         return not self.ndim and isinstance(self.item, Record)
 
     def __str__(self) -> str:
@@ -78,11 +87,14 @@ class Array:
 
 @dataclass(frozen=True)
 class Tuple:
+    """The type of a tuple, a named tuple or a frozen dataclass. The last two have `fields`."""
+
     items: tuple[Type, ...]
     fields: tuple[str, ...] = ()
 
     @property
     def uniform(self) -> bool:
+        """Whether there are items, and they all have the same type."""
         return len(set(self.items)) == 1
 
     def __str__(self) -> str:
@@ -93,11 +105,14 @@ class Tuple:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A type with no arithmetic. Two values have the same one when `identity` is equal."""
+    """A type with no arithmetic, such as that of None, a string or a function.
+
+    Two such types are equal if their `name` and `identity` are.
+    """
 
     name: str
     identity: object = None
-    #: The type's only value, if it is one that exists only while compiling.
+    #: The type's only value, if that value exists only at compile time.
     value: Any = field(default=None, compare=False)
 
     def __str__(self) -> str:
@@ -106,6 +121,7 @@ class Opaque:
 
 Type = Scalar | Record | Array | Tuple | Opaque
 
+#: The scalar types that both the CPU and kernels have, by NumPy's name.
 SCALARS = {
     dtype.name: Scalar(dtype.name, dtype.kind, dtype.itemsize * 8)
     for dtype in map(np.dtype, "?bhiqBHIQfdFD")
@@ -114,13 +130,14 @@ BOOL, INT32, INT64 = (SCALARS[name] for name in ("bool", "int32", "int64"))
 UINT8, UINT32, UINT64 = (SCALARS[name] for name in ("uint8", "uint32", "uint64"))
 FLOAT32, FLOAT64 = SCALARS["float32"], SCALARS["float64"]
 COMPLEX64, COMPLEX128 = SCALARS["complex64"], SCALARS["complex128"]
-#: Only kernels have these two.
+#: Only kernels have the half-precision types.
 FLOAT16, BFLOAT16 = Scalar("float16", "f", 16), Scalar("bfloat16", "f", 16)
 NONE = Opaque("none")
 
 #: The type of each part of a complex number.
 PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
 
+#: Every scalar type, by the name that NumPy or numba gives it.
 NAMED = {**SCALARS, "float16": FLOAT16, "bfloat16": BFLOAT16, "__nv_bfloat16": BFLOAT16}
 _CLASSES: dict[type, Scalar] = {bool: BOOL, float: FLOAT64, complex: COMPLEX128} | {
     scalar.dtype.type: scalar for scalar in SCALARS.values()
@@ -128,7 +145,7 @@ _CLASSES: dict[type, Scalar] = {bool: BOOL, float: FLOAT64, complex: COMPLEX128}
 
 
 def scalar_of(dtype: Any) -> Scalar | None:
-    """The scalar type that a dtype, a class like `np.float32` or a numba type names."""
+    """Return the scalar type that a dtype, a class like `np.float32` or a numba type stands for."""
     if constants.is_scalar_class(dtype):
         try:
             dtype = np.dtype(dtype)
@@ -146,7 +163,7 @@ def _is_numba_type(value: Any) -> bool:
 
 
 def element_of(dtype: Any) -> Scalar | Record | None:
-    """The type of the items of an array that has this dtype."""
+    """Return the type of the items of an array with this dtype, or None if it is not supported."""
     if type(dtype) is str:
         try:
             dtype = np.dtype(dtype)
@@ -160,22 +177,28 @@ def element_of(dtype: Any) -> Scalar | Record | None:
 
 
 def dtype_of(item: Scalar | Record) -> Any:
-    """What `array.dtype` gives. NumPy knows bfloat16 only once ml_dtypes has been imported."""
+    """Return the value of `array.dtype` for an array of `item`.
+
+    NumPy knows bfloat16 only once ml_dtypes has been imported. Until then, the result is
+    `gpu.bfloat16`.
+    """
     return bfloat16 if item is BFLOAT16 and "ml_dtypes" not in sys.modules else item.dtype
 
 
 def array_of(dtype: np.dtype[Any], ndim: int, contiguous: bool = False) -> Array | None:
+    """Return the type of an array with this dtype, or None if the dtype is not supported."""
     item = element_of(dtype)
     return Array(item, ndim, contiguous) if item else None
 
 
 def is_integer(value: Any) -> bool:
+    """Whether `value` has an integer type in compiled code. A bool does not."""
     kind = type_of(value)
     return isinstance(kind, Scalar) and kind.integral
 
 
 def type_of(value: Any) -> Type | None:
-    """The type that numba gives `value`, or None where this model has no word for it."""
+    """Return the type that numba gives `value`, or None if this model has no such type."""
     kind = type(value)
     if kind is int:
         if INT64.holds(value):
@@ -198,5 +221,6 @@ def type_of(value: Any) -> Type | None:
 
 
 def tuple_of(items: list[Type | None], fields: tuple[str, ...] = ()) -> Tuple | None:
+    """Return the type of a tuple of `items`, or None if the type of any item is unknown."""
     known = tuple(item for item in items if item is not None)
     return Tuple(known, fields) if len(known) == len(items) else None

@@ -1,4 +1,4 @@
-"""How numba types operations on scalars. The tests compare every row with numba itself."""
+"""numba's typing rules for operations on scalars. The tests compare every rule with numba."""
 
 from __future__ import annotations
 
@@ -26,11 +26,14 @@ from warmjit._program.types.model import (
 
 
 class Signature(NamedTuple):
+    """The types of one overload of an operation."""
+
     result: Scalar
     #: The types that the arguments are converted to first.
     operands: tuple[Scalar, ...]
 
 
+#: The name of the operation for each operator. These are the names in the `operator` module.
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv",
     ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow",
@@ -56,12 +59,14 @@ _REALS = [INT64, UINT64, *_FLOATS]
 
 
 def _widest(*integers: Scalar) -> Scalar:
+    """Return the 64-bit type that numba widens `integers` to. It is signed if any of them is."""
     return INT64 if any(integer.kind == "i" for integer in integers) else UINT64
 
 
 def _homogeneous(
     scalars: Sequence[Scalar], arity: int, result: Scalar | None = None
 ) -> list[Signature]:
+    """Return an overload for each of `scalars`, in which all operands have that type."""
     return [Signature(result or scalar, (scalar,) * arity) for scalar in scalars]
 
 
@@ -72,7 +77,8 @@ _ORDERED = _homogeneous([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
 _SHIFT = [Signature(_widest(a), (a, b)) for a in _SIGNED + _UNSIGNED for b in (UINT64, INT64)]
 _POWER = [Signature(a, (a, b)) for a in _FLOATS for b in (INT32, INT64, UINT64)]
 
-# Where two cases fit equally well the first wins, so their order matters.
+# The overloads of each operation. Where two fit equally well the first wins, so their order
+# matters.
 _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["add", "sub", "mul"], _ARITHMETIC),
     (["floordiv", "mod"], _INTEGER + _homogeneous(_FLOATS, 2)),
@@ -117,10 +123,12 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["gpu_fma"], _homogeneous(_FLOATS, 3)),
     (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
+#: The overloads of each operation in the table, by its name.
 CASES = {name: cases for names, cases in _TABLE for name in names}
 _EXACT_ON_INTEGERS = (*COMPARISONS, "min", "max", "round", "round_to", "unify")
 _NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
 
+#: The name of the operation for each built-in and `math` function.
 FUNCTIONS: dict[Any, str] = {
     **{getattr(math, name): name for name in CASES if hasattr(math, name)},
     **{function: function.__name__ for function in (abs, round, pow, min, max, int, float, bool)},
@@ -129,17 +137,21 @@ FUNCTIONS: dict[Any, str] = {
 
 _BY_ID = {id(function): name for function, name in FUNCTIONS.items()}
 
+#: numba's kinds of conversion, from best to worst.
 _PROMOTE, _SAFE, _UNSAFE = 2, 1, 0
 
 
 def operation_of(function: Any) -> str | None:
-    """The name, for `resolve`, of a built-in or `math` function."""
+    """Return the operation that a built-in or `math` function performs, as `resolve` names it."""
     return _BY_ID.get(id(function))
 
 
 @functools.cache
 def resolve(operation: str, *arguments: Scalar, single: bool = False) -> Signature | None:
-    """The signature that numba picks, or None where it has none."""
+    """Return the overload that numba picks for these argument types, or None if it has none.
+
+    `single` says that Python floats are float32. See `adapt`.
+    """
     signature = _resolve(operation, *(FLOAT32 if a.half else a for a in arguments))
     return signature and adapt(operation, signature, arguments, single)
 
@@ -147,13 +159,15 @@ def resolve(operation: str, *arguments: Scalar, single: bool = False) -> Signatu
 def adapt(
     operation: str, signature: Signature, arguments: Sequence[Scalar], single: bool
 ) -> Signature:
-    """Narrow a signature that was chosen with float32 standing in for the half types.
+    """Narrow a signature for half-precision arguments, and for `floats="single"`.
 
-    As in NumPy, a half type stays itself beside bools and 8-bit integers. With `single`, double
-    precision never arises unless an argument has it.
+    `signature` was chosen with float32 in place of the half types. As in NumPy, a half type stays
+    itself beside bools and 8-bit integers. With `single`, double precision never arises unless an
+    argument has it.
     """
     narrower = {}
-    # Where int64 meets uint64, float64 merely stands in for an integer type that holds both.
+    # Where int64 meets uint64, float64 only stands in for an integer type that holds both, so it
+    # must not be narrowed.
     is_exact_integer = operation in _EXACT_ON_INTEGERS and all(
         each.kind in "biu" for each in arguments
     )
@@ -168,6 +182,7 @@ def adapt(
 
 
 def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
+    """Pick the overload with the fewest unsafe conversions, then safe ones, then promotions."""
     if operation not in CASES:
         return _resolve_untabled(operation, arguments)
     ranked = []
@@ -182,6 +197,7 @@ def _resolve(operation: str, *arguments: Scalar) -> Signature | None:
 
 
 def _resolve_untabled(operation: str, arguments: tuple[Scalar, ...]) -> Signature | None:
+    """Resolve `min`, `max`, `bool`, `int` and `float`, which have no list of overloads."""
     if operation != "bool" and any(argument.kind == "c" for argument in arguments):
         return None
     if operation in ("min", "max") and len(arguments) == 2:
@@ -201,17 +217,18 @@ def _resolve_untabled(operation: str, arguments: tuple[Scalar, ...]) -> Signatur
 
 @functools.cache
 def unify(first: Scalar, second: Scalar, single: bool = False) -> Scalar:
-    """The type of a variable that holds `first` on one path and `second` on another."""
+    """Return the type of a variable that holds `first` on one path and `second` on another."""
     common = SCALARS[np.result_type(*("f4" if t.half else t.name for t in (first, second))).name]
     return adapt("unify", Signature(common, (common, common)), (first, second), single).result
 
 
 @functools.cache
 def _conversion(given: Scalar, wanted: Scalar) -> int | None:
+    """Return the kind of the conversion from `given` to `wanted`, or None if there is none."""
     if given.kind == wanted.kind:
         return _PROMOTE if wanted.bits > given.bits else _UNSAFE
     if given.kind == "c":
         return None
     if given.name == "uint16" and wanted.name in ("float32", "complex64"):
-        return _UNSAFE  # It would fit, but numba's only route leads through int32.
+        return _UNSAFE  # The value would fit, but numba converts by way of int32.
     return _SAFE if np.can_cast(given.dtype, wanted.dtype) else _UNSAFE

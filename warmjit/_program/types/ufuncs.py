@@ -1,4 +1,4 @@
-"""How numba types NumPy's functions and `cmath` on scalars. The tests compare them with numba."""
+"""numba's typing rules for NumPy's ufuncs and `cmath` on scalars. Tests compare them with numba."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from warmjit._program.types.rules import Signature
 _INTEGERS, _REALS, _INEXACT = "bBhHiIqQ", "fd", "fdFD"
 _ORDERED, _NUMBERS = _INTEGERS + _REALS, _INTEGERS + _INEXACT
 
-# The types that each function has a loop for, in NumPy's letters and order. They are written
-# out so that a kernel means the same under every NumPy. After a colon stands the operation.
+# The ufuncs, grouped by the types that they have a loop for, in NumPy's type codes and order. The
+# table is written out so that a kernel means the same under every version of NumPy. In
+# `name:operation`, the second part is the name in `rules`, where that differs.
 _LOOPS = {
     _INEXACT: """sin cos tan sinh cosh tanh arcsin:asin arccos:acos arctan:atan arcsinh:asinh
         arccosh:acosh arctanh:atanh exp log log10 sqrt divide:truediv""",
@@ -33,13 +34,14 @@ _LOOPS = {
 }
 _PREDICATES = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
 
-#: By each function's name: its operation, and the letters of its loops.
+#: The operation and the type codes of the loops of each ufunc, by its name.
 UFUNCS = {
     name: (operation or name, letters)
     for letters, words in _LOOPS.items()
     for name, _, operation in (word.partition(":") for word in words.split())
 }
 
+#: The functions of `cmath` that kernels support.
 CMATH = tuple(
     """exp log log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf
     isfinite phase polar rect""".split()
@@ -48,17 +50,21 @@ _ALWAYS_DOUBLE = ("tanh", "acosh", "log10")
 
 
 def is_ufunc(function: Any) -> bool:
+    """Whether `function` is one of NumPy's own ufuncs that `UFUNCS` lists."""
     name = getattr(function, "__name__", "")
     return isinstance(function, np.ufunc) and name in UFUNCS and getattr(np, name) is function
 
 
 @functools.cache
 def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signature | None:
+    """Return the signature of the first loop of the ufunc that accepts `arguments`, if any does."""
     operation, letters = UFUNCS[name]
     given = [FLOAT32 if argument.half else argument for argument in arguments]
-    # Unlike NumPy, numba lets any integer beside a float pass for that float.
+    # Unlike NumPy, numba ignores the integer arguments when another argument is a float.
     inexact = [argument for argument in given if argument.kind in "fc"]
-    replaces_integer = not inexact and "q" in letters  # For an integer type that holds both.
+    # A float loop may only stand in for an integer type that holds both int64 and uint64. It must
+    # not be narrowed then.
+    replaces_integer = not inexact and "q" in letters
     for letter in letters:
         if all(np.can_cast(argument.dtype, letter) for argument in inexact or given):
             loop = SCALARS[np.dtype(letter).name]
@@ -70,7 +76,7 @@ def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signat
 
 
 def complex_for(name: str, *arguments: Scalar, single: bool = False) -> Scalar:
-    """The type in which the function of `cmath` with this name computes."""
+    """Return the complex type in which the `cmath` function with this name computes."""
     narrow = name not in _ALWAYS_DOUBLE and all(
         argument.half or np.can_cast(argument.dtype, "F") for argument in arguments
     )
