@@ -95,7 +95,7 @@ def common_type(abstracts: Sequence[AbstractValue]) -> Type | None:
     Differing types are not unified, because numba prunes some branches by itself and may never see
     them all.
     """
-    types = {abstract.type for abstract in abstracts}
+    types = {each.type for each in abstracts}
     return types.pop() if len(types) == 1 else None
 
 

@@ -67,9 +67,8 @@ def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> Res
     elif isinstance(owner.abstract.type, Array) and not owner.abstract.type.is_record:
         abstract = _array_attribute(owner.abstract, node.attr)
     elif isinstance(owner.abstract.type, Tuple) and node.attr in owner.abstract.type.fields:
-        abstract = AbstractValue(
-            owner.abstract.type.items[owner.abstract.type.fields.index(node.attr)]
-        )
+        kind = owner.abstract.type
+        abstract = AbstractValue(kind.items[kind.fields.index(node.attr)])
     return state.residualize(copy_with(node, value=owner.node), part_of(owner, abstract))
 
 
@@ -79,11 +78,9 @@ def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
     If `owner` must still be evaluated for its effects, return only the type, so that the expression
     is not replaced by a constant.
     """
-    return (
-        abstract
-        if owner.abstract.is_static or is_effect_free(owner.node)
-        else AbstractValue(abstract.type)
-    )
+    if owner.abstract.is_static or is_effect_free(owner.node):
+        return abstract
+    return AbstractValue(abstract.type)
 
 
 def attribute_value(owner: Any, name: str) -> Any:
@@ -106,11 +103,9 @@ def _array_attribute(array: AbstractValue, name: str) -> AbstractValue:
     assert isinstance(array.type, Array)
     shape = abstract_tuple(array.extents() or ())
     if name == "size":
-        return (
-            static(math.prod(shape.value), shape.specialized)
-            if shape.is_static
-            else AbstractValue(INT64)
-        )
+        if shape.is_static:
+            return static(math.prod(shape.value), shape.specialized)
+        return AbstractValue(INT64)
     if name == "dtype":
         return static(dtype_of(array.type.item))
     if name == "ndim":
@@ -130,9 +125,8 @@ def subscript(
     elif isinstance(owner.abstract.value, str) and position is not None:
         text = owner.abstract.value
         if isinstance(position, slice) or -len(text) <= position < len(text):
-            abstract = static(
-                text[position], owner.abstract.specialized or index.abstract.specialized
-            )
+            specialized = owner.abstract.specialized or index.abstract.specialized
+            abstract = static(text[position], specialized)
     elif items is not None:
         if isinstance(position, slice):
             abstract = abstract_tuple(items[position])
@@ -152,9 +146,8 @@ def subscript(
         abstract = abstract.as_specialized() if index.abstract.specialized else abstract
     if abstract.is_static and abstract.specialized:
         state.stats.folded += 1
-    return state.residualize(
-        copy_with(node, value=owner.node, slice=index.node), part_of(owner, abstract)
-    )
+    result = copy_with(node, value=owner.node, slice=index.node)
+    return state.residualize(result, part_of(owner, abstract))
 
 
 def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
@@ -171,6 +164,6 @@ def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
 def _array_item(array: Array, index: AbstractValue) -> AbstractValue:
     indices = index.items() or (index,)
     ndim = array.ndim - len(indices)
-    if ndim < 0 or not all(abstract.scalar and abstract.scalar.integral for abstract in indices):
+    if ndim < 0 or not all(each.scalar and each.scalar.integral for each in indices):
         return DYNAMIC
     return AbstractValue(Array(array.item, ndim) if ndim else array.item)

@@ -50,9 +50,8 @@ def call(
         elif not keywords:
             abstract, args = _fold_positional_call(state, callee, args)
     nodes = [copy_with(k, value=expr.node) for k, expr in zip(node.keywords, named, strict=True)]
-    return state.residualize(
-        copy_with(node, func=callee.node, args=[a.node for a in args], keywords=nodes), abstract
-    )
+    result = copy_with(node, func=callee.node, args=[arg.node for arg in args], keywords=nodes)
+    return state.residualize(result, abstract)
 
 
 def is_prange(function: Any) -> bool:
@@ -110,9 +109,7 @@ def _fold_positional_call(
         return AbstractValue(Tuple((INT64,) * rank) if rank in (2, 3) else INT64), args
     numeric = _is_numeric(function)
     power = function is np.power or function is np.float_power
-    if state.exact_floats and (
-        power or (numeric and all(abstract.is_static for abstract in abstracts))
-    ):
+    if state.exact_floats and (power or (numeric and all(each.is_static for each in abstracts))):
         return DYNAMIC, [state.hide(arg) for arg in args]
     return DYNAMIC, args
 
@@ -164,7 +161,7 @@ def _text_method(
     state: PassState, callee: ast.expr, abstracts: list[AbstractValue]
 ) -> AbstractValue:
     if isinstance(callee, ast.Attribute) and _TEXT_METHODS.get(callee.attr) == len(abstracts):
-        texts = [state.values.get(callee.value), *(abstract.value for abstract in abstracts)]
+        texts = [state.values.get(callee.value), *(each.value for each in abstracts)]
         if all(type(text) is str and text.isascii() for text in texts):
             state.stats.folded += 1
             return static(getattr(str, callee.attr)(*texts), specialized=True)

@@ -112,9 +112,8 @@ def carry(
         abstract = _abstract_item(state, spec, given.get(spec.parameter), abstracts[spec.parameter])
         if abstract.is_static:
             static_items[spec.text] = abstract.value
-    partial = Variant(
-        callee, static_items, {name: abstract.type for name, abstract in abstracts.items()}, single
-    )
+    types = {name: abstract.type for name, abstract in abstracts.items()}
+    partial = Variant(callee, static_items, types, single)
     if state.snapshot in callee.reachable():
         # A recursive call is carried only if it leads back to this same partial application.
         # Otherwise recursion could create new ones without end.
@@ -136,9 +135,8 @@ def carry(
     ]
     partial = state.partials.setdefault(partial.key(), partial)
     name = state.lift(partial, node.func, _readable_name(partial)).node
-    return ResidualExpr(
-        locate(copy_with(node, func=name, args=positional, keywords=named), node), DYNAMIC
-    )
+    result = copy_with(node, func=name, args=positional, keywords=named)
+    return ResidualExpr(locate(result, node), DYNAMIC)
 
 
 def _abstract_item(
@@ -146,9 +144,9 @@ def _abstract_item(
 ) -> AbstractValue:
     """Return the abstract value of the `specialize` item `spec`, given the call's argument."""
     if not spec.on_shape:
-        return (
-            display_as_tuple(state, expr) if expr and isinstance(expr.node, ast.List) else abstract
-        )
+        if expr and isinstance(expr.node, ast.List):
+            return display_as_tuple(state, expr)
+        return abstract
     extents = abstract.extents()
     if extents is None:
         return DYNAMIC

@@ -14,10 +14,9 @@ from warmjit._specialize.state import Node, PassState, ResidualExpr, copy_with
 def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
     """Return the residual expression for `node` in the environment `env`."""
     if (literal := literals.value_of(node)) is not None:
-        return state.residualize(
-            copy_with(node),
-            static(state.apply_float_mode(literal.value)) if state.single else literal,
-        )
+        if state.single:
+            literal = static(state.apply_float_mode(literal.value))
+        return state.residualize(copy_with(node), literal)
     match node:
         case ast.Name():
             expr = state.residualize(copy_with(node), _look_up(state, node.id, env))
@@ -27,17 +26,15 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
         case ast.Attribute():
             return access.attribute(state, node, fold(state, node.value, env))
         case ast.Subscript():
-            return access.subscript(
-                state, node, fold(state, node.value, env), fold(state, node.slice, env)
-            )
+            owner, index = fold(state, node.value, env), fold(state, node.slice, env)
+            return access.subscript(state, node, owner, index)
         case ast.UnaryOp():
             return operators.unary(state, node, fold(state, node.operand, env))
         case ast.BinOp():
             return fold_binary(state, node, env)
         case ast.Compare():
-            return operators.comparison(
-                state, node, _fold_all(state, [node.left, *node.comparators], env)
-            )
+            operands = _fold_all(state, [node.left, *node.comparators], env)
+            return operators.comparison(state, node, operands)
         case ast.BoolOp():
             return _short_circuit(state, node, env)
         case ast.IfExp():
@@ -54,9 +51,8 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
         case ast.ListComp() | ast.SetComp() | ast.DictComp():
             return _comprehension(state, node, env)
         case ast.Lambda() | ast.GeneratorExp():
-            return ResidualExpr(
-                node, DYNAMIC
-            )  # The body runs later, so it is left as written and reads constants by their names.
+            # The body runs later, so it is left as written and reads constants by their names.
+            return ResidualExpr(node, DYNAMIC)
         case ast.NamedExpr():
             return ResidualExpr(copy_with(node, value=fold(state, node.value, env).node), DYNAMIC)
     return ResidualExpr(fold_children(state, node, env), DYNAMIC)
@@ -167,11 +163,8 @@ def _short_circuit(
     if as_test and kept[-1].abstract.specialized and truth_of(kept[-1].abstract) == decisive:
         # `i < size and flag` is false when `flag` is, whatever comes before it.
         if all(_is_droppable(state, expr) for expr in kept[:-1]):
-            return (
-                state.lift(decisive, node)
-                if state.try_prune([])
-                else ResidualExpr(result, abstract)
-            )
+            if state.try_prune([]):
+                return state.lift(decisive, node)
     return ResidualExpr(result, abstract)
 
 
@@ -179,27 +172,21 @@ def _is_droppable(state: PassState, expr: ResidualExpr) -> bool:
     """Whether `expr` is a scalar name, or a comparison of scalar names, sizes and constants."""
     node = expr.node
     sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node]
-    return bool(expr.abstract.scalar) and all(
-        n in state.values or access.is_effect_free(n) for n in sides
-    )
+    are_droppable = all(side in state.values or access.is_effect_free(side) for side in sides)
+    return bool(expr.abstract.scalar) and are_droppable
 
 
 def _conditional(state: PassState, node: ast.IfExp, env: Env) -> ResidualExpr:
     test = fold_test(state, node.test, env)
     truth = prunable_outcome(state, test)
     if truth is not None and state.try_prune([node.orelse if truth else node.body]):
-        return _selected(
-            state, fold(state, node.body if truth else node.orelse, env), test.abstract.specialized
-        )
+        taken = fold(state, node.body if truth else node.orelse, env)
+        return _selected(state, taken, test.abstract.specialized)
     body, orelse = _fold_all(state, [node.body, node.orelse], env)
     result = copy_with(node, test=residual_test(state, test), body=body.node, orelse=orelse.node)
     abstract, truth = state.join_values(body.abstract, orelse.abstract), truth_of(test.abstract)
-    if (
-        truth is not None
-        and abstract.scalar
-        and body.abstract.is_static
-        and orelse.abstract.is_static
-    ):
+    both_static = body.abstract.is_static and orelse.abstract.is_static
+    if truth is not None and abstract.scalar and both_static:
         return state.residualize(result, (body if truth else orelse).abstract)
     return ResidualExpr(result, abstract)
 
@@ -211,11 +198,9 @@ def _selected(state: PassState, expr: ResidualExpr, specialized: bool) -> Residu
     abstract = expr.abstract.as_specialized()
     if expr.node in state.values:
         state.specialized_nodes.add(expr.node)
-    return (
-        state.residualize(expr.node, abstract)
-        if abstract.scalar
-        else ResidualExpr(expr.node, abstract)
-    )
+    if abstract.scalar:
+        return state.residualize(expr.node, abstract)
+    return ResidualExpr(expr.node, abstract)
 
 
 def prunable_outcome(state: PassState, test: ResidualExpr) -> bool | None:
@@ -281,6 +266,5 @@ def _comprehension(
         )
         for index, generator in enumerate(node.generators)
     ]
-    return ResidualExpr(
-        copy_with(fold_children(state, node, inner), generators=generators), DYNAMIC
-    )
+    result = copy_with(fold_children(state, node, inner), generators=generators)
+    return ResidualExpr(result, DYNAMIC)

@@ -86,7 +86,7 @@ class _RolledLoop(NamedTuple):
     after: Env | None
 
 
-class _Iteration(NamedTuple):
+class _UnrolledIteration(NamedTuple):
     """The residual code of one iteration of an unrolled loop."""
 
     statements: list[ast.stmt]
@@ -120,9 +120,8 @@ def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Bloc
     iterable, abstract = fold(state, node.iter, env)
     start = replace(state.stats)
     outer = evaluator.in_prange
-    evaluator.in_prange |= isinstance(iterable, ast.Call) and is_prange(
-        state.values.get(iterable.func)
-    )
+    if isinstance(iterable, ast.Call) and is_prange(state.values.get(iterable.func)):
+        evaluator.in_prange = True
     rolled = _evaluate_rolled(evaluator, node, env, item_of(abstract))
     evaluator.in_prange = outer
     values = sequence_of(iterable, abstract)
@@ -131,9 +130,8 @@ def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Bloc
     jumps = scopes.contains(node.orelse, ast.Break, ast.Continue)
     if values is not None and state.may_prune and state.protected is not None and not jumps:
         as_loop, state.stats = state.stats, replace(start)
-        demanded = as_loop.unroll_demands > start.unroll_demands or _have_mixed_types(
-            values, abstract
-        )
+        body_demands = as_loop.unroll_demands > start.unroll_demands
+        demanded = body_demands or _have_mixed_types(values, abstract)
         unrolled = None
         if demanded or not _must_stay_for_llvm(state, iterable, rolled.loop):
             unrolled = _unroll(evaluator, node, env, values, rolled, demanded)
@@ -142,9 +140,8 @@ def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Bloc
             # If the unrolled loop always returns, the code after it would be dropped, and that
             # code's return type with it.
             goes_on = after is not None
-            if demanded or (
-                goes_on and _keeps_joined_types(start, as_loop, state.stats, len(values))
-            ):
+            keeps_types = _keeps_joined_types(start, as_loop, state.stats, len(values))
+            if demanded or (goes_on and keeps_types):
                 state.stats.unrolled += 1
                 if not values:
                     state.stats.pruned += 1
@@ -159,11 +156,9 @@ def _must_stay_for_llvm(state: PassState, iterable: ast.expr, loop: ast.stmt) ->
     LLVM can unroll a loop with literal bounds in the unspecialized function too, and may then round
     a power or a library call differently. If we unrolled it, those would be computed at run time.
     """
-    if (
-        state.kernel
-        or not state.exact_floats
-        or not state.specialized_nodes.isdisjoint(scopes.walk([iterable]))
-    ):
+    if state.kernel or not state.exact_floats:
+        return False
+    if not state.specialized_nodes.isdisjoint(scopes.walk([iterable])):
         return False
     return any(
         isinstance(getattr(node, "op", None), ast.Pow)
@@ -190,8 +185,7 @@ def _keeps_joined_types(
 ) -> bool:
     """Whether the further pruning that unrolling allowed cannot have narrowed a type.
 
-    The three counts are from before the loop, after evaluating it as a loop, and after unrolling
-    it.
+    The counts are from before the loop, after evaluating it as a loop, and after unrolling it.
     """
     decides_more = unrolled.pruned - start.pruned != (rolled.pruned - start.pruned) * trips
     if unrolled.unassigned - rolled.unassigned:
@@ -227,20 +221,16 @@ def _evaluate_rolled(
             endless = bool(prunable_outcome(state, test))
             header = {"test": test.node if endless else residual_test(state, test)}
         body, end = evaluator.block(node.body, inside)
-        back_edges = [
-            iteration for iteration in (end, *evaluator.jumps.continues) if iteration is not None
-        ]
+        back_edges = [edge for edge in (end, *evaluator.jumps.continues) if edge is not None]
         converged = True
         for name in assigned & env.keys():
-            kind = _widened_type(
-                head[name].type, [iteration[name].type for iteration in back_edges]
-            )
+            kind = _widened_type(head[name].type, [edge[name].type for edge in back_edges])
             if kind != head[name].type:
                 widened.add((name, head[name].type))
                 head[name], converged = AbstractValue(kind), False
     breaks, evaluator.jumps = evaluator.jumps.breaks, outer
     fresh = {
-        name: AbstractValue(common_type([iteration[name] for iteration in back_edges]))
+        name: AbstractValue(common_type([edge[name] for edge in back_edges]))
         for name in assigned - env.keys()
     }
     orelse, leaving = evaluator.block(node.orelse, None if endless else head | fresh)
@@ -276,34 +266,20 @@ def _unroll(
     demanded: bool,
 ) -> Block | None:
     """Return the unrolled code of a loop over `values`, or None if it must stay a loop."""
-    budget = _node_budget(evaluator.state, demanded)
-    # The loop-carried variables, which must keep the types that they have in the rolled loop.
-    carried: set[str] = set()
-    if not demanded:
-        # numba finds the reductions of a prange loop by the form of its statements, so loops inside
-        # one stay. So does a loop of no iterations, whose body still gives types to lists and to
-        # the result.
-        if evaluator.in_prange or _is_deep(node) or not 0 < len(values) <= MAX_TRIPS:
-            return None
-        if evaluator.state.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_ITERATION_NODES:
-            return None
-        carried = scopes.stores([*node.body, node.target]) & evaluator.liveness.at_head(node)
-        if carried & evaluator.state.always_dynamic or any(
-            rolled.head[name].type is None for name in carried
-        ):
-            return None
-    if len(values) * scopes.size(rolled.loop.body) > budget:
+    state = evaluator.state
+    budget = _node_budget(state, demanded)
+    carried = set() if demanded else _loop_carried(evaluator, node, len(values), rolled)
+    if carried is None or len(values) * scopes.size(rolled.loop.body) > budget:
         return None
+    at_head = {name: rolled.head[name] for name in carried}
     result: list[ast.stmt] = []
     current: Env | None = dict(env)
     broke = False
     for value in values:
         if current is None or broke:
             break
-        casts = _cast_to_loop_types(
-            evaluator.state, node, current, {name: rolled.head[name] for name in carried}
-        )
-        joins = variables.assign_at_join(evaluator.state, carried, current, node)
+        casts = _cast_to_loop_types(state, node, current, at_head)
+        joins = variables.assign_at_join(state, carried, current, node)
         iteration = _unroll_iteration(evaluator, node, current, value)
         if casts is None or iteration is None:
             return None
@@ -314,9 +290,7 @@ def _unroll(
             return None
     if current is not None:
         wanted = rolled.after if broke and rolled.after else rolled.head
-        casts = _cast_to_loop_types(
-            evaluator.state, node, current, {name: wanted[name] for name in carried}
-        )
+        casts = _cast_to_loop_types(state, node, current, {name: wanted[name] for name in carried})
         if casts is None or carried - current.keys():
             return None
         result += casts
@@ -328,9 +302,30 @@ def _unroll(
     return result + orelse, after
 
 
+def _loop_carried(
+    evaluator: StatementEvaluator, node: ast.For, trips: int, rolled: _RolledLoop
+) -> set[str] | None:
+    """Return the loop-carried variables, whose types unrolling must keep.
+
+    Return None if the loop should be unrolled only on demand.
+    """
+    state = evaluator.state
+    # numba finds the reductions of a prange loop by the form of its statements, so loops inside
+    # one stay. So does a loop of no iterations, whose body still gives types to lists and to the
+    # result.
+    if evaluator.in_prange or _is_deep(node) or not 0 < trips <= MAX_TRIPS:
+        return None
+    if state.kernel and scopes.size(rolled.loop.body) > MAX_KERNEL_ITERATION_NODES:
+        return None
+    carried = scopes.stores([*node.body, node.target]) & evaluator.liveness.at_head(node)
+    if carried & state.always_dynamic or any(rolled.head[name].type is None for name in carried):
+        return None
+    return carried
+
+
 def _unroll_iteration(
     evaluator: StatementEvaluator, node: ast.For, env: Env, value: Any
-) -> _Iteration | None:
+) -> _UnrolledIteration | None:
     """Evaluate the iteration for `value`. Return None if a jump in it depends on a dynamic test."""
     item = evaluator.state.lift(value, node.iter, getattr(node.target, "id", "item"))
     target = evaluator.bind(node.target, item.abstract, env)
@@ -346,7 +341,7 @@ def _unroll_iteration(
     simple = not scopes.contains([target], ast.Subscript, ast.Attribute)
     if not simple or names & (scopes.loads(body) | evaluator.liveness.at_head(node)):
         body.insert(0, locate(ast.Assign([target], item.node), node.target))
-    return _Iteration(body, end, bool(jumps.breaks))
+    return _UnrolledIteration(body, end, bool(jumps.breaks))
 
 
 def _cast_to_loop_types(

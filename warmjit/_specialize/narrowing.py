@@ -146,9 +146,8 @@ def _assignment(node: ast.AST) -> tuple[list[ast.expr], ast.expr | None]:
         case ast.Assign():
             return node.targets, node.value
         case ast.AugAssign():
-            return [node.target], ast.BinOp(
-                copy_with(node.target, ctx=ast.Load()), node.op, node.value
-            )
+            current = copy_with(node.target, ctx=ast.Load())
+            return [node.target], ast.BinOp(current, node.op, node.value)
         case ast.NamedExpr():
             return [node.target], node.value
         case ast.For() | ast.comprehension():

@@ -23,11 +23,9 @@ def is_numba_constant(state: PassState, node: ast.expr) -> bool:
         return node.attr == "ndim"
     if isinstance(node, ast.Call):
         return state.values.get(node.func) is len
-    return (
-        node not in state.computed_nodes
-        if isinstance(node, ast.Name)
-        else bool(literals.value_of(node))
-    )
+    if isinstance(node, ast.Name):
+        return node not in state.computed_nodes
+    return bool(literals.value_of(node))
 
 
 def outcome(state: PassState, test: ast.expr) -> bool | None:
@@ -41,10 +39,8 @@ def outcome(state: PassState, test: ast.expr) -> bool | None:
         inner = outcome(state, test.operand)
         return None if inner is None else not inner
     if isinstance(test, ast.BoolOp):
-        parts, decisive = (
-            [outcome(state, part) for part in test.values],
-            isinstance(test.op, ast.Or),
-        )
+        parts = [outcome(state, part) for part in test.values]
+        decisive = isinstance(test.op, ast.Or)
     elif isinstance(test, ast.Compare):
         sides = itertools.pairwise([test.left, *test.comparators])
         parts = [
@@ -67,9 +63,8 @@ def outcome(state: PassState, test: ast.expr) -> bool | None:
 def _comparison_outcome(
     state: PassState, op: ast.cmpop, left: ast.expr, right: ast.expr
 ) -> bool | None:
-    if isinstance(op, (ast.In, ast.NotIn)) or not (
-        is_numba_constant(state, left) and is_numba_constant(state, right)
-    ):
+    are_constants = is_numba_constant(state, left) and is_numba_constant(state, right)
+    if isinstance(op, (ast.In, ast.NotIn)) or not are_constants:
         return None
     a, b = state.values[left], state.values[right]
     if isinstance(op, (ast.Is, ast.IsNot)):

@@ -22,10 +22,9 @@ def fold_operation(
     result from them than the unspecialized function does.
     """
     abstracts = [expr.abstract for expr in exprs]
-    if all(abstract.is_static for abstract in abstracts):
-        value = arithmetic.evaluate(
-            operation, *(abstract.value for abstract in abstracts), single=state.single
-        )
+    if all(each.is_static for each in abstracts):
+        values = [each.value for each in abstracts]
+        value = arithmetic.evaluate(operation, *values, single=state.single)
         if value is not None:
             return folded(state, value, abstracts), exprs
         if state.exact_floats or operation not in rules.REAL_FUNCTIONS:
@@ -36,7 +35,7 @@ def fold_operation(
             exprs = [exprs[0], state.hide(exprs[1])]
     elif operation in ("pow", "math_pow") and len(exprs) == 2:
         exprs = _guard_power(state, *exprs)
-    scalars = [abstract.scalar for abstract in abstracts if abstract.scalar]
+    scalars = [each.scalar for each in abstracts if each.scalar]
     if len(scalars) < len(abstracts):
         return DYNAMIC, exprs
     signature = rules.resolve(operation, *scalars, single=state.single)
@@ -45,7 +44,7 @@ def fold_operation(
 
 def folded(state: PassState, value: Any, operands: list[AbstractValue]) -> AbstractValue:
     """Return the abstract value of a result that was folded from `operands`, and count the fold."""
-    specialized = any(abstract.specialized for abstract in operands)
+    specialized = any(each.specialized for each in operands)
     if specialized:
         state.stats.folded += 1
     return static(value, specialized)
@@ -68,9 +67,10 @@ def unary(state: PassState, node: ast.UnaryOp, operand: ResidualExpr) -> Residua
     """Fold the unary operation `node`, given its folded operand."""
     if isinstance(node.op, ast.Not):
         truth = truth_of(operand.abstract)
-        abstract = (
-            AbstractValue(BOOL) if truth is None else folded(state, not truth, [operand.abstract])
-        )
+        if truth is None:
+            abstract = AbstractValue(BOOL)
+        else:
+            abstract = folded(state, not truth, [operand.abstract])
     else:
         abstract, (operand,) = fold_operation(state, rules.OPERATORS[type(node.op)], [operand])
     return state.residualize(copy_with(node, operand=operand.node), abstract)
@@ -91,9 +91,8 @@ def binary(
     if products and abstract.is_static and abstract.scalar and abstract.scalar.kind == "f":
         # Leave the product for run time if fusing it would round differently. Also leave it if the
         # sum has two products, because folding one would cause the other to be fused.
-        if products > 1 or not arithmetic.is_exact(
-            left.abstract.value, right.abstract.value, abstract.value
-        ):
+        factors = left.abstract.value, right.abstract.value
+        if products > 1 or not arithmetic.is_exact(*factors, abstract.value):
             abstract = AbstractValue(abstract.type)
     if _divides_in_parallel(state, node, left.abstract, right.abstract):
         state.specialized_nodes.discard(right.node)
@@ -137,7 +136,7 @@ def comparison(state: PassState, node: ast.Compare, exprs: list[ResidualExpr]) -
     """Fold the comparison `node`, which may be chained, given all its folded operands."""
     abstracts = [expr.abstract for expr in exprs]
     outcomes = [_compare(state, op, *exprs[i : i + 2]) for i, op in enumerate(node.ops)]
-    abstract = AbstractValue(BOOL) if all(abstract.scalar for abstract in abstracts) else DYNAMIC
+    abstract = AbstractValue(BOOL) if all(each.scalar for each in abstracts) else DYNAMIC
     if None not in outcomes:
         abstract = folded(state, all(outcomes), abstracts)
         if any(isinstance(expr.node, (ast.List, ast.Set)) for expr in exprs):
@@ -173,8 +172,7 @@ def _is_typed_and_droppable(expr: ResidualExpr) -> bool:
 
 def display_as_tuple(state: PassState, expr: ResidualExpr) -> AbstractValue:
     """Return the abstract value of `expr`, taking a list or set of static items for a tuple."""
-    if isinstance(expr.node, (ast.List, ast.Set)) and all(
-        n in state.values for n in expr.node.elts
-    ):
-        return abstract_tuple([static(state.values[item]) for item in expr.node.elts])
+    node = expr.node
+    if isinstance(node, (ast.List, ast.Set)) and all(item in state.values for item in node.elts):
+        return abstract_tuple([static(state.values[item]) for item in node.elts])
     return expr.abstract

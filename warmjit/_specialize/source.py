@@ -63,9 +63,8 @@ def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
     `8 is x`.
     """
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use `await`.
-    return _with_filename(
-        compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True), filename
-    )
+    code = compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True)
+    return _with_filename(code, filename)
 
 
 def _quiet_filename() -> str:

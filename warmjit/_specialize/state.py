@@ -212,9 +212,7 @@ class PassState:
         joined = {}
         for name in {name for env in envs for name in env}:
             abstracts = [env[name] for env in envs if name in env]
-            if len(abstracts) == len(envs) and all(
-                abstract is abstracts[0] for abstract in abstracts
-            ):
+            if len(abstracts) == len(envs) and all(each is abstracts[0] for each in abstracts):
                 joined[name] = abstracts[0]
             else:
                 joined[name] = self.join_values(*abstracts)

@@ -75,7 +75,7 @@ def without_join_assignments(state: PassState, node: Node) -> Node:
     return copy_with(node, **blocks) if blocks else node
 
 
-class _Region(NamedTuple):
+class _WrappingRules(NamedTuple):
     """How constants are treated in one part of the function."""
 
     #: The names that stand for a specialized constant in code that was left as written.
@@ -95,9 +95,9 @@ def for_numba(state: PassState, tree: ast.FunctionDef) -> ast.FunctionDef:
     names = {
         name for name in state.constants if name in state.bound and can_vary(state.bound[name])
     }
-    region = _Region(names, shares_sizes=state.is_parallel)
+    rules = _WrappingRules(names, shares_sizes=state.is_parallel)
     wrapper = _VariableWrapper(state)
-    body = [wrapper.visit(statement, region) for statement in tree.body]
+    body = [wrapper.visit(statement, rules) for statement in tree.body]
     return copy_with(tree, body=[*wrapper.shared.values(), *body])
 
 
@@ -109,56 +109,54 @@ class _VariableWrapper:
         #: The assignment of each shared variable, by its name.
         self.shared: dict[str, ast.stmt] = {}
 
-    def visit(self, node: ast.AST, region: _Region) -> ast.AST:
+    def visit(self, node: ast.AST, rules: _WrappingRules) -> ast.AST:
         """Return `node` with its specialized constants wrapped."""
         state = self._cx
         match node:
             case ast.expr() if node in state.specialized_nodes:
-                return self._variable(node, state.values[node], region)
-            case ast.Name(ctx=ast.Load()) if node.id in region.names and node not in state.values:
+                return self._variable(node, state.values[node], rules)
+            case ast.Name(ctx=ast.Load()) if node.id in rules.names and node not in state.values:
                 return self._call(node)
             case ast.Call() if state.values.get(node.func) is at_run_time:
                 return node
             case ast.Name() | ast.withitem() | ast.pattern():
                 return node  # A `with` item or a pattern can hold only constants.
-            case ast.While() if (
-                node.test in state.specialized_nodes
-            ):  # The loop is endless, and numba must see that.
-                return copy_with(self._copy(node, region), test=node.test)
+            case ast.While() if node.test in state.specialized_nodes:
+                # The loop is endless, and numba must see that.
+                return copy_with(self._copy(node, rules), test=node.test)
             case ast.For(iter=ast.Call(func=callee)) if is_prange(state.values.get(callee)):
-                inside = self._copy(node, region._replace(shares_sizes=False))
-                return copy_with(inside, iter=self.visit(node.iter, region))
+                inside = self._copy(node, rules._replace(shares_sizes=False))
+                return copy_with(inside, iter=self.visit(node.iter, rules))
             case ast.FunctionDef() | ast.Lambda():
                 body = node.body if isinstance(node.body, list) else [node.body]
                 own = {arg.arg for arg in scopes.walk([node.args]) if isinstance(arg, ast.arg)}
-                names = (region.names | state.joined_captures) - own - scopes.stores(body)
-                return copy_with(
-                    self._copy(node, _Region(names, shares_sizes=False)), args=node.args
-                )
+                names = (rules.names | state.joined_captures) - own - scopes.stores(body)
+                inner = _WrappingRules(names, shares_sizes=False)
+                return copy_with(self._copy(node, inner), args=node.args)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 targets = scopes.stores(each.target for each in node.generators)
-                region = _Region(region.names - targets, shares_sizes=False)
-        return self._copy(node, region)
+                rules = _WrappingRules(rules.names - targets, shares_sizes=False)
+        return self._copy(node, rules)
 
-    def _copy(self, node: Node, region: _Region) -> Node:
+    def _copy(self, node: Node, rules: _WrappingRules) -> Node:
         fields: dict[str, object] = {}
         for name, child in ast.iter_fields(node):
             if isinstance(child, list):
                 fields[name] = [
-                    self.visit(c, region) if isinstance(c, ast.AST) else c for c in child
+                    self.visit(c, rules) if isinstance(c, ast.AST) else c for c in child
                 ]
             elif isinstance(child, ast.AST) and child._fields:
-                fields[name] = self.visit(child, region)
+                fields[name] = self.visit(child, rules)
         return copy_with(node, **fields)
 
-    def _variable(self, node: ast.expr, value: Any, region: _Region) -> ast.expr:
+    def _variable(self, node: ast.expr, value: Any, rules: _WrappingRules) -> ast.expr:
         """Return the expression that numba gets for `node`, whose static value is `value`."""
-        if region.shares_sizes and isinstance(node, ast.Tuple):
+        if rules.shares_sizes and isinstance(node, ast.Tuple):
             items = zip(node.elts, value, strict=True)
             if value and all(type(item) is int for item in value):  # The tuple may be a shape.
-                return copy_with(node, elts=[self._variable(*pair, region) for pair in items])
+                return copy_with(node, elts=[self._variable(*pair, rules) for pair in items])
         if (
-            region.shares_sizes
+            rules.shares_sizes
             and type(value) is int
             and value >= 0
             and isinstance(node, ast.Constant)
