@@ -1,8 +1,7 @@
-"""Generates functions `f(x, y, n, a, flag, taps)`, and constants for them.
+"""Hypothesis strategies that generate the source of functions, and constants for them.
 
-In a stable function every variable keeps one type, so pruning narrows nothing. `functions` reduces
-integers before it multiplies them, so that numba can be the oracle: it leaves signed overflow
-undefined. `overflowing_functions` does not, and `array_functions` works on slices and whole arrays.
+Each grammar maps a kind of expression to templates, in which `{kind}` is a hole for an expression
+of that kind.
 """
 
 import re
@@ -80,8 +79,12 @@ def _expression(draw, kind, depth):
 def _block(draw, stable, depth, in_loop):
     lines = []
     for _ in range(draw(st.integers(1, 3))):
-        forms = ["assign", "update"] + ["if", "if", "for", "for", "taps", "while"] * bool(depth)
-        form = draw(st.sampled_from(forms + ["jump"] * in_loop))
+        forms = ["assign", "update"]
+        if depth:
+            forms += ["if", "if", "for", "for", "taps", "while"]
+        if in_loop:
+            forms.append("jump")
+        form = draw(st.sampled_from(forms))
         kind = draw(st.sampled_from(list(_VARIABLES)))
         name = draw(st.sampled_from(_VARIABLES[kind]))
         if not stable and kind in ("f32", "f64"):
@@ -117,29 +120,35 @@ def _compound(draw, stable, form, depth, in_loop):
 
 @st.composite
 def functions(draw, stable=True):
+    """Generate a function `f(x, y, n, a, flag, taps)` of scalar arithmetic, branches and loops.
+
+    With `stable`, every variable keeps one type, so pruning narrows nothing. Integers are reduced
+    before they are multiplied, so that numba can be the oracle: it leaves signed overflow
+    undefined.
+    """
     lines = _block(draw, stable, 2, False) + _block(draw, stable, 2, False)
     return _TEMPLATE.format(body="\n".join("    " + line for line in lines))
 
 
-def _fill(draw, grammar, kind, depth):
-    """Text of this kind. `grammar` has the leaves and the forms of each kind."""
+def _expand(draw, grammar, kind, depth):
+    """Return random text of this kind. `grammar` has the leaves and the forms of each kind."""
     leaves, forms = grammar[kind]
     choices = forms if depth and forms and draw(st.integers(0, 4)) else leaves
     first, *rest = draw(st.sampled_from(choices)).split("{")
     holes = [part.split("}") for part in rest]
     inner = max(depth - 1, 0)
-    return first + "".join(_fill(draw, grammar, hole, inner) + text for hole, text in holes)
+    return first + "".join(_expand(draw, grammar, hole, inner) + text for hole, text in holes)
 
 
 def _function_of(draw, grammar, template):
-    statements = [_fill(draw, grammar, "statement", 0) for _ in range(draw(st.integers(1, 3)))]
-    deeper = [_deepen(draw, grammar, statement) for statement in statements]
+    statements = [_expand(draw, grammar, "statement", 0) for _ in range(draw(st.integers(1, 3)))]
+    deeper = [_expand_expressions(draw, grammar, statement) for statement in statements]
     return template.format(body="\n".join(deeper).replace("\n", "\n    "))
 
 
-def _deepen(draw, grammar, text):
-    """Replaces each `<kind>` in a statement by an expression of that kind."""
-    return re.sub(r"<(\w+)>", lambda hole: _fill(draw, grammar, hole[1], 2), text)
+def _expand_expressions(draw, grammar, text):
+    """Replace each `<kind>` in a statement by an expression of that kind."""
+    return re.sub(r"<(\w+)>", lambda hole: _expand(draw, grammar, hole[1], 2), text)
 
 
 OVERFLOW_NAMES = ["n", "m"]
@@ -193,7 +202,7 @@ def f(x, y, n, m):
 
 @st.composite
 def overflowing_functions(draw):
-    """Functions `f(x, y, n, m)` of an integer array, with long loops whose integers overflow."""
+    """Generate a function `f(x, y, n, m)` with long loops whose integers overflow."""
     return _function_of(draw, _OVERFLOW, _OVERFLOW_TEMPLATE)
 
 
@@ -256,5 +265,5 @@ def f(x, y, n, a, flag, w):
 
 @st.composite
 def array_functions(draw):
-    """Functions `f(x, y, n, a, flag, w)` of six floats, with slices, expressions and reductions."""
+    """Generate a function `f(x, y, n, a, flag, w)` that slices and reduces arrays of six floats."""
     return _function_of(draw, _ARRAYS, _ARRAY_TEMPLATE)
