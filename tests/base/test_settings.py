@@ -2,6 +2,7 @@
 
 import json
 import os
+import typing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import warmjit
 from warmjit import ConfigError, WarmjitWarning
 from warmjit._base import settings
 from warmjit._base.settings import current
+from warmjit._base.settings_keywords import SettingsKeywords
 from warmjit._base.settings_parsers import without_secrets
 
 KEY = "A" * 43 + "="
@@ -127,8 +129,17 @@ def test_code_comes_first_and_a_wrong_call_changes_nothing(monkeypatch):
     assert (current().max_size, current().readonly) == (1000, True)
 
 
+def test_configure_has_an_optional_typed_keyword_for_each_setting():
+    types = typing.get_type_hints(SettingsKeywords)
+    assert tuple(types) == settings.Settings._fields
+    assert not SettingsKeywords.__required_keys__
+    assert all(type(None) in typing.get_args(each) for each in types.values())
+
+
 @pytest.fixture
 def in_project(tmp_path, monkeypatch):
+    """A function that writes a pyproject.toml two folders up, and returns the new settings."""
+
     def read(data):
         (tmp_path / "pyproject.toml").write_bytes(data)
         settings._from_project.cache_clear()

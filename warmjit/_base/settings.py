@@ -1,68 +1,44 @@
-"""Settings: from code, then the environment, then the nearest pyproject.toml, then the defaults."""
+"""Gathers the settings from code, the environment, the nearest pyproject.toml and the defaults.
+
+The first of those sources that has a value wins. Every process loads this module, so it imports the
+parsers only when there is a value to parse.
+"""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import ConfigError, caller, message, warn_nonfatal
+from warmjit._base.settings_schema import NO_TRUSTED_KEY as NO_TRUSTED_KEY
+from warmjit._base.settings_schema import Settings as Settings
+from warmjit._base.settings_schema import path_of as path_of
 
-#: `warmjit profile` names a folder here, and then nothing else is read or written.
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from warmjit._base.settings_keywords import SettingsKeywords
+
+#: `warmjit profile` puts a scratch folder in this variable. That folder then replaces the cache
+#: folder, the layers and the remote.
 SCRATCH_VARIABLE = "_WARMJIT_SCRATCH"
-_PROFILED = ("cpu", "gpu", "explain", "include", "exclude", "trusted_keys")
-#: The value of `trusted_keys` when it is set but names no key. Signatures are then required, and
-#: none can pass.
-NO_TRUSTED_KEY = ("",)
-
-
-class Settings(NamedTuple):
-    """docs/settings.md describes each."""
-
-    cache_dir: str
-    #: In bytes. 0 is no cap.
-    max_size: int = 5 * 10**9
-    readonly: bool = False
-    disable: bool = False
-    group_shared: bool = False
-    layers: tuple[str, ...] = ()
-    remote: str | None = None
-    remote_readonly: bool = False
-    remote_timeout: float = 3.0
-    upload_timeout: float = 10.0
-    #: Empty if its variable is set but empty.
-    signing_key: str | None = None
-    trusted_keys: tuple[str, ...] = ()
-    cpu: str | None = None
-    #: A back end, and the number of a device.
-    gpu: tuple[str, int] | None = None
-    #: Empty if its variable is set but empty.
-    run: str | None = None
-    forbid_compile: bool = False
-    explain: bool = False
-    verify: bool = False
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-
-    @property
-    def may_write(self) -> bool:
-        return not self.readonly and not self.disable
-
-    def __repr__(self) -> str:
-        return f"<settings for {self.cache_dir}>"  # Others can hold secrets.
-
-
+#: The only settings that still apply while SCRATCH_VARIABLE is set.
+_KEPT_WHILE_PROFILING = ("cpu", "gpu", "explain", "include", "exclude", "trusted_keys")
+#: The name of the setting that each environment variable gives.
 VARIABLES = {f"WARMJIT_{name.upper()}": name for name in Settings._fields}
-_USER_CACHE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-_WATCHED = (*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE, "HOME")
+_USER_CACHE_VARIABLE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+#: The variables that the settings depend on. They are read again when one of these changes.
+_WATCHED = (*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE_VARIABLE, "HOME")
+#: The values that `configure` was given.
 _from_code: dict[str, Any] = {}
 #: The environment as it was last seen, and the settings that followed from it.
 _known: tuple[object, Settings] | None = None
 
 
 def current() -> Settings:
-    """Raises ConfigError."""
+    """Return the settings that are in force. Raise ConfigError if one of them is wrong."""
     global _known
     state, known = [*map(os.environ.get, _WATCHED)], _known
     if known is None or known[0] != state:
@@ -71,10 +47,10 @@ def current() -> Settings:
 
 
 def preview() -> Settings:
-    """Returns the settings as they are now, without fixing them. Raises ConfigError.
+    """Return the settings as they are now, without remembering them. Raise ConfigError if wrong.
 
-    It serves code that runs before the first lookup. The program may still change its working
-    folder, and with it the pyproject.toml that counts.
+    This is for code that runs before the first lookup. The program may still change its working
+    folder, and with it the pyproject.toml that applies.
     """
     if _known is not None:
         return current()
@@ -82,14 +58,23 @@ def preview() -> Settings:
         return _read()
     finally:
         _from_project.cache_clear()
-        _base.cache_clear()
+        _starting_folder.cache_clear()
 
 
-def configure(**settings: Any) -> None:
-    """Change settings for later lookups in this process, ahead of variables and pyproject.toml.
+def configure(**settings: Unpack[SettingsKeywords]) -> None:
+    """Change settings for the later lookups of this process.
 
-    Each is named like its variable: `max_size="10G"` for WARMJIT_MAX_SIZE. None takes back an
-    earlier call's value. If any is wrong, ConfigError is raised and nothing changes.
+    A value given here overrides the environment and pyproject.toml. Each keyword is named like its
+    variable: `max_size="10G"` for WARMJIT_MAX_SIZE. None takes back the value of an earlier call,
+    and settings that are not named keep their values. Code that a function has already loaded stays
+    in use. Spawned processes do not see these values, so use variables for them.
+
+    Args:
+        **settings: New values by name, such as `cache_dir`, `max_size`, `readonly`, `layers` or
+            `remote`. The manual's page on settings lists them all, with the forms they take.
+
+    Raises:
+        ConfigError: A name or a value is wrong. No setting is changed then.
     """
     global _known
     from warmjit._base import settings_parsers
@@ -102,33 +87,24 @@ def configure(**settings: Any) -> None:
 
 
 def origins() -> dict[str, str]:
-    """Where each setting that is given comes from."""
+    """Return the source of each setting that is given: a file, a variable or `configure()`."""
     found = dict.fromkeys(_from_project(), _project_file() or "")
     found |= {name: f"WARMJIT_{name.upper()}" for name in _from_environment()}
     return found | dict.fromkeys(_from_code, "configure()")
-
-
-def path_of(text: str, base: str = "") -> str:
-    try:
-        os.fsencode(text)
-    except UnicodeError:  # The locale lacks some letter, so take the name that UTF-8 gives it.
-        text = os.fsdecode(text.encode(errors="backslashreplace"))
-    path = os.path.join(base, os.path.expanduser(text))
-    try:
-        return os.path.abspath(path)
-    except OSError:  # The working folder has been deleted.
-        return path
 
 
 def _read() -> Settings:
     given = _from_project() | _from_environment() | _from_code
     given |= _for_empty_variables(given)
     if scratch := os.environ.get(SCRATCH_VARIABLE):
-        given = {k: v for k, v in given.items() if k in _PROFILED} | {"cache_dir": scratch}
+        given = {k: v for k, v in given.items() if k in _KEPT_WHILE_PROFILING} | {
+            "cache_dir": scratch
+        }
     return Settings(**given) if "cache_dir" in given else Settings(_default_folder(), **given)
 
 
 def _from_environment() -> dict[str, Any]:
+    """Return the settings that variables give, and warn of each unknown WARMJIT_* variable."""
     given = {}
     for variable in [name for name in os.environ if name.startswith("WARMJIT_")]:
         name, text = VARIABLES.get(variable), os.environ[variable]
@@ -139,18 +115,17 @@ def _from_environment() -> dict[str, Any]:
 
         if name is None:
             what = "warmjit has no such setting, so it is ignored."
-            warn_nonfatal(
-                variable, message(variable, what, settings_parsers.suggest(variable, VARIABLES))
-            )
-        elif (
-            value := settings_parsers.parse(name, text, variable, _base(variable, text))
-        ) is not settings_parsers.UNSET:
+            fix = settings_parsers.suggest(variable, VARIABLES)
+            warn_nonfatal(variable, message(variable, what, fix))
+            continue
+        value = settings_parsers.parse(name, text, variable, _starting_folder(variable, text))
+        if value is not settings_parsers.UNSET:
             given[name] = value
     return given
 
 
 def _for_empty_variables(given: dict[str, Any]) -> dict[str, Any]:
-    """Returns cautious values for the settings that must not take an empty variable for unset.
+    """Return cautious values for the settings whose empty variable must not count as unset.
 
     CI services expand a variable or secret that is not defined to empty text.
     """
@@ -167,14 +142,21 @@ def _for_empty_variables(given: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def _base(variable: str, text: str) -> str:
-    """A relative path starts from where the program was when the variable first had this value."""
+def _starting_folder(variable: str, text: str) -> str:
+    """Return the working folder as it was when `variable` was first seen with the value `text`.
+
+    A relative path in the variable starts from there, even after the program changes its folder.
+    """
     return path_of(".")
 
 
 @functools.cache
 def _from_project() -> dict[str, Any]:
-    """Read once, so that a program which changes its working folder keeps its settings."""
+    """Return the settings in the nearest pyproject.toml.
+
+    The file is read only once, so that a program which changes its working folder keeps its
+    settings.
+    """
     path = _project_file()
     if path is None:
         return {}
@@ -191,18 +173,21 @@ def _from_project() -> dict[str, Any]:
 
 
 def _project_file() -> str | None:
+    """Return the path of the nearest pyproject.toml, from the working folder upwards."""
     try:
         folder = os.getcwd()
     except OSError:
         return None
     while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
-        if folder == (folder := os.path.dirname(folder)):
+        parent = os.path.dirname(folder)
+        if parent == folder:
             return None
+        folder = parent
     return path
 
 
 def _default_folder() -> str:
-    folder = os.environ.get(_USER_CACHE, "")
+    folder = os.environ.get(_USER_CACHE_VARIABLE, "")
     if sys.platform == "darwin" or not os.path.isabs(folder):
         folder = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
     if folder.startswith("~"):  # A container's user may have no home.
@@ -211,7 +196,7 @@ def _default_folder() -> str:
 
 
 def refuse_changes(settings: Settings, action: str) -> None:
-    """For what exists only to change the cache."""
+    """Raise ConfigError if the cache may not be written. `action` says what was attempted."""
     if not settings.may_write:
         name = "disable" if settings.disable else "readonly"
         what = f"cannot {action}, because the setting `{name}` is on."

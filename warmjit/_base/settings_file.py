@@ -19,13 +19,13 @@ _STRING_OR_COMMENT = "|".join(
 
 
 def settings_in(path: str, data: bytes) -> dict[str, Any]:
-    """Parses the settings in a file's bytes. Raises ConfigError if our own table is at fault."""
+    """Parse the settings in a file's bytes. Raise ConfigError if our own table is at fault."""
     try:
         document = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         what = f"it cannot be read ({getattr(error, 'reason', error)})"
         fix = "make it valid TOML 1.0, in UTF-8."
-        if _declares_our_table(data) and _may_be_used(path):
+        if _declares_our_table(data) and _has_trusted_owner(path):
             raise ConfigError(message(path, f"{what}.", fix)) from None
         warn_nonfatal(path, message(path, f"{what}, so warmjit takes no settings from it.", fix))
         return {}
@@ -34,19 +34,23 @@ def settings_in(path: str, data: bytes) -> dict[str, Any]:
         warn_nonfatal((path, name), message(path, what, "rename it to [tool.warmjit]."))
     tools = document.get("tool")
     has_table = "warmjit" in tools if isinstance(tools, dict) else _declares_our_table(data)
-    if not has_table or not _may_be_used(path):
+    if not has_table or not _has_trusted_owner(path):
         return {}
     if not isinstance(tools, dict) or not isinstance(tools["warmjit"], dict):
         raise ConfigError(message(path, "tool.warmjit is not a table.", "write [tool.warmjit]."))
+    # Most files that mention warmjit only list it as a dependency, and need no parser.
     from warmjit._base import settings_parsers
 
-    return settings_parsers.parse_all(
-        tools["warmjit"], f"{path}: [tool.warmjit]", os.path.dirname(path)
-    )
+    where = f"{path}: [tool.warmjit]"
+    return settings_parsers.parse_all(tools["warmjit"], where, os.path.dirname(path))
 
 
-def _may_be_used(path: str) -> bool:
-    """Settings choose what code runs, and anyone can leave a file in a parent such as /tmp."""
+def _has_trusted_owner(path: str) -> bool:
+    """Whether the file belongs to this user, to root or to the working folder's owner.
+
+    Otherwise this warns. Settings choose what code runs, and anyone can leave a file in a parent
+    folder such as /tmp.
+    """
     if not hasattr(os, "geteuid") or os.stat(path).st_uid in (0, os.geteuid(), os.stat(".").st_uid):
         return True
     what = "its settings are ignored, because it belongs to another user."
@@ -70,11 +74,12 @@ def _declares_our_table(data: bytes) -> bool:
 
 
 def _quoted_word(token: re.Match[str]) -> str:
+    """Return the word inside a quoted key, and nothing for any other string or a comment."""
     return token[0][1:-1] if re.fullmatch(r"""["']\w+["']""", token[0]) else ""
 
 
 def _misspelt_tables(document: Mapping[str, Any]) -> Iterator[str]:
-    """Yields the names of the tables that were probably meant to be ours."""
+    """Yield the names of the tables that were probably meant to be ours."""
     for outer, content in document.items():
         if not isinstance(content, dict):
             continue

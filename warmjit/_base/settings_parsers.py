@@ -1,4 +1,4 @@
-"""Reads the value of each setting as people type it."""
+"""Parses the value of each setting, in the forms that people type."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from warmjit._base.errors import ConfigError, Refusal, message
-from warmjit._base.settings import NO_TRUSTED_KEY, Settings, path_of
+from warmjit._base.settings_schema import NO_TRUSTED_KEY, Settings, path_of
 
-#: What an empty value gives: the next source of settings then decides.
+#: The result of parsing an empty value. The next source of settings then decides.
 UNSET: Any = object()
 CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
 _ON, _OFF = ("1", "true", "yes", "on", "y"), ("0", "false", "no", "off", "n")
-_NOTHING = ("none", "off", "no", "false", "0")
+_WORDS_FOR_NONE = ("none", "off", "no", "false", "0")
 _SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl", "http", "https", "file")
-_SECONDS = {
+_SECONDS_PER_UNIT = {
     name: seconds
     for names, seconds in {
         "ms": 0.001,
@@ -28,7 +28,7 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-_BYTES = {"": 1, "b": 1, "bytes": 1} | {
+_BYTES_PER_UNIT = {"": 1, "b": 1, "bytes": 1} | {
     f"{prefix}{binary}{suffix}": (1024 if binary else 1000) ** power
     for power, prefix in enumerate("kmgt", 1)
     for binary in ("", "i")
@@ -37,7 +37,11 @@ _BYTES = {"": 1, "b": 1, "bytes": 1} | {
 
 
 def parse_all(given: Mapping[str, Any], where: str, base: str) -> dict[str, Any]:
-    """Those that are not empty. Relative paths start from `base`."""
+    """Parse several settings by name, and leave out those whose value is empty.
+
+    A wrong name or value raises ConfigError, whose message starts with `where`. Relative paths
+    start from `base`.
+    """
     parsed = {}
     for key, value in given.items():
         name = key.replace("-", "_")
@@ -49,19 +53,21 @@ def parse_all(given: Mapping[str, Any], where: str, base: str) -> dict[str, Any]
 
 
 def parse(name: str, value: Any, where: str, base: str) -> Any:
+    """Parse the value of one setting as `parse_all` does, and return UNSET if it is empty."""
     if isinstance(value, os.PathLike):
         value = os.fsdecode(value)
     elif isinstance(value, str):
-        value = _bare(value)
+        value = _unquoted(value)
     if value is None or (isinstance(value, str) and not value and name != "trusted_keys"):
         return UNSET
     try:
-        return _READERS[name](value, base) if name in _READERS else _flag(value)
+        return _PARSERS[name](value, base) if name in _PARSERS else _flag(value)
     except Refusal as refusal:
         raise ConfigError(message(where, refusal.what, refusal.fix)) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
+    """Return the fix for an unknown name: the closest known name, or else a list of them all."""
     import difflib
 
     close = difflib.get_close_matches(name, known, 1, 0.8)
@@ -69,23 +75,26 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def size(value: Any) -> int:
-    """In bytes. Raises Refusal."""
-    amount = _amount(value, _BYTES)
+    """Parse a size such as "1.5 GiB" into bytes. Raise Refusal if it is not a size."""
+    amount = _amount(value, _BYTES_PER_UNIT)
     if amount is None or 0 < amount < 1:
         raise Refusal(f"{value!r} is not a size.", "write it like 500M, 10 GB or 1.5GiB.")
     return round(amount)
 
 
-def duration(value: Any, bare: int | None = None) -> float:
-    """In seconds. A number with no unit counts `bare` seconds, if that is given. Raises Refusal."""
-    amount = _amount(value, _SECONDS | ({"": bare} if bare else {}))
+def duration(value: Any, default_unit: int | None = None) -> float:
+    """Parse a length of time such as "12h" into seconds. Raise Refusal if it is not one.
+
+    A number without a unit is accepted only if `default_unit` gives its unit, in seconds.
+    """
+    amount = _amount(value, _SECONDS_PER_UNIT | ({"": default_unit} if default_unit else {}))
     if amount is None:
         raise Refusal(f"{value!r} is not a length of time.", "write it like 5s, 12h or 30 days.")
     return amount
 
 
 def without_secrets(url: str) -> str:
-    """For messages: no user, password or query, however badly the URL is formed."""
+    """Return a URL without its user, password and query, however badly it is formed."""
     scheme, mark, rest = url.partition("://")
     if not mark:
         return url.rpartition("@")[2] if re.search(r":.*@", url) else url.partition("?")[0]
@@ -94,14 +103,15 @@ def without_secrets(url: str) -> str:
     return f"{scheme}://{re.split('[?#]', rest.rpartition('@')[2])[0]}"
 
 
-def _bare(text: str) -> str:
-    """Env files and Windows' `set` pass quotes on."""
+def _unquoted(text: str) -> str:
+    """Strip spaces and one pair of quotes, which env files and Windows' `set` leave in place."""
     text = text.strip()
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
     return text[1:-1] if is_quoted and text[0] not in text[1:-1] else text
 
 
 def _amount(value: Any, units: Mapping[str, float]) -> float | None:
+    """Return a number multiplied by its unit, or None if either cannot be read."""
     number = r"\d{1,18}(?:_\d{3}){0,5}(?:\.\d*)?|\.\d+"
     match = re.fullmatch(rf"\s*((?:{number})(?:e[+-]?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
     return float(match[1]) * units[match[2]] if match and match[2] in units else None
@@ -114,8 +124,8 @@ def _flag(value: Any) -> bool:
     return word in _ON
 
 
-def _cap(value: Any, base: str) -> int:
-    return 0 if str(value).lower() in (*_NOTHING, "unlimited") else size(value)
+def _max_size(value: Any, base: str) -> int:
+    return 0 if str(value).lower() in (*_WORDS_FOR_NONE, "unlimited") else size(value)
 
 
 def _timeout(value: Any, base: str) -> float:
@@ -140,11 +150,13 @@ def _path(value: Any, base: str) -> str:
 
 
 def _items(value: Any, separators: str) -> list[Any]:
+    """Return the non-empty items of a list, or of text that is split at a regular expression."""
     if isinstance(value, str):
-        value = [] if value.lower() in _NOTHING else re.split(separators, value)
+        value = [] if value.lower() in _WORDS_FOR_NONE else re.split(separators, value)
     if not isinstance(value, (list, tuple)):
         raise Refusal(f"it takes a list, not this {type(value).__name__}.", 'write ["a", "b"].')
-    return [item for item in (_bare(v) if isinstance(v, str) else v for v in value) if item != ""]
+    items = [_unquoted(item) if isinstance(item, str) else item for item in value]
+    return [item for item in items if item != ""]
 
 
 def _layers(value: Any, base: str) -> tuple[str, ...]:
@@ -152,10 +164,11 @@ def _layers(value: Any, base: str) -> tuple[str, ...]:
 
 
 def _remote(value: Any, base: str) -> str | None:
+    """Return the URL of a store, the absolute path of a folder, or None for no remote."""
     text = _text(value, base)
     scheme, mark, rest = text.partition("://")
     scheme = {"gcs": "gs"}.get(scheme.lower(), scheme.lower())
-    if text.lower() in _NOTHING:
+    if text.lower() in _WORDS_FOR_NONE:
         return None
     if not mark and not re.match(rf"({'|'.join(_SCHEMES)}):|[^/]*:.*@", text, re.IGNORECASE):
         return path_of(text, base)
@@ -170,29 +183,40 @@ def _remote(value: Any, base: str) -> str | None:
 
 
 def _key(value: Any, base: str) -> str:
-    """The key itself, or else the path of a file that holds it."""
+    """Return the key itself, or else the absolute path of the file that holds it."""
     text = _text(os.fsdecode(value) if isinstance(value, os.PathLike) else value, base)
     is_key = re.fullmatch(r"[A-Za-z0-9+/]{43}=", text) or text.startswith(("-----", "ssh-"))
     return text if is_key else path_of(text, base)
 
 
 def _signing_key(value: Any, base: str) -> str | None:
-    return None if str(value).lower() in _NOTHING else _key(value, base)
+    return None if str(value).lower() in _WORDS_FOR_NONE else _key(value, base)
 
 
 def _trusted_keys(value: Any, base: str) -> tuple[str, ...]:
-    """Only `none` turns signatures off. A CI expression gives "" or "false" by accident."""
+    """Return the keys, or NO_TRUSTED_KEY if the value names none.
+
+    Only the word `none` turns signatures off, because an expression in a CI file can give "" or
+    "false" by accident.
+    """
     if isinstance(value, str):
         if value.lower() == "none":
             return ()
-        # A block of PEM stays whole, and keys in base64 may also have just spaces between them.
-        parts = re.split(r"(-----BEGIN.*?-----END[^-]*-----)", value, flags=re.DOTALL)
-        apart = r"[,\n]|(?<==) +(?=\S{43}=)"
-        value = [
-            v for n, part in enumerate(parts) for v in ([part] if n % 2 else _items(part, apart))
-        ]
+        value = _split_keys(value)
     keys = [item for item in _items(value, "") if not re.fullmatch(r"""[\s"',]*""", str(item))]
     return tuple(_key(item, base) for item in keys) or NO_TRUSTED_KEY
+
+
+def _split_keys(text: str) -> list[str]:
+    """Split text into keys and paths, keeping each PEM block whole."""
+    # Commas and line breaks separate items. So do spaces, but only between two keys in base64.
+    separators = r"[,\n]|(?<==) +(?=\S{43}=)"
+    items = []
+    pieces = re.split(r"(-----BEGIN.*?-----END[^-]*-----)", text, flags=re.DOTALL)
+    for index, piece in enumerate(pieces):
+        is_pem_block = index % 2 == 1
+        items += [piece] if is_pem_block else _items(piece, separators)
+    return items
 
 
 def _cpu(value: Any, base: str) -> str | None:
@@ -219,9 +243,11 @@ def _packages(value: Any, base: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-_READERS: dict[str, Callable[[Any, str], Any]] = {
+#: The parser of each setting that is not a flag. Each takes a value, and the folder that relative
+#: paths start from, and raises Refusal if the value is wrong.
+_PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "cache_dir": _path,
-    "max_size": _cap,
+    "max_size": _max_size,
     "layers": _layers,
     "remote": _remote,
     "remote_timeout": _timeout,
