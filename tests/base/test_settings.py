@@ -297,10 +297,12 @@ def test_a_warm_process_loads_no_parser_and_no_index(project):
     assert "warmjit._engine.misses" in cold and not cold & {"diskcache", "obstore"}
     ours = {
         "warmjit._engine.misses",
+        "warmjit._base.settings_file",
+        "warmjit._base.settings_keywords",
         "warmjit._base.settings_parsers",
         "warmjit._engine.call_encoding",
     }
-    assert "warmjit" in warm and not warm & {"diskcache", *ours}
+    assert "warmjit" in warm and not warm & {"tomllib", "diskcache", *ours}
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,11 @@ def _from_project() -> dict[str, Any]:
         what = f"it cannot be read ({error.strerror}), so warmjit takes no settings from it."
         warn_nonfatal(path, message(path, what, "check its permissions."))
         return {}
+    # Importing the TOML parser takes milliseconds, so skip a file that cannot name our table. A
+    # misspelt name keeps one of its halves, and UTF-16 puts zeros between the letters.
+    text = data.replace(b"\0", b"").lower()
+    if b"warm" not in text and b"jit" not in text:
+        return {}
     from warmjit._base import settings_file
 
     return settings_file.settings_in(path, data)
