@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from warmjit._base.events import Event, add_listener, remove_listener
     from warmjit._base.settings import configure
-    from warmjit._base.stats import stats
+    from warmjit._base.totals import Stats, stats
     from warmjit._cache.entry import Entry
     from warmjit._program.vocabulary import prange
     from warmjit._tools.profile.profile import Profile, profile
@@ -37,6 +37,7 @@ __all__ = [
     "Entry",
     "Event",
     "Profile",
+    "Stats",
     "WarmjitError",
     "WarmjitWarning",
     "add_listener",
@@ -58,6 +59,7 @@ _HOMES = {
     **dict.fromkeys(__all__, "_base.errors"),
     **dict.fromkeys(["Event", "add_listener", "remove_listener"], "_base.events"),
     **dict.fromkeys(["Profile", "profile"], "_tools.profile.profile"),
+    **dict.fromkeys(["Stats", "stats"], "_base.totals"),
     "Entry": "_cache.entry",
     "adopt": "_api.adoption",
     "configure": "_base.settings",
@@ -66,7 +68,6 @@ _HOMES = {
     "njit": "_api.decorator",
     "prange": "_program.vocabulary",
     "precompile": "_api.precompile.recorded",
-    "stats": "_base.stats",
     "vectorize": "_api.ufuncs",
 }
 

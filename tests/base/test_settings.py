@@ -300,6 +300,7 @@ def test_a_warm_process_loads_no_parser_and_no_index(project):
         "warmjit._base.settings_file",
         "warmjit._base.settings_keywords",
         "warmjit._base.settings_parsers",
+        "warmjit._base.totals",
         "warmjit._engine.call_encoding",
     }
     assert "warmjit" in warm and not warm & {"tomllib", "diskcache", *ours}

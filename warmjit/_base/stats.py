@@ -1,4 +1,7 @@
-"""This process's counters, and who is watching its lookups."""
+"""This process's counters, and the receivers of its events: listeners, profiles and trace files.
+
+Every process loads this module, so the public `Stats` record is in `totals`.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +10,17 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 TRACE_VARIABLE = "_WARMJIT_TRACE"
-#: The files that the profiler and the pytest plugin read, if they started this process.
+#: The files that every event is appended to. The profiler and the pytest plugin name them in
+#: TRACE_VARIABLE, one on each line, and read them afterwards.
 TRACE_FILES = [*filter(None, os.environ.get(TRACE_VARIABLE, "").split("\n"))]
-#: The events of each `warmjit.profile()` that is open.
+#: The events so far of each open `with warmjit.profile()` block, by the profile's id.
 PROFILES: dict[int, list[dict[str, Any]]] = {}
 LISTENERS: list[Callable[[Any], object]] = []
+#: The levels of `logging`, which is slow to import.
 DEBUG, INFO = 10, 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stats:
-    compiles: int
-    disk_hits: int
-    remote_hits: int
-    numba_loads: int
-    uncached: int
-    store_errors: int
-    seconds_saved: float
 
 
 _lock = _thread.allocate_lock()
@@ -36,53 +29,50 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-def stats() -> Stats:
-    """What the cache has done in this process so far."""
+def counters() -> dict[str, float]:
+    """Return a consistent copy of the counters. One that was never counted is absent."""
     with _lock:
-        return Stats(
-            compiles=int(_totals["compiles"]),
-            disk_hits=int(_totals["disk_hits"]),
-            remote_hits=int(_totals["remote_hits"]),
-            numba_loads=int(_totals["numba_loads"]),
-            uncached=int(_totals["uncached"]),
-            store_errors=int(_totals["store_errors"]),
-            seconds_saved=_totals["seconds_saved"],
-        )
+        return dict(_totals)
 
 
 def count(counter: str, amount: float = 1) -> None:
+    """Add `amount` to a counter, which is named like a field of `Stats`."""
     with _lock:
         _totals[counter] += amount
 
 
 def logger() -> Any:
-    """A program that has not imported logging has not asked for any."""
+    """Return warmjit's logger, or None if the program has not imported `logging`."""
     get = getattr(sys.modules.get("logging"), "getLogger", None)
     return get and get("warmjit")
 
 
 def is_watched(level: int) -> bool:
-    """Whether anyone wants an event that is logged at this level."""
+    """Whether a listener, a profile, a trace file or the logger wants events of this level."""
     if LISTENERS or PROFILES or TRACE_FILES:
         return True
-    return "logging" in sys.modules and bool((found := logger()) and found.isEnabledFor(level))
+    if "logging" not in sys.modules:
+        return False
+    found = logger()
+    return bool(found and found.isEnabledFor(level))
 
 
 def trace_into(path: str) -> Callable[[], None]:
-    """Trace into one more file, in child processes too. Gives what ends that."""
+    """Start appending events to a file, in child processes too. Return a function that stops it."""
 
-    def follow(paths: list[str]) -> None:
+    def set_files(paths: list[str]) -> None:
         TRACE_FILES[:] = paths
         os.environ[TRACE_VARIABLE] = "\n".join(paths)
 
-    follow([*TRACE_FILES, path])
-    return lambda: follow([other for other in TRACE_FILES if other != path])
+    set_files([*TRACE_FILES, path])
+    return lambda: set_files([other for other in TRACE_FILES if other != path])
 
 
 def trace(event: Mapping[str, Any]) -> None:
-    """Append one event to each of the trace's files.
+    """Append one event to each trace file, as a line of JSON.
 
-    Each is one appending write, so that child processes and `os._exit` lose nothing.
+    The line is a single unbuffered write, so that neither concurrent processes nor `os._exit` lose
+    any event.
     """
     import json
 
@@ -91,10 +81,11 @@ def trace(event: Mapping[str, Any]) -> None:
             with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
                 file.write(json.dumps(event).encode() + b"\n")
         except OSError:
-            pass  # Its reader has finished, and this process has outlived it.
+            pass  # The file's reader has finished, and this process has outlived it.
 
 
 def events_in(traced: bytes) -> list[dict[str, Any]]:
+    """Parse the content of a trace file into events, skipping damaged lines."""
     import json
 
     found = []
