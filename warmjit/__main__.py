@@ -1,3 +1,5 @@
+"""Runs the `warmjit` command for `python -m warmjit`."""
+
 import sys
 
 from warmjit._tools.cli import main

@@ -1,4 +1,4 @@
-"""Room for the compilers, on Python's stack and between its garbage collections."""
+"""Raises Python's recursion limit and its garbage collector's threshold during compiles."""
 
 import _thread
 import gc
@@ -11,45 +11,49 @@ from warmjit._base.protection import protected
 _Result = TypeVar("_Result")
 
 
-class _Room:
-    """Raises Python's recursion limit and its collector's threshold while any thread compiles.
+class _CompileLimits:
+    """A context manager that keeps both limits raised for as long as any thread is inside it.
 
-    The compilers recurse over syntax, and a generated sum can have hundreds of terms. And at the
-    usual threshold, an eighth of a compile by numba goes to collections that free little.
+    The compilers recurse over syntax, and a generated sum can have hundreds of terms. At the usual
+    threshold, an eighth of a compile by numba goes to collections that free little. Both limits
+    belong to the whole process, so the last thread to leave restores them.
     """
 
-    _FRAMES, _OBJECTS = 8000, 100_000
+    _RECURSION_LIMIT = 8000
+    _GC_THRESHOLD = 100_000
 
     def __init__(self) -> None:
         self._lock = _thread.allocate_lock()
-        self._users = self._frames = self._objects = 0
+        self._compiles = self._saved_limit = self._saved_threshold = 0
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                self._frames, self._objects = sys.getrecursionlimit(), gc.get_threshold()[0]
-                sys.setrecursionlimit(max(self._frames, self._FRAMES))
-                if 0 < self._objects < self._OBJECTS:
-                    gc.set_threshold(self._OBJECTS)
-            self._users += 1
+            if not self._compiles:
+                self._saved_limit = sys.getrecursionlimit()
+                self._saved_threshold = gc.get_threshold()[0]
+                sys.setrecursionlimit(max(self._saved_limit, self._RECURSION_LIMIT))
+                if 0 < self._saved_threshold < self._GC_THRESHOLD:
+                    gc.set_threshold(self._GC_THRESHOLD)
+            self._compiles += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
-                sys.setrecursionlimit(self._frames)
-                if gc.get_threshold()[0] == self._OBJECTS:  # Or the program has chosen another.
-                    gc.set_threshold(self._objects)
+            self._compiles -= 1
+            if not self._compiles:
+                sys.setrecursionlimit(self._saved_limit)
+                # Keep a threshold that the program has chosen in the meantime.
+                if gc.get_threshold()[0] == self._GC_THRESHOLD:
+                    gc.set_threshold(self._saved_threshold)
 
 
-room_to_compile = _Room()
+room_to_compile = _CompileLimits()
 
 
 def run_compiler(compiler: Callable[..., _Result], *args: Any) -> _Result:
-    """Call a compiler with room to work, and such that no fork or signal cuts it short."""
+    """Call a compiler with the limits raised, and protected from forks and signals."""
 
-    def with_room() -> _Result:
+    def with_limits() -> _Result:
         with room_to_compile:
             return compiler(*args)
 
-    return protected(with_room)
+    return protected(with_limits)

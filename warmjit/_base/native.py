@@ -11,6 +11,7 @@ _INTERFACE = 6
 
 
 def _load() -> Any:
+    """Import the C extension, or return None if it cannot be used."""
     if os.environ.get("_WARMJIT_NO_NATIVE"):  # The tests run both ways.
         return None
     try:
@@ -31,12 +32,18 @@ if TYPE_CHECKING or extension:
 else:
 
     class DeviceArrayBase:
+        """The base class of device arrays, in plain Python."""
+
         _view: Any
 
     class DispatcherBase:
+        """The base class of CPU functions, in plain Python: every call takes the slow path."""
+
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
             return self._call(*args, **kwargs)
 
     class KernelBase:
+        """The base class of kernels, in plain Python: every launch takes the slow path."""
+
         def __getitem__(self, request: Any) -> Callable[..., None]:
             return self._configure(request)
