@@ -1,4 +1,4 @@
-"""A CI variable that is not defined expands to empty text, which must not lower any guard."""
+"""Empty variables, which CI gives for undefined ones, must not weaken any protection."""
 
 import pytest
 from support.caches import COMPILED, FETCHED, HIT, kernel, numbers_in, store
@@ -23,6 +23,7 @@ def unsigned(cache, tmp_path):
 
 @pytest.fixture
 def pyproject(tmp_path, monkeypatch):
+    """A function that writes one line into [tool.warmjit], and has the settings read again."""
     monkeypatch.chdir(tmp_path)
 
     def write(line):
@@ -35,13 +36,13 @@ def pyproject(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["", " \r\n", '""', "' '", ",", ' "", "" ', "'\"\"'", "false"])
-def test_a_variable_with_no_key(text, monkeypatch):
+def test_a_variable_with_no_key_trusts_nothing(text, monkeypatch):
     monkeypatch.setenv("WARMJIT_TRUSTED_KEYS", text)
     assert settings.current().trusted_keys == settings.NO_TRUSTED_KEY
 
 
 @pytest.mark.parametrize("value", ["", [], [""], [" ", ","]])
-def test_code_or_a_project_with_no_key(value, pyproject):
+def test_code_or_a_project_with_no_key_trusts_nothing(value, pyproject):
     pyproject(f"trusted_keys = {value!r}")
     assert settings.current().trusted_keys == settings.NO_TRUSTED_KEY
     pyproject("trusted_keys = 'none'")
@@ -67,14 +68,14 @@ def test_only_none_accepts_unsigned_entries(unsigned, tmp_path, monkeypatch, sou
     assert kernel() == found
 
 
-def test_an_empty_key_file(unsigned, tmp_path):
+def test_an_empty_key_file_trusts_nothing(unsigned, tmp_path):
     (tmp_path / "key.pub").write_text("\n")
     warmjit.configure(layers=unsigned, trusted_keys=tmp_path / "key.pub")
     with pytest.warns(WarmjitWarning, match="neither an Ed25519 public key"):
         assert kernel() == COMPILED
 
 
-def test_a_packages_entries(project, tmp_path):
+def test_a_packages_unsigned_entries_are_refused(project, tmp_path):
     (project.folder / "shipped").mkdir()
     project.write(**{"shipped/work": "fill = gpu.jit(lambda: None)"})
     project.write(main="from shipped.work import fill; result = fill.entry(arch='sm_90').name")
@@ -85,7 +86,7 @@ def test_a_packages_entries(project, tmp_path):
         assert report.counts == (1, 0) and EMPTY in report.stderr
 
 
-def test_commands(cache, command, tmp_path, monkeypatch):
+def test_commands_report_empty_trusted_keys(cache, command, tmp_path, monkeypatch):
     store(cache, 0)
     bundle, other = tmp_path / "bundle", tmp_path / "other"
     command("export", bundle)
@@ -98,7 +99,7 @@ def test_commands(cache, command, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "off"), [("REMOTE_READONLY", "0"), ("SIGNING_KEY", "none")])
-def test_nothing_is_uploaded(cache, tmp_path, monkeypatch, name, off):
+def test_an_empty_variable_stops_uploads(cache, tmp_path, monkeypatch, name, off):
     monkeypatch.setenv("WARMJIT_REMOTE", str(tmp_path / "remote"))
     monkeypatch.setenv(f"WARMJIT_{name}", "")
     with pytest.warns(WarmjitWarning, match=f"WARMJIT_{name}: it is set but empty"):

@@ -17,7 +17,8 @@ from warmjit._base.settings_parsers import without_secrets
 
 KEY = "A" * 43 + "="
 PEM = "-----BEGIN PUBLIC KEY-----\nabc\n-----END PUBLIC KEY-----"
-READ = {
+#: For each setting, texts of its variable and the values that they give.
+PARSED = {
     "max_size": {
         **dict.fromkeys(["10G", "10 GB", " 10gb ", "10000M", '"10G"', "1e10"], 10**10),
         **dict.fromkeys(["10GiB", "10 Gi", "10240 MiB"], 10 * 2**30),
@@ -58,16 +59,16 @@ READ = {
 }
 
 
-@pytest.mark.parametrize("name", READ)
-def test_values(name, monkeypatch):
+@pytest.mark.parametrize("name", PARSED)
+def test_each_usual_form_of_a_value_is_understood(name, monkeypatch):
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setenv("HOME", "/home/user")
     monkeypatch.setenv("XDG_CACHE_HOME", "")
     found = {}
-    for text in READ[name]:
+    for text in PARSED[name]:
         monkeypatch.setenv(f"WARMJIT_{name.upper()}", text)
         found[text] = getattr(current(), name)
-    assert found == READ[name]
+    assert found == PARSED[name]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_an_unknown_variable_is_named(monkeypatch):
         assert current().max_size == 5 * 10**9
 
 
-def test_the_default_folder(monkeypatch):
+def test_the_default_folder_follows_xdg_and_needs_no_home(monkeypatch):
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.delenv("WARMJIT_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", "/caches")
@@ -162,7 +163,7 @@ def in_project(tmp_path, monkeypatch):
         '[tool]\n  warmjit = { max_size = "2k", layers = ["é b"] }',
     ],
 )
-def test_the_nearest_pyproject(text, in_project, tmp_path, monkeypatch):
+def test_the_nearest_pyproject_is_read_in_any_toml_form(text, in_project, tmp_path, monkeypatch):
     found = in_project(text.encode())
     assert (found.max_size, found.layers) == (2000, (str(tmp_path / "é b"),))
     monkeypatch.setenv("WARMJIT_MAX_SIZE", "")
@@ -254,14 +255,14 @@ def test_only_a_plain_file_is_a_pyproject(make, in_project):
 
 
 @pytest.mark.parametrize("text", ["warmjit = {", "[tools.warmjit]"])
-def test_such_warnings_are_only_printed_under_w_error(project, text):
+def test_pyproject_warnings_are_only_printed_under_w_error(project, text):
     (project.folder / "pyproject.toml").write_text(text)
     code = "from warmjit._base import settings; settings.current()"
     done = python("-W", "error", "-c", code, cwd=project.folder)
     assert done.returncode == 0 and "pyproject.toml: " in done.stderr
 
 
-def test_a_path_that_the_locale_cannot_spell(project):
+def test_a_path_is_the_same_folder_in_any_locale(project):
     (project.folder / "pyproject.toml").write_text('[tool.warmjit]\ncache_dir = "缓存 é"', "utf-8")
     project.write(main="result = gpu.jit(lambda: None).entry(arch='sm_90').name")
     narrow = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -269,7 +270,7 @@ def test_a_path_that_the_locale_cannot_spell(project):
     assert [run.counts for run in runs] == [(1, 0), (0, 1)]
 
 
-def test_a_strangers_pyproject_is_ignored(in_project, monkeypatch):
+def test_another_users_pyproject_is_ignored(in_project, monkeypatch):
     real = os.stat
 
     def stat(path, **options):

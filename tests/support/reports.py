@@ -1,4 +1,4 @@
-"""Text that would be markup, and a terminal to print on."""
+"""Helpers for testing reports: text that looks like markup, and a terminal to print on."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ import sys
 import warmjit
 from support.project import ROOT, define
 
+#: Text that would be markup in HTML, in Markdown or for rich.
 HOSTILE = (
     "</script><img src=x onerror=alert(1)>",
     "[red]a|b[/] *c* `d` ~~e~~ $f$ @all",
@@ -17,7 +18,7 @@ HOSTILE = (
 
 
 def hostile_profile():
-    """They are in a function's name, a constant and the source of each row."""
+    """Return a profile with each HOSTILE text in one row's name, constant and source."""
     with warmjit.profile() as profile:
         for text in HOSTILE:
             function = define(f"def f(n):\n    pass  # {text}.").f
@@ -27,7 +28,7 @@ def hostile_profile():
 
 
 def on_a_terminal(*args, cwd=None):
-    """What the command prints there."""
+    """Run the `warmjit` command on a pseudo-terminal, and return what it prints there."""
     ours, theirs = pty.openpty()
     env = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "160", "NO_COLOR": ""}
     command, data = [sys.executable, "-m", "warmjit", *args], b""

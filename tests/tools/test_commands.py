@@ -1,4 +1,4 @@
-"""ls, show, stats, verify, prune and clear."""
+"""`warmjit ls`, `show`, `stats`, `verify`, `prune` and `clear`."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from warmjit._cache.store import Store
 DAY = 86400
 
 
-def test_ls_show_and_stats_of_real_entries(cache, command):
+def test_ls_show_and_stats_describe_real_entries(cache, command):
     warmjit.configure(run="first", max_size="1GiB")
     kernel(1), kernel(2), kernel(1)
     journal.flush()
@@ -32,30 +32,27 @@ def test_ls_show_and_stats_of_real_entries(cache, command):
     assert "choose among: cuda, ptx, cubin" in command("show", key, "--artifact", "x", status=2)
     assert key[:12] in command("show", "fill", status=2)
     assert "no entries match" in command("show", "absent", status=2)
-    facts = command("stats", "--json")
-    assert (facts["entries"], facts["max_size"], facts["targets"]) == (2, 2**30, {"cuda": 2})
-    assert facts["size"] == sum(path.stat().st_size for path in cache.rglob("*.entry"))
+    data = command("stats", "--json")
+    assert (data["entries"], data["max_size"], data["targets"]) == (2, 2**30, {"cuda": 2})
+    assert data["size"] == sum(path.stat().st_size for path in cache.rglob("*.entry"))
     assert command("stats").splitlines()[-1].split()[-4:] == ["1", "0", "2", "0"]
 
 
 def test_commands_make_no_folder(cache, command):
     assert command("ls", "--json") == []
     assert command("stats", "--json")["entries"] == command("verify", "--json")["entries"] == 0
-    assert (
-        command("prune", "--unused", "--json")["removed"]
-        == command("clear", "--json")["removed"]
-        == 0
-    )
+    assert command("prune", "--unused", "--json")["removed"] == 0
+    assert command("clear", "--json")["removed"] == 0
     assert not cache.exists()
 
 
-def test_an_entrys_text_cannot_steer_the_terminal(cache, command):
+def test_an_entrys_text_cannot_control_the_terminal(cache, command):
     (entry,) = store(cache, 0, name="a\x1b[2J\nb", source="\x1b]0;title\x07")
     assert "\x1b" not in command("ls") + command("show", entry.record.key)
     assert len(command("ls").splitlines()) == 3
 
 
-def test_verify_names_each_fault_and_removes_only_the_hopeless(cache, command):
+def test_verify_names_each_fault_and_keeps_what_a_newer_release_can_read(cache, command):
     whole, cut, moved, newer = (cache / entry.name for entry in store(cache, 0, 1, 2, 3))
     assert "4 entries checked, 0 failed" in command("verify")
     cut.write_bytes(cut.read_bytes()[:700])
@@ -73,7 +70,10 @@ def test_verify_names_each_fault_and_removes_only_the_hopeless(cache, command):
 
 @pytest.fixture
 def aged(cache):
-    """Entry n was last used n weeks ago, but for 3, which the last run used with 0."""
+    """Five entries of one size, which is this fixture's value.
+
+    Entry n was stored n weeks ago. The last run used entries 3 and 0.
+    """
     entries = [store(cache, n, run=f"week {n}", age=7 * n * DAY + 60)[0] for n in (4, 3, 2, 1, 0)]
     use(cache, entries[1], "last", 30)
     use(cache, entries[4], "last")
@@ -92,7 +92,7 @@ def aged(cache):
         (["--run", "week 2"], [2]),
     ],
 )
-def test_prune(cache, command, aged, args, left):
+def test_prune_removes_what_any_option_selects(cache, command, aged, args, left):
     assert command("prune", *args, "--dry-run", "--json")["removed"] == 5 - len(left)
     assert len(numbers_in(cache)) == 5
     assert command("prune", *args, "--json")["size"] == aged * (5 - len(left))
@@ -133,9 +133,10 @@ def test_with_no_run_on_record_nothing_counts_as_unused(cache, command, aged):
 def test_only_what_warmjit_wrote_is_deleted(tmp_path, command, args):
     home, outside = tmp_path / "home", tmp_path / "outside"
     (entry,), (other,) = store(home, 0), store(outside, 1)
-    shelf = os.path.dirname(entry.name)
+    lookup_folder = os.path.dirname(entry.name)
     names = "notes.txt a.entry entries/diary.entry entries/ab/cd/e.entry journals/2026.jsonl"
-    names += f" locks/door.lock index/index.html index/cache.db {shelf}/mine.txt {entry.name}.bak"
+    names += " locks/door.lock index/index.html index/cache.db"
+    names += f" {lookup_folder}/mine.txt {entry.name}.bak"
     theirs = {home / name for name in names.split()}
     for path in theirs:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +149,8 @@ def test_only_what_warmjit_wrote_is_deleted(tmp_path, command, args):
     assert command(*args, "--cache-dir", home, "--json")["removed"] == 1
     assert {path.read_text() for path in theirs} == {"mine"} and numbers_in(outside) == [1]
     assert not any(path.exists() for path in [home / entry.name, *leftovers])
-    assert args != ["clear"] or set(files_in(home)) == theirs
+    if args == ["clear"]:
+        assert set(files_in(home)) == theirs
 
 
 def test_a_lock_in_use_stays(cache, command):

@@ -9,7 +9,7 @@ from support.project import python
 from support.reports import on_a_terminal
 
 from warmjit import gpu, jit
-from warmjit._tools.cli import arguments, doctor, showing
+from warmjit._tools.cli import arguments, doctor, stages
 
 
 def total(out, x, n):
@@ -19,12 +19,13 @@ def total(out, x, n):
 
 @pytest.fixture
 def entries():
+    """Three entries of the kernel `total`, which differ in a constant or a type."""
     kernel = gpu.jit(total, specialize=["n"])
     for kind, n in [("f4", 2), ("f4", 3), ("f8", 3)]:
         kernel.entry(np.ones(4, kind), np.ones(4, kind), n, arch="sm_90")
 
 
-def test_stages(entries, command, monkeypatch):
+def test_show_prints_each_stage_or_says_why_it_cannot(entries, command, monkeypatch):
     assert command("show", "total:n=2", "--stage", "source").startswith("def total(out, x):")
     assert "double" in command("show", f"{__name__}.total:n=3:float64:sm_90", "--stage", "cuda")
     ptx = command("show", "total:n=2", "--stage", "ptx")
@@ -38,16 +39,16 @@ def test_stages(entries, command, monkeypatch):
     assert "FADD" in command("show", "total:n=2", "--stage", "sass")
     jit(total)(np.ones(1), np.ones(1), 1)
     assert "addsd" in command("show", "total:cpu", "--stage", "asm")
-    monkeypatch.setattr(showing, "tool", lambda name: None)
+    monkeypatch.setattr(stages, "find_program", lambda name: None)
     assert "install binutils" in command("show", "total:cpu", "--stage", "asm", status=2)
 
 
-def test_diffs(entries, command):
+def test_show_compares_two_entries(entries, command):
     text = command("show", "total:float32:n=2", "--diff", "total:float32:n=3")
     assert text.startswith("new constant n=3\n\n--- ") and "\n+    out[0] += x[2]" in text
     assert "Their source is the same." in command("show", "total:n=3", "--diff")
-    facts = command("show", "total:n=3", "--diff", "--stage", "ptx", "--json")
-    assert len(facts["changes"]) == 2 and any("f64" in line for line in facts["diff"])
+    data = command("show", "total:n=3", "--diff", "--stage", "ptx", "--json")
+    assert len(data["changes"]) == 2 and any("f64" in line for line in data["diff"])
     assert "name the other entry" in command("show", "total", "--diff", status=2)
     assert "no entries match 'absent'" in command("show", "total:n=2", "--diff", "absent", status=2)
 
@@ -55,37 +56,37 @@ def test_diffs(entries, command):
 def test_the_doctor_names_each_settings_source_and_no_secret(project, tmp_path):
     (project.folder / "pyproject.toml").write_text('[tool.warmjit]\nmax_size = "2G"\nrun = "a"')
     secrets = {"WARMJIT_REMOTE": "https://me:hunter2@127.0.0.1/x", "WARMJIT_SIGNING_KEY": "hunter2"}
-    text, facts = (
+    text, data = (
         python("-m", "warmjit", "doctor", *flag, cwd=project.folder, WARMJIT_RUN="b", **secrets)
         for flag in ([], ["--json"])
     )
-    assert "hunter2" not in text.stdout + facts.stdout
-    assert (text.returncode, facts.returncode) == (1, 1) and "signing_key" in text.stdout
-    facts = json.loads(facts.stdout)
-    assert [facts["settings"][name] for name in ("max_size", "run", "verify")] == [
+    assert "hunter2" not in text.stdout + data.stdout
+    assert (text.returncode, data.returncode) == (1, 1) and "signing_key" in text.stdout
+    data = json.loads(data.stdout)
+    assert [data["settings"][name] for name in ("max_size", "run", "verify")] == [
         {"value": 2 * 10**9, "from": str(project.folder / "pyproject.toml")},
         {"value": "b", "from": "WARMJIT_RUN"},
         {"value": False, "from": "default"},
     ]
-    assert facts["versions"]["numpy"] == np.__version__
-    assert bool(facts["gpus"]) == gpu.is_available("cuda")
+    assert data["versions"]["numpy"] == np.__version__
+    assert bool(data["gpus"]) == gpu.is_available("cuda")
 
 
-def test_vulkan_in_show_and_the_doctor(vulkan_gpu, command):
+def test_show_and_the_doctor_know_vulkan(vulkan_gpu, command):
     gpu.jit(total, specialize=["n"]).entry(np.ones(4), np.ones(4), 2, block=32)
     assert "LocalSize 32 1 1" in command("show", "total:vulkan", "--stage", "spirv")
-    facts = command("doctor", "--json")
-    assert facts["vulkan"][0]["name"] == gpu.capabilities().name
-    assert facts["settings"]["gpu"] == {"value": "vulkan:0", "from": "WARMJIT_GPU"}
+    data = command("doctor", "--json")
+    assert data["vulkan"][0]["name"] == gpu.capabilities().name
+    assert data["settings"]["gpu"] == {"value": "vulkan:0", "from": "WARMJIT_GPU"}
 
 
-def test_the_doctor_on_a_gpu(real_gpu, command):
-    facts = command("doctor", "--json")
+def test_the_doctor_names_a_real_gpu(real_gpu, command):
+    data = command("doctor", "--json")
     assert (
-        facts["gpus"][0]["name"].startswith("NVIDIA")
-        and float(facts["versions"]["CUDA driver"]) >= 13
+        data["gpus"][0]["name"].startswith("NVIDIA")
+        and float(data["versions"]["CUDA driver"]) >= 13
     )
-    assert facts["gpus"][0]["arch"] in command("doctor")
+    assert data["gpus"][0]["arch"] in command("doctor")
 
 
 def test_the_doctor_says_what_is_missing_or_wrong(command, monkeypatch, cache):
@@ -94,10 +95,11 @@ def test_the_doctor_says_what_is_missing_or_wrong(command, monkeypatch, cache):
     monkeypatch.setattr(
         doctor, "_version", lambda name: None if name == "obstore" else version(name)
     )
-    monkeypatch.setattr(doctor, "_nvrtc", lambda: None)
+    monkeypatch.setattr(doctor, "_nvrtc_version", lambda: None)
     text = command("doctor")
     assert "pip install 'warmjit[remote]'" in text and "pip install 'warmjit[cuda]'" in text
-    cache.mkdir(), cache.chmod(0o777)
+    cache.mkdir()
+    cache.chmod(0o777)
     monkeypatch.setenv("WARMJIT_REMOTE", "http://127.0.0.1/x")
     monkeypatch.setenv("WARMJIT_LAYERS", str(cache / "absent"))
     needs, layer, trust = command("doctor", "--json", status=1)["faults"]
@@ -112,8 +114,6 @@ def test_every_command_has_an_example_that_parses(command):
     assert {*names} == {*arguments.EXAMPLES, "run"}
     for name in names:
         words = shlex.split(command(name, "--help").rpartition("example: warmjit ")[2])
-        assert (
-            words[0]
-            == name
-            == (name if name == "run" else arguments.parser().parse_args(words).command)
-        )
+        assert words[0] == name
+        if name != "run":  # It has a parser of its own.
+            assert arguments.parser().parse_args(words).command == name

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from support.project import define
 from support.reports import HOSTILE, hostile_profile
 
 import warmjit
-from warmjit._tools.profile.summary import Run, Summary
+from warmjit._tools.profile.recording import SideRecording, decode
+from warmjit._tools.profile.summary import ProfileSummary
 
 _FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1400,1300"""
@@ -33,14 +35,16 @@ def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    sandbox = ["--no-sandbox"] * (os.geteuid() == 0)  # It will not start as root otherwise.
+    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium refuses root otherwise.
     for flag in [*_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *sandbox]:
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
         yield started
 
 
-class Page:
+class BrowserPage:
+    """A profile's page, opened from a file in the browser."""
+
     def __init__(self, browser, path):
         self.browser, self.path = browser, path
 
@@ -59,6 +63,7 @@ class Page:
         next(each for each in self.all("#rows th button") if each.text == name).click()
 
     def colours(self, side):
+        """Return how many colours the first lane of a side's timeline has."""
         script = """const c = document.getElementById(arguments[0]);
             return new Set(new Uint32Array(c.getContext('2d').getImageData(0, 9, c.width, 1)
                 .data.buffer).filter(Boolean)).size"""
@@ -72,13 +77,17 @@ class Page:
 
 @pytest.fixture
 def page(browser, tmp_path):
-    """The console also tells of any request for another file, which the page's policy refuses."""
-    yield Page(browser, tmp_path / "page.html")
+    """A page for the test to open, which must leave the browser's console empty.
+
+    A request for another file would show there too, since the page's policy refuses it.
+    """
+    yield BrowserPage(browser, tmp_path / "page.html")
     assert browser.get_log("browser") == []
 
 
 @pytest.fixture
-def three():
+def three_entries():
+    """A profile in which three kernels were each compiled and then hit."""
     with warmjit.profile() as profile:
         for _ in range(2):
             fir = define(FIR).fir
@@ -87,8 +96,8 @@ def three():
     return profile
 
 
-def test_three_entries(page, three):
-    page.open(three.as_html())
+def test_rows_sort_and_open_to_their_code(page, three_entries):
+    page.open(three_entries.as_html())
     constants = ".row td:nth-child(4)"
     times = [float(text.replace(",", "")) for text in page.texts(".row td:nth-child(6)")]
     assert len(times) == 3 and times == sorted(times, reverse=True)
@@ -113,30 +122,29 @@ def test_three_entries(page, three):
     assert "fir(array" in page.texts("#pointed")[0] and len(page.all("pre")) == 4
 
 
+def copy_of(event, number, start):
+    """Return an event for another specialization, in one of three processes, at a new time."""
+    shift = start - event.spans[0].start
+    spans = tuple(s._replace(start=s.start + shift, end=s.end + shift) for s in event.spans)
+    constants = {"n": str(number)}
+    return replace(event, key=str(number), constants=constants, process=number % 3, spans=spans)
+
+
 @pytest.mark.long
-def test_three_thousand_entries(page, three):
-    """The events of one real entry, repeated."""
-    runs = {}
+def test_thousands_of_rows_are_drawn_on_request(page, three_entries):
+    events = decode(three_entries._events)
+    recordings = {}
     for side, kind in [("cold", "compile"), ("warm", "hit")]:
-        model = [event for event in three._events if event["kind"] == kind][-1]
-        origin, length = model["spans"][0][2], model["seconds"] * 1.2
-        events = [
-            model
-            | {"key": str(n), "constants": {"n": str(n)}, "process": n % 3}
-            | {
-                "spans": [
-                    [*each[:2], *(at - origin + n // 3 * length for at in each[2:])]
-                    for each in model["spans"]
-                ]
-            }
-            for n in range(3000)
-        ]
-        runs[side] = Run(0, 1000 * length, events)
-    page.open(warmjit.Profile(Summary("many.py", runs, True)).as_html())
+        model = [event for event in events if event.kind == kind][-1]
+        interval = model.seconds * 1.2
+        copies = [copy_of(model, n, n // 3 * interval) for n in range(3000)]
+        recordings[side] = SideRecording(0, 1000 * interval, copies)
+    page.open(warmjit.Profile(ProfileSummary("many.py", recordings, is_rerun=True)).as_html())
     assert page.texts("#count") == ["3,000 of 3,000"] and len(page.texts(".row")) == 250
     assert "took 3,000 values" in page.texts("#findings li")[0]
     page.picture("three-thousand")
-    page.sort_by("constants"), page.sort_by("constants")
+    page.sort_by("constants")
+    page.sort_by("constants")
     assert page.texts(".row td:nth-child(4)")[:2] == ["n=2999", "n=2998"]
     page.all("#more")[0].click()
     assert len(page.texts(".row")) == 3000
@@ -157,6 +165,6 @@ def test_markup_stays_text_also_in_a_notebook(page):
     assert page.all("img") == [] and len(page.all("script")) == 2
 
 
-def test_nothing_to_show(page):
+def test_an_empty_profile_says_so(page):
     page.open(warmjit.profile().as_html())
     assert page.all("body")[0].text.endswith("The block looked nothing up.")

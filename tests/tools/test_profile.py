@@ -22,12 +22,13 @@ KERNELS = """
 
 
 def profile(project, *args, status=0, **env):
+    """Run `warmjit profile` in a project's folder, and check its exit status."""
     done = python("-m", "warmjit", "profile", *args, cwd=project.folder, **env)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
 
-def test_the_example_in_every_form(project, cache):
+def test_the_example_gives_consistent_tables_json_and_trace(project, cache):
     files = ("--save", "p.json", "--trace", "t.json", "--html", "p.html")
     script = (ROOT / "examples" / "blur.py", "--radius", "2")
     text = profile(project, *files, *script, WARMJIT_FORBID_COMPILE="1").stdout
@@ -42,16 +43,16 @@ def test_the_example_in_every_form(project, cache):
         assert re.search(line, text, re.M), text
     assert not cache.exists() and "def blur_rows" in (project.folder / "p.html").read_text()
 
-    facts, trace = (json.loads((project.folder / f"{name}.json").read_text()) for name in "pt")
-    assert [*facts["warm"]["phases"]] == ["key", "fetch", "load"] and facts["findings"] == []
-    assert {"import", "specialize", "infer", "llvm", "nvrtc", "store"} < {*facts["cold"]["phases"]}
+    data, trace = (json.loads((project.folder / f"{name}.json").read_text()) for name in "pt")
+    assert [*data["warm"]["phases"]] == ["key", "fetch", "load"] and data["findings"] == []
+    assert {"import", "specialize", "infer", "llvm", "nvrtc", "store"} < {*data["cold"]["phases"]}
     for side in ("cold", "warm"):
-        costs = [row[side] for row in facts["rows"]]
-        for cost in [*costs, facts[side]]:
+        costs = [row[side] for row in data["rows"]]
+        for cost in [*costs, data[side]]:
             assert sum(cost["phases"].values()) == pytest.approx(cost["seconds"])
-        assert sum(cost["seconds"] for cost in costs) == pytest.approx(facts[side]["seconds"])
-        assert facts[side]["seconds"] < facts[side]["process_seconds"]
-    assert {name for row in facts["rows"] for name in row["cold"]["callees"]} == {"clamp"}
+        assert sum(cost["seconds"] for cost in costs) == pytest.approx(data[side]["seconds"])
+        assert data[side]["seconds"] < data[side]["process_seconds"]
+    assert {name for row in data["rows"] for name in row["cold"]["callees"]} == {"clamp"}
 
     slices = [each for each in trace["traceEvents"] if each["ph"] == "X"]
     spans = [(e["pid"], e["ts"], e["ts"] + e["dur"]) for e in slices if e["cat"] == "phase"]
@@ -61,7 +62,7 @@ def test_the_example_in_every_form(project, cache):
     assert all(a[0] < b[0] or a[2] <= b[1] for a, b in itertools.pairwise(sorted(spans)))
 
 
-def test_what_to_act_on(project):
+def test_findings_name_each_problem(project):
     project.write(
         main="""
         import numba, os
@@ -82,7 +83,7 @@ def test_what_to_act_on(project):
         unstable.entry(np.ones(1), arch="sm_90"), slow(), numba.njit(lambda: 1)()
         for n in range(8):
             varied.entry(np.ones((1,) * (n + 1)), n, arch="sm_90")
-        twins = [gpu.jit(lambda: k, device=True).entry(arch="sm_90") for k in (1, 2)]
+        closures = [gpu.jit(lambda: k, device=True).entry(arch="sm_90") for k in (1, 2)]
         capped = gpu.jit(lambda n: None, specialize=["n"], max_variants=1)
         capped.entry(1, arch="sm_90"), capped.entry(2, arch="sm_90")
         try:
@@ -91,8 +92,8 @@ def test_what_to_act_on(project):
             os._exit(0)
         """
     )
-    facts = json.loads(profile(project, "--json", "main.py").stdout)
-    *found, unstable = sorted(each["what"] for each in facts["findings"])
+    data = json.loads(profile(project, "--json", "main.py").stdout)
+    *found, unstable = sorted(each["what"] for each in data["findings"])
     assert re.fullmatch(r"unstable missed when warm: global PID: \d+ -> \d+\.", unstable)
     assert found == [
         "<lambda> fails to compile, and errors are not cached.",
@@ -101,8 +102,8 @@ def test_what_to_act_on(project):
         "argument 1 of varied had 8 types, such as array(float64, 1d, C).",
         "slow cannot be cached, because it is compiled in object mode.",
     ]
-    assert len(facts["rows"]) == 16 and all(row["cold"] and row["warm"] for row in facts["rows"])
-    assert (facts["cold"]["compiles"], facts["warm"]["compiles"]) == (15, 2)
+    assert len(data["rows"]) == 16 and all(row["cold"] and row["warm"] for row in data["rows"])
+    assert (data["cold"]["compiles"], data["warm"]["compiles"]) == (15, 2)
 
 
 def test_numbas_functions_can_be_left_out(project):
@@ -111,13 +112,14 @@ def test_numbas_functions_can_be_left_out(project):
 
 
 @pytest.mark.long
-def test_a_module_and_a_baseline(project):
+def test_more_compiles_than_the_baseline_fail_and_keep_it(project):
     project.write(main=KERNELS)
     done = profile(project, "--json", "-m", "main", "1", "--json")
     old = json.loads(done.stdout)
     assert old["title"] == "-m main 1 --json" and done.stderr.count("its own output") == 2
     path = project.folder / "old.json"
-    path.write_text(saved := json.dumps(old | {"cold": {"seconds": 100}}))
+    saved = json.dumps(old | {"cold": {"seconds": 100}})
+    path.write_text(saved)
     given = ("--baseline", "old.json", "--save", "old.json")
     text = profile(project, "--markdown", *given, "main.py", "2", status=1).stdout
     assert "FAILED. Cold compiles: 1 -\\> 2" in text and "its own output" not in text
@@ -129,22 +131,22 @@ def test_a_module_and_a_baseline(project):
 @pytest.mark.parametrize(
     ("old", "new", "fails"), [(10, 12.4, False), (10, 12.6, True), (0.01, 0.1, False), (0, 1, True)]
 )
-def test_how_much_the_time_may_grow(old, new, fails):
-    both = (baseline.figures({"rows": [], "cold": {"seconds": each}}) for each in (old, new))
+def test_the_time_may_grow_by_the_threshold_or_by_noise(old, new, fails):
+    both = (baseline.figures_of({"rows": [], "cold": {"seconds": each}}) for each in (old, new))
     assert baseline.compare(*both, 0.25, 0)[0] == fails
 
 
-def test_namesakes_show_the_types_that_differ():
-    with warmjit.profile() as made:
+def test_rows_that_look_alike_show_the_types_that_differ():
+    with warmjit.profile() as recorded:
         fill = warmjit.gpu.jit(define("def fill(a, b, c, d): pass").fill)
         fill.entry(1, 1, 1, 1, arch="sm_90"), fill.entry(1, 1, 1.0, 1, arch="sm_90")
-    assert "fill(..., int64, ...)" in str(made) and "fill(..., float64, ...)" in str(made)
+    assert "fill(..., int64, ...)" in str(recorded) and "fill(..., float64, ...)" in str(recorded)
 
 
-def test_from_code(project):
+def test_a_program_can_be_profiled_from_code(project):
     project.write(main=KERNELS)
-    facts = warmjit.profile(project.folder / "main.py", "1").as_dict()
-    assert (facts["cold"]["compiles"], facts["warm"]["hits"]) == (1, 1)
+    data = warmjit.profile(project.folder / "main.py", "1").as_dict()
+    assert (data["cold"]["compiles"], data["warm"]["hits"]) == (1, 1)
     with pytest.raises(warmjit.WarmjitError, match="status 1 in the cold run"):
         warmjit.profile(project.folder / "main.py")
 
@@ -168,7 +170,7 @@ def test_from_code(project):
         (["--threshold", "0.2", "idle.py"], 2, "write it like 25%"),
     ],
 )
-def test_bad_input(project, monkeypatch, capfd, words, status, said):
+def test_bad_input_gives_a_message_and_a_status(project, monkeypatch, capfd, words, status, said):
     project.header = ""
     project.write(
         idle="", failing="raise SystemExit(3)", killed="import os; os.kill(os.getpid(), 9)"
@@ -191,11 +193,11 @@ def test_names_stay_text_in_markdown_and_on_a_terminal(project):
         def handle_data(self, data):
             self.text += data.replace("\u2060", "")
 
-    made, page = hostile_profile(), Page()
-    page.feed(MarkdownIt().enable(["table", "strikethrough"]).render(made.as_markdown()))
+    recorded, page = hostile_profile(), Page()
+    page.feed(MarkdownIt().enable(["table", "strikethrough"]).render(recorded.as_markdown()))
     assert page.tags == {"h3", "p", "table", "thead", "tbody", "tr", "th", "td"}
-    assert all(each in page.text and each in str(made) for each in HOSTILE)
-    assert "@all" not in made.as_markdown() and "\x1b" not in str(made)
+    assert all(each in page.text and each in str(recorded) for each in HOSTILE)
+    assert "@all" not in recorded.as_markdown() and "\x1b" not in str(recorded)
 
     project.write(
         main="gpu.jit(lambda n: None, specialize=['n']).entry('[/b]\\x1b[2J', arch='sm_90')"

@@ -26,7 +26,8 @@ class Event:
         file: The path of the file that defines the function.
         line: The line at which the function's definition starts.
         target: What the code runs on.
-        arch: The GPU architecture, such as "sm_90". None for CPU code.
+        arch: The GPU architecture, such as "sm_90", or the portable level of CPU code, such as
+            "x86-64-v3". None for code that is compiled for this machine's own CPU.
         signature: The type of each argument, as text.
         constants: The value of each item of `specialize`, as text.
         return_type: The type of the result as text, if it is known.

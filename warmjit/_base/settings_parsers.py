@@ -211,7 +211,7 @@ def _split_keys(text: str) -> list[str]:
     """Split text into keys and paths, keeping each PEM block whole."""
     # Commas and line breaks separate items. So do spaces, but only between two keys in base64.
     separators = r"[,\n]|(?<==) +(?=\S{43}=)"
-    items = []
+    items: list[str] = []
     pieces = re.split(r"(-----BEGIN.*?-----END[^-]*-----)", text, flags=re.DOTALL)
     for index, piece in enumerate(pieces):
         is_pem_block = index % 2 == 1

@@ -1,4 +1,7 @@
-"""Puts into words how two keys differ."""
+"""Puts into words how two keys differ.
+
+Each part of a key has a label, such as `code`, `global TAPS` or `callee window: default bias`.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +13,31 @@ from warmjit._base.formatting import short
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._program.request import EXTENSION
 
-#: The parts that come from the call, and not from the program or the machine.
-_OF_CALL = ("argument ", "constant ")
-_CALLEE = re.compile(r"(callee .*?): (.*)", re.DOTALL)
-_NAMES = {"python": "Python", "gpu": "GPU", "cpu": "CPU", "nvrtc": "NVRTC", "numpy": "NumPy"}
+#: The label prefixes of the parts that come from the call, and not from the program or machine.
+_CALL_PREFIXES = ("argument ", "constant ")
+_CALLEE_LABEL = re.compile(r"(callee .*?): (.*)", re.DOTALL)
+_DISPLAY_NAMES = {
+    "python": "Python",
+    "gpu": "GPU",
+    "cpu": "CPU",
+    "nvrtc": "NVRTC",
+    "numpy": "NumPy",
+}
+#: The causes for the parts whose values would mean nothing to a user.
 _PHRASES = {
     "links": "a name stands for another function or class",
     "lines": "line numbers changed, and `debug` or `lineinfo` puts them in the code",
     "files": "the file's path changed, and `debug` or `lineinfo` puts it in the code",
     "returns": "the declared return type changed",
 }
-GENERIC = "generic code, past `max_variants`"
+UNSPECIALIZED = "generic code, past `max_variants`"
+#: These parts change along with most others, so they are reported only if nothing else changed.
+_SECONDARY_LABELS = ("files", "lines", "links")
 _MAX_SHOWN = 60
 
 
 class KeySummary(NamedTuple):
-    """All of an entry, or of a miss, that an explanation needs."""
+    """All that an explanation needs to know about a stored entry, or about a miss."""
 
     lookup: str
     target: str
@@ -33,75 +45,98 @@ class KeySummary(NamedTuple):
     function: str
     script: str
     time: float
-    #: By label: the digest, and the value if it can be shown.
+    #: The digest of each part of the key, by the part's label.
     digests: Mapping[str, str]
+    #: The values of those parts that can be shown, by label.
     shown: Mapping[str, str]
     toolchain: Mapping[str, str]
-    #: None for a miss, until it is known which entry's questions to ask.
+    #: None for a miss, until it is known which entry's conditions to evaluate.
     conditions: Mapping[str, str] | None
 
 
-def summary_of(record: StoredEntry) -> KeySummary:
-    function, script, time = record.manifest.origin or (record.name, "", 0.0)
-    digests, shown = split(record.parts)
+def summary_of(entry: StoredEntry) -> KeySummary:
+    """Return the key summary of a stored entry."""
+    function, script, time = entry.manifest.origin or (entry.name, "", 0.0)
+    digests, shown = split(entry.parts)
     return KeySummary(
-        *(record.lookup, record.target, function, script, time, digests, shown),
-        *(record.toolchain, record.conditions),
+        lookup=entry.lookup,
+        target=entry.target,
+        function=function,
+        script=script,
+        time=time,
+        digests=digests,
+        shown=shown,
+        toolchain=entry.toolchain,
+        conditions=entry.conditions,
     )
 
 
 def split(parts: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    pairs = {label: text.partition(" ")[::2] for label, text in parts.items()}
-    return {k: v[0] for k, v in pairs.items()}, {k: v[1] for k, v in pairs.items() if v[1]}
+    """Split the result of `parts.of` into the digests and the values that can be shown."""
+    digests, shown = {}, {}
+    for label, text in parts.items():
+        digests[label], _, value = text.partition(" ")
+        if value:
+            shown[label] = value
+    return digests, shown
 
 
 def distance(old: KeySummary, new: KeySummary) -> tuple[bool, int, float]:
-    """An entry for the same call tells most, however much else has changed. Then the latest."""
+    """Return a sort key that is least for the entry `old` which best explains the miss `new`.
+
+    An entry for the same types and constants is best, however much else has changed. After that
+    come the fewest differences, and then the latest entry.
+    """
     labels = {label for label, _ in old.digests.items() ^ new.digests.items()}
-    count = len(labels) + (old.toolchain != new.toolchain)
-    return any(label.startswith(_OF_CALL) for label in labels), count, -old.time
+    count = len(labels) + int(old.toolchain != new.toolchain)
+    return any(label.startswith(_CALL_PREFIXES) for label in labels), count, -old.time
 
 
 def between(old: KeySummary, new: KeySummary) -> list[str]:
+    """Return a cause for each difference between two keys that does not follow from another."""
     labels = [k for k in {**new.digests, **old.digests} if old.digests.get(k) != new.digests.get(k)]
-    if "python" in labels:  # Bytecode differs with it.
-        labels = [label for label in labels if _owner(label)[1] != "code"]
-    if "released" in labels:  # Constants become arguments with it.
-        labels = [label for label in labels if not label.startswith(_OF_CALL)]
-    causes = [*_tools(old, new), *_program(old, new, labels)]
-    # These follow from most other changes, and so are news only by themselves.
-    causes = causes or [_PHRASES[label] for label in ("files", "lines", "links") if label in labels]
-    return [*dict.fromkeys(causes or _conditions(old, new))]
+    if "python" in labels:  # Another version of Python has other bytecode.
+        labels = [label for label in labels if not _is_code(label)]
+    if "released" in labels:  # This part lists the dynamic parameters, which were constants.
+        labels = [label for label in labels if not label.startswith(_CALL_PREFIXES)]
+    causes = [*_toolchain_changes(old, new), *_program_changes(old, new, labels)]
+    causes = causes or [_PHRASES[label] for label in _SECONDARY_LABELS if label in labels]
+    return [*dict.fromkeys(causes or _condition_changes(old, new))]
 
 
-def _tools(old: KeySummary, new: KeySummary) -> Iterator[str]:
-    for name in {**new.toolchain, **old.toolchain} if new.toolchain else ():
-        before, now = (each.toolchain.get(name, "unknown") for each in (old, new))
+def _toolchain_changes(old: KeySummary, new: KeySummary) -> Iterator[str]:
+    if not new.toolchain:
+        return
+    for name in {**new.toolchain, **old.toolchain}:
+        before, now = old.toolchain.get(name, "unknown"), new.toolchain.get(name, "unknown")
         if before != now:
-            yield f"{_NAMES.get(name, name)} {before} -> {now}"
+            yield f"{_DISPLAY_NAMES.get(name, name)} {before} -> {now}"
 
 
-def _program(old: KeySummary, new: KeySummary, labels: list[str]) -> Iterator[str]:
-    edited = {_owner(label)[0] for label in labels if _owner(label)[1] == "code"}
-    both = {_owner(k)[0] for k in old.digests} & {_owner(k)[0] for k in new.digests}
+def _program_changes(old: KeySummary, new: KeySummary, labels: list[str]) -> Iterator[str]:
+    """Yield the causes for the changed parts `labels`, of the function and of its callees."""
+    edited = {_owner(label) for label in labels if _is_code(label)}
+    in_both_keys = {*map(_owner, old.digests)} & {*map(_owner, new.digests)}
     for label in labels:
-        owner, part = _owner(label)
-        if owner not in both:
-            if part == "code" and not edited & both:
+        owner, part = _split_label(label)
+        if owner not in in_both_keys:
+            # An edit already explains why a callee came or went.
+            if part == "code" and not edited & in_both_keys:
                 verb = "now calls" if label in new.digests else "no longer calls"
-                yield f"{verb} {_callee(owner, old, new)}"
+                yield f"{verb} {_callee_name(owner, old, new)}"
         elif part == "code":
-            yield f"callee {_callee(owner, old, new)} changed" if owner else "its code changed"
-        elif label in ("links", "lines", "files"):
-            continue
-        elif (label in old.digests and label in new.digests) or not (
-            owner in edited and part.startswith(("global ", "closure ", "default ", *_OF_CALL))
-        ):
-            prefix = f"callee {_callee(owner, old, new)}: " if owner else ""
-            yield prefix + _part(label, part, old, new)
+            yield f"callee {_callee_name(owner, old, new)} changed" if owner else "its code changed"
+        elif label not in _SECONDARY_LABELS:
+            # Likewise, an edit explains why a function reads more or fewer values.
+            came_or_went = label not in old.digests or label not in new.digests
+            is_value = part.startswith(("global ", "closure ", "default ", *_CALL_PREFIXES))
+            if not (came_or_went and is_value and owner in edited):
+                prefix = f"callee {_callee_name(owner, old, new)}: " if owner else ""
+                yield prefix + _describe_change(label, part, old, new)
 
 
-def _part(label: str, part: str, old: KeySummary, new: KeySummary) -> str:
+def _describe_change(label: str, part: str, old: KeySummary, new: KeySummary) -> str:
+    """Return the cause for one changed part. `part` is its label without the callee."""
     unset = "unset" if part.startswith(("option ", "NUMBA_", "LLVMLITE_", "specialize")) else None
     before, now = (
         short(each.shown.get(label, ""), _MAX_SHOWN) if label in each.digests else unset
@@ -109,58 +144,76 @@ def _part(label: str, part: str, old: KeySummary, new: KeySummary) -> str:
     )
     kind, _, name = part.partition(" ")
     if part == "released":
-        return GENERIC if now else "specialized code, not generic"
+        return UNSPECIALIZED if now else "specialized code, not generic"
     if part == "variant":
         return f"the launch needs the {now} variant"
     if part == "cpu" and not (before and now):
-        other = "native" if before or now else "another model"
-        return f"CPU {before or other} -> {now or ('native' if before else 'this one')}"
+        # Only a portable level is shown, so a side without a value is a native CPU.
+        if before or now:
+            return f"CPU {before or 'native'} -> {now or 'native'}"
+        return "CPU another model -> this one"
     if now and before != now and kind == "constant":
         return f"new constant {name}={now}"
     if now and before != now and kind == "argument":
         return f"new type of {name}: {now}"
     if before and now and before != now:
-        is_tool = part in (*_NAMES, "warmjit")
-        return f"{_NAMES.get(part, part)}{':' * (not is_tool)} {before} -> {now}"
+        is_tool = part in (*_DISPLAY_NAMES, "warmjit")
+        subject = _DISPLAY_NAMES.get(part, part) if is_tool else f"{part}:"
+        return f"{subject} {before} -> {now}"
     if part == "warmjit":
         return "warmjit's own files changed"
     if label not in new.digests and kind in ("constant", "argument"):
         return f"{name} is no longer {'a constant' if kind == 'constant' else 'an argument'}"
-    return _PHRASES.get(part) or f"{_NAMES.get(part, part)} changed"
+    return _PHRASES.get(part) or f"{_DISPLAY_NAMES.get(part, part)} changed"
 
 
-def _conditions(old: KeySummary, new: KeySummary) -> list[str]:
+def _condition_changes(old: KeySummary, new: KeySummary) -> list[str]:
     if new.conditions is None:
         return []
-    before, now, causes = old.conditions or {}, new.conditions, []
-    for label in {**before, **now}:
-        if before.get(label) != now.get(label):
-            if label.startswith("source of "):
-                state = "is now missing" if label in now else "was missing, and is now there"
-                causes.append(f"the {label.rpartition('#')[0]} {state}")
-            elif label.startswith("monkeypatch of "):
-                causes.append(f"{label.removeprefix('monkeypatch of ')} is monkeypatched")
-            elif not label.startswith(EXTENSION):
-                causes.append(f"{label}: {before.get(label)} -> {now.get(label)}")
-            elif _unordered(before.get(label, "")) == _unordered(now.get(label, "")):
-                causes.append(f"an {label} was registered in another order")
-            else:
-                state = "changed" if label in before and label in now else "was added"
-                causes.append(f"an {label} {state if label in now else 'was removed'}")
-    return causes
+    before, now = old.conditions or {}, new.conditions
+    return [
+        _describe_condition(label, before.get(label), now.get(label))
+        for label in {**before, **now}
+        if before.get(label) != now.get(label)
+    ]
+
+
+def _describe_condition(label: str, before: str | None, now: str | None) -> str:
+    """Return the cause for one changed condition. None means that a side lacks the condition."""
+    if label.startswith("source of "):
+        state = "was missing, and is now there" if now is None else "is now missing"
+        return f"the {label.rpartition('#')[0]} {state}"
+    if label.startswith("monkeypatch of "):
+        return f"{label.removeprefix('monkeypatch of ')} is monkeypatched"
+    if not label.startswith(EXTENSION):
+        return f"{label}: {before} -> {now}"
+    if _unordered(before or "") == _unordered(now or ""):
+        return f"an {label} was registered in another order"
+    if now is None:
+        return f"an {label} was removed"
+    return f"an {label} was added" if before is None else f"an {label} changed"
 
 
 def _unordered(condition: str) -> list[str]:
-    """Gives the digests in an extension's condition, without their order or their places."""
+    """Return the digests in an extension's condition, without their order or their positions."""
     return sorted(word.partition("@")[0] for word in condition.split())
 
 
-def _owner(label: str) -> tuple[str, str]:
-    """The callee that a part belongs to, if any, and the rest of its label."""
-    found = _CALLEE.fullmatch(label)
+def _split_label(label: str) -> tuple[str, str]:
+    """Split a label into the callee that owns it, or "" for the function itself, and the rest."""
+    found = _CALLEE_LABEL.fullmatch(label)
     return (found[1], found[2]) if found else ("", label)
 
 
-def _callee(owner: str, old: KeySummary, new: KeySummary) -> str:
+def _owner(label: str) -> str:
+    return _split_label(label)[0]
+
+
+def _is_code(label: str) -> bool:
+    return _split_label(label)[1] == "code"
+
+
+def _callee_name(owner: str, old: KeySummary, new: KeySummary) -> str:
+    """Return the module and qualified name of a callee, if either key has them."""
     label = f"{owner}: code"
     return new.shown.get(label) or old.shown.get(label) or owner.removeprefix("callee ")

@@ -1,6 +1,7 @@
-"""What an entry keeps of each part of its key: a digest, and the value where that is harmless.
+"""Prepares what an entry keeps of each part of its key: a digest, and perhaps the value.
 
-Only small numbers, names and settings are. A string or an array may be large, or a secret.
+The value is kept only for small numbers, names and settings. A string or an array may be large, or
+a secret.
 """
 
 from __future__ import annotations
@@ -17,16 +18,19 @@ from warmjit._program.constants import show
 if TYPE_CHECKING:
     from warmjit._engine.lookup import Lookup
 
-_MAX_SHOWN, _MAX_ITEMS = 60, 8
-_SETTING = re.compile(
+_MAX_SHOWN = 60
+_MAX_ITEMS = 8
+#: The first item in the text of a tuple, which names its type.
+_TUPLE = "builtins.tuple"
+_SETTING_LABEL = re.compile(
     r"(callee .*?: )?(option \w+|specialize)|(NUMBA|LLVMLITE)_\w+|gpu|variant|released"
 )
-_VALUE = re.compile(r"(callee .*?: )?(global|closure|default) .*")
+_VALUE_LABEL = re.compile(r"(callee .*?: )?(global|closure|default) .*")
 _SCALAR = re.compile(r"(bool|u?int\d+|float\d+|complex\d+) ([0-9a-f]+)")
 
 
 def of(lookup: Lookup) -> dict[str, str]:
-    """By label: the digest, and after a space whatever can be shown."""
+    """Return each part of a lookup's key by label: its digest, then a space and any kept value."""
     key, request = lookup.key, lookup.request
     shown = {label: _shown(label, text) for label, text in key.texts.items()}
     shown["cpu"] = request.cpu_level
@@ -41,11 +45,12 @@ def of(lookup: Lookup) -> dict[str, str]:
 
 
 def _shown(label: str, text: str) -> str | None:
+    """Return the readable value of the part whose text in the key is `text`, if it may be kept."""
     found = None
-    if _VALUE.fullmatch(label):
-        found = _value(text)
-    elif _SETTING.fullmatch(label):
-        found = _value(text, is_public=True) or text
+    if _VALUE_LABEL.fullmatch(label):
+        found = _decode(text)
+    elif _SETTING_LABEL.fullmatch(label):
+        found = _decode(text, is_setting=True) or text
     elif label == "python":
         found = re.sub(r"^cpython-3(\d+) .*", r"3.\1", text)
     elif label == "warmjit":
@@ -53,11 +58,15 @@ def _shown(label: str, text: str) -> str | None:
     return found if found and len(found) <= _MAX_SHOWN else None
 
 
-def _value(text: str, is_public: bool = False) -> str | None:
-    """From the key's own text, so that the two cannot disagree."""
-    if text in ("True", "False", "None", "missing") or (is_public and text[:1] == "'"):
+def _decode(text: str, is_setting: bool = False) -> str | None:
+    """Return a readable form of a value, or None if the value may not be kept.
+
+    The value is decoded from its text in the key, so that the two cannot disagree. Only the value
+    of a setting may hold strings.
+    """
+    if text in ("True", "False", "None", "missing") or (is_setting and text[:1] == "'"):
         return text
-    if re.fullmatch(r"-?0x[0-9a-f]{1,8}", text):  # A longer number can be a key or a card's.
+    if re.fullmatch(r"-?0x[0-9a-f]{1,8}", text):  # A longer number could be a secret.
         return str(int(text, 16))
     if found := re.fullmatch(r"(float|complex) ([0-9a-f]{32})", text):
         real, imaginary = struct.unpack("<dd", bytes.fromhex(found[2]))
@@ -66,19 +75,22 @@ def _value(text: str, is_public: bool = False) -> str | None:
         value = np.frombuffer(bytes.fromhex(found[2]), found[1])[0]
         is_long = value.dtype.kind in "iu" and abs(int(value)) >= 2**32
         return None if is_long else f"{found[1]}({value})"
-    items = _items(text)
-    if items is None or len(items) > _MAX_ITEMS + 1 or not (is_public or items[:1] == [_TUPLE]):
+    items = _split_joined(text)
+    if items is None or len(items) > _MAX_ITEMS + 1:
         return None
-    shown = [_value(item, is_public) for item in items[not is_public :]]
-    listed = ", ".join(filter(None, shown)) + "," * (len(shown) == 1)
+    if not is_setting:
+        if items[:1] != [_TUPLE]:
+            return None
+        items = items[1:]
+    shown = [_decode(item, is_setting) for item in items]
+    listed = ", ".join(filter(None, shown))
+    if len(shown) == 1:
+        listed += ","
     return f"({listed})" if all(shown) else None
 
 
-_TUPLE = "builtins.tuple"
-
-
-def _items(text: str) -> list[str] | None:
-    """Undoes `values.joined`."""
+def _split_joined(text: str) -> list[str] | None:
+    """Undo `values.joined`, or return None if `text` is not one of its results."""
     if not re.match(r"\(\d+:", text):
         return None
     items, at = [], 1

@@ -1,4 +1,4 @@
-"""The commands that move entries as one file, and the keys that sign them."""
+"""`warmjit export`, `import` and `keygen`: bundles of entries, and the keys that sign them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 from warmjit._base.errors import ConfigError, message, warn_once
@@ -19,7 +19,8 @@ from warmjit._cache.usage import eviction
 from warmjit._tools.cli import folder
 from warmjit._tools.cli.reports import Report, entries_text
 
-_Vet = Callable[[bytes], None] | None
+#: Raises UnreadableEntry unless a trusted key has signed an entry's bytes. None accepts them all.
+SignatureCheck = Callable[[bytes], None] | None
 _FIXES = {
     bundle.TooLarge: "export fewer entries at a time, as with --last-run, or prune first.",
     signing.Unsigned: signing.Unsigned.fix,
@@ -40,24 +41,32 @@ def export(options: Namespace, settings: Settings) -> Report:
         used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
     names = sorted((file.name for file in inventory.entries(store)) if used is None else used)
     trust.insist(store, names)
-    readers = [functools.partial(_exported, store, settings, name) for name in names]
+    readers = [functools.partial(_read_for_export, store, settings, name) for name in names]
+    count = _write_bundle(path, readers)
+    size, missing = os.path.getsize(path), len(names) - count
+    signed = ", signed," if settings.signing_key else ""
+    text = f"Exported {entries_text(count, size)}{signed} to {path}."
+    if missing:
+        text += f"\nLeft out {entries_text(missing)}: gone, damaged, or a package's own."
+    return Report(text, {"entries": count, "size": size, "missing": missing, "file": path})
+
+
+def _write_bundle(path: str, readers: Sequence[Callable[[], bytes | None]]) -> int:
+    """Write a bundle through a temporary file, and return the number of entries in it."""
     temporary = f"{path}.{os.urandom(8).hex()}.tmp"
     try:
-        with _explained(path, "written"), open(temporary, "x+b", opener=_not_for_all) as file:
+        with (
+            _reporting_bundle_faults(path, "written"),
+            open(temporary, "x+b", opener=_open_without_shared_write) as file,
+        ):
             count = bundle.write(file, readers)
         os.replace(temporary, path)
-    except OSError as error:
+    except OSError as error:  # Name the user's file, and not the temporary one.
         raise OSError(error.errno, error.strerror, path) from None
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-    size, missing = os.path.getsize(path), len(names) - count
-    signed = ", signed," if settings.signing_key else ""
-    text = f"Exported {entries_text(count, size)}{signed} to {path}."
-    text += (
-        f"\nLeft out {entries_text(missing)}: gone, damaged, or a package's own." if missing else ""
-    )
-    return Report(text, {"entries": count, "size": size, "missing": missing, "file": path})
+    return count
 
 
 def import_(options: Namespace, settings: Settings) -> Report:
@@ -65,23 +74,24 @@ def import_(options: Namespace, settings: Settings) -> Report:
 
     Every entry is verified before any is added. With trusted keys, each must be signed by one.
     """
-    store, vet = folder.to_change(settings, "import"), signing.checker(settings.trusted_keys)
+    store = folder.to_change(settings, "import")
+    check_signature = signing.checker(settings.trusted_keys)
     paths = [*map(os.path.expanduser, options.files)]
     sizes: dict[str, int] = {}
     for path in paths:
-        with _explained(path, "imported"):
-            sizes |= _verified(path, vet)
-    if settings.max_size and (total := sum(sizes.values())) > settings.max_size:
-        what = (
-            f"the entries take {size_text(total)}, and the cap is {size_text(settings.max_size)}."
-        )
+        with _reporting_bundle_faults(path, "imported"):
+            sizes |= _verified_sizes(path, check_signature)
+    total, cap = sum(sizes.values()), settings.max_size
+    if cap and total > cap:
+        what = f"the entries take {size_text(total)}, and the cap is {size_text(cap)}."
         raise ConfigError(message(paths[0], what, "raise WARMJIT_MAX_SIZE."))
     added = {}
     try:
         for path in paths:
-            with _explained(path, "imported"), open(path, "rb") as file:
-                for record, data in bundle.read(file, vet):  # The file may have changed since.
-                    name = name_of(record.lookup, record.key)
+            with _reporting_bundle_faults(path, "imported"), open(path, "rb") as file:
+                # Signatures are checked again, in case the file has changed meanwhile.
+                for entry, data in bundle.read(file, check_signature):
+                    name = name_of(entry.lookup, entry.key)
                     if not _holds(store, name, data):
                         _check_inside(store, name)
                         writing.write(store, name, data)
@@ -97,10 +107,12 @@ def import_(options: Namespace, settings: Settings) -> Report:
 
 
 def verify(path: str, settings: Settings) -> Report:
+    """Check the bundle at `path`, for `warmjit verify BUNDLE`."""
     try:
-        count = len(_verified(os.path.expanduser(path), signing.checker(settings.trusted_keys)))
+        check_signature = signing.checker(settings.trusted_keys)
+        count = len(_verified_sizes(os.path.expanduser(path), check_signature))
     except UnreadableEntry as reason:
-        return Report(f"{path}: {reason}", {"failed": {path: str(reason)}}, 1)
+        return Report(f"{path}: {reason}", {"failed": {path: str(reason)}}, status=1)
     return Report(f"{entries_text(count)} checked, 0 failed.", {"entries": count, "failed": {}})
 
 
@@ -115,34 +127,38 @@ def keygen(options: Namespace, settings: Settings) -> Report:
     return Report(public, {"public_key": public, "file": path})
 
 
-def _verified(path: str, vet: _Vet) -> dict[str, int]:
-    """The size of each entry."""
-    with _opened(path) as file:
+def _verified_sizes(path: str, check_signature: SignatureCheck) -> dict[str, int]:
+    """Check a bundle and its entries, and return the size of each entry by its name."""
+    with _open_bundle(path) as file:
         bundle.check(file)
-        return {name_of(r.lookup, r.key): len(data) for r, data in bundle.read(file, vet)}
+        entries = bundle.read(file, check_signature)
+        return {name_of(entry.lookup, entry.key): len(data) for entry, data in entries}
 
 
-def _not_for_all(path: str, flags: int) -> int:
-    """Others may read a bundle, but not write to it, whatever the umask."""
+def _open_without_shared_write(path: str, flags: int) -> int:
+    """Open a file such that only its owner may write to it, whatever the umask."""
     return os.open(path, flags, 0o644)
 
 
-def _opened(path: str) -> BinaryIO:
+def _open_bundle(path: str) -> BinaryIO:
     if os.path.exists(path) and not os.path.isfile(path):
         raise UnreadableEntry("it is no plain file")
     return open(path, "rb")
 
 
-def _exported(store: Store, settings: Settings, name: str) -> bytes | None:
-    """A run may have taken an entry from a layer."""
+def _read_for_export(store: Store, settings: Settings, name: str) -> bytes | None:
+    """Return an entry's bytes, signed if there is a key, or None if no sound copy is left.
+
+    The layers are searched too, because a run may have taken the entry from one of them.
+    """
     for source in (store, *tiers.layers_of(settings)):
         try:
             if (data := source.read(name)) is None:
                 continue
-            if source is not store and (vet := signing.checker(settings.trusted_keys)):
-                vet(data)
-            record = inventory.checked(data)
-            if name_of(record.lookup, record.key) != name:
+            if source is not store and (check_signature := signing.checker(settings.trusted_keys)):
+                check_signature(data)
+            entry = inventory.checked(data)
+            if name_of(entry.lookup, entry.key) != name:
                 raise UnreadableEntry("it belongs to another key")
         except UnreadableEntry as reason:
             what = f"this entry is left out, because {reason}."
@@ -153,6 +169,7 @@ def _exported(store: Store, settings: Settings, name: str) -> bytes | None:
 
 
 def _holds(store: Store, name: str, data: bytes) -> bool:
+    """Whether the store already has exactly these bytes under `name`."""
     try:
         return store.read(name) == data
     except UnreadableEntry:
@@ -160,16 +177,17 @@ def _holds(store: Store, name: str, data: bytes) -> bool:
 
 
 def _check_inside(store: Store, name: str) -> None:
-    shelf = os.path.dirname(name)
-    if os.path.realpath(store.path(shelf)) != os.path.join(
-        os.path.realpath(store.folder), *shelf.split("/")
-    ):
+    """Raise ConfigError if a symbolic link would lead the entry `name` somewhere else."""
+    parent = os.path.dirname(name)
+    expected = os.path.join(os.path.realpath(store.folder), *parent.split("/"))
+    if os.path.realpath(store.path(parent)) != expected:
         what = "a symbolic link on this path leads elsewhere, so nothing is written there."
-        raise ConfigError(message(store.path(shelf), what, "replace the link with a folder."))
+        raise ConfigError(message(store.path(parent), what, "replace the link with a folder."))
 
 
 @contextlib.contextmanager
-def _explained(path: str, verb: str) -> Iterator[None]:
+def _reporting_bundle_faults(path: str, verb: str) -> Iterator[None]:
+    """Turn an UnreadableEntry in the block into a ConfigError that names the bundle and a fix."""
     try:
         yield
     except UnreadableEntry as reason:

@@ -1,4 +1,4 @@
-"""`warmjit doctor`."""
+"""`warmjit doctor`, which checks the installation, the devices and the settings."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import platform
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import warmjit
 from warmjit._api import adoption
@@ -21,16 +21,56 @@ from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
 from warmjit._engine import gpu_targets
-from warmjit._tools.cli import folder, listing, showing
-from warmjit._tools.cli.reports import Report, table
+from warmjit._tools.cli import folder, stages
+from warmjit._tools.cli.reports import Report, cell_text, table
 
-_NEEDED = ("numba", "llvmlite", "numpy", "xxhash", "diskcache", "rich")
-# For each optional package: what needs it, the extra that has it, and the settings that ask for it.
+_REQUIRED = ("numba", "llvmlite", "numpy", "xxhash", "diskcache", "rich")
+#: The version of each package, or None if it is not installed.
+_Versions = Mapping[str, str | None]
+
+
+class _OptionalPackage(NamedTuple):
+    """A package that only one feature needs."""
+
+    feature: str
+    #: The extra of warmjit's that installs it.
+    extra: str
+    #: The settings that turn the feature on.
+    settings: tuple[str, ...]
+
+
 _OPTIONAL = {
-    "obstore": ("a remote in an object store", "remote", ("remote",)),
-    "wgpu": ("a kernel on Vulkan", "vulkan", ()),
-    "cryptography": ("signatures", "signing", ("signing_key", "trusted_keys")),
+    "obstore": _OptionalPackage("a remote in an object store", "remote", ("remote",)),
+    "wgpu": _OptionalPackage("a kernel on Vulkan", "vulkan", ()),
+    "cryptography": _OptionalPackage("signatures", "signing", ("signing_key", "trusted_keys")),
 }
+
+
+class _BackendProbe(NamedTuple):
+    """The devices that one GPU back end has on this machine."""
+
+    backend: str
+    #: The capability that is shown beside a device's name.
+    detail: str
+    #: The capabilities of each device.
+    devices: list[Mapping[str, Any]]
+    #: The row to show if there is no device: the back end's title, and the reason.
+    absence: tuple[str, str]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        """Return the number, the name and the detail of each device."""
+        return [
+            {"index": index, "name": device["name"], self.detail: device[self.detail]}
+            for index, device in enumerate(self.devices)
+        ]
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Return this back end's rows in the table of devices."""
+        found = [
+            (f"{self.backend}:{index}", f"{device['name']}, {device[self.detail]}")
+            for index, device in enumerate(self.devices)
+        ]
+        return found or [self.absence]
 
 
 def doctor(options: Namespace, _: Settings | None) -> Report:
@@ -38,50 +78,44 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
 
     The status is 1 if something that this machine or its settings need is wrong.
     """
-    versions = {"warmjit": warmjit.__version__, "Python": platform.python_version()}
-    found = {name: _version(name) for name in (*_NEEDED, *_OPTIONAL)}
-    nvrtc = _nvrtc()
-    (of_cuda, no_gpu), (of_vulkan, no_vulkan) = _devices("cuda"), _devices("vulkan")
-    gpus, vulkan = _listed(of_cuda, "arch"), _listed(of_vulkan, "driver")
-    driver = of_cuda[0]["driver"] if of_cuda else None
-    faults, hints = [*_package_faults(found)], [*_tool_hints(found, nvrtc, bool(gpus))]
-    chosen: dict[str, Any] = {}
+    versions: dict[str, str | None] = {
+        "warmjit": warmjit.__version__,
+        "Python": platform.python_version(),
+        **{name: _version(name) for name in (*_REQUIRED, *_OPTIONAL)},
+        "NVRTC": _nvrtc_version(),
+    }
+    cuda, vulkan = _probe("cuda", "CUDA", "arch"), _probe("vulkan", "Vulkan", "driver")
+    versions["CUDA driver"] = cuda.devices[0]["driver"] if cuda.devices else None
+    faults, hints = [*_package_faults(versions)], [*_hints(versions, bool(cuda.devices))]
+    described: dict[str, dict[str, Any]] = {}
     try:
-        settings, given = current(), origins()
-        if options.cache_dir is not None:
-            given["cache_dir"] = "--cache-dir"
-        for name, value in settings._asdict().items():
-            chosen[name] = {"value": _shown(name, value), "from": given.get(name, "default")}
-        faults += _setting_faults(settings, found)
+        settings = current()
+        described = _describe_settings(settings, options.cache_dir is not None)
+        faults += _setting_faults(settings, versions)
     except ConfigError as error:
         faults.append(str(error))
-    known = {**versions, **found, "NVRTC": nvrtc, "CUDA driver": driver}
-    facts = {
-        "versions": known,
+    machine, levels = platform.machine(), host.levels()
+    data = {
+        "versions": versions,
         "python": sys.executable,
         "c_extension": bool(extension),
-        "cpu": {"machine": platform.machine(), "levels": host.levels()},
-        "gpus": gpus,
-        "vulkan": vulkan,
-        "settings": chosen,
+        "cpu": {"machine": machine, "levels": levels},
+        "gpus": cuda.as_json(),
+        "vulkan": vulkan.as_json(),
+        "settings": described,
         "faults": faults,
         "hints": hints,
     }
-    devices = [("CPU", f"{platform.machine()}, up to {(*host.levels(), 'no portable level')[0]}")]
-    on_cuda = [(f"cuda:{g['index']}", f"{g['name']}, {g['arch']}") for g in gpus]
-    on_vulkan = [(f"vulkan:{g['index']}", f"{g['name']}, {g['driver']}") for g in vulkan]
-    devices += [*(on_cuda or [("CUDA", no_gpu)]), *(on_vulkan or [("Vulkan", no_vulkan)])]
+    cpu = f"{machine}, up to {levels[0] if levels else 'no portable level'}"
     blocks = [
-        table([(name, text or "missing") for name, text in known.items()]),
-        table(devices),
-        *(
-            [table([("setting", "value", "from"), *map(_setting_row, chosen.items())])]
-            * bool(chosen)
-        ),
-        *hints,
-        *(faults or ["No faults found."]),
+        table([(name, version or "missing") for name, version in versions.items()]),
+        table([("CPU", cpu), *cuda.rows(), *vulkan.rows()]),
     ]
-    return Report("\n\n".join(blocks), facts, int(bool(faults)))
+    if described:
+        rows = [(n, _setting_text(n, each["value"]), each["from"]) for n, each in described.items()]
+        blocks.append(table([("setting", "value", "from"), *rows]))
+    blocks += [*hints, *(faults or ["No faults found."])]
+    return Report("\n\n".join(blocks), data, status=1 if faults else 0)
 
 
 def _version(name: str) -> str | None:
@@ -93,7 +127,7 @@ def _version(name: str) -> str | None:
         return "unknown"
 
 
-def _nvrtc() -> str | None:
+def _nvrtc_version() -> str | None:
     from warmjit._codegen.cuda.nvrtc import Nvrtc
 
     wheel = gpu_targets.nvrtc_wheel()
@@ -104,61 +138,70 @@ def _nvrtc() -> str | None:
     return wheel.version if wheel else ".".join(map(str, loaded.version))
 
 
-def _devices(backend: str) -> tuple[list[Mapping[str, Any]], str]:
-    """The capabilities of each, or why there is none."""
+def _probe(backend: str, title: str, detail: str) -> _BackendProbe:
     from warmjit._driver.runtime import device, devices
 
+    found: list[Mapping[str, Any]] = []
+    why_none = ""
     try:
         count = devices.at(backend).count()
-        return [devices.at(backend, n).capabilities() for n in range(count)], ""
+        found = [devices.at(backend, index).capabilities() for index in range(count)]
     except DeviceError as error:
         reason = str(error).partition("\n")[0].removeprefix(f"{device.TITLES[backend]}: ")
-        return [], f"none: {reason}"
+        why_none = f"none: {reason}"
+    return _BackendProbe(backend, detail, found, (title, why_none))
 
 
-def _listed(found: list[Mapping[str, Any]], detail: str) -> list[dict[str, Any]]:
-    return [{"index": n, "name": f["name"], detail: f[detail]} for n, f in enumerate(found)]
-
-
-def _package_faults(found: dict[str, str | None]) -> Iterator[str]:
-    for name in (name for name in _NEEDED if not found[name]):
-        yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
-    if found["numba"] and ".".join(found["numba"].split(".")[:2]) not in adoption.KNOWN_VERSIONS:
+def _package_faults(versions: _Versions) -> Iterator[str]:
+    for name in _REQUIRED:
+        if not versions[name]:
+            yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
+    numba = versions["numba"]
+    if numba and ".".join(numba.split(".")[:2]) not in adoption.KNOWN_VERSIONS:
         fix = f"pip install 'numba=={adoption.KNOWN_VERSIONS[-1]}.*'"
-        yield message("numba", f"warmjit is not tested with {found['numba']}.", fix)
+        yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 
-def _tool_hints(found: dict[str, str | None], nvrtc: str | None, has_gpu: bool) -> Iterator[str]:
+def _hints(versions: _Versions, has_gpu: bool) -> Iterator[str]:
+    """Yield a message about each optional part that is missing. None of these is a fault."""
     if not extension:
         what = "it is not built, so calls and launches are slower."
         yield message("The C extension", what, "install a C compiler, and then warmjit again.")
-    if not nvrtc:
-        what = "without it, kernels " + (
-            "run only from the cache." if has_gpu else "do not compile."
-        )
-        yield message("NVRTC", what, "pip install 'warmjit[cuda]'")
-    for name, (use, extra, _) in _OPTIONAL.items():
-        if not found[name]:
-            yield message(name, f"only {use} would need it.", f"pip install 'warmjit[{extra}]'")
-    if nvrtc and not showing.tool("nvdisasm"):
+    if not versions["NVRTC"]:
+        effect = "run only from the cache" if has_gpu else "do not compile"
+        yield message("NVRTC", f"without it, kernels {effect}.", "pip install 'warmjit[cuda]'")
+    for name, package in _OPTIONAL.items():
+        if not versions[name]:
+            fix = f"pip install 'warmjit[{package.extra}]'"
+            yield message(name, f"only {package.feature} would need it.", fix)
+    if versions["NVRTC"] and not stages.find_program("nvdisasm"):
         what = "only `show --stage sass` would need it."
         yield message("nvdisasm", what, "pip install nvidia-cuda-nvdisasm")
 
 
-def _setting_faults(settings: Settings, found: dict[str, str | None]) -> Iterator[str]:
-    is_url = "://" in (settings.remote or "")
-    for package, (_, extra, names) in _OPTIONAL.items():
-        for name in (n for n in names if getattr(settings, n) and (n != "remote" or is_url)):
-            if not found[package]:
-                what = f"it needs {package}, which is not installed."
-                yield message(name, what, f"pip install 'warmjit[{extra}]'")
-    if found["cryptography"]:
+def _setting_faults(settings: Settings, versions: _Versions) -> Iterator[str]:
+    """Yield a message about each setting that cannot work on this machine."""
+    for name, package in _OPTIONAL.items():
+        for setting in package.settings:
+            value = getattr(settings, setting)
+            # A remote that is a plain folder needs no package.
+            is_needed = value and (setting != "remote" or "://" in value)
+            if is_needed and not versions[name]:
+                what = f"it needs {name}, which is not installed."
+                yield message(setting, what, f"pip install 'warmjit[{package.extra}]'")
+    if versions["cryptography"]:
         yield from _key_faults(settings)
     if settings.cpu and settings.cpu not in host.levels():
         what, fix = f"this CPU cannot run {settings.cpu}.", "choose a level that every machine has."
         yield message("cpu", what, fix)
-    for layer in (layer for layer in settings.layers if not os.path.isdir(layer)):
-        yield message(layer, "this layer is no folder.", "correct it, or take it out of `layers`.")
+    yield from _folder_faults(settings)
+
+
+def _folder_faults(settings: Settings) -> Iterator[str]:
+    for layer in settings.layers:
+        if not os.path.isdir(layer):
+            fix = "correct it, or take it out of `layers`."
+            yield message(layer, "this layer is no folder.", fix)
     try:
         trust.insist(folder.to_read(settings))
     except ConfigError as error:
@@ -183,8 +226,22 @@ def _key_faults(settings: Settings) -> Iterator[str]:
         yield str(error)
 
 
-def _shown(name: str, value: Any) -> Any:
-    """A mistyped private key can pass for a path, so that is never shown either."""
+def _describe_settings(settings: Settings, has_folder_option: bool) -> dict[str, dict[str, Any]]:
+    """Return the value and the source of each setting, for the JSON."""
+    sources = origins()
+    if has_folder_option:
+        sources["cache_dir"] = "--cache-dir"
+    return {
+        name: {"value": _public_value(name, value), "from": sources.get(name, "default")}
+        for name, value in settings._asdict().items()
+    }
+
+
+def _public_value(name: str, value: Any) -> Any:
+    """Return a setting's value for the JSON, without any secret.
+
+    The path of a key is hidden too, because a mistyped private key can pass for a path.
+    """
     if name == "signing_key" and value:
         return "(set)"
     if name == "gpu":
@@ -194,8 +251,7 @@ def _shown(name: str, value: Any) -> Any:
     return without_secrets(value) if name == "remote" and value and "://" in value else value
 
 
-def _setting_row(item: tuple[str, dict[str, Any]]) -> tuple[str, str, str]:
-    name, value = item[0], item[1]["value"]
+def _setting_text(name: str, value: Any) -> str:
     if isinstance(value, bool):
         value = "on" if value else "off"
     elif name == "gpu":
@@ -204,4 +260,4 @@ def _setting_row(item: tuple[str, dict[str, Any]]) -> tuple[str, str, str]:
         value = size_text(value) if value else "none"
     elif name.endswith("timeout"):
         value = f"{value:g} s"
-    return name, listing.flat(value or ("native" if name == "cpu" else "-")), item[1]["from"]
+    return cell_text(value or ("native" if name == "cpu" else "-"))

@@ -1,4 +1,4 @@
-"""The commands that look at entries. None runs or unpickles anything."""
+"""`warmjit ls` and `warmjit stats`, which give an overview of the cache."""
 
 from __future__ import annotations
 
@@ -6,50 +6,60 @@ import collections
 import fnmatch
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from warmjit._base.errors import ConfigError, message, warn_once
+from warmjit._base.errors import warn_once
 from warmjit._base.formatting import short, size_text
-from warmjit._base.settings import Settings, refuse_changes
+from warmjit._base.settings import Settings
 from warmjit._base.settings_parsers import without_secrets
-from warmjit._cache import inventory, signing, trust
-from warmjit._cache.entry_file import NewerFormat, StoredEntry, UnreadableEntry
-from warmjit._cache.inventory import File
-from warmjit._cache.store import Store
+from warmjit._cache import inventory
 from warmjit._cache.usage import eviction, runs
-from warmjit._tools.cli import bundles, folder
-from warmjit._tools.cli.reports import Report, entries_text, table, time_text
+from warmjit._tools.cli import entries, folder
+from warmjit._tools.cli.reports import Report, cell_text, entries_text, table, time_text
 
 _SHOWN_RUNS = 5
+#: For each count of a run in the JSON, the journal's event that it counts.
+_RUN_COUNTS = {
+    "hits": "hit",
+    "remote_hits": "remote",
+    "compiles": "compile",
+    "uncached": "uncached",
+}
 
 
 def ls(options: Namespace, settings: Settings) -> Report:
     """List the entries, the last used first."""
     store = folder.to_read(settings)
     files = inventory.entries(store)
-    may_write = settings.may_write and _objection(store) is None
-    times = eviction.by_use(store, files, may_write)[1]
+    may_write = settings.may_write and folder.trust_fault(store) is None
+    _, last_used = eviction.by_use(store, files, may_write)
     if options.last_run or options.run is not None:
         used = folder.run_to_show(options.run, store, settings).entries()
         files = [file for file in files if file.name in used]
-    found: list[dict[str, Any]] = [
-        summary(store, file, record) | {"last_used": times[file.name]}
-        for file, record, _ in whole(store, files)
-        if options.name is None or fnmatch.fnmatchcase(record.name, options.name)
+    listed: list[dict[str, Any]] = [
+        entries.describe(store, each) | {"last_used": last_used[each.file.name]}
+        for each in entries.readable(store, files)
+        if options.name is None or fnmatch.fnmatchcase(each.entry.name, options.name)
     ]
-    found.sort(key=lambda each: -each["last_used"])
-    rows: list[Sequence[str]] = [
-        ("key", "function", "target", "arguments", "constants", "size", "last used")
-    ]
-    for each in found:
-        cells = (each["name"], each["arch"] or each["target"], ", ".join(each["signature"]))
-        constants = ", ".join(f"{name}={value}" for name, value in each["constants"].items())
-        use = (size_text(each["size"]), time_text(each["last_used"]))
-        rows.append((each["key"][:12], *map(short, (*cells, constants)), *use))
-    total = entries_text(len(found), sum(each["size"] for each in found))
-    return Report(
-        f"{table(rows, {5})}\n{total}" if found else f"No entries in {store.folder}", found
+    if not listed:
+        return Report(f"No entries in {store.folder}", listed)
+    listed.sort(key=lambda each: -each["last_used"])
+    headings = ("key", "function", "target", "arguments", "constants", "size", "last used")
+    text = table([headings, *map(_entry_row, listed)], numeric={headings.index("size")})
+    total = entries_text(len(listed), sum(each["size"] for each in listed))
+    return Report(f"{text}\n{total}", listed)
+
+
+def _entry_row(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    return (
+        entry["key"][:12],
+        short(entry["name"]),
+        short(entry["arch"] or entry["target"]),
+        short(", ".join(entry["signature"])),
+        short(", ".join(f"{name}={value}" for name, value in entry["constants"].items())),
+        size_text(entry["size"]),
+        time_text(entry["last_used"]),
     )
 
 
@@ -57,114 +67,50 @@ def stats(options: Namespace, settings: Settings) -> Report:
     """Show the cache's size, its settings and its latest runs."""
     store = folder.to_read(settings)
     files, recorded = inventory.entries(store), runs.recorded(store)
-    targets = collections.Counter(record.target for _, record, _ in whole(store, files))
-    size, cap, remote = sum(file.size for file in files), settings.max_size, settings.remote
-    if objection := _objection(store, files):
-        warn_once("objection", objection)
-    facts: dict[str, Any] = {
+    targets = collections.Counter(each.entry.target for each in entries.readable(store, files))
+    if trust_fault := folder.trust_fault(store, files):
+        warn_once("untrusted", trust_fault)
+    remote = settings.remote
+    overview = {
         "folder": store.folder,
         "entries": len(files),
-        "size": size,
-        "max_size": cap or None,
+        "size": sum(file.size for file in files),
+        "max_size": settings.max_size or None,
         "targets": dict(targets),
         "layers": settings.layers,
         "remote": without_secrets(remote) if remote and "://" in remote else remote,
         "cpu": settings.cpu or "native",
         "readonly": settings.readonly,
     }
-    shown = facts | {"size": size_text(size), "max_size": size_text(cap) if cap else "none"}
-    shown["layers"] = [path + " (missing)" * (not os.path.isdir(path)) for path in settings.layers]
-    rows = [(n.replace("_", " "), flat(v)) for n, v in shown.items() if v or n == "entries"]
-    counts = {"hits": "hit", "remote_hits": "remote", "compiles": "compile"}
-    counts["uncached"] = "uncached"
-    facts["runs"] = [
-        {"name": run.label, "end": run.end, **{n: run.count(event) for n, event in counts.items()}}
-        for run in reversed(recorded)
-    ]
-    history = [["run", "ended", "hits", "remote hits", "compiles", "uncached"]] + [
-        [run["name"], time_text(run["end"]), *(str(run[name]) for name in counts)]
-        for run in facts["runs"][:_SHOWN_RUNS]
-    ]
-    facts["uncached"] = reasons = recorded[-1].reasons() if recorded else {}
-    tables = [table(rows), *([table(history, {2, 3, 4, 5})] if recorded else [])]
-    tables += [table([("uncached in the last run", "because"), *reasons.items()])] * bool(reasons)
-    return Report("\n\n".join(tables), facts)
+    history = [_describe_run(run) for run in reversed(recorded)]
+    uncached = recorded[-1].reasons() if recorded else {}
+    tables = [_overview_table(overview)]
+    if history:
+        tables.append(_history_table(history[:_SHOWN_RUNS]))
+    if uncached:
+        tables.append(table([("uncached in the last run", "because"), *uncached.items()]))
+    return Report("\n\n".join(tables), overview | {"runs": history, "uncached": uncached})
 
 
-def verify(options: Namespace, settings: Settings) -> Report:
-    """Check that every entry is whole, in the folder or in a bundle."""
-    if options.signed and not settings.trusted_keys:
-        what = "no key is trusted, so no signature can be."
-        raise ConfigError(message("--signed", what, "set WARMJIT_TRUSTED_KEYS."))
-    if options.bundle is not None:
-        return bundles.verify(options.bundle, settings)
-    store = folder.to_read(settings)
-    if options.remove:
-        refuse_changes(settings, "remove entries")
-    files = inventory.entries(store)
-    vet = signing.checker(settings.trusted_keys) if options.signed else None
-    faults = {file: fault for file in files if (fault := _fault(store, file, vet))}
-    hopeless = [f for f, fault in faults.items() if not isinstance(fault, NewerFormat | OSError)]
-    removed = inventory.remove(store, hopeless) if options.remove else []
-    reasons = {store.path(f.name): getattr(e, "strerror", str(e)) for f, e in faults.items()}
-    lines = [f"{path}: {reason}" for path, reason in reasons.items()]
-    lines += [objection] if (objection := _objection(store, files)) else []
-    lines.append(
-        f"{entries_text(len(files))} checked, {len(faults)} failed, {len(removed)} removed."
-    )
-    facts = {"entries": len(files), "failed": reasons, "removed": len(removed)}
-    is_sound = len(faults) == len(removed) and not objection
-    return Report("\n".join(lines), facts | {"trusted": not objection}, int(not is_sound))
+def _describe_run(run: runs.Run) -> dict[str, Any]:
+    counts = {name: run.count(event) for name, event in _RUN_COUNTS.items()}
+    return {"name": run.label, "end": run.end, **counts}
 
 
-def _fault(store: Store, file: File, vet: Callable[[bytes], None] | None) -> Exception | None:
-    try:
-        data = inventory.examine(store, file.name)[1]
-        if vet:
-            vet(data)
-    except FileNotFoundError:
-        pass  # It has just been evicted.
-    except (UnreadableEntry, OSError) as fault:
-        return fault
-    return None
-
-
-def _objection(store: Store, files: Sequence[File] = ()) -> str | None:
-    try:
-        trust.insist(store, (file.name for file in files))
-    except ConfigError as error:
-        return str(error)
-    return None
-
-
-def whole(store: Store, files: Sequence[File]) -> Iterator[tuple[File, StoredEntry, bytes]]:
-    for file in files:
-        try:
-            yield file, *inventory.examine(store, file.name)
-        except FileNotFoundError:
-            continue
-        except (UnreadableEntry, OSError):
-            what = "some entries cannot be read, and are left out."
-            warn_once("unreadable", message(store.folder, what, "run `warmjit verify`."))
-
-
-def summary(store: Store, file: File, record: StoredEntry) -> dict[str, Any]:
-    return {
-        "key": record.key,
-        "name": record.name,
-        "target": record.target,
-        "arch": record.manifest.arch,
-        "signature": record.signature,
-        "constants": record.constants,
-        "return_type": record.return_type if record.has_code else None,
-        "size": file.size,
-        "path": store.path(file.name),
+def _overview_table(overview: dict[str, Any]) -> str:
+    shown = overview | {
+        "size": size_text(overview["size"]),
+        "max_size": size_text(overview["max_size"]) if overview["max_size"] else "none",
+        "layers": [p if os.path.isdir(p) else f"{p} (missing)" for p in overview["layers"]],
     }
+    names = [name for name, value in shown.items() if value or name == "entries"]
+    return table([(name.replace("_", " "), cell_text(shown[name])) for name in names])
 
 
-def flat(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name}={flat(item)}" for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return ", ".join(map(flat, value))
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _history_table(history: Sequence[Mapping[str, Any]]) -> str:
+    headings = ["run", "ended", *(name.replace("_", " ") for name in _RUN_COUNTS)]
+    rows = [
+        [run["name"], time_text(run["end"]), *(str(run[name]) for name in _RUN_COUNTS)]
+        for run in history
+    ]
+    return table([headings, *rows], numeric=range(2, len(headings)))

@@ -1,4 +1,4 @@
-"""`warmjit precompile`."""
+"""`warmjit precompile`, which compiles the calls of a recorded run ahead of time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from warmjit._base.errors import ConfigError, message
 from warmjit._base.settings import Settings
 from warmjit._tools.cli.reports import Report
 
-_STATUSES = {
+_STATUS_TEXTS = {
     "compiled": "compiled",
     "cached": "already cached",
     "unreachable": "unreachable",
@@ -35,27 +35,30 @@ def precompile(options: Namespace, settings: Settings) -> Report:
     rebuild = Rebuild(options.run, options.source, options.arch)
 
     def start_workers(missing: int) -> contextlib.AbstractContextManager[Executor | None]:
+        """Return the executor for `missing` compiles, as a context manager."""
         if options.executor and missing:
             return _named_executor(options.executor)
         return processes(min(missing, options.jobs or _cores()))
 
     columns = ("Precompiling", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    # With no thread to redraw it, a module may fork while it is imported.
+    # Automatic refreshing needs a thread, which is unsafe if a module forks as it is imported.
     progress = Progress(*columns, console=Console(stderr=True), auto_refresh=False)
-    with _output_aside(), progress:
+    with _stdout_to_stderr(), progress:
         task = progress.add_task("", total=len(rebuild.uses))
         outcomes = rebuild.build(
             start_workers, lambda: progress.update(task, advance=1, refresh=True)
         )
     counts = collections.Counter(each.status for each in outcomes)
     lines = [f"{o.status}: {o.function}{o.signature}: {o.reason}" for o in outcomes if o.reason]
-    lines.append(", ".join(f"{counts[name]:,} {text}" for name, text in _STATUSES.items()) + ".")
-    return Report("\n".join(lines), [vars(each) for each in outcomes], int(bool(counts["failed"])))
+    totals = [f"{counts[status]:,} {text}" for status, text in _STATUS_TEXTS.items()]
+    lines.append(", ".join(totals) + ".")
+    data = [vars(each) for each in outcomes]
+    return Report("\n".join(lines), data, status=1 if counts["failed"] else 0)
 
 
 @contextlib.contextmanager
-def _output_aside() -> Iterator[None]:
-    """What modules print as they are imported, here or in workers, must not spoil the report."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirect standard output, in workers too, so that no module prints into the report."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -69,6 +72,7 @@ def _output_aside() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _named_executor(name: str) -> Iterator[Executor]:
+    """Call the function that `--executor` names, and shut its executor down after the block."""
     fix = "name a function that takes no arguments and returns an Executor, as in cluster:start."
     try:
         executor = pkgutil.resolve_name(name)()

@@ -1,4 +1,4 @@
-"""What a command has to say, for people and as JSON."""
+"""The result of a command, and helpers that format its text."""
 
 from __future__ import annotations
 
@@ -13,18 +13,23 @@ from warmjit._base.formatting import size_text
 
 @dataclass(frozen=True)
 class Report:
+    """The result of a command, in each form that it may be printed in."""
+
     text: str
-    facts: Any
+    #: What `--json` prints.
+    data: Any
+    #: The exit status.
     status: int = 0
-    #: Bytes to print in place of either.
+    #: Bytes to print in place of both the text and the JSON.
     raw: bytes | None = None
-    #: What rich prints in place of the text, on a terminal.
+    #: Objects for rich to print in place of the text, on a terminal.
     styled: Sequence[Any] = ()
     #: Lines for standard error.
     remarks: Sequence[str] = ()
 
 
 def table(rows: Sequence[Sequence[str]], numeric: Collection[int] = ()) -> str:
+    """Return rows as aligned columns. Those at the positions `numeric` are aligned right."""
     lines = [[*map(printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -37,9 +42,20 @@ def table(rows: Sequence[Sequence[str]], numeric: Collection[int] = ()) -> str:
 
 
 def time_text(moment: float) -> str:
+    """Return a Unix time as the local date and time, to the minute."""
     return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M")
 
 
 def entries_text(count: int, size: int | None = None) -> str:
+    """Return a number of entries with their size, if given, as in "3 entries (1.2 MB)"."""
     text = f"{count:,} {'entry' if count == 1 else 'entries'}"
     return text if size is None else f"{text} ({size_text(size)})"
+
+
+def cell_text(value: Any) -> str:
+    """Return a value of a report's JSON as text for one cell of a table."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={cell_text(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(cell_text, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

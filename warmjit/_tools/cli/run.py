@@ -1,4 +1,7 @@
-"""`warmjit run`: becomes Python, with numba adopted."""
+"""`warmjit run`, which replaces itself with Python running a program, with numba adopted.
+
+It parses its own options and imports little, because its start-up delays every program.
+"""
 
 from __future__ import annotations
 
@@ -24,36 +27,36 @@ options:
 example: warmjit run --exclude mylib.experiments -m pytest -x
 """
 _OPTIONS = ("--include", "--exclude", "--cache-dir")
-#: With any of these, Python would not run what adopts numba.
-_ISOLATING = "EIS"
+#: Under these flags of Python's, the `sitecustomize` module that adopts numba would not run.
+_ISOLATING_FLAGS = "EIS"
 
 
-class _Misuse(Exception):
-    """What is wrong, and the fix."""
+class _UsageError(Exception):
+    """A wrong command line. The two arguments are what is wrong, and the fix."""
 
 
 def main(words: Sequence[str]) -> int:
+    """Run the program. On success this process becomes the program, except on Windows."""
     try:
-        given, rest = _split(words)
+        given, rest = _split_options(words)
         if rest[:1] in (["-h"], ["--help"]):
             print(_HELP, end="")
             return 0
-        check_program(rest)
-    except _Misuse as misuse:
-        print("warmjit run: {}\nFix: {}".format(*misuse.args), file=sys.stderr)
+        _check_python_options(rest)
+    except _UsageError as error:
+        print("warmjit run: {}\nFix: {}".format(*error.args), file=sys.stderr)
         return 2
     for option, values in given.items():
-        text = (
-            os.path.abspath(os.path.expanduser(values[-1]))
-            if option == "--cache-dir"
-            else ",".join(values)
-        )
+        if option == "--cache-dir":
+            text = os.path.abspath(os.path.expanduser(values[-1]))
+        else:
+            text = ",".join(values)
         os.environ[f"WARMJIT_{option[2:].upper().replace('-', '_')}"] = text
     if fault := _wrong_setting():
         print(fault, file=sys.stderr)
         return 2
     adoption.reach_children(os.environ)
-    command = [sys.executable, *_own_flags(), *rest]
+    command = [sys.executable, *_interpreter_flags(), *rest]
     if sys.platform == "win32":  # There, `exec` would return to the shell at once.
         import subprocess
 
@@ -61,21 +64,23 @@ def main(words: Sequence[str]) -> int:
     os.execv(sys.executable, command)
 
 
-def _split(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+def _split_options(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the values of our own leading options, and the remaining words, which are Python's."""
     given: dict[str, list[str]] = {}
     rest = [*words]
     while rest and rest[0].partition("=")[0] in _OPTIONS:
         option, has_value, value = rest.pop(0).partition("=")
-        value = value if has_value or not rest else rest.pop(0)
+        if not has_value and rest:
+            value = rest.pop(0)
         if not value.strip():
-            raise _Misuse(f"{option} has no value.", "see `warmjit run --help`.")
+            raise _UsageError(f"{option} has no value.", "see `warmjit run --help`.")
         given.setdefault(option, []).append(value)
     return given, rest
 
 
-def check_program(words: Sequence[str]) -> None:
-    """Of Python's own options, find those that would undo this command."""
-    remaining = iter([*_own_flags(), *words])
+def _check_python_options(words: Sequence[str]) -> None:
+    """Raise _UsageError if Python's options would prevent adoption, or if no program follows."""
+    remaining = iter([*_interpreter_flags(), *words])
     for word in remaining:
         if word in ("-", "--") or not word.startswith("-"):
             return
@@ -84,33 +89,35 @@ def check_program(words: Sequence[str]) -> None:
             continue
         if word.startswith("--"):
             what = f"there is no option {word}."
-            raise _Misuse(what, f"choose among: {', '.join(_OPTIONS)}; put them first.")
+            raise _UsageError(what, f"choose among: {', '.join(_OPTIONS)}; put them first.")
         for at, letter in enumerate(word[1:], 2):
-            if letter in _ISOLATING:
+            if letter in _ISOLATING_FLAGS:
                 what = f"under Python's -{letter}, numba cannot be adopted from outside."
-                raise _Misuse(what, "drop that option, or call warmjit.adopt() in the program.")
+                raise _UsageError(what, "drop that option, or call warmjit.adopt() in the program.")
             if letter in "cm":
                 return
-            if letter in "WX":
-                _ = word[at:] or next(remaining, None)
+            if letter in "WX":  # Its value is the rest of this word, or else the next word.
+                if not word[at:]:
+                    next(remaining, None)
                 break
-    raise _Misuse("there is nothing to run.", "give a script, or -m and a module.")
+    raise _UsageError("there is nothing to run.", "give a script, or -m and a module.")
 
 
-def _own_flags() -> list[str]:
-    """The -u of `python -u -m warmjit run`."""
+def _interpreter_flags() -> list[str]:
+    """Return the flags that this Python was given, such as the -u of `python -u -m warmjit run`."""
     before = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)]
     return before[:-1] if before[-1:] == ["-m"] else []
 
 
 def _wrong_setting() -> str | None:
+    """Return the message about a wrong setting, if there is one."""
     import warnings
 
     from warmjit._base import settings
     from warmjit._base.errors import ConfigError
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # The program will give them.
+        with warnings.catch_warnings(action="ignore"):  # The program will give the same warnings.
             settings.current()
     except ConfigError as error:
         return str(error)

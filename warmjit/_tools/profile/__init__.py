@@ -1,1 +1,5 @@
-"""Where compile time goes: the events of a run, summed up and shown in several forms."""
+"""The profiler, which shows where compile time goes.
+
+`runner` runs a program cold and warm, and `summary` adds up the `recording` of each run.
+`terminal`, `markdown`, `page` and `json_output` present the summary, with its `findings`.
+"""

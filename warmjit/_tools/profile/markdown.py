@@ -1,4 +1,4 @@
-"""A profile for a CI job's summary."""
+"""Renders a profile as Markdown, for the summary of a CI job."""
 
 from __future__ import annotations
 
@@ -7,35 +7,47 @@ from collections.abc import Sequence
 
 from warmjit._base.errors import printable
 from warmjit._tools.profile import findings, tables
-from warmjit._tools.profile.summary import Summary
-
-MOST_ROWS = 30
+from warmjit._tools.profile.summary import ProfileSummary
 
 
-def text(summary: Summary, most: int | None = MOST_ROWS, verdict: Sequence[str] = ()) -> str:
-    """`verdict` has the lines that a baseline gave."""
-    blocks = [f"### Compile times: {_escaped(summary.title)}"]
-    blocks += ["\n".join(f"- {_escaped(line)}" for line in verdict)] if verdict else []
-    if not summary.rows:
-        return "\n\n".join([*blocks, _escaped(tables.nothing(summary))]) + "\n"
-    blocks.append(tables.headline(summary))
-    found = findings.of(summary)[:most]
-    advice = [
-        f"- {_escaped(f'{each.what} ({each.seconds:.2f} s) Fix: {each.fix}')}" for each in found
-    ]
-    blocks += ["\n".join(advice)] if advice else []
-    blocks.append(_table([*tables.HEADINGS, ""], tables.rows(summary, most), tables.TEXTS))
-    blocks.append(_table(tables.PHASE_HEADINGS, tables.phases(summary), 1))
-    return "\n\n".join(blocks) + "\n"
+def render(
+    summary: ProfileSummary,
+    max_rows: int | None = tables.DEFAULT_MAX_ROWS,
+    verdict: Sequence[str] = (),
+) -> str:
+    """Return a profile as Markdown. `verdict` has the lines from a comparison with a baseline."""
+    blocks = [f"### Compile times: {_escaped(summary.title)}", _bullets(verdict)]
+    if summary.rows:
+        advice = [
+            f"{each.what} ({each.seconds:.2f} s) Fix: {each.fix}"
+            for each in findings.of(summary)[:max_rows]
+        ]
+        blocks += [
+            tables.headline(summary),
+            _bullets(advice),
+            _table(tables.specializations(summary, max_rows)),
+            _table(tables.phases(summary)),
+        ]
+    else:
+        blocks.append(_escaped(tables.empty_headline(summary)))
+    return "\n\n".join(block for block in blocks if block) + "\n"
 
 
-def _table(headings: Sequence[str], lines: list[list[str]], texts: int) -> str:
-    rule = ["--:" if at >= texts and name else "---" for at, name in enumerate(headings)]
-    cells = [headings, rule, *([*map(_escaped, line)] for line in lines)]
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {_escaped(line)}" for line in lines)
+
+
+def _table(table: tables.TextTable) -> str:
+    rule = ["--:" if at in table.numeric else "---" for at in range(len(table.headings))]
+    cells = [table.headings, rule, *([*map(_escaped, line)] for line in table.lines)]
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
 def _escaped(plain: str) -> str:
-    """Backslashes stop markup. GitHub finds links and mentions later, so those are broken up."""
+    """Escape text so that it cannot act as markup.
+
+    GitHub finds links, mentions and emoji after it has handled backslashes. So those are broken up
+    with an invisible character.
+    """
     marked = re.sub(r"[\\`*_{}\[\]<>|~&$#!]", r"\\\g<0>", printable(plain))
     return re.sub(r"@|:(?=//|\w+:)|(?<=www)\.", r"&NoBreak;\g<0>&NoBreak;", marked)

@@ -1,4 +1,8 @@
-"""A profile as one page. Users' text reaches it only as JSON, and its script sets only text."""
+"""Renders a profile as one HTML page, from page.html, page.css and page.js.
+
+Apart from the escaped title, text from the profiled program reaches the page only as JSON, and the
+script inserts it only as text. So no name or source can inject markup.
+"""
 
 from __future__ import annotations
 
@@ -12,34 +16,45 @@ from typing import Any
 
 from warmjit._base.errors import place, printable
 from warmjit._tools.profile import findings, tables
-from warmjit._tools.profile.summary import SIDES, Cost, Row, Summary
+from warmjit._tools.profile.recording import SIDES
+from warmjit._tools.profile.summary import Cost, ProfileSummary, Row
 
-#: Of a longer text, the page has the start.
-MAX_TEXT = 200_000
+#: Source code and generated code are cut to this many characters.
+_MAX_TEXT = 200_000
 
 
-def text(summary: Summary) -> str:
+def render(summary: ProfileSummary) -> str:
+    """Return a profile as an HTML page that needs no other file."""
     files = resources.files(__package__)
-    frame, style, script = ((files / f"page.{k}").read_text("utf-8") for k in ("html", "css", "js"))
-    facts = json.dumps(_facts(summary), separators=(",", ":")).replace("<", "\\u003c")
-    title = html.escape(printable(summary.title))
-    hashes = {"style_hash": _hash(style), "script_hash": _hash(script)}
-    return Template(frame).substitute(hashes, title=title, style=style, script=script, facts=facts)
+    style, script = (files / "page.css").read_text("utf-8"), (files / "page.js").read_text("utf-8")
+    # With "<" escaped, no text in the data can end its script element.
+    data = json.dumps(_page_data(summary), separators=(",", ":")).replace("<", "\\u003c")
+    return Template((files / "page.html").read_text("utf-8")).substitute(
+        title=html.escape(printable(summary.title)),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data=data,
+    )
 
 
 def _hash(source: str) -> str:
+    """Return the hash by which the page's content security policy allows a script or a style."""
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _facts(summary: Summary) -> dict[str, Any]:
-    texts: dict[str, int] = {}  # The specializations of a function share its source.
-    numbers = {row: number for number, row in enumerate(summary.rows)}
+def _page_data(summary: ProfileSummary) -> dict[str, Any]:
+    """Return the data that page.js draws. All times in it are milliseconds, except in findings."""
+    # Rows refer to their texts by index, since the specializations of a function share its source.
+    texts: dict[str, int] = {}
+    row_indices = {row: index for index, row in enumerate(summary.rows)}
     rows = [_row(row, texts) for row in summary.rows]
     return {
-        "headline": tables.headline(summary) if rows else tables.nothing(summary),
+        "headline": tables.headline(summary) if rows else tables.empty_headline(summary),
         "phases": {name: tables.PHASE_NAMES.get(name, name) for name in summary.phases()},
         "totals": {side: _cost(summary.totals[side]) for side in SIDES},
-        "timelines": {side: _timeline(summary, side, numbers) for side in SIDES},
+        "timelines": {side: _timeline(summary, side, row_indices) for side in SIDES},
         "findings": [vars(each) for each in findings.of(summary)],
         "rows": rows,
         "texts": [*texts],
@@ -47,39 +62,51 @@ def _facts(summary: Summary) -> dict[str, Any]:
 
 
 def _row(row: Row, texts: dict[str, int]) -> dict[str, Any]:
-    cut = {k: v[:MAX_TEXT] + "\n[cut short]" * (len(v) > MAX_TEXT) for k, v in row.texts.items()}
     return {
         "name": row.name,
         "place": place(row.file, row.line),
         "target": row.arch or row.target,
         "types": ", ".join(row.signature),
-        "constants": tables.constants(row),
+        "constants": tables.constants_text(row),
         "returns": row.return_type or "",
         "size": row.size or 0,
         "note": row.note,
-        "texts": {stage: texts.setdefault(each, len(texts)) for stage, each in cut.items()},
+        "texts": {
+            stage: texts.setdefault(_cut(text), len(texts)) for stage, text in row.texts.items()
+        },
         **{side: _cost(row.side(side)) for side in SIDES},
     }
 
 
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}\n[cut short]"
+
+
 def _cost(cost: Cost) -> dict[str, Any]:
-    phases, callees = ({k: _ms(v) for k, v in each.items()} for each in (cost.phases, cost.callees))
-    facts = {"ms": _ms(cost.seconds), "own": _ms(cost.own), "outcome": cost.outcome}
-    return facts | {"phases": phases, "callees": callees, "causes": cost.causes}
+    return {
+        "ms": _ms(cost.seconds),
+        "own": _ms(cost.own_seconds),
+        "outcome": cost.outcome,
+        "phases": {name: _ms(seconds) for name, seconds in cost.phases.items()},
+        "callees": {name: _ms(seconds) for name, seconds in cost.callees.items()},
+        "causes": cost.causes,
+    }
 
 
-def _timeline(summary: Summary, side: str, numbers: dict[Row, int]) -> dict[str, Any]:
-    """Each bar is its row, lane, phase, callee, start and length. A lane is one thread."""
-    run, lanes = summary.runs[side], dict[tuple[int, int], int]()
-    bars = [
-        [
-            *(numbers[row], lanes.setdefault((event["process"], event["thread"]), len(lanes))),
-            *(phase, callee, _ms(start - run.start), _ms(end - start)),
-        ]
-        for row, event in summary.placed[side]
-        for phase, callee, start, end in event["spans"]
-    ]
-    return {"ms": _ms(run.end - run.start), "lanes": len(lanes), "bars": bars}
+def _timeline(summary: ProfileSummary, side: str, row_indices: dict[Row, int]) -> dict[str, Any]:
+    """Return one side's timeline, with a lane for each thread and a bar for each span.
+
+    A bar is a list and not an object, because a page can have tens of thousands of them.
+    """
+    recording = summary.recordings[side]
+    lanes: dict[tuple[int, int], int] = {}
+    bars = []
+    for row, event in summary.events[side]:
+        lane = lanes.setdefault((event.process, event.thread), len(lanes))
+        for span in event.spans:
+            start, length = _ms(span.start - recording.start), _ms(span.end - span.start)
+            bars.append([row_indices[row], lane, span.phase, span.callee, start, length])
+    return {"ms": _ms(recording.seconds), "lanes": len(lanes), "bars": bars}
 
 
 def _ms(seconds: float) -> float:

@@ -2,57 +2,63 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from warmjit._base.events import call_text
 from warmjit._base.timeline import PHASES
+from warmjit._tools.profile.recording import SIDES, RecordedEvent, SideRecording
 
-SIDES = ("cold", "warm")
-#: An event, as `telling` keeps it.
-Line = Mapping[str, Any]
-_IDENTITY = ("module", "function", "line", "target", "arch", "signature", "constants")
-# Of a row's events in one run, the first of these kinds gives its outcome.
+#: The outcome of a row on one side is the first of these kinds that it has an event of.
 _OUTCOMES = ("uncached", "compile", "hit", "discarded", "load")
+# The notes that mark a row whose cost recurs in every run.
+CANNOT_BE_CACHED = "cannot be cached"
+MISSED_WHEN_WARM = "missed when warm"
+ALWAYS_FAILS = "fails in every run"
 
 
 @dataclass
 class Cost:
-    """What one run spent, on one specialization or on all."""
+    """The time that one side spent, on one specialization or on all of them."""
 
     seconds: float = 0.0
     phases: dict[str, float] = field(default_factory=dict)
     #: The part of `seconds` that went to each function that it calls.
     callees: dict[str, float] = field(default_factory=dict)
+    #: The number of events of each kind.
     kinds: Counter[str] = field(default_factory=Counter)
     causes: list[str] = field(default_factory=list)
 
-    def add(self, event: Line) -> None:
-        self.seconds += event["seconds"]
-        self.kinds[event["kind"]] += 1
-        for own, name in [(self.phases, "phases"), (self.callees, "callees")]:
-            for label, seconds in event[name].items():
-                own[label] = own.get(label, 0.0) + seconds
+    def add(self, event: RecordedEvent) -> None:
+        """Count an event and its times."""
+        self.seconds += event.seconds
+        self.kinds[event.kind] += 1
+        for totals, times in [(self.phases, event.phases), (self.callees, event.callees)]:
+            for name, seconds in times.items():
+                totals[name] = totals.get(name, 0.0) + seconds
         self.phases = {name: self.phases[name] for name in PHASES if name in self.phases}
 
     @property
-    def own(self) -> float:
+    def own_seconds(self) -> float:
+        """The time that did not go to callees."""
         return self.seconds - sum(self.callees.values())
 
     @property
     def compiles(self) -> int:
+        """The number of compiles that gave code, whether or not it could be cached."""
         return self.kinds["compile"] + self.kinds["uncached"]
 
     @property
     def outcome(self) -> str | None:
+        """The kind of event that matters most here, or None if there was no event."""
         return next((kind for kind in _OUTCOMES if self.kinds[kind]), None)
 
 
 @dataclass(eq=False)
 class Row:
+    """One specialization, with its cold and warm costs. `Event` describes the first fields."""
+
     module: str
     function: str
     file: str
@@ -65,105 +71,115 @@ class Row:
     size: int | None = None
     cold: Cost = field(default_factory=Cost)
     warm: Cost = field(default_factory=Cost)
-    #: By stage: "original", "specialized", "cuda" and "ptx".
+    #: The function's code by stage: "original", "specialized", "cuda" and "ptx".
     texts: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
+        """The function's name, with its module unless that is the main script or is unknown."""
         return self.function if self.module in ("__main__", "None") else self.full_name
 
     @property
     def full_name(self) -> str:
+        """The function's module and qualified name."""
         return f"{self.module}.{self.function}"
 
     @property
     def call(self) -> str:
+        """The specialization written like a call, as in `fir(float32, n=8)`."""
         return call_text(self.name, self.signature, self.constants)
 
     @property
     def speed_up(self) -> float | None:
-        return (
-            self.cold.seconds / self.warm.seconds
-            if self.cold.seconds and self.warm.seconds
-            else None
-        )
+        """The cold time divided by the warm time, or None if either side is missing."""
+        cold, warm = self.cold.seconds, self.warm.seconds
+        return cold / warm if cold and warm else None
 
     @property
     def note(self) -> str:
+        """A few words on why the cache did not help this row, or nothing if it did."""
         if "uncached" in (self.cold.outcome, self.warm.outcome):
-            return "cannot be cached"
+            return CANNOT_BE_CACHED
         if self.warm.compiles:
-            return "missed when warm"
+            return MISSED_WHEN_WARM
         if self.warm.outcome == "discarded":
-            return "fails in every run"
+            return ALWAYS_FAILS
         return "gave no code" if self.cold.outcome == "discarded" else ""
 
     def side(self, name: str) -> Cost:
+        """Return the cost on the side "cold" or "warm"."""
         return self.cold if name == "cold" else self.warm
 
+    def add(self, side: str, event: RecordedEvent) -> None:
+        """Count an event on one side, and take from it the details that the row still lacks."""
+        self.return_type = self.return_type or event.return_type
+        self.size = self.size or event.size
+        self.texts = self.texts or dict(event.texts)
+        cost = self.side(side)
+        cost.causes += [cause for cause in event.causes if cause not in cost.causes]
+        cost.add(event)
 
-@dataclass
-class Run:
-    #: By `time.perf_counter`.
-    start: float
-    end: float
-    events: Sequence[Line]
 
+class ProfileSummary:
+    """The costs of a profile: a row for each specialization, and the totals of each side.
 
-class Summary:
-    def __init__(self, title: str, runs: Mapping[str, Run], is_rerun: bool) -> None:
-        """Without `is_rerun` there was one run, whose compiles are cold and whose hits warm."""
-        self.title, self.runs, self.is_rerun = title, runs, is_rerun
+    With `is_rerun`, the sides are two runs of a program. Otherwise they are the compiles and the
+    hits of a single run.
+    """
+
+    def __init__(self, title: str, recordings: Mapping[str, SideRecording], is_rerun: bool) -> None:
+        self.title = title
+        self.recordings = recordings
+        self.is_rerun = is_rerun
         self.totals = {side: Cost() for side in SIDES}
-        #: For each side, the row of each of its events.
-        self.placed: dict[str, list[tuple[Row, Line]]] = {side: [] for side in SIDES}
-        twins: dict[str, dict[str | None, Row]] = {}
+        #: The events of each side, each with its row.
+        self.events: dict[str, list[tuple[Row, RecordedEvent]]] = {side: [] for side in SIDES}
+        rows_by_label: dict[Hashable, dict[str | None, Row]] = {}
         for side in SIDES:
-            events = runs[side].events
-            peers = events if is_rerun else [e for run in runs.values() for e in run.events]
-            keys = {event["key"] for event in peers}
-            for event in events:
-                shown = json.dumps([*map(event.get, _IDENTITY)])
-                row = _row_for(event, twins.setdefault(shown, {}), keys)
-                row.return_type = row.return_type or event["return_type"]
-                row.size = row.size or event["size"]
-                row.texts = row.texts or dict(event.get("texts", {}))
-                cost = row.side(side)
-                cost.causes += [cause for cause in event["causes"] if cause not in cost.causes]
-                cost.add(event)
+            sides_of_run = [side] if is_rerun else SIDES
+            keys = {event.key for each in sides_of_run for event in recordings[each].events}
+            for event in recordings[side].events:
+                row = _row_for(event, rows_by_label.setdefault(_label(event), {}), keys)
+                row.add(side, event)
                 self.totals[side].add(event)
-                self.placed[side].append((row, event))
-        rows = dict.fromkeys(row for side in SIDES for row, _ in self.placed[side])
+                self.events[side].append((row, event))
+        rows = dict.fromkeys(row for side in SIDES for row, _ in self.events[side])
+        #: The costliest row comes first.
         self.rows = sorted(rows, key=lambda row: -row.cold.seconds - row.warm.seconds)
 
-    @property
-    def size(self) -> int:
-        return sum(row.size or 0 for row in self.rows)
-
     def phases(self) -> list[str]:
+        """Return the phases that took place on either side, in their usual order."""
         return [name for name in PHASES if any(name in t.phases for t in self.totals.values())]
 
 
-def _row_for(event: Line, twins: dict[str | None, Row], keys: set[str | None]) -> Row:
-    """Closures can differ in their keys alone, and a key can change between the runs.
+def _label(event: RecordedEvent) -> Hashable:
+    """Return all that a reader can see of which specialization an event is for."""
+    call = event.signature, tuple(event.constants.items())
+    return event.module, event.function, event.line, event.target, event.arch, call
 
-    So a new key takes over a row whose own key this run never uses.
+
+def _row_for(
+    event: RecordedEvent, rows_by_key: dict[str | None, Row], keys_of_run: set[str | None]
+) -> Row:
+    """Return an event's row among those with the same label, and add one if it has none.
+
+    Two closures can differ in their keys alone, and then each needs a row. But a function's key can
+    also change between the runs. So a new key takes over a row whose key this run never uses.
     """
-    key = event["key"]
-    if key not in twins:
-        unused = [old for old in twins if old not in keys]
-        fields = {name: event[name] for name in (*_IDENTITY, "file")}
-        fields["signature"] = tuple(event["signature"])
-        twins[key] = twins.pop(unused[0]) if unused else Row(**fields)
-    return twins[key]
+    if event.key not in rows_by_key:
+        unused = [key for key in rows_by_key if key not in keys_of_run]
+        rows_by_key[event.key] = rows_by_key.pop(unused[0]) if unused else _new_row(event)
+    return rows_by_key[event.key]
 
 
-def split(events: Iterable[Line], start: float, end: float) -> dict[str, Run]:
-    """Of one run. A load goes where its entry's lookup went."""
-    sides: dict[str, list[Line]] = {side: [] for side in SIDES}
-    by_key: dict[str | None, str] = {}
-    for event in events:
-        if event["kind"] != "load":
-            by_key[event["key"]] = "warm" if event["kind"] == "hit" else "cold"
-        sides[by_key.get(event["key"], "warm")].append(event)
-    return {side: Run(start, end, found) for side, found in sides.items()}
+def _new_row(event: RecordedEvent) -> Row:
+    return Row(
+        module=event.module,
+        function=event.function,
+        file=event.file,
+        line=event.line,
+        target=event.target,
+        arch=event.arch,
+        signature=event.signature,
+        constants=event.constants,
+    )

@@ -1,4 +1,4 @@
-"""The commands that delete, and only ever what warmjit wrote."""
+"""`warmjit prune` and `warmjit clear`, which delete only files that warmjit wrote."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ def prune(options: Namespace, settings: Settings) -> Report:
     An entry goes if any option says so. With none, the size cap is applied. After a run that
     failed or is still going, no entry counts as unused.
     """
-    is_look = options.dry_run and not settings.may_write
-    store = folder.to_read(settings) if is_look else folder.to_change(settings, "prune")
+    is_read_only = options.dry_run and not settings.may_write
+    store = folder.to_read(settings) if is_read_only else folder.to_change(settings, "prune")
     if not os.path.isdir(store.path("entries")):
         return _report([], [], options.dry_run)
-    is_by_run, used = options.unused or options.run is not None, None
+    is_by_run = options.unused or options.run is not None
+    used = None
     if is_by_run:
         used = folder.entries_in_use(options, store, settings, "no entry is removed as unused")
     size = options.max_size
@@ -34,28 +35,31 @@ def prune(options: Namespace, settings: Settings) -> Report:
     since = 0 if options.older_than is None else time.time() - options.older_than
 
     def choose(ordered: Sequence[File], times: Mapping[str, float]) -> list[File]:
+        """Return the files to remove, given all of them in order of use, and their last uses."""
         kept = [f for f in ordered if times[f.name] >= since and (used is None or f.name in used)]
-        staying = set(kept).difference([] if size is None else eviction.excess(kept, size))
+        staying = set(kept)
+        if size is not None:
+            staying -= set(eviction.excess(kept, size))
         return [file for file in ordered if file not in staying]
 
     if options.dry_run:
         chosen = choose(*eviction.by_use(store, inventory.entries(store), settings.may_write))
-        return _report(chosen, chosen, True)
-    return _report(*eviction.prune(store, choose), False)
+        return _report(chosen, chosen, is_dry_run=True)
+    return _report(*eviction.prune(store, choose), is_dry_run=False)
 
 
 def clear(options: Namespace, settings: Settings) -> Report:
     """Remove every entry, and the record of runs."""
     refuse_changes(settings, "clear")
-    return _report(*eviction.clear(folder.to_read(settings)), False)
+    return _report(*eviction.clear(folder.to_read(settings)), is_dry_run=False)
 
 
-def _report(chosen: Sequence[File], removed: Sequence[File], is_dry: bool) -> Report:
-    size, stuck = sum(file.size for file in removed), len(chosen) - len(removed)
-    text = f"{'Would remove' if is_dry else 'Removed'} {entries_text(len(removed), size)}."
-    if stuck:
+def _report(chosen: Sequence[File], removed: Sequence[File], is_dry_run: bool) -> Report:
+    size, failed = sum(file.size for file in removed), len(chosen) - len(removed)
+    text = f"{'Would remove' if is_dry_run else 'Removed'} {entries_text(len(removed), size)}."
+    if failed:
         text += (
-            f"\n{entries_text(stuck)} could not be removed.\nFix: check the folder's permissions."
+            f"\n{entries_text(failed)} could not be removed.\nFix: check the folder's permissions."
         )
-    facts = {"removed": len(removed), "size": size, "failed": stuck, "dry_run": is_dry}
-    return Report(text, facts, int(bool(stuck)))
+    data = {"removed": len(removed), "size": size, "failed": failed, "dry_run": is_dry_run}
+    return Report(text, data, status=1 if failed else 0)
