@@ -69,6 +69,10 @@ class BrowserPage:
                 .data.buffer).filter(Boolean)).size"""
         return self.browser.execute_script(script, side)
 
+    def pixels(self, side):
+        script = "return document.getElementById(arguments[0]).toDataURL()"
+        return self.browser.execute_script(script, side)
+
     def picture(self, name):
         if folder := os.environ.get("SCREENSHOTS"):
             self.browser.execute_script("scrollTo(0, 0)")
@@ -120,6 +124,17 @@ def test_rows_sort_and_open_to_their_code(page, three_entries):
     (cold,) = page.all("#cold")
     ActionChains(page.browser).move_to_element_with_offset(cold, 0, -9).click().perform()
     assert "fir(array" in page.texts("#pointed")[0] and len(page.all("pre")) == 4
+
+
+def test_a_drag_zooms_a_timeline_and_a_double_click_undoes_it(page, three_entries):
+    page.open(three_entries.as_html())
+    (cold,) = page.all("#cold")
+    whole = page.pixels("cold")
+    ActionChains(page.browser).drag_and_drop_by_offset(cold, 100, 0).perform()
+    assert page.pixels("cold") != whole and page.all("pre") == []
+    # On the axis, so that the clicks open no row.
+    ActionChains(page.browser).move_to_element_with_offset(cold, 0, 15).double_click().perform()
+    assert page.pixels("cold") == whole
 
 
 def copy_of(event, number, start):
