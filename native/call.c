@@ -88,15 +88,15 @@ bool should_retry(void)
     return true;
 }
 
-static PyObject *run(PyObject *record, PyObject *const *values)
+static PyObject *run(PyObject *entry, PyObject *const *values)
 {
-    PyObject *positions = AT(record, POSITIONS), *passed = PyTuple_New(PyTuple_GET_SIZE(positions));
+    PyObject *positions = AT(entry, POSITIONS), *passed = PyTuple_New(PyTuple_GET_SIZE(positions));
     if (!passed)
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++)
         PyTuple_SET_ITEM(passed, i, Py_NewRef(values[PyLong_AsSsize_t(AT(positions, i))]));
     /* numba's wrappers take a tuple and keywords, and are called here as numba calls them. */
-    PyObject *action = AT(record, ACTION), *result;
+    PyObject *action = AT(entry, ACTION), *result;
     if (PyCFunction_CheckExact(action) &&
         PyCFunction_GET_FLAGS(action) == (METH_VARARGS | METH_KEYWORDS)) {
         PyCFunctionWithKeywords wrapper = (void *)PyCFunction_GET_FUNCTION(action);
@@ -111,25 +111,25 @@ static PyObject *run(PyObject *record, PyObject *const *values)
 /* Not inlined, so that the fingerprint is off the stack while the function runs and recurses. */
 static Py_NO_INLINE PyObject *look_up(PyObject *memo, PyObject *const *values)
 {
-    Print print;
-    start(&print, NULL);
-    PyObject *record = add_arguments(&print, memo, values) ? find(&print, memo) : NULL;
-    finish(&print);
-    return record;
+    Fingerprint fp;
+    start_fingerprint(&fp, NULL);
+    PyObject *entry = add_arguments(&fp, memo, values) ? find_entry(&fp, memo) : NULL;
+    release_fingerprint(&fp);
+    return entry;
 }
 
 PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
-    PyObject *memo = Py_XNewRef(((Front *)self)->memo), *record = NULL, *result = NULL;
+    PyObject *memo = Py_XNewRef(((JittedBase *)self)->memo), *entry = NULL, *result = NULL;
     Bound bound;
     if (memo && bind_call(&bound, memo, args, nargsf, kwnames)) {
-        if ((record = look_up(memo, bound.value)))
-            result = run(record, bound.value);
+        if ((entry = look_up(memo, bound.value)))
+            result = run(entry, bound.value);
         release_bound(&bound);
     }
     Py_XDECREF(memo);
-    if (record) {
-        Py_DECREF(record);
+    if (entry) {
+        Py_DECREF(entry);
         return result;
     }
     PyObject *slow = should_retry() ? PyObject_GetAttr(self, call_name) : NULL;
@@ -138,31 +138,31 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
     return result;
 }
 
-/* What Python files a record under: the hash, the words and the objects. Or None. */
-PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
+/* What Python files a entry under: the hash, the words and the objects. Or None. */
+PyObject *get_fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    Front *front;
+    JittedBase *jitted;
     PyObject *values;
     long long threads, form;
     if (!PyArg_ParseTuple(
-            args, "O!O!LL", &FrontType, &front, &PyTuple_Type, &values, &threads, &form))
+            args, "O!O!LL", &JittedBaseType, &jitted, &PyTuple_Type, &values, &threads, &form))
         return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(values);
-    if (!front->memo || count != PyTuple_GET_SIZE(AT(front->memo, NAMES)) || count > MAX_PARAMETERS)
+    if (!jitted->memo || count != PyTuple_GET_SIZE(AT(jitted->memo, NAMES)) || count > MAX_PARAMETERS)
         Py_RETURN_NONE;
 
-    PyObject *memo = Py_NewRef(front->memo), *result;
-    Print print;
-    Cargo cargo;
-    start(&print, NULL);
-    if ((AT(memo, LIMITS) == Py_None || start_launch(&print, &cargo, memo, threads, form)) &&
-        add_arguments(&print, memo, &AT(values, 0)))
-        result = Py_BuildValue("Ky#N", (unsigned long long)print.hash, (char *)print.word,
-                               (Py_ssize_t)(print.words * sizeof *print.word),
-                               tuple_of(print.object, print.objects));
+    PyObject *memo = Py_NewRef(jitted->memo), *result;
+    Fingerprint fp;
+    LaunchArguments launch_args;
+    start_fingerprint(&fp, NULL);
+    if ((AT(memo, LIMITS) == Py_None || start_launch(&fp, &launch_args, memo, threads, form)) &&
+        add_arguments(&fp, memo, &AT(values, 0)))
+        result = Py_BuildValue("Ky#N", (unsigned long long)fp.hash, (char *)fp.word,
+                               (Py_ssize_t)(fp.words * sizeof *fp.word),
+                               tuple_of(fp.object, fp.objects));
     else
         result = should_retry() ? Py_NewRef(Py_None) : NULL;
-    finish(&print);
+    release_fingerprint(&fp);
     Py_DECREF(memo);
     return result;
 }

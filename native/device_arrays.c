@@ -50,7 +50,7 @@ static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
 }
 
 /* An array in C order gets the strides that follow from its shape, whatever it claimed. */
-static bool settle_strides(Array *array, int64_t unit)
+static bool normalize_strides(Array *array, int64_t unit)
 {
     int64_t *shape = array->layout, *strides = shape + array->ndim;
     int64_t compact[MAX_DIMENSIONS], size = 1;
@@ -120,83 +120,83 @@ static bool read_view(Array *array, PyObject *view, bool counts_bytes)
                    read_all(AT(view, STRIDES), array->layout + array->ndim) == array->ndim &&
                    read_one(AT(view, ADDRESS), &array->address, INT64_MAX) &&
                    read_one(AT(view, DEVICE), &array->device, INT32_MAX) &&
-                   settle_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
+                   normalize_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
     array->interleaves = is_read && !array->is_contiguous && interleaves(array);
     return is_read;
 }
 
 /* All that Python or a kernel could rely on: its order, size, alignment, and what it overlaps. */
-static bool add_facts(Print *print, const Array *array)
+static bool add_facts(Fingerprint *fp, const Array *array)
 {
-    Cargo *cargo = print->cargo;
-    if (cargo->arrays == MAX_ARRAYS)
+    LaunchArguments *launch_args = fp->launch_args;
+    if (launch_args->arrays == MAX_ARRAYS)
         return false;
     uint64_t overlaps = 0;
-    for (int i = 0; i < cargo->arrays; i++)
-        overlaps |= (uint64_t)(array->low < cargo->span[i].high && cargo->span[i].low < array->high)
+    for (int i = 0; i < launch_args->arrays; i++)
+        overlaps |= (uint64_t)(array->low < launch_args->span[i].high && launch_args->span[i].low < array->high)
                     << i;
-    cargo->device = array->device;
-    cargo->span[cargo->arrays].low = array->low;
-    cargo->span[cargo->arrays++].high = array->high;
+    launch_args->device = array->device;
+    launch_args->span[launch_args->arrays].low = array->low;
+    launch_args->span[launch_args->arrays++].high = array->high;
 
-    uint64_t bits = array->address | cargo->limits->alignment, alignment = bits & -bits;
-    bool is_small = array->largest < cargo->limits->small;
+    uint64_t bits = array->address | launch_args->limits->alignment, alignment = bits & -bits;
+    bool is_small = array->largest < launch_args->limits->small;
     int flags = array->interleaves << 4 | !array->address << 3 | array->is_empty << 2 |
                 is_small << 1 | array->is_contiguous;
     uint64_t word = (uint64_t)array->device << 32 | alignment << 16 | array->ndim << 8 | flags;
-    return add_word(print, word) && add_word(print, overlaps);
+    return add_word(fp, word) && add_word(fp, overlaps);
 }
 
 /* Its address, extents and strides. In C order, the kernel knows the last stride. */
-static bool add_parameters(Cargo *cargo, const Array *array)
+static bool add_parameters(LaunchArguments *launch_args, const Array *array)
 {
-    bool added = add_number(cargo, (Number){UNSIGNED, .integer = array->address});
+    bool added = add_number(launch_args, (Number){UNSIGNED, .integer = array->address});
     for (Py_ssize_t i = 0; i < 2 * array->ndim - array->is_contiguous; i++)
-        added &= add_number(cargo, (Number){SIGNED, .integer = array->layout[i]});
+        added &= add_number(launch_args, (Number){SIGNED, .integer = array->layout[i]});
     return added;
 }
 
 /* Joining two streams is Python's work. */
-static bool shares_stream(Cargo *cargo, PyObject *ask, PyObject *device)
+static bool shares_stream(LaunchArguments *launch_args, PyObject *get_stream, PyObject *device)
 {
-    if (ask == cargo->asked)
+    if (get_stream == launch_args->stream_getter)
         return true;
     void *stream = NULL;
-    if (ask != Py_None) {
-        PyObject *answer = PyObject_CallOneArg(ask, device);
+    if (get_stream != Py_None) {
+        PyObject *answer = PyObject_CallOneArg(get_stream, device);
         stream = answer ? PyLong_AsVoidPtr(answer) : NULL;
         Py_XDECREF(answer);
         if (PyErr_Occurred())
             return false;
     }
-    bool shares = !cargo->asked || stream == cargo->stream;
-    cargo->asked = ask;
-    cargo->stream = stream;
+    bool shares = !launch_args->stream_getter || stream == launch_args->stream;
+    launch_args->stream_getter = get_stream;
+    launch_args->stream = stream;
     return shares;
 }
 
-static bool add_all(Print *print, const Array *array, PyObject *view, PyObject *ask, PyObject *axes)
+static bool add_all(Fingerprint *fp, const Array *array, PyObject *view, PyObject *get_stream, PyObject *axes)
 {
-    return add_facts(print, array) && add_extents(print, axes, array->layout, array->ndim) &&
-           add_parameters(print->cargo, array) && add_object(print, AT(view, DTYPE)) &&
-           shares_stream(print->cargo, ask, AT(view, DEVICE));
+    return add_facts(fp, array) && add_extents(fp, axes, array->layout, array->ndim) &&
+           add_parameters(fp->launch_args, array) && add_object(fp, AT(view, DTYPE)) &&
+           shares_stream(fp->launch_args, get_stream, AT(view, DEVICE));
 }
 
-bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes)
+bool add_foreign_array(Fingerprint *fp, PyObject *value, PyObject *array_reader, PyObject *axes)
 {
     Array array;
-    PyObject *view = PyObject_CallOneArg(AT(source, VIEW), value);
-    bool added = view && read_view(&array, view, AT(source, COUNTS_BYTES) == Py_True) &&
-                 add_all(print, &array, view, AT(source, STREAM), axes);
+    PyObject *view = PyObject_CallOneArg(AT(array_reader, VIEW), value);
+    bool added = view && read_view(&array, view, AT(array_reader, COUNTS_BYTES) == Py_True) &&
+                 add_all(fp, &array, view, AT(array_reader, STREAM), axes);
     Py_XDECREF(view);
     return added;
 }
 
-bool add_own_array(Print *print, PyObject *value, PyObject *axes)
+bool add_own_array(Fingerprint *fp, PyObject *value, PyObject *axes)
 {
     DeviceArrayBase *own = (DeviceArrayBase *)value;
     return own->is_read && own->epoch == epoch &&
-           add_all(print, &own->array, own->view, Py_None, axes);
+           add_all(fp, &own->array, own->view, Py_None, axes);
 }
 
 static PyObject *get_view(PyObject *self, void *Py_UNUSED(closure))

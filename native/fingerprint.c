@@ -1,4 +1,4 @@
-/* Reduces arguments to a fingerprint, and finds its record.
+/* Reduces arguments to a fingerprint, and finds its entry.
  *
  * Each value adds its class first, and the class fixes how many words follow. So the words of two
  * different argument lists cannot run together.
@@ -16,130 +16,130 @@
 
 typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
 
-static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth);
+static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth);
 
-static bool hold(Print *print, PyObject *object)
+static bool hold(Fingerprint *fp, PyObject *object)
 {
-    if (print->objects == MAX_OBJECTS)
+    if (fp->objects == MAX_OBJECTS)
         return false;
-    print->object[print->objects++] = Py_NewRef(object);
+    fp->object[fp->objects++] = Py_NewRef(object);
     return true;
 }
 
-/* The record keeps the object alive, so its address cannot come to mean another. */
-static bool add_identity(Print *print, PyObject *object)
+/* The entry keeps the object alive, so its address cannot come to mean another. */
+static bool add_identity(Fingerprint *fp, PyObject *object)
 {
-    return add_word(print, (uintptr_t)object) && hold(print, object);
+    return add_word(fp, (uintptr_t)object) && hold(fp, object);
 }
 
-bool add_object(Print *print, PyObject *object)
+bool add_object(Fingerprint *fp, PyObject *object)
 {
     Py_hash_t hash = PyObject_Hash(object);
-    mix(print, hash);
-    return hash != -1 && hold(print, object);
+    mix(fp, hash);
+    return hash != -1 && hold(fp, object);
 }
 
-static bool add_token(Print *print, PyObject *reader, PyObject *value)
+static bool add_token(Fingerprint *fp, PyObject *reader, PyObject *value)
 {
     PyObject *token = PyObject_CallOneArg(reader, value);
-    bool added = token && add_object(print, token);
+    bool added = token && add_object(fp, token);
     Py_XDECREF(token);
     return added;
 }
 
 /* `axes` is True for all of them. */
-bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t ndim)
+bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize_t ndim)
 {
     for (Py_ssize_t i = 0; i < (axes == Py_True ? ndim : PyTuple_GET_SIZE(axes)); i++) {
         Py_ssize_t axis = axes == Py_True ? i : PyLong_AsSsize_t(AT(axes, i));
-        if (axis < -ndim || axis >= ndim || !add_word(print, shape[axis < 0 ? axis + ndim : axis]))
+        if (axis < -ndim || axis >= ndim || !add_word(fp, shape[axis < 0 ? axis + ndim : axis]))
             return false;
     }
     return true;
 }
 
-static bool add_integer(Print *print, int form, int64_t bits, bool by_value)
+static bool add_integer(Fingerprint *fp, int form, int64_t bits, bool by_value)
 {
-    Cargo *cargo = print->cargo;
-    bool is_small = cargo && bits >= 0 && bits < cargo->limits->small;
-    return add_word(print, form << 1 | is_small) && (!by_value || add_word(print, bits)) &&
-           (!cargo || add_number(cargo, (Number){form, .integer = bits}));
+    LaunchArguments *launch_args = fp->launch_args;
+    bool is_small = launch_args && bits >= 0 && bits < launch_args->limits->small;
+    return add_word(fp, form << 1 | is_small) && (!by_value || add_word(fp, bits)) &&
+           (!launch_args || add_number(launch_args, (Number){form, .integer = bits}));
 }
 
 /* By its bits: 0.0 and -0.0 differ, and a NaN matches itself. */
-static bool add_real(Print *print, double real, bool by_value)
+static bool add_real(Fingerprint *fp, double real, bool by_value)
 {
     Number number = {REAL, .real = real};
-    return (!by_value || add_word(print, number.integer)) &&
-           (!print->cargo || add_number(print->cargo, number));
+    return (!by_value || add_word(fp, number.integer)) &&
+           (!fp->launch_args || add_number(fp->launch_args, number));
 }
 
-static bool add_int(Print *print, PyObject *value, bool by_value)
+static bool add_int(Fingerprint *fp, PyObject *value, bool by_value)
 {
     int overflow;
     int64_t bits = PyLong_AsLongLongAndOverflow(value, &overflow);
     if (overflow)
         bits = PyLong_AsUnsignedLongLong(value);
     return !(overflow && PyErr_Occurred()) &&
-           add_integer(print, overflow ? UNSIGNED : SIGNED, bits, by_value);
+           add_integer(fp, overflow ? UNSIGNED : SIGNED, bits, by_value);
 }
 
 /* A NumPy scalar, by its type code. Its value follows the header of the object. */
-static Outcome add_scalar(Print *print, PyObject *value, int code, bool by_value)
+static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_value)
 {
     const void *at = value + 1;
     const float *single = at;
     const double *wide = at;
     switch (code) {
-    case 'b': return add_integer(print, SIGNED, *(const int8_t *)at, by_value);
-    case 'h': return add_integer(print, SIGNED, *(const int16_t *)at, by_value);
-    case 'i': return add_integer(print, SIGNED, *(const int32_t *)at, by_value);
-    case 'l': return add_integer(print, SIGNED, *(const long *)at, by_value);
-    case 'q': return add_integer(print, SIGNED, *(const int64_t *)at, by_value);
+    case 'b': return add_integer(fp, SIGNED, *(const int8_t *)at, by_value);
+    case 'h': return add_integer(fp, SIGNED, *(const int16_t *)at, by_value);
+    case 'i': return add_integer(fp, SIGNED, *(const int32_t *)at, by_value);
+    case 'l': return add_integer(fp, SIGNED, *(const long *)at, by_value);
+    case 'q': return add_integer(fp, SIGNED, *(const int64_t *)at, by_value);
     case '?':
-    case 'B': return add_integer(print, UNSIGNED, *(const uint8_t *)at, by_value);
-    case 'e': /* A kernel takes a float16 as its bits. */
-    case 'H': return add_integer(print, UNSIGNED, *(const uint16_t *)at, by_value);
-    case 'I': return add_integer(print, UNSIGNED, *(const uint32_t *)at, by_value);
-    case 'L': return add_integer(print, UNSIGNED, *(const unsigned long *)at, by_value);
-    case 'Q': return add_integer(print, UNSIGNED, *(const uint64_t *)at, by_value);
-    case 'd': return add_real(print, wide[0], by_value);
-    case 'D': return add_real(print, wide[0], by_value) && add_real(print, wide[1], by_value);
+    case 'B': return add_integer(fp, UNSIGNED, *(const uint8_t *)at, by_value);
+    case 'e': /* A kernel has_kernel_memo a float16 as its bits. */
+    case 'H': return add_integer(fp, UNSIGNED, *(const uint16_t *)at, by_value);
+    case 'I': return add_integer(fp, UNSIGNED, *(const uint32_t *)at, by_value);
+    case 'L': return add_integer(fp, UNSIGNED, *(const unsigned long *)at, by_value);
+    case 'Q': return add_integer(fp, UNSIGNED, *(const uint64_t *)at, by_value);
+    case 'd': return add_real(fp, wide[0], by_value);
+    case 'D': return add_real(fp, wide[0], by_value) && add_real(fp, wide[1], by_value);
     }
     /* Widening would make two different NaNs equal. */
     for (int part = 0; part < (code == 'F' ? 2 : 1); part++) {
         uint32_t bits;
         memcpy(&bits, single + part, sizeof bits);
-        if ((by_value && !add_word(print, bits)) || !add_real(print, single[part], false))
+        if ((by_value && !add_word(fp, bits)) || !add_real(fp, single[part], false))
             return FAILED;
     }
     return ADDED;
 }
 
-static bool add_array(Print *print, PyArrayObject *array, PyObject *axes)
+static bool add_array(Fingerprint *fp, PyArrayObject *array, PyObject *axes)
 {
     _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "extents are read as 64-bit numbers");
     int ndim = PyArray_NDIM(array);
-    return !print->cargo && /* Copying it to the device is Python's work. */
-           add_word(print, (uint64_t)ndim << 32 | (PyArray_FLAGS(array) & ARRAY_FLAGS)) &&
-           add_object(print, (PyObject *)PyArray_DESCR(array)) &&
-           add_extents(print, axes, (const int64_t *)PyArray_DIMS(array), ndim);
+    return !fp->launch_args && /* Copying it to the device is Python's work. */
+           add_word(fp, (uint64_t)ndim << 32 | (PyArray_FLAGS(array) & ARRAY_FLAGS)) &&
+           add_object(fp, (PyObject *)PyArray_DESCR(array)) &&
+           add_extents(fp, axes, (const int64_t *)PyArray_DIMS(array), ndim);
 }
 
-static Outcome add_items(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth)
+static Outcome add_items(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     /* A list is copied, since it could change while its items are read. */
     PyObject *items = PyList_Check(value) ? PyList_AsTuple(value) : Py_NewRef(value);
-    Outcome outcome = items && depth < MAX_DEPTH && add_word(print, PyTuple_GET_SIZE(items));
+    Outcome outcome = items && depth < MAX_DEPTH && add_word(fp, PyTuple_GET_SIZE(items));
     for (Py_ssize_t i = 0; outcome == ADDED && i < PyTuple_GET_SIZE(items); i++)
-        outcome = add_value(print, memo, AT(items, i), rule, depth + 1);
+        outcome = add_value(fp, memo, AT(items, i), rule, depth + 1);
     Py_XDECREF(items);
     return outcome;
 }
 
 /* A value whose class Python has classified. */
 static Outcome add_kind(
-    Print *print, PyObject *memo, PyObject *kind, PyObject *value, PyObject *rule, int depth)
+    Fingerprint *fp, PyObject *memo, PyObject *kind, PyObject *value, PyObject *rule, int depth)
 {
     int code = PyBytes_Check(kind) ? *PyBytes_AS_STRING(kind) : 0;
     bool is_array = code == '[' || PyTuple_Check(kind);
@@ -147,42 +147,42 @@ static Outcome add_kind(
     PyObject *axes = AT(rule, AXES);
     if (kind == Py_None || (!is_array && PyObject_IsTrue(axes)))
         return UNKNOWN;
-    if (!add_identity(print, (PyObject *)Py_TYPE(value)))
+    if (!add_identity(fp, (PyObject *)Py_TYPE(value)))
         return FAILED;
     switch (code) {
-    case '[': return add_array(print, (PyArrayObject *)value, axes);
-    case '(': return add_items(print, memo, value, rule, depth);
-    case '@': return add_identity(print, value);
-    case '=': return add_object(print, value);
+    case '[': return add_array(fp, (PyArrayObject *)value, axes);
+    case '(': return add_items(fp, memo, value, rule, depth);
+    case '@': return add_identity(fp, value);
+    case '=': return add_object(fp, value);
     case 0: break;
-    default: return add_scalar(print, value, code, by_value);
+    default: return add_scalar(fp, value, code, by_value);
     }
     if (is_array)
-        return print->cargo && add_borrowed_array(print, value, kind, axes);
-    return add_token(print, kind, value);
+        return fp->launch_args && add_foreign_array(fp, value, kind, axes);
+    return add_token(fp, kind, value);
 }
 
-static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject *rule, int depth)
+static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     PyTypeObject *type = Py_TYPE(value);
     bool by_value = AT(rule, BY_VALUE) == Py_True;
     uintptr_t tag = (uintptr_t)type; /* These classes are never freed. */
     if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest, so it is not looked up. */
-        return add_word(print, tag) && add_array(print, (PyArrayObject *)value, AT(rule, AXES));
+        return add_word(fp, tag) && add_array(fp, (PyArrayObject *)value, AT(rule, AXES));
     if (type->tp_base == &DeviceArrayBaseType)
-        return print->cargo && add_word(print, (uintptr_t)&DeviceArrayBaseType) &&
-               add_own_array(print, value, AT(rule, AXES));
+        return fp->launch_args && add_word(fp, (uintptr_t)&DeviceArrayBaseType) &&
+               add_own_array(fp, value, AT(rule, AXES));
     if (type == &PyLong_Type || type == &PyBool_Type)
-        return add_word(print, tag) && add_int(print, value, by_value);
+        return add_word(fp, tag) && add_int(fp, value, by_value);
     if (type == &PyFloat_Type)
-        return add_word(print, tag) && add_real(print, PyFloat_AS_DOUBLE(value), by_value);
+        return add_word(fp, tag) && add_real(fp, PyFloat_AS_DOUBLE(value), by_value);
     if (type == &PyComplex_Type)
-        return add_word(print, tag) && add_real(print, PyComplex_RealAsDouble(value), by_value) &&
-               add_real(print, PyComplex_ImagAsDouble(value), by_value);
+        return add_word(fp, tag) && add_real(fp, PyComplex_RealAsDouble(value), by_value) &&
+               add_real(fp, PyComplex_ImagAsDouble(value), by_value);
     if (value == Py_None || type == &PyUnicode_Type || type == &PyBytes_Type)
-        return add_word(print, tag) && (!by_value || add_object(print, value));
+        return add_word(fp, tag) && (!by_value || add_object(fp, value));
     if (type == &PyTuple_Type || (type == &PyList_Type && by_value))
-        return add_word(print, tag) ? add_items(print, memo, value, rule, depth) : FAILED;
+        return add_word(fp, tag) ? add_items(fp, memo, value, rule, depth) : FAILED;
 
     PyObject *kinds = AT(memo, KINDS);
     PyObject *kind = Py_XNewRef(PyDict_GetItemWithError(kinds, (PyObject *)type));
@@ -190,53 +190,53 @@ static Outcome add_value(Print *print, PyObject *memo, PyObject *value, PyObject
         kind = PyObject_GetItem(kinds, (PyObject *)type); /* This classifies it. */
     /* That ran Python code, which could have given the value another class. */
     Outcome outcome =
-        kind && type == Py_TYPE(value) ? add_kind(print, memo, kind, value, rule, depth) : FAILED;
+        kind && type == Py_TYPE(value) ? add_kind(fp, memo, kind, value, rule, depth) : FAILED;
     Py_XDECREF(kind);
     return outcome;
 }
 
-bool add_arguments(Print *print, PyObject *memo, PyObject *const *values)
+bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values)
 {
     PyObject *rules = AT(memo, RULES);
-    Cargo *cargo = print->cargo;
+    LaunchArguments *launch_args = fp->launch_args;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
         PyObject *rule = AT(rules, i), *reader = AT(rule, READER);
-        Outcome outcome = add_value(print, memo, values[i], rule, 0);
+        Outcome outcome = add_value(fp, memo, values[i], rule, 0);
         if (outcome == UNKNOWN) {
-            outcome = reader != Py_None && add_word(print, TOKEN) &&
-                      add_token(print, reader, values[i]);
-            if (cargo)
-                cargo->numbers = cargo->first[i];
+            outcome = reader != Py_None && add_word(fp, TOKEN) &&
+                      add_token(fp, reader, values[i]);
+            if (launch_args)
+                launch_args->numbers = launch_args->first[i];
         }
         if (outcome == FAILED)
             return false;
-        if (cargo)
-            cargo->first[i + 1] = cargo->numbers;
+        if (launch_args)
+            launch_args->first[i + 1] = launch_args->numbers;
     }
     return true;
 }
 
 /* The hash counts too: it changes when the fields of a dtype are renamed in place. */
-static bool matches(const Print *print, PyObject *record)
+static bool matches(const Fingerprint *fp, PyObject *entry)
 {
-    PyObject *words = AT(record, WORDS), *objects = AT(record, OBJECTS);
-    Py_ssize_t size = print->words * sizeof(uint64_t);
-    bool same = PyLong_AsUnsignedLongLongMask(AT(record, HASH)) == print->hash &&
-                PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == print->objects &&
-                !memcmp(PyBytes_AS_STRING(words), print->word, size);
-    for (int i = 0; same && i < print->objects; i++)
-        same = AT(objects, i) == print->object[i] ||
-               PyObject_RichCompareBool(AT(objects, i), print->object[i], Py_EQ) == 1;
+    PyObject *words = AT(entry, WORDS), *objects = AT(entry, OBJECTS);
+    Py_ssize_t size = fp->words * sizeof(uint64_t);
+    bool same = PyLong_AsUnsignedLongLongMask(AT(entry, HASH)) == fp->hash &&
+                PyBytes_GET_SIZE(words) == size && PyTuple_GET_SIZE(objects) == fp->objects &&
+                !memcmp(PyBytes_AS_STRING(words), fp->word, size);
+    for (int i = 0; same && i < fp->objects; i++)
+        same = AT(objects, i) == fp->object[i] ||
+               PyObject_RichCompareBool(AT(objects, i), fp->object[i], Py_EQ) == 1;
     return same;
 }
 
 /* The table is a list of tuples of records, and its length is a power of two. */
-PyObject *find(const Print *print, PyObject *memo)
+PyObject *find_entry(const Fingerprint *fp, PyObject *memo)
 {
     PyObject *table = AT(memo, TABLE), *found = NULL;
-    PyObject *bucket = Py_NewRef(PyList_GET_ITEM(table, print->hash & (Py_SIZE(table) - 1)));
+    PyObject *bucket = Py_NewRef(PyList_GET_ITEM(table, fp->hash & (Py_SIZE(table) - 1)));
     for (Py_ssize_t i = 0; !found && i < PyTuple_GET_SIZE(bucket); i++) {
-        if (matches(print, AT(bucket, i)))
+        if (matches(fp, AT(bucket, i)))
             found = Py_NewRef(AT(bucket, i));
         else if (PyErr_Occurred())
             break;

@@ -4,7 +4,7 @@
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    Front *kernel;
+    JittedBase *kernel;
     PyObject *weak_references;
     int64_t grid[3], block[3], shared;
     PyObject *stream; /* The rest is from its `_direct`. NULL for none. */
@@ -13,7 +13,7 @@ typedef struct {
     unsigned long long counts; /* The address of an indirect launch's grid, or 0. */
 } Launch;
 
-/* The action of a kernel's record, as `LoadedKernel.recipe` packs it. */
+/* The action of a kernel's entry, as `LoadedKernel.descriptor` packs it. */
 typedef struct {
     int (*get_context)(void **context);
     int (*push)(void *context);
@@ -22,9 +22,9 @@ typedef struct {
                   unsigned shared, void *stream, void **parameters, void **extra);
     void *context, *function;
     int64_t max_threads, reserved, max_shared;
-    int64_t blocks, trouble; /* Of an indirect launch: its real grid, and its last parameter. */
+    int64_t blocks, overflow_flag; /* Of an indirect launch: its real grid, and its last parameter. */
     char codes[]; /* For each number, a letter of the struct module. */
-} Recipe;
+} LaunchDescriptor;
 
 static const Limits *limits_of(PyObject *memo)
 {
@@ -33,13 +33,13 @@ static const Limits *limits_of(PyObject *memo)
 
 /* `form` is 0 for a direct launch that is made here, Python's own number for one that Python makes,
  * and the negative of that for an indirect one that is made here. */
-bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads, int64_t form)
+bool start_launch(Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form)
 {
-    cargo->limits = limits_of(memo);
-    cargo->numbers = cargo->arrays = cargo->first[0] = 0;
-    cargo->stream = cargo->asked = NULL;
-    start(print, cargo);
-    return add_word(print, epoch << 1 | (threads < cargo->limits->small)) && add_word(print, form);
+    launch_args->limits = limits_of(memo);
+    launch_args->numbers = launch_args->arrays = launch_args->first[0] = 0;
+    launch_args->stream = launch_args->stream_getter = NULL;
+    start_fingerprint(fp, launch_args);
+    return add_word(fp, epoch << 1 | (threads < launch_args->limits->small)) && add_word(fp, form);
 }
 
 #define PUT(type, value)                                                                   \
@@ -72,53 +72,53 @@ static bool put(char *buffer, size_t *size, char code, Number number)
     return false;
 }
 
-static bool pack(char *buffer, size_t *size, const char *codes, PyObject *positions, Cargo *cargo)
+static bool pack(char *buffer, size_t *size, const char *codes, PyObject *positions, LaunchArguments *launch_args)
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++) {
         Py_ssize_t position = PyLong_AsSsize_t(AT(positions, i));
-        for (int n = cargo->first[position]; n < cargo->first[position + 1]; n++)
-            if (!put(buffer, size, *codes++, cargo->number[n]))
+        for (int n = launch_args->first[position]; n < launch_args->first[position + 1]; n++)
+            if (!put(buffer, size, *codes++, launch_args->number[n]))
                 return false;
     }
     return !*codes;
 }
 
 /* A launch that the driver refuses has not run, so Python may try it again and word the error. */
-static bool run(const Launch *self, PyObject *record, Cargo *cargo)
+static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_args)
 {
-    const Recipe *recipe = (const Recipe *)PyBytes_AS_STRING(AT(record, ACTION));
+    const LaunchDescriptor *descriptor = (const LaunchDescriptor *)PyBytes_AS_STRING(AT(entry, ACTION));
     const int64_t *grid = self->grid, *block = self->block;
-    int64_t shared = self->shared + recipe->reserved;
+    int64_t shared = self->shared + descriptor->reserved;
     _Alignas(8) char buffer[(MAX_NUMBERS + 2) * 8];
     size_t size = 0;
-    if (block[0] * block[1] * block[2] > recipe->max_threads || shared > recipe->max_shared ||
-        !pack(buffer, &size, recipe->codes, AT(record, POSITIONS), cargo))
+    if (block[0] * block[1] * block[2] > descriptor->max_threads || shared > descriptor->max_shared ||
+        !pack(buffer, &size, descriptor->codes, AT(entry, POSITIONS), launch_args))
         return false;
     if (self->stream) {
-        if (cargo->stream || cargo->device != self->device || self->epoch != epoch)
+        if (launch_args->stream || launch_args->device != self->device || self->epoch != epoch)
             return false;
-        cargo->stream = (void *)(uintptr_t)self->handle;
+        launch_args->stream = (void *)(uintptr_t)self->handle;
     }
     if (!grid[0] || !grid[1] || !grid[2])
         return true;
     if (self->counts) {
         put(buffer, &size, 'P', (Number){UNSIGNED, .integer = self->counts});
-        put(buffer, &size, 'P', (Number){UNSIGNED, .integer = recipe->trouble});
+        put(buffer, &size, 'P', (Number){UNSIGNED, .integer = descriptor->overflow_flag});
     }
 
-    unsigned width = self->counts ? recipe->blocks : grid[0];
+    unsigned width = self->counts ? descriptor->blocks : grid[0];
     void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *current;
-    int status = recipe->get_context(&current);
-    bool must_switch = !status && current != recipe->context;
-    if (status || (must_switch && recipe->push(recipe->context)))
+    int status = descriptor->get_context(&current);
+    bool must_switch = !status && current != descriptor->context;
+    if (status || (must_switch && descriptor->push(descriptor->context)))
         return false;
     /* The driver blocks while its queue is full. */
     Py_BEGIN_ALLOW_THREADS
-    status = recipe->launch(recipe->function, width, grid[1], grid[2], block[0], block[1],
-                            block[2], shared, cargo->stream, NULL, size ? extra : NULL);
+    status = descriptor->launch(descriptor->function, width, grid[1], grid[2], block[0], block[1],
+                            block[2], shared, launch_args->stream, NULL, size ? extra : NULL);
     Py_END_ALLOW_THREADS
     if (must_switch)
-        recipe->pop(&current);
+        descriptor->pop(&current);
     return !status;
 }
 
@@ -132,19 +132,19 @@ static PyObject *request_of(const Launch *self)
 static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
     Launch *self = (Launch *)object;
-    PyObject *memo = Py_XNewRef(self->kernel->memo), *record = NULL;
+    PyObject *memo = Py_XNewRef(self->kernel->memo), *entry = NULL;
     bool launched = false;
     Bound bound;
     if (memo && !is_paused && bind_call(&bound, memo, args, nargsf, kwnames)) {
-        Print print;
-        Cargo cargo;
-        launched = start_launch(&print, &cargo, memo, self->grid[0] * self->block[0], 0) &&
-                   add_arguments(&print, memo, bound.value) && (record = find(&print, memo)) &&
-                   run(self, record, &cargo);
-        finish(&print);
+        Fingerprint fp;
+        LaunchArguments launch_args;
+        launched = start_launch(&fp, &launch_args, memo, self->grid[0] * self->block[0], 0) &&
+                   add_arguments(&fp, memo, bound.value) && (entry = find_entry(&fp, memo)) &&
+                   run(self, entry, &launch_args);
+        release_fingerprint(&fp);
         release_bound(&bound);
     }
-    Py_XDECREF(record);
+    Py_XDECREF(entry);
     Py_XDECREF(memo);
     if (launched)
         Py_RETURN_NONE;
@@ -158,20 +158,20 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     return result;
 }
 
-static bool takes(const Front *front, PyObject *values)
+static bool has_kernel_memo(const JittedBase *jitted, PyObject *values)
 {
     Py_ssize_t count = PyTuple_GET_SIZE(values);
-    return front->memo && AT(front->memo, LIMITS) != Py_None && count <= MAX_PARAMETERS &&
-           count == PyTuple_GET_SIZE(AT(front->memo, NAMES));
+    return jitted->memo && AT(jitted->memo, LIMITS) != Py_None && count <= MAX_PARAMETERS &&
+           count == PyTuple_GET_SIZE(AT(jitted->memo, NAMES));
 }
 
 /* Joining streams, and copying counts that the kernel could overwrite, are Python's work. */
-static bool suits_counts(const Launch *self, const Cargo *cargo)
+static bool can_read_counts(const Launch *self, const LaunchArguments *launch_args)
 {
-    for (int i = 0; i < cargo->arrays; i++)
-        if (cargo->span[i].low < self->counts + 12 && self->counts < cargo->span[i].high)
+    for (int i = 0; i < launch_args->arrays; i++)
+        if (launch_args->span[i].low < self->counts + 12 && self->counts < launch_args->span[i].high)
             return false;
-    return !cargo->stream && cargo->device == self->device;
+    return !launch_args->stream && launch_args->device == self->device;
 }
 
 /* On the default stream, with counts that Python has checked. Tells whether it has launched. */
@@ -180,53 +180,53 @@ PyObject *launch_indirect(PyObject *Py_UNUSED(module), PyObject *args)
     Launch self = {.grid = {1, 1, 1}};
     PyObject *values;
     long long form, x, y, z, shared;
-    if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &FrontType, &self.kernel, &PyTuple_Type, &values,
+    if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &JittedBaseType, &self.kernel, &PyTuple_Type, &values,
                           &form, &x, &y, &z, &shared, &self.counts, &self.device))
         return NULL;
-    if (is_paused || form >= 0 || !self.counts || !takes(self.kernel, values))
+    if (is_paused || form >= 0 || !self.counts || !has_kernel_memo(self.kernel, values))
         Py_RETURN_FALSE;
     self.block[0] = x, self.block[1] = y, self.block[2] = z, self.shared = shared;
 
-    PyObject *memo = Py_NewRef(self.kernel->memo), *record = NULL;
-    Print print;
-    Cargo cargo;
-    bool launched = start_launch(&print, &cargo, memo, x, form) &&
-                    add_arguments(&print, memo, &AT(values, 0)) && (record = find(&print, memo)) &&
-                    suits_counts(&self, &cargo) && run(&self, record, &cargo);
-    finish(&print);
-    Py_XDECREF(record);
+    PyObject *memo = Py_NewRef(self.kernel->memo), *entry = NULL;
+    Fingerprint fp;
+    LaunchArguments launch_args;
+    bool launched = start_launch(&fp, &launch_args, memo, x, form) &&
+                    add_arguments(&fp, memo, &AT(values, 0)) && (entry = find_entry(&fp, memo)) &&
+                    can_read_counts(&self, &launch_args) && run(&self, entry, &launch_args);
+    release_fingerprint(&fp);
+    Py_XDECREF(entry);
     Py_DECREF(memo);
     return launched || should_retry() ? PyBool_FromLong(launched) : NULL;
 }
 
 /* For a launch that Python makes: the kernel, the parameters and the arrays' stream. Or None.
- * The action of such a record is a pair of the codes and the kernel. */
+ * The action of such a entry is a pair of the codes and the kernel. */
 PyObject *repack(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    Front *front;
+    JittedBase *jitted;
     PyObject *values;
     long long threads, form;
     if (!PyArg_ParseTuple(
-            args, "O!O!LL", &FrontType, &front, &PyTuple_Type, &values, &threads, &form))
+            args, "O!O!LL", &JittedBaseType, &jitted, &PyTuple_Type, &values, &threads, &form))
         return NULL;
-    if (form <= 0 || !takes(front, values))
+    if (form <= 0 || !has_kernel_memo(jitted, values))
         Py_RETURN_NONE;
 
-    PyObject *memo = Py_NewRef(front->memo), *record = NULL, *result;
+    PyObject *memo = Py_NewRef(jitted->memo), *entry = NULL, *result;
     _Alignas(8) char buffer[MAX_NUMBERS * 8] = {0};
     size_t size = 0;
-    Print print;
-    Cargo cargo;
-    if (start_launch(&print, &cargo, memo, threads, form) &&
-        add_arguments(&print, memo, &AT(values, 0)) && (record = find(&print, memo)) &&
-        pack(buffer, &size, PyBytes_AS_STRING(AT(AT(record, ACTION), 0)), AT(record, POSITIONS),
-             &cargo))
-        result = Py_BuildValue("Oy#N", AT(AT(record, ACTION), 1), buffer, (Py_ssize_t)size,
-                               PyLong_FromVoidPtr(cargo.stream));
+    Fingerprint fp;
+    LaunchArguments launch_args;
+    if (start_launch(&fp, &launch_args, memo, threads, form) &&
+        add_arguments(&fp, memo, &AT(values, 0)) && (entry = find_entry(&fp, memo)) &&
+        pack(buffer, &size, PyBytes_AS_STRING(AT(AT(entry, ACTION), 0)), AT(entry, POSITIONS),
+             &launch_args))
+        result = Py_BuildValue("Oy#N", AT(AT(entry, ACTION), 1), buffer, (Py_ssize_t)size,
+                               PyLong_FromVoidPtr(launch_args.stream));
     else
         result = should_retry() ? Py_NewRef(Py_None) : NULL;
-    finish(&print);
-    Py_XDECREF(record);
+    release_fingerprint(&fp);
+    Py_XDECREF(entry);
     Py_DECREF(memo);
     return result;
 }
@@ -283,7 +283,7 @@ PyObject *configure(PyObject *kernel, PyObject *request)
     self->vectorcall = launch;
     self->weak_references = self->stream = NULL;
     self->counts = 0;
-    self->kernel = (Front *)Py_NewRef(kernel);
+    self->kernel = (JittedBase *)Py_NewRef(kernel);
     PyObject_GC_Track(self);
     PyObject *memo = Py_XNewRef(self->kernel->memo);
     bool is_read = memo && read_geometry(self, request, limits_of(memo));

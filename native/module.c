@@ -27,7 +27,7 @@ static PyObject *get_epoch(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
 
 static PyObject *get_memo(PyObject *self, void *Py_UNUSED(closure))
 {
-    PyObject *memo = ((Front *)self)->memo;
+    PyObject *memo = ((JittedBase *)self)->memo;
     return Py_NewRef(memo ? memo : Py_None);
 }
 
@@ -38,20 +38,20 @@ static int set_memo(PyObject *self, PyObject *memo, void *Py_UNUSED(closure))
         PyErr_SetString(PyExc_TypeError, "this is not a memo");
         return -1;
     }
-    ((Front *)self)->vectorcall = call;
-    Py_XSETREF(((Front *)self)->memo, memo == Py_None ? NULL : Py_NewRef(memo));
+    ((JittedBase *)self)->vectorcall = call;
+    Py_XSETREF(((JittedBase *)self)->memo, memo == Py_None ? NULL : Py_NewRef(memo));
     return 0;
 }
 
 static int traverse(PyObject *self, visitproc visit, void *arg)
 {
-    Py_VISIT(((Front *)self)->memo);
+    Py_VISIT(((JittedBase *)self)->memo);
     return 0;
 }
 
 static int clear(PyObject *self)
 {
-    Py_CLEAR(((Front *)self)->memo);
+    Py_CLEAR(((JittedBase *)self)->memo);
     return 0;
 }
 
@@ -62,10 +62,10 @@ static void dealloc(PyObject *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-PyTypeObject FrontType = {
+PyTypeObject JittedBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "warmjit._base._native.Front",
-    .tp_basicsize = sizeof(Front),
+    .tp_name = "warmjit._base._native.JittedBase",
+    .tp_basicsize = sizeof(JittedBase),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_getset = (PyGetSetDef[]){{"_memo", get_memo, set_memo, NULL, NULL}, {0}},
     .tp_traverse = traverse,
@@ -76,16 +76,16 @@ PyTypeObject FrontType = {
 static PyTypeObject DispatcherBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.DispatcherBase",
-    .tp_base = &FrontType,
+    .tp_base = &JittedBaseType,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
-    .tp_vectorcall_offset = offsetof(Front, vectorcall),
+    .tp_vectorcall_offset = offsetof(JittedBase, vectorcall),
     .tp_call = PyVectorcall_Call,
 };
 
 static PyTypeObject KernelBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.KernelBase",
-    .tp_base = &FrontType,
+    .tp_base = &JittedBaseType,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_as_mapping = &(PyMappingMethods){.mp_subscript = configure},
 };
@@ -94,7 +94,7 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "warmjit._base._native",
     .m_size = -1,
-    .m_methods = (PyMethodDef[]){{"fingerprint", fingerprint, METH_VARARGS, NULL},
+    .m_methods = (PyMethodDef[]){{"fingerprint", get_fingerprint, METH_VARARGS, NULL},
                                  {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
                                  {"repack", repack, METH_VARARGS, NULL},
                                  {"hash_contents", hash_contents, METH_VARARGS, NULL},
@@ -109,7 +109,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    FrontType.tp_new = PyBaseObject_Type.tp_new; /* Unpickling calls `object.__new__`. */
+    JittedBaseType.tp_new = PyBaseObject_Type.tp_new; /* Unpickling calls `object.__new__`. */
     call_name = PyUnicode_InternFromString("_call");
     configure_name = PyUnicode_InternFromString("_configure");
     direct_name = PyUnicode_InternFromString("_direct");

@@ -1,7 +1,7 @@
 /* The hit path of calls and launches. It repeats what Python has already decided.
  *
- * A call's arguments are reduced to a fingerprint. If Python has left a record under an equal one,
- * the record is run. In every other case, errors included, the untouched call goes to Python.
+ * A call's arguments are reduced to a fingerprint. If Python has left a entry under an equal one,
+ * the entry is run. In every other case, errors included, the untouched call goes to Python.
  * So a fingerprint may be finer than warmjit's types, but must never be coarser.
  *
  * All state is guarded by the GIL. Reading an argument can run Python code, and thereby other
@@ -28,7 +28,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *memo;
-} Front;
+} JittedBase;
 
 typedef struct {
     int64_t small, alignment, grid[3], block[3], threads;
@@ -48,8 +48,8 @@ typedef struct {
     struct { uint64_t low, high; } span[MAX_ARRAYS];
     int64_t device;
     void *stream;
-    PyObject *asked; /* What gave `stream`. It is only compared. */
-} Cargo;
+    PyObject *stream_getter; /* What gave `stream`. It is only compared. */
+} LaunchArguments;
 
 /* Words are compared by their bits, and objects as a dict would compare them. */
 typedef struct {
@@ -57,8 +57,8 @@ typedef struct {
     int words, objects;
     uint64_t word[MAX_WORDS];
     PyObject *object[MAX_OBJECTS];
-    Cargo *cargo; /* NULL for a CPU call. */
-} Print;
+    LaunchArguments *launch_args; /* NULL for a CPU call. */
+} Fingerprint;
 
 /* One value for each parameter. */
 typedef struct {
@@ -69,16 +69,16 @@ typedef struct {
 
 /* A function that gives false or NULL may have set an exception. `should_retry` deals with that. */
 
-static inline void start(Print *print, Cargo *cargo)
+static inline void start_fingerprint(Fingerprint *fp, LaunchArguments *launch_args)
 {
-    print->hash = print->words = print->objects = 0;
-    print->cargo = cargo;
+    fp->hash = fp->words = fp->objects = 0;
+    fp->launch_args = launch_args;
 }
 
-static inline void finish(Print *print)
+static inline void release_fingerprint(Fingerprint *fp)
 {
-    while (print->objects)
-        Py_DECREF(print->object[--print->objects]);
+    while (fp->objects)
+        Py_DECREF(fp->object[--fp->objects]);
 }
 
 static inline uint64_t mixed(uint64_t hash, uint64_t word)
@@ -87,35 +87,35 @@ static inline uint64_t mixed(uint64_t hash, uint64_t word)
     return product ^ product >> 32;
 }
 
-static inline void mix(Print *print, uint64_t word)
+static inline void mix(Fingerprint *fp, uint64_t word)
 {
-    print->hash = mixed(print->hash, word);
+    fp->hash = mixed(fp->hash, word);
 }
 
-static inline bool add_word(Print *print, uint64_t word)
+static inline bool add_word(Fingerprint *fp, uint64_t word)
 {
-    if (print->words == MAX_WORDS)
+    if (fp->words == MAX_WORDS)
         return false;
-    mix(print, print->word[print->words++] = word);
+    mix(fp, fp->word[fp->words++] = word);
     return true;
 }
 
-static inline bool add_number(Cargo *cargo, Number number)
+static inline bool add_number(LaunchArguments *launch_args, Number number)
 {
-    if (cargo->numbers == MAX_NUMBERS)
+    if (launch_args->numbers == MAX_NUMBERS)
         return false;
-    cargo->number[cargo->numbers++] = number;
+    launch_args->number[launch_args->numbers++] = number;
     return true;
 }
 
 /* fingerprint.c */
-bool add_object(Print *print, PyObject *object);
-bool add_extents(Print *print, PyObject *axes, const int64_t *shape, Py_ssize_t ndim);
-bool add_arguments(Print *print, PyObject *memo, PyObject *const *values);
-PyObject *find(const Print *print, PyObject *memo);
+bool add_object(Fingerprint *fp, PyObject *object);
+bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize_t ndim);
+bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values);
+PyObject *find_entry(const Fingerprint *fp, PyObject *memo);
 
 /* module.c */
-extern PyTypeObject FrontType;
+extern PyTypeObject JittedBaseType;
 extern PyObject *call_name, *configure_name; /* Of the methods in Python that do all the work. */
 extern PyObject *direct_name;                /* Of what a stream tells us. */
 extern int64_t epoch;                        /* It counts shutdowns, which end all handles. */
@@ -127,12 +127,12 @@ bool bind_call(
 void release_bound(Bound *bound);
 bool should_retry(void);
 PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames);
-PyObject *fingerprint(PyObject *module, PyObject *args);
+PyObject *get_fingerprint(PyObject *module, PyObject *args);
 
 /* device_arrays.c */
 extern PyTypeObject DeviceArrayBaseType;
-bool add_own_array(Print *print, PyObject *value, PyObject *axes);
-bool add_borrowed_array(Print *print, PyObject *value, PyObject *source, PyObject *axes);
+bool add_own_array(Fingerprint *fp, PyObject *value, PyObject *axes);
+bool add_foreign_array(Fingerprint *fp, PyObject *value, PyObject *array_reader, PyObject *axes);
 
 /* contents.c */
 PyObject *hash_contents(PyObject *module, PyObject *args);
@@ -145,4 +145,4 @@ extern PyTypeObject LaunchType;
 PyObject *configure(PyObject *kernel, PyObject *request);
 PyObject *launch_indirect(PyObject *module, PyObject *args);
 PyObject *repack(PyObject *module, PyObject *args);
-bool start_launch(Print *print, Cargo *cargo, PyObject *memo, int64_t threads, int64_t form);
+bool start_launch(Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form);

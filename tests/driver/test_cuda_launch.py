@@ -135,7 +135,7 @@ def test_launches_from_threads(cuda_gpu, add):
     np.testing.assert_array_equal(outs, [grid() + amount for amount in range(3)])
 
 
-def test_bad_host_arrays(cuda_gpu, add):
+def test_bad_host_arrays_are_refused(cuda_gpu, add):
     with pytest.raises(DeviceError, match="writes to `out`, but that array is read-only"):
         add(np.broadcast_to(grid(), (4, 6)), grid(), 1)
     with pytest.raises(DeviceError, match=r"\(3,\) float64, but got \(4,\) float64"):
@@ -162,12 +162,12 @@ def test_bad_host_arrays(cuda_gpu, add):
         ((1, 1, 0, -1), "dynamic shared memory cannot be -1"),
     ],
 )
-def test_bad_geometry(geometry, text):
+def test_a_bad_geometry_is_refused(geometry, text):
     with pytest.raises(DeviceError, match=rf"test_launch.py:\d+: .*{text}.*\nFix: "):
         gpu.jit(lambda: None)[geometry]
 
 
-def test_calling_gpu_code_from_the_host():
+def test_calling_gpu_code_from_the_host_is_refused():
     with pytest.raises(DeviceError, match="needs a grid and a block"):
         gpu.jit(lambda: None)()
     with pytest.raises(DeviceError, match="only GPU code can call"):
@@ -176,7 +176,7 @@ def test_calling_gpu_code_from_the_host():
         gpu.grid(1)
 
 
-def test_a_missing_gpu(project):
+def test_a_missing_gpu_is_explained(project):
     project.write(
         main="""
         import warmjit
@@ -196,7 +196,7 @@ def test_a_missing_gpu(project):
     assert ['arch="sm_90"' in error and "libvulkan1" in error for error in errors] == [True] * 3
 
 
-def test_use_after_fork(real_gpu, project):
+def test_use_after_a_fork_is_refused(real_gpu, project):
     project.write(
         main="""
         import os, warmjit

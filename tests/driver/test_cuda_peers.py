@@ -176,6 +176,6 @@ def test_the_interface_in_a_thread_with_no_context(cupy, copy):
     assert out.tolist() == [[1, 1], [1, 1]]
 
 
-def test_launches_on_their_arrays_do_not_leak(torch, cupy, copy):
+def test_launches_on_foreign_arrays_do_not_leak(torch, cupy, copy):
     out, x = torch.zeros(2, 2, device="cuda"), cupy.ones((2, 2), np.float32)
     assert_no_leak(lambda: copy[1, 1](out, x), out, x, x.data)

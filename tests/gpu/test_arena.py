@@ -49,7 +49,7 @@ def test_upload_download_and_release_are_explicit(any_gpu):
         assert y[0] == 135
 
 
-def test_views_and_tuples_of_a_bound_array_are_resident_too(any_gpu):
+def test_views_and_tuples_of_a_bound_array_use_its_device_copy(any_gpu):
     x = ramp(6)
     with gpu.Arena() as arena:
         arena.bind(x)
@@ -113,7 +113,7 @@ def test_misuse_is_refused(any_gpu):
         arena.bind(free)
 
 
-def test_a_dropped_arena_lets_go(any_gpu):
+def test_a_dropped_arena_unbinds_its_arrays(any_gpu):
     x = [1]
     gpu.Arena().bind(x)
     step[1, 1](x, 10, 1)

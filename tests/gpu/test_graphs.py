@@ -159,7 +159,7 @@ def test_other_threads_go_on_during_a_recording(any_gpu):
     assert (values(x), other) == ([1], [2])
 
 
-def test_dot(any_gpu):
+def test_to_dot_shows_nodes_and_edges(any_gpu):
     x, graph = gpu.to_device(ramp()), gpu.Graph()
     first = graph.node(lambda: digit(x, 1), name='"a"\\\n];')
     second = graph.node(lambda: x.__setitem__(..., 0))

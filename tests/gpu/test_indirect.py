@@ -155,7 +155,7 @@ def test_a_thread_that_has_returned_holds_up_no_other(cuda_gpu, name):
 
 
 @pytest.mark.parametrize("name", [*PORTABLE, *ON_CUDA])
-def test_real_blocks_take_many_laps(real_gpu, name):
+def test_resident_blocks_run_many_iterations(real_gpu, name):
     body = {**PORTABLE, **ON_CUDA}[name].replace("gpu.blockIdx.x", "(gpu.blockIdx.x % 23)")
     same_as_direct(kernel_of("out, n", body), 30_000, 64, 512 * (name == "dynamic"))
 

@@ -110,7 +110,7 @@ def test_threads_cover_several_axes_within_the_kernels_bounds(any_gpu):
     assert (x == 64).all()
 
 
-def test_bad_numbers_of_threads(any_gpu):
+def test_bad_numbers_of_threads_are_refused(any_gpu):
     for threads in (-1, 1.5, (1, 1, 1, 1), None, 2**45):
         with pytest.raises(DeviceError, match=r"(?s)threads.*Fix: "):
             step.launch(ramp(), 1, 1, threads=threads)

@@ -37,7 +37,7 @@ def pool_bytes(device, attribute):
     return found.value
 
 
-def holdings(request):
+def held_resources(request):
     """What we hold, and what the driver says that we do."""
     gc.collect()
     gpu.synchronize()
@@ -60,9 +60,9 @@ def test_graphs_jobs_and_arenas_leave_nothing_behind(any_gpu, request, rounds):
     def after(count):
         for _ in range(count):
             use_everything()
-        holdings(request)
+        held_resources(request)
         devices.current().pool.clear()  # How much is idle there depends on the GPU's pace.
-        return holdings(request)
+        return held_resources(request)
 
     assert after(3) == after(rounds)
 
@@ -171,7 +171,7 @@ def test_out_of_memory_leaves_the_gpu_usable(any_gpu):
     use_everything()
 
 
-def test_idle_and_dropped_memory_makes_room(monkeypatch):
+def test_idle_and_dropped_memory_is_freed_for_a_new_array(monkeypatch):
     with emulator.installed(monkeypatch, total_bytes=2**20):
         stream = gpu.stream()
         step.launch(ramp(100_000), 1, 1, threads=1, stream=stream)

@@ -151,7 +151,7 @@ def test_memory_made_on_one_stream_serves_another(any_gpu):
 
 
 def test_uploads_to_a_busy_stream_pin_only_so_much(emulated_gpu, monkeypatch):
-    monkeypatch.setattr("warmjit._driver.cuda.device._MOST_STAGED", 3 * 4096)
+    monkeypatch.setattr("warmjit._driver.cuda.device._MAX_TOTAL_STAGED_BYTES", 3 * 4096)
     stream, x = gpu.stream(), gpu.to_device(ramp())
     for number in range(10):
         x.copy_to_device(ramp() + number, stream)

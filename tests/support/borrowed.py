@@ -15,8 +15,8 @@ class Memory:
     def __init__(self, host, index=0):
         self.host, self.index = host, index
         self.device = devices.at("cuda", index)
-        self.device.wake()
-        self.allocation = self.device.make("memory", host.nbytes)
+        self.device.ensure_started()
+        self.allocation = self.device.new_pool_item("memory", host.nbytes)
         self.device.upload(self.allocation.value, host.ctypes.data, host.nbytes, None)
         self.device.wait_for_all()
 

@@ -14,9 +14,9 @@ from warmjit._base.errors import DeviceError, Refusal, message
 from warmjit._driver.runtime import bindings, devices, lists, recordings
 from warmjit._driver.runtime.bindings import BOUND, Binding
 from warmjit._driver.runtime.device import Device
-from warmjit._driver.runtime.views import Host, interleaves
+from warmjit._driver.runtime.views import HostArray, interleaves
 from warmjit.gpu import _copying
-from warmjit.gpu._arrays import DeviceArray, as_host, layout, new
+from warmjit.gpu._arrays import DeviceArray, as_host, checked_layout, new_array
 
 _lock = _thread.RLock()
 _arenas: weakref.WeakSet[Arena] = weakref.WeakSet()
@@ -54,16 +54,16 @@ class Arena:
         `dtype` is that of the lists. Without it, their items decide.
         """
         self._check()
-        dtype = None if dtype is None else layout((), dtype, "C")[1]
+        dtype = None if dtype is None else checked_layout((), dtype, "C")[1]
         if dtype is not None and dtype.kind not in "biuf":
             raise _error(f"a list cannot be {dtype}.", "choose bool, or an integer or float type.")
-        recordings.refuse(None, "bind to an arena")
+        recordings.refuse_during(None, "bind to an arena")
         added: list[Binding] = []
         with _lock:
             try:
                 for item in items:
                     if id(item) not in self._bound:
-                        added.append(self._binding(item, dtype))
+                        added.append(self._new_binding(item, dtype))
                         self._bound[id(item)] = BOUND[id(item)] = added[-1]
             except BaseException:
                 _forget(self._bound, added)
@@ -71,36 +71,36 @@ class Arena:
 
     def upload(self, *items: Any) -> None:
         """Replace the device's copies of these, or of all, with what the host has now."""
-        _each(_upload, self._chosen(items, "upload to an arena"))
+        _apply_to_each(_upload, self._select(items, "upload to an arena"))
 
     def download(self, *items: Any) -> None:
         """Replace the contents of these, or of all, with their copies on the device."""
-        _each(_download, self._chosen(items, "copy to the host"))
-        self._device.report()
+        _apply_to_each(_download, self._select(items, "copy to the host"))
+        self._device.check_indirect_launches()
 
     def release(self, *items: Any, download: bool = True) -> None:
         """Stop keeping these, or all. What kernels wrote is downloaded, unless you say not to."""
 
         def release(binding: Binding) -> None:
-            if download and binding.is_newer:
+            if download and binding.is_device_newer:
                 _download(binding)
             _forget(self._bound, [binding])
 
-        _each(release, self._chosen(items, "release from an arena"))
-        self._device.report()
+        _apply_to_each(release, self._select(items, "release from an arena"))
+        self._device.check_indirect_launches()
 
     def close(self) -> None:
         """Release all, even what cannot be downloaded. The arena then takes no more."""
         if self._is_closed or not self._device.is_open:
             return
-        recordings.refuse(None, "close an arena")
+        recordings.refuse_during(None, "close an arena")
         try:
             self.release()
         finally:
             self._is_closed = True
             _forget_all(self._bound)
 
-    def _binding(self, item: Any, dtype: Any) -> Binding:
+    def _new_binding(self, item: Any, dtype: Any) -> Binding:
         if not isinstance(item, (list, np.ndarray)):
             what = f"it cannot bind this {type(item).__name__}."
             raise _error(what, "pass NumPy arrays and lists. A device array is resident already.")
@@ -115,9 +115,9 @@ class Arena:
         array.copy_to_device(host)
         return Binding(item, array)
 
-    def _chosen(self, items: Sequence[Any], action: str) -> list[Binding]:
+    def _select(self, items: Sequence[Any], action: str) -> list[Binding]:
         self._check()
-        recordings.refuse(None, action)
+        recordings.refuse_during(None, action)
         for item in items:
             if id(item) not in self._bound:
                 what = f"this {type(item).__name__} is not bound in it."
@@ -136,19 +136,19 @@ class Arena:
 def close_all() -> None:
     with _lock:
         found = [*_arenas]
-    _each(Arena.close, found)
+    _apply_to_each(Arena.close, found)
 
 
-def _array_for(host: Host, device: Device) -> DeviceArray:
+def _array_for(host: HostArray, device: Device) -> DeviceArray:
     """A compact array, unless a write to one of the host's items could change another."""
     if not (interleaves(host) and host.flags.writeable):
-        return new(host.shape, host.dtype, "F" if host.flags.fnc else "C", device)
+        return new_array(host.shape, host.dtype, "F" if host.flags.fnc else "C", device)
     low, high = byte_bounds(host)
-    memory = new(high - low, np.uint8, "C", device)
-    return memory._viewed(host.ctypes.data - low, host.shape, host.strides, host.dtype)
+    memory = new_array(high - low, np.uint8, "C", device)
+    return memory._subview(host.ctypes.data - low, host.shape, host.strides, host.dtype)
 
 
-def _each(step: Callable[[Any], None], chosen: Iterable[Any]) -> None:
+def _apply_to_each(step: Callable[[Any], None], chosen: Iterable[Any]) -> None:
     """One that fails holds up no other."""
     failure = None
     for each in chosen:
@@ -167,14 +167,14 @@ def _upload(binding: Binding) -> None:
     host, array = binding.host, binding.array
     source = lists.to_array(host, array.dtype) if isinstance(host, list) else host
     _copying.upload(array, np.asarray(source), None)
-    binding.is_newer = False
+    binding.is_device_newer = False
 
 
 def _download(binding: Binding) -> None:
     binding.check()
     host, array = binding.host, binding.array
     # Before the copy, so that a launch of another thread is not taken for downloaded.
-    was_newer, binding.is_newer = binding.is_newer, False
+    was_device_newer, binding.is_device_newer = binding.is_device_newer, False
     try:
         if isinstance(host, list):
             items = np.empty(array.shape, array.dtype)
@@ -182,10 +182,10 @@ def _download(binding: Binding) -> None:
             lists.write_back(host, items)
         elif binding.is_writable:
             _copying.download(host, array, None)
-        elif was_newer:
+        elif was_device_newer:
             raise _error("this array has become read-only.", "make it writable again.")
     except BaseException:
-        binding.is_newer |= was_newer
+        binding.is_device_newer |= was_device_newer
         raise
 
 

@@ -19,9 +19,9 @@ from warmjit._driver.runtime.streams import Stream
 from warmjit._driver.runtime.views import (
     DEFAULT_STREAM,
     LEGACY_STREAM,
-    OWN,
+    OWN_READER,
     DeviceView,
-    Host,
+    HostArray,
     NotOnGpu,
 )
 from warmjit._program.vocabulary import bfloat16
@@ -70,7 +70,7 @@ class DeviceArray(DeviceArrayBase):
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
-        return len(self._outline())
+        return len(self._layout_only())
 
     def __getitem__(self, key: Any) -> Any:
         """A view of the same memory. For an integer on every axis, a host copy of that item."""
@@ -79,7 +79,7 @@ class DeviceArray(DeviceArrayBase):
         return part.copy_to_host()[()] if is_item else part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        part, value = self._sliced(key), _as_bound(value, None)
+        part, value = self._sliced(key), _substitute_bound(value, None)
         if isinstance(_borrowed(value), DeviceView):
             part.copy_to_device(value)
             return
@@ -101,22 +101,24 @@ class DeviceArray(DeviceArrayBase):
 
     def copy_to_device(self, ary: Any, stream: Stream | int | None = 0) -> None:
         """Replace the contents with those of an array, here or on the host, of the same kind."""
-        on = streams.checked(stream)
-        ary = _as_bound(ary, on)
+        on = streams.from_user(stream)
+        ary = _substitute_bound(ary, on)
         source = _borrowed(ary)
         if isinstance(source, DeviceView):
             self._check_like(source)
-            _copying.within_device(self, source, on)
+            _copying.copy_on_device(self, source, on)
         else:
             self._check_like(as_host(ary) if isinstance(ary, np.ndarray) else ary)
             _copying.upload(self, ary, on)
 
-    def copy_to_host(self, ary: Host | None = None, stream: Stream | int | None = 0) -> Host:
+    def copy_to_host(
+        self, ary: HostArray | None = None, stream: Stream | int | None = 0
+    ) -> HostArray:
         """The contents, after earlier launches: in `ary`, or in a new array.
 
         With a stream and a pinned `ary`, it returns at once, and the stream makes the copy.
         """
-        on = streams.checked(stream)
+        on = streams.from_user(stream)
         if ary is None:
             ary = np.empty(self.shape, self.dtype, self._order)
         self._check_like(ary)
@@ -126,10 +128,10 @@ class DeviceArray(DeviceArrayBase):
             what = "an arena holds the host array, and would overwrite it with its own copy."
             raise error(what, "copy to another array, or release this one first.")
         _copying.download(ary, self, on)
-        self._device.report()
+        self._device.check_indirect_launches()
         return ary
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:
             raise ValueError("a device array cannot become a host array without a copy")
         return self.copy_to_host().astype(dtype or self.dtype, copy=False)
@@ -143,7 +145,7 @@ class DeviceArray(DeviceArrayBase):
         return {
             "data": (self._view[0] if self.size else 0, False),
             "shape": self.shape,
-            "strides": None if self._resident.is_contiguous else self.strides,
+            "strides": None if self._device_view.is_contiguous else self.strides,
             "typestr": self.dtype.str,
             "descr": self.dtype.descr,
             "stream": LEGACY_STREAM,
@@ -181,8 +183,8 @@ class DeviceArray(DeviceArrayBase):
         if copy:
             array.copy_to_device(self)
         if stream not in (None, -1, DEFAULT_STREAM, LEGACY_STREAM):
-            self._device.order(DEFAULT_STREAM, stream)
-        return dlpack.export(array._resident, max_version, bool(copy))
+            self._device.order_streams(DEFAULT_STREAM, stream)
+        return dlpack.export(array._device_view, max_version, bool(copy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy or a pickle gets the contents, and memory of its own.
@@ -192,22 +194,22 @@ class DeviceArray(DeviceArrayBase):
         return f"<device array of shape {self.shape} and dtype {self.dtype}>"
 
     @property
-    def _resident(self) -> DeviceView:
-        return views.read(self, OWN)
+    def _device_view(self) -> DeviceView:
+        return views.read(self, OWN_READER)
 
     @property
     def _order(self) -> Any:
         return "F" if views.is_column_major(self) else "C"
 
-    def _viewed(self, offset: int, shape: Shape, strides: Shape, dtype: Any) -> DeviceArray:
+    def _subview(self, offset: int, shape: Shape, strides: Shape, dtype: Any) -> DeviceArray:
         self._device.check()
         address = self._view[0] + (offset if 0 not in shape else 0)
         return DeviceArray(self._device, self._memory, address, shape, strides, dtype)
 
     def _scratch(self, order: str = "C") -> DeviceArray:
-        return new(self.shape, self.dtype, order, self._device)
+        return new_array(self.shape, self.dtype, order, self._device)
 
-    def _outline(self) -> Host:
+    def _layout_only(self) -> HostArray:
         """A host array with the same layout, which must never be read."""
         return as_strided(np.empty(1, np.uint8), self.shape, self.strides)
 
@@ -218,14 +220,14 @@ class DeviceArray(DeviceArrayBase):
             if not (is_integer or item is None or item is ... or isinstance(item, slice)):
                 what = f"it cannot be indexed with this {type(item).__name__}."
                 raise error(what, "use integers and slices, or index a copy on the host.")
-        whole = self._outline()
+        whole = self._layout_only()
         part = whole[items if any(item is ... for item in items) else (*items, ...)]
         offset = (part.ctypes.data - whole.ctypes.data + 2**63) % 2**64 - 2**63
-        return self._viewed(offset, part.shape, part.strides, self.dtype)
+        return self._subview(offset, part.shape, part.strides, self.dtype)
 
     def _share(self) -> None:
         self._device.check()
-        recordings.refuse(None, "hand an array to another library")
+        recordings.refuse_during(None, "hand an array to another library")
         self._device.prepare_to_share()
         self._memory.share()
 
@@ -242,7 +244,7 @@ def _items(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _as_bound(source: Any, stream: Stream | None) -> Any:
+def _substitute_bound(source: Any, stream: Stream | None) -> Any:
     """What an arena holds stands for its copy on the device."""
     if not bindings.BOUND or isinstance(source, tuple):
         return source
@@ -251,7 +253,7 @@ def _as_bound(source: Any, stream: Stream | None) -> Any:
         found = bindings.resident("ary", source, used)
     except Refusal as refusal:
         raise error(refusal.what, refusal.fix) from None
-    if used and (recording := recordings.of(stream)):
+    if used and (recording := recordings.current(stream)):
         recording.contents.bindings.setdefault(used["ary"], False)
     return found
 
@@ -265,7 +267,7 @@ def _borrowed(value: Any) -> Any:
         raise error(refusal.what, refusal.fix) from None
 
 
-def layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[Any]]:
+def checked_layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[Any]]:
     """Checks what a user has asked for."""
     if not isinstance(order, str) or order not in ("C", "F"):
         raise error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
@@ -282,18 +284,18 @@ def layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[Any]]:
     return extents, kind
 
 
-def new(
+def new_array(
     shape: Any, dtype: Any, order: str, device: Device | None, stream: Stream | None = None
 ) -> DeviceArray:
     """Without `device`, it is on the stream's, or else on the chosen one."""
-    extents, kind = layout(shape, dtype, order)
+    extents, kind = checked_layout(shape, dtype, order)
     if device is None:
         number = streams.device_of(stream)
         device = devices.current() if number is None else devices.numbered(number)
     size = math.prod(extents)
     # With one long axis or none, the two orders are the same.
     order = order if sum(n > 1 for n in extents) > 1 and size else "C"
-    streams.check_place(stream, device)
+    streams.check_device(stream, device)
     memory = device.allocate(size * kind.itemsize)
     strides = views.strides_of(extents, kind, order)
     return DeviceArray(device, memory, memory.value, extents, strides, kind)
@@ -306,32 +308,32 @@ def empty_like(model: Any, stream: Stream | None = None) -> DeviceArray:
     number = found.device if isinstance(found, DeviceView) else None
     device = None if number is None else devices.numbered(number)
     order = "F" if views.is_column_major(found) else "C"
-    return new(found.shape, found.dtype, order, device, stream)
+    return new_array(found.shape, found.dtype, order, device, stream)
 
 
 def device_array(
     shape: Any, dtype: Any = np.float64, *, order: str = "C", stream: Stream | int | None = 0
 ) -> DeviceArray:
     """A new, uninitialized array on the GPU."""
-    return new(shape, dtype, order, None, streams.checked(stream))
+    return new_array(shape, dtype, order, None, streams.from_user(stream))
 
 
 def device_array_like(ary: Any, stream: Stream | int | None = 0) -> DeviceArray:
     """A new, uninitialized array with the shape, dtype, order and GPU of `ary`."""
-    return empty_like(ary, streams.checked(stream))
+    return empty_like(ary, streams.from_user(stream))
 
 
 def to_device(obj: Any, stream: Stream | int | None = 0) -> DeviceArray:
     """A copy of a host array on the GPU: in Fortran order if it is, and otherwise in C order."""
-    on = streams.checked(stream)
-    bound = _as_bound(obj, on)
+    on = streams.from_user(stream)
+    bound = _substitute_bound(obj, on)
     source = as_host(obj) if bound is obj else bound
     array = empty_like(source, on)
     array.copy_to_device(source, stream)
     return array
 
 
-def as_host(value: Any) -> Host:
+def as_host(value: Any) -> HostArray:
     if hasattr(type(value), "mask") and isinstance(value, np.ndarray):
         raise error("a masked array would lose its mask.", "pass its data and its mask.")
     try:

@@ -15,9 +15,9 @@ import numpy as np
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime import pinning, recordings, streams
 from warmjit._driver.runtime.device import label_of
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.runtime.streams import Stream
-from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, Host, order_of
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, HostArray, order_of
 
 if TYPE_CHECKING:
     from warmjit.gpu._arrays import DeviceArray
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _FEW_BYTES = 2**16
 
 
-def upload(target: DeviceArray, host: Host, stream: Stream | None) -> None:
+def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
     device, address, size = target._device, target._view[0], target.nbytes
     queue, recording = streams.route(stream, device)
     order = order_of(target)
@@ -35,7 +35,7 @@ def upload(target: DeviceArray, host: Host, stream: Stream | None) -> None:
     if not order or not device.can_copy(size, address):
         staged = target._scratch("F" if host.flags.fnc else "C")
         upload(staged, host, stream)
-        within_device(target, staged._resident, stream)
+        copy_on_device(target, staged._device_view, stream)
         return
     source = np.asarray(host, order=order)
     start = source.ctypes.data
@@ -51,23 +51,23 @@ def upload(target: DeviceArray, host: Host, stream: Stream | None) -> None:
         device.upload(address, start, size, queue)
         device.lifetimes.hold((source, pin), queue)
     elif stream:
-        lease = Lease(device.pool)
+        lease = PoolLease(device.pool)
         device.upload_now(address, start, size, queue, lease)
-        device.lifetimes.later(lease.give_back, queue)
+        device.lifetimes.run_later(lease.give_back, queue)
     else:
-        _wait_for_guests(target)
+        _wait_if_shared(target)
         device.upload(address, start, size, None)
 
 
-def download(host: Host, source: DeviceArray, stream: Stream | None) -> None:
-    recordings.refuse(stream, "copy to the host")
+def download(host: HostArray, source: DeviceArray, stream: Stream | None) -> None:
+    recordings.refuse_during(stream, "copy to the host")
     device, size, order = source._device, source.nbytes, order_of(source)
     queue = streams.route(stream, device)[0]
     if not size:
         return
     if not stream:
-        _wait_for_guests(source)
-    span = source._resident
+        _wait_if_shared(source)
+    span = source._device_view
     if order and host.flags[order]:
         pin = pinning.covering(device, host.ctypes.data, size) if stream else None
         device.download(host.ctypes.data, span.address, size, queue if stream else None)
@@ -78,17 +78,17 @@ def download(host: Host, source: DeviceArray, stream: Stream | None) -> None:
     elif span.high - span.low <= 4 * size + _FEW_BYTES:
         data = np.empty(span.high - span.low, np.uint8)
         download(
-            data, source._viewed(span.low - span.address, data.shape, (1,), data.dtype), stream
+            data, source._subview(span.low - span.address, data.shape, (1,), data.dtype), stream
         )
         host[...] = np.ndarray(span.shape, span.dtype, data, span.address - span.low, span.strides)
     else:
         staged = source._scratch("F" if host.flags.fnc else "C")
-        within_device(staged, span, stream)
+        copy_on_device(staged, span, stream)
         download(host, staged, stream)
 
 
-def within_device(target: DeviceArray, source: DeviceView, stream: Stream | None) -> None:
-    device, size, span = target._device, target.nbytes, target._resident
+def copy_on_device(target: DeviceArray, source: DeviceView, stream: Stream | None) -> None:
+    device, size, span = target._device, target.nbytes, target._device_view
     queue, recording = streams.route(stream, device)
     if not size:
         return
@@ -98,8 +98,8 @@ def within_device(target: DeviceArray, source: DeviceView, stream: Stream | None
         raise error(what, "copy it through the host.")
     if source.could_overlap(span):
         staged = target._scratch()
-        within_device(staged, source, stream)
-        source = staged._resident
+        copy_on_device(staged, source, stream)
+        source = staged._device_view
     order = order_of(target)
     if order and order == order_of(source) and device.can_copy(size, span.address, source.address):
         if recording:
@@ -114,7 +114,7 @@ def within_device(target: DeviceArray, source: DeviceView, stream: Stream | None
     _scattering.move(span, source, stream)
 
 
-def fill(target: DeviceArray, host: Host) -> None:
+def fill(target: DeviceArray, host: HostArray) -> None:
     """All items of `host` are one and the same."""
     device, address, size = target._device, target._view[0], target.nbytes
     queue, recording = streams.route(None, device)
@@ -123,7 +123,7 @@ def fill(target: DeviceArray, host: Host) -> None:
     item = host[(slice(1),) * host.ndim + (...,)].tobytes()
     is_plain = order_of(target) and device.can_copy(size, address)
     if not recording:
-        _wait_for_guests(target)
+        _wait_if_shared(target)
     if is_plain and not any(item):
         device.clear(address, size, queue)
         if recording:
@@ -133,7 +133,7 @@ def fill(target: DeviceArray, host: Host) -> None:
     else:
         from warmjit.gpu import _scattering
 
-        _scattering.fill(target._resident, item)
+        _scattering.fill(target._device_view, item)
 
 
 @contextlib.contextmanager
@@ -141,15 +141,15 @@ def _in_order(target: DeviceArray, source: DeviceView, queue: int) -> Iterator[N
     """With the work of the library that owns `source`."""
     device, is_apart = target._device, source.stream not in (queue, DEFAULT_STREAM)
     if is_apart:
-        device.order(source.stream, queue)
+        device.order_streams(source.stream, queue)
     yield
     if is_apart:
-        device.order(queue, source.stream)
+        device.order_streams(queue, source.stream)
     if not source.is_ordered:
         device.wait_for_stream(queue)
 
 
-def _wait_for_guests(array: Any) -> None:
+def _wait_if_shared(array: Any) -> None:
     if array._memory.is_shared:
         array._device.synchronize()
 

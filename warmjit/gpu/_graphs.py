@@ -14,31 +14,31 @@ from warmjit._driver.runtime import arguments, devices, streams
 from warmjit._driver.runtime.bindings import BOUND, Binding
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.lifetimes import Handle
-from warmjit._driver.runtime.recordings import Contents, Recording, error
+from warmjit._driver.runtime.recordings import NodeContents, Recording, error
 from warmjit._driver.runtime.streams import Stream
 from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
 
 
-class _Vertex:
+class _NodeState:
     def __init__(self, after: list[int], name: str | None, stream: Stream | None) -> None:
         self.after = after
         self.name = name
         self.stream = stream
         #: None once its recording has failed.
-        self.contents: Contents | None = Contents()
+        self.contents: NodeContents | None = NodeContents()
         self.is_recorded = False
 
 
-class _Plan(NamedTuple):
+class _Executable(NamedTuple):
     executable: Handle
     bindings: list[tuple[Binding, bool]]
     #: Enough of other libraries' arrays to find all their streams.
-    guests: list[object]
+    foreign_arrays: list[object]
     waits: bool
     checks: list[Callable[[], BaseException | None]]
 
 
-class Node:
+class GraphNode:
     """A step of a graph. As a context manager, it records the block's launches and copies."""
 
     def __init__(self, graph: Graph, index: int) -> None:
@@ -46,7 +46,7 @@ class Node:
         self._index = index
         self._entered: Graph | None = None
 
-    def __enter__(self) -> Node:
+    def __enter__(self) -> GraphNode:
         if (graph := self._graph()) is None:
             raise error("this node's graph is gone.", "keep the graph in a variable.")
         graph._begin(self)
@@ -71,12 +71,12 @@ class Graph:
     def _set_up(self, device: Device) -> None:
         device.check()
         self._device = device
-        self._vertices: list[_Vertex] = []
+        self._nodes: list[_NodeState] = []
         #: The node that is being recorded, if any.
-        self._open: list[tuple[Node, Recording]] = []
-        self._plan: _Plan | None = None
+        self._open_nodes: list[tuple[GraphNode, Recording]] = []
+        self._executable: _Executable | None = None
         self._lock = _thread.RLock()
-        weakref.finalize(self, _drop, device, self._open, self._vertices).atexit = False
+        weakref.finalize(self, _drop, device, self._open_nodes, self._nodes).atexit = False
 
     @functools.cached_property
     def stream(self) -> Stream:
@@ -90,10 +90,10 @@ class Graph:
         self,
         body: Callable[[], object] | None = None,
         *,
-        after: Node | Iterable[Node] = (),
+        after: GraphNode | Iterable[GraphNode] = (),
         stream: Stream | int | None = None,
         name: str | None = None,
-    ) -> Node:
+    ) -> GraphNode:
         """A new node that follows exactly those in `after`.
 
         It records a call of `body`, or else the `with` block that it opens. An empty one is a join.
@@ -101,13 +101,13 @@ class Graph:
         if body is not None and not callable(body):
             what = f"a node's body cannot be this {type(body).__name__}."
             raise error(what, "pass a function, and name earlier nodes as after=[...].")
-        given = streams.checked(stream)
+        given = streams.from_user(stream)
         given = given if given and given._number else None  # The default stream cannot record.
-        streams.check_place(given, self._device)
+        streams.check_device(given, self._device)
         with self._lock:
-            self._vertices.append(_Vertex(self._indices(after), name, given))
-            self._plan = None
-            node = Node(self, len(self._vertices) - 1)
+            self._nodes.append(_NodeState(self._indices(after), name, given))
+            self._executable = None
+            node = GraphNode(self, len(self._nodes) - 1)
         if body is not None:
             with node:
                 body()
@@ -116,40 +116,42 @@ class Graph:
     def begin_node(
         self,
         *,
-        after: Node | Iterable[Node] = (),
+        after: GraphNode | Iterable[GraphNode] = (),
         stream: Stream | int | None = None,
         name: str | None = None,
-    ) -> Node:
+    ) -> GraphNode:
         """A new node, which records this thread's work until `end_node`."""
         node = self.node(after=after, stream=stream, name=name)
         self._begin(node)
         return node
 
-    def end_node(self) -> Node:
+    def end_node(self) -> GraphNode:
         """End the recording that `begin_node` began, and give its node."""
-        if self._open and self._open[0][0]._entered:
+        if self._open_nodes and self._open_nodes[0][0]._entered:
             raise error("this node ends with its `with` block.", "leave `end_node` out.")
         return self._end(has_failed=False)
 
     def launch(self, stream: Stream | int | None = 0) -> None:
         """Queue all nodes. It returns at once, unless a kernel can print or raise."""
         device = self._device
-        queue, recording = streams.route(streams.checked(stream), device)
+        queue, recording = streams.route(streams.from_user(stream), device)
         if recording:
             what = "a graph cannot be launched while one is being recorded."
             raise error(what, "launch it after the block, or record its work again.")
         with self._lock:
-            plan = self._plan or self._link()
+            plan = self._executable or self._instantiate()
             for binding, writes in plan.bindings:
                 _check_bound(binding, writes)
-            others = _streams_of(plan.guests, device) - {queue} if plan.guests else ()
+            others = (
+                _streams_of(plan.foreign_arrays, device) - {queue} if plan.foreign_arrays else ()
+            )
             for other in others:
-                device.order(other, queue)
+                device.order_streams(other, queue)
             device.replay(plan.executable.value, queue)
             for other in others:
-                device.order(queue, other)
+                device.order_streams(queue, other)
             for binding, writes in plan.bindings:
-                binding.is_newer |= writes
+                binding.is_device_newer |= writes
             if plan.waits:
                 device.wait_for_stream(queue)
                 for fault in filter(None, (check() for check in plan.checks)):
@@ -159,75 +161,79 @@ class Graph:
         """The nodes, with their work, and the edges, in Graphviz's language."""
         self._device.check()
         lines = ["digraph {", "  node [shape=box];"]
-        for index, vertex in enumerate([*self._vertices]):
-            if contents := vertex.contents:
+        for index, state in enumerate([*self._nodes]):
+            if contents := state.contents:
                 work = contents.labels or ["other work" if contents.recorded else "join"]
-                title = f"node {index}" if vertex.name is None else str(vertex.name)
+                title = f"node {index}" if state.name is None else str(state.name)
                 label = "\\n".join(map(_escaped, [title, *work]))
                 lines.append(f'  n{index} [label="{label}"];')
-                lines += [f"  n{earlier} -> n{index};" for earlier in vertex.after]
+                lines += [f"  n{earlier} -> n{index};" for earlier in state.after]
         return "\n".join([*lines, "}\n"])
 
     def _indices(self, after: Any) -> list[int]:
         nodes = [*after] if isinstance(after, Iterable) else [after]
         for node in nodes:
-            if not isinstance(node, Node):
+            if not isinstance(node, GraphNode):
                 what = f"`after` takes nodes, and got this {type(node).__name__}."
                 raise error(what, "pass what `graph.node` gave.")
             if node._graph() is not self:
                 what = "`after` names a node from another graph."
                 raise error(what, "launch the two graphs in order, or record both parts in one.")
-            if not self._vertices[node._index].contents:
-                raise _failed(node._index)
+            if not self._nodes[node._index].contents:
+                raise _failed_node_error(node._index)
         return sorted({node._index for node in nodes})
 
-    def _begin(self, node: Node) -> None:
+    def _begin(self, node: GraphNode) -> None:
         with self._lock:
-            vertex = self._vertices[node._index]
-            if vertex.is_recorded:
+            state = self._nodes[node._index]
+            if state.is_recorded:
                 raise error(f"node {node._index} has been recorded already.", "make a new one.")
-            vertex.contents, self._plan = None, None
-            if self._open:
+            state.contents, self._executable = None, None
+            if self._open_nodes:
                 what = "another of its nodes is being recorded, and recordings do not nest."
                 raise error(what, "end that node first, and name it in `after`.")
-            self._open.append((node, Recording(vertex.stream or self.stream)))
-            vertex.contents, vertex.is_recorded = Contents(), True
+            self._open_nodes.append((node, Recording(state.stream or self.stream)))
+            state.contents, state.is_recorded = NodeContents(), True
 
-    def _end(self, has_failed: bool) -> Node:
+    def _end(self, has_failed: bool) -> GraphNode:
         with self._lock:
-            if not self._open:
+            if not self._open_nodes:
                 raise error("no node is being recorded.", "call `begin_node` first.")
-            node, recording = self._open.pop()
-            vertex = self._vertices[node._index]
-            vertex.contents, vertex.is_recorded = None, False
+            node, recording = self._open_nodes.pop()
+            state = self._nodes[node._index]
+            state.contents, state.is_recorded = None, False
             if has_failed:
                 with contextlib.suppress(DeviceError):
                     recording.end()
             else:
-                vertex.contents, vertex.is_recorded = recording.end(), True
+                state.contents, state.is_recorded = recording.end(), True
         return node
 
-    def _link(self) -> _Plan:
-        if self._open:
+    def _instantiate(self) -> _Executable:
+        if self._open_nodes:
             raise error("one of its nodes is still being recorded.", "end that node first.")
-        vertices = self._vertices
-        parts = [vertex.contents for vertex in vertices if vertex.contents]
-        needed = [n for vertex in vertices if vertex.contents for n in vertex.after]
-        for index in needed if parts else range(len(vertices)):
-            if not vertices[index].contents:
-                raise _failed(index)
-        nodes = [(v.contents.recorded if v.contents else None, v.after) for v in vertices]
+        states = self._nodes
+        parts = [state.contents for state in states if state.contents]
+        needed = [n for state in states if state.contents for n in state.after]
+        for index in needed if parts else range(len(states)):
+            if not states[index].contents:
+                raise _failed_node_error(index)
+        nodes = [(v.contents.recorded if v.contents else None, v.after) for v in states]
         bindings: dict[Binding, bool] = {}
         for binding, writes in (item for part in parts for item in part.bindings.items()):
             bindings[binding] = bindings.get(binding) or writes
-        self._plan = _Plan(
-            self._device.link(nodes),
+        self._executable = _Executable(
+            self._device.instantiate_graph(nodes),
             [*bindings.items()],
-            [*{_kind_of(each): each for part in parts for each in part.guests}.values()],
+            [
+                *{
+                    _stream_group(each): each for part in parts for each in part.foreign_arrays
+                }.values()
+            ],
             any(part.waits for part in parts),
             [check for part in parts for check in part.checks],
         )
-        return self._plan
+        return self._executable
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a graph belongs to one process, and cannot be pickled or copied")
@@ -236,14 +242,14 @@ class Graph:
 @contextlib.contextmanager
 def capture(stream: Stream | int | None = None) -> Iterator[Graph]:
     """Records the block's launches and copies, in their order, as a graph of one node."""
-    given = streams.checked(stream)
+    given = streams.from_user(stream)
     graph = Graph.__new__(Graph)
     graph._set_up(given._device if given else devices.current())
     with graph.node(stream=given):
         yield graph
 
 
-def _drop(device: Device, unfinished: list[tuple[Node, Recording]], kept: object) -> None:
+def _drop(device: Device, unfinished: list[tuple[GraphNode, Recording]], kept: object) -> None:
     for _, recording in unfinished:
         with contextlib.suppress(DeviceError):
             recording.end()
@@ -251,14 +257,14 @@ def _drop(device: Device, unfinished: list[tuple[Node, Recording]], kept: object
         device.lifetimes.drop(lambda: kept)
 
 
-def _kind_of(guest: object) -> object:
+def _stream_group(array: object) -> object:
     """The arrays of some classes all follow their library's current stream."""
-    return type(guest) if arguments.source_of(type(guest)) else id(guest)
+    return type(array) if arguments.source_of(type(array)) else id(array)
 
 
-def _streams_of(guests: list[object], device: Device) -> set[int]:
+def _streams_of(foreign_arrays: list[object], device: Device) -> set[int]:
     try:
-        arrays = [*map(arguments.borrow, guests)]
+        arrays = [*map(arguments.borrow, foreign_arrays)]
     except Refusal as refusal:
         raise error(refusal.what, refusal.fix) from None
     found = {each.stream for each in arrays if isinstance(each, DeviceView)} - {DEFAULT_STREAM}
@@ -276,7 +282,7 @@ def _check_bound(binding: Binding, writes: bool) -> None:
         raise error(what, "launch it inside the arena's block, or record it again.")
 
 
-def _failed(index: int) -> DeviceError:
+def _failed_node_error(index: int) -> DeviceError:
     return error(f"the recording of node {index} has failed.", "record that node again.")
 
 

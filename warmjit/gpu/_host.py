@@ -12,7 +12,7 @@ from warmjit._api import decorator
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime import devices as _devices
 from warmjit._driver.runtime import recordings
-from warmjit._driver.runtime.device import TITLES, Device, missing
+from warmjit._driver.runtime.device import TITLES, Device, missing_device_error
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit.gpu import _arena
 
@@ -43,7 +43,7 @@ class Capabilities(NamedTuple):
     capture_query: int | None
 
 
-class _Choice(contextlib.AbstractContextManager[None]):
+class _DeviceChoice(contextlib.AbstractContextManager[None]):
     def __init__(self, undo: Callable[[], None]) -> None:
         self._undo = undo
 
@@ -64,9 +64,9 @@ def use(backend: str, index: int = 0) -> contextlib.AbstractContextManager[None]
 
     The main thread chooses for all threads that have made no choice of their own.
     """
-    device = _named(backend, index)
+    device = _checked_device(backend, index)
     is_main = threading.current_thread() is threading.main_thread()
-    return _Choice(_devices.choose((device.backend, device.index), for_process=is_main))
+    return _DeviceChoice(_devices.choose((device.backend, device.index), for_process=is_main))
 
 
 def is_available(backend: str | None = None) -> bool:
@@ -87,7 +87,7 @@ def is_available(backend: str | None = None) -> bool:
 
 def capabilities() -> Capabilities:
     """Those of the chosen device."""
-    return _described(_devices.current())
+    return _capabilities_of(_devices.current())
 
 
 def devices(backend: str | None = None) -> list[Capabilities]:
@@ -96,7 +96,7 @@ def devices(backend: str | None = None) -> list[Capabilities]:
     for each in TITLES if backend is None else [_check_backend(backend)]:
         for index in range(_devices.at(each).count() if is_available(each) else 0):
             with contextlib.suppress(DeviceError):
-                found.append(_described(_devices.at(each, index)))
+                found.append(_capabilities_of(_devices.at(each, index)))
     return found
 
 
@@ -123,13 +123,13 @@ def event_elapsed_time(evtstart: Event, evtend: Event) -> float:
 
 def synchronize() -> None:
     """Wait until every GPU has finished all that was launched."""
-    recordings.refuse(None, "wait for the GPU")
+    recordings.refuse_during(None, "wait for the GPU")
     # Asking one that has had no work would start it.
     used = [device for device in _devices.opened() if device.is_used]
     for device in used or [_devices.current()]:
         device.synchronize()
     for device in used:
-        device.report()
+        device.check_indirect_launches()
 
 
 def shutdown() -> None:
@@ -151,7 +151,7 @@ def _current() -> Device:
     return device
 
 
-def _described(device: Device) -> Capabilities:
+def _capabilities_of(device: Device) -> Capabilities:
     device.check()
     return Capabilities(backend=device.backend, number=device.index, **device.capabilities())
 
@@ -163,12 +163,12 @@ def _check_backend(backend: Any) -> str:
     return backend
 
 
-def _named(backend: Any, index: Any) -> Device:
+def _checked_device(backend: Any, index: Any) -> Device:
     count = _devices.at(_check_backend(backend)).count()
     try:
         number = operator.index(index)
     except TypeError:
         number = -1
     if not 0 <= number < count:
-        raise missing(backend, index, count)
+        raise missing_device_error(backend, index, count)
     return _devices.at(backend, number)

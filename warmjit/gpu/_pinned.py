@@ -13,13 +13,13 @@ import numpy as np
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime import devices, pinning, recordings
-from warmjit._driver.runtime.views import Host
-from warmjit.gpu._arrays import layout
+from warmjit._driver.runtime.views import HostArray
+from warmjit.gpu._arrays import checked_layout
 
 
-def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> Host:
+def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> HostArray:
     """A new, uninitialized NumPy array in pinned memory."""
-    extents, kind = layout(shape, dtype, order)
+    extents, kind = checked_layout(shape, dtype, order)
     device, size = devices.current(), max(math.prod(extents) * kind.itemsize, 1)
     try:
         pages = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
@@ -31,12 +31,12 @@ def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> Ho
 
 
 @contextlib.contextmanager
-def pinned(*arylist: Host) -> Iterator[None]:
+def pinned(*arylist: HostArray) -> Iterator[None]:
     """Pins NumPy arrays for the block. Its end waits for the GPU."""
     for each in arylist:
         if not isinstance(each, np.ndarray) or not each.flags.forc:
             raise _error("only a contiguous NumPy array can be pinned.", "use gpu.pinned_array.")
-    recordings.refuse(None, "pin an array for a block")
+    recordings.refuse_during(None, "pin an array for a block")
     device = devices.current()
     pins = [pinning.pin(device, a.ctypes.data, a.nbytes, a) for a in arylist if a.nbytes]
     try:

@@ -15,7 +15,7 @@ _BLOCK = 256
 
 
 @gpu.jit(device=True)
-def _place(number: Any, shape: Any, first: Any, steps: Any) -> Any:
+def _word_index(number: Any, shape: Any, first: Any, steps: Any) -> Any:
     for axis in range(len(shape)):
         first += number % shape[axis] * steps[axis]
         number //= shape[axis]
@@ -26,24 +26,24 @@ def _place(number: Any, shape: Any, first: Any, steps: Any) -> Any:
 def _move_words(count: Any, shape: Any, target: Any, source: Any) -> None:
     number: int = gpu.grid(1)
     if number < count:
-        word = source[0][_place(number, shape, source[1], source[2])]
-        target[0][_place(number, shape, target[1], target[2])] = word
+        word = source[0][_word_index(number, shape, source[1], source[2])]
+        target[0][_word_index(number, shape, target[1], target[2])] = word
 
 
 @gpu.jit
 def _fill_words(count: Any, shape: Any, target: Any, words: Any) -> None:
     number: int = gpu.grid(1)
     if number < count:
-        target[0][_place(number, shape, target[1], target[2])] = words[number % len(words)]
+        target[0][_word_index(number, shape, target[1], target[2])] = words[number % len(words)]
 
 
 def move(target: DeviceView, source: DeviceView, stream: Stream | None) -> None:
-    word = _word(target, source)
+    word = _widest_word(target, source)
     _launch(_move_words, target, word, _as_words(source, word), stream)
 
 
 def fill(target: DeviceView, item: bytes) -> None:
-    word = _word(target)
+    word = _widest_word(target)
     _launch(_fill_words, target, word, tuple(np.frombuffer(item, word)), None)
 
 
@@ -53,7 +53,7 @@ def _launch(kernel: Any, target: DeviceView, word: Any, source: Any, stream: Str
     kernel[-(-count // _BLOCK), _BLOCK, stream](count, shape, _as_words(target, word), source)
 
 
-def _word(*arrays: DeviceView) -> np.dtype[Any]:
+def _widest_word(*arrays: DeviceView) -> np.dtype[Any]:
     sizes = [n for each in arrays for n in (each.address, each.dtype.itemsize, *each.strides)]
     return np.dtype(f"u{math.gcd(8, *sizes)}")
 

@@ -13,7 +13,7 @@ MULTIPROCESSORS, MAX_SHARED_BYTES, HAS_POOLS = 16, 97, 115
 CAPABILITY = (75, 76)
 
 
-class Context:
+class PrimaryContext:
     def __init__(self, driver: Driver, index: int) -> None:
         self.driver = driver
         self.index = index

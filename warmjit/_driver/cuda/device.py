@@ -11,22 +11,22 @@ from typing import Any
 
 from warmjit._base.errors import DeviceError, Refusal
 from warmjit._driver.cuda import graphs, library
-from warmjit._driver.cuda.context import CAPABILITY, MAX_SHARED_BYTES, Context
-from warmjit._driver.cuda.memory import Memory
+from warmjit._driver.cuda.context import CAPABILITY, MAX_SHARED_BYTES, PrimaryContext
+from warmjit._driver.cuda.memory import CudaAllocator
 from warmjit._driver.cuda.module import CudaModule
-from warmjit._driver.runtime.device import Device, Module, missing
+from warmjit._driver.runtime.device import Device, DeviceModule, missing_device_error
 from warmjit._driver.runtime.geometry import MAX_GRID, Geometry
 from warmjit._driver.runtime.lifetimes import Handle
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 from warmjit._program import architectures
 from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.kernel_manifests import CudaManifest, KernelManifest
 
 _UNTIMED_EVENT, _UNORDERED_STREAM, _DEVICE_OF_POINTER = 2, 1, 9
 #: A larger upload waits for its stream, so as not to pin as much of the host's memory.
-_LEAST_STAGING, _MOST_STAGING = 2**12, 2**26
+_MIN_STAGING_BYTES, _MAX_STAGING_BYTES = 2**12, 2**26
 #: So does any, while this much is staged.
-_MOST_STAGED = 2**28
+_MAX_TOTAL_STAGED_BYTES = 2**28
 
 
 class CudaDevice(Device):
@@ -39,16 +39,16 @@ class CudaDevice(Device):
         self.check()
         self._driver = driver
         if index >= self.count():
-            raise missing(self.backend, index, self.count())
-        self.context = Context(driver, index)
+            raise missing_device_error(self.backend, index, self.count())
+        self.context = PrimaryContext(driver, index)
         major, minor = map(self.context.attribute, CAPABILITY)
         self.arch = CudaArch(10 * major + minor)
         self.total_bytes = driver.get(c_size_t, "cuDeviceTotalMem_v2", self.context.device)
-        self._memory = Memory(self)
-        self._troubles: list[Handle] = []
+        self._memory = CudaAllocator(self)
+        self._overflow_flags: list[Handle] = []
         self._staging_bytes = 0
 
-    def wake(self) -> None:
+    def ensure_started(self) -> None:
         self.check()
         self.is_used = bool(self.context.handle)
 
@@ -77,7 +77,7 @@ class CudaDevice(Device):
 
     def index_of(self, address: int) -> int:
         """Of the device that has this memory."""
-        self.wake()
+        self.ensure_started()
         try:
             return self.context.get(c_int, "cuPointerGetAttribute", _DEVICE_OF_POINTER, address)
         except DeviceError as error:
@@ -89,28 +89,28 @@ class CudaDevice(Device):
 
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
-    ) -> Module:
-        self.wake()
+    ) -> DeviceModule:
+        self.ensure_started()
         assert isinstance(manifest, CudaManifest)
         return CudaModule(self, artifacts["cubin"], manifest, bounds)
 
     @property
-    def trouble(self) -> Handle:
+    def overflow_flag(self) -> Handle:
         """A word on the host, which an indirect launch sets if its counts are too large."""
-        if not self._troubles:
+        if not self._overflow_flags:
             word = self._memory.on_host(4)
             c_uint32.from_address(word.value).value = 0
-            self._troubles.append(word)  # Of several threads', the first serves them all.
-        return self._troubles[0]
+            self._overflow_flags.append(word)  # Of several threads', the first serves them all.
+        return self._overflow_flags[0]
 
     def allocate(self, size: int) -> Handle:
-        self.wake()
+        self.ensure_started()
         return self._memory.pooled(size)
 
     def prepare_to_share(self) -> None:
         self._memory.open_to_peers()
 
-    def make(self, kind: str, size: int) -> Handle:
+    def new_pool_item(self, kind: str, size: int) -> Handle:
         if kind == "event":
             return self.new_event(is_timed=False)
         if kind != "staging":
@@ -121,7 +121,7 @@ class CudaDevice(Device):
         return made
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
-        self.wake()
+        self.ensure_started()
         return self._memory.pin(host, size, owner)
 
     def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
@@ -130,13 +130,13 @@ class CudaDevice(Device):
         else:
             self.context.call("cuMemcpyHtoDAsync_v2", target, host, size, stream)
 
-    def upload_now(self, target: int, host: int, size: int, stream: int, lease: Lease) -> None:
-        room = max(1 << (size - 1).bit_length(), _LEAST_STAGING)
-        if size > _MOST_STAGING or self._is_past_staging(room):
+    def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
+        capacity = max(1 << (size - 1).bit_length(), _MIN_STAGING_BYTES)
+        if size > _MAX_STAGING_BYTES or self._exceeds_staging_limit(capacity):
             self.upload(target, host, size, stream)
             self.context.call("cuStreamSynchronize", stream)
             return
-        staging = lease.take("staging", room).value
+        staging = lease.take("staging", capacity).value
         ctypes.memmove(staging, host, size)
         self.upload(target, staging, size, stream)
 
@@ -147,7 +147,7 @@ class CudaDevice(Device):
             self.context.call("cuMemcpyDtoHAsync_v2", host, source, size, stream)
 
     def download_now(self, host: int, source: int, size: int) -> None:
-        stream = self._aside.value
+        stream = self._download_stream.value
         self.download(host, source, size, stream)
         self.wait_for_stream(stream)
 
@@ -158,7 +158,7 @@ class CudaDevice(Device):
         self.context.call("cuMemsetD8Async", target, 0, size, stream)
 
     def new_stream(self, is_ordered: bool) -> Handle:
-        self.wake()
+        self.ensure_started()
         self.has_streams |= is_ordered
         stream = self.context.get(
             c_void_p, "cuStreamCreate", 0 if is_ordered else _UNORDERED_STREAM
@@ -171,7 +171,7 @@ class CudaDevice(Device):
         try:
             super().close()
         finally:
-            self._troubles.clear()
+            self._overflow_flags.clear()
         if self.is_used:
             self.wait_for_all()  # Memory is freed in the order of the default stream.
             self._memory.trim()
@@ -183,27 +183,27 @@ class CudaDevice(Device):
         self.context.call("cuCtxSynchronize")
 
     def new_event(self, is_timed: bool) -> Handle:
-        self.wake()
+        self.ensure_started()
         event = self.context.get(c_void_p, "cuEventCreate", 0 if is_timed else _UNTIMED_EVENT)
         destroy = functools.partial(self.context.call, "cuEventDestroy_v2")
         return Handle(self, event, destroy, is_ordered=True)
 
-    def record(self, event: int, stream: int) -> None:
+    def record_event(self, event: int, stream: int) -> None:
         self.context.call("cuEventRecord", event, stream)
 
-    def follow(self, event: int, stream: int) -> None:
+    def stream_wait_event(self, event: int, stream: int) -> None:
         self.context.call("cuStreamWaitEvent", stream, event, 0)
 
-    def is_done(self, event: int) -> bool:
+    def is_event_done(self, event: int) -> bool:
         status = self.context.status("cuEventQuery", event)
         if status not in (0, library.NOT_READY):
             raise self._driver.error("cuEventQuery", status)
         return not status
 
-    def wait_for(self, event: int) -> None:
+    def wait_for_event(self, event: int) -> None:
         self.context.call("cuEventSynchronize", event)
 
-    def milliseconds(self, start: int, end: int) -> float:
+    def elapsed_milliseconds(self, start: int, end: int) -> float:
         result, name = c_float(), "cuEventElapsedTime"
         name += "_v2" * self._driver.has(f"{name}_v2")
         self.context.call(name, byref(result), start, end)
@@ -218,30 +218,30 @@ class CudaDevice(Device):
     def end_recording(self, stream: int) -> Handle | None:
         return graphs.end(self, stream)
 
-    def link(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
-        self.wake()
-        return graphs.link(self, nodes)
+    def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+        self.ensure_started()
+        return graphs.instantiate_graph(self, nodes)
 
     def replay(self, graph: int, stream: int) -> None:
         self.context.call("cuGraphLaunch", graph, stream)
 
     @functools.cached_property
-    def _aside(self) -> Handle:
+    def _download_stream(self) -> Handle:
         """A stream that waits for no other. Of several threads', the first serves them all."""
-        first: Handle = vars(self).setdefault("_aside", self.new_stream(is_ordered=False))
+        first: Handle = vars(self).setdefault("_download_stream", self.new_stream(is_ordered=False))
         return first
 
     def _count_freed(self, size: int) -> None:
         self._staging_bytes -= size
 
-    def _is_past_staging(self, more: int) -> bool:
-        excess = self._staging_bytes + more - _MOST_STAGED
+    def _exceeds_staging_limit(self, more: int) -> bool:
+        excess = self._staging_bytes + more - _MAX_TOTAL_STAGED_BYTES
         return excess > 0 and excess > self.pool.idle_bytes("staging")
 
-    def report(self) -> None:
-        if self._troubles and (word := c_uint32.from_address(self._troubles[0].value)):
+    def check_indirect_launches(self) -> None:
+        if self._overflow_flags and (word := c_uint32.from_address(self._overflow_flags[0].value)):
             word.value = 0
-            raise self.past_limits(MAX_GRID)
+            raise self.grid_limit_error(MAX_GRID)
 
 
 def open_device(index: int) -> Device:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import TYPE_CHECKING
 
-from warmjit._driver.cuda.context import Context
+from warmjit._driver.cuda.context import PrimaryContext
 from warmjit._driver.cuda.library import Driver
 from warmjit._driver.runtime.lifetimes import Handle
 
@@ -24,14 +24,14 @@ def query_version(driver: Driver) -> int:
     return 3 if driver.has("cuStreamGetCaptureInfo_v3") else 2
 
 
-def is_capturing(context: Context, stream: int) -> bool:
+def is_capturing(context: PrimaryContext, stream: int) -> bool:
     version, status = query_version(context.driver), c_int()
     unwanted = [None] * _OTHER_RESULTS[version]
     context.call(f"cuStreamGetCaptureInfo_v{version}", stream, byref(status), *unwanted)
     return bool(status.value)
 
 
-def begin(context: Context, stream: int) -> None:
+def begin(context: PrimaryContext, stream: int) -> None:
     context.call("cuStreamBeginCapture_v2", stream, _RELAXED)
 
 
@@ -43,7 +43,9 @@ def end(device: CudaDevice, stream: int) -> Handle | None:
     return captured if nodes.value else None
 
 
-def link(device: CudaDevice, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+def instantiate_graph(
+    device: CudaDevice, nodes: Sequence[tuple[Handle | None, Sequence[int]]]
+) -> Handle:
     context = device.context
     if len(nodes) == 1 and nodes[0][0]:
         return _instantiate(device, nodes[0][0].value)

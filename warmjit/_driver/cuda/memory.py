@@ -27,10 +27,10 @@ _RELEASE_THRESHOLD = 4
 _KEPT_BYTES = 512 * 2**20
 _PORTABLE, _MAPPED = 1, 2
 _ON_DEVICE, _READ_WRITE = 1, 3
-_choosing = _thread.RLock()
+_pools_lock = _thread.RLock()
 
 
-class Memory:
+class CudaAllocator:
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._context = device.context
@@ -44,13 +44,15 @@ class Memory:
         if not self.has_pools or device.recordings:
             return self.plain(size)
         request = ("cuMemAllocFromPoolAsync", size or 1, self._pool or self._find_pool(), 0)
-        address = self._with_room(size, lambda: context.get(c_uint64, *request))
+        address = self._allocate_or_retry(size, lambda: context.get(c_uint64, *request))
         return Handle(device, address, self._free_in_order, size, is_ordered=True)
 
     def plain(self, size: int) -> Handle:
         """It is there at once, for every stream."""
         context = self._context
-        address = self._with_room(size, lambda: context.get(c_uint64, "cuMemAlloc_v2", size or 1))
+        address = self._allocate_or_retry(
+            size, lambda: context.get(c_uint64, "cuMemAlloc_v2", size or 1)
+        )
         return Handle(self._device, address, functools.partial(context.call, "cuMemFree_v2"), size)
 
     def on_host(self, size: int) -> Handle:
@@ -96,7 +98,7 @@ class Memory:
         It outlives a shutdown: driver 580 can crash after one is destroyed with memory still out.
         """
         context, pools = self._context, self._context.driver.pools
-        with _choosing:
+        with _pools_lock:
             if context.index not in pools:
                 properties = _POOL_PROPERTIES.pack(1, 0, 1, context.index)
                 pools[context.index] = context.get(
@@ -107,7 +109,7 @@ class Memory:
         self._pool = pool
         return pool
 
-    def _with_room(self, size: int, allocate: Callable[[], int]) -> int:
+    def _allocate_or_retry(self, size: int, allocate: Callable[[], int]) -> int:
         device = self._device
         if size <= device.total_bytes:
             for is_last in (False, True):
@@ -115,10 +117,10 @@ class Memory:
                     return allocate()
                 except OutOfMemory:
                     if not is_last:
-                        self._make_room()
+                        self._free_idle_memory()
         what = f"the GPU is out of memory: {size:,} bytes do not fit (CUDA_ERROR_OUT_OF_MEMORY)."
         raise device.error(what, FIX_MEMORY)
 
-    def _make_room(self) -> None:
-        self._device.make_room()
+    def _free_idle_memory(self) -> None:
+        self._device.free_idle_memory()
         self.trim()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from warmjit._base.errors import Refusal
 from warmjit._driver.cuda.context import MAX_SHARED_BYTES, MULTIPROCESSORS
-from warmjit._driver.runtime.device import Module
+from warmjit._driver.runtime.device import DeviceModule
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.lifetimes import Handle
 from warmjit._program.kernel_manifests import CudaManifest
@@ -23,13 +23,18 @@ if TYPE_CHECKING:
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for a function's attributes.
 _MAX_THREADS, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
-_RECIPE = struct.Struct("6P5q")
-_RECIPE_CALLS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
+_DESCRIPTOR = struct.Struct("6P5q")
+_DESCRIPTOR_CALLS = (
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent_v2",
+    "cuCtxPopCurrent_v2",
+    "cuLaunchKernel",
+)
 #: An indirect kernel's last parameters: its counts, and where it notes that they are too large.
 _INDIRECT = struct.Struct("2P")
 
 
-class CudaModule(Module):
+class CudaModule(DeviceModule):
     def __init__(
         self, device: CudaDevice, cubin: bytes, manifest: CudaManifest, bounds: Sequence[int]
     ) -> None:
@@ -43,23 +48,28 @@ class CudaModule(Module):
         self._max_threads = min([most, *bounds[:1]])
         self._shared_limit: int | None = None
         #: How many blocks fit on the GPU at once, by their threads and shared memory.
-        self._room: dict[tuple[int, int], int] = {}
+        self._resident_limits: dict[tuple[int, int], int] = {}
         self.report = 0
         if manifest.faults:
             self.report = context.get(
                 c_uint64, "cuModuleGetGlobal_v2", None, module, b"first_fault"
             )
 
-    def recipe(self, geometry: Geometry) -> bytes:
+    def launch_descriptor(self, geometry: Geometry) -> bytes:
         manifest, context = self._manifest, self._context
         if geometry.shared_bytes or manifest.reserved_bytes:
             self._allow_shared(0)
-        calls = map(context.driver.address_of, _RECIPE_CALLS)
+        calls = map(context.driver.address_of, _DESCRIPTOR_CALLS)
         limits = (self._max_threads, manifest.reserved_bytes, self._shared_limit or 0)
-        blocks = trouble = 0
+        blocks = overflow_flag = 0
         if geometry.is_indirect:
-            blocks, trouble = self._standing_in(geometry), self._device.trouble.value
-        header = _RECIPE.pack(*calls, context.handle, self._function, *limits, blocks, trouble)
+            blocks, overflow_flag = (
+                self._indirect_blocks(geometry),
+                self._device.overflow_flag.value,
+            )
+        header = _DESCRIPTOR.pack(
+            *calls, context.handle, self._function, *limits, blocks, overflow_flag
+        )
         return header + "".join(manifest.layout).encode()
 
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
@@ -71,8 +81,10 @@ class CudaModule(Module):
         if shared:
             self._allow_shared(shared)
         if counts:
-            grid = (self._standing_in(geometry), 1, 1)
-            packed += bytes(-len(packed) % 8) + _INDIRECT.pack(counts, self._device.trouble.value)
+            grid = (self._indirect_blocks(geometry), 1, 1)
+            packed += bytes(-len(packed) % 8) + _INDIRECT.pack(
+                counts, self._device.overflow_flag.value
+            )
         buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
         start = (self._function, *grid, *geometry.block, shared, stream)
         if self._manifest.is_cooperative:
@@ -103,22 +115,22 @@ class CudaModule(Module):
             what = f"this needs {size} bytes of shared memory, and {self._shared_limit} are free."
             raise Refusal(what, "ask for less, or use smaller shared arrays.")
 
-    def _fitting(self, threads: int, shared: int) -> int:
-        if (threads, shared) not in self._room:
+    def _max_resident_blocks(self, threads: int, shared: int) -> int:
+        if (threads, shared) not in self._resident_limits:
             context, query = self._context, "cuOccupancyMaxActiveBlocksPerMultiprocessor"
             each = context.get(c_int, query, self._function, threads, shared)
-            self._room[threads, shared] = each * context.attribute(MULTIPROCESSORS)
-        return self._room[threads, shared]
+            self._resident_limits[threads, shared] = each * context.attribute(MULTIPROCESSORS)
+        return self._resident_limits[threads, shared]
 
-    def _standing_in(self, geometry: Geometry) -> int:
+    def _indirect_blocks(self, geometry: Geometry) -> int:
         """For an indirect launch, the blocks that fit take the real ones in turn."""
         threads = math.prod(geometry.block)
         shared = geometry.shared_bytes + self._manifest.reserved_bytes
         is_valid = threads <= self._max_threads and shared <= (self._shared_limit or 0)
-        return max(self._fitting(threads, shared), 1) if is_valid else 1
+        return max(self._max_resident_blocks(threads, shared), 1) if is_valid else 1
 
     def _check_resident(self, blocks: int, threads: int, shared: int) -> None:
-        if blocks > (most := self._fitting(threads, shared)):
+        if blocks > (most := self._max_resident_blocks(threads, shared)):
             what = (
                 f"a grid that synchronizes must fit on the GPU at once, and {blocks} blocks do not."
             )

@@ -15,7 +15,7 @@ from warmjit._base.errors import Refusal
 from warmjit._base.native import DeviceArrayBase
 from warmjit._driver.runtime import views
 from warmjit._driver.runtime.device import label_of
-from warmjit._driver.runtime.views import OWN, DeviceView, Host, Source
+from warmjit._driver.runtime.views import OWN_READER, ArrayReader, DeviceView, HostArray
 from warmjit._program import arguments, assumptions, constants, signatures
 from warmjit._program.assumptions import ALIGNMENT, HUGE, SMALL
 
@@ -28,7 +28,7 @@ _OVERLAP_WORK: Any = 10_000
 class ArrayArgument:
     """An array as the kernel will see it."""
 
-    def __init__(self, array: Host | DeviceView) -> None:
+    def __init__(self, array: HostArray | DeviceView) -> None:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
@@ -89,15 +89,15 @@ class Example(ArrayArgument):
 def origin(group: Sequence[Any]) -> int:
     """The host address that the start of the device copy of overlapping arrays stands for."""
     low = min(byte_bounds(array)[0] for array in group)
-    return low - low % max(map(_unit, group))
+    return low - low % max(map(_item_alignment, group))
 
 
-def _unit(array: Host | DeviceView) -> int:
+def _item_alignment(array: HostArray | DeviceView) -> int:
     """What the address of each item must be a multiple of."""
     return math.gcd(array.dtype.itemsize, 8)
 
 
-def source_of(kind: type) -> Source | None:
+def source_of(kind: type) -> ArrayReader | None:
     """How to read another library's GPU arrays, if that needs none of their protocols."""
     from warmjit._driver.runtime import foreign
 
@@ -108,7 +108,7 @@ def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
     """`value`, with a DeviceView for each array in it that is on a GPU."""
     if isinstance(value, DeviceArrayBase):
         cast(Any, value)._device.check()
-        return views.read(value, OWN)
+        return views.read(value, OWN_READER)
     if value is None or isinstance(value, (*_ON_HOST, DeviceView)):
         return value
     if constants.is_tuple_class(type(value)):
@@ -304,7 +304,7 @@ def _check_array(argument: ArrayArgument) -> None:
 
 def _is_misaligned(argument: ArrayArgument, address: int) -> bool:
     itemsize = argument.dtype.itemsize
-    return bool(address % _unit(argument.array)) or any(
+    return bool(address % _item_alignment(argument.array)) or any(
         s % itemsize for s in argument.array.strides
     )
 

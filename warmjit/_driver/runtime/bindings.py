@@ -22,7 +22,7 @@ class Binding:
         self.host = host
         self.array = array
         #: Whether the device's contents are newer than the host's.
-        self.is_newer = False
+        self.is_device_newer = False
         self._layout = _layout(host)
         #: Whether items that share memory on the host are separate on the device.
         self._loses_aliases = (
@@ -68,15 +68,19 @@ def resident(
     used[name] = binding
     try:
         binding.check()
-        return binding.array if binding.host is value else _part(binding, value, np.asarray(value))
+        return (
+            binding.array
+            if binding.host is value
+            else _device_part(binding, value, np.asarray(value))
+        )
     except Refusal as refusal:
         raise Refusal(f"argument `{name}`: {refusal.what}", refusal.fix) from None
 
 
-def _part(binding: Binding, value: Any, view: np.ndarray[Any, Any]) -> Any:
+def _device_part(binding: Binding, value: Any, view: np.ndarray[Any, Any]) -> Any:
     (low, high), (start, end) = byte_bounds(view), byte_bounds(binding.host)
     if not binding.host.flags.forc or low < start or high > end or hasattr(type(value), "mask"):
         what = "it shares memory with an array that an arena holds, whose host copy may be stale."
         raise Refusal(what, "bind the whole, contiguous array, and pass views of that.")
     offset = view.ctypes.data - start
-    return binding.array._viewed(offset, view.shape, view.strides, view.dtype)
+    return binding.array._subview(offset, view.shape, view.strides, view.dtype)

@@ -10,15 +10,15 @@ from numpy.lib.array_utils import byte_bounds
 from warmjit._driver.runtime import lists
 from warmjit._driver.runtime.arguments import ArrayArgument, origin
 from warmjit._driver.runtime.device import Device
-from warmjit._driver.runtime.pool import Lease
-from warmjit._driver.runtime.views import Host, compact
+from warmjit._driver.runtime.pool import PoolLease
+from warmjit._driver.runtime.views import HostArray, compact
 
 
 class DeviceCopy:
     """The device's copy of one host array, or of the memory under several that overlap."""
 
     def __init__(
-        self, group: list[ArrayArgument], device: Device, lease: Lease, stream: int | None
+        self, group: list[ArrayArgument], device: Device, lease: PoolLease, stream: int | None
     ) -> None:
         """With no stream, the upload waits for earlier work."""
         self._group = group
@@ -41,7 +41,7 @@ class DeviceCopy:
         for member, (offset, _) in zip(group, self._layouts, strict=True):
             member.address = address + offset
 
-    def has(self, written: Collection[ArrayArgument]) -> bool:
+    def is_any_written(self, written: Collection[ArrayArgument]) -> bool:
         return bool(self._size) and any(member in written for member in self._group)
 
     def write_back(self, written: Collection[ArrayArgument]) -> None:
@@ -55,7 +55,9 @@ class DeviceCopy:
             self._device.download_now(buffer.ctypes.data, self._address, self._size)
             for index in chosen:
                 member = self._group[index]
-                view: Host = np.ndarray(member.shape, member.dtype, buffer, *self._layouts[index])
+                view: HostArray = np.ndarray(
+                    member.shape, member.dtype, buffer, *self._layouts[index]
+                )
                 np.copyto(self._hosts[index], view)
         if isinstance(listed := self._group[0].array, lists.ListArray):
             lists.write_back(listed.source, first)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime.lifetimes import Handle, Lifetimes
-from warmjit._driver.runtime.pool import Lease, Pool
+from warmjit._driver.runtime.pool import Pool, PoolLease
 from warmjit._program.architectures import GpuArch
 from warmjit._program.kernel_manifests import KernelManifest
 
@@ -27,10 +27,10 @@ TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
 FIRST_NUMBERS = {"cuda": 0, "vulkan": 2**16}
 FIX_MEMORY = "drop device arrays that you no longer need, or use smaller ones."
 #: The seconds that a wait gives another thread to end its recording.
-_PATIENCE = 10
+_RECORDING_TIMEOUT = 10
 
 
-class Module(ABC):
+class DeviceModule(ABC):
     """An entry's code on one device."""
 
     #: The address of the report of its first fault, if it can have one.
@@ -40,7 +40,7 @@ class Module(ABC):
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
         """Unless `counts` is 0, it is the address of the grid. Raises Refusal."""
 
-    def recipe(self, geometry: Geometry) -> bytes | None:
+    def launch_descriptor(self, geometry: Geometry) -> bytes | None:
         """The `Recipe` of native/launch.c, if a launch comes down to one call of the driver."""
         return None
 
@@ -62,8 +62,8 @@ class Device(ABC):
         #: How many graphs are being recorded. It changes only under `quiet`, which is also held
         #: for whatever would spoil a recording.
         self.recordings = 0
-        self.quiet = _thread.allocate_lock()
-        self.modules: list[Module] = []
+        self.recording_lock = _thread.allocate_lock()
+        self.modules: list[DeviceModule] = []
         self.lifetimes = Lifetimes(self)
         self.pool = Pool(self)
 
@@ -78,24 +78,24 @@ class Device(ABC):
     def error(self, what: str, fix: str) -> DeviceError:
         return DeviceError(message(TITLES[self.backend], what, fix))
 
-    def past_limits(self, limits: Sequence[int]) -> DeviceError:
+    def grid_limit_error(self, limits: Sequence[int]) -> DeviceError:
         what = f"an earlier indirect launch did not run: its counts were past {tuple(limits)}."
         return self.error(what, "clamp them in the kernel that writes them.")
 
     def synchronize(self) -> None:
         """Wait for all work, of other libraries too."""
         self.check()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _RECORDING_TIMEOUT
         while not self._try_to_wait():
             if time.monotonic() > deadline:
                 what = "the whole GPU cannot be waited for while a graph is being recorded."
                 raise self.error(what, "wait for one stream, or do this after the recording.")
             time.sleep(0.001)
-        self.lifetimes.settle()
+        self.lifetimes.free_dropped()
 
     def _try_to_wait(self) -> bool:
         """Waiting for the whole device would spoil a recording."""
-        with self.quiet:
+        with self.recording_lock:
             if not self.recordings:
                 self.wait_for_all()
             elif self.has_guests:
@@ -111,11 +111,11 @@ class Device(ABC):
                 self.synchronize()
         finally:
             self.pool.clear()
-            self.lifetimes.end_all()
+            self.lifetimes.free_all()
             self.modules.clear()
             self.is_open = False
 
-    def make_room(self) -> None:
+    def free_idle_memory(self) -> None:
         """Free all that is idle, for an allocation that has failed."""
         self.pool.clear()
         if not self.recordings:
@@ -126,15 +126,15 @@ class Device(ABC):
     def prepare_to_share(self) -> None:  # noqa: B027
         """Another library is about to get one of its arrays."""
 
-    def order(self, first: int, then: int) -> None:
+    def order_streams(self, first: int, then: int) -> None:
         """Later work on the stream `then` waits for all that the stream `first` has now."""
-        lease = Lease(self.pool)
+        lease = PoolLease(self.pool)
         event = lease.take("event").value
-        self.record(event, first)
-        self.follow(event, then)
+        self.record_event(event, first)
+        self.stream_wait_event(event, then)
         lease.give_back()  # The wait is for what the event held just now.
 
-    def make(self, kind: str, size: int) -> Handle:
+    def new_pool_item(self, kind: str, size: int) -> Handle:
         """Something for the pool."""
         return self.allocate(size) if kind == "memory" else self.new_event(is_timed=False)
 
@@ -142,7 +142,7 @@ class Device(ABC):
         """Whether `upload` can write to this one address, or `copy` work between these two."""
         return True
 
-    def upload_now(self, target: int, host: int, size: int, stream: int, lease: Lease) -> None:
+    def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
         """It reads the host's memory before it returns, and does not wait for the stream."""
         self.upload(target, host, size, stream)
 
@@ -151,11 +151,11 @@ class Device(ABC):
         self.download(host, source, size, None)
 
     @abstractmethod
-    def wake(self) -> None:
+    def ensure_started(self) -> None:
         """Do what the first work on it would have to. It is then `is_used`."""
 
     @abstractmethod
-    def report(self) -> None:
+    def check_indirect_launches(self) -> None:
         """Raise, once, for the finished indirect launches whose counts were too large.
 
         It is called once results are delivered, so that this loses none of them.
@@ -175,7 +175,7 @@ class Device(ABC):
     @abstractmethod
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
-    ) -> Module:
+    ) -> DeviceModule:
         """`bounds` are the kernel's `launch_bounds`. Raises Refusal."""
 
     @abstractmethod
@@ -213,20 +213,20 @@ class Device(ABC):
     def new_event(self, is_timed: bool) -> Handle: ...
 
     @abstractmethod
-    def record(self, event: Any, stream: int) -> None: ...
+    def record_event(self, event: Any, stream: int) -> None: ...
 
     @abstractmethod
-    def follow(self, event: Any, stream: int) -> None:
+    def stream_wait_event(self, event: Any, stream: int) -> None:
         """Later work on the stream waits for the event."""
 
     @abstractmethod
-    def is_done(self, event: Any) -> bool: ...
+    def is_event_done(self, event: Any) -> bool: ...
 
     @abstractmethod
-    def wait_for(self, event: Any) -> None: ...
+    def wait_for_event(self, event: Any) -> None: ...
 
     @abstractmethod
-    def milliseconds(self, start: Any, end: Any) -> float: ...
+    def elapsed_milliseconds(self, start: Any, end: Any) -> float: ...
 
     @abstractmethod
     def begin_recording(self, stream: int) -> None: ...
@@ -240,14 +240,14 @@ class Device(ABC):
         """What was recorded, if anything. The recording is over even if this raises."""
 
     @abstractmethod
-    def link(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+    def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
         """An executable graph. Each node is a recording, and the earlier nodes that it follows."""
 
     @abstractmethod
     def replay(self, graph: Any, stream: int) -> None: ...
 
 
-def missing(backend: str, index: object, count: int) -> DeviceError:
+def missing_device_error(backend: str, index: object, count: int) -> DeviceError:
     what = f"there is no GPU {index!r} on {TITLES[backend]}, which has {count}."
     return DeviceError(message(TITLES[backend], what, f"choose one from 0 to {count - 1}."))
 

@@ -17,7 +17,7 @@ Choice = tuple[str, int]
 _lock = _thread.RLock()
 _open: dict[int, Device] = {}
 _default: Choice | None = None
-_of_thread = _thread._local()
+_thread_state = _thread._local()
 #: The back end that was found to work, when nothing had named one.
 _found: str | None = None
 #: The back ends that this process's kernels have named as their targets.
@@ -48,7 +48,7 @@ def opened() -> list[Device]:
 
 
 def chosen() -> Choice | None:
-    return getattr(_of_thread, "choice", None) or _default or settings.current().gpu
+    return getattr(_thread_state, "choice", None) or _default or settings.current().gpu
 
 
 def backend(required: str | None) -> str | None:
@@ -80,7 +80,7 @@ def current(backend: str | None = None) -> Device:
 
 def choose(choice: Choice, for_process: bool) -> Callable[[], None]:
     """Gives what takes the choice back."""
-    scope, name = (globals(), "_default") if for_process else (vars(_of_thread), "choice")
+    scope, name = (globals(), "_default") if for_process else (vars(_thread_state), "choice")
     before, scope[name] = scope.get(name), choice
     return lambda: scope.__setitem__(name, before)
 

@@ -103,11 +103,11 @@ def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> An
         "typestr": "u2" if is_bfloat else array.dtype.str,
         "version": 3,
     }
-    decoy = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    placeholder = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     try:
-        capsule = decoy.__dlpack__(max_version=max_version)
+        capsule = placeholder.__dlpack__(max_version=max_version)
     except TypeError:  # NumPy 2.0 makes only the older kind, which every consumer takes.
-        capsule = decoy.__dlpack__()
+        capsule = placeholder.__dlpack__()
     tensor, flags = _open(capsule)
     tensor.code = _BFLOAT if is_bfloat else tensor.code
     flags.value = _IS_COPY * is_copy

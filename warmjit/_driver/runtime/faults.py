@@ -18,7 +18,7 @@ _Report = ctypes.c_int64 * 9
 REPORT_BYTES = ctypes.sizeof(_Report)
 
 
-class Faults:
+class FaultReader:
     def __init__(self, program: Program, sites: Sequence[Any]) -> None:
         self._program = program
         self._sites = sites

@@ -11,10 +11,16 @@ import numpy as np
 
 from warmjit._base.errors import DeviceError, Refusal
 from warmjit._driver.runtime import devices, dlpack, recordings, views
-from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, NotOnGpu, Source, View
+from warmjit._driver.runtime.views import (
+    DEFAULT_STREAM,
+    ArrayReader,
+    DeviceView,
+    NotOnGpu,
+    ViewFields,
+)
 
 
-def source_of(kind: type) -> Source | None:
+def source_of(kind: type) -> ArrayReader | None:
     """PyTorch's and CuPy's arrays are read directly: their protocols cost more than a launch."""
     for module, name, make in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
         library = sys.modules.get(module)
@@ -70,7 +76,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
     if address and 0 not in shape:
         index = cast(Any, devices.at("cuda")).index_of(address)
         if stream is None:  # The data could be on its way in any stream.
-            recordings.refuse(None, "take an array that names no stream")
+            recordings.refuse_during(None, "take an array that names no stream")
             devices.at("cuda", index).has_guests = True
             devices.at("cuda", index).synchronize()
     view = (address, shape, strides or views.strides_of(shape, dtype), dtype, index)
@@ -79,7 +85,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
 
 
 @functools.cache
-def _cupy(cupy: Any) -> Source:
+def _cupy(cupy: Any) -> ArrayReader:
     # The public attributes make tuples of these lists.
     layout = [f"_{n}" if hasattr(cupy.ndarray, f"_{n}") else n for n in ("shape", "strides")]
     view = operator.attrgetter("data.ptr", *layout, "dtype", "data.device_id")
@@ -88,11 +94,11 @@ def _cupy(cupy: Any) -> Source:
 
 
 @functools.cache
-def _torch(torch: Any) -> Source:
+def _torch(torch: Any) -> ArrayReader:
     dtypes: dict[Any, np.dtype[Any]] = {}
     complexes = (torch.complex64, torch.complex128)
 
-    def view(tensor: Any) -> View:
+    def view(tensor: Any) -> ViewFields:
         if not tensor.is_cuda:
             raise NotOnGpu(tensor)
         kind = tensor.dtype

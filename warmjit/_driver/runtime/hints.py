@@ -15,8 +15,8 @@ from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import constants
 
 #: For each of NumPy's kinds of number, those that it can be made from.
-_TAKES = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
-_PYTHON = {bool: "b", int: "i", float: "f", complex: "c"}
+_CONVERTIBLE_FROM = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+_PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 class Wanted(NamedTuple):
@@ -76,8 +76,8 @@ def _kind(item: Any) -> str | None:
     """NumPy's letter for a class of numbers."""
     if not isinstance(item, type):
         return None
-    if item in _PYTHON:
-        return _PYTHON[item]
+    if item in _PYTHON_KINDS:
+        return _PYTHON_KINDS[item]
     return np.dtype(item).kind if item in {np.dtype(c).type for c in "?bhilqBHILQefdFD"} else None
 
 
@@ -99,11 +99,11 @@ def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> 
         len(value.shape),
     ):
         raise _mismatch(wanted, value)
-    if wanted.item in _PYTHON:
-        suits = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
+    if wanted.item in _PYTHON_KINDS:
+        matches = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
     else:
-        suits = wanted.item is None or value.dtype == wanted.item
-    if not suits:
+        matches = wanted.item is None or value.dtype == wanted.item
+    if not matches:
         raise _mismatch(wanted, value)
     return value
 
@@ -114,10 +114,12 @@ def _number(wanted: Wanted, value: Any) -> Any:
     if isinstance(value, np.generic):
         given: str | None = _kind_of_dtype(value.dtype)
     else:
-        given = next((_PYTHON[each] for each in _PYTHON if isinstance(value, each)), None)
-    if given is None or given not in _TAKES[kind]:
+        given = next(
+            (_PYTHON_KINDS[each] for each in _PYTHON_KINDS if isinstance(value, each)), None
+        )
+    if given is None or given not in _CONVERTIBLE_FROM[kind]:
         raise _mismatch(wanted, value)
-    if type(value) is item or (item in _PYTHON and given.replace("u", "i") == kind):
+    if type(value) is item or (item in _PYTHON_KINDS and given.replace("u", "i") == kind):
         return value
     try:
         with np.errstate(over="ignore"):

@@ -10,7 +10,7 @@ from typing import Any
 from warmjit._base.errors import DeviceError
 from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import Device
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 
 Step = Callable[[], None]
 
@@ -25,21 +25,21 @@ class Job:
         self._error: BaseException | None = None
         self._lock = _thread.RLock()
 
-    def _follow(
+    def _track(
         self,
         device: Device,
         stream: int,
-        lease: Lease,
+        lease: PoolLease,
         kept: object,
         check: Callable[[], BaseException | None] | None,
         downloads: Sequence[Step],
     ) -> None:
         """Stand for the work that `stream` has now. `check` gives the kernel's fault."""
         self._event = event = device.pool.take(("event", 0))
-        device.record(event.value, stream)
+        device.record_event(event.value, stream)
         self._device, self._lease, self._check, self._downloads = device, lease, check, [*downloads]
         self._dropped = weakref.finalize(
-            self, device.lifetimes.after, event, lease.give_back, lambda: kept
+            self, device.lifetimes.run_after_event, event, lease.give_back, lambda: kept
         )
         self._dropped.atexit = False
 
@@ -50,7 +50,7 @@ class Job:
             if self._device is None:
                 return True
             self._device.check()
-            return self._device.is_done(self._event.value)
+            return self._device.is_event_done(self._event.value)
 
     def join(self, download: bool = True) -> None:
         """Wait for the kernel, and write back, in place, the host arrays and lists that it wrote.
@@ -65,8 +65,8 @@ class Job:
             if (device := self._device) is None:
                 return
             device.check()
-            recordings.refuse(None, "wait for a job")
-            device.wait_for(self._event.value)
+            recordings.refuse_during(None, "wait for a job")
+            device.wait_for_event(self._event.value)
             if self._check:
                 self._error = self._check()
                 self._check = None
@@ -77,7 +77,7 @@ class Job:
                 self._download()
             if not self._downloads:
                 self._end(device)
-            device.report()
+            device.check_indirect_launches()
 
     def _download(self) -> None:
         """One that fails holds up no other, and is tried again by the next `join`."""

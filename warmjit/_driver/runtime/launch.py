@@ -14,11 +14,11 @@ from warmjit._driver.runtime import arguments, streams
 from warmjit._driver.runtime.arguments import ArrayArgument
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.copies import DeviceCopy
-from warmjit._driver.runtime.device import Device, Module
-from warmjit._driver.runtime.faults import REPORT_BYTES, Faults
+from warmjit._driver.runtime.device import Device, DeviceModule
+from warmjit._driver.runtime.faults import REPORT_BYTES, FaultReader
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.jobs import Job
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.runtime.recordings import Recording
 from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
 from warmjit._program.kernel_manifests import KernelManifest
@@ -69,7 +69,7 @@ class Launcher:
         self.artifacts = artifacts
         self.manifest = manifest
         self.parameters = struct.Struct("".join(manifest.layout))
-        self.faults = Faults(program, manifest.faults)
+        self.faults = FaultReader(program, manifest.faults)
         self._loaded: dict[int, LoadedKernel] = {}
         self._lock = _thread.RLock()
         #: It is told when loading into a device began, once that is done.
@@ -83,14 +83,14 @@ class Launcher:
         for name, argument in written.items():
             array = argument.array
             if not (array.writable if isinstance(array, DeviceView) else array.flags.writeable):
-                raise self.read_only(name)
-        residents = [each.array for each in arrays.values() if isinstance(each.array, DeviceView)]
+                raise self.read_only_error(name)
+        on_device = [each.array for each in arrays.values() if isinstance(each.array, DeviceView)]
         launch.hosts = [each for each in arrays.values() if not isinstance(each.array, DeviceView)]
         launch.staged, launch.written = args, [*written.values()]
-        launch.streams = {each.stream for each in residents}
-        launch.is_ordered = all(each.is_ordered for each in residents)
-        launch.has_guests = any(each.is_borrowed for each in residents)
-        launch.kept += residents
+        launch.streams = {each.stream for each in on_device}
+        launch.is_ordered = all(each.is_ordered for each in on_device)
+        launch.has_guests = any(each.is_borrowed for each in on_device)
+        launch.kept += on_device
         if not launch.hosts:
             launch.packed = self.pack(args)
 
@@ -102,13 +102,13 @@ class Launcher:
         with self._lock:
             kernel = self._loaded.get(device.number)
             if kernel is None or kernel.device is not device:
-                device.wake()  # Starting the device is no part of a load.
+                device.ensure_started()  # Starting the device is no part of a load.
                 start = time.perf_counter()
                 kernel = self._loaded[device.number] = LoadedKernel(self, device)
                 self.on_load(start)
         return kernel
 
-    def read_only(self, name: str) -> DeviceError:
+    def read_only_error(self, name: str) -> DeviceError:
         what = f"the kernel writes to `{name}`, but that array is read-only."
         return self.error(Refusal(what, "pass a writable copy."))
 
@@ -134,14 +134,16 @@ class LoadedKernel:
         device.modules.append(self._module)
 
     def recipe(self, geometry: Geometry) -> bytes | None:
-        return None if self._waits or self._is_exclusive else self._module.recipe(geometry)
+        return (
+            None if self._waits or self._is_exclusive else self._module.launch_descriptor(geometry)
+        )
 
     def start(self, launch: Launch) -> Job | None:
         """On each of the launch's streams, it comes after all earlier work and before all later."""
         stream, recording = streams.route(launch.geometry.stream, self.device)
         for name, binding in launch.bindings.items():
             if name in self._written and not binding.is_writable:
-                raise self.launcher.read_only(name)
+                raise self.launcher.read_only_error(name)
         try:
             if recording:
                 self._record(launch, recording)
@@ -150,7 +152,7 @@ class LoadedKernel:
         except Refusal as refusal:
             raise self.launcher.error(refusal) from None
 
-    def _load(self) -> Module:
+    def _load(self) -> DeviceModule:
         launcher = self.launcher
         bounds = launcher.function.options["launch_bounds"] or ()
         try:
@@ -166,7 +168,7 @@ class LoadedKernel:
             (stream,) = others
         # Our own streams are in order with the default one anyway.
         others = others - {stream, DEFAULT_STREAM}
-        lease = Lease(device.pool)
+        lease = PoolLease(device.pool)
         needs_more = others or launch.hosts or launch.bindings or launch.counts or self._waits
         is_plain = launch.is_ordered and not needs_more
         if (launch.is_job or not is_plain) and any(map(device.is_recording, (stream, *others))):
@@ -176,28 +178,30 @@ class LoadedKernel:
             return Job(is_recorded=True)
         copies = self._upload(launch, lease, stream)
         for other in others:
-            device.order(other, stream)
+            device.order_streams(other, stream)
         check = self._enqueue(self._module, launch, stream, lease)
         for other in others:
-            device.order(stream, other)
+            device.order_streams(stream, other)
         for name, binding in launch.bindings.items():
-            binding.is_newer |= name in self._written
+            binding.is_device_newer |= name in self._written
         must_wait = launch.waits_for_host and (self._waits or copies or not launch.is_ordered)
         if not (must_wait or launch.is_job or launch.may_write_counts):
             return None
         written = launch.written
         downloads = [
-            functools.partial(self._write_back, c, written) for c in copies if c.has(written)
+            functools.partial(self._write_back, c, written)
+            for c in copies
+            if c.is_any_written(written)
         ]
         job = Job()
-        job._follow(
+        job._track(
             device, stream, lease, None if launch.is_ordered else launch.kept, check, downloads
         )
         if must_wait:
             job.join()
         return job
 
-    def _upload(self, launch: Launch, lease: Lease, stream: int) -> list[DeviceCopy]:
+    def _upload(self, launch: Launch, lease: PoolLease, stream: int) -> list[DeviceCopy]:
         if not launch.hosts:
             return []
         groups: dict[int, list[ArrayArgument]] = {}
@@ -215,7 +219,7 @@ class LoadedKernel:
             raise self.launcher.error(refusal) from None
 
     def _enqueue(
-        self, module: Module, launch: Launch, stream: int, lease: Lease
+        self, module: DeviceModule, launch: Launch, stream: int, lease: PoolLease
     ) -> Callable[[], BaseException | None] | None:
         """Gives what reads the launch's fault, if it can have one."""
         device, counts, faults = self.device, launch.counts, self.launcher.faults
@@ -238,7 +242,7 @@ class LoadedKernel:
             raise Refusal(what, "pass a device array, or bind it in a gpu.Arena first.")
         # Nodes and graphs can run side by side, so each gets a barrier and a report of its own.
         module = self._load() if self._is_exclusive else self._module
-        lease, contents = Lease(self.device.pool), recording.contents
+        lease, contents = PoolLease(self.device.pool), recording.contents
         check = self._enqueue(module, launch, recording.stream, lease)
         grid = "indirect" if launch.counts else launch.geometry.grid
         label = f"{self.launcher.function.name}[{grid}, {launch.geometry.block}]"

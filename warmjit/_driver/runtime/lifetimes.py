@@ -38,7 +38,7 @@ class Handle:
         self.is_shared = False
         self.device = device
         self._release = release
-        self._arm(lambda: release(value), is_ordered)
+        self._set_finalizer(lambda: release(value), is_ordered)
         device.lifetimes.live.add(self)
 
     def share(self) -> None:
@@ -51,9 +51,9 @@ class Handle:
 
         if self.free.detach():
             self.is_shared = device.has_guests = True
-            self._arm(release_when_idle, True)
+            self._set_finalizer(release_when_idle, True)
 
-    def _arm(self, action: Action, is_ordered: bool) -> None:
+    def _set_finalizer(self, action: Action, is_ordered: bool) -> None:
         drop = self.device.lifetimes.drop
         self.free = weakref.finalize(self, drop, action, self.size, is_ordered)
         self.free.atexit = False
@@ -70,9 +70,9 @@ class Lifetimes:
         #: Events, each with what to do once it is done.
         self._waiting: collections.deque[tuple[Handle, list[Action]]] = collections.deque()
         #: What waited for an event that failed, and so waits for the end.
-        self._stranded: list[Action] = []
-        self._reaping = _thread.allocate_lock()
-        self._is_ending = False
+        self._after_failure: list[Action] = []
+        self._polling = _thread.allocate_lock()
+        self._is_closing = False
 
     def drop(self, action: Action, size: int = 0, is_ordered: bool = False) -> None:
         """Run `action` after all the work that is queued now."""
@@ -80,92 +80,92 @@ class Lifetimes:
             self._dropped.append((action, is_ordered))
             self._dropped_bytes += size
             is_due = self._dropped_bytes >= _BATCH_BYTES or len(self._dropped) >= _BATCH_COUNT
-            if is_due or self._is_ending or not self._device.has_streams:
+            if is_due or self._is_closing or not self._device.has_streams:
                 self.flush()
 
-    def after(self, event: Handle, *actions: Action) -> None:
+    def run_after_event(self, event: Handle, *actions: Action) -> None:
         """`event` is from the pool, and returns to it."""
-        if os.getpid() == self._device.pid and not self._is_ending:
+        if os.getpid() == self._device.pid and not self._is_closing:
             self._waiting.append((event, [*actions]))
 
     def hold(self, kept: object, stream: int) -> None:
         """Keep an object alive until the work that this stream has now is done."""
-        self.later(lambda: kept, stream)
+        self.run_later(lambda: kept, stream)
 
-    def later(self, action: Action, stream: int) -> None:
-        self.reap()
-        self.after(self._fence(stream), action)
+    def run_later(self, action: Action, stream: int) -> None:
+        self.poll()
+        self.run_after_event(self._fence(stream), action)
 
     def flush(self) -> None:
         device = self._device
-        if not self._dropped or not device.quiet.acquire(blocking=False):
+        if not self._dropped or not device.recording_lock.acquire(blocking=False):
             return
         try:
             while self._dropped and not device.recordings:
                 batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
                 self._dropped_bytes = 0
-                _attempt(lambda batch=batch: self._release(batch))  # type: ignore[misc]
+                _run_ignoring_errors(lambda batch=batch: self._release(batch))  # type: ignore[misc]
         finally:
-            device.quiet.release()
-        self.reap()
+            device.recording_lock.release()
+        self.poll()
 
-    def reap(self) -> None:
+    def poll(self) -> None:
         """Do what has waited for events that are now done."""
         device, waiting = self._device, self._waiting
-        if not waiting or device.recordings or not self._reaping.acquire(blocking=False):
+        if not waiting or device.recordings or not self._polling.acquire(blocking=False):
             return
         try:
             while waiting:
                 try:
-                    if not device.is_done(waiting[0][0].value):
+                    if not device.is_event_done(waiting[0][0].value):
                         break
                 except DeviceError:  # The next wait reports a kernel's fault.
-                    self._stranded += waiting.popleft()[1]
+                    self._after_failure += waiting.popleft()[1]
                     continue
                 event, actions = waiting.popleft()
                 device.pool.give_back(("event", 0), event)
                 while actions:
-                    _attempt(actions.pop())
+                    _run_ignoring_errors(actions.pop())
         finally:
-            self._reaping.release()
+            self._polling.release()
 
-    def settle(self) -> None:
+    def free_dropped(self) -> None:
         """Free all that has been dropped, now that the device is idle."""
         for _ in range(4):  # A graph holds arrays, which hold memory. Other threads add more.
             self.flush()
             if self._device.recordings or not (self._waiting or self._dropped):
                 return
             with contextlib.suppress(IndexError):
-                self._device.wait_for(self._waiting[-1][0].value)
-            self.reap()
+                self._device.wait_for_event(self._waiting[-1][0].value)
+            self.poll()
 
-    def end_all(self) -> None:
+    def free_all(self) -> None:
         """Free all that is not shared. The device is idle."""
-        self._is_ending = True
+        self._is_closing = True
         while self._waiting:
-            self._stranded += self._waiting.popleft()[1]
-        while self._stranded:
-            _attempt(self._stranded.pop())
+            self._after_failure += self._waiting.popleft()[1]
+        while self._after_failure:
+            _run_ignoring_errors(self._after_failure.pop())
         for handle in [*self.live]:
             if not handle.is_shared:
                 handle.free()
         self.flush()
 
     def _release(self, batch: list[tuple[Action, bool]]) -> None:
-        later = [action for action, is_ordered in batch if not is_ordered and not self._is_ending]
-        if later or (self._device.has_streams and not self._is_ending):
+        later = [action for action, is_ordered in batch if not is_ordered and not self._is_closing]
+        if later or (self._device.has_streams and not self._is_closing):
             # What is freed in the order of the default stream then follows every other stream.
-            self.after(self._fence(0), *later)
+            self.run_after_event(self._fence(0), *later)
         for action, is_ordered in batch:
-            if is_ordered or self._is_ending:
-                _attempt(action)
+            if is_ordered or self._is_closing:
+                _run_ignoring_errors(action)
 
     def _fence(self, stream: int) -> Handle:
         event = self._device.pool.take(("event", 0))
-        self._device.record(event.value, stream)
+        self._device.record_event(event.value, stream)
         return event
 
 
-def _attempt(action: Action) -> None:
+def _run_ignoring_errors(action: Action) -> None:
     with contextlib.suppress(DeviceError):  # After a kernel's fault, all is gone with the context.
         action()

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from warmjit._driver.runtime.lifetimes import Handle
 
 #: What it is, and its size.
-Key = tuple[str, int]
+PoolKey = tuple[str, int]
 #: Past either, the sizes that have gone unused for longest are freed.
 _MAX_IDLE_BYTES, _MAX_IDLE_SIZES = 512 * 2**20, 256
 _MAX_IDLE_OF_A_SIZE = 1024
@@ -21,20 +21,20 @@ class Pool:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._idle: collections.OrderedDict[Key, list[Handle]] = collections.OrderedDict()
+        self._idle: collections.OrderedDict[PoolKey, list[Handle]] = collections.OrderedDict()
 
-    def take(self, key: Key) -> Handle:
-        for may_reap in (True, False):
+    def take(self, key: PoolKey) -> Handle:
+        for may_poll in (True, False):
             try:
                 return self._idle[key].pop()
             except LookupError:
-                if may_reap:
-                    self._device.lifetimes.reap()
-        made = self._device.make(*key)
+                if may_poll:
+                    self._device.lifetimes.poll()
+        made = self._device.new_pool_item(*key)
         self._trim(key[1])
         return made
 
-    def give_back(self, key: Key, item: Handle) -> None:
+    def give_back(self, key: PoolKey, item: Handle) -> None:
         """No queued work may still use it."""
         idle = self._idle.pop(key, [])
         self._idle[key] = idle
@@ -59,12 +59,12 @@ class Pool:
             total, count = total - size, count - 1
 
 
-class Lease:
+class PoolLease:
     """What one launch has taken. Whatever is not given back is freed with it."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._taken: list[tuple[Key, Handle]] = []
+        self._taken: list[tuple[PoolKey, Handle]] = []
 
     def take(self, kind: str, size: int = 0) -> Handle:
         item = self._pool.take((kind, size))

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 _lock = _thread.allocate_lock()
 #: By thread.
 _active: dict[object, Recording] = {}
-_of_thread = _thread._local()
+_thread_state = _thread._local()
 
 
-class Contents:
+class NodeContents:
     """What a node needs besides the driver's own record of it."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Contents:
         self.labels: list[str] = []
         self.kept: list[object] = []
         #: The arrays of other libraries that it uses.
-        self.guests: list[object] = []
+        self.foreign_arrays: list[object] = []
         #: The arena's arrays that it uses, and whether it writes to each.
         self.bindings: dict[Binding, bool] = {}
         #: Whether a replay must be waited for, and what then gives each kernel's fault.
@@ -43,30 +43,30 @@ class Recording:
         """It begins at once."""
         self.device = device = stream._device
         self.stream = stream._number
-        self.contents = Contents()
+        self.contents = NodeContents()
         self._owner = stream
         self._thread = _this_thread()
         device.check()
-        with device.quiet, _lock:
-            if of(stream):
+        with device.recording_lock, _lock:
+            if current(stream):
                 what = "this thread or stream is recording already, and recordings do not nest."
                 raise error(what, "end that node first, and name it in `after`.")
             device.begin_recording(self.stream)
             device.recordings += 1
             stream._recording = _active[self._thread] = self
-            _tell_extension()
+            _update_extension_pause()
 
-    def end(self) -> Contents:
+    def end(self) -> NodeContents:
         device = self.device
         device.check()
         try:
             self.contents.recorded = device.end_recording(self.stream)
         finally:
-            with device.quiet, _lock:
+            with device.recording_lock, _lock:
                 device.recordings -= 1
                 self._owner._recording = None
                 del _active[self._thread]
-                _tell_extension()
+                _update_extension_pause()
         device.lifetimes.flush()
         return self.contents
 
@@ -75,11 +75,11 @@ class Recording:
         self.contents.kept += kept
         for array in kept:
             if isinstance(array, DeviceView) and array.is_borrowed:
-                self.contents.guests.append(array.owner)
+                self.contents.foreign_arrays.append(array.owner)
                 self.contents.waits |= not array.is_ordered
 
 
-def of(stream: Stream | None) -> Recording | None:
+def current(stream: Stream | None) -> Recording | None:
     return (stream and stream._recording) or _active.get(_this_thread()) if _active else None
 
 
@@ -87,19 +87,19 @@ def is_any() -> bool:
     return bool(_active)
 
 
-def refuse(stream: Stream | None, action: str) -> None:
+def refuse_during(stream: Stream | None, action: str) -> None:
     """For what needs work to have run."""
-    if of(stream):
+    if current(stream):
         what = f"cannot {action} while a graph is being recorded, since recording runs nothing."
         raise error(what, "do it before the block, or after the graph's launch.")
 
 
 def _this_thread() -> object:
     """A new thread can get the ident of one that has ended."""
-    return vars(_of_thread).setdefault("mark", object())
+    return vars(_thread_state).setdefault("mark", object())
 
 
-def _tell_extension() -> None:
+def _update_extension_pause() -> None:
     if extension:
         extension.set_paused(bool(_active))
 

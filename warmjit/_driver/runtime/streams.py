@@ -45,11 +45,11 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait until its work is done."""
-        recordings.refuse(self, "wait for a stream")
+        recordings.refuse_during(self, "wait for a stream")
         self._device.check()
         self._device.wait_for_stream(self._number)
-        self._device.lifetimes.reap()
-        self._device.report()
+        self._device.lifetimes.poll()
+        self._device.check_indirect_launches()
 
     @contextlib.contextmanager
     def auto_synchronize(self) -> Iterator[Stream]:
@@ -77,7 +77,7 @@ def as_stream(given: object) -> Stream | None:
     return given
 
 
-def checked(given: object) -> Stream | None:
+def from_user(given: object) -> Stream | None:
     try:
         return as_stream(given)
     except Refusal as refusal:
@@ -86,18 +86,18 @@ def checked(given: object) -> Stream | None:
 
 def device_of(stream: Stream | None) -> int | None:
     """The number of the device that the stream, or this thread's recording, is on."""
-    recording = recordings.of(stream)
+    recording = recordings.current(stream)
     device = stream._device if stream else recording and recording.device
     return device.number if device else None
 
 
-def check_place(stream: Stream | None, device: Device) -> None:
+def check_device(stream: Stream | None, device: Device) -> None:
     device.check()
     if stream and stream._device is not device:
-        raise _elsewhere(device, "stream", stream._device)
+        raise _wrong_device_error(device, "stream", stream._device)
 
 
-def _elsewhere(device: Device, role: str, other: Device) -> DeviceError:
+def _wrong_device_error(device: Device, role: str, other: Device) -> DeviceError:
     other.check()
     places = label_of(device.number), role, label_of(other.number)
     what = "the work is on {}, but the {} is on {}.".format(*places)
@@ -106,10 +106,10 @@ def _elsewhere(device: Device, role: str, other: Device) -> DeviceError:
 
 def route(stream: Stream | None, device: Device) -> tuple[int, Recording | None]:
     """The stream that work on `device` goes to, and the recording that it is part of."""
-    check_place(stream, device)
-    if recording := recordings.of(stream):
+    check_device(stream, device)
+    if recording := recordings.current(stream):
         if recording.device is not device:
-            raise _elsewhere(device, "graph", recording.device)
+            raise _wrong_device_error(device, "graph", recording.device)
         return recording.stream, recording
     if stream and stream._only_records:
         what = "this is a graph's stream, and no node is being recorded."
@@ -128,22 +128,22 @@ class Event:
 
     def record(self, stream: Stream | int | None = 0) -> None:
         """Stand for all that the stream has been given so far."""
-        self._device.record(self._owned.value, self._stream(stream, "record an event"))
+        self._device.record_event(self._owned.value, self._stream(stream, "record an event"))
         self._is_recorded = True
 
     def wait(self, stream: Stream | int | None = 0) -> None:
         """Make the stream's later work wait for it. The host does not."""
-        self._device.follow(self._owned.value, self._stream(stream, "wait for an event"))
+        self._device.stream_wait_event(self._owned.value, self._stream(stream, "wait for an event"))
 
     def query(self) -> bool:
         """Whether it has been reached."""
         self._device.check()
-        return self._device.is_done(self._owned.value)
+        return self._device.is_event_done(self._owned.value)
 
     def synchronize(self) -> None:
         """Wait until it has been reached."""
         self._stream(None, "wait for an event")
-        self._device.wait_for(self._owned.value)
+        self._device.wait_for_event(self._owned.value)
 
     def elapsed_time(self, evtend: Event) -> float:
         """The milliseconds from this event to a later one. It waits for both."""
@@ -154,11 +154,11 @@ class Event:
             event.synchronize()
         if evtend._device is not self._device:
             raise _error("the two events are on different GPUs.", "make both on one.")
-        return self._device.milliseconds(self._owned.value, evtend._owned.value)
+        return self._device.elapsed_milliseconds(self._owned.value, evtend._owned.value)
 
     def _stream(self, given: object, action: str) -> int:
-        stream = checked(given)
-        recordings.refuse(stream, action)
+        stream = from_user(given)
+        recordings.refuse_during(stream, action)
         return route(stream, self._device)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -16,13 +16,13 @@ from warmjit._base.native import DeviceArrayBase
 #: The driver takes both for the default stream. The protocols allow only the second.
 DEFAULT_STREAM, LEGACY_STREAM = 0, 1
 
-Host = np.ndarray[Any, Any]
+HostArray = np.ndarray[Any, Any]
 #: Address, shape, strides, dtype and the device's number, which an empty array may lack.
-View = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | None]
+ViewFields = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | None]
 #: How to read the arrays of one class quickly: what gives the view, what gives the library's
 #: current stream on a device (None for the default one), and whether strides count bytes.
-Source = tuple[Callable[[Any], View], Callable[[Any], int] | None, bool]
-OWN: Source = (operator.attrgetter("_view"), None, True)
+ArrayReader = tuple[Callable[[Any], ViewFields], Callable[[Any], int] | None, bool]
+OWN_READER: ArrayReader = (operator.attrgetter("_view"), None, True)
 
 
 class NotOnGpu(Refusal):
@@ -33,7 +33,12 @@ class NotOnGpu(Refusal):
 
 class DeviceView:
     def __init__(
-        self, view: View, owner: object, stream: int, writable: bool = True, is_ordered: bool = True
+        self,
+        view: ViewFields,
+        owner: object,
+        stream: int,
+        writable: bool = True,
+        is_ordered: bool = True,
     ) -> None:
         self.address, self.shape, self.strides, self.dtype, self.device = view
         #: What keeps the memory alive.
@@ -63,7 +68,7 @@ class DeviceView:
         return bool(self.size and other.size) and self.low < other.high and other.low < self.high
 
 
-def read(value: object, source: Source) -> DeviceView:
+def read(value: object, source: ArrayReader) -> DeviceView:
     view_of, stream_of, counts_bytes = source
     address, shape, strides, dtype, device = view_of(value)
     strides = tuple(strides if counts_bytes else (step * dtype.itemsize for step in strides))
@@ -88,7 +93,7 @@ def order_of(array: Any) -> Any:
     return None
 
 
-def interleaves(array: Host | DeviceView) -> bool:
+def interleaves(array: HostArray | DeviceView) -> bool:
     """Whether some stride fails to clear the axes with shorter strides.
 
     Only then can two items overlap. No slice or transpose of an ordinary array interleaves.
@@ -106,7 +111,7 @@ def is_column_major(array: Any) -> bool:
     return array.flags.fnc if isinstance(array, np.ndarray) else bool(order_of(array) == "F")
 
 
-def compact(array: Host) -> Host:
+def compact(array: HostArray) -> HostArray:
     return np.asarray(array, order="F" if is_column_major(array) else "C")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from wgpu import BufferUsage
 
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.vulkan.queue import Command, Encoder, Queue
 
 #: An address is a buffer's number, shifted by this, plus an offset.
@@ -23,14 +23,14 @@ WORD = 4
 PADDING = 16
 STORAGE = BufferUsage.STORAGE | BufferUsage.COPY_SRC | BufferUsage.COPY_DST
 READBACK = BufferUsage.MAP_READ | BufferUsage.COPY_DST
-_LEAST_CHUNK, _MOST_CHUNK = 2**12, 2**24
+_MIN_CHUNK, _MAX_CHUNK = 2**12, 2**24
 
 
 def padded(size: int, unit: int = PADDING) -> int:
     return size + -size % unit
 
 
-class Buffer:
+class StorageBuffer:
     def __init__(self, raw: Any, size: int) -> None:
         self.raw = raw
         self.size = size
@@ -38,7 +38,7 @@ class Buffer:
         self.users: set[tuple[Callable[[Any], None], Any]] = set()
 
 
-class Memory:
+class AddressSpace:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         #: By number. The first stands for the null address of an empty array.
@@ -73,14 +73,14 @@ class Memory:
             and len({address >> SHIFT for address in addresses}) == len(addresses)
         )
 
-    def uploading(self, target: int, host: int, size: int) -> Command:
+    def upload_command(self, target: int, host: int, size: int) -> Command:
         (raw, offset), whole = self.locate(target), size - size % WORD
 
         def command(encoder: Encoder) -> None:
             encoder.submit()
             queue = encoder.queue
-            for start in range(0, whole, _MOST_CHUNK):
-                queue.write(raw, offset + start, host + start, min(whole - start, _MOST_CHUNK))
+            for start in range(0, whole, _MAX_CHUNK):
+                queue.write(raw, offset + start, host + start, min(whole - start, _MAX_CHUNK))
                 queue.submit()
             if size > whole:
                 last = ctypes.string_at(host + whole, size - whole).ljust(WORD, b"\0")
@@ -89,20 +89,20 @@ class Memory:
 
         return command
 
-    def copying(self, target: int, source: int, size: int) -> Command:
+    def copy_command(self, target: int, source: int, size: int) -> Command:
         request = (*self.locate(source), *self.locate(target), padded(size, WORD))
         return lambda encoder: encoder.copy(*request)
 
-    def clearing(self, target: int, size: int) -> Command:
+    def clear_command(self, target: int, size: int) -> Command:
         request = (*self.locate(target), padded(size, WORD))
         return lambda encoder: encoder.clear(*request)
 
-    def download(self, host: int, raw: Any, offset: int, size: int, lease: Lease) -> None:
+    def download(self, host: int, raw: Any, offset: int, size: int, lease: PoolLease) -> None:
         """It follows all earlier work."""
-        room = min(max(1 << (size + 2 * WORD).bit_length(), _LEAST_CHUNK), _MOST_CHUNK)
-        staging, end = lease.take("readback", room).value[0], offset + size
-        for start in range(offset - offset % WORD, end, room):
-            first, last = max(start, offset), min(start + room, end)
+        capacity = min(max(1 << (size + 2 * WORD).bit_length(), _MIN_CHUNK), _MAX_CHUNK)
+        staging, end = lease.take("readback", capacity).value[0], offset + size
+        for start in range(offset - offset % WORD, end, capacity):
+            first, last = max(start, offset), min(start + capacity, end)
             length = padded(last - start, WORD)
             encoder = Encoder(self._queue)
             encoder.copy(raw, start, staging, 0, length)
@@ -118,6 +118,6 @@ class Memory:
                 staging.unmap()
         lease.give_back()
 
-    def _new(self, size: int) -> Buffer:
+    def _new(self, size: int) -> StorageBuffer:
         raw = self._queue.device.create_buffer(size=padded(size or 1), usage=STORAGE)
-        return Buffer(raw, size)
+        return StorageBuffer(raw, size)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from wgpu import BufferUsage, ShaderStage
 
 from warmjit._base.errors import Refusal
-from warmjit._driver.runtime.device import Module
+from warmjit._driver.runtime.device import DeviceModule
 from warmjit._driver.runtime.faults import REPORT_BYTES
 from warmjit._driver.runtime.geometry import Geometry
-from warmjit._driver.vulkan.memory import OFFSET_MASK, SHIFT, STORAGE, Buffer, padded
-from warmjit._driver.vulkan.queue import Command, Encoder, checked
+from warmjit._driver.vulkan.memory import OFFSET_MASK, SHIFT, STORAGE, StorageBuffer, padded
+from warmjit._driver.vulkan.queue import Command, Encoder, translate_errors
 from warmjit._program.kernel_manifests import VulkanManifest
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _HEADER = struct.Struct("2I8x")
 _ADDRESS, _POINTER = struct.Struct("Q"), struct.Struct("2I")
 _PARAMETERS, _REPORT, _FIRST_ARRAY = 0, 1, 2
-_MAX_GROUPS, _MAX_TURNS = 256, 4096
+_MAX_GROUPS, _MAX_SINGLE_BLOCKS = 256, 4096
 #: The numbers of a dispatch's buffers, and its first block.
 _Key = tuple[tuple[int, ...], int]
 _FEATURE_FIXES = {
@@ -34,7 +34,7 @@ _FEATURE_FIXES = {
 }
 
 
-class _Group:
+class _BindGroup:
     """A bind group, with the buffer that has its parameters."""
 
     def __init__(self, raw: Any, uniform: Any) -> None:
@@ -43,7 +43,7 @@ class _Group:
         self.contents = b""
 
 
-class VulkanModule(Module):
+class VulkanModule(DeviceModule):
     def __init__(
         self,
         device: VulkanDevice,
@@ -60,20 +60,22 @@ class VulkanModule(Module):
             if part == "P"
         ]
         self._declared = manifest.bindings
-        _check(device, manifest, bounds, self._size)
+        _check_limits(device, manifest, bounds, self._size)
         #: The buffers that all its launches have, by binding.
-        self._own: dict[int, Any] = {}
+        self._fixed_buffers: dict[int, Any] = {}
         self.report = 0
-        if _reports(device, manifest):
+        if _has_report(device, manifest):
             self._report = device.allocate(REPORT_BYTES)
             self.report = self._report.value
-            self._own[_REPORT] = device.memory.locate(self.report)[0]
+            self._fixed_buffers[_REPORT] = device.memory.locate(self.report)[0]
         if locks := manifest.locks:
-            self._own[locks[0]] = raw.create_buffer(size=locks[1], usage=STORAGE)
+            self._fixed_buffers[locks[0]] = raw.create_buffer(size=locks[1], usage=STORAGE)
         if tables := manifest.tables:
-            self._own[tables] = raw.create_buffer_with_data(data=artifacts["tables"], usage=STORAGE)
+            self._fixed_buffers[tables] = raw.create_buffer_with_data(
+                data=artifacts["tables"], usage=STORAGE
+            )
         spirv, entry = artifacts["spirv"], "cpu" if _is_cpu(device) else "main"
-        storage = [*self._own, *(_FIRST_ARRAY + ordinal for ordinal in self._declared)]
+        storage = [*self._fixed_buffers, *(_FIRST_ARRAY + ordinal for ordinal in self._declared)]
         kinds = {_PARAMETERS: "uniform", **dict.fromkeys(storage, "storage")}
         self._layout = raw.create_bind_group_layout(
             entries=[
@@ -85,12 +87,12 @@ class VulkanModule(Module):
             layout=raw.create_pipeline_layout(bind_group_layouts=[self._layout]),
             compute={"module": device.queue.shader(spirv), "entry_point": entry},
         )
-        self._groups: dict[_Key, _Group] = {}
+        self._groups: dict[_Key, _BindGroup] = {}
         self._lock = _thread.RLock()
-        self._takes_turns = bool(locks) and _is_cpu(device)
+        self._runs_blocks_singly = bool(locks) and _is_cpu(device)
         self._last: tuple[bytes | None, tuple[int, ...], bytes] = (None, (), b"")
 
-    @checked
+    @translate_errors
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
         device, (x, y, z) = self._device, geometry.grid
         limit, recorded = device.max_blocks, device.recorded.get(stream)
@@ -102,16 +104,22 @@ class VulkanModule(Module):
             self._last = last = (packed, *self._translate(packed))
         _, numbers, parameters = last
         # lavapipe cuts the wait for a lock short, so its blocks take turns.
-        width = 1 if self._takes_turns and x <= _MAX_TURNS and y == z == 1 else limit
+        width = 1 if self._runs_blocks_singly and x <= _MAX_SINGLE_BLOCKS and y == z == 1 else limit
         commands = []
         with self._lock:
             for first in range(0, x, width):  # A wide grid takes several dispatches.
                 contents = _HEADER.pack(first, 0 if counts else x) + parameters
-                group = self._kept((numbers, first)) if recorded is None else self._bind(numbers)
+                group = (
+                    self._cached_group((numbers, first))
+                    if recorded is None
+                    else self._bind(numbers)
+                )
                 if group.contents != contents:
                     device.queue.write(group.uniform, 0, contents, len(contents))
                     group.contents = contents
-                commands.append(self._dispatching(group, (min(x - first, width), y, z), counts))
+                commands.append(
+                    self._dispatch_command(group, (min(x - first, width), y, z), counts)
+                )
             if recorded is None:
                 device.queue.run(commands)
             else:
@@ -127,7 +135,7 @@ class VulkanModule(Module):
             _POINTER.pack_into(result, place, address & OFFSET_MASK, numbers.index(numbers[-1]))
         return tuple(numbers[ordinal] for ordinal in self._declared), bytes(result)
 
-    def _kept(self, key: _Key) -> _Group:
+    def _cached_group(self, key: _Key) -> _BindGroup:
         groups = self._groups
         if found := groups.get(key):
             return found
@@ -143,27 +151,31 @@ class VulkanModule(Module):
         for buffer in filter(None, map(self._device.memory.buffers.get, key[0])):
             buffer.users.discard((self._forget, key))
 
-    def _buffers(self, numbers: Sequence[int]) -> list[Buffer]:
+    def _buffers(self, numbers: Sequence[int]) -> list[StorageBuffer]:
         return [self._device.memory.buffers[number] for number in numbers]
 
-    def _bind(self, numbers: Sequence[int]) -> _Group:
+    def _bind(self, numbers: Sequence[int]) -> _BindGroup:
         raw = self._device.queue.device
         uniform = raw.create_buffer(
             size=self._size, usage=BufferUsage.UNIFORM | BufferUsage.COPY_DST
         )
         arrays = zip(self._declared, self._buffers(numbers), strict=True)
-        bound = {_PARAMETERS: uniform, **self._own, **{_FIRST_ARRAY + n: b.raw for n, b in arrays}}
+        bound = {
+            _PARAMETERS: uniform,
+            **self._fixed_buffers,
+            **{_FIRST_ARRAY + n: b.raw for n, b in arrays},
+        }
         entries = [{"binding": n, "resource": {"buffer": buffer}} for n, buffer in bound.items()]
-        return _Group(raw.create_bind_group(layout=self._layout, entries=entries), uniform)
+        return _BindGroup(raw.create_bind_group(layout=self._layout, entries=entries), uniform)
 
-    def _dispatching(self, group: _Group, grid: Sequence[int], counts: int) -> Command:
+    def _dispatch_command(self, group: _BindGroup, grid: Sequence[int], counts: int) -> Command:
         pipeline, device = self._pipeline, self._device
         source = device.memory.locate(counts) if counts else None
 
         def command(encoder: Encoder) -> None:
             if source:
-                device.counts.fetch(encoder, *source)
-                encoder.dispatch_by(pipeline, group.raw, device.counts.grid)
+                device.indirect_grid.fetch(encoder, *source)
+                encoder.dispatch_indirect(pipeline, group.raw, device.indirect_grid.grid)
             else:
                 encoder.dispatch(pipeline, group.raw, *grid)
 
@@ -174,12 +186,12 @@ def _is_cpu(device: VulkanDevice) -> bool:
     return bool(device.adapter.info["adapter_type"] == "CPU")
 
 
-def _reports(device: VulkanDevice, manifest: VulkanManifest) -> bool:
+def _has_report(device: VulkanDevice, manifest: VulkanManifest) -> bool:
     """On a CPU, a kernel also reports a loop that the driver has cut short."""
     return bool(manifest.faults or (manifest.has_loops and _is_cpu(device)))
 
 
-def _check(
+def _check_limits(
     device: VulkanDevice, manifest: VulkanManifest, bounds: Sequence[int], uniform: int
 ) -> None:
     """Refuses what the device cannot do."""
@@ -191,7 +203,7 @@ def _check(
     if bounds and threads > bounds[0]:
         what = f"a block has {threads} threads, but this kernel can have {bounds[0]}."
         raise Refusal(what, f"use smaller blocks, or compile it with launch_bounds={threads}.")
-    own = _reports(device, manifest), manifest.locks, manifest.tables
+    own = _has_report(device, manifest), manifest.locks, manifest.tables
     arrays = len(manifest.bindings) + sum(map(bool, own))
     smaller = "use smaller blocks, and more of them."
     needs = [

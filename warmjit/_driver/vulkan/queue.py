@@ -20,7 +20,7 @@ from warmjit._driver.runtime.device import FIX_MEMORY
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 TIMESTAMPS = "timestamp-query"
-_WANTED = (
+_WANTED_FEATURES = (
     TIMESTAMPS,
     "shader-f64",
     "shader-int64",
@@ -28,7 +28,7 @@ _WANTED = (
     "memory-decoration-coherent",
 )
 #: The host gets at most twice this many submissions ahead, since each one holds memory.
-_LEAD = 1024
+_PACING_INTERVAL = 1024
 _BOUNDS_CHECKS = 1
 
 
@@ -36,7 +36,7 @@ class OutOfMemory(DeviceError):
     pass
 
 
-def checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def translate_errors(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Raises wgpu's errors as DeviceError."""
 
     @functools.wraps(function)
@@ -82,7 +82,7 @@ class Encoder:
     def dispatch(self, pipeline: Any, group: Any, x: int, y: int = 1, z: int = 1) -> None:
         lib.wgpuComputePassEncoderDispatchWorkgroups(self._compute(pipeline, group), x, y, z)
 
-    def dispatch_by(self, pipeline: Any, group: Any, grid: Any) -> None:
+    def dispatch_indirect(self, pipeline: Any, group: Any, grid: Any) -> None:
         compute = self._compute(pipeline, group)
         libf.wgpuComputePassEncoderDispatchWorkgroupsIndirect(compute, grid._internal, 0)
 
@@ -141,7 +141,7 @@ class Queue:
     """It lives as long as the process: releasing a device would hang a forked child."""
 
     def __init__(self, adapter: Any) -> None:
-        features = [name for name in _WANTED if name in adapter.features]
+        features = [name for name in _WANTED_FEATURES if name in adapter.features]
         self.device = adapter.request_device_sync(required_features=features)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._device, self._queue = self.device._internal, self.device.queue._internal
@@ -174,7 +174,7 @@ class Queue:
         """Earlier writes go first."""
         handles = finished or ffi.NULL
         self._latest = libf.wgpuQueueSubmitForIndex(self._queue, len(finished), handles)
-        if next(self._submissions) % _LEAD == 0:
+        if next(self._submissions) % _PACING_INTERVAL == 0:
             self.wait_for(self._pacer)
             self.mark(self._pacer)
 

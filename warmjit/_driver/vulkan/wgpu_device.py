@@ -9,13 +9,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from warmjit._driver.runtime.device import Device, Module
+from warmjit._driver.runtime.device import Device, DeviceModule
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.lifetimes import Handle
-from warmjit._driver.runtime.pool import Lease
+from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.vulkan import lavapipe
-from warmjit._driver.vulkan.counts import Counts
-from warmjit._driver.vulkan.memory import READBACK, WORD, Memory
+from warmjit._driver.vulkan.indirect_grid import IndirectGrid
+from warmjit._driver.vulkan.memory import READBACK, WORD, AddressSpace
 from warmjit._driver.vulkan.module import VulkanModule
 from warmjit._driver.vulkan.queue import (
     TIMESTAMPS,
@@ -24,7 +24,7 @@ from warmjit._driver.vulkan.queue import (
     Mark,
     OutOfMemory,
     Queue,
-    checked,
+    translate_errors,
 )
 from warmjit._program import architectures
 from warmjit._program.architectures import GpuArch, VulkanArch
@@ -37,10 +37,10 @@ if TYPE_CHECKING:
 _MAX_ARRAY_BYTES = 2**32 - 256
 #: With no more, an indirect launch has as few threads as a fast variant assumes.
 _MAX_BLOCKS = 65535
-_starting = _thread.RLock()
+_start_lock = _thread.RLock()
 #: By adapter. They outlive a shutdown, and so does what every later device would make again.
 _queues: dict[Any, Queue] = {}
-_counts_of = functools.cache(Counts)
+_indirect_grid_of = functools.cache(IndirectGrid)
 
 
 def _nothing(value: object) -> None:
@@ -51,7 +51,7 @@ class VulkanDevice(Device):
     backend = "vulkan"
     rereads_counts = False
     queue: Queue
-    memory: Memory
+    memory: AddressSpace
 
     def __init__(self, index: int, adapters: Adapters) -> None:
         super().__init__(index)
@@ -64,19 +64,19 @@ class VulkanDevice(Device):
         #: By the stream that is recording them.
         self.recorded: dict[int, list[Command]] = {}
         self._streams = itertools.count(2)
-        self._counts: Counts | None = None
+        self._indirect_grid: IndirectGrid | None = None
 
-    @checked
-    def wake(self) -> None:
+    @translate_errors
+    def ensure_started(self) -> None:
         self.check()
         if not self.is_used:
             if self._may_be_uncapped:
                 lavapipe.check_uncapped(self.name)
-            with _starting:
+            with _start_lock:
                 if not self.is_used:
                     self.queue = _queues.get(self.adapter) or Queue(self.adapter)
                     _queues[self.adapter] = self.queue
-                    self.memory = Memory(self.queue)
+                    self.memory = AddressSpace(self.queue)
                     self.is_used = True
 
     def close(self) -> None:
@@ -87,11 +87,11 @@ class VulkanDevice(Device):
                 del _queues[self.adapter]
 
     @property
-    def counts(self) -> Counts:
-        if self._counts is None:
-            with _starting:
-                self._counts = _counts_of(self.queue, self.max_blocks)
-        return self._counts
+    def indirect_grid(self) -> IndirectGrid:
+        if self._indirect_grid is None:
+            with _start_lock:
+                self._indirect_grid = _indirect_grid_of(self.queue, self.max_blocks)
+        return self._indirect_grid
 
     def count(self) -> int:
         return self._count
@@ -119,11 +119,11 @@ class VulkanDevice(Device):
     def arch_for(self, geometry: Geometry) -> GpuArch:
         return VulkanArch(geometry.block, geometry.shared_bytes)
 
-    @checked
+    @translate_errors
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
-    ) -> Module:
-        self.wake()
+    ) -> DeviceModule:
+        self.ensure_started()
         assert isinstance(manifest, VulkanManifest)
         return VulkanModule(self, artifacts, manifest, bounds)
 
@@ -131,86 +131,86 @@ class VulkanDevice(Device):
         if size > self._max_bytes:
             what = f"an array of {size:,} bytes is past the {self._max_bytes:,} of {self.name}."
             raise self.error(what, "split it, and launch once for each part.")
-        self.wake()
-        allocate = checked(self.memory.allocate)
+        self.ensure_started()
+        allocate = translate_errors(self.memory.allocate)
         try:
             address = allocate(size)
         except OutOfMemory:
-            self.make_room()
+            self.free_idle_memory()
             address = allocate(size)
         return Handle(self, address, self.memory.free, size, is_ordered=True)
 
-    @checked
-    def make(self, kind: str, size: int) -> Handle:
+    @translate_errors
+    def new_pool_item(self, kind: str, size: int) -> Handle:
         if kind != "readback":
-            return super().make(kind, size)
+            return super().new_pool_item(kind, size)
         return self._holding([self.queue.device.create_buffer(size=size, usage=READBACK)], size)
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
         """wgpu copies through memory of its own, so there is nothing to tell it."""
-        self.wake()
+        self.ensure_started()
         return self._holding([owner], size)
 
     def can_copy(self, size: int, *addresses: int) -> bool:
         return self.memory.can_copy(size, *addresses)
 
     def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
-        self._do(self.memory.uploading(target, host, size), stream or 0)
+        self._run_or_record(self.memory.upload_command(target, host, size), stream or 0)
 
-    @checked
+    @translate_errors
     def download(self, host: int, source: int, size: int, stream: int | None) -> None:
-        self.memory.download(host, *self.memory.locate(source), size, Lease(self.pool))
+        self.memory.download(host, *self.memory.locate(source), size, PoolLease(self.pool))
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
-        self._do(self.memory.copying(target, source, size), stream)
+        self._run_or_record(self.memory.copy_command(target, source, size), stream)
 
     def clear(self, target: int, size: int, stream: int) -> None:
-        self._do(self.memory.clearing(target, size), stream)
+        self._run_or_record(self.memory.clear_command(target, size), stream)
 
     def new_stream(self, is_ordered: bool) -> Handle:
-        self.wake()
+        self.ensure_started()
         return Handle(self, next(self._streams), _nothing, is_ordered=True)
 
-    def order(self, first: int, then: int) -> None:
+    def order_streams(self, first: int, then: int) -> None:
         pass
 
     def wait_for_stream(self, stream: int) -> None:
         self.wait_for_all()
 
-    @checked
+    @translate_errors
     def wait_for_all(self) -> None:
         if self.is_used:
             self.queue.wait_for_all()
 
-    @checked
+    @translate_errors
     def new_event(self, is_timed: bool) -> Handle:
-        self.wake()
+        self.ensure_started()
         mark = Mark()
         if is_timed and TIMESTAMPS in self.queue.device.features:
             mark.query = self.queue.device.create_query_set(type="timestamp", count=1)
         return Handle(self, mark, lambda mark: vars(mark).clear(), is_ordered=True)
 
-    @checked
-    def record(self, event: Mark, stream: int) -> None:
+    @translate_errors
+    def record_event(self, event: Mark, stream: int) -> None:
         if event.query:
             encoder = Encoder(self.queue)
             encoder.write_time(event.query)
             encoder.submit()
         self.queue.mark(event)
 
-    def follow(self, event: Mark, stream: int) -> None:
+    def stream_wait_event(self, event: Mark, stream: int) -> None:
         pass
 
-    @checked
-    def is_done(self, event: Mark) -> bool:
+    @translate_errors
+    def is_event_done(self, event: Mark) -> bool:
         return self.queue.has_reached(event)
 
-    @checked
-    def wait_for(self, event: Mark) -> None:
+    @translate_errors
+    def wait_for_event(self, event: Mark) -> None:
         self.queue.wait_for(event)
 
-    @checked
-    def milliseconds(self, start: Mark, end: Mark) -> float:
+    @translate_errors
+    def elapsed_milliseconds(self, start: Mark, end: Mark) -> float:
         if not start.query:
             fix = "time the host around gpu.synchronize()."
             raise self.error(f"{self.name} cannot time events.", fix)
@@ -222,18 +222,18 @@ class VulkanDevice(Device):
     def is_recording(self, stream: int) -> bool:
         return stream in self.recorded
 
-    @checked
+    @translate_errors
     def end_recording(self, stream: int) -> Handle | None:
         commands = self.recorded.pop(stream)
         self.queue.submit()  # Until then, the writes of its parameters would hold memory.
         return self._holding(commands) if commands else None
 
-    def link(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+    def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
         """A node follows only earlier ones, so their own order keeps every dependency."""
-        self.wake()
+        self.ensure_started()
         return self._holding([command for node, _ in nodes if node for command in node.value])
 
-    @checked
+    @translate_errors
     def replay(self, graph: Sequence[Command], stream: int) -> None:
         self.queue.run(graph)
 
@@ -242,28 +242,28 @@ class VulkanDevice(Device):
         buffer = self.queue.device.create_buffer(size=8, usage="QUERY_RESOLVE|COPY_SRC")
         encoder.read_time(event.query, buffer)
         encoder.submit()
-        self.memory.download(ctypes.addressof(ticks), buffer, 0, 8, Lease(self.pool))
+        self.memory.download(ctypes.addressof(ticks), buffer, 0, 8, PoolLease(self.pool))
         return ticks.value
 
     def _holding(self, objects: list[Any], size: int = 0) -> Handle:
         return Handle(self, objects, list.clear, size, is_ordered=True)
 
-    @checked
-    def _do(self, command: Command, stream: int) -> None:
+    @translate_errors
+    def _run_or_record(self, command: Command, stream: int) -> None:
         if stream in self.recorded:
             self.recorded[stream].append(command)
         else:
             self.queue.run((command,))
 
-    @checked
-    def report(self) -> None:
-        counts = self._counts
+    @translate_errors
+    def check_indirect_launches(self) -> None:
+        counts = self._indirect_grid
         if counts and counts.checked != (launched := counts.launched):
-            trouble = ctypes.c_uint32()
+            overflow_flag = ctypes.c_uint32()
             self.memory.download(
-                ctypes.addressof(trouble), counts.trouble, 0, WORD, Lease(self.pool)
+                ctypes.addressof(overflow_flag), counts.overflow_flag, 0, WORD, PoolLease(self.pool)
             )
             counts.checked = launched
-            if trouble:
-                self.queue.run([lambda encoder: encoder.clear(counts.trouble, 0, WORD)])
-                raise self.past_limits((self.max_blocks,) * 3)
+            if overflow_flag:
+                self.queue.run([lambda encoder: encoder.clear(counts.overflow_flag, 0, WORD)])
+                raise self.grid_limit_error((self.max_blocks,) * 3)

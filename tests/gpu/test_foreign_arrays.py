@@ -25,7 +25,7 @@ def memory_of(array):
     return np.ctypeslib.as_array((ctypes.c_int64 * array.shape[0]).from_address(array.data.ptr))
 
 
-def test_a_replay_keeps_to_their_current_stream(cupy, emulated_gpu):
+def test_a_replay_follows_a_foreign_arrays_current_stream(cupy, emulated_gpu):
     x, seen = cupy.array([0, 0]), []
     step[1, 32](x, 1, 0)
     with gpu.capture() as graph:
@@ -38,7 +38,7 @@ def test_a_replay_keeps_to_their_current_stream(cupy, emulated_gpu):
     assert seen == [51, 51]
 
 
-def test_their_capture_takes_a_job_and_refuses_what_needs_more(cupy, emulated_gpu):
+def test_a_foreign_capture_takes_a_job_and_refuses_other_launches(cupy, emulated_gpu):
     x, counts = cupy.array([1]), cupy.array(np.ones(3, np.uint32))
     plain = [lambda: step.launch(x, 10, 1, threads=1), lambda: step.forall(1)(x, 10, 2)]
     with gpu.capture() as graph:
@@ -62,7 +62,7 @@ def test_their_capture_takes_a_job_and_refuses_what_needs_more(cupy, emulated_gp
     assert memory_of(x).tolist() == [11212]
 
 
-def test_a_first_indirect_launch_leaves_their_capture_whole(cupy, emulated_gpu):
+def test_a_first_indirect_launch_leaves_a_foreign_capture_valid(cupy, emulated_gpu):
     x, counts = cupy.array([1]), cupy.array(np.ones(3, np.uint32))
     emulated_gpu.stream(THEIRS).captured, before = [], emulated_gpu.calls.copy()
     with pytest.raises(DeviceError, match="another library is capturing"):
@@ -71,7 +71,7 @@ def test_a_first_indirect_launch_leaves_their_capture_whole(cupy, emulated_gpu):
     assert not [name for name in emulated_gpu.calls - before if "Alloc" in name]
 
 
-def test_a_repeated_indirect_launch_minds_the_stream_and_the_device(cupy, emulated_gpu):
+def test_a_repeated_indirect_launch_checks_the_stream_and_the_device(cupy, emulated_gpu):
     x, counts = cupy.array([1]), gpu.to_device(np.ones(3, np.uint32))
     for _ in range(3):
         before = emulated_gpu.calls["cuStreamWaitEvent"]
@@ -84,7 +84,7 @@ def test_a_repeated_indirect_launch_minds_the_stream_and_the_device(cupy, emulat
             step.indirect(counts)(there, 10, 1)
 
 
-def test_a_wait_for_their_stream_outlasts_a_recording(cupy, monkeypatch):
+def test_a_wait_for_a_foreign_stream_outlasts_a_recording(cupy, monkeypatch):
     def wait():
         try:
             gpu.synchronize()
@@ -95,17 +95,17 @@ def test_a_wait_for_their_stream_outlasts_a_recording(cupy, monkeypatch):
     x, seen = cupy.array([1]), []
     step[1, 32](x, 10, 2)
     with monkeypatch.context() as patch, gpu.capture():
-        patch.setattr(device, "_PATIENCE", 0)
-        (impatient := threading.Thread(target=wait)).start()
-        impatient.join()
+        patch.setattr(device, "_RECORDING_TIMEOUT", 0)
+        (timing_out := threading.Thread(target=wait)).start()
+        timing_out.join()
     with gpu.capture():
-        (patient := threading.Thread(target=wait)).start()
-        patient.join(0.05)
-    patient.join()
+        (waiting := threading.Thread(target=wait)).start()
+        waiting.join(0.05)
+    waiting.join()
     assert "while a graph is being recorded" in seen[0] and seen[1:] == [12]
 
 
-def test_an_array_that_they_get_can_be_reached_from_other_gpus(emulated_gpu):
+def test_a_shared_array_can_be_reached_from_other_gpus(emulated_gpu):
     x = gpu.to_device(ramp())
     assert emulated_gpu.peers == []
     x.__dlpack__(), x.__dlpack__()

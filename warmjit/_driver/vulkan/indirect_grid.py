@@ -16,33 +16,33 @@ from warmjit._driver.vulkan.queue import Encoder, Queue
 
 _CHECK = """
 @group(0) @binding(0) var<storage, read_write> grid: vec3<u32>;
-@group(0) @binding(1) var<storage, read_write> trouble: u32;
+@group(0) @binding(1) var<storage, read_write> overflow_flag: u32;
 
 @compute @workgroup_size(1)
 fn main() {
     let is_past = any(grid > vec3(LIMIT));
     let is_empty = any(grid == vec3(0u));
-    if is_past && !is_empty { trouble = 1u; }
+    if is_past && !is_empty { overflow_flag = 1u; }
     if is_past || is_empty { grid = vec3(0u); }
 }
 """
 
 
-class Counts:
+class IndirectGrid:
     """One grid serves all launches, since the queue runs them in order."""
 
     def __init__(self, queue: Queue, limit: int) -> None:
         device = queue.device
         self.grid = device.create_buffer(size=PADDING, usage=STORAGE | BufferUsage.INDIRECT)
-        self.trouble = device.create_buffer(size=PADDING, usage=STORAGE)
-        #: How many launches have been encoded, and how many of them `trouble` was read after.
+        self.overflow_flag = device.create_buffer(size=PADDING, usage=STORAGE)
+        #: How many launches have been encoded, and how many of them `overflow_flag` was read after.
         self.launched = self.checked = 0
         module = device.create_shader_module(code=_CHECK.replace("LIMIT", f"{limit}u"))
         stage = {"module": module, "entry_point": "main"}
         self._pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
         entries = [
             {"binding": number, "resource": {"buffer": buffer}}
-            for number, buffer in enumerate((self.grid, self.trouble))
+            for number, buffer in enumerate((self.grid, self.overflow_flag))
         ]
         layout = self._pipeline.get_bind_group_layout(0)
         self._group = device.create_bind_group(layout=layout, entries=entries)
