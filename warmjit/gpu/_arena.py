@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,6 +17,9 @@ from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.views import HostArray, interleaves
 from warmjit.gpu import _copying
 from warmjit.gpu._arrays import DeviceArray, as_host, checked_layout, new_array
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 _lock = _thread.RLock()
 _arenas: weakref.WeakSet[Arena] = weakref.WeakSet()
@@ -48,7 +51,7 @@ class Arena:
             if kind is None:  # Otherwise it would hide the error that ended the block.
                 raise
 
-    def bind(self, *items: Any, dtype: Any = None) -> None:
+    def bind(self, *items: NDArray[Any] | list[Any], dtype: DTypeLike | None = None) -> None:
         """Upload each NumPy array or list, and keep it there. A failure binds none of them.
 
         `dtype` is that of the lists. Without it, their items decide.
@@ -69,16 +72,16 @@ class Arena:
                 _forget(self._bound, added)
                 raise
 
-    def upload(self, *items: Any) -> None:
+    def upload(self, *items: NDArray[Any] | list[Any]) -> None:
         """Replace the device's copies of these, or of all, with what the host has now."""
         _apply_to_each(_upload, self._select(items, "upload to an arena"))
 
-    def download(self, *items: Any) -> None:
+    def download(self, *items: NDArray[Any] | list[Any]) -> None:
         """Replace the contents of these, or of all, with their copies on the device."""
         _apply_to_each(_download, self._select(items, "copy to the host"))
         self._device.check_indirect_launches()
 
-    def release(self, *items: Any, download: bool = True) -> None:
+    def release(self, *items: NDArray[Any] | list[Any], download: bool = True) -> None:
         """Stop keeping these, or all. What kernels wrote is downloaded, unless you say not to."""
 
         def release(binding: Binding) -> None:
@@ -100,7 +103,7 @@ class Arena:
             self._is_closed = True
             _forget_all(self._bound)
 
-    def _new_binding(self, item: Any, dtype: Any) -> Binding:
+    def _new_binding(self, item: object, dtype: np.dtype[Any] | None) -> Binding:
         if not isinstance(item, (list, np.ndarray)):
             what = f"it cannot bind this {type(item).__name__}."
             raise _error(what, "pass NumPy arrays and lists. A device array is resident already.")

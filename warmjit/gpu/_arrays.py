@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -28,6 +29,12 @@ from warmjit._program.vocabulary import bfloat16
 from warmjit.gpu import _copying
 from warmjit.gpu._copying import error
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    #: What may stand between the commas of a subscript.
+    Index = SupportsIndex | slice | EllipsisType | None
+
 Shape = tuple[int, ...]
 _PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
 
@@ -43,12 +50,12 @@ class DeviceArray(DeviceArrayBase):
         self._view = (address, shape, strides, dtype, device.number)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> tuple[int, ...]:
         shape: Shape = self._view[1]
         return shape
 
     @property
-    def strides(self) -> Shape:
+    def strides(self) -> tuple[int, ...]:
         strides: Shape = self._view[2]
         return strides
 
@@ -72,13 +79,13 @@ class DeviceArray(DeviceArrayBase):
     def __len__(self) -> int:
         return len(self._layout_only())
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Any:
         """A view of the same memory. For an integer on every axis, a host copy of that item."""
         part = self._sliced(key)
         is_item = not part.ndim and all(each is not ... for each in _items(key))
         return part.copy_to_host()[()] if is_item else part
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Index | tuple[Index, ...], value: ArrayLike | DeviceArray) -> None:
         part, value = self._sliced(key), _substitute_bound(value, None)
         if isinstance(_borrowed(value), DeviceView):
             part.copy_to_device(value)
@@ -99,26 +106,26 @@ class DeviceArray(DeviceArrayBase):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.copy_to_host()) if self.ndim < 2 else (self[n] for n in range(len(self)))
 
-    def copy_to_device(self, ary: Any, stream: Stream | int | None = 0) -> None:
+    def copy_to_device(self, ary: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> None:
         """Replace the contents with those of an array, here or on the host, of the same kind."""
-        on = streams.from_user(stream)
-        ary = _substitute_bound(ary, on)
-        source = _borrowed(ary)
+        queue = streams.from_user(stream)
+        given = _substitute_bound(ary, queue)
+        source = _borrowed(given)
         if isinstance(source, DeviceView):
             self._check_like(source)
-            _copying.copy_on_device(self, source, on)
+            _copying.copy_on_device(self, source, queue)
         else:
-            self._check_like(as_host(ary) if isinstance(ary, np.ndarray) else ary)
-            _copying.upload(self, ary, on)
+            self._check_like(as_host(given) if isinstance(given, np.ndarray) else given)
+            _copying.upload(self, given, queue)
 
     def copy_to_host(
-        self, ary: HostArray | None = None, stream: Stream | int | None = 0
-    ) -> HostArray:
+        self, ary: NDArray[Any] | None = None, stream: Stream | int | None = 0
+    ) -> NDArray[Any]:
         """The contents, after earlier launches: in `ary`, or in a new array.
 
         With a stream and a pinned `ary`, it returns at once, and the stream makes the copy.
         """
-        on = streams.from_user(stream)
+        queue = streams.from_user(stream)
         if ary is None:
             ary = np.empty(self.shape, self.dtype, self._order)
         self._check_like(ary)
@@ -127,11 +134,11 @@ class DeviceArray(DeviceArrayBase):
         if bindings.BOUND and bindings.overlapping(ary):
             what = "an arena holds the host array, and would overwrite it with its own copy."
             raise error(what, "copy to another array, or release this one first.")
-        _copying.download(ary, self, on)
+        _copying.download(ary, self, queue)
         self._device.check_indirect_launches()
         return ary
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a device array cannot become a host array without a copy")
         return self.copy_to_host().astype(dtype or self.dtype, copy=False)
@@ -143,7 +150,7 @@ class DeviceArray(DeviceArrayBase):
         self._share()
         self._device.wait_for_stream(DEFAULT_STREAM)  # PyTorch does not read "stream".
         return {
-            "data": (self._view[0] if self.size else 0, False),
+            "data": (self._address if self.size else 0, False),
             "shape": self.shape,
             "strides": None if self._device_view.is_contiguous else self.strides,
             "typestr": self.dtype.str,
@@ -194,16 +201,21 @@ class DeviceArray(DeviceArrayBase):
         return f"<device array of shape {self.shape} and dtype {self.dtype}>"
 
     @property
+    def _address(self) -> int:
+        address: int = self._view[0]
+        return address
+
+    @property
     def _device_view(self) -> DeviceView:
         return views.read(self, OWN_READER)
 
     @property
-    def _order(self) -> Any:
+    def _order(self) -> Literal["C", "F"]:
         return "F" if views.is_column_major(self) else "C"
 
     def _subview(self, offset: int, shape: Shape, strides: Shape, dtype: Any) -> DeviceArray:
         self._device.check()
-        address = self._view[0] + (offset if 0 not in shape else 0)
+        address = self._address + (offset if 0 not in shape else 0)
         return DeviceArray(self._device, self._memory, address, shape, strides, dtype)
 
     def _scratch(self, order: str = "C") -> DeviceArray:
@@ -312,23 +324,27 @@ def empty_like(model: Any, stream: Stream | None = None) -> DeviceArray:
 
 
 def device_array(
-    shape: Any, dtype: Any = np.float64, *, order: str = "C", stream: Stream | int | None = 0
+    shape: SupportsIndex | Iterable[SupportsIndex],
+    dtype: DTypeLike = np.float64,
+    *,
+    order: Literal["C", "F"] = "C",
+    stream: Stream | int | None = 0,
 ) -> DeviceArray:
     """A new, uninitialized array on the GPU."""
     return new_array(shape, dtype, order, None, streams.from_user(stream))
 
 
-def device_array_like(ary: Any, stream: Stream | int | None = 0) -> DeviceArray:
+def device_array_like(ary: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> DeviceArray:
     """A new, uninitialized array with the shape, dtype, order and GPU of `ary`."""
     return empty_like(ary, streams.from_user(stream))
 
 
-def to_device(obj: Any, stream: Stream | int | None = 0) -> DeviceArray:
+def to_device(obj: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> DeviceArray:
     """A copy of a host array on the GPU: in Fortran order if it is, and otherwise in C order."""
-    on = streams.from_user(stream)
-    bound = _substitute_bound(obj, on)
+    queue = streams.from_user(stream)
+    bound = _substitute_bound(obj, queue)
     source = as_host(obj) if bound is obj else bound
-    array = empty_like(source, on)
+    array = empty_like(source, queue)
     array.copy_to_device(source, stream)
     return array
 

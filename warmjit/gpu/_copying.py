@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _FEW_BYTES = 2**16
 
 
 def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
-    device, address, size = target._device, target._view[0], target.nbytes
+    device, address, size = target._device, target._address, target.nbytes
     queue, recording = streams.route(stream, device)
     order = order_of(target)
     if not size:
@@ -67,28 +67,28 @@ def download(host: HostArray, source: DeviceArray, stream: Stream | None) -> Non
         return
     if not stream:
         _wait_if_shared(source)
-    span = source._device_view
+    view = source._device_view
     if order and host.flags[order]:
         pin = pinning.covering(device, host.ctypes.data, size) if stream else None
-        device.download(host.ctypes.data, span.address, size, queue if stream else None)
+        device.download(host.ctypes.data, view.address, size, queue if stream else None)
         if pin:
             device.lifetimes.hold((host, pin), queue)
         elif stream:
             device.wait_for_stream(queue)
-    elif span.high - span.low <= 4 * size + _FEW_BYTES:
-        data = np.empty(span.high - span.low, np.uint8)
+    elif view.high - view.low <= 4 * size + _FEW_BYTES:
+        data = np.empty(view.high - view.low, np.uint8)
         download(
-            data, source._subview(span.low - span.address, data.shape, (1,), data.dtype), stream
+            data, source._subview(view.low - view.address, data.shape, (1,), data.dtype), stream
         )
-        host[...] = np.ndarray(span.shape, span.dtype, data, span.address - span.low, span.strides)
+        host[...] = np.ndarray(view.shape, view.dtype, data, view.address - view.low, view.strides)
     else:
         staged = source._scratch("F" if host.flags.fnc else "C")
-        copy_on_device(staged, span, stream)
+        copy_on_device(staged, view, stream)
         download(host, staged, stream)
 
 
 def copy_on_device(target: DeviceArray, source: DeviceView, stream: Stream | None) -> None:
-    device, size, span = target._device, target.nbytes, target._device_view
+    device, size, view = target._device, target.nbytes, target._device_view
     queue, recording = streams.route(stream, device)
     if not size:
         return
@@ -96,27 +96,27 @@ def copy_on_device(target: DeviceArray, source: DeviceView, stream: Stream | Non
         places = label_of(source.device or 0), label_of(device.number)
         what = "the source is on {}, and this array is on {}.".format(*places)
         raise error(what, "copy it through the host.")
-    if source.could_overlap(span):
+    if source.could_overlap(view):
         staged = target._scratch()
         copy_on_device(staged, source, stream)
         source = staged._device_view
     order = order_of(target)
-    if order and order == order_of(source) and device.can_copy(size, span.address, source.address):
+    if order and order == order_of(source) and device.can_copy(size, view.address, source.address):
         if recording:
-            device.copy(span.address, source.address, size, queue)
+            device.copy(view.address, source.address, size, queue)
             recording.add(f"copy {size} bytes", target, source)
             return
         with _in_order(target, source, queue):
-            device.copy(span.address, source.address, size, queue)
+            device.copy(view.address, source.address, size, queue)
         return
-    from warmjit.gpu import _scattering
+    from warmjit.gpu import _scattering  # Most programs never need its kernels.
 
-    _scattering.move(span, source, stream)
+    _scattering.move(view, source, stream)
 
 
 def fill(target: DeviceArray, host: HostArray) -> None:
     """All items of `host` are one and the same."""
-    device, address, size = target._device, target._view[0], target.nbytes
+    device, address, size = target._device, target._address, target.nbytes
     queue, recording = streams.route(None, device)
     if not size:
         return
@@ -149,7 +149,7 @@ def _in_order(target: DeviceArray, source: DeviceView, queue: int) -> Iterator[N
         device.wait_for_stream(queue)
 
 
-def _wait_if_shared(array: Any) -> None:
+def _wait_if_shared(array: DeviceArray) -> None:
     if array._memory.is_shared:
         array._device.synchronize()
 

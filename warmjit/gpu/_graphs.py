@@ -30,7 +30,7 @@ class _NodeState:
 
 
 class _Executable(NamedTuple):
-    executable: Handle
+    handle: Handle
     bindings: list[tuple[Binding, bool]]
     #: Enough of other libraries' arrays to find all their streams.
     foreign_arrays: list[object]
@@ -139,23 +139,26 @@ class Graph:
             what = "a graph cannot be launched while one is being recorded."
             raise error(what, "launch it after the block, or record its work again.")
         with self._lock:
-            plan = self._executable or self._instantiate()
-            for binding, writes in plan.bindings:
+            executable = self._executable or self._instantiate()
+            for binding, writes in executable.bindings:
                 _check_bound(binding, writes)
             others = (
-                _streams_of(plan.foreign_arrays, device) - {queue} if plan.foreign_arrays else ()
+                _streams_of(executable.foreign_arrays, device) - {queue}
+                if executable.foreign_arrays
+                else ()
             )
             for other in others:
                 device.order_streams(other, queue)
-            device.replay(plan.executable.value, queue)
+            device.replay(executable.handle.value, queue)
             for other in others:
                 device.order_streams(queue, other)
-            for binding, writes in plan.bindings:
+            for binding, writes in executable.bindings:
                 binding.is_device_newer |= writes
-            if plan.waits:
+            if executable.waits:
                 device.wait_for_stream(queue)
-                for fault in filter(None, (check() for check in plan.checks)):
-                    raise fault
+                for check in executable.checks:
+                    if fault := check():
+                        raise fault
 
     def to_dot(self) -> str:
         """The nodes, with their work, and the edges, in Graphviz's language."""
@@ -170,7 +173,7 @@ class Graph:
                 lines += [f"  n{earlier} -> n{index};" for earlier in state.after]
         return "\n".join([*lines, "}\n"])
 
-    def _indices(self, after: Any) -> list[int]:
+    def _indices(self, after: GraphNode | Iterable[GraphNode]) -> list[int]:
         nodes = [*after] if isinstance(after, Iterable) else [after]
         for node in nodes:
             if not isinstance(node, GraphNode):
@@ -222,16 +225,13 @@ class Graph:
         bindings: dict[Binding, bool] = {}
         for binding, writes in (item for part in parts for item in part.bindings.items()):
             bindings[binding] = bindings.get(binding) or writes
+        foreign = {_stream_group(each): each for part in parts for each in part.foreign_arrays}
         self._executable = _Executable(
-            self._device.instantiate_graph(nodes),
-            [*bindings.items()],
-            [
-                *{
-                    _stream_group(each): each for part in parts for each in part.foreign_arrays
-                }.values()
-            ],
-            any(part.waits for part in parts),
-            [check for part in parts for check in part.checks],
+            handle=self._device.instantiate_graph(nodes),
+            bindings=[*bindings.items()],
+            foreign_arrays=[*foreign.values()],
+            waits=any(part.waits for part in parts),
+            checks=[check for part in parts for check in part.checks],
         )
         return self._executable
 

@@ -5,19 +5,26 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime import devices, pinning, recordings
-from warmjit._driver.runtime.views import HostArray
 from warmjit.gpu._arrays import checked_layout
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
-def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> HostArray:
+
+def pinned_array(
+    shape: SupportsIndex | Iterable[SupportsIndex],
+    dtype: DTypeLike = np.float64,
+    *,
+    order: Literal["C", "F"] = "C",
+) -> NDArray[Any]:
     """A new, uninitialized NumPy array in pinned memory."""
     extents, kind = checked_layout(shape, dtype, order)
     device, size = devices.current(), max(math.prod(extents) * kind.itemsize, 1)
@@ -31,7 +38,7 @@ def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> Ho
 
 
 @contextlib.contextmanager
-def pinned(*arylist: HostArray) -> Iterator[None]:
+def pinned(*arylist: NDArray[Any]) -> Iterator[None]:
     """Pins NumPy arrays for the block. Its end waits for the GPU."""
     for each in arylist:
         if not isinstance(each, np.ndarray) or not each.flags.forc:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from warmjit import gpu
+from warmjit._api.decorator import jit
 from warmjit._driver.runtime.streams import Stream
 from warmjit._driver.runtime.views import DeviceView
+from warmjit._program.vocabulary import Intrinsic
 
 _BLOCK = 256
+#: `gpu.grid`. This module is a part of that package, and so cannot import names from it.
+_grid = Intrinsic("grid")
 
 
-@gpu.jit(device=True)
+@jit(target="gpu", device=True)
 def _word_index(number: Any, shape: Any, first: Any, steps: Any) -> Any:
     for axis in range(len(shape)):
         first += number % shape[axis] * steps[axis]
@@ -22,17 +25,17 @@ def _word_index(number: Any, shape: Any, first: Any, steps: Any) -> Any:
     return first
 
 
-@gpu.jit
+@jit(target="gpu")
 def _move_words(count: Any, shape: Any, target: Any, source: Any) -> None:
-    number: int = gpu.grid(1)
+    number: int = _grid(1)
     if number < count:
         word = source[0][_word_index(number, shape, source[1], source[2])]
         target[0][_word_index(number, shape, target[1], target[2])] = word
 
 
-@gpu.jit
+@jit(target="gpu")
 def _fill_words(count: Any, shape: Any, target: Any, words: Any) -> None:
-    number: int = gpu.grid(1)
+    number: int = _grid(1)
     if number < count:
         target[0][_word_index(number, shape, target[1], target[2])] = words[number % len(words)]
 

@@ -205,7 +205,8 @@ class CudaDevice(Device):
 
     def elapsed_milliseconds(self, start: int, end: int) -> float:
         result, name = c_float(), "cuEventElapsedTime"
-        name += "_v2" * self._driver.has(f"{name}_v2")
+        if self._driver.has(f"{name}_v2"):
+            name += "_v2"
         self.context.call(name, byref(result), start, end)
         return result.value
 

@@ -13,7 +13,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, 
 from typing import Any
 
 from warmjit._base.errors import DeviceError, message
-from warmjit._driver.runtime.device import FIX_MEMORY
+from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _P = c_void_p
@@ -104,10 +104,6 @@ _FIXES = {
     "STREAM_CAPTURE_INVALIDATED": _ONLY_RECORD,
     "STREAM_CAPTURE_IMPLICIT": "name no stream for the recording, and the default one stays free.",
 }
-
-
-class OutOfMemory(DeviceError):
-    pass
 
 
 class _Functions(dict[str, Any]):

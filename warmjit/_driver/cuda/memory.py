@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 
 from warmjit._base.errors import DeviceError
 from warmjit._driver.cuda.context import HAS_POOLS
-from warmjit._driver.cuda.library import OutOfMemory
-from warmjit._driver.runtime.device import FIX_MEMORY
+from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 from warmjit._driver.runtime.lifetimes import Handle
 
 if TYPE_CHECKING:

@@ -162,7 +162,8 @@ def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[A
             absorbed = second.group
             first.group += absorbed
             for member in arrays:
-                member.group = first.group if member.group is absorbed else member.group
+                if member.group is absorbed:
+                    member.group = first.group
     return result
 
 

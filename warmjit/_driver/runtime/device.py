@@ -1,7 +1,20 @@
-"""What the runtime needs from each kind of GPU.
+"""The interfaces that a back end's driver implements, and the part of a device that all share.
 
-Memory is named by addresses, and streams by integers. Every stream that users can launch on is
-ordered with the default one, in both directions, so work that is queued there follows all earlier.
+A back end subclasses `Device` and `DeviceModule`. The abstract methods of `Device` come from five
+small interfaces, which can be written and tested in this order:
+
+    DeviceMemory   allocate device memory, and copy to, from and within it
+    DeviceKernels  describe the device, and load compiled code
+    DeviceStreams  make queues of work, and wait for them
+    DeviceEvents   mark points in a queue
+    DeviceGraphs   record a queue's work, and replay it
+
+Memory is named by integer addresses, and streams by integers, of which 0 is the default stream.
+Every stream that users can launch on is ordered with the default stream in both directions. So
+work that is queued on the default stream follows all earlier work.
+
+Whatever must be freed is returned as a `Handle`. The other methods take that handle's `value`.
+A failure of the driver raises `DeviceError`.
 """
 
 from __future__ import annotations
@@ -22,33 +35,214 @@ from warmjit._program.kernel_manifests import KernelManifest
 if TYPE_CHECKING:
     from warmjit._driver.runtime.geometry import Geometry
 
+#: The name of each back end, and how messages spell it.
 TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
 #: One number tells all devices apart. A CUDA device's is its index, as other libraries give it.
 FIRST_NUMBERS = {"cuda": 0, "vulkan": 2**16}
+#: The advice in every error about a lack of device memory.
 FIX_MEMORY = "drop device arrays that you no longer need, or use smaller ones."
 #: The seconds that a wait gives another thread to end its recording.
 _RECORDING_TIMEOUT = 10
 
 
-class DeviceModule(ABC):
-    """An entry's code on one device."""
+class OutOfMemory(DeviceError):
+    """A failed allocation, which a driver tries again after `Device.free_idle_memory`."""
 
-    #: The address of the report of its first fault, if it can have one.
+
+class DeviceModule(ABC):
+    """The code of one entry, loaded into one device."""
+
+    #: The device address at which the kernel reports its first fault, or 0 if it can have none.
     report: int
 
     @abstractmethod
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
-        """Unless `counts` is 0, it is the address of the grid. Raises Refusal."""
+        """Queue the kernel on a stream, with its parameters packed as its manifest lays them out.
+
+        For an indirect launch, `counts` is the device address of the grid. Otherwise it is 0.
+        A geometry that this kernel cannot have raises `Refusal`.
+        """
 
     def launch_descriptor(self, geometry: Geometry) -> bytes | None:
-        """The `Recipe` of native/launch.c, if a launch comes down to one call of the driver."""
+        """Return the `LaunchDescriptor` of native/launch.c, by which C can repeat a launch.
+
+        That needs a launch to be one call of the CUDA driver. With None, Python always launches.
+        """
         return None
 
 
-class Device(ABC):
-    backend: str
-    #: Whether an indirect launch goes on reading its grid while it runs.
+class DeviceMemory(ABC):
+    """The methods of a device that allocate and copy. All sizes are in bytes."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Handle:
+        """Allocate memory, for use by work that follows what the default stream has queued."""
+
+    @abstractmethod
+    def pin(self, host: int, size: int, owner: object) -> Handle:
+        """Pin host memory so that streams can copy it, and keep `owner` alive while it is."""
+
+    @abstractmethod
+    def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
+        """Copy from the host to the device.
+
+        With None for the stream, the copy follows all of warmjit's work, and is done on return.
+        """
+
+    @abstractmethod
+    def download(self, host: int, source: int, size: int, stream: int | None) -> None:
+        """Copy from the device to the host. `stream` is as for `upload`."""
+
+    @abstractmethod
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Queue a copy between two ranges of device memory that do not overlap."""
+
+    @abstractmethod
+    def clear(self, target: int, size: int, stream: int) -> None:
+        """Queue the zeroing of device memory."""
+
+    def can_copy(self, size: int, *addresses: int) -> bool:
+        """Whether `upload` and `clear` can write to one address, or `copy` work between two.
+
+        Where they cannot, a kernel does the work.
+        """
+        return True
+
+    def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
+        """Queue an upload that has read the host's memory by the time that this returns.
+
+        It should not wait for the stream. It may take a staging buffer from `lease` instead.
+        """
+        self.upload(target, host, size, stream)
+
+    def download_now(self, host: int, source: int, size: int) -> None:
+        """Download memory whose writers are known to be done. It need not wait for other work."""
+        self.download(host, source, size, None)
+
+    def prepare_to_share(self) -> None:  # noqa: B027
+        """Do whatever is needed before another library gets one of this device's arrays."""
+
+
+class DeviceKernels(ABC):
+    """The methods of a device that describe it, start it and load code into it."""
+
+    #: Whether an indirect launch goes on reading its counts while it runs. If so, the runtime
+    #: copies the counts first for a kernel that may overwrite them.
     rereads_counts: bool
+
+    @abstractmethod
+    def count(self) -> int:
+        """Return the number of devices that this back end has."""
+
+    @abstractmethod
+    def capabilities(self) -> Mapping[str, Any]:
+        """Return the fields of `gpu.Capabilities`, except for `backend` and `number`."""
+
+    @abstractmethod
+    def ensure_started(self) -> None:
+        """Do the slow setup that the first work needs, such as making a context. Set `is_used`.
+
+        Opening a device leaves this out, so that a program can list devices cheaply. The driver's
+        own methods call this before they make anything on the device.
+        """
+
+    @abstractmethod
+    def arch_for(self, geometry: Geometry) -> GpuArch:
+        """Return the architecture to compile for, for a launch with this geometry."""
+
+    @abstractmethod
+    def load(
+        self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
+    ) -> DeviceModule:
+        """Load an entry's code, or raise `Refusal` if this device cannot run it.
+
+        `bounds` is the kernel's option `launch_bounds`.
+        """
+
+    @abstractmethod
+    def check_indirect_launches(self) -> None:
+        """Raise `grid_limit_error`, once, if a finished indirect launch had too large a grid.
+
+        The runtime calls this only after it has delivered results, so that none of them is lost.
+        """
+
+
+class DeviceStreams(ABC):
+    """The methods of a device that make queues of work and wait for them."""
+
+    @abstractmethod
+    def new_stream(self, is_ordered: bool) -> Handle:
+        """Make a stream. One that is not ordered with the default stream is for recording."""
+
+    @abstractmethod
+    def wait_for_stream(self, stream: int) -> None:
+        """Block until a stream's work is done."""
+
+    @abstractmethod
+    def wait_for_all(self) -> None:
+        """Block until all work on the device is done, that of other libraries too."""
+
+
+class DeviceEvents(ABC):
+    """The methods of a device that mark points in a stream. An event can be any object."""
+
+    @abstractmethod
+    def new_event(self, is_timed: bool) -> Handle:
+        """Make an event. Only a timed one is passed to `elapsed_milliseconds`."""
+
+    @abstractmethod
+    def record_event(self, event: Any, stream: int) -> None:
+        """Make an event stand for the work that a stream has queued so far."""
+
+    @abstractmethod
+    def stream_wait_event(self, event: Any, stream: int) -> None:
+        """Make a stream's later work wait for an event, without blocking the host."""
+
+    @abstractmethod
+    def is_event_done(self, event: Any) -> bool:
+        """Whether the work that an event stands for is done."""
+
+    @abstractmethod
+    def wait_for_event(self, event: Any) -> None:
+        """Block until the work that an event stands for is done."""
+
+    @abstractmethod
+    def elapsed_milliseconds(self, start: Any, end: Any) -> float:
+        """Return the time between two timed events that are done."""
+
+
+class DeviceGraphs(ABC):
+    """The methods of a device that record work and replay it."""
+
+    @abstractmethod
+    def begin_recording(self, stream: int) -> None:
+        """Make a stream collect its launches, uploads, copies and clears, and run none of them."""
+
+    @abstractmethod
+    def is_recording(self, stream: int) -> bool:
+        """Whether warmjit or another library is recording a stream. The default stream never is."""
+
+    @abstractmethod
+    def end_recording(self, stream: int) -> Handle | None:
+        """Return what a stream has collected, if anything. The recording ends even on an error."""
+
+    @abstractmethod
+    def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+        """Return an executable graph.
+
+        Each node is a result of `end_recording`, with the indices of earlier nodes that it follows.
+        """
+
+    @abstractmethod
+    def replay(self, graph: Any, stream: int) -> None:
+        """Queue an executable graph."""
+
+
+class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGraphs):
+    """One GPU: a back end's five interfaces, and the state that the runtime keeps for it."""
+
+    #: The back end's key in `TITLES`, which is also the name of its package.
+    backend: str
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -123,9 +317,6 @@ class Device(ABC):
             self.pool.clear()  # Finished jobs have returned theirs.
             self.synchronize()
 
-    def prepare_to_share(self) -> None:  # noqa: B027
-        """Another library is about to get one of its arrays."""
-
     def order_streams(self, first: int, then: int) -> None:
         """Later work on the stream `then` waits for all that the stream `first` has now."""
         lease = PoolLease(self.pool)
@@ -137,114 +328,6 @@ class Device(ABC):
     def new_pool_item(self, kind: str, size: int) -> Handle:
         """Something for the pool."""
         return self.allocate(size) if kind == "memory" else self.new_event(is_timed=False)
-
-    def can_copy(self, size: int, *addresses: int) -> bool:
-        """Whether `upload` can write to this one address, or `copy` work between these two."""
-        return True
-
-    def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
-        """It reads the host's memory before it returns, and does not wait for the stream."""
-        self.upload(target, host, size, stream)
-
-    def download_now(self, host: int, source: int, size: int) -> None:
-        """For memory whose work is known to be done. It need not wait for any other."""
-        self.download(host, source, size, None)
-
-    @abstractmethod
-    def ensure_started(self) -> None:
-        """Do what the first work on it would have to. It is then `is_used`."""
-
-    @abstractmethod
-    def check_indirect_launches(self) -> None:
-        """Raise, once, for the finished indirect launches whose counts were too large.
-
-        It is called once results are delivered, so that this loses none of them.
-        """
-
-    @abstractmethod
-    def count(self) -> int:
-        """Of all devices of this back end."""
-
-    @abstractmethod
-    def capabilities(self) -> Mapping[str, Any]:
-        """The fields of `gpu.Capabilities` that depend on the device."""
-
-    @abstractmethod
-    def arch_for(self, geometry: Geometry) -> GpuArch: ...
-
-    @abstractmethod
-    def load(
-        self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
-    ) -> DeviceModule:
-        """`bounds` are the kernel's `launch_bounds`. Raises Refusal."""
-
-    @abstractmethod
-    def allocate(self, size: int) -> Handle:
-        """It is there for work that follows what the default stream has now."""
-
-    @abstractmethod
-    def pin(self, host: int, size: int, owner: object) -> Handle:
-        """`owner` is kept until the memory is no longer pinned."""
-
-    # With None for the stream, a copy follows all our work, and is done when it returns.
-    @abstractmethod
-    def upload(self, target: int, host: int, size: int, stream: int | None) -> None: ...
-
-    @abstractmethod
-    def download(self, host: int, source: int, size: int, stream: int | None) -> None: ...
-
-    @abstractmethod
-    def copy(self, target: int, source: int, size: int, stream: int) -> None: ...
-
-    @abstractmethod
-    def clear(self, target: int, size: int, stream: int) -> None: ...
-
-    @abstractmethod
-    def new_stream(self, is_ordered: bool) -> Handle:
-        """One that is not ordered with the default stream serves only to record."""
-
-    @abstractmethod
-    def wait_for_stream(self, stream: int) -> None: ...
-
-    @abstractmethod
-    def wait_for_all(self) -> None: ...
-
-    @abstractmethod
-    def new_event(self, is_timed: bool) -> Handle: ...
-
-    @abstractmethod
-    def record_event(self, event: Any, stream: int) -> None: ...
-
-    @abstractmethod
-    def stream_wait_event(self, event: Any, stream: int) -> None:
-        """Later work on the stream waits for the event."""
-
-    @abstractmethod
-    def is_event_done(self, event: Any) -> bool: ...
-
-    @abstractmethod
-    def wait_for_event(self, event: Any) -> None: ...
-
-    @abstractmethod
-    def elapsed_milliseconds(self, start: Any, end: Any) -> float: ...
-
-    @abstractmethod
-    def begin_recording(self, stream: int) -> None: ...
-
-    @abstractmethod
-    def is_recording(self, stream: int) -> bool:
-        """Into a graph of ours or of another library. The default stream never is."""
-
-    @abstractmethod
-    def end_recording(self, stream: int) -> Handle | None:
-        """What was recorded, if anything. The recording is over even if this raises."""
-
-    @abstractmethod
-    def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
-        """An executable graph. Each node is a recording, and the earlier nodes that it follows."""
-
-    @abstractmethod
-    def replay(self, graph: Any, stream: int) -> None: ...
 
 
 def missing_device_error(backend: str, index: object, count: int) -> DeviceError:

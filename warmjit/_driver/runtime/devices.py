@@ -80,9 +80,18 @@ def current(backend: str | None = None) -> Device:
 
 def choose(choice: Choice, for_process: bool) -> Callable[[], None]:
     """Gives what takes the choice back."""
-    scope, name = (globals(), "_default") if for_process else (vars(_thread_state), "choice")
-    before, scope[name] = scope.get(name), choice
-    return lambda: scope.__setitem__(name, before)
+    global _default
+    if for_process:
+        before, _default = _default, choice
+        return lambda: _set_default(before)
+    state = vars(_thread_state)  # Another thread may be the one that undoes the choice.
+    before, state["choice"] = state.get("choice"), choice
+    return lambda: state.update(choice=before)
+
+
+def _set_default(choice: Choice | None) -> None:
+    global _default
+    _default = choice
 
 
 def close_all() -> None:

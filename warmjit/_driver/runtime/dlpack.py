@@ -95,9 +95,9 @@ def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> An
     NumPy makes it, for an array that it never reads, and then the rest is written in. That gives it
     a destructor in C, which is safe in any thread and while Python exits.
     """
-    is_resident, is_bfloat = isinstance(array, DeviceView), array.dtype.name == "bfloat16"
+    is_on_device, is_bfloat = isinstance(array, DeviceView), array.dtype.name == "bfloat16"
     interface = {
-        "data": (array.address if is_resident else array.ctypes.data, False),
+        "data": (array.address if is_on_device else array.ctypes.data, False),
         "shape": array.shape,
         "strides": array.strides,
         "typestr": "u2" if is_bfloat else array.dtype.str,
@@ -109,8 +109,9 @@ def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> An
     except TypeError:  # NumPy 2.0 makes only the older kind, which every consumer takes.
         capsule = placeholder.__dlpack__()
     tensor, flags = _open(capsule)
-    tensor.code = _BFLOAT if is_bfloat else tensor.code
-    flags.value = _IS_COPY * is_copy
-    if is_resident:
+    if is_bfloat:
+        tensor.code = _BFLOAT
+    flags.value = _IS_COPY if is_copy else 0
+    if is_on_device:
         tensor.device_type, tensor.device = CUDA, array.device
     return capsule

@@ -14,7 +14,20 @@ from warmjit._program import bytecode
 from warmjit._program.kernel_manifests import CUT_LOOP
 from warmjit._program.program import Program
 
-_Report = ctypes.c_int64 * 9
+
+class _Report(ctypes.Structure):
+    """What a kernel writes about its first fault."""
+
+    _fields_ = (
+        # 0 for no fault, `CUT_LOOP`, or the place in the manifest's `faults`, counted from 1.
+        ("site", ctypes.c_int64),
+        # Numbers for the message, such as an index and the extent that it exceeds.
+        ("values", ctypes.c_int64 * 2),
+        ("thread", ctypes.c_int64 * 3),
+        ("block", ctypes.c_int64 * 3),
+    )
+
+
 REPORT_BYTES = ctypes.sizeof(_Report)
 
 
@@ -27,7 +40,7 @@ class FaultReader:
         """What the report of a launch that has ended stands for."""
         report = _Report()
         device.download_now(ctypes.addressof(report), address, REPORT_BYTES)
-        if report[0] == CUT_LOOP:
+        if report.site == CUT_LOOP:
             name = device.capabilities()["name"]
             what = (
                 f"{name} cut a loop short, so the results are wrong. It allows a thread 65,535 "
@@ -38,18 +51,22 @@ class FaultReader:
                 "threads only contend for atomics, set LP_NUM_THREADS=0."
             )
             return DeviceError(message(self._program.root.function.where, what, fix))
-        return self._exception(*report) if report[0] else None
+        return self._exception(report) if report.site else None
 
-    def _exception(self, number: int, *rest: int) -> BaseException:
-        snapshot, ordinal, kind, text = self._sites[number - 1]
+    def _exception(self, report: _Report) -> BaseException:
+        snapshot, ordinal, kind, text = self._sites[report.site - 1]
         code = self._program.snapshots[snapshot].code
         lines = bytecode.lines(code)
         line = lines[min(ordinal, len(lines) - 1)]
         excerpt = linecache.getline(code.co_filename, line).strip()
-        who = f"in thread {rest[2:5]} of block {rest[5:]}"
-        text = f"{place(code.co_filename, line)}: {text.format(*rest[:2])}, {who}.\n    {excerpt}"
-        own = isinstance(kind, int)
-        exception = self._program.objects[kind] if own else getattr(sys.modules[kind[0]], kind[1])
+        who = f"in thread {tuple(report.thread)} of block {tuple(report.block)}"
+        what = text.format(*report.values)
+        text = f"{place(code.co_filename, line)}: {what}, {who}.\n    {excerpt}"
+        if isinstance(kind, int):  # The class is one of the program's own.
+            exception = self._program.objects[kind]
+        else:
+            module, name = kind
+            exception = getattr(sys.modules[module], name)
         # Without `__init__`, since a class of the user's may ask for other arguments.
         made: BaseException = exception.__new__(exception, text.rstrip())
         made.args = (text.rstrip(),)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 class Wanted(NamedTuple):
-    #: "number", "list", "array" or "tuple".
-    form: str
+    form: Literal["number", "list", "array", "tuple"]
     #: The class of the number or of the items, if it is given.
     item: type | None = None
     ndim: int | None = None
@@ -30,11 +29,14 @@ class Wanted(NamedTuple):
 
     def __str__(self) -> str:
         name = getattr(self.item, "__name__", "any numbers")
+        if self.form == "number":
+            return name
+        if self.form == "list":
+            return f"list[{name}]"
         if self.form == "array":
-            return f"an array of {name}" + f" in {self.ndim} dimensions" * (self.ndim is not None)
-        return {"number": name, "list": f"list[{name}]"}.get(
-            self.form, f"a {len(self.parts)}-tuple"
-        )
+            dimensions = "" if self.ndim is None else f" in {self.ndim} dimensions"
+            return f"an array of {name}{dimensions}"
+        return f"a {len(self.parts)}-tuple"
 
 
 def read(py_func: types.FunctionType, defaults: Mapping[str, Any]) -> dict[str, Wanted]:
@@ -94,10 +96,9 @@ def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> 
         return constants.map_items(value, lambda item: apply(next(parts), item, lists, single))
     if isinstance(value, list):
         value = lists(value, _dtype(wanted.item, single) if wanted.item else None)
-    if not isinstance(value, (np.ndarray, DeviceView)) or wanted.ndim not in (
-        None,
-        len(value.shape),
-    ):
+    if not isinstance(value, (np.ndarray, DeviceView)):
+        raise _mismatch(wanted, value)
+    if wanted.ndim not in (None, len(value.shape)):
         raise _mismatch(wanted, value)
     if wanted.item in _PYTHON_KINDS:
         matches = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
@@ -142,11 +143,10 @@ def _mismatch(wanted: Wanted, value: Any) -> Refusal:
     if isinstance(value, (np.ndarray, DeviceView)):
         given = f"a {len(value.shape)}-dimensional array of {value.dtype}"
     what = f"it is annotated as {wanted}, but got {given}."
-    in_arena = " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
-    may_be_bound = wanted.form == "list" and isinstance(value, DeviceView)
-    return Refusal(
-        what, "convert the argument, or change the annotation." + in_arena * may_be_bound
-    )
+    fix = "convert the argument, or change the annotation."
+    if wanted.form == "list" and isinstance(value, DeviceView):  # An arena may hold the list.
+        fix += " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
+    return Refusal(what, fix)
 
 
 def example(wanted: Wanted | None, single: bool) -> Any:

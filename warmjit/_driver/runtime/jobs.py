@@ -10,7 +10,7 @@ from typing import Any
 from warmjit._base.errors import DeviceError
 from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import Device
-from warmjit._driver.runtime.pool import PoolLease
+from warmjit._driver.runtime.pool import EVENT, PoolLease
 
 Step = Callable[[], None]
 
@@ -35,7 +35,7 @@ class Job:
         downloads: Sequence[Step],
     ) -> None:
         """Stand for the work that `stream` has now. `check` gives the kernel's fault."""
-        self._event = event = device.pool.take(("event", 0))
+        self._event = event = device.pool.take(EVENT)
         device.record_event(event.value, stream)
         self._device, self._lease, self._check, self._downloads = device, lease, check, [*downloads]
         self._dropped = weakref.finalize(
@@ -95,7 +95,7 @@ class Job:
         self._dropped.detach()
         self._device, self._downloads = None, []
         self._lease.give_back()
-        device.pool.give_back(("event", 0), self._event)
+        device.pool.give_back(EVENT, self._event)
         del self._event
 
     def _refuse_recorded(self) -> None:

@@ -207,8 +207,8 @@ class LoadedKernel:
         groups: dict[int, list[ArrayArgument]] = {}
         for host in launch.hosts:
             groups.setdefault(id(host.group), []).append(host)
-        on = None if launch.waits_for_host else stream
-        copies = [DeviceCopy(group, self.device, lease, on) for group in groups.values()]
+        queue = None if launch.waits_for_host else stream
+        copies = [DeviceCopy(group, self.device, lease, queue) for group in groups.values()]
         launch.packed = self.launcher.pack(launch.staged)
         return copies
 
@@ -248,6 +248,7 @@ class LoadedKernel:
         label = f"{self.launcher.function.name}[{grid}, {launch.geometry.block}]"
         recording.add(label, module, lease, *launch.kept)
         contents.waits |= self._waits
-        contents.checks += [check] if check else []
+        if check:
+            contents.checks.append(check)
         for name, binding in launch.bindings.items():
             contents.bindings[binding] = contents.bindings.get(binding) or name in self._written

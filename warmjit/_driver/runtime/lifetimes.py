@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import DeviceError
+from warmjit._driver.runtime.pool import EVENT
 
 if TYPE_CHECKING:
     from warmjit._driver.runtime.device import Device
@@ -123,7 +124,7 @@ class Lifetimes:
                     self._after_failure += waiting.popleft()[1]
                     continue
                 event, actions = waiting.popleft()
-                device.pool.give_back(("event", 0), event)
+                device.pool.give_back(EVENT, event)
                 while actions:
                     _run_ignoring_errors(actions.pop())
         finally:
@@ -161,7 +162,7 @@ class Lifetimes:
                 _run_ignoring_errors(action)
 
     def _fence(self, stream: int) -> Handle:
-        event = self._device.pool.take(("event", 0))
+        event = self._device.pool.take(EVENT)
         self._device.record_event(event.value, stream)
         return event
 

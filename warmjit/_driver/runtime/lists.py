@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,14 +54,19 @@ def write_back(items: list[Any], array: np.ndarray[Any, Any]) -> None:
         raise Refusal(what, "keep its length until the results are back.")
     values = array.tolist()
     if array.dtype.kind == "f":  # An item that was only rounded on its way stays as it is.
-        try:
-            same = to_array(items, array.dtype).view(f"u{array.itemsize}")
-        except Refusal:
-            same = None
-        for index in () if same is None else np.flatnonzero(same == array.view(same.dtype)):
+        for index in _unchanged_indices(items, array):
             if items[index] != values[index]:
                 values[index] = items[index]
     items[:] = values
+
+
+def _unchanged_indices(items: list[Any], array: np.ndarray[Any, Any]) -> Iterable[int]:
+    """Return the indices at which converting the list again gives the very bits of `array`."""
+    try:
+        bits = to_array(items, array.dtype).view(f"u{array.itemsize}")
+    except Refusal:
+        return ()
+    return np.flatnonzero(bits == array.view(bits.dtype))
 
 
 class Converter:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 #: What it is, and its size.
 PoolKey = tuple[str, int]
+EVENT: PoolKey = ("event", 0)
 #: Past either, the sizes that have gone unused for longest are freed.
 _MAX_IDLE_BYTES, _MAX_IDLE_SIZES = 512 * 2**20, 256
 _MAX_IDLE_OF_A_SIZE = 1024
@@ -30,21 +31,24 @@ class Pool:
             except LookupError:
                 if may_poll:
                     self._device.lifetimes.poll()
-        made = self._device.new_pool_item(*key)
-        self._trim(key[1])
+        kind, size = key
+        made = self._device.new_pool_item(kind, size)
+        self._trim(size)
         return made
 
     def give_back(self, key: PoolKey, item: Handle) -> None:
         """No queued work may still use it."""
+        _, size = key
         idle = self._idle.pop(key, [])
         self._idle[key] = idle
-        if len(idle) < _MAX_IDLE_OF_A_SIZE and key[1] <= _MAX_IDLE_BYTES // 2:
+        if len(idle) < _MAX_IDLE_OF_A_SIZE and size <= _MAX_IDLE_BYTES // 2:
             idle.append(item)
-            if key[1] and len(idle) > 1:
+            if size and len(idle) > 1:
                 self._trim(0)
 
     def idle_bytes(self, kind: str) -> int:
-        return sum(key[1] * len(idle) for key, idle in self._idle.copy().items() if key[0] == kind)
+        lists = self._idle.copy().items()
+        return sum(size * len(idle) for (each, size), idle in lists if each == kind)
 
     def clear(self) -> None:
         self._idle = collections.OrderedDict()

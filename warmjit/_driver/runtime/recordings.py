@@ -80,7 +80,9 @@ class Recording:
 
 
 def current(stream: Stream | None) -> Recording | None:
-    return (stream and stream._recording) or _active.get(_this_thread()) if _active else None
+    if not _active:
+        return None
+    return (stream and stream._recording) or _active.get(_this_thread())
 
 
 def is_any() -> bool:

@@ -61,7 +61,8 @@ class Stream:
         raise TypeError("a stream belongs to one process, and cannot be pickled or copied")
 
     def __repr__(self) -> str:
-        return f"<{'default ' * (not self._number)}stream on {label_of(self._device.number)}>"
+        kind = "stream" if self._number else "default stream"
+        return f"<{kind} on {label_of(self._device.number)}>"
 
 
 def as_stream(given: object) -> Stream | None:

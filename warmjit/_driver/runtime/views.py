@@ -6,7 +6,7 @@ import importlib
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -82,9 +82,9 @@ def strides_of(shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -
     return tuple(math.prod(extents) * dtype.itemsize for extents in inner)
 
 
-def order_of(array: Any) -> Any:
+def order_of(array: Any) -> Literal["C", "F"] | None:
     """Its order, "C" or "F", if it has no gaps. Otherwise None."""
-    for order in "CF":
+    for order in ("C", "F"):
         triples = zip(
             array.shape, array.strides, strides_of(array.shape, array.dtype, order), strict=True
         )
@@ -108,7 +108,7 @@ def interleaves(array: HostArray | DeviceView) -> bool:
 
 
 def is_column_major(array: Any) -> bool:
-    return array.flags.fnc if isinstance(array, np.ndarray) else bool(order_of(array) == "F")
+    return array.flags.fnc if isinstance(array, np.ndarray) else order_of(array) == "F"
 
 
 def compact(array: HostArray) -> HostArray:

@@ -69,7 +69,8 @@ class VulkanModule(DeviceModule):
             self.report = self._report.value
             self._fixed_buffers[_REPORT] = device.memory.locate(self.report)[0]
         if locks := manifest.locks:
-            self._fixed_buffers[locks[0]] = raw.create_buffer(size=locks[1], usage=STORAGE)
+            binding, size = locks
+            self._fixed_buffers[binding] = raw.create_buffer(size=size, usage=STORAGE)
         if tables := manifest.tables:
             self._fixed_buffers[tables] = raw.create_buffer_with_data(
                 data=artifacts["tables"], usage=STORAGE
@@ -99,10 +100,10 @@ class VulkanModule(DeviceModule):
         if y > limit or z > limit:
             what = f"the grid cannot be {geometry.grid}: y and z are at most {limit} on this GPU."
             raise Refusal(what, "launch fewer blocks along them, and loop with gpu.gridsize.")
-        last = self._last
-        if last[0] != packed:
-            self._last = last = (packed, *self._translate(packed))
-        _, numbers, parameters = last
+        last_packed, numbers, parameters = self._last
+        if last_packed != packed:
+            numbers, parameters = self._translate(packed)
+            self._last = (packed, numbers, parameters)
         # lavapipe cuts the wait for a lock short, so its blocks take turns.
         width = 1 if self._runs_blocks_singly and x <= _MAX_SINGLE_BLOCKS and y == z == 1 else limit
         commands = []
@@ -139,8 +140,9 @@ class VulkanModule(DeviceModule):
         groups = self._groups
         if found := groups.get(key):
             return found
-        for oldest in [*groups][:1] if len(groups) >= _MAX_GROUPS else ():
-            self._forget(oldest)
+        if len(groups) >= _MAX_GROUPS:
+            for oldest in [*groups][:1]:  # A finalizer may have just emptied `groups`.
+                self._forget(oldest)
         group = groups[key] = self._bind(key[0])
         for buffer in self._buffers(key[0]):
             buffer.users.add((self._forget, key))
@@ -196,7 +198,8 @@ def _check_limits(
 ) -> None:
     """Refuses what the device cannot do."""
     limits, block = device.adapter.limits, manifest.block
-    for feature in sorted({*manifest.features} - device.queue.device.features):
+    if absent := {*manifest.features} - device.queue.device.features:
+        feature = min(absent)
         fix = _FEATURE_FIXES.get(feature, "update the driver, or use another GPU.")
         raise Refusal(f"the kernel needs {feature}, which {device.name} does not have.", fix)
     threads, most = math.prod(block), limits["max-compute-invocations-per-workgroup"]

@@ -15,7 +15,7 @@ import wgpu
 from wgpu.backends.wgpu_native._api import GPUShaderModule, ffi, lib, libf
 
 from warmjit._base.errors import DeviceError, message
-from warmjit._driver.runtime.device import FIX_MEMORY
+from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -30,10 +30,6 @@ _WANTED_FEATURES = (
 #: The host gets at most twice this many submissions ahead, since each one holds memory.
 _PACING_INTERVAL = 1024
 _BOUNDS_CHECKS = 1
-
-
-class OutOfMemory(DeviceError):
-    pass
 
 
 def translate_errors(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -184,7 +180,8 @@ class Queue:
         libf.wgpuQueueWriteBuffer(self._queue, buffer._internal, offset, source, size)
 
     def mark(self, mark: Mark) -> None:
-        mark.serial, mark.submission = serial, _ = next(self._serials), self._latest
+        serial = next(self._serials)
+        mark.serial, mark.submission = serial, self._latest
         request = {
             "mode": lib.WGPUCallbackMode_AllowSpontaneous,
             "callback": self._callback,

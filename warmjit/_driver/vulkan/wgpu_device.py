@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from warmjit._driver.runtime.device import Device, DeviceModule
+from warmjit._driver.runtime.device import Device, DeviceModule, OutOfMemory
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.lifetimes import Handle
 from warmjit._driver.runtime.pool import PoolLease
@@ -22,7 +22,6 @@ from warmjit._driver.vulkan.queue import (
     Command,
     Encoder,
     Mark,
-    OutOfMemory,
     Queue,
     translate_errors,
 )
