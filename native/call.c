@@ -19,7 +19,8 @@ static bool bind_keywords(Bound *bound, PyObject *names, Py_ssize_t first, Py_ss
     return true;
 }
 
-/* They are read at each call, as Python reads them. */
+/* Return a borrowed reference to a parameter's default, or NULL. Defaults are read at each call, as
+ * Python reads them. */
 static PyObject *default_of(PyObject *function, PyObject *name, Py_ssize_t from_end)
 {
     if (from_end < 1) {
@@ -39,7 +40,8 @@ static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
     return tuple;
 }
 
-/* The order is that of a code object: positional parameters, keyword-only ones, then `*args`. */
+/* Bind a call's arguments in the order of a code object: positional parameters, keyword-only ones,
+ * and then `*args`. Return false if they do not fit. */
 bool bind_call(
     Bound *bound, PyObject *memo, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
@@ -79,7 +81,8 @@ void release_bound(Bound *bound)
         Py_XDECREF(bound->owned[--bound->count]);
 }
 
-/* Python meets the same error again, and words it. Only an interrupt has to be passed on. */
+/* Whether to pass the call on to Python. An ordinary error is cleared, since Python will meet it
+ * again and give it a proper message. Only an interrupt or the like stays set. */
 bool should_retry(void)
 {
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
@@ -88,6 +91,7 @@ bool should_retry(void)
     return true;
 }
 
+/* Call an entry's compiled code with the values at the entry's positions. */
 static PyObject *run(PyObject *entry, PyObject *const *values)
 {
     PyObject *positions = AT(entry, POSITIONS), *passed = PyTuple_New(PyTuple_GET_SIZE(positions));
@@ -108,7 +112,8 @@ static PyObject *run(PyObject *entry, PyObject *const *values)
     return result;
 }
 
-/* Not inlined, so that the fingerprint is off the stack while the function runs and recurses. */
+/* Return the entry for these values, or NULL. This is not inlined, so that the large fingerprint is
+ * off the stack while the function runs and recurses. */
 static Py_NO_INLINE PyObject *look_up(PyObject *memo, PyObject *const *values)
 {
     Fingerprint fp;
@@ -118,6 +123,7 @@ static Py_NO_INLINE PyObject *look_up(PyObject *memo, PyObject *const *values)
     return entry;
 }
 
+/* Call a dispatcher: through its entry if it has one, and otherwise through its `_call`. */
 PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
     PyObject *memo = Py_XNewRef(((JittedBase *)self)->memo), *entry = NULL, *result = NULL;
@@ -138,7 +144,8 @@ PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
     return result;
 }
 
-/* What Python files a entry under: the hash, the words and the objects. Or None. */
+/* Return the hash, words and objects under which Python stores an entry for these arguments, or
+ * None if they have no fingerprint. */
 PyObject *get_fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
 {
     JittedBase *jitted;
@@ -148,7 +155,8 @@ PyObject *get_fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
             args, "O!O!LL", &JittedBaseType, &jitted, &PyTuple_Type, &values, &threads, &form))
         return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(values);
-    if (!jitted->memo || count != PyTuple_GET_SIZE(AT(jitted->memo, NAMES)) || count > MAX_PARAMETERS)
+    if (!jitted->memo || count != PyTuple_GET_SIZE(AT(jitted->memo, NAMES)) ||
+        count > MAX_PARAMETERS)
         Py_RETURN_NONE;
 
     PyObject *memo = Py_NewRef(jitted->memo), *result;

@@ -1,4 +1,4 @@
-/* Tells quickly that none of thousands of containers and functions has been given other contents. */
+/* Checks quickly whether any of thousands of containers and functions has changed. */
 #include "native.h"
 
 static int add_address(PyObject *object, void *hash)
@@ -7,8 +7,8 @@ static int add_address(PyObject *object, void *hash)
     return 0;
 }
 
-/* Hashes the address of each object that the containers hold, and of each function's code and
- * defaults. The caller keeps those objects alive, so that no address can come to mean another. */
+/* Hash the address of each object that the containers hold, and of each function's code and
+ * defaults. The caller keeps those objects alive, so that no address can be reused. */
 PyObject *hash_contents(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *containers, *functions;

@@ -1,11 +1,11 @@
-/* The part of a fingerprint, and the kernel parameters, that come from an array on a GPU. */
+/* Adds an array on a GPU to a fingerprint, and to a kernel's parameters. */
 #include "native.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION /* It fixes where a dtype keeps its size. */
 #include <numpy/ndarraytypes.h>
 
-/* The items of a `Source`, and of a `View` (warmjit/_driver/runtime/views.py). */
+/* The items of an `ArrayReader` and of `ViewFields`, from warmjit/_driver/runtime/views.py. */
 enum { VIEW, STREAM, COUNTS_BYTES };
 enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 
@@ -14,17 +14,17 @@ enum { ADDRESS, SHAPE, STRIDES, DTYPE, DEVICE, VIEW_SIZE };
 
 typedef struct {
     int64_t address, device, ndim;
-    int64_t largest;    /* Of its extents, and of the distances between its items. */
-    uint64_t low, high; /* Its bytes lie between these. */
+    int64_t largest;    /* The largest of its extents and its span, in items. */
+    uint64_t low, high; /* The address of its lowest byte, and that after its highest. */
     bool is_empty, is_contiguous, interleaves;
     int64_t layout[2 * MAX_DIMENSIONS]; /* The extents, and then the strides in items. */
 } Array;
 
-/* The base of warmjit's own arrays. They do not change, so each is read only once. */
+/* The base of warmjit's own device arrays. Their layout never changes, so it is read only once. */
 typedef struct {
     PyObject_HEAD
     PyObject *view;
-    bool is_read; /* Otherwise it is left to Python. */
+    bool is_read; /* If `array` could not be filled in, launches are left to Python. */
     int64_t epoch;
     Array array;
 } DeviceArrayBase;
@@ -32,13 +32,14 @@ typedef struct {
 static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 {
     int overflow;
-    if (!PyLong_Check(given)) /* So no code runs that could change a list under its reader. */
+    /* Converting any other object could run code that changes the list being read. */
+    if (!PyLong_Check(given))
         return false;
     *number = PyLong_AsLongLongAndOverflow(given, &overflow);
     return !overflow && -limit < *number && *number < limit;
 }
 
-/* Gives their count, or -1. */
+/* Read a tuple or list of integers. Return their count, or -1. */
 static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
 {
     if ((!PyTuple_Check(given) && !PyList_Check(given)) || Py_SIZE(given) > MAX_DIMENSIONS)
@@ -49,7 +50,8 @@ static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
     return Py_SIZE(given);
 }
 
-/* An array in C order gets the strides that follow from its shape, whatever it claimed. */
+/* Convert the strides to items. An array in C order gets the strides that follow from its shape,
+ * whatever it claimed. */
 static bool normalize_strides(Array *array, int64_t unit)
 {
     int64_t *shape = array->layout, *strides = shape + array->ndim;
@@ -71,6 +73,7 @@ static bool normalize_strides(Array *array, int64_t unit)
     return true;
 }
 
+/* Fill in `low`, `high` and `largest`. Return false if the array is too large for that. */
 static bool measure(Array *array, uint64_t itemsize)
 {
     const int64_t *shape = array->layout, *strides = shape + array->ndim;
@@ -94,7 +97,8 @@ static bool measure(Array *array, uint64_t itemsize)
     return true;
 }
 
-/* Whether some stride fails to clear the axes with shorter strides. `measure` bounds the sums. */
+/* Whether some stride fails to clear the axes with shorter strides, so that items could overlap.
+ * `measure` has made sure that the sums cannot overflow. */
 static bool interleaves(const Array *array)
 {
     const int64_t *shape = array->layout, *strides = shape + array->ndim;
@@ -109,7 +113,7 @@ static bool interleaves(const Array *array)
     return false;
 }
 
-/* It sets no exception. */
+/* Fill in an array from its `ViewFields`. A failure sets no exception. */
 static bool read_view(Array *array, PyObject *view, bool counts_bytes)
 {
     if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_SIZE)
@@ -120,12 +124,14 @@ static bool read_view(Array *array, PyObject *view, bool counts_bytes)
                    read_all(AT(view, STRIDES), array->layout + array->ndim) == array->ndim &&
                    read_one(AT(view, ADDRESS), &array->address, INT64_MAX) &&
                    read_one(AT(view, DEVICE), &array->device, INT32_MAX) &&
-                   normalize_strides(array, counts_bytes ? itemsize : 1) && measure(array, itemsize);
+                   normalize_strides(array, counts_bytes ? itemsize : 1) &&
+                   measure(array, itemsize);
     array->interleaves = is_read && !array->is_contiguous && interleaves(array);
     return is_read;
 }
 
-/* All that Python or a kernel could rely on: its order, size, alignment, and what it overlaps. */
+/* Add all that Python or a guard could rely on: the array's order, size and alignment, and which
+ * earlier arrays it overlaps. */
 static bool add_facts(Fingerprint *fp, const Array *array)
 {
     LaunchArguments *launch_args = fp->launch_args;
@@ -133,8 +139,8 @@ static bool add_facts(Fingerprint *fp, const Array *array)
         return false;
     uint64_t overlaps = 0;
     for (int i = 0; i < launch_args->arrays; i++)
-        overlaps |= (uint64_t)(array->low < launch_args->span[i].high && launch_args->span[i].low < array->high)
-                    << i;
+        overlaps |= (uint64_t)(array->low < launch_args->span[i].high &&
+                               launch_args->span[i].low < array->high) << i;
     launch_args->device = array->device;
     launch_args->span[launch_args->arrays].low = array->low;
     launch_args->span[launch_args->arrays++].high = array->high;
@@ -147,7 +153,7 @@ static bool add_facts(Fingerprint *fp, const Array *array)
     return add_word(fp, word) && add_word(fp, overlaps);
 }
 
-/* Its address, extents and strides. In C order, the kernel knows the last stride. */
+/* Add the array's address, extents and strides. In C order, the kernel knows the last stride. */
 static bool add_parameters(LaunchArguments *launch_args, const Array *array)
 {
     bool added = add_number(launch_args, (Number){UNSIGNED, .integer = array->address});
@@ -156,7 +162,7 @@ static bool add_parameters(LaunchArguments *launch_args, const Array *array)
     return added;
 }
 
-/* Joining two streams is Python's work. */
+/* Whether an array belongs to the same stream as the earlier ones. Only Python can order two. */
 static bool shares_stream(LaunchArguments *launch_args, PyObject *get_stream, PyObject *device)
 {
     if (get_stream == launch_args->stream_getter)
@@ -175,7 +181,8 @@ static bool shares_stream(LaunchArguments *launch_args, PyObject *get_stream, Py
     return shares;
 }
 
-static bool add_all(Fingerprint *fp, const Array *array, PyObject *view, PyObject *get_stream, PyObject *axes)
+static bool add_all(
+    Fingerprint *fp, const Array *array, PyObject *view, PyObject *get_stream, PyObject *axes)
 {
     return add_facts(fp, array) && add_extents(fp, axes, array->layout, array->ndim) &&
            add_parameters(fp->launch_args, array) && add_object(fp, AT(view, DTYPE)) &&

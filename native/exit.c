@@ -17,7 +17,7 @@ static void remove_file(int status, void *argument)
     free(removal);
 }
 
-/* Removes the file at `path`, which is bytes, if this process exits with status 0. */
+/* Arrange to remove the file at `path`, which is bytes, if this process exits with status 0. */
 PyObject *unlink_on_success(PyObject *Py_UNUSED(module), PyObject *path)
 {
     const char *text = PyBytes_AsString(path);

@@ -1,7 +1,7 @@
-/* Reduces arguments to a fingerprint, and finds its entry.
+/* Reduces arguments to a fingerprint, and finds the entry for it.
  *
- * Each value adds its class first, and the class fixes how many words follow. So the words of two
- * different argument lists cannot run together.
+ * Each value adds its class first, and the class fixes how many words follow. So two different
+ * lists of arguments cannot give the same words.
  */
 #include "native.h"
 
@@ -14,9 +14,11 @@
 /* In the place of a class, this says that Python's token stands for the rest of the argument. */
 #define TOKEN 0
 
+/* A bool converts to FAILED or ADDED. With UNKNOWN, the parameter's reader is asked for a token. */
 typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
 
-static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth);
+static Outcome add_value(
+    Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth);
 
 static bool hold(Fingerprint *fp, PyObject *object)
 {
@@ -26,12 +28,13 @@ static bool hold(Fingerprint *fp, PyObject *object)
     return true;
 }
 
-/* The entry keeps the object alive, so its address cannot come to mean another. */
+/* Add an object by its address. The entry keeps the object alive, so the address is not reused. */
 static bool add_identity(Fingerprint *fp, PyObject *object)
 {
     return add_word(fp, (uintptr_t)object) && hold(fp, object);
 }
 
+/* Add an object that is compared by equality. */
 bool add_object(Fingerprint *fp, PyObject *object)
 {
     Py_hash_t hash = PyObject_Hash(object);
@@ -47,7 +50,7 @@ static bool add_token(Fingerprint *fp, PyObject *reader, PyObject *value)
     return added;
 }
 
-/* `axes` is True for all of them. */
+/* Add the extents that are specialized. `axes` is a tuple of axes, or True for all of them. */
 bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize_t ndim)
 {
     for (Py_ssize_t i = 0; i < (axes == Py_True ? ndim : PyTuple_GET_SIZE(axes)); i++) {
@@ -66,7 +69,7 @@ static bool add_integer(Fingerprint *fp, int form, int64_t bits, bool by_value)
            (!launch_args || add_number(launch_args, (Number){form, .integer = bits}));
 }
 
-/* By its bits: 0.0 and -0.0 differ, and a NaN matches itself. */
+/* A constant float is compared by its bits, so 0.0 and -0.0 differ, and a NaN matches itself. */
 static bool add_real(Fingerprint *fp, double real, bool by_value)
 {
     Number number = {REAL, .real = real};
@@ -84,7 +87,7 @@ static bool add_int(Fingerprint *fp, PyObject *value, bool by_value)
            add_integer(fp, overflow ? UNSIGNED : SIGNED, bits, by_value);
 }
 
-/* A NumPy scalar, by its type code. Its value follows the header of the object. */
+/* Add a NumPy scalar with this type code. Its value follows the header of the object. */
 static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_value)
 {
     const void *at = value + 1;
@@ -106,7 +109,7 @@ static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_va
     case 'd': return add_real(fp, wide[0], by_value);
     case 'D': return add_real(fp, wide[0], by_value) && add_real(fp, wide[1], by_value);
     }
-    /* Widening would make two different NaNs equal. */
+    /* A float32 is compared by its own bits, since widening can make two different NaNs equal. */
     for (int part = 0; part < (code == 'F' ? 2 : 1); part++) {
         uint32_t bits;
         memcpy(&bits, single + part, sizeof bits);
@@ -120,13 +123,14 @@ static bool add_array(Fingerprint *fp, PyArrayObject *array, PyObject *axes)
 {
     _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "extents are read as 64-bit numbers");
     int ndim = PyArray_NDIM(array);
-    return !fp->launch_args && /* Copying it to the device is Python's work. */
+    return !fp->launch_args && /* Only Python can copy a host array to the device. */
            add_word(fp, (uint64_t)ndim << 32 | (PyArray_FLAGS(array) & ARRAY_FLAGS)) &&
            add_object(fp, (PyObject *)PyArray_DESCR(array)) &&
            add_extents(fp, axes, (const int64_t *)PyArray_DIMS(array), ndim);
 }
 
-static Outcome add_items(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
+static Outcome add_items(
+    Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     /* A list is copied, since it could change while its items are read. */
     PyObject *items = PyList_Check(value) ? PyList_AsTuple(value) : Py_NewRef(value);
@@ -137,7 +141,7 @@ static Outcome add_items(Fingerprint *fp, PyObject *memo, PyObject *value, PyObj
     return outcome;
 }
 
-/* A value whose class Python has classified. */
+/* Add a value by its kind, which is what `classify` in fast_path.py has made of its class. */
 static Outcome add_kind(
     Fingerprint *fp, PyObject *memo, PyObject *kind, PyObject *value, PyObject *rule, int depth)
 {
@@ -162,12 +166,13 @@ static Outcome add_kind(
     return add_token(fp, kind, value);
 }
 
-static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
+static Outcome add_value(
+    Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
     PyTypeObject *type = Py_TYPE(value);
     bool by_value = AT(rule, BY_VALUE) == Py_True;
     uintptr_t tag = (uintptr_t)type; /* These classes are never freed. */
-    if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest, so it is not looked up. */
+    if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest class needs no lookup. */
         return add_word(fp, tag) && add_array(fp, (PyArrayObject *)value, AT(rule, AXES));
     if (type->tp_base == &DeviceArrayBaseType)
         return fp->launch_args && add_word(fp, (uintptr_t)&DeviceArrayBaseType) &&
@@ -187,7 +192,7 @@ static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObj
     PyObject *kinds = AT(memo, KINDS);
     PyObject *kind = Py_XNewRef(PyDict_GetItemWithError(kinds, (PyObject *)type));
     if (!kind && !PyErr_Occurred())
-        kind = PyObject_GetItem(kinds, (PyObject *)type); /* This classifies it. */
+        kind = PyObject_GetItem(kinds, (PyObject *)type); /* This has Python classify it. */
     /* That ran Python code, which could have given the value another class. */
     Outcome outcome =
         kind && type == Py_TYPE(value) ? add_kind(fp, memo, kind, value, rule, depth) : FAILED;
@@ -195,6 +200,7 @@ static Outcome add_value(Fingerprint *fp, PyObject *memo, PyObject *value, PyObj
     return outcome;
 }
 
+/* Add one value for each parameter, by that parameter's rule. */
 bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values)
 {
     PyObject *rules = AT(memo, RULES);
@@ -216,7 +222,8 @@ bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values)
     return true;
 }
 
-/* The hash counts too: it changes when the fields of a dtype are renamed in place. */
+/* Whether an entry has this fingerprint. The hash is compared too, because it changes when the
+ * fields of a dtype are renamed in place. */
 static bool matches(const Fingerprint *fp, PyObject *entry)
 {
     PyObject *words = AT(entry, WORDS), *objects = AT(entry, OBJECTS);
@@ -230,7 +237,8 @@ static bool matches(const Fingerprint *fp, PyObject *entry)
     return same;
 }
 
-/* The table is a list of tuples of records, and its length is a power of two. */
+/* Return a new reference to the entry for a fingerprint, or NULL. The table is a list of tuples of
+ * entries, and its length is a power of two. */
 PyObject *find_entry(const Fingerprint *fp, PyObject *memo)
 {
     PyObject *table = AT(memo, TABLE), *found = NULL;

@@ -3,17 +3,19 @@
 
 typedef struct {
     PyObject_HEAD
+    /* This is the result of `kernel[grid, block]`, which launches the kernel when it is called. */
     vectorcallfunc vectorcall;
     JittedBase *kernel;
     PyObject *weak_references;
     int64_t grid[3], block[3], shared;
-    PyObject *stream; /* The rest is from its `_direct`. NULL for none. */
+    PyObject *stream; /* The Stream, or NULL. The next three fields are from its `_direct`. */
     unsigned long long handle;
     long long device, epoch;
     unsigned long long counts; /* The address of an indirect launch's grid, or 0. */
 } Launch;
 
-/* The action of a kernel's entry, as `LoadedKernel.descriptor` packs it. */
+/* All that C needs to launch a kernel, as `CudaModule.launch_descriptor` packs it. It is the action
+ * of a kernel's entry. */
 typedef struct {
     int (*get_context)(void **context);
     int (*push)(void *context);
@@ -22,7 +24,8 @@ typedef struct {
                   unsigned shared, void *stream, void **parameters, void **extra);
     void *context, *function;
     int64_t max_threads, reserved, max_shared;
-    int64_t blocks, overflow_flag; /* Of an indirect launch: its real grid, and its last parameter. */
+    /* For an indirect launch: the blocks to start, and the address of the overflow flag. */
+    int64_t blocks, overflow_flag;
     char codes[]; /* For each number, a letter of the struct module. */
 } LaunchDescriptor;
 
@@ -31,9 +34,11 @@ static const Limits *limits_of(PyObject *memo)
     return (const Limits *)PyBytes_AS_STRING(AT(memo, LIMITS));
 }
 
-/* `form` is 0 for a direct launch that is made here, Python's own number for one that Python makes,
- * and the negative of that for an indirect one that is made here. */
-bool start_launch(Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form)
+/* Begin the fingerprint of a launch. `form` keeps three kinds of entry apart. It is 0 for a direct
+ * launch that C makes, `Geometry.form` for a launch that Python makes, and the negative of that for
+ * an indirect launch that C makes. */
+bool start_launch(
+    Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form)
 {
     launch_args->limits = limits_of(memo);
     launch_args->numbers = launch_args->arrays = launch_args->first[0] = 0;
@@ -46,7 +51,8 @@ bool start_launch(Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo,
     (*size += -*size % sizeof(type), memcpy(buffer + *size, &(type){value}, sizeof(type)), \
      *size += sizeof(type), true)
 
-/* An integer must keep its value, or the facts in the fingerprint would not be true of it. */
+/* Append a number in the format `code`. Fail if an integer would change its value, since the facts
+ * in the fingerprint would then not be true of it. */
 static bool put(char *buffer, size_t *size, char code, Number number)
 {
     int64_t n = number.integer;
@@ -72,7 +78,9 @@ static bool put(char *buffer, size_t *size, char code, Number number)
     return false;
 }
 
-static bool pack(char *buffer, size_t *size, const char *codes, PyObject *positions, LaunchArguments *launch_args)
+/* Pack the numbers of the arguments at `positions` as the kernel's parameters. */
+static bool pack(
+    char *buffer, size_t *size, const char *codes, PyObject *positions, LaunchArguments *launch_args)
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++) {
         Py_ssize_t position = PyLong_AsSsize_t(AT(positions, i));
@@ -83,15 +91,18 @@ static bool pack(char *buffer, size_t *size, const char *codes, PyObject *positi
     return !*codes;
 }
 
-/* A launch that the driver refuses has not run, so Python may try it again and word the error. */
+/* Launch an entry's kernel, and return whether that worked. A launch that the driver refuses has
+ * not run, so Python can try it again and report the error. */
 static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_args)
 {
-    const LaunchDescriptor *descriptor = (const LaunchDescriptor *)PyBytes_AS_STRING(AT(entry, ACTION));
+    const LaunchDescriptor *descriptor =
+        (const LaunchDescriptor *)PyBytes_AS_STRING(AT(entry, ACTION));
     const int64_t *grid = self->grid, *block = self->block;
     int64_t shared = self->shared + descriptor->reserved;
     _Alignas(8) char buffer[(MAX_NUMBERS + 2) * 8];
     size_t size = 0;
-    if (block[0] * block[1] * block[2] > descriptor->max_threads || shared > descriptor->max_shared ||
+    if (block[0] * block[1] * block[2] > descriptor->max_threads ||
+        shared > descriptor->max_shared ||
         !pack(buffer, &size, descriptor->codes, AT(entry, POSITIONS), launch_args))
         return false;
     if (self->stream) {
@@ -129,6 +140,7 @@ static PyObject *request_of(const Launch *self)
     return Py_BuildValue("(LLL)(LLL)OL", g[0], g[1], g[2], b[0], b[1], b[2], stream, self->shared);
 }
 
+/* Launch through an entry if there is one, and otherwise through the kernel's `_configure`. */
 static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
     Launch *self = (Launch *)object;
@@ -158,6 +170,7 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     return result;
 }
 
+/* Whether `jitted` is a kernel with a memo, and `values` has one item for each parameter. */
 static bool has_kernel_memo(const JittedBase *jitted, PyObject *values)
 {
     Py_ssize_t count = PyTuple_GET_SIZE(values);
@@ -165,23 +178,26 @@ static bool has_kernel_memo(const JittedBase *jitted, PyObject *values)
            count == PyTuple_GET_SIZE(AT(jitted->memo, NAMES));
 }
 
-/* Joining streams, and copying counts that the kernel could overwrite, are Python's work. */
+/* Whether the kernel can read its counts in place, on the default stream. Only Python can order two
+ * streams, or copy counts that the kernel could overwrite. */
 static bool can_read_counts(const Launch *self, const LaunchArguments *launch_args)
 {
     for (int i = 0; i < launch_args->arrays; i++)
-        if (launch_args->span[i].low < self->counts + 12 && self->counts < launch_args->span[i].high)
+        if (launch_args->span[i].low < self->counts + 12 &&
+            self->counts < launch_args->span[i].high)
             return false;
     return !launch_args->stream && launch_args->device == self->device;
 }
 
-/* On the default stream, with counts that Python has checked. Tells whether it has launched. */
+/* Make an indirect launch on the default stream, with counts that Python has checked. Return
+ * whether there was an entry that could launch it. */
 PyObject *launch_indirect(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Launch self = {.grid = {1, 1, 1}};
     PyObject *values;
     long long form, x, y, z, shared;
-    if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &JittedBaseType, &self.kernel, &PyTuple_Type, &values,
-                          &form, &x, &y, &z, &shared, &self.counts, &self.device))
+    if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &JittedBaseType, &self.kernel, &PyTuple_Type,
+                          &values, &form, &x, &y, &z, &shared, &self.counts, &self.device))
         return NULL;
     if (is_paused || form >= 0 || !self.counts || !has_kernel_memo(self.kernel, values))
         Py_RETURN_FALSE;
@@ -199,8 +215,9 @@ PyObject *launch_indirect(PyObject *Py_UNUSED(module), PyObject *args)
     return launched || should_retry() ? PyBool_FromLong(launched) : NULL;
 }
 
-/* For a launch that Python makes: the kernel, the parameters and the arrays' stream. Or None.
- * The action of such a entry is a pair of the codes and the kernel. */
+/* Pack the arguments for a launch that Python makes. Return the `LoadedKernel`, the parameters and
+ * the arrays' stream, or None. The action of such an entry is a pair of the codes and that
+ * kernel. */
 PyObject *repack(PyObject *Py_UNUSED(module), PyObject *args)
 {
     JittedBase *jitted;
@@ -275,6 +292,7 @@ static bool read_geometry(Launch *self, PyObject *request, const Limits *limits)
            (shared == Py_None || read_count(shared, &self->shared, 0, INT32_MAX));
 }
 
+/* Implement `kernel[request]`. A request that C cannot read goes to the kernel's `_configure`. */
 PyObject *configure(PyObject *kernel, PyObject *request)
 {
     Launch *self = PyObject_GC_New(Launch, &LaunchType);
@@ -317,7 +335,7 @@ static PyObject *get_kernel(PyObject *self, void *Py_UNUSED(closure))
     return Py_NewRef(((Launch *)self)->kernel);
 }
 
-/* It pickles as the subscript that made it. */
+/* A configured launch pickles as the subscript that made it. */
 static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(none))
 {
     Launch *self = (Launch *)object;

@@ -1,7 +1,7 @@
 /* The module, and the base classes through which calls and launches reach it. */
 #include "native.h"
 
-/* Raise this, here and in warmjit/_base/native.py, when any data that C and Python share changes. */
+/* Increase this, here and in warmjit/_base/native.py, when data that C and Python share changes. */
 #define INTERFACE 6
 
 PyObject *call_name, *configure_name, *direct_name;
@@ -31,7 +31,7 @@ static PyObject *get_memo(PyObject *self, void *Py_UNUSED(closure))
     return Py_NewRef(memo ? memo : Py_None);
 }
 
-/* With None, every call goes to Python. */
+/* Set the memo. With None, every call goes to Python. */
 static int set_memo(PyObject *self, PyObject *memo, void *Py_UNUSED(closure))
 {
     if (!memo || (memo != Py_None && (!PyTuple_Check(memo) || Py_SIZE(memo) != MEMO_SIZE))) {

@@ -1,8 +1,11 @@
-/* The hit path of calls and launches. It repeats what Python has already decided.
+/* The fast path of calls and launches, which repeats what Python has already decided.
  *
- * A call's arguments are reduced to a fingerprint. If Python has left a entry under an equal one,
- * the entry is run. In every other case, errors included, the untouched call goes to Python.
- * So a fingerprint may be finer than warmjit's types, but must never be coarser.
+ * A call's arguments are reduced to a fingerprint. If Python has left an entry under an equal
+ * fingerprint, that entry is run. In every other case, errors included, the untouched call goes to
+ * Python. So a fingerprint may be finer than warmjit's types, but must never be coarser.
+ *
+ * An entry here is a tuple in a function's table in memory, not a file of the cache. The table is
+ * part of the function's memo, which is a tuple of all that C needs to know about the function.
  *
  * All state is guarded by the GIL. Reading an argument can run Python code, and thereby other
  * threads, so whatever is used across such a step is held by a reference of its own.
@@ -13,17 +16,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A call that outgrows one of these goes to Python. */
+/* A call that exceeds one of these limits goes to Python. */
 enum { MAX_PARAMETERS = 128, MAX_WORDS = 1024, MAX_OBJECTS = 256, MAX_NUMBERS = 512 };
 enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 16, MAX_DEPTH = 16 };
 
-/* The items of the tuples that warmjit/_engine/fast_path.py builds and describes. */
+/* The items of a memo, of a parameter's rule, and of an entry. These are the tuples that
+ * warmjit/_engine/fast_path.py builds. */
 enum { FUNCTION, CODE, NAMES, RULES, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
 enum { BY_VALUE, AXES, READER };
 enum { HASH, WORDS, OBJECTS, POSITIONS, ACTION };
 #define AT PyTuple_GET_ITEM
 
-/* The base of jitted functions and kernels. */
+/* The common base of the classes DispatcherBase and KernelBase. */
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
@@ -31,15 +35,20 @@ typedef struct {
 } JittedBase;
 
 typedef struct {
+    /* Below `small`, a number passes the guards on sizes. The rest are the alignment that guards
+     * ask for, and the largest geometry. `LIMITS` in warmjit/_driver/runtime/geometry.py packs
+     * them. */
     int64_t small, alignment, grid[3], block[3], threads;
 } Limits;
 
 typedef struct {
+    /* One parameter of a compiled kernel, before it is packed. */
     enum { SIGNED, UNSIGNED, REAL } form;
     union { int64_t integer; double real; };
 } Number;
 
-/* What only a launch needs from its arguments. */
+/* What a launch needs from its arguments besides their fingerprint: the numbers to pack, the
+ * address range of each array, and the arrays' device and stream. */
 typedef struct {
     const Limits *limits;
     int numbers, arrays;
@@ -48,10 +57,11 @@ typedef struct {
     struct { uint64_t low, high; } span[MAX_ARRAYS];
     int64_t device;
     void *stream;
-    PyObject *stream_getter; /* What gave `stream`. It is only compared. */
+    PyObject *stream_getter; /* The function that returned `stream`. It is only compared. */
 } LaunchArguments;
 
-/* Words are compared by their bits, and objects as a dict would compare them. */
+/* All about a call's arguments that can decide which code runs. Words are compared by their bits,
+ * and objects as a dict would compare them. */
 typedef struct {
     uint64_t hash;
     int words, objects;
@@ -60,14 +70,14 @@ typedef struct {
     LaunchArguments *launch_args; /* NULL for a CPU call. */
 } Fingerprint;
 
-/* One value for each parameter. */
+/* A call's arguments, with one value for each parameter. `count` of them are in `owned`. */
 typedef struct {
     Py_ssize_t count;
     PyObject *const *value;
     PyObject *owned[MAX_PARAMETERS];
 } Bound;
 
-/* A function that gives false or NULL may have set an exception. `should_retry` deals with that. */
+/* A function that returns false or NULL may have set an exception, which `should_retry` handles. */
 
 static inline void start_fingerprint(Fingerprint *fp, LaunchArguments *launch_args)
 {
@@ -116,10 +126,14 @@ PyObject *find_entry(const Fingerprint *fp, PyObject *memo);
 
 /* module.c */
 extern PyTypeObject JittedBaseType;
-extern PyObject *call_name, *configure_name; /* Of the methods in Python that do all the work. */
-extern PyObject *direct_name;                /* Of what a stream tells us. */
-extern int64_t epoch;                        /* It counts shutdowns, which end all handles. */
-extern bool is_paused;                       /* While a graph is recorded, Python launches. */
+/* The names of the Python methods for the slow path. */
+extern PyObject *call_name, *configure_name;
+/* The attribute with a stream's handle, device and epoch. */
+extern PyObject *direct_name;
+/* The number of shutdowns and forks, which void all handles. */
+extern int64_t epoch;
+/* Set during a recording, when only Python may launch. */
+extern bool is_paused;
 
 /* call.c */
 bool bind_call(
@@ -145,4 +159,5 @@ extern PyTypeObject LaunchType;
 PyObject *configure(PyObject *kernel, PyObject *request);
 PyObject *launch_indirect(PyObject *module, PyObject *args);
 PyObject *repack(PyObject *module, PyObject *args);
-bool start_launch(Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form);
+bool start_launch(
+    Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form);

@@ -1,4 +1,4 @@
-"""Arguments, copies and launches."""
+"""Arguments, copies and launches on CUDA."""
 
 import copy
 import gc

@@ -41,7 +41,7 @@ def copy():
 
 @pytest.fixture
 def slow_step():
-    """Late enough that work which does not wait for it gives another answer."""
+    """A kernel so slow that work which does not wait for it gives another answer."""
 
     @gpu.jit
     def slow_step(out, x, digit):

@@ -1,4 +1,4 @@
-"""lavapipe is kept from the faults of its LLVM: those with AVX-512 before 23, and a crash in 15."""
+"""warmjit avoids the bugs of lavapipe's LLVM: wrong AVX-512 code before 23, and a crash in 15."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""What is Vulkan's own on the host: its entries, its choice, and its limits."""
+"""What only Vulkan does on the host: its entries, how it is chosen, and its limits."""
 
 import gc
 import weakref

@@ -13,7 +13,7 @@ from warmjit import DeviceError, gpu
 
 
 def digit(x, number):
-    """Appends it to each item, in decimal."""
+    """Append the digit `number` to each item, in decimal."""
     step[1, 128](x, 10, number)
 
 
@@ -245,7 +245,7 @@ def test_a_graph_dropped_while_recording_frees_the_thread(any_gpu):
 
 
 def test_two_graphs_replay_from_two_threads(emulated_gpu):
-    """One is stopped inside its launch, which would stop the other if they shared a lock."""
+    """One thread is stopped inside its launch, which would block the other on a shared lock."""
     graphs, inside, passed = [gpu.Graph(), gpu.Graph()], threading.Event(), threading.Event()
     device, turns = graphs[0]._device, itertools.count()
     replay, seen = device.replay, []

@@ -38,7 +38,7 @@ def pool_bytes(device, attribute):
 
 
 def held_resources(request):
-    """What we hold, and what the driver says that we do."""
+    """Count warmjit's live handles, and what the driver says that warmjit holds."""
     gc.collect()
     gpu.synchronize()
     device = devices.current()
@@ -147,7 +147,7 @@ def test_a_pool_serves_across_shutdowns_and_is_emptied_by_each(emulated_gpu):
 
 
 def test_many_shutdowns_return_all_memory(real_gpu, project):
-    """In a process of its own, where no other library has one of our arrays."""
+    """This runs in a new process, where no other library shares one of warmjit's arrays."""
     project.write(
         main=f"""
         import sys
@@ -205,7 +205,7 @@ def test_every_driver_call_is_checked(monkeypatch):
         scenario()
         names = {*driver.calls}
     assert len(names) > 40
-    # A finalizer has no one to tell. It also makes the first calls of the events' functions.
+    # A finalizer cannot raise its errors. It is also what first calls the functions for events.
     for name in sorted(names - {"cuInit", "cuEventQuery", "cuEventRecord"}):
         if re.search("Destroy|Free|Unregister", name):
             continue

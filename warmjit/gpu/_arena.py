@@ -26,12 +26,17 @@ _arenas: weakref.WeakSet[Arena] = weakref.WeakSet()
 
 
 class Arena:
-    """A launch that names a bound array or list uses its copy on the device, and copies nothing.
+    """A set of host arrays and lists that stay on the GPU between launches.
 
-    Leaving the `with` block, or `close`, downloads what kernels have written.
+    A launch that is given a bound array or list, or a view of a bound array, uses the copy on the
+    device and transfers nothing. A change on the host is not seen until `upload`.
+
+    Leaving the `with` block, or calling `close`, downloads what kernels have written. An arena that
+    is merely dropped downloads nothing. No method can be used while a graph is being recorded.
     """
 
     def __init__(self) -> None:
+        """Make an empty arena on the chosen device."""
         self._device = devices.current()
         self._device.check()
         self._bound: dict[int, Binding] = {}
@@ -48,13 +53,17 @@ class Arena:
         try:
             self.close()
         except DeviceError:
-            if kind is None:  # Otherwise it would hide the error that ended the block.
+            if kind is None:  # An error from closing must not hide one that ended the block.
                 raise
 
     def bind(self, *items: NDArray[Any] | list[Any], dtype: DTypeLike | None = None) -> None:
-        """Upload each NumPy array or list, and keep it there. A failure binds none of them.
+        """Upload NumPy arrays and lists, and keep them on the device.
 
-        `dtype` is that of the lists. Without it, their items decide.
+        `dtype` is the type of the lists' items. Without it, each list becomes bool, int64 or
+        float64, whichever first holds all its items.
+
+        An object that this arena has already is skipped. Any other memory that is bound already
+        raises `DeviceError`. If one item fails, none is bound.
         """
         self._check()
         dtype = None if dtype is None else checked_layout((), dtype, "C")[1]
@@ -73,16 +82,26 @@ class Arena:
                 raise
 
     def upload(self, *items: NDArray[Any] | list[Any]) -> None:
-        """Replace the device's copies of these, or of all, with what the host has now."""
+        """Replace the device's copies of bound objects with what the host has now.
+
+        With no arguments, this uploads all that is bound.
+        """
         _apply_to_each(_upload, self._select(items, "upload to an arena"))
 
     def download(self, *items: NDArray[Any] | list[Any]) -> None:
-        """Replace the contents of these, or of all, with their copies on the device."""
+        """Wait for earlier launches, and overwrite bound objects with their copies on the device.
+
+        With no arguments, this downloads all that is bound. The objects stay bound.
+        """
         _apply_to_each(_download, self._select(items, "copy to the host"))
         self._device.check_indirect_launches()
 
     def release(self, *items: NDArray[Any] | list[Any], download: bool = True) -> None:
-        """Stop keeping these, or all. What kernels wrote is downloaded, unless you say not to."""
+        """Unbind objects, after downloading those that a kernel has written to.
+
+        With no arguments, this releases all that is bound. With `download=False`, what kernels have
+        written is discarded.
+        """
 
         def release(binding: Binding) -> None:
             if download and binding.is_device_newer:
@@ -93,7 +112,10 @@ class Arena:
         self._device.check_indirect_launches()
 
     def close(self) -> None:
-        """Release all, even what cannot be downloaded. The arena then takes no more."""
+        """Release everything, after which the arena cannot be used. Closing it again does nothing.
+
+        If a download fails, its object is still unbound, and the error is raised afterwards.
+        """
         if self._is_closed or not self._device.is_open:
             return
         recordings.refuse_during(None, "close an arena")
@@ -119,6 +141,7 @@ class Arena:
         return Binding(item, array)
 
     def _select(self, items: Sequence[Any], action: str) -> list[Binding]:
+        """Return the bindings of `items`, or all if there are none. `action` is for errors."""
         self._check()
         recordings.refuse_during(None, action)
         for item in items:
@@ -137,13 +160,18 @@ class Arena:
 
 
 def close_all() -> None:
+    """Close every arena of the process."""
     with _lock:
         found = [*_arenas]
     _apply_to_each(Arena.close, found)
 
 
 def _array_for(host: HostArray, device: Device) -> DeviceArray:
-    """A compact array, unless a write to one of the host's items could change another."""
+    """Allocate the device array for a host array.
+
+    It is compact, unless a write to one of the host's items could change another. In that case it
+    has the same strides.
+    """
     if not (interleaves(host) and host.flags.writeable):
         return new_array(host.shape, host.dtype, "F" if host.flags.fnc else "C", device)
     low, high = byte_bounds(host)
@@ -152,7 +180,7 @@ def _array_for(host: HostArray, device: Device) -> DeviceArray:
 
 
 def _apply_to_each(step: Callable[[Any], None], chosen: Iterable[Any]) -> None:
-    """One that fails holds up no other."""
+    """Call `step` on every item, even if some fail, and then raise the first error."""
     failure = None
     for each in chosen:
         try:
@@ -176,7 +204,8 @@ def _upload(binding: Binding) -> None:
 def _download(binding: Binding) -> None:
     binding.check()
     host, array = binding.host, binding.array
-    # Before the copy, so that a launch of another thread is not taken for downloaded.
+    # The flag is cleared before the copy, so that it stays set if another thread launches
+    # meanwhile.
     was_device_newer, binding.is_device_newer = binding.is_device_newer, False
     try:
         if isinstance(host, list):

@@ -1,4 +1,4 @@
-"""Arrays in a device's memory."""
+"""Device arrays, and the functions that make them."""
 
 from __future__ import annotations
 
@@ -40,52 +40,73 @@ _PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a ker
 
 
 class DeviceArray(DeviceArrayBase):
-    """An array on the GPU. Make one with `gpu.to_device` or `gpu.device_array`."""
+    """An array in a GPU's memory. Make one with `gpu.to_device` or `gpu.device_array`.
+
+    Kernels take it without a copy. On CUDA, so do other libraries, through DLPack or the CUDA array
+    interface. Its memory is freed once the array and its views are dropped, and no queued work or
+    graph uses it.
+    """
 
     def __init__(
         self, device: Device, memory: Handle, address: int, shape: Shape, strides: Shape, dtype: Any
     ) -> None:
         self._device = device
         self._memory = memory
+        # A `ViewFields` tuple, which the C extension reads too. It can be set only once.
         self._view = (address, shape, strides, dtype, device.number)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of items along each axis."""
         shape: Shape = self._view[1]
         return shape
 
     @property
     def strides(self) -> tuple[int, ...]:
+        """The distance in bytes between neighbouring items along each axis."""
         strides: Shape = self._view[2]
         return strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the items."""
         dtype: np.dtype[Any] = self._view[3]
         return dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of items."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the items take, not counting any gaps between them."""
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
+        """Return the number of items along the first axis."""
         return len(self._layout_only())
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Any:
-        """A view of the same memory. For an integer on every axis, a host copy of that item."""
+        """Return a view of the same memory, selected by integers, slices, `...` and `None`.
+
+        An integer on every axis gives that item instead, as a NumPy scalar on the host.
+        """
         part = self._sliced(key)
         is_item = not part.ndim and all(each is not ... for each in _items(key))
         return part.copy_to_host()[()] if is_item else part
 
     def __setitem__(self, key: Index | tuple[Index, ...], value: ArrayLike | DeviceArray) -> None:
+        """Assign to the selected items, after earlier launches.
+
+        `value` is a number or host array that broadcasts to the selection, or a device array of the
+        same shape and dtype.
+        """
         part, value = self._sliced(key), _substitute_bound(value, None)
         if isinstance(_borrowed(value), DeviceView):
             part.copy_to_device(value)
@@ -104,10 +125,16 @@ class DeviceArray(DeviceArrayBase):
             part.copy_to_device(whole)
 
     def __iter__(self) -> Iterator[Any]:
+        """Iterate over views along the first axis or, with only one axis, over a host copy."""
         return iter(self.copy_to_host()) if self.ndim < 2 else (self[n] for n in range(len(self)))
 
     def copy_to_device(self, ary: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> None:
-        """Replace the contents with those of an array, here or on the host, of the same kind."""
+        """Overwrite this array with `ary`, after earlier work on `stream`.
+
+        `ary` is a NumPy array, or an array on the same GPU, and must have the same shape and dtype.
+        A NumPy array has been read when this returns, unless it is pinned and a stream is given. In
+        that case, leave it unchanged until the stream has made the copy.
+        """
         queue = streams.from_user(stream)
         given = _substitute_bound(ary, queue)
         source = _borrowed(given)
@@ -121,9 +148,11 @@ class DeviceArray(DeviceArrayBase):
     def copy_to_host(
         self, ary: NDArray[Any] | None = None, stream: Stream | int | None = 0
     ) -> NDArray[Any]:
-        """The contents, after earlier launches: in `ary`, or in a new array.
+        """Return the contents as a NumPy array, after earlier work on `stream`.
 
-        With a stream and a pinned `ary`, it returns at once, and the stream makes the copy.
+        They are written to `ary` if that is given, and it must have the same shape and dtype. On
+        CUDA, with a stream and a pinned `ary` of the same layout, this returns at once: synchronize
+        the stream before you read `ary`.
         """
         queue = streams.from_user(stream)
         if ary is None:
@@ -139,12 +168,17 @@ class DeviceArray(DeviceArrayBase):
         return ary
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Return a copy on the host, as `np.asarray` asks for."""
         if copy is False:
             raise ValueError("a device array cannot become a host array without a copy")
         return self.copy_to_host().astype(dtype or self.dtype, copy=False)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        """The description by which other CUDA libraries share this memory.
+
+        Reading it waits for earlier launches. An array on Vulkan has no such attribute.
+        """
         if self._device.backend != "cuda":
             raise AttributeError("an array on Vulkan has no __cuda_array_interface__")
         self._share()
@@ -160,6 +194,7 @@ class DeviceArray(DeviceArrayBase):
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        """Return DLPack's number for the kind of device, and the device's index."""
         from warmjit._driver.runtime import dlpack
 
         return dlpack.CUDA if self._device.backend == "cuda" else dlpack.VULKAN, self._device.index
@@ -172,7 +207,11 @@ class DeviceArray(DeviceArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Work that is then queued on `stream` sees the results of all launches on this array."""
+        """Return a DLPack capsule that shares this memory, as another library's `from_dlpack` asks.
+
+        Work that is then queued on `stream` sees the results of all earlier launches. An array on
+        Vulkan can only be copied to the CPU, and otherwise raises `BufferError`.
+        """
         from warmjit._driver.runtime import dlpack
 
         fix = "move it with copy_to_host."
@@ -214,18 +253,21 @@ class DeviceArray(DeviceArrayBase):
         return "F" if views.is_column_major(self) else "C"
 
     def _subview(self, offset: int, shape: Shape, strides: Shape, dtype: Any) -> DeviceArray:
+        """Return another array over the same memory, which starts `offset` bytes after this one."""
         self._device.check()
         address = self._address + (offset if 0 not in shape else 0)
         return DeviceArray(self._device, self._memory, address, shape, strides, dtype)
 
     def _scratch(self, order: str = "C") -> DeviceArray:
+        """Return a new, compact array with the same shape, dtype and device."""
         return new_array(self.shape, self.dtype, order, self._device)
 
     def _layout_only(self) -> HostArray:
-        """A host array with the same layout, which must never be read."""
+        """Return a host array with this shape and these strides. It must never be read."""
         return as_strided(np.empty(1, np.uint8), self.shape, self.strides)
 
     def _sliced(self, key: Any) -> DeviceArray:
+        """Return the view for a subscript. NumPy works out the layout."""
         items = _items(key)
         for item in items:
             is_integer = isinstance(item, (int, np.integer)) and not isinstance(item, bool)
@@ -238,6 +280,7 @@ class DeviceArray(DeviceArrayBase):
         return self._subview(offset, part.shape, part.strides, self.dtype)
 
     def _share(self) -> None:
+        """Prepare the memory for being handed to another library."""
         self._device.check()
         recordings.refuse_during(None, "hand an array to another library")
         self._device.prepare_to_share()
@@ -257,7 +300,7 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def _substitute_bound(source: Any, stream: Stream | None) -> Any:
-    """What an arena holds stands for its copy on the device."""
+    """Return the device copy of `source` if an arena holds it, and otherwise `source`."""
     if not bindings.BOUND or isinstance(source, tuple):
         return source
     used: dict[str, bindings.Binding] = {}
@@ -271,6 +314,7 @@ def _substitute_bound(source: Any, stream: Stream | None) -> Any:
 
 
 def _borrowed(value: Any) -> Any:
+    """Return a `DeviceView` for an array on a GPU, and anything else as it is."""
     try:
         return arguments.borrow(value)
     except NotOnGpu:
@@ -280,7 +324,7 @@ def _borrowed(value: Any) -> Any:
 
 
 def checked_layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[Any]]:
-    """Checks what a user has asked for."""
+    """Check the layout that a user has asked for, and return its shape and dtype."""
     if not isinstance(order, str) or order not in ("C", "F"):
         raise error(f"the order cannot be {order!r}.", 'pass "C" or "F".')
     try:
@@ -299,7 +343,7 @@ def checked_layout(shape: Any, dtype: Any, order: Any) -> tuple[Shape, np.dtype[
 def new_array(
     shape: Any, dtype: Any, order: str, device: Device | None, stream: Stream | None = None
 ) -> DeviceArray:
-    """Without `device`, it is on the stream's, or else on the chosen one."""
+    """Allocate a compact array: on `device`, or else on the stream's, or else on the chosen one."""
     extents, kind = checked_layout(shape, dtype, order)
     if device is None:
         number = streams.device_of(stream)
@@ -314,7 +358,7 @@ def new_array(
 
 
 def empty_like(model: Any, stream: Stream | None = None) -> DeviceArray:
-    """On the same GPU, if `model` is on one."""
+    """Allocate an array with the shape, dtype and order of `model`, and on its GPU if any."""
     found = _borrowed(model)
     found = found if isinstance(found, DeviceView) else as_host(model)
     number = found.device if isinstance(found, DeviceView) else None
@@ -330,17 +374,30 @@ def device_array(
     order: Literal["C", "F"] = "C",
     stream: Stream | int | None = 0,
 ) -> DeviceArray:
-    """A new, uninitialized array on the GPU."""
+    """Return a new, uninitialized array on the GPU.
+
+    `order` is "C" for row-major or "F" for column-major. The array is on the device of `stream`, or
+    else on the one that `gpu.use` has chosen.
+    """
     return new_array(shape, dtype, order, None, streams.from_user(stream))
 
 
 def device_array_like(ary: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> DeviceArray:
-    """A new, uninitialized array with the shape, dtype, order and GPU of `ary`."""
+    """Return a new, uninitialized device array with the shape, dtype and order of `ary`.
+
+    `ary` can be on the host or on a GPU, and can belong to another library. If it is on a GPU, the
+    new array is on the same one.
+    """
     return empty_like(ary, streams.from_user(stream))
 
 
 def to_device(obj: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> DeviceArray:
-    """A copy of a host array on the GPU: in Fortran order if it is, and otherwise in C order."""
+    """Return a copy of a host array on the GPU.
+
+    `obj` is anything that `np.asarray` takes, except for a masked array. The copy is in Fortran
+    order if `obj` is, and otherwise in C order. It is made on `stream`, as by
+    `DeviceArray.copy_to_device`.
+    """
     queue = streams.from_user(stream)
     bound = _substitute_bound(obj, queue)
     source = as_host(obj) if bound is obj else bound
@@ -350,6 +407,7 @@ def to_device(obj: ArrayLike | DeviceArray, stream: Stream | int | None = 0) -> 
 
 
 def as_host(value: Any) -> HostArray:
+    """Return a value as a NumPy array, or raise `DeviceError`."""
     if hasattr(type(value), "mask") and isinstance(value, np.ndarray):
         raise error("a masked array would lose its mask.", "pass its data and its mask.")
     try:

@@ -1,7 +1,7 @@
 """Copies to, from and between device arrays of any layout.
 
-The driver copies whatever is compact. The rest is gathered or scattered by a kernel, since the
-bytes between a view's items may belong to other work.
+The driver copies whatever is compact. A kernel gathers or scatters the rest, since the bytes
+between a view's items may belong to other work.
 """
 
 from __future__ import annotations
@@ -22,11 +22,12 @@ from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, HostArray,
 if TYPE_CHECKING:
     from warmjit.gpu._arrays import DeviceArray
 
-#: Up to this many bytes, the detour through the host costs less than a launch.
+#: Up to this many bytes, a copy by way of the host costs less than a launch.
 _FEW_BYTES = 2**16
 
 
 def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
+    """Copy a host array to a device array of the same shape and dtype, or record that copy."""
     device, address, size = target._device, target._address, target.nbytes
     queue, recording = streams.route(stream, device)
     order = order_of(target)
@@ -60,6 +61,11 @@ def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
 
 
 def download(host: HostArray, source: DeviceArray, stream: Stream | None) -> None:
+    """Copy a device array to a host array of the same shape and dtype.
+
+    A view with small gaps is downloaded whole, and one with large gaps is first gathered on the
+    device.
+    """
     recordings.refuse_during(stream, "copy to the host")
     device, size, order = source._device, source.nbytes, order_of(source)
     queue = streams.route(stream, device)[0]
@@ -88,6 +94,7 @@ def download(host: HostArray, source: DeviceArray, stream: Stream | None) -> Non
 
 
 def copy_on_device(target: DeviceArray, source: DeviceView, stream: Stream | None) -> None:
+    """Copy between two arrays on one device, or record that copy. The arrays may overlap."""
     device, size, view = target._device, target.nbytes, target._device_view
     queue, recording = streams.route(stream, device)
     if not size:
@@ -115,7 +122,7 @@ def copy_on_device(target: DeviceArray, source: DeviceView, stream: Stream | Non
 
 
 def fill(target: DeviceArray, host: HostArray) -> None:
-    """All items of `host` are one and the same."""
+    """Set every item of a device array to one value. `host` is that value, broadcast."""
     device, address, size = target._device, target._address, target.nbytes
     queue, recording = streams.route(None, device)
     if not size:
@@ -138,7 +145,7 @@ def fill(target: DeviceArray, host: HostArray) -> None:
 
 @contextlib.contextmanager
 def _in_order(target: DeviceArray, source: DeviceView, queue: int) -> Iterator[None]:
-    """With the work of the library that owns `source`."""
+    """Order the block's work on `queue` with the work of the library that owns `source`."""
     device, is_apart = target._device, source.stream not in (queue, DEFAULT_STREAM)
     if is_apart:
         device.order_streams(source.stream, queue)
@@ -150,9 +157,11 @@ def _in_order(target: DeviceArray, source: DeviceView, queue: int) -> Iterator[N
 
 
 def _wait_if_shared(array: DeviceArray) -> None:
+    """Wait for all streams if another library has the array, since any could be using it."""
     if array._memory.is_shared:
         array._device.synchronize()
 
 
 def error(what: str, fix: str) -> DeviceError:
+    """Return a `DeviceError` about a device array."""
     return DeviceError(message("device array", what, fix))

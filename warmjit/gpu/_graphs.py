@@ -1,4 +1,4 @@
-"""Work that is recorded once, with its dependencies, and replayed by one call."""
+"""Graphs: work that is recorded once, with its dependencies, and replayed by one call."""
 
 from __future__ import annotations
 
@@ -20,29 +20,40 @@ from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
 
 
 class _NodeState:
+    """What a graph keeps about one of its nodes. Users hold a `GraphNode` instead."""
+
     def __init__(self, after: list[int], name: str | None, stream: Stream | None) -> None:
         self.after = after
         self.name = name
         self.stream = stream
-        #: None once its recording has failed.
+        #: The node's work. It is None if the recording has failed.
         self.contents: NodeContents | None = NodeContents()
         self.is_recorded = False
 
 
 class _Executable(NamedTuple):
+    """A graph in the form that the driver replays, and what a replay needs from all nodes."""
+
     handle: Handle
+    #: The arena bindings that the graph uses, and whether it writes to each.
     bindings: list[tuple[Binding, bool]]
-    #: Enough of other libraries' arrays to find all their streams.
+    #: One foreign array for each stream that a replay may have to be ordered with.
     foreign_arrays: list[object]
+    #: Whether the host must wait for a replay, and the functions that then read its faults.
     waits: bool
     checks: list[Callable[[], BaseException | None]]
 
 
 class GraphNode:
-    """A step of a graph. As a context manager, it records the block's launches and copies."""
+    """One step of a graph, as `Graph.node` returns it. Name it in `after` to follow it.
+
+    As a context manager, it records the launches and copies that this thread makes in the block. If
+    the block raises, the node is left out, and can be entered again.
+    """
 
     def __init__(self, graph: Graph, index: int) -> None:
-        self._graph = weakref.ref(graph)  # So that dropping the graph frees it.
+        # The reference is weak, so that dropping the graph frees it.
+        self._graph = weakref.ref(graph)
         self._index = index
         self._entered: Graph | None = None
 
@@ -63,16 +74,25 @@ class GraphNode:
 
 
 class Graph:
-    """It owns what it has recorded, and keeps alive every array that it uses."""
+    """Launches and copies that are recorded once, in nodes, and replayed by one call.
+
+    Add nodes with `node`, or use `gpu.capture` for a graph of one node. Recording runs nothing.
+    Numbers are fixed when they are recorded, and arrays are used as they are at each replay. The
+    graph keeps its arrays alive.
+
+    A recording takes device arrays, arrays of an arena, and uploads from pinned arrays. Other host
+    arrays, copies to the host and waits raise `DeviceError`.
+    """
 
     def __init__(self) -> None:
+        """Make an empty graph on the chosen device."""
         self._set_up(devices.current())
 
     def _set_up(self, device: Device) -> None:
         device.check()
         self._device = device
         self._nodes: list[_NodeState] = []
-        #: The node that is being recorded, if any.
+        #: The node that is being recorded, if any. It is in a list so that the finalizer sees it.
         self._open_nodes: list[tuple[GraphNode, Recording]] = []
         self._executable: _Executable | None = None
         self._lock = _thread.RLock()
@@ -80,7 +100,11 @@ class Graph:
 
     @functools.cached_property
     def stream(self) -> Stream:
-        """Where nodes are recorded. Work that another library queues there joins the node."""
+        """The stream that nodes are recorded on, unless they name another.
+
+        On CUDA, work that another library queues on it joins the node that is being recorded. It
+        cannot be used outside a recording.
+        """
         self._device.check()
         made = Stream(self._device, self._device.new_stream(is_ordered=False), only_records=True)
         first: Stream = vars(self).setdefault("stream", made)
@@ -94,9 +118,14 @@ class Graph:
         stream: Stream | int | None = None,
         name: str | None = None,
     ) -> GraphNode:
-        """A new node that follows exactly those in `after`.
+        """Add a node that runs after the nodes in `after`, and may run beside all others.
 
-        It records a call of `body`, or else the `with` block that it opens. An empty one is a join.
+        If `body` is given, it is called at once, and its launches and copies are recorded.
+        Otherwise, open a `with` block on the result to record that block. A node that records
+        nothing only joins its dependencies.
+
+        `stream` is the stream to record on, and does not order the node. `name` labels the node in
+        `to_dot`.
         """
         if body is not None and not callable(body):
             what = f"a node's body cannot be this {type(body).__name__}."
@@ -120,19 +149,27 @@ class Graph:
         stream: Stream | int | None = None,
         name: str | None = None,
     ) -> GraphNode:
-        """A new node, which records this thread's work until `end_node`."""
+        """Add a node as `node` does, and record this thread's work in it until `end_node`."""
         node = self.node(after=after, stream=stream, name=name)
         self._begin(node)
         return node
 
     def end_node(self) -> GraphNode:
-        """End the recording that `begin_node` began, and give its node."""
+        """End the recording that `begin_node` began, and return its node."""
         if self._open_nodes and self._open_nodes[0][0]._entered:
             raise error("this node ends with its `with` block.", "leave `end_node` out.")
         return self._end(has_failed=False)
 
     def launch(self, stream: Stream | int | None = 0) -> None:
-        """Queue all nodes. It returns at once, unless a kernel can print or raise."""
+        """Queue the work of all nodes on `stream`.
+
+        This returns at once, unless a kernel can print or raise, or uses a foreign array that a
+        direct launch would wait for. It then waits, and raises the first kernel's exception, if
+        any.
+
+        It raises `DeviceError` if an arena has released an array that the graph writes, or if a
+        node follows one whose recording has failed.
+        """
         device = self._device
         queue, recording = streams.route(streams.from_user(stream), device)
         if recording:
@@ -161,7 +198,7 @@ class Graph:
                         raise fault
 
     def to_dot(self) -> str:
-        """The nodes, with their work, and the edges, in Graphviz's language."""
+        """Return the nodes, their work and their dependencies in Graphviz's DOT language."""
         self._device.check()
         lines = ["digraph {", "  node [shape=box];"]
         for index, state in enumerate([*self._nodes]):
@@ -213,6 +250,7 @@ class Graph:
         return node
 
     def _instantiate(self) -> _Executable:
+        """Have the driver join the nodes, and keep the result until the graph changes."""
         if self._open_nodes:
             raise error("one of its nodes is still being recorded.", "end that node first.")
         states = self._nodes
@@ -241,7 +279,11 @@ class Graph:
 
 @contextlib.contextmanager
 def capture(stream: Stream | int | None = None) -> Iterator[Graph]:
-    """Records the block's launches and copies, in their order, as a graph of one node."""
+    """Return a context manager that gives a new graph, and records the block as its one node.
+
+    This thread's launches and copies are recorded in their order, and do not run. After the block,
+    `graph.launch()` runs them. `stream` is the stream to record on, and decides the graph's device.
+    """
     given = streams.from_user(stream)
     graph = Graph.__new__(Graph)
     graph._set_up(given._device if given else devices.current())
@@ -250,6 +292,7 @@ def capture(stream: Stream | int | None = None) -> Iterator[Graph]:
 
 
 def _drop(device: Device, unfinished: list[tuple[GraphNode, Recording]], kept: object) -> None:
+    """Finalize a graph: end its open recording, and free its nodes after the queued work."""
     for _, recording in unfinished:
         with contextlib.suppress(DeviceError):
             recording.end()
@@ -258,11 +301,15 @@ def _drop(device: Device, unfinished: list[tuple[GraphNode, Recording]], kept: o
 
 
 def _stream_group(array: object) -> object:
-    """The arrays of some classes all follow their library's current stream."""
+    """Return a key that is equal for foreign arrays that always have the same stream.
+
+    The arrays of a class that has an `ArrayReader` all follow their library's current stream.
+    """
     return type(array) if arguments.source_of(type(array)) else id(array)
 
 
 def _streams_of(foreign_arrays: list[object], device: Device) -> set[int]:
+    """Return the streams, besides the default one, that some foreign arrays belong to now."""
     try:
         arrays = [*map(arguments.borrow, foreign_arrays)]
     except Refusal as refusal:
@@ -275,7 +322,10 @@ def _streams_of(foreign_arrays: list[object], device: Device) -> set[int]:
 
 
 def _check_bound(binding: Binding, writes: bool) -> None:
-    """What it only reads, it can go on reading after the arena has let go."""
+    """Refuse a replay whose binding has been released, if the result could be wrong.
+
+    A graph can go on reading a released array, unless its host object has been bound again.
+    """
     present = BOUND.get(id(binding.host))
     if present is not binding and (writes or present):
         what = f"it uses a {type(binding.host).__name__} that its arena has since released."

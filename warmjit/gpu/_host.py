@@ -1,4 +1,4 @@
-"""The choice of a device, its streams, and its end."""
+"""The host's functions that choose and describe devices, make streams and events, and shut down."""
 
 from __future__ import annotations
 
@@ -18,32 +18,43 @@ from warmjit.gpu import _arena
 
 
 class Capabilities(NamedTuple):
-    """What a device is, and what it can do."""
+    """The name, limits and features of a device, from `gpu.capabilities` or `gpu.devices`."""
 
+    #: "cuda" or "vulkan".
     backend: str
-    #: With `backend`, the arguments of `gpu.use`.
+    #: The device's index within its back end. `gpu.use(backend, number)` chooses the device.
     number: int
+    #: The device's name, as its driver gives it.
     name: str
-    #: As `entry` and `precompile` take it.
+    #: The architecture, such as "sm_90" or "vulkan", as `entry` and `precompile` take it.
     arch: str
-    #: Of CUDA, the latest that the driver runs.
+    #: On CUDA, the newest CUDA version that the driver runs. On Vulkan, the driver's description.
     driver: str
+    #: The most threads in a block.
     max_threads: int
+    #: The most bytes of shared memory for a block.
     max_shared_bytes: int
+    #: The most bytes in one array.
     max_array_bytes: int
-    #: The largest counts of an indirect launch.
+    #: The most blocks along x, y and z in an indirect launch.
     max_indirect_grid: tuple[int, ...]
+    #: Whether kernels can compute with float64.
     float64: bool
+    #: Whether `Event.elapsed_time` works.
     timed_events: bool
-    #: Whether the driver itself pools memory in stream order, replays graphs, and reads counts.
+    #: Whether the driver itself pools memory in stream order.
     native_pools: bool
+    #: Whether the driver itself replays graphs. Otherwise warmjit submits their commands again.
     native_graphs: bool
+    #: Whether the driver itself reads an indirect launch's counts. Otherwise the kernel does.
     native_indirect: bool
     #: The version of `cuStreamGetCaptureInfo` that is used: 2 or 3. None on Vulkan.
     capture_query: int | None
 
 
 class _DeviceChoice(contextlib.AbstractContextManager[None]):
+    """The result of `use`. The choice is made already, and leaving a `with` block undoes it."""
+
     def __init__(self, undo: Callable[[], None]) -> None:
         self._undo = undo
 
@@ -60,9 +71,13 @@ def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
 
 
 def use(backend: str, index: int = 0) -> contextlib.AbstractContextManager[None]:
-    """Choose where new arrays, streams and graphs go: from now on, or for a `with` block.
+    """Choose the device for new arrays, streams, events, arenas and graphs.
 
-    The main thread chooses for all threads that have made no choice of their own.
+    `backend` is "cuda" or "vulkan", and `index` counts that back end's devices. A device that does
+    not exist raises `DeviceError`.
+
+    The choice holds from now on or, in a `with` statement, until the block ends. The main thread
+    chooses for all threads that have made no choice of their own.
     """
     device = _checked_device(backend, index)
     is_main = threading.current_thread() is threading.main_thread()
@@ -70,9 +85,9 @@ def use(backend: str, index: int = 0) -> contextlib.AbstractContextManager[None]
 
 
 def is_available(backend: str | None = None) -> bool:
-    """Whether the chosen GPU works; or with "cuda" or "vulkan", whether that back end does.
+    """Whether the chosen GPU works or, with "cuda" or "vulkan", whether that back end does.
 
-    Unless it was chosen, Vulkan does not count in a program that has a kernel for CUDA alone.
+    Once the program has a kernel with `target="cuda"`, Vulkan counts only if it was chosen.
     """
     if backend is not None:
         _check_backend(backend)
@@ -86,12 +101,12 @@ def is_available(backend: str | None = None) -> bool:
 
 
 def capabilities() -> Capabilities:
-    """Those of the chosen device."""
+    """Return the name, limits and features of the chosen device."""
     return _capabilities_of(_devices.current())
 
 
 def devices(backend: str | None = None) -> list[Capabilities]:
-    """Every device that works, of one back end or of both."""
+    """Return the capabilities of every device that works: of "cuda", of "vulkan", or of both."""
     found = []
     for each in TITLES if backend is None else [_check_backend(backend)]:
         for index in range(_devices.at(each).count() if is_available(each) else 0):
@@ -101,30 +116,36 @@ def devices(backend: str | None = None) -> list[Capabilities]:
 
 
 def stream() -> Stream:
-    """A new queue of work. It runs beside other streams, and in order with the default one."""
+    """Return a new stream on the chosen device.
+
+    Its work runs beside that of other streams, and in order with the default stream.
+    """
     device = _current()
     return Stream(device, device.new_stream(is_ordered=True))
 
 
 def default_stream() -> Stream:
-    """Where work goes that names no stream."""
+    """Return the chosen device's default stream, which takes all work that names no stream."""
     return Stream(_current(), None)
 
 
 def event(timing: bool = True) -> Event:
-    """A new event, which marks a point in a stream once it is recorded."""
+    """Return a new event on the chosen device, which marks a point in a stream once recorded.
+
+    With `timing=False`, the event can order streams but cannot be used for `elapsed_time`.
+    """
     return Event(_current(), bool(timing))
 
 
 def event_elapsed_time(evtstart: Event, evtend: Event) -> float:
-    """The milliseconds between two timed events."""
+    """Wait for two timed events, and return the milliseconds from the first to the second."""
     return Event.elapsed_time(evtstart, evtend)
 
 
 def synchronize() -> None:
-    """Wait until every GPU has finished all that was launched."""
+    """Wait for all work on every GPU that this process has used through warmjit."""
     recordings.refuse_during(None, "wait for the GPU")
-    # Asking one that has had no work would start it.
+    # A device that has had no work is left out, since waiting for it would start it.
     used = [device for device in _devices.opened() if device.is_used]
     for device in used or [_devices.current()]:
         device.synchronize()
@@ -135,7 +156,8 @@ def synchronize() -> None:
 def shutdown() -> None:
     """Close every arena, and free all arrays, kernels, streams and graphs, on all devices.
 
-    What was made before then raises DeviceError. The next launch starts afresh, from the cache.
+    Using an array, stream, event or graph from before then raises `DeviceError`. The next launch
+    loads its kernel from the cache again. Memory that is shared with another library stays.
     """
     if recordings.is_any():
         raise recordings.error("cannot shut down while one is being recorded.", "end that first.")

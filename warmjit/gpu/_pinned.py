@@ -1,4 +1,4 @@
-"""Host arrays that streams and graphs can copy by themselves."""
+"""Pinned host arrays, which streams and graphs can copy while the host does other work."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ def pinned_array(
     *,
     order: Literal["C", "F"] = "C",
 ) -> NDArray[Any]:
-    """A new, uninitialized NumPy array in pinned memory."""
+    """Return a new, uninitialized NumPy array in pinned memory.
+
+    On CUDA, a copy between it and a device array returns at once if it names a stream. A graph can
+    record an upload from it, and reads it anew at each replay.
+    """
     extents, kind = checked_layout(shape, dtype, order)
     device, size = devices.current(), max(math.prod(extents) * kind.itemsize, 1)
     try:
@@ -39,7 +43,10 @@ def pinned_array(
 
 @contextlib.contextmanager
 def pinned(*arylist: NDArray[Any]) -> Iterator[None]:
-    """Pins NumPy arrays for the block. Its end waits for the GPU."""
+    """Return a context manager that pins contiguous NumPy arrays for its block.
+
+    They can then be used like those of `pinned_array`. The end of the block waits for the GPU.
+    """
     for each in arylist:
         if not isinstance(each, np.ndarray) or not each.flags.forc:
             raise _error("only a contiguous NumPy array can be pinned.", "use gpu.pinned_array.")

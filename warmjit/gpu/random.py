@@ -1,4 +1,8 @@
-"""A stream of random numbers for each thread: the same streams as in numba.cuda.random.
+"""A stream of random numbers for each thread of a kernel: the same streams as numba.cuda.random's.
+
+Make the states on the host with `create_xoroshiro128p_states`, and pass them to a kernel. There,
+each thread draws numbers by its own index, as in `xoroshiro128p_uniform_float32(states,
+gpu.grid(1))`. No two threads may use one index at once.
 
 The generator is Blackman and Vigna's xoroshiro128+, seeded through SplitMix64. Neighbouring states
 are 2**64 steps apart.
@@ -29,9 +33,10 @@ __all__ = [
     "xoroshiro128p_uniform_float64",
 ]
 
+#: The dtype of an array of states.
 xoroshiro128p_dtype = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
 
-# Typed, so that floats="single" leaves them alone.
+# These are NumPy scalars so that the option floats="single" does not narrow them.
 _UNIT = np.float64(2.0**-53)
 _TWO_PI = np.float64(2 * math.pi)
 
@@ -39,7 +44,12 @@ _TWO_PI = np.float64(2 * math.pi)
 def create_xoroshiro128p_states(
     n: int, seed: int, subsequence_start: int = 0, stream: Stream | int | None = 0
 ) -> DeviceArray:
-    """A device array of `n` states. The first is stream number `subsequence_start` of `seed`."""
+    """Return a device array of `n` states, one for each thread that will draw numbers.
+
+    State `i` starts stream number `subsequence_start + i` of `seed`. To give several GPUs or
+    processes different numbers, use one seed and ranges of streams that do not overlap. `stream` is
+    the GPU stream that uploads the states.
+    """
     states = device_array(n, xoroshiro128p_dtype, stream=stream)
     init_xoroshiro128p_states(states, seed, subsequence_start, stream)
     return states
@@ -48,7 +58,7 @@ def create_xoroshiro128p_states(
 def init_xoroshiro128p_states(
     states: DeviceArray, seed: int, subsequence_start: int = 0, stream: Stream | int | None = 0
 ) -> None:
-    """Fill a device array as `create_xoroshiro128p_states` does."""
+    """Seed a device array of `xoroshiro128p_dtype`, as `create_xoroshiro128p_states` does."""
     try:
         seed, first = operator.index(seed), operator.index(subsequence_start)
     except TypeError:
@@ -70,7 +80,7 @@ def _rotate(word: Any, count: Any) -> Any:
 
 @jit(device=True)
 def xoroshiro128p_next(states: Any, index: int) -> np.uint64:
-    """The next uint64 of stream `index`."""
+    """Advance `states[index]`, and return 64 random bits. Call it in a kernel."""
     state = states[np.int64(index)]
     first, second = state.s0, state.s1
     mixed = first ^ second
@@ -82,26 +92,36 @@ def xoroshiro128p_next(states: Any, index: int) -> np.uint64:
 
 @jit(device=True)
 def xoroshiro128p_uniform_float64(states: Any, index: int) -> float:
-    """A float64 from 0 up to 1."""
+    """Return a uniform float64 in [0, 1) from `states[index]`. Call it in a kernel."""
     result: float = (xoroshiro128p_next(states, index) >> 11) * _UNIT
     return result
 
 
 @jit(device=True)
 def xoroshiro128p_uniform_float32(states: Any, index: int) -> np.float32:
-    """A float32 from 0 to 1. As in numba.cuda, one in 2**25 is rounded up to 1."""
+    """Return a uniform float32 in [0, 1] from `states[index]`. Call it in a kernel.
+
+    As in numba.cuda, one result in 2**25 is rounded up to 1.
+    """
     return np.float32(xoroshiro128p_next(states, index) >> 11) * np.float32(_UNIT)
 
 
 @jit(device=True)
 def xoroshiro128p_normal_float32(states: Any, index: int) -> float:
-    """A standard normal float32. It takes two steps of the stream."""
+    """Return a standard normal float32 from `states[index]`. Call it in a kernel.
+
+    It advances the state by two steps.
+    """
     length = math.sqrt(np.float32(-2) * math.log(xoroshiro128p_uniform_float32(states, index)))
     return length * math.cos(np.float32(_TWO_PI) * xoroshiro128p_uniform_float32(states, index))
 
 
 @jit(device=True)
 def xoroshiro128p_normal_float64(states: Any, index: int) -> float:
-    """A standard normal float64. As in numba.cuda, it is made from two float32s."""
+    """Return a standard normal float64 from `states[index]`. Call it in a kernel.
+
+    It advances the state by two steps. As in numba.cuda, it is made from two uniform float32
+    values.
+    """
     length = math.sqrt(np.float64(-2) * math.log(xoroshiro128p_uniform_float32(states, index)))
     return length * math.cos(_TWO_PI * xoroshiro128p_uniform_float32(states, index))

@@ -14,6 +14,8 @@ CAPABILITY = (75, 76)
 
 
 class PrimaryContext:
+    """The primary context of one device, which is made current for each call of the driver."""
+
     def __init__(self, driver: Driver, index: int) -> None:
         self.driver = driver
         self.index = index
@@ -21,17 +23,21 @@ class PrimaryContext:
 
     @functools.cached_property
     def handle(self) -> int:
+        """The `CUcontext`. The first use creates the context, which is slow."""
         driver = self.driver
         handle = driver.get(c_void_p, "cuDevicePrimaryCtxRetain", self.device)
-        # CUDA's runtime would leave it there too, and a launch then has nothing to switch.
+        # Leave the first device's context current, as CUDA's runtime would. A launch then need not
+        # switch contexts.
         if not self.index and not driver.get(c_void_p, "cuCtxGetCurrent"):
             driver.call("cuCtxSetCurrent", handle)
         return handle
 
     def attribute(self, number: int) -> int:
+        """Return one of the device's attributes. This does not create the context."""
         return self.driver.get(c_int, "cuDeviceGetAttribute", number, self.device)
 
     def status(self, name: str, *args: Any) -> int:
+        """Call a function of the driver in this context, and return its status."""
         driver, handle, current = self.driver, self.handle, c_void_p()
         driver.call("cuCtxGetCurrent", byref(current))
         if current.value == handle:
@@ -43,11 +49,12 @@ class PrimaryContext:
             driver.call("cuCtxPopCurrent_v2", byref(current))
 
     def call(self, name: str, *args: Any) -> None:
+        """Call a function of the driver in this context, and raise `DeviceError` if it fails."""
         if status := self.status(name, *args):
             raise self.driver.error(name, status)
 
     def get(self, kind: Any, name: str, *args: Any) -> int:
-        """Call a function whose first parameter receives the result."""
+        """Call a function whose first parameter receives a ctypes `kind`, and return that."""
         result = kind()
         self.call(name, byref(result), *args)
         return int(result.value or 0)

@@ -1,4 +1,4 @@
-"""A CUDA device."""
+"""Implements the runtime's device interfaces with the CUDA driver."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.kernel_manifests import CudaManifest, KernelManifest
 
 _UNTIMED_EVENT, _UNORDERED_STREAM, _DEVICE_OF_POINTER = 2, 1, 9
-#: A larger upload waits for its stream, so as not to pin as much of the host's memory.
+#: The sizes of a staging buffer, which is pinned host memory that an upload passes through. A
+#: larger upload waits for its stream instead, so as not to pin so much memory.
 _MIN_STAGING_BYTES, _MAX_STAGING_BYTES = 2**12, 2**26
-#: So does any, while this much is staged.
+#: While this much is staged, every upload waits for its stream.
 _MAX_TOTAL_STAGED_BYTES = 2**28
 
 
 class CudaDevice(Device):
+    """An NVIDIA GPU. Its streams, events and graphs are CUDA's own."""
+
     backend = "cuda"
     rereads_counts = True
 
@@ -49,13 +52,16 @@ class CudaDevice(Device):
         self._staging_bytes = 0
 
     def ensure_started(self) -> None:
+        """Create the primary context, unless it exists."""
         self.check()
         self.is_used = bool(self.context.handle)
 
     def count(self) -> int:
+        """Return the number of GPUs that the driver shows to this process."""
         return self._driver.get(c_int, "cuDeviceGetCount")
 
     def capabilities(self) -> Mapping[str, Any]:
+        """Return the GPU's name and limits, without creating a context."""
         driver, name = self._driver, ctypes.create_string_buffer(256)
         driver.call("cuDeviceGetName", name, len(name), self.context.device)
         major, rest = divmod(driver.get(c_int, "cuDriverGetVersion"), 1000)
@@ -76,7 +82,7 @@ class CudaDevice(Device):
         }
 
     def index_of(self, address: int) -> int:
-        """Of the device that has this memory."""
+        """Return the index of the GPU that an address belongs to, or raise `Refusal`."""
         self.ensure_started()
         try:
             return self.context.get(c_int, "cuPointerGetAttribute", _DEVICE_OF_POINTER, address)
@@ -85,32 +91,38 @@ class CudaDevice(Device):
             raise Refusal(what, "pass an array that is on the GPU.") from error
 
     def arch_for(self, geometry: Geometry) -> GpuArch:
+        """Return the GPU's compute capability, marked if the launch is indirect."""
         return self.arch._replace(is_indirect=geometry.is_indirect)
 
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> DeviceModule:
+        """Load an entry's cubin."""
         self.ensure_started()
         assert isinstance(manifest, CudaManifest)
         return CudaModule(self, artifacts["cubin"], manifest, bounds)
 
     @property
     def overflow_flag(self) -> Handle:
-        """A word on the host, which an indirect launch sets if its counts are too large."""
+        """A word of pinned host memory, which an indirect launch sets if its counts are too large."""
         if not self._overflow_flags:
             word = self._memory.on_host(4)
             c_uint32.from_address(word.value).value = 0
-            self._overflow_flags.append(word)  # Of several threads', the first serves them all.
+            # If several threads get here at once, all use the first word.
+            self._overflow_flags.append(word)
         return self._overflow_flags[0]
 
     def allocate(self, size: int) -> Handle:
+        """Allocate from the stream-ordered memory pool, where that is possible."""
         self.ensure_started()
         return self._memory.pooled(size)
 
     def prepare_to_share(self) -> None:
+        """Let other GPUs reach this one's memory, as other libraries expect."""
         self._memory.open_to_peers()
 
     def new_pool_item(self, kind: str, size: int) -> Handle:
+        """Make an "event", a "staging" buffer on the host, or "memory" for any stream."""
         if kind == "event":
             return self.new_event(is_timed=False)
         if kind != "staging":
@@ -121,16 +133,19 @@ class CudaDevice(Device):
         return made
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
+        """Register host memory with the driver."""
         self.ensure_started()
         return self._memory.pin(host, size, owner)
 
     def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
+        """Copy to the device: asynchronously on a stream, or else synchronously."""
         if stream is None:
             self.context.call("cuMemcpyHtoD_v2", target, host, size)
         else:
             self.context.call("cuMemcpyHtoDAsync_v2", target, host, size, stream)
 
     def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
+        """Upload through a staging buffer. Past the limits on those, wait for the stream."""
         capacity = max(1 << (size - 1).bit_length(), _MIN_STAGING_BYTES)
         if size > _MAX_STAGING_BYTES or self._exceeds_staging_limit(capacity):
             self.upload(target, host, size, stream)
@@ -141,33 +156,40 @@ class CudaDevice(Device):
         self.upload(target, staging, size, stream)
 
     def download(self, host: int, source: int, size: int, stream: int | None) -> None:
+        """Copy to the host: asynchronously on a stream, or else synchronously."""
         if stream is None:
             self.context.call("cuMemcpyDtoH_v2", host, source, size)
         else:
             self.context.call("cuMemcpyDtoHAsync_v2", host, source, size, stream)
 
     def download_now(self, host: int, source: int, size: int) -> None:
+        """Download on a stream of its own, so as not to wait for unrelated work."""
         stream = self._download_stream.value
         self.download(host, source, size, stream)
         self.wait_for_stream(stream)
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Queue a copy within the device."""
         self.context.call("cuMemcpyDtoDAsync_v2", target, source, size, stream)
 
     def clear(self, target: int, size: int, stream: int) -> None:
+        """Queue a memset of zero bytes."""
         self.context.call("cuMemsetD8Async", target, 0, size, stream)
 
     def new_stream(self, is_ordered: bool) -> Handle:
+        """Create a blocking stream if it is to be ordered, and otherwise a non-blocking one."""
         self.ensure_started()
         self.has_streams |= is_ordered
         stream = self.context.get(
             c_void_p, "cuStreamCreate", 0 if is_ordered else _UNORDERED_STREAM
         )
         destroy = functools.partial(self.context.call, "cuStreamDestroy_v2")
-        # An ordered one stays until its work is done, so that the default one can follow that.
+        # An ordered stream is destroyed only once its work is done, so that the default stream can
+        # go on following that work.
         return Handle(self, stream, destroy, is_ordered=not is_ordered)
 
     def close(self) -> None:
+        """Free everything, and return the memory pool's idle memory to the driver."""
         try:
             super().close()
         finally:
@@ -177,33 +199,41 @@ class CudaDevice(Device):
             self._memory.trim()
 
     def wait_for_stream(self, stream: int) -> None:
+        """Block in `cuStreamSynchronize`."""
         self.context.call("cuStreamSynchronize", stream)
 
     def wait_for_all(self) -> None:
+        """Block until the primary context is idle, which covers other libraries' work too."""
         self.context.call("cuCtxSynchronize")
 
     def new_event(self, is_timed: bool) -> Handle:
+        """Create a `CUevent`, with timing turned off unless it is asked for."""
         self.ensure_started()
         event = self.context.get(c_void_p, "cuEventCreate", 0 if is_timed else _UNTIMED_EVENT)
         destroy = functools.partial(self.context.call, "cuEventDestroy_v2")
         return Handle(self, event, destroy, is_ordered=True)
 
     def record_event(self, event: int, stream: int) -> None:
+        """Capture a stream's queued work in a `CUevent`."""
         self.context.call("cuEventRecord", event, stream)
 
     def stream_wait_event(self, event: int, stream: int) -> None:
+        """Queue a wait for a `CUevent` on a stream."""
         self.context.call("cuStreamWaitEvent", stream, event, 0)
 
     def is_event_done(self, event: int) -> bool:
+        """Whether an event is done. An earlier kernel's fault raises `DeviceError`."""
         status = self.context.status("cuEventQuery", event)
         if status not in (0, library.NOT_READY):
             raise self._driver.error("cuEventQuery", status)
         return not status
 
     def wait_for_event(self, event: int) -> None:
+        """Block in `cuEventSynchronize`."""
         self.context.call("cuEventSynchronize", event)
 
     def elapsed_milliseconds(self, start: int, end: int) -> float:
+        """Return the time between two events, by the newest call that the driver has for that."""
         result, name = c_float(), "cuEventElapsedTime"
         if self._driver.has(f"{name}_v2"):
             name += "_v2"
@@ -211,24 +241,29 @@ class CudaDevice(Device):
         return result.value
 
     def begin_recording(self, stream: int) -> None:
+        """Begin a stream capture."""
         graphs.begin(self.context, stream)
 
     def is_recording(self, stream: int) -> bool:
+        """Whether the driver says that a stream is being captured, by whichever library."""
         return bool(stream) and graphs.is_capturing(self.context, stream)
 
     def end_recording(self, stream: int) -> Handle | None:
+        """End a stream capture, and return its `CUgraph` unless that is empty."""
         return graphs.end(self, stream)
 
     def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
+        """Join the captured graphs into one `CUgraphExec`."""
         self.ensure_started()
         return graphs.instantiate_graph(self, nodes)
 
     def replay(self, graph: int, stream: int) -> None:
+        """Queue a `CUgraphExec`, with one call of the driver."""
         self.context.call("cuGraphLaunch", graph, stream)
 
     @functools.cached_property
     def _download_stream(self) -> Handle:
-        """A stream that waits for no other. Of several threads', the first serves them all."""
+        """A stream that waits for no other. If threads race to make it, all use the first."""
         first: Handle = vars(self).setdefault("_download_stream", self.new_stream(is_ordered=False))
         return first
 
@@ -236,14 +271,17 @@ class CudaDevice(Device):
         self._staging_bytes -= size
 
     def _exceeds_staging_limit(self, more: int) -> bool:
+        """Whether `more` bytes would take the staging buffers in use past their limit."""
         excess = self._staging_bytes + more - _MAX_TOTAL_STAGED_BYTES
         return excess > 0 and excess > self.pool.idle_bytes("staging")
 
     def check_indirect_launches(self) -> None:
+        """Raise if a kernel has set `overflow_flag`, and reset the flag."""
         if self._overflow_flags and (word := c_uint32.from_address(self._overflow_flags[0].value)):
             word.value = 0
             raise self.grid_limit_error(MAX_GRID)
 
 
 def open_device(index: int) -> Device:
+    """Return the CUDA device with this index, or raise `DeviceError`."""
     return CudaDevice(library.driver(), index)

@@ -1,6 +1,7 @@
-"""The CUDA driver's functions, each with its status checked.
+"""Loads NVIDIA's driver library, and turns the statuses of its functions into errors.
 
-It is called through ctypes: importing the bindings would cost a warm start more than all of this.
+The library is called through ctypes, because importing cuda-python's bindings would cost a warm
+process more time than this whole package does.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _P = c_void_p
+#: The parameter types of each function that warmjit calls. All return a status.
 PARAMETERS: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorName": [c_int, _P],
@@ -90,6 +92,7 @@ _OUT_OF_MEMORY, NOT_READY = 2, 600
 _WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
 _NEWER_DRIVER = "update the NVIDIA driver: CUDA 13 code needs release 580 or later."
 _ONLY_RECORD = "while a graph is recorded, only queue work, and on the graph's stream."
+#: The advice for each of the driver's errors, by its name without `CUDA_ERROR_`.
 _FIXES = {
     "NO_DEVICE": f"check CUDA_VISIBLE_DEVICES, or {_WITHOUT_GPU}",
     "STUB_LIBRARY": _WITHOUT_GPU,
@@ -107,7 +110,7 @@ _FIXES = {
 
 
 class _Functions(dict[str, Any]):
-    """Each is looked up when it is first used."""
+    """The library's functions by name. Each is looked up when it is first used."""
 
     def __init__(self, library: Any) -> None:
         self._library = library
@@ -124,34 +127,40 @@ class _Functions(dict[str, Any]):
 
 
 class Driver:
+    """The initialized driver library. Calls that need a context go through `PrimaryContext`."""
+
     def __init__(self, library: Any) -> None:
         self.functions = _Functions(library)
-        #: No other process can use it.
+        #: The process that initialized the driver. A forked child cannot use it.
         self.pid = os.getpid()
-        #: Our memory pools, by device.
+        #: warmjit's memory pool on each device, by index. The pools outlive a shutdown.
         self.pools: dict[int, int] = {}
         self.call("cuInit", 0)
 
     def has(self, name: str) -> bool:
+        """Whether this version of the driver has a function."""
         try:
             return bool(self.functions[name])
         except DeviceError:
             return False
 
     def call(self, name: str, *args: Any) -> None:
+        """Call a function, and raise `DeviceError` if it fails."""
         if status := self.functions[name](*args):
             raise self.error(name, status)
 
     def get(self, kind: Any, name: str, *args: Any) -> int:
-        """Call a function whose first parameter receives the result."""
+        """Call a function whose first parameter receives a ctypes `kind`, and return that."""
         result = kind()
         self.call(name, byref(result), *args)
         return int(result.value or 0)
 
     def address_of(self, name: str) -> int:
+        """Return the address of a function, so that the C extension can call it."""
         return ctypes.cast(self.functions[name], c_void_p).value or 0
 
     def error(self, name: str, status: int) -> DeviceError:
+        """Return the error, with advice, for a function that has failed with `status`."""
         code, text = (self._text(query, status) for query in ("cuGetErrorName", "cuGetErrorString"))
         usual = "check the GPU with nvidia-smi, and earlier kernels for faults."
         fix = _FIXES.get(code.removeprefix("CUDA_ERROR_"), usual)
@@ -166,6 +175,7 @@ class Driver:
 
 @functools.cache
 def driver() -> Driver:
+    """Return the process's one driver, loading it the first time, or raise `DeviceError`."""
     try:
         library = ctypes.CDLL(_LIBRARY)
     except OSError:

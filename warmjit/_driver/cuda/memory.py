@@ -1,4 +1,4 @@
-"""A CUDA device's memory, and the host's that it can reach."""
+"""Allocates a CUDA device's memory, and host memory that the device can reach."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from warmjit._driver.runtime.lifetimes import Handle
 if TYPE_CHECKING:
     from warmjit._driver.cuda.device import CudaDevice
 
-#: CUmemPoolProps: pinned, with no handle to export, on a device, and its number.
+#: The start of `CUmemPoolProps`: the allocation type (pinned), the types of handle to export
+#: (none), the location type (a device) and the device's index.
 _POOL_PROPERTIES = struct.Struct("4i72x")
 _RELEASE_THRESHOLD = 4
-#: At each wait, the driver returns what the pool has beyond this, for other libraries to use.
+#: At each wait, the driver releases the pool's idle memory beyond this, for other libraries.
 _KEPT_BYTES = 512 * 2**20
 _PORTABLE, _MAPPED = 1, 2
 _ON_DEVICE, _READ_WRITE = 1, 3
@@ -30,6 +31,8 @@ _pools_lock = _thread.RLock()
 
 
 class CudaAllocator:
+    """The allocator of one CUDA device. A failed device allocation is tried once more."""
+
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._context = device.context
@@ -38,6 +41,7 @@ class CudaAllocator:
         self._is_open_to_peers = False
 
     def pooled(self, size: int) -> Handle:
+        """Allocate in the default stream's order, from a memory pool where that is possible."""
         device, context = self._device, self._context
         # A recorded allocation would belong to the graph, and exist only while that runs.
         if not self.has_pools or device.recordings:
@@ -47,7 +51,7 @@ class CudaAllocator:
         return Handle(device, address, self._free_in_order, size, is_ordered=True)
 
     def plain(self, size: int) -> Handle:
-        """It is there at once, for every stream."""
+        """Allocate outside the pool, so that every stream can use the memory at once."""
         context = self._context
         address = self._allocate_or_retry(
             size, lambda: context.get(c_uint64, "cuMemAlloc_v2", size or 1)
@@ -55,12 +59,13 @@ class CudaAllocator:
         return Handle(self._device, address, functools.partial(context.call, "cuMemFree_v2"), size)
 
     def on_host(self, size: int) -> Handle:
-        """Pinned memory, which kernels can reach by the same address."""
+        """Allocate pinned host memory, which kernels can reach by the same address."""
         context = self._context
         address = context.get(c_void_p, "cuMemHostAlloc", size, _PORTABLE | _MAPPED)
         return Handle(self._device, address, functools.partial(context.call, "cuMemFreeHost"), size)
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
+        """Pin existing host memory, and keep `owner` alive until it is unpinned."""
         context = self._context
         context.call("cuMemHostRegister_v2", host, size, _PORTABLE)
 
@@ -70,7 +75,10 @@ class CudaAllocator:
         return Handle(self._device, host, unpin, size)
 
     def open_to_peers(self) -> None:
-        """A pool does not follow the access between GPUs that other libraries turn on."""
+        """Let every GPU that can be a peer reach the pool's memory.
+
+        The peer access that other libraries turn on does not apply to a memory pool.
+        """
         context, driver = self._context, self._context.driver
         if self._is_open_to_peers or not self._pool:
             return
@@ -83,7 +91,7 @@ class CudaAllocator:
                     context.call("cuMemPoolSetAccess", self._pool, access, 1)
 
     def trim(self) -> None:
-        """Returns to the driver what the pool has that is free."""
+        """Return the pool's idle memory to the driver."""
         context = self._context
         if (pool := context.driver.pools.get(context.index)) and not self._device.recordings:
             context.call("cuMemPoolTrimTo", pool, 0)
@@ -92,9 +100,10 @@ class CudaAllocator:
         self._context.call("cuMemFreeAsync", address, 0)
 
     def _find_pool(self) -> int:
-        """One of our own, since the default pool's settings are other libraries' too.
+        """Return warmjit's own memory pool, creating it the first time.
 
-        It outlives a shutdown: driver 580 can crash after one is destroyed with memory still out.
+        The default pool would not do, since other libraries share its settings. The pool outlives a
+        shutdown, because driver 580 can crash if one is destroyed while its memory is in use.
         """
         context, pools = self._context, self._context.driver.pools
         with _pools_lock:

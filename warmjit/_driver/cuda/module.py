@@ -20,9 +20,11 @@ from warmjit._program.kernel_manifests import CudaManifest
 if TYPE_CHECKING:
     from warmjit._driver.cuda.device import CudaDevice
 
+# The markers in the `extra` argument of `cuLaunchKernel`.
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for a function's attributes.
 _MAX_THREADS, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
+#: The fixed part of native/launch.c's `LaunchDescriptor`, and the functions that it starts with.
 _DESCRIPTOR = struct.Struct("6P5q")
 _DESCRIPTOR_CALLS = (
     "cuCtxGetCurrent",
@@ -30,11 +32,13 @@ _DESCRIPTOR_CALLS = (
     "cuCtxPopCurrent_v2",
     "cuLaunchKernel",
 )
-#: An indirect kernel's last parameters: its counts, and where it notes that they are too large.
+#: An indirect kernel's last two parameters: the addresses of its counts and of the overflow flag.
 _INDIRECT = struct.Struct("2P")
 
 
 class CudaModule(DeviceModule):
+    """A cubin that is loaded into one device."""
+
     def __init__(
         self, device: CudaDevice, cubin: bytes, manifest: CudaManifest, bounds: Sequence[int]
     ) -> None:
@@ -47,7 +51,7 @@ class CudaModule(DeviceModule):
         most = context.get(c_int, "cuFuncGetAttribute", _MAX_THREADS, self._function)
         self._max_threads = min([most, *bounds[:1]])
         self._shared_limit: int | None = None
-        #: How many blocks fit on the GPU at once, by their threads and shared memory.
+        #: How many blocks fit on the GPU at once, by a block's threads and bytes of shared memory.
         self._resident_limits: dict[tuple[int, int], int] = {}
         self.report = 0
         if manifest.faults:
@@ -56,6 +60,7 @@ class CudaModule(DeviceModule):
             )
 
     def launch_descriptor(self, geometry: Geometry) -> bytes:
+        """Return the functions, limits and parameter formats that C needs to launch this kernel."""
         manifest, context = self._manifest, self._context
         if geometry.shared_bytes or manifest.reserved_bytes:
             self._allow_shared(0)
@@ -73,6 +78,7 @@ class CudaModule(DeviceModule):
         return header + "".join(manifest.layout).encode()
 
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
+        """Check the geometry against the kernel's limits, and queue the kernel."""
         grid, threads = geometry.grid, math.prod(geometry.block)
         if threads > self._max_threads:
             what = f"a block has {threads} threads, but this kernel can have {self._max_threads}."
@@ -100,11 +106,13 @@ class CudaModule(DeviceModule):
 
     @functools.cached_property
     def _offsets(self) -> list[int]:
+        """The offset of each parameter within the packed bytes."""
         layout = self._manifest.layout
         ends = [struct.calcsize("".join(layout[: index + 1])) for index in range(len(layout))]
         return [end - struct.calcsize(part) for end, part in zip(ends, layout, strict=True)]
 
     def _allow_shared(self, size: int) -> None:
+        """Raise the kernel's limit on dynamic shared memory, and refuse a `size` past even that."""
         context, function = self._context, self._function
         if self._shared_limit is None:  # More than 48 KiB has to be asked for.
             static = context.get(c_int, "cuFuncGetAttribute", _STATIC_SHARED_BYTES, function)
@@ -123,7 +131,11 @@ class CudaModule(DeviceModule):
         return self._resident_limits[threads, shared]
 
     def _indirect_blocks(self, geometry: Geometry) -> int:
-        """For an indirect launch, the blocks that fit take the real ones in turn."""
+        """Return the number of blocks to launch for an indirect launch.
+
+        CUDA cannot read a grid from memory. So as many blocks as fit on the GPU are launched, and
+        they loop over the blocks that the counts ask for.
+        """
         threads = math.prod(geometry.block)
         shared = geometry.shared_bytes + self._manifest.reserved_bytes
         is_valid = threads <= self._max_threads and shared <= (self._shared_limit or 0)

@@ -1,4 +1,7 @@
-"""A kernel's arguments: their types, and what the kernel may assume about them."""
+"""Works out the types of a kernel's arguments, the guards that they fail, and their packed form.
+
+A launch applies `borrow`, `stage`, `token` and `flatten` to its arguments, in that order.
+"""
 
 from __future__ import annotations
 
@@ -21,32 +24,34 @@ from warmjit._program.assumptions import ALIGNMENT, HUGE, SMALL
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQefdFD"))
 _ON_HOST = (int, float, complex, list, np.ndarray, np.generic, type)
-# Past this much effort in telling two arrays apart, they are taken to overlap.
+# NumPy's limit on the work of telling two arrays apart. Past it, they are taken to overlap.
 _OVERLAP_WORK: Any = 10_000
 
 
 class ArrayArgument:
-    """An array as the kernel will see it."""
+    """An array argument, on the host or on a device, with the layout that the kernel will see."""
 
     def __init__(self, array: HostArray | DeviceView) -> None:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
-        #: The arrays, this one among them, that share memory. Their arguments share this list.
-        #: A list of the arguments would be a cycle, and keep the arrays alive after the launch.
+        #: The arrays that share memory with this one, and this one itself. Their arguments all
+        #: share this list. A list of the arguments would be a cycle, and keep the arrays alive
+        #: after the launch.
         self.group = [array]
+        #: The address on the device. For a host array it is 0 until the array has been uploaded.
         self.address = array.address if isinstance(array, DeviceView) else 0
-        #: Whether it is a host array whose items may overlap each other, and the kernel writes it.
+        #: Whether this is a host array that the kernel writes, and whose items may overlap.
         self.aliases_itself = False
 
     @property
     def keeps_layout(self) -> bool:
-        """Whether the kernel sees its own strides. Other host arrays are compacted on their way."""
+        """Whether the kernel sees the array's own strides, and not a compact copy's."""
         return len(self.group) > 1 or self.aliases_itself or isinstance(self.array, DeviceView)
 
     @property
     def loses_aliases(self) -> bool:
-        """Whether it is writable, and compacting it could separate items that share memory."""
+        """Whether the array is writable, and a compact copy could separate items that overlap."""
         array = self.array
         if not isinstance(array, np.ndarray) or array.flags.forc or self.keeps_layout:
             return False
@@ -54,7 +59,7 @@ class ArrayArgument:
 
     @property
     def contiguous(self) -> bool:
-        """Whether the kernel sees it in C order."""
+        """Whether the kernel sees the array in C order."""
         array = self.array
         if isinstance(array, DeviceView):
             return array.is_contiguous
@@ -62,20 +67,21 @@ class ArrayArgument:
 
     @property
     def strides(self) -> list[int]:
-        """In items."""
+        """The strides that the kernel sees, counted in items."""
         if self.contiguous:
             return [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         return [step // self.dtype.itemsize for step in self.array.strides]
 
     @property
     def aligned(self) -> bool:
+        """Whether the address that the kernel sees is a multiple of `ALIGNMENT`."""
         if not self.keeps_layout or isinstance(self.array, DeviceView):
             return self.address % ALIGNMENT == 0
         return (self.array.ctypes.data - origin(self.group)) % ALIGNMENT == 0
 
 
 class Example(ArrayArgument):
-    """An argument's type, without its memory."""
+    """An array argument that has a type but no memory, for compiling without a launch."""
 
     def __init__(self, dtype: np.dtype[Any], ndim: int, contiguous: bool) -> None:
         super().__init__(np.empty((0,) * ndim, dtype))
@@ -83,29 +89,33 @@ class Example(ArrayArgument):
 
     @property
     def contiguous(self) -> bool:
+        """Whether the type is that of an array in C order."""
         return self._contiguous
 
 
 def origin(group: Sequence[Any]) -> int:
-    """The host address that the start of the device copy of overlapping arrays stands for."""
+    """Return the host address at which the device copy of some overlapping arrays starts.
+
+    It is rounded down, so that the items of every array stay aligned on the device.
+    """
     low = min(byte_bounds(array)[0] for array in group)
     return low - low % max(map(_item_alignment, group))
 
 
 def _item_alignment(array: HostArray | DeviceView) -> int:
-    """What the address of each item must be a multiple of."""
+    """Return the number that the address of each item must be a multiple of."""
     return math.gcd(array.dtype.itemsize, 8)
 
 
 def source_of(kind: type) -> ArrayReader | None:
-    """How to read another library's GPU arrays, if that needs none of their protocols."""
+    """Return the reader for a foreign class of GPU arrays, if it has one. See `ArrayReader`."""
     from warmjit._driver.runtime import foreign
 
     return foreign.source_of(kind)
 
 
 def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
-    """`value`, with a DeviceView for each array in it that is on a GPU."""
+    """Return `value` with a `DeviceView` in place of each array in it that is on a GPU."""
     if isinstance(value, DeviceArrayBase):
         cast(Any, value)._device.check()
         return views.read(value, OWN_READER)
@@ -119,7 +129,7 @@ def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
 
 
 def device_of(named: Iterable[tuple[str, Any]]) -> int | None:
-    """The number of the GPU that the arrays are on, if any is on one."""
+    """Return the number of the GPU that the arrays are on, if any. Refuse two different GPUs."""
     found: dict[int, str] = {}
     for name, value in members(named):
         if isinstance(value, DeviceView) and value.device is not None:
@@ -131,7 +141,7 @@ def device_of(named: Iterable[tuple[str, Any]]) -> int | None:
 
 
 def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -> list[Any]:
-    """`args`, with each number converted to the type that the function's signature gives it."""
+    """Return `args` with each number converted to its type in the best declared signature."""
     given: list[signatures.Declared] = []
     for value in args:
         if isinstance(value, (np.ndarray, DeviceView)):
@@ -151,7 +161,11 @@ def as_declared(declared: Sequence[signatures.Signature], args: Sequence[Any]) -
 
 
 def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[Any]:
-    """`args`, with an ArrayArgument for each array that is not offered as a constant."""
+    """Return `args` with an `ArrayArgument` for each array, and with overlapping arrays grouped.
+
+    `constant` marks the arguments that are specialized by value, whose arrays stay as they are.
+    `single` stands for the option `floats="single"`, which narrows Python's floats.
+    """
     arrays: list[ArrayArgument] = []
     result = [
         (_single_constant(value) if single else value) if skip else _staged(value, single, arrays)
@@ -189,7 +203,10 @@ def _single_constant(value: Any) -> Any:
 
 
 def keep_aliases(named: Iterable[tuple[str, Any]], written: Collection[str]) -> bool:
-    """Marks the written host arrays that a compact copy cannot stand for. Tells if it found any."""
+    """Mark each written host array whose items overlap, and return whether there was one.
+
+    A marked array keeps its strides on the device, so that a write to one item reaches the others.
+    """
     found = False
     for name, value in members(named):
         if name in written and isinstance(value, ArrayArgument) and value.loses_aliases:
@@ -198,6 +215,7 @@ def keep_aliases(named: Iterable[tuple[str, Any]], written: Collection[str]) -> 
 
 
 def overlap(first: Any, second: Any) -> bool:
+    """Whether two arrays may share memory. On a device, only their address ranges are compared."""
     if isinstance(first, DeviceView) or isinstance(second, DeviceView):
         return type(first) is type(second) and first.could_overlap(second)
     try:
@@ -209,7 +227,7 @@ def overlap(first: Any, second: Any) -> bool:
 def members(
     named: Iterable[tuple[str, Any]], depth: int = constants.MAX_DEPTH
 ) -> Iterator[tuple[str, Any]]:
-    """The arguments, with the items of each tuple in its place under names such as `pair[0]`."""
+    """Yield each argument with its name, and a tuple's items under names such as `pair[0]`."""
     for name, value in named:
         if not isinstance(value, (tuple, list)):
             yield name, value
@@ -218,7 +236,10 @@ def members(
 
 
 def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
-    """The assumptions that do not hold. `threads` counts those along the grid's longest axis."""
+    """Return the guards that these staged arguments fail, as texts from `assumptions`.
+
+    `threads` is the number of threads along the grid's longest axis.
+    """
     found = [assumptions.SIZES_ARE_SMALL] if threads >= SMALL else []
     shared: list[tuple[str, ArrayArgument]] = []
     for name, value in members(named):
@@ -241,6 +262,7 @@ def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
 
 
 def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
+    """Return a cheap, hashable stand-in for a staged argument's type, or raise `Refusal`."""
     if isinstance(value, ArrayArgument):
         _check_array(value)
         return value.dtype, len(value.shape), value.contiguous
@@ -261,6 +283,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
 
 
 def describe(value: Any) -> tuple[Any, str]:
+    """Return a staged argument's type twice: as its identity for the key, and as a name to show."""
     if isinstance(value, tuple):
         return arguments.describe_tuple(value, describe)
     name = str(token(value))
@@ -270,6 +293,7 @@ def describe(value: Any) -> tuple[Any, str]:
 
 
 def stand_in(value: Any) -> Any:
+    """Return a value of the same type as a staged argument, which keeps no array alive."""
     if isinstance(value, tuple):
         return constants.map_items(value, stand_in)
     is_array = isinstance(value, ArrayArgument)
@@ -281,6 +305,7 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
 
 
 def _check_array(argument: ArrayArgument) -> None:
+    """Raise `Refusal` if no kernel can take this array."""
     array, dtype = argument.array, argument.dtype
     if not (_is_number(dtype) or (dtype.names and dtype.itemsize and not dtype.hasobject)):
         fix = (
@@ -311,11 +336,15 @@ def _is_misaligned(argument: ArrayArgument, address: int) -> bool:
 
 
 def is_half(value: Any) -> bool:
+    """Whether a value is a float16 or bfloat16 scalar, which a kernel takes as its bits."""
     return isinstance(value, np.generic) and value.itemsize == 2 and value.dtype.kind not in "iu"
 
 
 def flatten(value: Any) -> list[Any]:
-    """The plain kernel parameters for one argument."""
+    """Return the numbers that the compiled kernel takes for a staged argument, or a list of them.
+
+    An array gives its address, extents and strides, without the last stride if it is in C order.
+    """
     if isinstance(value, ArrayArgument):
         return [value.address, *value.shape, *value.strides[: -1 if value.contiguous else None]]
     if isinstance(value, (tuple, list)):

@@ -1,4 +1,4 @@
-"""The host arrays and lists that arenas keep on a device, and their places in launches."""
+"""Substitutes an arena's device arrays for the host arrays and lists that are bound to them."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ from warmjit._driver.runtime.arguments import overlap
 from warmjit._driver.runtime.views import interleaves
 from warmjit._program import constants
 
-#: By the `id` of what is bound. All threads see all of them.
+#: The bindings of all arenas and threads, by the `id` of the host array or list.
 BOUND: dict[int, Binding] = {}
 
 
 class Binding:
+    """A host array or list in an arena, together with the device array that stands for it."""
+
     def __init__(self, host: Any, array: Any) -> None:
-        """`array` is the device array that stands for `host`."""
         self.host = host
         self.array = array
-        #: Whether the device's contents are newer than the host's.
+        #: Whether a kernel has written to the device array since the last upload or download.
         self.is_device_newer = False
         self._layout = _layout(host)
         #: Whether items that share memory on the host are separate on the device.
@@ -30,6 +31,7 @@ class Binding:
         )
 
     def check(self) -> None:
+        """Raise `Refusal` if the host object's length, layout or dtype has changed."""
         host, array = self.host, self.array
         if _layout(host) != self._layout:
             is_list = isinstance(host, list)
@@ -40,6 +42,7 @@ class Binding:
 
     @property
     def is_writable(self) -> bool:
+        """Whether what a kernel writes to the device array can be downloaded faithfully."""
         host = self.host
         return isinstance(host, list) or bool(host.flags.writeable and not self._loses_aliases)
 
@@ -49,6 +52,7 @@ def _layout(host: Any) -> Any:
 
 
 def overlapping(array: np.ndarray[Any, Any]) -> Binding | None:
+    """Return a binding whose host array shares memory with `array`, if there is one."""
     arrays = (each for each in [*BOUND.values()] if not isinstance(each.host, list))
     return next((each for each in arrays if overlap(each.host, array)), None)
 
@@ -56,7 +60,10 @@ def overlapping(array: np.ndarray[Any, Any]) -> Binding | None:
 def resident(
     name: str, value: Any, used: dict[str, Binding], depth: int = constants.MAX_DEPTH
 ) -> Any:
-    """`value`, with device arrays for what is bound. Those bindings are added to `used`."""
+    """Return `value` with a device array in place of each bound object, or view of one, in it.
+
+    Each such binding is added to `used`, under `name` or a name such as `name[0]`.
+    """
     if depth and isinstance(value, tuple) and constants.is_tuple_class(type(value)):
         names = (f"{name}[{index}]" for index in range(len(value)))
         return constants.map_items(value, lambda each: resident(next(names), each, used, depth - 1))
@@ -78,6 +85,7 @@ def resident(
 
 
 def _device_part(binding: Binding, value: Any, view: np.ndarray[Any, Any]) -> Any:
+    """Return the view of a binding's device array that matches a view of its host array."""
     (low, high), (start, end) = byte_bounds(view), byte_bounds(binding.host)
     if not binding.host.flags.forc or low < start or high > end or hasattr(type(value), "mask"):
         what = "it shares memory with an array that an arena holds, whose host copy may be stale."

@@ -1,4 +1,4 @@
-"""The device copies that host arrays stand for during a launch."""
+"""Copies a launch's host arrays to the device, and its results back."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ class DeviceCopy:
     def __init__(
         self, group: list[ArrayArgument], device: Device, lease: PoolLease, stream: int | None
     ) -> None:
-        """With no stream, the upload waits for earlier work."""
+        """Upload the arrays, and give each argument its address on the device.
+
+        With no stream, the upload waits for earlier work.
+        """
         self._group = group
         self._device = device
-        # Views of our own, which stay as they are whatever is done to the arrays' attributes.
+        # These views are private, so they keep their layout if the caller reshapes the arrays.
         self._hosts = arrays = [np.asarray(member.array)[...] for member in group]
         keeps_layout = group[0].keeps_layout
         if not keeps_layout:
@@ -42,10 +45,14 @@ class DeviceCopy:
             member.address = address + offset
 
     def is_any_written(self, written: Collection[ArrayArgument]) -> bool:
+        """Whether this copy has items and holds one of the written arguments."""
         return bool(self._size) and any(member in written for member in self._group)
 
     def write_back(self, written: Collection[ArrayArgument]) -> None:
-        """The kernel has ended. Raises Refusal."""
+        """Download the written arrays into their host memory, once the kernel has ended.
+
+        A list whose length has changed meanwhile raises `Refusal`.
+        """
         chosen = [index for index, member in enumerate(self._group) if member in written]
         first = self._hosts[0]
         if len(self._group) == 1 and first.flags.forc:

@@ -37,11 +37,12 @@ if TYPE_CHECKING:
 
 #: The name of each back end, and how messages spell it.
 TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
-#: One number tells all devices apart. A CUDA device's is its index, as other libraries give it.
+#: A device's number is its index plus this, and is unique among all back ends. A CUDA device's
+#: number equals its index, which is how other libraries name it.
 FIRST_NUMBERS = {"cuda": 0, "vulkan": 2**16}
 #: The advice in every error about a lack of device memory.
 FIX_MEMORY = "drop device arrays that you no longer need, or use smaller ones."
-#: The seconds that a wait gives another thread to end its recording.
+#: The seconds that `synchronize` waits for another thread to end its recording.
 _RECORDING_TIMEOUT = 10
 
 
@@ -247,21 +248,25 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
     def __init__(self, index: int) -> None:
         self.index = index
         self.number = FIRST_NUMBERS[self.backend] + index
+        #: The only process that can use the device.
         self.pid = os.getpid()
         self.is_open = True
-        #: Whether it has had work, and whether of another library too.
+        #: Whether the device has been started, and whether it has shared arrays with another
+        #: library.
         self.is_used = self.has_guests = False
-        #: Whether it has had a stream besides the default one.
+        #: Whether the device has ever had a stream that can run beside the default one.
         self.has_streams = False
-        #: How many graphs are being recorded. It changes only under `quiet`, which is also held
-        #: for whatever would spoil a recording.
+        #: How many recordings are in progress. It changes only under `recording_lock`. That lock is
+        #: also held around every call that would invalidate a recording.
         self.recordings = 0
         self.recording_lock = _thread.allocate_lock()
+        #: All loaded code, which stays until the device is closed.
         self.modules: list[DeviceModule] = []
         self.lifetimes = Lifetimes(self)
         self.pool = Pool(self)
 
     def check(self) -> None:
+        """Raise `DeviceError` if the device is closed, or if this process is a forked child."""
         if os.getpid() != self.pid:
             what = "this process was forked from one that had used the GPU, and cannot use it."
             raise self.error(what, 'start workers with the "spawn" method.')
@@ -270,14 +275,16 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
             raise self.error(what, "make it again.")
 
     def error(self, what: str, fix: str) -> DeviceError:
+        """Return a `DeviceError` whose message names the back end."""
         return DeviceError(message(TITLES[self.backend], what, fix))
 
     def grid_limit_error(self, limits: Sequence[int]) -> DeviceError:
+        """Return the error for an indirect launch whose counts exceeded `limits`."""
         what = f"an earlier indirect launch did not run: its counts were past {tuple(limits)}."
         return self.error(what, "clamp them in the kernel that writes them.")
 
     def synchronize(self) -> None:
-        """Wait for all work, of other libraries too."""
+        """Wait for all work, that of other libraries too, and free what has been dropped."""
         self.check()
         deadline = time.monotonic() + _RECORDING_TIMEOUT
         while not self._try_to_wait():
@@ -288,7 +295,11 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
         self.lifetimes.free_dropped()
 
     def _try_to_wait(self) -> bool:
-        """Waiting for the whole device would spoil a recording."""
+        """Wait for all work and return True, unless that must be put off until a recording ends.
+
+        Waiting for the whole device would invalidate a recording. Waiting for the default stream
+        does not, and covers all work as long as no other library is involved.
+        """
         with self.recording_lock:
             if not self.recordings:
                 self.wait_for_all()
@@ -299,7 +310,7 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
         return True
 
     def close(self) -> None:
-        """Free all that is ours, once its work is done."""
+        """Wait for all work, and then free everything that is not shared with another library."""
         try:
             if self.is_used:
                 self.synchronize()
@@ -310,31 +321,34 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
             self.is_open = False
 
     def free_idle_memory(self) -> None:
-        """Free all that is idle, for an allocation that has failed."""
+        """Free all memory that nothing uses, so that a failed allocation can be tried again."""
         self.pool.clear()
         if not self.recordings:
             self.synchronize()
-            self.pool.clear()  # Finished jobs have returned theirs.
+            # Jobs that have just finished have returned their memory to the pool.
+            self.pool.clear()
             self.synchronize()
 
     def order_streams(self, first: int, then: int) -> None:
-        """Later work on the stream `then` waits for all that the stream `first` has now."""
+        """Make later work on the stream `then` wait for all that `first` has queued so far."""
         lease = PoolLease(self.pool)
         event = lease.take("event").value
         self.record_event(event, first)
         self.stream_wait_event(event, then)
-        lease.give_back()  # The wait is for what the event held just now.
+        lease.give_back()  # The queued wait is not affected if the event is recorded again.
 
     def new_pool_item(self, kind: str, size: int) -> Handle:
-        """Something for the pool."""
+        """Make a "memory" or "event" item for the pool. A driver may add kinds of its own."""
         return self.allocate(size) if kind == "memory" else self.new_event(is_timed=False)
 
 
 def missing_device_error(backend: str, index: object, count: int) -> DeviceError:
+    """Return the error for an index that none of a back end's `count` devices has."""
     what = f"there is no GPU {index!r} on {TITLES[backend]}, which has {count}."
     return DeviceError(message(TITLES[backend], what, f"choose one from 0 to {count - 1}."))
 
 
 def label_of(number: int) -> str:
+    """Return how messages name the device with this number."""
     first = FIRST_NUMBERS["vulkan"]
     return f"Vulkan GPU {number - first}" if number >= first else f"GPU {number}"

@@ -1,4 +1,4 @@
-"""The devices that are open, and the choice among them."""
+"""Opens devices, and keeps track of which one the process and each thread have chosen."""
 
 from __future__ import annotations
 
@@ -12,26 +12,30 @@ from warmjit._base.imports import import_whole
 from warmjit._base.native import extension
 from warmjit._driver.runtime.device import FIRST_NUMBERS, Device
 
+#: A back end's name and a device's index.
 Choice = tuple[str, int]
 
 _lock = _thread.RLock()
+#: The open devices, by number.
 _open: dict[int, Device] = {}
+#: What the main thread has chosen, for all threads that have no choice of their own.
 _default: Choice | None = None
 _thread_state = _thread._local()
-#: The back end that was found to work, when nothing had named one.
+#: The back end that was found to work when nothing had named one.
 _found: str | None = None
 #: The back ends that this process's kernels have named as their targets.
 TARGETED: set[str | None] = set()
 
 if extension and hasattr(os, "register_at_fork"):
-    # The extension then leaves a child's launches to Python, which refuses them.
+    # In a new epoch, the C extension leaves a child's launches to Python, which refuses them.
     os.register_at_fork(after_in_child=extension.next_epoch)
 
 
 def at(backend: str, index: int = 0) -> Device:
+    """Return a back end's device by its index, opening it the first time."""
     number = FIRST_NUMBERS[backend] + index
     if number not in _open:
-        # The drivers build on this package, and Vulkan's is slow to import.
+        # A driver is found by its name, and imported only when needed: Vulkan's is slow to import.
         driver = import_whole(f"warmjit._driver.{backend}.device")
         with _lock:
             _open[number] = _open.get(number) or driver.open_device(index)
@@ -39,26 +43,33 @@ def at(backend: str, index: int = 0) -> Device:
 
 
 def numbered(number: int) -> Device:
+    """Return the device with this `Device.number`, opening it the first time."""
     first = FIRST_NUMBERS["vulkan"]
     return at("vulkan", number - first) if number >= first else at("cuda", number)
 
 
 def opened() -> list[Device]:
+    """Return the devices that are open."""
     return [*_open.values()]
 
 
 def chosen() -> Choice | None:
+    """Return the choice of this thread, or else of the process, or else of the settings, if any."""
     return getattr(_thread_state, "choice", None) or _default or settings.current().gpu
 
 
 def backend(required: str | None) -> str | None:
-    """The back end that work would go to, as far as that is known without opening a device."""
+    """Return the back end that work would go to, if that is known without opening a device."""
     choice = chosen()
     return required or (choice[0] if choice else _found)
 
 
 def current(backend: str | None = None) -> Device:
-    """Where new arrays go, and kernels that have none on a device."""
+    """Return the device for new arrays, and for kernels that have no array on a device.
+
+    It is the chosen device, unless `backend` asks for another back end. With no choice at all, it
+    is the first device of CUDA if that works, and otherwise of Vulkan.
+    """
     global _found
     choice = chosen()
     if choice and backend in (None, choice[0]):
@@ -79,7 +90,7 @@ def current(backend: str | None = None) -> Device:
 
 
 def choose(choice: Choice, for_process: bool) -> Callable[[], None]:
-    """Gives what takes the choice back."""
+    """Choose a device for the process or this thread. Return a function that undoes the choice."""
     global _default
     if for_process:
         before, _default = _default, choice
@@ -95,7 +106,7 @@ def _set_default(choice: Choice | None) -> None:
 
 
 def close_all() -> None:
-    """A device's failure is raised once all are closed."""
+    """Close every device. If one fails, the others are closed before its error is raised."""
     with _lock:
         closing, failure = opened(), None
         for device in closing:

@@ -13,14 +13,18 @@ import numpy as np
 from warmjit._base.errors import Refusal
 from warmjit._driver.runtime.views import DEFAULT_STREAM, LEGACY_STREAM, DeviceView, bfloat16_dtype
 
+#: DLPack's numbers for the kinds of device.
 CPU, CUDA, VULKAN, CUDA_MANAGED = 1, 2, 7, 13
+#: NumPy's letter for each of DLPack's type codes.
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _BFLOAT = 4
-# Writes to a copy would be lost.
+# DLPack's flags. A copy counts as read-only too, since writes to it would be lost.
 _READ_ONLY, _IS_COPY = 1, 2
 
 
 class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
     _fields_ = (
         ("data", c_uint64),
         ("device_type", c_int32),
@@ -36,6 +40,8 @@ class _Tensor(ctypes.Structure):
 
 
 class _Versioned(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("version", c_uint32 * 2),
         ("manager_and_deleter", c_uint64 * 2),
@@ -44,7 +50,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-# Prototypes of our own, since other libraries set the types of those in `ctypes.pythonapi`.
+# These prototypes are private, since other libraries change those in `ctypes.pythonapi`.
 _is_valid, _pointer = (
     ctypes.PYFUNCTYPE(result, ctypes.py_object, c_char_p)((name, ctypes.pythonapi))
     for result, name in ((c_int32, "PyCapsule_IsValid"), (c_uint64, "PyCapsule_GetPointer"))
@@ -52,7 +58,7 @@ _is_valid, _pointer = (
 
 
 def _open(capsule: object) -> tuple[_Tensor, c_uint64]:
-    """Its tensor and its flags, which live only as long as it does."""
+    """Return a capsule's tensor and flags, which are valid only as long as the capsule lives."""
     if _is_valid(capsule, b"dltensor"):
         return _Tensor.from_address(_pointer(capsule, b"dltensor")), c_uint64()
     if _is_valid(capsule, b"dltensor_versioned"):
@@ -63,10 +69,10 @@ def _open(capsule: object) -> tuple[_Tensor, c_uint64]:
 
 
 def borrow(value: Any, writable: bool) -> DeviceView:
-    """The producer makes the default stream wait for the data."""
+    """Return a view of a foreign array. Its library makes the default stream wait for the data."""
     try:
         capsule = value.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0), copy=False)
-    except TypeError:  # It predates DLPack 1.
+    except TypeError:  # The library predates DLPack 1.
         capsule = value.__dlpack__(stream=LEGACY_STREAM)
     tensor, flags = _open(capsule)
     dtype, shape = _dtype(tensor), tuple(tensor.shape[: tensor.ndim])
@@ -90,10 +96,11 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
 
 
 def export(array: Any, max_version: tuple[int, int] | None, is_copy: bool) -> Any:
-    """A capsule for a DeviceView or a host array.
+    """Return a capsule for a `DeviceView` or a host array.
 
-    NumPy makes it, for an array that it never reads, and then the rest is written in. That gives it
-    a destructor in C, which is safe in any thread and while Python exits.
+    NumPy makes the capsule, from a placeholder array that it never reads, and the device and dtype
+    are then overwritten. That way the capsule has a destructor in C, which is safe in any thread
+    and while Python exits.
     """
     is_on_device, is_bfloat = isinstance(array, DeviceView), array.dtype.name == "bfloat16"
     interface = {

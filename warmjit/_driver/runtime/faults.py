@@ -15,7 +15,7 @@ from warmjit._program.kernel_manifests import CUT_LOOP
 from warmjit._program.program import Program
 
 
-class _Report(ctypes.Structure):
+class _FaultReport(ctypes.Structure):
     """What a kernel writes about its first fault."""
 
     _fields_ = (
@@ -28,17 +28,19 @@ class _Report(ctypes.Structure):
     )
 
 
-REPORT_BYTES = ctypes.sizeof(_Report)
+REPORT_BYTES = ctypes.sizeof(_FaultReport)
 
 
 class FaultReader:
+    """A reader of one kernel's fault reports, which knows the source line of each fault."""
+
     def __init__(self, program: Program, sites: Sequence[Any]) -> None:
         self._program = program
         self._sites = sites
 
     def read(self, device: Device, address: int) -> BaseException | None:
-        """What the report of a launch that has ended stands for."""
-        report = _Report()
+        """Download the report of a finished launch, and return its exception if it has one."""
+        report = _FaultReport()
         device.download_now(ctypes.addressof(report), address, REPORT_BYTES)
         if report.site == CUT_LOOP:
             name = device.capabilities()["name"]
@@ -53,7 +55,7 @@ class FaultReader:
             return DeviceError(message(self._program.root.function.where, what, fix))
         return self._exception(report) if report.site else None
 
-    def _exception(self, report: _Report) -> BaseException:
+    def _exception(self, report: _FaultReport) -> BaseException:
         snapshot, ordinal, kind, text = self._sites[report.site - 1]
         code = self._program.snapshots[snapshot].code
         lines = bytecode.lines(code)
@@ -67,7 +69,7 @@ class FaultReader:
         else:
             module, name = kind
             exception = getattr(sys.modules[module], name)
-        # Without `__init__`, since a class of the user's may ask for other arguments.
+        # `__init__` is skipped, since a user's class may require other arguments.
         made: BaseException = exception.__new__(exception, text.rstrip())
         made.args = (text.rstrip(),)
         return made

@@ -1,4 +1,4 @@
-"""Borrows the GPU arrays of other libraries, without a copy."""
+"""Makes device views of foreign arrays, which are the GPU arrays of other libraries."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from warmjit._driver.runtime.views import (
 
 
 def source_of(kind: type) -> ArrayReader | None:
-    """PyTorch's and CuPy's arrays are read directly: their protocols cost more than a launch."""
+    """Return the reader for a class of PyTorch's or CuPy's arrays, or None for any other class.
+
+    Their attributes are read directly, because their protocols would cost more than a launch.
+    """
     for module, name, make in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
         library = sys.modules.get(module)
         if issubclass(kind, getattr(library, name, ())):
@@ -30,7 +33,7 @@ def source_of(kind: type) -> ArrayReader | None:
 
 
 def borrow(value: Any) -> DeviceView | None:
-    """None for a value that does not claim to be an array."""
+    """Return a view of a foreign array, or None if the value does not claim to be an array."""
     try:
         source = source_of(type(value))
         return views.read(value, source) if source else _by_protocol(value)
@@ -42,6 +45,7 @@ def borrow(value: Any) -> DeviceView | None:
 
 
 def _by_protocol(value: Any) -> DeviceView | None:
+    """Read an array through DLPack or the CUDA array interface, whichever orders work better."""
     has_dlpack = hasattr(value, "__dlpack__")
     if has_dlpack and value.__dlpack_device__()[0] not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise NotOnGpu(value)
@@ -51,7 +55,8 @@ def _by_protocol(value: Any) -> DeviceView | None:
         if not has_dlpack and not isinstance(error, AttributeError):
             raise
         interface = None
-    # Only the interface names a stream, and only DLPack makes the producer prepare for ours.
+    # The interface is used if it names a stream. Otherwise DLPack is better, because it has the
+    # owner order its work before the default stream.
     if has_dlpack and not (interface and interface.get("stream")):
         # JAX's arrays are immutable, but its capsules do not say so.
         is_jax = type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
@@ -75,7 +80,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
     index = None
     if address and 0 not in shape:
         index = cast(Any, devices.at("cuda")).index_of(address)
-        if stream is None:  # The data could be on its way in any stream.
+        if stream is None:  # Any stream could still be writing the data.
             recordings.refuse_during(None, "take an array that names no stream")
             devices.at("cuda", index).has_guests = True
             devices.at("cuda", index).synchronize()
@@ -86,7 +91,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
 
 @functools.cache
 def _cupy(cupy: Any) -> ArrayReader:
-    # The public attributes make tuples of these lists.
+    # The private attributes are faster: the public ones convert these lists to tuples.
     layout = [f"_{n}" if hasattr(cupy.ndarray, f"_{n}") else n for n in ("shape", "strides")]
     view = operator.attrgetter("data.ptr", *layout, "dtype", "data.device_id")
     current = cupy.cuda.get_current_stream

@@ -1,4 +1,4 @@
-"""What stands between the brackets of `kernel[grid, block, stream, shared_bytes]`."""
+"""Checks the geometry of a launch: the subscript in `kernel[grid, block, stream, shared_bytes]`."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from warmjit._driver.runtime.streams import Stream, as_stream
 from warmjit._program.architectures import MAX_THREADS
 from warmjit._program.assumptions import ALIGNMENT, SMALL
 
-# The same on every GPU that CUDA 13 supports.
+# These limits are the same on every GPU that CUDA 13 supports.
 MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
-#: By the last axis that is used. They do not depend on the size, so that Vulkan compiles once.
+#: The default blocks for one, two and three axes. They do not depend on the number of threads,
+#: because Vulkan compiles a kernel once for each block.
 _BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 _USAGE = "write kernel[blocks, threads](...), each an integer or a tuple of up to three."
 #: The `Limits` of native/native.h.
@@ -24,24 +25,28 @@ LIMITS = struct.pack("9q", SMALL, ALIGNMENT, *MAX_GRID, *_MAX_BLOCK, MAX_THREADS
 
 
 class Geometry(NamedTuple):
+    """A checked launch configuration. `grid` and `block` have three extents each."""
+
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int = 0
     stream: Stream | None = None
-    #: Whether the real grid is in the device's memory.
+    #: Whether the grid is read from device memory, so that `grid` is only a placeholder.
     is_indirect: bool = False
 
     @property
     def form(self) -> int:
-        """A number for all that can decide which code runs. It is never 0."""
+        """The fields that can decide which code runs, packed into a number that is never 0."""
         x, y, z = self.block
         return (((self.shared_bytes << 11 | x) << 11 | y) << 7 | z) << 1 | self.is_indirect
 
 
 def geometry_of(request: Any) -> Geometry:
+    """Return the geometry for a kernel's subscript, or raise `Refusal`."""
     if type(request) is tuple:
         kinds = {type(n) for part in request for n in (part if type(part) is tuple else (part,))}
-        # A float would find the result for an equal integer, and a stream would be kept alive.
+        # Only integers are cached. A float would find the result of an equal integer, and the cache
+        # would keep a stream alive.
         if kinds <= {int, type(None)}:
             return _of_integers(request)
     return _checked(request)
@@ -73,7 +78,10 @@ _of_integers = functools.lru_cache(256)(_checked)
 
 
 def covering(threads: Any, block: Any, most: int, stream: Any, shared: Any) -> Geometry:
-    """At least `threads` along each axis. With no `block`, it is one of at most `most` threads."""
+    """Return a geometry with at least `threads` threads along each axis.
+
+    If `block` is None, a default block of at most `most` threads is used.
+    """
     extents = _shape("number of threads", threads, 0, (2**63,) * 3)
     if block is None:
         block = [*_BLOCKS[max((n for n in (1, 2) if extents[n] != 1), default=0)]]
@@ -88,6 +96,7 @@ def covering(threads: Any, block: Any, most: int, stream: Any, shared: Any) -> G
 
 
 def _shape(role: str, given: Any, least: int, limits: tuple[int, ...]) -> tuple[int, ...]:
+    """Return `given` as three checked extents. `role` names it in errors."""
     try:
         extents = [*map(operator.index, given if isinstance(given, (tuple, list)) else [given])]
     except TypeError:

@@ -1,4 +1,4 @@
-"""What a kernel's annotations ask of its arguments. Those that say nothing we know are ignored."""
+"""Checks and converts a kernel's arguments by its annotations. Unknown annotations are ignored."""
 
 from __future__ import annotations
 
@@ -14,16 +14,19 @@ from warmjit._driver.runtime.lists import Converter
 from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import constants
 
-#: For each of NumPy's kinds of number, those that it can be made from.
+#: For each of NumPy's kinds of number, the kinds that may be converted to it.
 _CONVERTIBLE_FROM = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 class Wanted(NamedTuple):
+    """What the annotation of one parameter, or of one item of a tuple, asks for."""
+
     form: Literal["number", "list", "array", "tuple"]
     #: The class of the number or of the items, if it is given.
     item: type | None = None
     ndim: int | None = None
+    #: For a tuple, what each item must be.
     parts: tuple[Wanted | None, ...] = ()
     may_be_none: bool = False
 
@@ -40,12 +43,14 @@ class Wanted(NamedTuple):
 
 
 def read(py_func: types.FunctionType, defaults: Mapping[str, Any]) -> dict[str, Wanted]:
+    """Return what a function's annotations ask for, by parameter. A default of None allows None."""
     found = {}
     for name, hint in py_func.__annotations__.items():
         try:
             holder = types.SimpleNamespace(__annotations__={name: hint})
             wanted = _parse(typing.get_type_hints(holder, py_func.__globals__)[name])
-        except Exception:  # It can name what only a type checker imports, or be any expression.
+        # An annotation can be any expression, or name what only a type checker imports.
+        except Exception:
             continue
         if wanted and name != "return":
             is_optional = wanted.may_be_none or defaults.get(name, ...) is None
@@ -65,7 +70,8 @@ def _parse(hint: Any) -> Wanted | None:
         return Wanted("list", args[0], 1) if args and _kind(args[0]) in [*"biuf"] else None
     if origin is tuple:
         return Wanted("tuple", parts=tuple(map(_parse, args))) if args and ... not in args else None
-    if getattr(origin, "__name__", "") == "NDArray":  # An alias, where it is not written out.
+    # In some versions of NumPy, this alias is not expanded.
+    if getattr(origin, "__name__", "") == "NDArray":
         return Wanted("array", args[0] if args and _kind(args[0]) else None)
     if origin is not np.ndarray:
         return None
@@ -75,7 +81,7 @@ def _parse(hint: Any) -> Wanted | None:
 
 
 def _kind(item: Any) -> str | None:
-    """NumPy's letter for a class of numbers."""
+    """Return NumPy's letter for a class of numbers, or None for anything else."""
     if not isinstance(item, type):
         return None
     if item in _PYTHON_KINDS:
@@ -84,7 +90,7 @@ def _kind(item: Any) -> str | None:
 
 
 def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> Any:
-    """`value`, converted where the annotation allows for it."""
+    """Return `value` converted as its annotation asks, or raise `Refusal` if it does not match."""
     if wanted is None or (value is None and wanted.may_be_none):
         return value
     if wanted.form == "number":
@@ -150,7 +156,7 @@ def _mismatch(wanted: Wanted, value: Any) -> Refusal:
 
 
 def example(wanted: Wanted | None, single: bool) -> Any:
-    """An argument that the annotation describes. None if it says too little."""
+    """Return an argument that matches an annotation, or None if the annotation says too little."""
     if wanted and wanted.form == "tuple":
         parts = tuple(example(part, single) for part in wanted.parts)
         return None if any(part is None for part in parts) else parts

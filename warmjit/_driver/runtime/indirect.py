@@ -1,4 +1,4 @@
-"""Where an indirect launch finds its grid."""
+"""Checks the counts of an indirect launch, which are three numbers on the device: its grid."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ from warmjit._driver.runtime.launch import COUNTS_BYTES, Launch, LoadedKernel
 from warmjit._driver.runtime.views import DeviceView
 
 _FIX = "pass one device array of uint32, which holds the blocks along x, y and z."
-#: It is no parameter's name.
+#: The key of the counts among a launch's bindings. No parameter can have this name.
 _NAME = "the counts"
 
 
 def source(given: Any, offset: Any, used: dict[str, Binding]) -> DeviceView:
-    """The three counts. If an arena holds their array, it is added to `used`."""
+    """Return a view of the three counts at byte `offset` of an array, or raise `Refusal`.
+
+    If an arena holds the array, its binding is added to `used`.
+    """
     counts = arguments.borrow(bindings.resident(_NAME, given, used) if bindings.BOUND else given)
     items = counts if isinstance(counts, (tuple, list)) else [offset]
     if any(isinstance(arguments.borrow(item), DeviceView) for item in items):
@@ -45,6 +48,7 @@ def source(given: Any, offset: Any, used: dict[str, Binding]) -> DeviceView:
 
 
 def attach(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> None:
+    """Make a launch take its grid from `counts`, which must be on the kernel's device."""
     device = kernel.device
     if not counts.is_borrowed:
         cast(Any, counts.owner)._device.check()
@@ -61,11 +65,11 @@ def attach(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> None:
 
 
 def _may_be_argument(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> bool:
-    """A kernel often resets the counter that it was launched by."""
+    """Whether the kernel may be given the memory of its counts, which it often resets."""
     if launch.hosts or counts.is_borrowed:
         return True
     memory = cast(Any, counts.owner)._memory
     low, high = memory.value, memory.value + memory.size
-    # A number that is no address can only cause a needless copy.
+    # All parameters are compared. One that is not an address can only cause a needless copy.
     numbers = kernel.launcher.parameters.unpack(launch.packed)
     return any(low <= number < high for number in numbers)

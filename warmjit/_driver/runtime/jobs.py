@@ -1,4 +1,4 @@
-"""A launch that is under way."""
+"""The handle by which a program waits for one launch and gets its results."""
 
 from __future__ import annotations
 
@@ -12,14 +12,19 @@ from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.pool import EVENT, PoolLease
 
+#: The download of one host array, or of several that overlap.
 Step = Callable[[], None]
 
 
 class Job:
-    """What `kernel.launch` gives. One that is dropped still runs, but writes nothing back."""
+    """A launch in progress, as `kernel.launch` returns it.
+
+    Call `join` to wait for it and get its results. A job that is dropped still runs, but writes
+    nothing back to host arrays and lists.
+    """
 
     def __init__(self, is_recorded: bool = False) -> None:
-        """A job that has nothing to wait for."""
+        """Make a job that has nothing to wait for, until `_track` gives it some work."""
         self._device: Device | None = None
         self._is_recorded = is_recorded
         self._error: BaseException | None = None
@@ -34,7 +39,11 @@ class Job:
         check: Callable[[], BaseException | None] | None,
         downloads: Sequence[Step],
     ) -> None:
-        """Stand for the work that `stream` has now. `check` gives the kernel's fault."""
+        """Make this job stand for the work that `stream` has queued so far.
+
+        `check` returns the kernel's fault. If the job is dropped, `lease` and `kept` are still held
+        until that work is done.
+        """
         self._event = event = device.pool.take(EVENT)
         device.record_event(event.value, stream)
         self._device, self._lease, self._check, self._downloads = device, lease, check, [*downloads]
@@ -44,7 +53,7 @@ class Job:
         self._dropped.atexit = False
 
     def done(self) -> bool:
-        """Whether the kernel has ended, so that `join` would not wait for it."""
+        """Whether the kernel has ended, so that `join` would not wait for it. This never blocks."""
         self._refuse_recorded()
         with self._lock:
             if self._device is None:
@@ -53,10 +62,13 @@ class Job:
             return self._device.is_event_done(self._event.value)
 
     def join(self, download: bool = True) -> None:
-        """Wait for the kernel, and write back, in place, the host arrays and lists that it wrote.
+        """Wait for the kernel, and write back in place the host arrays and lists that it can write.
 
-        With `download=False` it only waits, and a later `join` can still write back. A fault of the
-        kernel is raised here. Arrays that an arena holds stay on the device.
+        With `download=False` this only waits, and a later `join` can still write back. Arrays that
+        an arena holds stay on the device.
+
+        If the kernel raised an exception, this and every later `join` raises it. A launch that was
+        recorded in a graph cannot be joined, and raises `DeviceError`.
         """
         self._refuse_recorded()
         with self._lock:
@@ -80,7 +92,7 @@ class Job:
             device.check_indirect_launches()
 
     def _download(self) -> None:
-        """One that fails holds up no other, and is tried again by the next `join`."""
+        """Run all downloads, even if one fails. The next `join` tries a failed one again."""
         failure = None
         for step in [*self._downloads]:
             try:

@@ -1,4 +1,4 @@
-"""Takes a launch's arguments to the device, in the right order, and its results back."""
+"""Runs one launch: uploads its host arrays, orders its streams, and queues its kernel."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
 from warmjit._program.kernel_manifests import KernelManifest
 from warmjit._program.program import Program
 
+#: The size of an indirect launch's counts, which are three uint32 values.
 COUNTS_BYTES = 12
 _NOT_CAPTURED = (
     "another library is capturing this stream. Its graph can take only a direct launch, on arrays "
@@ -32,35 +33,40 @@ _NOT_CAPTURED = (
 
 
 class Launch:
-    """One launch, as its arguments are worked out."""
+    """The state of one launch, which is filled in as its arguments are examined."""
 
-    #: The kernel's parameters. While there are host arrays, `staged` stands in for them.
+    #: The kernel's packed parameters. If there are host arrays, they can be packed only after the
+    #: upload, from the arguments in `staged`.
     packed = b""
     staged: Sequence[Any] = ()
+    #: The array arguments that are on the host.
     hosts: Sequence[ArrayArgument] = ()
+    #: The array arguments that the kernel may write.
     written: Sequence[ArrayArgument] = ()
-    #: The streams that its device arrays belong to.
+    #: The streams that the launch's device arrays belong to.
     streams: set[int]
-    #: Whether the owners of all those arrays keep to their streams.
+    #: Whether `DeviceView.is_ordered` holds for all those arrays.
     is_ordered = True
-    #: Whether any of them is another library's.
+    #: Whether any of those arrays belongs to another library.
     has_guests = False
-    #: Of an indirect launch: the address of its grid, and whether the kernel may write there.
+    #: For an indirect launch, the address of its counts, and whether the kernel may write there.
     counts = 0
     may_write_counts = False
 
     def __init__(self, geometry: Geometry, is_job: bool, waits_for_host: bool) -> None:
         self.geometry = geometry
+        #: Whether the caller wants a `Job`.
         self.is_job = is_job
+        #: Whether the call returns only once host arrays, printed text and faults have come back.
         self.waits_for_host = waits_for_host
-        #: What keeps the memory of its device arrays alive.
+        #: The objects that keep the memory of the launch's device arrays alive.
         self.kept: list[object] = []
-        #: Those of arenas, by names such as `pair[0]`.
+        #: The arena bindings among the arguments, by names such as `pair[0]`.
         self.bindings: dict[str, Binding] = {}
 
 
 class Launcher:
-    """An entry, for any device that it suits."""
+    """The code of one entry, which is loaded into a device when it first runs there."""
 
     def __init__(
         self, program: Program, artifacts: Mapping[str, bytes], manifest: KernelManifest
@@ -72,11 +78,11 @@ class Launcher:
         self.faults = FaultReader(program, manifest.faults)
         self._loaded: dict[int, LoadedKernel] = {}
         self._lock = _thread.RLock()
-        #: It is told when loading into a device began, once that is done.
+        #: Called after each load into a device, with the `time.perf_counter()` at which it began.
         self.on_load: Callable[[float], object] = lambda start: None
 
     def stage(self, launch: Launch, args: Sequence[Any]) -> None:
-        """Tell the launch about its arguments."""
+        """Fill in a launch from its staged arguments. Refuse to write to a read-only array."""
         named = arguments.members(zip(self.manifest.parameters, args, strict=True))
         arrays = {name: value for name, value in named if isinstance(value, ArrayArgument)}
         written = {name: arrays[name] for name in self.manifest.written if name in arrays}
@@ -95,29 +101,34 @@ class Launcher:
             launch.packed = self.pack(args)
 
     def pack(self, args: Sequence[Any]) -> bytes:
+        """Return staged arguments as the kernel's parameters. Every array must have its address."""
         return self.parameters.pack(*arguments.flatten(args))
 
     def on(self, device: Device) -> LoadedKernel:
+        """Return this code on a device, loading it the first time."""
         device.check()
         with self._lock:
             kernel = self._loaded.get(device.number)
             if kernel is None or kernel.device is not device:
-                device.ensure_started()  # Starting the device is no part of a load.
+                # The time that this takes is not counted as part of the load.
+                device.ensure_started()
                 start = time.perf_counter()
                 kernel = self._loaded[device.number] = LoadedKernel(self, device)
                 self.on_load(start)
         return kernel
 
     def read_only_error(self, name: str) -> DeviceError:
+        """Return the error for a written parameter whose array is read-only."""
         what = f"the kernel writes to `{name}`, but that array is read-only."
         return self.error(Refusal(what, "pass a writable copy."))
 
     def error(self, refusal: Refusal) -> DeviceError:
+        """Return a refusal as a `DeviceError` that names the kernel's place in the source."""
         return DeviceError(message(self.function.where, refusal.what, refusal.fix))
 
 
 class LoadedKernel:
-    """An entry on one device."""
+    """The code of one entry on one device, ready to launch."""
 
     def __init__(self, launcher: Launcher, device: Device) -> None:
         self.device = device
@@ -125,21 +136,26 @@ class LoadedKernel:
         manifest = launcher.manifest
         self._written = frozenset(manifest.written)
         self._module = self._load()
-        # Text appears only once something waits.
+        # Printed text and faults reach the host only when something waits for the kernel.
         self._waits = bool(manifest.prints or self._module.report)
-        #: Its launches share a barrier or a report, so they must not overlap.
+        #: Whether launches share a grid-wide barrier or a fault report, and so must not overlap.
         self._is_exclusive = bool(manifest.is_cooperative or self._module.report)
         self._lock = _thread.RLock()
-        # Another library's graph may launch it after we have dropped it.
+        # The device keeps the code, since another library's graph may launch it after we drop it.
         device.modules.append(self._module)
 
     def recipe(self, geometry: Geometry) -> bytes | None:
+        """Return the launch descriptor for the C extension, or None if Python must launch."""
         return (
             None if self._waits or self._is_exclusive else self._module.launch_descriptor(geometry)
         )
 
     def start(self, launch: Launch) -> Job | None:
-        """On each of the launch's streams, it comes after all earlier work and before all later."""
+        """Queue a launch, or add it to the recording in progress. Return its job, if it has one.
+
+        On each stream that the launch involves, it runs after all earlier work and before all
+        later.
+        """
         stream, recording = streams.route(launch.geometry.stream, self.device)
         for name, binding in launch.bindings.items():
             if name in self._written and not binding.is_writable:
@@ -161,12 +177,13 @@ class LoadedKernel:
             raise launcher.error(refusal) from None
 
     def _run(self, launch: Launch, stream: int) -> Job | None:
+        """Queue a launch between its uploads and downloads, and wait for it if that is needed."""
         device, others = self.device, launch.streams
         if self._is_exclusive:
             stream = DEFAULT_STREAM
         elif not stream and len(others) == 1 and not launch.hosts:
             (stream,) = others
-        # Our own streams are in order with the default one anyway.
+        # Only foreign streams need to be ordered: ours are in order with the default stream anyway.
         others = others - {stream, DEFAULT_STREAM}
         lease = PoolLease(device.pool)
         needs_more = others or launch.hosts or launch.bindings or launch.counts or self._waits
@@ -202,6 +219,7 @@ class LoadedKernel:
         return job
 
     def _upload(self, launch: Launch, lease: PoolLease, stream: int) -> list[DeviceCopy]:
+        """Copy the launch's host arrays to the device, and pack its parameters."""
         if not launch.hosts:
             return []
         groups: dict[int, list[ArrayArgument]] = {}
@@ -221,7 +239,7 @@ class LoadedKernel:
     def _enqueue(
         self, module: DeviceModule, launch: Launch, stream: int, lease: PoolLease
     ) -> Callable[[], BaseException | None] | None:
-        """Gives what reads the launch's fault, if it can have one."""
+        """Queue the kernel. If it can have a fault, return a function that reads it afterwards."""
         device, counts, faults = self.device, launch.counts, self.launcher.faults
         if launch.may_write_counts:
             counts = lease.take("memory", COUNTS_BYTES).value
@@ -237,10 +255,12 @@ class LoadedKernel:
         return functools.partial(faults.read, device, report)
 
     def _record(self, launch: Launch, recording: Recording) -> None:
+        """Add a launch to a graph's node, together with everything that a replay needs."""
         if launch.hosts:
             what = "a launch that is being recorded cannot take a host array or a list."
             raise Refusal(what, "pass a device array, or bind it in a gpu.Arena first.")
-        # Nodes and graphs can run side by side, so each gets a barrier and a report of its own.
+        # Nodes and graphs can run at the same time, so each launch gets its own copy of the code,
+        # with its own barrier and fault report.
         module = self._load() if self._is_exclusive else self._module
         lease, contents = PoolLease(self.device.pool), recording.contents
         check = self._enqueue(module, launch, recording.stream, lease)

@@ -1,4 +1,4 @@
-"""Frees what a driver has given us, once neither Python nor queued work can use it."""
+"""Frees a driver's resources once neither Python nor queued work can use them."""
 
 from __future__ import annotations
 
@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from warmjit._driver.runtime.device import Device
 
 Action = Callable[[], object]
-# Freeing makes all streams wait for each other. So where there are several, it is done in batches.
+# Freeing makes all streams wait for each other. So a device that has several streams frees in
+# batches, of this many bytes or resources.
 _BATCH_BYTES, _BATCH_COUNT = 64 * 2**20, 64
 
 
 class Handle:
-    """Owns one thing of a driver's."""
+    """The owner of one resource of a driver, such as an allocation, a stream or an event.
+
+    Dropping the handle frees the resource, after the work that is queued at that moment.
+    """
 
     def __init__(
         self,
@@ -32,10 +36,14 @@ class Handle:
         size: int = 0,
         is_ordered: bool = False,
     ) -> None:
-        """With `is_ordered`, `release` need not wait for queued work: the driver sees to that."""
+        """Take charge of `value`, which `release(value)` frees.
+
+        With `is_ordered`, `release` may be called at once, because the driver itself waits for
+        queued work.
+        """
         self.value = value
         self.size = size
-        #: Whether another library has it too, so that work on it could be on any stream.
+        #: Whether another library has the resource too, so that any stream could be using it.
         self.is_shared = False
         self.device = device
         self._release = release
@@ -43,7 +51,11 @@ class Handle:
         device.lifetimes.live.add(self)
 
     def share(self) -> None:
-        """It then outlives a shutdown too, since the other library cannot be told."""
+        """Mark the resource as shared with another library.
+
+        It is then freed only when the whole device is idle. It also outlives a shutdown, since
+        there is no way to tell the other library.
+        """
         device, release, value = self.device, self._release, self.value
 
         def release_when_idle() -> None:
@@ -61,22 +73,28 @@ class Handle:
 
 
 class Lifetimes:
-    """A finalizer can run at any point of any thread, so nothing here waits for a lock."""
+    """One device's queue of things to free, and of actions that wait for queued work.
+
+    A finalizer can run at any point of any thread, so nothing here ever waits for a lock.
+    """
 
     def __init__(self, device: Device) -> None:
         self.live: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._device = device
         self._dropped: collections.deque[tuple[Action, bool]] = collections.deque()
         self._dropped_bytes = 0
-        #: Events, each with what to do once it is done.
+        #: Recorded events, oldest first, each with the actions to run once it is done.
         self._waiting: collections.deque[tuple[Handle, list[Action]]] = collections.deque()
-        #: What waited for an event that failed, and so waits for the end.
+        #: The actions whose event has failed. They run when the device is closed.
         self._after_failure: list[Action] = []
         self._polling = _thread.allocate_lock()
         self._is_closing = False
 
     def drop(self, action: Action, size: int = 0, is_ordered: bool = False) -> None:
-        """Run `action` after all the work that is queued now."""
+        """Run `action`, which frees `size` bytes, some time after the work that is queued now.
+
+        With `is_ordered`, the action need not wait for that work. A forked child runs nothing.
+        """
         if os.getpid() == self._device.pid:
             self._dropped.append((action, is_ordered))
             self._dropped_bytes += size
@@ -85,19 +103,21 @@ class Lifetimes:
                 self.flush()
 
     def run_after_event(self, event: Handle, *actions: Action) -> None:
-        """`event` is from the pool, and returns to it."""
+        """Run actions once a recorded event is done. The event then returns to the pool."""
         if os.getpid() == self._device.pid and not self._is_closing:
             self._waiting.append((event, [*actions]))
 
     def hold(self, kept: object, stream: int) -> None:
-        """Keep an object alive until the work that this stream has now is done."""
+        """Keep an object alive until the work that a stream has queued so far is done."""
         self.run_later(lambda: kept, stream)
 
     def run_later(self, action: Action, stream: int) -> None:
+        """Run an action once the work that a stream has queued so far is done."""
         self.poll()
         self.run_after_event(self._fence(stream), action)
 
     def flush(self) -> None:
+        """Start to free all that has been dropped, unless that could invalidate a recording."""
         device = self._device
         if not self._dropped or not device.recording_lock.acquire(blocking=False):
             return
@@ -111,7 +131,7 @@ class Lifetimes:
         self.poll()
 
     def poll(self) -> None:
-        """Do what has waited for events that are now done."""
+        """Run the actions of the events that are done by now, without blocking."""
         device, waiting = self._device, self._waiting
         if not waiting or device.recordings or not self._polling.acquire(blocking=False):
             return
@@ -120,7 +140,7 @@ class Lifetimes:
                 try:
                     if not device.is_event_done(waiting[0][0].value):
                         break
-                except DeviceError:  # The next wait reports a kernel's fault.
+                except DeviceError:  # A kernel has had a fault, which the next wait reports.
                     self._after_failure += waiting.popleft()[1]
                     continue
                 event, actions = waiting.popleft()
@@ -131,8 +151,10 @@ class Lifetimes:
             self._polling.release()
 
     def free_dropped(self) -> None:
-        """Free all that has been dropped, now that the device is idle."""
-        for _ in range(4):  # A graph holds arrays, which hold memory. Other threads add more.
+        """Free all that has been dropped, and wait for that. The device must be idle."""
+        # Freeing a graph drops its arrays, which drop their memory, so this takes several rounds.
+        # Their number is bounded, since other threads can go on dropping more.
+        for _ in range(4):
             self.flush()
             if self._device.recordings or not (self._waiting or self._dropped):
                 return
@@ -141,7 +163,7 @@ class Lifetimes:
             self.poll()
 
     def free_all(self) -> None:
-        """Free all that is not shared. The device is idle."""
+        """Free everything that is not shared, even if it is in use. The device must be idle."""
         self._is_closing = True
         while self._waiting:
             self._after_failure += self._waiting.popleft()[1]
@@ -155,18 +177,21 @@ class Lifetimes:
     def _release(self, batch: list[tuple[Action, bool]]) -> None:
         later = [action for action, is_ordered in batch if not is_ordered and not self._is_closing]
         if later or (self._device.has_streams and not self._is_closing):
-            # What is freed in the order of the default stream then follows every other stream.
+            # This event makes the default stream follow every other stream, and with it all that
+            # the driver frees in the default stream's order.
             self.run_after_event(self._fence(0), *later)
         for action, is_ordered in batch:
             if is_ordered or self._is_closing:
                 _run_ignoring_errors(action)
 
     def _fence(self, stream: int) -> Handle:
+        """Return an event from the pool that stands for what a stream has queued so far."""
         event = self._device.pool.take(EVENT)
         self._device.record_event(event.value, stream)
         return event
 
 
 def _run_ignoring_errors(action: Action) -> None:
-    with contextlib.suppress(DeviceError):  # After a kernel's fault, all is gone with the context.
+    # After a kernel's fault every call fails, and the resource is gone with the context.
+    with contextlib.suppress(DeviceError):
         action()

@@ -1,4 +1,4 @@
-"""Python lists of numbers, as the arrays that stand for them."""
+"""Converts Python lists of numbers to arrays for a kernel, and writes results back to them."""
 
 from __future__ import annotations
 
@@ -15,13 +15,17 @@ _KINDS = {bool: "b", int: "i", float: "f"}
 
 
 class ListArray(np.ndarray[Any, Any]):
-    """A list's items, and the list."""
+    """An array of a list's items, which remembers that list as `source`."""
 
     source: list[Any]
 
 
 def to_array(items: list[Any], dtype: np.dtype[Any] | None, single: bool = False) -> ListArray:
-    """Without `dtype`: bool, int64 or float64, whichever first holds every item."""
+    """Return a list's items as an array, or raise `Refusal`.
+
+    Without `dtype`, the type is the first of bool, int64 and float64 that holds every item. With
+    `single`, float32 takes the place of float64.
+    """
     kinds = {_kind_of(kind) for kind in set(map(type, items))}
     widest = next((kind for kind in "fib" if kind in kinds), None)
     if dtype is None:
@@ -47,13 +51,15 @@ def _kind_of(kind: type) -> str:
 
 
 def write_back(items: list[Any], array: np.ndarray[Any, Any]) -> None:
+    """Replace a list's items with those of an array. Refuse a list whose length has changed."""
     if len(items) != len(array):
         what = (
             f"this list had {len(array)} items when it went to the GPU, and now has {len(items)}."
         )
         raise Refusal(what, "keep its length until the results are back.")
     values = array.tolist()
-    if array.dtype.kind == "f":  # An item that was only rounded on its way stays as it is.
+    # An item that the upload rounded, and the kernel left alone, keeps its exact value.
+    if array.dtype.kind == "f":
         for index in _unchanged_indices(items, array):
             if items[index] != values[index]:
                 values[index] = items[index]
@@ -70,7 +76,7 @@ def _unchanged_indices(items: list[Any], array: np.ndarray[Any, Any]) -> Iterabl
 
 
 class Converter:
-    """A list that is passed twice becomes one array."""
+    """A converter of one launch's lists, by which a list that is passed twice becomes one array."""
 
     def __init__(self, single: bool) -> None:
         self._single = single
@@ -86,6 +92,7 @@ class Converter:
         return made
 
     def within(self, value: Any, depth: int = constants.MAX_DEPTH) -> Any:
+        """Return `value` with an array in place of each list in it."""
         if isinstance(value, list):
             return self(value)
         if depth and constants.is_tuple_class(type(value)) and _has_list(value, depth):

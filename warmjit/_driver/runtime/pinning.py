@@ -1,4 +1,4 @@
-"""The host memory that is pinned, which a stream can copy without the host's help."""
+"""Keeps track of pinned host memory, which a stream can copy while the host does other work."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.lifetimes import Handle
 
 _lock = _thread.RLock()
-#: By its first byte. What a graph or a queued copy holds stays pinned.
+#: The pinned ranges, by first address. Each stays pinned while anything holds its handle, be it a
+#: graph or a queued copy.
 _pinned: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
 def covering(device: Device, start: int, size: int) -> Handle | None:
+    """Return the pin of this device's back end that covers a range of host memory, if any."""
     with _lock:
         found = [*_pinned.items()]
     for first, pin in found:
@@ -24,6 +26,7 @@ def covering(device: Device, start: int, size: int) -> Handle | None:
 
 
 def pin(device: Device, start: int, size: int, owner: object) -> Handle:
+    """Return a pin that covers a range of host memory, pinning the range if there is none."""
     device.check()
     with _lock:
         found = covering(device, start, size)

@@ -1,4 +1,4 @@
-"""Streams and events."""
+"""The streams and events that users hold, and the choice of the stream that work goes to."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ from warmjit._driver.runtime.recordings import Recording
 
 
 class Stream:
-    """A queue of work. It runs beside other streams, and in order with the default one."""
+    """A queue of work on one GPU. Get one from `gpu.stream` or `gpu.default_stream`.
+
+    Its work runs in order, beside that of other streams, and in order with the default stream. Name
+    it as in `kernel[grid, block, stream]`, or as the `stream` of a launch or a copy.
+    """
 
     def __init__(self, device: Device, owned: Handle | None, only_records: bool = False) -> None:
         self._device = device
@@ -23,28 +27,33 @@ class Stream:
         self._number: int = owned.value if owned else 0
         self._only_records = only_records
         self._recording: Recording | None = None
+        # The C extension reads `_direct` to launch on this stream without Python.
         if extension and not only_records:
             self._direct = (self._number, device.number, extension.epoch())
 
     @property
     def handle(self) -> int:
-        """The CUstream, for other libraries. It lives as long as this object does."""
+        """The `CUstream`, for other libraries. It is valid as long as this object lives.
+
+        A stream on Vulkan has none, and raises `DeviceError`.
+        """
         self._device.check()
         if self._device.backend != "cuda":
             raise _error("only a CUDA stream has a handle.", 'make it under gpu.use("cuda").')
         return self._number
 
     def __cuda_stream__(self) -> tuple[int, int]:
+        """Return the protocol's version and the handle, as the CUDA stream protocol asks."""
         return 0, self.handle
 
     @property
     def is_recording(self) -> bool:
-        """Whether its work now goes into a graph, ours or another library's."""
+        """Whether the stream's work now goes into a graph, of warmjit or of another library."""
         self._device.check()
         return self._device.is_recording(self._number)
 
     def synchronize(self) -> None:
-        """Wait until its work is done."""
+        """Wait until all work that has been queued on this stream is done."""
         recordings.refuse_during(self, "wait for a stream")
         self._device.check()
         self._device.wait_for_stream(self._number)
@@ -53,7 +62,10 @@ class Stream:
 
     @contextlib.contextmanager
     def auto_synchronize(self) -> Iterator[Stream]:
-        """Waits for the stream when the block ends."""
+        """Return a context manager that gives this stream, and waits for it when the block ends.
+
+        A block that raises an exception does not wait.
+        """
         yield self
         self.synchronize()
 
@@ -66,7 +78,10 @@ class Stream:
 
 
 def as_stream(given: object) -> Stream | None:
-    """None for the default stream, wherever the work is."""
+    """Return the stream that an argument names, or raise `Refusal`.
+
+    0 and None give None, which stands for the default stream of whichever device has the work.
+    """
     if given is None or (type(given) is int and not given):
         return None
     if not isinstance(given, Stream):
@@ -79,6 +94,7 @@ def as_stream(given: object) -> Stream | None:
 
 
 def from_user(given: object) -> Stream | None:
+    """Return the stream that an argument names, as `as_stream` does, or raise `DeviceError`."""
     try:
         return as_stream(given)
     except Refusal as refusal:
@@ -86,13 +102,14 @@ def from_user(given: object) -> Stream | None:
 
 
 def device_of(stream: Stream | None) -> int | None:
-    """The number of the device that the stream, or this thread's recording, is on."""
+    """Return the number of the device that the stream, or else this thread's recording, is on."""
     recording = recordings.current(stream)
     device = stream._device if stream else recording and recording.device
     return device.number if device else None
 
 
 def check_device(stream: Stream | None, device: Device) -> None:
+    """Raise `DeviceError` unless a device is usable and the stream, if any, belongs to it."""
     device.check()
     if stream and stream._device is not device:
         raise _wrong_device_error(device, "stream", stream._device)
@@ -106,7 +123,7 @@ def _wrong_device_error(device: Device, role: str, other: Device) -> DeviceError
 
 
 def route(stream: Stream | None, device: Device) -> tuple[int, Recording | None]:
-    """The stream that work on `device` goes to, and the recording that it is part of."""
+    """Return the number of the stream that work on `device` goes to, and its recording if any."""
     check_device(stream, device)
     if recording := recordings.current(stream):
         if recording.device is not device:
@@ -119,7 +136,10 @@ def route(stream: Stream | None, device: Device) -> tuple[int, Recording | None]
 
 
 class Event:
-    """A point in a stream's work."""
+    """A point in a stream's work, for ordering streams and timing. Make one with `gpu.event`.
+
+    While a graph is being recorded, only `query` can be used.
+    """
 
     def __init__(self, device: Device, timing: bool) -> None:
         self._device = device
@@ -128,26 +148,32 @@ class Event:
         self._is_recorded = False
 
     def record(self, stream: Stream | int | None = 0) -> None:
-        """Stand for all that the stream has been given so far."""
+        """Mark the point after all work that has been queued on `stream` so far.
+
+        Recording the event again moves the point.
+        """
         self._device.record_event(self._owned.value, self._stream(stream, "record an event"))
         self._is_recorded = True
 
     def wait(self, stream: Stream | int | None = 0) -> None:
-        """Make the stream's later work wait for it. The host does not."""
+        """Make later work on `stream` wait for this event. The host does not wait."""
         self._device.stream_wait_event(self._owned.value, self._stream(stream, "wait for an event"))
 
     def query(self) -> bool:
-        """Whether it has been reached."""
+        """Whether all work before the event is done. This never blocks."""
         self._device.check()
         return self._device.is_event_done(self._owned.value)
 
     def synchronize(self) -> None:
-        """Wait until it has been reached."""
+        """Wait until all work before the event is done."""
         self._stream(None, "wait for an event")
         self._device.wait_for_event(self._owned.value)
 
     def elapsed_time(self, evtend: Event) -> float:
-        """The milliseconds from this event to a later one. It waits for both."""
+        """Wait for this event and a later one, and return the milliseconds between them.
+
+        Both must be timed, recorded and on the same GPU. Otherwise this raises `DeviceError`.
+        """
         for event in (self, evtend):
             if not (isinstance(event, Event) and event._is_timed and event._is_recorded):
                 what = "a time needs two events that are timed and have been recorded."

@@ -1,4 +1,4 @@
-"""An array on a GPU as a launch sees it, whichever library owns it."""
+"""Describes an array on a GPU in one way, whichever library owns it."""
 
 from __future__ import annotations
 
@@ -13,25 +13,36 @@ import numpy as np
 from warmjit._base.errors import Refusal
 from warmjit._base.native import DeviceArrayBase
 
-#: The driver takes both for the default stream. The protocols allow only the second.
+#: CUDA takes either number for the default stream. DLPack and the CUDA array interface allow only
+#: the second.
 DEFAULT_STREAM, LEGACY_STREAM = 0, 1
 
 HostArray = np.ndarray[Any, Any]
-#: Address, shape, strides, dtype and the device's number, which an empty array may lack.
+#: An array's address, shape, strides and dtype, and its device's number, which an empty array may
+#: lack. native/device_arrays.c reads this tuple and the next by position.
 ViewFields = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | None]
-#: How to read the arrays of one class quickly: what gives the view, what gives the library's
-#: current stream on a device (None for the default one), and whether strides count bytes.
+#: How to read the arrays of one class quickly. It holds a function that returns an array's fields,
+#: a function that returns the library's current stream on a device (or None for the default
+#: stream), and whether the strides count bytes and not items.
 ArrayReader = tuple[Callable[[Any], ViewFields], Callable[[Any], int] | None, bool]
+#: The reader of warmjit's own device arrays.
 OWN_READER: ArrayReader = (operator.attrgetter("_view"), None, True)
 
 
 class NotOnGpu(Refusal):
+    """The refusal of a foreign array that is not in the memory of an NVIDIA GPU."""
+
     def __init__(self, value: object) -> None:
         fix = "move it there, or pass np.from_dlpack(array), which a launch copies."
         super().__init__(f"this {type(value).__name__} is not on an NVIDIA GPU.", fix)
 
 
 class DeviceView:
+    """The place and layout of an array on a GPU, and the stream it belongs to.
+
+    Strides count bytes, as in NumPy.
+    """
+
     def __init__(
         self,
         view: ViewFields,
@@ -41,18 +52,19 @@ class DeviceView:
         is_ordered: bool = True,
     ) -> None:
         self.address, self.shape, self.strides, self.dtype, self.device = view
-        #: What keeps the memory alive.
+        #: The object that keeps the memory alive.
         self.owner = owner
-        #: The data is ready for work that is queued here.
+        #: Work that is queued on this stream finds the data ready.
         self.stream = DEFAULT_STREAM if stream == LEGACY_STREAM else stream
         self.writable = writable
-        #: Whether the owner's later work, freeing included, follows what is queued on `stream`.
+        #: Whether the owner's later work, freeing included, follows what is queued on `stream`. If
+        #: not, a launch must wait for its kernel before it returns.
         self.is_ordered = is_ordered
         self.size = math.prod(self.shape)
-        #: Whether it is in C order.
+        #: Whether the array is in C order.
         self.is_contiguous = True
         compact = self.dtype.itemsize
-        #: Its bytes lie between these.
+        #: The address of the array's lowest byte, and the address after its highest.
         self.low, self.high = self.address, self.address + compact
         for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
             self.is_contiguous &= extent == 1 or stride == compact or not self.size
@@ -62,13 +74,16 @@ class DeviceView:
 
     @property
     def is_borrowed(self) -> bool:
+        """Whether the memory belongs to another library."""
         return not isinstance(self.owner, DeviceArrayBase)
 
     def could_overlap(self, other: DeviceView) -> bool:
+        """Whether the address ranges of two arrays intersect."""
         return bool(self.size and other.size) and self.low < other.high and other.low < self.high
 
 
 def read(value: object, source: ArrayReader) -> DeviceView:
+    """Return the view of an array, using the reader for its class."""
     view_of, stream_of, counts_bytes = source
     address, shape, strides, dtype, device = view_of(value)
     strides = tuple(strides if counts_bytes else (step * dtype.itemsize for step in strides))
@@ -77,13 +92,13 @@ def read(value: object, source: ArrayReader) -> DeviceView:
 
 
 def strides_of(shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -> tuple[int, ...]:
-    """Those of a compact array, in bytes."""
+    """Return the strides, in bytes, of a compact array in C or Fortran order."""
     inner = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
     return tuple(math.prod(extents) * dtype.itemsize for extents in inner)
 
 
 def order_of(array: Any) -> Literal["C", "F"] | None:
-    """Its order, "C" or "F", if it has no gaps. Otherwise None."""
+    """Return the order of a compact array, or None for any other. If both apply, it is "C"."""
     for order in ("C", "F"):
         triples = zip(
             array.shape, array.strides, strides_of(array.shape, array.dtype, order), strict=True
@@ -108,14 +123,17 @@ def interleaves(array: HostArray | DeviceView) -> bool:
 
 
 def is_column_major(array: Any) -> bool:
+    """Whether an array is in Fortran order, and not also in C order."""
     return array.flags.fnc if isinstance(array, np.ndarray) else order_of(array) == "F"
 
 
 def compact(array: HostArray) -> HostArray:
+    """Return a host array without gaps: itself if it has none, and otherwise a copy in C order."""
     return np.asarray(array, order="F" if is_column_major(array) else "C")
 
 
 def bfloat16_dtype() -> np.dtype[Any]:
+    """Return the bfloat16 of the ml_dtypes package, or raise `Refusal` if that is missing."""
     try:
         found: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError:

@@ -1,1 +1,6 @@
-"""Loads SPIR-V and runs it through wgpu. It knows no compiler."""
+"""The Vulkan driver, which runs SPIR-V through the wgpu package. It imports no compiler.
+
+`device` opens one of the GPUs that `adapters` finds. `wgpu_device` implements the runtime's
+interfaces with the help of `memory`, `module` and `indirect_grid`. They all submit their commands
+through `queue`.
+"""

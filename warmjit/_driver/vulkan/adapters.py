@@ -12,7 +12,8 @@ from warmjit._base.errors import DeviceError, message
 from warmjit._driver.vulkan import lavapipe
 
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
-#: Mesa has a layer that puts the display's GPU first. With no display, it prints errors.
+#: This variable turns off Mesa's layer that puts the display's GPU first. With no display, that
+#: layer prints errors.
 _NO_LAYER = "NODEVICE_SELECT"
 _WITHOUT_DRIVER = (
     "install your GPU's Vulkan driver and the loader (on Debian, libvulkan1). "
@@ -21,11 +22,14 @@ _WITHOUT_DRIVER = (
 
 
 class Adapters:
+    """wgpu's adapters for the machine's Vulkan devices. There is at least one."""
+
     def __init__(self) -> None:
-        #: No other process can use them.
+        #: The process that found the adapters. A forked child cannot use them.
         self.pid = os.getpid()
+        #: Whether other code had loaded lavapipe already, and may have left AVX-512 on.
         self.may_be_uncapped = lavapipe.may_be_uncapped()
-        #: The fastest kind comes first.
+        #: The adapters, with the fastest kind of device first.
         self.all = sorted(_on_vulkan(), key=lambda a: _PREFERENCE.get(a.info["adapter_type"], 2))
         if not self.all:
             raise DeviceError(message("Vulkan", "no Vulkan device was found.", _WITHOUT_DRIVER))
@@ -33,6 +37,7 @@ class Adapters:
 
 @functools.cache
 def found() -> Adapters:
+    """Return the adapters, searching for them the first time, or raise `DeviceError`."""
     return Adapters()
 
 
@@ -53,7 +58,7 @@ def _on_vulkan() -> list[Any]:
 
 @contextlib.contextmanager
 def _settings_for_mesa() -> Iterator[None]:
-    """They are taken back, so that child processes do not inherit them."""
+    """Set Mesa's environment variables for a block, so that child processes do not get them."""
     wanted = {lavapipe.CAP: lavapipe.level()}
     if not {"XDG_RUNTIME_DIR", _NO_LAYER} & os.environ.keys():
         wanted[_NO_LAYER] = "1"

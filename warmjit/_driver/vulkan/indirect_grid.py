@@ -1,7 +1,7 @@
-"""Takes an indirect launch's grid to where a dispatch reads it.
+"""Copies an indirect launch's counts to the buffer that a dispatch reads its grid from.
 
-A dispatch cannot read its grid from a buffer that it also writes, so the counts are copied. Counts
-past the limit are noted on the way, since wgpu would drop that dispatch without a word.
+A dispatch cannot read its grid from a buffer that it also writes, hence the copy. A small shader
+then flags counts that are past the limit, since wgpu would silently drop that dispatch.
 """
 
 from __future__ import annotations
@@ -29,13 +29,16 @@ fn main() {
 
 
 class IndirectGrid:
-    """One grid serves all launches, since the queue runs them in order."""
+    """The grid buffer and overflow flag of one queue.
+
+    One buffer serves all launches, since the queue runs them in order.
+    """
 
     def __init__(self, queue: Queue, limit: int) -> None:
         device = queue.device
         self.grid = device.create_buffer(size=PADDING, usage=STORAGE | BufferUsage.INDIRECT)
         self.overflow_flag = device.create_buffer(size=PADDING, usage=STORAGE)
-        #: How many launches have been encoded, and how many of them `overflow_flag` was read after.
+        #: How many launches have been encoded, and how many had been when the flag was last read.
         self.launched = self.checked = 0
         module = device.create_shader_module(code=_CHECK.replace("LIMIT", f"{limit}u"))
         stage = {"module": module, "entry_point": "main"}
@@ -48,6 +51,7 @@ class IndirectGrid:
         self._group = device.create_bind_group(layout=layout, entries=entries)
 
     def fetch(self, encoder: Encoder, source: Any, offset: int) -> None:
+        """Encode the copy of the counts from a buffer into `grid`, and the check of their limit."""
         encoder.copy(source, offset, self.grid, 0, COUNTS_BYTES)
         encoder.dispatch(self._pipeline, self._group, 1)
         self.launched += 1

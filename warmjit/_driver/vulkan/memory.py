@@ -14,12 +14,13 @@ from wgpu import BufferUsage
 from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.vulkan.queue import Command, Encoder, Queue
 
-#: An address is a buffer's number, shifted by this, plus an offset.
+#: An address is a buffer's number, shifted left by this many bits, plus an offset in bytes.
 SHIFT = 40
 OFFSET_MASK = 2**SHIFT - 1
-#: wgpu copies whole words.
+#: wgpu copies only whole words of this many bytes.
 WORD = 4
-#: A kernel's widest cell, and the unit of a uniform buffer.
+#: Buffers are padded to a multiple of this. It is the most bytes that a kernel accesses at once,
+#: and the unit of a uniform buffer.
 PADDING = 16
 STORAGE = BufferUsage.STORAGE | BufferUsage.COPY_SRC | BufferUsage.COPY_DST
 READBACK = BufferUsage.MAP_READ | BufferUsage.COPY_DST
@@ -27,26 +28,33 @@ _MIN_CHUNK, _MAX_CHUNK = 2**12, 2**24
 
 
 def padded(size: int, unit: int = PADDING) -> int:
+    """Return `size` rounded up to a multiple of `unit`."""
     return size + -size % unit
 
 
 class StorageBuffer:
+    """One allocation: wgpu's buffer, and the size that was asked for."""
+
     def __init__(self, raw: Any, size: int) -> None:
         self.raw = raw
         self.size = size
-        #: Each bind group that has it, and so would keep its memory: what drops that, and its key.
+        #: The cached bind groups that would keep this buffer's memory alive. Each is given as a
+        #: function that drops the group, and the key to call that function with.
         self.users: set[tuple[Callable[[Any], None], Any]] = set()
 
 
 class AddressSpace:
+    """One device's buffers, which get made-up addresses because the runtime works with those."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        #: By number. The first stands for the null address of an empty array.
+        #: The buffers by number. Buffer 0 stands for the null address of an empty array.
         self.buffers = {0: self._new(0)}
         self._unused: collections.deque[int] = collections.deque()
         self._numbers = itertools.count(1)
 
     def allocate(self, size: int) -> int:
+        """Create a buffer, and return its address."""
         buffer = self._new(size)
         try:
             number = self._unused.popleft()
@@ -56,16 +64,21 @@ class AddressSpace:
         return number << SHIFT
 
     def free(self, address: int) -> None:
-        """wgpu keeps the memory for as long as queued work has it."""
+        """Drop a buffer and its bind groups. wgpu keeps the memory while queued work uses it."""
         for forget, key in [*self.buffers.pop(address >> SHIFT).users]:
             forget(key)
         self._unused.append(address >> SHIFT)
 
     def locate(self, address: int) -> tuple[Any, int]:
+        """Return wgpu's buffer for an address, and the offset within it."""
         return self.buffers[address >> SHIFT].raw, address & OFFSET_MASK
 
     def can_copy(self, size: int, *addresses: int) -> bool:
-        """Whole words, or up to the padding. wgpu does not copy within one buffer."""
+        """Whether wgpu can write this range, at the first address.
+
+        The range must be whole words, or end where the padding begins. wgpu also cannot copy within
+        one buffer.
+        """
         end = (addresses[0] & OFFSET_MASK) + size
         return (
             not any(address % WORD for address in addresses)
@@ -74,6 +87,7 @@ class AddressSpace:
         )
 
     def upload_command(self, target: int, host: int, size: int) -> Command:
+        """Return a command that uploads host memory, which it reads anew each time that it runs."""
         (raw, offset), whole = self.locate(target), size - size % WORD
 
         def command(encoder: Encoder) -> None:
@@ -90,15 +104,17 @@ class AddressSpace:
         return command
 
     def copy_command(self, target: int, source: int, size: int) -> Command:
+        """Return a command that copies between two buffers."""
         request = (*self.locate(source), *self.locate(target), padded(size, WORD))
         return lambda encoder: encoder.copy(*request)
 
     def clear_command(self, target: int, size: int) -> Command:
+        """Return a command that zeroes a range of a buffer."""
         request = (*self.locate(target), padded(size, WORD))
         return lambda encoder: encoder.clear(*request)
 
     def download(self, host: int, raw: Any, offset: int, size: int, lease: PoolLease) -> None:
-        """It follows all earlier work."""
+        """Wait for all earlier work, and copy part of a buffer to the host in chunks."""
         capacity = min(max(1 << (size + 2 * WORD).bit_length(), _MIN_CHUNK), _MAX_CHUNK)
         staging, end = lease.take("readback", capacity).value[0], offset + size
         for start in range(offset - offset % WORD, end, capacity):

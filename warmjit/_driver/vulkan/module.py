@@ -21,12 +21,15 @@ from warmjit._program.kernel_manifests import VulkanManifest
 if TYPE_CHECKING:
     from warmjit._driver.vulkan.wgpu_device import VulkanDevice
 
-#: Before the parameters: the first block along x, and all blocks along x, or 0 for the dispatch's.
+#: What precedes the parameters in the uniform buffer: the dispatch's first block along x, and the
+#: grid's number of blocks along x. An indirect launch gives 0, for the dispatch's own number.
 _HEADER = struct.Struct("2I8x")
 _ADDRESS, _POINTER = struct.Struct("Q"), struct.Struct("2I")
+#: The numbers of the bindings.
 _PARAMETERS, _REPORT, _FIRST_ARRAY = 0, 1, 2
+#: The most bind groups that a kernel caches, and the widest grid that runs block by block.
 _MAX_GROUPS, _MAX_SINGLE_BLOCKS = 256, 4096
-#: The numbers of a dispatch's buffers, and its first block.
+#: The key of a bind group: the numbers of a dispatch's buffers, and its first block.
 _Key = tuple[tuple[int, ...], int]
 _FEATURE_FIXES = {
     "shader-f64": 'use float32 arrays and floats="single", or another GPU.',
@@ -35,7 +38,7 @@ _FEATURE_FIXES = {
 
 
 class _BindGroup:
-    """A bind group, with the buffer that has its parameters."""
+    """wgpu's bind group, its uniform buffer, and the parameters that were last written there."""
 
     def __init__(self, raw: Any, uniform: Any) -> None:
         self.raw = raw
@@ -44,6 +47,8 @@ class _BindGroup:
 
 
 class VulkanModule(DeviceModule):
+    """A compute pipeline on one device, with the bind groups of its recent launches."""
+
     def __init__(
         self,
         device: VulkanDevice,
@@ -61,7 +66,7 @@ class VulkanModule(DeviceModule):
         ]
         self._declared = manifest.bindings
         _check_limits(device, manifest, bounds, self._size)
-        #: The buffers that all its launches have, by binding.
+        #: The buffers that every launch uses, by binding: the fault report, locks and tables.
         self._fixed_buffers: dict[int, Any] = {}
         self.report = 0
         if _has_report(device, manifest):
@@ -91,10 +96,12 @@ class VulkanModule(DeviceModule):
         self._groups: dict[_Key, _BindGroup] = {}
         self._lock = _thread.RLock()
         self._runs_blocks_singly = bool(locks) and _is_cpu(device)
+        #: The last launch's packed parameters, and what `_translate` made of them.
         self._last: tuple[bytes | None, tuple[int, ...], bytes] = (None, (), b"")
 
     @translate_errors
     def launch(self, geometry: Geometry, packed: bytes, stream: int, counts: int) -> None:
+        """Submit the kernel's dispatches, or add them to the stream's recording."""
         device, (x, y, z) = self._device, geometry.grid
         limit, recorded = device.max_blocks, device.recorded.get(stream)
         if y > limit or z > limit:
@@ -104,7 +111,8 @@ class VulkanModule(DeviceModule):
         if last_packed != packed:
             numbers, parameters = self._translate(packed)
             self._last = (packed, numbers, parameters)
-        # lavapipe cuts the wait for a lock short, so its blocks take turns.
+        # lavapipe ends a long loop early, even one that waits for a lock. So a kernel that takes
+        # locks runs there one block at a time.
         width = 1 if self._runs_blocks_singly and x <= _MAX_SINGLE_BLOCKS and y == z == 1 else limit
         commands = []
         with self._lock:
@@ -127,7 +135,10 @@ class VulkanModule(DeviceModule):
                 recorded += commands
 
     def _translate(self, packed: bytes) -> tuple[tuple[int, ...], bytes]:
-        """The arrays' buffers, and the parameters with an offset and a binding for each address."""
+        """Return the numbers of the buffers to bind, and the parameters as the shader takes them.
+
+        Each address becomes an offset, and the ordinal of the first array in the same buffer.
+        """
         result = bytearray(packed.ljust(self._size - _HEADER.size, b"\0"))
         numbers: list[int] = []
         for place in self._pointers:
@@ -137,6 +148,7 @@ class VulkanModule(DeviceModule):
         return tuple(numbers[ordinal] for ordinal in self._declared), bytes(result)
 
     def _cached_group(self, key: _Key) -> _BindGroup:
+        """Return the bind group for a key, and cache it until it is evicted or a buffer freed."""
         groups = self._groups
         if found := groups.get(key):
             return found
@@ -189,14 +201,14 @@ def _is_cpu(device: VulkanDevice) -> bool:
 
 
 def _has_report(device: VulkanDevice, manifest: VulkanManifest) -> bool:
-    """On a CPU, a kernel also reports a loop that the driver has cut short."""
+    """Whether a kernel can report a fault. On a CPU, a loop that the driver cuts short is one."""
     return bool(manifest.faults or (manifest.has_loops and _is_cpu(device)))
 
 
 def _check_limits(
     device: VulkanDevice, manifest: VulkanManifest, bounds: Sequence[int], uniform: int
 ) -> None:
-    """Refuses what the device cannot do."""
+    """Raise `Refusal` if a kernel needs a feature or a size that the device does not have."""
     limits, block = device.adapter.limits, manifest.block
     if absent := {*manifest.features} - device.queue.device.features:
         feature = min(absent)

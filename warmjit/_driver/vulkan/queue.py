@@ -27,13 +27,13 @@ _WANTED_FEATURES = (
     "shader-int64-atomic-all-ops",
     "memory-decoration-coherent",
 )
-#: The host gets at most twice this many submissions ahead, since each one holds memory.
+#: Each pending submission holds memory, so the host may get at most twice this many ahead.
 _PACING_INTERVAL = 1024
 _BOUNDS_CHECKS = 1
 
 
 def translate_errors(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Raises wgpu's errors as DeviceError."""
+    """Wrap a function so that it raises wgpu's errors as `DeviceError`."""
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -55,19 +55,20 @@ def translate_errors(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 class Mark:
-    """A point in the queue's work."""
+    """A point in the queue's work, which is what an event is on Vulkan."""
 
-    #: Its place among all marks, and wgpu's number for the submission before it.
+    #: The mark's place among all marks, and wgpu's number for the submission before it.
     serial = submission = 0
-    #: Of a timed one, the query that has its time.
+    #: For a timed mark, the query set that receives its time.
     query: Any = None
 
 
 class Encoder:
-    """Gathers commands for one submission. Dispatches that follow each other share a pass.
+    """The commands of one submission. Consecutive dispatches share a compute pass.
 
-    wgpu's own classes for this would make a launch dearer. So would checking each call of a pass,
-    whose errors come up again when the encoder is finished.
+    This class calls wgpu's C interface, since wgpu's own classes would make a launch slower. For
+    the same reason it does not check each call within a pass: their errors come up again when the
+    encoder is finished.
     """
 
     def __init__(self, queue: Queue) -> None:
@@ -76,20 +77,25 @@ class Encoder:
         self._pass: Any = None
 
     def dispatch(self, pipeline: Any, group: Any, x: int, y: int = 1, z: int = 1) -> None:
+        """Encode a dispatch of `x` by `y` by `z` blocks."""
         lib.wgpuComputePassEncoderDispatchWorkgroups(self._compute(pipeline, group), x, y, z)
 
     def dispatch_indirect(self, pipeline: Any, group: Any, grid: Any) -> None:
+        """Encode a dispatch whose numbers of blocks are at the start of the buffer `grid`."""
         compute = self._compute(pipeline, group)
         libf.wgpuComputePassEncoderDispatchWorkgroupsIndirect(compute, grid._internal, 0)
 
     def copy(self, source: Any, start: int, target: Any, offset: int, size: int) -> None:
+        """Encode a copy from byte `start` of `source` to byte `offset` of `target`."""
         request = source._internal, start, target._internal, offset, size
         libf.wgpuCommandEncoderCopyBufferToBuffer(self._outside_pass(), *request)
 
     def clear(self, target: Any, offset: int, size: int) -> None:
+        """Encode the zeroing of a range of a buffer."""
         libf.wgpuCommandEncoderClearBuffer(self._outside_pass(), target._internal, offset, size)
 
     def write_time(self, query: Any) -> None:
+        """Encode an empty pass that writes its timestamp to a query set."""
         writes = {
             "querySet": query._internal,
             "beginningOfPassWriteIndex": lib.WGPU_QUERY_SET_INDEX_UNDEFINED,
@@ -100,10 +106,12 @@ class Encoder:
         self._outside_pass()
 
     def read_time(self, query: Any, target: Any) -> None:
+        """Encode the copy of a query set's timestamp to the start of a buffer."""
         request = query._internal, 0, 1, target._internal, 0
         libf.wgpuCommandEncoderResolveQuerySet(self._outside_pass(), *request)
 
     def submit(self) -> None:
+        """Submit the commands so far, if there are any. The encoder can then take more."""
         if self._encoder is not None:
             encoder, self._encoder = self._outside_pass(), None
             commands = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
@@ -121,6 +129,7 @@ class Encoder:
         self._pass = ffi.gc(begun, lib.wgpuComputePassEncoderRelease)
 
     def _outside_pass(self) -> Any:
+        """End the open pass, if any, and return wgpu's command encoder."""
         if self._pass is not None:
             ended, self._pass = self._pass, None
             libf.wgpuComputePassEncoderEnd(ended)
@@ -130,11 +139,15 @@ class Encoder:
         return self._encoder
 
 
+#: A piece of work, which can be encoded any number of times. A graph is a list of these.
 Command = Callable[[Encoder], None]
 
 
 class Queue:
-    """It lives as long as the process: releasing a device would hang a forked child."""
+    """A wgpu device and its one queue.
+
+    It lives as long as the process, because releasing a device would hang a forked child.
+    """
 
     def __init__(self, adapter: Any) -> None:
         features = [name for name in _WANTED_FEATURES if name in adapter.features]
@@ -143,7 +156,7 @@ class Queue:
         self._device, self._queue = self.device._internal, self.device.queue._internal
         self._pid = os.getpid()
         self._serials, self._submissions = itertools.count(1), itertools.count(1)
-        #: All marks up to this one have been reached.
+        #: The serial number up to which all marks have been reached.
         self._reached = 0
         self._latest = 0
         self._pacer = Mark()
@@ -151,7 +164,7 @@ class Queue:
         atexit.register(self._finish)
 
     def shader(self, spirv: bytes) -> Any:
-        """With checks of indices, but not the counter that wgpu would add to every loop."""
+        """Return a shader module with index checks, but without wgpu's counter in every loop."""
         words = ffi.from_buffer("uint32_t[]", spirv)
         chain = {"sType": lib.WGPUSType_ShaderSourceSPIRV}
         source = ffi.new("WGPUShaderSourceSPIRV *", [chain, len(words), words])
@@ -161,13 +174,14 @@ class Queue:
         return GPUShaderModule("", made, self.device)
 
     def run(self, commands: Iterable[Command]) -> None:
+        """Encode some commands, and submit them."""
         encoder = Encoder(self)
         for command in commands:
             command(encoder)
         encoder.submit()
 
     def submit(self, *finished: Any) -> None:
-        """Earlier writes go first."""
+        """Submit the pending writes, and then any finished command buffers."""
         handles = finished or ffi.NULL
         self._latest = libf.wgpuQueueSubmitForIndex(self._queue, len(finished), handles)
         if next(self._submissions) % _PACING_INTERVAL == 0:
@@ -175,11 +189,15 @@ class Queue:
             self.mark(self._pacer)
 
     def write(self, buffer: Any, offset: int, data: bytes | int, size: int) -> None:
-        """`data`, or the memory at that address, is read now. The next submission writes it."""
+        """Write bytes, or the host memory at an address, to a buffer with the next submission.
+
+        The data is read before this returns.
+        """
         source = ffi.cast("void *", data) if isinstance(data, int) else data
         libf.wgpuQueueWriteBuffer(self._queue, buffer._internal, offset, source, size)
 
     def mark(self, mark: Mark) -> None:
+        """Make a mark stand for all that has been submitted so far."""
         serial = next(self._serials)
         mark.serial, mark.submission = serial, self._latest
         request = {
@@ -190,21 +208,25 @@ class Queue:
         libf.wgpuQueueOnSubmittedWorkDone(self._queue, request)
 
     def has_reached(self, mark: Mark) -> bool:
+        """Whether the work before a mark is done. This never blocks."""
         if mark.serial <= self._reached:
             return True
         is_idle = libf.wgpuDevicePoll(self._device, False, ffi.NULL)
         return bool(is_idle) or mark.serial <= self._reached
 
     def wait_for(self, mark: Mark) -> None:
+        """Block until the work before a mark is done."""
         if mark.serial > self._reached and mark.submission:
             libf.wgpuDevicePoll(self._device, True, [mark.submission])
         if mark.serial > self._reached:  # Another thread's submission came between.
             self.wait_for_all()
 
     def wait_for_all(self) -> None:
+        """Block until all submitted work is done."""
         libf.wgpuDevicePoll(self._device, True, ffi.NULL)
 
     def is_lost(self) -> bool:
+        """Whether the device has been lost, which is found out by trying to create a buffer."""
         try:
             self.device.create_buffer(size=4, usage=wgpu.BufferUsage.COPY_DST)
         except wgpu.GPUError:
@@ -212,6 +234,7 @@ class Queue:
         return False
 
     def nanoseconds_per_tick(self) -> float:
+        """Return the unit of timestamps."""
         return float(libf.wgpuQueueGetTimestampPeriod(self._queue))
 
     def _on_done(self, status: int, text: Any, serial: Any, unused: Any) -> None:
@@ -220,7 +243,7 @@ class Queue:
             self._reached = number
 
     def _finish(self) -> None:
-        """A driver that is unloaded while it works can crash the process."""
+        """Wait for all work at exit, since unloading a busy driver can crash the process."""
         if os.getpid() == self._pid:
             with contextlib.suppress(wgpu.GPUError):
                 self.wait_for_all()

@@ -1,4 +1,4 @@
-"""A Vulkan device. All its streams are one queue, so every order between them holds."""
+"""Implements the runtime's device interfaces with wgpu."""
 
 from __future__ import annotations
 
@@ -34,10 +34,11 @@ if TYPE_CHECKING:
 
 #: A kernel's byte offsets have 32 bits.
 _MAX_ARRAY_BYTES = 2**32 - 256
-#: With no more, an indirect launch has as few threads as a fast variant assumes.
+#: With this limit, every indirect launch passes the guard on the number of threads.
 _MAX_BLOCKS = 65535
 _start_lock = _thread.RLock()
-#: By adapter. They outlive a shutdown, and so does what every later device would make again.
+#: The queue of each adapter. Queues and their indirect grids outlive a shutdown, so that the device
+#: that is opened next can use them again.
 _queues: dict[Any, Queue] = {}
 _indirect_grid_of = functools.cache(IndirectGrid)
 
@@ -47,6 +48,11 @@ def _nothing(value: object) -> None:
 
 
 class VulkanDevice(Device):
+    """A GPU, or a driver for the CPU, that wgpu reaches through Vulkan.
+
+    All its streams are one queue, so any order between them holds without further work.
+    """
+
     backend = "vulkan"
     rereads_counts = False
     queue: Queue
@@ -60,13 +66,14 @@ class VulkanDevice(Device):
         self.max_blocks: int = min(limits["max-compute-workgroups-per-dimension"], _MAX_BLOCKS)
         sizes = limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
         self._max_bytes = min(*sizes, _MAX_ARRAY_BYTES) // 16 * 16
-        #: By the stream that is recording them.
+        #: The commands of each recording in progress, by its stream.
         self.recorded: dict[int, list[Command]] = {}
         self._streams = itertools.count(2)
         self._indirect_grid: IndirectGrid | None = None
 
     @translate_errors
     def ensure_started(self) -> None:
+        """Create the adapter's queue, or take the one that an earlier device has left."""
         self.check()
         if not self.is_used:
             if self._may_be_uncapped:
@@ -79,6 +86,7 @@ class VulkanDevice(Device):
                     self.is_used = True
 
     def close(self) -> None:
+        """Free everything. Forget the queue if its device is lost, so that a new one is made."""
         try:
             super().close()
         finally:
@@ -87,15 +95,18 @@ class VulkanDevice(Device):
 
     @property
     def indirect_grid(self) -> IndirectGrid:
+        """The buffers for indirect launches, which are made at the first such launch."""
         if self._indirect_grid is None:
             with _start_lock:
                 self._indirect_grid = _indirect_grid_of(self.queue, self.max_blocks)
         return self._indirect_grid
 
     def count(self) -> int:
+        """Return the number of Vulkan adapters."""
         return self._count
 
     def capabilities(self) -> Mapping[str, Any]:
+        """Return the adapter's name and limits, without starting the device."""
         limits, features = self.adapter.limits, self.adapter.features
         return {
             "name": self.name,
@@ -116,17 +127,20 @@ class VulkanDevice(Device):
         }
 
     def arch_for(self, geometry: Geometry) -> GpuArch:
+        """Return an architecture with the block and shared memory, which are fixed in SPIR-V."""
         return VulkanArch(geometry.block, geometry.shared_bytes)
 
     @translate_errors
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> DeviceModule:
+        """Make a compute pipeline of an entry's SPIR-V."""
         self.ensure_started()
         assert isinstance(manifest, VulkanManifest)
         return VulkanModule(self, artifacts, manifest, bounds)
 
     def allocate(self, size: int) -> Handle:
+        """Create a buffer. If memory is short, free what is idle and try once more."""
         if size > self._max_bytes:
             what = f"an array of {size:,} bytes is past the {self._max_bytes:,} of {self.name}."
             raise self.error(what, "split it, and launch once for each part.")
@@ -141,48 +155,58 @@ class VulkanDevice(Device):
 
     @translate_errors
     def new_pool_item(self, kind: str, size: int) -> Handle:
+        """Make a "readback" buffer that the host can map, or one of the usual kinds."""
         if kind != "readback":
             return super().new_pool_item(kind, size)
         return self._holding([self.queue.device.create_buffer(size=size, usage=READBACK)], size)
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
-        """wgpu copies through memory of its own, so there is nothing to tell it."""
+        """Only keep `owner` alive: wgpu copies through its own memory, so nothing is pinned."""
         self.ensure_started()
         return self._holding([owner], size)
 
     def can_copy(self, size: int, *addresses: int) -> bool:
+        """Whether the range is whole words, and not copied within one buffer."""
         return self.memory.can_copy(size, *addresses)
 
     def upload(self, target: int, host: int, size: int, stream: int | None) -> None:
+        """Submit or record an upload. Outside a recording, the host's memory is read at once."""
         self._run_or_record(self.memory.upload_command(target, host, size), stream or 0)
 
     @translate_errors
     def download(self, host: int, source: int, size: int, stream: int | None) -> None:
+        """Wait for all earlier work and copy to the host, whatever the stream."""
         self.memory.download(host, *self.memory.locate(source), size, PoolLease(self.pool))
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Submit or record a copy between two buffers."""
         self._run_or_record(self.memory.copy_command(target, source, size), stream)
 
     def clear(self, target: int, size: int, stream: int) -> None:
+        """Submit or record the zeroing of a range."""
         self._run_or_record(self.memory.clear_command(target, size), stream)
 
     def new_stream(self, is_ordered: bool) -> Handle:
+        """Return a new number, which serves only to tell recordings apart."""
         self.ensure_started()
         return Handle(self, next(self._streams), _nothing, is_ordered=True)
 
     def order_streams(self, first: int, then: int) -> None:
-        pass
+        """Do nothing, since all streams are one queue."""
 
     def wait_for_stream(self, stream: int) -> None:
+        """Wait for the one queue, which has the work of all streams."""
         self.wait_for_all()
 
     @translate_errors
     def wait_for_all(self) -> None:
+        """Wait for the queue, if the device has been started."""
         if self.is_used:
             self.queue.wait_for_all()
 
     @translate_errors
     def new_event(self, is_timed: bool) -> Handle:
+        """Make a mark, with a timestamp query if it is timed and the device has those."""
         self.ensure_started()
         mark = Mark()
         if is_timed and TIMESTAMPS in self.queue.device.features:
@@ -191,6 +215,7 @@ class VulkanDevice(Device):
 
     @translate_errors
     def record_event(self, event: Mark, stream: int) -> None:
+        """Place a mark after all submitted work, and write its timestamp if it has one."""
         if event.query:
             encoder = Encoder(self.queue)
             encoder.write_time(event.query)
@@ -198,42 +223,53 @@ class VulkanDevice(Device):
         self.queue.mark(event)
 
     def stream_wait_event(self, event: Mark, stream: int) -> None:
-        pass
+        """Do nothing, since later work follows every event on the one queue."""
 
     @translate_errors
     def is_event_done(self, event: Mark) -> bool:
+        """Whether the queue has reached a mark."""
         return self.queue.has_reached(event)
 
     @translate_errors
     def wait_for_event(self, event: Mark) -> None:
+        """Block until the queue has reached a mark."""
         self.queue.wait_for(event)
 
     @translate_errors
     def elapsed_milliseconds(self, start: Mark, end: Mark) -> float:
+        """Return the time between two marks, or raise if the device has no timestamps."""
         if not start.query:
             fix = "time the host around gpu.synchronize()."
             raise self.error(f"{self.name} cannot time events.", fix)
         return (self._ticks(end) - self._ticks(start)) * self.queue.nanoseconds_per_tick() / 1e6
 
     def begin_recording(self, stream: int) -> None:
+        """Start a list that collects the stream's commands."""
         self.recorded[stream] = []
 
     def is_recording(self, stream: int) -> bool:
+        """Whether a stream's commands are being collected. No other library can do that."""
         return stream in self.recorded
 
     @translate_errors
     def end_recording(self, stream: int) -> Handle | None:
+        """Return the commands that a stream has collected, if there are any."""
         commands = self.recorded.pop(stream)
-        self.queue.submit()  # Until then, the writes of its parameters would hold memory.
+        # The pending writes of the launches' parameters hold memory until they are submitted.
+        self.queue.submit()
         return self._holding(commands) if commands else None
 
     def instantiate_graph(self, nodes: Sequence[tuple[Handle | None, Sequence[int]]]) -> Handle:
-        """A node follows only earlier ones, so their own order keeps every dependency."""
+        """Return the commands of all nodes, in the nodes' order.
+
+        A node follows only earlier nodes, so that order keeps every dependency.
+        """
         self.ensure_started()
         return self._holding([command for node, _ in nodes if node for command in node.value])
 
     @translate_errors
     def replay(self, graph: Sequence[Command], stream: int) -> None:
+        """Encode a graph's commands again, and submit them."""
         self.queue.run(graph)
 
     def _ticks(self, event: Mark) -> int:
@@ -245,6 +281,7 @@ class VulkanDevice(Device):
         return ticks.value
 
     def _holding(self, objects: list[Any], size: int = 0) -> Handle:
+        """Return a handle that keeps some Python objects alive until it is freed."""
         return Handle(self, objects, list.clear, size, is_ordered=True)
 
     @translate_errors
@@ -256,6 +293,7 @@ class VulkanDevice(Device):
 
     @translate_errors
     def check_indirect_launches(self) -> None:
+        """Download the overflow flag if there have been new indirect launches, and raise if set."""
         counts = self._indirect_grid
         if counts and counts.checked != (launched := counts.launched):
             overflow_flag = ctypes.c_uint32()
