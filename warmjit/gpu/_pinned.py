@@ -1,25 +1,36 @@
-"""Host arrays that streams and graphs can copy by themselves."""
+"""Pinned host arrays, which streams and graphs can copy while the host does other work."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime import devices, pinning, recordings
-from warmjit._driver.runtime.views import Host
-from warmjit.gpu._arrays import layout
+from warmjit.gpu._arrays import checked_layout
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 
-def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> Host:
-    """A new, uninitialized NumPy array in pinned memory."""
-    extents, kind = layout(shape, dtype, order)
+def pinned_array(
+    shape: SupportsIndex | Iterable[SupportsIndex],
+    dtype: DTypeLike = np.float64,
+    *,
+    order: Literal["C", "F"] = "C",
+) -> NDArray[Any]:
+    """Return a new, uninitialized NumPy array in pinned memory.
+
+    On CUDA, a copy between it and a device array returns at once if it names a stream. A graph can
+    record an upload from it, and reads it anew at each replay.
+    """
+    extents, kind = checked_layout(shape, dtype, order)
     device, size = devices.current(), max(math.prod(extents) * kind.itemsize, 1)
     try:
         pages = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
@@ -31,12 +42,15 @@ def pinned_array(shape: Any, dtype: Any = np.float64, *, order: Any = "C") -> Ho
 
 
 @contextlib.contextmanager
-def pinned(*arylist: Host) -> Iterator[None]:
-    """Pins NumPy arrays for the block. Its end waits for the GPU."""
+def pinned(*arylist: NDArray[Any]) -> Iterator[None]:
+    """Return a context manager that pins contiguous NumPy arrays for its block.
+
+    They can then be used like those of `pinned_array`. The end of the block waits for the GPU.
+    """
     for each in arylist:
         if not isinstance(each, np.ndarray) or not each.flags.forc:
             raise _error("only a contiguous NumPy array can be pinned.", "use gpu.pinned_array.")
-    recordings.refuse(None, "pin an array for a block")
+    recordings.refuse_during(None, "pin an array for a block")
     device = devices.current()
     pins = [pinning.pin(device, a.ctypes.data, a.nbytes, a) for a in arylist if a.nbytes]
     try:
