@@ -1,20 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
-# These run again without the C extension. Elsewhere, every first call takes Python's path anyway.
+# These tests run a second time, without the C extension. The other tests need no second run,
+# because the first call of any function goes through Python anyway.
 BOTH_WAYS := $(addprefix tests/api/test_,arguments.py borrowing.py calls.py launches.py) \
 	tests/driver/test_cuda_launch.py tests/driver/test_cuda_peers.py
+# `make test-fast` takes the first test of every file, and then one in this many.
+FAST_STRIDE ?= 50
 
-.PHONY: demo test test-keys test-long lint bench bench-libraries sanitize dist-check clean
+.PHONY: demo docs test test-fast test-keys test-long lint bench bench-libraries sanitize dist-check clean
 
-demo: .venv/installed
+demo: .venv/installed-demo
 	$(BIN)/warmjit profile examples/blur.py
 
-# The tests start hundreds of processes that write no bytecode.
+# Every warning is an error, and a broken link or anchor is a warning. The build starts from
+# nothing, because Sphinx does not repeat the warnings of a page that has not changed.
+docs: .venv/installed-docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+	@echo "The manual is at build/docs/index.html"
+
+# The tests start hundreds of processes that write no bytecode, so it is written beforehand.
 test: .venv/installed
 	$(BIN)/python -m compileall -q warmjit
 	$(PYTEST) -m "not long"
 	_WARMJIT_NO_NATIVE=1 $(PYTEST) $(BOTH_WAYS)
+
+test-fast: .venv/installed
+	$(BIN)/python -m compileall -q warmjit
+	mkdir -p build
+	$(BIN)/pytest --collect-only -q -m "not long" >build/all-tests || { cat build/all-tests; exit 1; }
+	awk -F:: '/^tests.*::/ && seen[$$1]++ % $(FAST_STRIDE) == 0' build/all-tests >build/fast-tests
+	$(PYTEST) @build/fast-tests
 
 test-long: .venv/installed
 	$(PYTEST) -m long
@@ -39,7 +56,8 @@ bench-libraries:
 	.venv-libraries/bin/pip install --quiet --editable '.[bench-libraries]'
 	.venv-libraries/bin/python benchmarks/libraries
 
-# Tests provoke API errors, and a backtrace of the host would keep Python's objects alive.
+# API errors are not reported, because tests provoke them on purpose. Backtraces of the host are
+# off, because they would keep Python's objects alive.
 sanitize: .venv/installed
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
@@ -54,7 +72,11 @@ dist-check:
 clean:
 	rm -rf .venv .venv-libraries build dist *.egg-info
 
-.venv/installed: pyproject.toml setup.py $(wildcard native/*)
+# The targets share one environment. Each of these files records that some extras are in it.
+.venv/installed: EXTRAS := cuda,vulkan,remote,test,test-reports,test-servers,lint
+.venv/installed-demo: EXTRAS := cuda
+.venv/installed-docs: EXTRAS := docs
+.venv/installed .venv/installed-demo .venv/installed-docs: pyproject.toml setup.py $(wildcard native/*)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[cuda,vulkan,remote,test,test-reports,test-servers,lint]'
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
