@@ -5,8 +5,8 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 # because the first call of any function goes through Python anyway.
 BOTH_WAYS := $(addprefix tests/api/test_,arguments.py borrowing.py calls.py launches.py) \
 	tests/driver/test_cuda_launch.py tests/driver/test_cuda_peers.py
-# `make test-fast` takes the first test of every file, and then one in this many.
-FAST_STRIDE ?= 50
+# `make test-fast` runs one in this many of the tests in each package's folder.
+FAST_STRIDE ?= 20
 
 .PHONY: demo docs test test-fast test-keys test-long lint bench bench-libraries sanitize dist-check clean
 
@@ -30,7 +30,7 @@ test-fast: .venv/installed
 	$(BIN)/python -m compileall -q warmjit
 	mkdir -p build
 	$(BIN)/pytest --collect-only -q -m "not long" >build/all-tests || { cat build/all-tests; exit 1; }
-	awk -F:: '/^tests.*::/ && seen[$$1]++ % $(FAST_STRIDE) == 0' build/all-tests >build/fast-tests
+	awk -F'[/:]' '/^tests.*::/ && seen[$$2]++ % $(FAST_STRIDE) == 0' build/all-tests >build/fast-tests
 	$(PYTEST) @build/fast-tests
 
 test-long: .venv/installed
