@@ -43,7 +43,7 @@ def show(row):
     def figure(value):
         return f"{value:{sign}.{digits}f}"
 
-    ours, base = (f"{row['medians'][n]:.4g} {row['unit']}" for n in ("warmjit", row["against"]))
+    ours, base = (f"{row['figures'][n]:.4g} {row['unit']}" for n in ("warmjit", row["against"]))
     return COLUMNS.format(
         row["measure"],
         ours,

@@ -2,7 +2,7 @@
 
 import random
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -23,15 +23,17 @@ class Row(NamedTuple):
     peers: Mapping = MappingProxyType({})
     #: Whether the bar is on the difference, and not on the ratio.
     is_difference: bool = False
+    #: Reduces the samples of one side to the figure that is compared.
+    statistic: Callable = statistics.median
 
     def compare(self, sample, base):
         """Return the ratio of `sample` to `base`, or their difference if the bar is on that."""
         return sample - base if self.is_difference else sample / base
 
     def summary(self):
-        """Return the row as the JSON report stores it, with medians and quartiles."""
-        base = statistics.median(self.base)
-        value = self.compare(statistics.median(self.ours), base)
+        """Return the row as the JSON report stores it, with each side's figure and the quartiles."""
+        base = self.statistic(self.base)
+        value = self.compare(self.statistic(self.ours), base)
         low, _, high = statistics.quantiles(map(self.compare, self.ours, self.base))
         series = {"warmjit": self.ours, self.base_name: self.base, **self.peers}
         return {
@@ -43,8 +45,8 @@ class Row(NamedTuple):
             "quartiles": [low, high],
             "bar": self.bar,
             "met": value <= self.bar,
-            "peers": {n: self.compare(statistics.median(s), base) for n, s in self.peers.items()},
-            "medians": {name: statistics.median(samples) for name, samples in series.items()},
+            "peers": {n: self.compare(self.statistic(s), base) for n, s in self.peers.items()},
+            "figures": {name: self.statistic(samples) for name, samples in series.items()},
             "samples": series,
         }
 

@@ -163,7 +163,7 @@ def test_bad_host_arrays_are_refused(cuda_gpu, add):
     ],
 )
 def test_a_bad_geometry_is_refused(geometry, text):
-    with pytest.raises(DeviceError, match=rf"test_launch.py:\d+: .*{text}.*\nFix: "):
+    with pytest.raises(DeviceError, match=rf"test_cuda_launch.py:\d+: .*{text}.*\nFix: "):
         gpu.jit(lambda: None)[geometry]
 
 

@@ -360,4 +360,4 @@ def test_a_warm_kernel_needs_nothing_of_the_cpu_target(project):
     )
     cold, warm = project.run(), project.run()
     assert (cold.counts, warm.counts) == ((1, 0), (0, 1))
-    assert [name for name in warm.modules if "numba" in name] == []
+    assert [name for name in warm.modules if name.startswith(("numba", "warmjit._numba"))] == []

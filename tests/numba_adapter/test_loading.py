@@ -115,7 +115,7 @@ def test_numpys_other_arrays_need_no_numba(project):
 
 
 def test_the_other_loader_runs_the_same_entries(project):
-    refuse = "from warmjit._cpu_driver import image; image.link = lambda *args: None"
+    refuse = "from warmjit._numba import image; image.link = lambda *args: None"
     project.write(main=LIGHT)
     project.run()
     project.edit("main", "import traceback", f"import traceback; {refuse}")

@@ -1,14 +1,21 @@
-"""Identifies this Python and this copy of warmjit."""
+"""Identifies this Python and this copy of warmjit.
+
+setup.py runs this file by itself, so it imports nothing of warmjit's at the top.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib.machinery
+import json
 import os
 import sys
+from typing import Any
 
 import xxhash
 
+#: The file, within the package, in which a wheel carries the `source_digest` of each target.
+DIGESTS_FILE = "source_digests.json"
 #: For each target, the folders of warmjit whose code never runs for it.
 UNUSED_FOLDERS = {
     "cpu": ("_codegen", "_driver", "_infer", "gpu"),
@@ -33,23 +40,37 @@ def read_bytes(path: str) -> bytes:
 
 
 def python() -> str:
-    """The bytecode's version and the interpreter's binary interface."""
+    """Return the bytecode's version and the interpreter's binary interface."""
     return f"{sys.implementation.cache_tag} {importlib.machinery.EXTENSION_SUFFIXES[0]}"
 
 
 @functools.cache
 def own_compiler(target: str) -> str:
-    """The version, and a digest of the files that the target uses: any edit is seen."""
+    """Return warmjit's version, and the digest of the source files that a target uses.
+
+    A wheel carries the digests, which saves each process from reading those files. In a checkout
+    they are computed, so that any edit is seen.
+    """
     import warmjit
 
-    hasher = xxhash.xxh3_128()
     root = os.path.dirname(warmjit.__file__)
+    loader: Any = __spec__.loader
+    try:
+        digest = json.loads(loader.get_data(os.path.join(root, DIGESTS_FILE)))[target]
+    except OSError:
+        digest = source_digest(root, target)
+    return f"{warmjit.__version__} {digest}"
+
+
+def source_digest(root: str, target: str) -> str:
+    """Return a digest of the source files that a target uses, in the package's folder `root`."""
+    hasher = xxhash.xxh3_128()
     skipped = {f"{root}/{folder}" for folder in _NEUTRAL_FOLDERS + UNUSED_FOLDERS[target]}
     folders = [root]
     for folder in folders:
         try:
             names = sorted(os.listdir(folder))
-        except OSError:  # In a zip file, the version has to do.
+        except OSError:  # If a checkout is imported from a zip file, the version has to do.
             continue
         for name in names:
             path = f"{folder}/{name}"
@@ -57,7 +78,7 @@ def own_compiler(target: str) -> str:
                 hasher.update(read_bytes(path))
             elif "." not in name and name != "__pycache__" and path not in skipped:
                 folders.append(path)
-    return f"{warmjit.__version__} {hasher.hexdigest()}"
+    return hasher.hexdigest()
 
 
 def levels() -> list[str]:  # MOVED to warmjit._numba.processor

@@ -104,7 +104,7 @@ class CudaDevice(Device):
 
     @property
     def overflow_flag(self) -> Handle:
-        """A word of pinned host memory, which an indirect launch sets if its counts are too large."""
+        """A word of pinned host memory that an indirect launch sets if its counts are too large."""
         if not self._overflow_flags:
             word = self._memory.on_host(4)
             c_uint32.from_address(word.value).value = 0
