@@ -31,7 +31,7 @@ class Row(NamedTuple):
         return sample - base if self.is_difference else sample / base
 
     def summary(self):
-        """Return the row as the JSON report stores it, with each side's figure and the quartiles."""
+        """Return the row as the JSON report stores it."""
         base = self.statistic(self.base)
         value = self.compare(self.statistic(self.ours), base)
         low, _, high = statistics.quantiles(map(self.compare, self.ours, self.base))

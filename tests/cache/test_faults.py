@@ -141,7 +141,7 @@ KILLS = {
     "renaming": "os.replace = die",
     # The kernel cuts this write short, and says so with a signal.
     "writing": "signal.signal(signal.SIGXFSZ, die); setrlimit(RLIMIT_FSIZE, (4096, 4096))",
-    "counting": "from warmjit._cache.usage import eviction; eviction._survey = die",
+    "counting": "from warmjit._cache import upkeep; upkeep._survey = die",
 }
 
 
