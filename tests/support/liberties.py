@@ -10,7 +10,7 @@ import pytest
 
 from support.floats import both_precisions
 from warmjit._codegen.vulkan import floats, quotients
-from warmjit._codegen.vulkan.code import Code
+from warmjit._codegen.vulkan.builder import Builder
 from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._codegen.vulkan.values import Value
 from warmjit._program.types.model import BOOL
@@ -37,7 +37,7 @@ def _flushed(a):
     if not _is_float(a):
         return a
     sign = a.bits & 2 ** (a.type.bits - 1)
-    return (floats.magnitude(a) < _unit(a)).choose(sign, a.bits).view(a.type)
+    return (floats.magnitude(a) < _unit(a)).select(sign, a.bits).view(a.type)
 
 
 def _flush(compute, name, kind, *operands):
@@ -58,8 +58,8 @@ def _misround(compute, name, kind, *operands):
         return result
     bits, steps = result.bits, 4 if is_root else 2
     is_up = ((bits ^ bits >> 7 ^ bits >> 23 ^ bits >> kind.bits - 10) & 1) > 0
-    off = is_up.choose(bits + steps, bits - steps).view(kind)
-    return (_is_normal(result) & _is_normal(off)).choose(off, result)
+    off = is_up.select(bits + steps, bits - steps).view(kind)
+    return (_is_normal(result) & _is_normal(off)).select(off, result)
 
 
 def _coarsen(compute, name, kind, *operands):
@@ -67,7 +67,7 @@ def _coarsen(compute, name, kind, *operands):
     result = compute(name, kind, *operands)
     if not (name == "FDiv" or _is_root(name, operands)) or kind.bits != 64:
         return result
-    return _is_normal(result).choose((result.bits ^ 0x5A5A5A5A).view(kind), result)
+    return _is_normal(result).select((result.bits ^ 0x5A5A5A5A).view(kind), result)
 
 
 def _misjudge(compute, name, kind, *operands):
@@ -75,7 +75,7 @@ def _misjudge(compute, name, kind, *operands):
     result = compute(name, kind, *operands)
     if name != "ExtInst" or operands[1] not in _ROUNDINGS or kind.bits != 64:
         return result
-    return (operands[2].apply("FAbs") >= 2.0**24).choose(operands[2], result)
+    return (operands[2].apply("FAbs") >= 2.0**24).select(operands[2], result)
 
 
 def _fuse(compute, name, kind, *operands):
@@ -99,17 +99,17 @@ def _fuse(compute, name, kind, *operands):
     total = plus(product, c)
     part = minus(total, product)
     lost = plus(lost, plus(minus(product, minus(total, part)), minus(c, part)))
-    return _is_normal(lost).choose(plus(total, lost), total)
+    return _is_normal(lost).select(plus(total, lost), total)
 
 
 def _regroup(monkeypatch):
     """Shows the driver's optimizer the zeros behind which the emitter hides each result."""
-    read = Code.uniform
+    read = Builder.uniform
 
     def uniform(code, word):
         return read(code, word).like(0) if word in (2, 3) else read(code, word)
 
-    monkeypatch.setattr(Code, "uniform", uniform)
+    monkeypatch.setattr(Builder, "uniform", uniform)
 
 
 _REWRITES = {
@@ -127,8 +127,8 @@ def take(liberty, monkeypatch):
         return _regroup(monkeypatch)
     if liberty in ("misround", "coarsen"):
         monkeypatch.setattr(quotients, "_rounds_by_itself", lambda code: code.constant(BOOL, False))
-    inner, rewrite = Code.compute, _REWRITES[liberty]
-    monkeypatch.setattr(Code, "compute", lambda code, *a: rewrite(inner.__get__(code), *a))
+    inner, rewrite = Builder.compute, _REWRITES[liberty]
+    monkeypatch.setattr(Builder, "compute", lambda code, *a: rewrite(inner.__get__(code), *a))
 
 
 #: Values of the fixture `driver`: the device as it is, as rough as Vulkan allows, as GPUs tend to

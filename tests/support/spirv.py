@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from warmjit._cache import entry_file
-from warmjit._codegen.vulkan.spirv import OPCODES, Module
+from warmjit._codegen.vulkan.spirv import OPCODES, SpirvModule
 
 
 def instructions(module):
@@ -59,14 +59,14 @@ def validating(monkeypatch, folder):
             pytest.fail("spirv-val is missing: install spirv-tools.")
         yield
         return
-    assemble, seen = Module.assemble, set()
+    assemble, seen = SpirvModule.assemble, set()
 
     def validated(*args):
         seen.add(module := assemble(*args))
         _validate(module)
         return module
 
-    monkeypatch.setattr(Module, "assemble", validated)
+    monkeypatch.setattr(SpirvModule, "assemble", validated)
     yield
     for module in set(_stored(folder)) - seen:
         _validate(module)

@@ -137,16 +137,16 @@ def test_observers_see_inference_and_every_pass():
         "unrolling.unrolled",
         "tighten.tighten",
         "lowering.lower",
-        "escort.escorted",
+        "barrier_predication.predicated",
         "nesting.flattened",
-        "quads.vectorized",
-        "batches.batched",
+        "load_vectorization.vectorized",
+        "partial_unrolling.partially_unrolled",
         "hoisting.hoisted",
     ]
 
 
 def test_a_pass_that_breaks_the_ir_fails_the_test_that_runs_it(monkeypatch):
-    monkeypatch.setattr(lowering._Function, "_block", lambda self, block: [ir.BREAK])
+    monkeypatch.setattr(lowering._Lowerer, "_block", lambda self, block: [ir.BREAK])
     with pytest.raises(pytest.fail.Exception, match=r"after lowering\.lower, in kernel: this jump"):
         kernel_of("x", "x[0] = 1").entry(np.zeros(1), arch="vulkan")
 

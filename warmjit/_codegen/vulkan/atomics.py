@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from warmjit._codegen.vulkan import floats, integers, numbers
-from warmjit._codegen.vulkan.origins import Access
+from warmjit._codegen.vulkan.points_to import Access
 from warmjit._codegen.vulkan.regions import Region, rescaled
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._program import intrinsic_table
@@ -23,15 +23,15 @@ _ON_INTEGERS: dict[str, Callable[..., Value]] = {
     "nanmin": integers.OPERATIONS["min"],
     "nanmax": integers.OPERATIONS["max"],
     "exch": lambda _, value: value,
-    "cas": lambda old, expected, value: old.equals(expected).choose(value, old),
-    "inc": lambda old, value: (old < value).choose(old + 1, 0),
-    "dec": lambda old, value: (old.equals(0) | (old > value)).choose(value, old - 1),
+    "cas": lambda old, expected, value: old.equals(expected).select(value, old),
+    "inc": lambda old, value: (old < value).select(old + 1, 0),
+    "dec": lambda old, value: (old.equals(0) | (old > value)).select(value, old - 1),
 }
 # A NaN stays under min and max, and gives way under nanmin and nanmax; a NaN is never stored.
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **floats.OPERATIONS,
-    "nanmin": lambda old, new: (floats.is_nan(new) | floats.at_most(old, new)).choose(old, new),
-    "nanmax": lambda old, new: (floats.is_nan(new) | floats.at_most(new, old)).choose(old, new),
+    "nanmin": lambda old, new: (floats.is_nan(new) | floats.at_most(old, new)).select(old, new),
+    "nanmax": lambda old, new: (floats.is_nan(new) | floats.at_most(new, old)).select(old, new),
     "exch": lambda _, value: value,
 }
 
@@ -69,16 +69,16 @@ def by_exchanges(region: Region, access: Access, offset: Value, operand: Value) 
 
     Meanwhile the cell holds only a part of the sum, so nothing may read it.
     """
-    code, place, kind = region.code, region.place(offset), operand.type
+    builder, place, kind = region.builder, region.place(offset), operand.type
     nothing = operand.bits.like(1 << kind.bits - 1)  # Unlike 0, -0 changes no sum.
-    carried = code.variable(kind)
+    carried = builder.variable(kind)
     carried.store(-operand if access.name == "sub" else operand)
-    with code.loop():
+    with builder.loop():
         taken = region.atomic("AtomicExchange", place, nothing).view(kind)
         displaced = region.atomic("AtomicExchange", place, floats.add(taken, carried.load()).bits)
         carried.store(displaced.view(kind))
-        with code.when(displaced.equals(nothing)):
-            code.leave_loop()
+        with builder.when(displaced.equals(nothing)):
+            builder.break_loop()
 
 
 def _attempt(
@@ -95,13 +95,13 @@ def _attempt(
     return old, before, region.insert(before, shift, kind.size, numbers.to_bits(kind, new))
 
 
-def by_repeating(region: Region, access: Access, offset: Value, operand: Value) -> None:
+def by_retrying(region: Region, access: Access, offset: Value, operand: Value) -> None:
     """Until there is nothing to change, which needs no news of whether an exchange took place."""
-    code, (place, shift) = region.code, region.locate(offset, access.type.size)
-    with code.loop():
+    builder, (place, shift) = region.builder, region.locate(offset, access.type.size)
+    with builder.loop():
         _, before, after = _attempt(region, access, place, shift, [operand])
-        with code.when(before.equals(after)):
-            code.leave_loop()
+        with builder.when(before.equals(after)):
+            builder.break_loop()
         region.replace(place, before, after)
 
 
@@ -109,8 +109,8 @@ def under_lock(
     locks: Region, region: Region, access: Access, offset: Value, *operands: Value
 ) -> Value:
     """One that changes nothing is only a load, so most calls of min, max and cas take no lock."""
-    code, kind = region.code, access.type
-    (place, shift), result = region.locate(offset, kind.size), code.variable(operands[0].type)
+    builder, kind = region.builder, access.type
+    (place, shift), result = region.locate(offset, kind.size), builder.variable(operands[0].type)
 
     def attempt() -> tuple[Value, Value]:
         old, before, after = _attempt(region, access, place, shift, operands)
@@ -119,12 +119,12 @@ def under_lock(
 
     assert locks.length
     lock = locks.place(rescaled(offset, kind.size, region.cell.size) & locks.length - 1)
-    is_done = code.variable(BOOL)
-    with code.loop():
+    is_done = builder.variable(BOOL)
+    with builder.loop():
         is_done.store(Value.equals(*attempt()))
         # Only reading a lock that is held leaves its holder the cache line.
-        with code.when(~is_done.load() & locks.atomic("AtomicLoad", lock).equals(0)):
-            with code.when(locks.atomic("AtomicExchange", lock, offset.like(1)).equals(0)):
+        with builder.when(~is_done.load() & locks.atomic("AtomicLoad", lock).equals(0)):
+            with builder.when(locks.atomic("AtomicExchange", lock, offset.like(1)).equals(0)):
                 locks.fence()
                 before, after = attempt()
                 if kind.size == region.cell.size:  # A plain store that came between then stays.
@@ -133,9 +133,9 @@ def under_lock(
                     region.atomic("AtomicXor", place, before ^ after)
                 locks.fence()
                 locks.atomic("AtomicExchange", lock, offset.like(0))
-                is_done.store(code.constant(BOOL, True))
+                is_done.store(builder.constant(BOOL, True))
         # A driver that saw the holder leave could put its work after the loop. Threads that run in
         # lockstep would then wait for it forever.
-        with code.when(floats.opaque(integers.wrapped(is_done.load(), offset.type)) > 0):
-            code.leave_loop()
+        with builder.when(floats.opaque(integers.wrapped(is_done.load(), offset.type)) > 0):
+            builder.break_loop()
     return result.load()

@@ -31,7 +31,7 @@ def _compile(request: Request) -> CompileResult:
         instances, known = kernels.infer(request, arch, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])
-    assumed = _assumed(known.assumed, arrays, known.written)
+    assumed = _guards(known.assumed, arrays, known.written)
     if not request.matches(assumed):
         raise WrongVersion
     layout = kernels.layout(known.function.parameters)
@@ -40,8 +40,8 @@ def _compile(request: Request) -> CompileResult:
     fastmath = bool(request.program.root.function.options["fastmath"])
     pointers = [each for each in known.function.parameters if isinstance(each.type, ir.Pointer)]
     mergeable = [ordinal for ordinal, each in enumerate(pointers) if each in known.aligned]
-    settings = emitter.Settings(arch, layout, written, request.is_fallback, fastmath, mergeable)
-    shader = emitter.emit(known.function, settings)
+    options = emitter.ShaderOptions(arch, layout, written, request.is_fallback, fastmath, mergeable)
+    shader = emitter.emit(known.function, options)
     artifacts = {"spirv": shader.spirv} | ({"tables": shader.tables[1]} if shader.tables else {})
     needs = {"shared_bytes": shader.shared_bytes, "features": shader.features}
     manifest = VulkanManifest(
@@ -73,7 +73,7 @@ def _compile(request: Request) -> CompileResult:
     )
 
 
-def _assumed(on_cuda: list[str], arrays: list[str], written: list[str]) -> list[str]:
+def _guards(on_cuda: list[str], arrays: list[str], written: list[str]) -> list[str]:
     """A driver takes two bindings to be apart, whatever the kernel does. Alignment is free."""
     pairs = [pair for pair in itertools.combinations(arrays, 2) if not {*pair}.isdisjoint(written)]
     apart = [assumptions.apart(*pair) for pair in pairs]

@@ -30,21 +30,21 @@ from warmjit._base.errors import Refusal
 from warmjit._codegen.passes import divergence
 from warmjit._codegen.passes.tighten import tighten
 from warmjit._codegen.vulkan import (
-    batches,
-    escort,
+    barrier_predication,
     floats,
     hoisting,
+    load_vectorization,
     lowering,
     maths,
     nesting,
     numbers,
-    quads,
+    partial_unrolling,
 )
-from warmjit._codegen.vulkan.code import Care, Code, Routine
-from warmjit._codegen.vulkan.expressions import Scope, Surroundings, holders
-from warmjit._codegen.vulkan.memory import Memory
+from warmjit._codegen.vulkan.builder import Builder, FloatMode, Routine
+from warmjit._codegen.vulkan.expressions import ModuleState, Scope, value_types
+from warmjit._codegen.vulkan.memory import RegionTable
 from warmjit._codegen.vulkan.numbers import Parts
-from warmjit._codegen.vulkan.origins import Copy, Origins, Survey, access_of
+from warmjit._codegen.vulkan.points_to import FunctionContext, MemoryAnalysis, RegionSet, access_of
 from warmjit._codegen.vulkan.threads import FENCES, Threads
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
@@ -52,7 +52,7 @@ from warmjit._program.architectures import VulkanArch
 from warmjit._program.types.model import Scalar
 
 
-class Settings(NamedTuple):
+class ShaderOptions(NamedTuple):
     arch: VulkanArch
     #: Each parameter's format for the `struct` module.
     layout: Sequence[str]
@@ -78,49 +78,55 @@ class Shader(NamedTuple):
     has_loops: bool
 
 
-def emit(root: ir.Function, settings: Settings) -> Shader:
+def emit(root: ir.Function, options: ShaderOptions) -> Shader:
     """A device function that is compiled by itself becomes a kernel that drops its results."""
     root = lowering.lower(root)
-    if needs_escort := divergence.can_miss_barrier(root):
-        root = escort.escorted(root)
+    if needs_predication := divergence.can_miss_barrier(root):
+        root = barrier_predication.predicated(root)
     if is_too_deep := nesting.is_too_deep(root):
         root = nesting.flattened(root)
-    root, with_quads = _with_fewer_waits(root, settings)
-    return _Module(root, settings, with_quads, not (needs_escort or is_too_deep)).shader()
+    root, vectorized_arrays = _optimize_loads(root, options)
+    return _ModuleEmitter(
+        root, options, vectorized_arrays, not (needs_predication or is_too_deep)
+    ).shader()
 
 
-def _surveyed(root: ir.Function, settings: Settings) -> tuple[Survey, Copy, bool]:
+def _analyze(
+    root: ir.Function, options: ShaderOptions
+) -> tuple[MemoryAnalysis, FunctionContext, bool]:
     """The last of these tells whether barriers must order the arrays too."""
     arrays = [each for each in root.parameters if isinstance(each.type, ir.Pointer)]
-    homes = [Origins(range(n + 1) if settings.may_overlap else [n]) for n in range(len(arrays))]
-    given = dict(zip(arrays, homes, strict=True))
-    survey = Survey(len(arrays), Origins().union(*(homes[n] for n in settings.written)))
-    copy = survey.copy(root, tuple(given.get(p, Origins()) for p in root.parameters))
-    return survey, copy, survey.record(copy)
+    bindings = [RegionSet(range(n + 1) if options.may_overlap else [n]) for n in range(len(arrays))]
+    given = dict(zip(arrays, bindings, strict=True))
+    analysis = MemoryAnalysis(
+        len(arrays), RegionSet().union(*(bindings[n] for n in options.written))
+    )
+    context = analysis.context(root, tuple(given.get(p, RegionSet()) for p in root.parameters))
+    return analysis, context, analysis.record(context)
 
 
 def _is_fenced(root: ir.Function) -> bool:
     return any(effect.name in FENCES for effect in ir.effects(root))
 
 
-def _with_fewer_waits(root: ir.Function, settings: Settings) -> tuple[ir.Function, set[int]]:
+def _optimize_loads(root: ir.Function, options: ShaderOptions) -> tuple[ir.Function, set[int]]:
     """The kernel with its quads, batches and early loads, and the arrays that have quads."""
     if _is_fenced(root):
         return root, set()
-    survey, copy, _ = _surveyed(root, settings)
-    plain = Origins(
+    analysis, context, _ = _analyze(root, options)
+    plain = RegionSet(
         array
-        for array in settings.mergeable
-        if all(each.unit == 4 and not each.is_atomic for each in survey.accesses.get(array, ()))
+        for array in options.mergeable
+        if all(each.unit == 4 and not each.is_atomic for each in analysis.accesses.get(array, ()))
     )
-    steady = Origins(range(survey.arrays)) - survey.written
-    gathered = quads.vectorized(copy, plain)
+    read_only = RegionSet(range(analysis.arrays)) - analysis.written
+    vectorized = load_vectorization.vectorized(context, plain)
 
-    def is_steady(address: ir.Expr) -> bool:
-        return copy.origins(address) <= steady
+    def is_read_only(address: ir.Expr) -> bool:
+        return context.points_to(address) <= read_only
 
-    root = batches.batched(gathered.function, is_steady)
-    return hoisting.hoisted(root, is_steady), gathered.arrays
+    root = partial_unrolling.partially_unrolled(vectorized.function, is_read_only)
+    return hoisting.hoisted(root, is_read_only), vectorized.arrays
 
 
 def _offsets(layout: Sequence[str]) -> list[int]:
@@ -131,118 +137,128 @@ def _offsets(layout: Sequence[str]) -> list[int]:
     return offsets
 
 
-class _Module:
+class _ModuleEmitter:
     def __init__(
-        self, root: ir.Function, settings: Settings, with_quads: set[int], is_scoped: bool
+        self,
+        root: ir.Function,
+        options: ShaderOptions,
+        vectorized_arrays: set[int],
+        is_scoped: bool,
     ) -> None:
-        self._settings = settings
-        survey, self._root, orders_arrays = _surveyed(root, settings)
-        survey.with_quads = with_quads
-        code = Code(struct.calcsize("".join(settings.layout)))
-        dynamic_bytes = settings.arch.shared_bytes
-        self.memory = Memory(code, survey, dynamic_bytes, _is_fenced(root), orders_arrays)
-        threads = Threads(code, self.memory, settings.arch, orders_arrays)
-        self.around = Surroundings(code, survey, threads, self._library, is_scoped)
-        self._routines: dict[Copy, Routine] = {}
-        self._implementations: dict[tuple[object, ...], Copy] = {}
+        self._options = options
+        analysis, self._root, orders_arrays = _analyze(root, options)
+        analysis.vectorized_arrays = vectorized_arrays
+        builder = Builder(struct.calcsize("".join(options.layout)))
+        dynamic_bytes = options.arch.shared_bytes
+        self.memory = RegionTable(builder, analysis, dynamic_bytes, _is_fenced(root), orders_arrays)
+        threads = Threads(builder, self.memory, options.arch, orders_arrays)
+        self.state = ModuleState(builder, analysis, threads, self._library, is_scoped)
+        self._routines: dict[FunctionContext, Routine] = {}
+        self._implementations: dict[tuple[object, ...], FunctionContext] = {}
 
     def shader(self) -> Shader:
-        code, threads, function = self.around.code, self.around.threads, self._root.function
-        offsets = dict(zip(function.parameters, _offsets(self._settings.layout), strict=True))
-        with code.function(Care.FAST if self._settings.fastmath else Care.GUARDED) as kernel:
-            _Body(self, self._root, offsets).block(function.body)
+        builder, threads, function = self.state.builder, self.state.threads, self._root.function
+        offsets = dict(zip(function.parameters, _offsets(self._options.layout), strict=True))
+        with builder.function(
+            FloatMode.FAST if self._options.fastmath else FloatMode.STRICT
+        ) as kernel:
+            _FunctionEmitter(self, self._root, offsets).block(function.body)
         entries = self._entries(Routine(kernel, (), ()))
         return Shader(
-            spirv=code.module.assemble(entries, threads.block),
+            spirv=builder.module.assemble(entries, threads.block),
             bindings=self.memory.bindings,
             locks=self.memory.locks,
             tables=self.memory.tables,
-            features=sorted(code.module.features),
+            features=sorted(builder.module.features),
             shared_bytes=self.memory.shared_bytes,
             faults=threads.faults,
-            has_loops=code.has_loops,
+            has_loops=builder.has_loops,
         )
 
     def _entries(self, kernel: Routine) -> dict[str, int]:
-        code, threads = self.around.code, self.around.threads
+        builder, threads = self.state.builder, self.state.threads
 
         def run() -> None:
-            threads.open_locks()
-            code.call(kernel, ())
+            threads.clear_locks()
+            builder.call(kernel, ())
             if threads.faults:
                 threads.write_report()
 
-        with code.function() as main:
+        with builder.function() as main:
             run()
-        with code.function() as cpu, code.when(threads.exists()):
-            code.enter_on_cpu()
+        with builder.function() as cpu, builder.when(threads.is_real()):
+            builder.enter_on_cpu()
             run()
-            if code.has_loops:
-                code.outlined("cut loops", threads.report_cut_loops)
+            if builder.has_loops:
+                builder.outlined("cut loops", threads.report_cut_loops)
         return {"main": main, "cpu": cpu}
 
-    def call(self, copy: Copy, arguments: Sequence[Parts], care: Care) -> list[Parts]:
-        code, function = self.around.code, copy.function
-        if copy not in self._routines:
-            with code.function(care) as name:
-                body = _Body(self, copy, {})
+    def call(
+        self, context: FunctionContext, arguments: Sequence[Parts], float_mode: FloatMode
+    ) -> list[Parts]:
+        builder, function = self.state.builder, context.function
+        if context not in self._routines:
+            with builder.function(float_mode) as name:
+                body = _FunctionEmitter(self, context, {})
                 parameters = [place for p in function.parameters for place in body.scope.receive(p)]
                 body.results = [
-                    [code.private(holder) for holder in holders(kind, origins)]
-                    for kind, origins in zip(function.results, copy.results, strict=True)
+                    [builder.private(value_type) for value_type in value_types(kind, regions)]
+                    for kind, regions in zip(function.results, context.results, strict=True)
                 ]
                 body.block(function.body)
             results = [place for places in body.results for place in places]
-            self._routines[copy] = Routine(name, parameters, results)
+            self._routines[context] = Routine(name, parameters, results)
         passed = [
             part
             for parameter, parts in zip(function.parameters, arguments, strict=True)
-            for part in parts[: len(holders(parameter.type, copy.origins(parameter)))]
+            for part in parts[: len(value_types(parameter.type, context.points_to(parameter)))]
         ]
-        values = iter(code.call(self._routines[copy], passed))
-        pairs = zip(function.results, copy.results, strict=True)
-        return [[next(values) for _ in holders(kind, origins)] for kind, origins in pairs]
+        values = iter(builder.call(self._routines[context], passed))
+        pairs = zip(function.results, context.results, strict=True)
+        return [[next(values) for _ in value_types(kind, regions)] for kind, regions in pairs]
 
     def _library(
         self, name: str, types: Sequence[Scalar], operands: Sequence[Parts]
     ) -> tuple[Scalar, Parts]:
-        key, survey = (name, *types), self.around.survey
+        key, analysis = (name, *types), self.state.analysis
         if key not in self._implementations:
             function = maths.implementation(name, types)
             if function is None:
                 what = f"Vulkan has no `{name}` for ({', '.join(map(str, types))})."
                 raise Refusal(what, "cast the operands to float32 or float64.")
             function = lowering.lower(tighten(function, {}, small=True))
-            self._implementations[key] = survey.copy(function, (Origins(),) * len(types))
-            survey.record(self._implementations[key])
-        copy = self._implementations[key]
-        care = Care.PINNED if maths.is_pinned(name, types) else Care.GUARDED
-        (kind,), (parts,) = copy.function.results, self.call(copy, operands, care)
+            self._implementations[key] = analysis.context(function, (RegionSet(),) * len(types))
+            analysis.record(self._implementations[key])
+        context = self._implementations[key]
+        float_mode = FloatMode.PINNED if maths.is_pinned(name, types) else FloatMode.STRICT
+        (kind,), (parts,) = context.function.results, self.call(context, operands, float_mode)
         assert isinstance(kind, Scalar)
-        return kind, list(map(floats.opaque, parts)) if care is Care.PINNED else parts
+        return kind, list(map(floats.opaque, parts)) if float_mode is FloatMode.PINNED else parts
 
 
-class _Body:
-    def __init__(self, module: _Module, copy: Copy, offsets: Mapping[ir.Var, int]) -> None:
-        self.scope = Scope(module.around, copy, offsets)
+class _FunctionEmitter:
+    def __init__(
+        self, module: _ModuleEmitter, context: FunctionContext, offsets: Mapping[ir.Var, int]
+    ) -> None:
+        self.scope = Scope(module.state, context, offsets)
         #: Where each result goes. The kernel's go nowhere.
         self.results: list[list[Place]] = []
         self._module = module
-        self._code = module.around.code
-        self._copy = copy
+        self._builder = module.state.builder
+        self._context = context
 
     def block(self, block: list[ir.Stmt]) -> None:
-        code, scope, nodes = self._code, self.scope, iter(block)
+        builder, scope, nodes = self._builder, self.scope, iter(block)
         for node in nodes:
-            if not code.is_reached:
+            if not builder.is_reached:
                 return
             if isinstance(node, ir.VectorHint):
-                self._quad(list(itertools.islice(nodes, node.width)))
+                self._vector_access(list(itertools.islice(nodes, node.width)))
             elif isinstance(node, ir.If):
-                for holds in code.branches(scope.value(node.test)):
+                for holds in builder.branches(scope.value(node.test)):
                     self.block(node.then if holds else node.otherwise)
             elif isinstance(node, ir.Loop):
-                with code.loop():
+                with builder.loop():
                     self.block(node.body)
             elif isinstance(node, ir.For):
                 self._for(node)
@@ -250,17 +266,17 @@ class _Body:
                 self._simple(node)
 
     def _for(self, node: ir.For) -> None:
-        code, scope = self._code, self.scope
-        lap, inside, following = lowering.counting(node)
-        scope.assign(lap, node.start)
-        with code.loop(lambda: scope.assign(lap, following)):
-            with code.when(~scope.value(inside)):
-                code.leave_loop()
-            self._simple(lowering.next_count(node, lap))
+        builder, scope = self._builder, self.scope
+        iteration, inside, following = lowering.counter_of(node)
+        scope.assign(iteration, node.start)
+        with builder.loop(lambda: scope.assign(iteration, following)):
+            with builder.when(~scope.value(inside)):
+                builder.break_loop()
+            self._simple(lowering.assign_counter(node, iteration))
             self.block(node.body)
 
     def _simple(self, node: ir.Stmt) -> None:
-        code, scope = self._code, self.scope
+        builder, scope = self._builder, self.scope
         match node:
             case ir.Assign():
                 scope.assign(node.target, node.value)
@@ -271,40 +287,43 @@ class _Body:
             case ir.Effect():
                 self._effect(node)
             case ir.Call():
-                callee, arguments = self._copy.callee(node), list(map(scope.parts, node.arguments))
-                results = self._module.call(callee, arguments, code.care)
-                for target, origins, parts in zip(
+                callee, arguments = (
+                    self._context.callee(node),
+                    list(map(scope.parts, node.arguments)),
+                )
+                results = self._module.call(callee, arguments, builder.float_mode)
+                for target, regions, parts in zip(
                     node.targets, callee.results, results, strict=True
                 ):
-                    scope.set(target, scope.completed(target.type, origins, parts))
+                    scope.set(target, scope.completed(target.type, regions, parts))
             case ir.Return():
                 values = list(map(scope.parts, node.values))
                 for places, parts in zip(self.results, values, strict=False):
                     for place, part in zip(places, parts, strict=False):
                         place.store(part)
-                code.leave()
+                builder.return_()
             case ir.BREAK:
-                code.leave_loop()
+                builder.break_loop()
             case ir.CONTINUE:
-                code.next_lap()
+                builder.continue_loop()
 
     def _access(self, node: ir.Stmt, *operands: Value) -> Parts:
         found = access_of(node)
         assert found
         access, address = found
-        origins, pointer = self._copy.origins(address), self.scope.parts(address)
-        return self._module.memory.access(access, origins, pointer, operands)
+        regions, pointer = self._context.points_to(address), self.scope.parts(address)
+        return self._module.memory.access(access, regions, pointer, operands)
 
-    def _quad(self, nodes: list[ir.Stmt]) -> None:
+    def _vector_access(self, nodes: list[ir.Stmt]) -> None:
         scope, found = self.scope, access_of(nodes[0])
         assert found
         access, address = found
-        (array,), (first, _) = self._copy.origins(address), scope.parts(address)
+        (array,), (first, _) = self._context.points_to(address), scope.parts(address)
         region = self._module.memory.region(array)
         if access.name == "store":
-            region.store_quad(first, [scope.value(ir.inputs(node)[1]).bits for node in nodes])
+            region.store_four(first, [scope.value(ir.inputs(node)[1]).bits for node in nodes])
         else:
-            for node, word in zip(nodes, region.load_quad(first), strict=True):
+            for node, word in zip(nodes, region.load_four(first), strict=True):
                 scope.set(ir.targets(node)[0], [numbers.from_bits(access.type, word)])
 
     def _effect(self, node: ir.Effect) -> None:
@@ -312,6 +331,6 @@ class _Body:
         if node.name.startswith("atomic."):
             parts = self._access(node, *map(scope.value, node.operands[1:]))
         else:
-            parts = self._module.around.threads.effect(node, list(map(scope.value, node.operands)))
+            parts = self._module.state.threads.effect(node, list(map(scope.value, node.operands)))
         if node.target:
             scope.set(node.target, parts)

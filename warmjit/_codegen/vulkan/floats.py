@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warmjit._codegen.vulkan.code import ZERO_WORDS, Care, Code
+from warmjit._codegen.vulkan.builder import ZERO_WORDS, Builder, FloatMode
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
@@ -21,19 +21,19 @@ from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
 
 
-def _is_free(code: Code, kind: Scalar) -> bool:
-    return code.care is not Care.GUARDED and kind is FLOAT32
+def _is_free(builder: Builder, kind: Scalar) -> bool:
+    return builder.float_mode is not FloatMode.STRICT and kind is FLOAT32
 
 
-def _zero(code: Code, kind: Scalar, which: int) -> Value:
+def _zero(builder: Builder, kind: Scalar, which: int) -> Value:
     word = UNSIGNED[kind.bits]
-    return code.once(("zero", word, which), lambda: code.uniform(ZERO_WORDS[which]).to(word))
+    return builder.once(("zero", word, which), lambda: builder.uniform(ZERO_WORDS[which]).to(word))
 
 
 def opaque(a: Value, which: int = 0) -> Value:
-    if _is_free(a.code, a.type):
+    if _is_free(a.builder, a.type):
         return a
-    return (a.bits ^ _zero(a.code, a.type, which)).view(a.type)
+    return (a.bits ^ _zero(a.builder, a.type, which)).view(a.type)
 
 
 def unrelated(a: Value) -> Value:
@@ -41,19 +41,19 @@ def unrelated(a: Value) -> Value:
     return opaque(a, 1)
 
 
-def constant(code: Code, kind: Scalar, number: float) -> Value:
-    if _is_free(code, kind) and math.isfinite(number):  # naga refuses the other constants.
+def constant(builder: Builder, kind: Scalar, number: float) -> Value:
+    if _is_free(builder, kind) and math.isfinite(number):  # naga refuses the other constants.
         with np.errstate(over="ignore"):
             number = float(np.float32(number))
         if math.isfinite(number):
-            return code.constant(kind, number)
+            return builder.constant(kind, number)
     with np.errstate(over="ignore"):
         bits = int(kind.dtype.type(number).view(f"u{kind.size}"))
-    return code.once((kind, bits), lambda: (_zero(code, kind, 0) ^ bits).view(kind))
+    return builder.once((kind, bits), lambda: (_zero(builder, kind, 0) ^ bits).view(kind))
 
 
 def like(a: Value, number: float) -> Value:
-    return constant(a.code, a.type, number)
+    return constant(a.builder, a.type, number)
 
 
 def _sign_bit(kind: Scalar) -> int:
@@ -109,9 +109,9 @@ def _whole_by_bits(function: str, a: Value) -> Value:
     else:
         is_negative = _is_negative(a)
         grows = {"Floor": is_negative, "Ceil": ~is_negative}.get(function, is_negative.like(False))
-        push, becomes_one = grows.choose(fraction, 0), grows & (size > 0)
-    small = becomes_one.choose(size.like(bias << bits), 0)
-    return (field < bias).choose(small, (size + push) & ~fraction).view(kind)
+        push, becomes_one = grows.select(fraction, 0), grows & (size > 0)
+    small = becomes_one.select(size.like(bias << bits), 0)
+    return (field < bias).select(small, (size + push) & ~fraction).view(kind)
 
 
 def _whole(function: str) -> Callable[[Value], Value]:
@@ -136,12 +136,12 @@ def _equal(a: Value, b: Value) -> Value:
 
 
 def _sign(a: Value) -> Value:
-    unit = is_nan(a).choose(a, _copysign(like(a, 1), a))
-    return magnitude(a).equals(0).choose(like(a, 0), unit)
+    unit = is_nan(a).select(a, _copysign(like(a, 1), a))
+    return magnitude(a).equals(0).select(like(a, 0), unit)
 
 
 def _skipping_nan(prefers_second: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    return lambda a, b: (is_nan(a) | prefers_second(a, b)).choose(b, a)
+    return lambda a, b: (is_nan(a) | prefers_second(a, b)).select(b, a)
 
 
 def _precedes(a: Value, b: Value) -> Value:
@@ -190,10 +190,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "isinf": lambda a: magnitude(a).equals(infinity(a.type)),
     "isfinite": lambda a: magnitude(a) < infinity(a.type),
     "signbit": _is_negative,
-    "min": lambda a, b: less(b, a).choose(b, a),
-    "max": lambda a, b: less(a, b).choose(b, a),
-    "minimum": lambda a, b: (at_most(a, b) | is_nan(a)).choose(a, b),
-    "maximum": lambda a, b: (at_most(b, a) | is_nan(a)).choose(a, b),
+    "min": lambda a, b: less(b, a).select(b, a),
+    "max": lambda a, b: less(a, b).select(b, a),
+    "minimum": lambda a, b: (at_most(a, b) | is_nan(a)).select(a, b),
+    "maximum": lambda a, b: (at_most(b, a) | is_nan(a)).select(a, b),
     "fmin": _skipping_nan(lambda a, b: _precedes(b, a)),
     "fmax": _skipping_nan(_precedes),
 }

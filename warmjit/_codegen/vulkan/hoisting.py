@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from warmjit._codegen.vulkan import maths, quads
-from warmjit._codegen.vulkan.foresight import Foresight
+from warmjit._codegen.vulkan import load_vectorization, maths
+from warmjit._codegen.vulkan.forward_substitution import ForwardSubstitution
 from warmjit._infer import ir
 from warmjit._program.types.model import BOOL
 
@@ -19,11 +19,11 @@ from warmjit._program.types.model import BOOL
 _MAX_LOADS = 12
 
 #: What can go ahead of a run, and what is then left of it.
-_Parts = tuple[list[ir.Stmt], list[ir.Stmt]]
+_Split = tuple[list[ir.Stmt], list[ir.Stmt]]
 
 
 @ir.kernel_pass
-def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
+def hoisted(root: ir.Function, is_read_only: Callable[[ir.Expr], bool]) -> ir.Function:
     """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
     numbers = itertools.count()
 
@@ -32,14 +32,14 @@ def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Funct
 
     def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
         marks = (n for n, node in enumerate(block) if isinstance(node, ir.VectorHint))
-        in_quads = {mark + 1 + item for mark in marks for item in range(quads.WIDTH)}
+        in_vectors = {mark + 1 + item for mark in marks for item in range(load_vectorization.WIDTH)}
         result: list[ir.Stmt] = []
         for is_run, pairs in itertools.groupby(
-            enumerate(block), lambda pair: pair[0] not in in_quads and _is_plain(pair[1])
+            enumerate(block), lambda pair: pair[0] not in in_vectors and _is_plain(pair[1])
         ):
             nodes = [node for _, node in pairs]
             nodes = [ir.map_blocks(node, rewritten) for node in nodes]
-            result += _Run(is_steady, variable).rewritten(nodes) if is_run else nodes
+            result += _RunHoister(is_read_only, variable).rewritten(nodes) if is_run else nodes
         return result
 
     return replace(root, body=rewritten(root.body))
@@ -54,45 +54,49 @@ def _branches(node: ir.Stmt) -> bool:
     return isinstance(node, ir.If) or any(map(maths.is_long, ir.expressions(ir.inputs(node))))
 
 
-class _Run:
+class _RunHoister:
     def __init__(
-        self, is_steady: Callable[[ir.Expr], bool], variable: Callable[[ir.Kind], ir.Var]
+        self, is_read_only: Callable[[ir.Expr], bool], variable: Callable[[ir.Kind], ir.Var]
     ) -> None:
-        self._is_steady = is_steady
+        self._is_read_only = is_read_only
         self._variable = variable
         self._count = 0
-        self._has_branched = self._pays = False
+        self._has_branched = self._is_profitable = False
 
     def rewritten(self, run: list[ir.Stmt]) -> list[ir.Stmt]:
         """As it was, unless a branch lies between two of the loads."""
-        early, late = self._block(run, Foresight(), enters=True)
-        return early + late if self._pays else run
+        early, late = self._block(run, ForwardSubstitution(), enters=True)
+        return early + late if self._is_profitable else run
 
-    def _block(self, block: list[ir.Stmt], foresight: Foresight, enters: bool = False) -> _Parts:
+    def _block(
+        self, block: list[ir.Stmt], substitution: ForwardSubstitution, enters: bool = False
+    ) -> _Split:
         """With `enters`, it looks into branches, though not into theirs."""
         early: list[ir.Stmt] = []
         late: list[ir.Stmt] = []
         for node in block:
             is_if = isinstance(node, ir.If)
             self._has_branched |= self._count > 0 and is_if
-            ahead, rest = self._statement(node, foresight) if enters or not is_if else ([], [node])
+            ahead, rest = (
+                self._statement(node, substitution) if enters or not is_if else ([], [node])
+            )
             early += ahead
             late += rest
             self._has_branched |= self._count > 0 and _branches(node)
-            foresight.follow(node)
+            substitution.follow(node)
         return early, late
 
-    def _statement(self, node: ir.Stmt, foresight: Foresight) -> _Parts:
+    def _statement(self, node: ir.Stmt, substitution: ForwardSubstitution) -> _Split:
         if self._count == _MAX_LOADS:
             return [], [node]
-        if isinstance(node, ir.Load) and self._is_steady(node.address):
-            if address := foresight.input_of(node):
+        if isinstance(node, ir.Load) and self._is_read_only(node.address):
+            if address := substitution.input_of(node):
                 self._count += 1
-                self._pays |= self._has_branched
+                self._is_profitable |= self._has_branched
                 held = self._variable(node.target.type)
                 return [ir.Load(held, address)], [ir.Assign(node.target, held)]
-        if isinstance(node, ir.If) and (test := foresight.input_of(node)):
-            then, otherwise = (self._block(each, foresight.copy()) for each in ir.blocks(node))
+        if isinstance(node, ir.If) and (test := substitution.input_of(node)):
+            then, otherwise = (self._block(each, substitution.copy()) for each in ir.blocks(node))
             if then[0] or otherwise[0]:
                 holds = self._variable(BOOL)
                 early, late = (ir.If(holds, then[n], otherwise[n], node.site) for n in (0, 1))

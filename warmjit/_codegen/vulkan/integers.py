@@ -10,15 +10,15 @@ from warmjit._program import intrinsic_table
 from warmjit._program.types.model import BOOL, INT32, UINT32, Scalar
 
 
-def holder(kind: Scalar) -> Scalar:
+def value_type(kind: Scalar) -> Scalar:
     return (SIGNED if kind.kind == "i" else UNSIGNED)[max(kind.bits, 32)]
 
 
 def wrapped(a: Value, kind: Scalar) -> Value:
     """Any integer or bool as a `kind`."""
     if a.type is BOOL:
-        return a.choose(a.code.constant(holder(kind), 1), 0)
-    a, spare = a.to(holder(kind)), 32 - kind.bits
+        return a.select(a.builder.constant(value_type(kind), 1), 0)
+    a, spare = a.to(value_type(kind)), 32 - kind.bits
     if spare <= 0:
         return a
     return a << spare >> spare if kind.kind == "i" else a & kind.limits[1]
@@ -30,26 +30,26 @@ def halves(a: Value) -> list[Value]:
 
 
 def _absolute(a: Value) -> Value:
-    return (a < 0).choose(-a, a) if a.type.kind == "i" else a
+    return (a < 0).select(-a, a) if a.type.kind == "i" else a
 
 
 def _divided(a: Value, b: Value, divide: Callable[[Value, Value], Value]) -> Value:
     """On the magnitudes, since Vulkan leaves the remainder of a negative number undefined."""
     is_zero = b.equals(0)
-    divisor = is_zero.choose(b.like(1), _absolute(b)).bits
-    return is_zero.choose(a.like(0), divide(_absolute(a).bits, divisor).view(a.type))
+    divisor = is_zero.select(b.like(1), _absolute(b)).bits
+    return is_zero.select(a.like(0), divide(_absolute(a).bits, divisor).view(a.type))
 
 
 def _fmod(a: Value, b: Value) -> Value:
     rest = _divided(a, b, operator.mod)
-    return (a < 0).choose(-rest, rest) if a.type.kind == "i" else rest
+    return (a < 0).select(-rest, rest) if a.type.kind == "i" else rest
 
 
 def _mod(a: Value, b: Value) -> Value:
     rest = _fmod(a, b)
     if a.type.kind == "u":
         return rest
-    return (~rest.equals(0) & ((rest ^ b) < 0)).choose(rest + b, rest)
+    return (~rest.equals(0) & ((rest ^ b) < 0)).select(rest + b, rest)
 
 
 def _floordiv(a: Value, b: Value) -> Value:
@@ -58,8 +58,8 @@ def _floordiv(a: Value, b: Value) -> Value:
         return quotient
     is_exact = (quotient * _absolute(b)).equals(_absolute(a)) | b.equals(0)
     if a.type.bits == 64:  # numba gives 0 for the one quotient that overflows.
-        quotient = (b.equals(-1) & (quotient < 0)).choose(a.like(0), quotient)
-    return ((a ^ b) < 0).choose(is_exact.choose(-quotient, ~quotient), quotient)
+        quotient = (b.equals(-1) & (quotient < 0)).select(a.like(0), quotient)
+    return ((a ^ b) < 0).select(is_exact.select(-quotient, ~quotient), quotient)
 
 
 def _extreme(name: str) -> Callable[[Value, Value], Value]:
@@ -67,11 +67,11 @@ def _extreme(name: str) -> Callable[[Value, Value], Value]:
 
 
 def _sign(a: Value) -> Value:
-    return (a > 0).choose(a.like(1), a.equals(0).choose(a, -1))
+    return (a > 0).select(a.like(1), a.equals(0).select(a, -1))
 
 
 def _population(a: Value, _: int) -> Value:
-    first, *rest = (a.code.compute("BitCount", UINT32, word) for word in halves(a))
+    first, *rest = (a.builder.compute("BitCount", UINT32, word) for word in halves(a))
     return sum(rest, first)
 
 
@@ -79,7 +79,7 @@ def _leading_zeros(a: Value, width: int) -> Value:
     low, *high = halves(a)
     length = low.apply("FindUMsb") + 1
     for word in high:
-        length = word.equals(0).choose(length, word.apply("FindUMsb") + 33)
+        length = word.equals(0).select(length, word.apply("FindUMsb") + 33)
     return length.like(width) - length
 
 
@@ -87,18 +87,18 @@ def _first_set(a: Value, _: int) -> Value:
     low, *high = halves(a)
     place = low.apply("FindILsb") + 1
     for word in high:
-        place = (low.equals(0) & (word > 0)).choose(word.apply("FindILsb") + 33, place)
+        place = (low.equals(0) & (word > 0)).select(word.apply("FindILsb") + 33, place)
     return place
 
 
 def _reversed(a: Value, _: int) -> Value:
-    low, *high = (a.code.compute("BitReverse", UINT32, word).to(a.type) for word in halves(a))
+    low, *high = (a.builder.compute("BitReverse", UINT32, word).to(a.type) for word in halves(a))
     return low << 32 | high[0] if high else low
 
 
 def shift(name: str, result: Scalar, a: Value, count: Value) -> Value:
     """A count past the width is undefined in numba; this is what x86-64 does."""
-    a = a.to(holder(result))
+    a = a.to(value_type(result))
     shifted: Value = getattr(operator, name)(a, count.to(UINT32) & a.type.bits - 1)
     return shifted
 
@@ -132,15 +132,15 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "floordiv": _floordiv,
     "mod": _mod,
     "fmod": _fmod,
-    "reciprocal": lambda a: _absolute(a).equals(1).choose(a, 0),
+    "reciprocal": lambda a: _absolute(a).equals(1).select(a, 0),
     "abs": _absolute,
     "sign": _sign,
     "min": _extreme("Min"),
     "max": _extreme("Max"),
-    "wrap": lambda index, extent: (index < 0).choose(index + extent, index),
+    "wrap": lambda index, extent: (index < 0).select(index + extent, index),
     **dict.fromkeys(["floor", "ceil", "trunc"], lambda a: a),
-    **dict.fromkeys(["isnan", "isinf"], lambda a: a.code.constant(BOOL, False)),
-    "isfinite": lambda a: a.code.constant(BOOL, True),
+    **dict.fromkeys(["isnan", "isinf"], lambda a: a.builder.constant(BOOL, False)),
+    "isfinite": lambda a: a.builder.constant(BOOL, True),
 }
 
 

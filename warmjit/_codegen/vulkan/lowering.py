@@ -19,10 +19,10 @@ _MAX_UNROLLED = 16
 @ir.kernel_pass
 def lower(root: ir.Function) -> ir.Function:
     """Each fault becomes a "report" and a return, which every caller then repeats."""
-    return ir.rewrite_functions(root, lambda each, is_root: _Function(each, is_root).lower())
+    return ir.rewrite_functions(root, lambda each, is_root: _Lowerer(each, is_root).lower())
 
 
-class _Function:
+class _Lowerer:
     def __init__(self, function: ir.Function, is_root: bool) -> None:
         self._function = function
         stops = (site for site in map(self._stop_in, function.statements) if site)
@@ -47,7 +47,7 @@ class _Function:
             body.append(ir.Return((FALSE,), self._stop))
         return replace(old, results=[*old.results, BOOL] if self._stop else old.results, body=body)
 
-    def _give_up(self, site: ir.Site) -> ir.Return:
+    def _stopping_return(self, site: ir.Site) -> ir.Return:
         unset = [ir.Var(kind, "unset result") for kind in self._function.results]
         return ir.Return((*unset, *[TRUE] * bool(self._stop)), site)
 
@@ -59,9 +59,9 @@ class _Function:
                 stopped = [ir.Var(BOOL, "%stopped")] * bool(site)
                 result.append(replace(node, targets=(*node.targets, *stopped)))
                 if site:
-                    result.append(ir.If(stopped[0], [self._give_up(site)], [], site))
+                    result.append(ir.If(stopped[0], [self._stopping_return(site)], [], site))
             elif isinstance(node, ir.Effect) and site:
-                return [*result, replace(node, name="report"), self._give_up(site)]
+                return [*result, replace(node, name="report"), self._stopping_return(site)]
             elif isinstance(node, ir.Effect) and node.target and node.target not in self._read:
                 result.append(replace(node, target=None))
             elif isinstance(node, ir.Return) and self._stop:
@@ -98,27 +98,29 @@ def _copy(load: ir.Load, store: ir.Store, record: Record) -> list[ir.Stmt]:
     return [ir.For(counter, start, stop, step, move([counter]), store.site, direction=1)]
 
 
-def counting(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
+def counter_of(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
     """A variable to count in, whether it is still in range, and its next value."""
     kind, stop, step = loop.start.type, loop.stop, loop.step
     assert isinstance(kind, Scalar)
-    lap, zero = ir.Var(kind, f"lap {loop.counter.name}"), ir.Const(kind, 0)
-    following = ir.Operation(kind, "add", (lap, step))
+    induction, zero = ir.Var(kind, f"lap {loop.counter.name}"), ir.Const(kind, 0)
+    following = ir.Operation(kind, "add", (induction, step))
     if loop.direction:
-        return lap, test("lt" if loop.direction > 0 else "gt", lap, stop), following
+        return induction, test("lt" if loop.direction > 0 else "gt", induction, stop), following
 
     def distance(high: ir.Expr, low: ir.Expr) -> ir.Expr:
         return ir.Cast(SCALARS[f"uint{kind.bits}"], ir.Operation(kind, "sub", (high, low)))
 
     rises, falls = test("gt", step, zero), test("lt", step, zero)
-    inside = select(rises, test("lt", lap, stop), test("and", falls, test("gt", lap, stop)))
-    above = test("gt", distance(stop, lap), distance(step, zero))
-    below = test("gt", distance(lap, stop), distance(zero, step))
+    inside = select(
+        rises, test("lt", induction, stop), test("and", falls, test("gt", induction, stop))
+    )
+    above = test("gt", distance(stop, induction), distance(step, zero))
+    below = test("gt", distance(induction, stop), distance(zero, step))
     # It stops at `stop` instead of overflowing past it.
-    return lap, inside, select(select(rises, above, below), following, stop)
+    return induction, inside, select(select(rises, above, below), following, stop)
 
 
-def next_count(loop: ir.For, lap: ir.Expr) -> ir.Assign:
+def assign_counter(loop: ir.For, induction: ir.Expr) -> ir.Assign:
     kind = loop.counter.type
     assert isinstance(kind, Scalar)
-    return ir.Assign(loop.counter, ir.Cast(kind, lap))
+    return ir.Assign(loop.counter, ir.Cast(kind, induction))

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from warmjit._codegen.vulkan import atomics, numbers
-from warmjit._codegen.vulkan.code import Code
+from warmjit._codegen.vulkan.builder import Builder
 from warmjit._codegen.vulkan.numbers import Parts
-from warmjit._codegen.vulkan.origins import Access, Origins, Survey
+from warmjit._codegen.vulkan.points_to import Access, MemoryAnalysis, RegionSet
 from warmjit._codegen.vulkan.regions import Region
 from warmjit._codegen.vulkan.spirv import Storage
 from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
@@ -24,7 +24,7 @@ _GLOBAL_LOCKS, _SHARED_LOCKS = 4096, 32
 _MAX_INLINE_BYTES = 256
 
 
-def _cell(accesses: set[Access]) -> Scalar:
+def _cell_type(accesses: set[Access]) -> Scalar:
     atomic = [access for access in accesses if access.is_atomic]
     is_wide = all(each.unit == 8 for each in accesses) or any(each.unit == 8 for each in atomic)
     bits = 64 if is_wide else 32
@@ -32,17 +32,22 @@ def _cell(accesses: set[Access]) -> Scalar:
     return (SIGNED if is_signed else UNSIGNED)[bits]
 
 
-class Memory:
+class RegionTable:
     def __init__(
-        self, code: Code, survey: Survey, dynamic_bytes: int, is_fenced: bool, has_barriers: bool
+        self,
+        builder: Builder,
+        analysis: MemoryAnalysis,
+        dynamic_bytes: int,
+        is_fenced: bool,
+        has_barriers: bool,
     ) -> None:
         """`has_barriers` tells whether threads can pass values through arrays and a barrier."""
         self.shared_bytes = 0
         #: The binding and the size of the buffer of locks, if the kernel needs it.
         self.locks: tuple[int, int] | None = None
         self.shared_locks: Region | None = None
-        self._code = code
-        self._survey = survey
+        self._builder = builder
+        self._analysis = analysis
         self._dynamic_bytes = dynamic_bytes
         self._is_fenced = is_fenced
         self._has_barriers = has_barriers
@@ -52,7 +57,7 @@ class Memory:
     @property
     def bindings(self) -> list[int]:
         """The ordinals of the arrays that have been declared."""
-        return sorted(number for number in self._regions if number < self._survey.arrays)
+        return sorted(number for number in self._regions if number < self._analysis.arrays)
 
     @property
     def tables(self) -> tuple[int, bytes] | None:
@@ -61,13 +66,13 @@ class Memory:
 
     @property
     def _tables_binding(self) -> int:
-        return _FIRST_ARRAY_BINDING + self._survey.arrays + 1
+        return _FIRST_ARRAY_BINDING + self._analysis.arrays + 1
 
     def shared(self, cell: Scalar, length: int) -> Region:
-        module = self._code.module
+        module = self._builder.module
         self.shared_bytes += -self.shared_bytes % cell.size + length * cell.size
         variable = module.variable(Storage.WORKGROUP, module.array(module.scalar(cell), length))
-        return Region(self._code, Storage.WORKGROUP, variable, cell, length)
+        return Region(self._builder, Storage.WORKGROUP, variable, cell, length)
 
     def region(self, number: int) -> Region:
         if number not in self._regions:
@@ -75,18 +80,22 @@ class Memory:
         return self._regions[number]
 
     def _declare(self, number: int) -> Region:
-        code, module, survey = self._code, self._code.module, self._survey
-        cell = _cell(survey.accesses[number])
-        if number < survey.arrays:
-            has_rows = number in survey.with_quads
-            item, stride = (module.row(), 16) if has_rows else (module.scalar(cell), cell.size)
+        builder, module, analysis = self._builder, self._builder.module, self._analysis
+        cell = _cell_type(analysis.accesses[number])
+        if number < analysis.arrays:
+            has_vectors = number in analysis.vectorized_arrays
+            item, stride = (
+                (module.vector(), 16) if has_vectors else (module.scalar(cell), cell.size)
+            )
             variable = module.binding(_FIRST_ARRAY_BINDING + number, item, stride)
-            is_written = number in survey.written
+            is_written = number in analysis.written
             if is_written and (self._is_fenced or self._has_barriers):
                 module.make_coherent(variable)
             is_coherent = self._is_fenced and is_written
-            return Region(code, Storage.BUFFER, variable, cell, None, is_coherent, 0, has_rows)
-        buffer = survey.buffers[number]
+            return Region(
+                builder, Storage.BUFFER, variable, cell, None, is_coherent, 0, has_vectors
+            )
+        buffer = analysis.buffers[number]
         size = self._dynamic_bytes if buffer.space == "dynamic" else buffer.size
         length = max(-(-size // cell.size), 1)
         if buffer.space in ("shared", "dynamic"):
@@ -99,7 +108,7 @@ class Memory:
             initial.append(module.table(cell, cells.tolist()))
         array = module.array(module.scalar(cell), length)
         variable = module.variable(Storage.PRIVATE, array, *initial)
-        return Region(code, Storage.PRIVATE, variable, cell, length)
+        return Region(builder, Storage.PRIVATE, variable, cell, length)
 
     def _table(self, contents: bytes) -> Region:
         start = len(self._tables) // UINT32.size
@@ -108,16 +117,16 @@ class Memory:
 
     @functools.cached_property
     def _all_tables(self) -> Region:
-        module = self._code.module
+        module = self._builder.module
         variable = module.binding(self._tables_binding, module.scalar(UINT32), UINT32.size)
-        return Region(self._code, Storage.BUFFER, variable, UINT32)
+        return Region(self._builder, Storage.BUFFER, variable, UINT32)
 
     @functools.cached_property
     def _global_locks(self) -> Region:
-        module, number = self._code.module, _FIRST_ARRAY_BINDING + self._survey.arrays
+        module, number = self._builder.module, _FIRST_ARRAY_BINDING + self._analysis.arrays
         self.locks = number, _GLOBAL_LOCKS * UINT32.size
         variable = module.binding(number, module.scalar(UINT32), UINT32.size)
-        return Region(self._code, Storage.BUFFER, variable, UINT32, _GLOBAL_LOCKS)
+        return Region(self._builder, Storage.BUFFER, variable, UINT32, _GLOBAL_LOCKS)
 
     def _locks_for(self, region: Region) -> Region:
         if region.storage is Storage.BUFFER:
@@ -125,7 +134,7 @@ class Memory:
         self.shared_locks = self.shared_locks or self.shared(UINT32, _SHARED_LOCKS)
         return self.shared_locks
 
-    def _way(self, number: int, access: Access) -> tuple[Callable[..., Parts | None], bool]:
+    def _strategy(self, number: int, access: Access) -> tuple[Callable[..., Parts | None], bool]:
         """What takes the offset and the operands, and whether its code is short."""
         region = self.region(number)
         cell, is_whole = region.cell, access.unit >= region.cell.size
@@ -134,35 +143,37 @@ class Memory:
         if access.name == "store":
             return lambda at, *parts: region.store(access, at, parts), is_whole
         # The ways do not exclude each other, so all of a region's atomics take the same.
-        all_atomics = [each for each in self._survey.accesses[number] if each.is_atomic]
+        all_atomics = [each for each in self._analysis.accesses[number] if each.is_atomic]
         if all(atomics.instruction(cell, each) for each in all_atomics):
             return lambda *given: [atomics.by_instruction(region, access, *given)], True
-        is_unseen = number not in self._survey.watched
+        is_unseen = number not in self._analysis.read_during_atomics
         if is_unseen and all(atomics.only_accumulates(cell, each) for each in all_atomics):
             return lambda *given: atomics.by_exchanges(region, access, *given), False
         if all(map(atomics.only_bounds, all_atomics)):
-            return lambda *given: atomics.by_repeating(region, access, *given), False
+            return lambda *given: atomics.by_retrying(region, access, *given), False
         locks = self._locks_for(region)
         return lambda *given: [atomics.under_lock(locks, region, access, *given)], False
 
-    def access(self, access: Access, origins: Origins, pointer: Parts, operands: Parts) -> Parts:
+    def access(self, access: Access, regions: RegionSet, pointer: Parts, operands: Parts) -> Parts:
         """Gives the result, if there is one."""
-        code, (offset, tag) = self._code, pointer
-        ways = {n: self._way(n, access) for n in self._survey.reachable(access, origins)}
-        key = (access, *ways)
-        if len(ways) == 1:
-            ((perform, is_short),) = ways.values()
+        builder, (offset, tag) = self._builder, pointer
+        strategies = {
+            n: self._strategy(n, access) for n in self._analysis.reachable(access, regions)
+        }
+        key = (access, *strategies)
+        if len(strategies) == 1:
+            ((perform, is_short),) = strategies.values()
             if is_short:
                 return perform(offset, *operands) or []
-            return code.outlined(key, lambda *given: perform(*given) or [], offset, *operands)
+            return builder.outlined(key, lambda *given: perform(*given) or [], offset, *operands)
 
         def dispatch(tag: Value, *given: Value) -> Parts:
-            kinds = numbers.holders(access.type) if access.has_result else []
-            results = [code.variable(kind) for kind in kinds]
-            for number, (perform, _) in ways.items():
-                with code.when(tag.equals(number)):
+            kinds = numbers.value_types(access.type) if access.has_result else []
+            results = [builder.variable(kind) for kind in kinds]
+            for number, (perform, _) in strategies.items():
+                with builder.when(tag.equals(number)):
                     for place, part in zip(results, perform(*given) or [], strict=False):
                         place.store(part)
             return [place.load() for place in results]
 
-        return code.outlined(key, dispatch, tag, offset, *operands)
+        return builder.outlined(key, dispatch, tag, offset, *operands)

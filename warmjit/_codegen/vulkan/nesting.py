@@ -54,13 +54,13 @@ def flattened(root: ir.Function) -> ir.Function:
     statements = (node for function in ir.functions(root) for node in function.statements)
     site = next((node.site for node in statements if isinstance(node, (ir.If, ir.For))), None)
     if site:
-        root = ir.rewrite_functions(root, lambda each, _: _Function(each, site).flattened())
+        root = ir.rewrite_functions(root, lambda each, _: _Flattener(each, site).flattened())
     if is_too_deep(root):
         raise too_large(f"its loops and calls nest over {_MAX_DEPTH // 2} deep")
     return root
 
 
-class _Function:
+class _Flattener:
     def __init__(self, function: ir.Function, site: ir.Site) -> None:
         self._function = function
         self._site = site

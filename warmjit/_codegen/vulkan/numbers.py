@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._codegen.vulkan import floats, integers
-from warmjit._codegen.vulkan.code import Code
+from warmjit._codegen.vulkan.builder import Builder
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._program.types.model import (
     BFLOAT16,
@@ -31,20 +31,20 @@ _REBIAS = (127 - 15) << 23
 _HALF_INFINITY, _HALF_NAN, _LEAST_NORMAL_HALF = 0x7C00, 0x7FFF, 0x400
 
 
-def holders(kind: Scalar) -> list[Scalar]:
+def value_types(kind: Scalar) -> list[Scalar]:
     if kind in PARTS:
         return [PARTS[kind]] * 2
-    return [integers.holder(kind) if kind.integral or kind.half else kind]
+    return [integers.value_type(kind) if kind.integral or kind.half else kind]
 
 
-def constant(code: Code, kind: Scalar, value: Any) -> Parts:
+def constant(builder: Builder, kind: Scalar, value: Any) -> Parts:
     if kind in PARTS:
-        return [floats.constant(code, PARTS[kind], part) for part in (value.real, value.imag)]
+        return [floats.constant(builder, PARTS[kind], part) for part in (value.real, value.imag)]
     if kind.half:
-        return [code.constant(UINT32, int(np.asarray(value).view(np.uint16)))]
+        return [builder.constant(UINT32, int(np.asarray(value).view(np.uint16)))]
     if kind.kind == "f":
-        return [floats.constant(code, kind, value)]
-    return [code.constant(holders(kind)[0], value)]
+        return [floats.constant(builder, kind, value)]
+    return [builder.constant(value_types(kind)[0], value)]
 
 
 def to_bits(kind: Scalar, a: Value) -> Value:
@@ -57,7 +57,7 @@ def to_bits(kind: Scalar, a: Value) -> Value:
 def from_bits(kind: Scalar, bits: Value) -> Value:
     if kind is BOOL:
         return bits > 0
-    return integers.wrapped(bits, kind) if kind.kind == "i" else bits.view(holders(kind)[0])
+    return integers.wrapped(bits, kind) if kind.kind == "i" else bits.view(value_types(kind)[0])
 
 
 def split(kind: Scalar, parts: Parts, size: int) -> list[Value]:
@@ -95,7 +95,10 @@ def cast(to: Scalar, given: Scalar, parts: Parts) -> Parts:
         real, imaginary = (convert(PARTS.get(to, to), PARTS[given], part) for part in parts)
         return [real | imaginary] if to is BOOL else [real, imaginary]
     if to in PARTS:
-        return [convert(PARTS[to], given, parts[0]), floats.constant(parts[0].code, PARTS[to], 0)]
+        return [
+            convert(PARTS[to], given, parts[0]),
+            floats.constant(parts[0].builder, PARTS[to], 0),
+        ]
     return [convert(to, given, parts[0])]
 
 
@@ -110,37 +113,39 @@ def convert(to: Scalar, given: Scalar, a: Value) -> Value:
     if to is BOOL:
         return ~(floats.magnitude(a) if given.kind == "f" else a).equals(0)
     if to.integral:
-        return integers.wrapped(_truncated(integers.holder(to), a) if given.kind == "f" else a, to)
+        return integers.wrapped(
+            _truncated(integers.value_type(to), a) if given.kind == "f" else a, to
+        )
     if a.known is not None and abs(a.known) <= 2**53:
-        return floats.constant(a.code, to, a.known)
+        return floats.constant(a.builder, to, a.known)
     if given is BOOL:
-        return a.choose(floats.constant(a.code, to, 1), floats.constant(a.code, to, 0))
+        return a.select(floats.constant(a.builder, to, 1), floats.constant(a.builder, to, 0))
     if a.type is UINT32 and to is FLOAT64:
-        a = a.code.fit_to_widen(a)
+        a = a.builder.safe_to_widen(a)
     name = {"i": "ConvertSToF", "u": "ConvertUToF", "f": "FConvert"}[given.kind]
-    return floats.opaque(a.code.compute(name, to, a))
+    return floats.opaque(a.builder.compute(name, to, a))
 
 
 def _truncated(to: Scalar, a: Value) -> Value:
     """Saturates, as CUDA does, and gives 0 for a NaN. Vulkan defines neither."""
     low, high = to.limits
-    whole = a.code.compute("ConvertFToS" if low else "ConvertFToU", to, a)
-    whole = (a >= float(high + 1)).choose(whole.like(high), whole)
-    whole = (a <= float(low)).choose(whole.like(low), whole)
-    return floats.is_nan(a).choose(whole.like(0), whole)
+    whole = a.builder.compute("ConvertFToS" if low else "ConvertFToU", to, a)
+    whole = (a >= float(high + 1)).select(whole.like(high), whole)
+    whole = (a <= float(low)).select(whole.like(low), whole)
+    return floats.is_nan(a).select(whole.like(0), whole)
 
 
 def _from_half(kind: Scalar, a: Value) -> Value:
     if kind is BFLOAT16:
         return floats.opaque((a << 16).view(FLOAT32))
-    return a.code.outlined("from float16", _from_float16, a)[0]
+    return a.builder.outlined("from float16", _from_float16, a)[0]
 
 
 def _from_float16(a: Value) -> Parts:
     size = a & 0x7FFF
-    small = a.code.compute("ConvertUToF", FLOAT32, size) * 2.0**-24
-    large = (size << 13) + (size >= _HALF_INFINITY).choose(a.like(2 * _REBIAS), _REBIAS)
-    bits = (size < _LEAST_NORMAL_HALF).choose(small.bits, large)
+    small = a.builder.compute("ConvertUToF", FLOAT32, size) * 2.0**-24
+    large = (size << 13) + (size >= _HALF_INFINITY).select(a.like(2 * _REBIAS), _REBIAS)
+    bits = (size < _LEAST_NORMAL_HALF).select(small.bits, large)
     return [floats.opaque((bits | (a & 0x8000) << 16).view(FLOAT32))]
 
 
@@ -153,13 +158,13 @@ def _to_half(to: Scalar, given: Scalar, a: Value) -> Value:
         near = convert(FLOAT32, FLOAT64, exact)
         back, wanted = floats.magnitude(convert(FLOAT64, FLOAT32, near)), floats.magnitude(exact)
         near = _odd(near, back > wanted, ~back.equals(wanted))
-    return a.code.outlined(("to", to), _to_float16 if to is FLOAT16 else _to_bfloat16, near)[0]
+    return a.builder.outlined(("to", to), _to_float16 if to is FLOAT16 else _to_bfloat16, near)[0]
 
 
 def _odd(near: Value, overshoots: Value, is_inexact: Value) -> Value:
     """Rounded to odd instead. Rounding that to a half gives what rounding only once would."""
     bits = near.bits - integers.wrapped(overshoots, UINT32) | integers.wrapped(is_inexact, UINT32)
-    return floats.is_nan(near).choose(near, bits.view(FLOAT32))
+    return floats.is_nan(near).select(near, bits.view(FLOAT32))
 
 
 def _shortened(bits: Value, count: int) -> Value:
@@ -168,7 +173,7 @@ def _shortened(bits: Value, count: int) -> Value:
 
 
 def _to_bfloat16(a: Value) -> Parts:
-    return [floats.is_nan(a).choose(a.code.constant(UINT32, _HALF_NAN), _shortened(a.bits, 16))]
+    return [floats.is_nan(a).select(a.builder.constant(UINT32, _HALF_NAN), _shortened(a.bits, 16))]
 
 
 def _to_float16(a: Value) -> Parts:
@@ -176,8 +181,8 @@ def _to_float16(a: Value) -> Parts:
     steps = (size.view(FLOAT32) * 2.0**24).apply("RoundEven")
     large = _shortened(size - _REBIAS, 13).apply("UMin", size.like(_HALF_INFINITY))
     is_small = size < _REBIAS + (_LEAST_NORMAL_HALF << 13)
-    bits = is_small.choose(a.code.compute("ConvertFToU", UINT32, steps), large)
-    return [floats.is_nan(a).choose(size.like(_HALF_NAN), bits | a.bits >> 16 & 0x8000)]
+    bits = is_small.select(a.builder.compute("ConvertFToU", UINT32, steps), large)
+    return [floats.is_nan(a).select(size.like(_HALF_NAN), bits | a.bits >> 16 & 0x8000)]
 
 
 def float16_fma(*halves: Value) -> Parts:

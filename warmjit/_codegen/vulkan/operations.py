@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from warmjit._codegen.vulkan import floats, integers, numbers, quotients
-from warmjit._codegen.vulkan.code import Care
+from warmjit._codegen.vulkan.builder import FloatMode
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._program.types.model import BOOL, FLOAT16, FLOAT32, Scalar
 
@@ -24,7 +24,7 @@ def operate(
     name: str, result: Scalar, types: Sequence[Scalar], operands: Sequence[Parts], library: Library
 ) -> Parts:
     first, values = types[0], [parts[0] for parts in operands]
-    code = values[0].code
+    builder = values[0].builder
     if name in _STRUCTURAL:
         return _STRUCTURAL[name](*operands)
     if name == "bitcast":
@@ -32,7 +32,7 @@ def operate(
     if name in ("pos", "at_run_time"):  # The driver sees no float constant anyway.
         return numbers.cast(result, first, operands[0])
     if first is FLOAT16 and name == "fma":
-        return code.outlined("float16 fma", numbers.float16_fma, *values)
+        return builder.outlined("float16 fma", numbers.float16_fma, *values)
     if first.half:
         # float32 has so many more bits that rounding twice changes no sum, product or quotient.
         wide = [FLOAT32 if kind is first else kind for kind in types]
@@ -50,7 +50,7 @@ def operate(
             value = numbers.convert(result, first, integers.wrapped(value, first))
         return [value]
     table = integers.ON_BOOLS if first is BOOL else _ON_FLOATS if first.kind == "f" else {}
-    is_fast = code.care is Care.FAST and all(kind is FLOAT32 for kind in types)
+    is_fast = builder.float_mode is FloatMode.FAST and all(kind is FLOAT32 for kind in types)
     if is_fast and name in floats.APPROXIMATIONS:
         table = floats.APPROXIMATIONS
     if name in table:

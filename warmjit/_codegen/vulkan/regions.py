@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from warmjit._codegen.vulkan import numbers
-from warmjit._codegen.vulkan.code import Code
+from warmjit._codegen.vulkan.builder import Builder
 from warmjit._codegen.vulkan.numbers import Parts
-from warmjit._codegen.vulkan.origins import Access
+from warmjit._codegen.vulkan.points_to import Access
 from warmjit._codegen.vulkan.spirv import INT64_ATOMICS, Storage
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._program.types.model import BOOL, UINT32, Scalar
@@ -27,7 +27,7 @@ def rescaled(offset: Value, unit: int, to: int) -> Value:
 
 
 class Region(NamedTuple):
-    code: Code
+    builder: Builder
     storage: Storage
     variable: int
     cell: Scalar
@@ -39,37 +39,39 @@ class Region(NamedTuple):
     start: int = 0
     #: Whether it is declared as rows of four cells, which can then move as one. In Vulkan, unlike
     #: WGSL, a store to one cell of a row leaves the others to other threads.
-    has_rows: bool = False
+    has_vectors: bool = False
 
     def place(self, index: Value) -> Place:
-        if self.has_rows:
-            return self.code.item(self.storage, self.cell, self.variable, 0, index >> 2, index & 3)
+        if self.has_vectors:
+            return self.builder.item(
+                self.storage, self.cell, self.variable, 0, index >> 2, index & 3
+            )
         if self.storage is Storage.BUFFER:
-            return self.code.item(self.storage, self.cell, self.variable, 0, index + self.start)
+            return self.builder.item(self.storage, self.cell, self.variable, 0, index + self.start)
         if index.known and self.length:  # naga refuses one out of bounds, even in dead code.
             index = index.like(min(index.known, self.length - 1))
-        return self.code.item(self.storage, self.cell, self.variable, index)
+        return self.builder.item(self.storage, self.cell, self.variable, index)
 
     def atomic(self, name: str, place: Place, *words: Value) -> Value:
         """One of SPIR-V's atomic instructions, relaxed as CUDA's are. Gives the old bits."""
-        return self.code.compute(name, self.cell, *self._operands(name, place, *words)).bits
+        return self.builder.compute(name, self.cell, *self._operands(name, place, *words)).bits
 
     def replace(self, place: Place, before: Value, after: Value) -> None:
         """Unless the cell has changed. Under naga 29 there is no telling whether it had."""
         name = "AtomicCompareExchange"
-        self.code.compute(name, self.cell, *self._operands(name, place, after, before))
+        self.builder.compute(name, self.cell, *self._operands(name, place, after, before))
 
     def fence(self) -> None:
         is_global = self.storage is Storage.BUFFER
         scope, memory = (DEVICE_SCOPE, BUFFERS) if is_global else (BLOCK_SCOPE, SHARED)
-        self.code.fence(scope, ACQUIRE_RELEASE | memory)
+        self.builder.fence(scope, ACQUIRE_RELEASE | memory)
 
     def _operands(self, name: str, place: Place, *words: Value) -> list[Value | int]:
         if self.cell.bits == 64:
-            self.code.module.features.add(INT64_ATOMICS)
+            self.builder.module.features.add(INT64_ATOMICS)
         scope = DEVICE_SCOPE if self.storage is Storage.BUFFER else BLOCK_SCOPE
         settings = [scope, 0, 0] if name == "AtomicCompareExchange" else [scope, 0]
-        constants = (self.code.constant(UINT32, number) for number in settings)
+        constants = (self.builder.constant(UINT32, number) for number in settings)
         return [place.id, *constants, *(word.view(self.cell) for word in words)]
 
     def _read(self, place: Place) -> Value:
@@ -77,7 +79,7 @@ class Region(NamedTuple):
 
     def _write(self, place: Place, word: Value) -> None:
         if self.is_coherent:
-            self.code.do("AtomicStore", *self._operands("AtomicStore", place, word))
+            self.builder.emit("AtomicStore", *self._operands("AtomicStore", place, word))
         else:
             place.store(word.view(self.cell))
 
@@ -122,22 +124,22 @@ class Region(NamedTuple):
             else:
                 self._store_piece(each, size, piece)
 
-    def load_quad(self, first: Value) -> list[Value]:
-        code = self.code
-        results = [code.variable(UINT32) for _ in range(4)]
-        for is_row in code.branches((first & 3).equals(0)):
-            if is_row:
-                words = code.load_row(self.variable, first >> 2)
+    def load_four(self, first: Value) -> list[Value]:
+        builder = self.builder
+        results = [builder.variable(UINT32) for _ in range(4)]
+        for is_aligned in builder.branches((first & 3).equals(0)):
+            if is_aligned:
+                words = builder.load_vector(self.variable, first >> 2)
             else:
                 words = [self.place(first + index).load() for index in range(4)]
             for place, word in zip(results, words, strict=True):
                 place.store(word)
         return [place.load() for place in results]
 
-    def store_quad(self, first: Value, words: Parts) -> None:
-        for is_row in self.code.branches((first & 3).equals(0)):
-            if is_row:
-                self.code.store_row(self.variable, first >> 2, words)
+    def store_four(self, first: Value, words: Parts) -> None:
+        for is_aligned in self.builder.branches((first & 3).equals(0)):
+            if is_aligned:
+                self.builder.store_vector(self.variable, first >> 2, words)
             else:
                 for index, word in enumerate(words):
                     self.place(first + index).store(word)
@@ -145,20 +147,20 @@ class Region(NamedTuple):
     def _store_bool(self, offset: Value, bit: Value) -> None:
         """With no loop. Racing stores could mix their bits this way, but a bool has only one."""
         place, shift = self.locate(offset, 1)
-        ones = self.code.constant(self.cell, -1).bits
+        ones = self.builder.constant(self.cell, -1).bits
         self.atomic("AtomicAnd", place, self.insert(ones, shift, 1, bit))
         self.atomic("AtomicOr", place, bit.to(ones.type) << shift)
 
     def _store_piece(self, offset: Value, size: int, piece: Value) -> None:
         """Tries until the piece changes. If a rival changed it, this store counts as earlier."""
-        code, (place, shift) = self.code, self.locate(offset, size)
+        builder, (place, shift) = self.builder, self.locate(offset, size)
         first = self.atomic("AtomicLoad", place)
-        old, seen = self.extract(first, shift, size), code.variable(first.type)
+        old, seen = self.extract(first, shift, size), builder.variable(first.type)
         seen.store(first)
-        with code.when(~old.equals(piece)), code.loop():
+        with builder.when(~old.equals(piece)), builder.loop():
             before = seen.load()
             self.replace(place, before, self.insert(before, shift, size, piece))
             after = self.atomic("AtomicLoad", place)
             seen.store(after)
-            with code.when(~self.extract(after, shift, size).equals(old)):
-                code.leave_loop()
+            with builder.when(~self.extract(after, shift, size).equals(old)):
+                builder.break_loop()

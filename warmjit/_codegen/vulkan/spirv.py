@@ -84,7 +84,7 @@ def too_large(what: str) -> Refusal:
     return Refusal(f"it is too large for Vulkan: {what}.", fix)
 
 
-class Module:
+class SpirvModule:
     def __init__(self) -> None:
         self.features: set[str] = set()
         self.functions: list[int] = []
@@ -119,7 +119,7 @@ class Module:
             return self.type("Int", kind.bits, int(kind.kind == "i"))
         return self.type("Bool") if kind is BOOL else self.type("Float", kind.bits)
 
-    def row(self) -> int:
+    def vector(self) -> int:
         """The vector of four uint32."""
         return self.type("Vector", self.scalar(UINT32), 4)
 

@@ -14,13 +14,13 @@ from dataclasses import replace
 from warmjit._codegen.passes import intervals
 from warmjit._codegen.passes.arithmetic import Rewriter, State, is_integer
 from warmjit._codegen.vulkan import lowering, maths
-from warmjit._codegen.vulkan.origins import unit_of
+from warmjit._codegen.vulkan.points_to import unit_of
 from warmjit._infer import ir
 from warmjit._program.types.model import INT32, Record, Scalar
 
-_MAX_LAPS = 12
+_MAX_ITERATIONS = 12
 #: How many statements the laps of all of a kernel's loops may have, and those of one `for` loop.
-_MAX_STATEMENTS, _MAX_OF_FOR = 384, 64
+_MAX_STATEMENTS, _MAX_FOR_STATEMENTS = 384, 64
 
 
 @ir.kernel_pass
@@ -63,13 +63,15 @@ def _follow(node: ir.Stmt, state: State) -> None:
             state[target] = ir.Const(target.type, number), (number, number)
 
 
-def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
+def _iteration(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
     """The statements up to the first jump and with it, if it is certain which that is."""
     result: list[ir.Stmt] = []
     for node in block:
         if isinstance(node, ir.If) and any(type(s) is ir.Jump for s in ir.statements([node])):
             holds = _truth(node.test, state)
-            taken = None if holds is None else _lap(node.then if holds else node.otherwise, state)
+            taken = (
+                None if holds is None else _iteration(node.then if holds else node.otherwise, state)
+            )
             if taken is None:
                 return None
             result += taken
@@ -81,18 +83,18 @@ def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
     return result
 
 
-def _heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
+def _iteration_heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
     """What starts each lap, or nothing for a loop that is to stay."""
     if isinstance(loop, ir.Loop):
-        return [[]] * (_MAX_LAPS + 1)
+        return [[]] * (_MAX_ITERATIONS + 1)
     start, stop, step = (_number(bound, state) for bound in ir.inputs(loop))
     if start is None or stop is None or not step or not _has_loads_to_hoist(loop):
         return []
-    kind, counts = loop.start.type, range(start, stop, step)[: _MAX_LAPS + 1]
-    if len(counts) * len([*ir.statements(loop.body)]) > _MAX_OF_FOR:
+    kind, counts = loop.start.type, range(start, stop, step)[: _MAX_ITERATIONS + 1]
+    if len(counts) * len([*ir.statements(loop.body)]) > _MAX_FOR_STATEMENTS:
         return []
     assert isinstance(kind, Scalar)
-    steps: list[ir.Stmt] = [lowering.next_count(loop, ir.Const(kind, n)) for n in counts]
+    steps: list[ir.Stmt] = [lowering.assign_counter(loop, ir.Const(kind, n)) for n in counts]
     return [[each] for each in (*steps, ir.BREAK)]
 
 
@@ -117,15 +119,15 @@ def _is_costly_to_copy(node: ir.Stmt) -> bool:
 
 class _Unroller:
     def __init__(self) -> None:
-        self._room = _MAX_STATEMENTS
+        self._budget = _MAX_STATEMENTS
 
     def block(self, block: list[ir.Stmt], known: State) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         state = dict(known)
         for node in block:
             if isinstance(node, (ir.Loop, ir.For)):
-                if (laps := self._laps(node, after := dict(state))) is not None:
-                    result += laps
+                if (iterations := self._iterations(node, after := dict(state))) is not None:
+                    result += iterations
                     state = after
                     continue
             before = dict(state) if isinstance(node, ir.If) else state
@@ -133,20 +135,20 @@ class _Unroller:
             result.append(ir.map_blocks(node, functools.partial(self.block, known=before)))
         return result
 
-    def _laps(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
+    def _iterations(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
         """It brings `state` up to date. That is of no use if there is no result."""
         if any(map(_is_costly_to_copy, ir.statements(loop.body))):
             return None
-        laps: list[ir.Stmt] = []
-        for head in _heads(loop, state)[: _MAX_LAPS + 1]:
-            lap = _lap([*head, *loop.body, ir.CONTINUE], state)
-            if lap is None:
+        iterations: list[ir.Stmt] = []
+        for head in _iteration_heads(loop, state)[: _MAX_ITERATIONS + 1]:
+            iteration = _iteration([*head, *loop.body, ir.CONTINUE], state)
+            if iteration is None:
                 return None
-            laps += lap[:-1]
-            size = len([*ir.statements(laps)])
-            if size > self._room:
+            iterations += iteration[:-1]
+            size = len([*ir.statements(iterations)])
+            if size > self._budget:
                 return None
-            if lap[-1] == ir.BREAK:
-                self._room -= size
-                return laps
+            if iteration[-1] == ir.BREAK:
+                self._budget -= size
+                return iterations
         return None

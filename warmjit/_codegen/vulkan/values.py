@@ -14,7 +14,7 @@ from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._program.types.model import BOOL, INT32, INT64, UINT32, UINT64, Scalar
 
 if TYPE_CHECKING:
-    from warmjit._codegen.vulkan.code import Code
+    from warmjit._codegen.vulkan.builder import Builder
 
 UNSIGNED, SIGNED = {32: UINT32, 64: UINT64}, {32: INT32, 64: INT64}
 
@@ -45,18 +45,18 @@ def _operator(name: str) -> Callable[[Value, Value | float], Value]:
     instructions = dict(zip("iufb", _INSTRUCTIONS[name].split(), strict=True))
 
     def apply(left: Value, other: Value | float) -> Value:
-        code, kind = left.code, BOOL if name in _TESTS else left.type
+        builder, kind = left.builder, BOOL if name in _TESTS else left.type
         wanted = UINT32 if name.endswith("shift") else left.type
-        right = other if isinstance(other, Value) else code.constant(wanted, other)
+        right = other if isinstance(other, Value) else builder.constant(wanted, other)
         assert right.type is wanted, (name, left.type, right.type)
         if right.known is not None:
             if left.known is not None:
-                return code.constant(kind, getattr(operator, name)(left.known, right.known))
+                return builder.constant(kind, getattr(operator, name)(left.known, right.known))
             if right.known == _NEUTRAL.get(name):
                 return left
         if name == "add" and left.known == 0:
             return right
-        return code.compute(instructions[left.type.kind], kind, left, right)
+        return builder.compute(instructions[left.type.kind], kind, left, right)
 
     return apply
 
@@ -64,10 +64,12 @@ def _operator(name: str) -> Callable[[Value, Value | float], Value]:
 class Value:
     """A bool, or a number of 32 or 64 bits. Its operators are SPIR-V's, not Python's."""
 
-    __slots__ = ("_id", "code", "known", "type")
+    __slots__ = ("_id", "builder", "known", "type")
 
-    def __init__(self, code: Code, kind: Scalar, result: int, known: int | None = None) -> None:
-        self.code = code
+    def __init__(
+        self, builder: Builder, kind: Scalar, result: int, known: int | None = None
+    ) -> None:
+        self.builder = builder
         self.type = kind
         self._id = result
         #: Its value, if it is a constant and not a float.
@@ -76,7 +78,9 @@ class Value:
     @property
     def id(self) -> int:
         # Declared late, so that a 64-bit constant that folds away asks nothing of the device.
-        return self._id if self.known is None else self.code.module.constant(self.type, self.known)
+        return (
+            self._id if self.known is None else self.builder.module.constant(self.type, self.known)
+        )
 
     __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
     __truediv__, __floordiv__ = _operator("truediv"), _operator("floordiv")
@@ -88,31 +92,31 @@ class Value:
     def __neg__(self) -> Value:
         if self.type.integral:
             return self.like(0) - self
-        return self.code.compute("FNegate", self.type, self)
+        return self.builder.compute("FNegate", self.type, self)
 
     def __invert__(self) -> Value:
         if self.known is not None:
             return self.like(not self.known if self.type is BOOL else ~self.known)
-        return self.code.compute("LogicalNot" if self.type is BOOL else "Not", self.type, self)
+        return self.builder.compute("LogicalNot" if self.type is BOOL else "Not", self.type, self)
 
     def like(self, number: Value | float) -> Value:
-        return number if isinstance(number, Value) else self.code.constant(self.type, number)
+        return number if isinstance(number, Value) else self.builder.constant(self.type, number)
 
-    def choose(self, first: Value, second: Value | float) -> Value:
+    def select(self, first: Value, second: Value | float) -> Value:
         """`first` if this is true, else `second`."""
         second = first.like(second)
         assert first.type is second.type, (first.type, second.type)
         if self.known is not None:
             return first if self.known else second
-        return self.code.compute("Select", first.type, self, first, second)
+        return self.builder.compute("Select", first.type, self, first, second)
 
     def view(self, kind: Scalar) -> Value:
         """The same bits, as another type of the same width."""
         if kind is self.type:
             return self
         if self.known is not None and kind.integral:
-            return self.code.constant(kind, self.known)
-        return self.code.compute("Bitcast", kind, self)
+            return self.builder.constant(kind, self.known)
+        return self.builder.compute("Bitcast", kind, self)
 
     @property
     def bits(self) -> Value:
@@ -121,31 +125,31 @@ class Value:
     def to(self, kind: Scalar) -> Value:
         """An integer as another, extended by its own sign or cut short."""
         if self.known is not None:
-            return self.code.constant(kind, self.known)
+            return self.builder.constant(kind, self.known)
         if kind.bits == self.type.bits:
             return self.view(kind)
-        bits = self.code.fit_to_widen(self.bits) if kind.bits == 64 else self.bits
-        value = self.code.compute("UConvert", UNSIGNED[kind.bits], bits)
+        bits = self.builder.safe_to_widen(self.bits) if kind.bits == 64 else self.bits
+        value = self.builder.compute("UConvert", UNSIGNED[kind.bits], bits)
         if self.type is INT32:  # Mesa 22 compares the result of an SConvert with constants wrongly.
             value = (value << 32).view(INT64) >> 32
         return value.view(kind)
 
     def apply(self, function: str, *others: Value) -> Value:
         """A function of GLSL.std.450."""
-        library, number = self.code.module.library, LIBRARY[function]
-        return self.code.compute("ExtInst", self.type, library, number, self, *others)
+        library, number = self.builder.module.library, LIBRARY[function]
+        return self.builder.compute("ExtInst", self.type, library, number, self, *others)
 
 
 class Place(NamedTuple):
     """A variable, or an item of an array."""
 
-    code: Code
+    builder: Builder
     type: Scalar
     id: int
 
     def load(self) -> Value:
-        return self.code.compute("Load", self.type, self.id)
+        return self.builder.compute("Load", self.type, self.id)
 
     def store(self, value: Value) -> None:
         assert value.type is self.type, (value.type, self.type)
-        self.code.do("Store", self.id, value)
+        self.builder.emit("Store", self.id, value)

@@ -18,21 +18,21 @@ from warmjit._program.types.model import BOOL, INT32
 
 #: Why the thread is idle. Each branch and jump has a reason of its own, which ends where it leads.
 _IDLE = ir.Var(INT32, "idle reason")
-_AT_WORK, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
-_WORKS, _RESTS = test("eq", _IDLE, _AT_WORK), test("ne", _IDLE, _AT_WORK)
+_ACTIVE, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
+_IS_ACTIVE, _IS_IDLE = test("eq", _IDLE, _ACTIVE), test("ne", _IDLE, _ACTIVE)
 
 _Reasons = dict[ir.Jump, ir.Const]
 
 
 @ir.kernel_pass
-def escorted(root: ir.Function) -> ir.Function:
+def predicated(root: ir.Function) -> ir.Function:
     """`root` has been lowered, and has a barrier."""
     site = next(effect.site for effect in ir.effects(root) if divergence.is_barrier(effect))
     with_barriers: set[ir.Function] = set()
 
     def rewrite(old: ir.Function, is_root: bool) -> ir.Function:
-        function = _Function(old, with_barriers, site)
-        if not any(map(function.waits, old.body)):
+        function = _Predicator(old, with_barriers, site)
+        if not any(map(function.has_barrier, old.body)):
             return old
         body = [*function.block(old.body, {}), ir.Return(function.results, site)]
         parameters = old.parameters if is_root else [*old.parameters, _IDLE]
@@ -56,7 +56,7 @@ def _jumps_out(node: ir.Stmt) -> bool:
     return any(isinstance(each, ir.Jump) for each in outside_loops) or _returns(node)
 
 
-class _Function:
+class _Predicator:
     def __init__(
         self, function: ir.Function, with_barriers: set[ir.Function], site: ir.Site
     ) -> None:
@@ -65,7 +65,7 @@ class _Function:
         self._site = site
         self._reasons = (ir.Const(INT32, number) for number in itertools.count(2))
 
-    def waits(self, node: ir.Stmt) -> bool:
+    def has_barrier(self, node: ir.Stmt) -> bool:
         return any(
             each.function in self._with_barriers
             if isinstance(each, ir.Call)
@@ -77,18 +77,18 @@ class _Function:
         return ir.If(condition, list(then), [], self._site)
 
     def _unless(self, condition: ir.Expr, reason: ir.Const) -> ir.Stmt:
-        return self._if(test("and", _WORKS, test("not", condition)), ir.Assign(_IDLE, reason))
+        return self._if(test("and", _IS_ACTIVE, test("not", condition)), ir.Assign(_IDLE, reason))
 
     def block(self, block: list[ir.Stmt], reasons: _Reasons) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         guard = None
         for node in block:
-            if self.waits(node):
-                result += self._together(node, reasons)
+            if self.has_barrier(node):
+                result += self._with_barrier(node, reasons)
                 guard = None
                 continue
             if guard is None:
-                result.append(guard := self._if(_WORKS))
+                result.append(guard := self._if(_IS_ACTIVE))
             if _jumps_out(node):
                 guard.then.extend(self._without_jumps(node, reasons))
                 guard = None
@@ -115,25 +115,27 @@ class _Function:
             elif isinstance(node, ir.If):
                 result.append(ir.map_blocks(node, self._without_returns))
             else:
-                leave = ir.BREAK if isinstance(node, ir.Return) else self._if(_RESTS, ir.BREAK)
+                leave = ir.BREAK if isinstance(node, ir.Return) else self._if(_IS_IDLE, ir.BREAK)
                 result += [*self._without_jumps(node, {}), leave]
         return result
 
-    def _together(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+    def _with_barrier(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
         if isinstance(node, ir.Call):
-            arguments = (*node.arguments, select(_WORKS, _AT_WORK, _RETURNED))
+            arguments = (*node.arguments, select(_IS_ACTIVE, _ACTIVE, _RETURNED))
             return [replace(node, arguments=arguments)]
         if isinstance(node, ir.Effect):
-            word, abstains = ("or", _RESTS) if node.name == "syncthreads_and" else ("and", _WORKS)
+            word, abstains = (
+                ("or", _IS_IDLE) if node.name == "syncthreads_and" else ("and", _IS_ACTIVE)
+            )
             return [ir.map_inputs(node, lambda vote: test(word, abstains, vote))]
         if isinstance(node, ir.If):
-            aside = next(self._reasons)
+            other_branch = next(self._reasons)
             return [
-                self._unless(node.test, aside),
+                self._unless(node.test, other_branch),
                 *self.block(node.then, reasons),
-                ir.Assign(_IDLE, _switch(aside, _AT_WORK, _switch(_AT_WORK, aside))),
+                ir.Assign(_IDLE, _switch(other_branch, _ACTIVE, _switch(_ACTIVE, other_branch))),
                 *self.block(node.otherwise, reasons),
-                ir.Assign(_IDLE, _switch(aside, _AT_WORK)),
+                ir.Assign(_IDLE, _switch(other_branch, _ACTIVE)),
             ]
         assert isinstance(node, (ir.For, ir.Loop))
         return self._loop(node)
@@ -144,14 +146,14 @@ class _Function:
         anyone = ir.Var(INT32, "%anyone")
         start: list[ir.Stmt] = []
         body = [
-            ir.Effect(anyone, "syncthreads_or", (_WORKS,), self._site),
+            ir.Effect(anyone, "syncthreads_or", (_IS_ACTIVE,), self._site),
             self._if(test("not", ir.Cast(BOOL, anyone)), ir.BREAK),
             *self.block(node.body, {ir.BREAK: broke, ir.CONTINUE: continued}),
-            ir.Assign(_IDLE, _switch(continued, _AT_WORK)),
+            ir.Assign(_IDLE, _switch(continued, _ACTIVE)),
         ]
         if isinstance(node, ir.For):
-            lap, inside, following = lowering.counting(node)
-            start.append(ir.Assign(lap, node.start))
-            count = self._if(_WORKS, lowering.next_count(node, lap))
-            body = [self._unless(inside, broke), count, *body, ir.Assign(lap, following)]
-        return [*start, ir.Loop(body), ir.Assign(_IDLE, _switch(broke, _AT_WORK))]
+            iteration, inside, following = lowering.counter_of(node)
+            start.append(ir.Assign(iteration, node.start))
+            count = self._if(_IS_ACTIVE, lowering.assign_counter(node, iteration))
+            body = [self._unless(inside, broke), count, *body, ir.Assign(iteration, following)]
+        return [*start, ir.Loop(body), ir.Assign(_IDLE, _switch(broke, _ACTIVE))]

@@ -15,7 +15,7 @@ from warmjit._infer import ir
 from warmjit._program.types.model import UINT8, Scalar
 
 #: Numbers of regions. Those of the kernel's arrays come first, and are their ordinals.
-Origins = frozenset[int]
+RegionSet = frozenset[int]
 _DYNAMIC = ir.Buffer(ir.Pointer(UINT8), "dynamic", 0, 1, None)
 
 
@@ -52,62 +52,64 @@ def access_of(node: ir.Stmt) -> tuple[Access, ir.Expr] | None:
     return Access(name, kind, unit_of(address.type), bool(ir.targets(node))), address
 
 
-class Copy:
+class FunctionContext:
     """A function, for arguments that point into certain regions."""
 
-    def __init__(self, survey: Survey, function: ir.Function, given: Sequence[Origins]) -> None:
+    def __init__(
+        self, analysis: MemoryAnalysis, function: ir.Function, given: Sequence[RegionSet]
+    ) -> None:
         self.function = function
-        self.results = [Origins()] * len(function.results)
-        self._survey = survey
+        self.results = [RegionSet()] * len(function.results)
+        self._analysis = analysis
         self.given = dict(zip(function.parameters, given, strict=True))
-        self._variables: dict[ir.Var, Origins] = dict(self.given)
-        while self._spread():
+        self._variables: dict[ir.Var, RegionSet] = dict(self.given)
+        while self._propagate():
             pass
 
-    def _spread(self) -> bool:
+    def _propagate(self) -> bool:
         """Whether any variable has gained an origin."""
         grew = False
         for node in self.function.statements:
-            flows: Iterable[tuple[ir.Var, Origins]] = ()
+            flows: Iterable[tuple[ir.Var, RegionSet]] = ()
             if isinstance(node, ir.Assign):
-                flows = [(node.target, self.origins(node.value))]
+                flows = [(node.target, self.points_to(node.value))]
             elif isinstance(node, ir.Call):
                 flows = zip(node.targets, self.callee(node).results, strict=True)
             elif isinstance(node, ir.Return):
                 pairs = zip(self.results, node.values, strict=True)
-                self.results = [known | self.origins(value) for known, value in pairs]
+                self.results = [known | self.points_to(value) for known, value in pairs]
             for target, found in flows:
-                if found and not found <= self.origins(target):
-                    self._variables[target], grew = found | self.origins(target), True
+                if found and not found <= self.points_to(target):
+                    self._variables[target], grew = found | self.points_to(target), True
         return grew
 
-    def origins(self, node: ir.Expr) -> Origins:
+    def points_to(self, node: ir.Expr) -> RegionSet:
         if not isinstance(node.type, ir.Pointer):
-            return Origins()
+            return RegionSet()
         if isinstance(node, ir.Var):
-            return self._variables.get(node, Origins())
+            return self._variables.get(node, RegionSet())
         if isinstance(node, ir.Buffer):
-            return Origins([self._survey.number(node)])
-        return Origins(region for each in ir.operands(node) for region in self.origins(each))
+            return RegionSet([self._analysis.number(node)])
+        return RegionSet(region for each in ir.operands(node) for region in self.points_to(each))
 
-    def callee(self, call: ir.Call) -> Copy:
-        return self._survey.copy(call.function, tuple(map(self.origins, call.arguments)))
+    def callee(self, call: ir.Call) -> FunctionContext:
+        return self._analysis.context(call.function, tuple(map(self.points_to, call.arguments)))
 
 
-class _Order(NamedTuple):
+class _Summary(NamedTuple):
     """What some statements do with memory and barriers."""
 
     #: The regions that they load from, and those that they use atomics on.
-    loaded: Origins = Origins()
-    updated: Origins = Origins()
+    loaded: RegionSet = RegionSet()
+    updated: RegionSet = RegionSet()
     #: Whether they use an array that the kernel writes to.
     touches: bool = False
     waits: bool = False
     waits_after_touching: bool = False
 
-    def then(self, later: _Order) -> _Order:
+    def then(self, later: _Summary) -> _Summary:
         crosses = self.waits_after_touching or later.waits_after_touching
-        return _Order(
+        return _Summary(
             self.loaded | later.loaded,
             self.updated | later.updated,
             self.touches or later.touches,
@@ -116,19 +118,19 @@ class _Order(NamedTuple):
         )
 
 
-class Survey:
-    def __init__(self, arrays: int, written: Origins) -> None:
+class MemoryAnalysis:
+    def __init__(self, arrays: int, written: RegionSet) -> None:
         self.arrays = arrays
         self.written = written
         self.buffers: dict[int, ir.Buffer] = {}
         self.accesses: dict[int, set[Access]] = {}
         #: The regions that one thread can load from while another is amid an atomic.
-        self.watched: set[int] = set()
+        self.read_during_atomics: set[int] = set()
         #: The arrays of which four adjacent words are ever moved together.
-        self.with_quads: set[int] = set()
+        self.vectorized_arrays: set[int] = set()
         self._numbers: dict[ir.Buffer, int] = {}
-        self._copies: dict[tuple[ir.Function, tuple[Origins, ...]], Copy] = {}
-        self._orders: dict[Copy, _Order] = {}
+        self._contexts: dict[tuple[ir.Function, tuple[RegionSet, ...]], FunctionContext] = {}
+        self._summaries: dict[FunctionContext, _Summary] = {}
 
     def number(self, buffer: ir.Buffer) -> int:
         buffer = _DYNAMIC if buffer.space == "dynamic" else buffer
@@ -136,12 +138,12 @@ class Survey:
         self.buffers[number] = buffer
         return number
 
-    def copy(self, function: ir.Function, given: tuple[Origins, ...]) -> Copy:
-        if (function, given) not in self._copies:
-            self._copies[function, given] = Copy(self, function, given)
-        return self._copies[function, given]
+    def context(self, function: ir.Function, given: tuple[RegionSet, ...]) -> FunctionContext:
+        if (function, given) not in self._contexts:
+            self._contexts[function, given] = FunctionContext(self, function, given)
+        return self._contexts[function, given]
 
-    def reachable(self, access: Access, origins: Origins) -> list[int]:
+    def reachable(self, access: Access, regions: RegionSet) -> list[int]:
         """A variable has the origins of all its values, though a write uses only writable ones."""
 
         def allows(region: int) -> bool:
@@ -150,45 +152,47 @@ class Survey:
             space = self.buffers[region].space
             return space in ("shared", "dynamic") or (space, access.name) == ("local", "store")
 
-        return sorted(origins if access.name == "load" else filter(allows, origins))
+        return sorted(regions if access.name == "load" else filter(allows, regions))
 
-    def record(self, copy: Copy) -> bool:
+    def record(self, context: FunctionContext) -> bool:
         """Notes its accesses and its callees'. Tells whether barriers must order the arrays too."""
-        whole = _Order()
-        for _, run in itertools.groupby(copy.function.body, is_barrier):
-            phase = self._block(copy, list(run))
-            self.watched |= phase.loaded & phase.updated
+        whole = _Summary()
+        for _, run in itertools.groupby(context.function.body, is_barrier):
+            phase = self._block(context, list(run))
+            self.read_during_atomics |= phase.loaded & phase.updated
             whole = whole.then(phase)
-        self.watched |= whole.loaded & whole.updated & self.written  # No barrier holds the grid.
+        self.read_during_atomics |= (
+            whole.loaded & whole.updated & self.written
+        )  # No barrier holds the grid.
         return whole.waits_after_touching
 
-    def _visit(self, copy: Copy) -> _Order:
-        if copy not in self._orders:
-            self._orders[copy] = self._block(copy, copy.function.body)
-        return self._orders[copy]
+    def _visit(self, context: FunctionContext) -> _Summary:
+        if context not in self._summaries:
+            self._summaries[context] = self._block(context, context.function.body)
+        return self._summaries[context]
 
-    def _note(self, access: Access, origins: Origins) -> _Order:
-        regions = Origins(self.reachable(access, origins))
+    def _record_access(self, access: Access, regions: RegionSet) -> _Summary:
+        regions = RegionSet(self.reachable(access, regions))
         for region in regions:
             self.accesses.setdefault(region, set()).add(access)
-        return _Order(
-            loaded=regions if access.name == "load" else Origins(),
-            updated=regions if access.is_atomic else Origins(),
+        return _Summary(
+            loaded=regions if access.name == "load" else RegionSet(),
+            updated=regions if access.is_atomic else RegionSet(),
             touches=not self.written.isdisjoint(regions),
         )
 
-    def _block(self, copy: Copy, block: list[ir.Stmt]) -> _Order:
-        order = _Order()
+    def _block(self, context: FunctionContext, block: list[ir.Stmt]) -> _Summary:
+        summary = _Summary()
         for node in block:
             if found := access_of(node):
-                order = order.then(self._note(found[0], copy.origins(found[1])))
+                summary = summary.then(self._record_access(found[0], context.points_to(found[1])))
             elif is_barrier(node):
-                order = order.then(_Order(waits=True))
+                summary = summary.then(_Summary(waits=True))
             elif isinstance(node, ir.Call):
-                order = order.then(self._visit(copy.callee(node)))
+                summary = summary.then(self._visit(context.callee(node)))
             elif isinstance(node, ir.If):
-                order = order.then(self._block(copy, node.then + node.otherwise))
+                summary = summary.then(self._block(context, node.then + node.otherwise))
             elif isinstance(node, (ir.For, ir.Loop)):
-                lap = self._block(copy, node.body)
-                order = order.then(lap).then(lap)
-        return order
+                iteration = self._block(context, node.body)
+                summary = summary.then(iteration).then(iteration)
+        return summary

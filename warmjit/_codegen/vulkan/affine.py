@@ -27,7 +27,7 @@ def _is_integer(kind: ir.Kind, bits: int = 8) -> bool:
     return isinstance(kind, Scalar) and kind.integral and kind.bits >= bits
 
 
-class Sums:
+class AffineAddresses:
     def __init__(self) -> None:
         self._known: dict[ir.Var, _Sum] = {}
         self._products: dict[Hashable, _Sum] = {}

@@ -11,14 +11,14 @@ from warmjit._infer import ir
 _MAX_NODES = 64
 
 
-class Foresight:
+class ForwardSubstitution:
     def __init__(self, changed: Iterable[ir.Var] = ()) -> None:
         """`changed` are the variables whose earlier values are of no use."""
         self._changed = set(changed)
         self._known: dict[ir.Var, ir.Expr] = {}
 
-    def copy(self) -> Foresight:
-        other = Foresight(self._changed)
+    def copy(self) -> ForwardSubstitution:
+        other = ForwardSubstitution(self._changed)
         other._known = dict(self._known)
         return other
 

@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from warmjit._codegen.vulkan import lowering, maths
-from warmjit._codegen.vulkan.origins import Copy, Origins, access_of
-from warmjit._codegen.vulkan.sums import Sums
+from warmjit._codegen.vulkan.affine import AffineAddresses
+from warmjit._codegen.vulkan.points_to import FunctionContext, RegionSet, access_of
 from warmjit._infer import ir
 from warmjit._infer.values import ONE
 from warmjit._program.types.model import INT32, Scalar
@@ -36,12 +36,20 @@ def _unrolled(node: ir.Stmt) -> list[ir.Stmt] | None:
     if not isinstance(node, ir.For) or len(bounds) < 3 or not bounds[2]:
         return None
     parts = list(map(_unrolled, node.body))
-    lap = [each for part in parts for each in part or ()]
+    iteration = [each for part in parts for each in part or ()]
     counts, kind = range(*map(int, bounds))[:_MAX_ADDED], node.start.type
-    if None in parts or not 0 < len(counts) * (1 + len(lap)) < _MAX_ADDED or maths.calls_in([node]):
+    if (
+        None in parts
+        or not 0 < len(counts) * (1 + len(iteration)) < _MAX_ADDED
+        or maths.calls_in([node])
+    ):
         return None
     assert isinstance(kind, Scalar)
-    return [each for n in counts for each in (lowering.next_count(node, ir.Const(kind, n)), *lap)]
+    return [
+        each
+        for n in counts
+        for each in (lowering.assign_counter(node, ir.Const(kind, n)), *iteration)
+    ]
 
 
 class Vectorized(NamedTuple):
@@ -53,27 +61,27 @@ class Vectorized(NamedTuple):
 
 
 @ir.kernel_pass
-def vectorized(root: Copy, arrays: Origins) -> Vectorized:
+def vectorized(root: FunctionContext, arrays: RegionSet) -> Vectorized:
     """Gather the kernel's accesses to `arrays` into quads.
 
     Each of `arrays` must be apart from all that the kernel writes to, and be reached only by plain
     loads and stores of whole words.
     """
-    gatherer = _Gatherer(root, arrays)
-    body = gatherer.block(root.function.body)
-    return Vectorized(replace(root.function, body=body), gatherer.found)
+    vectorizer = _Vectorizer(root, arrays)
+    body = vectorizer.block(root.function.body)
+    return Vectorized(replace(root.function, body=body), vectorizer.found)
 
 
-class _Gatherer:
+class _Vectorizer:
     """Finds the quads of one kernel, within a budget for unrolling."""
 
-    def __init__(self, root: Copy, arrays: Origins) -> None:
+    def __init__(self, root: FunctionContext, arrays: RegionSet) -> None:
         #: The arrays that have quads.
         self.found: set[int] = set()
         self._root = root
         self._arrays = arrays
         self._numbers = itertools.count()
-        self._room = _MAX_ADDED
+        self._budget = _MAX_ADDED
 
     def block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
         """Return the block with quads in its runs, at any depth."""
@@ -83,9 +91,9 @@ class _Gatherer:
             nodes, parts = zip(*group, strict=True)
             run = [each for part in parts for each in part or ()]
             added = len(run) - len(nodes)
-            if added <= self._room and (gathered := self._gathered(run)):
-                result += gathered
-                self._room -= added
+            if added <= self._budget and (vectorized_run := self._vectorize_run(run)):
+                result += vectorized_run
+                self._budget -= added
             else:
                 result += [ir.map_blocks(node, self.block) for node in nodes]
         return result
@@ -94,38 +102,38 @@ class _Gatherer:
         """A loop that can have no part in a quad stays a loop."""
         if isinstance(node, ir.For):
             addresses = (found[1] for found in map(access_of, ir.statements(node.body)) if found)
-            if not any(self._root.origins(each) & self._arrays for each in addresses):
+            if not any(self._root.points_to(each) & self._arrays for each in addresses):
                 return None
         return _unrolled(node)
 
     def _candidates(self, run: list[ir.Stmt]) -> Iterator[tuple[int, _Members]]:
         """Each array's accesses by quad, where no other access of the run can disturb them."""
-        sums = Sums()
+        addresses = AffineAddresses()
         # All threads share the items at constant indices, which cost less than a quad's branch.
-        fixed = {sums.split(parameter)[0] for parameter in self._root.function.parameters}
-        quads: dict[tuple[int, Hashable, int], _Members] = collections.defaultdict(list)
+        fixed = {addresses.split(parameter)[0] for parameter in self._root.function.parameters}
+        groups: dict[tuple[int, Hashable, int], _Members] = collections.defaultdict(list)
         starts: dict[int, set[Hashable]] = collections.defaultdict(set)
         stored: set[int] = set()
         mixed: set[int] = set()
         for position, node in enumerate(run):
             if isinstance(node, (ir.Load, ir.Store)):
-                origins = self._root.origins(node.address)
-                start, distance = sums.split(node.address)
-                for array in origins:
+                regions = self._root.points_to(node.address)
+                start, distance = addresses.split(node.address)
+                for array in regions:
                     starts[array].add(start)
-                stored |= origins if isinstance(node, ir.Store) else set()
-                if len(origins) == 1 and origins <= self._arrays and _moves_a_word(node):
-                    row, item = divmod(distance, WIDTH)
-                    quads[min(origins), start, row].append((position, item))
+                stored |= regions if isinstance(node, ir.Store) else set()
+                if len(regions) == 1 and regions <= self._arrays and _moves_a_word(node):
+                    group, item = divmod(distance, WIDTH)
+                    groups[min(regions), start, group].append((position, item))
                 else:
-                    mixed |= origins
-            sums.follow(node)
-        for (array, start, _), members in quads.items():
+                    mixed |= regions
+            addresses.follow(node)
+        for (array, start, _), members in groups.items():
             is_undisturbed = array not in stored or (len(starts[array]) == 1 and array not in mixed)
             if is_undisturbed and start not in fixed:
                 yield array, members
 
-    def _gathered(self, run: list[ir.Stmt]) -> list[ir.Stmt] | None:
+    def _vectorize_run(self, run: list[ir.Stmt]) -> list[ir.Stmt] | None:
         """Four loads go where the first was, and four stores where the last was."""
         changes: dict[int, list[ir.Stmt]] = {}
         for array, members in self._candidates(run):
@@ -136,13 +144,13 @@ class _Gatherer:
                 continue
             for same in (loads, stores):
                 if len({item for _, item in same}) == WIDTH:
-                    changes |= self._quad(run, same)
+                    changes |= self._merge(run, same)
                     self.found.add(array)
         if not changes:
             return None
         return [each for n, node in enumerate(run) for each in changes.get(n, [node])]
 
-    def _quad(self, run: list[ir.Stmt], members: _Members) -> dict[int, list[ir.Stmt]]:
+    def _merge(self, run: list[ir.Stmt], members: _Members) -> dict[int, list[ir.Stmt]]:
         is_load = isinstance(run[members[0][0]], ir.Load)
         anchor, own = members[0 if is_load else -1]
         sample, number = run[anchor], next(self._numbers)
@@ -157,14 +165,14 @@ class _Gatherer:
                     changes[position] = [ir.Assign(target, items[item])]
                 case ir.Store(_, value):
                     changes[position] = [ir.Assign(items[item], value)]
-        quad: list[ir.Stmt] = [ir.VectorHint(WIDTH)]
+        accesses: list[ir.Stmt] = [ir.VectorHint(WIDTH)]
         for item, held in enumerate(items):
             address = ir.Offset(pointer, sample.address, ((ir.Const(INT32, item - own), ONE),))
             if isinstance(sample, ir.Load):
-                quad.append(ir.Load(held, address))
+                accesses.append(ir.Load(held, address))
             else:
-                quad.append(ir.Store(address, held, sample.site))
-        changes[anchor] = quad + changes[anchor] if is_load else changes[anchor] + quad
+                accesses.append(ir.Store(address, held, sample.site))
+        changes[anchor] = accesses + changes[anchor] if is_load else changes[anchor] + accesses
         return changes
 
 
