@@ -1,6 +1,7 @@
-"""Tells which addresses lie a constant apart, in code without branches.
+"""Finds which addresses lie a constant distance apart, in code without branches.
 
-All is modulo 2**32, since the offset within a binding has no more bits.
+Each address is written as an affine form: a constant plus multiples of unknown values. The
+arithmetic is modulo 2**32, since an offset within a binding has no more bits.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from warmjit._infer import ir
 from warmjit._program.types.model import Scalar
 
 _MODULUS = 2**32
-#: The factor of each unknown, and under None a constant.
+#: An affine form: the coefficient of each unknown, and under None the constant term.
 _Sum = dict[Hashable, int]
 
 
 def _combined(*terms: tuple[int, _Sum]) -> _Sum:
+    """Return the sum of some forms, each of which is given with a factor."""
     total: collections.Counter[Hashable] = collections.Counter()
     for scale, term in terms:
         total.update({unknown: scale * factor for unknown, factor in term.items()})
@@ -28,12 +30,14 @@ def _is_integer(kind: ir.Kind, bits: int = 8) -> bool:
 
 
 class AffineAddresses:
+    """The affine form of each variable, as statements are followed in their order."""
+
     def __init__(self) -> None:
         self._known: dict[ir.Var, _Sum] = {}
         self._products: dict[Hashable, _Sum] = {}
 
     def follow(self, node: ir.Stmt) -> None:
-        """Takes note of the next statement."""
+        """Take account of the next statement."""
         if isinstance(node, ir.Assign):
             self._known[node.target] = self._sum(node.value)
         else:
@@ -41,12 +45,13 @@ class AffineAddresses:
                 self._known.pop(target, None)
 
     def split(self, address: ir.Expr) -> tuple[Hashable, int]:
-        """What is not known of an address, and the items by which it lies past that."""
+        """Return the variable part of an address, and its constant part in items."""
         terms = dict(self._sum(address))
         distance = terms.pop(None, 0)
         return frozenset(terms.items()), distance
 
     def _product(self, factors: tuple[ir.Expr, ...]) -> _Sum:
+        """Return the form of a product. Equal products of two unknowns become the same unknown."""
         first, second = map(self._sum, factors)
         for constant, other in ((first, second), (second, first)):
             if constant.keys() <= {None}:
@@ -55,6 +60,7 @@ class AffineAddresses:
         return self._products.setdefault(key, {object(): 1})
 
     def _sum(self, node: ir.Expr) -> _Sum:
+        """Return the form of an expression. One that is not affine becomes a new unknown."""
         match node:
             case ir.Var():
                 return self._known.setdefault(node, {object(): 1})

@@ -1,8 +1,9 @@
-"""Keeps the threads that have left a kernel coming to its barriers.
+"""Predicates a kernel's control flow, so that all threads of a block reach every barrier.
 
-On CUDA such a thread holds up no barrier. On Vulkan every thread of a block must reach each one, or
-the device can hang. So in a kernel where some might not, nothing jumps past a barrier. A thread
-notes why it is idle, skips all other work, and goes wherever the rest of its block goes.
+On CUDA, a thread that has returned holds up no barrier. On Vulkan, every thread of a block must
+reach each barrier, or the device can hang. So in a kernel where some threads might miss one,
+nothing jumps past a barrier. Instead a thread records why it is idle, skips all other work, and
+follows the rest of its block through the barriers.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from warmjit._infer import ir
 from warmjit._infer.values import select, test
 from warmjit._program.types.model import BOOL, INT32
 
-#: Why the thread is idle. Each branch and jump has a reason of its own, which ends where it leads.
+#: Why the thread is idle, or 0 if it is active. Each branch and each jump has a reason of its own,
+#: which is cleared where the thread would have resumed.
 _IDLE = ir.Var(INT32, "idle reason")
 _ACTIVE, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
 _IS_ACTIVE, _IS_IDLE = test("eq", _IDLE, _ACTIVE), test("ne", _IDLE, _ACTIVE)
@@ -26,7 +28,11 @@ _Reasons = dict[ir.Jump, ir.Const]
 
 @ir.kernel_pass
 def predicated(root: ir.Function) -> ir.Function:
-    """`root` has been lowered, and has a barrier."""
+    """Return the kernel with every function that contains a barrier predicated.
+
+    `root` must be lowered, and have a barrier. Each predicated device function gets one more
+    parameter, which says whether the calling thread is idle.
+    """
     site = next(effect.site for effect in ir.effects(root) if divergence.is_barrier(effect))
     with_barriers: set[ir.Function] = set()
 
@@ -44,6 +50,7 @@ def predicated(root: ir.Function) -> ir.Function:
 
 
 def _switch(old: ir.Const, new: ir.Const, otherwise: ir.Expr = _IDLE) -> ir.Expr:
+    """Return an expression that is `new` if the idle reason is `old`."""
     return select(test("eq", _IDLE, old), new, otherwise)
 
 
@@ -57,6 +64,8 @@ def _jumps_out(node: ir.Stmt) -> bool:
 
 
 class _Predicator:
+    """Rewrites the blocks of one function."""
+
     def __init__(
         self, function: ir.Function, with_barriers: set[ir.Function], site: ir.Site
     ) -> None:
@@ -66,6 +75,7 @@ class _Predicator:
         self._reasons = (ir.Const(INT32, number) for number in itertools.count(2))
 
     def has_barrier(self, node: ir.Stmt) -> bool:
+        """Whether a statement contains a barrier, or calls a function that does."""
         return any(
             each.function in self._with_barriers
             if isinstance(each, ir.Call)
@@ -77,9 +87,14 @@ class _Predicator:
         return ir.If(condition, list(then), [], self._site)
 
     def _unless(self, condition: ir.Expr, reason: ir.Const) -> ir.Stmt:
+        """Return a statement that makes an active thread idle, unless a condition holds."""
         return self._if(test("and", _IS_ACTIVE, test("not", condition)), ir.Assign(_IDLE, reason))
 
     def block(self, block: list[ir.Stmt], reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a block in which only active threads run the statements between the barriers.
+
+        `reasons` has the idle reasons for a `break` and a `continue` of the innermost loop.
+        """
         result: list[ir.Stmt] = []
         guard = None
         for node in block:
@@ -97,6 +112,7 @@ class _Predicator:
         return result
 
     def _without_jumps(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a statement that has no barrier, with its outward jumps turned into idling."""
         if isinstance(node, ir.If):
             return [ir.map_blocks(node, lambda branch: self.block(branch, reasons))]
         if isinstance(node, (ir.For, ir.Loop)):
@@ -107,7 +123,7 @@ class _Predicator:
         return [ir.Assign(_IDLE, reasons[node])]
 
     def _without_returns(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
-        """For the body of a loop that has no barrier, which a thread may leave by itself."""
+        """Rewrite the body of a loop without a barrier, so that a `return` idles and breaks."""
         result: list[ir.Stmt] = []
         for node in block:
             if not _returns(node):
@@ -120,6 +136,7 @@ class _Predicator:
         return result
 
     def _with_barrier(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a statement that contains a barrier, in a form that idle threads run too."""
         if isinstance(node, ir.Call):
             arguments = (*node.arguments, select(_IS_ACTIVE, _ACTIVE, _RETURNED))
             return [replace(node, arguments=arguments)]
@@ -141,7 +158,7 @@ class _Predicator:
         return self._loop(node)
 
     def _loop(self, node: ir.For | ir.Loop) -> list[ir.Stmt]:
-        """It goes on while any thread is at work in it."""
+        """Return a loop that the whole block repeats while any of its threads is active in it."""
         broke, continued = next(self._reasons), next(self._reasons)
         anyone = ir.Var(INT32, "%anyone")
         start: list[ir.Stmt] = []

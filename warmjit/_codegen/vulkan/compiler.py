@@ -1,4 +1,4 @@
-"""Compiles one request for Vulkan."""
+"""Compiles one request for Vulkan: infers its IR, emits SPIR-V, and describes the entry."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from warmjit._program.request import CompileResult, Request, WrongVersion
 
 
 def compile_request(request: Request) -> CompileResult:
+    """Compile a kernel to SPIR-V, or raise `CompileError`."""
     with kernels.refusals_located(request):
         return _compile(request)
 
@@ -74,7 +75,11 @@ def _compile(request: Request) -> CompileResult:
 
 
 def _guards(on_cuda: list[str], arrays: list[str], written: list[str]) -> list[str]:
-    """A driver takes two bindings to be apart, whatever the kernel does. Alignment is free."""
+    """Return the guards of the Vulkan code, given those that CUDA code would have.
+
+    A driver assumes that two bindings do not overlap, whatever the kernel does. So each written
+    array must be apart from every other array. Alignment needs no guard, since the code tests it.
+    """
     pairs = [pair for pair in itertools.combinations(arrays, 2) if not {*pair}.isdisjoint(written)]
     apart = [assumptions.apart(*pair) for pair in pairs]
     dropped = {*apart, *map(assumptions.aligned, arrays)}

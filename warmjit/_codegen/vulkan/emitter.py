@@ -53,6 +53,8 @@ from warmjit._program.types.model import Scalar
 
 
 class ShaderOptions(NamedTuple):
+    """What the emitter needs to know besides the kernel's IR."""
+
     arch: VulkanArch
     #: Each parameter's format for the `struct` module.
     layout: Sequence[str]
@@ -61,11 +63,13 @@ class ShaderOptions(NamedTuple):
     #: Whether an array can lie in the binding of any earlier one.
     may_overlap: bool
     fastmath: bool
-    #: The ordinals of the arrays whose accesses may be worth merging. They cannot overlap.
+    #: The ordinals of the arrays whose accesses may be worth vectorizing. These cannot overlap.
     mergeable: Sequence[int]
 
 
 class Shader(NamedTuple):
+    """A finished SPIR-V module, and what a driver must provide to run it."""
+
     spirv: bytes
     bindings: list[int]
     locks: tuple[int, int] | None
@@ -73,13 +77,16 @@ class Shader(NamedTuple):
     tables: tuple[int, bytes] | None
     features: list[str]
     shared_bytes: int
-    #: In the order of the numbers that the code reports them by.
+    #: The faults that the code can report. It reports the first of them as number 1.
     faults: list[ir.Effect]
     has_loops: bool
 
 
 def emit(root: ir.Function, options: ShaderOptions) -> Shader:
-    """A device function that is compiled by itself becomes a kernel that drops its results."""
+    """Run the Vulkan passes on a kernel, and return its SPIR-V.
+
+    A device function that is compiled by itself becomes a kernel that drops its results.
+    """
     root = lowering.lower(root)
     if needs_predication := divergence.can_miss_barrier(root):
         root = barrier_predication.predicated(root)
@@ -110,7 +117,10 @@ def _is_fenced(root: ir.Function) -> bool:
 
 
 def _optimize_loads(root: ir.Function, options: ShaderOptions) -> tuple[ir.Function, set[int]]:
-    """The kernel with its quads, batches and early loads, and the arrays that have quads."""
+    """Vectorize, unroll and hoist. Return the kernel, and the arrays that were vectorized.
+
+    A kernel with a fence is left as it is, since the order of its accesses matters.
+    """
     if _is_fenced(root):
         return root, set()
     analysis, context, _ = _analyze(root, options)
@@ -130,6 +140,7 @@ def _optimize_loads(root: ir.Function, options: ShaderOptions) -> tuple[ir.Funct
 
 
 def _offsets(layout: Sequence[str]) -> list[int]:
+    """Return the offset in bytes of each parameter, as `struct` aligns them."""
     offsets, end = [], 0
     for letters in layout:
         offsets.append(end + -end % struct.calcsize(letters[0]))
@@ -138,6 +149,8 @@ def _offsets(layout: Sequence[str]) -> list[int]:
 
 
 class _ModuleEmitter:
+    """Emits a kernel, the functions that it calls, and its two entry points."""
+
     def __init__(
         self,
         root: ir.Function,
@@ -157,6 +170,7 @@ class _ModuleEmitter:
         self._implementations: dict[tuple[object, ...], FunctionContext] = {}
 
     def shader(self) -> Shader:
+        """Emit and assemble the whole module."""
         builder, threads, function = self.state.builder, self.state.threads, self._root.function
         offsets = dict(zip(function.parameters, _offsets(self._options.layout), strict=True))
         with builder.function(
@@ -176,6 +190,7 @@ class _ModuleEmitter:
         )
 
     def _entries(self, kernel: Routine) -> dict[str, int]:
+        """Emit the entry points, and return their ids by name."""
         builder, threads = self.state.builder, self.state.threads
 
         def run() -> None:
@@ -196,6 +211,7 @@ class _ModuleEmitter:
     def call(
         self, context: FunctionContext, arguments: Sequence[Parts], float_mode: FloatMode
     ) -> list[Parts]:
+        """Emit a call of a device function, and the function itself at its first call."""
         builder, function = self.state.builder, context.function
         if context not in self._routines:
             with builder.function(float_mode) as name:
@@ -220,6 +236,7 @@ class _ModuleEmitter:
     def _library(
         self, name: str, types: Sequence[Scalar], operands: Sequence[Parts]
     ) -> tuple[Scalar, Parts]:
+        """Emit a call into the maths library, and return the result with its type."""
         key, analysis = (name, *types), self.state.analysis
         if key not in self._implementations:
             function = maths.implementation(name, types)
@@ -237,17 +254,20 @@ class _ModuleEmitter:
 
 
 class _FunctionEmitter:
+    """Emits the statements of one function."""
+
     def __init__(
         self, module: _ModuleEmitter, context: FunctionContext, offsets: Mapping[ir.Var, int]
     ) -> None:
         self.scope = Scope(module.state, context, offsets)
-        #: Where each result goes. The kernel's go nowhere.
+        #: The variables that receive each result. The kernel has none.
         self.results: list[list[Place]] = []
         self._module = module
         self._builder = module.state.builder
         self._context = context
 
     def block(self, block: list[ir.Stmt]) -> None:
+        """Emit a block of statements, as far as control can reach."""
         builder, scope, nodes = self._builder, self.scope, iter(block)
         for node in nodes:
             if not builder.is_reached:
@@ -315,6 +335,7 @@ class _FunctionEmitter:
         return self._module.memory.access(access, regions, pointer, operands)
 
     def _vector_access(self, nodes: list[ir.Stmt]) -> None:
+        """Emit the four loads or stores that follow a `VectorHint`."""
         scope, found = self.scope, access_of(nodes[0])
         assert found
         access, address = found

@@ -1,4 +1,4 @@
-"""The variables of one function, and the values of its expressions."""
+"""Emits the expressions of one function, and keeps its variables."""
 
 from __future__ import annotations
 
@@ -18,18 +18,22 @@ from warmjit._program.types.model import INT32, INT64, UINT32, Scalar
 
 
 class ModuleState(NamedTuple):
-    """What all the functions of a module share."""
+    """The objects that all the functions of a module share."""
 
     builder: Builder
     analysis: MemoryAnalysis
     threads: Threads
     library: operations.Library
-    #: Whether each temporary that is set once is read only later in the same block, or within it.
+    #: Whether each temporary that is set once is read only later in the same block, or in blocks
+    #: within it. Such a temporary needs no variable. Predication and flattening end this guarantee.
     is_scoped: bool
 
 
 def value_types(kind: ir.Kind, regions: RegionSet) -> list[Scalar]:
-    """A pointer is an offset, and the number of its region where that can vary."""
+    """Return the types of the SPIR-V values that hold one value of the IR.
+
+    A pointer is an offset, followed by the number of its region if there can be more than one.
+    """
     if isinstance(kind, Scalar):
         return numbers.value_types(kind)
     return [UINT32] * (1 + (len(regions) > 1))
@@ -45,10 +49,12 @@ def _is_integer(kind: ir.Kind) -> bool:
 
 
 class Scope:
+    """The variables of one function, in which its expressions are evaluated."""
+
     def __init__(
         self, state: ModuleState, context: FunctionContext, offsets: Mapping[ir.Var, int]
     ) -> None:
-        """For the kernel, `offsets` has the place of each parameter in the uniform buffer."""
+        """For the kernel, `offsets` has each parameter's offset in the uniform buffer."""
         self._state = state
         self._builder = state.builder
         self._context = context
@@ -62,19 +68,21 @@ class Scope:
             for variable, count in writes.items()
             if state.is_scoped and count == 1 and variable.is_temporary
         }
-        # These are read where they are used, so an int64 that serves as an int32 needs no int64.
+        # A parameter that is never assigned is read where it is used. So an int64 that is only used
+        # as an int32 needs no 64-bit support from the device.
         self._offsets = {each: offset for each, offset in offsets.items() if each not in writes}
         for parameter, offset in offsets.items():
             if parameter in writes:
                 self.set(parameter, self._argument(parameter, offset))
 
     def receive(self, parameter: ir.Var) -> Sequence[Place]:
-        """Gives the variables in which callers are to leave this parameter."""
+        """Declare and return the variables in which callers pass a parameter."""
         kinds = value_types(parameter.type, self._context.points_to(parameter))
         self._places[parameter] = [self._builder.private(kind) for kind in kinds]
         return self._places[parameter]
 
     def _argument(self, parameter: ir.Var, offset: int) -> Parts:
+        """Read a parameter of the kernel from the uniform buffer."""
         builder, kind = self._builder, parameter.type
         word, byte = divmod(HEADER_BYTES + offset, 4)
         if isinstance(kind, Scalar):
@@ -95,9 +103,11 @@ class Scope:
         return self._places[variable]
 
     def assign(self, target: ir.Var, node: ir.Expr) -> None:
+        """Evaluate an expression into a variable."""
         self.set(target, [self._low_word(node)] if target in self._narrow else self.parts(node))
 
     def set(self, target: ir.Var, parts: Parts) -> None:
+        """Put values that have been computed already into a variable."""
         if target in self._narrow:
             parts = [parts[0].to(INT32)]
         if target in self._single_assignment:
@@ -107,6 +117,7 @@ class Scope:
                 place.store(part)
 
     def _held(self, variable: ir.Var) -> Parts:
+        """Return what a variable holds, which for a narrow variable is an int32."""
         if variable in self._offsets:
             return self._argument(variable, self._offsets[variable])
         if variable in self._values:
@@ -115,16 +126,18 @@ class Scope:
         return self.completed(variable.type, self._context.points_to(variable), parts)
 
     def completed(self, kind: ir.Kind, regions: RegionSet, parts: Parts) -> Parts:
-        """With the number of a pointer's region, where that was too certain to be kept."""
+        """Return `parts`, with the region's number added to a pointer that was kept without it."""
         if isinstance(kind, ir.Pointer) and len(parts) == 1:
             return [parts[0], parts[0].like(min(regions, default=0))]
         return parts
 
     def value(self, node: ir.Expr) -> Value:
+        """Evaluate an expression of a type that takes one SPIR-V value."""
         (value,) = self.parts(node)
         return value
 
     def parts(self, node: ir.Expr) -> Parts:
+        """Evaluate an expression. A complex number and a pointer each give two values."""
         state, builder = self._state, self._builder
         match node:
             case ir.Var():
@@ -138,23 +151,23 @@ class Scope:
                 return self._cast(node)
             case ir.Offset():
                 offset, region = self.parts(node.base)
-                # A binding is under 4 GiB, so the high bits of an index never count.
+                # A binding is smaller than 4 GiB, so the high bits of an index never matter.
                 scale = node.type.item.size // unit_of(node.type)
                 steps = [each * scale for term in node.terms for each in self._steps(*term)]
-                # With the constants last, accesses near each other share the rest of the sum.
+                # With the constants last, neighbouring accesses share the rest of the sum.
                 return [sum(sorted(steps, key=lambda step: step.known is not None), offset), region]
             case ir.Register():
                 return [state.threads.register(node.name, node.axis)]
         return [builder.constant(UINT32, 0), builder.constant(UINT32, state.analysis.number(node))]
 
     def _steps(self, index: ir.Expr, stride: ir.Expr) -> list[Value]:
-        """Their product, as the terms of a sum."""
+        """Return terms that add up to `index * stride`."""
         factor = self._low_word(stride)
         terms = [self._low_word(index)] if factor.known is None else self._terms(index)
         return [term * factor for term in terms]
 
     def _terms(self, node: ir.Expr) -> list[Value]:
-        """Their sum is the low 32 bits of this integer."""
+        """Return terms that add up to the low 32 bits of an integer."""
         if _scalar(node.type).bits >= 32:
             if isinstance(node, ir.Cast) and _is_integer(node.operand.type):
                 return self._terms(node.operand)
@@ -192,16 +205,17 @@ class Scope:
         return operations.operate(node.name, result, types, operands, self._state.library)
 
     def _distance(self, origin: ir.Expr, pointer: ir.Expr) -> Value:
-        """In bytes. Different regions are farther apart than any array reaches."""
+        """Return the bytes from `origin` to `pointer`, or a huge number if their regions differ."""
         start, end = (self._address(each).to(INT64) for each in (origin, pointer))
         is_near = self.parts(origin)[1].equals(self.parts(pointer)[1])
         return is_near.select(end - start, start.like(2**40))
 
     def _address(self, pointer: ir.Expr) -> Value:
+        """Return a pointer's offset in bytes."""
         return rescaled(self.parts(pointer)[0], unit_of(pointer.type), 1)
 
     def _low_word(self, node: ir.Expr) -> Value:
-        """The low 32 bits of an integer, with as little 64-bit arithmetic as can be."""
+        """Return the low 32 bits of an integer, with as little 64-bit arithmetic as possible."""
         if _scalar(node.type).bits < 64:
             return self.value(node).to(UINT32)
         if isinstance(node, ir.Var):

@@ -1,9 +1,9 @@
-"""Arithmetic on float32 and float64 that keeps its meaning under any driver.
+"""Emits float32 and float64 arithmetic that keeps its meaning under any driver.
 
-A driver may regroup sums, fuse products, and fold `x * 0` or `x - x` as if there were no NaN. The
-decorations that forbid it do not survive naga. So constants and rounded results pass through an
-exclusive or with a zero that only the launch provides, which leaves the driver no pattern to see.
-A function's `Care` can exempt its float32 arithmetic.
+A driver may regroup sums, fuse products, and fold `x * 0` or `x - x` as if there were no NaN. naga
+drops the decorations that forbid this. So each constant and each rounded result is made *opaque*:
+it passes through an exclusive or with a zero that only the launch provides, which leaves the driver
+no pattern to match. A function's `FloatMode` can exempt its float32 arithmetic.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
 
 
 def _is_free(builder: Builder, kind: Scalar) -> bool:
+    """Whether the current function leaves arithmetic of this type to the driver."""
     return builder.float_mode is not FloatMode.STRICT and kind is FLOAT32
 
 
@@ -31,18 +32,21 @@ def _zero(builder: Builder, kind: Scalar, which: int) -> Value:
 
 
 def opaque(a: Value, which: int = 0) -> Value:
+    """Return `a` in a form that a driver cannot see through. `which` picks one of the two zeros."""
     if _is_free(a.builder, a.type):
         return a
     return (a.bits ^ _zero(a.builder, a.type, which)).view(a.type)
 
 
 def unrelated(a: Value) -> Value:
-    """`a`, for a second operand, which must not be seen to equal the first."""
+    """Return `a` as a second operand, which a driver cannot see to be equal to the first."""
     return opaque(a, 1)
 
 
 def constant(builder: Builder, kind: Scalar, number: float) -> Value:
-    if _is_free(builder, kind) and math.isfinite(number):  # naga refuses the other constants.
+    """Return a float constant, which is opaque unless the float mode exempts it."""
+    # naga refuses a constant that is an infinity or a NaN.
+    if _is_free(builder, kind) and math.isfinite(number):
         with np.errstate(over="ignore"):
             number = float(np.float32(number))
         if math.isfinite(number):
@@ -53,6 +57,7 @@ def constant(builder: Builder, kind: Scalar, number: float) -> Value:
 
 
 def like(a: Value, number: float) -> Value:
+    """Return a constant of the same type as `a`."""
     return constant(a.builder, a.type, number)
 
 
@@ -61,11 +66,12 @@ def _sign_bit(kind: Scalar) -> int:
 
 
 def infinity(kind: Scalar) -> int:
+    """Return the bits of positive infinity."""
     return _sign_bit(kind) - (1 << FRACTION_BITS[kind])
 
 
 def magnitude(a: Value) -> Value:
-    """The bits of `abs(a)`, which are ordered as the numbers are."""
+    """Return the bits of `abs(a)`, which are ordered as the absolute values are."""
     return a.bits & _sign_bit(a.type) - 1
 
 
@@ -74,18 +80,22 @@ def _is_negative(a: Value) -> Value:
 
 
 def is_nan(a: Value) -> Value:
+    """Test for a NaN by its bits, since a driver may assume that floats are never NaN."""
     return magnitude(a) > infinity(a.type)
 
 
 def add(a: Value, b: Value) -> Value:
+    """Return `a + b`, rounded by itself."""
     return opaque(a + unrelated(b))
 
 
 def subtract(a: Value, b: Value) -> Value:
+    """Return `a - b`, rounded by itself."""
     return opaque(a - unrelated(b))
 
 
 def multiply(a: Value, b: Value) -> Value:
+    """Return `a * b`, rounded by itself and never fused into a sum."""
     return opaque(a * b)
 
 
@@ -94,9 +104,10 @@ def _copysign(a: Value, b: Value) -> Value:
 
 
 def _whole_by_bits(function: str, a: Value) -> Value:
-    """The size of the whole number that `function` rounds `a` to.
+    """Return the absolute value of the whole number that `function` rounds `a` to.
 
-    From 1 on, it adds a push that may carry into the whole part, and clears the fraction's bits.
+    From 1 on, this adds an increment that may carry into the whole part, and then clears the bits
+    of the fraction.
     """
     kind, size, bits = a.type, magnitude(a), FRACTION_BITS[a.type]
     bias, field = infinity(kind) >> (bits + 1), (size >> bits).to(UINT32)
@@ -115,7 +126,10 @@ def _whole_by_bits(function: str, a: Value) -> Value:
 
 
 def _whole(function: str) -> Callable[[Value], Value]:
-    """Vulkan need not keep the sign of a zero, and lavapipe 26 rounds a float64 wrongly."""
+    """Return the emitter for one of GLSL's rounding functions.
+
+    Vulkan need not keep the sign of a zero, and lavapipe 26 rounds a float64 wrongly.
+    """
 
     def apply(a: Value) -> Value:
         return _copysign(_whole_by_bits(function, a) if a.type is FLOAT64 else a.apply(function), a)
@@ -124,10 +138,12 @@ def _whole(function: str) -> Callable[[Value], Value]:
 
 
 def less(a: Value, b: Value) -> Value:
+    """Return `a < b`, which is false if either is a NaN."""
     return a < unrelated(b)
 
 
 def at_most(a: Value, b: Value) -> Value:
+    """Return `a <= b`, which is false if either is a NaN."""
     return a <= unrelated(b)
 
 
@@ -145,12 +161,12 @@ def _skipping_nan(prefers_second: Callable[[Value, Value], Value]) -> Callable[.
 
 
 def _precedes(a: Value, b: Value) -> Value:
-    """As `less`, but -0 comes before 0, as it does for CUDA's `fmin` and `fmax`."""
+    """Return `a < b`, where -0 comes before 0 as it does for CUDA's `fmin` and `fmax`."""
     return less(a, b) | a.bits.equals(_sign_bit(a.type)) & b.bits.equals(0)
 
 
 def _instruction(glsl: intrinsic_table.Glsl) -> Callable[..., Value]:
-    """Return the code for an intrinsic that is one instruction, guarded as `add` is."""
+    """Return the emitter for an intrinsic that is one instruction, with an opaque result."""
 
     def apply(first: Value, *others: Value) -> Value:
         if others:
@@ -185,7 +201,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "gt": lambda a, b: less(b, a),
     "ge": lambda a, b: at_most(b, a),
     "eq": _equal,
-    "ne": lambda a, b: ~_equal(a, b),  # naga makes either of SPIR-V's false for a NaN.
+    # naga makes both of SPIR-V's "not equal" instructions false for a NaN.
+    "ne": lambda a, b: ~_equal(a, b),
     "isnan": is_nan,
     "isinf": lambda a: magnitude(a).equals(infinity(a.type)),
     "isfinite": lambda a: magnitude(a) < infinity(a.type),
@@ -203,8 +220,8 @@ def _library(function: str) -> Callable[..., Value]:
     return lambda a, *others: a.apply(function, *others)
 
 
-#: For float32 under `fastmath`. Not `tanh` and `atan2`, for which Vulkan lets a large argument and
-#: two zeros give NaN.
+#: The driver's own functions, for float32 under `fastmath`. Vulkan lets `tanh` of a large argument
+#: and `atan2` of two zeros be NaN, so those two are left out.
 APPROXIMATIONS: dict[str, Callable[..., Value]] = {
     **{
         name.lower(): _library(name)

@@ -1,4 +1,4 @@
-"""Writes an expression in terms of what held some statements earlier, to evaluate it there."""
+"""Rewrites an expression in terms of earlier values, so that it can be evaluated earlier."""
 
 from __future__ import annotations
 
@@ -7,23 +7,29 @@ from collections.abc import Iterable
 from warmjit._codegen.vulkan import maths
 from warmjit._infer import ir
 
-#: Of an expression, once the variables that those statements set are written out in it.
+#: The most nodes that an expression may have after substitution.
 _MAX_NODES = 64
 
 
 class ForwardSubstitution:
+    """The value of each variable that has been assigned, in terms of the values at the start."""
+
     def __init__(self, changed: Iterable[ir.Var] = ()) -> None:
-        """`changed` are the variables whose earlier values are of no use."""
+        """`changed` are the variables whose values at the start must not be used."""
         self._changed = set(changed)
         self._known: dict[ir.Var, ir.Expr] = {}
 
     def copy(self) -> ForwardSubstitution:
+        """Return an independent copy, with which to follow one branch."""
         other = ForwardSubstitution(self._changed)
         other._known = dict(self._known)
         return other
 
     def input_of(self, node: ir.Assign | ir.Load | ir.If) -> ir.Expr | None:
-        """Its value, address or test, if that is cheap and certain. It must be the next one."""
+        """Return the next statement's value, address or test, as an expression for the start.
+
+        Return None if there is no such expression, or if it would be costly to evaluate twice.
+        """
         (given,) = ir.inputs(node)
         if not ir.variables([given]) & self._changed <= self._known.keys():
             return None
@@ -32,7 +38,7 @@ class ForwardSubstitution:
         return None if len(parts) > _MAX_NODES or any(map(maths.is_long, parts)) else whole
 
     def follow(self, node: ir.Stmt) -> None:
-        """Takes note of the next statement."""
+        """Take account of the next statement."""
         value = self.input_of(node) if isinstance(node, ir.Assign) else None
         for target in ir.targets_in([node]):
             self._changed.add(target)

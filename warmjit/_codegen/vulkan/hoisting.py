@@ -1,7 +1,8 @@
-"""Moves loads up, ahead of the branches before them, so that their delays overlap.
+"""Moves loads ahead of the branches before them, so that their latencies overlap.
 
-A driver moves no load past a branch, and there are some in every division and maths function. A
-load keeps its condition, so a thread reads nothing that it would not have read.
+A driver moves no load past a branch, and every float division and maths function contains branches.
+A hoisted load keeps its condition, so a thread reads nothing that it would not have read. The pass
+works on *runs*: sequences of assignments, loads, stores and branches.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from warmjit._codegen.vulkan.forward_substitution import ForwardSubstitution
 from warmjit._infer import ir
 from warmjit._program.types.model import BOOL
 
-#: Of a run of statements. Each holds a register until it is used.
+#: The most loads to hoist from one run. Each one occupies a register until its value is used.
 _MAX_LOADS = 12
 
 #: What can go ahead of a run, and what is then left of it.
@@ -24,7 +25,10 @@ _Split = tuple[list[ir.Stmt], list[ir.Stmt]]
 
 @ir.kernel_pass
 def hoisted(root: ir.Function, is_read_only: Callable[[ir.Expr], bool]) -> ir.Function:
-    """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
+    """Return the kernel with its loads from read-only arrays hoisted.
+
+    `is_read_only` tells whether an address lies in an array that the kernel never writes to.
+    """
     numbers = itertools.count()
 
     def variable(kind: ir.Kind) -> ir.Var:
@@ -46,15 +50,18 @@ def hoisted(root: ir.Function, is_read_only: Callable[[ir.Expr], bool]) -> ir.Fu
 
 
 def _is_plain(node: ir.Stmt) -> bool:
-    """Whether a thread that gets to it is sure to get past it, and soon."""
+    """Whether a statement can be in a run: it has no loop, jump, call or effect."""
     return all(isinstance(s, (ir.Assign, ir.Load, ir.Store, ir.If)) for s in ir.statements([node]))
 
 
 def _branches(node: ir.Stmt) -> bool:
+    """Whether the SPIR-V for a statement has a branch."""
     return isinstance(node, ir.If) or any(map(maths.is_long, ir.expressions(ir.inputs(node))))
 
 
 class _RunHoister:
+    """Hoists the loads of one run to its start."""
+
     def __init__(
         self, is_read_only: Callable[[ir.Expr], bool], variable: Callable[[ir.Kind], ir.Var]
     ) -> None:
@@ -64,14 +71,14 @@ class _RunHoister:
         self._has_branched = self._is_profitable = False
 
     def rewritten(self, run: list[ir.Stmt]) -> list[ir.Stmt]:
-        """As it was, unless a branch lies between two of the loads."""
+        """Return the run with its loads first, or unchanged if no branch lies between two loads."""
         early, late = self._block(run, ForwardSubstitution(), enters=True)
         return early + late if self._is_profitable else run
 
     def _block(
         self, block: list[ir.Stmt], substitution: ForwardSubstitution, enters: bool = False
     ) -> _Split:
-        """With `enters`, it looks into branches, though not into theirs."""
+        """Split a block. With `enters`, also split its branches, but not the branches in those."""
         early: list[ir.Stmt] = []
         late: list[ir.Stmt] = []
         for node in block:

@@ -1,4 +1,7 @@
-"""Operations on integers and bools. A narrow integer is held in 32 bits, extended by its sign."""
+"""Emits operations on integers and bools.
+
+An integer of fewer than 32 bits is held in 32, with its sign extended if it is signed.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ from warmjit._program.types.model import BOOL, INT32, UINT32, Scalar
 
 
 def value_type(kind: Scalar) -> Scalar:
+    """Return the 32-bit or 64-bit type that holds an integer type."""
     return (SIGNED if kind.kind == "i" else UNSIGNED)[max(kind.bits, 32)]
 
 
 def wrapped(a: Value, kind: Scalar) -> Value:
-    """Any integer or bool as a `kind`."""
+    """Convert any integer or bool to the integer type `kind`, wrapping around."""
     if a.type is BOOL:
         return a.select(a.builder.constant(value_type(kind), 1), 0)
     a, spare = a.to(value_type(kind)), 32 - kind.bits
@@ -25,7 +29,7 @@ def wrapped(a: Value, kind: Scalar) -> Value:
 
 
 def halves(a: Value) -> list[Value]:
-    """Its 32-bit words, from the low one up."""
+    """Return the 32-bit words of a value, from the lowest up."""
     return [(a.bits >> shift).to(UINT32) for shift in range(0, a.type.bits, 32)]
 
 
@@ -34,7 +38,10 @@ def _absolute(a: Value) -> Value:
 
 
 def _divided(a: Value, b: Value, divide: Callable[[Value, Value], Value]) -> Value:
-    """On the magnitudes, since Vulkan leaves the remainder of a negative number undefined."""
+    """Apply `divide` to the absolute values, or give 0 for a zero divisor.
+
+    Vulkan leaves the remainder of a negative number undefined.
+    """
     is_zero = b.equals(0)
     divisor = is_zero.select(b.like(1), _absolute(b)).bits
     return is_zero.select(a.like(0), divide(_absolute(a).bits, divisor).view(a.type))
@@ -97,7 +104,7 @@ def _reversed(a: Value, _: int) -> Value:
 
 
 def shift(name: str, result: Scalar, a: Value, count: Value) -> Value:
-    """A count past the width is undefined in numba; this is what x86-64 does."""
+    """Shift `a`. A count past the width, which numba leaves undefined, wraps as on x86-64."""
     a = a.to(value_type(result))
     shifted: Value = getattr(operator, name)(a, count.to(UINT32) & a.type.bits - 1)
     return shifted
@@ -118,12 +125,12 @@ BIT_COUNTS = {
     if isinstance(row.rule, intrinsic_table.PureRule)
     and isinstance(row.vulkan, intrinsic_table.Handler)
 }
-#: The low 32 bits of these depend only on the low 32 bits of their operands.
+#: The operations whose low 32 bits depend only on the low 32 bits of their operands.
 MODULAR: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in "add sub mul and_ or_ xor neg invert".split()},
     **{f"exact_{name}": getattr(operator, name) for name in ("add", "sub", "mul")},
 }
-#: The result is still to be wrapped to the operands' type.
+#: The operations on integers. The caller must wrap each result to the operands' type.
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **MODULAR,
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},

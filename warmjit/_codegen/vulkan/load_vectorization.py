@@ -1,8 +1,9 @@
-"""Gathers the accesses to four adjacent 32-bit items, so that one vector can serve for them.
+"""Merges the loads, or the stores, of four adjacent 32-bit items into one vector access.
 
-A driver must check each access against its buffer's end, and so does not merge them by itself.
-They are gathered within a run of assignments, loads and stores, whose short loops are unrolled.
-A quad is then a mark and four plain loads or stores, which mean the same without it.
+A driver must check each access against the end of its buffer, and so does not merge accesses by
+itself. The pass works on *runs* of assignments, loads and stores, in which it unrolls short loops.
+A merged access is a `VectorHint` and four plain loads or stores, which mean the same without the
+hint. The emitted code tests the alignment, and falls back on single accesses.
 """
 
 from __future__ import annotations
@@ -24,12 +25,12 @@ WIDTH = 4
 #: How many statements unrolling may add to a kernel.
 _MAX_ADDED = 512
 
-#: The position of each access in its run, and which of the four items it is to.
+#: The accesses to one group of four items: the position of each in its run, and its item's index.
 _Members = list[tuple[int, int]]
 
 
 def _unrolled(node: ir.Stmt) -> list[ir.Stmt] | None:
-    """None, for what cannot be part of a run."""
+    """Return the straight-line code for a statement, or None if it cannot be part of a run."""
     if isinstance(node, (ir.Assign, ir.Load, ir.Store)):
         return [node]
     bounds = [each.value for each in ir.inputs(node) if isinstance(each, ir.Const)]
@@ -53,7 +54,7 @@ def _unrolled(node: ir.Stmt) -> list[ir.Stmt] | None:
 
 
 class Vectorized(NamedTuple):
-    """A kernel with its quads."""
+    """The result of the pass: the new kernel, and the arrays that it accesses as vectors."""
 
     function: ir.Function
     #: The arrays that have quads.
@@ -62,10 +63,10 @@ class Vectorized(NamedTuple):
 
 @ir.kernel_pass
 def vectorized(root: FunctionContext, arrays: RegionSet) -> Vectorized:
-    """Gather the kernel's accesses to `arrays` into quads.
+    """Merge the kernel's adjacent accesses to `arrays`.
 
-    Each of `arrays` must be apart from all that the kernel writes to, and be reached only by plain
-    loads and stores of whole words.
+    No array in `arrays` may overlap another that the kernel writes to. Each must be accessed only
+    by plain loads and stores of whole words.
     """
     vectorizer = _Vectorizer(root, arrays)
     body = vectorizer.block(root.function.body)
@@ -73,7 +74,7 @@ def vectorized(root: FunctionContext, arrays: RegionSet) -> Vectorized:
 
 
 class _Vectorizer:
-    """Finds the quads of one kernel, within a budget for unrolling."""
+    """Merges the accesses of one kernel, within a budget for unrolling."""
 
     def __init__(self, root: FunctionContext, arrays: RegionSet) -> None:
         #: The arrays that have quads.
@@ -84,7 +85,7 @@ class _Vectorizer:
         self._budget = _MAX_ADDED
 
     def block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
-        """Return the block with quads in its runs, at any depth."""
+        """Return the block with the accesses of its runs merged, at any depth."""
         result: list[ir.Stmt] = []
         pairs = [(node, self._in_a_run(node)) for node in block]
         for _, group in itertools.groupby(pairs, lambda pair: pair[1] is None):
@@ -99,7 +100,7 @@ class _Vectorizer:
         return result
 
     def _in_a_run(self, node: ir.Stmt) -> list[ir.Stmt] | None:
-        """A loop that can have no part in a quad stays a loop."""
+        """Return `_unrolled(node)`, or None for a loop that accesses none of the arrays."""
         if isinstance(node, ir.For):
             addresses = (found[1] for found in map(access_of, ir.statements(node.body)) if found)
             if not any(self._root.points_to(each) & self._arrays for each in addresses):
@@ -107,9 +108,10 @@ class _Vectorizer:
         return _unrolled(node)
 
     def _candidates(self, run: list[ir.Stmt]) -> Iterator[tuple[int, _Members]]:
-        """Each array's accesses by quad, where no other access of the run can disturb them."""
+        """Yield each group of accesses that nothing else in the run aliases, with its array."""
         addresses = AffineAddresses()
-        # All threads share the items at constant indices, which cost less than a quad's branch.
+        # Items at constant indices are left alone. All threads share them, so they cost less than
+        # the test of alignment would.
         fixed = {addresses.split(parameter)[0] for parameter in self._root.function.parameters}
         groups: dict[tuple[int, Hashable, int], _Members] = collections.defaultdict(list)
         starts: dict[int, set[Hashable]] = collections.defaultdict(set)
@@ -134,7 +136,10 @@ class _Vectorizer:
                 yield array, members
 
     def _vectorize_run(self, run: list[ir.Stmt]) -> list[ir.Stmt] | None:
-        """Four loads go where the first was, and four stores where the last was."""
+        """Return the run with its groups merged, or None if it has no group to merge.
+
+        Merged loads go where the first of them was, and merged stores where the last was.
+        """
         changes: dict[int, list[ir.Stmt]] = {}
         for array, members in self._candidates(run):
             loads = [each for each in members if isinstance(run[each[0]], ir.Load)]
@@ -151,6 +156,7 @@ class _Vectorizer:
         return [each for n, node in enumerate(run) for each in changes.get(n, [node])]
 
     def _merge(self, run: list[ir.Stmt], members: _Members) -> dict[int, list[ir.Stmt]]:
+        """Return the statements that replace each member of one group, by its position."""
         is_load = isinstance(run[members[0][0]], ir.Load)
         anchor, own = members[0 if is_load else -1]
         sample, number = run[anchor], next(self._numbers)

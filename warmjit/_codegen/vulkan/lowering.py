@@ -1,6 +1,6 @@
-"""Rewrites what SPIR-V has no form for: the end of a thread, whole records, and `range`.
+"""Rewrites what SPIR-V cannot express: ending a thread, copying a record, and `range`.
 
-It also drops the results of atomics that nothing reads, since those can cost a lock.
+The pass also drops the unused results of atomics, since a result can cost a lock.
 """
 
 from __future__ import annotations
@@ -18,18 +18,26 @@ _MAX_UNROLLED = 16
 
 @ir.kernel_pass
 def lower(root: ir.Function) -> ir.Function:
-    """Each fault becomes a "report" and a return, which every caller then repeats."""
+    """Return the kernel without faults and without loads or stores of whole records.
+
+    Each fault becomes a "report" effect and a return. A device function that can fault gets one
+    more result, which tells its caller to return too.
+    """
     return ir.rewrite_functions(root, lambda each, is_root: _Lowerer(each, is_root).lower())
 
 
 class _Lowerer:
+    """Lowers one function, whose callees have been lowered."""
+
     def __init__(self, function: ir.Function, is_root: bool) -> None:
         self._function = function
         stops = (site for site in map(self._stop_in, function.statements) if site)
-        #: Where it can end its thread, if it has a caller to tell so by one more result.
+        #: The first place where a device function can end its thread, if any. The kernel has no
+        #: caller to tell, so for the kernel this is None.
         self._stop = None if is_root else next(stops, None)
 
     def _stop_in(self, node: ir.Stmt) -> ir.Site | None:
+        """Return the site of a fault, or of a callee that can fault. Otherwise return None."""
         if isinstance(node, ir.Call):
             callee = node.function
             if len(callee.results) > len(node.targets):
@@ -41,6 +49,7 @@ class _Lowerer:
         return ir.variables(each for s in self._function.statements for each in ir.inputs(s))
 
     def lower(self) -> ir.Function:
+        """Return the lowered function."""
         old = self._function
         body = self._block(old.body)
         if self._stop and not old.results:
@@ -48,6 +57,7 @@ class _Lowerer:
         return replace(old, results=[*old.results, BOOL] if self._stop else old.results, body=body)
 
     def _stopping_return(self, site: ir.Site) -> ir.Return:
+        """Return the statement that leaves the function after a fault."""
         unset = [ir.Var(kind, "unset result") for kind in self._function.results]
         return ir.Return((*unset, *[TRUE] * bool(self._stop)), site)
 
@@ -76,7 +86,10 @@ class _Lowerer:
 
 
 def _copy(load: ir.Load, store: ir.Store, record: Record) -> list[ir.Stmt]:
-    """A loose record is reached through a pointer to bytes, and then so is each word of it."""
+    """Return statements that copy a record word by word.
+
+    A record that may be misaligned is reached through a pointer to bytes, and so are its words.
+    """
     word = SCALARS[f"uint{8 * min(record.alignment, 4)}"]
     name, count = load.target.name, record.size // word.size
 
@@ -99,7 +112,7 @@ def _copy(load: ir.Load, store: ir.Store, record: Record) -> list[ir.Stmt]:
 
 
 def counter_of(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
-    """A variable to count in, whether it is still in range, and its next value."""
+    """Return a loop's induction variable, the test that it is in range, and its next value."""
     kind, stop, step = loop.start.type, loop.stop, loop.step
     assert isinstance(kind, Scalar)
     induction, zero = ir.Var(kind, f"lap {loop.counter.name}"), ir.Const(kind, 0)
@@ -116,11 +129,12 @@ def counter_of(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
     )
     above = test("gt", distance(stop, induction), distance(step, zero))
     below = test("gt", distance(induction, stop), distance(zero, step))
-    # It stops at `stop` instead of overflowing past it.
+    # The variable stops at `stop`, instead of overflowing past it.
     return induction, inside, select(select(rises, above, below), following, stop)
 
 
 def assign_counter(loop: ir.For, induction: ir.Expr) -> ir.Assign:
+    """Return the statement that sets a loop's counter at the start of an iteration."""
     kind = loop.counter.type
     assert isinstance(kind, Scalar)
     return ir.Assign(loop.counter, ir.Cast(kind, induction))

@@ -1,4 +1,4 @@
-"""Declares a kernel's regions, and leads each access to the one that its pointer names."""
+"""Declares a kernel's regions of memory, and routes each access to the region of its pointer."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ from warmjit._codegen.vulkan.values import SIGNED, UNSIGNED, Value
 from warmjit._program.types.model import UINT32, Scalar
 
 _FIRST_ARRAY_BINDING = 2
-#: How many locks the cells of all arrays share, and those of a block's own memory.
+#: The number of locks that all arrays share, and the number for a block's shared memory.
 _GLOBAL_LOCKS, _SHARED_LOCKS = 4096, 32
-#: A larger constant array lies in a buffer, since a driver may give each thread its own copy of
-#: what the module holds. lavapipe takes a minute to compile that for 8,000 bytes.
+#: A constant array of more bytes goes into a buffer, since a driver may give each thread its own
+#: copy of the module's constants. lavapipe takes a minute to compile that for 8,000 bytes.
 _MAX_INLINE_BYTES = 256
 
 
 def _cell_type(accesses: set[Access]) -> Scalar:
+    """Return the type of cell that suits all accesses to a region."""
     atomic = [access for access in accesses if access.is_atomic]
     is_wide = all(each.unit == 8 for each in accesses) or any(each.unit == 8 for each in atomic)
     bits = 64 if is_wide else 32
@@ -33,6 +34,8 @@ def _cell_type(accesses: set[Access]) -> Scalar:
 
 
 class RegionTable:
+    """The regions of one module, each of which is declared at its first use."""
+
     def __init__(
         self,
         builder: Builder,
@@ -41,7 +44,7 @@ class RegionTable:
         is_fenced: bool,
         has_barriers: bool,
     ) -> None:
-        """`has_barriers` tells whether threads can pass values through arrays and a barrier."""
+        """`has_barriers` tells whether threads can pass values through arrays across a barrier."""
         self.shared_bytes = 0
         #: The binding and the size of the buffer of locks, if the kernel needs it.
         self.locks: tuple[int, int] | None = None
@@ -69,12 +72,14 @@ class RegionTable:
         return _FIRST_ARRAY_BINDING + self._analysis.arrays + 1
 
     def shared(self, cell: Scalar, length: int) -> Region:
+        """Declare a new region of `length` cells in the block's shared memory."""
         module = self._builder.module
         self.shared_bytes += -self.shared_bytes % cell.size + length * cell.size
         variable = module.variable(Storage.WORKGROUP, module.array(module.scalar(cell), length))
         return Region(self._builder, Storage.WORKGROUP, variable, cell, length)
 
     def region(self, number: int) -> Region:
+        """Return the region with a number that the analysis has given out."""
         if number not in self._regions:
             self._regions[number] = self._declare(number)
         return self._regions[number]
@@ -111,6 +116,7 @@ class RegionTable:
         return Region(builder, Storage.PRIVATE, variable, cell, length)
 
     def _table(self, contents: bytes) -> Region:
+        """Add a constant array to the buffer of tables, and return its region."""
         start = len(self._tables) // UINT32.size
         self._tables += contents + bytes(-len(contents) % 16)
         return self._all_tables._replace(start=start)
@@ -135,14 +141,18 @@ class RegionTable:
         return self.shared_locks
 
     def _strategy(self, number: int, access: Access) -> tuple[Callable[..., Parts | None], bool]:
-        """What takes the offset and the operands, and whether its code is short."""
+        """Return the function that emits an access to one region, and whether its code is short.
+
+        The function takes the offset and the operands.
+        """
         region = self.region(number)
         cell, is_whole = region.cell, access.unit >= region.cell.size
         if access.name == "load":
             return lambda at: region.load(access, at), is_whole or access.unit == access.type.size
         if access.name == "store":
             return lambda at, *parts: region.store(access, at, parts), is_whole
-        # The ways do not exclude each other, so all of a region's atomics take the same.
+        # The strategies are not atomic with respect to each other, so all atomics on a region must
+        # use the same one.
         all_atomics = [each for each in self._analysis.accesses[number] if each.is_atomic]
         if all(atomics.instruction(cell, each) for each in all_atomics):
             return lambda *given: [atomics.by_instruction(region, access, *given)], True
@@ -155,7 +165,10 @@ class RegionTable:
         return lambda *given: [atomics.under_lock(locks, region, access, *given)], False
 
     def access(self, access: Access, regions: RegionSet, pointer: Parts, operands: Parts) -> Parts:
-        """Gives the result, if there is one."""
+        """Emit a load, store or atomic, and return its result if it has one.
+
+        If the pointer can lead into several regions, the code branches on the region's number.
+        """
         builder, (offset, tag) = self._builder, pointer
         strategies = {
             n: self._strategy(n, access) for n in self._analysis.reachable(access, regions)

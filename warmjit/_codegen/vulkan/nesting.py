@@ -1,8 +1,8 @@
-"""Keeps branches from nesting deeply, since lavapipe ignores every condition past the 80th level.
+"""Flattens deeply nested branches, since lavapipe ignores every condition past the 80th level.
 
-A driver nests whatever follows a conditional `return` or `continue`, so a long row of them is as
-deep as a long chain of `elif`. In a kernel with either, each run of statements gets one branch of
-its own, whose condition stands for all those around it.
+A driver nests whatever follows a conditional `return` or `continue`, so a long series of those is
+as deep as a long chain of `elif`. In a kernel that is too deep, each run of statements gets one
+branch of its own, whose condition combines all the conditions around the run.
 """
 
 from __future__ import annotations
@@ -15,15 +15,16 @@ from warmjit._infer import ir
 from warmjit._infer.values import TRUE, test
 from warmjit._program.types.model import BOOL, INT32
 
-#: The other levels are for the branches inside atomics and the maths library.
+#: This leaves the other levels for the branches inside atomics and the maths library.
 _MAX_DEPTH = 56
 
-#: Which jump the thread is amid, if any.
+#: The jump that the thread is in the middle of, if any.
 _JUMP = ir.Var(INT32, "%jump")
 _NONE, _RETURN, _CONTINUE = (ir.Const(INT32, number) for number in range(3))
 
 
 def is_too_deep(root: ir.Function) -> bool:
+    """Whether a driver would nest the kernel's branches too deeply, with its callees inlined."""
     depths: dict[ir.Function, int] = {}
     for function in ir.functions(root):
         depths[function] = _depth(function.body, depths)
@@ -50,7 +51,7 @@ def _depth(block: list[ir.Stmt], callees: dict[ir.Function, int]) -> int:
 
 @ir.kernel_pass
 def flattened(root: ir.Function) -> ir.Function:
-    """`root` has been lowered, and is too deep."""
+    """Return a lowered kernel with its branches flattened. Refuse one that is still too deep."""
     statements = (node for function in ir.functions(root) for node in function.statements)
     site = next((node.site for node in statements if isinstance(node, (ir.If, ir.For))), None)
     if site:
@@ -61,6 +62,8 @@ def flattened(root: ir.Function) -> ir.Function:
 
 
 class _Flattener:
+    """Replaces the nested branches and the jumps of one function with flags."""
+
     def __init__(self, function: ir.Function, site: ir.Site) -> None:
         self._function = function
         self._site = site
@@ -91,6 +94,7 @@ class _Flattener:
         return result
 
     def _plain(self, node: ir.Stmt) -> list[ir.Stmt]:
+        """Return the flattened form of a statement that is not an `If`."""
         if isinstance(node, (ir.For, ir.Loop)):
             leave = ir.If(test("eq", _JUMP, _RETURN), [ir.BREAK], [], self._site)
             body = [*self._block(node.body, TRUE), leave, ir.Assign(_JUMP, _NONE)]

@@ -1,6 +1,7 @@
-"""How each type of number is held, and constants and conversions.
+"""Holds each type of number in SPIR-V values, and emits constants and conversions.
 
-A complex number is two values. A half is its bits in a uint32, so no device needs 16-bit types.
+A complex number is two values. A *half*, which is a float16 or a bfloat16, is held as its bits in a
+uint32, so that no device needs 16-bit types.
 """
 
 from __future__ import annotations
@@ -32,12 +33,14 @@ _HALF_INFINITY, _HALF_NAN, _LEAST_NORMAL_HALF = 0x7C00, 0x7FFF, 0x400
 
 
 def value_types(kind: Scalar) -> list[Scalar]:
+    """Return the types of the SPIR-V values that hold a number."""
     if kind in PARTS:
         return [PARTS[kind]] * 2
     return [integers.value_type(kind) if kind.integral or kind.half else kind]
 
 
 def constant(builder: Builder, kind: Scalar, value: Any) -> Parts:
+    """Return the values that hold a constant of any type."""
     if kind in PARTS:
         return [floats.constant(builder, PARTS[kind], part) for part in (value.real, value.imag)]
     if kind.half:
@@ -48,20 +51,21 @@ def constant(builder: Builder, kind: Scalar, value: Any) -> Parts:
 
 
 def to_bits(kind: Scalar, a: Value) -> Value:
-    """A real number as it is in memory, with zeros above it."""
+    """Return the bits that a real number has in memory, with zeros above them."""
     if kind is BOOL:
         return integers.wrapped(a, UINT32)
     return a.bits & 2**kind.bits - 1 if kind.kind == "i" and kind.bits < 32 else a.bits
 
 
 def from_bits(kind: Scalar, bits: Value) -> Value:
+    """Return the real number that has these bits in memory."""
     if kind is BOOL:
         return bits > 0
     return integers.wrapped(bits, kind) if kind.kind == "i" else bits.view(value_types(kind)[0])
 
 
 def split(kind: Scalar, parts: Parts, size: int) -> list[Value]:
-    """The bytes of a number, in pieces of `size`, which is at most that of a part."""
+    """Cut a number into pieces of `size` bytes, which is at most the size of a part."""
     real, word, pieces = PARTS.get(kind, kind), UNSIGNED[max(8 * size, 32)], []
     for part in parts:
         bits = to_bits(real, part)
@@ -72,7 +76,7 @@ def split(kind: Scalar, parts: Parts, size: int) -> list[Value]:
 
 
 def join(kind: Scalar, pieces: Sequence[Value], size: int) -> Parts:
-    """The inverse of `split`."""
+    """Put a number together from the pieces that `split` gives."""
     real = PARTS.get(kind, kind)
     word, count, parts = UNSIGNED[max(real.bits, 32)], real.size // size, []
     for start in range(0, len(pieces), count):
@@ -84,11 +88,13 @@ def join(kind: Scalar, pieces: Sequence[Value], size: int) -> Parts:
 
 
 def bitcast(to: Scalar, given: Scalar, parts: Parts) -> Parts:
+    """Reinterpret the bytes of a number as another type of the same size."""
     size = min(to.alignment, given.alignment)
     return join(to, split(given, parts, size), size)
 
 
 def cast(to: Scalar, given: Scalar, parts: Parts) -> Parts:
+    """Convert a number to another type. Either type can be complex."""
     if to is given:
         return parts
     if given in PARTS:
@@ -103,7 +109,7 @@ def cast(to: Scalar, given: Scalar, parts: Parts) -> Parts:
 
 
 def convert(to: Scalar, given: Scalar, a: Value) -> Value:
-    """Between real types."""
+    """Convert a number from one real type to another."""
     if to is given:
         return a
     if given.half:
@@ -127,7 +133,10 @@ def convert(to: Scalar, given: Scalar, a: Value) -> Value:
 
 
 def _truncated(to: Scalar, a: Value) -> Value:
-    """Saturates, as CUDA does, and gives 0 for a NaN. Vulkan defines neither."""
+    """Convert a float to an integer. Saturate as CUDA does, and give 0 for a NaN.
+
+    Vulkan defines neither case.
+    """
     low, high = to.limits
     whole = a.builder.compute("ConvertFToS" if low else "ConvertFToU", to, a)
     whole = (a >= float(high + 1)).select(whole.like(high), whole)
@@ -162,13 +171,16 @@ def _to_half(to: Scalar, given: Scalar, a: Value) -> Value:
 
 
 def _odd(near: Value, overshoots: Value, is_inexact: Value) -> Value:
-    """Rounded to odd instead. Rounding that to a half gives what rounding only once would."""
+    """Turn a float32 that was rounded to nearest into one that is rounded to odd.
+
+    Rounding that to a half gives the same result as rounding the exact value only once.
+    """
     bits = near.bits - integers.wrapped(overshoots, UINT32) | integers.wrapped(is_inexact, UINT32)
     return floats.is_nan(near).select(near, bits.view(FLOAT32))
 
 
 def _shortened(bits: Value, count: int) -> Value:
-    """Without its `count` lowest bits, rounded to the nearest, or else to the even."""
+    """Drop the `count` lowest bits, rounding to nearest with ties to even."""
     return bits + (bits >> count & 1) + ((1 << count - 1) - 1) >> count
 
 
@@ -186,7 +198,10 @@ def _to_float16(a: Value) -> Parts:
 
 
 def float16_fma(*halves: Value) -> Parts:
-    """The product is exact in float32, and Knuth's two-sum gives the error of the sum."""
+    """Return `a * b + c` for three float16, rounded once.
+
+    The product is exact in float32, and Knuth's two-sum gives the error of the sum.
+    """
     a, b, c = (_from_half(FLOAT16, each) for each in halves)
     product = floats.multiply(a, b)
     total = floats.add(product, c)

@@ -1,4 +1,4 @@
-"""Finds the code for each operation of the IR on numbers."""
+"""Dispatches each operation of the IR on numbers to the code that emits it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from warmjit._codegen.vulkan.builder import FloatMode
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._program.types.model import BOOL, FLOAT16, FLOAT32, Scalar
 
-#: Calls the function in `maths` for an operation, given the operands' types and the operands.
+#: A function that emits a call into `maths`. It takes the operation's name, the operands' types and
+#: the operands, and returns the result with its type.
 Library = Callable[[str, Sequence[Scalar], Sequence[Parts]], tuple[Scalar, Parts]]
 
 _ON_FLOATS = floats.OPERATIONS | quotients.OPERATIONS
@@ -23,13 +24,15 @@ _STRUCTURAL: dict[str, Callable[..., Parts]] = {
 def operate(
     name: str, result: Scalar, types: Sequence[Scalar], operands: Sequence[Parts], library: Library
 ) -> Parts:
+    """Emit an operation on operands of these types, and return its value as the type `result`."""
     first, values = types[0], [parts[0] for parts in operands]
     builder = values[0].builder
     if name in _STRUCTURAL:
         return _STRUCTURAL[name](*operands)
     if name == "bitcast":
         return numbers.bitcast(result, first, operands[0])
-    if name in ("pos", "at_run_time"):  # The driver sees no float constant anyway.
+    # `at_run_time` needs no code, since float constants are opaque to the driver anyway.
+    if name in ("pos", "at_run_time"):
         return numbers.cast(result, first, operands[0])
     if first is FLOAT16 and name == "fma":
         return builder.outlined("float16 fma", numbers.float16_fma, *values)

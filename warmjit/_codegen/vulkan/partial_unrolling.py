@@ -1,7 +1,7 @@
-"""Runs four laps at a time of a loop that reads arrays, with the loads of all four first.
+"""Unrolls loops that read arrays four times, and puts the loads of all four iterations first.
 
-A GPU hides a load's delay only behind other loads. A driver cannot unroll such a loop by itself,
-since in SPIR-V its counter could wrap, and the hint that asks for it does not survive naga.
+A GPU hides the latency of a load only behind other loads. A driver cannot unroll such a loop by
+itself, since in SPIR-V the counter could wrap, and naga drops the hint that asks for unrolling.
 """
 
 from __future__ import annotations
@@ -16,15 +16,18 @@ from warmjit._infer.values import test
 from warmjit._program.types.model import SCALARS, Scalar
 
 _FACTOR = 4
-#: Of a lap.
+#: The most statements that the body of an unrolled loop may have.
 _MAX_STATEMENTS = 24
-#: Of the laps that are copied in one kernel: their statements, and their calls of maths functions.
+#: The most statements, and calls of maths functions, in all unrolled bodies of one kernel.
 _MAX_COPIED, _MAX_CALLS = 128, 2
 
 
 @ir.kernel_pass
 def partially_unrolled(root: ir.Function, is_read_only: Callable[[ir.Expr], bool]) -> ir.Function:
-    """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
+    """Return the kernel with its suitable `For` loops unrolled.
+
+    `is_read_only` tells whether an address lies in an array that the kernel never writes to.
+    """
     copied: list[ir.Stmt] = []
 
     def fits(loop: ir.For) -> bool:
@@ -53,7 +56,11 @@ def _is_plain(node: ir.Stmt) -> bool:
 
 
 def _loads_ahead(loop: ir.For, is_read_only: Callable[[ir.Expr], bool]) -> dict[int, ir.Expr]:
-    """The address of each load that every lap makes and no lap can affect, by its position."""
+    """Return, by position, the address of each load that can move ahead of earlier iterations.
+
+    Every iteration must make the load, and none may affect it. The result is empty for a loop that
+    is not worth unrolling.
+    """
     body = list(ir.statements(loop.body))
     is_fixed = all(isinstance(each, ir.Const) for each in ir.inputs(loop))
     if is_fixed or loop.direction <= 0 or len(body) > _MAX_STATEMENTS:
@@ -71,7 +78,7 @@ def _loads_ahead(loop: ir.For, is_read_only: Callable[[ir.Expr], bool]) -> dict[
 
 
 def _unroll(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
-    """The loop itself comes last, for the laps that are left."""
+    """Return the unrolled loop, followed by the original loop for the remaining iterations."""
     kind, name = loop.start.type, loop.counter.name
     assert isinstance(kind, Scalar)
     first = ir.Var(kind, f"batch {name}")
@@ -99,7 +106,7 @@ def _unroll(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
 
 
 def _has_whole_group(loop: ir.For, first: ir.Var) -> ir.Expr:
-    """Whether a batch's last lap is in range. No step is so large as to wrap this."""
+    """Return the test that four more iterations are in range. No step can make it overflow."""
     kind = first.type
     assert isinstance(kind, Scalar)
     word, steps = SCALARS[f"uint{kind.bits}"], _FACTOR - 1

@@ -1,6 +1,7 @@
-"""Finds the memory that each pointer can point into, and how each piece of memory is used.
+"""Finds the regions of memory that each pointer can point into, and how each region is used.
 
-SPIR-V's pointers cannot be stored, chosen or cast. So ours are an offset, and the number of a
+A region is one of the kernel's arrays, or a buffer that the kernel declares. SPIR-V's pointers
+cannot be stored, selected or cast. So a pointer of the IR becomes an offset and the number of a
 region. Where only one region is possible, that number is not kept, and an access needs no test.
 """
 
@@ -14,31 +15,36 @@ from warmjit._codegen.passes.divergence import is_barrier
 from warmjit._infer import ir
 from warmjit._program.types.model import UINT8, Scalar
 
-#: Numbers of regions. Those of the kernel's arrays come first, and are their ordinals.
+#: A set of regions, by number. The kernel's arrays come first, and are numbered by their ordinals.
 RegionSet = frozenset[int]
 _DYNAMIC = ir.Buffer(ir.Pointer(UINT8), "dynamic", 0, 1, None)
 
 
 class Access(NamedTuple):
+    """A kind of access to memory, without its address."""
+
     #: "load", "store", or the name of an atomic.
     name: str
     type: Scalar
-    #: The bytes that the pointer's offset counts, and so what the address is a multiple of.
+    #: The bytes that one step of the pointer's offset stands for. The address is a multiple of
+    #: this.
     unit: int
     has_result: bool
 
     @property
     def is_atomic(self) -> bool:
+        """Whether it is an atomic, and not a plain load or store."""
         return self.name not in ("load", "store")
 
 
 def unit_of(kind: ir.Kind) -> int:
+    """Return the bytes that one step of a pointer's offset stands for."""
     assert isinstance(kind, ir.Pointer)
     return kind.item.alignment
 
 
 def access_of(node: ir.Stmt) -> tuple[Access, ir.Expr] | None:
-    """What a statement does to memory, and where."""
+    """Return the access that a statement makes and its address, or None if it makes none."""
     if isinstance(node, ir.Load):
         name, kind, address = "load", node.target.type, node.address
     elif isinstance(node, ir.Store):
@@ -53,7 +59,10 @@ def access_of(node: ir.Stmt) -> tuple[Access, ir.Expr] | None:
 
 
 class FunctionContext:
-    """A function, for arguments that point into certain regions."""
+    """A function, analysed for arguments that point into particular regions.
+
+    Each context is emitted as a SPIR-V function of its own.
+    """
 
     def __init__(
         self, analysis: MemoryAnalysis, function: ir.Function, given: Sequence[RegionSet]
@@ -67,7 +76,7 @@ class FunctionContext:
             pass
 
     def _propagate(self) -> bool:
-        """Whether any variable has gained an origin."""
+        """Follow the function's assignments once. Return whether any variable gained a region."""
         grew = False
         for node in self.function.statements:
             flows: Iterable[tuple[ir.Var, RegionSet]] = ()
@@ -84,6 +93,7 @@ class FunctionContext:
         return grew
 
     def points_to(self, node: ir.Expr) -> RegionSet:
+        """Return the regions that an expression can point into. A number has none."""
         if not isinstance(node.type, ir.Pointer):
             return RegionSet()
         if isinstance(node, ir.Var):
@@ -93,21 +103,23 @@ class FunctionContext:
         return RegionSet(region for each in ir.operands(node) for region in self.points_to(each))
 
     def callee(self, call: ir.Call) -> FunctionContext:
+        """Return the context in which a call runs its function."""
         return self._analysis.context(call.function, tuple(map(self.points_to, call.arguments)))
 
 
 class _Summary(NamedTuple):
-    """What some statements do with memory and barriers."""
+    """What a sequence of statements does with memory and barriers."""
 
-    #: The regions that they load from, and those that they use atomics on.
+    #: The regions that the statements load from, and those that they use atomics on.
     loaded: RegionSet = RegionSet()
     updated: RegionSet = RegionSet()
-    #: Whether they use an array that the kernel writes to.
+    #: Whether the statements access an array that the kernel writes to.
     touches: bool = False
     waits: bool = False
     waits_after_touching: bool = False
 
     def then(self, later: _Summary) -> _Summary:
+        """Return the summary of these statements followed by later ones."""
         crosses = self.waits_after_touching or later.waits_after_touching
         return _Summary(
             self.loaded | later.loaded,
@@ -119,32 +131,39 @@ class _Summary(NamedTuple):
 
 
 class MemoryAnalysis:
+    """The regions of one kernel, and the accesses to each."""
+
     def __init__(self, arrays: int, written: RegionSet) -> None:
         self.arrays = arrays
         self.written = written
         self.buffers: dict[int, ir.Buffer] = {}
         self.accesses: dict[int, set[Access]] = {}
-        #: The regions that one thread can load from while another is amid an atomic.
+        #: The regions that one thread can load from while another is in the middle of an atomic.
         self.read_during_atomics: set[int] = set()
-        #: The arrays of which four adjacent words are ever moved together.
+        #: The arrays that are accessed as vectors of four words. The emitter sets this.
         self.vectorized_arrays: set[int] = set()
         self._numbers: dict[ir.Buffer, int] = {}
         self._contexts: dict[tuple[ir.Function, tuple[RegionSet, ...]], FunctionContext] = {}
         self._summaries: dict[FunctionContext, _Summary] = {}
 
     def number(self, buffer: ir.Buffer) -> int:
+        """Return the number of a buffer's region. All dynamic shared memory is one region."""
         buffer = _DYNAMIC if buffer.space == "dynamic" else buffer
         number = self._numbers.setdefault(buffer, self.arrays + len(self._numbers))
         self.buffers[number] = buffer
         return number
 
     def context(self, function: ir.Function, given: tuple[RegionSet, ...]) -> FunctionContext:
+        """Return the context of a function whose parameters point into the given regions."""
         if (function, given) not in self._contexts:
             self._contexts[function, given] = FunctionContext(self, function, given)
         return self._contexts[function, given]
 
     def reachable(self, access: Access, regions: RegionSet) -> list[int]:
-        """A variable has the origins of all its values, though a write uses only writable ones."""
+        """Return those of a pointer's regions that an access can really go to.
+
+        A variable points into the regions of all its values, but a write uses only writable ones.
+        """
 
         def allows(region: int) -> bool:
             if region < self.arrays:
@@ -155,7 +174,11 @@ class MemoryAnalysis:
         return sorted(regions if access.name == "load" else filter(allows, regions))
 
     def record(self, context: FunctionContext) -> bool:
-        """Notes its accesses and its callees'. Tells whether barriers must order the arrays too."""
+        """Record the accesses of a function and its callees.
+
+        Return whether a barrier follows an access to a written array, so that barriers must order
+        the arrays as well as shared memory.
+        """
         whole = _Summary()
         for _, run in itertools.groupby(context.function.body, is_barrier):
             phase = self._block(context, list(run))
@@ -163,7 +186,8 @@ class MemoryAnalysis:
             whole = whole.then(phase)
         self.read_during_atomics |= (
             whole.loaded & whole.updated & self.written
-        )  # No barrier holds the grid.
+            # A barrier does not separate the accesses of different blocks to an array.
+        )
         return whole.waits_after_touching
 
     def _visit(self, context: FunctionContext) -> _Summary:
@@ -182,6 +206,7 @@ class MemoryAnalysis:
         )
 
     def _block(self, context: FunctionContext, block: list[ir.Stmt]) -> _Summary:
+        """Record the accesses of a block, and return its summary. A loop's body counts twice."""
         summary = _Summary()
         for node in block:
             if found := access_of(node):

@@ -1,6 +1,7 @@
-"""Float division and square roots, to the nearest float but for near ties.
+"""Emits float division and square roots, rounded to the nearest float except in near ties.
 
-Vulkan lets either be a few ULPs off, so that 6 / 3 could be less than 2. Newton's method mends it.
+Vulkan lets both be a few ULPs off, so that 6 / 3 could be less than 2. Newton's method corrects the
+driver's result. Ordinary numbers take a short path, and all others a careful one.
 """
 
 from __future__ import annotations
@@ -25,12 +26,12 @@ from warmjit._codegen.vulkan.floats import (
 from warmjit._codegen.vulkan.values import Value
 from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 
-#: Vulkan asks no more bits of a quotient or a root in float64 than in float32. A step doubles them.
+#: Vulkan requires only the precision of float32, even in float64. Each step doubles the precision.
 _NEWTON_STEPS = {FLOAT32: 1, FLOAT64: 2}
 
 
 def _fuses(builder: Builder, kind: Scalar) -> Value:
-    """Whether this device rounds `fma` once."""
+    """Return a run-time test of whether the device rounds `fma` only once."""
 
     def probe() -> Value:
         step = 2.0 ** -FRACTION_BITS[kind]
@@ -41,7 +42,10 @@ def _fuses(builder: Builder, kind: Scalar) -> Value:
 
 
 def _residual_by_halves(first: Value, second: Value, product: Value) -> Value:
-    """`product - first * second`, where the two nearly cancel; or 0, if parts could underflow."""
+    """Return `product - first * second` without `fma`, where the two terms nearly cancel.
+
+    The result is 0 if the partial products could underflow.
+    """
     kind, bits = product.type, FRACTION_BITS[product.type]
 
     def halves(a: Value) -> tuple[Value, Value]:
@@ -56,7 +60,7 @@ def _residual_by_halves(first: Value, second: Value, product: Value) -> Value:
 
 
 def _corrected(estimate: Value, factor: Value, product: Value, slope: Value) -> Value:
-    """One step towards `estimate * factor == product`, on any device and for any numbers."""
+    """Take one Newton step towards `estimate * factor == product`, for any device and numbers."""
     builder, kind, least = estimate.builder, estimate.type, 1 << FRACTION_BITS[estimate.type]
     fuses, residual = _fuses(builder, kind), builder.variable(kind)
     residual.store(fuses.select(opaque((-estimate).apply("Fma", factor, product)), like(slope, 0)))
@@ -68,6 +72,7 @@ def _corrected(estimate: Value, factor: Value, product: Value, slope: Value) -> 
 
 
 def _any_quotient(a: Value, b: Value) -> Value:
+    """Return `a / b` by the careful path."""
     # A device may multiply by the reciprocal, which for the largest divisors is flushed to 0.
     is_huge = magnitude(b) >= infinity(b.type) - (4 << FRACTION_BITS[b.type])
     scale = is_huge.select(like(b, 1 / 16), like(b, 1))
@@ -79,6 +84,7 @@ def _any_quotient(a: Value, b: Value) -> Value:
 
 
 def _any_root(a: Value) -> Value:
+    """Return the square root by the careful path."""
     root = opaque(a.apply("Sqrt"))
     for _ in range(_NEWTON_STEPS[a.type]):
         root = _corrected(root, root, a, root + root)
@@ -86,8 +92,12 @@ def _any_root(a: Value) -> Value:
 
 
 def _or_fallback(result: Value, otherwise: Callable[[], Value], *unless: Value) -> Value:
-    """`result` comes of Newton's steps without their precautions. It is right on a device that
-    fuses, if it is a normal number: an overflow, or an operand that is not one, spoils that."""
+    """Return the short path's `result` if it can be trusted, and else what `otherwise` emits.
+
+    The short path takes Newton's steps without precautions. Its result is right if the device
+    fuses, none of `unless` holds, and the result is a normal number. An overflow, or an operand
+    that is not a normal number, gives a result that is not normal.
+    """
     builder, kind, least = result.builder, result.type, 1 << FRACTION_BITS[result.type]
     normals = _fuses(builder, kind).select(result.bits.like(2 * (infinity(kind) - least)), 0)
     held = builder.variable(kind)
@@ -100,6 +110,7 @@ def _or_fallback(result: Value, otherwise: Callable[[], Value], *unless: Value) 
 
 
 def _step(estimate: Value, factor: Value, product: Value, inverse_slope: Value) -> Value:
+    """Take one Newton step of the short path."""
     residual = opaque((-estimate).apply("Fma", factor, product))
     return opaque(residual.apply("Fma", inverse_slope, estimate))
 
@@ -120,11 +131,15 @@ def _root(a: Value) -> Value:
 
 
 def _rounds_by_itself(builder: Builder) -> Value:
-    """A CPU rounds both to the nearest, and a step could only spoil a near tie."""
+    """Return a run-time test of whether the device needs no correction.
+
+    A CPU rounds quotients and roots to nearest, so a Newton step could only spoil a near tie.
+    """
     return builder.is_on_cpu.load()
 
 
 def _rounded(plain: Callable[..., Value], refined: Callable[..., Value], *operands: Value) -> Value:
+    """Emit `plain` for a CPU and under `fastmath`, and otherwise `refined`."""
     builder, kind = operands[0].builder, operands[0].type
     if builder.float_mode is FloatMode.FAST and kind is FLOAT32:
         return plain(*operands)

@@ -25,7 +25,7 @@ def check(root: ir.Function) -> None:
 
 
 def _poll_in(loop: ir.Loop) -> ir.Effect | None:
-    """The atomic or fence of a loop that repeats until another thread changes what it reads."""
+    """Return the atomic or fence by which a loop waits for another thread, if it is such a loop."""
     inside = list(ir.statements(loop.body))
     if any(isinstance(each, (ir.Store, ir.Call, ir.For)) or is_barrier(each) for each in inside):
         return None
@@ -33,13 +33,15 @@ def _poll_in(loop: ir.Loop) -> ir.Effect | None:
     tested = _sources({*ir.variables(s.test for s in inside if isinstance(s, ir.If))}, assignments)
     counters = {s.target for s in assignments if s.target in ir.variables([s.value])}
     if counters & tested:
-        return None  # It gives up after so many tries.
+        # The loop gives up after some number of tries.
+        return None
     effects = [each for each in inside if isinstance(each, ir.Effect)]
     atomics = [each for each in effects if each.name.startswith("atomic.")]
     places = [each.address for each in inside if isinstance(each, ir.Load)]
     assigned = ir.targets_in(loop.body)
     if len(atomics) > 1 or assigned & ir.variables([*places, *(atomics and atomics[0].operands)]):
-        return None  # It moves on.
+        # The loop makes progress by itself, with other addresses, operands or atomics.
+        return None
     if not atomics:
         return next((each for each in effects if each.name in FENCES and places), None)
     name, operand = atomics[0].name.removeprefix("atomic."), atomics[0].operands[-1]
@@ -50,6 +52,6 @@ def _poll_in(loop: ir.Loop) -> ir.Effect | None:
 
 
 def _sources(found: set[ir.Var], assignments: list[ir.Assign]) -> set[ir.Var]:
-    """These variables, and all that they are computed from."""
+    """Return these variables, and all that they are computed from."""
     more = found | ir.variables(each.value for each in assignments if each.target in found)
     return found if more == found else _sources(more, assignments)

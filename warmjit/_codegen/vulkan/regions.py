@@ -1,6 +1,7 @@
-"""A region of memory: an array of 32- or 64-bit cells, through which any number can be reached.
+"""Emits the accesses to one region of memory.
 
-naga allows a binding only one type, so the cell is chosen to suit all the region's accesses.
+naga allows a binding only one type. So a region is an array of 32-bit or 64-bit *cells*, whose type
+suits all its accesses. A number of another size takes several cells, or a piece of one.
 """
 
 from __future__ import annotations
@@ -16,52 +17,57 @@ from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._program.types.model import BOOL, UINT32, Scalar
 
 DEVICE_SCOPE, BLOCK_SCOPE = 1, 2
-#: SPIR-V's memory semantics.
+#: The bits of SPIR-V's memory semantics.
 ACQUIRE_RELEASE, BUFFERS, SHARED = 0x8, 0x40, 0x100
 
 
 def rescaled(offset: Value, unit: int, to: int) -> Value:
-    """An offset that counts `unit` bytes, as one that counts `to`."""
+    """Convert an offset in units of `unit` bytes to one in units of `to` bytes."""
     steps = unit.bit_length() - to.bit_length()
     return offset << steps if steps >= 0 else offset >> -steps
 
 
 class Region(NamedTuple):
+    """A SPIR-V variable that is an array of cells."""
+
     builder: Builder
     storage: Storage
     variable: int
     cell: Scalar
-    #: In cells. That of an argument is not known.
+    #: The number of cells. It is None for an argument, whose size is not known.
     length: int | None = None
-    #: Whether its plain accesses must reach other blocks, as only atomic ones are sure to.
+    #: Whether plain accesses must be visible to other blocks. They are then emitted as atomics.
     is_coherent: bool = False
-    #: Its first cell, in a binding that holds several regions.
+    #: The index of the region's first cell, in a binding that holds several regions.
     start: int = 0
-    #: Whether it is declared as rows of four cells, which can then move as one. In Vulkan, unlike
-    #: WGSL, a store to one cell of a row leaves the others to other threads.
+    #: Whether the region is declared as vectors of four cells. In Vulkan, unlike WGSL, a store to
+    #: one cell of a vector does not disturb other threads' stores to the rest.
     has_vectors: bool = False
 
     def place(self, index: Value) -> Place:
+        """Return the cell at an index."""
         if self.has_vectors:
             return self.builder.item(
                 self.storage, self.cell, self.variable, 0, index >> 2, index & 3
             )
         if self.storage is Storage.BUFFER:
             return self.builder.item(self.storage, self.cell, self.variable, 0, index + self.start)
-        if index.known and self.length:  # naga refuses one out of bounds, even in dead code.
+        # naga refuses a constant index that is out of bounds, even in dead code.
+        if index.known and self.length:
             index = index.like(min(index.known, self.length - 1))
         return self.builder.item(self.storage, self.cell, self.variable, index)
 
     def atomic(self, name: str, place: Place, *words: Value) -> Value:
-        """One of SPIR-V's atomic instructions, relaxed as CUDA's are. Gives the old bits."""
+        """Emit an atomic instruction with relaxed ordering, as on CUDA. Return the old bits."""
         return self.builder.compute(name, self.cell, *self._operands(name, place, *words)).bits
 
     def replace(self, place: Place, before: Value, after: Value) -> None:
-        """Unless the cell has changed. Under naga 29 there is no telling whether it had."""
+        """Emit a compare-exchange. Its result is dropped, since naga 29 aborts if that is read."""
         name = "AtomicCompareExchange"
         self.builder.compute(name, self.cell, *self._operands(name, place, after, before))
 
     def fence(self) -> None:
+        """Emit an acquire-release fence for all threads that can reach the region."""
         is_global = self.storage is Storage.BUFFER
         scope, memory = (DEVICE_SCOPE, BUFFERS) if is_global else (BLOCK_SCOPE, SHARED)
         self.builder.fence(scope, ACQUIRE_RELEASE | memory)
@@ -84,26 +90,29 @@ class Region(NamedTuple):
             place.store(word.view(self.cell))
 
     def _pieces(self, access: Access, offset: Value) -> tuple[int, list[Value]]:
-        """The size of the pieces that a number is moved in, and the offset of each in that unit."""
+        """Return the size of the pieces that a number moves in, and their offsets in that unit."""
         size = min(access.unit, self.cell.size)
         first = rescaled(offset, access.unit, size)
         return size, [first + index for index in range(access.type.size // size)]
 
     def locate(self, offset: Value, size: int) -> tuple[Place, Value]:
-        """The cell that holds a piece, and the piece's lowest bit there."""
+        """Return the cell that holds a piece of `size` bytes, and the piece's lowest bit there."""
         count = self.cell.size // size
         shift = (offset & count - 1) * (8 * size) if count > 1 else offset.like(0)
         return self.place(rescaled(offset, size, self.cell.size)), shift
 
     def extract(self, word: Value, shift: Value, size: int) -> Value:
+        """Return the piece of `size` bytes that starts at bit `shift` of a cell's value."""
         return word if size == self.cell.size else (word >> shift).to(UINT32) & 256**size - 1
 
     def insert(self, word: Value, shift: Value, size: int, piece: Value) -> Value:
+        """Return a cell's value with the piece that starts at bit `shift` replaced."""
         if size == self.cell.size:
             return piece
         return word & ~(word.like(256**size - 1) << shift) | piece.to(word.type) << shift
 
     def load(self, access: Access, offset: Value) -> Parts:
+        """Load a number of any type."""
         size, offsets = self._pieces(access, offset)
         pieces = []
         for each in offsets:
@@ -112,6 +121,7 @@ class Region(NamedTuple):
         return numbers.join(access.type, pieces, size)
 
     def store(self, access: Access, offset: Value, parts: Parts) -> None:
+        """Store a number of any type, without disturbing other threads' pieces of the same cell."""
         size, offsets = self._pieces(access, offset)
         for each, piece in zip(offsets, numbers.split(access.type, parts, size), strict=True):
             if size == self.cell.size:
@@ -125,6 +135,7 @@ class Region(NamedTuple):
                 self._store_piece(each, size, piece)
 
     def load_four(self, first: Value) -> list[Value]:
+        """Load four adjacent words, as one vector if the first is aligned."""
         builder = self.builder
         results = [builder.variable(UINT32) for _ in range(4)]
         for is_aligned in builder.branches((first & 3).equals(0)):
@@ -137,6 +148,7 @@ class Region(NamedTuple):
         return [place.load() for place in results]
 
     def store_four(self, first: Value, words: Parts) -> None:
+        """Store four adjacent words, as one vector if the first is aligned."""
         for is_aligned in self.builder.branches((first & 3).equals(0)):
             if is_aligned:
                 self.builder.store_vector(self.variable, first >> 2, words)
@@ -145,14 +157,20 @@ class Region(NamedTuple):
                     self.place(first + index).store(word)
 
     def _store_bool(self, offset: Value, bit: Value) -> None:
-        """With no loop. Racing stores could mix their bits this way, but a bool has only one."""
+        """Store a bool by two atomics and no loop.
+
+        Racing stores could mix their bits this way, but a bool has only one bit.
+        """
         place, shift = self.locate(offset, 1)
         ones = self.builder.constant(self.cell, -1).bits
         self.atomic("AtomicAnd", place, self.insert(ones, shift, 1, bit))
         self.atomic("AtomicOr", place, bit.to(ones.type) << shift)
 
     def _store_piece(self, offset: Value, size: int, piece: Value) -> None:
-        """Tries until the piece changes. If a rival changed it, this store counts as earlier."""
+        """Store a part of a cell, by compare-exchanges that repeat until that part has changed.
+
+        If another thread made the change, this store counts as having come just before that one.
+        """
         builder, (place, shift) = self.builder, self.locate(offset, size)
         first = self.atomic("AtomicLoad", place)
         old, seen = self.extract(first, shift, size), builder.variable(first.type)

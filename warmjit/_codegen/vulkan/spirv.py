@@ -1,4 +1,4 @@
-"""SPIR-V's binary form: its numbers, and a module's types, constants and global variables."""
+"""Encodes SPIR-V: its opcodes, and a module's types, constants and global variables."""
 
 from __future__ import annotations
 
@@ -55,13 +55,16 @@ INT64_ATOMICS = "shader-int64-atomic-all-ops"
 _CAPABILITIES = {"shader-f64": 10, "shader-int64": 11, INT64_ATOMICS: 12}
 _FEATURES = {FLOAT64: "shader-f64", INT64: "shader-int64", UINT64: "shader-int64"}
 
-_MAGIC, _VERSION = 0x07230203, 0x00010300  # 1.3, which is Vulkan 1.1's.
+# The version is 1.3, which Vulkan 1.1 supports.
+_MAGIC, _VERSION = 0x07230203, 0x00010300
 _SHADER, _LOGICAL, _GLSL450, _COMPUTE, _LOCAL_SIZE = 1, 0, 1, 5, 17
 #: SPIR-V allows four times as many ids, but no driver compiles that in useful time.
 _MAX_IDS, _MAX_GLOBALS = 2**20, 65535
 
 
 class Storage(enum.IntEnum):
+    """A SPIR-V storage class, which says where a variable lives."""
+
     INPUT = 1
     UNIFORM = 2
     WORKGROUP = 4
@@ -71,6 +74,7 @@ class Storage(enum.IntEnum):
 
 
 def instruction(name: str, *operands: int) -> list[int]:
+    """Return the words of one instruction."""
     return [(len(operands) + 1) << 16 | OPCODES[name], *operands]
 
 
@@ -80,11 +84,18 @@ def _text(text: str) -> tuple[int, ...]:
 
 
 def too_large(what: str) -> Refusal:
+    """Return the refusal for a kernel that exceeds a limit of SPIR-V or of its drivers."""
     fix = "use loops in place of repeated code, or split it into several kernels."
     return Refusal(f"it is too large for Vulkan: {what}.", fix)
 
 
 class SpirvModule:
+    """A module that is being built. Its methods declare things, and return their ids.
+
+    Equal types and constants are declared only once. `features` collects the wgpu features that the
+    declarations need.
+    """
+
     def __init__(self) -> None:
         self.features: set[str] = set()
         self.functions: list[int] = []
@@ -96,12 +107,14 @@ class SpirvModule:
         self.library = self.new_id()
 
     def new_id(self) -> int:
+        """Return an unused id, or refuse a module that has too many."""
         self._count += 1
         if self._count > _MAX_IDS:
             raise too_large(f"it has over {_MAX_IDS} instructions")
         return self._count
 
     def type(self, name: str, *operands: int) -> int:
+        """Return the type that the instruction `Type<name>` declares with these operands."""
         key = (name, *operands)
         if key not in self._declared:
             self._declared[key] = self._new_type(name, *operands)
@@ -113,6 +126,7 @@ class SpirvModule:
         return result
 
     def scalar(self, kind: Scalar) -> int:
+        """Return the type of a bool or of a 32-bit or 64-bit number."""
         if kind in _FEATURES:
             self.features.add(_FEATURES[kind])
         if kind.integral:
@@ -120,13 +134,15 @@ class SpirvModule:
         return self.type("Bool") if kind is BOOL else self.type("Float", kind.bits)
 
     def vector(self) -> int:
-        """The vector of four uint32."""
+        """Return the type of a vector of four uint32."""
         return self.type("Vector", self.scalar(UINT32), 4)
 
     def array(self, item: int, length: int) -> int:
+        """Return the type of an array of fixed length."""
         return self.type("Array", item, self.constant(UINT32, length))
 
     def constant(self, kind: Scalar, bits: int) -> int:
+        """Return the scalar constant that has these bits."""
         key = (kind, bits)
         if key not in self._declared:
             words = [bits >> shift & 0xFFFFFFFF for shift in range(0, kind.bits, 32)]
@@ -137,6 +153,7 @@ class SpirvModule:
         return self._declared[key]
 
     def table(self, kind: Scalar, items: Sequence[int]) -> int:
+        """Declare a constant array, given the bits of its items."""
         parts = [self.constant(kind, item) for item in items]
         return self._declare("ConstantComposite", self.array(self.scalar(kind), len(items)), *parts)
 
@@ -146,13 +163,14 @@ class SpirvModule:
         return result
 
     def variable(self, storage: Storage, kind: int, *initial: int) -> int:
+        """Declare a global variable, with the id of its initial value if it has one."""
         self._globals += 1
         if self._globals > _MAX_GLOBALS:
             raise too_large(f"its functions pass over {_MAX_GLOBALS} numbers")
         return self._declare("Variable", self.type("Pointer", storage, kind), storage, *initial)
 
     def binding(self, number: int, item: int, stride: int, length: int | None = None) -> int:
-        """A block of one array: a uniform buffer if it has a length, or else a storage buffer."""
+        """Declare a binding of one array: a uniform buffer if it has a length, or else storage."""
         key = ("block", item, length)
         if key not in self._declared:
             sized = [self.constant(UINT32, length)] if length else []
@@ -167,10 +185,11 @@ class SpirvModule:
         return result
 
     def make_coherent(self, binding: int) -> None:
-        """Without this, a thread may keep reading its own cache, even after a barrier."""
+        """Mark a binding as coherent, or a thread may read stale data even after a barrier."""
         self._decorate(binding, "Coherent")
 
     def built_in(self, name: str) -> int:
+        """Return the input variable of a built-in vector, such as "WorkgroupId"."""
         if name not in self._inputs:
             triple = self.type("Vector", self.scalar(UINT32), 3)
             self._inputs[name] = self.variable(Storage.INPUT, triple)
@@ -181,6 +200,7 @@ class SpirvModule:
         self._decorations += instruction("Decorate", target, _DECORATIONS[name], *operands)
 
     def assemble(self, entries: Mapping[str, int], block: Sequence[int]) -> bytes:
+        """Return the binary module, with these entry points and this workgroup size."""
         words = [_MAGIC, _VERSION, 0, self._count + 1, 0]
         for capability in (_SHADER, *sorted(_CAPABILITIES[name] for name in self.features)):
             words += instruction("Capability", capability)

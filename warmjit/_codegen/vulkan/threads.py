@@ -1,4 +1,4 @@
-"""What a thread knows of its launch and does with its block: indices, barriers, votes, faults."""
+"""Emits what concerns a thread and its block: indices, barriers, fences, votes and faults."""
 
 from __future__ import annotations
 
@@ -35,23 +35,25 @@ _FENCE_SCOPES = {"block_fence": BLOCK_SCOPE, "device_fence": DEVICE_SCOPE}
 #: The effects that are fences.
 FENCES = {name for name, handler in _HANDLERS.items() if handler in _FENCE_SCOPES}
 
-# Words of the uniform buffer, by which a wide grid is launched in parts.
+# The words of the uniform buffer by which a wide grid is launched in several parts.
 _FIRST_BLOCK, _GRID_WIDTH = 0, 1
 _FAULT_BINDING = 1
-#: In the padding after the report.
+#: A word in the padding after the fault report.
 _SPARE_WORD = 18
 #: How many threads lavapipe runs as one vector, with AVX-512.
 _MAX_LANES = 16
-#: More laps than an optimizer peels off a loop.
+#: More iterations than an optimizer peels off a loop.
 _TRIAL_ITERATIONS = 8
 
 
 class Threads:
+    """Emits the registers and the effects of one module, apart from its atomics."""
+
     def __init__(
         self, builder: Builder, memory: RegionTable, arch: VulkanArch, orders_arrays: bool
     ) -> None:
-        """With `orders_arrays`, barriers are fences for global memory too, which costs time."""
-        #: In the order of the numbers that the code reports them by.
+        """With `orders_arrays`, barriers are also fences for global memory, which costs time."""
+        #: The faults that the code can report. It reports the first of them as number 1.
         self.faults: list[ir.Effect] = []
         self.block, self._dynamic_bytes = arch.block, arch.shared_bytes
         self._builder = builder
@@ -60,6 +62,7 @@ class Threads:
         self._numbers: dict[int, int] = {}
 
     def register(self, name: str, axis: str) -> Value:
+        """Return the value of a register, such as `threadIdx.x`."""
         builder = self._builder
         if name == "dynamic_bytes":
             return builder.constant(INT32, self._dynamic_bytes)
@@ -101,7 +104,7 @@ class Threads:
         return []
 
     def clear_locks(self) -> None:
-        """For the start of a kernel: shared memory holds whatever the last block left there."""
+        """Clear the locks in shared memory, which starts with whatever an earlier block left."""
         builder, locks = self._builder, self._memory.shared_locks
         if locks and locks.length:
             x, y, z = (self.register("threadIdx", axis) for axis in "xyz")
@@ -111,6 +114,7 @@ class Threads:
             self._barrier()
 
     def _fence(self, scope: int) -> None:
+        """Emit a fence. On a CPU, an atomic that adds zero stands in for it."""
         builder, zero = self._builder, self._builder.constant(UINT32, 0)
         builder.fence(scope, self._semantics | BUFFERS)
         with builder.when(builder.is_on_cpu.load()):
@@ -126,7 +130,10 @@ class Threads:
         return self._memory.shared(UINT32, 1)
 
     def _count(self, vote: Value) -> Value:
-        """The tally only grows, which saves the third barrier that clearing it would need."""
+        """Return how many threads of the block vote true.
+
+        The counter only grows, which saves the third barrier that clearing it would need.
+        """
         counter = self._vote_counter
         place = counter.place(self._builder.constant(UINT32, 0))
         before = counter.atomic("AtomicLoad", place)
@@ -138,7 +145,7 @@ class Threads:
 
     @functools.cached_property
     def _fault(self) -> list[Place]:
-        """The number of this thread's fault, or 0, and the halves of two operands."""
+        """The variables for this thread's fault: its number or 0, and two 64-bit operands."""
         return [self._builder.private(UINT32, is_cleared=True) for _ in range(5)]
 
     def _record_fault(self, fault: ir.Effect, operands: Parts) -> None:
@@ -151,10 +158,11 @@ class Threads:
             place.store(word)
 
     def is_real(self) -> Value:
-        """True, but not in the spare lanes by which lavapipe fills up a row of threads.
+        """Return a test that is false in the spare lanes with which lavapipe fills up a vector.
 
-        Those load only zeros, so they could stay in a loop until its laps had run out. Their
-        indices can be folded to those of real threads, but their atomics give 0 too.
+        Those lanes load only zeros, so they could stay in a loop until lavapipe's limit on
+        iterations is used up. Their indices can be folded to those of real threads, so the test
+        uses an atomic, which gives 0 in a spare lane.
         """
         if self.block[0] % _MAX_LANES == 0 or not self._builder.has_loops:
             return self._builder.constant(BOOL, True)
@@ -164,10 +172,11 @@ class Threads:
         return self._report.atomic("AtomicOr", spare, one) > 0
 
     def report_cut_loops(self) -> Parts:
-        """For the end of a kernel.
+        """Emit a trial loop for the end of a kernel, and report a fault if it ends early.
 
-        lavapipe gives neighbouring threads 65,535 laps for all their loops together, and from then
-        on ends each loop after one lap. So if any loop has been cut short, this one is too.
+        lavapipe gives neighbouring threads 65,535 iterations for all their loops together, and then
+        ends each loop after one iteration. So if any loop has been cut short, the trial loop is
+        too.
         """
         builder, iterations = self._builder, self._builder.variable(UINT32)
         wanted = builder.constant(UINT32, _TRIAL_ITERATIONS)
@@ -187,7 +196,10 @@ class Threads:
         return Region(self._builder, Storage.BUFFER, variable, UINT32)
 
     def write_report(self) -> None:
-        """Nine 64-bit numbers: the first fault's own, its operands, its thread and its block."""
+        """Write this thread's fault to the report, unless another thread's came first.
+
+        The report is nine uint64: the fault's number, two operands, the thread and the block.
+        """
         builder, report = self._builder, self._report
         number, *operands = (place.load() for place in self._fault)
         who = [self.register(name, axis) for name in ("threadIdx", "blockIdx") for axis in "xyz"]

@@ -1,7 +1,8 @@
-"""Writes out the laps of a short loop whose course does not depend on the launch.
+"""Fully unrolls short loops that run the same way in every launch.
 
 A Vulkan driver keeps the `while` loop of a reduction or a scan, and so computes and checks each
-shared index in every lap. It does unroll a `for` loop, but too late for loads to be hoisted.
+index into shared memory in every iteration. It does unroll a `for` loop, but too late for
+`hoisting` to move the loads.
 """
 
 from __future__ import annotations
@@ -19,12 +20,13 @@ from warmjit._infer import ir
 from warmjit._program.types.model import INT32, Record, Scalar
 
 _MAX_ITERATIONS = 12
-#: How many statements the laps of all of a kernel's loops may have, and those of one `for` loop.
+#: The most statements that unrolling may produce in one kernel, and from one `for` loop.
 _MAX_STATEMENTS, _MAX_FOR_STATEMENTS = 384, 64
 
 
 @ir.kernel_pass
 def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
+    """Return the kernel with its short loops unrolled, for a block of this size."""
     start: State = {
         ir.Register(INT32, "blockDim", axis): (ir.Const(INT32, size), (size, size))
         for axis, size in zip("xyz", block, strict=True)
@@ -38,6 +40,7 @@ def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
 
 
 def _number(node: ir.Expr, state: State) -> int | None:
+    """Return the value of an integer expression, if `state` determines it."""
     if not is_integer(node.type):
         return None
     rewrite = Rewriter(small_grid=False, small_arrays=False)
@@ -47,6 +50,7 @@ def _number(node: ir.Expr, state: State) -> int | None:
 
 
 def _truth(test: ir.Expr, state: State) -> bool | None:
+    """Return the outcome of a test on integers, if `state` determines it."""
     numbers = [_number(operand, state) for operand in ir.operands(test)]
     if None in numbers:
         return None
@@ -56,6 +60,7 @@ def _truth(test: ir.Expr, state: State) -> bool | None:
 
 
 def _follow(node: ir.Stmt, state: State) -> None:
+    """Update `state`, which has the integers that are known, for the next statement."""
     number = _number(node.value, state) if isinstance(node, ir.Assign) else None
     for target in ir.targets_in([node]):
         state.pop(target, None)
@@ -64,7 +69,10 @@ def _follow(node: ir.Stmt, state: State) -> None:
 
 
 def _iteration(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
-    """The statements up to the first jump and with it, if it is certain which that is."""
+    """Return the statements that run up to and including the first jump.
+
+    Return None if it is not certain which jump that is.
+    """
     result: list[ir.Stmt] = []
     for node in block:
         if isinstance(node, ir.If) and any(type(s) is ir.Jump for s in ir.statements([node])):
@@ -84,7 +92,7 @@ def _iteration(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
 
 
 def _iteration_heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
-    """What starts each lap, or nothing for a loop that is to stay."""
+    """Return the statements that start each iteration, or nothing for a loop that must stay."""
     if isinstance(loop, ir.Loop):
         return [[]] * (_MAX_ITERATIONS + 1)
     start, stop, step = (_number(bound, state) for bound in ir.inputs(loop))
@@ -99,6 +107,7 @@ def _iteration_heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]
 
 
 def _has_loads_to_hoist(loop: ir.For) -> bool:
+    """Whether a loop has a conditional load, and no effect that would stop hoisting."""
     if any(isinstance(node, ir.Effect) for node in ir.statements(loop.body)):
         return False
     branches = (node for node in loop.body if isinstance(node, ir.If))
@@ -106,7 +115,10 @@ def _has_loads_to_hoist(loop: ir.For) -> bool:
 
 
 def _is_costly_to_copy(node: ir.Stmt) -> bool:
-    """An atomic, or a store of less than a word or of a record, can hide a loop."""
+    """Whether a statement's code is long.
+
+    An atomic can hide a loop, and so can a store of a record or of less than a word.
+    """
     match node:
         case ir.Loop() | ir.For() | ir.Call():
             return True
@@ -118,10 +130,13 @@ def _is_costly_to_copy(node: ir.Stmt) -> bool:
 
 
 class _Unroller:
+    """Unrolls the loops of one kernel, within a budget of statements."""
+
     def __init__(self) -> None:
         self._budget = _MAX_STATEMENTS
 
     def block(self, block: list[ir.Stmt], known: State) -> list[ir.Stmt]:
+        """Return a block with its loops unrolled, given the integers known at its start."""
         result: list[ir.Stmt] = []
         state = dict(known)
         for node in block:
@@ -136,7 +151,10 @@ class _Unroller:
         return result
 
     def _iterations(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
-        """It brings `state` up to date. That is of no use if there is no result."""
+        """Return all iterations of a loop as one block, or None if the loop must stay.
+
+        This advances `state` past the loop. After None, the caller must discard `state`.
+        """
         if any(map(_is_costly_to_copy, ir.statements(loop.body))):
             return None
         iterations: list[ir.Stmt] = []

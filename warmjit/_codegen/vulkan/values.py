@@ -1,7 +1,8 @@
-"""SPIR-V's values, with operators, and the places that hold them.
+"""Wraps SPIR-V's values in objects whose operators emit instructions.
 
-wgpu translates a module to naga's IR and back. That IR takes the signedness of an instruction from
-its operands' types, so every value here has the exact type that its instructions imply.
+wgpu translates a module to the IR of its shader compiler, naga, and back. That IR takes the
+signedness of an instruction from the types of its operands. So every value here has exactly the
+type that its instructions imply.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ _NEUTRAL = {"mul": 1, **dict.fromkeys(["add", "sub", "or_", "xor", "lshift", "rs
 
 
 def _operator(name: str) -> Callable[[Value, Value | float], Value]:
+    """Return the method for a binary operator, which folds integer constants."""
     instructions = dict(zip("iufb", _INSTRUCTIONS[name].split(), strict=True))
 
     def apply(left: Value, other: Value | float) -> Value:
@@ -62,7 +64,7 @@ def _operator(name: str) -> Callable[[Value, Value | float], Value]:
 
 
 class Value:
-    """A bool, or a number of 32 or 64 bits. Its operators are SPIR-V's, not Python's."""
+    """A bool, or a number of 32 or 64 bits. Its operators have SPIR-V's meaning, not Python's."""
 
     __slots__ = ("_id", "builder", "known", "type")
 
@@ -72,12 +74,13 @@ class Value:
         self.builder = builder
         self.type = kind
         self._id = result
-        #: Its value, if it is a constant and not a float.
+        #: The number, if this is a constant and not a float.
         self.known = known
 
     @property
     def id(self) -> int:
-        # Declared late, so that a 64-bit constant that folds away asks nothing of the device.
+        """The SPIR-V id of the value."""
+        # A constant is declared only now, so a 64-bit one that was folded away needs no feature.
         return (
             self._id if self.known is None else self.builder.module.constant(self.type, self.known)
         )
@@ -100,10 +103,11 @@ class Value:
         return self.builder.compute("LogicalNot" if self.type is BOOL else "Not", self.type, self)
 
     def like(self, number: Value | float) -> Value:
+        """Return a number as a constant of this value's type. A `Value` is returned as it is."""
         return number if isinstance(number, Value) else self.builder.constant(self.type, number)
 
     def select(self, first: Value, second: Value | float) -> Value:
-        """`first` if this is true, else `second`."""
+        """Return `first` if this bool is true, and otherwise `second`."""
         second = first.like(second)
         assert first.type is second.type, (first.type, second.type)
         if self.known is not None:
@@ -111,7 +115,7 @@ class Value:
         return self.builder.compute("Select", first.type, self, first, second)
 
     def view(self, kind: Scalar) -> Value:
-        """The same bits, as another type of the same width."""
+        """Return the same bits as another type of the same width."""
         if kind is self.type:
             return self
         if self.known is not None and kind.integral:
@@ -120,10 +124,11 @@ class Value:
 
     @property
     def bits(self) -> Value:
+        """The same bits as an unsigned integer."""
         return self.view(UNSIGNED[self.type.bits])
 
     def to(self, kind: Scalar) -> Value:
-        """An integer as another, extended by its own sign or cut short."""
+        """Convert an integer to another width: truncate it, or extend it by its signedness."""
         if self.known is not None:
             return self.builder.constant(kind, self.known)
         if kind.bits == self.type.bits:
@@ -135,21 +140,23 @@ class Value:
         return value.view(kind)
 
     def apply(self, function: str, *others: Value) -> Value:
-        """A function of GLSL.std.450."""
+        """Call a function of GLSL.std.450, with this value as the first argument."""
         library, number = self.builder.module.library, LIBRARY[function]
         return self.builder.compute("ExtInst", self.type, library, number, self, *others)
 
 
 class Place(NamedTuple):
-    """A variable, or an item of an array."""
+    """A pointer to a variable, or to an item of an array."""
 
     builder: Builder
     type: Scalar
     id: int
 
     def load(self) -> Value:
+        """Emit a load, and return the value."""
         return self.builder.compute("Load", self.type, self.id)
 
     def store(self, value: Value) -> None:
+        """Emit a store of a value of the same type."""
         assert value.type is self.type, (value.type, self.type)
         self.builder.emit("Store", self.id, value)

@@ -1,8 +1,12 @@
-"""The operations that SPIR-V lacks, or has only roughly, written in the kernel language.
+"""The maths library: operations that SPIR-V lacks or only approximates, in the kernel language.
 
-A driver may fuse or regroup arithmetic, assume that it meets no NaN, flush denormals, and be a few
-ULPs off in a quotient or a root. So special cases are told by their bits, and `floats.pin` stands
-wherever the order of operations matters. Nothing for float32 or complex64 uses float64.
+`implementation` gives the IR of one function for one precision, which the emitter then treats as
+any device function. `device` declares the functions. `floats`, `pairs` and `tables` are their
+building blocks, and each other module has one family of functions.
+
+A driver may fuse or regroup arithmetic, assume that there is no NaN, flush denormals, and be a few
+ULPs off in a quotient or a root. So special cases are recognized by their bits, and `floats.pin`
+stands wherever the order of operations matters. No function for float32 or complex64 uses float64.
 """
 
 from __future__ import annotations
@@ -17,7 +21,8 @@ from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 
-# For each kind of first operand, the operations in each module. After a colon stands the function.
+# For each kind of first operand, the operations that each module has. "abs:length" means that the
+# function `length` implements the operation `abs`.
 _MODULES = {
     "f": {
         "exponentials": "exp exp2 exp10 expm1 sinh cosh tanh",
@@ -48,12 +53,13 @@ _PLACES = {
     for name, row in intrinsic_table.PRIMITIVES.items()
     if isinstance(row.vulkan, intrinsic_table.Maths)
 }
-# These only approximate. The others must round each step as numba does, or be exact.
+# The modules whose functions only approximate. The others must be exact, or round each step as
+# numba does.
 _PINNED = ("exponentials", "logarithms", "circular", "angles", "special")
 
 
 def is_call(node: ir.Expr) -> bool:
-    """Whether it is an operation that is done here."""
+    """Whether an expression is an operation that this library implements."""
     if not isinstance(node, ir.Operation):
         return False
     kind = node.operands[0].type
@@ -61,26 +67,27 @@ def is_call(node: ir.Expr) -> bool:
 
 
 def is_long(node: ir.Expr) -> bool:
-    """Whether it is a call, a float division or a root: dozens of instructions, with branches."""
+    """Whether an expression is a library call, float division or root: long code with branches."""
     return is_call(node) or (isinstance(node, ir.Operation) and node.name in quotients.OPERATIONS)
 
 
 def calls_in(block: list[ir.Stmt]) -> int:
-    """A driver compiles a copy of the function for each one."""
+    """Count the library calls in a block. A driver inlines a copy of the function at each."""
     return sum(map(is_call, ir.expressions_in(block)))
 
 
 def is_pinned(name: str, operand_types: Sequence[Scalar]) -> bool:
-    """Whether its pins are all the guards that it needs."""
+    """Whether a function's own pins protect it, so that its other steps need not be opaque."""
     if any(kind is not FLOAT32 for kind in operand_types):
         return False
     return name in ("pow", "cbrt", "hypot") or _PLACES["f", name][0] in _PINNED
 
 
 def implementation(name: str, operand_types: Sequence[Scalar]) -> ir.Function | None:
-    """The function for an IR operation, if there is one here. Callers must not change it.
+    """Return the IR for an operation, or None if the library lacks it.
 
-    Its body may use other such operations, but never in a cycle.
+    The result is cached, so callers must not change it. Its body may use other operations of the
+    library, but never in a cycle.
     """
     return _implementation(name, *operand_types)
 

@@ -27,7 +27,7 @@ from warmjit._codegen.vulkan.maths.tables import ASIN, ATAN, QUARTER_PI
 
 @device
 def _from_eighths(eighths: Integer, factor: Real, angle: Pair) -> Real:
-    """eighths * pi / 4 + factor * angle."""
+    """Return `eighths * pi / 4 + factor * angle`."""
     count = REAL(np.int32(eighths))
     # Three times the first part is not exact, but twice and four times are.
     even = REAL(np.int32(eighths & 6)) * QUARTER_PI[0]
@@ -38,18 +38,20 @@ def _from_eighths(eighths: Integer, factor: Real, angle: Pair) -> Real:
 
 @device
 def _small_asin(x: Pair, square: Real) -> Pair:
+    """Return the arcsine of a number up to 1/2, given its square too."""
     return x[0], pin(x[0] * square * polynomial(square, ASIN) + x[1])
 
 
 @device
 def _half_acos(size: Real) -> Pair:
-    """`size` is from 1/2 to 1."""
+    """Return half the arccosine of a number from 1/2 to 1."""
     square = pin(0.5 - 0.5 * size)
     return (0.0, 0.0) if size == 1.0 else _small_asin(root((square, 0.0)), square)
 
 
 @device
 def asin(x: Real) -> Real:
+    """Return the arcsine, which beyond 1/2 is computed from the arccosine."""
     size = abs(x)
     if math.isnan(x) or size > 1.0:
         return math.nan
@@ -62,6 +64,7 @@ def asin(x: Real) -> Real:
 
 @device
 def acos(x: Real) -> Real:
+    """Return the arccosine, which up to 1/2 is computed from the arcsine."""
     size = abs(x)
     if math.isnan(x) or size > 1.0:
         return math.nan
@@ -73,7 +76,7 @@ def acos(x: Real) -> Real:
 
 @device
 def _direction(y: Real, x: Real, backward: bool) -> Real:
-    """The angle of (x, y), or of (-x, y). Both are positive, and of moderate size."""
+    """Return the angle of (x, y), or of (-x, y) if `backward`. Both are positive and moderate."""
     if y < 0.4142 * x:
         eighths, above, below = 0, (y, 0.0), (x, 0.0)
     elif x < 0.4142 * y:
@@ -92,6 +95,7 @@ def _direction(y: Real, x: Real, backward: bool) -> Real:
 
 @device
 def atan(x: Real) -> Real:
+    """Return the arctangent, as the angle of the point (1, x)."""
     if math.isnan(x) or abs(x) < SMALL:
         return x
     return math.copysign(_direction(min(abs(x), 16 / TINY), 1.0, False), x)
@@ -99,16 +103,18 @@ def atan(x: Real) -> Real:
 
 @device
 def _split_any(x: Real) -> tuple[Real, Integer]:
+    """Return `split(x)`, with an extreme exponent for a zero or an infinity."""
     return split(x) if is_ordinary(x) else (1.0, 9999 if math.isinf(x) else -9999)
 
 
 @device
 def atan2(y: Real, x: Real) -> Real:
+    """Return the angle of the point (x, y), with C's results for zeros and infinities."""
     if math.isnan(x) or math.isnan(y):
         return math.nan
     (above, high), (below, low) = _split_any(y), _split_any(x)
     gap = -9999 if magnitude(y) == 0 else high - low
     limit = DIGITS + 8
     angle = _direction(above * power_of_two(min(max(gap, -limit), limit)), below, np.signbit(x))
-    # So near to the axis, the angle is in proportion to y.
+    # This near to the axis, the angle is proportional to y.
     return math.copysign(scale(angle, gap + limit) if gap < -limit and angle < 1.0 else angle, y)

@@ -22,7 +22,10 @@ _LIMB = 2**30 - 1
 
 @device
 def _reduce_exactly(x: Real) -> tuple[Integer, Pair]:
-    """Payne and Hanek's method: only a window of the bits of 2/pi bears on the remainder."""
+    """Return what `_reduce` does, for any size, by Payne and Hanek's method.
+
+    Only a window of the bits of 2/pi affects the remainder.
+    """
     digits, power = unpack(x)
     high, low, carry = 0, 0, 0
     for index in range(_LIMBS):
@@ -43,7 +46,7 @@ def _reduce_exactly(x: Real) -> tuple[Integer, Pair]:
 
 @device
 def _reduce(x: Real) -> tuple[Integer, Pair]:
-    """The nearest count of quadrants, at least modulo 4, and the remainder. `x` is positive."""
+    """Return the nearest count of quadrants, at least modulo 4, and the rest of a positive `x`."""
     if x < _MODERATE:
         n = pin(np.rint(x * (2 / math.pi)))
         head = pin(pin(pin(x) - n * HALF_PI_SHORT[0]) - n * HALF_PI_SHORT[1])
@@ -55,7 +58,7 @@ def _reduce(x: Real) -> tuple[Integer, Pair]:
 
 @device
 def _sine(r: Pair, quadrant: Integer) -> Pair:
-    """Of the remainder plus the quadrants. The second part can be a third of the first."""
+    """Return the sine of `r` plus some quadrants. The second part can be a third of the first."""
     square = pin(r[0] * r[0])
     if quadrant & 1:
         rest = pin(square * square * polynomial(square, COS) - r[0] * r[1])
@@ -68,7 +71,7 @@ def _sine(r: Pair, quadrant: Integer) -> Pair:
 
 @device
 def sin_pi(x: Real) -> Pair:
-    """sin(pi * x), where `x` is positive and no integer."""
+    """Return `sin(pi * x)`, where `x` is positive and not an integer."""
     x = pin(x - pin(2.0 * np.floor(0.5 * x)))
     n = pin(np.rint(2.0 * x))
     return ordered_sum(*_sine(multiply((x - 0.5 * n, 0.0), PI), np.int32(n)))
@@ -76,6 +79,7 @@ def sin_pi(x: Real) -> Pair:
 
 @device
 def sin(x: Real) -> Real:
+    """Return the sine, accurately for arguments of any size."""
     if not math.isfinite(x):
         return math.nan
     if abs(x) < SMALL:
@@ -87,6 +91,7 @@ def sin(x: Real) -> Real:
 
 @device
 def cos(x: Real) -> Real:
+    """Return the cosine, as the sine of one quadrant more."""
     if not math.isfinite(x):
         return math.nan
     quadrant, r = _reduce(abs(x))
@@ -96,6 +101,7 @@ def cos(x: Real) -> Real:
 
 @device
 def tan(x: Real) -> Real:
+    """Return the tangent, as the quotient of a sine and a cosine with extra precision."""
     if not math.isfinite(x):
         return math.nan
     if abs(x) < SMALL:

@@ -15,23 +15,26 @@ from warmjit._codegen.vulkan.maths.floats import magnitude, negate_if, pin
 
 @device
 def add(a: Complex, b: Complex) -> Complex:
+    """Return `a + b`."""
     return complex(a.real + b.real, a.imag + b.imag)
 
 
 @device
 def sub(a: Complex, b: Complex) -> Complex:
+    """Return `a - b`."""
     return complex(a.real - b.real, a.imag - b.imag)
 
 
 @device
 def mul(a: Complex, b: Complex) -> Complex:
+    """Return `a * b` by the schoolbook formula."""
     real, imag = a.imag * b.imag, a.imag * b.real
     return complex(a.real * b.real - real, a.real * b.imag + imag)
 
 
 @device
 def truediv(a: Complex, b: Complex) -> Complex:
-    """Smith's method, which does not overflow where the quotient does not."""
+    """Return `a / b` by Smith's method, which overflows only where the quotient does."""
     if not nonzero(b):
         return complex(a.real / abs(b.real), a.imag / abs(b.imag))
     if magnitude(b.real) < magnitude(b.imag):
@@ -43,41 +46,49 @@ def truediv(a: Complex, b: Complex) -> Complex:
 
 @device
 def eq(a: Complex, b: Complex) -> bool:
+    """Whether both parts are equal."""
     return bool(a.real == b.real and a.imag == b.imag)
 
 
 @device
 def ne(a: Complex, b: Complex) -> bool:
+    """Whether either part differs."""
     return bool(a.real != b.real or a.imag != b.imag)
 
 
 @device
 def nonzero(a: Complex) -> bool:
+    """Whether either part is not zero. A denormal counts, even on a device that flushes it."""
     return bool(magnitude(a.real) != 0 or magnitude(a.imag) != 0)
 
 
 @device
 def isnan(a: Complex) -> bool:
+    """Whether either part is a NaN."""
     return math.isnan(a.real) or math.isnan(a.imag)
 
 
 @device
 def isinf(a: Complex) -> bool:
+    """Whether either part is infinite."""
     return math.isinf(a.real) or math.isinf(a.imag)
 
 
 @device
 def isfinite(a: Complex) -> bool:
+    """Whether both parts are finite."""
     return math.isfinite(a.real) and math.isfinite(a.imag)
 
 
 @device
 def neg(a: Complex) -> Complex:
+    """Return `-a`."""
     return complex(-a.real, -a.imag)
 
 
 @device
 def conjugate(a: Complex) -> Complex:
+    """Return `a` with its imaginary part negated."""
     return complex(a.real, -a.imag)
 
 
@@ -93,16 +104,19 @@ def _over_i(a: Complex) -> Complex:
 
 @device
 def length(a: Complex) -> Real:
+    """Return `abs(a)`, without overflow in the squares."""
     return math.hypot(a.real, a.imag)
 
 
 @device
 def phase(a: Complex) -> Real:
+    """Return the angle of `a`, from -pi to pi."""
     return math.atan2(a.imag, a.real)
 
 
 @device
 def rect(size: Real, angle: Real) -> Complex:
+    """Return the complex number with these polar coordinates."""
     if magnitude(angle) == 0:
         return complex(size, negate_if(math.isfinite(size) and np.signbit(size), angle))
     if magnitude(size) == 0 and not math.isfinite(angle):
@@ -112,6 +126,7 @@ def rect(size: Real, angle: Real) -> Complex:
 
 @device
 def exp(a: Complex) -> Complex:
+    """Return `e ** a`."""
     large = not math.isnan(a.real) and a.real > 80.0
     # The length can overflow although neither part does.
     size = math.exp(a.real / 2.0 if large else a.real)
@@ -123,6 +138,7 @@ def exp(a: Complex) -> Complex:
 
 @device
 def log(a: Complex) -> Complex:
+    """Return the natural logarithm, which stays accurate near the unit circle."""
     big, small = max(abs(a.real), abs(a.imag)), min(abs(a.real), abs(a.imag))
     size, angle = length(a), phase(a)
     if math.isfinite(size) and 0.7 < size < 1.7:
@@ -135,12 +151,14 @@ def log(a: Complex) -> Complex:
 
 @device
 def log10(a: Complex) -> Complex:
+    """Return the logarithm to base 10."""
     a = log(a)
     return complex(a.real / 2.302585092994046, a.imag / 2.302585092994046)
 
 
 @device
 def power(a: Complex, b: Complex) -> Complex:
+    """Return `a ** b`. A whole exponent of up to 100 is applied by repeated squaring."""
     if isfinite(b) and b.imag == 0.0 and b.real == np.rint(b.real) and abs(b.real) <= 100.0:
         product, first, left = complex(1.0, 0.0), True, int(abs(b.real))
         while left:
@@ -156,11 +174,12 @@ def power(a: Complex, b: Complex) -> Complex:
 
 @device
 def sqrt(a: Complex) -> Complex:
+    """Return the square root whose real part is not negative."""
     if not nonzero(a):
         return complex(0.0, a.imag)
     if math.isinf(a.imag):
         return complex(math.inf, a.imag)
-    # Scaled by a square, so that the sum below neither overflows nor loses bits.
+    # Scale by a square, so that the sum below neither overflows nor loses bits.
     shift = -2 if max(magnitude(a.real), magnitude(a.imag)) > magnitude(1.0) else 30
     x, y = math.ldexp(abs(a.real), 2 * shift), math.ldexp(a.imag, 2 * shift)
     big = pin(math.sqrt((x + math.hypot(x, y)) / 2.0) * (4.0 if shift < 0 else 2.0**-30))
@@ -172,6 +191,7 @@ def sqrt(a: Complex) -> Complex:
 
 @device
 def sinh(a: Complex) -> Complex:
+    """Return the hyperbolic sine."""
     odd = math.sinh(a.real)
     if magnitude(a.imag) == 0:
         return complex(odd, a.imag)
@@ -180,6 +200,7 @@ def sinh(a: Complex) -> Complex:
 
 @device
 def cosh(a: Complex) -> Complex:
+    """Return the hyperbolic cosine."""
     even = math.cosh(a.real)
     if magnitude(a.imag) == 0:
         return complex(even, negate_if(np.signbit(a.real), a.imag))
@@ -188,6 +209,7 @@ def cosh(a: Complex) -> Complex:
 
 @device
 def tanh(a: Complex) -> Complex:
+    """Return the hyperbolic tangent, without overflow for a large real part."""
     t = math.tan(a.imag)
     secant = pin(1.0 + t * t)
     if not math.isnan(a.real) and abs(a.real) > 20.0:
@@ -200,6 +222,7 @@ def tanh(a: Complex) -> Complex:
 
 @device
 def asinh(a: Complex) -> Complex:
+    """Return the inverse hyperbolic sine, whose branch cuts are on the imaginary axis."""
     p, q = sqrt(complex(1.0 + a.imag, -a.real)), sqrt(complex(1.0 - a.imag, a.real))
     real = math.asinh(p.real * q.imag - q.real * p.imag)
     return complex(real, math.atan2(a.imag, p.real * q.real - p.imag * q.imag))
@@ -207,6 +230,7 @@ def asinh(a: Complex) -> Complex:
 
 @device
 def acosh(a: Complex) -> Complex:
+    """Return the inverse hyperbolic cosine, whose branch cut is the real axis below 1."""
     p, q = sqrt(complex(a.real - 1.0, a.imag)), sqrt(complex(a.real + 1.0, a.imag))
     real = math.asinh(p.real * q.real + p.imag * q.imag)
     return complex(real, 2.0 * math.atan2(p.imag, q.real))
@@ -214,6 +238,7 @@ def acosh(a: Complex) -> Complex:
 
 @device
 def acos(a: Complex) -> Complex:
+    """Return the arccosine, whose branch cuts are on the real axis beyond -1 and 1."""
     p, q = sqrt(complex(1.0 - a.real, -a.imag)), sqrt(complex(1.0 + a.real, a.imag))
     imag = math.asinh(q.real * p.imag - q.imag * p.real)
     return complex(2.0 * math.atan2(p.real, q.real), imag)
@@ -221,6 +246,7 @@ def acos(a: Complex) -> Complex:
 
 @device
 def atanh(a: Complex) -> Complex:
+    """Return the inverse hyperbolic tangent, whose branch cuts are those of `acos`."""
     x, y, size = abs(a.real), a.imag, length(a)
     if math.isnan(size):
         return complex(size, size)
@@ -243,24 +269,29 @@ def atanh(a: Complex) -> Complex:
 
 @device
 def cos(a: Complex) -> Complex:
+    """Return the cosine, as `cosh(i * a)`."""
     return cosh(_times_i(a))
 
 
 @device
 def sin(a: Complex) -> Complex:
+    """Return the sine, as `sinh(i * a) / i`."""
     return _over_i(sinh(_times_i(a)))
 
 
 @device
 def tan(a: Complex) -> Complex:
+    """Return the tangent, as `tanh(i * a) / i`."""
     return _over_i(tanh(_times_i(a)))
 
 
 @device
 def asin(a: Complex) -> Complex:
+    """Return the arcsine, as `asinh(i * a) / i`."""
     return _over_i(asinh(_times_i(a)))
 
 
 @device
 def atan(a: Complex) -> Complex:
+    """Return the arctangent, as `atanh(i * a) / i`."""
     return _over_i(atanh(_times_i(a)))

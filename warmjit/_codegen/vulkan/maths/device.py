@@ -1,4 +1,4 @@
-"""Declares the library's device functions, and types each for one precision."""
+"""Declares the library's device functions, and infers each one for one precision."""
 
 from __future__ import annotations
 
@@ -19,21 +19,24 @@ Real = Any
 Complex = Any
 Integer = Any
 Number = Any
-#: A number with more bits than a float has, as a float and the far smaller one to add to it.
+#: A number with more bits than a float has, as the sum of a float and a far smaller float.
 Pair = Any
 
 _OPTIONS = options.complete("gpu", {})
 
 
 class _Per(NamedTuple):
+    """A value for single precision, and one for double precision."""
+
     single: Any
     double: Any
 
 
 def per(single: Any, double: Any) -> Any:
-    """A global that device functions see as one value or the other, by their precision.
+    """Return a global that device functions see as `single` or `double`, by their precision.
 
-    It can also be two functions for one operation, which others then call by way of `math`.
+    The two can also be functions for one operation. Other functions must then call that operation
+    by way of `math`.
     """
     return _Per(single, double)
 
@@ -43,6 +46,8 @@ def _chosen(value: Any, single: bool) -> Any:
 
 
 class _Device(Jitted):
+    """A device function of the library. It has no dispatcher and no cache."""
+
     def __init__(self, py_func: Any) -> None:
         # A parameter of this name is a constant, so that loops over it are unrolled.
         specialize = {"coefficients"} & set(py_func.__code__.co_varnames)
@@ -52,11 +57,12 @@ class _Device(Jitted):
 
 
 def device(py_func: Callable[..., Any]) -> Any:
+    """Declare a Python function as a device function of the library."""
     return _Device(py_func)
 
 
 def infer(given: Jitted | _Per, types: Sequence[Scalar]) -> ir.Function:
-    """The first of `types` sets the precision."""
+    """Return the IR of a library function. The first of `types` sets the precision."""
     single = types[0] in (FLOAT32, COMPLEX64)
     function = _chosen(given, single)
     program = Program(function._function)

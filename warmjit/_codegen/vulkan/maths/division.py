@@ -1,4 +1,4 @@
-"""Remainders, floored quotients and decimal rounding: exact, since they divide only integers."""
+"""Remainders, floored quotients and decimal rounding, made exact by dividing only integers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from warmjit._codegen.vulkan.maths.floats import (
     unpack,
 )
 
-#: A positive float64 without bounds: an integer of 53 bits, and its power of two.
+#: A positive float64 with an unbounded exponent: an integer of 53 bits, and its power of two.
 Wide = Any
 
 # Below this, a quotient that is a few ULPs off still rounds to the right integer.
@@ -33,7 +33,10 @@ _MODERATE = per(2.0**90, 2.0**900)
 
 @device
 def _long_division(a: Integer, b: Integer, shift: Integer, width: Integer) -> tuple[int, int]:
-    """The quotient's last 64 bits and the rest, of `a << shift` by `b`. Both have `width` bits."""
+    """Divide `a << shift` by `b`, and return the quotient's low 64 bits and the remainder.
+
+    Both `a` and `b` have `width` bits.
+    """
     quotient = 0
     while True:
         step = min(shift, 63 - width)
@@ -45,7 +48,7 @@ def _long_division(a: Integer, b: Integer, shift: Integer, width: Integer) -> tu
 
 @device
 def _quotient(a: Wide, b: Wide, width: Integer) -> Wide:
-    """Of two numbers of `width` bits. It has three more, and the last says if any others follow."""
+    """Divide two numbers of `width` bits. The result has three more, and the last is sticky."""
     shift = width + 2 + (1 if a[0] < b[0] else 0)
     quotient, rest = _long_division(a[0], b[0], shift, width)
     return quotient | min(rest, 1), a[1] - b[1] - shift
@@ -58,6 +61,7 @@ def _is_undefined(a: Real, b: Real) -> bool:
 
 @device
 def fmod(a: Real, b: Real) -> Real:
+    """Return the remainder that has the sign of `a`, as C's `fmod` does."""
     if _is_undefined(a, b):
         return math.nan
     if magnitude(a) < magnitude(b):
@@ -69,6 +73,7 @@ def fmod(a: Real, b: Real) -> Real:
 
 @device
 def remainder(a: Real, b: Real) -> Real:
+    """Return IEEE 754's remainder, for the quotient that is rounded to nearest."""
     if _is_undefined(a, b):
         return math.nan
     (above, high), (below, low) = unpack(a), unpack(b)
@@ -85,7 +90,7 @@ def remainder(a: Real, b: Real) -> Real:
 
 @device
 def _difference(a: Real, b: Real) -> tuple[Integer, Integer]:
-    """`unpack(abs(a) - abs(b))`, even on a device that flushes denormals. `a` is the larger."""
+    """Return `unpack(abs(a) - abs(b))`, even if denormals are flushed. `a` is the larger."""
     digits, power = unpack(a)
     digits, less = unpack(REAL(digits) - abs(ldexp(b, -power)))
     return digits, power + less
@@ -93,6 +98,7 @@ def _difference(a: Real, b: Real) -> tuple[Integer, Integer]:
 
 @device
 def mod(a: Real, b: Real) -> Real:
+    """Return Python's `a % b`, which has the sign of `b`."""
     rest = fmod(a, b)
     if magnitude(rest) == 0:
         return math.copysign(rest, b)
@@ -106,6 +112,7 @@ def mod(a: Real, b: Real) -> Real:
 
 @device
 def floordiv(a: Real, b: Real) -> Real:
+    """Return `a // b`, with the same roundings as NumPy."""
     negative = np.signbit(a) != np.signbit(b)
     if magnitude(b) == 0 and 0 < magnitude(a) <= INFINITE:
         return negate_if(negative, math.inf)
@@ -130,7 +137,7 @@ def floordiv(a: Real, b: Real) -> Real:
 
 @device
 def _round(digits: Integer, count: Integer, power: Integer) -> Wide:
-    """Drops the last `count` bits, which leaves 53."""
+    """Round away the last `count` bits, which leaves 53."""
     kept = shift_rounding(digits, count)
     return kept >> (kept >> 53), power + count + (kept >> 53)
 
@@ -163,7 +170,7 @@ def _ten_to(n: Integer) -> Wide:
 
 @device
 def _whole(a: Wide) -> Wide:
-    """The nearest integer. If that is 0, so are its digits."""
+    """Round to the nearest integer. If that is 0, so are the digits of the result."""
     digits, power = a
     if power >= 0:
         return a
@@ -173,7 +180,7 @@ def _whole(a: Wide) -> Wide:
 
 @device
 def round_to(x: Real, places: Integer) -> Real:
-    """Each step is Python's in float64, whatever the type of `x`."""
+    """Return `round(x, places)`. Each step is Python's in float64, whatever the type of `x`."""
     if not is_ordinary(x) or places > 330:
         return x
     if places < -308:

@@ -34,7 +34,7 @@ _MODERATE = per(87.0, 708.0)
 
 @device
 def _reduce(x: Real, rest: Real) -> tuple[Integer, Real, Real]:
-    """n, head and tail, such that exp(x + rest) is 2**n * (1 + head + tail)."""
+    """Return n, head and tail, such that `exp(x + rest)` is `2**n * (1 + head + tail)`."""
     n = nearest(x * LOG2_E[0])
     head, tail = pin(pin(x) - REAL(n) * LN2_SHORT[0]), pin(rest - REAL(n) * LN2_SHORT[1])
     r = pin(head + tail)
@@ -43,7 +43,7 @@ def _reduce(x: Real, rest: Real) -> tuple[Integer, Real, Real]:
 
 @device
 def exp_apart(x: Pair) -> tuple[Pair, Integer]:
-    """A pair near 1, and its power of two. `x` is within LIMIT."""
+    """Return `exp(x)` as a pair near 1 and a power of two. `x` must be within `LIMIT`."""
     n, head, tail = _reduce(x[0], x[1])
     total, rest = ordered_sum(1.0, head)
     return ordered_sum(total, rest + tail), n
@@ -51,7 +51,7 @@ def exp_apart(x: Pair) -> tuple[Pair, Integer]:
 
 @device
 def _scaled_exp(x: Real, shift: Integer) -> Real:
-    """exp(x) * 2**shift. The shift is 0, or else -1 for a positive `x`."""
+    """Return `exp(x) * 2**shift`. The shift is 0, or else -1 for a positive `x`."""
     n = nearest(x * LOG2_E[0])
     r = pin(x - REAL(n) * LN2_SHORT[0]) - REAL(n) * LN2_SHORT[1]
     near_one = 1.0 + r * (1.0 + r * polynomial(r, EXP))
@@ -64,11 +64,13 @@ def _scaled_exp(x: Real, shift: Integer) -> Real:
 
 @device
 def exp(x: Real) -> Real:
+    """Return `e ** x`."""
     return _scaled_exp(x, 0)
 
 
 @device
 def exp2(x: Real) -> Real:
+    """Return `2 ** x`, which is exact for a whole `x`."""
     if math.isnan(x):
         return x
     x = pin(min(max(x, -LIMIT), LIMIT))
@@ -80,6 +82,7 @@ def exp2(x: Real) -> Real:
 
 @device
 def exp10(x: Real) -> Real:
+    """Return `10 ** x`."""
     if math.isnan(x):
         return x
     near_one, n = exp_apart(multiply((min(max(x, -LIMIT / 3), LIMIT / 3), 0.0), LN10))
@@ -88,6 +91,7 @@ def exp10(x: Real) -> Real:
 
 @device
 def expm1(x: Real) -> Real:
+    """Return `exp(x) - 1`, without cancellation near 0."""
     if math.isnan(x) or abs(x) < TINY:
         return x
     if x < -_LARGE:
@@ -100,6 +104,7 @@ def expm1(x: Real) -> Real:
 
 @device
 def sinh(x: Real) -> Real:
+    """Return the hyperbolic sine, by a polynomial below 1 and otherwise from `exp`."""
     size = abs(x)
     if math.isnan(x) or size < SMALL:
         return x
@@ -111,6 +116,7 @@ def sinh(x: Real) -> Real:
 
 @device
 def cosh(x: Real) -> Real:
+    """Return the hyperbolic cosine, by a polynomial below 1 and otherwise from `exp`."""
     size = abs(x)
     if math.isnan(x):
         return x
@@ -124,6 +130,7 @@ def cosh(x: Real) -> Real:
 
 @device
 def tanh(x: Real) -> Real:
+    """Return the hyperbolic tangent, by a polynomial near 0 and otherwise from `exp`."""
     size = abs(x)
     if math.isnan(x) or size < SMALL:
         return x

@@ -1,4 +1,4 @@
-"""Takes floats apart and puts them together, by their bits, so that no denormal is flushed."""
+"""Takes floats apart and puts them together by their bits, so that no denormal is flushed."""
 
 from __future__ import annotations
 
@@ -30,44 +30,46 @@ _SHIFTER = per(1.5 * 2**23, 1.5 * 2**52)
 
 @device
 def pin(x: Real) -> Real:
-    """`x`, rounded here and now: no optimizer can fuse or regroup what is on the two sides.
+    """Return `x`, rounded at this point: no optimizer can fuse or regroup across a pin.
 
-    It turns one NaN into another, so it cannot be dropped as doing nothing.
+    A pin turns one NaN into another, so an optimizer cannot drop it as doing nothing.
     """
     return min(x.view(WORD), _LAST_BUT_ONE).view(REAL)
 
 
 @device
 def magnitude(x: Real) -> Integer:
-    """The bits without the sign. They are in the order of the absolute values."""
+    """Return the bits without the sign, which are ordered as the absolute values are."""
     return WORD(x.view(WORD) & _UNSIGNED)
 
 
 @device
 def from_bits(bits: Integer) -> Real:
+    """Return the float that has these bits."""
     return WORD(bits).view(REAL)
 
 
 @device
 def negate_if(condition: bool, x: Real) -> Real:
-    """In bits, since an optimizer may take 0.0 and -0.0 for the same float."""
+    """Flip the sign bit if `condition` holds. An optimizer may take 0.0 and -0.0 for one float."""
     return WORD(x.view(WORD) ^ (~_UNSIGNED if condition else 0)).view(REAL)
 
 
 @device
 def is_ordinary(x: Real) -> Integer:
-    """Whether it is finite and not 0."""
+    """Whether `x` is finite and not 0."""
     return WORD(0) < magnitude(x) < INFINITE
 
 
 @device
 def nearest(x: Real) -> Integer:
-    """`round`, for a size below 2**22. For any other it gives some int32, and costs no check."""
+    """Return `round(x)` for a size below 2**22. Any other `x` gives some int32, without a check."""
     return np.int32((x + _SHIFTER).view(WORD) - REAL(_SHIFTER).view(WORD))
 
 
 @device
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
+    """Evaluate a polynomial by Horner's rule. The highest power's coefficient comes first."""
     total = coefficients[0]
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
@@ -76,20 +78,20 @@ def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
 
 @device
 def plus_odd_terms(x: Real, coefficients: tuple[float, ...]) -> Real:
-    """x + x**3 * polynomial(x**2)."""
+    """Return `x + x**3 * polynomial(x**2)`."""
     x = pin(x)
     return x + pin(x * x * x * polynomial(x * x, coefficients))
 
 
 @device
 def power_of_two(n: Integer) -> Real:
-    """It must be a normal number."""
+    """Return `2**n`, which must be a normal number."""
     return WORD((n + BIAS) << _STORED).view(REAL)
 
 
 @device
 def unpack(x: Real) -> tuple[Integer, Integer]:
-    """An integer of DIGITS bits and its power of two, for the size of an ordinary number."""
+    """Return `abs(x)` as an integer of `DIGITS` bits and a power of two. `x` must be ordinary."""
     bits, shift = magnitude(x), BIAS + _STORED
     if bits < _UNIT:
         bits, shift = REAL(bits).view(WORD), 2 * (BIAS + _STORED) - 1
@@ -98,14 +100,14 @@ def unpack(x: Real) -> tuple[Integer, Integer]:
 
 @device
 def split(x: Real) -> tuple[Real, Integer]:
-    """A float from 1 up to 2 and its power of two, for the size of an ordinary number."""
+    """Return `abs(x)` as a float from 1 up to 2 and a power of two. `x` must be ordinary."""
     digits, power = unpack(x)
     return WORD(digits + ((BIAS - 1) << _STORED)).view(REAL), power + _STORED
 
 
 @device
 def shift_rounding(digits: Integer, count: Integer) -> Integer:
-    """`digits / 2**count` to the nearest integer, or the even one. `digits` is below 2**61."""
+    """Return `digits / 2**count`, rounded to nearest with ties to even. `digits` is below 2**61."""
     count = min(count, 62)
     half = (1 << count) >> 1
     return (digits + half - 1 + (digits >> count & 1)) >> count if count > 0 else digits
@@ -113,7 +115,10 @@ def shift_rounding(digits: Integer, count: Integer) -> Integer:
 
 @device
 def pack(digits: Integer, width: Integer, power: Integer) -> Real:
-    """The float nearest to `digits * 2**power`, where `digits` has `width` bits, DIGITS or more."""
+    """Return the float nearest to `digits * 2**power`.
+
+    `digits` has `width` bits, and `width` is at least `DIGITS`.
+    """
     field = power + width - 1 + BIAS
     if field > 2 * BIAS:
         return math.inf
@@ -123,13 +128,13 @@ def pack(digits: Integer, width: Integer, power: Integer) -> Real:
 
 @device
 def scale_within_range(x: Real, n: Integer) -> Real:
-    """`ldexp`, where both `x` and the result are normal numbers."""
+    """Return `x * 2**n`, where both `x` and the result are normal numbers."""
     return from_bits(x.view(WORD) + (n << _STORED))
 
 
 @device
 def scale(x: Real, n: Integer) -> Real:
-    """`ldexp` for a normal number."""
+    """Return `x * 2**n`, where `x` is a normal number."""
     bits = x.view(WORD)
     field = (bits >> _STORED & (2 * BIAS + 1)) + n
     if 0 < field <= 2 * BIAS:
@@ -139,6 +144,7 @@ def scale(x: Real, n: Integer) -> Real:
 
 @device
 def ldexp(x: Real, n: Integer) -> Real:
+    """Return `x * 2**n` for any `x`, rounded once."""
     if not is_ordinary(x):
         return x
     digits, power = unpack(x)
@@ -147,16 +153,19 @@ def ldexp(x: Real, n: Integer) -> Real:
 
 @device
 def significand(x: Real) -> Real:
+    """Return the first result of `math.frexp`."""
     return math.copysign(split(x)[0] * 0.5, x) if is_ordinary(x) else x
 
 
 @device
 def exponent(x: Real) -> Integer:
+    """Return the second result of `math.frexp`."""
     return np.int32(split(x)[1] + 1 if is_ordinary(x) else 0)
 
 
 @device
 def fraction(x: Real) -> Real:
+    """Return the first result of `math.modf`."""
     if math.isnan(x) or abs(x) < 1.0:
         return x
     x = pin(x)
@@ -165,6 +174,7 @@ def fraction(x: Real) -> Real:
 
 @device
 def nextafter(x: Real, toward: Real) -> Real:
+    """Return the float next to `x` in the direction of `toward`."""
     size, goal = magnitude(x), magnitude(toward)
     if max(size, goal) > INFINITE:
         return math.nan

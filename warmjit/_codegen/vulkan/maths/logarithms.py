@@ -38,7 +38,7 @@ from warmjit._codegen.vulkan.maths.tables import (
 
 @device
 def _reduce(x: Real) -> tuple[Real, Real]:
-    """n and f, such that x is 2**n * (1 + f), and 1 + f is within a factor of sqrt(2) of 1."""
+    """Return n and f, such that x is `2**n * (1 + f)` and 1 + f is within a factor sqrt(2) of 1."""
     m, n = split(x)
     m, n = (0.5 * m, n + 1) if m > 1.4142135623730951 else (m, n)
     return REAL(np.int32(n)), pin(m - 1.0)
@@ -46,13 +46,13 @@ def _reduce(x: Real) -> tuple[Real, Real]:
 
 @device
 def _tail(f: Real) -> Real:
-    """log(1 + f) - f."""
+    """Return `log(1 + f) - f`."""
     return f * f * polynomial(f, LOG)
 
 
 @device
 def _parts(n: Real, f: Real, rest: Real) -> Pair:
-    """n log(2) + log(1 + f) + rest. The second part can be a fifth of the first."""
+    """Return `n * log(2) + log(1 + f) + rest`. The second part can be a fifth of the first."""
     head, lost = ordered_sum(n * LN2_SHORT[0], f)
     return head, pin(_tail(f) + pin(n * LN2_SHORT[1] + rest + lost))
 
@@ -65,17 +65,19 @@ def _join(n: Real, f: Real, rest: Real) -> Real:
 
 @device
 def _is_inside(x: Real) -> bool:
+    """Whether `x` is positive and finite."""
     return bool(WORD(0) < x.view(WORD) < INFINITE)
 
 
 @device
 def _outside(x: Real) -> Real:
+    """Return the logarithm of a number that is not positive and finite."""
     return -math.inf if magnitude(x) == 0 else math.nan if np.signbit(x) else x
 
 
 @device
 def log_pair(x: Real) -> Pair:
-    """The logarithm of the size of an ordinary number, with the bits that `pow` needs."""
+    """Return `log(abs(x))` for an ordinary `x`, with the extra precision that `pow` needs."""
     n, f = _reduce(x)
     s = divide((f, 0.0), ordered_sum(2.0, f))
     square = multiply(s, s)
@@ -87,6 +89,7 @@ def log_pair(x: Real) -> Pair:
 
 @device
 def log(x: Real) -> Real:
+    """Return the natural logarithm."""
     if not _is_inside(x):
         return _outside(x)
     n, f = _reduce(x)
@@ -103,11 +106,13 @@ def _in_base(x: Real, factor: Pair) -> Real:
 
 @device
 def log2(x: Real) -> Real:
+    """Return the logarithm to base 2."""
     return _in_base(x, LOG2_E)
 
 
 @device
 def log10(x: Real) -> Real:
+    """Return the logarithm to base 10."""
     return _in_base(x, LOG10_E)
 
 
@@ -117,12 +122,13 @@ def _log1p(x: Pair) -> Real:
     n, f = _reduce(whole)
     if n == 0.0:
         f, rest = x[0], 0.0
-    # A device need not divide by the largest floats, and there the quotient is of no account.
+    # A device need not be able to divide by the largest floats. The quotient is negligible there.
     return _join(n, f, (rest + x[1]) / whole if whole < 1 / TINY else 0.0)
 
 
 @device
 def log1p(x: Real) -> Real:
+    """Return `log(1 + x)`, without losing the bits of a small `x`."""
     if math.isnan(x) or abs(x) < TINY or x.view(WORD) == INFINITE:
         return x
     if x <= -1.0:
@@ -138,6 +144,7 @@ def _log_of_twice(x: Real) -> Real:
 
 @device
 def asinh(x: Real) -> Real:
+    """Return the inverse hyperbolic sine, without overflow in `x * x`."""
     size = abs(x)
     if not math.isfinite(x) or size < SMALL:
         return x
@@ -149,6 +156,7 @@ def asinh(x: Real) -> Real:
 
 @device
 def acosh(x: Real) -> Real:
+    """Return the inverse hyperbolic cosine, which stays accurate near 1."""
     if math.isnan(x) or x < 1.0:
         return math.nan
     if x > 1 / SMALL:
@@ -161,6 +169,7 @@ def acosh(x: Real) -> Real:
 
 @device
 def atanh(x: Real) -> Real:
+    """Return the inverse hyperbolic tangent, as `log1p(2 * x / (1 - x)) / 2`."""
     size = abs(x)
     if math.isnan(x) or size < SMALL:
         return x

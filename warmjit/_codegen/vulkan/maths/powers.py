@@ -39,7 +39,7 @@ _CUBE_ROOT = (-10 / 243, 5 / 81, -1 / 9, 1 / 3)
 
 @device
 def _power_of_size(x: Real, y: Pair) -> Real:
-    """|x|**y, where neither is a NaN and `y` is not 0."""
+    """Return `abs(x) ** y`, where neither is a NaN and `y` is not 0."""
     if abs(x) == 1.0:
         return 1.0
     if is_ordinary(x) and abs(y[0]) < _OVERWHELMING:
@@ -52,6 +52,7 @@ def _power_of_size(x: Real, y: Pair) -> Real:
 
 @device
 def real_pow(x: Real, y: Real) -> Real:
+    """Return `x ** y` for two floats, with C's special cases."""
     if magnitude(y) == 0 or x.view(WORD) == REAL(1.0).view(WORD):
         return 1.0
     if math.isnan(x) or math.isnan(y):
@@ -67,12 +68,13 @@ def real_pow(x: Real, y: Real) -> Real:
 
 @device
 def _count(n: Integer) -> Integer:
+    """Return `abs(n)` as a uint64."""
     return np.uint64(-np.int64(n)) if n < _ZERO else np.uint64(n)
 
 
 @device
 def _times_power(product: Number, factor: Number, n: Integer) -> tuple[Number, Number]:
-    """Takes in the last four bits of `n`, and gives the factor for the next."""
+    """Apply the low four bits of the exponent `n`. Return the product and the next factor."""
     for bit in (1, 2, 4, 8):
         product, factor = product * factor if n & bit else product, factor * factor
     return product, factor
@@ -80,7 +82,7 @@ def _times_power(product: Number, factor: Number, n: Integer) -> tuple[Number, N
 
 @device
 def _power(one: Number, base: Number, n: Integer) -> Number:
-    """By squaring. A driver reduces a small constant power to its products, with no loop."""
+    """Return `base ** n` by squaring. A driver reduces a small constant power to its products."""
     product, factor = _times_power(one, base, n)
     if n >> 4 == _ZERO:
         return product
@@ -92,6 +94,7 @@ def _power(one: Number, base: Number, n: Integer) -> Number:
 
 @device
 def int_pow(base: Integer, n: Integer) -> Integer:
+    """Return `base ** n` for two integers, wrapping on overflow."""
     factor, product, left = np.int64(base), np.int64(1), _count(n)
     if n < _ZERO and (base > _ONE or factor < -1 or factor == 0):
         product, left = np.int64(-(2**63) if factor == 0 else 0), np.uint64(0)
@@ -101,7 +104,7 @@ def int_pow(base: Integer, n: Integer) -> Integer:
 
 @device
 def real_int_pow(x: Real, n: Integer) -> Real:
-    """Small powers are products, rounded as numba rounds them."""
+    """Return `x ** n` for an integer `n`. Small powers are products, rounded as in numba."""
     left = _count(n)
     if left > np.uint64(65536):
         if math.isnan(x):
@@ -117,6 +120,7 @@ def real_int_pow(x: Real, n: Integer) -> Real:
 
 @device
 def cbrt(x: Real) -> Real:
+    """Return the cube root, by Halley's method and one last correction."""
     if not is_ordinary(x):
         return x
     m, n = split(x)
@@ -135,6 +139,7 @@ def cbrt(x: Real) -> Real:
 
 @device
 def hypot(x: Real, y: Real) -> Real:
+    """Return `sqrt(x * x + y * y)`, without overflow or underflow in the squares."""
     large, small = max(magnitude(x), magnitude(y)), min(magnitude(x), magnitude(y))
     if small == 0 or large >= INFINITE:
         return from_bits(small if small == INFINITE else large)

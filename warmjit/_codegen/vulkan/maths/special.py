@@ -47,13 +47,13 @@ _GAMMA_LIMIT = per(48.5, 200.5)
 
 @device
 def _erf_excess(x: Real) -> Real:
-    """erf(x) - x, for |x| up to 1."""
+    """Return `erf(x) - x`, for `abs(x)` up to 1."""
     return pin(x * polynomial(x * x, ERF))
 
 
 @device
 def _erfc_tail(x: Real) -> Real:
-    """erfc(x), from 1/2 on."""
+    """Return `erfc(x)`, for `x` from 1/2 on."""
     x = min(x, _ERFC_LIMIT)
     square = multiply((x, 0.0), (x, 0.0))
     bell, n = exp_apart((-square[0], -square[1]))
@@ -63,6 +63,7 @@ def _erfc_tail(x: Real) -> Real:
 
 @device
 def erf(x: Real) -> Real:
+    """Return the error function, by a polynomial below 1 and otherwise from `erfc`."""
     if math.isnan(x) or magnitude(x) == 0:
         return x
     if abs(x) < SMALL * SMALL:  # The excess could be a denormal.
@@ -85,7 +86,10 @@ def _double_erfc(x: Real) -> Real:
 
 @device
 def _single_erfc(x: Real) -> Real:
-    """Steps from the nearest 64th, r, by the integral of exp(-2 r t - t**2) for t from 0 to d."""
+    """Return `erfc(x)` in float32, from a table of its values at each 64th.
+
+    The step from the nearest 64th, r, is the integral of `exp(-2 r t - t**2)` for t from 0 to d.
+    """
     size = from_bits(min(magnitude(x), magnitude(_ERFC_LIMIT)))
     index = nearest(64.0 * size) & 1023
     r = REAL(index) * (1 / 64)
@@ -106,10 +110,10 @@ erfc = per(_single_erfc, _double_erfc)
 
 @device
 def _stirling(x: Real) -> tuple[Pair, Pair]:
-    """A logarithm and a divisor, such that gamma(x) is exp(logarithm) / divisor."""
+    """Return a logarithm and a divisor, such that `gamma(x)` is `exp(logarithm) / divisor`."""
     size = abs(x)
     z, divisor = (size, 0.0), (1.0, 0.0)
-    # Unrolled, since lavapipe counts the laps of all of a thread's loops against one limit.
+    # This loop is unrolled, since lavapipe counts all iterations of a thread against one limit.
     for steps in (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0):
         if z[0] < 8.0:
             divisor, z = multiply(divisor, z), exact_sum(size, steps)
@@ -131,6 +135,7 @@ def _is_pole(x: Real) -> bool:
 
 @device
 def gamma(x: Real) -> Real:
+    """Return the gamma function, by Stirling's series and the reflection formula."""
     if magnitude(x) == 0:
         return math.copysign(math.inf, x)
     if math.isnan(x) or _is_pole(x):
@@ -148,6 +153,7 @@ def gamma(x: Real) -> Real:
 
 @device
 def lgamma(x: Real) -> Real:
+    """Return `log(abs(gamma(x)))`, with polynomials of its own near the zeros at 1 and 2."""
     if math.isnan(x):
         return x
     if math.isinf(x) or _is_pole(x):
