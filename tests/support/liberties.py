@@ -10,7 +10,7 @@ import pytest
 
 from support.floats import both_precisions
 from warmjit._codegen.vulkan import floats, quotients
-from warmjit._codegen.vulkan.builder import Builder
+from warmjit._codegen.vulkan.builder import SpirvBuilder
 from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._codegen.vulkan.values import Value
 from warmjit._program.types.model import BOOL
@@ -104,12 +104,12 @@ def _fuse(compute, name, kind, *operands):
 
 def _regroup(monkeypatch):
     """Shows the driver's optimizer the zeros behind which the emitter hides each result."""
-    read = Builder.uniform
+    read = SpirvBuilder.uniform
 
-    def uniform(code, word):
-        return read(code, word).like(0) if word in (2, 3) else read(code, word)
+    def uniform(builder, word):
+        return read(builder, word).like(0) if word in (2, 3) else read(builder, word)
 
-    monkeypatch.setattr(Builder, "uniform", uniform)
+    monkeypatch.setattr(SpirvBuilder, "uniform", uniform)
 
 
 _REWRITES = {
@@ -126,9 +126,13 @@ def take(liberty, monkeypatch):
     if liberty == "regroup":
         return _regroup(monkeypatch)
     if liberty in ("misround", "coarsen"):
-        monkeypatch.setattr(quotients, "_rounds_by_itself", lambda code: code.constant(BOOL, False))
-    inner, rewrite = Builder.compute, _REWRITES[liberty]
-    monkeypatch.setattr(Builder, "compute", lambda code, *a: rewrite(inner.__get__(code), *a))
+        monkeypatch.setattr(
+            quotients, "_rounds_by_itself", lambda builder: builder.constant(BOOL, False)
+        )
+    inner, rewrite = SpirvBuilder.compute, _REWRITES[liberty]
+    monkeypatch.setattr(
+        SpirvBuilder, "compute", lambda builder, *a: rewrite(inner.__get__(builder), *a)
+    )
 
 
 #: Values of the fixture `driver`: the device as it is, as rough as Vulkan allows, as GPUs tend to

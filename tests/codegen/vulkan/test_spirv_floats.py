@@ -78,14 +78,14 @@ def test_a_gpu_that_divides_roughly_and_fuses(dtype, flushes, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "erfc", "sin"])
-def test_a_float32_function_has_a_guard_on_its_result_and_none_on_its_steps(name):
-    def guards(calls, dtype="f4"):
+def test_a_float32_function_has_an_opaque_result_and_no_opaque_steps(name):
+    def opaque_values(calls, dtype="f4"):
         x = np.zeros(2, dtype)
         body = "\n".join(f"y[{n}] = math.{name}(x[{n}])" for n in range(calls))
         return spirv.count(kernel_of("y, x", body).entry(x.copy(), x).spirv, "BitwiseXor")
 
-    assert guards(2) - guards(1) == 1
-    assert 3 * guards(1) < guards(1, "f8")
+    assert opaque_values(2) - opaque_values(1) == 1
+    assert 3 * opaque_values(1) < opaque_values(1, "f8")
 
 
 @both

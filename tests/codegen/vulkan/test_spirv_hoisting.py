@@ -39,7 +39,7 @@ BODIES = {
 
 @pytest.fixture
 def moved(monkeypatch):
-    """Runs a body beside Python, and gives the number of loads that it has moved."""
+    """A function that checks a body against Python, and returns how many loads were hoisted."""
     hoisted, counts = hoisting.hoisted, []
 
     def counting(*arguments):
@@ -75,7 +75,7 @@ def test_an_overlapping_argument_is_read_in_its_turn():
     assert y.copy_to_host().tolist() == [1, 7, 7]
 
 
-def test_a_quad_stays_together():
+def test_a_vector_access_stays_together():
     body = """
         t = 4 * gpu.grid(1)
         s = y[t] + y[t + 1] + y[t + 2] + y[t + 3]

@@ -17,12 +17,12 @@ THREADS, EACH = 3, 16
 
 
 def spread(*offsets):
-    """Four stores that are a quad only if these are the same."""
+    """Return four stores that are adjacent only if these offsets are equal."""
     stores = [f"y[n + {offset} + {k}] = {10 + k}" for k, offset in enumerate(offsets)]
     return "\n".join([*stores, "if x[n] < 9: y[n + 15] = 1"])
 
 
-#: Each body, and how many rows it loads and stores. A thread owns 16 items from `n` on.
+#: Each body, and how many vectors it loads and stores. A thread owns 16 items from `n` on.
 BODIES = {
     "copy": ("for k in range(8): y[n + k] = x[n + 7 - k]", 2, 2),
     "in place": ("for k in range(4): y[n + k] = 3 * y[n + k] + k", 1, 1),
@@ -50,7 +50,7 @@ BODIES = {
     "with one product": ("a = x[0] % 2\n" + spread(*["a * a"] * 4), 0, 1),
     "with two registers": (spread("gpu.threadIdx.x", *["gpu.blockIdx.x"] * 3), 0, 0),
     "with a byte that could wrap": ("a = x[0]\n" + spread("np.uint8(a)", "a", "a", "a"), 0, 0),
-    "after a loop of no laps": (
+    "after a loop of no iterations": (
         "for j in range(x.size // 2**40): r = x[1:]\nfor k in range(4): y[n + k] = k\n"
         "if x[0] > 99:\n  for k in range(4): y[n + k] = r[n + k]",
         1,
@@ -64,7 +64,7 @@ def as_kernel(body):
     return kernel_of("y, x", f"n = {EACH} * gpu.grid(1)\n{body}")
 
 
-def rows(kernel, *arrays):
+def vector_accesses(kernel, *arrays):
     module = kernel.entry(*arrays).spirv
     return spirv.count(module, "CompositeExtract") // 4, spirv.count(module, "CompositeConstruct")
 
@@ -85,11 +85,11 @@ def equals_python(body, dtype="i4"):
                     {"y": y[first:], "x": x[second:], "n": EACH * thread, "gpu": own, "np": np},
                 )
         assert on_device.copy_to_host().tolist() == y.tolist()
-    return rows(kernel, y, x)
+    return vector_accesses(kernel, y, x)
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_rows_move_as_one_at_any_alignment(name):
+def test_vectors_move_as_one_at_any_alignment(name):
     body, *expected = BODIES[name]
     assert equals_python(body) == tuple(expected)
 
@@ -100,15 +100,15 @@ def test_a_narrow_sum_wraps_within_an_index():
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("f4", 1), ("u4", 1), ("f8", 0), ("i2", 0)])
-def test_only_words_are_gathered(dtype, count):
+def test_only_words_are_vectorized(dtype, count):
     assert equals_python(BODIES["in place"][0], dtype) == (count, count)
 
 
-def test_each_lap_loads_an_index_of_its_own():
-    """The lap is too long for the front end to unroll."""
+def test_each_iteration_loads_an_index_of_its_own():
+    """The iteration is too long for the front end to unroll."""
     value = "10 + k + x[n + k] * x[n + k + 1] + x[n + k + 2] * x[n + k + 3]"
-    lap = f"y[n + x[n + 8 + k] + k] = {value}"
-    body = f"for k in range(4): {lap}\nif x[n] < 9: y[n + 15] = 1"
+    iteration = f"y[n + x[n + 8 + k] + k] = {value}"
+    body = f"for k in range(4): {iteration}\nif x[n] < 9: y[n + 15] = 1"
     assert equals_python(body, "u4") == (2, 0)
 
 
@@ -126,11 +126,11 @@ def test_overlapping_arguments_keep_their_order():
         ("gpu.threadfence()\ny[0] = 5", 0),
     ],
 )
-def test_an_array_that_needs_atomics_has_no_rows(ending, loads):
+def test_an_array_that_needs_atomics_is_not_vectorized(ending, loads):
     kernel = as_kernel(f"for k in range(4): y[n + k] = x[n + k]\n{ending}")
     y, x = np.zeros(4, "i4"), np.arange(4, dtype="i4")
     kernel[1, 1](y, x)
-    assert (y.tolist(), rows(kernel, y, x)) == ([5, 1, 2, 3], (loads, 0))
+    assert (y.tolist(), vector_accesses(kernel, y, x)) == ([5, 1, 2, 3], (loads, 0))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_an_array_that_needs_atomics_has_no_rows(ending, loads):
         "for j in range(100): s = s * s + x[n + j]\n" * 3,
     ],
 )
-def test_a_quad_unrolls_no_loop_that_is_costly_or_beside_the_point(loop):
+def test_vectorizing_unrolls_no_loop_that_is_costly_or_beside_the_point(loop):
     x = np.zeros(4, "f4")
     entry = as_kernel(f"s = x[0]\n{loop}\nfor k in range(4): y[n + k] = s").entry(x.copy(), x)
     assert spirv.loops(entry.spirv) == loop.count("for")
@@ -158,7 +158,7 @@ def test_products_of_products_stay_simple():
     assert y.tolist() == [0, 1, 2, 3]
 
 
-def test_threads_store_single_items_of_one_row():
+def test_threads_store_single_items_of_one_vector():
     body = """
         i = gpu.grid(1)
         for k in range(4): y[4 * i + k] = k
@@ -166,7 +166,7 @@ def test_threads_store_single_items_of_one_row():
         """
     kernel, y = kernel_of("y", body), np.zeros(5 * 2**14, "i4")
     kernel[2**8, 2**6](y)
-    assert rows(kernel, y) == (0, 1)
+    assert vector_accesses(kernel, y) == (0, 1)
     np.testing.assert_array_equal(y, np.r_[np.arange(2**16) % 4, np.arange(2**14)])
 
 

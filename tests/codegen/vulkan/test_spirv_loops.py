@@ -1,4 +1,4 @@
-"""lavapipe ends loops by itself after 65,535 laps. That must never pass for a result."""
+"""lavapipe ends loops after 65,535 iterations. That must never pass for a result."""
 
 import numpy as np
 import pytest
@@ -55,7 +55,7 @@ def test_a_long_loop_is_finished_or_reported(name):
 
 
 @pytest.mark.parametrize("block", [1, 3, (5, 3), 32])
-def test_a_block_of_any_width_keeps_its_laps(block):
+def test_a_block_of_any_width_keeps_its_iterations(block):
     body = "k = count(x, 9)\nfor i in range(k): gpu.atomic.add(x, 0, 1)"
     x = np.array([0, 1])
     kernel_of("x", body, before=HELPERS)[2, block](x)

@@ -24,7 +24,7 @@ def test_an_invalid_module_fails_the_test_that_compiles_it(monkeypatch):
 
 
 @needs_validator
-def test_so_does_one_that_another_process_compiles(project, monkeypatch, cache):
+def test_an_invalid_module_from_another_process_fails_the_test(project, monkeypatch, cache):
     project.write(
         main="""
         from warmjit._codegen.vulkan import spirv
@@ -58,7 +58,7 @@ def test_a_kernel_needs_only_the_features_that_it_uses(dtype, body, features):
 
 
 def test_the_entry_point_for_gpus_gives_the_same_results(monkeypatch):
-    """Within what lavapipe can run: few laps, and one row of eight threads at each fence."""
+    """lavapipe can run it only with short loops, and one vector of 8 threads at a fence."""
     body = """
         t, least = gpu.threadIdx.x, gpu.shared.array(1, np.float32)
         least[0] = 99

@@ -1,4 +1,4 @@
-"""A loop that reads arrays runs four laps at a time, and gives what single laps would."""
+"""A loop that reads arrays runs four iterations at a time, with the same results."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,8 @@ from support.kernels import kernel_of
 from warmjit import gpu
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
-#: Each lap, and whether it is batched.
-LAPS = {
+#: Each iteration, and whether the loop is unrolled.
+ITERATIONS = {
     "a sum in order": ("s = (3 * s + x[i]) % 1009", True),
     "by way of variables": (
         "j = i + 1\nj = 2 * j\ns = (3 * s + x[j] + last) % 1009\nlast = j",
@@ -19,23 +19,23 @@ LAPS = {
     "into an array": ("y[2 + i % 3] = (y[2] + x[i]) % 1009", True),
     "with a branch": ("if x[i] % 2: s = (3 * s + x[i + 1]) % 1009", True),
     "that changes its counter": ("i = i + 2\ns = (3 * s + x[i]) % 1009", True),
-    "at the last lap's index": ("s += x[last]\nlast = i", False),
+    "at the last iteration's index": ("s += x[last]\nlast = i", False),
     "at an index from a branch": ("j = i\nif s % 2: j = 0\ns += x[j]", False),
     "from what it writes": ("y[i + 3] = y[i + 2] + 1", False),
     "that can leave": ("s += x[i]\nif s > 40: break", False),
 }
 
 
-def batches(kernel, *arguments):
-    """For a kernel with one loop."""
+def unrolled_loops(kernel, *arguments):
+    """Return 1 if the kernel's only loop was unrolled, and otherwise 0."""
     return spirv.loops(kernel.entry(*arguments).spirv) - 1
 
 
-@pytest.mark.parametrize("name", LAPS)
-def test_every_number_of_laps_equals_python(name):
-    lap, is_batched = LAPS[name]
-    lap = lap.replace("\n", "\n  ")
-    body = f"s = last = i = 0\nfor i in range(t, n, step):\n  {lap}\ny[0], y[1] = s, i"
+@pytest.mark.parametrize("name", ITERATIONS)
+def test_every_number_of_iterations_equals_python(name):
+    iteration, is_unrolled = ITERATIONS[name]
+    iteration = iteration.replace("\n", "\n  ")
+    body = f"s = last = i = 0\nfor i in range(t, n, step):\n  {iteration}\ny[0], y[1] = s, i"
     start = "t = gpu.grid(1)\ny, n, step = out[t], sizes[t] & 63, gpu.gridDim.x + 2"
     kernel, sizes = kernel_of("out, x, sizes", f"{start}\n{body}"), np.arange(16, dtype="i4") * 4
     x = np.random.default_rng(0).integers(0, 20, 128).astype("i4")
@@ -44,13 +44,13 @@ def test_every_number_of_laps_equals_python(name):
     for t, n in enumerate(sizes.tolist()):
         exec(body, {"y": expected[t], "x": x, "t": t, "n": n, "step": 3})
     np.testing.assert_array_equal(out, expected)
-    assert batches(kernel, out, x, sizes) == is_batched
+    assert unrolled_loops(kernel, out, x, sizes) == is_unrolled
 
 
 def test_a_falling_loop_keeps_its_order():
     kernel = kernel_of("y, x", "for i in range(x.size - 1, -1, -1): y[0] = 2 * y[0] + x[i]")
     kernel[1, 1](y := np.zeros(1, "i4"), x := np.array([1, 0, 0, 0, 1, 1, 0, 1], "i4"))
-    assert (y[0], batches(kernel, y, x)) == (0b10110001, 0)
+    assert (y[0], unrolled_loops(kernel, y, x)) == (0b10110001, 0)
 
 
 @pytest.mark.parametrize(
@@ -58,13 +58,13 @@ def test_a_falling_loop_keeps_its_order():
 )
 def test_much_maths_is_not_copied(value, count):
     kernel = kernel_of("y, x", f"for i in range(x.size): y[i] = {value}")
-    assert batches(kernel, *np.zeros((2, 4), "f4")) == count
+    assert unrolled_loops(kernel, *np.zeros((2, 4), "f4")) == count
 
 
 def test_maths_is_not_copied_into_addresses():
-    lap = "j = int(math.exp(np.float32(i))) & 3; y[i] = x[j] + x[2 * j]"
-    kernel = kernel_of("y, x", f"for i in range(x.size): {lap}")
-    assert batches(kernel, *np.zeros((2, 8), "f4")) == 0
+    iteration = "j = int(math.exp(np.float32(i))) & 3; y[i] = x[j] + x[2 * j]"
+    kernel = kernel_of("y, x", f"for i in range(x.size): {iteration}")
+    assert unrolled_loops(kernel, *np.zeros((2, 8), "f4")) == 0
 
 
 @pytest.mark.parametrize(("value", "most"), [("math.exp(x[i])", 2), ("x[i]", 39)])

@@ -1,4 +1,4 @@
-"""A short loop that every launch runs alike is written out, and gives what it gave."""
+"""A short loop that runs the same way in every launch is unrolled, with the same results."""
 
 from types import SimpleNamespace
 
@@ -12,17 +12,20 @@ from support.project import define
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
 MIX = "s = (3 * s + k + x[k & 7]) % 1009"
-# The front end leaves a `for` loop with a lap as long as this.
+# The front end leaves a `for` loop with an iteration as long as this.
 LONG = "; ".join([MIX] * 5)
-GUARDED = f"if s % 3: {LONG}"
+BRANCHING = f"if s % 3: {LONG}"
 #: Each body, and how many loops are left of it.
 BODIES = {
     "doubling": (f"k = 1\nwhile k < 256:\n  {MIX}\n  k *= 2", 0),
     "halving": (f"k = 100\nwhile k:\n  {MIX}\n  k //= 2", 0),
     "from the block's size": (f"k = gpu.blockDim.x * 8\nwhile k > 0:\n  {MIX}\n  k >>= 1", 0),
-    "of the most laps": (f"k = 0\nwhile k != 12:\n  {MIX}\n  k += 1", 0),
+    "of the most iterations": (f"k = 0\nwhile k != 12:\n  {MIX}\n  k += 1", 0),
     "that leaves at its end": (f"k = 1\nwhile True:\n  {MIX}\n  k *= 3\n  if k > 99: break", 0),
-    "that skips a lap": (f"k = 0\nwhile k < 5:\n  k += 1\n  if k == 2: continue\n  {MIX}", 0),
+    "that skips an iteration": (
+        f"k = 0\nwhile k < 5:\n  k += 1\n  if k == 2: continue\n  {MIX}",
+        0,
+    ),
     "with an else": (f"k = 0\nwhile k < 5:\n  k += 1\n  if k == 3: break\n  {MIX}\nelse: s = 7", 0),
     "with a branch": (f"k = 1\nwhile k < 9:\n  if x[k & 7] % 2: {MIX}\n  k *= 2", 0),
     "after another": (f"k = 1\nwhile k < 9: k *= 2\nwhile k:\n  {MIX}\n  k //= 4", 0),
@@ -31,14 +34,14 @@ BODIES = {
         "k = 1\nwhile s < 900:\n  while k < 9:\n    s += x[k & 7]\n    k *= 2\n  s += 99",
         2,
     ),
-    "over a range": (f"for k in range(20, 0, -7):\n  {GUARDED}", 0),
-    "over a range that it leaves": (f"for k in range(4):\n  {GUARDED}\n  if k == 2: break", 0),
-    "over an empty range": (f"k = 5\nfor k in range(gpu.blockDim.x - 1):\n  {GUARDED}", 0),
-    "over a range whose end changes": (f"n = 3\nfor k in range(n):\n  {GUARDED}\n  n += 1", 0),
-    "over a range, with too much in all": (f"for k in range(6):\n  {GUARDED}", 1),
-    "over an unknown range": (f"for k in range(x[0] % 5 + 1):\n  {GUARDED}", 1),
+    "over a range": (f"for k in range(20, 0, -7):\n  {BRANCHING}", 0),
+    "over a range that it leaves": (f"for k in range(4):\n  {BRANCHING}\n  if k == 2: break", 0),
+    "over an empty range": (f"k = 5\nfor k in range(gpu.blockDim.x - 1):\n  {BRANCHING}", 0),
+    "over a range whose end changes": (f"n = 3\nfor k in range(n):\n  {BRANCHING}\n  n += 1", 0),
+    "over a range, with too much in all": (f"for k in range(6):\n  {BRANCHING}", 1),
+    "over an unknown range": (f"for k in range(x[0] % 5 + 1):\n  {BRANCHING}", 1),
     "over a range, with no branch": (f"for k in range(5):\n  {LONG}", 1),
-    "of too many laps": (f"k = 0\nwhile k != 13:\n  {MIX}\n  k += 1", 1),
+    "of too many iterations": (f"k = 0\nwhile k != 13:\n  {MIX}\n  k += 1", 1),
     "from an argument": (f"k = x[0]\nwhile k < 99:\n  {MIX}\n  k *= 2", 1),
     "from a branch": (f"k = 1\nif x[0]: k = 3\nwhile k < 99:\n  {MIX}\n  k *= 2", 1),
     "whose step is in a branch": (f"k = 1\nwhile k < 9:\n  {MIX}\n  if s % 2: k += 1\n  k += 1", 1),
@@ -62,7 +65,7 @@ def test_a_loop_equals_python(name):
     assert loops_left(body) == count
 
 
-def test_a_counter_that_wraps_is_not_foreseen():
+def test_a_counter_that_wraps_is_not_predicted():
     body = "k = 2**61\nwhile k > 0:\n  y[0] += 1\n  k *= 2\ny[1] = k"
     kernel_of("y", body)[1, 1](y := np.zeros(2, "i8"))
     assert y.tolist() == [2, -(2**63)]
@@ -93,12 +96,12 @@ def test_a_device_function_scans_a_block_without_a_loop(threads):
     assert spirv.loops(kernel.entry(y, block=threads).spirv) == 0
 
 
-def test_only_so_much_of_a_kernel_is_written_out():
+def test_only_so_much_of_a_kernel_is_unrolled():
     assert 10 < loops_left(f"k = 1\nwhile k < 256:\n  {MIX}\n  k *= 2\n" * 30) < 30
 
 
 @pytest.mark.parametrize(
-    ("lap", "dtype"),
+    ("iteration", "dtype"),
     [
         ("y[k] = math.exp(y[0])", "f4"),
         ("y[k] = y[0] / y[1]", "f4"),
@@ -107,8 +110,8 @@ def test_only_so_much_of_a_kernel_is_written_out():
         ("y[k] = y[0]", "i4, i4"),
     ],
 )
-def test_long_code_is_not_copied(lap, dtype):
-    kernel = kernel_of("y", f"k = 1\nwhile k < 9:\n  {lap}\n  k *= 2")
+def test_long_code_is_not_copied(iteration, dtype):
+    kernel = kernel_of("y", f"k = 1\nwhile k < 9:\n  {iteration}\n  k *= 2")
     assert spirv.loops(kernel.entry(np.zeros(9, dtype)).spirv) == 1
 
 

@@ -96,25 +96,25 @@ class _Predicator:
         `reasons` has the idle reasons for a `break` and a `continue` of the innermost loop.
         """
         result: list[ir.Stmt] = []
-        guard = None
+        branch = None
         for node in block:
             if self.has_barrier(node):
                 result += self._with_barrier(node, reasons)
-                guard = None
+                branch = None
                 continue
-            if guard is None:
-                result.append(guard := self._if(_IS_ACTIVE))
+            if branch is None:
+                result.append(branch := self._if(_IS_ACTIVE))
             if _jumps_out(node):
-                guard.then.extend(self._without_jumps(node, reasons))
-                guard = None
+                branch.then.extend(self._without_jumps(node, reasons))
+                branch = None
             else:
-                guard.then.append(node)
+                branch.then.append(node)
         return result
 
     def _without_jumps(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
         """Return a statement that has no barrier, with its outward jumps turned into idling."""
         if isinstance(node, ir.If):
-            return [ir.map_blocks(node, lambda branch: self.block(branch, reasons))]
+            return [ir.map_blocks(node, lambda inner: self.block(inner, reasons))]
         if isinstance(node, (ir.For, ir.Loop)):
             return [ir.map_blocks(node, self._without_returns)]
         if isinstance(node, ir.Return):
@@ -169,8 +169,8 @@ class _Predicator:
             ir.Assign(_IDLE, _switch(continued, _ACTIVE)),
         ]
         if isinstance(node, ir.For):
-            iteration, inside, following = lowering.counter_of(node)
-            start.append(ir.Assign(iteration, node.start))
-            count = self._if(_IS_ACTIVE, lowering.assign_counter(node, iteration))
-            body = [self._unless(inside, broke), count, *body, ir.Assign(iteration, following)]
+            induction, inside, following = lowering.counter_of(node)
+            start.append(ir.Assign(induction, node.start))
+            count = self._if(_IS_ACTIVE, lowering.assign_counter(node, induction))
+            body = [self._unless(inside, broke), count, *body, ir.Assign(induction, following)]
         return [*start, ir.Loop(body), ir.Assign(_IDLE, _switch(broke, _ACTIVE))]

@@ -33,9 +33,12 @@ class Routine(NamedTuple):
 class FloatMode(enum.Enum):
     """What keeps a driver from rearranging a function's float32 arithmetic. See `floats`."""
 
-    STRICT = "a guard on every constant and result"
-    PINNED = "only the pins that the function has, being one of the library's"
-    FAST = "nothing, and the driver's rough division and functions will do"
+    #: Every constant and result is opaque.
+    STRICT = enum.auto()
+    #: Only the function's own pins, which some functions of the maths library rely on.
+    PINNED = enum.auto()
+    #: Nothing. The driver's approximate division and functions are used too.
+    FAST = enum.auto()
 
 
 class _OpenLoop:
@@ -60,7 +63,7 @@ class _OpenFunction:
         self.is_reached = True
 
 
-class Builder:
+class SpirvBuilder:
     """Appends instructions to the current function of a module, with structured control flow."""
 
     def __init__(self, parameter_bytes: int) -> None:
@@ -70,7 +73,8 @@ class Builder:
         self._routines: dict[Hashable, Routine] = {}
         vectors = -(-(HEADER_BYTES + parameter_bytes) // 16)
         self._uniform = module.binding(0, module.vector(), 16, vectors)
-        # Only the entry point for CPUs sets these, so a GPU's driver folds them away.
+        # Only the entry point for CPUs sets these two, so a GPU's driver folds them away. There
+        # the second is set to a zero that the driver cannot see.
         self.is_on_cpu = self.private(BOOL, is_cleared=True)
         self._hidden_zero = self.private(UINT32, is_cleared=True)
 

@@ -1,22 +1,24 @@
-"""Writes kernel IR as a SPIR-V module, whose entry point is "main" and whose bindings are in set 0.
+"""Emits kernel IR as a SPIR-V module, and specifies how a driver must run that module.
 
-Binding 0 is a uniform buffer, padded to 16 bytes. It starts with four uint32: a number to add to
-the block's x, the grid's width (or 0 for that of the dispatch), and two that must be 0. Then come
-the parameters, packed as for CUDA. The low half of a pointer is its offset in bytes within its
-binding. The high half, which only the general variant reads, is the ordinal of the pointer whose
-binding that is: its own or an earlier one.
+The entry point is "main", and all bindings are in set 0.
 
-The others are read-write storage, in multiples of 16 bytes:
+Binding 0 is a uniform buffer, padded to a multiple of 16 bytes. It starts with four uint32: a
+number to add to the block's x index, the grid's width (or 0 for the width of the dispatch), and two
+zeros. The parameters follow, packed as for CUDA. The low half of a pointer is its offset in bytes
+within its binding. The high half is the ordinal of the pointer that owns that binding: this pointer
+or an earlier one. Only the fallback version reads the high half.
 
-- Binding 1, if the manifest has `faults`, is CUDA's report of nine uint64. It starts as zeros.
+The other bindings are read-write storage buffers, whose sizes are multiples of 16 bytes:
+
+- Binding 1, if the manifest has `faults`, is the same fault report as CUDA's. It starts as zeros.
 - Binding 2 + k belongs to the k-th pointer, if k is in the manifest's `bindings`.
-- The manifest's `locks` is None, or the binding and the size in bytes of one more buffer. It starts
-  as zeros and each launch leaves it so, so one buffer can serve all the kernels of a device.
+- The manifest's `locks` is None, or the binding and the size in bytes of a buffer of locks. That
+  buffer is all zeros before and after each launch, so one can serve all the kernels of a device.
 - The manifest's `tables` is None, or the binding of a buffer that holds the artifact "tables".
 
-A device that is a CPU must run the entry point "cpu" instead, which works around lavapipe's faults.
-If the manifest says `has_loops`, that needs binding 1, whose first number it makes 2**32 - 1 if
-the driver has cut a loop short.
+A device that is a CPU must run the entry point "cpu" instead, which works around lavapipe's bugs.
+If the manifest says `has_loops`, that entry point also needs binding 1. It reports the fault
+`CUT_LOOP` there if the driver has cut a loop short.
 """
 
 from __future__ import annotations
@@ -40,7 +42,7 @@ from warmjit._codegen.vulkan import (
     numbers,
     partial_unrolling,
 )
-from warmjit._codegen.vulkan.builder import Builder, FloatMode, Routine
+from warmjit._codegen.vulkan.builder import FloatMode, Routine, SpirvBuilder
 from warmjit._codegen.vulkan.expressions import ModuleState, Scope, value_types
 from warmjit._codegen.vulkan.memory import RegionTable
 from warmjit._codegen.vulkan.numbers import Parts
@@ -93,23 +95,28 @@ def emit(root: ir.Function, options: ShaderOptions) -> Shader:
     if is_too_deep := nesting.is_too_deep(root):
         root = nesting.flattened(root)
     root, vectorized_arrays = _optimize_loads(root, options)
-    return _ModuleEmitter(
-        root, options, vectorized_arrays, not (needs_predication or is_too_deep)
-    ).shader()
+    is_scoped = not (needs_predication or is_too_deep)
+    return _ModuleEmitter(root, options, vectorized_arrays, is_scoped).shader()
 
 
-def _analyze(
-    root: ir.Function, options: ShaderOptions
-) -> tuple[MemoryAnalysis, FunctionContext, bool]:
-    """The last of these tells whether barriers must order the arrays too."""
+class _Analyzed(NamedTuple):
+    """The result of the points-to analysis of a kernel."""
+
+    analysis: MemoryAnalysis
+    root: FunctionContext
+    #: Whether barriers must order the accesses to arrays, as well as those to shared memory.
+    orders_arrays: bool
+
+
+def _analyze(root: ir.Function, options: ShaderOptions) -> _Analyzed:
+    """Find what a kernel's pointers can reach. An array may lie in an earlier array's binding."""
     arrays = [each for each in root.parameters if isinstance(each.type, ir.Pointer)]
     bindings = [RegionSet(range(n + 1) if options.may_overlap else [n]) for n in range(len(arrays))]
     given = dict(zip(arrays, bindings, strict=True))
-    analysis = MemoryAnalysis(
-        len(arrays), RegionSet().union(*(bindings[n] for n in options.written))
-    )
+    written = RegionSet().union(*(bindings[n] for n in options.written))
+    analysis = MemoryAnalysis(len(arrays), written)
     context = analysis.context(root, tuple(given.get(p, RegionSet()) for p in root.parameters))
-    return analysis, context, analysis.record(context)
+    return _Analyzed(analysis, context, orders_arrays=analysis.record(context))
 
 
 def _is_fenced(root: ir.Function) -> bool:
@@ -161,7 +168,7 @@ class _ModuleEmitter:
         self._options = options
         analysis, self._root, orders_arrays = _analyze(root, options)
         analysis.vectorized_arrays = vectorized_arrays
-        builder = Builder(struct.calcsize("".join(options.layout)))
+        builder = SpirvBuilder(struct.calcsize("".join(options.layout)))
         dynamic_bytes = options.arch.shared_bytes
         self.memory = RegionTable(builder, analysis, dynamic_bytes, _is_fenced(root), orders_arrays)
         threads = Threads(builder, self.memory, options.arch, orders_arrays)
@@ -173,9 +180,8 @@ class _ModuleEmitter:
         """Emit and assemble the whole module."""
         builder, threads, function = self.state.builder, self.state.threads, self._root.function
         offsets = dict(zip(function.parameters, _offsets(self._options.layout), strict=True))
-        with builder.function(
-            FloatMode.FAST if self._options.fastmath else FloatMode.STRICT
-        ) as kernel:
+        float_mode = FloatMode.FAST if self._options.fastmath else FloatMode.STRICT
+        with builder.function(float_mode) as kernel:
             _FunctionEmitter(self, self._root, offsets).block(function.body)
         entries = self._entries(Routine(kernel, (), ()))
         return Shader(
@@ -218,7 +224,7 @@ class _ModuleEmitter:
                 body = _FunctionEmitter(self, context, {})
                 parameters = [place for p in function.parameters for place in body.scope.receive(p)]
                 body.results = [
-                    [builder.private(value_type) for value_type in value_types(kind, regions)]
+                    [builder.private(each) for each in value_types(kind, regions)]
                     for kind, regions in zip(function.results, context.results, strict=True)
                 ]
                 body.block(function.body)
@@ -287,12 +293,12 @@ class _FunctionEmitter:
 
     def _for(self, node: ir.For) -> None:
         builder, scope = self._builder, self.scope
-        iteration, inside, following = lowering.counter_of(node)
-        scope.assign(iteration, node.start)
-        with builder.loop(lambda: scope.assign(iteration, following)):
+        induction, inside, following = lowering.counter_of(node)
+        scope.assign(induction, node.start)
+        with builder.loop(lambda: scope.assign(induction, following)):
             with builder.when(~scope.value(inside)):
                 builder.break_loop()
-            self._simple(lowering.assign_counter(node, iteration))
+            self._simple(lowering.assign_counter(node, induction))
             self.block(node.body)
 
     def _simple(self, node: ir.Stmt) -> None:
@@ -307,15 +313,7 @@ class _FunctionEmitter:
             case ir.Effect():
                 self._effect(node)
             case ir.Call():
-                callee, arguments = (
-                    self._context.callee(node),
-                    list(map(scope.parts, node.arguments)),
-                )
-                results = self._module.call(callee, arguments, builder.float_mode)
-                for target, regions, parts in zip(
-                    node.targets, callee.results, results, strict=True
-                ):
-                    scope.set(target, scope.completed(target.type, regions, parts))
+                self._call(node)
             case ir.Return():
                 values = list(map(scope.parts, node.values))
                 for places, parts in zip(self.results, values, strict=False):
@@ -326,6 +324,13 @@ class _FunctionEmitter:
                 builder.break_loop()
             case ir.CONTINUE:
                 builder.continue_loop()
+
+    def _call(self, node: ir.Call) -> None:
+        scope, callee = self.scope, self._context.callee(node)
+        arguments = list(map(scope.parts, node.arguments))
+        results = self._module.call(callee, arguments, self._builder.float_mode)
+        for target, regions, parts in zip(node.targets, callee.results, results, strict=True):
+            scope.set(target, scope.completed(target.type, regions, parts))
 
     def _access(self, node: ir.Stmt, *operands: Value) -> Parts:
         found = access_of(node)

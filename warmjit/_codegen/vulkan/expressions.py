@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warmjit._codegen.vulkan import integers, numbers, operations
-from warmjit._codegen.vulkan.builder import HEADER_BYTES, Builder
+from warmjit._codegen.vulkan.builder import HEADER_BYTES, SpirvBuilder
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.points_to import FunctionContext, MemoryAnalysis, RegionSet, unit_of
 from warmjit._codegen.vulkan.regions import rescaled
@@ -20,7 +20,7 @@ from warmjit._program.types.model import INT32, INT64, UINT32, Scalar
 class ModuleState(NamedTuple):
     """The objects that all the functions of a module share."""
 
-    builder: Builder
+    builder: SpirvBuilder
     analysis: MemoryAnalysis
     threads: Threads
     library: operations.Library
@@ -36,7 +36,7 @@ def value_types(kind: ir.Kind, regions: RegionSet) -> list[Scalar]:
     """
     if isinstance(kind, Scalar):
         return numbers.value_types(kind)
-    return [UINT32] * (1 + (len(regions) > 1))
+    return [UINT32, UINT32] if len(regions) > 1 else [UINT32]
 
 
 def _scalar(kind: ir.Kind) -> Scalar:
@@ -87,9 +87,8 @@ class Scope:
         word, byte = divmod(HEADER_BYTES + offset, 4)
         if isinstance(kind, Scalar):
             if kind.size < 4:
-                return [
-                    numbers.from_bits(kind, builder.uniform(word) >> 8 * byte & 256**kind.size - 1)
-                ]
+                bits = builder.uniform(word) >> 8 * byte & 256**kind.size - 1
+                return [numbers.from_bits(kind, bits)]
             return numbers.join(kind, [builder.uniform(word + n) for n in range(kind.size // 4)], 4)
         start = builder.once(parameter, lambda: rescaled(builder.uniform(word), 1, unit_of(kind)))
         given = self._context.given[parameter]

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warmjit._codegen.vulkan.builder import ZERO_WORDS, Builder, FloatMode
+from warmjit._codegen.vulkan.builder import ZERO_WORDS, FloatMode, SpirvBuilder
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
@@ -21,12 +21,12 @@ from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
 
 
-def _is_free(builder: Builder, kind: Scalar) -> bool:
+def _is_free(builder: SpirvBuilder, kind: Scalar) -> bool:
     """Whether the current function leaves arithmetic of this type to the driver."""
     return builder.float_mode is not FloatMode.STRICT and kind is FLOAT32
 
 
-def _zero(builder: Builder, kind: Scalar, which: int) -> Value:
+def _zero(builder: SpirvBuilder, kind: Scalar, which: int) -> Value:
     word = UNSIGNED[kind.bits]
     return builder.once(("zero", word, which), lambda: builder.uniform(ZERO_WORDS[which]).to(word))
 
@@ -43,7 +43,7 @@ def unrelated(a: Value) -> Value:
     return opaque(a, 1)
 
 
-def constant(builder: Builder, kind: Scalar, number: float) -> Value:
+def constant(builder: SpirvBuilder, kind: Scalar, number: float) -> Value:
     """Return a float constant, which is opaque unless the float mode exempts it."""
     # naga refuses a constant that is an infinity or a NaN.
     if _is_free(builder, kind) and math.isfinite(number):

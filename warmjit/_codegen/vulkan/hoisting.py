@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from warmjit._codegen.vulkan import load_vectorization, maths
 from warmjit._codegen.vulkan.forward_substitution import ForwardSubstitution
@@ -19,8 +20,12 @@ from warmjit._program.types.model import BOOL
 #: The most loads to hoist from one run. Each one occupies a register until its value is used.
 _MAX_LOADS = 12
 
-#: What can go ahead of a run, and what is then left of it.
-_Split = tuple[list[ir.Stmt], list[ir.Stmt]]
+
+class _Split(NamedTuple):
+    """Some statements, divided into what can go ahead of their run and what stays in place."""
+
+    early: ir.Block
+    late: ir.Block
 
 
 @ir.kernel_pass
@@ -72,8 +77,8 @@ class _RunHoister:
 
     def rewritten(self, run: list[ir.Stmt]) -> list[ir.Stmt]:
         """Return the run with its loads first, or unchanged if no branch lies between two loads."""
-        early, late = self._block(run, ForwardSubstitution(), enters=True)
-        return early + late if self._is_profitable else run
+        split = self._block(run, ForwardSubstitution(), enters=True)
+        return split.early + split.late if self._is_profitable else run
 
     def _block(
         self, block: list[ir.Stmt], substitution: ForwardSubstitution, enters: bool = False
@@ -84,28 +89,30 @@ class _RunHoister:
         for node in block:
             is_if = isinstance(node, ir.If)
             self._has_branched |= self._count > 0 and is_if
-            ahead, rest = (
-                self._statement(node, substitution) if enters or not is_if else ([], [node])
-            )
-            early += ahead
-            late += rest
+            split = _Split([], [node])
+            if enters or not is_if:
+                split = self._statement(node, substitution)
+            early += split.early
+            late += split.late
             self._has_branched |= self._count > 0 and _branches(node)
             substitution.follow(node)
-        return early, late
+        return _Split(early, late)
 
     def _statement(self, node: ir.Stmt, substitution: ForwardSubstitution) -> _Split:
+        """Split a load, or a branch that has loads. Any other statement stays in place."""
         if self._count == _MAX_LOADS:
-            return [], [node]
+            return _Split([], [node])
         if isinstance(node, ir.Load) and self._is_read_only(node.address):
             if address := substitution.input_of(node):
                 self._count += 1
                 self._is_profitable |= self._has_branched
                 held = self._variable(node.target.type)
-                return [ir.Load(held, address)], [ir.Assign(node.target, held)]
+                return _Split([ir.Load(held, address)], [ir.Assign(node.target, held)])
         if isinstance(node, ir.If) and (test := substitution.input_of(node)):
             then, otherwise = (self._block(each, substitution.copy()) for each in ir.blocks(node))
-            if then[0] or otherwise[0]:
+            if then.early or otherwise.early:
                 holds = self._variable(BOOL)
-                early, late = (ir.If(holds, then[n], otherwise[n], node.site) for n in (0, 1))
-                return [ir.Assign(holds, test), early], [late]
-        return [], [node]
+                early = ir.If(holds, then.early, otherwise.early, node.site)
+                late = ir.If(holds, then.late, otherwise.late, node.site)
+                return _Split([ir.Assign(holds, test), early], [late])
+        return _Split([], [node])

@@ -57,7 +57,7 @@ class Vectorized(NamedTuple):
     """The result of the pass: the new kernel, and the arrays that it accesses as vectors."""
 
     function: ir.Function
-    #: The arrays that have quads.
+    #: The arrays that have a vector access.
     arrays: set[int]
 
 
@@ -77,7 +77,7 @@ class _Vectorizer:
     """Merges the accesses of one kernel, within a budget for unrolling."""
 
     def __init__(self, root: FunctionContext, arrays: RegionSet) -> None:
-        #: The arrays that have quads.
+        #: The arrays that have a vector access.
         self.found: set[int] = set()
         self._root = root
         self._arrays = arrays
@@ -163,7 +163,7 @@ class _Vectorizer:
         assert isinstance(sample, (ir.Load, ir.Store))
         pointer = sample.address.type
         assert isinstance(pointer, ir.Pointer)
-        items = [ir.Var(pointer.item, f"%quad {number} {item}") for item in range(WIDTH)]
+        items = [ir.Var(pointer.item, f"%vector {number} {item}") for item in range(WIDTH)]
         changes: dict[int, list[ir.Stmt]] = {}
         for position, item in members:
             match run[position]:

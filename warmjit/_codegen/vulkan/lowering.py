@@ -59,17 +59,17 @@ class _Lowerer:
     def _stopping_return(self, site: ir.Site) -> ir.Return:
         """Return the statement that leaves the function after a fault."""
         unset = [ir.Var(kind, "unset result") for kind in self._function.results]
-        return ir.Return((*unset, *[TRUE] * bool(self._stop)), site)
+        stopped = [TRUE] if self._stop else []
+        return ir.Return((*unset, *stopped), site)
 
     def _block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         for node in block:
             site = self._stop_in(node)
-            if isinstance(node, ir.Call):
-                stopped = [ir.Var(BOOL, "%stopped")] * bool(site)
-                result.append(replace(node, targets=(*node.targets, *stopped)))
-                if site:
-                    result.append(ir.If(stopped[0], [self._stopping_return(site)], [], site))
+            if isinstance(node, ir.Call) and site:
+                stopped = ir.Var(BOOL, "%stopped")
+                result.append(replace(node, targets=(*node.targets, stopped)))
+                result.append(ir.If(stopped, [self._stopping_return(site)], [], site))
             elif isinstance(node, ir.Effect) and site:
                 return [*result, replace(node, name="report"), self._stopping_return(site)]
             elif isinstance(node, ir.Effect) and node.target and node.target not in self._read:
@@ -115,7 +115,7 @@ def counter_of(loop: ir.For) -> tuple[ir.Var, ir.Expr, ir.Expr]:
     """Return a loop's induction variable, the test that it is in range, and its next value."""
     kind, stop, step = loop.start.type, loop.stop, loop.step
     assert isinstance(kind, Scalar)
-    induction, zero = ir.Var(kind, f"lap {loop.counter.name}"), ir.Const(kind, 0)
+    induction, zero = ir.Var(kind, f"induction {loop.counter.name}"), ir.Const(kind, 0)
     following = ir.Operation(kind, "add", (induction, step))
     if loop.direction:
         return induction, test("lt" if loop.direction > 0 else "gt", induction, stop), following

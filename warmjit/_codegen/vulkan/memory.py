@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from warmjit._codegen.vulkan import atomics, numbers
-from warmjit._codegen.vulkan.builder import Builder
+from warmjit._codegen.vulkan.builder import SpirvBuilder
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.points_to import Access, MemoryAnalysis, RegionSet
 from warmjit._codegen.vulkan.regions import Region
@@ -38,7 +38,7 @@ class RegionTable:
 
     def __init__(
         self,
-        builder: Builder,
+        builder: SpirvBuilder,
         analysis: MemoryAnalysis,
         dynamic_bytes: int,
         is_fenced: bool,
@@ -98,7 +98,12 @@ class RegionTable:
                 module.make_coherent(variable)
             is_coherent = self._is_fenced and is_written
             return Region(
-                builder, Storage.BUFFER, variable, cell, None, is_coherent, 0, has_vectors
+                builder,
+                Storage.BUFFER,
+                variable,
+                cell,
+                is_coherent=is_coherent,
+                has_vectors=has_vectors,
             )
         buffer = analysis.buffers[number]
         size = self._dynamic_bytes if buffer.space == "dynamic" else buffer.size

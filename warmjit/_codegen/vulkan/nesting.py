@@ -78,7 +78,7 @@ class _Flattener:
 
     def _block(self, block: list[ir.Stmt], is_taken: ir.Expr) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
-        runs, guard = test("and", is_taken, test("eq", _JUMP, _NONE)), None
+        runs, branch = test("and", is_taken, test("eq", _JUMP, _NONE)), None
         for node in block:
             if isinstance(node, ir.If):
                 then, otherwise = next(self._flags), next(self._flags)
@@ -86,11 +86,11 @@ class _Flattener:
                 result.append(ir.Assign(otherwise, test("and", runs, test("not", then))))
                 result += self._block(node.then, then) + self._block(node.otherwise, otherwise)
             else:
-                if guard is None:
-                    result.append(guard := ir.If(runs, [], [], self._site))
-                guard.then.extend(self._plain(node))
+                if branch is None:
+                    result.append(branch := ir.If(runs, [], [], self._site))
+                branch.then.extend(self._plain(node))
             if isinstance(node, ir.If) or _jumps(node):
-                guard = None
+                branch = None
         return result
 
     def _plain(self, node: ir.Stmt) -> list[ir.Stmt]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._codegen.vulkan import floats, integers
-from warmjit._codegen.vulkan.builder import Builder
+from warmjit._codegen.vulkan.builder import SpirvBuilder
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._program.types.model import (
     BFLOAT16,
@@ -39,7 +39,7 @@ def value_types(kind: Scalar) -> list[Scalar]:
     return [integers.value_type(kind) if kind.integral or kind.half else kind]
 
 
-def constant(builder: Builder, kind: Scalar, value: Any) -> Parts:
+def constant(builder: SpirvBuilder, kind: Scalar, value: Any) -> Parts:
     """Return the values that hold a constant of any type."""
     if kind in PARTS:
         return [floats.constant(builder, PARTS[kind], part) for part in (value.real, value.imag)]

@@ -81,7 +81,7 @@ def _unroll(loop: ir.For, ahead: Mapping[int, ir.Expr]) -> list[ir.Stmt]:
     """Return the unrolled loop, followed by the original loop for the remaining iterations."""
     kind, name = loop.start.type, loop.counter.name
     assert isinstance(kind, Scalar)
-    first = ir.Var(kind, f"batch {name}")
+    first = ir.Var(kind, f"first {name}")
 
     def count(iteration: int) -> ir.Expr:
         distance = ir.Operation(kind, "mul", (loop.step, ir.Const(kind, iteration)))

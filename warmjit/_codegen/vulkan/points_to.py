@@ -107,7 +107,7 @@ class FunctionContext:
         return self._analysis.context(call.function, tuple(map(self.points_to, call.arguments)))
 
 
-class _Summary(NamedTuple):
+class _AccessSummary(NamedTuple):
     """What a sequence of statements does with memory and barriers."""
 
     #: The regions that the statements load from, and those that they use atomics on.
@@ -118,10 +118,10 @@ class _Summary(NamedTuple):
     waits: bool = False
     waits_after_touching: bool = False
 
-    def then(self, later: _Summary) -> _Summary:
+    def then(self, later: _AccessSummary) -> _AccessSummary:
         """Return the summary of these statements followed by later ones."""
         crosses = self.waits_after_touching or later.waits_after_touching
-        return _Summary(
+        return _AccessSummary(
             self.loaded | later.loaded,
             self.updated | later.updated,
             self.touches or later.touches,
@@ -144,7 +144,7 @@ class MemoryAnalysis:
         self.vectorized_arrays: set[int] = set()
         self._numbers: dict[ir.Buffer, int] = {}
         self._contexts: dict[tuple[ir.Function, tuple[RegionSet, ...]], FunctionContext] = {}
-        self._summaries: dict[FunctionContext, _Summary] = {}
+        self._summaries: dict[FunctionContext, _AccessSummary] = {}
 
     def number(self, buffer: ir.Buffer) -> int:
         """Return the number of a buffer's region. All dynamic shared memory is one region."""
@@ -179,7 +179,7 @@ class MemoryAnalysis:
         Return whether a barrier follows an access to a written array, so that barriers must order
         the arrays as well as shared memory.
         """
-        whole = _Summary()
+        whole = _AccessSummary()
         for _, run in itertools.groupby(context.function.body, is_barrier):
             phase = self._block(context, list(run))
             self.read_during_atomics |= phase.loaded & phase.updated
@@ -190,34 +190,32 @@ class MemoryAnalysis:
         )
         return whole.waits_after_touching
 
-    def _visit(self, context: FunctionContext) -> _Summary:
+    def _visit(self, context: FunctionContext) -> _AccessSummary:
         if context not in self._summaries:
             self._summaries[context] = self._block(context, context.function.body)
         return self._summaries[context]
 
-    def _record_access(self, access: Access, regions: RegionSet) -> _Summary:
+    def _record_access(self, access: Access, regions: RegionSet) -> _AccessSummary:
         regions = RegionSet(self.reachable(access, regions))
         for region in regions:
             self.accesses.setdefault(region, set()).add(access)
-        return _Summary(
+        return _AccessSummary(
             loaded=regions if access.name == "load" else RegionSet(),
             updated=regions if access.is_atomic else RegionSet(),
             touches=not self.written.isdisjoint(regions),
         )
 
-    def _block(self, context: FunctionContext, block: list[ir.Stmt]) -> _Summary:
+    def _block(self, context: FunctionContext, block: list[ir.Stmt]) -> _AccessSummary:
         """Record the accesses of a block, and return its summary. A loop's body counts twice."""
-        summary = _Summary()
+        summary = _AccessSummary()
         for node in block:
             if found := access_of(node):
                 summary = summary.then(self._record_access(found[0], context.points_to(found[1])))
             elif is_barrier(node):
-                summary = summary.then(_Summary(waits=True))
+                summary = summary.then(_AccessSummary(waits=True))
             elif isinstance(node, ir.Call):
                 summary = summary.then(self._visit(context.callee(node)))
-            elif isinstance(node, ir.If):
-                summary = summary.then(self._block(context, node.then + node.otherwise))
-            elif isinstance(node, (ir.For, ir.Loop)):
-                iteration = self._block(context, node.body)
-                summary = summary.then(iteration).then(iteration)
+            elif blocks := ir.blocks(node):
+                inner = self._block(context, [each for block in blocks for each in block])
+                summary = summary.then(inner if isinstance(node, ir.If) else inner.then(inner))
         return summary

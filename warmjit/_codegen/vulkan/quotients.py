@@ -11,7 +11,7 @@ import itertools
 import operator
 from collections.abc import Callable
 
-from warmjit._codegen.vulkan.builder import Builder, FloatMode
+from warmjit._codegen.vulkan.builder import FloatMode, SpirvBuilder
 from warmjit._codegen.vulkan.floats import (
     FRACTION_BITS,
     constant,
@@ -30,7 +30,7 @@ from warmjit._program.types.model import FLOAT32, FLOAT64, Scalar
 _NEWTON_STEPS = {FLOAT32: 1, FLOAT64: 2}
 
 
-def _fuses(builder: Builder, kind: Scalar) -> Value:
+def _fuses(builder: SpirvBuilder, kind: Scalar) -> Value:
     """Return a run-time test of whether the device rounds `fma` only once."""
 
     def probe() -> Value:
@@ -130,7 +130,7 @@ def _root(a: Value) -> Value:
     return _or_fallback(root, lambda: _any_root(a))
 
 
-def _rounds_by_itself(builder: Builder) -> Value:
+def _rounds_by_itself(builder: SpirvBuilder) -> Value:
     """Return a run-time test of whether the device needs no correction.
 
     A CPU rounds quotients and roots to nearest, so a Newton step could only spoil a near tie.

@@ -39,7 +39,8 @@ def _poll_in(loop: ir.Loop) -> ir.Effect | None:
     atomics = [each for each in effects if each.name.startswith("atomic.")]
     places = [each.address for each in inside if isinstance(each, ir.Load)]
     assigned = ir.targets_in(loop.body)
-    if len(atomics) > 1 or assigned & ir.variables([*places, *(atomics and atomics[0].operands)]):
+    operands = [operand for each in atomics for operand in each.operands]
+    if len(atomics) > 1 or assigned & ir.variables([*places, *operands]):
         # The loop makes progress by itself, with other addresses, operands or atomics.
         return None
     if not atomics:

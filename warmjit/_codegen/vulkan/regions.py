@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from warmjit._codegen.vulkan import numbers
-from warmjit._codegen.vulkan.builder import Builder
+from warmjit._codegen.vulkan.builder import SpirvBuilder
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.points_to import Access
 from warmjit._codegen.vulkan.spirv import INT64_ATOMICS, Storage
@@ -30,7 +30,7 @@ def rescaled(offset: Value, unit: int, to: int) -> Value:
 class Region(NamedTuple):
     """A SPIR-V variable that is an array of cells."""
 
-    builder: Builder
+    builder: SpirvBuilder
     storage: Storage
     variable: int
     cell: Scalar

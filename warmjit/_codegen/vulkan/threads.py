@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from warmjit._codegen.vulkan import floats, integers
-from warmjit._codegen.vulkan.builder import Builder
+from warmjit._codegen.vulkan.builder import SpirvBuilder
 from warmjit._codegen.vulkan.memory import RegionTable
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.regions import (
@@ -50,7 +50,7 @@ class Threads:
     """Emits the registers and the effects of one module, apart from its atomics."""
 
     def __init__(
-        self, builder: Builder, memory: RegionTable, arch: VulkanArch, orders_arrays: bool
+        self, builder: SpirvBuilder, memory: RegionTable, arch: VulkanArch, orders_arrays: bool
     ) -> None:
         """With `orders_arrays`, barriers are also fences for global memory, which costs time."""
         #: The faults that the code can report. It reports the first of them as number 1.
@@ -58,7 +58,7 @@ class Threads:
         self.block, self._dynamic_bytes = arch.block, arch.shared_bytes
         self._builder = builder
         self._memory = memory
-        self._semantics = ACQUIRE_RELEASE | SHARED | BUFFERS * orders_arrays
+        self._semantics = ACQUIRE_RELEASE | SHARED | (BUFFERS if orders_arrays else 0)
         self._numbers: dict[int, int] = {}
 
     def register(self, name: str, axis: str) -> Value:

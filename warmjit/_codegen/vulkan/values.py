@@ -15,7 +15,7 @@ from warmjit._codegen.vulkan.spirv import LIBRARY
 from warmjit._program.types.model import BOOL, INT32, INT64, UINT32, UINT64, Scalar
 
 if TYPE_CHECKING:
-    from warmjit._codegen.vulkan.builder import Builder
+    from warmjit._codegen.vulkan.builder import SpirvBuilder
 
 UNSIGNED, SIGNED = {32: UINT32, 64: UINT64}, {32: INT32, 64: INT64}
 
@@ -69,7 +69,7 @@ class Value:
     __slots__ = ("_id", "builder", "known", "type")
 
     def __init__(
-        self, builder: Builder, kind: Scalar, result: int, known: int | None = None
+        self, builder: SpirvBuilder, kind: Scalar, result: int, known: int | None = None
     ) -> None:
         self.builder = builder
         self.type = kind
@@ -148,7 +148,7 @@ class Value:
 class Place(NamedTuple):
     """A pointer to a variable, or to an item of an array."""
 
-    builder: Builder
+    builder: SpirvBuilder
     type: Scalar
     id: int
 

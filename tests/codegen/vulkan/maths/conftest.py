@@ -1,3 +1,5 @@
+"""Fixtures that run one expression of the maths library on a Vulkan device."""
+
 import numpy as np
 import pytest
 from support import liberties
@@ -32,7 +34,7 @@ def driver(request, monkeypatch):
 
 @pytest.fixture
 def run(vulkan_gpu, driver):
-    """Evaluates an expression for each row of values of a and b."""
+    """A function that evaluates an expression for each pair of items of `a` and `b`."""
 
     def evaluate(text, dtype, a, b=None, fastmath=False):
         kernel = define(KERNEL.format(text=text, fastmath=fastmath)).kernel

@@ -13,7 +13,7 @@ def test_single_precision_needs_no_float64(kind, name):
     first = FLOAT32 if kind == "f" else COMPLEX64
     twos = "pow atan2 hypot nextafter fmod remainder floordiv mod rect add sub mul truediv eq ne"
     others = {"ldexp": [INT32], "round_to": [INT64], "real_int_pow": [INT64]}
-    types = [first, *others.get(name, [first] * (name in twos.split()))]
+    types = [first, *others.get(name, [first] if name in twos.split() else [])]
     for function in ir.functions(maths.implementation(name, types)):
         used = [*ir.expressions_in(function.body), *ir.targets_in(function.body)]
         assert FLOAT64 not in {each.type for each in used}, function.name
