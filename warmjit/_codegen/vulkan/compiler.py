@@ -1,4 +1,4 @@
-"""Compiles one request for Vulkan."""
+"""Compiles one request for Vulkan: infers its IR, emits SPIR-V, and describes the entry."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from warmjit._program.request import CompileResult, Request, WrongVersion
 
 
 def compile_request(request: Request) -> CompileResult:
+    """Compile a kernel to SPIR-V, or raise `CompileError`."""
     with kernels.refusals_located(request):
         return _compile(request)
 
@@ -31,7 +32,7 @@ def _compile(request: Request) -> CompileResult:
         instances, known = kernels.infer(request, arch, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])
-    assumed = _assumed(known.assumed, arrays, known.written)
+    assumed = _guards(known.assumed, arrays, known.written)
     if not request.matches(assumed):
         raise WrongVersion
     layout = kernels.layout(known.function.parameters)
@@ -40,8 +41,8 @@ def _compile(request: Request) -> CompileResult:
     fastmath = bool(request.program.root.function.options["fastmath"])
     pointers = [each for each in known.function.parameters if isinstance(each.type, ir.Pointer)]
     mergeable = [ordinal for ordinal, each in enumerate(pointers) if each in known.aligned]
-    settings = emitter.Settings(arch, layout, written, request.is_fallback, fastmath, mergeable)
-    shader = emitter.emit(known.function, settings)
+    options = emitter.ShaderOptions(arch, layout, written, request.is_fallback, fastmath, mergeable)
+    shader = emitter.emit(known.function, options)
     artifacts = {"spirv": shader.spirv} | ({"tables": shader.tables[1]} if shader.tables else {})
     needs = {"shared_bytes": shader.shared_bytes, "features": shader.features}
     manifest = VulkanManifest(
@@ -73,8 +74,12 @@ def _compile(request: Request) -> CompileResult:
     )
 
 
-def _assumed(on_cuda: list[str], arrays: list[str], written: list[str]) -> list[str]:
-    """A driver takes two bindings to be apart, whatever the kernel does. Alignment is free."""
+def _guards(on_cuda: list[str], arrays: list[str], written: list[str]) -> list[str]:
+    """Return the guards of the Vulkan code, given those that CUDA code would have.
+
+    A driver assumes that two bindings do not overlap, whatever the kernel does. So each written
+    array must be apart from every other array. Alignment needs no guard, since the code tests it.
+    """
     pairs = [pair for pair in itertools.combinations(arrays, 2) if not {*pair}.isdisjoint(written)]
     apart = [assumptions.apart(*pair) for pair in pairs]
     dropped = {*apart, *map(assumptions.aligned, arrays)}

@@ -1,9 +1,9 @@
-"""Arithmetic on float32 and float64 that keeps its meaning under any driver.
+"""Emits float32 and float64 arithmetic that keeps its meaning under any driver.
 
-A driver may regroup sums, fuse products, and fold `x * 0` or `x - x` as if there were no NaN. The
-decorations that forbid it do not survive naga. So constants and rounded results pass through an
-exclusive or with a zero that only the launch provides, which leaves the driver no pattern to see.
-A function's `Care` can exempt its float32 arithmetic.
+A driver may regroup sums, fuse products, and fold `x * 0` or `x - x` as if there were no NaN. naga
+drops the decorations that forbid this. So each constant and each rounded result is made *opaque*:
+it passes through an exclusive or with a zero that only the launch provides, which leaves the driver
+no pattern to match. A function's `FloatMode` can exempt its float32 arithmetic.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warmjit._codegen.vulkan.code import ZERO_WORDS, Care, Code
+from warmjit._codegen.vulkan.builder import ZERO_WORDS, FloatMode, SpirvBuilder
 from warmjit._codegen.vulkan.values import UNSIGNED, Value
 from warmjit._program import intrinsic_table
 from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
@@ -21,39 +21,44 @@ from warmjit._program.types.model import FLOAT32, FLOAT64, UINT32, Scalar
 FRACTION_BITS = {FLOAT32: 23, FLOAT64: 52}
 
 
-def _is_free(code: Code, kind: Scalar) -> bool:
-    return code.care is not Care.GUARDED and kind is FLOAT32
+def _is_free(builder: SpirvBuilder, kind: Scalar) -> bool:
+    """Whether the current function leaves arithmetic of this type to the driver."""
+    return builder.float_mode is not FloatMode.STRICT and kind is FLOAT32
 
 
-def _zero(code: Code, kind: Scalar, which: int) -> Value:
+def _zero(builder: SpirvBuilder, kind: Scalar, which: int) -> Value:
     word = UNSIGNED[kind.bits]
-    return code.once(("zero", word, which), lambda: code.uniform(ZERO_WORDS[which]).to(word))
+    return builder.once(("zero", word, which), lambda: builder.uniform(ZERO_WORDS[which]).to(word))
 
 
 def opaque(a: Value, which: int = 0) -> Value:
-    if _is_free(a.code, a.type):
+    """Return `a` in a form that a driver cannot see through. `which` picks one of the two zeros."""
+    if _is_free(a.builder, a.type):
         return a
-    return (a.bits ^ _zero(a.code, a.type, which)).view(a.type)
+    return (a.bits ^ _zero(a.builder, a.type, which)).view(a.type)
 
 
 def unrelated(a: Value) -> Value:
-    """`a`, for a second operand, which must not be seen to equal the first."""
+    """Return `a` as a second operand, which a driver cannot see to be equal to the first."""
     return opaque(a, 1)
 
 
-def constant(code: Code, kind: Scalar, number: float) -> Value:
-    if _is_free(code, kind) and math.isfinite(number):  # naga refuses the other constants.
+def constant(builder: SpirvBuilder, kind: Scalar, number: float) -> Value:
+    """Return a float constant, which is opaque unless the float mode exempts it."""
+    # naga refuses a constant that is an infinity or a NaN.
+    if _is_free(builder, kind) and math.isfinite(number):
         with np.errstate(over="ignore"):
             number = float(np.float32(number))
         if math.isfinite(number):
-            return code.constant(kind, number)
+            return builder.constant(kind, number)
     with np.errstate(over="ignore"):
         bits = int(kind.dtype.type(number).view(f"u{kind.size}"))
-    return code.once((kind, bits), lambda: (_zero(code, kind, 0) ^ bits).view(kind))
+    return builder.once((kind, bits), lambda: (_zero(builder, kind, 0) ^ bits).view(kind))
 
 
 def like(a: Value, number: float) -> Value:
-    return constant(a.code, a.type, number)
+    """Return a constant of the same type as `a`."""
+    return constant(a.builder, a.type, number)
 
 
 def _sign_bit(kind: Scalar) -> int:
@@ -61,11 +66,12 @@ def _sign_bit(kind: Scalar) -> int:
 
 
 def infinity(kind: Scalar) -> int:
+    """Return the bits of positive infinity."""
     return _sign_bit(kind) - (1 << FRACTION_BITS[kind])
 
 
 def magnitude(a: Value) -> Value:
-    """The bits of `abs(a)`, which are ordered as the numbers are."""
+    """Return the bits of `abs(a)`, which are ordered as the absolute values are."""
     return a.bits & _sign_bit(a.type) - 1
 
 
@@ -74,18 +80,22 @@ def _is_negative(a: Value) -> Value:
 
 
 def is_nan(a: Value) -> Value:
+    """Test for a NaN by its bits, since a driver may assume that floats are never NaN."""
     return magnitude(a) > infinity(a.type)
 
 
 def add(a: Value, b: Value) -> Value:
+    """Return `a + b`, rounded by itself."""
     return opaque(a + unrelated(b))
 
 
 def subtract(a: Value, b: Value) -> Value:
+    """Return `a - b`, rounded by itself."""
     return opaque(a - unrelated(b))
 
 
 def multiply(a: Value, b: Value) -> Value:
+    """Return `a * b`, rounded by itself and never fused into a sum."""
     return opaque(a * b)
 
 
@@ -94,9 +104,10 @@ def _copysign(a: Value, b: Value) -> Value:
 
 
 def _whole_by_bits(function: str, a: Value) -> Value:
-    """The size of the whole number that `function` rounds `a` to.
+    """Return the absolute value of the whole number that `function` rounds `a` to.
 
-    From 1 on, it adds a push that may carry into the whole part, and clears the fraction's bits.
+    From 1 on, this adds an increment that may carry into the whole part, and then clears the bits
+    of the fraction.
     """
     kind, size, bits = a.type, magnitude(a), FRACTION_BITS[a.type]
     bias, field = infinity(kind) >> (bits + 1), (size >> bits).to(UINT32)
@@ -109,13 +120,16 @@ def _whole_by_bits(function: str, a: Value) -> Value:
     else:
         is_negative = _is_negative(a)
         grows = {"Floor": is_negative, "Ceil": ~is_negative}.get(function, is_negative.like(False))
-        push, becomes_one = grows.choose(fraction, 0), grows & (size > 0)
-    small = becomes_one.choose(size.like(bias << bits), 0)
-    return (field < bias).choose(small, (size + push) & ~fraction).view(kind)
+        push, becomes_one = grows.select(fraction, 0), grows & (size > 0)
+    small = becomes_one.select(size.like(bias << bits), 0)
+    return (field < bias).select(small, (size + push) & ~fraction).view(kind)
 
 
 def _whole(function: str) -> Callable[[Value], Value]:
-    """Vulkan need not keep the sign of a zero, and lavapipe 26 rounds a float64 wrongly."""
+    """Return the emitter for one of GLSL's rounding functions.
+
+    Vulkan need not keep the sign of a zero, and lavapipe 26 rounds a float64 wrongly.
+    """
 
     def apply(a: Value) -> Value:
         return _copysign(_whole_by_bits(function, a) if a.type is FLOAT64 else a.apply(function), a)
@@ -124,10 +138,12 @@ def _whole(function: str) -> Callable[[Value], Value]:
 
 
 def less(a: Value, b: Value) -> Value:
+    """Return `a < b`, which is false if either is a NaN."""
     return a < unrelated(b)
 
 
 def at_most(a: Value, b: Value) -> Value:
+    """Return `a <= b`, which is false if either is a NaN."""
     return a <= unrelated(b)
 
 
@@ -136,21 +152,21 @@ def _equal(a: Value, b: Value) -> Value:
 
 
 def _sign(a: Value) -> Value:
-    unit = is_nan(a).choose(a, _copysign(like(a, 1), a))
-    return magnitude(a).equals(0).choose(like(a, 0), unit)
+    unit = is_nan(a).select(a, _copysign(like(a, 1), a))
+    return magnitude(a).equals(0).select(like(a, 0), unit)
 
 
 def _skipping_nan(prefers_second: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    return lambda a, b: (is_nan(a) | prefers_second(a, b)).choose(b, a)
+    return lambda a, b: (is_nan(a) | prefers_second(a, b)).select(b, a)
 
 
 def _precedes(a: Value, b: Value) -> Value:
-    """As `less`, but -0 comes before 0, as it does for CUDA's `fmin` and `fmax`."""
+    """Return `a < b`, where -0 comes before 0 as it does for CUDA's `fmin` and `fmax`."""
     return less(a, b) | a.bits.equals(_sign_bit(a.type)) & b.bits.equals(0)
 
 
 def _instruction(glsl: intrinsic_table.Glsl) -> Callable[..., Value]:
-    """Return the code for an intrinsic that is one instruction, guarded as `add` is."""
+    """Return the emitter for an intrinsic that is one instruction, with an opaque result."""
 
     def apply(first: Value, *others: Value) -> Value:
         if others:
@@ -185,15 +201,16 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "gt": lambda a, b: less(b, a),
     "ge": lambda a, b: at_most(b, a),
     "eq": _equal,
-    "ne": lambda a, b: ~_equal(a, b),  # naga makes either of SPIR-V's false for a NaN.
+    # naga makes both of SPIR-V's "not equal" instructions false for a NaN.
+    "ne": lambda a, b: ~_equal(a, b),
     "isnan": is_nan,
     "isinf": lambda a: magnitude(a).equals(infinity(a.type)),
     "isfinite": lambda a: magnitude(a) < infinity(a.type),
     "signbit": _is_negative,
-    "min": lambda a, b: less(b, a).choose(b, a),
-    "max": lambda a, b: less(a, b).choose(b, a),
-    "minimum": lambda a, b: (at_most(a, b) | is_nan(a)).choose(a, b),
-    "maximum": lambda a, b: (at_most(b, a) | is_nan(a)).choose(a, b),
+    "min": lambda a, b: less(b, a).select(b, a),
+    "max": lambda a, b: less(a, b).select(b, a),
+    "minimum": lambda a, b: (at_most(a, b) | is_nan(a)).select(a, b),
+    "maximum": lambda a, b: (at_most(b, a) | is_nan(a)).select(a, b),
     "fmin": _skipping_nan(lambda a, b: _precedes(b, a)),
     "fmax": _skipping_nan(_precedes),
 }
@@ -203,8 +220,8 @@ def _library(function: str) -> Callable[..., Value]:
     return lambda a, *others: a.apply(function, *others)
 
 
-#: For float32 under `fastmath`. Not `tanh` and `atan2`, for which Vulkan lets a large argument and
-#: two zeros give NaN.
+#: The driver's own functions, for float32 under `fastmath`. Vulkan lets `tanh` of a large argument
+#: and `atan2` of two zeros be NaN, so those two are left out.
 APPROXIMATIONS: dict[str, Callable[..., Value]] = {
     **{
         name.lower(): _library(name)

@@ -1,7 +1,8 @@
-"""Moves loads up, ahead of the branches before them, so that their delays overlap.
+"""Moves loads ahead of the branches before them, so that their latencies overlap.
 
-A driver moves no load past a branch, and there are some in every division and maths function. A
-load keeps its condition, so a thread reads nothing that it would not have read.
+A driver moves no load past a branch, and every float division and maths function contains branches.
+A hoisted load keeps its condition, so a thread reads nothing that it would not have read. The pass
+works on *runs*: sequences of assignments, loads, stores and branches.
 """
 
 from __future__ import annotations
@@ -9,22 +10,30 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from warmjit._codegen.vulkan import maths, quads
-from warmjit._codegen.vulkan.foresight import Foresight
+from warmjit._codegen.vulkan import load_vectorization, maths
+from warmjit._codegen.vulkan.forward_substitution import ForwardSubstitution
 from warmjit._infer import ir
 from warmjit._program.types.model import BOOL
 
-#: Of a run of statements. Each holds a register until it is used.
+#: The most loads to hoist from one run. Each one occupies a register until its value is used.
 _MAX_LOADS = 12
 
-#: What can go ahead of a run, and what is then left of it.
-_Parts = tuple[list[ir.Stmt], list[ir.Stmt]]
+
+class _Split(NamedTuple):
+    """Some statements, divided into what can go ahead of their run and what stays in place."""
+
+    early: ir.Block
+    late: ir.Block
 
 
 @ir.kernel_pass
-def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Function:
-    """`is_steady` tells whether an address lies in an array that the kernel never writes to."""
+def hoisted(root: ir.Function, is_read_only: Callable[[ir.Expr], bool]) -> ir.Function:
+    """Return the kernel with its loads from read-only arrays hoisted.
+
+    `is_read_only` tells whether an address lies in an array that the kernel never writes to.
+    """
     numbers = itertools.count()
 
     def variable(kind: ir.Kind) -> ir.Var:
@@ -32,69 +41,78 @@ def hoisted(root: ir.Function, is_steady: Callable[[ir.Expr], bool]) -> ir.Funct
 
     def rewritten(block: list[ir.Stmt]) -> list[ir.Stmt]:
         marks = (n for n, node in enumerate(block) if isinstance(node, ir.VectorHint))
-        in_quads = {mark + 1 + item for mark in marks for item in range(quads.WIDTH)}
+        in_vectors = {mark + 1 + item for mark in marks for item in range(load_vectorization.WIDTH)}
         result: list[ir.Stmt] = []
         for is_run, pairs in itertools.groupby(
-            enumerate(block), lambda pair: pair[0] not in in_quads and _is_plain(pair[1])
+            enumerate(block), lambda pair: pair[0] not in in_vectors and _is_plain(pair[1])
         ):
             nodes = [node for _, node in pairs]
             nodes = [ir.map_blocks(node, rewritten) for node in nodes]
-            result += _Run(is_steady, variable).rewritten(nodes) if is_run else nodes
+            result += _RunHoister(is_read_only, variable).rewritten(nodes) if is_run else nodes
         return result
 
     return replace(root, body=rewritten(root.body))
 
 
 def _is_plain(node: ir.Stmt) -> bool:
-    """Whether a thread that gets to it is sure to get past it, and soon."""
+    """Whether a statement can be in a run: it has no loop, jump, call or effect."""
     return all(isinstance(s, (ir.Assign, ir.Load, ir.Store, ir.If)) for s in ir.statements([node]))
 
 
 def _branches(node: ir.Stmt) -> bool:
+    """Whether the SPIR-V for a statement has a branch."""
     return isinstance(node, ir.If) or any(map(maths.is_long, ir.expressions(ir.inputs(node))))
 
 
-class _Run:
+class _RunHoister:
+    """Hoists the loads of one run to its start."""
+
     def __init__(
-        self, is_steady: Callable[[ir.Expr], bool], variable: Callable[[ir.Kind], ir.Var]
+        self, is_read_only: Callable[[ir.Expr], bool], variable: Callable[[ir.Kind], ir.Var]
     ) -> None:
-        self._is_steady = is_steady
+        self._is_read_only = is_read_only
         self._variable = variable
         self._count = 0
-        self._has_branched = self._pays = False
+        self._has_branched = self._is_profitable = False
 
     def rewritten(self, run: list[ir.Stmt]) -> list[ir.Stmt]:
-        """As it was, unless a branch lies between two of the loads."""
-        early, late = self._block(run, Foresight(), enters=True)
-        return early + late if self._pays else run
+        """Return the run with its loads first, or unchanged if no branch lies between two loads."""
+        split = self._block(run, ForwardSubstitution(), enters=True)
+        return split.early + split.late if self._is_profitable else run
 
-    def _block(self, block: list[ir.Stmt], foresight: Foresight, enters: bool = False) -> _Parts:
-        """With `enters`, it looks into branches, though not into theirs."""
+    def _block(
+        self, block: list[ir.Stmt], substitution: ForwardSubstitution, enters: bool = False
+    ) -> _Split:
+        """Split a block. With `enters`, also split its branches, but not the branches in those."""
         early: list[ir.Stmt] = []
         late: list[ir.Stmt] = []
         for node in block:
             is_if = isinstance(node, ir.If)
             self._has_branched |= self._count > 0 and is_if
-            ahead, rest = self._statement(node, foresight) if enters or not is_if else ([], [node])
-            early += ahead
-            late += rest
+            split = _Split([], [node])
+            if enters or not is_if:
+                split = self._statement(node, substitution)
+            early += split.early
+            late += split.late
             self._has_branched |= self._count > 0 and _branches(node)
-            foresight.follow(node)
-        return early, late
+            substitution.follow(node)
+        return _Split(early, late)
 
-    def _statement(self, node: ir.Stmt, foresight: Foresight) -> _Parts:
+    def _statement(self, node: ir.Stmt, substitution: ForwardSubstitution) -> _Split:
+        """Split a load, or a branch that has loads. Any other statement stays in place."""
         if self._count == _MAX_LOADS:
-            return [], [node]
-        if isinstance(node, ir.Load) and self._is_steady(node.address):
-            if address := foresight.input_of(node):
+            return _Split([], [node])
+        if isinstance(node, ir.Load) and self._is_read_only(node.address):
+            if address := substitution.input_of(node):
                 self._count += 1
-                self._pays |= self._has_branched
+                self._is_profitable |= self._has_branched
                 held = self._variable(node.target.type)
-                return [ir.Load(held, address)], [ir.Assign(node.target, held)]
-        if isinstance(node, ir.If) and (test := foresight.input_of(node)):
-            then, otherwise = (self._block(each, foresight.copy()) for each in ir.blocks(node))
-            if then[0] or otherwise[0]:
+                return _Split([ir.Load(held, address)], [ir.Assign(node.target, held)])
+        if isinstance(node, ir.If) and (test := substitution.input_of(node)):
+            then, otherwise = (self._block(each, substitution.copy()) for each in ir.blocks(node))
+            if then.early or otherwise.early:
                 holds = self._variable(BOOL)
-                early, late = (ir.If(holds, then[n], otherwise[n], node.site) for n in (0, 1))
-                return [ir.Assign(holds, test), early], [late]
-        return [], [node]
+                early = ir.If(holds, then.early, otherwise.early, node.site)
+                late = ir.If(holds, then.late, otherwise.late, node.site)
+                return _Split([ir.Assign(holds, test), early], [late])
+        return _Split([], [node])

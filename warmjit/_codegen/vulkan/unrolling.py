@@ -1,7 +1,8 @@
-"""Writes out the laps of a short loop whose course does not depend on the launch.
+"""Fully unrolls short loops that run the same way in every launch.
 
 A Vulkan driver keeps the `while` loop of a reduction or a scan, and so computes and checks each
-shared index in every lap. It does unroll a `for` loop, but too late for loads to be hoisted.
+index into shared memory in every iteration. It does unroll a `for` loop, but too late for
+`hoisting` to move the loads.
 """
 
 from __future__ import annotations
@@ -14,17 +15,18 @@ from dataclasses import replace
 from warmjit._codegen.passes import intervals
 from warmjit._codegen.passes.arithmetic import Rewriter, State, is_integer
 from warmjit._codegen.vulkan import lowering, maths
-from warmjit._codegen.vulkan.origins import unit_of
+from warmjit._codegen.vulkan.points_to import unit_of
 from warmjit._infer import ir
 from warmjit._program.types.model import INT32, Record, Scalar
 
-_MAX_LAPS = 12
-#: How many statements the laps of all of a kernel's loops may have, and those of one `for` loop.
-_MAX_STATEMENTS, _MAX_OF_FOR = 384, 64
+_MAX_ITERATIONS = 12
+#: The most statements that unrolling may produce in one kernel, and from one `for` loop.
+_MAX_STATEMENTS, _MAX_FOR_STATEMENTS = 384, 64
 
 
 @ir.kernel_pass
 def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
+    """Return the kernel with its short loops unrolled, for a block of this size."""
     start: State = {
         ir.Register(INT32, "blockDim", axis): (ir.Const(INT32, size), (size, size))
         for axis, size in zip("xyz", block, strict=True)
@@ -38,6 +40,7 @@ def unrolled(root: ir.Function, block: Sequence[int]) -> ir.Function:
 
 
 def _number(node: ir.Expr, state: State) -> int | None:
+    """Return the value of an integer expression, if `state` determines it."""
     if not is_integer(node.type):
         return None
     rewrite = Rewriter(small_grid=False, small_arrays=False)
@@ -47,6 +50,7 @@ def _number(node: ir.Expr, state: State) -> int | None:
 
 
 def _truth(test: ir.Expr, state: State) -> bool | None:
+    """Return the outcome of a test on integers, if `state` determines it."""
     numbers = [_number(operand, state) for operand in ir.operands(test)]
     if None in numbers:
         return None
@@ -56,6 +60,7 @@ def _truth(test: ir.Expr, state: State) -> bool | None:
 
 
 def _follow(node: ir.Stmt, state: State) -> None:
+    """Update `state`, which has the integers that are known, for the next statement."""
     number = _number(node.value, state) if isinstance(node, ir.Assign) else None
     for target in ir.targets_in([node]):
         state.pop(target, None)
@@ -63,13 +68,18 @@ def _follow(node: ir.Stmt, state: State) -> None:
             state[target] = ir.Const(target.type, number), (number, number)
 
 
-def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
-    """The statements up to the first jump and with it, if it is certain which that is."""
+def _iteration(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
+    """Return the statements that run up to and including the first jump.
+
+    Return None if it is not certain which jump that is.
+    """
     result: list[ir.Stmt] = []
     for node in block:
         if isinstance(node, ir.If) and any(type(s) is ir.Jump for s in ir.statements([node])):
             holds = _truth(node.test, state)
-            taken = None if holds is None else _lap(node.then if holds else node.otherwise, state)
+            taken = (
+                None if holds is None else _iteration(node.then if holds else node.otherwise, state)
+            )
             if taken is None:
                 return None
             result += taken
@@ -81,22 +91,23 @@ def _lap(block: list[ir.Stmt], state: State) -> list[ir.Stmt] | None:
     return result
 
 
-def _heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
-    """What starts each lap, or nothing for a loop that is to stay."""
+def _iteration_heads(loop: ir.Loop | ir.For, state: State) -> list[list[ir.Stmt]]:
+    """Return the statements that start each iteration, or nothing for a loop that must stay."""
     if isinstance(loop, ir.Loop):
-        return [[]] * (_MAX_LAPS + 1)
+        return [[]] * (_MAX_ITERATIONS + 1)
     start, stop, step = (_number(bound, state) for bound in ir.inputs(loop))
     if start is None or stop is None or not step or not _has_loads_to_hoist(loop):
         return []
-    kind, counts = loop.start.type, range(start, stop, step)[: _MAX_LAPS + 1]
-    if len(counts) * len([*ir.statements(loop.body)]) > _MAX_OF_FOR:
+    kind, counts = loop.start.type, range(start, stop, step)[: _MAX_ITERATIONS + 1]
+    if len(counts) * len([*ir.statements(loop.body)]) > _MAX_FOR_STATEMENTS:
         return []
     assert isinstance(kind, Scalar)
-    steps: list[ir.Stmt] = [lowering.next_count(loop, ir.Const(kind, n)) for n in counts]
+    steps: list[ir.Stmt] = [lowering.assign_counter(loop, ir.Const(kind, n)) for n in counts]
     return [[each] for each in (*steps, ir.BREAK)]
 
 
 def _has_loads_to_hoist(loop: ir.For) -> bool:
+    """Whether a loop has a conditional load, and no effect that would stop hoisting."""
     if any(isinstance(node, ir.Effect) for node in ir.statements(loop.body)):
         return False
     branches = (node for node in loop.body if isinstance(node, ir.If))
@@ -104,7 +115,10 @@ def _has_loads_to_hoist(loop: ir.For) -> bool:
 
 
 def _is_costly_to_copy(node: ir.Stmt) -> bool:
-    """An atomic, or a store of less than a word or of a record, can hide a loop."""
+    """Whether a statement's code is long.
+
+    An atomic can hide a loop, and so can a store of a record or of less than a word.
+    """
     match node:
         case ir.Loop() | ir.For() | ir.Call():
             return True
@@ -116,16 +130,19 @@ def _is_costly_to_copy(node: ir.Stmt) -> bool:
 
 
 class _Unroller:
+    """Unrolls the loops of one kernel, within a budget of statements."""
+
     def __init__(self) -> None:
-        self._room = _MAX_STATEMENTS
+        self._budget = _MAX_STATEMENTS
 
     def block(self, block: list[ir.Stmt], known: State) -> list[ir.Stmt]:
+        """Return a block with its loops unrolled, given the integers known at its start."""
         result: list[ir.Stmt] = []
         state = dict(known)
         for node in block:
             if isinstance(node, (ir.Loop, ir.For)):
-                if (laps := self._laps(node, after := dict(state))) is not None:
-                    result += laps
+                if (iterations := self._iterations(node, after := dict(state))) is not None:
+                    result += iterations
                     state = after
                     continue
             before = dict(state) if isinstance(node, ir.If) else state
@@ -133,20 +150,23 @@ class _Unroller:
             result.append(ir.map_blocks(node, functools.partial(self.block, known=before)))
         return result
 
-    def _laps(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
-        """It brings `state` up to date. That is of no use if there is no result."""
+    def _iterations(self, loop: ir.Loop | ir.For, state: State) -> list[ir.Stmt] | None:
+        """Return all iterations of a loop as one block, or None if the loop must stay.
+
+        This advances `state` past the loop. After None, the caller must discard `state`.
+        """
         if any(map(_is_costly_to_copy, ir.statements(loop.body))):
             return None
-        laps: list[ir.Stmt] = []
-        for head in _heads(loop, state)[: _MAX_LAPS + 1]:
-            lap = _lap([*head, *loop.body, ir.CONTINUE], state)
-            if lap is None:
+        iterations: list[ir.Stmt] = []
+        for head in _iteration_heads(loop, state)[: _MAX_ITERATIONS + 1]:
+            iteration = _iteration([*head, *loop.body, ir.CONTINUE], state)
+            if iteration is None:
                 return None
-            laps += lap[:-1]
-            size = len([*ir.statements(laps)])
-            if size > self._room:
+            iterations += iteration[:-1]
+            size = len([*ir.statements(iterations)])
+            if size > self._budget:
                 return None
-            if lap[-1] == ir.BREAK:
-                self._room -= size
-                return laps
+            if iteration[-1] == ir.BREAK:
+                self._budget -= size
+                return iterations
         return None

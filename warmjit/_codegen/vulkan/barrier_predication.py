@@ -1,8 +1,9 @@
-"""Keeps the threads that have left a kernel coming to its barriers.
+"""Predicates a kernel's control flow, so that all threads of a block reach every barrier.
 
-On CUDA such a thread holds up no barrier. On Vulkan every thread of a block must reach each one, or
-the device can hang. So in a kernel where some might not, nothing jumps past a barrier. A thread
-notes why it is idle, skips all other work, and goes wherever the rest of its block goes.
+On CUDA, a thread that has returned holds up no barrier. On Vulkan, every thread of a block must
+reach each barrier, or the device can hang. So in a kernel where some threads might miss one,
+nothing jumps past a barrier. Instead a thread records why it is idle, skips all other work, and
+follows the rest of its block through the barriers.
 """
 
 from __future__ import annotations
@@ -16,23 +17,28 @@ from warmjit._infer import ir
 from warmjit._infer.values import select, test
 from warmjit._program.types.model import BOOL, INT32
 
-#: Why the thread is idle. Each branch and jump has a reason of its own, which ends where it leads.
+#: Why the thread is idle, or 0 if it is active. Each branch and each jump has a reason of its own,
+#: which is cleared where the thread would have resumed.
 _IDLE = ir.Var(INT32, "idle reason")
-_AT_WORK, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
-_WORKS, _RESTS = test("eq", _IDLE, _AT_WORK), test("ne", _IDLE, _AT_WORK)
+_ACTIVE, _RETURNED = ir.Const(INT32, 0), ir.Const(INT32, 1)
+_IS_ACTIVE, _IS_IDLE = test("eq", _IDLE, _ACTIVE), test("ne", _IDLE, _ACTIVE)
 
 _Reasons = dict[ir.Jump, ir.Const]
 
 
 @ir.kernel_pass
-def escorted(root: ir.Function) -> ir.Function:
-    """`root` has been lowered, and has a barrier."""
+def predicated(root: ir.Function) -> ir.Function:
+    """Return the kernel with every function that contains a barrier predicated.
+
+    `root` must be lowered, and have a barrier. Each predicated device function gets one more
+    parameter, which says whether the calling thread is idle.
+    """
     site = next(effect.site for effect in ir.effects(root) if divergence.is_barrier(effect))
     with_barriers: set[ir.Function] = set()
 
     def rewrite(old: ir.Function, is_root: bool) -> ir.Function:
-        function = _Function(old, with_barriers, site)
-        if not any(map(function.waits, old.body)):
+        function = _Predicator(old, with_barriers, site)
+        if not any(map(function.has_barrier, old.body)):
             return old
         body = [*function.block(old.body, {}), ir.Return(function.results, site)]
         parameters = old.parameters if is_root else [*old.parameters, _IDLE]
@@ -44,6 +50,7 @@ def escorted(root: ir.Function) -> ir.Function:
 
 
 def _switch(old: ir.Const, new: ir.Const, otherwise: ir.Expr = _IDLE) -> ir.Expr:
+    """Return an expression that is `new` if the idle reason is `old`."""
     return select(test("eq", _IDLE, old), new, otherwise)
 
 
@@ -56,7 +63,9 @@ def _jumps_out(node: ir.Stmt) -> bool:
     return any(isinstance(each, ir.Jump) for each in outside_loops) or _returns(node)
 
 
-class _Function:
+class _Predicator:
+    """Rewrites the blocks of one function."""
+
     def __init__(
         self, function: ir.Function, with_barriers: set[ir.Function], site: ir.Site
     ) -> None:
@@ -65,7 +74,8 @@ class _Function:
         self._site = site
         self._reasons = (ir.Const(INT32, number) for number in itertools.count(2))
 
-    def waits(self, node: ir.Stmt) -> bool:
+    def has_barrier(self, node: ir.Stmt) -> bool:
+        """Whether a statement contains a barrier, or calls a function that does."""
         return any(
             each.function in self._with_barriers
             if isinstance(each, ir.Call)
@@ -77,28 +87,34 @@ class _Function:
         return ir.If(condition, list(then), [], self._site)
 
     def _unless(self, condition: ir.Expr, reason: ir.Const) -> ir.Stmt:
-        return self._if(test("and", _WORKS, test("not", condition)), ir.Assign(_IDLE, reason))
+        """Return a statement that makes an active thread idle, unless a condition holds."""
+        return self._if(test("and", _IS_ACTIVE, test("not", condition)), ir.Assign(_IDLE, reason))
 
     def block(self, block: list[ir.Stmt], reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a block in which only active threads run the statements between the barriers.
+
+        `reasons` has the idle reasons for a `break` and a `continue` of the innermost loop.
+        """
         result: list[ir.Stmt] = []
-        guard = None
+        branch = None
         for node in block:
-            if self.waits(node):
-                result += self._together(node, reasons)
-                guard = None
+            if self.has_barrier(node):
+                result += self._with_barrier(node, reasons)
+                branch = None
                 continue
-            if guard is None:
-                result.append(guard := self._if(_WORKS))
+            if branch is None:
+                result.append(branch := self._if(_IS_ACTIVE))
             if _jumps_out(node):
-                guard.then.extend(self._without_jumps(node, reasons))
-                guard = None
+                branch.then.extend(self._without_jumps(node, reasons))
+                branch = None
             else:
-                guard.then.append(node)
+                branch.then.append(node)
         return result
 
     def _without_jumps(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a statement that has no barrier, with its outward jumps turned into idling."""
         if isinstance(node, ir.If):
-            return [ir.map_blocks(node, lambda branch: self.block(branch, reasons))]
+            return [ir.map_blocks(node, lambda inner: self.block(inner, reasons))]
         if isinstance(node, (ir.For, ir.Loop)):
             return [ir.map_blocks(node, self._without_returns)]
         if isinstance(node, ir.Return):
@@ -107,7 +123,7 @@ class _Function:
         return [ir.Assign(_IDLE, reasons[node])]
 
     def _without_returns(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
-        """For the body of a loop that has no barrier, which a thread may leave by itself."""
+        """Rewrite the body of a loop without a barrier, so that a `return` idles and breaks."""
         result: list[ir.Stmt] = []
         for node in block:
             if not _returns(node):
@@ -115,43 +131,46 @@ class _Function:
             elif isinstance(node, ir.If):
                 result.append(ir.map_blocks(node, self._without_returns))
             else:
-                leave = ir.BREAK if isinstance(node, ir.Return) else self._if(_RESTS, ir.BREAK)
+                leave = ir.BREAK if isinstance(node, ir.Return) else self._if(_IS_IDLE, ir.BREAK)
                 result += [*self._without_jumps(node, {}), leave]
         return result
 
-    def _together(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+    def _with_barrier(self, node: ir.Stmt, reasons: _Reasons) -> list[ir.Stmt]:
+        """Return a statement that contains a barrier, in a form that idle threads run too."""
         if isinstance(node, ir.Call):
-            arguments = (*node.arguments, select(_WORKS, _AT_WORK, _RETURNED))
+            arguments = (*node.arguments, select(_IS_ACTIVE, _ACTIVE, _RETURNED))
             return [replace(node, arguments=arguments)]
         if isinstance(node, ir.Effect):
-            word, abstains = ("or", _RESTS) if node.name == "syncthreads_and" else ("and", _WORKS)
+            word, abstains = (
+                ("or", _IS_IDLE) if node.name == "syncthreads_and" else ("and", _IS_ACTIVE)
+            )
             return [ir.map_inputs(node, lambda vote: test(word, abstains, vote))]
         if isinstance(node, ir.If):
-            aside = next(self._reasons)
+            other_branch = next(self._reasons)
             return [
-                self._unless(node.test, aside),
+                self._unless(node.test, other_branch),
                 *self.block(node.then, reasons),
-                ir.Assign(_IDLE, _switch(aside, _AT_WORK, _switch(_AT_WORK, aside))),
+                ir.Assign(_IDLE, _switch(other_branch, _ACTIVE, _switch(_ACTIVE, other_branch))),
                 *self.block(node.otherwise, reasons),
-                ir.Assign(_IDLE, _switch(aside, _AT_WORK)),
+                ir.Assign(_IDLE, _switch(other_branch, _ACTIVE)),
             ]
         assert isinstance(node, (ir.For, ir.Loop))
         return self._loop(node)
 
     def _loop(self, node: ir.For | ir.Loop) -> list[ir.Stmt]:
-        """It goes on while any thread is at work in it."""
+        """Return a loop that the whole block repeats while any of its threads is active in it."""
         broke, continued = next(self._reasons), next(self._reasons)
         anyone = ir.Var(INT32, "%anyone")
         start: list[ir.Stmt] = []
         body = [
-            ir.Effect(anyone, "syncthreads_or", (_WORKS,), self._site),
+            ir.Effect(anyone, "syncthreads_or", (_IS_ACTIVE,), self._site),
             self._if(test("not", ir.Cast(BOOL, anyone)), ir.BREAK),
             *self.block(node.body, {ir.BREAK: broke, ir.CONTINUE: continued}),
-            ir.Assign(_IDLE, _switch(continued, _AT_WORK)),
+            ir.Assign(_IDLE, _switch(continued, _ACTIVE)),
         ]
         if isinstance(node, ir.For):
-            lap, inside, following = lowering.counting(node)
-            start.append(ir.Assign(lap, node.start))
-            count = self._if(_WORKS, lowering.next_count(node, lap))
-            body = [self._unless(inside, broke), count, *body, ir.Assign(lap, following)]
-        return [*start, ir.Loop(body), ir.Assign(_IDLE, _switch(broke, _AT_WORK))]
+            induction, inside, following = lowering.counter_of(node)
+            start.append(ir.Assign(induction, node.start))
+            count = self._if(_IS_ACTIVE, lowering.assign_counter(node, induction))
+            body = [self._unless(inside, broke), count, *body, ir.Assign(induction, following)]
+        return [*start, ir.Loop(body), ir.Assign(_IDLE, _switch(broke, _ACTIVE))]
