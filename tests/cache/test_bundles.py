@@ -1,4 +1,4 @@
-"""export and import, and signatures on bundles and layers."""
+"""The `export` and `import` commands, and signatures on bundles and layers."""
 
 import io
 import json
@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import xxhash
-from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,13 +25,15 @@ def file(tmp_path):
     return tmp_path / "all é.warmjit"
 
 
-def bundled(*entries):
+def bundle_of(*entries):
+    """Return the bytes of a bundle of these entries."""
     stream = io.BytesIO()
     bundle.write(stream, [lambda data=data: data for data in entries])
     return stream.getvalue()
 
 
-def opened(data):
+def entries_in(data):
+    """Return the bytes of each entry in a bundle, or None if the bundle is refused."""
     stream = io.BytesIO(data)
     try:
         bundle.check(stream)
@@ -40,7 +42,7 @@ def opened(data):
         return None
 
 
-def test_a_round_trip(cache, command, file):
+def test_an_exported_entry_is_a_hit_after_its_import(cache, command, file):
     assert kernel() == COMPILED
     command("export", file)
     command("clear")
@@ -56,16 +58,16 @@ def test_equal_entries_give_equal_bytes(tmp_path, command, file):
     command("export", file, "--cache-dir", tmp_path / "a")
     first = file.read_bytes()
     command("export", file, "--cache-dir", tmp_path / "b")
-    assert file.read_bytes() == first and len(opened(first)) == 4
+    assert file.read_bytes() == first and len(entries_in(first)) == 4
 
 
-def test_what_a_run_used(cache, command, file):
+def test_exporting_a_run_takes_only_the_intact_entries_that_it_used(cache, command, file):
     kept, damaged, _ = store(cache, 0, 1, 2, run="first")
     for entry in (kept, damaged, made(3)):
         use(cache, entry, "second")
     (cache / damaged.name).write_bytes(b"")
     assert command("export", file, "--last-run", "--json")["missing"] == 2
-    assert opened(file.read_bytes()) == [kept.data]
+    assert entries_in(file.read_bytes()) == [kept.data]
     assert command("export", file, "--run", "first", "--json")["entries"] == 2
 
 
@@ -79,11 +81,11 @@ def test_a_failed_export_leaves_the_old_file(cache, command, file, monkeypatch):
 
 
 def test_every_truncation_and_flip_is_refused():
-    data = bundled(made(0, 510).data, made(1, 510).data)
-    assert len(opened(data)) == 2
+    data = bundle_of(made(0, 510).data, made(1, 510).data)
+    assert len(entries_in(data)) == 2
     for at in range(len(data)):
-        assert opened(data[:at]) is None
-        assert opened(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]) is None
+        assert entries_in(data[:at]) is None
+        assert entries_in(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]) is None
 
 
 @given(
@@ -91,10 +93,10 @@ def test_every_truncation_and_flip_is_refused():
 )
 def test_generated_edits_under_a_right_checksum_let_in_only_whole_entries(edits):
     entries = [made(0, 510).data, made(1, 510).data]
-    body = bytearray(bundled(*entries)[:-16])
+    body = bytearray(bundle_of(*entries)[:-16])
     for at, new in edits:
         body[at : at + len(new)] = new
-    assert opened(entry_file.with_checksum(bytes(body))) in (None, entries)
+    assert entries_in(entry_file.with_checksum(bytes(body))) in (None, entries)
 
 
 def header(count, size, version=1):
@@ -102,24 +104,24 @@ def header(count, size, version=1):
 
 
 @pytest.mark.parametrize(
-    ("data", "said"),
+    ("data", "message"),
     [
         (b"", "not a bundle"),
         (header(0, 40, 2), "upgrade warmjit"),
         (header(200_001, 40), "the limit is 200,000"),
         (header(1, 2**33 + 1), "the limit is 8 GiB"),
         (entry_file.with_checksum(header(1, 44) + b"\xff" * 4), "larger than 256 MiB"),
-        (bundled(made(0).data, made(1).data[:-1]), "entry 2, its checksum"),
-        (bundled(made(0).data, made(1, key="../../x").data), "entry 2, its key"),
-        (bundled(made(1, lookup="../" * 20 + "abcd").data), "entry 1, its key"),
+        (bundle_of(made(0).data, made(1).data[:-1]), "entry 2, its checksum"),
+        (bundle_of(made(0).data, made(1, key="../../x").data), "entry 2, its key"),
+        (bundle_of(made(1, lookup="../" * 20 + "abcd").data), "entry 1, its key"),
     ],
     ids=range(8),
 )
-def test_a_bad_bundle_adds_nothing(tmp_path, command, file, data, said):
+def test_a_bad_bundle_adds_nothing(tmp_path, command, file, data, message):
     file.write_bytes(data)
-    (tmp_path / "good").write_bytes(bundled(made(5).data))
+    (tmp_path / "good").write_bytes(bundle_of(made(5).data))
     before = listing(tmp_path)
-    assert said in command("import", tmp_path / "good", file, status=2)
+    assert message in command("import", tmp_path / "good", file, status=2)
     command("verify", file, status=1)
     assert listing(tmp_path) == before
 
@@ -134,7 +136,7 @@ def test_a_huge_file_is_refused_unread(command, file, monkeypatch):
 
 
 def test_import_follows_no_link_out_of_the_cache(cache, tmp_path, command, file):
-    file.write_bytes(bundled(made(0).data))
+    file.write_bytes(bundle_of(made(0).data))
     (tmp_path / "outside").mkdir()
     (cache / "entries").mkdir(parents=True)
     (cache / made(0).name).parents[1].symlink_to(tmp_path / "outside")
@@ -143,7 +145,7 @@ def test_import_follows_no_link_out_of_the_cache(cache, tmp_path, command, file)
 
 
 def test_import_keeps_to_the_cap(cache, command, file):
-    file.write_bytes(bundled(*(made(number).data for number in (5, 6, 7))))
+    file.write_bytes(bundle_of(*(made(number).data for number in (5, 6, 7))))
     store(cache, 0, 1)
     warmjit.configure(max_size="2k")
     assert "raise WARMJIT_MAX_SIZE" in command("import", file, status=2)
@@ -154,12 +156,12 @@ def test_import_keeps_to_the_cap(cache, command, file):
 
 @pytest.fixture
 def keys(tmp_path, command):
-    """Two pairs of a private key's path and its public key."""
+    """Two new keys, each as the path of the private key and the text of the public key."""
     return [(path, command("keygen", path).strip()) for path in (tmp_path / "a", tmp_path / "b")]
 
 
 def altered(data):
-    """As an attacker would: the checksum is right again."""
+    """Return an entry with one bit changed, and with a checksum that matches the change."""
     return entry_file.with_checksum(data[:-200] + bytes([data[-200] ^ 1]) + data[-199:-16])
 
 
@@ -173,13 +175,13 @@ def test_only_what_a_trusted_key_signed_is_imported(cache, command, file, keys):
     assert file.read_bytes() == good
     command("clear")
     warmjit.configure(signing_key=None, trusted_keys=public)
-    for data, said in [
+    for data, message in [
         (entry.data, "no trusted key"),
         (signing.sign(entry.data, str(theirs)), "no trusted key"),
-        (altered(*opened(good)), "altered"),
+        (altered(*entries_in(good)), "altered"),
     ]:
-        file.write_bytes(bundled(data))
-        assert said in command("import", file, status=2) and numbers_in(cache) == []
+        file.write_bytes(bundle_of(data))
+        assert message in command("import", file, status=2) and numbers_in(cache) == []
     file.write_bytes(good)
     command("import", file)
     assert command("show", "f0", "--json")["signed_by"] == public
@@ -211,9 +213,9 @@ def test_keys_that_cannot_be_read_trust_nothing_and_leak_nothing(cache, tmp_path
     kernel(0)
     layer = cache.rename(tmp_path / "layer")
     warmjit.configure(layers=layer, trusted_keys="a typo", signing_key="-----BEGIN SECRET")
-    with pytest.warns(WarmjitWarning) as said:
+    with pytest.warns(WarmjitWarning) as caught:
         assert [kernel(0), kernel(0)] == [COMPILED, HIT]
-    texts = [str(each.message) for each in said] + [command("export", tmp_path / "a", status=2)]
+    texts = [str(each.message) for each in caught] + [command("export", tmp_path / "a", status=2)]
     assert [text.split(":")[0] for text in texts] == ["trusted_keys", "signing_key", "signing_key"]
     assert "SECRET" not in "".join(texts) and "a typo" in texts[0]
 
@@ -222,13 +224,23 @@ def test_keys_that_cannot_be_read_trust_nothing_and_leak_nothing(cache, tmp_path
 @pytest.mark.parametrize(
     "formats",
     [
-        (forms.PrivateFormat.PKCS8, forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo),
-        (forms.PrivateFormat.OpenSSH, forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH),
+        (
+            serialization.PrivateFormat.PKCS8,
+            serialization.Encoding.PEM,
+            serialization.PublicFormat.SubjectPublicKeyInfo,
+        ),
+        (
+            serialization.PrivateFormat.OpenSSH,
+            serialization.Encoding.OpenSSH,
+            serialization.PublicFormat.OpenSSH,
+        ),
     ],
 )
-def test_keys_from_openssl_and_ssh(cache, tmp_path, command, formats, is_file):
+def test_keys_from_openssl_and_ssh_are_accepted(cache, tmp_path, command, formats, is_file):
     key = Ed25519PrivateKey.generate()
-    private = key.private_bytes(forms.Encoding.PEM, formats[0], forms.NoEncryption()).decode()
+    private = key.private_bytes(
+        serialization.Encoding.PEM, formats[0], serialization.NoEncryption()
+    ).decode()
     given = {
         "signing_key": private,
         "trusted_keys": key.public_key().public_bytes(*formats[1:]).decode(),
@@ -251,8 +263,8 @@ def test_version_1_is_as_the_docs_give_it():
     signed = body + xxhash.xxh3_128_digest(body)
     whole = b"WARMJITB" + struct.pack("<IIQI", 1, 1, 44 + len(signed), len(signed)) + signed
     whole += xxhash.xxh3_128_digest(whole)
-    assert bundled(signing.sign(entry.data, "A" * 43 + "=")) == whole
-    assert [entry_file.decode(data) for data in opened(whole)] == [entry.record]
+    assert bundle_of(signing.sign(entry.data, "A" * 43 + "=")) == whole
+    assert [entry_file.decode(data) for data in entries_in(whole)] == [entry.record]
 
 
 def test_keygen_keeps_the_key_private_and_replaces_none(keys, command):
@@ -262,7 +274,7 @@ def test_keygen_keeps_the_key_private_and_replaces_none(keys, command):
     assert (path.stat().st_mode & 0o777, path.read_text()) == (0o600, before)
 
 
-def test_output_into_a_closed_pipe(cache):
+def test_a_command_ends_quietly_if_its_output_is_closed(cache):
     store(cache, 0)
     reading, writing = os.pipe()
     os.close(reading)

@@ -35,7 +35,7 @@ MODULES = {
 
 @pytest.mark.long
 @pytest.mark.parametrize("way", ["folder", "s3"])
-def test_two_runs_and_an_edit(way, request, tmp_path, command):
+def test_a_later_run_compiles_only_what_was_edited(way, request, tmp_path, command):
     bucket = request.getfixturevalue("bucket") if way == "s3" else None
     saved = tmp_path / "saved.tar"
 

@@ -17,7 +17,7 @@ from support.project import python
 import warmjit
 from warmjit import WarmjitWarning
 from warmjit._cache import inventory, journal
-from warmjit._cache.store import Store
+from warmjit._cache.store import MAX_JOURNALS, Store, new_journal_name
 from warmjit._cache.usage import index, runs
 
 
@@ -76,7 +76,7 @@ def test_journals_stay_few_and_old_uses_are_remembered(cache, tmp_path, command)
         use(cache, entries[number], f"old {age}", age)
     for number in range(100):
         use(cache, made(9), f"run {number}")
-        assert len([*(cache / "journals").iterdir()]) <= journal.MAX_FILES
+        assert len([*(cache / "journals").iterdir()]) <= MAX_JOURNALS
     recorded = runs.recorded(Store(str(cache)))
     assert recorded[-1].name == "run 99" and all(r.entries() == {made(9).name} for r in recorded)
     restored = shutil.copytree(cache, tmp_path / "restored")
@@ -96,6 +96,8 @@ def test_a_run_of_many_processes_stays_whole(cache):
 
 
 class Trap:
+    """An object that creates a folder when it is unpickled."""
+
     def __init__(self, path):
         self.path = str(path)
 
@@ -114,15 +116,16 @@ def replace(path, make):
     make(path)
 
 
+#: Ways to damage the index, given the path of its database and a pickled `Trap`.
 BREAKS = {
     "empty": lambda db, trap: db.write_bytes(b""),
     "cut": lambda db, trap: db.write_bytes(db.read_bytes()[:5000]),
     "noise": lambda db, trap: db.write_bytes(random.Random(0).randbytes(30000)),
     "lost": lambda db, trap: shutil.rmtree(db.parents[1]),
     "a file for a folder": lambda db, trap: shutil.rmtree(db.parent) or db.parent.touch(),
-    "tally": lambda db, trap: (db.parents[1] / "warmjit.tally").write_bytes(b"\xff" * 16),
-    "tally is a pipe": lambda db, trap: replace(db.parents[1] / "warmjit.tally", os.mkfifo),
-    "tally is a folder": lambda db, trap: replace(db.parents[1] / "warmjit.tally", os.mkdir),
+    "counter": lambda db, trap: (db.parents[1] / "warmjit.tally").write_bytes(b"\xff" * 16),
+    "counter is a pipe": lambda db, trap: replace(db.parents[1] / "warmjit.tally", os.mkfifo),
+    "counter is a folder": lambda db, trap: replace(db.parents[1] / "warmjit.tally", os.mkdir),
     "lock is a folder": lambda db, trap: replace(db.parents[1] / "warmjit.upkeep", os.mkdir),
     "pickled value": lambda db, trap: execute(db, "UPDATE Cache SET mode=4, value=?", trap),
     "pickled key": lambda db, trap: execute(
@@ -146,7 +149,7 @@ def test_a_broken_index_harms_nothing(cache, tmp_path, how):
         assert index.update(Store(str(cache)), {}, {made(6).name}).keys() == {made(6).name}
 
 
-def test_a_python_without_sqlite(cache, monkeypatch):
+def test_eviction_works_without_sqlite(cache, monkeypatch):
     monkeypatch.delattr("warmjit._cache.usage.index")
     monkeypatch.delitem(sys.modules, "warmjit._cache.usage.index")
     monkeypatch.setitem(sys.modules, "sqlite3", None)
@@ -168,23 +171,24 @@ def test_an_index_from_elsewhere_is_never_opened(cache, tmp_path, monkeypatch):
     assert len([*cache.rglob("cache.db")]) == 8
 
 
-def test_a_folder_whose_name_looks_like_a_variable(tmp_path, monkeypatch):
+def test_a_variable_in_the_folders_name_is_not_expanded(tmp_path, monkeypatch):
     monkeypatch.setenv("PLACE", "elsewhere")
     warmjit.configure(max_size=4 * len(made(0).data))
     store(tmp_path / "$PLACE", *range(5))
     assert numbers_in(tmp_path) == [2, 3, 4] and not (tmp_path / "elsewhere").exists()
 
 
-def write_journal(cache, **facts):
+def write_journal(cache, **fields):
+    """Write a journal of one use, followed by two lines that a reader must skip."""
     uses = [dict.fromkeys(("event", "module", "function", "file", "target"), "hit")]
-    uses[0] |= {"time": facts["end"], "entry": made(facts["end"]).name}
-    path = cache / journal.new_name()
+    uses[0] |= {"time": fields["end"], "entry": made(fields["end"]).name}
+    path = cache / new_journal_name()
     path.parent.mkdir(parents=True, exist_ok=True)
-    line = {"version": 1, "run": None, "family": str(facts["start"]), "uses": uses} | facts
+    line = {"version": 1, "run": None, "family": str(fields["start"]), "uses": uses} | fields
     path.write_text(f'{json.dumps(line)}\n[]\n{{"version": 1, "run": nu')
 
 
-def test_what_makes_a_run(cache):
+def test_processes_form_a_run_by_name_family_or_overlap(cache):
     for start, end in [(1, 4), (3, 6), (5, 7), (8, 9)]:
         write_journal(cache, start=start, end=end)
     for start in (10, 14):
@@ -228,8 +232,8 @@ def test_a_journal_holds_no_arguments_and_revives_no_folder(cache):
 
     warmjit.jit(count)([987654321], "confidential", (123456789, slice(5550123)))
     (path,) = (cache / "journals").iterdir()
-    said = json.dumps(json.loads(path.read_text())["uses"][0]["arguments"])
-    assert "slice" in said and not any(v in said for v in ("9876", "confid", "1234", "555"))
+    recorded = json.dumps(json.loads(path.read_text())["uses"][0]["arguments"])
+    assert "slice" in recorded and not any(v in recorded for v in ("9876", "confid", "1234", "555"))
     warmjit.jit(count)([1], "", (1, slice(1)))
     shutil.rmtree(cache)
     journal.flush()

@@ -1,4 +1,4 @@
-"""Each fault, for real. The result is right, and the next run heals the cache."""
+"""Real faults, such as damage, kills and full disks. Results stay right, and the cache heals."""
 
 import itertools
 import json
@@ -33,7 +33,7 @@ TRIPLE = """
 
 
 @short_and_long("step", 23, 1)
-def test_truncations_and_random_flips_of_a_stored_entry(cache, monkeypatch, step):
+def test_a_truncated_or_flipped_entry_warns_once_and_is_compiled_again(cache, monkeypatch, step):
     def triple(v):
         return v * 3
 
@@ -73,15 +73,15 @@ JSON = st.recursive(
 )
 
 
-def outcome_of(data):
+def try_to_decode(data):
+    """Return the entry in some bytes after checking that it is usable, or None if it is refused."""
     try:
         found = inventory.checked(data)
     except entry_file.UnreadableEntry:
         return None
-    assert entry_file.encode(entry_file.decode(entry_file.encode(found))) == entry_file.encode(
-        found
-    )
-    assert len(entry_file.split_seal(data, found)[1]) in (0, entry_file.SEAL_SIZE)
+    encoded = entry_file.encode(found)
+    assert entry_file.encode(entry_file.decode(encoded)) == encoded
+    assert len(entry_file.split_signature(data, found)[1]) in (0, entry_file.SIGNATURE_BLOCK_SIZE)
     assert signing.signer_of(data, found) is None or len(signing.signer_of(data, found)) == 44
     return found
 
@@ -94,9 +94,9 @@ def test_generated_edits_under_a_right_checksum_never_crash_the_reader(edits):
     body = bytearray(entry.data[: -entry_file.CHECKSUM_SIZE])
     for at, length, new in edits:
         body[at : at + length] = new
-    found = outcome_of(entry_file.with_checksum(bytes(body)))
+    found = try_to_decode(entry_file.with_checksum(bytes(body)))
     assert found is None or found.key == entry.record.key
-    assert (outcome_of(bytes(body) + entry.data[-16:]) is None) == (body != entry.data[:-16])
+    assert (try_to_decode(bytes(body) + entry.data[-16:]) is None) == (body != entry.data[:-16])
 
 
 @pytest.mark.parametrize("field", entry_file.StoredEntry._fields)
@@ -105,13 +105,13 @@ def test_generated_descriptions_never_crash_the_reader(field, value):
     fields = made(0, 500).record._asdict() | {"manifest": {}, "artifacts": [], field: value}
     text = json.dumps(fields).encode()
     header = entry_file.MAGIC + (1).to_bytes(4, "little") + len(text).to_bytes(4, "little")
-    found = outcome_of(entry_file.with_checksum(header + text))
+    found = try_to_decode(entry_file.with_checksum(header + text))
     assert found is None or isinstance(
         getattr(found, field), type(fields[field]) | dict | entry_file.Manifest
     )
 
 
-def test_a_fault_is_no_error_where_warnings_are(project, cache):
+def test_a_fault_raises_nothing_even_if_warnings_are_errors(project, cache):
     project.write(main="print(gpu.jit(lambda: None).entry(arch='sm_90').name)")
     python("main.py", cwd=project.folder)
     os.truncate(*cache.rglob("*.entry"), 100)
@@ -119,7 +119,7 @@ def test_a_fault_is_no_error_where_warnings_are(project, cache):
     assert (done.returncode, done.stdout) == (0, "<lambda>\n") and "checksum" in done.stderr
 
 
-def test_what_is_no_file_or_too_large_is_a_miss(cache):
+def test_a_pipe_or_a_huge_file_is_a_miss(cache):
     assert kernel() == COMPILED
     (path,) = cache.rglob("*.entry")
     path.unlink()
@@ -130,23 +130,24 @@ def test_what_is_no_file_or_too_large_is_a_miss(cache):
         assert [kernel(), kernel()] == [COMPILED, HIT]
 
 
-def test_the_folder_is_deleted_while_in_use(cache):
+def test_a_folder_that_is_deleted_while_in_use_is_made_again(cache):
     assert [kernel(), kernel()] == [COMPILED, HIT]
     shutil.rmtree(cache)
     assert [kernel(), kernel()] == [COMPILED, HIT]
 
 
+#: For each stage of a miss, code that makes the process die there.
 KILLS = {
     "compiling": "from warmjit._numba.target import Cpu; Cpu.compile = die",
     "renaming": "os.replace = die",
     # The kernel cuts this write short, and says so with a signal.
     "writing": "signal.signal(signal.SIGXFSZ, die); setrlimit(RLIMIT_FSIZE, (4096, 4096))",
-    "counting": "from warmjit._cache import upkeep; upkeep._survey = die",
+    "counting": "from warmjit._cache.usage import eviction; eviction._scan = die",
 }
 
 
 @pytest.mark.parametrize("when", KILLS)
-def test_kill_9(project, cache, forked, when):
+def test_a_killed_process_leaves_no_debris(project, cache, forked, when):
     project.write(
         main=TRIPLE
         + f"""
@@ -169,7 +170,7 @@ def test_kill_9(project, cache, forked, when):
 
 
 @pytest.mark.parametrize("during", ["replace", "write"])
-def test_a_fork_in_mid_write(project, cache, forked, during):
+def test_a_fork_during_a_write_leaves_both_processes_working(project, cache, forked, during):
     project.write(
         main=TRIPLE
         + f"""
@@ -227,8 +228,8 @@ print(json.dumps([*steps, run(4), run(4), left]))
 """
 
 
-def test_a_full_disk(cache, tmp_path):
-    """On a small file system of its own. Where none may be mounted, under a limit on file size."""
+def test_a_full_disk_costs_one_warning_and_keeps_hits_working(cache, tmp_path):
+    """The disk is a small tmpfs. Where none can be mounted, a limit on file size stands in."""
     cache.mkdir(0o700)
     script = tmp_path / "full.py"
     script.write_text(FULL)
@@ -244,7 +245,7 @@ def test_a_full_disk(cache, tmp_path):
     assert json.loads(done.stdout) == [[6, 1, 0, 0], *full, [8, 1, 0, 0], [8, 0, 0, 0], []]
 
 
-def test_a_read_only_folder_as_an_ordinary_user(project, forked):
+def test_a_read_only_folder_still_gives_hits(project, forked):
     project.write(
         main=TRIPLE
         + """
@@ -315,7 +316,7 @@ RACE = """
     """
 
 
-def test_sixteen_processes_race_with_a_pruner(project, cache, forked, command):
+def test_sixteen_processes_get_right_results_while_another_prunes(project, cache, forked, command):
     project.write(main=TRIPLE + RACE)
     assert forked(project.folder).result == [0] * 17
     removals = (project.folder / "log").read_text().splitlines()
@@ -326,7 +327,7 @@ def test_sixteen_processes_race_with_a_pruner(project, cache, forked, command):
     assert (healing.result, healing.warnings, healed.counts) == ([10, 15, 20], [], (0, 3))
 
 
-def test_a_program_with_no_working_folder(tmp_path):
+def test_a_program_works_without_a_working_folder(tmp_path):
     (tmp_path / "gone").mkdir()
     text = "import os; os.rmdir(os.getcwd()); import warmjit as w; w.gpu.jit(lambda: None)"
     script = tmp_path / "main.py"

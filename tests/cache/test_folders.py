@@ -28,7 +28,7 @@ def modes_in(folder):
 
 @pytest.fixture
 def layer(tmp_path, cache):
-    """It holds the kernel's entry, and the cache is empty."""
+    """A folder that holds the kernel's entry, while the cache is empty."""
     assert kernel() == COMPILED
     store_at.cache_clear()
     return cache.rename(tmp_path / "a layer")
@@ -80,7 +80,7 @@ ME, STRANGER, MY_GROUP, OTHER_GROUP = os.geteuid(), 4242, os.getegid(), 4243
 
 
 @pytest.mark.parametrize(
-    ("owner", "group", "mode", "is_shared", "objection"),
+    ("owner", "group", "mode", "is_shared", "advice"),
     [
         (ME, OTHER_GROUP, 0o755, False, None),
         (0, 0, 0o755, False, None),
@@ -92,25 +92,30 @@ ME, STRANGER, MY_GROUP, OTHER_GROUP = os.geteuid(), 4242, os.getegid(), 4243
         (0, 0, 0o1777, False, "a new folder inside it"),
     ],
 )
-def test_owners_and_groups(cache, owner, group, mode, is_shared, objection):
+def test_trust_follows_the_owner_group_and_mode(cache, owner, group, mode, is_shared, advice):
     status = SimpleNamespace(st_uid=owner, st_gid=group, st_mode=mode)
-    said = trust.objection(Store(str(cache), is_shared), str(cache), status)
-    assert objection in said if objection else said is None
+    said = trust.why_untrusted(Store(str(cache), is_shared), str(cache), status)
+    if advice:
+        assert advice in said
+    else:
+        assert said is None
 
 
 @pytest.mark.parametrize(("members", "is_trusted"), [([], True), (["me", "other"], False)])
-def test_a_group_of_one_is_no_stranger(tmp_path, monkeypatch, members, is_trusted):
+def test_a_users_private_group_may_write(tmp_path, monkeypatch, members, is_trusted):
     monkeypatch.setattr("pwd.getpwuid", lambda _: SimpleNamespace(pw_name="me", pw_gid=500))
     group = SimpleNamespace(gr_name="me", gr_gid=500, gr_mem=members)
     monkeypatch.setattr("grp.getgrgid", lambda _: group)
     status = SimpleNamespace(st_uid=ME, st_gid=500, st_mode=0o775)
-    assert (trust.objection(Store(str(tmp_path)), str(tmp_path), status) is None) == is_trusted
+    assert (trust.why_untrusted(Store(str(tmp_path)), str(tmp_path), status) is None) == is_trusted
 
 
 def test_a_layers_owner_is_trusted_and_nobody_else(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "stat", lambda _: SimpleNamespace(st_uid=STRANGER))
     statuses = [SimpleNamespace(st_uid=uid, st_gid=1, st_mode=0o644) for uid in (STRANGER, 4244)]
-    said = [trust.objection(Layer("/layer", False, False), "/layer/a", each) for each in statuses]
+    said = [
+        trust.why_untrusted(Layer("/layer", False, False), "/layer/a", each) for each in statuses
+    ]
     monkeypatch.undo()
     assert said[0] is None and "another user" in said[1]
 
@@ -133,7 +138,7 @@ def test_two_members_share_one_folder_and_one_order_of_use(project, forked):
         import getpass, os, sys, tempfile, warmjit
         from support.caches import made, numbers_in, store, use
         from pathlib import Path
-        from warmjit._cache.usage import index, runs, eviction
+        from warmjit._cache.usage import compaction, eviction, index
         from warmjit._cache import trust
 
         def as_member(user, work):

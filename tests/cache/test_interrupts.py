@@ -25,14 +25,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarn
 
 
 def at_point(number, action, work):
-    """Runs `work`, and `action` at the `number`th place where a signal handler could run.
+    """Run `work`, and `action` at the `number`th place where a signal handler could run.
 
-    Those are the start of each Python function and the return of each C function. Gives whether
+    Those are the start of each Python function and the return of each C function. Return whether
     there were that many, and the KeyboardInterrupt, whose traceback keeps every frame alive.
     """
     seen = 0
 
-    def watch(frame, event, _):
+    def profiler(frame, event, _):
         nonlocal seen
         # A generator that is being closed checks for no signal as it resumes.
         is_resuming = event == "call" and frame.f_code.co_flags & 0x20
@@ -42,7 +42,7 @@ def at_point(number, action, work):
             if seen == number:
                 action()
 
-    sys.setprofile(watch)
+    sys.setprofile(profiler)
     try:
         work()
     except KeyboardInterrupt as interrupt:
@@ -57,6 +57,7 @@ def interrupt():
 
 
 def points(action, work):
+    """Run `work` once for each of its points, with `action` there, and yield any interrupt."""
     for number in itertools.count(1):
         is_reached, error = at_point(number, action, work)
         if not is_reached:
@@ -83,9 +84,9 @@ def finishes_on_a_thread(work):
     return not thread.is_alive()
 
 
-def a_use(number, **facts):
+def a_use(number, **fields):
     use = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
-    return use | {"time": time.time(), "entry": made(number).name} | facts
+    return use | {"time": time.time(), "entry": made(number).name} | fields
 
 
 @pytest.fixture
@@ -106,23 +107,23 @@ def take_lock(request, store):
 
 def test_an_interrupt_leaves_no_lock_held(cache, take_lock):
     for _ in points(interrupt, take_lock):
-        assert locked_files(cache) == [] and all(file.closed for file in locks._open)
+        assert locked_files(cache) == [] and all(file.closed for file in locks._open_files)
         assert finishes_on_a_thread(take_lock)
 
 
-def test_an_interrupt_loses_no_use_that_was_noted(store):
-    def note_and_flush():
+def test_an_interrupt_loses_no_use_that_was_recorded(store):
+    def record_and_flush():
         journal.note(store, "run", a_use(next(numbers)))
-        noted.append(True)
+        recorded.append(True)
         journal.flush()
 
-    numbers, noted = itertools.count(), []
-    note_and_flush()
-    noted.clear()
-    for number, _ in enumerate(points(interrupt, note_and_flush), 1):
+    numbers, recorded = itertools.count(), []
+    record_and_flush()
+    recorded.clear()
+    for number, _ in enumerate(points(interrupt, record_and_flush), 1):
         assert finishes_on_a_thread(journal.flush)
-        assert not noted or made(number).name in runs.recorded(store)[0].entries()
-        noted.clear()
+        assert not recorded or made(number).name in runs.recorded(store)[0].entries()
+        recorded.clear()
 
 
 def test_an_interrupt_strands_no_upload(tmp_path):
@@ -140,7 +141,7 @@ def test_an_interrupt_strands_no_upload(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_child_forked_while_another_thread_is_inside(store, tmp_path):
+def test_a_child_forked_during_another_threads_work_inherits_no_lock(store, tmp_path):
     warmjit.configure(remote=str(tmp_path / "remote"))
     shared, entry, use = client.remote_of(settings.current()), made(0), a_use(0)
 

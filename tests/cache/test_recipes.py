@@ -1,4 +1,4 @@
-"""The docs' recipes, played with real shells. Their `pytest`, `pip` and `srun` are stand-ins."""
+"""The docs' recipes, run in real shells. Their `pytest`, `pip` and `srun` are stand-ins."""
 
 import os
 import re
@@ -24,13 +24,14 @@ PROGRAM = """
 
 
 def blocks(title):
+    """Return the code blocks in a section of the recipes."""
     section = TEXT.split(f"## {title}\n")[1].split("\n## ")[0]
     return re.findall(r"```\w+\n(.*?)```", section, re.S)
 
 
 @pytest.fixture
 def shell(project, tmp_path):
-    """Runs a script with a home of its own, and gives the compiles of each program in it."""
+    """Run a script with a home of its own, and return the compiles of each program in it."""
     (project.folder / "mypackage").mkdir()
     project.write(**{"mypackage/work": "fill = gpu.jit(lambda out: None)"})
     project.write(warm_up=PROGRAM, simulate=PROGRAM)
@@ -54,7 +55,7 @@ def shell(project, tmp_path):
     return run
 
 
-def test_github_actions(shell, tmp_path):
+def test_the_second_github_job_compiles_nothing(shell, tmp_path):
     by_folder, by_remote = map(yaml.safe_load, blocks("GitHub Actions"))
     job = by_folder["jobs"]["test"]
     lines = [step["run"] for step in job["steps"] if "run" in step]
@@ -65,25 +66,25 @@ def test_github_actions(shell, tmp_path):
     assert by_remote["env"].keys() <= settings.VARIABLES.keys()
 
 
-def test_gitlab_ci(shell, project):
+def test_the_second_gitlab_job_compiles_nothing(shell, project):
     job = yaml.safe_load(*blocks("GitLab CI"))["test"]
     assert shell(job["script"], "first", CI_PIPELINE_ID="1", **job["variables"]) == [1]
     (project.folder / job["cache"]["paths"][0]).chmod(0o666)
     assert shell(job["script"], "second", CI_PIPELINE_ID="2", **job["variables"]) == [0]
 
 
-def test_docker(shell, tmp_path):
+def test_a_docker_image_starts_warm(shell, tmp_path):
     steps = re.findall(r"^(RUN|ENV) (.*)", *blocks("Docker"), re.M)
     lines = [f"export {text}" if kind == "ENV" else text for kind, text in steps]
     assert shell([*lines, "python simulate.py"]) == [1, 0]
     assert all(path.stat().st_mode & 0o004 for path in (tmp_path / "opt-warmjit").rglob("*"))
 
 
-def test_a_cluster(shell):
+def test_a_clusters_job_starts_warm(shell):
     assert shell(["python simulate.py", *blocks("A cluster")]) == [1, 0]
 
 
-def test_a_wheel(shell):
+def test_a_wheel_starts_warm(shell):
     assert shell([*blocks("A wheel"), "python simulate.py"]) == [1, 0]
 
 

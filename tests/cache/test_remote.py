@@ -25,6 +25,7 @@ from warmjit._engine import gpu_targets
 
 
 def another_machine(cache):
+    """Finish the uploads, and go on as a machine whose cache folder is empty."""
     client.flush()
     shutil.rmtree(cache)
     errors._said.clear()
@@ -44,9 +45,8 @@ def test_a_hit_fills_the_local_cache_and_needs_no_nvrtc(kind, request, cache, mo
     assert [kernel(0), kernel(1)] == [COMPILED] * 2
     another_machine(cache)
     assert [kernel(0), kernel(0)] == [FETCHED, HIT]
-    monkeypatch.setattr(
-        gpu_targets, "nvrtc_wheel", lambda: None
-    )  # So it cannot guess the entry's name.
+    # Without NVRTC's version the entry's name cannot be guessed, so the remote must be listed.
+    monkeypatch.setattr(gpu_targets, "nvrtc_wheel", lambda: None)
     warmjit.configure(forbid_compile=True)
     assert [kernel(1), kernel(1)] == [FETCHED, HIT]
 
@@ -80,7 +80,7 @@ def test_a_damaged_object_is_replaced(bucket, cache):
     assert kernel() == FETCHED
 
 
-def test_tampering(bucket, cache, tmp_path):
+def test_an_entry_that_was_tampered_with_is_refused(bucket, cache, tmp_path):
     public = signing.generate(tmp_path / "ours")
     signing.generate(tmp_path / "theirs")
     warmjit.configure(signing_key=tmp_path / "ours", trusted_keys=public)
@@ -107,8 +107,10 @@ def test_tampering(bucket, cache, tmp_path):
 
 
 def test_a_server_that_stops_costs_one_timeout(bucket, monkeypatch):
-    waits, within = [], client._within
-    monkeypatch.setattr(client, "_within", lambda s, work: waits.append(s) or within(s, work))
+    waits, within = [], client._call_with_timeout
+    monkeypatch.setattr(
+        client, "_call_with_timeout", lambda s, work: waits.append(s) or within(s, work)
+    )
     warmjit.configure(remote_timeout=0.3)
     bucket.server.process.send_signal(signal.SIGSTOP)
     try:
@@ -117,10 +119,10 @@ def test_a_server_that_stops_costs_one_timeout(bucket, monkeypatch):
             client.flush()
     finally:
         bucket.server.process.send_signal(signal.SIGCONT)
-    assert (len(said), waits) == (1, [client._START, 0.3])
+    assert (len(said), waits) == (1, [client._START_TIMEOUT, 0.3])
 
 
-def test_a_server_that_is_gone_and_a_bucket_that_is_not_there(bucket, monkeypatch):
+def test_a_missing_bucket_or_server_costs_one_warning(bucket, monkeypatch):
     warmjit.configure(remote="s3://absent")
     with pytest.warns(WarmjitWarning, match="s3://absent: .*no such bucket"):
         assert kernel(0) == COMPILED
@@ -188,9 +190,9 @@ def test_credentials_reach_the_server_and_no_message(
         assert kernel() == COMPILED
     sent, login = web.requests[0][2], base64.b64encode(b"me:DUMMY/PASSWORD").decode()
     assert sent == f"Basic {login}" if kind == "http" else "DUMMYKEYID" in sent
-    told = [str(said[0].message), command("stats"), str(command("stats", "--json"))]
-    told += [path.read_text("latin-1") for path in cache.rglob("*") if path.is_file()]
-    assert not any(secret in text for text in told for secret in ("DUMMY", login))
+    outputs = [str(said[0].message), command("stats"), str(command("stats", "--json"))]
+    outputs += [path.read_text("latin-1") for path in cache.rglob("*") if path.is_file()]
+    assert not any(secret in text for text in outputs for secret in ("DUMMY", login))
 
 
 def test_a_shared_folder_is_as_readable_as_its_top_and_must_be_trusted(folder, cache):
@@ -202,7 +204,7 @@ def test_a_shared_folder_is_as_readable_as_its_top_and_must_be_trusted(folder, c
         assert kernel() == COMPILED
 
 
-def test_a_folder_that_is_not_mounted(folder):
+def test_a_folder_that_is_not_mounted_is_not_created(folder):
     warmjit.configure(remote=folder / "not" / "mounted")
     with pytest.warns(WarmjitWarning, match="no such folder"):
         assert kernel() == COMPILED
@@ -210,7 +212,7 @@ def test_a_folder_that_is_not_mounted(folder):
     assert not [*folder.iterdir()]
 
 
-def test_a_folder_that_hangs(folder, monkeypatch):
+def test_a_folder_that_hangs_times_out(folder, monkeypatch):
     go, real = threading.Event(), os.open
 
     def hang(path, *args, **options):
@@ -227,7 +229,7 @@ def test_a_folder_that_hangs(folder, monkeypatch):
         go.set()
 
 
-def test_without_obstore(web, tmp_path, monkeypatch):
+def test_without_obstore_the_warning_names_the_extra(web, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "sys.path", [folder for folder in sys.path if not os.path.exists(f"{folder}/obstore")]
     )
@@ -272,7 +274,7 @@ def test_forked_workers_and_the_exit_all_flush(bucket, project, cache):
     assert (report.result, report.compilers) == ([[0, 1]] * 4 + ["no child"], [])
 
 
-def test_a_program_that_forks_closes_descriptors_and_compiles_as_it_ends(web, project):
+def test_uploads_survive_forks_closed_descriptors_and_the_exit(web, project):
     project.write(
         main="""
         import atexit, os, warnings

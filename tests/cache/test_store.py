@@ -17,6 +17,7 @@ def double(v):
 
 @pytest.fixture
 def entry_file(cache):
+    """The path of the entry that compiling `double` stores."""
     jit(double)(1)
     (path,) = cache.rglob("*.entry")
     return path

@@ -12,11 +12,11 @@ from support.project import ROOT, python
 
 import warmjit
 from warmjit._base.native import extension
-from warmjit._cache import inventory, journal
-from warmjit._cache.store import Store
+from warmjit._cache import inventory
+from warmjit._cache.store import MARKERS, MAX_JOURNALS, Store, new_journal_name
 from warmjit._tools import cli
 
-# `hit` notes a use as a lookup does, so that these programs need no compiler.
+# `hit` records a use as a lookup does, so that these programs need no compiler.
 HEADER = """\
 import os, signal, sys, time
 import warmjit
@@ -43,7 +43,7 @@ sees_status = pytest.mark.skipif(
 
 @pytest.fixture
 def script(cache, tmp_path):
-    """Writes a program. The cache holds three entries, of which an earlier run used only 0."""
+    """Write a program. The cache holds three entries, of which an earlier run used only 0."""
     entries = store(cache, *ALL, run="first", age=200)
     use(cache, entries[0], "second", age=100)
     for file in inventory.markers(Store(str(cache))):  # As if this process had ended.
@@ -64,8 +64,8 @@ def any_run(request, script, monkeypatch):
 
 
 @pytest.fixture
-def said(capfd):
-    """Runs a command that must end with status 0, and gives its standard error."""
+def stderr_of(capfd):
+    """Run a command that must end with status 0, and return its standard error."""
 
     def run(*args):
         assert cli.main([*map(str, args)]) == 0
@@ -87,9 +87,11 @@ def said(capfd):
         "os.wait() if os.fork() else (hit(1), os._exit(1))",
     ],
 )
-def test_a_failed_run_discards_nothing(script, any_run, cache, command, said, tmp_path, ending):
+def test_a_failed_run_discards_nothing(
+    script, any_run, cache, command, stderr_of, tmp_path, ending
+):
     python(script(f"hit(1)\nwarmjit._cache.journal.flush()\n{ending}"))
-    assert "step.py did not finish successfully" in said("prune", "--unused")
+    assert "step.py did not finish successfully" in stderr_of("prune", "--unused")
     assert numbers_in(cache) == ALL
     assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 3
     command("prune", "--unused", "--force")
@@ -106,10 +108,10 @@ def test_a_failed_run_discards_nothing(script, any_run, cache, command, said, tm
         pytest.param("raise SystemExit(hit(1))", marks=sees_status),
     ],
 )
-def test_a_successful_run_is_followed(script, any_run, cache, command, said, tmp_path, text):
+def test_a_successful_run_is_followed(script, any_run, cache, command, stderr_of, tmp_path, text):
     assert python(script(text)).stderr == ""
     assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 1
-    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1])
+    assert (stderr_of("prune", "--unused"), numbers_in(cache)) == ("", [1])
     assert inventory.markers(Store(str(cache))) == []
 
 
@@ -130,7 +132,9 @@ def test_an_exit_status_that_cannot_be_seen_counts_as_a_failure(script, cache, c
         ("context.Process(target=die, args=[1]).start()", ALL),
     ],
 )
-def test_workers(script, cache, command, method, work, left):
+def test_a_killed_worker_fails_its_run_unless_it_is_a_pools(
+    script, cache, command, method, work, left
+):
     text = f"""
         if __name__ == "__main__":
             import multiprocessing
@@ -179,16 +183,16 @@ def test_only_a_later_run_makes_up_for_a_failure(script, cache, command, failure
     assert numbers_in(cache) == [1]
 
 
-def test_a_run_that_is_still_going(script, any_run, cache, said):
+def test_a_run_that_is_still_going_discards_nothing(script, any_run, cache, stderr_of):
     words = [sys.executable, script("hit(2); print(flush=True); input()")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(words, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes) as going:
         going.stdout.readline()
         python(script("hit(1)"))
-        assert "step.py is still running" in said("prune", "--unused")
+        assert "step.py is still running" in stderr_of("prune", "--unused")
         assert numbers_in(cache) == ALL
         going.communicate(b"\n")
-    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1, 2])
+    assert (stderr_of("prune", "--unused"), numbers_in(cache)) == ("", [1, 2])
 
 
 def test_other_options_still_apply_after_a_failure(script, cache, command):
@@ -209,9 +213,9 @@ def test_markers_stay_few_but_a_named_run_keeps_its_own(script, cache, command):
     python(script("hit(1); sys.exit(1)"), WARMJIT_RUN="failed")
     (marker,) = (cache / "unfinished").iterdir()
     line = json.loads(marker.read_text().splitlines()[-1])
-    for _ in range(journal.MAX_FILES):
+    for _ in range(MAX_JOURNALS):
         later = line | {"run": None, "end": line["end"] + 0.001}
-        (cache / journal.new_name(journal.MARKERS)).write_text(json.dumps(later))
+        (cache / new_journal_name(MARKERS)).write_text(json.dumps(later))
     python(script("sys.exit(1)"))
     assert len([*(cache / "unfinished").iterdir()]) == 17
     assert command("prune", "--run", "failed", "--json")["removed"] == 0
@@ -225,7 +229,9 @@ def test_markers_stay_few_but_a_named_run_keeps_its_own(script, cache, command):
         ("WARMJIT_RUN", "", "WARMJIT_RUN: it is set but empty"),
     ],
 )
-def test_an_unknown_run(script, cache, command, monkeypatch, tmp_path, variable, name, reason):
+def test_an_unknown_run_is_an_error_and_changes_nothing(
+    script, cache, command, monkeypatch, tmp_path, variable, name, reason
+):
     monkeypatch.setenv(variable, name)
     bundle = tmp_path / "bundle"
     bundle.write_text("as it was")
@@ -247,6 +253,6 @@ def test_a_journal_with_only_the_required_fields_is_a_complete_run(cache, comman
     used = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
     used |= {"time": 2, "entry": made(2).name}
     line = {"version": 1, "run": "old", "family": "f", "start": 1, "end": 2, "uses": [used]}
-    (cache / journal.new_name()).write_text(json.dumps(line))
+    (cache / new_journal_name()).write_text(json.dumps(line))
     command("prune", "--run", "old")
     assert numbers_in(cache) == [2]

@@ -1,8 +1,8 @@
-"""Entries that cost no compile, the command in this process, and the quickest real compile."""
+"""Helpers for tests of the cache: fake entries, the `warmjit` command, and a quick real compile."""
 
 import json
 import time
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import warmjit
 from support.compare import Counter
@@ -12,11 +12,22 @@ from warmjit._cache.key import digest, entry_key
 from warmjit._cache.store import Store, name_of
 from warmjit._tools import cli
 
+#: What `kernel` returns after a compile, after a hit in a folder, and after a hit in the remote.
+COMPILED, HIT, FETCHED = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+
+
+class FakeEntry(NamedTuple):
+    """A valid entry that no function looks up, with the bytes and the name of its file."""
+
+    record: entry_file.StoredEntry
+    data: bytes
+    name: str
+
 
 def made(number, size=1000, **fields):
-    """A whole entry of about `size` bytes, which nothing looks up."""
+    """Return a fake entry of about `size` bytes, for a function that is called `f<number>`."""
     lookup = digest({"number": str(number)})
-    described = entry_file.StoredEntry(
+    entry = entry_file.StoredEntry(
         key=entry_key(lookup, {}, {}),
         lookup=lookup,
         parts={},
@@ -33,8 +44,8 @@ def made(number, size=1000, **fields):
         manifest=entry_file.Manifest(),
         artifacts={"object": bytes(size - 500)},
     )._replace(**fields)
-    name = name_of(described.lookup, described.key)
-    return SimpleNamespace(record=described, data=entry_file.encode(described), name=name)
+    name = name_of(entry.lookup, entry.key)
+    return FakeEntry(entry, entry_file.encode(entry), name)
 
 
 def _store(cache):
@@ -42,13 +53,14 @@ def _store(cache):
 
 
 def use(cache, entry, run="run", age=0, event="hit"):
-    facts = {"event": event, "time": time.time() - age, "entry": entry.name, "target": "cpu"}
-    facts |= {"module": "m", "function": entry.record.name, "file": "m.py"}
-    journal.note(_store(cache), run, facts, at_once=True)
+    """Write to the journal that a run used a fake entry, `age` seconds ago."""
+    fields = {"event": event, "time": time.time() - age, "entry": entry.name, "target": "cpu"}
+    fields |= {"module": "m", "function": entry.record.name, "file": "m.py"}
+    journal.note(_store(cache), run, fields, at_once=True)
 
 
 def store(cache, *numbers, run="run", age=0, **fields):
-    """As a compile would."""
+    """Store a fake entry for each number as a compile would, and return them."""
     entries = [made(number, **fields) for number in numbers]
     cache.mkdir(0o700, exist_ok=True)
     for entry in entries:
@@ -58,17 +70,21 @@ def store(cache, *numbers, run="run", age=0, **fields):
 
 
 def numbers_in(cache):
-    """Those of the entries from `made`."""
+    """Return the sorted numbers of the fake entries in a folder."""
     names = [entry_file.decode(path.read_bytes()).name for path in cache.rglob("*.entry")]
     return sorted(int(name[1:]) for name in names)
 
 
 def listing(folder):
+    """Return the time and contents of everything in a folder, to show that nothing changes."""
     return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in folder.rglob("*")}
 
 
 def command(capfd, args, status):
-    """Gives the output, parsed if it is JSON; or the error, if the command is to stop."""
+    """Run the `warmjit` command in this process, and check its exit status.
+
+    Return its output, parsed if that is JSON. If the status is 2, return its error message.
+    """
     capfd.readouterr()
     errors._said.clear()
     try:
@@ -77,11 +93,13 @@ def command(capfd, args, status):
         ended = stop.code
     out, err = capfd.readouterr()
     assert ended == status, out + err
-    return err if status == 2 else json.loads(out) if "--json" in args else out
+    if status == 2:
+        return err
+    return json.loads(out) if "--json" in args else out
 
 
 def kernel(number=0, arch="sm_90"):
-    """Looks a kernel up as a new process would. Gives its compiles, disk hits and remote hits."""
+    """Look a kernel up as a new process would. Return its compiles, disk hits and remote hits."""
 
     def fill(n):
         pass
@@ -90,6 +108,3 @@ def kernel(number=0, arch="sm_90"):
     entry = warmjit.gpu.jit(fill, specialize=["n"]).entry(number, arch=arch)
     assert entry.constants == {"n": number} and entry.cubin.startswith(b"\x7fELF")
     return counter.compiles, counter.disk_hits, counter.remote_hits
-
-
-COMPILED, HIT, FETCHED = (1, 0, 0), (0, 1, 0), (0, 0, 1)

@@ -18,7 +18,7 @@ SECRETS = {
 
 
 def s3_variables(endpoint):
-    """With these, no client looks for credentials or for any other host."""
+    """Return variables with which an S3 client looks for no credentials and for no other host."""
     return SECRETS | {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_REGION": "us-east-1",
@@ -28,6 +28,7 @@ def s3_variables(endpoint):
 
 @contextlib.contextmanager
 def s3_server(log):
+    """Run moto's S3 server, with its output in the file `log`. Yield its process and endpoint."""
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", "0"]
     with open(log, "w") as file, subprocess.Popen(command, stderr=file, stdout=file) as process:
         try:
@@ -41,7 +42,7 @@ def s3_server(log):
 
 
 class Bucket:
-    """A new one, seen through another client than the one under test."""
+    """A new S3 bucket. It is read and changed through boto3, not the client under test."""
 
     def __init__(self, server):
         import boto3
@@ -53,17 +54,23 @@ class Bucket:
         self._client.create_bucket(Bucket=self.name)
 
     def objects(self):
+        """Return the bytes of every object, by its key."""
         listed = self._client.list_objects_v2(Bucket=self.name).get("Contents", [])
         keys = [each["Key"] for each in listed]
         return {k: self._client.get_object(Bucket=self.name, Key=k)["Body"].read() for k in keys}
 
     def put(self, key, data):
+        """Store an object, in place of any other with that key."""
         self._client.put_object(Bucket=self.name, Key=key, Body=data)
 
 
 @contextlib.contextmanager
 def http_server():
-    """`before` runs ahead of each answer, and may give a status to fail it with."""
+    """Run an HTTP server that stores files. Yield its `url`, `files`, `requests` and `before`.
+
+    A test may replace `before`, which is called with the method ahead of each answer. If it returns
+    a status, the request fails with that status.
+    """
     state = SimpleNamespace(files={}, requests=[], before=lambda method: None)
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -71,7 +78,7 @@ def http_server():
             state.requests.append((self.command, self.path, self.headers["Authorization"]))
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
             if status := state.before(self.command):
-                reply = f"{self.path} {self.headers}".encode()  # As S3's errors do.
+                reply = f"{self.path} {self.headers}".encode()  # S3's errors quote these too.
             elif self.command == "PUT":
                 state.files[self.path], status, reply = body, 201, b""
             else:

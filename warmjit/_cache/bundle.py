@@ -1,4 +1,7 @@
-"""Many entries in one file (docs/formats.md). It holds no paths and no times of its own."""
+"""The bundle format: many entries in one file (docs/formats.md).
+
+A bundle holds no paths and no times of its own, so equal entries give equal bytes.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from typing import BinaryIO
 import xxhash
 
 from warmjit._cache import entry_file, inventory
-from warmjit._cache.entry_file import CHECKSUM_SIZE, StoredEntry, UnreadableEntry
+from warmjit._cache.entry_file import CHECKSUM_SIZE, UnreadableEntry, Verifier
+from warmjit._cache.store import FoundEntry
 
 MAGIC = b"WARMJITB"
 VERSION = 1
@@ -20,15 +24,20 @@ _HEADER = struct.Struct("<8sIIQ")
 _LENGTH = struct.Struct("<I")
 
 
-def write(file: BinaryIO, entries: Sequence[Callable[[], bytes | None]]) -> int:
-    """Each of `entries` gives its bytes, or None to be left out. Gives how many went in.
+class TooLarge(UnreadableEntry):
+    """The bundle has more entries or more bytes than the format allows."""
 
-    `file` is open for reading too. Raises UnreadableEntry past a limit.
+
+def write(file: BinaryIO, readers: Sequence[Callable[[], bytes | None]]) -> int:
+    """Write a bundle, and return the number of entries in it. Raises TooLarge.
+
+    Each of `readers` returns the bytes of one entry, or None to leave it out. `file` must be open
+    for reading too, because the checksum is computed from it.
     """
-    _check_limits(len(entries), 0)
+    _check_limits(len(readers), 0)
     count = 0
     file.write(bytes(_HEADER.size))
-    for data in filter(None, (read() for read in entries)):
+    for data in filter(None, (read() for read in readers)):
         file.write(_LENGTH.pack(len(data)) + data)
         count += 1
         _check_limits(count, file.tell() + CHECKSUM_SIZE)
@@ -40,9 +49,12 @@ def write(file: BinaryIO, entries: Sequence[Callable[[], bytes | None]]) -> int:
 
 
 def check(file: BinaryIO) -> int:
-    """Verify the header, the limits and the checksum, in that order. Gives the file's size."""
+    """Verify a bundle's header, limits and checksum, in that order, and return its size.
+
+    Raises UnreadableEntry.
+    """
     size = file.seek(0, io.SEEK_END)
-    stated = _header(file)[1]
+    _, stated = _read_header(file)
     if size != stated:
         raise UnreadableEntry(f"it has {size:,} bytes, and should have {stated:,}")
     if _checksum(file, size) != file.read(CHECKSUM_SIZE):
@@ -50,27 +62,26 @@ def check(file: BinaryIO) -> int:
     return size
 
 
-def read(
-    file: BinaryIO, vet: Callable[[bytes], None] | None
-) -> Iterator[tuple[StoredEntry, bytes]]:
-    """Each entry, once it is verified. Raises UnreadableEntry."""
-    count, size = _header(file)
+def read(file: BinaryIO, verify: Verifier | None) -> Iterator[FoundEntry]:
+    """Yield each entry of a bundle once it has passed its checks. Raises UnreadableEntry."""
+    count, size = _read_header(file)
     for number in range(1, count + 1):
         try:
             length = int.from_bytes(file.read(_LENGTH.size), "little")
             entry_file.check_size(length)
             data = file.read(length)
-            if vet:
-                vet(data)
-            record = inventory.checked(data)
+            if verify:
+                verify(data)
+            entry = inventory.checked(data)
         except UnreadableEntry as reason:
             raise type(reason)(f"of its entry {number}, {reason}") from None
-        yield record, data
+        yield FoundEntry(entry, data)
     if file.tell() + CHECKSUM_SIZE != size:
         raise UnreadableEntry("its entries do not match its size")
 
 
-def _header(file: BinaryIO) -> tuple[int, int]:
+def _read_header(file: BinaryIO) -> tuple[int, int]:
+    """Read and check the header. Return the number of entries and the size that it states."""
     file.seek(0)
     data = file.read(_HEADER.size)
     if len(data) < _HEADER.size or not data.startswith(MAGIC):
@@ -84,10 +95,6 @@ def _header(file: BinaryIO) -> tuple[int, int]:
     return count, size
 
 
-class TooLarge(UnreadableEntry):
-    """It is past one of the limits."""
-
-
 def _check_limits(count: int, size: int) -> None:
     if count > MAX_COUNT:
         raise TooLarge(f"it has {count:,} entries, and the limit is {MAX_COUNT:,}")
@@ -96,7 +103,7 @@ def _check_limits(count: int, size: int) -> None:
 
 
 def _checksum(file: BinaryIO, size: int) -> bytes:
-    """Leaves the file where the checksum belongs."""
+    """Return the checksum for a bundle of this size, and leave the file where that belongs."""
     hasher = xxhash.xxh3_128()
     file.seek(0)
     while piece := file.read(max(0, min(2**20, size - CHECKSUM_SIZE - file.tell()))):

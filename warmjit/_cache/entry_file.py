@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
+from warmjit._cache.key import KeyDigest, LookupDigest
+
 MAGIC = b"WARMJIT\0"
 VERSION = 1
+#: The magic, the version, and the size of the JSON description that follows.
 _HEADER = struct.Struct("<8sII")
 CHECKSUM_SIZE = 16
 #: A signed entry has a public key and a signature between its artifacts and its checksum.
-SEAL_SIZE = 96
+SIGNATURE_BLOCK_SIZE = 96
 MAX_SIZE = 256 * 2**20
+
+#: Checks the signature in the bytes of an entry, and raises UnreadableEntry to reject them.
+Verifier = Callable[[bytes], None]
 
 
 class Origin(NamedTuple):
@@ -82,21 +88,26 @@ class Manifest(NamedTuple):
 class StoredEntry(NamedTuple):
     """The contents of an entry's file: the code of one specialization, and what describes it."""
 
-    key: str
-    lookup: str
+    key: KeyDigest
+    lookup: LookupDigest
+    #: A short digest of each part of the lookup, by its label. These explain later misses.
     parts: Mapping[str, str]
+    #: The versions of the compilers that built the code.
     toolchain: Mapping[str, str]
-    #: What only the compiler could discover. The record is a hit only while these hold.
+    #: What only the compile could discover. The entry is a hit only while these hold.
     conditions: Mapping[str, str]
     name: str
     target: str
     signature: Sequence[str]
+    #: The value of each constant, as text.
     constants: Mapping[str, str]
     source: str | None
     return_type: str
+    #: The seconds that each phase of the compile took, and their "total".
     timings: Mapping[str, float]
     report: Mapping[str, Any]
     manifest: Manifest
+    #: The compiler's output, such as "object", "cubin" or "spirv".
     artifacts: Mapping[str, bytes]
 
     @property
@@ -105,53 +116,59 @@ class StoredEntry(NamedTuple):
         return self.manifest.kind == "code"
 
 
-_KINDS: Any = (
-    str,
-    str,
-    dict,
-    dict,
-    dict,
-    str,
-    str,
-    list,
-    dict,
-    str | None,
-    str,
-    dict,
-    dict,
-    Manifest,
-    dict,
-)
+#: The type that each field of a decoded entry must have, in the order of the fields.
+_FIELD_TYPES: dict[str, Any] = {
+    "key": str,
+    "lookup": str,
+    "parts": dict,
+    "toolchain": dict,
+    "conditions": dict,
+    "name": str,
+    "target": str,
+    "signature": list,
+    "constants": dict,
+    "source": str | None,
+    "return_type": str,
+    "timings": dict,
+    "report": dict,
+    "manifest": Manifest,
+    "artifacts": dict,
+}
 
 
 class UnreadableEntry(Exception):
     """The bytes are not an entry that this release can use. The text says why."""
 
+    #: The advice that a warning about it gives.
     fix = "none is needed: it is compiled again."
 
 
 class NewerFormat(UnreadableEntry):
-    """It is whole, and a later release may use it."""
+    """The file is intact but has another format version, which a later release may read."""
 
 
-def encode(record: StoredEntry) -> bytes:
-    sizes = [[name, len(data)] for name, data in record.artifacts.items()]
-    fields = record._asdict() | {"manifest": record.manifest.to_json(), "artifacts": sizes}
+def encode(entry: StoredEntry) -> bytes:
+    """Return the bytes of an entry's file, without a signature."""
+    sizes = [[name, len(data)] for name, data in entry.artifacts.items()]
+    fields = entry._asdict() | {"manifest": entry.manifest.to_json(), "artifacts": sizes}
     description = json.dumps(fields, separators=(",", ":")).encode()
     header = _HEADER.pack(MAGIC, VERSION, len(description))
-    return with_checksum(b"".join([header, description, *record.artifacts.values()]))
+    return with_checksum(b"".join([header, description, *entry.artifacts.values()]))
 
 
 def with_checksum(body: bytes) -> bytes:
+    """Return `body` followed by its checksum."""
     return body + xxhash.xxh3_128_digest(body)
 
 
 def check_size(size: int) -> None:
+    """Raise UnreadableEntry if a file of this size is too large to be an entry."""
     if size > MAX_SIZE:
         raise UnreadableEntry(f"it is larger than {MAX_SIZE >> 20} MiB, which is the limit")
 
 
-def check_sum(data: bytes) -> None:
+def verify_checksum(data: bytes) -> None:
+    """Raise UnreadableEntry unless the bytes have an entry's magic and match their checksum."""
     if len(data) < _HEADER.size + CHECKSUM_SIZE or not data.startswith(MAGIC):
         raise UnreadableEntry("it is cut short, or is not an entry")
     if xxhash.xxh3_128_digest(memoryview(data)[:-CHECKSUM_SIZE]) != data[-CHECKSUM_SIZE:]:
@@ -159,8 +176,8 @@ def check_sum(data: bytes) -> None:
 
 
 def decode(data: bytes) -> StoredEntry:
-    """Verifies the checksum before it interprets anything."""
-    check_sum(data)
+    """Return the entry in a file's bytes, after verifying the checksum. Raises UnreadableEntry."""
+    verify_checksum(data)
     _, version, size = _HEADER.unpack_from(data)
     if version != VERSION:
         raise NewerFormat(f"it has format version {version}, and this release reads {VERSION}")
@@ -174,17 +191,19 @@ def decode(data: bytes) -> StoredEntry:
             artifacts[name] = data[offset : offset + length]
             offset += length
         manifest = Manifest.from_json(fields["manifest"])
-        record = StoredEntry(**fields | {"manifest": manifest, "artifacts": artifacts})
-        if not all(map(isinstance, record, _KINDS)) or not 0 <= record.timings["total"] < 2**32:
+        entry = StoredEntry(**fields | {"manifest": manifest, "artifacts": artifacts})
+        has_right_types = all(map(isinstance, entry, _FIELD_TYPES.values()))
+        if not has_right_types or not 0 <= entry.timings["total"] < 2**32:
             raise ValueError
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UnreadableEntry("its description is malformed") from error
-    if len(data) - CHECKSUM_SIZE - offset not in (0, SEAL_SIZE):
+    if len(data) - CHECKSUM_SIZE - offset not in (0, SIGNATURE_BLOCK_SIZE):
         raise UnreadableEntry("its artifacts do not match their sizes")
-    return record
+    return entry
 
 
-def split_seal(data: bytes, record: StoredEntry) -> tuple[bytes, bytes]:
-    """What a signature covers, and the seal, which is empty in an unsigned entry."""
-    end = _HEADER.size + _HEADER.unpack_from(data)[2] + sum(map(len, record.artifacts.values()))
+def split_signature(data: bytes, entry: StoredEntry) -> tuple[bytes, bytes]:
+    """Return the bytes that a signature covers, and the signature block, which may be empty."""
+    _, _, description_size = _HEADER.unpack_from(data)
+    end = _HEADER.size + description_size + sum(map(len, entry.artifacts.values()))
     return data[:end], data[end:-CHECKSUM_SIZE]

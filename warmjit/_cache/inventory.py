@@ -1,6 +1,7 @@
-"""Finds and removes the files that warmjit wrote, by their exact names.
+"""Lists, examines and removes the files that warmjit wrote in a cache folder.
 
-A folder at the top, such as `entries`, may be a link to another disk. No link below it is followed.
+Only names of exactly our patterns are listed, so a user's own files are never touched. A folder at
+the top, such as `entries`, may be a link to another disk. No link below it is followed.
 """
 
 from __future__ import annotations
@@ -14,52 +15,64 @@ from dataclasses import dataclass
 from warmjit._cache import entry_file
 from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
 from warmjit._cache.key import entry_key
-from warmjit._cache.store import Store, name_of
+from warmjit._cache.store import FoundEntry, Store, name_of
 
-_SHELF = r"entries/[0-9a-f]{2}/[0-9a-f]{30}"
-ENTRY = _SHELF + r"/[0-9a-f]{32}\.entry"
+#: The pattern of an entry's name.
+ENTRY = r"entries/[0-9a-f]{2}/[0-9a-f]{30}/[0-9a-f]{32}\.entry"
 _JOURNAL = r"journals/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
 _MARKER = r"unfinished/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
 _TEMPORARY = r"\.[0-9a-f]{16}\.tmp"
 _LOCK = r"locks/[0-9a-f]{32}\.lock"
 _INDEX = r"index/[0-9a-f]{32}/(anchor|origin|cache\.db(-journal)?)"
-TALLY, UPKEEP = "index/warmjit.tally", "index/warmjit.upkeep"
+#: The file with the running total of the entries' sizes.
+SIZE_COUNTER = "index/warmjit.tally"
+#: The file that a process locks to evict entries, to merge journals or to use the index.
+MAINTENANCE_LOCK = "index/warmjit.upkeep"
 
 
 @dataclass(frozen=True)
 class File:
+    """A file in a cache folder, as a listing saw it."""
+
+    #: The path from the top of the folder.
     name: str
-    size: int
-    written: float
+    size: int = 0
+    #: The time of its last modification.
+    written: float = 0.0
 
     @property
     def is_temporary(self) -> bool:
+        """Whether the file is still being written, or was left by a writer that died."""
         return self.name.endswith(".tmp")
 
 
 def entries(store: Store, with_temporary: bool = False) -> list[File]:
+    """List the entries, sorted by name."""
     return _files(store, f"{ENTRY}({_TEMPORARY})?" if with_temporary else ENTRY)
 
 
 def journals(store: Store, with_temporary: bool = False) -> list[File]:
+    """List the journals, sorted by name."""
     return _files(store, f"{_JOURNAL}({_TEMPORARY})?" if with_temporary else _JOURNAL)
 
 
 def markers(store: Store) -> list[File]:
-    """Lists the markers of the processes that have not succeeded."""
+    """List the markers of the processes that have not succeeded."""
     return _files(store, _MARKER)
 
 
 def locks(store: Store) -> list[File]:
+    """List the files of the single-flight locks, whether they are held or not."""
     return _files(store, _LOCK)
 
 
 def indexes(store: Store) -> list[File]:
+    """List the files of every user's and machine's index of last uses."""
     return _files(store, _INDEX)
 
 
 def remove(store: Store, files: Iterable[File]) -> list[File]:
-    """Gives those that are now gone. The folders that they leave empty go too."""
+    """Remove files and the folders that they leave empty. Return the files that are gone."""
     gone = []
     for file in files:
         try:
@@ -76,28 +89,35 @@ def remove(store: Store, files: Iterable[File]) -> list[File]:
     return gone
 
 
-def examine(store: Store, name: str) -> tuple[StoredEntry, bytes]:
-    """Read an entry to look at but not to run. Raises UnreadableEntry and OSError."""
+def examine(store: Store, name: str) -> FoundEntry:
+    """Read an entry without checking its trust, so not to run it.
+
+    Raises UnreadableEntry and OSError.
+    """
     with open(store.path(name), "rb") as file:
         entry_file.check_size(os.fstat(file.fileno()).st_size)
         data = file.read()
-    record = checked(data)
-    if name_of(record.lookup, record.key) != name:
+    entry = checked(data)
+    if name_of(entry.lookup, entry.key) != name:
         raise UnreadableEntry("it belongs to another key")
-    return record, data
+    return FoundEntry(entry, data)
 
 
 def checked(data: bytes) -> StoredEntry:
-    """Like `decode`, with the tests that a hit makes by other means or does not need."""
-    record = entry_file.decode(data)
-    mappings = (record.parts, record.toolchain, record.conditions, record.constants)
-    texts = [*record.signature, *record.artifacts, *(v for m in mappings for v in m.values())]
+    """Decode an entry, and check the types of its texts and that its key follows from them.
+
+    A hit makes these checks by other means or does not need them. Raises UnreadableEntry.
+    """
+    entry = entry_file.decode(data)
+    mappings = (entry.parts, entry.toolchain, entry.conditions, entry.constants)
+    values = [value for mapping in mappings for value in mapping.values()]
+    texts = [*entry.signature, *entry.artifacts, *values]
     if not all(isinstance(text, str) for text in texts):
         raise UnreadableEntry("its description is malformed")
-    expected = entry_key(record.lookup, record.toolchain, record.conditions)
-    if not re.fullmatch("[0-9a-f]{64}", record.lookup) or record.key != expected:
+    expected = entry_key(entry.lookup, entry.toolchain, entry.conditions)
+    if not re.fullmatch("[0-9a-f]{64}", entry.lookup) or entry.key != expected:
         raise UnreadableEntry("its key does not follow from its description")
-    return record
+    return entry
 
 
 def _files(store: Store, pattern: str) -> list[File]:
@@ -107,16 +127,18 @@ def _files(store: Store, pattern: str) -> list[File]:
 
 
 def _walk(store: Store, folder: str, levels: list[re.Pattern[str]]) -> Iterator[File]:
+    """Yield the regular files below a folder whose path matches one pattern at each level."""
+    pattern, *deeper = levels
     try:
         with os.scandir(store.path(folder)) as listing:
-            items = [item for item in listing if levels[0].fullmatch(item.name)]
+            items = [item for item in listing if pattern.fullmatch(item.name)]
     except OSError:
         return
     for item in items:
         name = f"{folder}/{item.name}"
         with contextlib.suppress(OSError):  # Another process has just removed it.
-            if levels[1:] and item.is_dir(follow_symlinks=False):
-                yield from _walk(store, name, levels[1:])
-            elif not levels[1:] and item.is_file(follow_symlinks=False):
+            if deeper and item.is_dir(follow_symlinks=False):
+                yield from _walk(store, name, deeper)
+            elif not deeper and item.is_file(follow_symlinks=False):
                 status = item.stat(follow_symlinks=False)
                 yield File(name, status.st_size, status.st_mtime)

@@ -1,7 +1,7 @@
-"""Notes which entries this process used, and leaves that in the cache folder (docs/formats.md).
+"""Records which entries this process uses, in a journal in the cache folder (docs/formats.md).
 
 Until the process has succeeded, a marker file there says that its journal may be incomplete.
-No fault here may fail the program, so all of them are silent.
+No fault here may fail the program, so all of them are silent. `usage` reads these files.
 """
 
 from __future__ import annotations
@@ -18,14 +18,19 @@ from typing import Any
 
 from warmjit._base.settings import Settings, current, preview
 from warmjit._cache import outcome
-from warmjit._cache.store import Store, store_at
+from warmjit._cache.store import (
+    JOURNAL_VERSION,
+    JOURNALS,
+    MARKERS,
+    MAX_JOURNALS,
+    Store,
+    new_journal_name,
+    store_at,
+)
 
-VERSION = 1
-FOLDER, MARKERS, SUFFIX = "journals", "unfinished", ".jsonl"
-#: Past this many files, they are merged into one for each of the latest runs.
-MAX_FILES = 64
+#: Pending uses are written once there are this many, and a file with this many is not extended.
 _MAX_USES = 2000
-# The variables that name a run on GitHub, GitLab, Buildkite, CircleCI, Azure, Jenkins and Slurm.
+#: The variables that name a run on GitHub, GitLab, Buildkite, CircleCI, Azure, Jenkins and Slurm.
 RUN_VARIABLES = (
     "GITHUB_RUN_ID",
     "CI_PIPELINE_ID",
@@ -37,84 +42,88 @@ RUN_VARIABLES = (
 )
 
 try:
-    _here = os.path.join(os.getcwd(), "")
+    _working_folder = os.path.join(os.getcwd(), "")
 except OSError:
-    _here = ""
+    _working_folder = ""
 _lock = _thread.RLock()
-#: Read early, because a process whose parent is killed gets another.
-_parent = os.getppid()
-
-
+#: This is read early, because a process whose parent is killed gets another parent.
+_parent_pid = os.getppid()
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class _Journal:
-    """What this process has used of one cache folder, in one run."""
+    """The writer of this process's journal and marker, for one cache folder and one run."""
 
     def __init__(self, store: Store, run: str | None) -> None:
         self.store, self.run = store, run
-        #: How often each use was made since the last write, and when last. The keys are JSON, so
-        #: that repeats take no room and none of the caller's objects stays alive.
+        #: For each use that is not written yet, how often it was made and when last. The keys are
+        #: JSON, so that repeats take no memory and none of the caller's objects stays alive.
         self._pending: dict[str, tuple[int, float]] = {}
         self.pending_count = 0
-        self._name, self._count = "", _MAX_USES
-        self._marker = new_name(MARKERS)
+        self._name = ""
+        self._uses_in_file = _MAX_USES  # So the first flush starts a file.
+        self._marker_name = new_journal_name(MARKERS)
         self.has_uses = False
 
     def add(self, use: Mapping[str, Any]) -> None:
+        """Add a use to those that are pending. The first use also writes the marker."""
         text = _compact_json({k: v for k, v in use.items() if k not in ("time", "count")})
         with _lock:
-            count = self._pending.get(text, (0, 0.0))[0] + use.get("count", 1)
-            self._pending[text] = count, use["time"]
+            earlier_count, _ = self._pending.get(text, (0, 0.0))
+            self._pending[text] = earlier_count + use.get("count", 1), use["time"]
             self.pending_count += 1
         if not self.has_uses:
             outcome.has_journal = True
-            self.mark(has_uses=True)
+            self.write_marker(has_uses=True)
             self.has_uses = True
 
     def flush(self) -> None:
-        """Appends the pending uses as one line. After an interrupt they are still pending."""
+        """Append the pending uses as one line. After an interrupt they are still pending."""
         with _lock:
             if not self._pending:
                 return
-            if is_new := self._count >= _MAX_USES:
-                self._name, self._count = new_name(), 0
-            self._count += len(self._pending)
+            is_new_file = self._uses_in_file >= _MAX_USES
+            if is_new_file:
+                self._name, self._uses_in_file = new_journal_name(), 0
+            self._uses_in_file += len(self._pending)
             uses = [
                 json.loads(text) | {"time": last} | ({"count": count} if count > 1 else {})
                 for text, (count, last) in [*self._pending.items()]
             ]
+            marker_path = self.store.path(self._marker_name)
             if not self._append(self._name, {"uses": uses}):
-                # The run's record now has a gap, so the marker stays whatever the exit status.
-                outcome.markers.discard(self.store.path(self._marker))
-            elif not os.path.exists(self.store.path(self._marker)):
-                self.mark(has_uses=True)  # The folder is new, or has been cleared.
+                # The journal lacks these uses, so the marker stays whatever the exit status.
+                outcome.markers.discard(marker_path)
+            elif not os.path.exists(marker_path):
+                self.write_marker(has_uses=True)  # The folder is new, or has been cleared.
             self._pending, self.pending_count = {}, 0
-        if is_new:
-            _tidy(self.store, FOLDER)
+        if is_new_file:
+            _compact_if_crowded(self.store, JOURNALS)
 
-    def mark(self, has_uses: bool) -> None:
-        """Writes the marker, or extends the time that it covers."""
+    def write_marker(self, has_uses: bool) -> None:
+        """Create the marker, or add a line that extends the time that it covers."""
+        # A pool kills its workers even when all is well, so only its owner's outcome counts.
         if outcome.has_ended or _is_pool_worker():
             return
-        path = self.store.path(self._marker)
+        path = self.store.path(self._marker_name)
         if not os.path.exists(path):
             outcome.add_marker(path, may_end_abruptly())
-        facts = {"process": process_id(os.getpid()), "program": _program(), "idle": not has_uses}
-        self._append(self._marker, {"uses": [], "unfinished": facts})
+        process = outcome.process_id(os.getpid())
+        fields = {"process": process, "program": _program_name(), "idle": not has_uses}
+        self._append(self._marker_name, {"uses": [], "unfinished": fields})
 
-    def _append(self, name: str, facts: Mapping[str, Any]) -> bool:
-        """Adds a line to a file. Returns whether all of it was written."""
+    def _append(self, name: str, fields: Mapping[str, Any]) -> bool:
+        """Add a line to a file. Return whether all of the line was written."""
         try:
             header = {
-                "version": VERSION,
+                "version": JOURNAL_VERSION,
                 "run": run_name(self.run),
                 "family": _family(),
-                "parents": [process_id(_parent)],
+                "parents": [outcome.process_id(_parent_pid)],
                 "start": outcome.START,
                 "end": time.time(),
             }
-            line = f"{_compact_json({**header, **facts})}\n".encode()
+            line = f"{_compact_json({**header, **fields})}\n".encode()
             if not self.store.is_trusted and not self.store.is_usable():
                 return False
             with open(self.store.path(name), "ab", buffering=0, opener=self._open) as file:
@@ -123,10 +132,12 @@ class _Journal:
             return False
 
     def _open(self, path: str, flags: int) -> int:
+        """Open a file. In the usual case this does without importing `writing`."""
         if not self.store.is_group_shared:
             with contextlib.suppress(FileNotFoundError):
                 return os.open(path, flags, 0o600)
-        os.stat(self.store.folder)  # One that was deleted, as a temporary one is, stays so.
+        # This raises if the cache folder was deleted, as a temporary one is. It must stay deleted.
+        os.stat(self.store.folder)
         from warmjit._cache import writing
 
         return writing.open_file(self.store, path, flags)
@@ -136,7 +147,7 @@ _journals: dict[tuple[Store, str | None], _Journal] = {}
 
 
 def note(store: Store, run: str | None, use: dict[str, Any], at_once: bool = False) -> None:
-    """Records one use of an entry. It is written at exit, or now if `at_once` is set."""
+    """Record one use of an entry. It is written by the time of exit, or now with `at_once`."""
     journal = _journal_for(store, run)
     with contextlib.suppress(Exception):
         journal.add(use)
@@ -145,51 +156,45 @@ def note(store: Store, run: str | None, use: dict[str, Any], at_once: bool = Fal
 
 
 def flush() -> None:
-    """Writes every use that is still pending."""
+    """Write every use that is still pending."""
     for journal in [*_journals.values()]:
         journal.flush()
 
 
 def mark_unfinished() -> None:
-    """Records that this process has come this far without succeeding. Raises ConfigError."""
+    """Record that this process has come this far without succeeding. Raises ConfigError."""
     if not outcome.has_journal:
         _journal_for_settings(current())
     for journal in [*_journals.values()]:
-        journal.mark(journal.has_uses)
-        _tidy(journal.store, MARKERS)
+        journal.write_marker(journal.has_uses)
+        _compact_if_crowded(journal.store, MARKERS)
 
 
 def announce_step() -> None:
-    """Marks a step of a named run at its start, in case it is killed before its first lookup."""
+    """Write the marker of a named run's step early, in case it is killed before any lookup."""
     if outcome.is_step() and not _journals and run_name(os.environ.get("WARMJIT_RUN")):
         with contextlib.suppress(Exception):  # The first lookup reports a wrong setting.
             if journal := _journal_for_settings(preview()):
-                journal.mark(has_uses=False)
+                journal.write_marker(has_uses=False)
 
 
 def may_end_abruptly() -> bool:
-    """Workers end by `os._exit` or by a signal, and so run no exit handlers."""
+    """Whether this process may end without running our exit handlers.
+
+    A worker process ends by `os._exit` or by a signal, so it must write and upload at once.
+    """
     parent = getattr(sys.modules.get("multiprocessing.process"), "parent_process", None)
-    return outcome.is_late or (parent is not None and parent() is not None)
+    return outcome.may_skip_exit_handlers or (parent is not None and parent() is not None)
 
 
 def relative(file: str) -> str:
-    """From the working folder, if it is inside, so that it holds in another checkout."""
-    return file.removeprefix(_here)
-
-
-def new_name(folder: str = FOLDER) -> str:
-    return f"{folder}/{int(time.time()):010x}-{os.urandom(8).hex()}{SUFFIX}"
+    """Return a path relative to the working folder, if it is inside, to suit another checkout."""
+    return file.removeprefix(_working_folder)
 
 
 def run_name(setting: str | None) -> str | None:
+    """Return the name of this run: the `run` setting, or else the id that a CI service gave."""
     return setting or next(filter(None, map(os.environ.get, RUN_VARIABLES)), None)
-
-
-def process_id(pid: int) -> str:
-    """Names a process of this machine, without giving the machine's name away."""
-    machine = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
-    return f"{sha256(os.fsencode(machine)).hexdigest()[:12]}:{pid}"
 
 
 def _journal_for(store: Store, run: str | None) -> _Journal:
@@ -202,41 +207,40 @@ def _journal_for_settings(settings: Settings) -> _Journal | None:
     return _journal_for(store_at(settings.cache_dir, settings.group_shared, True), settings.run)
 
 
-def _tidy(store: Store, folder: str) -> None:
+def _compact_if_crowded(store: Store, folder: str) -> None:
     with contextlib.suppress(Exception):
-        if store.is_trusted and len(store.names(folder)) > MAX_FILES:
-            from warmjit._cache.usage import eviction
+        if store.is_trusted and len(store.names(folder)) > MAX_JOURNALS:
+            from warmjit._cache.usage import compaction
 
-            eviction.merge_journals(store)
+            compaction.compact(store)
 
 
-def _program() -> str:
-    """Returns the name of the script, or of the package that `python -m` runs."""
+def _program_name() -> str:
+    """Return the name of the script, or of the package that `python -m` runs."""
     path = str(sys.argv[0]) if getattr(sys, "argv", None) else ""
     name = os.path.basename(path.removesuffix(f"{os.sep}__main__.py"))
     return f"python {name}".strip() if name[:1] in ("", "-") else name
 
 
 def _is_pool_worker() -> bool:
-    """A `multiprocessing.Pool` kills its workers even when all is well, so its owner answers."""
-    processes = sys.modules.get("multiprocessing.process")
-    current = getattr(processes, "current_process", None)
-    return current is not None and "PoolWorker-" in current().name
+    """Whether this process is a worker of a `multiprocessing.Pool`."""
+    current_process = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
+    return current_process is not None and "PoolWorker-" in current_process().name
 
 
 def _family() -> str:
-    """The same for a program and all its workers, which inherit one random key."""
-    current = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
-    key = current().authkey if current else repr(outcome.START).encode()
-    return str(sha256(key).hexdigest()[:12])
+    """Return an id that a program shares with all its workers, which inherit one random key."""
+    current_process = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
+    key = current_process().authkey if current_process else repr(outcome.START).encode()
+    return sha256(key).hexdigest()[:12]
 
 
-def _forget() -> None:
-    global _lock, _parent
-    _lock, _parent = _thread.RLock(), os.getppid()
+def _reset_after_fork() -> None:
+    global _lock, _parent_pid
+    _lock, _parent_pid = _thread.RLock(), os.getppid()
     _journals.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 announce_step()

@@ -1,46 +1,65 @@
-"""Keys are content, in named parts."""
+"""The digests that name entries. Each is computed from content alone, given as labelled parts."""
 
 import functools
 from collections.abc import Mapping
 from hashlib import sha256
+from typing import TypeAlias
 
 import xxhash
 
-#: This many digits of a lookup follow from the function's name, and from its name and the call.
-#: So a listing finds the entries that a miss can be compared with.
-NAME_DIGITS, CALL_DIGITS = 8, 12
+#: A lookup is the digest, in 64 hex digits, of all that is known about an entry before its compile.
+LookupDigest: TypeAlias = str
+#: A key is the digest, in 64 hex digits, of one entry's lookup, toolchain and conditions.
+KeyDigest: TypeAlias = str
+
+#: A lookup's first digits depend only on the function's name, so listing that prefix finds the
+#: function's other entries, with which a miss can be compared.
+NAME_DIGITS = 8
+#: This longer prefix depends only on the function's name and on the call's types and constants.
+CALL_DIGITS = 12
 _Pairs = tuple[tuple[str, str], ...]
 
 
 class Key:
-    """Names a small set of entries, told apart by their toolchain and conditions."""
+    """All that is known before a compile, as labelled parts, and the lookup that they hash to.
+
+    The entries that share a lookup differ only in their toolchain and conditions.
+    """
 
     def __init__(self, parts: Mapping[str, str], call: str) -> None:
-        """`call` repeats those of the parts that are its types and constants."""
+        """Compute the lookup. `call` repeats the parts that describe types and constants."""
         self.texts = parts
-        self.lookup = _mark(parts["name"]) + _mark(call)[:4] + digest(parts)[CALL_DIGITS:]
+        prefix = _short_hash(parts["name"]) + _short_hash(call)[: CALL_DIGITS - NAME_DIGITS]
+        self.lookup: LookupDigest = prefix + digest(parts)[CALL_DIGITS:]
 
     @property
     def parts(self) -> Mapping[str, str]:
-        """A short digest of each part. The values themselves may be large or secret."""
+        """A short digest of each part, to store in place of text that may be large or secret."""
         return {label: digest({label: text})[:16] for label, text in self.texts.items()}
 
 
-def _mark(text: str) -> str:
-    return xxhash.xxh32_hexdigest(text.encode(errors="surrogatepass"))
-
-
-def entry_key(lookup: str, toolchain: Mapping[str, str], conditions: Mapping[str, str]) -> str:
-    return digest({"lookup": lookup, **_parts(tuple(toolchain.items()), tuple(conditions.items()))})
-
-
-@functools.lru_cache(maxsize=4)
-def _parts(toolchain: _Pairs, conditions: _Pairs) -> Mapping[str, str]:
-    """Nearly every lookup of a process has the same."""
-    return {"toolchain": digest(dict(toolchain)), "conditions": digest(dict(conditions))}
+def entry_key(
+    lookup: LookupDigest, toolchain: Mapping[str, str], conditions: Mapping[str, str]
+) -> KeyDigest:
+    """Return the key of the entry that has this lookup, toolchain and conditions."""
+    digests = _digests_of(tuple(toolchain.items()), tuple(conditions.items()))
+    return digest({"lookup": lookup, **digests})
 
 
 def digest(parts: Mapping[str, str]) -> str:
-    """SHA-256 over length-framed labels and texts, so that no two mappings run together."""
+    """Return the SHA-256 of labelled texts, in hex.
+
+    Each label and text is preceded by its length, so different mappings never hash the same bytes.
+    """
     framed = [f"{len(label)}:{label}{len(parts[label])}:{parts[label]}" for label in sorted(parts)]
-    return str(sha256("".join(framed).encode(errors="surrogatepass")).hexdigest())
+    return sha256("".join(framed).encode(errors="surrogatepass")).hexdigest()
+
+
+def _short_hash(text: str) -> str:
+    return xxhash.xxh32_hexdigest(text.encode(errors="surrogatepass"))
+
+
+# Nearly all lookups of a process have the same toolchain and conditions.
+@functools.lru_cache(maxsize=4)
+def _digests_of(toolchain: _Pairs, conditions: _Pairs) -> Mapping[str, str]:
+    return {"toolchain": digest(dict(toolchain)), "conditions": digest(dict(conditions))}

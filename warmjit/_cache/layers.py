@@ -1,4 +1,4 @@
-"""Read-only folders behind the cache."""
+"""Read-only folders of entries, which are searched when the cache folder has no match."""
 
 from __future__ import annotations
 
@@ -12,34 +12,37 @@ SHIPPED = "__warmjit__"
 
 
 class Layer(Store):
-    """To name a folder is to trust its owner."""
+    """A read-only folder of entries. Its owner is trusted, since the user chose to name it."""
 
-    def __init__(self, folder: str, is_group_shared: bool, is_vouched_for: bool) -> None:
+    def __init__(self, folder: str, is_group_shared: bool, ignores_permissions: bool) -> None:
         super().__init__(folder, is_group_shared, is_writable=False)
-        #: Whether something other than its permissions speaks for it, such as signatures.
-        self.is_vouched_for = is_vouched_for
+        #: Whether its entries are trusted for another reason, such as their signatures.
+        self.ignores_permissions = ignores_permissions
 
     def owners(self) -> tuple[int, ...]:
+        """Return the ids of the users that any cache folder trusts, and of this one's owner."""
         try:
             return *super().owners(), os.stat(self.folder).st_uid
         except OSError:
             return super().owners()
 
-    def _allows(self, path: str, status: os.stat_result) -> bool:
-        return self.is_vouched_for or super()._allows(path, status)
+    def _trusts_path(self, path: str, status: os.stat_result) -> bool:
+        return self.ignores_permissions or super()._trusts_path(path, status)
 
 
 def shipped_with(module: Mapping[str, object], cache_dir: str) -> list[Layer]:
-    """Those in the packages around a module, given its globals, but for one that is being built.
+    """Return the layers that the packages around a module ship, given the module's globals.
 
-    Their permissions do not matter: whoever can change them can change the package's code too.
+    One that is also the cache folder is being built, and is left out. Their permissions do not
+    matter: whoever can change them can change the package's code too.
     """
-    package, file = module.get("__package__"), module.get("__file__")
-    found = []
-    for _ in package.split(".") if isinstance(package, str) and package else ():
-        if isinstance(file, str):
-            file = os.path.dirname(file)
-            folder = os.path.join(file, SHIPPED)
-            if os.path.isdir(folder) and os.path.realpath(folder) != os.path.realpath(cache_dir):
-                found.append(Layer(folder, False, True))
-    return found
+    package, path = module.get("__package__"), module.get("__file__")
+    if not package or not isinstance(package, str) or not isinstance(path, str):
+        return []
+    layers = []
+    for _ in package.split("."):
+        path = os.path.dirname(path)
+        folder = os.path.join(path, SHIPPED)
+        if os.path.isdir(folder) and os.path.realpath(folder) != os.path.realpath(cache_dir):
+            layers.append(Layer(folder, is_group_shared=False, ignores_permissions=True))
+    return layers

@@ -1,6 +1,6 @@
-"""Lets one of the processes and threads that miss an entry together compile it for all.
+"""File locks. The main one lets one of the processes and threads that miss together compile.
 
-A lock only saves work. Where it cannot be had, or takes too long, each compiles for itself.
+A lock only saves work. If it cannot be taken, or the wait times out, each caller compiles.
 """
 
 from __future__ import annotations
@@ -19,61 +19,68 @@ from typing import Any
 from warmjit._base import forks
 from warmjit._base.protection import unprotected
 from warmjit._cache import writing
+from warmjit._cache.key import LookupDigest
 from warmjit._cache.store import Store
 
 if sys.platform != "win32":
     import fcntl
 
-#: Seconds. A stopped process keeps its lock, and few compiles take this long.
+#: How many seconds to wait for a compile. Few take this long, but a stopped process keeps its lock.
 PATIENCE = 300.0
-#: What `held` gives where there is no file to lock.
+#: What `locked_file` gives in place of a descriptor if the file cannot be opened.
 NO_FILE = -1
 _LONGEST_PAUSE = 0.05
 
-#: The file of each lock that this process has open, and the thread that compiles under it.
-_open: dict[io.FileIO, int] = {}
-#: No fork may come between opening a file and noting that.
-_noting = _thread.RLock()
+#: Each lock file that this process has open, with the id of the thread that compiles under it or 0.
+_open_files: dict[io.FileIO, int] = {}
+#: Keeps a fork from coming between the opening of a file and its addition to `_open_files`.
+_opening = _thread.RLock()
 
 
-class _Scope(io.RawIOBase):
-    """Makes a context manager of a generator, which is closed at the end of the block.
+class _GeneratorContext(io.RawIOBase):
+    """A context manager made from a generator, which it closes at the end of the block.
 
     Unlike that of `contextlib.contextmanager`, its `__exit__` is C code that calls `close`. So no
     KeyboardInterrupt can skip the generator's clean-up and leave a lock held by a traceback.
     """
 
-    def __init__(self, steps: Generator[Any, None, None]) -> None:
-        self._steps = steps
-        self.close = steps.close  # type: ignore[method-assign]
+    def __init__(self, generator: Generator[Any, None, None]) -> None:
+        self._generator = generator
+        self.close = generator.close  # type: ignore[method-assign]
 
     def __enter__(self) -> Any:
         try:
-            return next(self._steps)
+            return next(self._generator)
         except BaseException:
-            self._steps.close()
+            self._generator.close()
             raise
 
 
-def turn(store: Store, name: str, may_wait: bool = True) -> AbstractContextManager[bool]:
-    """Waits until no other is at work on `name`. Gives False if it ran out of patience.
+def turn(store: Store, lookup: LookupDigest, may_wait: bool = True) -> AbstractContextManager[bool]:
+    """Take the single-flight lock for a lookup. The block gets False if the wait timed out.
 
     The kernel drops the lock of an owner that dies, and then one waiter takes over. An owner that
-    finishes removes the file, which sends all its waiters on at once: if it left no entry, taking
-    turns would leave none either.
+    finishes removes the file, which releases all its waiters at once: if the owner stored no
+    entry, compiling one after another would store none either.
     """
-    return _Scope(_turn(store, store.path(f"locks/{name[:32]}.lock"), may_wait))
+    return _GeneratorContext(
+        _single_flight(store, store.path(f"locks/{lookup[:32]}.lock"), may_wait)
+    )
 
 
-def held(store: Store, name: str, patience: float) -> AbstractContextManager[int | None]:
-    """The descriptor of a file that stays, locked if the system can. None if another has it."""
-    return _Scope(_held(store, store.path(name), patience))
+def held(store: Store, name: str, timeout: float) -> AbstractContextManager[int | None]:
+    """Open and lock a permanent file. The block gets its descriptor, or None after a timeout.
+
+    On a file system without locks the block gets the descriptor unlocked. If the file cannot be
+    opened, the block gets `NO_FILE`.
+    """
+    return _GeneratorContext(_locked_file(store, store.path(name), timeout))
 
 
 def remove_abandoned(store: Store, names: Iterable[str]) -> None:
-    """Remove those of these locks that nobody holds."""
+    """Remove each of the named lock files that no process holds."""
     ours = []
-    for file in [*_open]:
+    for file in [*_open_files]:
         with contextlib.suppress(ValueError):  # Its thread has just closed it.
             ours.append(file.fileno())
     for name in names:
@@ -84,20 +91,22 @@ def remove_abandoned(store: Store, names: Iterable[str]) -> None:
                     os.unlink(store.path(name))
 
 
-def _turn(store: Store, path: str, may_wait: bool) -> Generator[bool, None, None]:
-    # A compile can run the user's code. Waiting in there, it could wait for its own waiter.
+def _single_flight(store: Store, path: str, may_wait: bool) -> Generator[bool, None, None]:
+    # A compile can run the user's code, which can start another compile. A thread that holds one
+    # lock must not wait for a second, whose owner may be waiting for the first.
     thread = _thread.get_ident()
-    compiling = [owner for file, owner in _open.copy().items() if not file.closed]
+    compiling = [owner for file, owner in _open_files.copy().items() if not file.closed]
     may_wait = may_wait and thread not in compiling
-    with _Scope(_opened(store, path, thread)) as descriptor:
+    with _GeneratorContext(_opened(store, path, thread)) as descriptor:
         if descriptor == NO_FILE or sys.platform == "win32":
             yield True
             return
-        owner, patience = os.getpid(), PATIENCE if may_wait else 0
-        is_locked = _acquire(descriptor, patience, lambda: _is_at(descriptor, path))
+        owner, timeout = os.getpid(), PATIENCE if may_wait else 0
+        is_locked = _acquire(descriptor, timeout, lambda: _is_at(descriptor, path))
         if not is_locked or not _is_at(descriptor, path):
             _unlock(descriptor)
-            yield not may_wait or is_locked is not False
+            has_timed_out = may_wait and is_locked is False
+            yield not has_timed_out
             return
         try:
             yield True
@@ -107,21 +116,22 @@ def _turn(store: Store, path: str, may_wait: bool) -> Generator[bool, None, None
                     os.unlink(path)
 
 
-def _held(store: Store, path: str, patience: float) -> Generator[int | None, None, None]:
-    with _Scope(_opened(store, path, 0)) as descriptor:
-        is_busy = descriptor != NO_FILE and _acquire(descriptor, patience, lambda: True) is False
+def _locked_file(store: Store, path: str, timeout: float) -> Generator[int | None, None, None]:
+    with _GeneratorContext(_opened(store, path, 0)) as descriptor:
+        is_busy = descriptor != NO_FILE and _acquire(descriptor, timeout, lambda: True) is False
         yield None if is_busy else descriptor
 
 
 def _opened(store: Store, path: str, thread: int) -> Generator[int, None, None]:
+    """Yield the descriptor of a lock file or `NO_FILE`, and afterwards unlock and close it."""
     owner = os.getpid()
     file = None
     try:
-        with _noting:
-            for closed in [each for each in _open if each.closed]:
-                del _open[closed]
-            if file := _open_plain_file(store, path):
-                _open[file] = thread
+        with _opening:
+            for closed in [each for each in _open_files if each.closed]:
+                del _open_files[closed]
+            if file := _open_regular_file(store, path):
+                _open_files[file] = thread
         if file is None:
             yield NO_FILE
             return
@@ -136,7 +146,7 @@ def _opened(store: Store, path: str, thread: int) -> Generator[int, None, None]:
             file.close()
 
 
-def _open_plain_file(store: Store, path: str) -> io.FileIO | None:
+def _open_regular_file(store: Store, path: str) -> io.FileIO | None:
     def opener(path: str, _: int) -> int:
         return writing.open_file(store, path, os.O_RDWR | os.O_CREAT)
 
@@ -150,9 +160,12 @@ def _open_plain_file(store: Store, path: str) -> io.FileIO | None:
     return None
 
 
-def _acquire(descriptor: int, patience: float, is_wanted: Callable[[], bool]) -> bool | None:
-    """None on a file system that has no locks, or once it is no longer wanted."""
-    deadline, pause = time.monotonic() + patience, 0.001
+def _acquire(descriptor: int, timeout: float, is_wanted: Callable[[], bool]) -> bool | None:
+    """Poll for a lock. Return True once it is taken, or False after the timeout.
+
+    Return None if the file system has no locks, or once `is_wanted` returns False.
+    """
+    deadline, pause = time.monotonic() + timeout, 0.001
     while sys.platform != "win32":
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -176,6 +189,7 @@ def _unlock(descriptor: int) -> None:
 
 
 def _is_at(descriptor: int, path: str) -> bool:
+    """Whether `path` still names the file that a descriptor has open."""
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except OSError:
@@ -183,12 +197,12 @@ def _is_at(descriptor: int, path: str) -> bool:
 
 
 def _close_all() -> None:
-    """A forked child shares its parent's locks, and would keep them past the parent's death."""
-    while _open:
+    """Close the lock files in a forked child, which would hold them past its parent's death."""
+    while _open_files:
         with contextlib.suppress(OSError):
-            _open.popitem()[0].close()
+            _open_files.popitem()[0].close()
 
 
 if sys.platform != "win32":
-    forks.LOCKS.append(_noting)
+    forks.LOCKS.append(_opening)
     os.register_at_fork(after_in_child=_close_all)

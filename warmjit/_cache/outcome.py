@@ -1,4 +1,4 @@
-"""Finds out whether this process ends successfully.
+"""Identifies this process, and finds out whether it ends successfully.
 
 A process that has not succeeded keeps a marker file in the cache folder (see `journal`), and
 success removes it. So a kill, a crash, `os._exit` and any ending that we cannot judge all count
@@ -7,35 +7,44 @@ as failures. Every program that imports warmjit imports this module, so it impor
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import sys
 import time
-import warnings
 from types import FrameType
 
 #: When this process imported warmjit.
 START = time.time()
 #: The paths of this process's marker files.
 markers: set[str] = set()
-#: Whether this process has noted a lookup in a journal.
+#: Whether this process has recorded a use in a journal.
 has_journal = False
-#: Whether this process was forked, or is running its exit handlers.
-is_late = False
+#: Whether this process is known to have failed, whatever its exit status.
+has_failed = False
+#: Whether no later exit handler can be relied on: this process was forked, or is already exiting.
+may_skip_exit_handlers = False
 #: Whether the exit handler has run, after which nothing would remove a new marker.
 has_ended = False
-_has_failed = _tests_passed = _is_ignored = False
+_tests_passed = False
+_is_ignored = False
+
+
+def process_id(pid: int) -> str:
+    """Return a name for a process of this machine that does not reveal the machine's name."""
+    from hashlib import sha256
+
+    machine = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
+    return f"{sha256(os.fsencode(machine)).hexdigest()[:12]}:{pid}"
 
 
 def fail() -> None:
-    """Makes this process count as failed, whatever its exit status."""
-    global _has_failed
-    _has_failed = True
+    """Make this process count as failed, whatever its exit status."""
+    global has_failed
+    has_failed = True
 
 
 def note_tests(passed: bool) -> None:
-    """Records the result of a pytest session, which `pytest.main` does not make an exit status."""
+    """Record the result of a pytest session, which `pytest.main` does not make an exit status."""
     global _tests_passed
     _tests_passed = passed
     if not passed:
@@ -43,7 +52,7 @@ def note_tests(passed: bool) -> None:
 
 
 def ignore() -> None:
-    """Declares that this process is no step of a run, unless it looks an entry up."""
+    """Declare that this process is not a step of a run, unless it looks an entry up."""
     global _is_ignored
     _is_ignored = True
 
@@ -54,20 +63,47 @@ def is_step() -> bool:
 
 
 def add_marker(path: str, is_worker: bool) -> None:
-    """Arranges for the file at `path` to be removed if this process succeeds."""
+    """Arrange for the file at `path` to be removed if this process succeeds."""
     markers.add(path)
-    if is_worker and not isinstance(os._exit, _ForkedExit):
-        os._exit = _ForkedExit()  # type: ignore[assignment]
+    if is_worker and not isinstance(os._exit, _WorkerExit):
+        os._exit = _WorkerExit()  # type: ignore[assignment]
 
 
-class _ForkedExit:
-    """Wraps `os._exit` in a worker, for which that is the normal way to end."""
+def begin_exit() -> bool:
+    """Start the exit. Return whether the program ran to its end without an exception."""
+    global may_skip_exit_handlers, _program_frame
+    may_skip_exit_handlers = True
+    frame, _program_frame = _program_frame, None
+    # An interactive session survives an uncaught exception. pytest sets this for an xfail too.
+    if hasattr(sys, "last_value") and not _tests_passed:
+        fail()
+    return _has_returned(frame)
+
+
+def has_something_to_record(has_returned: bool) -> bool:
+    """Whether the exiting process has used entries, or is a step that may have failed."""
+    seems_successful = has_returned or _tests_passed
+    return has_journal or (is_step() and (has_failed or not seems_successful))
+
+
+def finish_exit(has_returned: bool) -> None:
+    """Remove the markers if this process has succeeded, or have its exit status decide."""
+    global has_ended
+    has_ended = True
+    if has_failed or not markers:
+        return
+    if has_returned or (not _remove_markers_if_status_is_zero() and _tests_passed):
+        _remove_markers()
+
+
+class _WorkerExit:
+    """A wrapper of `os._exit` for a worker process, for which that is the normal way to end."""
 
     def __init__(self) -> None:
         self._exit = os._exit
 
     def __call__(self, status: int) -> None:
-        if status == 0 and not _has_failed:
+        if status == 0 and not has_failed:
             _remove_markers()
         self._exit(status)
 
@@ -79,7 +115,7 @@ def _remove_markers() -> None:
 
 
 def _outermost_frame() -> FrameType | None:
-    """Returns the frame that the program runs in, unless this is another thread or start-up."""
+    """Return the frame that the program runs in, or None on another thread or during start-up."""
     frame = sys._getframe()
     while frame.f_back:
         frame = frame.f_back
@@ -87,16 +123,16 @@ def _outermost_frame() -> FrameType | None:
 
 
 def _has_returned(frame: FrameType | None) -> bool:
-    """Whether a finished frame ran to its end. Otherwise an exception such as SystemExit did."""
+    """Whether a finished frame ended with a return, and not an exception such as SystemExit."""
     import opcode
 
     return bool(frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_"))
 
 
 def _remove_markers_if_status_is_zero() -> bool:
-    """Leaves the decision to the C library, since Python hides the exit status from its handlers.
+    """Leave the decision to the C library, since Python hides the exit status from its handlers.
 
-    Returns False where that is not possible: it needs the C extension, and glibc.
+    Return False where that is not possible: it needs the C extension, and glibc.
     """
     try:
         import warmjit._base._native as native
@@ -110,37 +146,14 @@ def _remove_markers_if_status_is_zero() -> bool:
     return True
 
 
-def _at_exit() -> None:
-    global is_late, has_ended, _program
-    is_late, frame, _program = True, _program, None
-    # An interactive session survives an uncaught exception. pytest sets this for an xfail too.
-    if hasattr(sys, "last_value") and not _tests_passed:
-        fail()
-    has_returned = _has_returned(frame)
-    seems_well = has_returned or _tests_passed
-    if has_journal or (is_step() and (_has_failed or not seems_well)):
-        # A wrong setting must not add noise to the end of a program that never needed it.
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            from warmjit._cache import journal
-
-            journal.flush()
-            if _has_failed or not has_returned:
-                journal.mark_unfinished()
-    has_ended = True
-    if _has_failed or not markers:
-        return
-    if has_returned or (not _remove_markers_if_status_is_zero() and _tests_passed):
-        _remove_markers()
-
-
-def _after_fork() -> None:
-    global is_late, has_journal, _has_failed, _is_ignored
-    # The parent answers for a child that looks nothing up.
-    is_late, has_journal, _has_failed, _is_ignored = True, False, False, True
+def _reset_after_fork() -> None:
+    global may_skip_exit_handlers, has_journal, has_failed, _is_ignored
+    may_skip_exit_handlers = True
+    has_journal = has_failed = False
+    _is_ignored = True  # If the child looks nothing up, only the parent's outcome counts.
     markers.clear()
 
 
-_program = _outermost_frame()
-atexit.register(_at_exit)
+_program_frame = _outermost_frame()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,31 +1,50 @@
-"""Places that hold entries, and the search in one. A read takes no lock and writes nothing."""
+"""The layout of a cache folder, and the search for an entry in a folder or a remote.
+
+A read takes no lock. It changes nothing, except that it removes a damaged entry. The name of a
+file, here and throughout this package, is its path from the top of the folder or remote.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import stat
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from warmjit._base.errors import message, warn_nonfatal
 from warmjit._cache import entry_file
-from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
+from warmjit._cache.entry_file import StoredEntry, UnreadableEntry, Verifier
+from warmjit._cache.key import KeyDigest, LookupDigest
 
 SUFFIX = ".entry"
-# Opening a named pipe would otherwise wait for ever.
-_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-#: By shelf, why a search last passed over a file there.
+#: The folders of journals and of markers, whose lines have one format (docs/formats.md).
+JOURNALS, MARKERS = "journals", "unfinished"
+JOURNAL_VERSION = 1
+#: Once either of those folders holds more files than this, `usage.compaction` reduces them.
+MAX_JOURNALS = 64
+
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+#: For each lookup folder, why a search last rejected a file in it. This explains the miss.
 REJECTED: dict[str, UnreadableEntry] = {}
 
 
-def lookup_folder(lookup: str) -> str:
+def lookup_folder(lookup: LookupDigest) -> str:
+    """Return the name of the folder that holds the entries of a lookup."""
     return f"entries/{lookup[:2]}/{lookup[2:32]}"
 
 
-def name_of(lookup: str, key: str) -> str:
-    """An entry's path, from the top of any folder or remote."""
+def name_of(lookup: LookupDigest, key: KeyDigest) -> str:
+    """Return the name of an entry's file."""
     return f"entries/{lookup[:2]}/{lookup[2:32]}/{key[:32]}{SUFFIX}"
+
+
+def new_journal_name(folder: str = JOURNALS) -> str:
+    """Return an unused name for a journal, or with `MARKERS` for a marker."""
+    return f"{folder}/{int(time.time()):010x}-{os.urandom(8).hex()}.jsonl"
 
 
 class FoundEntry(NamedTuple):
@@ -36,54 +55,61 @@ class FoundEntry(NamedTuple):
 
 
 class Source:
-    #: For messages, and for a folder its path.
+    """A place that can be searched for entries: a folder or a remote."""
+
+    #: The path or URL, as messages show it.
     where: str
 
     def read(self, name: str) -> bytes | None:
-        """None if it is absent or not trusted. Raises UnreadableEntry."""
+        """Return a file's bytes, or None if it is absent or untrusted. Raises UnreadableEntry."""
         raise NotImplementedError
 
-    def names(self, shelf: str) -> list[str]:
-        """The names of the files on a shelf."""
+    def names(self, folder: str) -> list[str]:
+        """Return the base names of the files in a folder, or none if it cannot be listed."""
         raise NotImplementedError
 
     def find(
         self,
-        lookup: str,
-        likely_key: str,
+        lookup: LookupDigest,
+        likely_key: KeyDigest,
         accepts: Callable[[StoredEntry], bool],
-        vet: Callable[[bytes], None] | None = None,
+        verify: Verifier | None = None,
     ) -> FoundEntry | None:
-        """Return an entry that `accepts` takes. `vet` sees its bytes first, and may reject them."""
-        likely = name_of(lookup, likely_key)
-        if (found := self._open(likely, lookup, vet)) and accepts(found.entry):
+        """Return an entry of this lookup for which `accepts` is true, if there is one.
+
+        The entry with `likely_key` is tried first, so most hits list no folder. If `verify` is
+        given, it checks each file's bytes before they are decoded.
+        """
+        likely_name = name_of(lookup, likely_key)
+        found = self._load(likely_name, lookup, verify)
+        if found and accepts(found.entry):
             return found
-        shelf = lookup_folder(lookup)
-        for name in (f"{shelf}/{each}" for each in sorted(self.names(shelf))):
-            if name != likely and name.endswith(SUFFIX):
-                if (found := self._open(name, lookup, vet)) and accepts(found.entry):
+        folder = lookup_folder(lookup)
+        for base_name in sorted(self.names(folder)):
+            name = f"{folder}/{base_name}"
+            if name != likely_name and name.endswith(SUFFIX):
+                found = self._load(name, lookup, verify)
+                if found and accepts(found.entry):
                     return found
         return None
 
-    def _open(
-        self, name: str, lookup: str, vet: Callable[[bytes], None] | None
-    ) -> FoundEntry | None:
+    def _load(self, name: str, lookup: LookupDigest, verify: Verifier | None) -> FoundEntry | None:
+        """Read and decode an entry. Return None if it is absent, or warn too if it is unusable."""
         try:
             data = self.read(name)
             if data is None:
                 return None
-            if vet:
-                vet(data)
-            record = entry_file.decode(data)
-            if record.lookup != lookup or name_of(lookup, record.key) != name:
+            if verify:
+                verify(data)
+            entry = entry_file.decode(data)
+            if entry.lookup != lookup or name_of(lookup, entry.key) != name:
                 raise UnreadableEntry("it belongs to another key")
         except UnreadableEntry as reason:
-            REJECTED[lookup_folder(lookup)] = type(reason)(
-                str(reason)
-            )  # Its frames hold the bytes.
+            # Keep a copy, since the exception's traceback would keep the file's bytes alive.
+            REJECTED[lookup_folder(lookup)] = type(reason)(str(reason))
             self._reject(name, reason)
             return None
-        return FoundEntry(record, data)
+        return FoundEntry(entry, data)
 
     def _reject(self, name: str, reason: UnreadableEntry) -> None:
         what = f"this cache entry is ignored, because {reason}."
@@ -92,7 +118,7 @@ class Source:
 
 
 class Store(Source):
-    """A folder of immutable files. One is used only if no stranger can have written it."""
+    """A cache folder. An entry in it is read only if no untrusted user can have written it."""
 
     def __init__(
         self, folder: str, is_group_shared: bool = False, is_writable: bool = True
@@ -100,41 +126,51 @@ class Store(Source):
         self.where = self.folder = folder
         self.is_group_shared = is_group_shared
         self.is_writable = is_writable
-        #: Whether the folder was there, and passed, when it was last looked at.
+        #: Whether the folder existed and was trusted when `is_usable` last checked it.
         self.is_trusted = False
-        #: Whether nobody else can reach the entries, so that their own modes do not matter.
-        self._is_sealed = False
+        #: Whether no other user can reach the entries, so that their own modes do not matter.
+        self._is_private = False
 
     def path(self, name: str) -> str:
+        """Return the full path of a file in this folder."""
         return f"{self.folder}/{name}"
 
-    def modes(self) -> tuple[int, int]:
-        """For new folders, and for new files."""
-        return (0o2770, 0o660) if self.is_group_shared else (0o700, 0o600)
+    def folder_mode(self) -> int:
+        """Return the permissions for a new folder."""
+        return 0o2770 if self.is_group_shared else 0o700
+
+    def file_mode(self) -> int:
+        """Return the permissions for a new file."""
+        return 0o660 if self.is_group_shared else 0o600
+
+    def owners(self) -> tuple[int, ...]:
+        """Return the ids of the trusted users. A group-shared folder trusts its group as well."""
+        return 0, _user_id()
 
     def is_usable(self) -> bool:
-        """Whether the folder is absent or trusted. Otherwise it warns."""
-        self.is_trusted = self._is_sealed = False
+        """Whether the folder is trusted or does not exist yet. If neither, this warns."""
+        self.is_trusted = self._is_private = False
         for path in (self.folder, self.path("entries")):
             try:
                 status = os.stat(path)
             except OSError:
                 return True
-            if not self._is_sealed and not self._allows(path, status):
+            if not self._is_private and not self._trusts_path(path, status):
                 return False
-            self._is_sealed |= not status.st_mode & 0o077
+            self._is_private |= not status.st_mode & 0o077
         self.is_trusted = True
         return True
 
     def read(self, name: str) -> bytes | None:
+        """Return the bytes of a regular, trusted file. Raises UnreadableEntry if it is too big."""
         path = self.path(name)
         try:
-            descriptor = os.open(path, _READING)
+            descriptor = os.open(path, _READ_FLAGS)
         except OSError:
             return None
         try:
             status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode) or not self._trusts(path, status):
+            if not stat.S_ISREG(status.st_mode) or not self._trusts_entry(path, status):
                 return None
             entry_file.check_size(status.st_size)
             data = os.read(descriptor, status.st_size)
@@ -146,46 +182,51 @@ class Store(Source):
         finally:
             os.close(descriptor)
 
-    def names(self, shelf: str) -> list[str]:
+    def names(self, folder: str) -> list[str]:
+        """Return the base names of all that a folder holds, whether it is trusted or not."""
         try:
-            return os.listdir(self.path(shelf))
+            return os.listdir(self.path(folder))
         except OSError:
             return []
 
-    def _trusts(self, path: str, status: os.stat_result) -> bool:
+    def _trusts_entry(self, path: str, status: os.stat_result) -> bool:
+        """Whether an entry's file, and every folder of the cache above it, is trusted."""
         if not self.is_trusted and not self.is_usable():
             return False
-        # The file's own owner is always tested, in case another folder has taken this one's place.
-        if self._is_sealed and status.st_uid == _user():
+        # The file's owner is always tested, in case the folder was replaced after it was checked.
+        if self._is_private and status.st_uid == _user_id():
             return True
-        shelf = path.rpartition("/")[0]
-        folders = (shelf, shelf.rpartition("/")[0])
-        return self._allows(path, status) and all(self._allows(f, os.stat(f)) for f in folders)
+        parent = path.rpartition("/")[0]
+        folders = (parent, parent.rpartition("/")[0])
+        return self._trusts_path(path, status) and all(
+            self._trusts_path(folder, os.stat(folder)) for folder in folders
+        )
 
-    def _allows(self, path: str, status: os.stat_result) -> bool:
-        if os.name == "nt" or (status.st_uid == _user() and not status.st_mode & 0o022):
+    def _trusts_path(self, path: str, status: os.stat_result) -> bool:
+        """Whether the owner and mode of one file or folder are trusted. If not, this warns."""
+        if os.name == "nt" or (status.st_uid == _user_id() and not status.st_mode & 0o022):
             return True
         from warmjit._cache import trust
 
-        return trust.allows(self, path, status)
-
-    def owners(self) -> tuple[int, ...]:
-        """Whose files it trusts, unless it is shared with a group."""
-        return 0, _user()
+        problem = trust.why_untrusted(self, path, status)
+        if problem:
+            warn_nonfatal(("trust", self.folder), problem)
+        return not problem
 
     def _reject(self, name: str, reason: UnreadableEntry) -> None:
+        # Remove a damaged entry, since its replacement may get another name. A subclass of the
+        # exception means that the file is intact, and may be of use to another process.
         if self.is_writable and type(reason) is UnreadableEntry:
-            try:
-                os.unlink(self.path(name))  # The new entry may get another name.
-            except OSError:
-                pass
+            with contextlib.suppress(OSError):
+                os.unlink(self.path(name))
         super()._reject(name, reason)
 
 
-def _user() -> int:
+def _user_id() -> int:
     return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 @functools.lru_cache(maxsize=16)
 def store_at(folder: str, is_group_shared: bool, is_writable: bool) -> Store:
+    """Return the shared `Store` for a folder, so that lookups need not check its trust again."""
     return Store(folder, is_group_shared, is_writable)

@@ -1,4 +1,4 @@
-"""Where an entry is looked for when the folder lacks it, and where a new one goes.
+"""Searches the layers and the remote when the cache folder misses, and stores new entries.
 
 Nothing here raises for a fault of the cache: it warns, and the program goes on.
 """
@@ -14,11 +14,13 @@ from warmjit._base.errors import ConfigError, message, warn_nonfatal
 from warmjit._base.settings import Settings
 from warmjit._cache import entry_file
 from warmjit._cache.entry_file import StoredEntry
+from warmjit._cache.key import KeyDigest, LookupDigest
 from warmjit._cache.layers import Layer
 from warmjit._cache.store import FoundEntry, Source, Store, name_of
 
 
 def layers_of(settings: Settings) -> list[Layer]:
+    """Return the layers that the settings name, in the order in which they are searched."""
     is_signed = bool(settings.trusted_keys)
     return [Layer(folder, settings.group_shared, is_signed) for folder in settings.layers]
 
@@ -26,30 +28,37 @@ def layers_of(settings: Settings) -> list[Layer]:
 def find_in(
     sources: Iterable[Source],
     settings: Settings,
-    lookup: str,
-    likely_key: str,
+    lookup: LookupDigest,
+    likely_key: KeyDigest,
     accepts: Callable[[StoredEntry], bool],
 ) -> FoundEntry | None:
-    """With trusted keys, only what one of them has signed."""
+    """Return the first match that `Source.find` gives in any of the sources.
+
+    If the settings have trusted keys, only an entry that one of them signed can match.
+    """
     for source in sources:
-        vet = None
+        verify = None
         if settings.trusted_keys:
             from warmjit._cache import signing
 
             try:
-                vet = signing.checker(settings.trusted_keys)
+                verify = signing.checker(settings.trusted_keys)
             except ConfigError as error:
                 result = "Until then, no layer, remote or package's entry is used."
                 warn_nonfatal("trusted_keys", f"{error}\n{result}")
                 return None
-        if found := source.find(lookup, likely_key, accepts, vet):
+        if found := source.find(lookup, likely_key, accepts, verify):
             return found
     return None
 
 
 def find_remotely(
-    settings: Settings, lookup: str, likely_key: str, accepts: Callable[[StoredEntry], bool]
+    settings: Settings,
+    lookup: LookupDigest,
+    likely_key: KeyDigest,
+    accepts: Callable[[StoredEntry], bool],
 ) -> FoundEntry | None:
+    """Search the remote that the settings name, as `find_in` does."""
     from warmjit._cache.remote.client import remote_of
 
     remote = remote_of(settings)
@@ -60,7 +69,7 @@ def find_remotely(
 
 
 def make_way_for_journal(store: Store, settings: Settings) -> None:
-    """A journal makes no cache folder by itself."""
+    """Create the cache folder if it is missing, since writing a journal never does."""
     if settings.may_write and not os.path.isdir(store.folder):
         from warmjit._cache import writing
 
@@ -68,52 +77,55 @@ def make_way_for_journal(store: Store, settings: Settings) -> None:
             writing.make_folder(store, store.folder)
 
 
-def publish(store: Store, settings: Settings, record: StoredEntry, data: bytes) -> None:
-    """Sign, keep and upload a new entry, as far as the settings ask."""
+def publish(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -> None:
+    """Sign a new entry, write it to the cache folder and upload it, as far as the settings ask."""
     if not settings.may_write:
         return
-    # Where signatures are expected, an unsigned entry is of no use, and could replace a signed one.
-    is_wanted = not settings.trusted_keys
+    data, may_upload = _sign(settings, data)
+    keep(store, settings, entry, data)
+    if settings.remote and may_upload and not settings.remote_readonly:
+        from warmjit._cache.remote.client import remote_of
+
+        if len(data) <= entry_file.MAX_SIZE:
+            remote_of(settings).upload(name_of(entry.lookup, entry.key), data)
+
+
+def _sign(settings: Settings, data: bytes) -> tuple[bytes, bool]:
+    """Sign an entry if there is a key. Return its bytes, and whether they may be uploaded."""
     if settings.signing_key:
         from warmjit._cache import signing
 
         try:
-            data, is_wanted = signing.sign(data, settings.signing_key), True
+            return signing.sign(data, settings.signing_key), True
         except ConfigError as error:
-            is_wanted = False
             warn_nonfatal("signing_key", f"{error}\nUntil then, nothing is signed or uploaded.")
-    elif settings.signing_key == "" and settings.remote and not settings.remote_readonly:
-        is_wanted = False
+            return data, False
+    if settings.signing_key == "" and settings.remote and not settings.remote_readonly:
         what = "it is set but empty, so nothing is signed or uploaded."
         fix = "give it the key, set it to `none` to go without, or set WARMJIT_REMOTE_READONLY=1."
         warn_nonfatal("signing_key", message("WARMJIT_SIGNING_KEY", what, fix))
-    keep(store, settings, record, data)
-    if settings.remote and is_wanted and not settings.remote_readonly:
-        from warmjit._cache.remote.client import remote_of
-
-        if len(data) <= entry_file.MAX_SIZE:
-            remote_of(settings).upload(name_of(record.lookup, record.key), data)
+        return data, False
+    # Where signatures are expected, an unsigned entry is of no use, and could replace a signed one.
+    return data, not settings.trusted_keys
 
 
-def keep(store: Store, settings: Settings, record: StoredEntry, data: bytes) -> None:
-    """Write an entry to the folder, and make room for it."""
+def keep(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -> None:
+    """Write an entry to the cache folder, and evict others if that passes the size cap."""
     from warmjit._cache import writing
     from warmjit._cache.usage import eviction
 
     if not settings.may_write:
         return
-    name, limit = name_of(record.lookup, record.key), settings.max_size or entry_file.MAX_SIZE
-    if len(data) > min(limit, entry_file.MAX_SIZE):
+    name = name_of(entry.lookup, entry.key)
+    limit = min(settings.max_size or entry_file.MAX_SIZE, entry_file.MAX_SIZE)
+    if len(data) > limit:
         stats.count("store_errors")
         what = (
-            f"the entry for `{record.name}` is not kept: it has {len(data):,} bytes, and the limit "
-            f"is {min(limit, entry_file.MAX_SIZE):,}."
+            f"the entry for `{entry.name}` is not kept: it has {len(data):,} bytes, and the limit "
+            f"is {limit:,}."
         )
-        fix = (
-            "raise WARMJIT_MAX_SIZE."
-            if limit < entry_file.MAX_SIZE
-            else "pass tables as arguments."
-        )
+        is_size_cap = limit < entry_file.MAX_SIZE
+        fix = "raise WARMJIT_MAX_SIZE." if is_size_cap else "pass tables as arguments."
         warn_nonfatal(("size", store.folder), message(store.folder, what, fix))
         return
     if not store.is_usable():

@@ -1,4 +1,7 @@
-"""Makes files and folders with a store's permissions, whatever the umask. Raises OSError."""
+"""Creates files and folders with a store's permissions, whatever the umask.
+
+Every public function here raises OSError.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,20 @@ import os
 
 from warmjit._cache.store import Store
 
-_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-_ALWAYS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+_CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_COMMON_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 _ATTEMPTS = 5
+#: The length of what a temporary file's name adds: a dot, 16 hex digits and ".tmp".
+_TEMPORARY_SUFFIX_LENGTH = 21
 
 
 def write(store: Store, name: str, data: bytes) -> None:
-    """Readers see the whole file or none, and a failure leaves nothing behind."""
+    """Write a file atomically: readers see all of it or none, and a failure leaves nothing."""
     path = store.path(name)
     for remaining in reversed(range(_ATTEMPTS)):
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"
         try:
-            with open(open_file(store, temporary, _CREATING), "wb") as file:
+            with open(open_file(store, temporary, _CREATE_FLAGS), "wb") as file:
                 file.write(data)
             # No fsync: a crash can expose a partial file, but readers verify the checksum.
             os.replace(temporary, path)
@@ -26,7 +31,8 @@ def write(store: Store, name: str, data: bytes) -> None:
         except BaseException as error:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
-            # A pruner can take the folder away at any moment, and a rival the temporary file.
+            # At any moment, a prune can remove the folder, and another writer of the same file
+            # can remove our temporary one.
             if not isinstance(error, FileNotFoundError):
                 raise
             if os.path.exists(path):
@@ -37,8 +43,8 @@ def write(store: Store, name: str, data: bytes) -> None:
 
 
 def open_file(store: Store, path: str, flags: int) -> int:
-    """Like `os.open`, but it makes the folders too."""
-    mode, flags = store.modes()[1], flags | _ALWAYS
+    """Open a file as `os.open` does, but create its folders too, and follow no link to it."""
+    mode, flags = store.file_mode(), flags | _COMMON_FLAGS
     try:
         descriptor = os.open(path, flags, mode)
     except FileNotFoundError:
@@ -49,8 +55,9 @@ def open_file(store: Store, path: str, flags: int) -> int:
 
 
 def make_folder(store: Store, folder: str) -> None:
+    """Create a folder and any missing parents."""
     # os.makedirs would apply the mode to the last level only.
-    parent, mode = os.path.dirname(folder), store.modes()[0]
+    parent, mode = os.path.dirname(folder), store.folder_mode()
     if parent and parent != folder and not os.path.isdir(parent):
         make_folder(store, parent)
     with contextlib.suppress(FileExistsError):
@@ -62,17 +69,19 @@ def make_folder(store: Store, folder: str) -> None:
 
 
 def _share(store: Store, file: str | int, mode: int) -> None:
+    """If a mode admits other users, set it despite the umask, along with the store's group."""
     if mode & 0o077 and os.name != "nt":
-        with contextlib.suppress(OSError):  # It is another member's, or the group is not ours.
+        with contextlib.suppress(OSError):  # Another user may own it, or we are not in the group.
             os.chown(file, -1, os.stat(store.folder).st_gid)
         with contextlib.suppress(OSError):
             os.chmod(file, mode)
 
 
 def _remove_leftovers(path: str) -> None:
-    """Those of a writer that was killed."""
+    """Remove the temporary files that killed writers of this path left behind."""
     folder, name = os.path.split(path)
     with contextlib.suppress(OSError):
         for other in os.listdir(folder):
-            if other.startswith(name) and other.endswith(".tmp") and len(other) == len(name) + 21:
+            has_right_length = len(other) == len(name) + _TEMPORARY_SUFFIX_LENGTH
+            if has_right_length and other.startswith(name) and other.endswith(".tmp"):
                 os.unlink(os.path.join(folder, other))

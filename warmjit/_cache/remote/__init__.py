@@ -1,1 +1,1 @@
-"""A store that machines share, over HTTP or in an object store."""
+"""The remote: a cache that machines share, in an object store, over HTTP or in a folder."""

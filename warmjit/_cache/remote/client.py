@@ -1,4 +1,7 @@
-"""A store that machines share. However it fails, it costs a process one wait and one warning."""
+"""Reads from the remote within a time budget, and uploads to it in the background.
+
+However the remote fails, it costs a process one wait and one warning, and never an exception.
+"""
 
 from __future__ import annotations
 
@@ -19,171 +22,188 @@ from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import journal
 from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.inventory import ENTRY
-from warmjit._cache.remote.transports import Failure, link_to
+from warmjit._cache.remote.transports import TransportError, make_transport
 from warmjit._cache.store import Source
 
-#: Seconds for a helper to start, which is no fault of the server's.
-_START = 30.0
-#: The share of the timeout that each request gets for free. A healthy server needs no more.
-_GRACE = 1 / 30
-#: Bytes a second. An upload gets the time that this rate needs, on top of the timeout.
-_SLOWEST_UPLOAD = 2**20
-#: Seconds between two looks at the uploads that are left.
-_POLL = 0.002
+#: How many seconds a helper process may take to start. This does not count against the server.
+_START_TIMEOUT = 30.0
+#: The share of the timeout that each request gets outside the budget. A healthy server needs less.
+_GRACE_SHARE = 1 / 30
+#: An upload gets the timeout, plus the time that it would take at this many bytes a second.
+_SLOWEST_UPLOAD_RATE = 2**20
+#: How many seconds `flush` sleeps between checks of the queue.
+_POLL_INTERVAL = 0.002
 _TOO_LONG = "it took too long"
 
 
 class Remote(Source):
+    """This process's client of one remote. After a failure it stops reading, writing or both."""
+
     def __init__(self, settings: Settings) -> None:
         assert settings.remote
         is_url = "://" in settings.remote
         self.where = without_secrets(settings.remote).rstrip("/") if is_url else settings.remote
         self._settings = settings
-        #: What is left of the timeout. Slow answers use it up, so that they cannot add up.
-        self._patience = settings.remote_timeout
-        #: Likewise for the waits for uploads, of which a worker has many.
-        self._upload_patience = settings.upload_timeout
-        self._grace = _GRACE * settings.remote_timeout
+        #: The seconds left of the timeout. Slow reads share it, so that their waits cannot add up.
+        self._read_budget = settings.remote_timeout
+        #: The same for `flush`, which a worker process calls after every upload.
+        self._upload_budget = settings.upload_timeout
+        self._grace = _GRACE_SHARE * settings.remote_timeout
         self._may_read = self._may_write = True
-        self._start_afresh()
+        self._reset_state()
 
-    def _start_afresh(self) -> None:
+    def _reset_state(self) -> None:
+        """Make the transports, locks and queue, none of which a forked child can share."""
         settings = self._settings
-        self._reader = link_to(settings, 2 * settings.remote_timeout)
-        self._writer = link_to(settings, 2 * max(settings.remote_timeout, settings.upload_timeout))
+        self._reader = make_transport(settings, 2 * settings.remote_timeout)
+        self._writer = make_transport(
+            settings, 2 * max(settings.remote_timeout, settings.upload_timeout)
+        )
         # These are plain locks, since a KeyboardInterrupt can leave a Condition held.
-        self._reading, self._sending = threading.Lock(), threading.Lock()
-        self._changing = threading.RLock()
-        #: The first is on its way.
+        self._read_lock, self._send_lock = threading.Lock(), threading.Lock()
+        self._queue_lock = threading.RLock()
+        #: The name and bytes of each entry to upload. The first is the one being sent.
         self._uploads: collections.deque[tuple[str, bytes]] = collections.deque()
-        #: When that one is overdue.
-        self._due = 0.0
-        self._complaint: str | None = None
+        #: When the first upload times out.
+        self._upload_deadline = 0.0
+        #: Why uploads have stopped, kept for the program's own thread to warn about.
+        self._upload_warning: str | None = None
 
     def read(self, name: str) -> bytes | None:
-        data: bytes | None = self._ask(lambda: self._reader.get(name))
+        """Download a file. Return None if it is absent, or if the remote has failed."""
+        data: bytes | None = self._request(lambda: self._reader.get(name))
         return data
 
-    def names(self, shelf: str) -> list[str]:
-        listed = self._ask(lambda: self._reader.names(shelf)) or ()
+    def names(self, folder: str) -> list[str]:
+        """Return the base names of the entries in a lookup folder, and of no other file."""
+        listed = self._request(lambda: self._reader.names(folder)) or ()
         return [name for name in listed if re.fullmatch(r"[0-9a-f]{32}\.entry", name)]
 
     def starting(self, prefix: str) -> list[str]:
-        """Some of the entries whose names start so, the latest first. HTTP cannot tell."""
-        listed = self._ask(lambda: self._reader.starting(prefix)) or ()
+        """Return some names of entries with a prefix, the latest first. HTTP cannot list any."""
+        listed = self._request(lambda: self._reader.names_with_prefix(prefix)) or ()
         return [name for name in listed if re.fullmatch(ENTRY, name)]
 
     def credit(self, seconds: float) -> None:
-        """A hit has saved this much, which makes up for waiting."""
-        self._patience = min(self._patience + seconds, self._settings.remote_timeout)
+        """Add the time that a hit has saved to the budget for reads, up to the timeout."""
+        self._read_budget = min(self._read_budget + seconds, self._settings.remote_timeout)
 
     def upload(self, name: str, data: bytes) -> None:
-        with self._changing:
-            if self._uploads and time.monotonic() > self._due:
+        """Queue an entry for upload. In a process that may end abruptly, wait for it too."""
+        with self._queue_lock:
+            if self._uploads and time.monotonic() > self._upload_deadline:
                 self._stop_writing(_TOO_LONG)
-            if is_first := self._may_write and not self._uploads:
-                self._due = time.monotonic() + _START
+            is_first = self._may_write and not self._uploads
+            if is_first:
+                self._upload_deadline = time.monotonic() + _START_TIMEOUT
             if self._may_write:
                 self._uploads.append((name, data))
         if is_first:
-            _start(self._send)
+            _start_thread(self._send)
         else:
             self._resume()
         if journal.may_end_abruptly():
             self.flush()
-        self._complain()
+        self._warn_if_uploads_failed()
 
     def flush(self) -> None:
         """Wait for the uploads, while they make progress and for `upload_timeout` at most."""
         start = time.monotonic()
-        deadline = start + min(self._upload_patience + self._grace, self._settings.upload_timeout)
+        deadline = start + min(self._upload_budget + self._grace, self._settings.upload_timeout)
         self._resume()
-        while self._uploads and time.monotonic() < min(deadline, self._due):
-            unprotected(time.sleep, _POLL)
-        with self._changing:
-            if self._uploads and time.monotonic() >= min(deadline, self._due):
+        while self._uploads and time.monotonic() < min(deadline, self._upload_deadline):
+            unprotected(time.sleep, _POLL_INTERVAL)
+        with self._queue_lock:
+            if self._uploads and time.monotonic() >= min(deadline, self._upload_deadline):
                 self._stop_writing(_TOO_LONG)
-            self._upload_patience -= max(0.0, time.monotonic() - start - self._grace)
-        self._complain()
+            self._upload_budget -= max(0.0, time.monotonic() - start - self._grace)
+        self._warn_if_uploads_failed()
 
     def _resume(self) -> None:
-        """Starts sending, if an interrupt has left uploads with no thread."""
-        if self._uploads and not self._sending.locked():
-            _start(self._send)
+        """Start sending, if an interrupt has left uploads with no thread."""
+        if self._uploads and not self._send_lock.locked():
+            _start_thread(self._send)
 
-    def _ask(self, request: Callable[[], Any]) -> Any:
+    def _request(self, request: Callable[[], Any]) -> Any:
+        """Make a request of the reader. Return None if it fails, or if an earlier one did."""
         return unprotected(self._wait_for_answer, request)
 
     def _wait_for_answer(self, request: Callable[[], Any]) -> Any:
         timeout = self._settings.remote_timeout
-        with self._reading:
+        with self._read_lock:
             if not self._may_read:
                 return None
-            allowed = min(self._patience + self._grace, timeout)
+            allowed = min(self._read_budget + self._grace, timeout)
             try:
-                _within(_START, self._reader.open)
+                _call_with_timeout(_START_TIMEOUT, self._reader.open)
                 start = time.monotonic()
-                result = _within(allowed, request)
-                self._patience -= max(0.0, time.monotonic() - start - self._grace)
+                result = _call_with_timeout(allowed, request)
+                self._read_budget -= max(0.0, time.monotonic() - start - self._grace)
                 return result
             except UnreadableEntry:
                 raise
             except Exception as error:
-                cause = _cause(error)
+                cause = _describe_error(error)
             except BaseException:  # The answer would be taken for that of the next request.
                 self._reader.close()
-                self._reader = link_to(self._settings, 2 * timeout)
+                self._reader = make_transport(self._settings, 2 * timeout)
                 raise
             self._may_read = False
             self._reader.close()
-        # A server that has answered, though slowly, can still take uploads in the background.
-        is_slow = cause == _TOO_LONG and allowed < timeout / 2
-        if not is_slow:
-            with self._changing:
-                self._stop_writing(None)
-        result = "this process " + ("looks up no more there" if is_slow else "goes on without it")
-        warn_nonfatal((self.where, "read"), self._text(result, cause))
+        self._give_up_reading(cause, allowed)
         return None
 
+    def _give_up_reading(self, cause: str, allowed: float) -> None:
+        """Warn of a read that failed within `allowed` seconds, and stop uploads too if need be."""
+        # A server that has answered, though slowly, can still take uploads in the background.
+        is_slow = cause == _TOO_LONG and allowed < self._settings.remote_timeout / 2
+        if not is_slow:
+            with self._queue_lock:
+                self._stop_writing(None)
+        result = "this process " + ("looks up no more there" if is_slow else "goes on without it")
+        warn_nonfatal((self.where, "read"), self._warning(result, cause))
+
     def _send(self) -> None:
-        with self._sending:
+        with self._send_lock:
             self._send_all()
 
     def _send_all(self) -> None:
         while self._uploads:
             try:
                 self._writer.open()
-                with self._changing:
+                with self._queue_lock:
                     if not self._uploads:
                         return
                     name, data = self._uploads[0]
-                    allowed = self._settings.remote_timeout + len(data) / _SLOWEST_UPLOAD
-                    self._due = time.monotonic() + allowed
+                    allowed = self._settings.remote_timeout + len(data) / _SLOWEST_UPLOAD_RATE
+                    self._upload_deadline = time.monotonic() + allowed
                 self._writer.put(name, data)
             except Exception as error:
-                with self._changing:
-                    self._stop_writing(_cause(error))
+                with self._queue_lock:
+                    self._stop_writing(_describe_error(error))
                 return
-            with self._changing:
+            with self._queue_lock:
                 if self._uploads:
                     self._uploads.popleft()
                 if not self._uploads:
                     return
 
     def _stop_writing(self, cause: str | None) -> None:
+        """Drop the queued uploads and accept no more. The caller holds `_queue_lock`."""
         if self._may_write and cause:
-            self._complaint = self._text("new entries are not uploaded", cause)
+            self._upload_warning = self._warning("new entries are not uploaded", cause)
         stats.count("store_errors", len(self._uploads))
         self._may_write = False
         self._uploads.clear()
         self._writer.close()
 
-    def _complain(self) -> None:
-        if self._complaint:
-            warn_nonfatal((self.where, "write"), self._complaint)
+    def _warn_if_uploads_failed(self) -> None:
+        if self._upload_warning:
+            warn_nonfatal((self.where, "write"), self._upload_warning)
 
-    def _text(self, result: str, cause: str) -> str:
-        if "\nFix: " in cause:
+    def _warning(self, result: str, cause: str) -> str:
+        """Return the warning for a failure, with advice that fits its cause."""
+        if "\nFix: " in cause:  # The cause is a whole message already.
             return cause
         fix = "check WARMJIT_REMOTE and its credentials."
         if "obstore is not" in cause:
@@ -195,14 +215,17 @@ class Remote(Source):
         return message(self.where, f"the remote cache failed: {cause}. So {result}.", fix)
 
     def _leave_parent(self) -> None:
-        """The parent's helpers and uploads stay the parent's. What it gave up on stays so."""
+        """Leave the helper processes and uploads to the parent. Earlier failures still count."""
         self._reader.close()
         self._writer.close()
-        self._start_afresh()
+        self._reset_state()
 
 
-def _within(seconds: float, request: Callable[[], Any]) -> Any:
-    """A thread of its own lets us stop waiting even for a file system that hangs."""
+def _call_with_timeout(seconds: float, request: Callable[[], Any]) -> Any:
+    """Return the result of a request, or raise TransportError if it takes too long.
+
+    The request gets a thread, so that we can stop waiting even for a file system that hangs.
+    """
     outcome: list[tuple[Any, BaseException | None]] = []
 
     def work() -> None:
@@ -211,16 +234,16 @@ def _within(seconds: float, request: Callable[[], Any]) -> Any:
         except BaseException as error:
             outcome.append((None, error))
 
-    if thread := _start(work):
+    if thread := _start_thread(work):
         thread.join(seconds)
-    result, error = outcome[0] if outcome else (None, Failure(_TOO_LONG))
+    result, error = outcome[0] if outcome else (None, TransportError(_TOO_LONG))
     if error:
         raise error
     return result
 
 
-def _start(work: Callable[[], None]) -> threading.Thread | None:
-    """Once the main thread has ended, no other can start, and the work is done on the spot."""
+def _start_thread(work: Callable[[], None]) -> threading.Thread | None:
+    """Run work on a new thread. At exit no thread can start, so run it here and return None."""
     thread = threading.Thread(target=work, name="warmjit", daemon=True)
     try:
         thread.start()
@@ -230,8 +253,9 @@ def _start(work: Callable[[], None]) -> threading.Thread | None:
     return thread
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, Failure):
+def _describe_error(error: Exception) -> str:
+    """Describe an error without the text of an unknown exception, which may hold a secret."""
+    if isinstance(error, TransportError):
         return str(error)
     return (isinstance(error, OSError) and error.strerror) or type(error).__name__
 
@@ -240,21 +264,28 @@ _remotes: dict[tuple[Any, ...], Remote] = {}
 
 
 def remote_of(settings: Settings) -> Remote:
-    which = (settings.remote, settings.remote_timeout, settings.upload_timeout)
-    trust = (settings.group_shared, bool(settings.trusted_keys))
-    return _remotes.get((which, trust)) or _remotes.setdefault((which, trust), Remote(settings))
+    """Return this process's client for the remote that the settings name."""
+    key = (
+        settings.remote,
+        settings.remote_timeout,
+        settings.upload_timeout,
+        settings.group_shared,
+        bool(settings.trusted_keys),
+    )
+    return _remotes.get(key) or _remotes.setdefault(key, Remote(settings))
 
 
 def flush() -> None:
+    """Wait for the uploads to every remote, within their timeouts."""
     for remote in [*_remotes.values()]:
         remote.flush()
 
 
-def _leave_parent() -> None:
+def _reset_all_after_fork() -> None:
     for remote in _remotes.values():
         remote._leave_parent()
 
 
 atexit.register(flush)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_parent)
+    os.register_at_fork(after_in_child=_reset_all_after_fork)

@@ -1,4 +1,4 @@
-"""The two kinds of remote. A link serves one request at a time, and a request can take for ever."""
+"""The two ways to reach a remote: as a folder, or by URL through a helper process."""
 
 from __future__ import annotations
 
@@ -16,93 +16,113 @@ from warmjit._cache.layers import Layer
 from warmjit._cache.remote import helper_process
 
 
-class Failure(Exception):
-    """The text says why, and holds no secret."""
+class TransportError(Exception):
+    """A request to the remote failed. The text says why, and holds no secret."""
 
 
-class Link(Protocol):
+class Transport(Protocol):
+    """A connection to a remote. It serves one request at a time, and a request may never end."""
+
     def open(self) -> None:
-        """Get ready, without reaching for the remote."""
+        """Get ready for requests, without contacting the remote."""
 
-    def get(self, name: str) -> bytes | None: ...
+    def get(self, name: str) -> bytes | None:
+        """Return the bytes of a file, or None if it is absent."""
 
-    def names(self, shelf: str) -> list[str]: ...
+    def names(self, folder: str) -> list[str]:
+        """Return the base names of the files in a lookup folder."""
 
-    def starting(self, prefix: str) -> list[str]: ...
+    def names_with_prefix(self, prefix: str) -> list[str]:
+        """Return some of the names that start with a prefix, the most recently written first."""
 
-    def put(self, name: str, data: bytes) -> None: ...
+    def put(self, name: str, data: bytes) -> None:
+        """Store a file, in place of any other with that name."""
 
     def close(self) -> None:
-        """It may be called from another thread during a request, and in a forked child."""
+        """Disconnect. This is safe during another thread's request, and in a forked child."""
 
 
-def link_to(settings: Settings, patience: float) -> Link:
-    """After `patience` seconds, a request to an object store fails by itself."""
+def make_transport(settings: Settings, timeout: float) -> Transport:
+    """Return a new transport. After `timeout` seconds, a request by URL fails by itself."""
     assert settings.remote
     if "://" in settings.remote:
-        return _Courier(settings, patience)
-    return _Folder(settings.remote, settings)
+        return _HelperTransport(settings, timeout)
+    return _FolderTransport(settings.remote, settings)
 
 
-class _Folder(Layer):
+class _FolderTransport(Layer):
+    """The transport for a remote that is a folder, such as a network mount."""
+
     def __init__(self, folder: str, settings: Settings) -> None:
         super().__init__(folder, settings.group_shared, bool(settings.trusted_keys))
 
     def open(self) -> None:
-        pass
+        """Do nothing, since a folder needs no connection."""
 
     def get(self, name: str) -> bytes | None:
+        """Read a file. A missing parent of the remote is an error, as it suggests a lost mount."""
         if not os.path.isdir(os.path.dirname(self.folder)):
-            raise Failure("there is no such folder")
+            raise TransportError("there is no such folder")
         return self.read(name)
 
-    def starting(self, prefix: str) -> list[str]:
-        folder, _, digits = prefix.rpartition("/")
-        shelves = [f"{folder}/{leaf}" for leaf in self.names(folder) if leaf.startswith(digits)]
+    def names_with_prefix(self, prefix: str) -> list[str]:
+        """Return the files in the lookup folders that match, the last changed folder first."""
+        parent, _, digits = prefix.rpartition("/")
+        folders = [f"{parent}/{each}" for each in self.names(parent) if each.startswith(digits)]
         found = []
-        for shelf in shelves[: helper_process.MAX_NAMES]:
+        for folder in folders[: helper_process.MAX_NAMES]:
             with contextlib.suppress(OSError):
-                moment = os.stat(self.path(shelf)).st_mtime
-                found += [(moment, f"{shelf}/{leaf}") for leaf in self.names(shelf)]
+                changed = os.stat(self.path(folder)).st_mtime
+                found += [(changed, f"{folder}/{each}") for each in self.names(folder)]
         return [name for _, name in sorted(found, reverse=True)]
 
     def put(self, name: str, data: bytes) -> None:
+        """Write a file atomically, if the folder is trusted."""
         if self.is_usable():
             writing.write(self, name, data)
 
     def close(self) -> None:
-        pass
+        """Do nothing, since a folder needs no connection."""
 
-    def modes(self) -> tuple[int, int]:
-        """Whoever may read the folder may read its entries."""
-        with contextlib.suppress(OSError):
-            mode = os.stat(self.folder).st_mode
-            return mode & 0o2777, mode & 0o666
-        return super().modes()
+    def folder_mode(self) -> int:
+        """Return the permissions of the top folder, which new folders inherit."""
+        try:
+            return os.stat(self.folder).st_mode & 0o2777
+        except OSError:
+            return super().folder_mode()
 
-    def _allows(self, path: str, status: os.stat_result) -> bool:
-        # This runs in a thread of its own, where a warning might be lost.
-        if not self.is_vouched_for and (text := trust.objection(self, path, status)):
-            raise Failure(text)
+    def file_mode(self) -> int:
+        """Return permissions that let whoever may read the top folder read its entries."""
+        return self.folder_mode() & 0o666
+
+    def _trusts_path(self, path: str, status: os.stat_result) -> bool:
+        # This runs on a background thread, where a warning might be lost. So it raises instead.
+        if not self.ignores_permissions and (problem := trust.why_untrusted(self, path, status)):
+            raise TransportError(problem)
         return True
 
 
-class _Courier:
-    def __init__(self, settings: Settings, patience: float) -> None:
-        self._url, self._patience = settings.remote, patience
-        #: To the courier, and from it. Bare descriptors have no lock for a fork to inherit.
-        self._ends: dict[int, os.stat_result] = {}
+class _HelperTransport:
+    """The transport for a remote with a URL. It forwards each request to a helper process."""
+
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self._url, self._timeout = settings.remote, timeout
+        #: The ends of the pipes that we hold, each with its identity: for writing requests, for
+        #: reading replies, and the helper's input. They are bare descriptors, since a file object
+        #: has a lock that a fork could inherit while it is held.
+        self._pipe_ends: dict[int, os.stat_result] = {}
 
     def open(self) -> None:
-        if self._ends and len(self._intact()) == len(self._ends):
+        """Start the helper process, unless it has been started and its pipes are intact."""
+        if self._pipe_ends and len(self._intact_ends()) == len(self._pipe_ends):
             return
         self.close()
         if getattr(sys, "frozen", False) or not sys.executable:
-            raise Failure("this program has no Python to start a helper with")
-        with _starting:
-            (requests, to_courier), (from_courier, replies) = os.pipe(), os.pipe()
-            # While its input stays open here too, a courier's death cannot cause a SIGPIPE.
-            self._ends = {end: os.fstat(end) for end in (to_courier, from_courier, requests)}
+            raise TransportError("this program has no Python to start a helper with")
+        with _start_lock:
+            (requests, to_helper), (from_helper, replies) = os.pipe(), os.pipe()
+            # While the helper's input stays open here too, its death cannot cause a SIGPIPE.
+            self._pipe_ends = {end: os.fstat(end) for end in (to_helper, from_helper, requests)}
             try:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-S", helper_process.__file__],
@@ -114,50 +134,61 @@ class _Courier:
             finally:
                 os.close(replies)
         if hasattr(os, "fork"):
-            process.wait()
-        self._ask("open", self._url, self._patience, entry_file.MAX_SIZE, [*map(str, sys.path)])
+            process.wait()  # The helper forks to detach itself, and this first process exits.
+        self._request("open", self._url, self._timeout, entry_file.MAX_SIZE, [*map(str, sys.path)])
 
     def get(self, name: str) -> bytes | None:
-        data: bytes | None = self._ask("get", name)
+        """Download a file. Raises UnreadableEntry if it is too large to be an entry."""
+        data: bytes | None = self._request("get", name)
         entry_file.check_size(len(data or b""))
         return data
 
-    def names(self, shelf: str) -> list[str]:
-        return list(self._ask("names", shelf))
+    def names(self, folder: str) -> list[str]:
+        """Ask the helper process to list a lookup folder."""
+        return list(self._request("names", folder))
 
-    def starting(self, prefix: str) -> list[str]:
-        return list(self._ask("starting", prefix))
+    def names_with_prefix(self, prefix: str) -> list[str]:
+        """Ask the helper process to list a prefix."""
+        return list(self._request("names_with_prefix", prefix))
 
     def put(self, name: str, data: bytes) -> None:
-        self._ask("put", name, data)
+        """Upload a file, and wait until the remote has it."""
+        self._request("put", name, data)
 
     def close(self) -> None:
-        ends, self._ends = self._intact(), {}
-        # A thread may still use these numbers, so they must never come to mean the user's files.
+        """Close the pipes, which ends the helper process."""
+        ends, self._pipe_ends = self._intact_ends(), {}
+        # A thread may still use these descriptors, so they are pointed at the null device. If they
+        # were closed, the user's own files could get their numbers.
         with contextlib.suppress(OSError), open(os.devnull, "r+b", buffering=0) as nothing:
             for descriptor in ends:
                 os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
-    def _intact(self) -> list[int]:
-        """A daemon closes every descriptor that it has, and its own files then get the numbers."""
+    def _intact_ends(self) -> list[int]:
+        """Return the descriptors that still refer to our pipes.
+
+        A program that becomes a daemon closes every descriptor, and its files reuse the numbers.
+        """
         found = []
-        for descriptor, status in self._ends.items():
+        for descriptor, status in self._pipe_ends.items():
             with contextlib.suppress(OSError):
-                found += [descriptor] if os.path.samestat(os.fstat(descriptor), status) else []
+                if os.path.samestat(os.fstat(descriptor), status):
+                    found.append(descriptor)
         return found
 
-    def _ask(self, *request: Any) -> Any:
+    def _request(self, *request: Any) -> Any:
         try:
-            to_courier, from_courier, _ = self._intact()
-            helper_process.send(to_courier, request)
-            is_done, result = helper_process.receive(from_courier)
+            to_helper, from_helper, _ = self._intact_ends()
+            helper_process.send(to_helper, request)
+            has_succeeded, result = helper_process.receive(from_helper)
         except (OSError, EOFError, ValueError):
-            raise Failure("its helper process ended") from None
-        if not is_done:
-            raise Failure(result)
+            raise TransportError("its helper process ended") from None
+        if not has_succeeded:
+            raise TransportError(result)
         return result
 
 
-#: A child that was forked during a start would hold a pipe open that `Popen` waits on.
-_starting = threading.RLock()
-forks.LOCKS.append(_starting)
+#: Keeps a fork from happening while a helper starts: the child would hold open a pipe that
+#: `Popen` waits on.
+_start_lock = threading.RLock()
+forks.LOCKS.append(_start_lock)

@@ -1,1 +1,1 @@
-"""Which entries each run used, and eviction of those that were used longest ago."""
+"""Reads which entries each run used, and evicts those that were used longest ago."""

@@ -1,7 +1,7 @@
-"""Keeps a folder within its size cap, and its journals few.
+"""Keeps a folder within its size cap, by removing the least recently used entries.
 
-Each write adds its size to a tally, so that its cost does not grow with the cache. The files
-themselves are counted only when the tally passes the cap, is missing, or is a day old.
+Each write adds its size to a counter, so that its cost does not grow with the cache. The files
+themselves are scanned only when the counter passes the cap, is missing, or is a day old.
 """
 
 from __future__ import annotations
@@ -10,59 +10,89 @@ import os
 import struct
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from warmjit._cache import inventory, journal, locks, writing
-from warmjit._cache.inventory import File
-from warmjit._cache.store import Store
+from warmjit._cache.inventory import MAINTENANCE_LOCK, SIZE_COUNTER, File
+from warmjit._cache.store import Store, new_journal_name
 
-#: The bytes in all entries, and when they were last counted.
-_TALLY = struct.Struct("<qd")
-_RECOUNT = 86400
-#: Eviction leaves this share of the cap, so that the next writes need none.
+#: The fields of `_SizeCounter`, as its file holds them.
+_COUNTER_FORMAT = struct.Struct("<qd")
+_RESCAN_SECONDS = 86400
+#: Eviction leaves this share of the cap in use, so that the next few writes evict nothing.
 _LOW_WATER = 0.9
-#: No living writer keeps a temporary file for this many seconds.
-_ABANDONED = 3600
-_KEPT_RUNS, _KEPT_USES = 16, 20_000
+#: A temporary file of this age was left by a writer that died.
+_ABANDONED_SECONDS = 3600
 
-if TYPE_CHECKING:
-    #: Given the entries, least recently used first, and their last uses, it picks those to remove.
-    Choice = Callable[[Sequence[File], Mapping[str, float]], Iterable[File]]
+#: Picks the entries to remove, given the two fields of a `UseOrder`.
+Choice = Callable[[Sequence[File], Mapping[str, float]], Iterable[File]]
+
+
+class UseOrder(NamedTuple):
+    """Entries in the order in which they would be evicted."""
+
+    #: The least recently used come first.
+    files: list[File]
+    #: By name, when each was last used, or when it was written if no use is known.
+    last_uses: Mapping[str, float]
+
+
+class Removal(NamedTuple):
+    """The entries that were chosen for removal, and those of them that are gone."""
+
+    chosen: list[File]
+    removed: list[File]
+
+
+class _SizeCounter(NamedTuple):
+    """The running total of the bytes in all entries."""
+
+    total: int = 0
+    #: When a scan last corrected the total, or 0 if none has.
+    scanned_at: float = 0.0
 
 
 def account(store: Store, added: int, cap: int, keep: Collection[str] = ()) -> None:
-    """Note bytes that were written, and evict if that passes the cap. Raises OSError."""
-    for _ in range(3):  # Others may write during a sweep, and they leave the next one to us.
-        total, counted = _tally(store, added)
-        if not cap or (total <= cap and abs(time.time() - counted) < _RECOUNT):
+    """Count bytes that were written, and evict entries if they pass the cap. Raises OSError.
+
+    The entries named in `keep` are not evicted. A cap of 0 means that there is none.
+    """
+    # A process that writes during our scan finds the lock taken, and leaves its eviction to us.
+    for _ in range(3):
+        counter = _add_to_counter(store, added)
+        is_recent = abs(time.time() - counter.scanned_at) < _RESCAN_SECONDS
+        if not cap or (counter.total <= cap and is_recent):
             return
         added = 0
-        with locks.held(store, inventory.UPKEEP, 0) as descriptor:
-            if descriptor is None:
+        with locks.held(store, MAINTENANCE_LOCK, 0) as lock:
+            if lock is None:
                 return
-            files = _survey(store)
+            files = _scan(store)
             removed = []
-            if sum(file.size for file in files) > cap:
-                ordered = [f for f in _by_use(store, files, descriptor)[0] if f.name not in keep]
-                kept = sum(file.size for file in files if file.name in keep)
-                removed = inventory.remove(store, excess(ordered, cap * _LOW_WATER - kept))
-            if not _recount(store, total, files, removed):
+            if _size_of(files) > cap:
+                ordered = _order_by_use(store, files, lock).files
+                evictable = [file for file in ordered if file.name not in keep]
+                kept_size = _size_of(file for file in files if file.name in keep)
+                removed = inventory.remove(store, excess(evictable, cap * _LOW_WATER - kept_size))
+            if not _correct_counter(store, counter, _size_of(files) - _size_of(removed)):
                 return
 
 
-def prune(store: Store, choose: Choice) -> tuple[list[File], list[File]]:
-    """The entries that were chosen, and those of them that are gone."""
-    with locks.held(store, inventory.UPKEEP, 10) as descriptor:
-        before, files = _tally(store, 0)[0], _survey(store)
-        chosen = list(choose(*_by_use(store, files, descriptor)))
+def prune(store: Store, choose: Choice) -> Removal:
+    """Remove the entries that `choose` picks."""
+    with locks.held(store, MAINTENANCE_LOCK, 10) as lock:
+        counter = _add_to_counter(store, 0)
+        files = _scan(store)
+        order = _order_by_use(store, files, lock)
+        chosen = list(choose(order.files, order.last_uses))
         removed = inventory.remove(store, chosen)
-        _recount(store, before, files, removed)
-    return chosen, removed
+        _correct_counter(store, counter, _size_of(files) - _size_of(removed))
+    return Removal(chosen, removed)
 
 
 def excess(ordered: Sequence[File], size: float) -> list[File]:
-    """The fewest from the start, without which the rest fit in `size`."""
-    total, chosen = sum(file.size for file in ordered), []
+    """Return the fewest files from the start of a list without which the rest fit in `size`."""
+    total, chosen = _size_of(ordered), []
     for file in ordered:
         if total <= size:
             break
@@ -71,108 +101,93 @@ def excess(ordered: Sequence[File], size: float) -> list[File]:
     return chosen
 
 
-def clear(store: Store) -> tuple[list[File], list[File]]:
-    """The entries that were there, and those of them that are gone."""
+def clear(store: Store) -> Removal:
+    """Remove every file that warmjit wrote, except the locks that are held."""
     files = inventory.entries(store, with_temporary=True)
     removed = inventory.remove(store, files)
-    own = [File(name, 0, 0) for name in (inventory.TALLY, inventory.UPKEEP)]
-    records = [*inventory.journals(store, True), *inventory.markers(store)]
-    inventory.remove(store, [*records, *inventory.indexes(store), *own])
+    bookkeeping = [
+        *inventory.journals(store, with_temporary=True),
+        *inventory.markers(store),
+        *inventory.indexes(store),
+        File(SIZE_COUNTER),
+        File(MAINTENANCE_LOCK),
+    ]
+    inventory.remove(store, bookkeeping)
     locks.remove_abandoned(store, (file.name for file in inventory.locks(store)))
-    return [f for f in files if not f.is_temporary], [f for f in removed if not f.is_temporary]
+    return Removal(_without_temporary(files), _without_temporary(removed))
 
 
-def by_use(
-    store: Store, files: Sequence[File], may_write: bool
-) -> tuple[list[File], Mapping[str, float]]:
-    """The least recently used first, and their times. Opening the index writes to it."""
+def by_use(store: Store, files: Sequence[File], may_write: bool) -> UseOrder:
+    """Order entries by their last use. The index needs `may_write`, as opening it changes it."""
     if not may_write or not files:
-        return _by_use(store, files, None)
-    with locks.held(store, inventory.UPKEEP, 1) as descriptor:
-        return _by_use(store, files, descriptor)
+        return _order_by_use(store, files, None)
+    with locks.held(store, MAINTENANCE_LOCK, 1) as lock:
+        return _order_by_use(store, files, lock)
 
 
 def note_uses(store: Store, names: Iterable[str]) -> None:
-    """For entries that arrive outside any run."""
-    from warmjit._cache.usage import runs
+    """Record entries as used now but by no run, as when they are imported. Raises OSError."""
+    from warmjit._cache.usage import compaction, runs
 
-    writing.write(store, journal.new_name(), runs.line_of(dict.fromkeys(names, time.time())))
-    merge_journals(store)
-
-
-def merge_journals(store: Store) -> None:
-    """Leave one file for each of the latest runs, and one of the last uses before them."""
-    from warmjit._cache.usage import runs, unfinished
-
-    with locks.held(store, inventory.UPKEEP, 0) as descriptor:
-        if descriptor is not None and len(inventory.markers(store)) > journal.MAX_FILES:
-            unfinished.remove_old(store, {run.name for run in runs.recorded(store)})
-        files = inventory.journals(store)
-        if descriptor is None or len(files) <= journal.MAX_FILES:
-            return
-        found, uses = runs.read(store, files)
-        _indexed(store, uses, None, descriptor)
-        for run in found[-_KEPT_RUNS:]:
-            writing.write(store, journal.new_name(), run.as_line())
-        # The index holds more, but does not travel.
-        latest = sorted(uses, key=uses.__getitem__)[-_KEPT_USES:]
-        present = {name: uses[name] for name in latest if os.path.exists(store.path(name))}
-        writing.write(store, journal.new_name(), runs.line_of(present))
-        # One that has grown since it was read is merged another time.
-        inventory.remove(store, set(files) & set(inventory.journals(store)))
+    writing.write(store, new_journal_name(), runs.last_uses_line(dict.fromkeys(names, time.time())))
+    compaction.compact(store)
 
 
-def _survey(store: Store) -> list[File]:
-    """The entries. What killed processes have left is removed on the way."""
-    files = inventory.entries(store, with_temporary=True)
-    temporary = [f for f in files + inventory.journals(store, True) if f.is_temporary]
-    inventory.remove(store, (f for f in temporary if f.written < time.time() - _ABANDONED))
-    locks.remove_abandoned(store, (file.name for file in inventory.locks(store)))
+def _size_of(files: Iterable[File]) -> int:
+    return sum(file.size for file in files)
+
+
+def _without_temporary(files: Iterable[File]) -> list[File]:
     return [file for file in files if not file.is_temporary]
 
 
-def _indexed(
-    store: Store, uses: Mapping[str, float], present: Collection[str] | None, lock: int | None
-) -> Mapping[str, float]:
-    if lock in (None, locks.NO_FILE):
-        return uses
-    try:
-        from warmjit._cache.usage import index
-    except ImportError:  # Python can be built without SQLite.
-        return uses
-    return index.update(store, uses, present)
+def _scan(store: Store) -> list[File]:
+    """List the entries, and remove the temporary files and locks that dead processes left."""
+    files = inventory.entries(store, with_temporary=True)
+    journals = inventory.journals(store, with_temporary=True)
+    cutoff = time.time() - _ABANDONED_SECONDS
+    abandoned = [file for file in files + journals if file.is_temporary and file.written < cutoff]
+    inventory.remove(store, abandoned)
+    locks.remove_abandoned(store, (file.name for file in inventory.locks(store)))
+    return _without_temporary(files)
 
 
-def _by_use(
-    store: Store, files: Sequence[File], lock: int | None
-) -> tuple[list[File], Mapping[str, float]]:
-    from warmjit._cache.usage import runs
+def _order_by_use(store: Store, files: Sequence[File], lock: int | None) -> UseOrder:
+    from warmjit._cache.usage import compaction, runs
 
     journal.flush()
-    uses = runs.read(store, inventory.journals(store))[1]
-    known = _indexed(store, uses, {file.name for file in files}, lock)
+    from_journals = runs.read(store, inventory.journals(store)).last_uses
+    known = compaction.merge_with_index(store, from_journals, {file.name for file in files}, lock)
     times = {file.name: known.get(file.name, file.written) for file in files}
-    # A restore can reset the times of files, so those with no use on record go first.
-    return sorted(files, key=lambda file: (file.name in known, times[file.name])), times
+    # Restoring a folder can reset the times of its files, so entries with no known use go first.
+    return UseOrder(sorted(files, key=lambda file: (file.name in known, times[file.name])), times)
 
 
-def _recount(store: Store, before: int, files: Sequence[File], removed: Sequence[File]) -> bool:
-    """What others have added since the tally was `before` stays in it. False if there is none."""
-    total = sum(file.size for file in files) - sum(file.size for file in removed)
-    return bool(_tally(store, total - before, time.time())[1])
+def _correct_counter(store: Store, before: _SizeCounter, scanned_size: int) -> bool:
+    """Set the counter to the result of a scan. Return False if the counter cannot be used.
+
+    `before` is the counter from before the scan. What other processes have added since is kept.
+    """
+    return bool(_add_to_counter(store, scanned_size - before.total, time.time()).scanned_at)
 
 
-def _tally(store: Store, added: int, counted: float | None = None) -> tuple[int, float]:
-    with locks.held(store, inventory.TALLY, 1) as descriptor:
-        if descriptor == locks.NO_FILE:  # If it is another's, or no file, the next can make one.
-            inventory.remove(store, [File(inventory.TALLY, 0, 0)])
+def _add_to_counter(store: Store, added: int, scanned_at: float | None = None) -> _SizeCounter:
+    """Update the counter and return it. If it cannot be used, return one that asks for a scan."""
+    with locks.held(store, SIZE_COUNTER, 1) as descriptor:
+        if descriptor == locks.NO_FILE:
+            # It is another user's, or not a regular file. The next update then makes a new one.
+            inventory.remove(store, [File(SIZE_COUNTER)])
         if descriptor is None or descriptor == locks.NO_FILE:
-            return 0, 0.0
-        data = os.read(descriptor, _TALLY.size)
-        total, last = _TALLY.unpack(data) if len(data) == _TALLY.size else (0, 0.0)
-        if not 0 <= total < 2**60:
-            total, last = 0, 0.0
-        result = total + added, counted or last
+            return _SizeCounter()
+        old = _decode_counter(os.read(descriptor, _COUNTER_FORMAT.size))
+        new = _SizeCounter(old.total + added, scanned_at or old.scanned_at)
         os.lseek(descriptor, 0, os.SEEK_SET)
-        os.write(descriptor, _TALLY.pack(*result))
-        return result
+        os.write(descriptor, _COUNTER_FORMAT.pack(*new))
+        return new
+
+
+def _decode_counter(data: bytes) -> _SizeCounter:
+    if len(data) != _COUNTER_FORMAT.size:
+        return _SizeCounter()
+    counter = _SizeCounter(*_COUNTER_FORMAT.unpack(data))
+    return counter if 0 <= counter.total < 2**60 else _SizeCounter()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from warmjit._cache import inventory, journal, outcome
+from warmjit._cache import inventory, outcome
 from warmjit._cache.store import Store
 from warmjit._cache.usage import runs
 
@@ -15,18 +15,18 @@ _KEPT_MARKERS = 16
 
 @dataclass(frozen=True)
 class Marker:
-    """The record of a process that failed, was killed, or is still running."""
+    """What is known of a process that failed, was killed, or is still running."""
 
     file: inventory.File
     #: The name of its run, if that has one.
     run: str | None
-    #: As `journal.process_id` gives it. It is empty if the marker cannot be read.
+    #: As `outcome.process_id` gives it. It is empty if the marker cannot be read.
     process: str
     program: str
     start: float
     #: The last time at which the process is known to have been running.
     end: float
-    #: Whether it had looked nothing up.
+    #: Whether the process had looked nothing up.
     is_idle: bool
 
     def is_running(self) -> bool:
@@ -40,17 +40,17 @@ class Marker:
             pass  # It is another user's.
         except (OSError, OverflowError):
             return False
-        return self.process == journal.process_id(int(pid))
+        return self.process == outcome.process_id(int(pid))
 
 
 def why_incomplete(store: Store, run: runs.Run, as_last: bool) -> str | None:
-    """Says why a run may have missed entries that it needs. Returns None if it is complete.
+    """Return why a run may have missed entries that it needs, or None if it is complete.
 
     With `as_last`, the run was chosen for being the last, so a later failure counts against it:
     a process that fails early leaves a marker, but no run.
     """
-    for marker in sorted(_markers(store), key=lambda marker: -marker.end):
-        if not _is_asking(marker) and _concerns(marker, run, as_last):
+    for marker in sorted(_read_markers(store), key=lambda marker: -marker.end):
+        if not _belongs_to_caller(marker) and _concerns(marker, run, as_last):
             state = "is still running" if marker.is_running() else "did not finish successfully"
             return f"{marker.program} {state}"
     # GitLab tells `after_script` how the job went, which covers steps that are not Python's.
@@ -61,20 +61,21 @@ def why_incomplete(store: Store, run: runs.Run, as_last: bool) -> str | None:
 
 
 def remove_old(store: Store, kept_runs: Collection[str | None]) -> None:
-    """Removes markers, but for the latest and those of live processes or of these named runs."""
-    old = sorted(_markers(store), key=lambda marker: marker.end)[:-_KEPT_MARKERS]
+    """Remove all markers except the latest, and those of live processes or of the named runs."""
+    old = sorted(_read_markers(store), key=lambda marker: marker.end)[:-_KEPT_MARKERS]
     needless = [each for each in old if not (each.run and each.run in kept_runs)]
     inventory.remove(store, (each.file for each in needless if not each.is_running()))
 
 
-def _is_asking(marker: Marker) -> bool:
-    """Whether it is this process's own, or that of a parent which only runs the steps."""
-    if marker.process == journal.process_id(os.getppid()):
+def _belongs_to_caller(marker: Marker) -> bool:
+    """Whether a marker is this process's own, or that of a parent which only runs the steps."""
+    if marker.process == outcome.process_id(os.getppid()):
         return marker.is_idle
-    return (marker.process, marker.start) == (journal.process_id(os.getpid()), outcome.START)
+    return (marker.process, marker.start) == (outcome.process_id(os.getpid()), outcome.START)
 
 
 def _concerns(marker: Marker, run: runs.Run, as_last: bool) -> bool:
+    """Whether a marker makes this run incomplete."""
     if as_last and marker.end >= run.end:
         return True
     if not marker.process:  # A full disk has left it empty, so it may be any run's.
@@ -82,11 +83,14 @@ def _concerns(marker: Marker, run: runs.Run, as_last: bool) -> bool:
     if run.name or marker.run:
         return marker.run == run.name
     # Without a name, a run takes in the processes that ran at the same time.
-    ran_into_it = marker.end >= run.start or marker.process in run.parents or marker.is_running()
-    return ran_into_it and marker.start <= run.end
+    lasted_into_run = (
+        marker.end >= run.start or marker.process in run.parents or marker.is_running()
+    )
+    return lasted_into_run and marker.start <= run.end
 
 
-def _markers(store: Store) -> Iterator[Marker]:
+def _read_markers(store: Store) -> Iterator[Marker]:
+    """Yield each marker in a folder, as its last readable line describes it."""
     for file in inventory.markers(store):
         latest = Marker(file, None, "", "a process", file.written, file.written, False)
         for line in runs.lines_of(store, file):
