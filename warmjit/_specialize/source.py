@@ -1,4 +1,4 @@
-"""Finds a function's source, and trusts it only if it compiles to the running code."""
+"""Finds a function's source, and trusts it only if it compiles to the code that is running."""
 
 from __future__ import annotations
 
@@ -9,21 +9,30 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from types import CodeType
+from typing import NamedTuple
 
 from warmjit._base.single_flight import SingleFlight
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
 
-_QUIET = "<warmjit's copy>"
+_QUIET_FILENAME = "<warmjit's copy>"
 #: Some releases of Python 3.11 and 3.12 raise SystemError if two threads parse at once.
 _parsing = SingleFlight()
 _Definition = ast.FunctionDef | ast.Lambda
-#: A code object, and the one that it is defined in.
-_Nested = tuple[CodeType, CodeType]
+
+
+class _NestedCode(NamedTuple):
+    """A code object, and the code object that it is defined in."""
+
+    code: CodeType
+    parent: CodeType
 
 
 def find(snapshot: Snapshot) -> ast.FunctionDef | None:
-    """The function's definition, which callers must not change; None if it cannot be had."""
+    """Return the function's definition, or None if its source is missing or out of date.
+
+    The definition is cached, so callers must not change it.
+    """
     filename = snapshot.code.co_filename
     for refresh in (False, True):
         if refresh:
@@ -43,34 +52,44 @@ def is_needed(snapshot: Snapshot) -> bool:
 
 
 def is_lacking(snapshot: Snapshot) -> bool:
+    """Whether the CPU needs this function's source, and cannot find it."""
     return is_needed(snapshot) and find(snapshot) is None
 
 
 def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
-    """Python has already warned about the user's text, and substitution may yield `8 is x`."""
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use it.
-    return _in_file(compile(tree, _quiet_name(), "exec", flags, dont_inherit=True), filename)
+    """Compile `tree` without syntax warnings.
+
+    Python has already warned about the user's own text, and substitution may produce code such as
+    `8 is x`.
+    """
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use `await`.
+    code = compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True)
+    return _with_filename(code, filename)
 
 
-def _quiet_name() -> str:
+def _quiet_filename() -> str:
     """Return a file name for which Python gives no warnings.
 
     `catch_warnings` would hide those of other threads, and can undo their filters.
     """
-    warnings.filterwarnings("ignore", module=_QUIET)
-    return _QUIET
+    warnings.filterwarnings("ignore", module=_QUIET_FILENAME)
+    return _QUIET_FILENAME
 
 
-def _in_file(code: CodeType, filename: str) -> CodeType:
-    consts = (_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+def _with_filename(code: CodeType, filename: str) -> CodeType:
+    consts = (_with_filename(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=filename, co_consts=tuple(consts))
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]] | None:
+def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_NestedCode]] | None:
+    """Return the definitions and code objects in a file, or None if it does not compile.
+
+    `rewritten` says that pytest has rewritten the file's assertions.
+    """
     # The whole file is compiled, because closures and imports shape a function's bytecode.
     try:
-        tree = _parsing.run(ast.parse, text, _quiet_name())
+        tree = _parsing.run(ast.parse, text, _quiet_filename())
         module = compile_quietly(_as_pytest_runs_it(text) if rewritten else tree, "<source>")
     except (SyntaxError, ValueError, RecursionError):
         return None
@@ -80,24 +99,25 @@ def _parse(text: str, rewritten: bool) -> tuple[list[_Definition], list[_Nested]
 def _as_pytest_runs_it(text: str) -> ast.Module:
     from _pytest.assertion.rewrite import rewrite_asserts
 
-    tree: ast.Module = _parsing.run(ast.parse, text, _quiet_name())
+    tree: ast.Module = _parsing.run(ast.parse, text, _quiet_filename())
     rewrite_asserts(tree, text.encode())
     return tree
 
 
-def _codes(code: CodeType) -> Iterator[_Nested]:
+def _codes(code: CodeType) -> Iterator[_NestedCode]:
     for inner in bytecode.nested(code):
-        yield inner, code
+        yield _NestedCode(inner, code)
         yield from _codes(inner)
 
 
 def _match(
-    snapshot: Snapshot, definitions: list[_Definition], codes: list[_Nested]
+    snapshot: Snapshot, definitions: list[_Definition], codes: list[_NestedCode]
 ) -> _Definition | None:
+    """Return the definition that compiles to the same bytecode as the running function."""
     running = snapshot.code
-    namesakes = [pair for pair in codes if pair[0].co_name == running.co_name]
-    namesakes.sort(key=lambda pair: abs(pair[0].co_firstlineno - running.co_firstlineno))
-    for code, parent in namesakes:
+    candidates = [each for each in codes if each.code.co_name == running.co_name]
+    candidates.sort(key=lambda each: abs(each.code.co_firstlineno - running.co_firstlineno))
+    for code, parent in candidates:
         if bytecode.read(code).digest == snapshot.reading.digest:
             nodes = [node for node in definitions if _defines(node, code, parent)]
             # Inside a class, Python renames `__names`; such a definition cannot stand alone.
@@ -112,7 +132,8 @@ def _defines(node: _Definition, code: CodeType, parent: CodeType) -> bool:
         return node.name == code.co_name and first == code.co_firstlineno
     if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
         return False
-    # One line can hold several lambdas, so ask the code around them where this one stands.
+    # One line can hold several lambdas, so compare with the position at which the parent loads this
+    # one.
     span = (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
     return any(i.argval is code and i.positions == span for i in dis.get_instructions(parent))
 
@@ -134,7 +155,7 @@ def _as_definition(node: _Definition) -> ast.FunctionDef:
 
 
 def define(name: str, args: ast.arguments, body: list[ast.stmt], at: ast.AST) -> ast.FunctionDef:
-    """A `def` with no decorators or annotations, in the form that this Python expects."""
+    """Return a `def` with no decorators or annotations, and the fields this Python expects."""
     (definition,) = ast.parse("def f(): pass").body
     assert isinstance(definition, ast.FunctionDef)
     definition.name, definition.args, definition.body = name, args, body

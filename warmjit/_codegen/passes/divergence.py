@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from warmjit._codegen.passes import paths
 from warmjit._infer import ir
+from warmjit._program import intrinsic_table
 
 # How widely a value can differ: not at all, between blocks, or between threads.
 _SAME, _BY_BLOCK, _BY_THREAD = 0, 1, 2
@@ -18,8 +19,9 @@ _REGISTERS = {"threadIdx": _BY_THREAD, "laneid": _BY_THREAD, "blockIdx": _BY_BLO
 _SPACES = {"local": _BY_THREAD, "shared": _BY_BLOCK, "dynamic": _BY_BLOCK}
 #: How widely the conditions around each barrier may differ.
 _BARRIERS = {
-    "grid_sync": _SAME,
-    **{f"syncthreads{suffix}": _BY_BLOCK for suffix in ("", "_count", "_and", "_or")},
+    name: _SAME if row.rule.barrier == "grid" else _BY_BLOCK
+    for name, row in intrinsic_table.PRIMITIVES.items()
+    if isinstance(row.rule, intrinsic_table.EffectRule) and row.rule.barrier
 }
 
 _State = dict[ir.Var, int]
@@ -139,13 +141,15 @@ class _Walk:
         control = self._now(control)
         for index, statement in enumerate(block):
             if isinstance(statement, (ir.Assign, ir.Load)):
-                self._set(state, statement.target, self._level(state, statement[1]), control)
+                self._set(
+                    state, statement.target, self._level(state, *ir.inputs(statement)), control
+                )
             elif isinstance(statement, ir.Effect):
                 self._effect(statement, state, control)
             elif isinstance(statement, (ir.Jump, ir.Return)):
                 self._leave(statement, state, control)
                 return None
-            elif not isinstance(statement, (ir.Store, ir.Line)):
+            elif isinstance(statement, (ir.Call, ir.If, ir.Loop, ir.For)):
                 rest = (each for each in block[index + 1 :] if not isinstance(each, ir.Line))
                 following = next(rest, None)
                 ends = self._last and isinstance(following, ir.Return) if following else last
@@ -248,7 +252,7 @@ def _join(states: list[_State | None]) -> _State | None:
 
 def _hang(barrier: ir.Effect, control: _Control) -> Exception:
     assert control.cause is not None
-    snapshot, node = control.cause
+    snapshot, node = control.cause.snapshot, control.cause.node
     where = f"line {node.lineno}"
     if snapshot is not barrier.site.snapshot:
         where += f", in `{snapshot.__name__}`,"

@@ -1,11 +1,11 @@
-"""What a kernel's annotations ask of its arguments. Those that say nothing we know are ignored."""
+"""Checks and converts a kernel's arguments by its annotations. Unknown annotations are ignored."""
 
 from __future__ import annotations
 
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,36 +14,43 @@ from warmjit._driver.runtime.lists import Converter
 from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import constants
 
-#: For each of NumPy's kinds of number, those that it can be made from.
-_TAKES = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
-_PYTHON = {bool: "b", int: "i", float: "f", complex: "c"}
+#: For each of NumPy's kinds of number, the kinds that may be converted to it.
+_CONVERTIBLE_FROM = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+_PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
 class Wanted(NamedTuple):
-    #: "number", "list", "array" or "tuple".
-    form: str
+    """What the annotation of one parameter, or of one item of a tuple, asks for."""
+
+    form: Literal["number", "list", "array", "tuple"]
     #: The class of the number or of the items, if it is given.
     item: type | None = None
     ndim: int | None = None
+    #: For a tuple, what each item must be.
     parts: tuple[Wanted | None, ...] = ()
     may_be_none: bool = False
 
     def __str__(self) -> str:
         name = getattr(self.item, "__name__", "any numbers")
+        if self.form == "number":
+            return name
+        if self.form == "list":
+            return f"list[{name}]"
         if self.form == "array":
-            return f"an array of {name}" + f" in {self.ndim} dimensions" * (self.ndim is not None)
-        return {"number": name, "list": f"list[{name}]"}.get(
-            self.form, f"a {len(self.parts)}-tuple"
-        )
+            dimensions = "" if self.ndim is None else f" in {self.ndim} dimensions"
+            return f"an array of {name}{dimensions}"
+        return f"a {len(self.parts)}-tuple"
 
 
 def read(py_func: types.FunctionType, defaults: Mapping[str, Any]) -> dict[str, Wanted]:
+    """Return what a function's annotations ask for, by parameter. A default of None allows None."""
     found = {}
     for name, hint in py_func.__annotations__.items():
         try:
             holder = types.SimpleNamespace(__annotations__={name: hint})
             wanted = _parse(typing.get_type_hints(holder, py_func.__globals__)[name])
-        except Exception:  # It can name what only a type checker imports, or be any expression.
+        # An annotation can be any expression, or name what only a type checker imports.
+        except Exception:
             continue
         if wanted and name != "return":
             is_optional = wanted.may_be_none or defaults.get(name, ...) is None
@@ -63,7 +70,8 @@ def _parse(hint: Any) -> Wanted | None:
         return Wanted("list", args[0], 1) if args and _kind(args[0]) in [*"biuf"] else None
     if origin is tuple:
         return Wanted("tuple", parts=tuple(map(_parse, args))) if args and ... not in args else None
-    if getattr(origin, "__name__", "") == "NDArray":  # An alias, where it is not written out.
+    # In some versions of NumPy, this alias is not expanded.
+    if getattr(origin, "__name__", "") == "NDArray":
         return Wanted("array", args[0] if args and _kind(args[0]) else None)
     if origin is not np.ndarray:
         return None
@@ -73,16 +81,16 @@ def _parse(hint: Any) -> Wanted | None:
 
 
 def _kind(item: Any) -> str | None:
-    """NumPy's letter for a class of numbers."""
+    """Return NumPy's letter for a class of numbers, or None for anything else."""
     if not isinstance(item, type):
         return None
-    if item in _PYTHON:
-        return _PYTHON[item]
+    if item in _PYTHON_KINDS:
+        return _PYTHON_KINDS[item]
     return np.dtype(item).kind if item in {np.dtype(c).type for c in "?bhilqBHILQefdFD"} else None
 
 
 def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> Any:
-    """`value`, converted where the annotation allows for it."""
+    """Return `value` converted as its annotation asks, or raise `Refusal` if it does not match."""
     if wanted is None or (value is None and wanted.may_be_none):
         return value
     if wanted.form == "number":
@@ -94,16 +102,15 @@ def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> 
         return constants.map_items(value, lambda item: apply(next(parts), item, lists, single))
     if isinstance(value, list):
         value = lists(value, _dtype(wanted.item, single) if wanted.item else None)
-    if not isinstance(value, (np.ndarray, DeviceView)) or wanted.ndim not in (
-        None,
-        len(value.shape),
-    ):
+    if not isinstance(value, (np.ndarray, DeviceView)):
         raise _mismatch(wanted, value)
-    if wanted.item in _PYTHON:
-        suits = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
+    if wanted.ndim not in (None, len(value.shape)):
+        raise _mismatch(wanted, value)
+    if wanted.item in _PYTHON_KINDS:
+        matches = _kind_of_dtype(value.dtype).replace("u", "i") == _kind(wanted.item)
     else:
-        suits = wanted.item is None or value.dtype == wanted.item
-    if not suits:
+        matches = wanted.item is None or value.dtype == wanted.item
+    if not matches:
         raise _mismatch(wanted, value)
     return value
 
@@ -114,10 +121,12 @@ def _number(wanted: Wanted, value: Any) -> Any:
     if isinstance(value, np.generic):
         given: str | None = _kind_of_dtype(value.dtype)
     else:
-        given = next((_PYTHON[each] for each in _PYTHON if isinstance(value, each)), None)
-    if given is None or given not in _TAKES[kind]:
+        given = next(
+            (_PYTHON_KINDS[each] for each in _PYTHON_KINDS if isinstance(value, each)), None
+        )
+    if given is None or given not in _CONVERTIBLE_FROM[kind]:
         raise _mismatch(wanted, value)
-    if type(value) is item or (item in _PYTHON and given.replace("u", "i") == kind):
+    if type(value) is item or (item in _PYTHON_KINDS and given.replace("u", "i") == kind):
         return value
     try:
         with np.errstate(over="ignore"):
@@ -140,15 +149,14 @@ def _mismatch(wanted: Wanted, value: Any) -> Refusal:
     if isinstance(value, (np.ndarray, DeviceView)):
         given = f"a {len(value.shape)}-dimensional array of {value.dtype}"
     what = f"it is annotated as {wanted}, but got {given}."
-    in_arena = " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
-    may_be_bound = wanted.form == "list" and isinstance(value, DeviceView)
-    return Refusal(
-        what, "convert the argument, or change the annotation." + in_arena * may_be_bound
-    )
+    fix = "convert the argument, or change the annotation."
+    if wanted.form == "list" and isinstance(value, DeviceView):  # An arena may hold the list.
+        fix += " An arena takes a list's type as in arena.bind(x, dtype=np.float64)."
+    return Refusal(what, fix)
 
 
 def example(wanted: Wanted | None, single: bool) -> Any:
-    """An argument that the annotation describes. None if it says too little."""
+    """Return an argument that matches an annotation, or None if the annotation says too little."""
     if wanted and wanted.form == "tuple":
         parts = tuple(example(part, single) for part in wanted.parts)
         return None if any(part is None for part in parts) else parts
