@@ -154,6 +154,10 @@ def test_a_killed_worker_fails_its_run_unless_it_is_a_pools(
         ("import absent", ALL),
         ("sys.exit(2)", ALL),
         ("warmjit.jit; os._exit(1)", ALL),
+        ("warmjit.gpu.jit; os._exit(1)", ALL),
+        ("warmjit.vectorize; os._exit(1)", ALL),
+        ("warmjit.adopt()", [1]),
+        ("warmjit.adopt(); signal.raise_signal(signal.SIGKILL)", ALL),
         ("die(2)", ALL),
     ],
 )
@@ -163,6 +167,85 @@ def test_each_step_of_a_named_run_counts(script, cache, command, monkeypatch, st
     python(script("hit(1)"))
     command("prune", "--unused")
     assert numbers_in(cache) == left
+
+
+def warmjit_run(*words, **options):
+    return python("-m", "warmjit", "run", *words, **options)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-c", "import absent"],
+        ["-c", "raise SystemExit(3)"],
+        ["-c", "not Python at all"],
+        ["-c", "import os; os._exit(1)"],
+        ["-c", "import os; os.kill(os.getpid(), 9)"],
+        ["-c", "import os, warmjit; os.kill(os.getpid(), 9)"],
+        ["-c", "import os; os.fork() and (os.wait(), os._exit(1))"],
+        ["-c", "import os, sys; os.system(sys.executable + ' -c \"import warmjit\"'); os._exit(1)"],
+        ["-m", "absent"],
+        ["absent.py"],
+        ["--exlude", "a", "-c", "pass"],
+        ["--exclude", "pkg.*", "-c", "pass"],
+    ],
+    ids=" ".join,
+)
+def test_a_step_under_warmjit_run_that_fails_before_any_lookup_counts(
+    script, cache, monkeypatch, stderr_of, words
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    assert warmjit_run(*words).returncode != 0
+    assert warmjit_run(script("hit(1)")).returncode == 0
+    assert "did not finish successfully" in stderr_of("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
+@pytest.mark.parametrize(
+    ("words", "hides_status"),
+    [
+        (["-c", "import sys; assert not sys.getprofile() and 'warmjit' not in sys.modules"], "1"),
+        (["-m", "colorsys"], "1"),
+        (["-c", "import warmjit; warmjit.adopt()"], "1"),
+        (["-c", "import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'pass'])"], "1"),
+        (["--help"], "1"),
+        pytest.param(["-c", "raise SystemExit"], "", marks=sees_status),
+        pytest.param(["-m", "warmjit", "run", "-c", "pass"], "", marks=sees_status),
+    ],
+)
+def test_a_step_under_warmjit_run_that_succeeds_leaves_no_marker(
+    script, cache, command, monkeypatch, words, hides_status
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    for step in (words, [script("hit(1)")]):
+        done = warmjit_run(*step, _WARMJIT_NO_NATIVE=hides_status)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert inventory.markers(Store(str(cache))) == []
+    command("prune", "--unused")
+    assert numbers_in(cache) == [1]
+
+
+def test_a_killed_driver_of_steps_fails_even_a_run_without_a_name(script, cache, command):
+    driver = "import os, subprocess, sys; subprocess.run(sys.argv[1:]); os.kill(os.getpid(), 9)"
+    warmjit_run("-c", driver, sys.executable, script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
+def test_a_program_under_warmjit_run_can_prune_while_it_runs(script, cache, monkeypatch):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    python(script("hit(1)"))
+    assert warmjit_run("-m", "warmjit", "prune", "--unused").stderr == ""
+    assert numbers_in(cache) == [1]
+
+
+@pytest.mark.parametrize(("is_read_only", "markers"), [("0", 1), ("1", 0)])
+def test_warmjit_run_makes_the_folder_for_its_marker(cache, tmp_path, is_read_only, markers):
+    folder = tmp_path / "other"
+    kill = "import os; os.kill(os.getpid(), 9)"
+    warmjit_run("--cache-dir", folder, "-c", kill, WARMJIT_READONLY=is_read_only)
+    assert len(inventory.markers(Store(str(folder)))) == markers
+    assert (folder.exists(), cache.exists()) == (bool(markers), False)
 
 
 def test_a_failed_command_is_no_step_but_a_failed_job_is(script, cache, command, monkeypatch):

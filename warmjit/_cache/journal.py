@@ -63,6 +63,7 @@ class _Journal:
         self._name = ""
         self._uses_in_file = _MAX_USES  # So the first flush starts a file.
         self._marker_name = new_journal_name(MARKERS)
+        self.marker_path = store.path(self._marker_name)
         self.has_uses = False
 
     def add(self, use: Mapping[str, Any]) -> None:
@@ -90,26 +91,24 @@ class _Journal:
                 json.loads(text) | {"time": last} | ({"count": count} if count > 1 else {})
                 for text, (count, last) in [*self._pending.items()]
             ]
-            marker_path = self.store.path(self._marker_name)
             if not self._append(self._name, {"uses": uses}):
                 # The journal lacks these uses, so the marker stays whatever the exit status.
-                outcome.markers.discard(marker_path)
-            elif not os.path.exists(marker_path):
+                outcome.markers.discard(self.marker_path)
+            elif not os.path.exists(self.marker_path):
                 self.write_marker(has_uses=True)  # The folder is new, or has been cleared.
             self._pending, self.pending_count = {}, 0
         if is_new_file:
             _compact_if_crowded(self.store, JOURNALS)
 
-    def write_marker(self, has_uses: bool) -> None:
+    def write_marker(self, has_uses: bool, program: str | None = None) -> None:
         """Create the marker, or add a line that extends the time that it covers."""
         # A pool kills its workers even when all is well, so only its owner's outcome counts.
         if outcome.has_ended or _is_pool_worker():
             return
-        path = self.store.path(self._marker_name)
-        if not os.path.exists(path):
-            outcome.add_marker(path, may_end_abruptly())
+        if not os.path.exists(self.marker_path):
+            outcome.add_marker(self.marker_path, may_end_abruptly())
         process = outcome.process_id(os.getpid())
-        fields = {"process": process, "program": _program_name(), "idle": not has_uses}
+        fields = {"process": process, "program": program or _program_name(), "idle": not has_uses}
         self._append(self._marker_name, {"uses": [], "unfinished": fields})
 
     def _append(self, name: str, fields: Mapping[str, Any]) -> bool:
@@ -176,6 +175,31 @@ def announce_step() -> None:
         with contextlib.suppress(Exception):  # The first lookup reports a wrong setting.
             if journal := _journal_for_settings(preview()):
                 journal.write_marker(has_uses=False)
+
+
+def announce_program() -> None:
+    """Write the marker for the program that `warmjit run` is about to replace this process with.
+
+    The program may fail or be killed before it imports anything of ours.
+    """
+    if outcome.inherited_marker():  # One `warmjit run` has started another.
+        return
+    with contextlib.suppress(Exception):  # The command reports a wrong setting itself.
+        settings = preview()
+        if journal := _journal_for_settings(settings):
+            ensure_folder(journal.store, settings)  # A later step may import entries into it.
+            journal.write_marker(has_uses=False, program="warmjit run")
+            outcome.pass_marker_through_exec(journal.marker_path)
+            _compact_if_crowded(journal.store, MARKERS)
+
+
+def ensure_folder(store: Store, settings: Settings) -> None:
+    """Create the cache folder if it is missing, since writing a journal never does."""
+    if settings.may_write and not os.path.isdir(store.folder):
+        from warmjit._cache import writing
+
+        with contextlib.suppress(OSError):
+            writing.make_folder(store, store.folder)
 
 
 def may_end_abruptly() -> bool:

@@ -13,6 +13,8 @@ import sys
 import time
 from types import FrameType
 
+#: Carries a marker across the `exec` of `warmjit run`, as the process id, a colon and the path.
+_MARKER_VARIABLE = "_WARMJIT_MARKER"
 #: When this process imported warmjit.
 START = time.time()
 #: The paths of this process's marker files.
@@ -69,11 +71,25 @@ def add_marker(path: str, is_worker: bool) -> None:
         os._exit = _WorkerExit()  # type: ignore[assignment]
 
 
-def begin_exit() -> bool:
-    """Start the exit. Return whether the program ran to its end without an exception."""
+def pass_marker_through_exec(path: str) -> None:
+    """Make the Python program that replaces this process responsible for a marker."""
+    os.environ[_MARKER_VARIABLE] = f"{os.getpid()}:{path}"
+
+
+def inherited_marker() -> str | None:
+    """Return the path of the marker that `warmjit run` wrote for this very process, if it did."""
+    pid, _, path = os.environ.get(_MARKER_VARIABLE, "").partition(":")
+    return path if pid == str(os.getpid()) else None
+
+
+def begin_exit(program_frame: FrameType | None) -> bool:
+    """Start the exit. Return whether the program ran to its end without an exception.
+
+    `program_frame` is used if this module could not find the program's frame when it was imported.
+    """
     global may_skip_exit_handlers, _program_frame
     may_skip_exit_handlers = True
-    frame, _program_frame = _program_frame, None
+    frame, _program_frame = _program_frame or program_frame, None
     # An interactive session survives an uncaught exception. pytest sets this for an xfail too.
     if hasattr(sys, "last_value") and not _tests_passed:
         fail()
@@ -93,7 +109,14 @@ def finish_exit(has_returned: bool) -> None:
     if has_failed or not markers:
         return
     if has_returned or (not _remove_markers_if_status_is_zero() and _tests_passed):
-        _remove_markers()
+        remove_markers()
+
+
+def remove_markers() -> None:
+    """Remove this process's markers, which declares that it has succeeded."""
+    while markers:
+        with contextlib.suppress(OSError):
+            os.unlink(markers.pop())
 
 
 class _WorkerExit:
@@ -104,14 +127,8 @@ class _WorkerExit:
 
     def __call__(self, status: int) -> None:
         if status == 0 and not has_failed:
-            _remove_markers()
+            remove_markers()
         self._exit(status)
-
-
-def _remove_markers() -> None:
-    while markers:
-        with contextlib.suppress(OSError):
-            os.unlink(markers.pop())
 
 
 def _outermost_frame() -> FrameType | None:
@@ -155,5 +172,7 @@ def _reset_after_fork() -> None:
 
 
 _program_frame = _outermost_frame()
+if _inherited := inherited_marker():
+    markers.add(_inherited)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_after_fork)

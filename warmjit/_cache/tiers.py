@@ -6,7 +6,6 @@ Nothing here raises for a fault of the cache: it warns, and the program goes on.
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable
 
 from warmjit._base import stats
@@ -66,15 +65,6 @@ def find_remotely(
     if found:
         remote.credit(found.entry.timings["total"])
     return found
-
-
-def make_way_for_journal(store: Store, settings: Settings) -> None:
-    """Create the cache folder if it is missing, since writing a journal never does."""
-    if settings.may_write and not os.path.isdir(store.folder):
-        from warmjit._cache import writing
-
-        with contextlib.suppress(OSError):
-            writing.make_folder(store, store.folder)
 
 
 def publish(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -> None:

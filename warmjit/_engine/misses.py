@@ -51,7 +51,7 @@ def find_elsewhere(lookup: Lookup, trace: Trace) -> Outcome | None:
     start = time.perf_counter()
     found, place = _find_in_layers(lookup), "layer"
     if found:
-        tiers.make_way_for_journal(lookup.store, lookup.settings)
+        journal.ensure_folder(lookup.store, lookup.settings)
     elif lookup.settings.remote:
         found, place = tiers.find_remotely(lookup.settings, *lookup.query()), "remote"
         if found:
@@ -181,7 +181,7 @@ def store_entry(lookup: Lookup, trace: Trace, entry: StoredEntry, result: Compil
         data = entry_file.encode(entry)
         entry = entry_file.decode(data)  # A cold call runs on what a warm one would read.
         # The use is written first, so that no pruner sees the new entry without one.
-        tiers.make_way_for_journal(store, settings)
+        journal.ensure_folder(store, settings)
         fields = {"causes": [*trace.causes], "seconds": round(seconds, 3)}
         uses.record(lookup, "compile", entry, True, **fields)
         tiers.publish(store, settings, entry, data)
@@ -229,7 +229,7 @@ def note_uncached(
         store = store_at(settings.cache_dir, settings.group_shared, True)
         use = {"event": "uncached", "time": time.time(), "seconds": round(seconds, 3)}
         use |= {"module": module_of(py_func), "function": function_name(py_func), "reason": reason}
-        tiers.make_way_for_journal(store, settings)
+        journal.ensure_folder(store, settings)
         journal.note(store, settings.run, use, at_once=True)
     what = f"`{py_func.__name__}` is compiled in every process, because {reason}."
     fix = "pass such values as arguments, or keep that part in a small function of its own."

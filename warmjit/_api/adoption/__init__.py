@@ -36,7 +36,9 @@ def adopt(
     names. Calling it again changes only them.
     """
     from warmjit._base import settings
+    from warmjit._cache import journal
 
+    journal.announce_step()
     if include is not None or exclude is not None:
         from warmjit._base import settings_parsers
         from warmjit._base.errors import caller

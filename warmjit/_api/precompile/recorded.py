@@ -31,7 +31,7 @@ from warmjit._base.errors import (
     warn_once,
 )
 from warmjit._base.settings import Settings, current, path_of, refuse_changes
-from warmjit._cache import inventory, journal, outcome, tiers, trust
+from warmjit._cache import inventory, journal, outcome, trust
 from warmjit._cache.layers import Layer
 from warmjit._cache.store import Store, store_at
 from warmjit._cache.usage import runs, unfinished
@@ -203,7 +203,7 @@ class Rebuild:
         if reason:
             # This is now the last run, and must not forget what the program's run used.
             settings = current()
-            tiers.make_way_for_journal(self._store, settings)
+            journal.ensure_folder(self._store, settings)
             carried = use | {"event": "skipped", "time": time.time(), "count": 1}
             journal.note(self._store, settings.run, carried)
         self._advance()

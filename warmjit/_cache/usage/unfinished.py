@@ -71,6 +71,8 @@ def _belongs_to_caller(marker: Marker) -> bool:
     """Whether a marker is this process's own, or that of a parent which only runs the steps."""
     if marker.process == outcome.process_id(os.getppid()):
         return marker.is_idle
+    if os.path.basename(marker.file.name) == os.path.basename(outcome.inherited_marker() or ""):
+        return True
     return (marker.process, marker.start) == (outcome.process_id(os.getpid()), outcome.START)
 
 

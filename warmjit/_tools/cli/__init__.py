@@ -19,7 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     The status is 1 if the command found a fault, and 2 if a fault stopped it.
     """
     words = sys.argv[1:] if argv is None else [*argv]
-    # Only `precompile` looks entries up. If another command fails, no run becomes incomplete.
+    # Only `precompile` looks entries up, and `run` announces its program itself. If another command
+    # fails, no run becomes incomplete.
     if words[:1] != ["precompile"]:
         outcome.ignore()
     if words[:1] == ["run"]:  # Importing the other commands would delay every program.

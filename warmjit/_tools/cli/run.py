@@ -7,9 +7,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 
 from warmjit._api import adoption
+from warmjit._base import settings
+from warmjit._base.errors import ConfigError
+from warmjit._cache import journal, outcome
 
 SUMMARY = "run a program with all its numba functions cached"
 _HELP = f"""\
@@ -37,21 +41,21 @@ class _UsageError(Exception):
 
 def main(words: Sequence[str]) -> int:
     """Run the program. On success this process becomes the program, except on Windows."""
+    given: dict[str, list[str]] = {}
     try:
-        given, rest = _split_options(words)
+        rest = _take_options(words, given)
         if rest[:1] in (["-h"], ["--help"]):
             print(_HELP, end="")
             return 0
         _check_python_options(rest)
     except _UsageError as error:
+        _announce_step(given)
         print("warmjit run: {}\nFix: {}".format(*error.args), file=sys.stderr)
         return 2
-    for option, values in given.items():
-        if option == "--cache-dir":
-            text = os.path.abspath(os.path.expanduser(values[-1]))
-        else:
-            text = ",".join(values)
-        os.environ[f"WARMJIT_{option[2:].upper().replace('-', '_')}"] = text
+    _announce_step(given)
+    for option, variable in (("--include", "WARMJIT_INCLUDE"), ("--exclude", "WARMJIT_EXCLUDE")):
+        if option in given:
+            os.environ[variable] = ",".join(given[option])
     if fault := _wrong_setting():
         print(fault, file=sys.stderr)
         return 2
@@ -60,13 +64,27 @@ def main(words: Sequence[str]) -> int:
     if sys.platform == "win32":  # There, `exec` would return to the shell at once.
         import subprocess
 
-        return subprocess.call(command)
+        status = subprocess.call(command)
+        if status == 0:
+            outcome.remove_markers()
+        return status
     os.execv(sys.executable, command)
 
 
-def _split_options(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-    """Return the values of our own leading options, and the remaining words, which are Python's."""
-    given: dict[str, list[str]] = {}
+def _announce_step(given: Mapping[str, Sequence[str]]) -> None:
+    """Apply `--cache-dir`, and leave a marker in that folder until the program has succeeded.
+
+    This comes before the other options apply, since a step with a wrong option has failed too.
+    """
+    if "--cache-dir" in given:
+        folder = os.path.expanduser(given["--cache-dir"][-1])
+        os.environ["WARMJIT_CACHE_DIR"] = os.path.abspath(folder)
+    with warnings.catch_warnings(action="ignore"):  # The program will give the same warnings.
+        journal.announce_program()
+
+
+def _take_options(words: Sequence[str], given: dict[str, list[str]]) -> list[str]:
+    """Add the values of our own leading options to `given`, and return the words for Python."""
     rest = [*words]
     while rest and rest[0].partition("=")[0] in _OPTIONS:
         option, has_value, value = rest.pop(0).partition("=")
@@ -75,7 +93,7 @@ def _split_options(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str
         if not value.strip():
             raise _UsageError(f"{option} has no value.", "see `warmjit run --help`.")
         given.setdefault(option, []).append(value)
-    return given, rest
+    return rest
 
 
 def _check_python_options(words: Sequence[str]) -> None:
@@ -111,11 +129,6 @@ def _interpreter_flags() -> list[str]:
 
 def _wrong_setting() -> str | None:
     """Return the message about a wrong setting, if there is one."""
-    import warnings
-
-    from warmjit._base import settings
-    from warmjit._base.errors import ConfigError
-
     try:
         with warnings.catch_warnings(action="ignore"):  # The program will give the same warnings.
             settings.current()

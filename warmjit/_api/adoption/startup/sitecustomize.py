@@ -17,14 +17,21 @@ def _adopt(numba: object) -> None:
     adoption.start()
 
 
-def _watch() -> None:
+def _run_by_path(package: str, module: str) -> dict[str, object]:
+    """Run one of warmjit's modules without importing warmjit, and return its globals."""
     from importlib.machinery import SourceFileLoader
 
     # Importing warmjit now would pass over a copy that the program's own path leads to.
-    path = os.path.normpath(os.path.join(_HERE, "..", "..", "..", "_base", "post_import.py"))
-    scope = {"__name__": "warmjit._base.post_import"}
-    exec(SourceFileLoader("post_import", path).get_code("post_import") or "", scope)
-    scope["when_imported"]("numba", _adopt)  # type: ignore[operator]
+    path = os.path.normpath(os.path.join(_HERE, "..", "..", "..", package, f"{module}.py"))
+    scope: dict[str, object] = {"__name__": f"warmjit.{package}.{module}"}
+    exec(SourceFileLoader(module, path).get_code(module) or "", scope)
+    return scope
+
+
+def _watch() -> None:
+    _run_by_path("_base", "post_import")["when_imported"]("numba", _adopt)  # type: ignore[operator]
+    if os.environ.get("_WARMJIT_MARKER", "").startswith(f"{os.getpid()}:"):  # From `warmjit run`.
+        _run_by_path("_cache", "exit_watcher")["watch"]()  # type: ignore[operator]
 
 
 def _make_way() -> None:
