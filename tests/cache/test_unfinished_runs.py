@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -167,6 +168,11 @@ def test_each_step_of_a_named_run_counts(script, cache, command, monkeypatch, st
     python(script("hit(1)"))
     command("prune", "--unused")
     assert numbers_in(cache) == left
+
+
+@pytest.mark.parametrize("start", ["", "hit(1); "])
+def test_recording_a_failure_keeps_the_exit_status_of_ctrl_c(script, start):
+    assert python(script(f"{start}raise KeyboardInterrupt")).returncode == -signal.SIGINT
 
 
 def warmjit_run(*words, **options):

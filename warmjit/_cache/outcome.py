@@ -106,6 +106,7 @@ def finish_exit(has_returned: bool) -> None:
     """Remove the markers if this process has succeeded, or have its exit status decide."""
     global has_ended
     has_ended = True
+    _restore_unhandled_interrupt()
     if has_failed or not markers:
         return
     if has_returned or (not _remove_markers_if_status_is_zero() and _tests_passed):
@@ -129,6 +130,19 @@ class _WorkerExit:
         if status == 0 and not has_failed:
             remove_markers()
         self._exit(status)
+
+
+def _restore_unhandled_interrupt() -> None:
+    """If Ctrl-C ended the program, keep Python's intention to end the process by SIGINT.
+
+    CPython forgets that intention whenever it evaluates a string, as our imports at exit do for
+    each named tuple. It would then exit with status 1, and a shell's loop would not stop.
+    """
+    traceback = getattr(sys, "last_traceback", None)
+    ended_program = traceback and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    if ended_program and type(getattr(sys, "last_value", None)) is KeyboardInterrupt:
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _outermost_frame() -> FrameType | None:
