@@ -76,7 +76,7 @@ JSON = st.recursive(
 def try_to_decode(data):
     """Return the entry in some bytes after checking that it is usable, or None if it is refused."""
     try:
-        found = inventory.checked(data)
+        found = inventory.decode_strictly(data)
     except entry_file.UnreadableEntry:
         return None
     encoded = entry_file.encode(found)

@@ -95,10 +95,14 @@ def store(cache):
     return Store(str(cache))
 
 
-@pytest.fixture(params=["turn", "held"])
+@pytest.fixture(params=["single_flight", "locked_file"])
 def take_lock(request, store):
     def take():
-        with locks.turn(store, "a") if request.param == "turn" else locks.held(store, "a.lock", 0):
+        with (
+            locks.single_flight(store, "a")
+            if request.param == "single_flight"
+            else locks.locked_file(store, "a.lock", 0)
+        ):
             locks._is_at(-1, "")  # A place to stop at while the lock is held.
 
     take()
@@ -113,7 +117,7 @@ def test_an_interrupt_leaves_no_lock_held(cache, take_lock):
 
 def test_an_interrupt_loses_no_use_that_was_recorded(store):
     def record_and_flush():
-        journal.note(store, "run", a_use(next(numbers)))
+        journal.record_use(store, "run", a_use(next(numbers)))
         recorded.append(True)
         journal.flush()
 
@@ -146,8 +150,8 @@ def test_a_child_forked_during_another_threads_work_inherits_no_lock(store, tmp_
     shared, entry, use = client.remote_of(settings.current()), made(0), a_use(0)
 
     def work():
-        with locks.turn(store, str(os.getpid())):
-            journal.note(store, "run", use, at_once=True)
+        with locks.single_flight(store, str(os.getpid())):
+            journal.record_use(store, "run", use, at_once=True)
             shared.upload(entry.name, entry.data)
             shared.flush()
 
@@ -187,13 +191,13 @@ def test_a_journal_stays_small_and_keeps_no_object_alive(store):
 
     use = a_use(0, constants=Constants(n=1))
     reference = weakref.ref(use["constants"])
-    journal.note(store, "run", use)
+    journal.record_use(store, "run", use)
     use["constants"] = {"n": 1}
     gc.collect()
     assert reference() is None
     tracemalloc.start()
     for _ in range(4999):
-        journal.note(store, "run", dict(use))
+        journal.record_use(store, "run", dict(use))
     most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     journal.flush()

@@ -29,7 +29,7 @@ def hit(number):
     settings = settings.current()
     use = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
     use |= {"time": time.time(), "entry": %r[number]}
-    journal.note(store.store_at(settings.cache_dir, False, True), settings.run, use)
+    journal.record_use(store.store_at(settings.cache_dir, False, True), settings.run, use)
 
 def die(number):
     hit(number)

@@ -108,7 +108,7 @@ def test_waiters_do_not_take_turns_at_what_leaves_no_entry(race):
 
 def test_a_wait_is_bounded(race, monkeypatch):
     race(0)
-    monkeypatch.setattr(locks, "PATIENCE", 0.1)
+    monkeypatch.setattr(locks, "COMPILE_TIMEOUT", 0.1)
     counter = Counter()
     with pytest.warns(WarmjitWarning, match="for too long"):
         gpu.jit(lambda: None).entry(arch="sm_90")
@@ -123,17 +123,17 @@ def test_threads_with_functions_of_their_own_compile_once():
 
 
 def test_a_compile_inside_a_compile_does_not_wait(cache, monkeypatch):
-    monkeypatch.setattr(locks, "PATIENCE", 1)
+    monkeypatch.setattr(locks, "COMPILE_TIMEOUT", 1)
     store = Store(str(cache))
-    with locks.turn(store, "key") as outer, locks.turn(store, "key") as inner:
+    with locks.single_flight(store, "key") as outer, locks.single_flight(store, "key") as inner:
         assert outer and inner
 
 
 def test_a_lock_that_a_child_inherited_is_free_when_its_owner_is_done(cache):
     store = Store(str(cache))
-    with locks.held(store, "lock", 0) as descriptor:
+    with locks.locked_file(store, "lock", 0) as descriptor:
         inherited = os.dup(descriptor)
-    with locks.held(store, "lock", 0) as again:
+    with locks.locked_file(store, "lock", 0) as again:
         assert again is not None
     os.close(inherited)
 

@@ -56,7 +56,7 @@ def use(cache, entry, run="run", age=0, event="hit"):
     """Write to the journal that a run used a fake entry, `age` seconds ago."""
     fields = {"event": event, "time": time.time() - age, "entry": entry.name, "target": "cpu"}
     fields |= {"module": "m", "function": entry.record.name, "file": "m.py"}
-    journal.note(_store(cache), run, fields, at_once=True)
+    journal.record_use(_store(cache), run, fields, at_once=True)
 
 
 def store(cache, *numbers, run="run", age=0, **fields):

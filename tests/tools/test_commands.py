@@ -154,6 +154,6 @@ def test_only_what_warmjit_wrote_is_deleted(tmp_path, command, args):
 
 
 def test_a_lock_in_use_stays(cache, command):
-    with locks.turn(Store(str(cache)), made(0).record.lookup):
+    with locks.single_flight(Store(str(cache)), made(0).record.lookup):
         command("clear")
         assert len([*(cache / "locks").iterdir()]) == 1

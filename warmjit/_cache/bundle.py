@@ -72,7 +72,7 @@ def read(file: BinaryIO, verify: Verifier | None) -> Iterator[FoundEntry]:
             data = file.read(length)
             if verify:
                 verify(data)
-            entry = inventory.checked(data)
+            entry = inventory.decode_strictly(data)
         except UnreadableEntry as reason:
             raise type(reason)(f"of its entry {number}, {reason}") from None
         yield FoundEntry(entry, data)

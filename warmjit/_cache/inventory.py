@@ -97,13 +97,13 @@ def examine(store: Store, name: str) -> FoundEntry:
     with open(store.path(name), "rb") as file:
         entry_file.check_size(os.fstat(file.fileno()).st_size)
         data = file.read()
-    entry = checked(data)
+    entry = decode_strictly(data)
     if name_of(entry.lookup, entry.key) != name:
         raise UnreadableEntry("it belongs to another key")
     return FoundEntry(entry, data)
 
 
-def checked(data: bytes) -> StoredEntry:
+def decode_strictly(data: bytes) -> StoredEntry:
     """Decode an entry, and check the types of its texts and that its key follows from them.
 
     A hit makes these checks by other means or does not need them. Raises UnreadableEntry.

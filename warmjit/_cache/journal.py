@@ -145,7 +145,7 @@ class _Journal:
 _journals: dict[tuple[Store, str | None], _Journal] = {}
 
 
-def note(store: Store, run: str | None, use: dict[str, Any], at_once: bool = False) -> None:
+def record_use(store: Store, run: str | None, use: dict[str, Any], at_once: bool = False) -> None:
     """Record one use of an entry. It is written by the time of exit, or now with `at_once`."""
     journal = _journal_for(store, run)
     with contextlib.suppress(Exception):
@@ -211,7 +211,7 @@ def may_end_abruptly() -> bool:
     return outcome.may_skip_exit_handlers or (parent is not None and parent() is not None)
 
 
-def relative(file: str) -> str:
+def relative_path(file: str) -> str:
     """Return a path relative to the working folder, if it is inside, to suit another checkout."""
     return file.removeprefix(_working_folder)
 

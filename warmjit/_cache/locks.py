@@ -26,7 +26,7 @@ if sys.platform != "win32":
     import fcntl
 
 #: How many seconds to wait for a compile. Few take this long, but a stopped process keeps its lock.
-PATIENCE = 300.0
+COMPILE_TIMEOUT = 300.0
 #: What `locked_file` gives in place of a descriptor if the file cannot be opened.
 NO_FILE = -1
 _LONGEST_PAUSE = 0.05
@@ -56,7 +56,9 @@ class _GeneratorContext(io.RawIOBase):
             raise
 
 
-def turn(store: Store, lookup: LookupDigest, may_wait: bool = True) -> AbstractContextManager[bool]:
+def single_flight(
+    store: Store, lookup: LookupDigest, may_wait: bool = True
+) -> AbstractContextManager[bool]:
     """Take the single-flight lock for a lookup. The block gets False if the wait timed out.
 
     The kernel drops the lock of an owner that dies, and then one waiter takes over. An owner that
@@ -64,17 +66,17 @@ def turn(store: Store, lookup: LookupDigest, may_wait: bool = True) -> AbstractC
     entry, compiling one after another would store none either.
     """
     return _GeneratorContext(
-        _single_flight(store, store.path(f"locks/{lookup[:32]}.lock"), may_wait)
+        _hold_single_flight(store, store.path(f"locks/{lookup[:32]}.lock"), may_wait)
     )
 
 
-def held(store: Store, name: str, timeout: float) -> AbstractContextManager[int | None]:
+def locked_file(store: Store, name: str, timeout: float) -> AbstractContextManager[int | None]:
     """Open and lock a permanent file. The block gets its descriptor, or None after a timeout.
 
     On a file system without locks the block gets the descriptor unlocked. If the file cannot be
     opened, the block gets `NO_FILE`.
     """
-    return _GeneratorContext(_locked_file(store, store.path(name), timeout))
+    return _GeneratorContext(_hold_file(store, store.path(name), timeout))
 
 
 def remove_abandoned(store: Store, names: Iterable[str]) -> None:
@@ -86,12 +88,12 @@ def remove_abandoned(store: Store, names: Iterable[str]) -> None:
     for name in names:
         # On NFS a lock is the whole process's, and closing any descriptor of its file drops it.
         if not any(_is_at(descriptor, store.path(name)) for descriptor in ours):
-            with held(store, name, 0) as descriptor, contextlib.suppress(OSError):
+            with locked_file(store, name, 0) as descriptor, contextlib.suppress(OSError):
                 if descriptor is not None and _is_at(descriptor, store.path(name)):
                     os.unlink(store.path(name))
 
 
-def _single_flight(store: Store, path: str, may_wait: bool) -> Generator[bool, None, None]:
+def _hold_single_flight(store: Store, path: str, may_wait: bool) -> Generator[bool, None, None]:
     # A compile can run the user's code, which can start another compile. A thread that holds one
     # lock must not wait for a second, whose owner may be waiting for the first.
     thread = _thread.get_ident()
@@ -101,7 +103,7 @@ def _single_flight(store: Store, path: str, may_wait: bool) -> Generator[bool, N
         if descriptor == NO_FILE or sys.platform == "win32":
             yield True
             return
-        owner, timeout = os.getpid(), PATIENCE if may_wait else 0
+        owner, timeout = os.getpid(), COMPILE_TIMEOUT if may_wait else 0
         is_locked = _acquire(descriptor, timeout, lambda: _is_at(descriptor, path))
         if not is_locked or not _is_at(descriptor, path):
             _unlock(descriptor)
@@ -116,7 +118,7 @@ def _single_flight(store: Store, path: str, may_wait: bool) -> Generator[bool, N
                     os.unlink(path)
 
 
-def _locked_file(store: Store, path: str, timeout: float) -> Generator[int | None, None, None]:
+def _hold_file(store: Store, path: str, timeout: float) -> Generator[int | None, None, None]:
     with _GeneratorContext(_opened(store, path, 0)) as descriptor:
         is_busy = descriptor != NO_FILE and _acquire(descriptor, timeout, lambda: True) is False
         yield None if is_busy else descriptor

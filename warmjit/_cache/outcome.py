@@ -45,7 +45,7 @@ def fail() -> None:
     has_failed = True
 
 
-def note_tests(passed: bool) -> None:
+def record_tests(passed: bool) -> None:
     """Record the result of a pytest session, which `pytest.main` does not make an exit status."""
     global _tests_passed
     _tests_passed = passed

@@ -42,7 +42,7 @@ def sign(data: bytes, signing_key: str) -> bytes:
     return entry_file.with_checksum(body + block)
 
 
-def checker(trusted_keys: Sequence[str]) -> Verifier | None:
+def make_verifier(trusted_keys: Sequence[str]) -> Verifier | None:
     """Return a verifier that accepts only what one of the keys signed, or None if there are none.
 
     Raises ConfigError if a key cannot be read.

@@ -41,7 +41,7 @@ def find_in(
             from warmjit._cache import signing
 
             try:
-                verify = signing.checker(settings.trusted_keys)
+                verify = signing.make_verifier(settings.trusted_keys)
             except ConfigError as error:
                 result = "Until then, no layer, remote or package's entry is used."
                 warn_nonfatal("trusted_keys", f"{error}\n{result}")
@@ -72,7 +72,7 @@ def publish(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -
     if not settings.may_write:
         return
     data, may_upload = _sign(settings, data)
-    keep(store, settings, entry, data)
+    store_locally(store, settings, entry, data)
     if settings.remote and may_upload and not settings.remote_readonly:
         from warmjit._cache.remote.client import remote_of
 
@@ -99,7 +99,7 @@ def _sign(settings: Settings, data: bytes) -> tuple[bytes, bool]:
     return data, not settings.trusted_keys
 
 
-def keep(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -> None:
+def store_locally(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -> None:
     """Write an entry to the cache folder, and evict others if that passes the size cap."""
     from warmjit._cache import writing
     from warmjit._cache.usage import eviction

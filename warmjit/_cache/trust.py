@@ -24,7 +24,7 @@ class TrustPolicy(Protocol):
         """Return the ids of the users whose files are trusted."""
 
 
-def insist(policy: TrustPolicy, names: Iterable[str] = ()) -> None:
+def require_trusted(policy: TrustPolicy, names: Iterable[str] = ()) -> None:
     """Raise ConfigError unless the folder, the named files and the folders between are trusted.
 
     This is for commands. A lookup only warns, because it can compile instead.

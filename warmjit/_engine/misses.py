@@ -55,7 +55,7 @@ def find_elsewhere(lookup: Lookup, trace: Trace) -> Outcome | None:
     elif lookup.settings.remote:
         found, place = tiers.find_remotely(lookup.settings, *lookup.query()), "remote"
         if found:
-            tiers.keep(lookup.store, lookup.settings, *found)
+            tiers.store_locally(lookup.store, lookup.settings, *found)
     trace.add("fetch", start)
     return record_hit(lookup, found, place, trace) if found else None
 
@@ -92,8 +92,8 @@ def _compile_in_turn(lookup: Lookup, trace: Trace) -> Outcome:
     request, store = lookup.request, lookup.store
     if request.uncacheable_reason or not lookup.settings.may_write or not store.is_usable():
         return _compile_and_store(lookup, trace)
-    turn = locks.turn(store, lookup.key.lookup, not holds_compiler_lock())
-    with span("wait"), turn as is_in_time, span("fetch"):
+    lock = locks.single_flight(store, lookup.key.lookup, not holds_compiler_lock())
+    with span("wait"), lock as is_in_time, span("fetch"):
         if not is_in_time:
             what = f"another process has been compiling `{request.function.name}` for too long."
             fix = "none is needed: it is compiled here too. Look for a process that is stopped."
@@ -230,7 +230,7 @@ def note_uncached(
         use = {"event": "uncached", "time": time.time(), "seconds": round(seconds, 3)}
         use |= {"module": module_of(py_func), "function": function_name(py_func), "reason": reason}
         journal.ensure_folder(store, settings)
-        journal.note(store, settings.run, use, at_once=True)
+        journal.record_use(store, settings.run, use, at_once=True)
     what = f"`{py_func.__name__}` is compiled in every process, because {reason}."
     fix = "pass such values as arguments, or keep that part in a small function of its own."
     if reason.endswith("is monkeypatched"):

@@ -40,7 +40,7 @@ def record(
         "entry": name_of(entry.lookup, entry.key),
         "arch": request.arch_name,
     }
-    journal.note(lookup.store, lookup.settings.run, use, at_once)
+    journal.record_use(lookup.store, lookup.settings.run, use, at_once)
 
 
 def describe(lookup: Lookup) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _describe_module(scope: Mapping[str, Any], file: str) -> dict[str, Any]:
     """Say where a module is, given its globals. A module that `python -m` ran has two names."""
     if file.startswith("<"):  # Code that is sent to a worker can lose the name of its file.
         file = scope.get("__file__") or file
-    place = {"module": str(scope.get("__name__")), "file": journal.relative(str(file))}
+    place = {"module": str(scope.get("__name__")), "file": journal.relative_path(str(file))}
     if place["module"] in MAIN:
         place["main"] = str(getattr(scope.get("__spec__"), "name", ""))
     return place

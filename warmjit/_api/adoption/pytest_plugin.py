@@ -47,7 +47,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     def note_result() -> None:
         # An xdist worker whose controller was killed stops early, and reports no failure.
         is_orphan = hasattr(session.config, "workerinput") and os.getppid() != parent
-        outcome.note_tests(session.exitstatus == pytest.ExitCode.OK and not is_orphan)
+        outcome.record_tests(session.exitstatus == pytest.ExitCode.OK and not is_orphan)
 
     # Other plugins may change the status until the session has finished.
     session.config.add_cleanup(note_result)

@@ -110,7 +110,7 @@ def _collect(
     job: Buildable, future: Future[list[bytes]], settings: Settings
 ) -> Specialization | None:
     try:
-        built = [(inventory.checked(data), data) for data in future.result()]
+        built = [(inventory.decode_strictly(data), data) for data in future.result()]
     except Exception as error:
         _complain(job, error)
         return None

@@ -98,13 +98,13 @@ class Rebuild:
         settings = current()
         refuse_changes(settings, "precompile")
         self._store = store_at(settings.cache_dir, settings.group_shared, True)
-        trust.insist(self._store)
+        trust.require_trusted(self._store)
         recorder: Store = self._store
         if source is not None:
             recorder = Layer(path_of(os.fspath(source)), settings.group_shared, False)
         journal.flush()
         # A journal names modules to import, so it needs the trust that code does.
-        trust.insist(recorder, (file.name for file in inventory.journals(recorder)))
+        trust.require_trusted(recorder, (file.name for file in inventory.journals(recorder)))
         own = journal.run_name(settings.run)
         chosen = runs.choose(recorder, run, own)
         if what := runs.substitution(chosen, run, own):
@@ -205,7 +205,7 @@ class Rebuild:
             settings = current()
             journal.ensure_folder(self._store, settings)
             carried = use | {"event": "skipped", "time": time.time(), "count": 1}
-            journal.note(self._store, settings.run, carried)
+            journal.record_use(self._store, settings.run, carried)
         self._advance()
 
 

@@ -79,7 +79,7 @@ class Remote(Source):
         listed = self._request(lambda: self._reader.names(folder)) or ()
         return [name for name in listed if re.fullmatch(r"[0-9a-f]{32}\.entry", name)]
 
-    def starting(self, prefix: str) -> list[str]:
+    def names_with_prefix(self, prefix: str) -> list[str]:
         """Return some names of entries with a prefix, the latest first. HTTP cannot list any."""
         listed = self._request(lambda: self._reader.names_with_prefix(prefix)) or ()
         return [name for name in listed if re.fullmatch(ENTRY, name)]

@@ -19,7 +19,7 @@ def compact(store: Store) -> None:
     The merge leaves one journal for each of the latest runs, and one with the times of last use.
     Nothing is done while another process holds the maintenance lock.
     """
-    with locks.held(store, inventory.MAINTENANCE_LOCK, 0) as lock:
+    with locks.locked_file(store, inventory.MAINTENANCE_LOCK, 0) as lock:
         if lock is None:
             return
         if len(inventory.markers(store)) > MAX_JOURNALS:

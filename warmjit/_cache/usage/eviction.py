@@ -64,7 +64,7 @@ def account(store: Store, added: int, cap: int, keep: Collection[str] = ()) -> N
         if not cap or (counter.total <= cap and is_recent):
             return
         added = 0
-        with locks.held(store, MAINTENANCE_LOCK, 0) as lock:
+        with locks.locked_file(store, MAINTENANCE_LOCK, 0) as lock:
             if lock is None:
                 return
             files = _scan(store)
@@ -80,7 +80,7 @@ def account(store: Store, added: int, cap: int, keep: Collection[str] = ()) -> N
 
 def prune(store: Store, choose: Choice) -> Removal:
     """Remove the entries that `choose` picks."""
-    with locks.held(store, MAINTENANCE_LOCK, 10) as lock:
+    with locks.locked_file(store, MAINTENANCE_LOCK, 10) as lock:
         counter = _add_to_counter(store, 0)
         files = _scan(store)
         order = _order_by_use(store, files, lock)
@@ -121,11 +121,11 @@ def by_use(store: Store, files: Sequence[File], may_write: bool) -> UseOrder:
     """Order entries by their last use. The index needs `may_write`, as opening it changes it."""
     if not may_write or not files:
         return _order_by_use(store, files, None)
-    with locks.held(store, MAINTENANCE_LOCK, 1) as lock:
+    with locks.locked_file(store, MAINTENANCE_LOCK, 1) as lock:
         return _order_by_use(store, files, lock)
 
 
-def note_uses(store: Store, names: Iterable[str]) -> None:
+def record_uses(store: Store, names: Iterable[str]) -> None:
     """Record entries as used now but by no run, as when they are imported. Raises OSError."""
     from warmjit._cache.usage import compaction, runs
 
@@ -173,7 +173,7 @@ def _correct_counter(store: Store, before: _SizeCounter, scanned_size: int) -> b
 
 def _add_to_counter(store: Store, added: int, scanned_at: float | None = None) -> _SizeCounter:
     """Update the counter and return it. If it cannot be used, return one that asks for a scan."""
-    with locks.held(store, SIZE_COUNTER, 1) as descriptor:
+    with locks.locked_file(store, SIZE_COUNTER, 1) as descriptor:
         if descriptor == locks.NO_FILE:
             # It is another user's, or not a regular file. The next update then makes a new one.
             inventory.remove(store, [File(SIZE_COUNTER)])

@@ -78,7 +78,9 @@ def in_remote(remote: Remote, lookup: str, skipped: Iterable[str]) -> list[KeySu
     """
     unwanted = set(skipped)
     for digits in (CALL_DIGITS, NAME_DIGITS):
-        names = [n for n in remote.starting(lookup_folder(lookup[:digits])) if n not in unwanted]
+        names = [
+            n for n in remote.names_with_prefix(lookup_folder(lookup[:digits])) if n not in unwanted
+        ]
         if found := _summarize(remote, names[:_MAX_REMOTE_ENTRIES]):
             return found
     return []
@@ -108,7 +110,7 @@ def _summarize(source: Source, names: Iterable[str]) -> list[KeySummary]:
         summary = _summaries.get((source.where, name))
         with contextlib.suppress(UnreadableEntry):
             if summary is None and (data := source.read(name)):
-                entry = inventory.checked(data)
+                entry = inventory.decode_strictly(data)
                 summary = summary_of(entry) if entry.has_code else None
         _summaries[source.where, name] = summary
         if summary:

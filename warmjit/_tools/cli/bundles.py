@@ -40,7 +40,7 @@ def export(options: Namespace, settings: Settings) -> Report:
     if options.last_run or options.run is not None:
         used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
     names = sorted((file.name for file in inventory.entries(store)) if used is None else used)
-    trust.insist(store, names)
+    trust.require_trusted(store, names)
     readers = [functools.partial(_read_for_export, store, settings, name) for name in names]
     count = _write_bundle(path, readers)
     size, missing = os.path.getsize(path), len(names) - count
@@ -75,7 +75,7 @@ def import_(options: Namespace, settings: Settings) -> Report:
     Every entry is verified before any is added. With trusted keys, each must be signed by one.
     """
     store = folder.to_change(settings, "import")
-    check_signature = signing.checker(settings.trusted_keys)
+    check_signature = signing.make_verifier(settings.trusted_keys)
     paths = [*map(os.path.expanduser, options.files)]
     sizes: dict[str, int] = {}
     for path in paths:
@@ -98,7 +98,7 @@ def import_(options: Namespace, settings: Settings) -> Report:
                         added[name] = len(data)
     finally:
         if sizes and os.path.isdir(store.folder):
-            eviction.note_uses(store, sizes)
+            eviction.record_uses(store, sizes)
             eviction.account(store, sum(added.values()), settings.max_size, sizes)
     present = len(sizes.keys() - added.keys())
     text = f"Imported {entries_text(len(added), sum(added.values()))}"
@@ -109,7 +109,7 @@ def import_(options: Namespace, settings: Settings) -> Report:
 def verify(path: str, settings: Settings) -> Report:
     """Check the bundle at `path`, for `warmjit verify BUNDLE`."""
     try:
-        check_signature = signing.checker(settings.trusted_keys)
+        check_signature = signing.make_verifier(settings.trusted_keys)
         count = len(_verified_sizes(os.path.expanduser(path), check_signature))
     except UnreadableEntry as reason:
         return Report(f"{path}: {reason}", {"failed": {path: str(reason)}}, status=1)
@@ -155,9 +155,11 @@ def _read_for_export(store: Store, settings: Settings, name: str) -> bytes | Non
         try:
             if (data := source.read(name)) is None:
                 continue
-            if source is not store and (check_signature := signing.checker(settings.trusted_keys)):
+            if source is not store and (
+                check_signature := signing.make_verifier(settings.trusted_keys)
+            ):
                 check_signature(data)
-            entry = inventory.checked(data)
+            entry = inventory.decode_strictly(data)
             if name_of(entry.lookup, entry.key) != name:
                 raise UnreadableEntry("it belongs to another key")
         except UnreadableEntry as reason:

@@ -203,7 +203,7 @@ def _folder_faults(settings: Settings) -> Iterator[str]:
             fix = "correct it, or take it out of `layers`."
             yield message(layer, "this layer is no folder.", fix)
     try:
-        trust.insist(folder.to_read(settings))
+        trust.require_trusted(folder.to_read(settings))
     except ConfigError as error:
         yield str(error)
     path = settings.cache_dir
@@ -219,7 +219,7 @@ def _key_faults(settings: Settings) -> Iterator[str]:
 
     try:
         if settings.trusted_keys:
-            signing.checker(settings.trusted_keys)
+            signing.make_verifier(settings.trusted_keys)
         if settings.signing_key:
             signing.private_key(settings.signing_key)
     except ConfigError as error:

@@ -27,14 +27,14 @@ def to_change(settings: Settings, action: str) -> Store:
     """Return the cache folder's store, after checking that it is trusted and may be changed."""
     refuse_changes(settings, action)
     store = to_read(settings)
-    trust.insist(store)
+    trust.require_trusted(store)
     return store
 
 
 def trust_fault(store: Store, files: Sequence[File] = ()) -> str | None:
     """Return the message that says why a folder or its files are not trusted, if they are not."""
     try:
-        trust.insist(store, (file.name for file in files))
+        trust.require_trusted(store, (file.name for file in files))
     except ConfigError as error:
         return str(error)
     return None

@@ -25,7 +25,7 @@ def verify(options: Namespace, settings: Settings) -> Report:
     if options.remove:
         refuse_changes(settings, "remove entries")
     files = inventory.entries(store)
-    check_signature = signing.checker(settings.trusted_keys) if options.signed else None
+    check_signature = signing.make_verifier(settings.trusted_keys) if options.signed else None
     faults = {file: fault for file in files if (fault := _fault(store, file, check_signature))}
     # A newer release, or a user with other permissions, may still be able to use the others.
     useless = [f for f, fault in faults.items() if not isinstance(fault, NewerFormat | OSError)]
