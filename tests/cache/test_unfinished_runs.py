@@ -254,6 +254,24 @@ def test_warmjit_run_makes_the_folder_for_its_marker(cache, tmp_path, is_read_on
     assert (folder.exists(), cache.exists()) == (bool(markers), False)
 
 
+def test_a_killed_precompile_counts_in_the_folder_that_it_was_given(
+    script, cache, command, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    killed = script(f"""
+        from warmjit._cache import trust
+        from warmjit._tools import cli
+
+        trust.require_trusted = lambda *_: signal.raise_signal(signal.SIGKILL)
+        cli.main(["precompile", "--cache-dir", {str(cache)!r}])
+        """)
+    done = python(killed, WARMJIT_CACHE_DIR=str(tmp_path / "default"))
+    assert done.returncode == -signal.SIGKILL
+    python(script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
 def test_a_failed_command_is_no_step_but_a_failed_job_is(script, cache, command, monkeypatch):
     monkeypatch.setenv("CI_PIPELINE_ID", "7")
     assert python("-m", "warmjit", "import", "absent").returncode == 2

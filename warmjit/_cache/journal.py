@@ -169,9 +169,10 @@ def mark_unfinished() -> None:
         _compact_if_crowded(journal.store, MARKERS)
 
 
-def announce_step() -> None:
+def announce_step(folder_has_changed: bool = False) -> None:
     """Write the marker of a named run's step early, in case it is killed before any lookup."""
-    if outcome.is_step() and not _journals and run_name(os.environ.get("WARMJIT_RUN")):
+    is_due = folder_has_changed or not _journals
+    if is_due and outcome.is_step() and run_name(os.environ.get("WARMJIT_RUN")):
         with contextlib.suppress(Exception):  # The first lookup reports a wrong setting.
             if journal := _journal_for_settings(preview()):
                 journal.write_marker(has_uses=False)

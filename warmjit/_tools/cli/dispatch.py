@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from warmjit._base.errors import WarmjitError, WarmjitWarning, message, printable
 from warmjit._base.settings import current
+from warmjit._cache import journal
 from warmjit._tools.cli import arguments
 from warmjit._tools.cli.reports import Report
 from warmjit._tools.profile.runner import ProgramFailed
@@ -24,6 +25,7 @@ def main(argv: Sequence[str]) -> int:
             warnings.showwarning = lambda text, *_: _print_to_stderr(f"warning: {text}")
             if options.cache_dir is not None:
                 os.environ["WARMJIT_CACHE_DIR"] = options.cache_dir  # Workers inherit it.
+                journal.announce_step(folder_has_changed=True)
             # `doctor` reports a wrong setting along with the rest, and must not stop at it.
             settings = None if options.command == "doctor" else current()
             report: Report = options.action(options, settings)
