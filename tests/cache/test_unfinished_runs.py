@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,11 +13,11 @@ from support.project import ROOT, python
 
 import warmjit
 from warmjit._base.native import extension
-from warmjit._cache import inventory, journal
-from warmjit._cache.store import Store
+from warmjit._cache import inventory
+from warmjit._cache.store import MARKERS, MAX_JOURNALS, Store, new_journal_name
 from warmjit._tools import cli
 
-# `hit` notes a use as a lookup does, so that these programs need no compiler.
+# `hit` records a use as a lookup does, so that these programs need no compiler.
 HEADER = """\
 import os, signal, sys, time
 import warmjit
@@ -28,7 +29,7 @@ def hit(number):
     settings = settings.current()
     use = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
     use |= {"time": time.time(), "entry": %r[number]}
-    journal.note(store.store_at(settings.cache_dir, False, True), settings.run, use)
+    journal.record_use(store.store_at(settings.cache_dir, False, True), settings.run, use)
 
 def die(number):
     hit(number)
@@ -43,7 +44,7 @@ sees_status = pytest.mark.skipif(
 
 @pytest.fixture
 def script(cache, tmp_path):
-    """Writes a program. The cache holds three entries, of which an earlier run used only 0."""
+    """Write a program. The cache holds three entries, of which an earlier run used only 0."""
     entries = store(cache, *ALL, run="first", age=200)
     use(cache, entries[0], "second", age=100)
     for file in inventory.markers(Store(str(cache))):  # As if this process had ended.
@@ -64,8 +65,8 @@ def any_run(request, script, monkeypatch):
 
 
 @pytest.fixture
-def said(capfd):
-    """Runs a command that must end with status 0, and gives its standard error."""
+def stderr_of(capfd):
+    """Run a command that must end with status 0, and return its standard error."""
 
     def run(*args):
         assert cli.main([*map(str, args)]) == 0
@@ -87,9 +88,11 @@ def said(capfd):
         "os.wait() if os.fork() else (hit(1), os._exit(1))",
     ],
 )
-def test_a_failed_run_discards_nothing(script, any_run, cache, command, said, tmp_path, ending):
+def test_a_failed_run_discards_nothing(
+    script, any_run, cache, command, stderr_of, tmp_path, ending
+):
     python(script(f"hit(1)\nwarmjit._cache.journal.flush()\n{ending}"))
-    assert "step.py did not finish successfully" in said("prune", "--unused")
+    assert "step.py did not finish successfully" in stderr_of("prune", "--unused")
     assert numbers_in(cache) == ALL
     assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 3
     command("prune", "--unused", "--force")
@@ -106,10 +109,10 @@ def test_a_failed_run_discards_nothing(script, any_run, cache, command, said, tm
         pytest.param("raise SystemExit(hit(1))", marks=sees_status),
     ],
 )
-def test_a_successful_run_is_followed(script, any_run, cache, command, said, tmp_path, text):
+def test_a_successful_run_is_followed(script, any_run, cache, command, stderr_of, tmp_path, text):
     assert python(script(text)).stderr == ""
     assert command("export", tmp_path / "bundle", "--last-run", "--json")["entries"] == 1
-    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1])
+    assert (stderr_of("prune", "--unused"), numbers_in(cache)) == ("", [1])
     assert inventory.markers(Store(str(cache))) == []
 
 
@@ -130,7 +133,9 @@ def test_an_exit_status_that_cannot_be_seen_counts_as_a_failure(script, cache, c
         ("context.Process(target=die, args=[1]).start()", ALL),
     ],
 )
-def test_workers(script, cache, command, method, work, left):
+def test_a_killed_worker_fails_its_run_unless_it_is_a_pools(
+    script, cache, command, method, work, left
+):
     text = f"""
         if __name__ == "__main__":
             import multiprocessing
@@ -150,6 +155,8 @@ def test_workers(script, cache, command, method, work, left):
         ("import absent", ALL),
         ("sys.exit(2)", ALL),
         ("warmjit.jit; os._exit(1)", ALL),
+        ("warmjit.adopt()", [1]),
+        ("warmjit.adopt(); signal.raise_signal(signal.SIGKILL)", ALL),
         ("die(2)", ALL),
     ],
 )
@@ -159,6 +166,108 @@ def test_each_step_of_a_named_run_counts(script, cache, command, monkeypatch, st
     python(script("hit(1)"))
     command("prune", "--unused")
     assert numbers_in(cache) == left
+
+
+@pytest.mark.parametrize("start", ["", "hit(1); "])
+def test_recording_a_failure_keeps_the_exit_status_of_ctrl_c(script, start):
+    assert python(script(f"{start}raise KeyboardInterrupt")).returncode == -signal.SIGINT
+
+
+def warmjit_run(*words, **options):
+    return python("-m", "warmjit", "run", *words, **options)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-c", "import absent"],
+        ["-c", "raise SystemExit(3)"],
+        ["-c", "not Python at all"],
+        ["-c", "import os; os._exit(1)"],
+        ["-c", "import os; os.kill(os.getpid(), 9)"],
+        ["-c", "import os, warmjit; os.kill(os.getpid(), 9)"],
+        ["-c", "import os; os.fork() and (os.wait(), os._exit(1))"],
+        ["-c", "import os, sys; os.system(sys.executable + ' -c \"import warmjit\"'); os._exit(1)"],
+        ["-m", "absent"],
+        ["absent.py"],
+        ["--exlude", "a", "-c", "pass"],
+        ["--exclude", "pkg.*", "-c", "pass"],
+    ],
+    ids=" ".join,
+)
+def test_a_step_under_warmjit_run_that_fails_before_any_lookup_counts(
+    script, cache, monkeypatch, stderr_of, words
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    assert warmjit_run(*words).returncode != 0
+    assert warmjit_run(script("hit(1)")).returncode == 0
+    assert "did not finish successfully" in stderr_of("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
+@pytest.mark.parametrize(
+    ("words", "hides_status"),
+    [
+        (["-c", "import sys; assert not sys.getprofile() and 'warmjit' not in sys.modules"], "1"),
+        (["-m", "colorsys"], "1"),
+        (["-c", "import warmjit; warmjit.adopt()"], "1"),
+        (["-c", "import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'pass'])"], "1"),
+        (["--help"], "1"),
+        pytest.param(["-c", "raise SystemExit"], "", marks=sees_status),
+        pytest.param(["-m", "warmjit", "run", "-c", "pass"], "", marks=sees_status),
+    ],
+)
+def test_a_step_under_warmjit_run_that_succeeds_leaves_no_marker(
+    script, cache, command, monkeypatch, words, hides_status
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    for step in (words, [script("hit(1)")]):
+        done = warmjit_run(*step, _WARMJIT_NO_NATIVE=hides_status)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert inventory.markers(Store(str(cache))) == []
+    command("prune", "--unused")
+    assert numbers_in(cache) == [1]
+
+
+def test_a_killed_driver_of_steps_fails_even_a_run_without_a_name(script, cache, command):
+    driver = "import os, subprocess, sys; subprocess.run(sys.argv[1:]); os.kill(os.getpid(), 9)"
+    warmjit_run("-c", driver, sys.executable, script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
+def test_a_program_under_warmjit_run_can_prune_while_it_runs(script, cache, monkeypatch):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    python(script("hit(1)"))
+    assert warmjit_run("-m", "warmjit", "prune", "--unused").stderr == ""
+    assert numbers_in(cache) == [1]
+
+
+@pytest.mark.parametrize(("is_read_only", "markers"), [("0", 1), ("1", 0)])
+def test_warmjit_run_makes_the_folder_for_its_marker(cache, tmp_path, is_read_only, markers):
+    folder = tmp_path / "other"
+    kill = "import os; os.kill(os.getpid(), 9)"
+    warmjit_run("--cache-dir", folder, "-c", kill, WARMJIT_READONLY=is_read_only)
+    assert len(inventory.markers(Store(str(folder)))) == markers
+    assert (folder.exists(), cache.exists()) == (bool(markers), False)
+
+
+def test_a_killed_precompile_counts_in_the_folder_that_it_was_given(
+    script, cache, command, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("WARMJIT_RUN", "steps")
+    killed = script(f"""
+        from warmjit._cache import trust
+        from warmjit._tools import cli
+
+        trust.require_trusted = lambda *_: signal.raise_signal(signal.SIGKILL)
+        cli.main(["precompile", "--cache-dir", {str(cache)!r}])
+        """)
+    done = python(killed, WARMJIT_CACHE_DIR=str(tmp_path / "default"))
+    assert done.returncode == -signal.SIGKILL
+    python(script("hit(1)"))
+    command("prune", "--unused")
+    assert numbers_in(cache) == ALL
 
 
 def test_a_failed_command_is_no_step_but_a_failed_job_is(script, cache, command, monkeypatch):
@@ -179,16 +288,16 @@ def test_only_a_later_run_makes_up_for_a_failure(script, cache, command, failure
     assert numbers_in(cache) == [1]
 
 
-def test_a_run_that_is_still_going(script, any_run, cache, said):
+def test_a_run_that_is_still_going_discards_nothing(script, any_run, cache, stderr_of):
     words = [sys.executable, script("hit(2); print(flush=True); input()")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(words, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes) as going:
         going.stdout.readline()
         python(script("hit(1)"))
-        assert "step.py is still running" in said("prune", "--unused")
+        assert "step.py is still running" in stderr_of("prune", "--unused")
         assert numbers_in(cache) == ALL
         going.communicate(b"\n")
-    assert (said("prune", "--unused"), numbers_in(cache)) == ("", [1, 2])
+    assert (stderr_of("prune", "--unused"), numbers_in(cache)) == ("", [1, 2])
 
 
 def test_other_options_still_apply_after_a_failure(script, cache, command):
@@ -209,9 +318,9 @@ def test_markers_stay_few_but_a_named_run_keeps_its_own(script, cache, command):
     python(script("hit(1); sys.exit(1)"), WARMJIT_RUN="failed")
     (marker,) = (cache / "unfinished").iterdir()
     line = json.loads(marker.read_text().splitlines()[-1])
-    for _ in range(journal.MAX_FILES):
+    for _ in range(MAX_JOURNALS):
         later = line | {"run": None, "end": line["end"] + 0.001}
-        (cache / journal.new_name(journal.MARKERS)).write_text(json.dumps(later))
+        (cache / new_journal_name(MARKERS)).write_text(json.dumps(later))
     python(script("sys.exit(1)"))
     assert len([*(cache / "unfinished").iterdir()]) == 17
     assert command("prune", "--run", "failed", "--json")["removed"] == 0
@@ -225,7 +334,9 @@ def test_markers_stay_few_but_a_named_run_keeps_its_own(script, cache, command):
         ("WARMJIT_RUN", "", "WARMJIT_RUN: it is set but empty"),
     ],
 )
-def test_an_unknown_run(script, cache, command, monkeypatch, tmp_path, variable, name, reason):
+def test_an_unknown_run_is_an_error_and_changes_nothing(
+    script, cache, command, monkeypatch, tmp_path, variable, name, reason
+):
     monkeypatch.setenv(variable, name)
     bundle = tmp_path / "bundle"
     bundle.write_text("as it was")
@@ -247,6 +358,6 @@ def test_a_journal_with_only_the_required_fields_is_a_complete_run(cache, comman
     used = dict.fromkeys(["event", "module", "function", "file", "target"], "hit")
     used |= {"time": 2, "entry": made(2).name}
     line = {"version": 1, "run": "old", "family": "f", "start": 1, "end": 2, "uses": [used]}
-    (cache / journal.new_name()).write_text(json.dumps(line))
+    (cache / new_journal_name()).write_text(json.dumps(line))
     command("prune", "--run", "old")
     assert numbers_in(cache) == [2]
