@@ -155,6 +155,8 @@ def test_a_killed_worker_fails_its_run_unless_it_is_a_pools(
         ("import absent", ALL),
         ("sys.exit(2)", ALL),
         ("warmjit.jit; os._exit(1)", ALL),
+        ("warmjit.gpu.jit; os._exit(1)", ALL),
+        ("warmjit.vectorize; os._exit(1)", ALL),
         ("warmjit.adopt()", [1]),
         ("warmjit.adopt(); signal.raise_signal(signal.SIGKILL)", ALL),
         ("die(2)", ALL),

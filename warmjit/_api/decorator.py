@@ -11,6 +11,7 @@ from typing import Any
 
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.post_import import when_imported
+from warmjit._cache import journal
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
 
@@ -20,6 +21,7 @@ _TARGETS = {"cpu": "cpu", "cuda": "gpu", "vulkan": "gpu", "gpu": "gpu"}
 # The CPU target describes those locks, and numba imports llvmlite before it creates any of them.
 if sys.modules.get("llvmlite", "absent") is not None:  # None forbids its import.
     when_imported("llvmlite", lambda _: importlib.import_module("warmjit._numba"))
+journal.announce_step()
 
 
 def jit(
