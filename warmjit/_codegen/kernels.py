@@ -1,4 +1,4 @@
-"""What the compilers for CUDA and Vulkan share: a request's typed IR, and parts of its entry."""
+"""The steps that both GPU compilers share: inferring a request, and describing its entry."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _MAX_PARAMETER_BYTES = 32764
 
 @contextlib.contextmanager
 def refusals_located(request: Request) -> Iterator[None]:
-    """Makes a refusal that names no line into an error at the function's definition."""
+    """Turn a `Refusal`, which names no line, into an error at the function's definition."""
     try:
         yield
     except Refusal as refusal:
@@ -50,9 +50,11 @@ def infer(
     arch: GpuArch,
     prepared: Callable[[ir.Function], ir.Function] = lambda function: function,
 ) -> tuple[list[Instance], facts.Facts]:
-    """The function's own instance and its callees', and its IR for the variant that is asked for.
+    """Infer and optimize a request's function, as its guarded or its fallback version.
 
-    `prepared` rewrites the IR before the bounds of its integers are followed.
+    Return the instances, of which the function's own is first, and the optimized kernel. `prepared`
+    is a back end's own pass, which runs before the range analysis. Raise `WouldDiffer` if the
+    request is for unspecialized code that could give other results than a specialization.
     """
     instances = Inference(_variant(request), arch).run()
     if request.call.dynamic and _could_differ(instances):
@@ -64,8 +66,9 @@ def infer(
 
 
 def _variant(request: Request) -> Variant:
+    """Return the argument types and the constants to infer the request's function for."""
     root = request.program.root
-    # None takes no room among a kernel's parameters.
+    # An argument that is None becomes a constant, so the kernel has no parameter for it.
     chosen = {name: None for name, value in request.call.arguments.items() if value is None}
     types = {name: _type_of(value) for name, value in request.call.arguments.items()}
     return Variant(root, chosen | dict(request.constants), types, is_single(root))
@@ -80,22 +83,25 @@ def _type_of(value: Any) -> Type | None:
 
 
 def _could_differ(instances: Sequence[Instance]) -> bool:
+    """Whether making a dynamic parameter constant could change a result."""
     if instances[0].residual.variant.snapshot.function.options["fastmath"]:
         return True  # A constant lets the optimizer round differently.
     return any(narrowing.could_narrow(each.residual, each.unified) for each in instances)
 
 
 def source(instances: Sequence[Instance]) -> str:
+    """Return the specialized Python source of a function and its callees."""
     callees = [(each.function.name, each.residual) for each in instances[1:]]
     return residual.source_text(instances[0].residual, callees)
 
 
 def counts(instances: Sequence[Instance]) -> Mapping[str, Any]:
+    """Return the specializer's statistics for the report, summed over all instances."""
     return residual.total_counts(instance.residual for instance in instances)
 
 
 def array_names(root: Instance) -> list[str]:
-    """The name of each pointer parameter, such as `x` or `pair[0]`, in their order."""
+    """Return the name of each pointer parameter, such as `x` or `pair[0]`, in their order."""
 
     def within(path: str, kind: Type | None) -> list[str]:
         if isinstance(kind, Tuple):
@@ -109,7 +115,7 @@ def array_names(root: Instance) -> list[str]:
 
 
 def layout(parameters: Sequence[ir.Var]) -> list[str]:
-    """Each of the kernel's parameters, as a format of the `struct` module."""
+    """Return the `struct` format of each parameter. Refuse parameters that take too many bytes."""
 
     def letters(kind: ir.Kind) -> str:
         if not isinstance(kind, Scalar):
@@ -126,7 +132,11 @@ def layout(parameters: Sequence[ir.Var]) -> list[str]:
 
 
 def fault(program: Program, effect: ir.Effect) -> list[Any]:
-    """With no path or line number in it, so that the entry serves the code wherever it moves."""
+    """Return a fault as a manifest stores it: its function, line, exception class and text.
+
+    The function and the line are given by their ranks in the program, and not by a path or a line
+    number, so that the entry stays right when the source moves.
+    """
     assert isinstance(effect.detail, ir.Fault)
     snapshot, node, exception = effect.site.snapshot, effect.site.node, effect.detail.exception
     line = bisect.bisect_left(bytecode.lines(snapshot.code), node.lineno)

@@ -1,4 +1,4 @@
-"""Computes, in the kernel, where the bytes of one view lie in relation to those of another."""
+"""Builds the run-time tests of where the bytes of one view lie in relation to those of another."""
 
 from __future__ import annotations
 
@@ -13,45 +13,46 @@ from warmjit._program.types.model import INT64
 
 
 class Hit(NamedTuple):
-    """The last item of a view that starts before the end of some other item."""
+    """Where an item falls in a view: at the view's last item that starts before that item's end."""
 
-    #: Whether the two items have a byte in common. Otherwise the rest means nothing.
+    #: Whether the two items have a byte in common. Otherwise the other fields mean nothing.
     touches: ir.Expr
+    #: The indices of the view's item.
     indices: list[ir.Expr]
-    #: The bytes from the view's first item to this item, and to the other item.
+    #: The bytes from the view's first item to the item at `indices`, and to the item sought.
     offset: ir.Expr
     other_offset: ir.Expr
 
 
 def all_of(tests: Iterable[ir.Expr]) -> ir.Expr:
-    """Whether every test holds."""
+    """Return the test that every one of `tests` holds."""
     return functools.reduce(functools.partial(test, "and"), [TRUE, *tests])
 
 
 def any_of(tests: Iterable[ir.Expr]) -> ir.Expr:
-    """Whether some test holds."""
+    """Return the test that at least one of `tests` holds."""
     return functools.reduce(functools.partial(test, "or"), [FALSE, *tests])
 
 
 def dot(first: Iterable[ir.Expr], second: Iterable[ir.Expr]) -> ir.Expr:
-    """The sum of the products of two rows of integers."""
+    """Return the dot product of two sequences of integers."""
     products = (integer("mul", a, b) for a, b in zip(first, second, strict=True))
     return functools.reduce(functools.partial(integer, "add"), [ZERO, *products])
 
 
 def byte_strides(view: View) -> list[ir.Expr]:
-    """The strides as NumPy counts them."""
+    """Return the strides in bytes, as NumPy counts them."""
     unit = 1 if view.type.loose else view.type.item.size
     return [integer("mul", stride, unit) for stride in view.strides]
 
 
 def distance(origin: View, view: View) -> ir.Expr:
-    """The bytes from the first item of `origin` to the first item of `view`."""
+    """Return the number of bytes from the first item of `origin` to the first item of `view`."""
     return ir.Operation(INT64, "distance", (origin.data, view.data))
 
 
 def ranges_meet(frame: Frame, first: View, second: View) -> ir.Expr:
-    """Whether the two ranges of addresses overlap."""
+    """Return the test that the address ranges of two views overlap."""
     gap = frame.share(distance(first, second))
     (low, high), (start, end) = _bounds(first), _bounds(second)
     starts_before_end = test("lt", integer("add", gap, start), high)
@@ -59,6 +60,7 @@ def ranges_meet(frame: Frame, first: View, second: View) -> ir.Expr:
 
 
 def _bounds(view: View) -> tuple[ir.Expr, ir.Expr]:
+    """Return where a view's bytes start and end, relative to its first item."""
     steps, lasts = byte_strides(view), [integer("sub", extent, 1) for extent in view.shape]
     low = dot(lasts, (integer("min", step, 0) for step in steps))
     high = dot(lasts, (integer("max", step, 0) for step in steps))
@@ -66,7 +68,7 @@ def _bounds(view: View) -> tuple[ir.Expr, ir.Expr]:
 
 
 def coincide(first: View, second: View) -> ir.Expr:
-    """Whether two views of one shape have the same bytes at each index."""
+    """Return the test that two views of one shape have the same bytes at each index."""
     if first.type.item.size != second.type.item.size:
         return FALSE
     pairs = zip(byte_strides(first), byte_strides(second), strict=True)
@@ -74,7 +76,11 @@ def coincide(first: View, second: View) -> ir.Expr:
 
 
 def is_nested(frame: Frame, view: View) -> ir.Expr:
-    """Whether each stride clears all the later axes. The strides are sorted and not negative."""
+    """Return the test that each stride steps past all the bytes that the later axes cover.
+
+    The items of such a view neither overlap nor interleave. The view's strides must be sorted,
+    longest first, and not negative.
+    """
     reach: ir.Expr = ir.Const(INT64, view.type.item.size)
     clear = []
     for extent, step in zip(view.shape[::-1], byte_strides(view)[::-1], strict=True):
@@ -84,7 +90,7 @@ def is_nested(frame: Frame, view: View) -> ir.Expr:
 
 
 def locate(frame: Frame, view: View, item: View) -> Hit:
-    """Where `item` falls in `view`, which is nested, with sorted strides that are not negative."""
+    """Find where `item` falls in `view`, for which `is_nested` must hold."""
     size = item.type.item.size
     other_offset = frame.share(distance(view, item))
     last_byte = rest = frame.share(integer("add", other_offset, size - 1))

@@ -1,4 +1,4 @@
-"""Assignments: to names, to elements, slices and fields, and by unpacking."""
+"""Lowers assignments to names, elements, slices and fields, and those that unpack."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from warmjit._program.types.model import INT64
 
 
 def assign(frame: Frame, node: ast.Assign) -> None:
+    """Lower an assignment statement, which may have several targets."""
     value = frame.lower(node.value)
     if len(node.targets) > 1:
         value = frame.save(value)
@@ -19,6 +20,7 @@ def assign(frame: Frame, node: ast.Assign) -> None:
 
 
 def bind(frame: Frame, target: ast.expr, value: Value) -> None:
+    """Assign a value to one target. A name takes the value's type from here on."""
     if isinstance(target, ast.Name):
         frame.env[target.id] = kind = values.kind_of(value)
         frame.bindings.append((target.id, kind))
@@ -45,6 +47,7 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
 
 
 def _place(frame: Frame, target: ast.expr) -> View:
+    """Return the memory that a subscript or an attribute stands for as a target."""
     if isinstance(target, ast.Subscript):
         owner = expressions.array(frame, target, frame.lower(target.value))
         return indexing.subscript(frame, target, owner)
@@ -59,6 +62,7 @@ def _place(frame: Frame, target: ast.expr) -> View:
 
 
 def update(frame: Frame, node: ast.AugAssign) -> None:
+    """Lower an augmented assignment such as `x[i] += 1`, evaluating its target once."""
     target = node.target
     place = None if isinstance(target, ast.Name) else _place(frame, target)
     if place:

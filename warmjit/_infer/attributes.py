@@ -1,4 +1,4 @@
-"""The attributes and methods of arrays, records, tuples and numbers."""
+"""Lowers the attributes and methods of arrays, records, tuples and numbers."""
 
 from __future__ import annotations
 
@@ -20,11 +20,13 @@ _OF_ARRAYS = (
     "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and, if complex, imag"
 )
 _LIMITS = ("min", "max", "eps", "tiny", "bits")
+#: The attributes of a structured array that hide a field of the same name.
 _BEFORE_FIELDS = ("shape", "size", "ndim", "strides", "dtype", "itemsize", "nbytes", "T", "flat")
 _ARRAY_METHODS = "view, reshape, ravel, transpose and fill"
 
 
 def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
+    """Lower a read of an attribute of `owner`."""
     name, fix = node.attr, "check the name against docs/vocabulary.md."
     if place := place_of(frame, node, owner):
         return indexing.read(frame, place)
@@ -59,7 +61,7 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
 
 
 def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
-    """The memory that an attribute stands for, if it is a field or half of a complex array."""
+    """Return the memory of a field, or of the `real` or `imag` of a complex array, or else None."""
     if not isinstance(owner, View):
         return None
     item, name = owner.type.item, node.attr
@@ -73,6 +75,7 @@ def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
 
 
 def _of_array(frame: Frame, node: ast.Attribute, array: View) -> Value | None:
+    """Return one of an array's own attributes, or None if it has none of that name."""
     kind = array.type
     match node.attr:
         case "shape":
@@ -123,6 +126,7 @@ def _expect_contiguous(frame: Frame, node: ast.expr, array: View) -> None:
 
 
 def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Value]) -> Value:
+    """Lower a call of a method of an array or a number."""
     if isinstance(owner, View) and not owner.type.is_record:
         match name, args:
             case "view", [dtype]:
@@ -150,7 +154,7 @@ def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Val
             case "item", []:
                 return number
             case "bit_count", [] if kind.integral:
-                return ir.Operation(kind, "popc", (number,))  # As on numba.cuda: of all its bits.
+                return ir.Operation(kind, "popc", (number,))  # As on numba.cuda, sign bits count.
             case "view", [dtype]:
                 to = _element(frame, node, dtype)
                 if not isinstance(to, Scalar) or to.size != kind.size:
@@ -170,6 +174,7 @@ def _element(frame: Frame, node: ast.Call, dtype: Value) -> Scalar | Record:
 
 
 def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> View:
+    """Lower `array.view(item)`. Items of another size change the length of the last axis."""
     old = array.type.item
     if item.alignment > old.alignment and not array.type.loose:
         _expect_aligned(frame, node, array, item)
@@ -191,7 +196,11 @@ def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record
 
 
 def _expect_aligned(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> None:
-    """CUDA's hardware traps a misaligned access. On Vulkan it would reach the wrong bytes."""
+    """On Vulkan, emit a check that the array is aligned for `item`.
+
+    A misaligned access there would reach the wrong bytes. CUDA needs no check, since its hardware
+    traps such an access.
+    """
     if isinstance(frame.whole.arch, VulkanArch) and not isinstance(array.data, ir.Buffer):
         aligned = values.test("is_aligned", array.data, ir.Const(INT64, item.alignment))
         is_empty = values.test("eq", values.product(array.shape), values.ZERO)
@@ -205,7 +214,7 @@ def _reshape(frame: Frame, node: ast.Call, array: View, given: Sequence[Value]) 
     asked = [frame.share(frame.integer(node, extent, "an extent")) for extent in given]
     frame.positions += asked
     size = frame.share(values.product(array.shape))
-    # One extent may be -1, and then the product of them all is minus that of the others.
+    # If one extent is -1, the product of all extents is minus the product of the others.
     rest = integer("floordiv", size, integer("neg", values.product(asked)))
     shape = [
         extent

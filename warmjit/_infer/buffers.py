@@ -1,4 +1,4 @@
-"""Constants, and the arrays that a kernel declares: shared, local and constant."""
+"""Lowers constants, and the shared, local and constant arrays that a kernel declares."""
 
 from __future__ import annotations
 
@@ -35,18 +35,20 @@ _MAX_CONSTANT_BYTES = 64 * 1024
 _ALIGNMENTS = [2**power for power in range(11)]
 # A longer tuple of constants is indexed in memory rather than by comparisons.
 _MAX_SELECTS = 4
-# The most shared memory that a block can have, in KiB. Other devices are checked at launch.
+# The most shared memory that a block can have, in KiB, by CUDA capability. Any other architecture
+# gets the largest limit here, and the launch checks its real one.
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
 _LARGEST_SHARED_KIB = 227
 
 
 def shared_limit(arch: GpuArch) -> int:
+    """Return the most bytes of shared memory that a kernel may declare for an architecture."""
     capability = arch.capability if isinstance(arch, CudaArch) else 0
     return _SHARED_KIB.get(capability, _LARGEST_SHARED_KIB) * 1024
 
 
 def lay_out(buffers: Iterable[ir.Buffer]) -> tuple[dict[ir.Buffer, int], int]:
-    """The offset of each buffer when they lie one after another, and their total size."""
+    """Return the offset of each buffer when they lie one after another, and their total size."""
     offsets, end = {}, 0
     for buffer in buffers:
         offsets[buffer] = end + -end % buffer.alignment
@@ -55,7 +57,7 @@ def lay_out(buffers: Iterable[ir.Buffer]) -> tuple[dict[ir.Buffer, int], int]:
 
 
 def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
-    """A literal, a global or a specialized argument."""
+    """Return the value of a Python object: a literal, a global or a specialized argument."""
     if isinstance(value, enum.IntEnum):
         value = value.value
     kind = type_of(value)
@@ -76,6 +78,7 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
 
 
 def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> View:
+    """Return a view of a read-only copy of `array`, which becomes part of the code."""
     item = element_of(array.dtype)
     if item is None or type(array) is not np.ndarray:
         what = f"a kernel cannot read a global {type(array).__name__} of dtype {array.dtype}."
@@ -86,6 +89,7 @@ def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> View:
 
 
 def in_constant_memory(frame: Frame, node: ast.expr, table: ir.Buffer) -> ir.Buffer:
+    """Return a buffer in constant memory with the contents of a table."""
     _expect_at_most(frame, node, table.size, _MAX_CONSTANT_BYTES)
     buffer = replace(table, space="constant")
     frame.buffers[buffer] = None
@@ -99,7 +103,7 @@ def _expect_at_most(frame: Frame, node: ast.expr, size: int, limit: int) -> None
 
 
 def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: ir.Expr) -> ir.Expr:
-    """`column[position]`, chosen at run time."""
+    """Return `column[position]` for a position that is known only at run time."""
     kind = column[0].type
     numbers = [item.value for item in column if isinstance(item, ir.Const)]
     if isinstance(kind, Scalar) and len(numbers) == len(column) > _MAX_SELECTS:
@@ -120,7 +124,7 @@ def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: i
 def declare(
     frame: Frame, node: ast.Call, space: str, size: Any, dtype: Any, alignment: Any
 ) -> View:
-    """`gpu.shared.array` or `gpu.local.array`."""
+    """Lower `gpu.shared.array` or `gpu.local.array`. A shared size of 0 is chosen at launch."""
     item = element_of(dtype)
     if item is None:
         what = f"a {space} array cannot have the dtype {constants.show(dtype)}."
@@ -155,6 +159,7 @@ def _dynamic(frame: Frame, node: ast.Call, item: Scalar | Record, alignment: int
 
 
 def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ...]) -> View:
+    """Add a buffer to the function, and return a contiguous view of all of it."""
     frame.require(node, buffer.type.item)
     frame.buffers[buffer] = None
     extents = tuple(ir.Const(INT64, extent) for extent in shape)
@@ -163,7 +168,7 @@ def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ..
 
 
 def check_totals(root: ir.Function, arch: GpuArch) -> str | None:
-    """What is wrong with the memory of a kernel and its callees together, if anything."""
+    """Return the error text if a kernel and its callees together declare too much memory."""
     limits = {"shared": shared_limit(arch), "constant": _MAX_CONSTANT_BYTES}
     for space, limit in limits.items():
         if (total := lay_out(ir.buffers(root, space))[1]) > limit:

@@ -20,6 +20,7 @@ from warmjit._specialize.carrying import Variant
 
 
 def lower_call(frame: Frame, node: ast.Call) -> Value:
+    """Emit any call, and return its value."""
     if not all(keyword.arg for keyword in node.keywords):
         raise frame.error(node, "a kernel cannot unpack keywords.", "pass each one by itself.")
     if isinstance(node.func, ast.Attribute) and node.func not in frame.values:
@@ -48,7 +49,7 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
 
 
 def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
-    """The values of `nodes`, with the items of each `*tuple` in its place."""
+    """Lower several expressions, with the items of each `*tuple` in its place."""
     found: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
@@ -66,6 +67,7 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Value], dict[str, Val
 
 
 def _positional(frame: Frame, node: ast.Call) -> list[Value]:
+    """Lower the arguments of a function that takes no keywords, but for the digits of `round`."""
     rounds = getattr(frame.values.get(node.func), "__name__", "") in ("round", "around")
     digits = [k.value for k in node.keywords if rounds and k.arg in ("ndigits", "decimals")]
     if len(digits) < len(node.keywords):
@@ -74,6 +76,7 @@ def _positional(frame: Frame, node: ast.Call) -> list[Value]:
 
 
 def _instead_of(function: Any) -> str:
+    """Return the fix for a call of a function that kernels cannot call."""
     home, name = getattr(function, "__module__", None) or "numpy", getattr(function, "__name__", "")
     if home.startswith("numba") and "cuda" in home:
         return "import the kernel vocabulary with `from warmjit import gpu as cuda`."
@@ -101,6 +104,7 @@ def _named_tuple(frame: Frame, node: ast.Call, kind: Any) -> Value:
 
 
 def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Value:
+    """Emit a call of a jitted function, inferring it for these arguments if need be."""
     args, keywords = _arguments(frame, node)
     if isinstance(callee, Snapshot):
         try:
@@ -142,6 +146,7 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
 
 
 def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) -> Instance:
+    """Return the instance of the first variant that compiles, or raise the last one's error."""
     first, *rest = variants
     try:
         return frame.whole.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
@@ -156,6 +161,7 @@ def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) 
 def _as_declared(
     frame: Frame, node: ast.Call, callee: Variant, given: dict[str, Value]
 ) -> dict[str, Value]:
+    """Return the arguments, converted to the types in the callee's `signature`."""
     types = {name: kind_of(value) for name, value in given.items()}
     try:
         _, *wanted = declared_types(Variant(callee.snapshot, callee.constants, types))
@@ -166,7 +172,10 @@ def _as_declared(
 
 
 def declared_types(variant: Variant) -> list[Scalar | None]:
-    """The types that a function's signature converts its result and each argument to."""
+    """Return the types to which a function's `signature` converts its result and each argument.
+
+    None stands for a value that is not converted, such as an array.
+    """
     function = variant.snapshot.function
     given: list[signatures.Declared] = []
     for name in function.parameters:

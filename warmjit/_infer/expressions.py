@@ -20,6 +20,7 @@ _Branch = Callable[[], Value]
 
 
 def lower(frame: Frame, node: ast.expr) -> Value:
+    """Emit the statements that an expression needs, and return its value."""
     if node in frame.values:
         return buffers.constant(frame, node, frame.values[node])
     match node:
@@ -53,6 +54,7 @@ def lower(frame: Frame, node: ast.expr) -> Value:
 
 
 def lower_test(frame: Frame, node: ast.expr) -> ir.Expr:
+    """Lower a condition to a bool. The operands of `and` and `or` need no common type here."""
     if not isinstance(node, ast.BoolOp) or node in frame.values:
         return frame.truth(node, lower(frame, node))
     word = "and" if isinstance(node.op, ast.And) else "or"
@@ -62,6 +64,7 @@ def lower_test(frame: Frame, node: ast.expr) -> ir.Expr:
     return result
 
 
+#: The syntax that kernels lack: its node classes, its name in the error, and the fix.
 _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.List, ast.ListComp), "a list", "use gpu.local.array(size, dtype), or a tuple."),
     ((ast.Dict, ast.DictComp, ast.Set, ast.SetComp), "a dict or set", "use arrays."),
@@ -76,6 +79,7 @@ _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
 
 
 def unsupported(frame: Frame, node: Node) -> CompileError:
+    """Return the error for syntax that a kernel cannot use."""
     for kinds, name, fix in _ALTERNATIVES:
         if isinstance(node, kinds):
             return frame.error(node, f"a kernel cannot use {name}.", fix)
@@ -96,6 +100,7 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
 
 
 def array(frame: Frame, node: ast.Subscript, owner: Value) -> View:
+    """Return the value that `node` indexes, which must be an array."""
     if not isinstance(owner, View):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
@@ -125,7 +130,7 @@ def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
 
 
 def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
-    """An item of a tuple whose items all have one type."""
+    """Return the item at a run-time position of a tuple whose items all have one type."""
     position = frame.share(position)
     columns = zip(*map(values.leaves, owner.items), strict=True)
     return values.assemble(
@@ -134,6 +139,10 @@ def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
 
 
 def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
+    """Lower a binary operator, given the values of its operands.
+
+    A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
+    """
     name = rules.OPERATORS[type(node.op)]
     if name == "add" and isinstance(left, Pack) and isinstance(right, Pack):
         return values.pack(left.items + right.items)
@@ -153,6 +162,7 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
 
 
 def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.Expr:
+    """Lower a chain of comparisons from the operator at `index`, whose left side is `left`."""
     op, comparator = node.ops[index], node.comparators[index]
     if isinstance(op, (ast.In, ast.NotIn)) and isinstance(comparator, (ast.List, ast.Set)):
         right: Value = values.pack(calls.spread(frame, comparator.elts))
@@ -188,6 +198,7 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
 
 
 def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Value) -> ir.Expr:
+    """Compare two numbers, two tuples or two compile-time objects."""
     if isinstance(left, Static) and isinstance(right, Static):
         outcome = arithmetic.compare(name, left.type.value, right.type.value, frame.single)
         if outcome is not None:
@@ -205,7 +216,7 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
 
 
 def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
-    """Joined as a balanced tree, since a tuple can have a thousand items."""
+    """Join tests with `word` in a balanced tree, since a tuple can have a thousand items."""
     if len(tests) < 2:
         return tests[0] if tests else FALSE
     middle = len(tests) // 2
@@ -215,7 +226,10 @@ def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
 def _join(
     frame: Frame, node: ast.expr, word: str, first: ir.Expr, rest: Callable[[], ir.Expr]
 ) -> ir.Expr:
-    """`first and rest()`, or with `or`, for two bools."""
+    """Return `first and rest()`, or `first or rest()`, for two bools.
+
+    This emits a branch only if the second operand needs statements.
+    """
     with frame.nested() as block:
         second = rest()
     if not block:
@@ -231,6 +245,7 @@ def _join(
 
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> Value:
+    """Lower `and` or `or` where the result is one of the operands, and not just its truth."""
     first = lower(frame, operands[0])
     if len(operands) == 1:
         return first
@@ -241,7 +256,10 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> 
 
 
 def _choose(frame: Frame, node: ast.expr, condition: ir.Expr, *branches: _Branch) -> Value:
-    """The value of the first branch if `condition` holds, else of the second. Only that runs."""
+    """Return the first branch's value if `condition` holds, and else the second's.
+
+    Only the chosen branch's statements run.
+    """
     blocks, results = [], []
     for branch in branches:
         with frame.nested() as block:

@@ -1,4 +1,4 @@
-"""The state of lowering one function."""
+"""The state of lowering one function, and the checks and conversions that all its parts share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ Node = ast.expr | ast.stmt
 
 
 class Unusable(NamedTuple):
-    """A variable that may exist, but not be read at run time."""
+    """Stands for the type of a variable whose types on different paths cannot be unified.
+
+    That is an error only if the variable is then read.
+    """
 
     what: str
     fix: str
@@ -33,11 +36,14 @@ Env = dict[str, Type | Unusable]
 
 
 class Unassigned(CompileError):
-    """A variable is read before any assignment. A later pass over a loop may find one."""
+    """The error for reading a variable before any assignment.
+
+    Inside a loop it is provisional, since the next pass over the body may have seen an assignment.
+    """
 
 
 class Instance(NamedTuple):
-    """A function, specialized and typed."""
+    """A function that is specialized and typed for one set of argument types and constants."""
 
     residual: Residual
     function: ir.Function
@@ -47,29 +53,39 @@ class Instance(NamedTuple):
 
 
 class Whole(Protocol):
-    """What a function needs from the kernel that it is part of."""
+    """The settings of the kernel that a function belongs to, and the way to infer its callees."""
 
     debug: bool
     lineinfo: bool
-    #: CUDA's, such as 90. None stands for Vulkan.
     arch: GpuArch
 
-    def instantiate(self, variant: Variant, name: str) -> Instance: ...
+    def instantiate(self, variant: Variant, name: str) -> Instance:
+        """Return the instance of a callee for these types and constants."""
 
 
 class Frame:
+    """The types of one function's variables, and the IR that has been emitted for it so far.
+
+    Methods that take a `node` point their errors at that node. A `role`, such as "an index", names
+    the value in the message.
+    """
+
     def __init__(
         self, whole: Whole, residual: Residual, lower: Callable[[Frame, ast.expr], Value]
     ) -> None:
         self.whole = whole
         self.residual = residual
         self.snapshot = residual.variant.snapshot
+        #: Whether the function computes floats in single precision.
         self.single = residual.variant.single
+        #: The value of each expression that the specializer found to be constant.
         self.values = residual.values
         self.env: Env = {}
         #: Every assignment to a name so far, with its type.
         self.bindings: list[tuple[str, Type]] = []
+        #: The block that `emit` appends to.
         self.block: list[ir.Stmt] = []
+        # These four become the fields of the same names in `ir.Function` and `Instance`.
         self.buffers: dict[ir.Buffer, None] = {}
         self.positions: list[ir.Expr] = []
         self.subdivides = False
@@ -78,20 +94,24 @@ class Frame:
         self._numbers = itertools.count()
 
     def lower(self, node: ast.expr) -> Value:
+        """Emit the statements that an expression needs, and return its value."""
         return self._lower(self, node)
 
     def site(self, node: Node) -> ir.Site:
+        """Return the place of a node in the user's source."""
         return ir.Site(self.snapshot, node)
 
     def error(self, node: Node, what: str, fix: str) -> CompileError:
+        """Return an error that points at a node."""
         return self.site(node).error(what, fix)
 
     def emit(self, statement: ir.Stmt) -> None:
+        """Append a statement to the current block."""
         self.block.append(statement)
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[ir.Stmt]]:
-        """Collect what is emitted meanwhile in a block of its own."""
+        """Yield a new block, which collects the statements that are emitted meanwhile."""
         outer, self.block = self.block, []
         try:
             yield self.block
@@ -99,10 +119,11 @@ class Frame:
             self.block = outer
 
     def temporary(self, kind: ir.Kind) -> ir.Var:
+        """Return a new variable for an intermediate result."""
         return ir.Var(kind, f"%{next(self._numbers)}")
 
     def keep(self, value: ir.Expr) -> ir.Expr:
-        """`value` as it is now, whatever is assigned later."""
+        """Return an expression that keeps the present `value` through later assignments."""
         if isinstance(value, (ir.Const, ir.Buffer, ir.Register)):
             return value
         if isinstance(value, ir.Var) and value.is_temporary:
@@ -112,15 +133,16 @@ class Frame:
         return target
 
     def share(self, value: ir.Expr) -> ir.Expr:
-        """`value`, in a form that is cheap to use more than once within a statement."""
+        """Return `value` in a form that is cheap to use several times within one statement."""
         return value if isinstance(value, ir.Var) else self.keep(value)
 
     def save(self, value: Value) -> Value:
+        """Apply `keep` to each leaf of a value."""
         parts = map(self.keep, values.leaves(value))
         return values.assemble(values.kind_of(value), lambda _: next(parts))
 
     def assign(self, target: Value, value: Value) -> None:
-        """Set all the parts of a variable at once."""
+        """Set all the leaves of a variable at once, so that `t = t[1], t[0]` swaps."""
         pairs = zip(values.variables(target), values.leaves(value), strict=True)
         moves = [(part, source) for part, source in pairs if part != source]
         if len(moves) > 1:
@@ -131,19 +153,23 @@ class Frame:
     def effect(
         self, node: Node, name: str, *operands: ir.Expr, result: Scalar | None = None
     ) -> Value:
+        """Emit an effect, and return its result, or `NOTHING` if `result` gives no type."""
         target = self.temporary(result) if result else None
         self.emit(ir.Effect(target, name, operands, self.site(node)))
         return target or values.NOTHING
 
     def fault(self, node: Node, fault: ir.Fault, *numbers: ir.Expr) -> None:
+        """Emit a fault, which ends the thread. `numbers` go into the exception's message."""
         self.emit(ir.Effect(None, "fault", numbers, self.site(node), fault))
 
     def check(self, node: Node, holds: ir.Expr, fault: ir.Fault, *numbers: ir.Expr) -> None:
+        """Emit a run-time check, which raises `fault` unless the condition `holds`."""
         with self.nested() as failure:
             self.fault(node, fault, *numbers)
         self.emit(ir.If(values.test("not", holds), failure, [], self.site(node)))
 
     def number(self, node: Node, value: Value, role: str) -> tuple[ir.Expr, Scalar]:
+        """Return a value that must be a number, and its type."""
         if isinstance(value, (Pack, View, Static)) or not isinstance(value.type, Scalar):
             what = f"{role} must be a number, but this is {value.type}."
             if isinstance(value, View):
@@ -152,16 +178,19 @@ class Frame:
         return value, value.type
 
     def numbers(self, node: Node, operands: Sequence[Value]) -> tuple[list[ir.Expr], list[Scalar]]:
+        """Return operands that must all be numbers, and their types."""
         pairs = [self.number(node, operand, "an operand") for operand in operands]
         return [value for value, _ in pairs], [kind for _, kind in pairs]
 
     def integer(self, node: Node, value: Value, role: str, to: Scalar = INT64) -> ir.Expr:
+        """Return a value that must be an integer, converted to the type `to`."""
         if not (isinstance(value.type, Scalar) and value.type.integral):
             what = f"{role} must be an integer, but this is {value.type}."
             raise self.error(node, what, "divide with `//`, or convert it with int(...).")
         return convert(self.number(node, value, role)[0], to)
 
     def cast(self, node: Node, value: Value, to: Scalar, role: str = "the argument") -> ir.Expr:
+        """Return a value that must be a number, converted without dropping an imaginary part."""
         number, kind = self.number(node, value, role)
         if kind.kind == "c" and to.kind not in "cb":
             what = f"{role} is {kind}, which cannot become {to}."
@@ -193,14 +222,19 @@ class Frame:
         return register
 
     def truth(self, node: Node, value: Value) -> ir.Expr:
+        """Return a value that must be a number, as a bool."""
         return self.cast(node, value, BOOL, "a condition")
 
     def undefined(self, node: Node, kinds: Sequence[object]) -> CompileError:
+        """Return the error for an operation that does not take operands of these types."""
         what = f"this operation is not defined for ({', '.join(map(str, kinds))})."
         return self.error(node, what, "check the arguments, or cast them, as in np.int64(x).")
 
     def operate(self, node: Node, name: str, *operands: Value) -> ir.Expr:
-        """An operation from `rules`, with the conversions that numba would make."""
+        """Return an operation from `rules`, with the conversions that numba would make.
+
+        Under `debug`, this also emits the check for a division by zero.
+        """
         numbers, kinds = self.numbers(node, operands)
         signature = rules.resolve(name, *kinds, single=self.single)
         if signature is None:
@@ -209,7 +243,7 @@ class Frame:
         if name in ("int", "float", "bool"):
             return convert(numbers[0], result)
         if name in _IN_RESULT_TYPE and signature.operands[0].integral:
-            # Where int64 meets uint64, or an integer a float function, the result's type rules.
+            # An int64 with a uint64, or an integer in a float function, takes the result's type.
             numbers = [convert(number, result) for number in numbers]
         if self.whole.debug and name in ("truediv", "floordiv", "mod"):
             numbers[1] = self.share(numbers[1])
@@ -224,6 +258,7 @@ class Frame:
 
 
 _DIVISION = ir.Fault(ZeroDivisionError, "division by zero")
+#: The operations that convert integer operands to the type of the result.
 _IN_RESULT_TYPE = frozenset(
     [*"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(), *rules.REAL_FUNCTIONS]
 )

@@ -1,4 +1,4 @@
-"""Python's and NumPy's functions on numbers: built-ins, casts, `math`, `cmath` and ufuncs."""
+"""Lowers calls of Python's and NumPy's functions: built-ins, casts, `math`, `cmath` and ufuncs."""
 
 from __future__ import annotations
 
@@ -32,10 +32,12 @@ from warmjit._program.types.model import (
 )
 from warmjit._program.vocabulary import at_run_time
 
+#: Lowers a call of one function, given its positional arguments.
 Handler = Callable[[Frame, ast.Call, list[Value]], Value]
 
 
 def handler_for(function: Any) -> Handler | None:
+    """Return the handler for calls of `function`, or None if kernels cannot call it."""
     if id(function) in _HANDLERS:
         return _HANDLERS[id(function)]
     if name := rules.operation_of(function):
@@ -48,20 +50,24 @@ def handler_for(function: Any) -> Handler | None:
 
 
 def operation(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a call of a function that is the operation `name` in `rules`."""
     return frame.operate(node, name, *args)
 
 
 def _only(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Return the argument of a function that takes exactly one."""
     if len(args) != 1:
         raise frame.error(node, "this function takes one argument.", "pass exactly one.")
     return args[0]
 
 
 def cast(to: Scalar, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a call of a scalar type, such as `np.float32(x)`."""
     return frame.cast(node, _only(frame, node, args), to)
 
 
 def _hidden(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower `at_run_time`, which hides a number's value from the optimizer."""
     number, kind = frame.number(node, _only(frame, node, args), "the argument")
     return ir.Operation(kind, "at_run_time", (number,))
 
@@ -95,7 +101,7 @@ def _numpy_round(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _limits(info: Any, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    """`np.finfo` and `np.iinfo`."""
+    """Lower `np.finfo` or `np.iinfo`."""
     kind = scalar_of(values.known_value(_only(frame, node, args)))
     if kind is None or kind is BFLOAT16 or kind.kind not in ("f" if info is np.finfo else "iu"):
         raise frame.undefined(node, [kind or args[0].type])
@@ -123,7 +129,7 @@ def _complex(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _split(parts: tuple[str, str], frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    """`math.frexp` and `math.modf`."""
+    """Lower `math.frexp` or `math.modf`. `parts` names the operation for each result."""
     number, given = frame.number(node, _only(frame, node, args), "the argument")
     signature = rules.resolve("sqrt", given, single=frame.single)
     if signature is None:
@@ -161,11 +167,14 @@ def _cmath(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _part(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower `np.real` or `np.imag`, as a read of the attribute `name`."""
     read = ast.copy_location(ast.Attribute(node.func, name), node)
     return attributes.attribute(frame, read, _only(frame, node, args))
 
 
 def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a ufunc on numbers, or on arrays if the last argument is an array for the result."""
+
     def apply(items: list[Value]) -> Value:
         return _on_numbers(function, frame, node, items)
 
@@ -179,6 +188,7 @@ def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) 
 
 
 def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a ufunc on single numbers, in the types that NumPy would choose."""
     numbers, kinds = frame.numbers(node, args)
     signature = ufuncs.resolve_ufunc(function.__name__, *kinds, single=frame.single)
     if signature is None or len(numbers) != function.nin:
@@ -206,7 +216,10 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
 
 
 def _compare_exactly(frame: Frame, node: ast.Call, name: str, numbers: list[ir.Expr]) -> ir.Expr:
-    """An int64 with a uint64: a negative number is the lesser, and otherwise both are unsigned."""
+    """Compare an int64 with a uint64, without rounding either to a float.
+
+    A negative number is the lesser. Otherwise both are compared as unsigned.
+    """
     numbers = list(map(frame.share, numbers))
     signed = next(number for number in numbers if number.type is INT64)
     ranks = (values.ZERO if number is signed else values.ONE for number in numbers)
@@ -219,13 +232,14 @@ def _compare_exactly(frame: Frame, node: ast.Call, name: str, numbers: list[ir.E
 def _on_integers(
     frame: Frame, node: ast.Call, name: str, numbers: list[ir.Expr], loop: Scalar
 ) -> ir.Expr:
+    """Lower a ufunc on integers or bools, which all have the type `loop`."""
     if name in ("floor", "ceil", "trunc", "conjugate") or (name == "abs" and loop is BOOL):
         return numbers[0]
     if name in ("isnan", "isinf", "isfinite"):
         return ir.Const(BOOL, name == "isfinite")
     if name in ("sign", "fmod", "reciprocal"):
         return ir.Operation(loop, name, tuple(numbers))
-    if name in ("lshift", "rshift"):  # Unlike the operators, these shift everything out.
+    if name in ("lshift", "rshift"):  # Unlike the operators, these can shift all bits out.
         inside = values.test("lt", convert(numbers[1], UINT64), ir.Const(UINT64, loop.bits))
         shifted = frame.operate(node, name, *numbers)
         past = (

@@ -1,4 +1,4 @@
-"""Indices, slices and fields of arrays."""
+"""Lowers the indices, slices and fields of arrays to views."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from warmjit._program.types.model import INT64, UINT8, UINT64, Array, Record, Sc
 
 
 class _Slice(NamedTuple):
+    """The bounds of a slice, with None for an end that is left out."""
+
     start: ir.Expr | None
     stop: ir.Expr | None
     step: ir.Expr
@@ -24,7 +26,7 @@ _Index = Value | _Slice
 
 
 def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
-    """What `node` selects from `array`. A single item is a view of no dimensions."""
+    """Return what `node` selects from `array`. A single item is a view of no dimensions."""
     parts = [node.slice]
     if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
         parts = node.slice.elts
@@ -42,6 +44,7 @@ def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
 
 
 def _word(index: _Index) -> object:
+    """Return the object of a compile-time index (None, `...` or a field's name), or else False."""
     return index.type.value if isinstance(index, Static) else False
 
 
@@ -61,6 +64,10 @@ def _slice(frame: Frame, node: ast.Slice) -> _Slice:
 
 
 def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
+    """Return the step of a slice or a range, refusing a constant 0.
+
+    Under `debug`, a step that is not constant is checked at run time.
+    """
     what = f"the step of a {noun} cannot be 0"
     if isinstance(step, ir.Const) and step.value == 0:
         raise frame.error(node, f"{what}.", "pass another step.")
@@ -70,6 +77,7 @@ def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
 
 
 def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> View:
+    """Return the view that integers, slices, None and `...` select from `array`."""
     indices = _spelled_out(frame, node, array, list(indices))
     axes = iter(zip(array.shape, array.strides, strict=True))
     terms = []
@@ -99,7 +107,7 @@ def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> 
 
 
 def _spelled_out(frame: Frame, node: Node, array: View, indices: list[_Index]) -> list[_Index]:
-    """With a whole slice for each axis that `...` stands for, or that is left out."""
+    """Return the indices with a whole slice for each axis that is left out or under `...`."""
     words = [_word(index) for index in indices]
     given = sum(word is not None and word is not ... for word in words)
     if given > array.type.ndim or words.count(...) > 1:
@@ -115,7 +123,7 @@ def _moved(data: ir.Expr, terms: Sequence[tuple[ir.Expr, ir.Expr]]) -> ir.Expr:
 
 
 def position(frame: Frame, node: Node, index: Value, extent: ir.Expr) -> ir.Expr:
-    """An index, counted from the start of its axis."""
+    """Return an index counted from the start of its axis. Under `debug`, check its bounds."""
     unsigned = isinstance(index.type, Scalar) and index.type.kind == "u"
     number = frame.integer(getattr(node, "slice", node), index, "an index")
     frame.positions.append(number)
@@ -131,7 +139,7 @@ def position(frame: Frame, node: Node, index: Value, extent: ir.Expr) -> ir.Expr
 
 
 def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-    """Where a slice starts, and its length."""
+    """Return where a slice starts on an axis of this extent, and its length."""
     if part == _WHOLE:
         return ZERO, extent
     extent = frame.share(extent)
@@ -154,6 +162,7 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
 
 
 def field(frame: Frame, node: Node, array: View, name: str) -> View:
+    """Return the view of one field of a record or a structured array."""
     record = array.type.item
     fields: Mapping[str, Any] = (isinstance(record, Record) and record.dtype.fields) or {}
     if name not in fields:
@@ -175,7 +184,10 @@ def part_of(
     offset: int,
     shape: tuple[int, ...] = (),
 ) -> View:
-    """The array of what lies `offset` bytes into each item of `array`."""
+    """Return the view of the `item` that lies `offset` bytes into each item of `array`.
+
+    With `shape`, an array of such items lies there, and its axes come last.
+    """
     frame.require(node, item)
     whole = array.type
     frame.subdivides |= bool(whole.ndim)
@@ -193,7 +205,7 @@ def part_of(
 
 
 def read(frame: Frame, place: View) -> Value:
-    """The number, if `place` is a single one; otherwise the view itself."""
+    """Load and return the number if `place` is a single number, and otherwise return the view."""
     if place.type.ndim or isinstance(place.type.item, Record):
         return place
     target = frame.temporary(place.type.item)
@@ -202,7 +214,7 @@ def read(frame: Frame, place: View) -> Value:
 
 
 def row(array: View, index: ir.Expr) -> View:
-    """`array[index]`, for an index that is known to lie from 0 to its length."""
+    """Return `array[index]`, for an index that is known to be in bounds and not negative."""
     ndim = array.type.ndim - 1
     contiguous = (array.type.contiguous or not ndim) and not array.type.loose
     data = _moved(array.data, [(index, array.strides[0])])

@@ -221,7 +221,7 @@ def _shuffle(call: _Call) -> Value:
 
 
 def _carrier(kind: Scalar) -> Scalar:
-    """A type that warps can exchange, and that holds every value of `kind`."""
+    """Return a type that warps can exchange, and that holds every value of `kind`."""
     return kind if kind.bits >= 32 else FLOAT32 if kind.half else INT32
 
 

@@ -1,4 +1,4 @@
-"""What a `for` loop runs over."""
+"""Lowers what a `for` loop runs over to the range of one counter."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from warmjit._specialize.calls import is_prange
 
 
 class Iteration(NamedTuple):
-    """The range of a counter, and what gives the item for each of its values."""
+    """The range of a loop's counter, and a function that gives the item for each of its values."""
 
     start: ir.Expr
     stop: ir.Expr
@@ -25,6 +25,7 @@ class Iteration(NamedTuple):
 
 
 def iteration(frame: Frame, node: ast.expr) -> Iteration:
+    """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those."""
     function = frame.values.get(node.func) if isinstance(node, ast.Call) else None
     if isinstance(node, ast.Call) and node not in frame.values:
         if function is range or is_prange(function):
@@ -75,7 +76,7 @@ def _numbered(frame: Frame, node: ast.expr) -> Iteration:
 
 
 def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
-    """The same items, read by a counter that goes up from 0."""
+    """Return an iteration over the same items, whose counter goes up from 0 in steps of 1."""
     if (inner.start, inner.step) == (ZERO, ONE):
         return inner._replace(stop=frame.keep(integer("max", inner.stop, 0)))
     start, stop, step = (convert(bound, INT64) for bound in inner[:3])
@@ -88,6 +89,7 @@ def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
 
 
 def _derived(frame: Frame, node: ast.Call, function: object) -> Iteration:
+    """Lower `enumerate`, `zip` or `reversed`."""
     args = list(node.args)
     if function is enumerate:
         args += [keyword.value for keyword in node.keywords if keyword.arg == "start"]

@@ -2,7 +2,7 @@
 
 NumPy reads all the sources before it writes. A kernel cannot allocate a copy of them, so it goes
 through a small local array, or finds an order of the loops in which no item is overwritten before
-it is read. If there is no such order, it raises.
+it is read. If the array is too large and there is no such order, the kernel raises.
 
 Each assignment is emitted twice, with and without this care, as the two branches of an
 `ir.OVERLAP_RISK` test. `_codegen/passes/aliasing.py` then keeps the branch that the kernel needs.
@@ -34,18 +34,22 @@ Action = Callable[[list[View]], None]
 
 
 class _Conflicts(NamedTuple):
-    """Whether some item is computed from one that comes earlier, or later, in an order."""
+    """Whether, in some order, any item is computed from an earlier item, or from a later one."""
 
     reads_earlier: ir.Var
     reads_later: ir.Var
 
     @property
     def forbid_both_ways(self) -> ir.Expr:
+        """The test that neither the order nor its reverse is safe."""
         return test("and", self.reads_earlier, self.reads_later)
 
 
 class Assignment:
-    """Emits one statement that fills an array of at least one dimension."""
+    """Emits one assignment to an array of at least one dimension.
+
+    `copy_item` emits the copy of a single item, with any conversion.
+    """
 
     def __init__(self, frame: Frame, node: Node, target: View, copy_item: Action) -> None:
         self._frame = frame
@@ -54,7 +58,7 @@ class Assignment:
         self._copy_item = copy_item
 
     def copy(self, source: View) -> None:
-        """`target[...] = source`."""
+        """Emit `target[...] = source`."""
         target = self._target
         is_exact = source.type.item == target.type.item
         views = [target, sweeps.broadcast(self._frame, source, target.shape)]
@@ -76,7 +80,10 @@ class Assignment:
         )
 
     def copy_if_overlapping(self, source: View, otherwise: Callable[[], None]) -> None:
-        """Copy between two rows of adjacent items. `otherwise` emits a faster copy for the rest."""
+        """Emit a copy between two rows of adjacent items, in a safe direction if they overlap.
+
+        `otherwise` emits a faster copy for rows that do not overlap.
+        """
         frame, target = self._frame, self._target
 
         def carefully() -> None:
@@ -104,9 +111,11 @@ class Assignment:
     def spread(
         self, sources: Sequence[View], broadcasts: ir.Expr, fill: Callable[[View], None]
     ) -> None:
-        """Fill the target from a tuple that holds `sources`.
+        """Fill the target from a tuple that holds the arrays `sources`.
 
-        NumPy assigns a tuple's arrays one after another, unless it has to broadcast them.
+        `fill` emits the plain assignment to a given view. NumPy too assigns a tuple's arrays one
+        after another, unless it has to broadcast them, so care is needed only if `broadcasts`
+        holds.
         """
         frame, target = self._frame, self._target
 
@@ -128,9 +137,10 @@ class Assignment:
         self._at_risk([_may_share(target, s) for s in sources], carefully, lambda: fill(target))
 
     def _shift(self, source: View) -> None:
-        """Copies between views with equal strides, as `memmove` does. This cannot fail.
+        """Copy between views with equal strides, as `memmove` does. This cannot fail.
 
-        Where the source broadcasts, it goes to index 0 first, and from there to the other indices.
+        Along an axis where the source broadcasts, it is copied to index 0 first, and from there to
+        the other indices.
         """
         frame, target = self._frame, self._target
         extents = [*[ONE] * (target.type.ndim - source.type.ndim), *source.shape]
@@ -147,7 +157,11 @@ class Assignment:
             self._branch(any_of(grows), lambda: self._sweep(rest, self._copy_item), lambda: None)
 
     def _in_any_layout(self, views: list[View], action: Action, is_exact: bool) -> None:
-        """With `is_exact`, the action copies an item's bytes as they are."""
+        """Emit the general case, which compares the views' addresses at run time.
+
+        `views` starts with the target. `is_exact` says that the action copies an item's bytes as
+        they are.
+        """
         frame, (target, *sources) = self._frame, views
         # Only the strides of this view are used: they give each index its place in C order.
         ranks = target._replace(strides=values.compact_strides(target.shape))
@@ -177,7 +191,11 @@ class Assignment:
     def _safely_ordered(
         self, views: list[View], ordered: list[View], ranks: View, is_exact: bool
     ) -> list[View]:
-        """The views in the order of the target's addresses or of its indices, up or down."""
+        """Return the views in an order that reads each item before it is overwritten.
+
+        The candidates are the order of the target's addresses and that of its indices, each up or
+        down. The kernel raises if none of the four is safe.
+        """
         frame = self._frame
         by_address, by_index = self._conflicts(ordered, ranks, is_exact)
         needs_indices = frame.share(by_address.forbid_both_ways)
@@ -193,7 +211,7 @@ class Assignment:
     def _conflicts(
         self, ordered: list[View], ranks: View, is_exact: bool
     ) -> tuple[_Conflicts, _Conflicts]:
-        """Looks up each source item in the target. Gives the conflicts by address and by index."""
+        """Look up each source item in the target. Return the conflicts by address and by index."""
         frame, (target, *sources) = self._frame, ordered
         flags = [frame.temporary(BOOL) for _ in range(4)]
         frame.block += [ir.Assign(flag, FALSE) for flag in flags]
@@ -221,7 +239,7 @@ class Assignment:
         return _Conflicts(*flags[:2]), _Conflicts(*flags[2:])
 
     def _staged_or(self, fill: Callable[[View], None], otherwise: Callable[[], None]) -> None:
-        """Fills a local array and copies it to the target, if the target is small enough."""
+        """Fill a local array and copy it to the target if it fits, and else emit `otherwise`."""
         target = self._target
         item = target.type.item
         most = max(min(_MAX_STAGED_ITEMS, _MAX_STAGED_BYTES // item.size), 1)
@@ -237,7 +255,7 @@ class Assignment:
         self._branch(fits, staged, otherwise)
 
     def _by_address(self, views: Sequence[View]) -> list[View]:
-        """The views, transposed and flipped alike so that the first one's addresses ascend."""
+        """Return the views, all transposed and flipped so that the first one's addresses rise."""
         views = sweeps.sorted_by_stride(self._frame, views)
         return sweeps.flipped(self._frame, views, [test("lt", s, ZERO) for s in views[0].strides])
 
@@ -253,6 +271,7 @@ class Assignment:
     def _at_risk(
         self, risks: Sequence[ir.Expr], careful: Callable[[], None], plain: Callable[[], None]
     ) -> None:
+        """Emit both forms of an assignment, for the pass `aliasing` to choose between."""
         if risks:
             self._branch(test(ir.OVERLAP_RISK, *risks), careful, plain)
         else:
@@ -283,7 +302,7 @@ def _may_interleave(target: View) -> ir.Expr:
 
 
 def _is_changed(target: View, source: View, hit: addresses.Hit) -> ir.Expr:
-    """False if what is read is an item of the target that is copied onto itself."""
+    """Return a test that fails if the item that is read is one that is copied onto itself."""
     steps = addresses.dot(hit.indices, addresses.byte_strides(source))
     its_source = integer("add", addresses.distance(target, source), steps)
     return any_of(test("ne", offset, hit.offset) for offset in (its_source, hit.other_offset))

@@ -1,4 +1,4 @@
-"""`print` in a kernel."""
+"""Lowers `print` to one effect, with a format in the manner of C's printf."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ _SPECIFICATION = re.compile(r"[+ ]?0?\d{0,3}(d|(\.\d{1,2})?[efg])")
 
 
 class _Line:
+    """Collects the text and the numbers of one call of `print`."""
+
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.parts: list[str | ir.Placeholder] = []
         self.numbers: list[ir.Expr] = []
 
     def add(self, node: ast.expr) -> None:
+        """Lower an argument of `print`, or a part of an f-string, and add it."""
         if isinstance(node, ast.JoinedStr):
             for part in node.values:
                 self.add(part)
@@ -50,6 +53,7 @@ class _Line:
             self._slot(text, convert(number, INT64 if whole else FLOAT64))
 
     def add_value(self, node: ast.expr, value: Value, quoted: bool) -> None:
+        """Add a value. With `quoted`, text is shown as `repr` shows it."""
         if isinstance(value, Static):
             self._static(node, value.type.value, quoted)
         elif isinstance(value, Pack):
@@ -90,6 +94,7 @@ class _Line:
 def lower_print(
     frame: Frame, node: ast.Call, spread: Callable[[list[ast.expr]], list[Value]]
 ) -> Value:
+    """Emit a call of `print`. `spread` lowers a starred argument to its items."""
     settings = {"sep": " ", "end": "\n"}
     for keyword in node.keywords:
         text = frame.values.get(keyword.value)

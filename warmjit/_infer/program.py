@@ -1,4 +1,4 @@
-"""Specializes and types a GPU function, and each device function for each way it is called."""
+"""Drives inference: specializes and types a kernel, and each device function that it calls."""
 
 from __future__ import annotations
 
@@ -15,13 +15,18 @@ from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import specialize
 
 _MAX_DEPTH = 24
-#: Each call can ask for several more, so a few lines could otherwise stall the compiler.
+#: Each instance can ask for several more, so without a limit a few lines could stall the compiler.
 _MAX_INSTANCES = 2000
-#: With every call written out, as NVRTC would. It takes several seconds for this many.
+#: Counted with every call inlined, as NVRTC does. NVRTC takes several seconds for this many.
 _MAX_STATEMENTS = 200_000
 
 
 class Inference:
+    """The inference of one kernel, and of its callees for each set of arguments that they get.
+
+    The kernel's options `debug` and `lineinfo` apply to all its callees.
+    """
+
     def __init__(self, variant: Variant, arch: GpuArch) -> None:
         options = variant.snapshot.function.options
         self.debug = bool(options["debug"])
@@ -33,7 +38,7 @@ class Inference:
         self._active: list[Snapshot] = []
 
     def run(self) -> list[Instance]:
-        """The function's own instance, then those of all that it calls."""
+        """Return the root function's instance, followed by those of all that it calls."""
         function = self._root.snapshot.function
         try:
             root = self.instantiate(self._root, function.name).function
@@ -53,8 +58,13 @@ class Inference:
         return [by_function[each] for each in reversed(ir.functions(root))]
 
     def instantiate(self, variant: Variant, name: str) -> Instance:
+        """Return the instance for these types and constants, inferring it on the first request.
+
+        `name` becomes the name of its IR function. A `Refusal` from here has no location yet, so
+        that the caller can point at the call.
+        """
         snapshot, key = variant.snapshot, variant.key()
-        if key in self._failures:  # Its callers may try again, and theirs too.
+        if key in self._failures:  # Retries by each level of callers would otherwise multiply.
             raise self._failures[key]
         if key in self._instances:
             return self._instances[key]
@@ -103,6 +113,7 @@ class Inference:
         return instance
 
     def _admit(self, snapshot: Snapshot) -> None:
+        """Refuse a function that a kernel cannot call, or a call that passes a limit."""
         name, function = f"`{snapshot.__name__}`", snapshot.function
         if snapshot in self._active:
             raise Refusal(f"{name} is recursive, which a kernel cannot be.", "use a loop.")

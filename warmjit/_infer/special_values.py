@@ -1,6 +1,6 @@
-"""The results of complex functions where a part of the argument is infinite or NaN.
+"""Corrects the results of complex functions where a part of the argument is infinite or NaN.
 
-No formula gives all of them, so they come from a table of what `cmath` returns.
+No formula gives all these special values, so they come from a table of what `cmath` returns.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _COMPUTED = 100.0
 
 
 def corrected(frame: Frame, node: ast.expr, operation: ir.Operation) -> ir.Expr:
-    """`operation`, with its special values. Its operands must be cheap to use again."""
+    """Return `operation` with its special values. Its operands must be cheap to use again."""
     kind, name = operation.type, operation.name
     if not isinstance(kind, Scalar) or kind not in PARTS or name not in _PERIODIC | _OTHERS:
         return operation
@@ -47,6 +47,7 @@ def corrected(frame: Frame, node: ast.expr, operation: ir.Operation) -> ir.Expr:
 
 
 def _entry(name: str, first: float, second: float) -> complex:
+    """Return the function's result for a pair of samples, or `_COMPUTED` to keep the formula's."""
     sizes = {abs(first), abs(second)}
     # With an infinite length, the signs of a periodic function depend on the angle's value.
     if all(map(math.isfinite, sizes)) or (name in _PERIODIC and sizes == {1.0, math.inf}):
@@ -59,6 +60,7 @@ def _entry(name: str, first: float, second: float) -> complex:
 
 
 def _class_of(number: ir.Expr, kind: Scalar) -> ir.Expr:
+    """Return the index in `_SAMPLES` of the class that a number belongs to."""
     zero, finite, infinite, nan = (ir.Const(INT64, index) for index in (0, 2, 4, 6))
     size = select(test("eq", number, ir.Const(kind, 0.0)), zero, finite)
     size = select(test("isinf", number), infinite, size)

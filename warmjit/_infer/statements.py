@@ -20,26 +20,34 @@ _Edge = tuple[list[ir.Stmt], Env]
 
 
 class _Pass:
-    """One attempt at a loop's body."""
+    """The jumps and the failed reads that one pass over a loop's body has found."""
 
     def __init__(self) -> None:
         self.breaks: list[_Edge] = []
         self.continues: list[_Edge] = []
+        #: The error of each statement that was skipped, for reading a variable with no type yet.
         self.skipped: list[Unassigned] = []
 
 
 class Body:
+    """Lowers the statements of one function.
+
+    A variable can change its type by assignment. Where paths meet, it gets the unified type, and
+    each path gets a conversion at its end.
+    """
+
     def __init__(self, frame: Frame, declared: Scalar | None) -> None:
         self.frame = frame
+        #: The result type from the function's `signature`, if it has one.
         self._declared = declared
-        #: The block that each `return` ends. Its IR waits until the function's type is known.
+        #: Each `return`, with the block that it ends. It is emitted once the result type is known.
         self._returns: list[tuple[list[ir.Stmt], Value, ast.stmt]] = []
         self._loops: list[_Pass] = []
-        #: For each inner loop, the types that its head has gained in earlier passes over the outer.
+        #: For each loop, the types that its head gained in earlier passes over the loops around it.
         self._gained: dict[ast.stmt, Env] = {}
 
     def lower(self, tree: ast.FunctionDef, kernel: bool) -> Type:
-        """Emit the body into the frame, and give its return type."""
+        """Emit the function's body into the frame, and return the type of its result."""
         frame = self.frame
         if self._block(tree.body) and self._returns:
             self._returns.append((frame.block, values.NOTHING, tree.body[-1]))
@@ -63,7 +71,7 @@ class Body:
         return result or NONE
 
     def _block(self, nodes: list[ast.stmt]) -> bool:
-        """Whether control can reach the end."""
+        """Lower statements, and return whether control can reach their end."""
         frame = self.frame
         for node in nodes:
             before = dict(frame.env) if self._loops else frame.env
@@ -81,6 +89,7 @@ class Body:
         return True
 
     def _statement(self, node: ast.stmt) -> bool:
+        """Lower one statement, and return whether control can go on to the next."""
         frame = self.frame
         match node:
             case ast.Assign():
@@ -118,7 +127,7 @@ class Body:
         return True
 
     def _assert(self, node: ast.Assert) -> None:
-        # Under -O the bytecode, and so the key, has no trace of it.
+        # Under -O an assertion is not in the bytecode, and so not in the key. It must emit nothing.
         frame = self.frame
         if frame.whole.debug and not sys.flags.optimize:
             text = node.msg and frame.values.get(node.msg)
@@ -152,12 +161,13 @@ class Body:
         return self._merge(edges)
 
     def _merge(self, edges: list[_Edge]) -> bool:
+        """Continue where the edges meet, and return whether control can get there."""
         self.frame.env = self._meet([env for _, env in edges])
         self._convert_along(edges, self.frame.env)
         return bool(edges)
 
     def _convert_along(self, edges: list[_Edge], met: Env) -> None:
-        """Give each variable, at the end of each edge, the type that it has where they meet."""
+        """Convert each variable, at the end of each edge, to its type where the edges meet."""
         frame = self.frame
         for block, env in edges:
             with frame.nested() as conversions:
@@ -174,7 +184,9 @@ class Body:
     def _laps(
         self, node: ast.For | ast.While, head: Callable[[], None]
     ) -> tuple[list[ir.Stmt], _Pass]:
-        """Lower a loop's body again and again, until the types at its head stop widening.
+        """Lower a loop's body repeatedly, until the types at its head stop widening.
+
+        `head` emits the start of each iteration. The result is the last pass, with its block.
 
         An inner loop resumes from the types that it had reached. If it started afresh, each level
         of nesting would multiply the passes.
@@ -198,7 +210,7 @@ class Body:
                 self._loops.pop()
             widened = self._meet([start, *(env for _, env in attempt.continues)])
             if not attempt.skipped and _settled(start, widened, frame.bindings[bindings:]):
-                for _, env in attempt.breaks:  # What the lap before assigned.
+                for _, env in attempt.breaks:  # Add what earlier iterations have assigned.
                     env |= {name: kind for name, kind in widened.items() if name not in env}
                 break
         gained |= {name: kind for name, kind in widened.items() if entering.get(name) != kind}
@@ -234,7 +246,7 @@ class Body:
     def _finish(
         self, node: ast.For | ast.While, loop: ir.Stmt, attempt: _Pass, endless: bool
     ) -> bool:
-        """Emit the loop, and what runs when it ends other than by `break`."""
+        """Emit the loop and its `else` branch, and return whether control can go on after them."""
         frame, edges = self.frame, list(attempt.breaks)
         if endless or not edges:
             frame.emit(loop)
@@ -257,6 +269,7 @@ class Body:
         return reached
 
     def _meet(self, envs: list[Env]) -> Env:
+        """Return the unified type of each variable that any of the paths has assigned."""
         met: Env = {}
         for env in envs:
             for name, kind in env.items():
@@ -276,12 +289,13 @@ def _settled(start: Env, widened: Env, bindings: list[tuple[str, Type]]) -> bool
 
 
 def _append(block: list[ir.Stmt], statements: list[ir.Stmt]) -> None:
-    """Add to the end of `block`, but before a `break` or `continue` there."""
+    """Add statements to the end of `block`, but before a `break` or `continue` there."""
     end = len(block) - (bool(block) and isinstance(block[-1], ir.Jump))
     block[end:end] = statements
 
 
 def _clash(first: Type, second: Type) -> Unusable:
+    """Describe a variable whose two types cannot be unified."""
     if isinstance(first, Opaque) and isinstance(second, Opaque):
         return Unusable(
             "holds a value that exists only while compiling, but is chosen at run time.",
@@ -294,4 +308,5 @@ def _clash(first: Type, second: Type) -> Unusable:
 
 
 def _fault(exception: type[BaseException], text: str) -> ir.Fault:
+    """Return a fault whose message is `text` as it stands, with no place for an operand."""
     return ir.Fault(exception, text.replace("{", "{{").replace("}", "}}"))

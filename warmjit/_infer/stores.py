@@ -1,4 +1,4 @@
-"""Writes numbers, records, tuples and arrays to what an index has selected."""
+"""Lowers writes of numbers, records, tuples and arrays to the view that an index has selected."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_WORDS_AT_ONCE = 16
 
 
 def write(frame: Frame, node: Node, place: View, value: Value) -> None:
-    """`place[...] = value`."""
+    """Emit `place[...] = value`."""
     if isinstance(value, View) and 0 < value.type.ndim <= place.type.ndim:
         if not overlaps.equal_strides(place, value):
             _refuse_one_array(frame, node, place, value)
@@ -70,7 +70,7 @@ def _assignment(frame: Frame, node: Node, place: View) -> overlaps.Assignment:
 
 
 def _computed_once(frame: Frame, place: View, given: Sequence[Value]) -> tuple[View, list[Value]]:
-    """The same values, held in variables. Parts that were equal stay equal."""
+    """Return `place` and `given` with their leaves in variables. Views' equal leaves stay equal."""
     shared: dict[ir.Expr, ir.Expr] = {}
 
     def share(part: ir.Expr) -> ir.Expr:
@@ -105,6 +105,7 @@ def _write_tuple(frame: Frame, node: Node, value: Pack, place: View) -> None:
 
 
 def _write_part(frame: Frame, node: Node, place: View, value: Value) -> None:
+    """Write a value to the whole target, or to the row of it that an item of a tuple fills."""
     if not place.type.ndim:
         _write_item(frame, node, place, value)
     elif isinstance(value, Pack):
@@ -119,6 +120,7 @@ def _write_part(frame: Frame, node: Node, place: View, value: Value) -> None:
 
 
 def _rank(value: Value) -> int:
+    """Return the number of dimensions that NumPy would give a value."""
     if isinstance(value, Pack):
         return 1 + max(map(_rank, value.items), default=0)
     return value.type.ndim if isinstance(value, View) else 0
@@ -133,7 +135,10 @@ def _views_in(value: Value) -> Iterator[View]:
 
 
 def _broadcasts(shape: Sequence[ir.Expr], value: Value) -> ir.Expr:
-    """Whether `value` has another shape. As in NumPy, a tuple's first item speaks for all."""
+    """Return the test that `value` has another shape.
+
+    As in NumPy, the shape of a tuple's first item is taken for that of all its items.
+    """
     extents: list[ir.Expr] = []
     while isinstance(value, Pack) and value.items:
         extents.append(ir.Const(INT64, len(value.items)))
@@ -177,6 +182,7 @@ def _loaded(frame: Frame, value: Value) -> Value:
 
 
 def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
+    """Refuse a source with too many dimensions. Under `debug`, check that its extents broadcast."""
     if source.type.ndim > place.type.ndim:
         what = f"{source.type} has more dimensions than the {place.type} that it goes into."
         raise frame.error(node, what, "index away the extra dimensions.")
@@ -188,7 +194,7 @@ def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
 
 
 def _refuse_one_array(frame: Frame, node: Node, place: View, source: View) -> None:
-    """Where the statement itself shows the risk, it is refused before a launch can fail."""
+    """Refuse two views that are visibly of one array, before a launch can fail on their overlap."""
     if _base(place.data) == _base(source.data):
         what = "this walks one array in two ways at once, so it could overwrite what it reads."
         raise frame.error(node, what, "write a loop, or go through a local array.")

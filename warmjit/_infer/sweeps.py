@@ -1,4 +1,4 @@
-"""Loops over all items of several arrays at once, and views that change the order of the loops."""
+"""Emits loops over all items of several arrays, and builds views that change the loops' order."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Exprs = Sequence[ir.Expr]
 def sweep(
     frame: Frame, node: Node, views: Sequence[View], action: Callable[[list[View]], None]
 ) -> None:
-    """Run `action` on the items of `views` at each index, in C order. The views have one shape."""
+    """Emit loops that run `action` on the items at each index of views of one shape, in C order."""
     if not views[0].shape:
         action(list(views))
         return
@@ -28,14 +28,14 @@ def sweep(
 
 
 def strided(frame: Frame, model: View, data: ir.Expr, shape: Exprs, strides: Exprs) -> View:
-    """A view with the items of `model` and any layout. Its parts are computed here, once."""
+    """Return a view with the item type of `model` and any layout. Its leaves are computed once."""
     kind = replace(model.type, ndim=len(shape), contiguous=False)
     share = frame.share
     return View(kind, share(data), tuple(map(share, shape)), tuple(map(share, strides)))
 
 
 def broadcast(frame: Frame, view: View, shape: Exprs) -> View:
-    """`view` with this shape. Along a new axis, or one of length 1, its stride is 0."""
+    """Return `view` with this shape. Along a new axis, or one of length 1, its stride is 0."""
     added = len(shape) - len(view.shape)
     strides = [
         stride if extent == wanted else select(test("eq", extent, ONE), ZERO, stride)
@@ -45,7 +45,7 @@ def broadcast(frame: Frame, view: View, shape: Exprs) -> View:
 
 
 def flipped(frame: Frame, views: Sequence[View], conditions: Exprs) -> list[View]:
-    """The views, each reversed along every axis whose condition holds."""
+    """Return the views, each reversed along every axis whose condition holds."""
     conditions = [frame.share(condition) for condition in conditions]
     starts = [
         frame.share(select(condition, integer("sub", extent, 1), ZERO))
@@ -64,7 +64,7 @@ def flipped(frame: Frame, views: Sequence[View], conditions: Exprs) -> list[View
 
 
 def sorted_by_stride(frame: Frame, views: Sequence[View]) -> list[View]:
-    """The views, transposed alike so that the first one's longest stride comes first."""
+    """Return the views, all transposed to put the first one's strides in descending size."""
     axes = [list(axis) for axis in zip(views[0].shape, *(v.strides for v in views), strict=True)]
     for last in range(1, len(axes)):  # An insertion sort, whose swaps are decided at run time.
         for inner in range(last, 0, -1):

@@ -1,4 +1,8 @@
-"""What a Python expression lowers to: a number, a tuple, an array or a compile-time object."""
+"""The values that Python expressions lower to, and helpers that build IR expressions.
+
+A value is a number, a tuple, an array or a compile-time object. The IR has only numbers and
+pointers, so a tuple or an array is a tree whose leaves are IR expressions.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,18 @@ from warmjit._specialize.carrying import identity
 
 
 class Pack(NamedTuple):
+    """A tuple or a named tuple, as one value for each item."""
+
     type: Tuple
     items: tuple[Value, ...]
 
 
 class View(NamedTuple):
-    """An array. Its strides count what `data` points to: items, or bytes if it is loose."""
+    """An array, or a part of one, as a pointer with extents and strides.
+
+    The strides count items. If the type is `loose`, which means that the items may be misaligned,
+    the pointer is to bytes and the strides count bytes.
+    """
 
     type: Array
     data: ir.Expr
@@ -39,7 +49,10 @@ class View(NamedTuple):
 
 
 class Static(NamedTuple):
-    """None, text, a dtype, a function: something whose type says all about it."""
+    """An object that exists only while compiling, such as None, text, a dtype or a function.
+
+    Its type holds the object, so it needs no IR.
+    """
 
     type: Opaque
 
@@ -54,22 +67,26 @@ VARIES = object()
 
 
 def static(value: Any) -> Static:
+    """Wrap a Python object as a compile-time value."""
     if value is None:
         return NOTHING
     return Static(Opaque(f"constant {type(value).__name__}", identity(value), value))
 
 
 def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> Pack:
+    """Return the tuple of these items. With `fields`, it is a named tuple."""
     items = tuple(items)
     return Pack(Tuple(tuple(map(kind_of, items)), fields), items)
 
 
 def kind_of(value: Value) -> Type:
+    """Return the type of a value, which must not be a bare pointer."""
     assert not isinstance(value.type, ir.Pointer)
     return value.type
 
 
 def known_value(value: Value) -> Any:
+    """Return the Python object for a value that is known while compiling, or else `VARIES`."""
     if isinstance(value, Pack):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
@@ -79,11 +96,15 @@ def known_value(value: Value) -> Any:
 
 
 def pointer_type(kind: Array) -> ir.Pointer:
+    """Return the type of the `data` of an array of this type."""
     return ir.Pointer(UINT8 if kind.loose else kind.item)
 
 
 def leaves(value: Value) -> list[ir.Expr]:
-    """The numbers and pointers that make up `value`."""
+    """Return the numbers and pointers that make up `value`.
+
+    The last stride of a contiguous array is always 1, and is left out.
+    """
     if isinstance(value, Pack):
         return [leaf for item in value.items for leaf in leaves(item)]
     if isinstance(value, View):
@@ -93,7 +114,8 @@ def leaves(value: Value) -> list[ir.Expr]:
 
 
 def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
-    """The inverse of `leaves`. `take` gives the next one."""
+    """Build a value from its `leaves`. `take` gets each leaf's type in turn, and returns the leaf.
+    """
     if isinstance(kind, Tuple):
         return Pack(kind, tuple(assemble(item, take) for item in kind.items))
     if isinstance(kind, Array):
@@ -106,6 +128,7 @@ def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
 
 
 def variable(kind: Type, name: str) -> Value:
+    """Return the value that reads the Python variable `name` while it has the type `kind`."""
     if isinstance(kind, Scalar):
         return ir.Var(kind, name)
     numbers = itertools.count()
@@ -113,10 +136,15 @@ def variable(kind: Type, name: str) -> Value:
 
 
 def variables(value: Value) -> list[ir.Var]:
+    """Return the leaves of `value` that are IR variables."""
     return [leaf for leaf in leaves(value) if isinstance(leaf, ir.Var)]
 
 
 def unify(first: Type, second: Type, single: bool) -> Type | None:
+    """Return the type that holds the values of both types, or None if there is no such type.
+
+    `single` says whether the function computes floats in single precision.
+    """
     if first == second:
         return first
     if isinstance(first, Scalar) and isinstance(second, Scalar):
@@ -132,7 +160,7 @@ def unify(first: Type, second: Type, single: bool) -> Type | None:
 
 
 def widen(value: Value, to: Type) -> Value:
-    """`to` is what `unify` gave for the type of `value`."""
+    """Convert `value` to the type `to`, which `unify` must have given for the value's own type."""
     if isinstance(value, Pack):
         assert isinstance(to, Tuple)
         return Pack(to, tuple(map(widen, value.items, to.items)))
@@ -146,7 +174,10 @@ def widen(value: Value, to: Type) -> Value:
 
 
 def as_uniform(value: Pack) -> Pack | None:
-    """`value`, if its items have one type; arrays may differ in being contiguous."""
+    """Return the tuple with items of one type, or None if their types differ.
+
+    Arrays that differ only in being contiguous all become strided.
+    """
     kinds = value.type.items
     strided = {
         replace(kind, contiguous=False) if isinstance(kind, Array) else kind for kind in kinds
@@ -157,6 +188,7 @@ def as_uniform(value: Pack) -> Pack | None:
 
 
 def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
+    """Return a number converted to the type `to`. An integer constant is folded, and wraps."""
     if value.type is to:
         return value
     if isinstance(value, ir.Const) and value.type.integral and to.integral:
@@ -166,12 +198,13 @@ def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
 
 
 def choose(test: ir.Expr, first: Value, second: Value) -> Value:
-    """`first` if `test` holds, else `second`, which has the same type."""
+    """Return `first` if `test` holds, and else `second`. Both have the same type."""
     pairs = zip(leaves(first), leaves(second), strict=True)
     return assemble(kind_of(first), lambda _: select(test, *next(pairs)))
 
 
 def select(test: ir.Expr, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    """Return a choice between two IR expressions, which is folded if `test` is a constant."""
     if isinstance(test, ir.Const):
         return first if test.value else second
     assert isinstance(first.type, (Scalar, ir.Pointer))
@@ -179,7 +212,11 @@ def select(test: ir.Expr, first: ir.Expr, second: ir.Expr) -> ir.Expr:
 
 
 def integer(name: str, *operands: ir.Expr | int) -> ir.Expr:
-    """Arithmetic on int64s that the front end itself needs, as for a slice's length."""
+    """Return an operation on int64s, without trivial steps such as a product with 1.
+
+    This is for the front end's own arithmetic, such as a slice's length. The user's arithmetic goes
+    through `Frame.operate`.
+    """
     parts = tuple(ir.Const(INT64, x) if isinstance(x, int) else x for x in operands)
     if name in ("mul", "floordiv") and parts[1] == ONE:
         return parts[0]
@@ -194,20 +231,22 @@ def integer(name: str, *operands: ir.Expr | int) -> ir.Expr:
 
 
 def product(factors: Sequence[ir.Expr]) -> ir.Expr:
+    """Return the product of int64s, which is 1 if there are none."""
     return integer("mul", factors[0], product(factors[1:])) if factors else ONE
 
 
 def compact_strides(shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+    """Return the strides, in items, of a C-contiguous array of this shape."""
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def test(name: str, *operands: ir.Expr) -> ir.Expr:
-    """A comparison of like types, or "and", "or" or "not"."""
+    """Return an operation that gives a bool, such as a comparison of like types, or "and"."""
     return ir.Operation(BOOL, name, operands)
 
 
 def steps_between(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
-    """`len(range(start, stop, step))`, and 0 for a step of 0."""
+    """Return `len(range(start, stop, step))`, or 0 for a step of 0."""
     distance = integer("sub", stop, start)
     if step == ONE:
         return integer("max", distance, 0)

@@ -1,7 +1,7 @@
-"""Keeps clear of a fault in the assembler of NVRTC 13.0 to 13.3, for sm_90, sm_100 and sm_103.
+"""Works around a bug in the assembler of NVRTC 13.0 to 13.3, for sm_90, sm_100 and sm_103.
 
-It turns `v = max(min(x, n), 0)` and a test of `v == n` into one instruction, whose test is wrong.
-Seen on an H200, where `len(a[:3]) == 3` was false.
+The assembler turns `v = max(min(x, n), 0)` and a test of `v == n` into one instruction, whose test
+is wrong. On an H200, that makes `len(a[:3]) == 3` false.
 """
 
 from __future__ import annotations
@@ -18,6 +18,10 @@ _CLAMP = re.compile(rb"\tmax\.s32\s[^;]* 0[,;]")
 
 
 def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], where: str) -> Output:
+    """Compile CUDA C, and compile it again in a safer way if the cubin has the bad instruction.
+
+    The last resort is to turn off the assembler's optimizer, with a warning at `where`.
+    """
     output = nvrtc.compile(text, arch, flags)
     if nvrtc.version >= (13, 4) or not arch.startswith(("sm_9", "sm_10")):
         return output
@@ -36,7 +40,10 @@ def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], wh
 
 
 def is_affected(output: Output) -> bool:
-    """Whether there is a VIMNMX.RELU that also sets a predicate. The bits are as nvdisasm shows."""
+    """Whether the cubin has a VIMNMX.RELU instruction that also sets a predicate.
+
+    The bit patterns are those that nvdisasm shows.
+    """
     if not _CLAMP.search(output.ptx):
         return False
     low, high = np.frombuffer(output.cubin, "<u8", len(output.cubin) // 16 * 2).reshape(-1, 2).T

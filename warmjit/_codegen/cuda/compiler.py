@@ -20,6 +20,10 @@ _REGISTERS_PER_MULTIPROCESSOR = 65536
 
 
 def compile_request(request: Request, nvrtc_path: str | None) -> CompileResult:
+    """Compile a request to CUDA C, PTX and a cubin, with the NVRTC library at `nvrtc_path`.
+
+    Raise `WrongVersion` if the kernel's guards show that the launch needs its other version.
+    """
     with kernels.refusals_located(request):
         return _compile(request, nvrtc_path)
 
@@ -77,8 +81,8 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
 
 
 def _tuning(options: Mapping[str, Any], capability: int) -> tuple[str, list[str]]:
-    """The kernel's attributes, and NVRTC's flags."""
-    # The front end chooses what to fuse, so that constants cannot change it.
+    """Return the attributes of the kernel's declaration, and NVRTC's flags, for these options."""
+    # The front end chooses which multiply-adds to fuse. NVRTC's choice would depend on constants.
     flags = ["--use_fast_math" if options["fastmath"] else "--fmad=false"]
     flags += ["--generate-line-info"] * options["lineinfo"]
     bounds, registers = options["launch_bounds"] or (), options["max_registers"]
@@ -86,7 +90,7 @@ def _tuning(options: Mapping[str, Any], capability: int) -> tuple[str, list[str]
         what = f"a third launch bound needs sm_90 or later, but this is for sm_{capability}."
         raise Refusal(what, "give only the threads per block and the blocks per multiprocessor.")
     if registers:
-        # CUDA takes one or the other, and the bounds come down to a number of registers.
+        # CUDA takes launch bounds or a register limit, not both. So turn the bounds into a limit.
         threads = -(-bounds[0] // 128) * 128 * (*bounds, 1)[1] if bounds else 1
         room = _REGISTERS_PER_MULTIPROCESSOR // threads // 8 * 8
         return "", [*flags, f"--maxrregcount={max(min(registers, room), 16)}"]

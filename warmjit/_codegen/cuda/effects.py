@@ -1,4 +1,4 @@
-"""How atomics, barriers, warp operations and `print` are written in CUDA C."""
+"""Writes atomics, barriers, warp operations and `print` as CUDA C."""
 
 from __future__ import annotations
 

@@ -23,24 +23,33 @@ _WORD = re.compile(r"[A-Za-z0-9]+")
 
 
 class Module(NamedTuple):
+    """The CUDA C of a kernel, and what a launch must know about it."""
+
     text: str
     #: The name of the `__global__` function.
     symbol: str
     shared_bytes: int
     #: How much of `shared_bytes` each launch must ask for.
     reserved_bytes: int
-    #: In the order of the numbers that the code reports them by.
+    #: The code reports a fault by its place in this list, counted from 1.
     faults: list[ir.Effect]
 
 
 def emit(facts: Facts, *, kernel: bool, is_indirect: bool, attributes: str) -> Module:
-    """A device function that is compiled by itself gets a kernel that stores its results."""
+    """Write a kernel and its callees as one translation unit.
+
+    Without `kernel`, the root is a device function, and gets a kernel that stores its results.
+    `attributes` go into the kernel's declaration.
+    """
     return _Emitter(facts.function, kernel and is_indirect).module(facts, kernel, attributes)
 
 
 class _Names:
-    """Gives C identifiers. Each ends in an underscore or a digit after one, so it is never a word
-    that C, CUDA or the prelude uses, and nothing of the user's but letters and digits gets in."""
+    """Gives each variable, function and buffer a C identifier of its own.
+
+    An identifier ends in `_`, or in `_v` and a number, so it is never a word that C, CUDA or the
+    prelude uses. Of the user's name it keeps only ASCII letters and digits.
+    """
 
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
@@ -59,6 +68,8 @@ class _Names:
 
 
 class _Emitter:
+    """Writes the functions of one kernel, statement by statement."""
+
     def __init__(self, root: ir.Function, is_indirect: bool) -> None:
         self._root = root
         self._laps = laps.Laps(root) if is_indirect else None
@@ -75,6 +86,7 @@ class _Emitter:
         self._farewell = self._position = ""
 
     def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
+        """Return the prelude, the declarations, the device functions and the kernel as one text."""
         root = self._root
         symbol = self._names(root, root.name) + "kernel"
         is_called = self._laps or not kernel
@@ -103,6 +115,7 @@ class _Emitter:
         return Module(f"{prelude_for(code)}\n\n{code}", symbol, *sizes, self._faults)
 
     def _device(self, function: ir.Function) -> str:
+        """Return the definition of a device function, which returns its results by reference."""
         parameters = [laps.PARAMETER] if self._laps else []
         parameters += [f"{c_type(each.type)} {self._name(each)}" for each in function.parameters]
         parameters += [f"{c_type(kind)}& result{n}" for n, kind in enumerate(function.results)]
@@ -110,6 +123,7 @@ class _Emitter:
         return f"__device__ inline void {header} {{\n{self._body(function, [], '')}}}"
 
     def _body(self, function: ir.Function, start: list[str], farewell: str) -> str:
+        """Return a function's body. It begins with `start`, and runs `farewell` at each exit."""
         writes: collections.Counter[ir.Var] = collections.Counter()
         for statement in function.statements:
             # A call's results are declared beforehand, like variables that are set twice.
@@ -159,9 +173,10 @@ class _Emitter:
                 write(self._simple(node) + ";")
 
     def _counting(self, loop: ir.For) -> str:
+        """Return the three clauses of a `for` statement."""
         start, stop, step = map(self._expression, (loop.start, loop.stop, loop.step))
         first, i = f"{self._declared(loop.counter)} = {start}", self._name(loop.counter)
-        if loop.batched:  # With a count, four laps need only one test.
+        if loop.batched:  # With a count, four unrolled iterations need only one test.
             count = f"{i} < {stop} ? ({stop} - {i} - 1) / {step} + 1 : 0"
             return f"{first}, laps = {count}; laps > 0; --laps, {i} += {step}"
         if loop.direction:
@@ -170,6 +185,7 @@ class _Emitter:
         return f"{first}; in_range{arguments}; {i} = advance{arguments}"
 
     def _simple(self, node: ir.Stmt) -> str:
+        """Return a statement that has no blocks, without its semicolon."""
         match node:
             case ir.Assign():
                 narrow = node.target in self._narrow
@@ -219,6 +235,7 @@ class _Emitter:
         return f"{place} = {value}"
 
     def _as_int(self, node: ir.Expr) -> str:
+        """Return an expression as a C `int`, without widening it first."""
         if isinstance(node, ir.Var) and node in self._narrow:
             return self._name(node)
         if isinstance(node, ir.Cast) and node.type is INT64 and node.operand.type is INT32:
@@ -261,4 +278,5 @@ class _Emitter:
 
 
 def _is_loose(address: ir.Expr, value: ir.Expr) -> bool:
+    """Whether an access goes through a pointer to bytes, and so may be misaligned."""
     return address.type == ir.Pointer(UINT8) and value.type is not UINT8

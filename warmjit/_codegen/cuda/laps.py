@@ -1,8 +1,11 @@
 """Writes the kernel of an indirect launch, whose grid the host does not know.
 
-As many blocks are launched as fit on the GPU, and each runs one lap for every block that it stands
-for. A thread that returns has then not exited, so barriers and warp operations would wait for it.
-Where that can happen, it keeps attending them until the rest of its block has returned too.
+The host launches as many blocks as fit on the GPU, and each loops over virtual blocks of the real
+grid. The C code calls one iteration of that loop a `Lap`.
+
+A thread that returns from a virtual block has not exited, so barriers and warp operations would
+wait for it. Where that can happen, the thread keeps joining them until the rest of its block has
+returned too.
 """
 
 from __future__ import annotations
@@ -31,6 +34,8 @@ def _takes_mask(name: str) -> bool:
 
 
 class Laps:
+    """Writes a kernel's loop over virtual blocks, and the effects that must allow for that loop."""
+
     def __init__(self, root: ir.Function) -> None:
         for effect in (each for each in ir.effects(root) if each.name == "grid_sync"):
             what = "an indirect launch cannot synchronize its grid, which may not fit on the GPU."
@@ -46,6 +51,7 @@ class Laps:
         self._shares = bool(barriers or ir.buffers(root, "shared") or ir.buffers(root, "dynamic"))
 
     def effect(self, node: ir.Effect, operands: Sequence[str]) -> str:
+        """Return the C expression for an effect, in a form that allows for returned threads."""
         if _takes_mask(node.name):
             return effects.effect(node, [f"meet_warp(true, {operands[0]})", *operands[1:]])
         if not (self._is_attended and node.name in _VOTES):
@@ -55,7 +61,7 @@ class Laps:
         return f"({', '.join(steps)})"
 
     def loop(self, call: str) -> list[str]:
-        """The lines of the kernel, around the call that does one block's work."""
+        """Return the kernel's lines, around the `call` that does one virtual block's work."""
         meeting = "meet_warp(false, 0), " * self._has_warps
         if self._is_attended:
             votes = " count_block(false); " * self._has_votes

@@ -1,4 +1,4 @@
-"""Declares a kernel's shared and constant memory in CUDA C."""
+"""Declares a kernel's shared, local and constant memory in CUDA C."""
 
 from __future__ import annotations
 
@@ -17,21 +17,27 @@ _DYNAMIC = "dynamic_memory"
 
 
 class Memory:
+    """Places and declares the buffers of one kernel.
+
+    Shared arrays that could pass CUDA's limit for static ones move to the start of the dynamic
+    shared memory. Each launch must then ask for `reserved` more bytes of that.
+    """
+
     def __init__(self, root: ir.Function, name: Callable[[ir.Buffer, str], str]) -> None:
         self._name = name
         shared, dynamic = ir.buffers(root, "shared"), ir.buffers(root, "dynamic")
         offsets, self.shared_bytes = lay_out(shared)
         self._alignment = max((buffer.alignment for buffer in shared + dynamic), default=ALIGNMENT)
-        # The assembler chooses the order, and so the padding; and a grid's barrier takes a little.
+        # Allow for any order that the assembler chooses, and for the state of the grid's barrier.
         worst = sum(buffer.size for buffer in shared) + (len(shared) + 1) * self._alignment
-        #: Past the limit, the shared arrays lie at the start of what the launch provides.
+        #: The offset of each shared array in the dynamic memory. It is empty if they are static.
         self._offsets = offsets if worst > _MAX_STATIC_BYTES else {}
         padded = self.shared_bytes + -self.shared_bytes % self._alignment
         self.reserved = padded if self._offsets else 0
         self._declarations: dict[str, str] = {}
 
     def address(self, buffer: ir.Buffer) -> str:
-        """An expression for its first byte."""
+        """Return the C expression for a buffer's address, and record any declaration it needs."""
         if buffer.space == "dynamic" or buffer in self._offsets:
             declaration = f"extern __shared__ __align__({self._alignment}) char {_DYNAMIC}[];"
             self._declarations[_DYNAMIC] = declaration
@@ -42,16 +48,18 @@ class Memory:
         return name
 
     def declaration(self, buffer: ir.Buffer) -> str:
+        """Return the C declaration of a buffer, with its contents if it is constant."""
         name, aligned = self._name(buffer, buffer.space), f"__align__({buffer.alignment})"
         if not isinstance(buffer.key, bytes):
             space = "__shared__ " * (buffer.space == "shared")
             return f"{space}{aligned} {_storage(buffer, name)};"
-        # As words, which keep every bit of any dtype.
+        # The contents are written as 64-bit words, which keep every bit of any dtype.
         words = np.frombuffer(buffer.key.ljust(max(buffer.size + -buffer.size % 8, 8), b"\0"), "u8")
         space = "__constant__" if buffer.space == "constant" else "__device__"
         return f"{space} const {aligned} u64 {name}[] = {{{','.join(map(hex, words.tolist()))}}};"
 
     def declarations(self) -> list[str]:
+        """Return the file-level declarations of the buffers whose `address` has been taken."""
         return list(self._declarations.values())
 
 

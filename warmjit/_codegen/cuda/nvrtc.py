@@ -1,6 +1,6 @@
-"""NVIDIA's run-time compiler. It needs no GPU and no driver.
+"""Calls NVRTC, NVIDIA's run-time compiler, which needs no GPU and no driver.
 
-It is called through ctypes: importing cuda-python's bindings takes longer than compiling a kernel,
+The calls go through ctypes: importing cuda-python's bindings takes longer than compiling a kernel,
 and they might load another NVRTC than the one that the key names.
 """
 
@@ -26,14 +26,21 @@ _OPTIONS = (
 
 
 class Output(NamedTuple):
+    """What NVRTC makes of one program. The log includes the assembler's use of resources."""
+
     ptx: bytes
     cubin: bytes
     log: str
 
 
 class Nvrtc:
+    """The loaded NVRTC library."""
+
     def __init__(self, path: str | None, where: str) -> None:
-        """`path` is the library in NVIDIA's wheel. Without one, cuda-python looks for another."""
+        """Load the library at `path`, or raise a `ConfigError` that points at `where`.
+
+        `path` leads into NVIDIA's wheel. If it is None, cuda-python looks for another NVRTC.
+        """
         try:
             self._library, self.version = _load(path)
         except (ImportError, RuntimeError, OSError) as error:
@@ -43,6 +50,7 @@ class Nvrtc:
             raise ConfigError(message(where, what, fix)) from None
 
     def compile(self, text: str, arch: str, flags: Sequence[str]) -> Output:
+        """Compile CUDA C for an architecture such as "sm_90". Raise a `Refusal` on failure."""
         options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS, *flags)]
         array = (c_char_p * len(options))(*options)
         program = c_void_p()
@@ -87,7 +95,7 @@ def _load(path: str | None) -> tuple[ctypes.CDLL, tuple[int, int]]:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         path = load_nvidia_dynamic_lib("nvrtc").abs_path
-    # NVRTC 13.0 opens its other half by name, and does not look beside itself.
+    # NVRTC 13.0 opens its library of built-ins by name, and does not look in its own folder.
     folder = os.path.dirname(path or "")
     for name in os.listdir(folder) if folder else ():
         if name.startswith("libnvrtc-builtins.so."):

@@ -1,4 +1,4 @@
-"""How types, constants and operations are written in CUDA C."""
+"""Writes types, constants and operations as CUDA C."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ _BOOL = {
 }
 _SIGNED = {
     **_REAL,
-    # Overflow must wrap: were it undefined, a constant could change what it gives.
+    # Overflow must wrap. If it were undefined, as in C, a constant could change the result.
     **{name: f"({{R}})((u64){{0}} {symbol} (u64){{1}})" for name, symbol in _ARITHMETIC.items()},
     **{f"exact_{name}": _REAL[name] for name in _ARITHMETIC},
     "floordiv": "int_floordiv<{R}>({0}, {1})",
@@ -125,6 +125,7 @@ _INTRINSICS = {
 
 
 def c_type(kind: ir.Kind) -> str:
+    """Return the C type for a type of the IR."""
     if isinstance(kind, Scalar):
         return C_TYPES[kind.name]
     if isinstance(kind, Record):
@@ -133,6 +134,7 @@ def c_type(kind: ir.Kind) -> str:
 
 
 def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Sequence[str]) -> str:
+    """Return the C expression for an operation, given its operands' types and C expressions."""
     if name in _UNTYPED:
         return _UNTYPED[name].format(*operands, R=c_type(result))
     first = types[0]
@@ -159,6 +161,7 @@ def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Se
 
 
 def _on_halves(name: str, result: Scalar, types: Sequence[ir.Kind], operands: Sequence[str]) -> str:
+    """Return an operation on 16-bit floats. Most are computed in float32 and rounded back."""
     # float32 has so many more bits that rounding twice changes no sum, product or quotient.
     if result is FLOAT16 and name in (*_ARITHMETIC, "fma"):
         return f"f16_{name}({', '.join(operands)})"
@@ -168,6 +171,7 @@ def _on_halves(name: str, result: Scalar, types: Sequence[ir.Kind], operands: Se
 
 
 def cast(to: ir.Kind, given: ir.Kind, operand: str) -> str:
+    """Return the C expression that converts `operand` from the type `given` to the type `to`."""
     if to == given:
         return operand
     if isinstance(to, Scalar) and isinstance(given, Scalar):
@@ -187,6 +191,7 @@ def cast(to: ir.Kind, given: ir.Kind, operand: str) -> str:
 
 
 def constant(kind: Scalar, value: Any) -> str:
+    """Return the C expression for a number, which keeps all its bits."""
     if kind is INT32 and value > -(2**31):
         text = str(int(value))
     elif kind is INT64:
@@ -201,7 +206,7 @@ def constant(kind: Scalar, value: Any) -> str:
         parts = (constant(PARTS[kind], part) for part in (value.real, value.imag))
         return f"{c_type(kind)}{{{', '.join(parts)}}}"
     elif math.isfinite(value):
-        text = repr(float(value)) + "f" * (kind is FLOAT32)  # NumPy's own text has settings.
+        text = repr(float(value)) + "f" * (kind is FLOAT32)  # NumPy's repr has settings.
     else:
         bits = hex(kind.dtype.type(value).view(f"u{kind.size}"))
         return (
@@ -211,7 +216,7 @@ def constant(kind: Scalar, value: Any) -> str:
 
 
 def string(text: str) -> str:
-    """A C literal with nothing in it that C could take for anything but text."""
+    """Return a C string literal, escaping all that C could take for anything but text."""
     data = text.encode(errors="backslashreplace")
     parts = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
     return '"' + "".join(parts) + '"'

@@ -1,4 +1,4 @@
-"""What a compiled kernel uses, read from its PTX and the assembler's log."""
+"""Reads the resources that a compiled kernel uses from its PTX and the assembler's log."""
 
 from __future__ import annotations
 
@@ -9,6 +9,12 @@ _ACCESS = re.compile(rb"\t(ld|st)(?!\S*\.(?:param|local|const))(?:\S*\.v(\d))?\.
 
 
 def report(ptx: bytes, log: str) -> dict[str, int]:
+    """Return the counts of accesses, registers and local memory for an entry's report.
+
+    `loads_before` counts the items that are loaded, and `loads_after` the instructions once NVRTC
+    has merged them. The same goes for stores.
+    """
+
     def total(label: str) -> int:
         return sum(map(int, re.findall(rf"(\d+) {label}", log)))
 

@@ -1,8 +1,8 @@
-"""Guesses which arrays have accesses that could be merged into wider ones.
+"""Guesses which arrays have adjacent accesses that could be merged into vector accesses.
 
-NVRTC merges the accesses to an array that it knows to be aligned, but then stops reading it through
-the read-only cache. So alignment is promised only where it can pay: where it is known whether an
-index is even, at least once loops are unrolled. A wrong guess costs speed, and nothing else.
+NVRTC merges the accesses to an array that it knows to be aligned, but then stops reading that array
+through the read-only cache. So alignment is promised only where it can pay: where the parity of an
+index is known, at least once loops are unrolled. A wrong guess costs speed, and nothing else.
 """
 
 from __future__ import annotations
@@ -13,10 +13,13 @@ from typing import NamedTuple
 from warmjit._infer import ir
 from warmjit._program.types.model import Scalar
 
+# The levels of knowledge about a parity. `_KNOWN` is a parity that a compiler can work out.
 _UNKNOWN, _KNOWN, _EVEN = 0, 1, 2
 
 
 class _Parity(NamedTuple):
+    """What is known of the parity of an integer, or of a pointer's offset into its array."""
+
     level: int
     #: For a pointer, the kernel's parameters that it may point into.
     arrays: frozenset[ir.Var] = frozenset()
@@ -26,6 +29,7 @@ _NOTHING = _Parity(_UNKNOWN)
 
 
 def mergeable(root: ir.Function) -> set[ir.Var]:
+    """Return the kernel's pointer parameters that are accessed at an offset of known parity."""
     found: set[ir.Var] = set()
 
     @functools.cache

@@ -1,4 +1,8 @@
-"""Keeps the careful form of an array assignment only where its two sides could overlap."""
+"""Keeps the overlap-safe form of an array assignment only where its two sides could overlap.
+
+Inference emits both forms under an `ir.OVERLAP_RISK` test. Where the answer depends on the kernel's
+arguments, the guarded version takes the plain form and leaves the check to the launch.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +26,10 @@ class Resolved(NamedTuple):
 
 @ir.kernel_pass
 def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Resolved:
-    """Chooses a branch of each such test. `strided` are the arrays that are not contiguous.
+    """Replace each `ir.OVERLAP_RISK` test with one of its branches.
 
-    With `general`, it assumes nothing.
+    `strided` holds the array parameters that are not contiguous. With `general`, the result assumes
+    nothing about the arguments.
     """
     functions = ir.functions(root)
     if not any(ir.is_overlap_risk(node) for each in functions for node in each.statements):
@@ -35,6 +40,8 @@ def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Re
 
 
 class _Chooser:
+    """Chooses the branch of each test, and collects the guards that its choices need."""
+
     def __init__(
         self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], general: bool
     ) -> None:
@@ -58,7 +65,7 @@ class _Chooser:
         return ir.rewrite_statements(branch, self._chosen_branch)
 
     def _needs_care(self, node: ir.If) -> bool:
-        """If the answer is no only because of an assumption, that assumption is noted."""
+        """Whether the overlap-safe branch is needed. If guards can spare it, record them."""
         apart, nested = set(), set()
         for target, source in self._risks.get(id(node.test), ()):
             if source is None:
@@ -76,5 +83,5 @@ class _Chooser:
 
 
 def _is_dynamic(origin: writes.Origin) -> bool:
-    """All dynamic shared arrays start at the same address."""
+    """Whether this is a dynamic shared array. All those start at the same address."""
     return isinstance(origin, ir.Buffer) and origin.space == "dynamic"

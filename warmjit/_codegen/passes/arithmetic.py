@@ -1,7 +1,8 @@
 """Rewrites integer expressions into cheaper ones that give the same values.
 
-Python's integers are int64s, whose overflow wraps, whose division rounds down and which count from
-the end of an array when negative. Each of these costs instructions that known bounds can save.
+A kernel's integers are mostly int64s. Their overflow wraps, their division rounds down, and as
+indices they count from the end when negative. Each of these rules costs instructions that known
+bounds can save. `tighten` supplies the bounds of the variables.
 """
 
 from __future__ import annotations
@@ -14,11 +15,12 @@ from warmjit._program.types.model import INT32, INT64, UINT32, UINT64, Scalar
 
 #: An expression, and the bounds of its value if it is an integer.
 Bounded = tuple[ir.Expr, Interval]
-#: What stands in for each integer variable and register about which something is known.
+#: The bounds of variables and registers. With each goes the expression to read in its place, which
+#: is a constant, a register or the variable itself.
 State = dict[ir.Expr, Bounded]
 
 NARROW = INT32.limits
-_ANY = (0, 1)  # For what is not an integer.
+_ANY = (0, 1)  # The bounds of a bool. They also fill the place for any other non-integer.
 _REGISTERS = {
     "threadIdx": (0, 1023),
     "blockDim": (1, 1024),
@@ -30,15 +32,17 @@ _REGISTERS = {
 
 
 def limits(kind: ir.Kind) -> Interval:
+    """Return the least and the greatest value of an integer type, or (0, 1) for any other type."""
     return kind.limits if isinstance(kind, Scalar) and kind.integral else _ANY
 
 
 def is_integer(kind: ir.Kind) -> bool:
+    """Whether a type is a signed or an unsigned integer."""
     return isinstance(kind, Scalar) and kind.integral
 
 
 def narrowed(node: ir.Expr) -> ir.Expr:
-    """The int32 with the value of `node`, which must fit."""
+    """Return an int32 expression with the value of `node`, which must fit in an int32."""
     if isinstance(node, ir.Cast) and node.type in (INT64, UINT64) and is_integer(node.operand.type):
         node = node.operand
     if isinstance(node, ir.Const):
@@ -47,8 +51,13 @@ def narrowed(node: ir.Expr) -> ir.Expr:
 
 
 class Rewriter:
+    """A callable that returns the cheaper form of an expression, and the bounds of its value.
+
+    `small_grid` says that each axis of the grid has fewer than `SMALL` threads, and `small_arrays`
+    that each array has fewer than `SMALL` items. The caller keeps `state` and `fits` up to date.
+    """
+
     def __init__(self, small_grid: bool, small_arrays: bool) -> None:
-        """Whether the grid's axes have fewer than SMALL threads, and arrays fewer items."""
         self._small_grid = small_grid
         self._small_arrays = small_arrays
         self.state: State = {}
@@ -56,9 +65,10 @@ class Rewriter:
         self.fits: dict[ir.Var, bool] = {}
 
     def is_wide(self, node: ir.Expr) -> bool:
-        """Whether it is computed in 64 bits, however small a test has shown it to be.
+        """Whether an expression is computed in 64 bits, however small a test has shown it to be.
 
-        NVRTC cannot tell that addresses are adjacent if they come from truncating such a number.
+        Such an index is left wide, since NVRTC cannot tell that addresses are adjacent if they come
+        from truncating it.
         """
         if isinstance(node, ir.Var):
             return not self.fits.get(node, True)
@@ -122,7 +132,10 @@ class Rewriter:
         return ir.Operation(kind, name, operands), limits(kind)
 
     def _position(self, index: Bounded, extent: Bounded) -> Bounded:
-        """The index is taken to be in bounds, so the result is less than the extent."""
+        """Rewrite an index that may be negative.
+
+        The index is taken to be in bounds, so the result is less than the extent.
+        """
         if index[1][0] >= 0:
             return index
         if not within(extent[1], NARROW):
@@ -131,6 +144,7 @@ class Rewriter:
         return ir.Cast(INT64, wrapped), NARROW
 
     def _integer(self, kind: Scalar, name: str, parts: list[Bounded]) -> Bounded:
+        """Rewrite an integer operation, in a cheaper type if it cannot overflow."""
         operands, given = [operand for operand, _ in parts], [bounds for _, bounds in parts]
         if name == "wrap" and given[0][0] >= 0:
             return parts[0]
@@ -159,7 +173,7 @@ class Rewriter:
 
 
 def _by_constant(name: str, number: int) -> tuple[str, int] | None:
-    """A simpler operation with the same result, and its second operand."""
+    """Return a simpler equivalent of an operation with a constant, as its name and constant."""
     if name == "lshift":
         return ("mul", 2**number) if 0 <= number < 31 else None
     if number <= 0 or number & (number - 1):
@@ -195,4 +209,5 @@ def _as(kind: Scalar, node: ir.Expr) -> ir.Expr:
 
 
 def _known(node: ir.Expr, kind: Scalar, bounds: Interval) -> Bounded:
+    """Pair an expression with its bounds, and fold it if they leave only one value."""
     return ir.Const(kind, bounds[0]) if bounds[0] == bounds[1] else node, bounds

@@ -1,7 +1,9 @@
-"""Refuses a barrier that some of the threads it waits for could go around.
+"""Divergence analysis: refuses a barrier that some of the threads that it waits for could skip.
 
-A thread that has left the kernel holds up no barrier, so an early `return` from it is fine, and
-so is an `if` that the kernel ends with.
+Each value and each condition gets a level, which says how widely it can differ within a launch. A
+barrier is refused under a condition that can differ among the threads that it joins. A thread that
+has left the kernel holds up no barrier, so an early `return` from the kernel is allowed, and so is
+an `if` that the kernel ends with.
 """
 
 from __future__ import annotations
@@ -28,12 +30,13 @@ _State = dict[ir.Var, int]
 
 
 class _Control(NamedTuple):
-    """How widely it can differ whether a statement runs, and the condition to blame."""
+    """How widely it can differ whether a statement runs, and the condition that causes this."""
 
     level: int
     cause: ir.Site | None = None
 
     def beside(self, *others: _Control) -> _Control:
+        """Return whichever of this control and `others` differs most widely."""
         return max((self, *others), key=lambda control: control.level)
 
 
@@ -41,18 +44,21 @@ _EVERYONE = _Control(_SAME)
 
 
 class _Divergent(Exception):
-    """Its arguments are the barrier, and the control that it is under."""
+    """Ends the analysis at a barrier that some threads could skip."""
 
 
 class _Loop:
+    """The effects of the jumps that the analysis has met in one loop."""
+
     def __init__(self) -> None:
-        #: What holds for the rest of this lap, and for all later laps.
+        #: The control that jumps impose on the rest of this iteration, and on all later iterations.
         self.lap = self.whole = _EVERYONE
         self.breaks: list[_State] = []
         self.continues: list[_State] = []
 
 
 def check_barriers(root: ir.Function) -> None:
+    """Raise a `CompileError` at the first barrier that could hang."""
     try:
         if _has_barrier(root):
             _summarize({}, root, (_SAME,) * len(root.parameters), _EVERYONE, last=True)
@@ -71,6 +77,7 @@ def can_miss_barrier(root: ir.Function) -> bool:
 
 
 def is_barrier(node: ir.Stmt) -> bool:
+    """Whether a statement is a barrier for a block or for the whole grid."""
     return isinstance(node, ir.Effect) and node.name in _BARRIERS
 
 
@@ -81,7 +88,10 @@ def _summarize(
     control: _Control,
     last: bool,
 ) -> list[int]:
-    """The level of each result. With `last`, the kernel ends when this call does."""
+    """Analyze one call, and return the level of each result. `done` memoizes the answers.
+
+    `levels` are those of the arguments. `last` says that the thread ends when this call does.
+    """
     key = (function, levels, control.level, last)
     if key not in done:
         walk = _Walk(done, function, last)
@@ -95,6 +105,8 @@ def _summarize(
 
 
 class _Walk:
+    """The analysis of one function for one set of argument levels. It is repeated while `stale`."""
+
     def __init__(self, done: dict[Hashable, list[int]], function: ir.Function, last: bool) -> None:
         self.results = [_SAME] * len(function.results)
         #: Whether a level that was read from `_ever` has risen since.
@@ -102,9 +114,9 @@ class _Walk:
         self._done = done
         self._last = last
         self._loops: list[_Loop] = []
-        #: What the returns so far make of the rest of a function that does not end the kernel.
+        #: The control that the returns so far impose on the rest, unless they end the thread.
         self.returned = _EVERYONE
-        #: The highest level of each variable, for where it is not surely assigned.
+        #: The highest level of each variable, which serves where some path has not assigned it.
         self._ever: _State = {}
         self._guessed: set[ir.Var] = set()
         #: What each loop reached when it was last visited, by its `id`. Levels only rise, so the
@@ -137,7 +149,10 @@ class _Walk:
     def block(
         self, block: list[ir.Stmt], state: _State, control: _Control, last: bool
     ) -> _State | None:
-        """What holds at the end, if control gets there. Changes `state`."""
+        """Analyze a block, and return the levels at its end, or None if control cannot get there.
+
+        This changes `state`. `last` says that the thread ends when the block does.
+        """
         control = self._now(control)
         for index, statement in enumerate(block):
             if isinstance(statement, (ir.Assign, ir.Load)):
@@ -160,6 +175,7 @@ class _Walk:
         return state
 
     def _now(self, control: _Control) -> _Control:
+        """Return `control`, combined with what the jumps and returns so far impose."""
         return control.beside(self.returned, *(loop.lap for loop in self._loops))
 
     def _effect(self, effect: ir.Effect, state: _State, control: _Control) -> None:
@@ -229,7 +245,7 @@ class _Walk:
             loop.lap = lap
 
     def _ends_thread(self, block: list[ir.Stmt], last: bool) -> bool:
-        """Whether whoever enters `block` leaves the kernel without meeting a barrier."""
+        """Whether a thread that enters `block` leaves the kernel without meeting a barrier."""
         end = block[-1] if block else None
         raises = isinstance(end, ir.Effect) and end.name == "fault"
         if not (last or raises or (self._last and isinstance(end, ir.Return))):
@@ -251,6 +267,7 @@ def _join(states: list[_State | None]) -> _State | None:
 
 
 def _hang(barrier: ir.Effect, control: _Control) -> Exception:
+    """Return the error for a barrier under divergent control."""
     assert control.cause is not None
     snapshot, node = control.cause.snapshot, control.cause.node
     where = f"line {node.lineno}"

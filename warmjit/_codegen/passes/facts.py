@@ -1,4 +1,4 @@
-"""Chooses what a kernel assumes about its launch, and rewrites it to suit."""
+"""Runs the passes that both back ends share, and chooses the guards that the result relies on."""
 
 from __future__ import annotations
 
@@ -18,17 +18,21 @@ from warmjit._program.types.model import Scalar
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import fixed_extents
 
-# These neither pass data between threads through memory nor order anyone's accesses.
+# The effects that neither pass data between threads through memory nor order any accesses.
 _SOLITARY = ("print", "fault")
 
 
 class Facts(NamedTuple):
+    """A kernel after the shared passes, and what they found out about its parameters."""
+
     #: The kernel, rewritten.
     function: ir.Function
     #: The name of each array that the kernel can write to.
     written: list[str]
-    #: What the fast variant relies on. A launch that breaks any of it needs the general one.
+    #: The guards of the guarded version. The fallback version lists them too, so that either entry
+    #: tells which version a launch needs.
     assumed: list[str]
+    #: The pointers that the code may take to be aligned.
     aligned: set[ir.Var]
     #: The pointers to memory that only they reach, and that no other thread changes meanwhile.
     exclusive: set[ir.Var]
@@ -85,6 +89,7 @@ def choose(
 
 
 def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
+    """Yield an argument, or else each item within a tuple, with a path such as `pair[0]`."""
     if isinstance(value, Pack):
         for index, item in enumerate(value.items):
             yield from _members(f"{path}[{index}]", item)
@@ -102,6 +107,7 @@ def _bounds(variant: Variant, arrays: dict[str, View], limit: int) -> dict[ir.Va
 
 
 def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[ir.Var, Interval]:
+    """Return the bounds of an array's extents and strides, given that sizes are below `limit`."""
     fixed = fixed_extents(variant, name, array.type.ndim)
     found = [(0, limit - 1) if extent is None else (extent, extent) for extent in fixed]
     for axis in range(array.type.ndim):
@@ -115,7 +121,10 @@ def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[
 
 
 def _exclusive(function: ir.Function, arrays: list[str], written: list[str]) -> set[str]:
-    """A compiler may keep what such an array holds in registers, across any barrier."""
+    """Return the arrays through which threads cannot pass data to each other.
+
+    A compiler may keep the items of such an array in registers, across any barrier.
+    """
     effects = {effect.name for effect in ir.effects(function)}.difference(_SOLITARY)
     if "threadfence_system" in effects:  # The host or another GPU may write meanwhile.
         return set()

@@ -9,6 +9,10 @@ from warmjit._program.types.model import Scalar
 
 
 def indexing_parameters(root: ir.Function) -> set[ir.Var]:
+    """Return the kernel's parameters that flow into an index or a loop's bound.
+
+    Only these are worth a guard on their size.
+    """
     # For each function, the positions of the parameters behind its indices, and behind each result.
     indexing: dict[ir.Function, list[int]] = {}
     results: dict[ir.Function, list[list[int]]] = {}
@@ -35,6 +39,7 @@ def indexing_parameters(root: ir.Function) -> set[ir.Var]:
 def _behind(
     function: ir.Function, sources: dict[ir.Var, list[ir.Expr]], pending: list[ir.Expr]
 ) -> list[int]:
+    """Return the positions of the parameters that flow into the expressions in `pending`."""
     seen = set()
     for node in pending:
         if not isinstance(node, ir.Var):
@@ -46,7 +51,8 @@ def _behind(
 
 
 def _parts(node: ir.Expr) -> Iterable[ir.Expr]:
+    """Return the operands whose size bears on the size of an expression."""
     if isinstance(node, ir.Operation) and node.name in ("and_", "select"):
-        # A mask bounds a number whatever it was, and a choice does not depend on its test.
+        # A mask bounds any number, and the size of a choice does not depend on that of its test.
         return node.operands[1:] if node.name == "select" else ()
     return [p for p in ir.operands(node) if isinstance(p.type, Scalar) and p.type.kind in "biu"]

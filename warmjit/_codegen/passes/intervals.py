@@ -1,20 +1,23 @@
-"""The least and greatest result of each integer operation, given those of its operands.
+"""Interval arithmetic: the bounds of each integer operation's result, from its operands' bounds.
 
-The results are the mathematical ones. One that does not fit the type means that it may wrap.
+The results are the mathematical ones. If they do not fit the operation's type, it may wrap.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+#: The least and the greatest value, both included.
 Interval = tuple[int, int]
 
 
 def hull(first: Interval, second: Interval) -> Interval:
+    """Return the smallest interval that contains both."""
     return min(first[0], second[0]), max(first[1], second[1])
 
 
 def within(inner: Interval, outer: Interval) -> bool:
+    """Whether `outer` contains all of `inner`."""
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
@@ -50,17 +53,20 @@ def _masked(a: Interval, b: Interval) -> Interval:
 
 
 def _powers(count: Interval) -> Interval:
+    """Return the bounds of `2**count` for a shift, which uses only the count's low six bits."""
     low, high = count if within(count, (0, 63)) else (0, 63)
     return 2**low, 2**high
 
 
 def _wrapped(index: Interval, extent: Interval) -> Interval:
+    """Return the bounds of an index after `extent` is added to its negative values."""
     negative = (index[0] + extent[0], min(index[1], -1) + extent[1])
     if index[0] >= 0 or index[1] < 0:
         return index if index[0] >= 0 else negative
     return hull(negative, (0, index[1]))
 
 
+#: The rule for each operation of the IR that has one.
 RULES: dict[str, Callable[..., Interval]] = {
     "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
@@ -80,11 +86,12 @@ RULES: dict[str, Callable[..., Interval]] = {
 }
 
 _NEGATIONS = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+#: Each comparison, and the one that means the same with the operands swapped.
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def given(comparison: str, holds: bool, a: Interval, b: Interval) -> Interval:
-    """What is left of `a` once it is known how it compares with `b`."""
+    """Return the part of `a` that is left once its comparison with `b` is known to hold, or not."""
     name = comparison if holds else _NEGATIONS[comparison]
     low, high = a
     if name in ("lt", "le", "eq"):
@@ -93,4 +100,4 @@ def given(comparison: str, holds: bool, a: Interval, b: Interval) -> Interval:
         low = max(low, b[0] + (name == "gt"))
     if name == "ne" and b[0] == b[1]:
         low, high = low + (low == b[0]), high - (high == b[0])
-    return (low, high) if low <= high else a  # It never happens, so any interval will do.
+    return (low, high) if low <= high else a  # On an impossible path, any interval will do.

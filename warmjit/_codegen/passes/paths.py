@@ -1,4 +1,4 @@
-"""What is known where paths meet."""
+"""Joins the states of a dataflow analysis where paths meet."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ Known = TypeVar("Known")
 def join(
     states: Iterable[dict[Key, Known] | None], merge: Callable[[Key, Known, Known], Known]
 ) -> dict[Key, Known] | None:
-    """Keeps only what every path knows about. None stands for a path that control cannot take."""
+    """Return the merged state of the keys that every path has.
+
+    None stands for a path that control cannot take, and is the result if all paths are such.
+    """
     reached = [state for state in states if state is not None]
     if not reached:
         return None

@@ -1,4 +1,9 @@
-"""Follows the bounds of every integer through a kernel, and rewrites its arithmetic to suit."""
+"""Range analysis: follows the bounds of every integer, and makes its arithmetic cheaper.
+
+The bounds come from the guards, from the limits of the registers, and from the kernel's own tests.
+This module carries them through branches, loops and calls, and `arithmetic` rewrites each
+expression with them.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +27,19 @@ from warmjit._program.types.model import BOOL, INT32, INT64, UINT64, Scalar
 
 # A loop's bounds widen to the next of these, so that they settle in a few passes.
 _LOWS, _HIGHS = (0, NARROW[0]), (NARROW[1],)
-# A callee is copied for each of these classes of arguments, up to a number of copies.
+# The bounds of a call's arguments are rounded out to these. A callee is copied for each set of
+# rounded bounds, and after `_MAX_COPIES` all further calls share one copy that assumes nothing.
 _CALL_LOWS, _CALL_HIGHS = (0, -SMALL + 1, NARROW[0]), (1024, SMALL - 1, NARROW[1], 2**48)
 _MAX_COPIES = 6
-_MAX_BATCHED = 24  # Statements.
+#: The most statements in a loop that is marked for partial unrolling.
+_MAX_BATCHED = 24
+#: Bounds that no int32 holds, which keep an argument 64 bits wide in its callee.
 _WIDE = (0, 2**32)
-#: After this many statements, each further loop gets one pass, knowing nothing of what it assigns.
+#: Once this many statements have been visited, each loop forgets the bounds of the variables that
+#: it assigns, and so needs only one pass.
 _PATIENCE = 5000
 
+#: A rewritten function, and the bounds of its results.
 _Copy = tuple[ir.Function, list[Interval]]
 
 
@@ -37,7 +47,11 @@ _Copy = tuple[ir.Function, list[Interval]]
 def tighten(
     root: ir.Function, known: Mapping[ir.Var, Interval], small: bool, any_grid: bool = False
 ) -> ir.Function:
-    """`known` bounds some of the parameters. The result's callees are new functions too."""
+    """Return the kernel, with copies of its callees, rewritten for the bounds of its integers.
+
+    `known` bounds some of the parameters. `small` says that arrays and the grid are smaller than
+    `SMALL`, and `any_grid` takes that back for the grid.
+    """
     bounds = [known.get(parameter) or limits(parameter.type) for parameter in root.parameters]
     subdivided = any(function.subdivides for function in ir.functions(root))
     return _Function(_Program(small and not any_grid, small and not subdivided), root).rewrite(
@@ -46,13 +60,15 @@ def tighten(
 
 
 class _Program:
+    """The state that the range analyses of a kernel and its callees share."""
+
     def __init__(self, *small: bool) -> None:
         self.small = small
         self.visited = 0
         self._copies: dict[ir.Function, dict[tuple[Interval, ...], _Copy]] = {}
 
     def copy(self, function: ir.Function, arguments: list[Interval]) -> _Copy:
-        """`function` rewritten for such arguments, and the bounds of its results."""
+        """Return `function` rewritten for arguments in these bounds, and its results' bounds."""
         copies = self._copies.setdefault(function, {})
         widest = tuple(limits(parameter.type) for parameter in function.parameters)
         bounds = tuple(
@@ -69,6 +85,7 @@ class _Program:
 def _rounded(
     bounds: Interval, most: Interval, lows: Sequence[int], highs: Sequence[int]
 ) -> Interval:
+    """Widen `bounds` to the first of `lows` and of `highs` that contain it, or else to `most`."""
     return (
         next((low for low in lows if most[0] <= low <= bounds[0]), most[0]),
         next((high for high in highs if bounds[1] <= high <= most[1]), most[1]),
@@ -76,6 +93,8 @@ def _rounded(
 
 
 class _Function:
+    """The range analysis of one function, for one set of bounds on its arguments."""
+
     def __init__(self, program: _Program, function: ir.Function) -> None:
         self._program = program
         self._function = function
@@ -89,6 +108,7 @@ class _Function:
         self._heads: dict[int, State] = {}
 
     def rewrite(self, arguments: Sequence[Interval]) -> _Copy:
+        """Return the rewritten function, and the bounds of its results."""
         old, state = self._function, State()
         for parameter, bounds in zip(old.parameters, arguments, strict=True):
             if is_integer(parameter.type):
@@ -104,7 +124,7 @@ class _Function:
         return replace(old, body=body, narrow=narrow), results
 
     def _block(self, block: list[ir.Stmt], state: State) -> tuple[list[ir.Stmt], State | None]:
-        """The new statements, and what holds after them if control gets there."""
+        """Return the new statements, and the state after them (None if that is unreachable)."""
         result: list[ir.Stmt] = []
         rewrite, after = self._rewrite, state
         self._program.visited += len(block)
@@ -135,6 +155,7 @@ class _Function:
     def _assign(
         self, state: State, target: ir.Var, bounds: Interval, value: ir.Expr | None = None
     ) -> None:
+        """Record the bounds of a variable. A copy of a register is read as that register."""
         if not is_integer(target.type):
             return
         if target.type in (INT64, UINT64):
@@ -167,6 +188,7 @@ class _Function:
         return ir.If(test, then, otherwise, node.site), _join([first, second])
 
     def _assuming(self, test: ir.Expr, holds: bool, state: State) -> State:
+        """Narrow the bounds in `state` to where the outcome of `test` is `holds`, and return it."""
         self._rewrite.state = state
         if isinstance(test, ir.Cast) and test.type is BOOL and is_integer(test.operand.type):
             self._restrict(test.operand, "ne", holds, (0, 0))
@@ -192,6 +214,7 @@ class _Function:
             self._rewrite.state[node] = value, intervals.given(comparison, holds, bounds, other)
 
     def _loop(self, node: ir.Loop | ir.For, state: State) -> tuple[ir.Stmt, State | None]:
+        """Rewrite a loop, passing over its body until the bounds at its head stop widening."""
         new, counted = self._header(node) if isinstance(node, ir.For) else (node, None)
         outer = self._breaks, self._continues
         reached = self._heads.get(id(node), {})
@@ -215,7 +238,7 @@ class _Function:
         return replace(new, body=body), after
 
     def _header(self, node: ir.For) -> tuple[ir.For, Interval]:
-        """The loop with cheaper bounds, and the values that its body can see in the counter."""
+        """Return the loop with cheaper bounds, and the values that its body sees in the counter."""
         kind = node.counter.type
         assert isinstance(kind, Scalar)
         (start, first), (stop, last), (step, steps) = map(self._rewrite, ir.inputs(node))
@@ -241,7 +264,10 @@ class _Function:
 
 
 def _feeds_atomics(body: list[ir.Stmt]) -> bool:
-    """NVRTC does not unroll such a loop by itself, and then each lap waits for its one load."""
+    """Whether a loop's body is short and simple, and has both a load and an atomic.
+
+    NVRTC does not unroll such a loop by itself, and then each iteration waits for its one load.
+    """
     kinds = [getattr(each, "name", type(each)) for each in ir.statements(body)]
     simple = len(kinds) <= _MAX_BATCHED and not {ir.For, ir.Loop, ir.Call}.intersection(kinds)
     return simple and ir.Load in kinds and any(str(kind).startswith("atomic.") for kind in kinds)
@@ -263,7 +289,7 @@ def _merged(key: ir.Expr, first: Bounded, second: Bounded) -> Bounded:
 
 
 def _widened(head: State, lap: State | None) -> State:
-    """What holds at the head of a loop, given what held there and what a lap brings back."""
+    """Return the state at a loop's head, widened to cover the state after an iteration."""
     if lap is None:
         return head
     result = {}

@@ -1,4 +1,8 @@
-"""Follows each pointer to its arrays, and refuses writes that a buffer's memory does not allow."""
+"""Points-to analysis: finds the arrays that each pointer can lead into.
+
+It tells which arguments a kernel writes, and which sides of an assignment could overlap. On its way
+it refuses writes to constant arrays, atomics on local arrays, and the return of a local array.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ _State = dict[ir.Var, _Origins]
 
 
 def written_parameters(root: ir.Function) -> set[ir.Var]:
-    """The arrays that the kernel can write to."""
+    """Return the pointer parameters whose arrays the kernel can write to."""
     return _walked(root).written
 
 
 def overlap_risks(root: ir.Function) -> dict[int, set[Risk]]:
-    """What each `ir.OVERLAP_RISK` test asks about, over all calls, by the test's `id`."""
+    """Return what each `ir.OVERLAP_RISK` test asks about, over all calls, by the test's `id`."""
     return _walked(root).risks
 
 
@@ -31,12 +35,15 @@ def _walked(root: ir.Function) -> _Walk:
 
 
 class _Walk:
+    """The points-to analysis of a kernel and its callees, and its findings."""
+
     def __init__(self) -> None:
         self.written: set[ir.Var] = set()
         self.risks: dict[int, set[Risk]] = {}
         self._done: dict[tuple[ir.Function, tuple[_Origins, ...]], list[_Origins]] = {}
 
     def call(self, function: ir.Function, arguments: tuple[_Origins, ...]) -> list[_Origins]:
+        """Return the origins of a function's results, given those of its arguments."""
         if (function, arguments) not in self._done:
             body = _Body(self, function)
             body.block(function.body, dict(zip(function.parameters, arguments, strict=True)))
@@ -44,6 +51,7 @@ class _Walk:
         return self._done[function, arguments]
 
     def write(self, origins: _Origins, site: ir.Site, atomic: bool) -> None:
+        """Record a write through a pointer with these origins, or refuse it."""
         for origin in origins:
             if isinstance(origin, ir.Var):
                 self.written.add(origin)
@@ -56,16 +64,19 @@ class _Walk:
 
 
 class _Body:
+    """The points-to analysis of one function, for one set of origins of its arguments."""
+
     def __init__(self, walk: _Walk, function: ir.Function) -> None:
         self.results = [_Origins()] * len(function.results)
         self._walk = walk
         self._own = {buffer for buffer in function.buffers if buffer.space == "local"}
-        #: For each loop, what has ever come back to its head. It spares inner loops their passes.
+        #: The state that each loop's head has reached, by the loop's `id`. The next visit starts
+        #: there. Otherwise each level of nesting would multiply the passes.
         self._heads: dict[int, _State] = {}
         self._jumps: dict[ir.Jump, _State] = {}
 
     def block(self, block: list[ir.Stmt], state: _State) -> _State:
-        """What holds at the end, which is nothing if control cannot get there."""
+        """Analyze a block, and return the state at its end. That is empty if it is unreachable."""
         for node in block:
             if isinstance(node, ir.Assign) and isinstance(node.target.type, ir.Pointer):
                 state[node.target] = _origins(state, node.value)

@@ -1,4 +1,8 @@
-"""The C++ that emitted code relies on. A kernel gets only the parts that it names."""
+"""The C++ that emitted code relies on. A kernel gets only the parts that it names.
+
+Each module has a table `PARTS`, from a C name to its definition. The comments inside those
+definitions are part of the generated code.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,13 @@ import re
 
 from warmjit._codegen.cuda.prelude import complexes, halves, laps, numbers, threads
 
-# In order of dependence. No name here ends in an underscore, as the emitter's names do.
+# Each part comes after those that it uses. Unlike the emitter's names, none ends in an underscore.
 _PARTS = {**numbers.PARTS, **halves.PARTS, **complexes.PARTS, **threads.PARTS, **laps.PARTS}
 _WORD = re.compile(r"\w+")
 
 
 def prelude_for(code: str) -> str:
+    """Return the definitions that `code` names, and those that they name in turn."""
     needed = set(_WORD.findall(code))
     parts = []
     for name, text in reversed(_PARTS.items()):

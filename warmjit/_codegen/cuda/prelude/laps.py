@@ -1,4 +1,4 @@
-"""What lets the blocks that fit on a GPU stand in for a grid that is in its memory."""
+"""The loop over the virtual blocks of an indirect launch, and barriers that work within it."""
 
 PARTS = {
     "Lap": """\
