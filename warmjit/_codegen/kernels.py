@@ -62,7 +62,9 @@ def infer(
     divergence.check_barriers(instances[0].function)
     any_grid = isinstance(arch, CudaArch) and arch.is_indirect
     function, variant = instances[0].function, instances[0].residual.variant
-    return instances, facts.choose(function, variant, request.is_fallback, any_grid, prepared)
+    return instances, facts.choose(
+        function, variant, prepared, general=request.is_fallback, any_grid=any_grid
+    )
 
 
 def _variant(request: Request) -> Variant:
@@ -108,7 +110,7 @@ def array_names(root: Instance) -> list[str]:
             return [
                 name for n, item in enumerate(kind.items) for name in within(f"{path}[{n}]", item)
             ]
-        return [path] * isinstance(kind, Array)
+        return [path] if isinstance(kind, Array) else []
 
     variant = root.residual.variant
     return [path for name in variant.parameters for path in within(name, variant.types[name])]

@@ -70,7 +70,8 @@ def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
         if name in (item.dtype.names or ()) and not own:
             return indexing.field(frame, node, owner, name)
     elif name in ("real", "imag") and item in PARTS:
-        return indexing.part_of(frame, node, owner, PARTS[item], item.alignment * (name == "imag"))
+        offset = item.alignment if name == "imag" else 0
+        return indexing.part_of(frame, node, owner, PARTS[item], offset)
     return None
 
 

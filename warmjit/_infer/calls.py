@@ -115,34 +115,47 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
         callee = Variant(callee, {}, {}, carrying.is_single(callee, frame.single))
     snapshot = callee.snapshot
     given = dict(zip(callee.parameters, args, strict=False)) | keywords
-    known = {
-        n: v for n, v in carrying.defaults_of(snapshot, callee.single).items() if n not in given
+    defaults = {
+        name: value
+        for name, value in carrying.defaults_of(snapshot, callee.single).items()
+        if name not in given and name not in callee.constants
     }
-    known = {name: value for name, value in known.items() if name not in callee.constants}
-    given |= {name: buffers.constant(frame, node, value) for name, value in known.items()}
-    if not any(isinstance(arg, ast.Starred) for arg in node.args):
-        nodes = dict(zip(callee.parameters, node.args, strict=False))
-        nodes |= {str(keyword.arg): keyword.value for keyword in node.keywords}
-        known |= {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
+    given |= {name: buffers.constant(frame, node, value) for name, value in defaults.items()}
+    known = defaults | _constant_arguments(frame, node, callee)
     if snapshot.function.options.get("signature"):
         given = _as_declared(frame, node, callee, given)
-    # Functions, dtypes and text exist only while compiling, so the callee gets them as constants.
-    chosen = dict(callee.constants)
-    for name, value in given.items():
-        if isinstance(value, Static) or (name in known and _holds_static(value)):
-            chosen[name] = known.get(name, values.known_value(value))
-    types = {name: kind_of(value) for name, value in given.items()}
-    choices = [chosen]
-    if known.keys() - chosen.keys() and "signature" not in snapshot.function.options:
-        choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
-    instance = _first_that_compiles(
-        frame, node, [Variant(snapshot, c, types, callee.single) for c in choices]
-    )
+    instance = _first_that_compiles(frame, node, _candidates(callee, given, known))
     variant = instance.residual.variant
     result = values.assemble(instance.result, frame.temporary)
     passed = [leaf for name in variant.parameters for leaf in values.leaves(given[name])]
     frame.emit(ir.Call(tuple(values.variables(result)), instance.function, tuple(passed)))
     return result
+
+
+def _constant_arguments(frame: Frame, node: ast.Call, callee: Variant) -> dict[str, Any]:
+    """Return the Python value of each argument that the specializer found to be constant."""
+    if any(isinstance(arg, ast.Starred) for arg in node.args):
+        return {}
+    nodes = dict(zip(callee.parameters, node.args, strict=False))
+    nodes |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+    return {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
+
+
+def _candidates(callee: Variant, given: dict[str, Value], known: dict[str, Any]) -> list[Variant]:
+    """Return the variants of a callee to try in turn, with the fewest constants first.
+
+    `given` holds the value of each argument, and `known` the Python value of the constant ones.
+    """
+    # Functions, dtypes and text exist only while compiling, so the callee gets them as constants.
+    chosen = dict(callee.constants)
+    for name, value in given.items():
+        if isinstance(value, Static) or (name in known and _holds_static(value)):
+            chosen[name] = known.get(name, values.known_value(value))
+    choices = [chosen]
+    if known.keys() - chosen.keys() and "signature" not in callee.snapshot.function.options:
+        choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
+    types = {name: kind_of(value) for name, value in given.items()}
+    return [Variant(callee.snapshot, choice, types, callee.single) for choice in choices]
 
 
 def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) -> Instance:

@@ -193,11 +193,8 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
     signature = ufuncs.resolve_ufunc(function.__name__, *kinds, single=frame.single)
     if signature is None or len(numbers) != function.nin:
         raise frame.undefined(node, kinds)
-    name, loop, result = (
-        ufuncs.UFUNCS[function.__name__][0],
-        signature.operands[0],
-        signature.result,
-    )
+    name = ufuncs.UFUNCS[function.__name__][0]
+    loop, result = signature.operands[0], signature.result
     if set(kinds) == {INT64, UINT64} and result is BOOL and name in rules.COMPARISONS:
         return _compare_exactly(frame, node, name, numbers)
     numbers = [frame.share(convert(number, loop)) for number in numbers]

@@ -59,15 +59,13 @@ def _range(frame: Frame, node: ast.Call) -> Iteration:
     counter = signature.result
     bounds = [frame.keep(frame.cast(node, bound, counter)) for bound in given]
     frame.positions += bounds
-    start, stop, step = (
-        [ir.Const(counter, 0)] * (len(bounds) == 1) + bounds + [ir.Const(counter, 1)]
-    )[:3]
+    start, stop = (ir.Const(counter, 0), bounds[0]) if len(bounds) == 1 else bounds[:2]
+    step = bounds[2] if len(bounds) == 3 else ir.Const(counter, 1)
     step = indexing.checked_step(frame, node, step, "range")
-    forward = len(given) < 3 or kinds[2].kind != "i"
-    if counter is UINT64 and not (
-        forward or (isinstance(step, ir.Const) and INT64.holds(step.value))
-    ):
-        return _from_zero(frame, Iteration(start, stop, step, lambda n: n))  # It may count down.
+    is_signed = len(given) == 3 and kinds[2].kind == "i"
+    may_be_negative = is_signed and not (isinstance(step, ir.Const) and INT64.holds(step.value))
+    if counter is UINT64 and may_be_negative:  # An unsigned counter cannot count down.
+        return _from_zero(frame, Iteration(start, stop, step, lambda n: n))
     return Iteration(start, stop, step, lambda n: n)
 
 
@@ -79,7 +77,7 @@ def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
     """Return an iteration over the same items, whose counter goes up from 0 in steps of 1."""
     if (inner.start, inner.step) == (ZERO, ONE):
         return inner._replace(stop=frame.keep(integer("max", inner.stop, 0)))
-    start, stop, step = (convert(bound, INT64) for bound in inner[:3])
+    start, stop, step = (convert(bound, INT64) for bound in (inner.start, inner.stop, inner.step))
     kind = inner.start.type
     assert isinstance(kind, Scalar)
     return _upto(

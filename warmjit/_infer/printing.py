@@ -59,7 +59,7 @@ class _Line:
         elif isinstance(value, Pack):
             self.parts.append("(")
             for index, item in enumerate(value.items):
-                self.parts.append(", " * bool(index))
+                self.parts.append(", " if index else "")
                 self.add_value(node, item, quoted=True)
             self.parts.append(",)" if len(value.items) == 1 else ")")
         elif isinstance(value, View) or not isinstance(kind := value.type, Scalar):
@@ -107,7 +107,7 @@ def lower_print(
     for argument in node.args:
         items = spread([argument]) if isinstance(argument, ast.Starred) else [None]
         for item in items:
-            line.parts.append(settings["sep"] * bool(line.parts))
+            line.parts.append(settings["sep"] if line.parts else "")
             if item is None:
                 line.add(argument)
             else:

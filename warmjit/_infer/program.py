@@ -46,11 +46,7 @@ class Inference:
             raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
         if what := buffers.check_totals(root, self.arch):
             raise CompileError(message(function.where, what, "use smaller arrays."))
-        sizes: dict[ir.Function, int] = {}
-        for each in ir.functions(root):
-            callees = (s.function for s in each.statements if isinstance(s, ir.Call))
-            sizes[each] = len(each.statements) + sum(map(sizes.__getitem__, callees))
-        if sizes[root] > _MAX_STATEMENTS:
+        if _inlined_size(root) > _MAX_STATEMENTS:
             what = f"with its calls written out, it has over {_MAX_STATEMENTS} statements."
             raise CompileError(message(function.where, what, "call device functions from loops."))
         ir.notify_observers(ir.INFERENCE, root)
@@ -76,18 +72,10 @@ class Inference:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
             raise Refusal(what, "define it in a file, and import it again after editing.")
         frame = Frame(self, residual, expressions.lower)
-        parameters = []
-        for parameter in variant.parameters:
-            kind = variant.types[parameter]
-            assert kind is not None
-            frame.env[parameter] = kind
-            parameters += values.variables(values.variable(kind, parameter))
-        for part in parameters:
-            frame.require(residual.tree, getattr(part.type, "item", part.type))
+        parameters = _declare_parameters(frame, variant)
         kernel = variant is self._root and not snapshot.function.device
-        declared = (
-            calls.declared_types(variant)[0] if "signature" in snapshot.function.options else None
-        )
+        has_signature = "signature" in snapshot.function.options
+        declared = calls.declared_types(variant)[0] if has_signature else None
         self._active.append(snapshot)
         try:
             with span("infer", callee):
@@ -129,3 +117,26 @@ class Inference:
         if function.options.get("locals") or function.signatures or function.loop:
             what = f"{name} declares types, which a kernel cannot honour."
             raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")
+
+
+def _declare_parameters(frame: Frame, variant: Variant) -> list[ir.Var]:
+    """Give the frame the type of each parameter, and return the parameters' IR variables."""
+    parameters = []
+    for name in variant.parameters:
+        kind = variant.types[name]
+        assert kind is not None
+        frame.env[name] = kind
+        parameters += values.variables(values.variable(kind, name))
+    for leaf in parameters:
+        item = leaf.type.item if isinstance(leaf.type, ir.Pointer) else leaf.type
+        frame.require(frame.residual.tree, item)
+    return parameters
+
+
+def _inlined_size(root: ir.Function) -> int:
+    """Return the number of statements that a kernel has once every call is inlined."""
+    sizes: dict[ir.Function, int] = {}
+    for function in ir.functions(root):
+        callees = (each.function for each in function.statements if isinstance(each, ir.Call))
+        sizes[function] = len(function.statements) + sum(sizes[callee] for callee in callees)
+    return sizes[root]

@@ -290,7 +290,7 @@ def _settled(start: Env, widened: Env, bindings: list[tuple[str, Type]]) -> bool
 
 def _append(block: list[ir.Stmt], statements: list[ir.Stmt]) -> None:
     """Add statements to the end of `block`, but before a `break` or `continue` there."""
-    end = len(block) - (bool(block) and isinstance(block[-1], ir.Jump))
+    end = len(block) - 1 if block and isinstance(block[-1], ir.Jump) else len(block)
     block[end:end] = statements
 
 

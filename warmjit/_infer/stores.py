@@ -186,8 +186,10 @@ def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
     if source.type.ndim > place.type.ndim:
         what = f"{source.type} has more dimensions than the {place.type} that it goes into."
         raise frame.error(node, what, "index away the extra dimensions.")
-    pairs = zip(source.shape[::-1], place.shape[::-1], strict=False)
-    for extent, length in reversed(list(pairs)) if frame.whole.debug else ():
+    if not frame.whole.debug:
+        return
+    last_axes = place.shape[place.type.ndim - source.type.ndim :]
+    for extent, length in zip(source.shape, last_axes, strict=True):
         fits = test("or", test("eq", extent, length), test("eq", extent, ONE))
         fault = ir.Fault(ValueError, "an axis of size {} cannot fill one of size {}")
         frame.check(node, fits, fault, extent, length)

@@ -114,8 +114,7 @@ def leaves(value: Value) -> list[ir.Expr]:
 
 
 def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
-    """Build a value from its `leaves`. `take` gets each leaf's type in turn, and returns the leaf.
-    """
+    """Build a value from its `leaves`. `take` is called with each leaf's type to get the leaf."""
     if isinstance(kind, Tuple):
         return Pack(kind, tuple(assemble(item, take) for item in kind.items))
     if isinstance(kind, Array):

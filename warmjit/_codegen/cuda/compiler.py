@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -84,14 +85,22 @@ def _tuning(options: Mapping[str, Any], capability: int) -> tuple[str, list[str]
     """Return the attributes of the kernel's declaration, and NVRTC's flags, for these options."""
     # The front end chooses which multiply-adds to fuse. NVRTC's choice would depend on constants.
     flags = ["--use_fast_math" if options["fastmath"] else "--fmad=false"]
-    flags += ["--generate-line-info"] * options["lineinfo"]
+    if options["lineinfo"]:
+        flags.append("--generate-line-info")
     bounds, registers = options["launch_bounds"] or (), options["max_registers"]
     if len(bounds) == 3 and capability < 90:
         what = f"a third launch bound needs sm_90 or later, but this is for sm_{capability}."
         raise Refusal(what, "give only the threads per block and the blocks per multiprocessor.")
     if registers:
         # CUDA takes launch bounds or a register limit, not both. So turn the bounds into a limit.
-        threads = -(-bounds[0] // 128) * 128 * (*bounds, 1)[1] if bounds else 1
-        room = _REGISTERS_PER_MULTIPROCESSOR // threads // 8 * 8
-        return "", [*flags, f"--maxrregcount={max(min(registers, room), 16)}"]
+        return "", [*flags, f"--maxrregcount={max(min(registers, _registers_for(bounds)), 16)}"]
     return f"__launch_bounds__({', '.join(map(str, bounds))}) " if bounds else "", flags
+
+
+def _registers_for(bounds: Sequence[int]) -> int:
+    """Return the most registers that a thread can have within these launch bounds."""
+    if not bounds:
+        return _REGISTERS_PER_MULTIPROCESSOR
+    threads_per_block = math.ceil(bounds[0] / 128) * 128
+    blocks = bounds[1] if len(bounds) > 1 else 1
+    return _REGISTERS_PER_MULTIPROCESSOR // (threads_per_block * blocks) // 8 * 8

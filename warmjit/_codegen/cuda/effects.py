@@ -51,6 +51,7 @@ def _print(detail: ir.PrintFormat, operands: Sequence[str]) -> str:
             pattern += part.replace("%", "%%").replace("\0", "\\x00")
             continue
         flags, letter, number = part.specification[:-1], part.specification[-1], next(numbers)
-        pattern += f"%{flags}{'ll' * (letter in 'du')}{letter}"
+        size = "ll" if letter in "du" else ""
+        pattern += f"%{flags}{size}{letter}"
         arguments.append(f'({number} ? "True" : "False")' if letter == "s" else number)
     return f"printf({', '.join([operations.string(pattern), *arguments])})"

@@ -74,15 +74,19 @@ class _Emitter:
         self._root = root
         self._laps = laps.Laps(root) if is_indirect else None
         #: What each call passes first.
-        self._lap = ["lap"] * is_indirect
+        self._lap = ["lap"] if is_indirect else []
         self._names = _Names()
         self._memory = Memory(root, self._names)
         self._cooperative = any(effect.name == "grid_sync" for effect in ir.effects(root))
+        #: What a thread runs before it ends, so that the grid's barrier does not wait for it.
+        self._leave_grid = "leave_grid(); " if self._cooperative else ""
         self._faults: list[ir.Effect] = []
         # These describe the function that is being written.
         self._lines: list[str] = []
+        #: The temporaries that are set once, and so are declared where they are set.
         self._in_place: set[ir.Var] = set()
         self._narrow: Set[ir.Var] = set()
+        #: The code before each `return`, and the `#line` directive before each statement.
         self._farewell = self._position = ""
 
     def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
@@ -91,28 +95,42 @@ class _Emitter:
         symbol = self._names(root, root.name) + "kernel"
         is_called = self._laps or not kernel
         definitions = [self._device(f) for f in ir.functions(root) if f is not root or is_called]
-        parameters, start = [], ["enter_grid();"] * self._cooperative
-        for parameter in root.parameters:
-            kind, name = c_type(parameter.type), self._name(parameter)
-            parameters.append(f"{kind}{' __restrict__' * (parameter in facts.exclusive)} {name}")
-            if parameter in facts.aligned:
-                start.append(f"{name} = ({kind})__builtin_assume_aligned({name}, {ALIGNMENT});")
-        if self._laps:
-            parameters += laps.KERNEL_PARAMETERS
-            passed = ", ".join([*self._lap, *map(self._name, root.parameters)])
-            lines = start + self._laps.loop(f"{self._names(root, root.name)}({passed});")
-            body = "".join(f"{_INDENT}{line}\n" for line in lines)
-        elif kernel:
-            body = self._body(root, start, "leave_grid(); " * self._cooperative)
-        else:
-            parameters += [f"{c_type(kind)}* result{n}" for n, kind in enumerate(root.results)]
-            results = [f"*result{n}" for n in range(len(root.results))]
-            passed = ", ".join([*map(self._name, root.parameters), *results])
-            body = f"{_INDENT}{self._names(root, root.name)}({passed});\n"
+        parameters, body = self._kernel(facts, kernel)
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
         code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
-        sizes = (self._memory.shared_bytes, self._memory.reserved)
-        return Module(f"{prelude_for(code)}\n\n{code}", symbol, *sizes, self._faults)
+        return Module(
+            text=f"{prelude_for(code)}\n\n{code}",
+            symbol=symbol,
+            shared_bytes=self._memory.shared_bytes,
+            reserved_bytes=self._memory.reserved,
+            faults=self._faults,
+        )
+
+    def _kernel(self, facts: Facts, kernel: bool) -> tuple[list[str], str]:
+        """Return the parameters and the body of the `__global__` function.
+
+        The body is the root's own, unless the root is a device function or the launch is indirect.
+        In those cases it calls the root.
+        """
+        root = self._root
+        parameters = []
+        start = ["enter_grid();"] if self._cooperative else []
+        for parameter in root.parameters:
+            kind, name = c_type(parameter.type), self._name(parameter)
+            qualifier = " __restrict__" if parameter in facts.exclusive else ""
+            parameters.append(f"{kind}{qualifier} {name}")
+            if parameter in facts.aligned:
+                start.append(f"{name} = ({kind})__builtin_assume_aligned({name}, {ALIGNMENT});")
+        callee, arguments = self._names(root, root.name), list(map(self._name, root.parameters))
+        if self._laps:
+            parameters += laps.KERNEL_PARAMETERS
+            lines = start + self._laps.loop(f"{callee}({', '.join([*self._lap, *arguments])});")
+            return parameters, "".join(f"{_INDENT}{line}\n" for line in lines)
+        if kernel:
+            return parameters, self._body(root, start, self._leave_grid)
+        parameters += [f"{c_type(kind)}* result{n}" for n, kind in enumerate(root.results)]
+        arguments += [f"*result{n}" for n in range(len(root.results))]
+        return parameters, f"{_INDENT}{callee}({', '.join(arguments)});\n"
 
     def _device(self, function: ir.Function) -> str:
         """Return the definition of a device function, which returns its results by reference."""
@@ -126,8 +144,10 @@ class _Emitter:
         """Return a function's body. It begins with `start`, and runs `farewell` at each exit."""
         writes: collections.Counter[ir.Var] = collections.Counter()
         for statement in function.statements:
-            # A call's results are declared beforehand, like variables that are set twice.
-            writes.update(ir.targets(statement) * (1 + isinstance(statement, ir.Call)))
+            writes.update(ir.targets(statement))
+            if isinstance(statement, ir.Call):
+                # A call's results are declared beforehand, like variables that are set twice.
+                writes.update(statement.targets)
         self._in_place = {v for v, count in writes.items() if count == 1 and v.is_temporary}
         self._narrow, self._farewell, self._position = function.narrow, farewell, ""
         declared = self._in_place | set(function.parameters)
@@ -143,9 +163,8 @@ class _Emitter:
         return self._names(variable, variable.name)
 
     def _declared(self, variable: ir.Var) -> str:
-        return (
-            f"{'int' if variable in self._narrow else c_type(variable.type)} {self._name(variable)}"
-        )
+        kind = "int" if variable in self._narrow else c_type(variable.type)
+        return f"{kind} {self._name(variable)}"
 
     def _block(self, block: list[ir.Stmt], indent: str) -> None:
         def write(text: str) -> None:
@@ -223,9 +242,9 @@ class _Emitter:
             call = (self._laps.effect if self._laps else effects.effect)(node, operands)
             return self._set(node.target, call) if node.target else call
         self._faults.append(node)
-        numbers = ", ".join([str(len(self._faults)), *operands, "0", "0"][:3])
-        numbers += f", {self._register('blockIdx')}"
-        return f"report_fault({numbers}); {'leave_grid(); ' * self._cooperative}stop_thread()"
+        first, second = [*operands, "0", "0"][:2]
+        numbers = f"{len(self._faults)}, {first}, {second}, {self._register('blockIdx')}"
+        return f"report_fault({numbers}); {self._leave_grid}stop_thread()"
 
     def _register(self, name: str) -> str:
         return f"lap.{name}" if self._laps and name in laps.REGISTERS else name

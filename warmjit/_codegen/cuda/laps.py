@@ -17,9 +17,13 @@ from warmjit._codegen.passes import divergence
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 
-#: Every function gets the first, and the kernel the others, after its own.
-PARAMETER, KERNEL_PARAMETERS = "const Lap& lap", ("const unsigned* counts", "unsigned* trouble")
+#: The first parameter of each device function: the current virtual block.
+PARAMETER = "const Lap& lap"
+#: The kernel's last parameters: the size of the grid, and a flag that is set if it is too large.
+KERNEL_PARAMETERS = ("const unsigned* counts", "unsigned* trouble")
+#: The registers that are read from the virtual block.
 REGISTERS = ("blockIdx", "gridDim")
+#: The barriers of a block, and how each counts its votes where returned threads join it.
 _VOTES = {
     "syncthreads": "count_block(false)",
     "syncthreads_count": "count_block({})",
@@ -43,10 +47,11 @@ class Laps:
         names = {effect.name for effect in ir.effects(root)}
         barriers = names & _VOTES.keys()
         self._has_warps = "activemask" in names or any(map(_takes_mask, names))
+        #: Whether threads that have returned must keep joining the barriers.
         self._is_attended = bool(barriers) and (
             self._has_warps or divergence.can_miss_barrier(root)
         )
-        #: An attended barrier counts who is at work. These need a second round, for the votes.
+        #: Each barrier then counts the threads at work, so votes need a second round.
         self._has_votes = bool(barriers - {"syncthreads"})
         self._shares = bool(barriers or ir.buffers(root, "shared") or ir.buffers(root, "dynamic"))
 
@@ -56,21 +61,24 @@ class Laps:
             return effects.effect(node, [f"meet_warp(true, {operands[0]})", *operands[1:]])
         if not (self._is_attended and node.name in _VOTES):
             return effects.effect(node, operands)
-        steps = [*["meet_warp(true, 0)"] * self._has_warps, "count_block(true)"]
-        steps += [_VOTES[node.name].format(*operands)] * self._has_votes
+        steps = ["meet_warp(true, 0)"] if self._has_warps else []
+        steps.append("count_block(true)")
+        if self._has_votes:
+            steps.append(_VOTES[node.name].format(*operands))
         return f"({', '.join(steps)})"
 
     def loop(self, call: str) -> list[str]:
         """Return the kernel's lines, around the `call` that does one virtual block's work."""
-        meeting = "meet_warp(false, 0), " * self._has_warps
+        clauses = "Lap lap = first_lap(counts, trouble); begin_lap(lap); lap.number += gridDim.x"
+        return [f"for ({clauses}) {{", *(f"    {line}" for line in (call, *self._ending())), "}"]
+
+    def _ending(self) -> list[str]:
+        """Return the lines in which a thread waits for the rest of its virtual block."""
         if self._is_attended:
-            votes = " count_block(false); " * self._has_votes
-            ending = [f"while ({meeting}count_block(false)) {{{votes}}}"]
-        else:
-            ending = ["meet_warp(false, 0);"] * self._has_warps + [
-                "__syncthreads();"
-            ] * self._shares
-        start = (
-            "for (Lap lap = first_lap(counts, trouble); begin_lap(lap); lap.number += gridDim.x)"
-        )
-        return [f"{start} {{", *(f"    {line}" for line in (call, *ending)), "}"]
+            meeting = "meet_warp(false, 0), " if self._has_warps else ""
+            votes = " count_block(false); " if self._has_votes else ""
+            return [f"while ({meeting}count_block(false)) {{{votes}}}"]
+        lines = ["meet_warp(false, 0);"] if self._has_warps else []
+        if self._shares:  # The next virtual block uses the same shared memory.
+            lines.append("__syncthreads();")
+        return lines

@@ -51,7 +51,7 @@ class Memory:
         """Return the C declaration of a buffer, with its contents if it is constant."""
         name, aligned = self._name(buffer, buffer.space), f"__align__({buffer.alignment})"
         if not isinstance(buffer.key, bytes):
-            space = "__shared__ " * (buffer.space == "shared")
+            space = "__shared__ " if buffer.space == "shared" else ""
             return f"{space}{aligned} {_storage(buffer, name)};"
         # The contents are written as 64-bit words, which keep every bit of any dtype.
         words = np.frombuffer(buffer.key.ljust(max(buffer.size + -buffer.size % 8, 8), b"\0"), "u8")

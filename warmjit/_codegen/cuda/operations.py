@@ -154,8 +154,8 @@ def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Se
         R=C_TYPES[result.name],
         T=C_TYPES[first.name],
         W=WORDS.get(first.bits),
-        f="f" * (first is FLOAT32),
-        ll="ll" * (first.bits == 64),
+        f="f" if first is FLOAT32 else "",
+        ll="ll" if first.bits == 64 else "",
         padding=-first.bits % 32,
     )
 
@@ -206,7 +206,8 @@ def constant(kind: Scalar, value: Any) -> str:
         parts = (constant(PARTS[kind], part) for part in (value.real, value.imag))
         return f"{c_type(kind)}{{{', '.join(parts)}}}"
     elif math.isfinite(value):
-        text = repr(float(value)) + "f" * (kind is FLOAT32)  # NumPy's repr has settings.
+        suffix = "f" if kind is FLOAT32 else ""
+        text = repr(float(value)) + suffix  # NumPy's own repr depends on its print options.
     else:
         bits = hex(kind.dtype.type(value).view(f"u{kind.size}"))
         return (

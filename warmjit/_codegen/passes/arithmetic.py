@@ -136,11 +136,12 @@ class Rewriter:
 
         The index is taken to be in bounds, so the result is less than the extent.
         """
-        if index[1][0] >= 0:
+        (number, (lowest, _)), (length, lengths) = index, extent
+        if lowest >= 0:
             return index
-        if not within(extent[1], NARROW):
-            return ir.Operation(INT64, "wrap", (index[0], extent[0])), INT64.limits
-        wrapped = ir.Operation(INT32, "wrap", (narrowed(index[0]), narrowed(extent[0])))
+        if not within(lengths, NARROW):
+            return ir.Operation(INT64, "wrap", (number, length)), INT64.limits
+        wrapped = ir.Operation(INT32, "wrap", (narrowed(number), narrowed(length)))
         return ir.Cast(INT64, wrapped), NARROW
 
     def _integer(self, kind: Scalar, name: str, parts: list[Bounded]) -> Bounded:

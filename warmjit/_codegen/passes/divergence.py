@@ -46,6 +46,11 @@ _EVERYONE = _Control(_SAME)
 class _Divergent(Exception):
     """Ends the analysis at a barrier that some threads could skip."""
 
+    def __init__(self, barrier: ir.Effect, control: _Control) -> None:
+        super().__init__()
+        self.barrier = barrier
+        self.control = control
+
 
 class _Loop:
     """The effects of the jumps that the analysis has met in one loop."""
@@ -63,7 +68,7 @@ def check_barriers(root: ir.Function) -> None:
         if _has_barrier(root):
             _summarize({}, root, (_SAME,) * len(root.parameters), _EVERYONE, last=True)
     except _Divergent as found:
-        raise _hang(*found.args) from None
+        raise _hang(found.barrier, found.control) from None
 
 
 def can_miss_barrier(root: ir.Function) -> bool:
@@ -167,7 +172,7 @@ class _Walk:
             elif isinstance(statement, (ir.Call, ir.If, ir.Loop, ir.For)):
                 rest = (each for each in block[index + 1 :] if not isinstance(each, ir.Line))
                 following = next(rest, None)
-                ends = self._last and isinstance(following, ir.Return) if following else last
+                ends = (self._last and isinstance(following, ir.Return)) if following else last
                 after = self._compound(statement, state, control, ends)
                 if after is None:
                     return None
@@ -252,9 +257,8 @@ class _Walk:
             return False
         inside = ir.Function("", [], [], block)
         jumps = any(isinstance(each, ir.Jump) for each in inside.statements)
-        leaves_function = not self._last and any(
-            isinstance(s, ir.Return) for s in inside.statements
-        )
+        returns = any(isinstance(each, ir.Return) for each in inside.statements)
+        leaves_function = returns and not self._last
         return not (_has_barrier(inside) or (jumps and bool(self._loops)) or leaves_function)
 
 

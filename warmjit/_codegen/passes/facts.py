@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import NamedTuple
 
 from warmjit._codegen.passes import adjacency, aliasing, indices, writes
@@ -38,54 +38,98 @@ class Facts(NamedTuple):
     exclusive: set[ir.Var]
 
 
+class _Arguments:
+    """A kernel's arrays and its wide integers, each by a path such as `x` or `pair[0]`."""
+
+    def __init__(self, variant: Variant) -> None:
+        members = {
+            path: value
+            for name in variant.parameters
+            if (kind := variant.types[name])
+            for path, value in _members(name, values.variable(kind, name))
+        }
+        self._variant = variant
+        self._arrays = {path: value for path, value in members.items() if isinstance(value, View)}
+        self.pointers = {path: values.variables(array)[0] for path, array in self._arrays.items()}
+        #: The pointers of the arrays that are not contiguous.
+        self.strided = {
+            self.pointers[path] for path, array in self._arrays.items() if not array.type.contiguous
+        }
+        self.integers = {
+            path: value
+            for path, value in members.items()
+            if isinstance(value, ir.Var) and _is_wide_integer(value)
+        }
+
+    def paths(self, pointers: Set[ir.Var]) -> list[str]:
+        """Return the paths of the arrays with these pointers, in the order of the arguments."""
+        return [path for path, pointer in self.pointers.items() if pointer in pointers]
+
+    def bounds(self, limit: int) -> dict[ir.Var, Interval]:
+        """Return the bounds of all extents and strides, given that sizes are below `limit`."""
+        found: dict[ir.Var, Interval] = {}
+        for path, array in self._arrays.items():
+            found |= _array_bounds(self._variant, path, array, limit)
+        return found
+
+
 def choose(
     root: ir.Function,
     variant: Variant,
+    prepared: Callable[[ir.Function], ir.Function],
+    *,
     general: bool,
     any_grid: bool,
-    prepared: Callable[[ir.Function], ir.Function],
 ) -> Facts:
-    """With `general`, only what holds at every launch. With `any_grid`, nothing about its size.
+    """Return the guarded version of a kernel, or with `general` its fallback version.
 
-    `prepared` rewrites the IR before the bounds of its integers are followed.
+    The guarded version is built in both cases, since only that shows which guards it needs.
+    `prepared` is a back end's own pass, which runs before the range analysis. With `any_grid`, the
+    code assumes nothing about the size of the grid.
     """
-    arguments = {
-        path: value
-        for name in variant.parameters
-        if (kind := variant.types[name])
-        for path, value in _members(name, values.variable(kind, name))
-    }
-    arrays = {path: value for path, value in arguments.items() if isinstance(value, View)}
-    pointers = {path: values.variables(array)[0] for path, array in arrays.items()}
-    strided = {pointers[path] for path, array in arrays.items() if not array.type.contiguous}
-    resolved = aliasing.resolve(root, strided, general=False)
+    arguments = _Arguments(variant)
+    resolved = aliasing.resolve(root, arguments.strided, general=False)
     function = prepared(resolved.function)
-    changed = writes.written_parameters(function)
-    written = [path for path, pointer in pointers.items() if pointer in changed]
-    bounds = _bounds(variant, arrays, SMALL)
-    exclusive = _exclusive(function, list(arrays), written)
-    assumed = [assumptions.SIZES_ARE_SMALL]
-    for pair in itertools.combinations(arrays, 2):
-        is_cached = not exclusive.isdisjoint(pair) and any(path in written for path in pair)
-        if is_cached or frozenset(pointers[path] for path in pair) in resolved.apart:
-            assumed.append(assumptions.apart(*pair))
-    assumed += [assumptions.nested(path) for path in arrays if pointers[path] in resolved.nested]
-    numbers = {path: value for path, value in arguments.items() if _is_wide_integer(value)}
-    indexing = indices.indexing_parameters(function) if numbers else set()
-    for path, number in numbers.items():
-        if isinstance(number, ir.Var) and number in indexing:
-            assumed.append(assumptions.counts(path))
-            bounds[number] = (0, SMALL - 1)
-    chosen = {pointers[path] for path in exclusive}
-    fast = tighten(function, bounds, small=True, any_grid=any_grid)
-    aligned = adjacency.mergeable(fast)
-    assumed += [assumptions.aligned(path) for path in arrays if pointers[path] in aligned]
-    if general:
-        if resolved.apart or resolved.nested:
-            function = prepared(aliasing.resolve(root, strided, general=True).function)
-        plain = tighten(function, _bounds(variant, arrays, HUGE), small=False)
-        return Facts(plain, written, assumed, set(), set())
-    return Facts(fast, written, assumed, aligned, chosen)
+    written = writes.written_parameters(function)
+    exclusive = _exclusive(function, set(arguments.pointers.values()), written)
+    indexing = _indexing_integers(function, arguments)
+    bounds = arguments.bounds(SMALL) | dict.fromkeys(indexing.values(), (0, SMALL - 1))
+    guarded = tighten(function, bounds, small=True, any_grid=any_grid)
+    aligned = adjacency.mergeable(guarded)
+    guards = [
+        assumptions.SIZES_ARE_SMALL,
+        *_overlap_guards(arguments, resolved, exclusive, written),
+        *map(assumptions.counts, indexing),
+        *map(assumptions.aligned, arguments.paths(aligned)),
+    ]
+    if not general:
+        return Facts(guarded, arguments.paths(written), guards, aligned, exclusive)
+    if resolved.apart or resolved.nested:
+        function = prepared(aliasing.resolve(root, arguments.strided, general=True).function)
+    fallback = tighten(function, arguments.bounds(HUGE), small=False)
+    return Facts(fallback, arguments.paths(written), guards, aligned=set(), exclusive=set())
+
+
+def _indexing_integers(function: ir.Function, arguments: _Arguments) -> dict[str, ir.Var]:
+    """Return the integer arguments that flow into an index or a loop's bound, by their paths."""
+    indexing = indices.indexing_parameters(function) if arguments.integers else set()
+    return {path: number for path, number in arguments.integers.items() if number in indexing}
+
+
+def _overlap_guards(
+    arguments: _Arguments, resolved: aliasing.Resolved, exclusive: Set[ir.Var], written: Set[ir.Var]
+) -> list[str]:
+    """Return the guards against arrays that overlap each other or themselves.
+
+    Two arrays must be apart if an assignment relies on that, or if one of them is written and one
+    may be cached in registers.
+    """
+    guards = []
+    for paths in itertools.combinations(arguments.pointers, 2):
+        pair = frozenset(arguments.pointers[path] for path in paths)
+        if (pair & exclusive and pair & written) or pair in resolved.apart:
+            guards.append(assumptions.apart(*paths))
+    return [*guards, *map(assumptions.nested, arguments.paths(resolved.nested))]
 
 
 def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
@@ -99,11 +143,6 @@ def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
 
 def _is_wide_integer(value: Value) -> bool:
     return isinstance(value.type, Scalar) and value.type.integral and value.type.bits >= 32
-
-
-def _bounds(variant: Variant, arrays: dict[str, View], limit: int) -> dict[ir.Var, Interval]:
-    each = (_array_bounds(variant, path, array, limit) for path, array in arrays.items())
-    return {part: bounds for found in each for part, bounds in found.items()}
 
 
 def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[ir.Var, Interval]:
@@ -120,7 +159,7 @@ def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[
     return {part: bounds for part, bounds in pairs if isinstance(part, ir.Var)}
 
 
-def _exclusive(function: ir.Function, arrays: list[str], written: list[str]) -> set[str]:
+def _exclusive(function: ir.Function, pointers: set[ir.Var], written: set[ir.Var]) -> set[ir.Var]:
     """Return the arrays through which threads cannot pass data to each other.
 
     A compiler may keep the items of such an array in registers, across any barrier.
@@ -128,4 +167,4 @@ def _exclusive(function: ir.Function, arrays: list[str], written: list[str]) -> 
     effects = {effect.name for effect in ir.effects(function)}.difference(_SOLITARY)
     if "threadfence_system" in effects:  # The host or another GPU may write meanwhile.
         return set()
-    return {path for path in arrays if not effects or path not in written}
+    return pointers - written if effects else pointers

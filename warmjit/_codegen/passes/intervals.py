@@ -95,9 +95,10 @@ def given(comparison: str, holds: bool, a: Interval, b: Interval) -> Interval:
     name = comparison if holds else _NEGATIONS[comparison]
     low, high = a
     if name in ("lt", "le", "eq"):
-        high = min(high, b[1] - (name == "lt"))
+        high = min(high, b[1] - 1 if name == "lt" else b[1])
     if name in ("gt", "ge", "eq"):
-        low = max(low, b[0] + (name == "gt"))
+        low = max(low, b[0] + 1 if name == "gt" else b[0])
     if name == "ne" and b[0] == b[1]:
-        low, high = low + (low == b[0]), high - (high == b[0])
+        low = low + 1 if low == b[0] else low
+        high = high - 1 if high == b[0] else high
     return (low, high) if low <= high else a  # On an impossible path, any interval will do.

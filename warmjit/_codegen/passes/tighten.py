@@ -54,16 +54,18 @@ def tighten(
     """
     bounds = [known.get(parameter) or limits(parameter.type) for parameter in root.parameters]
     subdivided = any(function.subdivides for function in ir.functions(root))
-    return _Function(_Program(small and not any_grid, small and not subdivided), root).rewrite(
-        bounds
-    )[0]
+    program = _Program(small_grid=small and not any_grid, small_arrays=small and not subdivided)
+    rewritten, _ = _Function(program, root).rewrite(bounds)
+    return rewritten
 
 
 class _Program:
     """The state that the range analyses of a kernel and its callees share."""
 
-    def __init__(self, *small: bool) -> None:
-        self.small = small
+    def __init__(self, small_grid: bool, small_arrays: bool) -> None:
+        self.small_grid = small_grid
+        self.small_arrays = small_arrays
+        #: The number of statements visited so far, over all passes and copies.
         self.visited = 0
         self._copies: dict[ir.Function, dict[tuple[Interval, ...], _Copy]] = {}
 
@@ -98,7 +100,7 @@ class _Function:
     def __init__(self, program: _Program, function: ir.Function) -> None:
         self._program = program
         self._function = function
-        self._rewrite = Rewriter(*program.small)
+        self._rewrite = Rewriter(program.small_grid, program.small_arrays)
         self._fits = self._rewrite.fits
         self._results: list[list[Interval]] = []
         self._breaks: list[State] = []
@@ -258,9 +260,8 @@ class _Function:
         if direction and steps[0] == 0:
             stop = ir.Operation(kind, "select", (ir.Cast(BOOL, step), stop, start))
         batched = direction > 0 and min(first[0], last[0]) >= 0 and _feeds_atomics(node.body)
-        return ir.For(
-            node.counter, start, stop, step, node.body, node.site, direction, batched
-        ), seen
+        loop = ir.For(node.counter, start, stop, step, node.body, node.site, direction, batched)
+        return loop, seen
 
 
 def _feeds_atomics(body: list[ir.Stmt]) -> bool:
@@ -268,9 +269,11 @@ def _feeds_atomics(body: list[ir.Stmt]) -> bool:
 
     NVRTC does not unroll such a loop by itself, and then each iteration waits for its one load.
     """
-    kinds = [getattr(each, "name", type(each)) for each in ir.statements(body)]
-    simple = len(kinds) <= _MAX_BATCHED and not {ir.For, ir.Loop, ir.Call}.intersection(kinds)
-    return simple and ir.Load in kinds and any(str(kind).startswith("atomic.") for kind in kinds)
+    nodes = list(ir.statements(body))
+    if len(nodes) > _MAX_BATCHED or any(isinstance(n, (ir.For, ir.Loop, ir.Call)) for n in nodes):
+        return False
+    has_atomic = any(isinstance(n, ir.Effect) and n.name.startswith("atomic.") for n in nodes)
+    return has_atomic and any(isinstance(n, ir.Load) for n in nodes)
 
 
 def _stand_in(variable: ir.Var, bounds: Interval) -> Bounded:
