@@ -256,7 +256,7 @@ def test_one_name_for_several_arrays_in_turn():
     assert out.tolist() == [[13], [13]]
 
 
-def test_an_array_that_a_later_lap_writes_comes_back():
+def test_an_array_that_a_later_iteration_writes_comes_back():
     body = """
         for i in range(3):
             if i: previous[0] = i

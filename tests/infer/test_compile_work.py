@@ -11,7 +11,7 @@ from support.kernels import kernel_of
 from support.lengths import mostly_long
 
 import warmjit
-from warmjit._infer.statements import Body
+from warmjit._infer.statements import BodyLowering
 
 PACKAGE = os.path.dirname(warmjit.__file__) + os.sep
 FOR, WHILE = "for i{k} in range(n):", "while x[{k}] < n:"
@@ -75,7 +75,7 @@ KERNELS = {
         "gpu.syncthreads() if {k} == 0 else None", FOR, "if x[gpu.grid(1)]: break"
     ),
     "loops of constant length": loops("", "for i{k} in range(2):", "x[i{k}] += 1"),
-    "loops of one lap": loops("", "for i{k} in range(1):", "", "x[0] += 1"),
+    "loops of one iteration": loops("", "for i{k} in range(1):", "", "x[0] += 1"),
     "loops that halve a step": loops("v{k} = 4", "while v{k} > 0:", "v{k} //= 2\nx[v{k}] += 1"),
     "branches that widen": loops("v{k} = 0", "if x[{k}] > n:", "v{k} = 0.5\nx[0] = v{k}"),
     "branches that return": loops(
@@ -134,7 +134,7 @@ def test_twice_the_depth_takes_at_most_sixteen_times_the_work(name, arch):
 def test_passes_over_loops_that_widen_grow_with_the_square_of_the_depth(depth, passes):
     body, _ = KERNELS["for loops that widen"](depth)
     counts = calls_to_compile(kernel_of("x, n", body), "vulkan")
-    assert counts[Body._block.__code__] - 1 == passes
+    assert counts[BodyLowering._block.__code__] - 1 == passes
 
 
 @pytest.mark.long

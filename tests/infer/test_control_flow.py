@@ -83,7 +83,7 @@ while b > 0:
 else:
     b = 100
 return k, b""",
-    "a value from the lap before changes type": """
+    "a value from the iteration before changes type": """
 t = 0.0
 for i in range(3):
     if i == 0 or i == a:

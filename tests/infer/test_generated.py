@@ -1,4 +1,4 @@
-"""Generated kernels: against numba on the CPU, and specialized against generic."""
+"""Generated kernels: against numba on the CPU, and specialized against unspecialized."""
 
 import numba
 import numpy as np
@@ -57,11 +57,11 @@ def kernel(out, x, n, a, flag, taps):
 
 
 @on_each_gpu
-def test_generated_kernels_specialized_equal_generic(any_gpu, share):
-    search(equals_generic, share / 3, programs.functions(), programs.CONSTANTS, st.randoms())
+def test_generated_kernels_specialized_equal_unspecialized(any_gpu, share):
+    search(equals_unspecialized, share / 3, programs.functions(), programs.CONSTANTS, st.randoms())
 
 
-def equals_generic(text, constants, pick):
+def equals_unspecialized(text, constants, pick):
     results = []
     for names in ([], pick.sample(programs.NAMES, pick.randint(2, 4))):
         cell = define(f"{text}\ndevice = gpu.jit(f, device=True, specialize={names}){KERNEL}")

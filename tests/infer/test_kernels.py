@@ -214,7 +214,7 @@ def test_numpys_print_options_do_not_touch_constants():
     assert out[0] == 1234567.875
 
 
-def test_a_value_from_the_previous_lap():
+def test_a_value_from_the_previous_iteration():
     @gpu.jit
     def differences(out, x):
         for i in range(x.size):

@@ -1,4 +1,4 @@
-"""Arguments that share memory, and other calls that break what the fast variant assumes."""
+"""Arguments that share memory, and other launches that fail a kernel's guards."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("any_gpu")
 X = np.zeros(64, np.float32)
 
 
-def test_one_general_variant_serves_every_call_that_breaks_an_assumption():
+def test_one_fallback_version_serves_every_launch_that_fails_a_guard():
     body = """
         for i in range(0, out.size, 2):
             out[i], out[i + 1] = x[i + shift] + 1, x[i + shift + 1] + y[0]
@@ -32,9 +32,9 @@ def test_one_general_variant_serves_every_call_that_breaks_an_assumption():
         np.testing.assert_array_equal(ours, theirs)
         compiles.append(counter.compiles)
     assert compiles == [1, 2, 2, 2, 2]
-    fast, general = (kernel.entry(*call(np.ones(16), np.ones(16))) for call in calls[:2])
-    assert "0 <= shift < 2**30" in fast.report["assumes"] and general.report["assumes"] == []
-    assert fast.signature == general.signature and fast.key != general.key
+    guarded, fallback = (kernel.entry(*call(np.ones(16), np.ones(16))) for call in calls[:2])
+    assert "0 <= shift < 2**30" in guarded.report["assumes"] and fallback.report["assumes"] == []
+    assert guarded.signature == fallback.signature and guarded.key != fallback.key
 
 
 def test_the_same_device_array_twice():

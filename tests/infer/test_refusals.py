@@ -256,11 +256,11 @@ def test_a_barrier_that_can_hang_is_refused(body, arch):
 
 
 @pytest.mark.parametrize("body", SAFE)
-def test_a_barrier_that_all_threads_reach_is_not(body):
+def test_a_barrier_that_all_threads_reach_is_accepted(body):
     assert "bar." in barrier_entry(body).ptx
 
 
 @pytest.mark.parametrize("body", [body for body in SAFE if "this_grid" not in body])
-def test_nor_is_it_on_vulkan(vulkan_gpu, body):
+def test_a_barrier_that_all_threads_reach_is_accepted_on_vulkan(vulkan_gpu, body):
     words = instructions(barrier_entry(body, arch="vulkan").spirv)
     assert OPCODES["ControlBarrier"] in {each[0] & 0xFFFF for each in words}

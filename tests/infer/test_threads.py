@@ -111,14 +111,14 @@ def test_the_votes_of_a_block():
 def test_threads_talk_through_global_memory():
     body = """
         t = gpu.threadIdx.x
-        for _ in range(laps):
+        for _ in range(iterations):
             next_value = x[(t + 1) % x.size] + step[0]
             gpu.syncthreads()
             x[t] = next_value
             gpu.syncthreads()
         """
     x = np.arange(96)
-    kernel_of("x, step, laps", body)[1, 96](x, np.array([100]), 5)
+    kernel_of("x, step, iterations", body)[1, 96](x, np.array([100]), 5)
     np.testing.assert_array_equal(x, np.roll(np.arange(96), -5) + 500)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from warmjit._base.errors import CompileError, Refusal, message
-from warmjit._codegen.passes import divergence, facts
+from warmjit._codegen.passes import divergence, pipeline
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
@@ -48,13 +48,13 @@ def refusals_located(request: Request) -> Iterator[None]:
 def infer(
     request: Request,
     arch: GpuArch,
-    prepared: Callable[[ir.Function], ir.Function] = lambda function: function,
-) -> tuple[list[Instance], facts.Facts]:
+    backend_pass: Callable[[ir.Function], ir.Function] = lambda function: function,
+) -> tuple[list[Instance], pipeline.OptimizedKernel]:
     """Infer and optimize a request's function, as its guarded or its fallback version.
 
-    Return the instances, of which the function's own is first, and the optimized kernel. `prepared`
-    is a back end's own pass, which runs before the range analysis. Raise `WouldDiffer` if the
-    request is for unspecialized code that could give other results than a specialization.
+    Return the instances, of which the function's own is first, and the optimized kernel.
+    `backend_pass` runs before the range analysis. Raise `WouldDiffer` if the request is for
+    unspecialized code that could give other results than a specialization.
     """
     instances = Inference(_variant(request), arch).run()
     if request.call.dynamic and _could_differ(instances):
@@ -62,8 +62,8 @@ def infer(
     divergence.check_barriers(instances[0].function)
     any_grid = isinstance(arch, CudaArch) and arch.is_indirect
     function, variant = instances[0].function, instances[0].residual.variant
-    return instances, facts.choose(
-        function, variant, prepared, general=request.is_fallback, any_grid=any_grid
+    return instances, pipeline.run_passes(
+        function, variant, backend_pass, is_fallback=request.is_fallback, any_grid=any_grid
     )
 
 

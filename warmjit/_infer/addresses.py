@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from warmjit._infer import ir
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import FALSE, ONE, TRUE, ZERO, View, integer, test
+from warmjit._infer.values import FALSE, ONE, TRUE, ZERO, ArrayView, integer, test
 from warmjit._program.types.model import INT64
 
 
-class Hit(NamedTuple):
+class Location(NamedTuple):
     """Where an item falls in a view: at the view's last item that starts before that item's end."""
 
     #: Whether the two items have a byte in common. Otherwise the other fields mean nothing.
@@ -40,18 +40,18 @@ def dot(first: Iterable[ir.Expr], second: Iterable[ir.Expr]) -> ir.Expr:
     return functools.reduce(functools.partial(integer, "add"), [ZERO, *products])
 
 
-def byte_strides(view: View) -> list[ir.Expr]:
+def byte_strides(view: ArrayView) -> list[ir.Expr]:
     """Return the strides in bytes, as NumPy counts them."""
     unit = 1 if view.type.loose else view.type.item.size
     return [integer("mul", stride, unit) for stride in view.strides]
 
 
-def distance(origin: View, view: View) -> ir.Expr:
+def distance(origin: ArrayView, view: ArrayView) -> ir.Expr:
     """Return the number of bytes from the first item of `origin` to the first item of `view`."""
     return ir.Operation(INT64, "distance", (origin.data, view.data))
 
 
-def ranges_meet(frame: Frame, first: View, second: View) -> ir.Expr:
+def ranges_meet(frame: Frame, first: ArrayView, second: ArrayView) -> ir.Expr:
     """Return the test that the address ranges of two views overlap."""
     gap = frame.share(distance(first, second))
     (low, high), (start, end) = _bounds(first), _bounds(second)
@@ -59,7 +59,7 @@ def ranges_meet(frame: Frame, first: View, second: View) -> ir.Expr:
     return test("and", starts_before_end, test("lt", low, integer("add", gap, end)))
 
 
-def _bounds(view: View) -> tuple[ir.Expr, ir.Expr]:
+def _bounds(view: ArrayView) -> tuple[ir.Expr, ir.Expr]:
     """Return where a view's bytes start and end, relative to its first item."""
     steps, lasts = byte_strides(view), [integer("sub", extent, 1) for extent in view.shape]
     low = dot(lasts, (integer("min", step, 0) for step in steps))
@@ -67,7 +67,7 @@ def _bounds(view: View) -> tuple[ir.Expr, ir.Expr]:
     return low, integer("add", high, view.type.item.size)
 
 
-def coincide(first: View, second: View) -> ir.Expr:
+def coincide(first: ArrayView, second: ArrayView) -> ir.Expr:
     """Return the test that two views of one shape have the same bytes at each index."""
     if first.type.item.size != second.type.item.size:
         return FALSE
@@ -75,7 +75,7 @@ def coincide(first: View, second: View) -> ir.Expr:
     return all_of([test("eq", distance(first, second), ZERO), *(test("eq", *p) for p in pairs)])
 
 
-def is_nested(frame: Frame, view: View) -> ir.Expr:
+def is_nested(frame: Frame, view: ArrayView) -> ir.Expr:
     """Return the test that each stride steps past all the bytes that the later axes cover.
 
     The items of such a view neither overlap nor interleave. The view's strides must be sorted,
@@ -89,7 +89,7 @@ def is_nested(frame: Frame, view: View) -> ir.Expr:
     return all_of(clear)
 
 
-def locate(frame: Frame, view: View, item: View) -> Hit:
+def locate(frame: Frame, view: ArrayView, item: ArrayView) -> Location:
     """Find where `item` falls in `view`, for which `is_nested` must hold."""
     size = item.type.item.size
     other_offset = frame.share(distance(view, item))
@@ -101,4 +101,4 @@ def locate(frame: Frame, view: View, item: View) -> Hit:
         rest = frame.share(integer("sub", rest, integer("mul", indices[-1], step)))
     reach = ir.Const(INT64, view.type.item.size + size - 1)
     touches = test("and", test("ge", last_byte, ZERO), test("lt", rest, reach))
-    return Hit(touches, indices, frame.share(integer("sub", last_byte, rest)), other_offset)
+    return Location(touches, indices, frame.share(integer("sub", last_byte, rest)), other_offset)

@@ -6,7 +6,7 @@ import ast
 
 from warmjit._infer import attributes, expressions, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Value, View
+from warmjit._infer.values import ArrayView, TupleValue, Value
 from warmjit._program.types.model import INT64
 
 
@@ -37,16 +37,16 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
     for part in target.elts:
         if isinstance(part, ast.Starred):
             raise expressions.unsupported(frame, part)
-    if isinstance(value, Pack) and len(value.items) == count:
+    if isinstance(value, TupleValue) and len(value.items) == count:
         return list(value.items)
-    if isinstance(value, View) and value.shape:
+    if isinstance(value, ArrayView) and value.shape:
         stores.expect_length(frame, target, value.shape[0], count)
         return [indexing.read(frame, indexing.row(value, ir.Const(INT64, n))) for n in range(count)]
     what = f"{value.type} cannot be unpacked into {count} names."
     raise frame.error(target, what, "give one name for each item of a tuple.")
 
 
-def _place(frame: Frame, target: ast.expr) -> View:
+def _place(frame: Frame, target: ast.expr) -> ArrayView:
     """Return the memory that a subscript or an attribute stands for as a target."""
     if isinstance(target, ast.Subscript):
         owner = expressions.array(frame, target, frame.lower(target.value))

@@ -10,7 +10,7 @@ import numpy as np
 
 from warmjit._infer import buffers, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Static, Value, View, integer
+from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, integer
 from warmjit._program.architectures import VulkanArch
 from warmjit._program.intrinsic_table import ABSENT
 from warmjit._program.types.model import INT64, PARTS, Array, Record, Scalar, dtype_of, element_of
@@ -30,7 +30,7 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
     name, fix = node.attr, "check the name against docs/vocabulary.md."
     if place := place_of(frame, node, owner):
         return indexing.read(frame, place)
-    if isinstance(owner, Static):
+    if isinstance(owner, StaticValue):
         value = access.attribute_value(owner.type.value, name)
         if value is not access.NOTHING:
             return buffers.constant(frame, node, value)
@@ -43,10 +43,10 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
             return owner  # bfloat16, which NumPy may not know.
         if getattr(owner.type.value, "__name__", "") == "warmjit.gpu":
             fix = ABSENT.get(name, fix)
-    elif isinstance(owner, Pack):
+    elif isinstance(owner, TupleValue):
         if name in owner.type.fields:
             return owner.items[owner.type.fields.index(name)]
-    elif isinstance(owner, View):
+    elif isinstance(owner, ArrayView):
         if not owner.type.is_record and (found := _of_array(frame, node, owner)):
             return found
         item = owner.type.item
@@ -60,9 +60,9 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
     raise frame.error(node, f"a kernel cannot read the attribute `{name}` of this.", fix)
 
 
-def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
+def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> ArrayView | None:
     """Return the memory of a field, or of the `real` or `imag` of a complex array, or else None."""
-    if not isinstance(owner, View):
+    if not isinstance(owner, ArrayView):
         return None
     item, name = owner.type.item, node.attr
     if isinstance(item, Record):
@@ -75,7 +75,7 @@ def place_of(frame: Frame, node: ast.Attribute, owner: Value) -> View | None:
     return None
 
 
-def _of_array(frame: Frame, node: ast.Attribute, array: View) -> Value | None:
+def _of_array(frame: Frame, node: ast.Attribute, array: ArrayView) -> Value | None:
     """Return one of an array's own attributes, or None if it has none of that name."""
     kind = array.type
     match node.attr:
@@ -103,24 +103,26 @@ def _of_array(frame: Frame, node: ast.Attribute, array: View) -> Value | None:
     return None
 
 
-def _transposed(array: View) -> View:
+def _transposed(array: ArrayView) -> ArrayView:
     kind = replace(array.type, contiguous=array.type.contiguous and array.type.ndim < 2)
-    return View(kind, array.data, array.shape[::-1], array.strides[::-1])
+    return ArrayView(kind, array.data, array.shape[::-1], array.strides[::-1])
 
 
-def _flattened(frame: Frame, node: ast.expr, array: View) -> View:
+def _flattened(frame: Frame, node: ast.expr, array: ArrayView) -> ArrayView:
     if array.type.ndim == 1:
         return array
     return _reshaped(frame, node, array, [values.product(array.shape)])
 
 
-def _reshaped(frame: Frame, node: ast.expr, array: View, shape: Sequence[ir.Expr]) -> View:
+def _reshaped(
+    frame: Frame, node: ast.expr, array: ArrayView, shape: Sequence[ir.Expr]
+) -> ArrayView:
     _expect_contiguous(frame, node, array)
     kind = replace(array.type, ndim=len(shape))
-    return View(kind, array.data, tuple(shape), values.compact_strides(shape))
+    return ArrayView(kind, array.data, tuple(shape), values.compact_strides(shape))
 
 
-def _expect_contiguous(frame: Frame, node: ast.expr, array: View) -> None:
+def _expect_contiguous(frame: Frame, node: ast.expr, array: ArrayView) -> None:
     if not array.type.contiguous:
         what = "this needs a C-contiguous array, and this one may not be."
         raise frame.error(node, what, "index it by each dimension, or pass a C-contiguous one.")
@@ -128,11 +130,11 @@ def _expect_contiguous(frame: Frame, node: ast.expr, array: View) -> None:
 
 def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Value]) -> Value:
     """Lower a call of a method of an array or a number."""
-    if isinstance(owner, View) and not owner.type.is_record:
+    if isinstance(owner, ArrayView) and not owner.type.is_record:
         match name, args:
             case "view", [dtype]:
                 return _array_view(frame, node, owner, _element(frame, node, dtype))
-            case "reshape", [Pack() as shape]:
+            case "reshape", [TupleValue() as shape]:
                 return _reshape(frame, node, owner, shape.items)
             case "reshape", [_, *_]:
                 return _reshape(frame, node, owner, args)
@@ -174,7 +176,7 @@ def _element(frame: Frame, node: ast.Call, dtype: Value) -> Scalar | Record:
     return item
 
 
-def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> View:
+def _array_view(frame: Frame, node: ast.Call, array: ArrayView, item: Scalar | Record) -> ArrayView:
     """Lower `array.view(item)`. Items of another size change the length of the last axis."""
     old = array.type.item
     if item.alignment > old.alignment and not array.type.loose:
@@ -187,22 +189,22 @@ def _array_view(frame: Frame, node: ast.Call, array: View, item: Scalar | Record
         raise frame.error(node, f"{array.type} cannot be viewed as {item}.", "reshape it first.")
     frame.subdivides |= item.size < old.size
     size = frame.share(integer("mul", array.shape[-1], old.size))
-    if frame.whole.debug:
+    if frame.context.debug:
         whole = values.test("eq", integer("mod", size, item.size), values.ZERO)
         fault = ir.Fault(ValueError, f"{{}} bytes cannot be viewed as items of {item.size}")
         frame.check(node, whole, fault, size)
     shape = (*array.shape[:-1], frame.share(integer("floordiv", size, item.size)))
     data = ir.Cast(ir.Pointer(item), array.data)
-    return View(Array(item, len(shape), True), data, shape, values.compact_strides(shape))
+    return ArrayView(Array(item, len(shape), True), data, shape, values.compact_strides(shape))
 
 
-def _expect_aligned(frame: Frame, node: ast.Call, array: View, item: Scalar | Record) -> None:
+def _expect_aligned(frame: Frame, node: ast.Call, array: ArrayView, item: Scalar | Record) -> None:
     """On Vulkan, emit a check that the array is aligned for `item`.
 
     A misaligned access there would reach the wrong bytes. CUDA needs no check, since its hardware
     traps such an access.
     """
-    if isinstance(frame.whole.arch, VulkanArch) and not isinstance(array.data, ir.Buffer):
+    if isinstance(frame.context.arch, VulkanArch) and not isinstance(array.data, ir.Buffer):
         aligned = values.test("is_aligned", array.data, ir.Const(INT64, item.alignment))
         is_empty = values.test("eq", values.product(array.shape), values.ZERO)
         fault = ir.Fault(
@@ -211,7 +213,7 @@ def _expect_aligned(frame: Frame, node: ast.Call, array: View, item: Scalar | Re
         frame.check(node, values.test("or", aligned, is_empty), fault)
 
 
-def _reshape(frame: Frame, node: ast.Call, array: View, given: Sequence[Value]) -> View:
+def _reshape(frame: Frame, node: ast.Call, array: ArrayView, given: Sequence[Value]) -> ArrayView:
     asked = [frame.share(frame.integer(node, extent, "an extent")) for extent in given]
     frame.positions += asked
     size = frame.share(values.product(array.shape))
@@ -223,7 +225,7 @@ def _reshape(frame: Frame, node: ast.Call, array: View, given: Sequence[Value]) 
         else frame.keep(values.select(values.test("lt", extent, values.ZERO), rest, extent))
         for extent in asked
     ]
-    if frame.whole.debug:
+    if frame.context.debug:
         fault = ir.Fault(ValueError, "an array of {} items cannot be reshaped to hold {}")
         wanted = frame.share(values.product(shape))
         frame.check(node, values.test("eq", size, wanted), fault, size, wanted)

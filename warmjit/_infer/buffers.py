@@ -13,7 +13,7 @@ import numpy as np
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import ONE, Value, View, convert
+from warmjit._infer.values import ONE, ArrayView, Value, convert
 from warmjit._program import constants
 from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.assumptions import ALIGNMENT
@@ -77,7 +77,7 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     return values.static(value)
 
 
-def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> View:
+def _table(frame: Frame, node: ast.expr, array: np.ndarray[Any, Any]) -> ArrayView:
     """Return a view of a read-only copy of `array`, which becomes part of the code."""
     item = element_of(array.dtype)
     if item is None or type(array) is not np.ndarray:
@@ -123,7 +123,7 @@ def look_up(frame: Frame, node: ast.expr, column: Sequence[ir.Expr], position: i
 
 def declare(
     frame: Frame, node: ast.Call, space: str, size: Any, dtype: Any, alignment: Any
-) -> View:
+) -> ArrayView:
     """Lower `gpu.shared.array` or `gpu.local.array`. A shared size of 0 is chosen at launch."""
     item = element_of(dtype)
     if item is None:
@@ -142,29 +142,29 @@ def declare(
     shape = tuple(map(int, shape))
     key = (frame.snapshot, node.lineno, node.col_offset, shape)
     buffer = ir.Buffer(ir.Pointer(item), space, math.prod(shape) * item.size, alignment, key)
-    limit = shared_limit(frame.whole.arch) if space == "shared" else MAX_LOCAL_BYTES
+    limit = shared_limit(frame.context.arch) if space == "shared" else MAX_LOCAL_BYTES
     total = lay_out(b for b in {**frame.buffers, buffer: None} if b.space == space)[1]
     if total > limit:
-        arch = frame.whole.arch
+        arch = frame.context.arch
         on = f" on sm_{arch.capability}" if space == "shared" and isinstance(arch, CudaArch) else ""
         what = f"{space} arrays take {total} bytes here, and the limit{on} is {limit}."
         raise frame.error(node, what, "use a smaller size or a narrower dtype.")
     return _whole(frame, node, buffer, shape)
 
 
-def _dynamic(frame: Frame, node: ast.Call, item: Scalar | Record, alignment: int) -> View:
+def _dynamic(frame: Frame, node: ast.Call, item: Scalar | Record, alignment: int) -> ArrayView:
     view = _whole(frame, node, ir.Buffer(ir.Pointer(item), "dynamic", 0, alignment, None), (0,))
     size = convert(ir.Register(INT32, "dynamic_bytes", ""), INT64)
     return view._replace(shape=(values.integer("floordiv", size, item.size),))
 
 
-def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ...]) -> View:
+def _whole(frame: Frame, node: ast.expr, buffer: ir.Buffer, shape: tuple[int, ...]) -> ArrayView:
     """Add a buffer to the function, and return a contiguous view of all of it."""
     frame.require(node, buffer.type.item)
     frame.buffers[buffer] = None
     extents = tuple(ir.Const(INT64, extent) for extent in shape)
     kind = Array(buffer.type.item, len(shape), contiguous=True)
-    return View(kind, buffer, extents, values.compact_strides(extents))
+    return ArrayView(kind, buffer, extents, values.compact_strides(extents))
 
 
 def check_totals(root: ir.Function, arch: GpuArch) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 from warmjit._base.errors import CompileError, Refusal
 from warmjit._infer import attributes, buffers, functions, intrinsics, ir, printing, values
 from warmjit._infer.frame import Frame, Instance
-from warmjit._infer.values import Pack, Static, Value, kind_of
+from warmjit._infer.values import StaticValue, TupleValue, Value, kind_of
 from warmjit._program import constants, signatures
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import NAMED, Array, Scalar, type_of
@@ -25,17 +25,17 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
         raise frame.error(node, "a kernel cannot unpack keywords.", "pass each one by itself.")
     if isinstance(node.func, ast.Attribute) and node.func not in frame.values:
         owner = frame.lower(node.func.value)
-        if not isinstance(owner, Static):
+        if not isinstance(owner, StaticValue):
             return attributes.method(frame, node, owner, node.func.attr, _positional(frame, node))
         callee = attributes.attribute(frame, node.func, owner)
     else:
         callee = frame.lower(node.func)
-    if not isinstance(callee, Static):
+    if not isinstance(callee, StaticValue):
         what = f"this is {callee.type}, not a function."
         raise frame.error(node.func, what, "drop the parentheses.")
     function = callee.type.value
     if function is print:
-        return printing.lower_print(frame, node, lambda nodes: spread(frame, nodes))
+        return printing.lower_print(frame, node, lambda nodes: lower_all(frame, nodes))
     if isinstance(function, (Snapshot, Variant)):
         return _device_call(frame, node, function)
     if isinstance(function, Intrinsic):
@@ -48,13 +48,13 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     raise frame.error(node.func, what, _instead_of(function))
 
 
-def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+def lower_all(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     """Lower several expressions, with the items of each `*tuple` in its place."""
     found: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
             found.append(frame.lower(node))
-        elif isinstance(value := frame.lower(node.value), Pack):
+        elif isinstance(value := frame.lower(node.value), TupleValue):
             found += value.items
         else:
             what = f"`*` needs a tuple, but this is {value.type}."
@@ -63,7 +63,7 @@ def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
 
 
 def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
-    return spread(frame, node.args), {str(k.arg): frame.lower(k.value) for k in node.keywords}
+    return lower_all(frame, node.args), {str(k.arg): frame.lower(k.value) for k in node.keywords}
 
 
 def _positional(frame: Frame, node: ast.Call) -> list[Value]:
@@ -72,7 +72,7 @@ def _positional(frame: Frame, node: ast.Call) -> list[Value]:
     digits = [k.value for k in node.keywords if rounds and k.arg in ("ndigits", "decimals")]
     if len(digits) < len(node.keywords):
         raise frame.error(node, "this function needs its arguments by position.", "pass them so.")
-    return spread(frame, [*node.args, *digits])
+    return lower_all(frame, [*node.args, *digits])
 
 
 def _instead_of(function: Any) -> str:
@@ -149,7 +149,7 @@ def _candidates(callee: Variant, given: dict[str, Value], known: dict[str, Any])
     # Functions, dtypes and text exist only while compiling, so the callee gets them as constants.
     chosen = dict(callee.constants)
     for name, value in given.items():
-        if isinstance(value, Static) or (name in known and _holds_static(value)):
+        if isinstance(value, StaticValue) or (name in known and _holds_static(value)):
             chosen[name] = known.get(name, values.known_value(value))
     choices = [chosen]
     if known.keys() - chosen.keys() and "signature" not in callee.snapshot.function.options:
@@ -162,7 +162,7 @@ def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) 
     """Return the instance of the first variant that compiles, or raise the last one's error."""
     first, *rest = variants
     try:
-        return frame.whole.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
+        return frame.context.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
     except Refusal as refusal:
         raise frame.error(node, refusal.what, refusal.fix) from None
     except CompileError:
@@ -202,6 +202,6 @@ def declared_types(variant: Variant) -> list[Scalar | None]:
 
 
 def _holds_static(value: Value) -> bool:
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return any(map(_holds_static, value.items))
-    return isinstance(value, Static)
+    return isinstance(value, StaticValue)

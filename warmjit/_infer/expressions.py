@@ -10,7 +10,16 @@ from typing import Any
 from warmjit._base.errors import CompileError
 from warmjit._infer import attributes, buffers, calls, indexing, ir, values
 from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
-from warmjit._infer.values import FALSE, TRUE, Pack, Static, Value, View, kind_of, test
+from warmjit._infer.values import (
+    FALSE,
+    TRUE,
+    ArrayView,
+    StaticValue,
+    TupleValue,
+    Value,
+    kind_of,
+    test,
+)
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
 from warmjit._specialize import arithmetic
@@ -30,7 +39,7 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
             owner = lower(frame, node.value)
-            if isinstance(owner, Pack):
+            if isinstance(owner, TupleValue):
                 return _tuple_item(frame, node, owner)
             return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
         case ast.Attribute():
@@ -49,7 +58,7 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             branches = (functools.partial(lower, frame, n) for n in (node.body, node.orelse))
             return _choose(frame, node, lower_test(frame, node.test), *branches)
         case ast.Tuple():
-            return values.pack(calls.spread(frame, node.elts))
+            return values.pack(calls.lower_all(frame, node.elts))
     raise unsupported(frame, node)
 
 
@@ -99,15 +108,15 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
     raise Unassigned(*error.args)
 
 
-def array(frame: Frame, node: ast.Subscript, owner: Value) -> View:
+def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
     """Return the value that `node` indexes, which must be an array."""
-    if not isinstance(owner, View):
+    if not isinstance(owner, ArrayView):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
     return owner
 
 
-def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
+def _tuple_item(frame: Frame, node: ast.Subscript, owner: TupleValue) -> Value:
     items = owner.items
     if isinstance(node.slice, ast.Slice):
         parts = (node.slice.lower, node.slice.upper, node.slice.step)
@@ -129,7 +138,7 @@ def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
     return pick(frame, node, uniform, position)
 
 
-def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
+def pick(frame: Frame, node: ast.expr, owner: TupleValue, position: ir.Expr) -> Value:
     """Return the item at a run-time position of a tuple whose items all have one type."""
     position = frame.share(position)
     columns = zip(*map(values.leaves, owner.items), strict=True)
@@ -144,7 +153,7 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
     A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
     """
     name = rules.OPERATORS[type(node.op)]
-    if name == "add" and isinstance(left, Pack) and isinstance(right, Pack):
+    if name == "add" and isinstance(left, TupleValue) and isinstance(right, TupleValue):
         return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
     if not (isinstance(result, ir.Operation) and result.type in (FLOAT32, FLOAT64)):
@@ -165,7 +174,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     """Lower a chain of comparisons from the operator at `index`, whose left side is `left`."""
     op, comparator = node.ops[index], node.comparators[index]
     if isinstance(op, (ast.In, ast.NotIn)) and isinstance(comparator, (ast.List, ast.Set)):
-        right: Value = values.pack(calls.spread(frame, comparator.elts))
+        right: Value = values.pack(calls.lower_all(frame, comparator.elts))
     else:
         right = lower(frame, comparator)
     last = index + 1 == len(node.ops)
@@ -174,7 +183,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     if isinstance(op, (ast.Is, ast.IsNot)):
         outcome = _identical(frame, node, left, right)
     elif isinstance(op, (ast.In, ast.NotIn)):
-        if not isinstance(right, Pack):
+        if not isinstance(right, TupleValue):
             what = f"in a kernel, `in` needs a tuple, but this is {right.type}."
             raise frame.error(node, what, "search it with a loop.")
         left = frame.save(left)
@@ -189,7 +198,9 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
 
 
 def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
-    if NONE in (left.type, right.type) or (isinstance(left, Static) and isinstance(right, Static)):
+    if NONE in (left.type, right.type) or (
+        isinstance(left, StaticValue) and isinstance(right, StaticValue)
+    ):
         return TRUE if left.type == right.type else FALSE
     if left.type is BOOL and right.type is BOOL:
         return frame.operate(node, "eq", left, right)
@@ -199,11 +210,11 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
 
 def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Value) -> ir.Expr:
     """Compare two numbers, two tuples or two compile-time objects."""
-    if isinstance(left, Static) and isinstance(right, Static):
+    if isinstance(left, StaticValue) and isinstance(right, StaticValue):
         outcome = arithmetic.compare(name, left.type.value, right.type.value, frame.single)
         if outcome is not None:
             return TRUE if outcome else FALSE
-    if not (isinstance(left, Pack) and isinstance(right, Pack)):
+    if not (isinstance(left, TupleValue) and isinstance(right, TupleValue)):
         return frame.operate(node, name, left, right)
     pairs = [(frame.save(a), frame.save(b)) for a, b in zip(left.items, right.items, strict=False)]
     lengths = (ir.Const(INT64, len(side.items)) for side in (left, right))

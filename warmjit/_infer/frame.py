@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
-from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, convert
 from warmjit._program import intrinsic_table
 from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
@@ -52,7 +52,7 @@ class Instance(NamedTuple):
     unified: frozenset[str]
 
 
-class Whole(Protocol):
+class InferenceContext(Protocol):
     """The settings of the kernel that a function belongs to, and the way to infer its callees."""
 
     debug: bool
@@ -71,9 +71,12 @@ class Frame:
     """
 
     def __init__(
-        self, whole: Whole, residual: Residual, lower: Callable[[Frame, ast.expr], Value]
+        self,
+        context: InferenceContext,
+        residual: Residual,
+        lower: Callable[[Frame, ast.expr], Value],
     ) -> None:
-        self.whole = whole
+        self.context = context
         self.residual = residual
         self.snapshot = residual.variant.snapshot
         #: Whether the function computes floats in single precision.
@@ -170,9 +173,11 @@ class Frame:
 
     def number(self, node: Node, value: Value, role: str) -> tuple[ir.Expr, Scalar]:
         """Return a value that must be a number, and its type."""
-        if isinstance(value, (Pack, View, Static)) or not isinstance(value.type, Scalar):
+        if isinstance(value, (TupleValue, ArrayView, StaticValue)) or not isinstance(
+            value.type, Scalar
+        ):
             what = f"{role} must be a number, but this is {value.type}."
-            if isinstance(value, View):
+            if isinstance(value, ArrayView):
                 raise self.error(node, what, "work on one element at a time.")
             raise self.error(node, what, "pass one number, or specialize on what decides it.")
         return value, value.type
@@ -200,7 +205,7 @@ class Frame:
 
     def require(self, node: Node, item: object) -> None:
         """Refuse a type that the architecture lacks."""
-        arch = self.whole.arch
+        arch = self.context.arch
         if (
             getattr(item, "name", "") == "bfloat16"
             and isinstance(arch, CudaArch)
@@ -212,7 +217,9 @@ class Frame:
     def require_intrinsic(self, node: Node, row: intrinsic_table.Row) -> None:
         """Refuse an intrinsic that the architecture lacks."""
         refusal = row.vulkan
-        if isinstance(self.whole.arch, VulkanArch) and isinstance(refusal, intrinsic_table.Refused):
+        if isinstance(self.context.arch, VulkanArch) and isinstance(
+            refusal, intrinsic_table.Refused
+        ):
             raise self.error(node, refusal.what.format(name=row.name), refusal.fix)
 
     def register(self, node: Node, name: str, axis: str = "") -> ir.Register:
@@ -245,10 +252,10 @@ class Frame:
         if name in _IN_RESULT_TYPE and signature.operands[0].integral:
             # An int64 with a uint64, or an integer in a float function, takes the result's type.
             numbers = [convert(number, result) for number in numbers]
-        if self.whole.debug and name in ("truediv", "floordiv", "mod"):
+        if self.context.debug and name in ("truediv", "floordiv", "mod"):
             numbers[1] = self.share(numbers[1])
             self.check(node, convert(numbers[1], BOOL), _DIVISION)
-        if self.whole.debug and name == "pow" and result.integral:
+        if self.context.debug and name == "pow" and result.integral:
             base, exponent = numbers = [self.share(number) for number in numbers]
             harmless = values.test(
                 "or", convert(base, BOOL), self.operate(node, "ge", exponent, values.ZERO)

@@ -14,7 +14,7 @@ import numpy as np
 
 from warmjit._infer import attributes, ir, special_values, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Value, View, convert
+from warmjit._infer.values import ArrayView, TupleValue, Value, convert
 from warmjit._program.types import rules, ufuncs
 from warmjit._program.types.model import (
     BFLOAT16,
@@ -54,7 +54,7 @@ def operation(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Val
     return frame.operate(node, name, *args)
 
 
-def _only(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+def _single_argument(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Return the argument of a function that takes exactly one."""
     if len(args) != 1:
         raise frame.error(node, "this function takes one argument.", "pass exactly one.")
@@ -63,26 +63,26 @@ def _only(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 def cast(to: Scalar, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower a call of a scalar type, such as `np.float32(x)`."""
-    return frame.cast(node, _only(frame, node, args), to)
+    return frame.cast(node, _single_argument(frame, node, args), to)
 
 
-def _hidden(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+def _at_run_time(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower `at_run_time`, which hides a number's value from the optimizer."""
-    number, kind = frame.number(node, _only(frame, node, args), "the argument")
+    number, kind = frame.number(node, _single_argument(frame, node, args), "the argument")
     return ir.Operation(kind, "at_run_time", (number,))
 
 
 def _length(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    value = _only(frame, node, args)
-    if isinstance(value, View) and value.shape:
+    value = _single_argument(frame, node, args)
+    if isinstance(value, ArrayView) and value.shape:
         return value.shape[0]
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return ir.Const(INT64, len(value.items))
     raise frame.error(node, f"{value.type} has no length.", "pass an array or a tuple.")
 
 
 def _extremum(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    items = list(args[0].items) if len(args) == 1 and isinstance(args[0], Pack) else args
+    items = list(args[0].items) if len(args) == 1 and isinstance(args[0], TupleValue) else args
     numbers, kinds = frame.numbers(node, items)
     if not numbers or (items is args and len(args) == 1):
         raise frame.undefined(node, kinds)
@@ -102,7 +102,7 @@ def _numpy_round(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 def _limits(info: Any, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower `np.finfo` or `np.iinfo`."""
-    kind = scalar_of(values.known_value(_only(frame, node, args)))
+    kind = scalar_of(values.known_value(_single_argument(frame, node, args)))
     if kind is None or kind is BFLOAT16 or kind.kind not in ("f" if info is np.finfo else "iu"):
         raise frame.undefined(node, [kind or args[0].type])
     return values.static(info(kind.dtype))
@@ -130,7 +130,7 @@ def _complex(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 def _split(parts: tuple[str, str], frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower `math.frexp` or `math.modf`. `parts` names the operation for each result."""
-    number, given = frame.number(node, _only(frame, node, args), "the argument")
+    number, given = frame.number(node, _single_argument(frame, node, args), "the argument")
     signature = rules.resolve("sqrt", given, single=frame.single)
     if signature is None:
         raise frame.undefined(node, [given])
@@ -169,7 +169,7 @@ def _cmath(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 def _part(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower `np.real` or `np.imag`, as a read of the attribute `name`."""
     read = ast.copy_location(ast.Attribute(node.func, name), node)
-    return attributes.attribute(frame, read, _only(frame, node, args))
+    return attributes.attribute(frame, read, _single_argument(frame, node, args))
 
 
 def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
@@ -178,10 +178,10 @@ def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) 
     def apply(items: list[Value]) -> Value:
         return _on_numbers(function, frame, node, items)
 
-    if len(args) == function.nin + 1 and isinstance(out := args[-1], View):
+    if len(args) == function.nin + 1 and isinstance(out := args[-1], ArrayView):
         stores.for_each(frame, node, out, args[:-1], apply)
         return out
-    if any(isinstance(arg, View) for arg in args):
+    if any(isinstance(arg, ArrayView) for arg in args):
         fix = "pass an array for the result as the last argument, or work on single elements."
         raise frame.error(node, "a kernel cannot allocate an array for this result.", fix)
     return apply(args)
@@ -251,7 +251,7 @@ def _on_integers(
 
 _OPERATORS = [*rules.OPERATORS.values(), "abs"]
 _FUNCTIONS: list[tuple[Any, Handler]] = [
-    (at_run_time, _hidden),
+    (at_run_time, _at_run_time),
     (len, _length),
     (round, _round),
     *((each, _numpy_round) for each in (np.round, np.around)),

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
-from warmjit._infer.values import ONE, ZERO, Pack, Static, Value, View, convert, integer, test
+from warmjit._infer.values import (
+    ONE,
+    ZERO,
+    ArrayView,
+    StaticValue,
+    TupleValue,
+    Value,
+    convert,
+    integer,
+    test,
+)
 from warmjit._program.types.model import INT64, UINT8, UINT64, Array, Record, Scalar, element_of
 
 
@@ -25,27 +35,27 @@ _WHOLE = _Slice(None, None, ONE)
 _Index = Value | _Slice
 
 
-def subscript(frame: Frame, node: ast.Subscript, array: View) -> View:
+def subscript(frame: Frame, node: ast.Subscript, array: ArrayView) -> ArrayView:
     """Return what `node` selects from `array`. A single item is a view of no dimensions."""
     parts = [node.slice]
     if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
         parts = node.slice.elts
     indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
-    if len(indices) == 1 and isinstance(indices[0], Pack):
+    if len(indices) == 1 and isinstance(indices[0], TupleValue):
         indices = list(indices[0].items)
-    elif len(indices) == 1 and isinstance(name := _word(indices[0]), str):
+    elif len(indices) == 1 and isinstance(name := _static_index(indices[0]), str):
         return field(frame, node, array, name)
     first = indices[0] if len(indices) == 1 and array.type.is_record else None
     if isinstance(first, ir.Const) and first.type.integral:
         names = array.type.item.dtype.names or ()
         if -len(names) <= first.value < len(names):
             return field(frame, node, array, names[first.value])
-    return narrow(frame, node, array, indices)
+    return apply_indices(frame, node, array, indices)
 
 
-def _word(index: _Index) -> object:
+def _static_index(index: _Index) -> object:
     """Return the object of a compile-time index (None, `...` or a field's name), or else False."""
-    return index.type.value if isinstance(index, Static) else False
+    return index.type.value if isinstance(index, StaticValue) else False
 
 
 def _slice(frame: Frame, node: ast.Slice) -> _Slice:
@@ -71,12 +81,14 @@ def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
     what = f"the step of a {noun} cannot be 0"
     if isinstance(step, ir.Const) and step.value == 0:
         raise frame.error(node, f"{what}.", "pass another step.")
-    if frame.whole.debug and not isinstance(step, ir.Const):
+    if frame.context.debug and not isinstance(step, ir.Const):
         frame.check(node, frame.truth(node, step), ir.Fault(ValueError, what))
     return step
 
 
-def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> View:
+def apply_indices(
+    frame: Frame, node: Node, array: ArrayView, indices: Sequence[_Index]
+) -> ArrayView:
     """Return the view that integers, slices, None and `...` select from `array`."""
     indices = _spelled_out(frame, node, array, list(indices))
     axes = iter(zip(array.shape, array.strides, strict=True))
@@ -85,7 +97,7 @@ def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> 
     strides: list[ir.Expr] = []
     contiguous = array.type.contiguous
     for index in indices:
-        if _word(index) is None:
+        if _static_index(index) is None:
             shape.append(ONE)
             strides.append(ZERO)
             contiguous = False
@@ -103,17 +115,17 @@ def narrow(frame: Frame, node: Node, array: View, indices: Sequence[_Index]) -> 
             terms.append((start, stride))
     contiguous = (contiguous or not shape) and not array.type.loose
     kind = Array(array.type.item, len(shape), contiguous, array.type.loose)
-    return View(kind, _moved(array.data, terms), tuple(shape), tuple(strides))
+    return ArrayView(kind, _moved(array.data, terms), tuple(shape), tuple(strides))
 
 
-def _spelled_out(frame: Frame, node: Node, array: View, indices: list[_Index]) -> list[_Index]:
+def _spelled_out(frame: Frame, node: Node, array: ArrayView, indices: list[_Index]) -> list[_Index]:
     """Return the indices with a whole slice for each axis that is left out or under `...`."""
-    words = [_word(index) for index in indices]
-    given = sum(word is not None and word is not ... for word in words)
-    if given > array.type.ndim or words.count(...) > 1:
+    objects = [_static_index(index) for index in indices]
+    given = sum(each is not None and each is not ... for each in objects)
+    if given > array.type.ndim or objects.count(...) > 1:
         what = f"there are {len(indices)} indices, but this is {array.type}."
         raise frame.error(node, what, "give at most one index for each dimension.")
-    at = words.index(...) if ... in words else len(words)
+    at = objects.index(...) if ... in objects else len(objects)
     return [*indices[:at], *[_WHOLE] * (array.type.ndim - given), *indices[at + 1 :]]
 
 
@@ -127,7 +139,7 @@ def position(frame: Frame, node: Node, index: Value, extent: ir.Expr) -> ir.Expr
     unsigned = isinstance(index.type, Scalar) and index.type.kind == "u"
     number = frame.integer(getattr(node, "slice", node), index, "an index")
     frame.positions.append(number)
-    if frame.whole.debug:
+    if frame.context.debug:
         number, extent = frame.share(number), frame.share(extent)
         counted = number if unsigned else integer("wrap", number, extent)
         inside = test("lt", convert(counted, UINT64), convert(extent, UINT64))
@@ -161,7 +173,7 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
     return start, frame.share(values.steps_between(start, stop, part.step))
 
 
-def field(frame: Frame, node: Node, array: View, name: str) -> View:
+def field(frame: Frame, node: Node, array: ArrayView, name: str) -> ArrayView:
     """Return the view of one field of a record or a structured array."""
     record = array.type.item
     fields: Mapping[str, Any] = (isinstance(record, Record) and record.dtype.fields) or {}
@@ -179,11 +191,11 @@ def field(frame: Frame, node: Node, array: View, name: str) -> View:
 def part_of(
     frame: Frame,
     node: Node,
-    array: View,
+    array: ArrayView,
     item: Scalar | Record,
     offset: int,
     shape: tuple[int, ...] = (),
-) -> View:
+) -> ArrayView:
     """Return the view of the `item` that lies `offset` bytes into each item of `array`.
 
     With `shape`, an array of such items lies there, and its axes come last.
@@ -201,10 +213,10 @@ def part_of(
     inner = tuple(ir.Const(INT64, extent) for extent in shape)
     strides = [integer("mul", stride, scale) for stride in array.strides]
     strides += [integer("mul", s, item.size // unit) for s in values.compact_strides(inner)]
-    return View(kind, data, array.shape + inner, tuple(strides))
+    return ArrayView(kind, data, array.shape + inner, tuple(strides))
 
 
-def read(frame: Frame, place: View) -> Value:
+def read(frame: Frame, place: ArrayView) -> Value:
     """Load and return the number if `place` is a single number, and otherwise return the view."""
     if place.type.ndim or isinstance(place.type.item, Record):
         return place
@@ -213,10 +225,10 @@ def read(frame: Frame, place: View) -> Value:
     return target
 
 
-def row(array: View, index: ir.Expr) -> View:
+def row(array: ArrayView, index: ir.Expr) -> ArrayView:
     """Return `array[index]`, for an index that is known to be in bounds and not negative."""
     ndim = array.type.ndim - 1
     contiguous = (array.type.contiguous or not ndim) and not array.type.loose
     data = _moved(array.data, [(index, array.strides[0])])
     kind = replace(array.type, ndim=ndim, contiguous=contiguous)
-    return View(kind, data, array.shape[1:], array.strides[1:])
+    return ArrayView(kind, data, array.shape[1:], array.strides[1:])

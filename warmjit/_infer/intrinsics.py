@@ -8,7 +8,7 @@ from typing import Any
 
 from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import VARIES, Pack, Value, View, convert, integer
+from warmjit._infer.values import VARIES, ArrayView, TupleValue, Value, convert, integer
 from warmjit._program import intrinsic_table
 from warmjit._program.intrinsic_table import AtomicRule, EffectRule, Handler, PureRule, Row
 from warmjit._program.types import rules
@@ -33,7 +33,7 @@ from warmjit._specialize import scopes
 _TYPED_LIKE = {1: "gpu_cbrt", 2: "gpu_fmod", 3: "gpu_fma"}
 
 
-class _Call:
+class _IntrinsicCall:
     """One call of an intrinsic, with its arguments bound to the parameters of its row."""
 
     def __init__(self, frame: Frame, node: ast.Call, row: Row, given: dict[str, Value]) -> None:
@@ -88,7 +88,7 @@ def lower(
     row = intrinsic_table.ROWS[word.name]
     if isinstance(row.rule, str):
         raise frame.error(node, f"{word!r} is not a function.", "drop the parentheses.")
-    call = _Call(frame, node, row, _bind(frame, node, row, args, keywords))
+    call = _IntrinsicCall(frame, node, row, _bind(frame, node, row, args, keywords))
     if not row.is_effect:  # The back end refuses effects, once it has dropped the dead ones.
         frame.require_intrinsic(node, row)
     match row.rule:
@@ -118,7 +118,7 @@ def _bind(
     return given
 
 
-def _pure(call: _Call, rule: PureRule) -> Value:
+def _pure(call: _IntrinsicCall, rule: PureRule) -> Value:
     frame, node = call.frame, call.node
     arguments = [call.given[name] for name in call.row.defaults]
     if rule.arguments == "floats":
@@ -141,7 +141,7 @@ def _pure(call: _Call, rule: PureRule) -> Value:
     return ir.Operation(NAMED[rule.result] if rule.result else kind, call.row.ir_name, operands)
 
 
-def _effect(call: _Call, rule: EffectRule) -> Value:
+def _effect(call: _IntrinsicCall, rule: EffectRule) -> Value:
     operands = [
         call.truth(parameter) if kind == "bool" else call.word(parameter, NAMED[kind])
         for parameter, kind in zip(call.row.defaults, rule.arguments, strict=True)
@@ -149,7 +149,7 @@ def _effect(call: _Call, rule: EffectRule) -> Value:
     return call.effect(*operands, result=NAMED[rule.result] if rule.result else None)
 
 
-def _grid(call: _Call) -> Value:
+def _grid(call: _IntrinsicCall) -> Value:
     rank = call.constant("ndim", "the number of dimensions")
     if not is_integer(rank) or rank not in (1, 2, 3):
         raise call.frame.error(
@@ -168,7 +168,7 @@ def _grid(call: _Call) -> Value:
     return along("x") if rank == 1 else values.pack(map(along, "xyz"[:rank]))
 
 
-def _declare(call: _Call) -> Value:
+def _declare(call: _IntrinsicCall) -> Value:
     space = call.name.partition(".")[0]
     roles = {"shape": "size", "dtype": "dtype", "alignment": "alignment"}
     settings = [
@@ -177,9 +177,9 @@ def _declare(call: _Call) -> Value:
     return buffers.declare(call.frame, call.node, space, *settings)
 
 
-def _constant_array(call: _Call) -> Value:
+def _constant_array(call: _IntrinsicCall) -> Value:
     array = call.given["ndarray"]
-    if not isinstance(array, View):
+    if not isinstance(array, ArrayView):
         what = f"gpu.const.array_like takes an array, but this is {array.type}."
         raise call.frame.error(call.node, what, "pass a global NumPy array.")
     if not isinstance(array.data, ir.Buffer) or array.data.space != "table":
@@ -187,16 +187,18 @@ def _constant_array(call: _Call) -> Value:
     return array._replace(data=buffers.in_constant_memory(call.frame, call.node, array.data))
 
 
-def _atomic(call: _Call, rule: AtomicRule) -> Value:
+def _atomic(call: _IntrinsicCall, rule: AtomicRule) -> Value:
     frame, node, array = call.frame, call.node, call.given["ary"]
     allowed = [NAMED[name] for name in rule.items]
-    if not isinstance(array, View) or array.type.item not in allowed or array.type.loose:
+    if not isinstance(array, ArrayView) or array.type.item not in allowed or array.type.loose:
         what = f"gpu.{call.name} cannot work on {array.type}."
-        if isinstance(array, View) and array.type.loose:
+        if isinstance(array, ArrayView) and array.type.loose:
             raise frame.error(node, what, "make the structured dtype with align=True.")
         raise frame.error(node, what, f"pass an array of {', '.join(map(str, allowed))}.")
     index = call.given.get("idx", values.ZERO)
-    place = indexing.narrow(frame, node, array, index.items if isinstance(index, Pack) else [index])
+    place = indexing.apply_indices(
+        frame, node, array, index.items if isinstance(index, TupleValue) else [index]
+    )
     if place.type.ndim:
         what = f"gpu.{call.name} needs one index for each dimension of {array.type}."
         raise frame.error(node, what, "pass a tuple of indices.")
@@ -206,7 +208,7 @@ def _atomic(call: _Call, rule: AtomicRule) -> Value:
     return call.effect(place.data, *numbers, result=item)
 
 
-def _shuffle(call: _Call) -> Value:
+def _shuffle(call: _IntrinsicCall) -> Value:
     frame, (number, kind) = call.frame, call.number("value")
     (lane,) = call.given.keys() - {"mask", "value"}
     mask, other = frame.share(call.word("mask")), frame.share(call.word(lane, INT32))
@@ -225,7 +227,7 @@ def _carrier(kind: Scalar) -> Scalar:
     return kind if kind.bits >= 32 else FLOAT32 if kind.half else INT32
 
 
-def _match(call: _Call) -> Value:
+def _match(call: _IntrinsicCall) -> Value:
     number, kind = call.number("value")
     if kind in PARTS:
         raise call.frame.undefined(call.node, [kind])
@@ -233,20 +235,20 @@ def _match(call: _Call) -> Value:
     return values.pack([lanes, convert(lanes, BOOL)]) if call.name == "match_all_sync" else lanes
 
 
-def _select(call: _Call) -> Value:
+def _select(call: _IntrinsicCall) -> Value:
     (first, a), (second, b) = call.number("b"), call.number("c")
     kind = values.unify(a, b, call.frame.single)
     assert isinstance(kind, Scalar)
     return values.select(call.truth("a"), convert(first, kind), convert(second, kind))
 
 
-def _lanes_below(call: _Call) -> Value:
+def _lanes_below(call: _IntrinsicCall) -> Value:
     lane = convert(call.frame.register(call.node, "laneid"), INT64)
     return convert(integer("sub", integer("lshift", 1, lane), 1), UINT32)
 
 
 #: The typing rules that the rows name with `Handler`.
-_HANDLERS: dict[str, Callable[[_Call], Value]] = {
+_HANDLERS: dict[str, Callable[[_IntrinsicCall], Value]] = {
     "grid": _grid,
     "declare": _declare,
     "constant_array": _constant_array,

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warmjit._infer import expressions, indexing, ir, values
-from warmjit._infer.calls import spread
+from warmjit._infer.calls import lower_all
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import ONE, ZERO, Pack, Value, View, convert, integer
+from warmjit._infer.values import ONE, ZERO, ArrayView, TupleValue, Value, convert, integer
 from warmjit._program.types import rules
 from warmjit._program.types.model import INT64, UINT64, Scalar
 from warmjit._specialize.calls import is_prange
@@ -33,10 +33,10 @@ def iteration(frame: Frame, node: ast.expr) -> Iteration:
         if function is enumerate or function is zip or function is reversed:
             return _derived(frame, node, function)
     items = frame.save(frame.lower(node))
-    if isinstance(items, View) and items.shape:
+    if isinstance(items, ArrayView) and items.shape:
         array = items
         return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
-    if isinstance(items, Pack) and (pack := values.as_uniform(items)):
+    if isinstance(items, TupleValue) and (pack := values.as_uniform(items)):
         return _upto(
             ir.Const(INT64, len(pack.items)), lambda n: expressions.pick(frame, node, pack, n)
         )
@@ -49,7 +49,7 @@ def _upto(length: ir.Expr, read: Callable[[ir.Expr], Value]) -> Iteration:
 
 
 def _range(frame: Frame, node: ast.Call) -> Iteration:
-    given = spread(frame, node.args)
+    given = lower_all(frame, node.args)
     kinds = [b.type for b in given if isinstance(b.type, Scalar) and b.type.kind in "biu"]
     signature = rules.resolve("range", *kinds) if len(kinds) == len(given) else None
     if signature is None or node.keywords:

@@ -17,7 +17,7 @@ from warmjit._base.errors import DeviceError
 from warmjit._infer import addresses, ir, sweeps, values
 from warmjit._infer.addresses import all_of, any_of
 from warmjit._infer.frame import Frame, Node
-from warmjit._infer.values import FALSE, ONE, ZERO, View, integer, select, test
+from warmjit._infer.values import FALSE, ONE, ZERO, ArrayView, integer, select, test
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import BOOL, INT64, Array
 
@@ -30,7 +30,7 @@ _NO_SAFE_ORDER = ir.Fault(
 )
 
 #: Takes an item of the target, followed by the same item of each source, and writes the first.
-Action = Callable[[list[View]], None]
+Action = Callable[[list[ArrayView]], None]
 
 
 class _Conflicts(NamedTuple):
@@ -45,19 +45,19 @@ class _Conflicts(NamedTuple):
         return test("and", self.reads_earlier, self.reads_later)
 
 
-class Assignment:
+class ArrayAssignment:
     """Emits one assignment to an array of at least one dimension.
 
     `copy_item` emits the copy of a single item, with any conversion.
     """
 
-    def __init__(self, frame: Frame, node: Node, target: View, copy_item: Action) -> None:
+    def __init__(self, frame: Frame, node: Node, target: ArrayView, copy_item: Action) -> None:
         self._frame = frame
         self._node = node
         self._target = target
         self._copy_item = copy_item
 
-    def copy(self, source: View) -> None:
+    def copy(self, source: ArrayView) -> None:
         """Emit `target[...] = source`."""
         target = self._target
         is_exact = source.type.item == target.type.item
@@ -79,7 +79,7 @@ class Assignment:
             lambda: self._sweep(views, self._copy_item),
         )
 
-    def copy_if_overlapping(self, source: View, otherwise: Callable[[], None]) -> None:
+    def copy_if_overlapping(self, source: ArrayView, otherwise: Callable[[], None]) -> None:
         """Emit a copy between two rows of adjacent items, in a safe direction if they overlap.
 
         `otherwise` emits a faster copy for rows that do not overlap.
@@ -98,7 +98,7 @@ class Assignment:
 
         self._at_risk([_may_share(target, source)], carefully, otherwise)
 
-    def compute(self, sources: Sequence[View], action: Action) -> None:
+    def compute(self, sources: Sequence[ArrayView], action: Action) -> None:
         """Fill the target with what `action` makes of the items of `sources`, as a ufunc does."""
         target = self._target
         views = [target, *(sweeps.broadcast(self._frame, each, target.shape) for each in sources)]
@@ -108,8 +108,8 @@ class Assignment:
             lambda: self._sweep(views, action),
         )
 
-    def spread(
-        self, sources: Sequence[View], broadcasts: ir.Expr, fill: Callable[[View], None]
+    def fill_from_tuple(
+        self, sources: Sequence[ArrayView], broadcasts: ir.Expr, fill: Callable[[ArrayView], None]
     ) -> None:
         """Fill the target from a tuple that holds the arrays `sources`.
 
@@ -136,7 +136,7 @@ class Assignment:
 
         self._at_risk([_may_share(target, s) for s in sources], carefully, lambda: fill(target))
 
-    def _shift(self, source: View) -> None:
+    def _shift(self, source: ArrayView) -> None:
         """Copy between views with equal strides, as `memmove` does. This cannot fail.
 
         Along an axis where the source broadcasts, it is copied to index 0 first, and from there to
@@ -156,7 +156,7 @@ class Assignment:
             rest = [target, sweeps.broadcast(frame, first, target.shape)]
             self._branch(any_of(grows), lambda: self._sweep(rest, self._copy_item), lambda: None)
 
-    def _in_any_layout(self, views: list[View], action: Action, is_exact: bool) -> None:
+    def _in_any_layout(self, views: list[ArrayView], action: Action, is_exact: bool) -> None:
         """Emit the general case, which compares the views' addresses at run time.
 
         `views` starts with the target. `is_exact` says that the action copies an item's bytes as
@@ -189,8 +189,8 @@ class Assignment:
         )
 
     def _safely_ordered(
-        self, views: list[View], ordered: list[View], ranks: View, is_exact: bool
-    ) -> list[View]:
+        self, views: list[ArrayView], ordered: list[ArrayView], ranks: ArrayView, is_exact: bool
+    ) -> list[ArrayView]:
         """Return the views in an order that reads each item before it is overwritten.
 
         The candidates are the order of the target's addresses and that of its indices, each up or
@@ -203,32 +203,34 @@ class Assignment:
         chosen = []
         for given, other in zip(views, ordered, strict=True):
             view = values.choose(needs_indices, values.widen(given, other.type), other)
-            assert isinstance(view, View)
+            assert isinstance(view, ArrayView)
             chosen.append(sweeps.strided(frame, view, view.data, view.shape, view.strides))
         backward = select(needs_indices, by_index.reads_earlier, by_address.reads_earlier)
         return sweeps.flipped(frame, chosen, [frame.share(backward)] * len(ranks.shape))
 
     def _conflicts(
-        self, ordered: list[View], ranks: View, is_exact: bool
+        self, ordered: list[ArrayView], ranks: ArrayView, is_exact: bool
     ) -> tuple[_Conflicts, _Conflicts]:
         """Look up each source item in the target. Return the conflicts by address and by index."""
         frame, (target, *sources) = self._frame, ordered
         flags = [frame.temporary(BOOL) for _ in range(4)]
         frame.block += [ir.Assign(flag, FALSE) for flag in flags]
 
-        def inspect(items: list[View]) -> None:
+        def inspect(items: list[ArrayView]) -> None:
             own = addresses.locate(frame, target, items[0])
             for source, item in zip(sources, items[1:], strict=True):
-                hit = addresses.locate(frame, target, item)
-                is_spoiled = hit.touches
+                location = addresses.locate(frame, target, item)
+                is_spoiled = location.touches
                 if is_exact:
-                    is_spoiled = test("and", is_spoiled, _is_changed(target, source, hit))
+                    is_spoiled = test("and", is_spoiled, _is_changed(target, source, location))
                 is_spoiled = frame.share(is_spoiled)
-                rank, own_rank = (addresses.dot(each.indices, ranks.strides) for each in (hit, own))
-                may_touch_several = test("lt", hit.other_offset, hit.offset)
+                rank, own_rank = (
+                    addresses.dot(each.indices, ranks.strides) for each in (location, own)
+                )
+                may_touch_several = test("lt", location.other_offset, location.offset)
                 found = [
-                    test("lt", hit.other_offset, own.offset),
-                    test("gt", hit.offset, own.offset),
+                    test("lt", location.other_offset, own.offset),
+                    test("gt", location.offset, own.offset),
                     test("or", may_touch_several, test("lt", rank, own_rank)),
                     test("or", may_touch_several, test("gt", rank, own_rank)),
                 ]
@@ -238,14 +240,14 @@ class Assignment:
         self._sweep(ordered, inspect)
         return _Conflicts(*flags[:2]), _Conflicts(*flags[2:])
 
-    def _staged_or(self, fill: Callable[[View], None], otherwise: Callable[[], None]) -> None:
+    def _staged_or(self, fill: Callable[[ArrayView], None], otherwise: Callable[[], None]) -> None:
         """Fill a local array and copy it to the target if it fits, and else emit `otherwise`."""
         target = self._target
         item = target.type.item
         most = max(min(_MAX_STAGED_ITEMS, _MAX_STAGED_BYTES // item.size), 1)
         buffer = ir.Buffer(ir.Pointer(item), "local", most * item.size, ALIGNMENT, ir.STAGING)
         kind = Array(item, target.type.ndim, contiguous=True)
-        staging = View(kind, buffer, target.shape, values.compact_strides(target.shape))
+        staging = ArrayView(kind, buffer, target.shape, values.compact_strides(target.shape))
 
         def staged() -> None:
             fill(staging)
@@ -254,18 +256,18 @@ class Assignment:
         fits = test("le", values.product(target.shape), ir.Const(INT64, most))
         self._branch(fits, staged, otherwise)
 
-    def _by_address(self, views: Sequence[View]) -> list[View]:
+    def _by_address(self, views: Sequence[ArrayView]) -> list[ArrayView]:
         """Return the views, all transposed and flipped so that the first one's addresses rise."""
         views = sweeps.sorted_by_stride(self._frame, views)
         return sweeps.flipped(self._frame, views, [test("lt", s, ZERO) for s in views[0].strides])
 
-    def _expect_outside(self, view: View, item: View) -> None:
+    def _expect_outside(self, view: ArrayView, item: ArrayView) -> None:
         self._expect(test("not", addresses.locate(self._frame, view, item).touches))
 
     def _expect(self, holds: ir.Expr) -> None:
         self._frame.check(self._node, holds, _NO_SAFE_ORDER, values.product(self._target.shape))
 
-    def _sweep(self, views: Sequence[View], action: Action) -> None:
+    def _sweep(self, views: Sequence[ArrayView], action: Action) -> None:
         sweeps.sweep(self._frame, self._node, views, action)
 
     def _at_risk(
@@ -288,21 +290,23 @@ class Assignment:
         frame.emit(ir.If(condition, first, second, frame.site(self._node)))
 
 
-def equal_strides(target: View, source: View) -> bool:
+def equal_strides(target: ArrayView, source: ArrayView) -> bool:
     """Whether the axes that both views have are known to have the same strides."""
     return target.strides[target.type.ndim - source.type.ndim :] == source.strides
 
 
-def _may_share(target: View, source: View) -> ir.Expr:
+def _may_share(target: ArrayView, source: ArrayView) -> ir.Expr:
     return test(ir.MAY_SHARE, target.data, source.data)
 
 
-def _may_interleave(target: View) -> ir.Expr:
+def _may_interleave(target: ArrayView) -> ir.Expr:
     return test(ir.MAY_INTERLEAVE, target.data)
 
 
-def _is_changed(target: View, source: View, hit: addresses.Hit) -> ir.Expr:
+def _is_changed(target: ArrayView, source: ArrayView, location: addresses.Location) -> ir.Expr:
     """Return a test that fails if the item that is read is one that is copied onto itself."""
-    steps = addresses.dot(hit.indices, addresses.byte_strides(source))
+    steps = addresses.dot(location.indices, addresses.byte_strides(source))
     its_source = integer("add", addresses.distance(target, source), steps)
-    return any_of(test("ne", offset, hit.offset) for offset in (its_source, hit.other_offset))
+    return any_of(
+        test("ne", offset, location.offset) for offset in (its_source, location.other_offset)
+    )

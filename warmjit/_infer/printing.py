@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, convert
 from warmjit._program.types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
 from warmjit._program.vocabulary import Intrinsic
 
@@ -18,12 +18,12 @@ _MAX_NUMBERS = 32  # CUDA's limit for one printf.
 _SPECIFICATION = re.compile(r"[+ ]?0?\d{0,3}(d|(\.\d{1,2})?[efg])")
 
 
-class _Line:
+class _PrintedLine:
     """Collects the text and the numbers of one call of `print`."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.parts: list[str | ir.Placeholder] = []
+        self.parts: list[str | ir.FormatField] = []
         self.numbers: list[ir.Expr] = []
 
     def add(self, node: ast.expr) -> None:
@@ -54,15 +54,15 @@ class _Line:
 
     def add_value(self, node: ast.expr, value: Value, quoted: bool) -> None:
         """Add a value. With `quoted`, text is shown as `repr` shows it."""
-        if isinstance(value, Static):
+        if isinstance(value, StaticValue):
             self._static(node, value.type.value, quoted)
-        elif isinstance(value, Pack):
+        elif isinstance(value, TupleValue):
             self.parts.append("(")
             for index, item in enumerate(value.items):
                 self.parts.append(", " if index else "")
                 self.add_value(node, item, quoted=True)
             self.parts.append(",)" if len(value.items) == 1 else ")")
-        elif isinstance(value, View) or not isinstance(kind := value.type, Scalar):
+        elif isinstance(value, ArrayView) or not isinstance(kind := value.type, Scalar):
             what = f"a kernel cannot print {value.type}."
             raise self.frame.error(node, what, "print its elements.")
         elif kind in PARTS:
@@ -87,14 +87,14 @@ class _Line:
             raise self.frame.error(node, what, "print text, numbers and tuples.")
 
     def _slot(self, specification: str, number: ir.Expr) -> None:
-        self.parts.append(ir.Placeholder(specification))
+        self.parts.append(ir.FormatField(specification))
         self.numbers.append(number)
 
 
 def lower_print(
-    frame: Frame, node: ast.Call, spread: Callable[[list[ast.expr]], list[Value]]
+    frame: Frame, node: ast.Call, lower_all: Callable[[list[ast.expr]], list[Value]]
 ) -> Value:
-    """Emit a call of `print`. `spread` lowers a starred argument to its items."""
+    """Emit a call of `print`. `lower_all` lowers a starred argument to its items."""
     settings = {"sep": " ", "end": "\n"}
     for keyword in node.keywords:
         text = frame.values.get(keyword.value)
@@ -103,9 +103,9 @@ def lower_print(
         elif keyword.arg != "flush":
             what = "in a kernel, `print` takes only `sep` and `end`, as constant text."
             raise frame.error(keyword.value, what, "drop this argument.")
-    line = _Line(frame)
+    line = _PrintedLine(frame)
     for argument in node.args:
-        items = spread([argument]) if isinstance(argument, ast.Starred) else [None]
+        items = lower_all([argument]) if isinstance(argument, ast.Starred) else [None]
         for item in items:
             line.parts.append(settings["sep"] if line.parts else "")
             if item is None:

@@ -8,7 +8,7 @@ from warmjit._base.errors import CompileError, Refusal, message
 from warmjit._base.timeline import span
 from warmjit._infer import buffers, calls, expressions, ir, values
 from warmjit._infer.frame import Frame, Instance
-from warmjit._infer.statements import Body
+from warmjit._infer.statements import BodyLowering
 from warmjit._program.architectures import GpuArch
 from warmjit._program.snapshot import Snapshot
 from warmjit._specialize.carrying import Variant
@@ -79,7 +79,7 @@ class Inference:
         self._active.append(snapshot)
         try:
             with span("infer", callee):
-                result = Body(frame, declared).lower(residual.tree, kernel)
+                result = BodyLowering(frame, declared).lower(residual.tree, kernel)
         except CompileError as error:
             self._failures[key] = error
             raise

@@ -19,7 +19,7 @@ from warmjit._specialize.narrowing import UNNAMED
 _Edge = tuple[list[ir.Stmt], Env]
 
 
-class _Pass:
+class _LoopPass:
     """The jumps and the failed reads that one pass over a loop's body has found."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class _Pass:
         self.skipped: list[Unassigned] = []
 
 
-class Body:
+class BodyLowering:
     """Lowers the statements of one function.
 
     A variable can change its type by assignment. Where paths meet, it gets the unified type, and
@@ -42,7 +42,7 @@ class Body:
         self._declared = declared
         #: Each `return`, with the block that it ends. It is emitted once the result type is known.
         self._returns: list[tuple[list[ir.Stmt], Value, ast.stmt]] = []
-        self._loops: list[_Pass] = []
+        self._loops: list[_LoopPass] = []
         #: For each loop, the types that its head gained in earlier passes over the loops around it.
         self._gained: dict[ast.stmt, Env] = {}
 
@@ -75,7 +75,7 @@ class Body:
         frame = self.frame
         for node in nodes:
             before = dict(frame.env) if self._loops else frame.env
-            if frame.whole.lineinfo:
+            if frame.context.lineinfo:
                 frame.emit(ir.Line(frame.site(node)))
             try:
                 if not self._statement(node):
@@ -129,7 +129,7 @@ class Body:
     def _assert(self, node: ast.Assert) -> None:
         # Under -O an assertion is not in the bytecode, and so not in the key. It must emit nothing.
         frame = self.frame
-        if frame.whole.debug and not sys.flags.optimize:
+        if frame.context.debug and not sys.flags.optimize:
             text = node.msg and frame.values.get(node.msg)
             fault = _fault(
                 AssertionError, text if isinstance(text, str) else "the assertion failed"
@@ -181,9 +181,9 @@ class Body:
                         frame.assign(values.variable(wanted, name), values.widen(old, wanted))
             _append(block, conversions)
 
-    def _laps(
+    def _lower_loop_body(
         self, node: ast.For | ast.While, head: Callable[[], None]
-    ) -> tuple[list[ir.Stmt], _Pass]:
+    ) -> tuple[list[ir.Stmt], _LoopPass]:
         """Lower a loop's body repeatedly, until the types at its head stop widening.
 
         `head` emits the start of each iteration. The result is the last pass, with its block.
@@ -197,7 +197,7 @@ class Body:
         widened = self._meet([entering, gained])
         returns, positions = len(self._returns), len(frame.positions)
         while widened != start:
-            start, attempt = widened, _Pass()
+            start, attempt = widened, _LoopPass()
             frame.env, bindings = dict(start), len(frame.bindings)
             del self._returns[returns:], frame.positions[positions:]
             self._loops.append(attempt)
@@ -230,21 +230,21 @@ class Body:
                 frame.positions.append(test)
                 frame.emit(ir.If(test, [], [ir.BREAK], frame.site(node.test)))
 
-        body, attempt = self._laps(node, head)
+        body, attempt = self._lower_loop_body(node, head)
         return self._finish(node, ir.Loop(body), attempt, endless)
 
     def _for(self, node: ast.For) -> bool:
         frame = self.frame
         start, stop, step, read = iteration(frame, node.iter)
         counter = frame.temporary(start.type)
-        body, attempt = self._laps(
+        body, attempt = self._lower_loop_body(
             node, lambda: assignments.bind(frame, node.target, read(counter))
         )
         loop = ir.For(counter, start, stop, step, body, frame.site(node.iter))
         return self._finish(node, loop, attempt, endless=False)
 
     def _finish(
-        self, node: ast.For | ast.While, loop: ir.Stmt, attempt: _Pass, endless: bool
+        self, node: ast.For | ast.While, loop: ir.Stmt, attempt: _LoopPass, endless: bool
     ) -> bool:
         """Emit the loop and its `else` branch, and return whether control can go on after them."""
         frame, edges = self.frame, list(attempt.breaks)

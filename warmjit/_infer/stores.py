@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from warmjit._infer import addresses, ir, overlaps, sweeps, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.indexing import part_of, read, row
-from warmjit._infer.values import ONE, ZERO, Pack, Value, View, test
+from warmjit._infer.values import ONE, ZERO, ArrayView, TupleValue, Value, test
 from warmjit._program.types.model import INT64, SCALARS, Scalar
 
 #: The back ends copy a larger record with a loop, which is wrong if the two overlap in part.
 _MAX_WORDS_AT_ONCE = 16
 
 
-def write(frame: Frame, node: Node, place: View, value: Value) -> None:
+def write(frame: Frame, node: Node, place: ArrayView, value: Value) -> None:
     """Emit `place[...] = value`."""
-    if isinstance(value, View) and 0 < value.type.ndim <= place.type.ndim:
+    if isinstance(value, ArrayView) and 0 < value.type.ndim <= place.type.ndim:
         if not overlaps.equal_strides(place, value):
             _refuse_one_array(frame, node, place, value)
-    if isinstance(value, Pack) and place.type.ndim:
+    if isinstance(value, TupleValue) and place.type.ndim:
         place, (items,) = _computed_once(frame, place, [value])
-        _assignment(frame, node, place).spread(
+        _assignment(frame, node, place).fill_from_tuple(
             list(_views_in(items)),
             _broadcasts(place.shape, items),
             lambda target: _write_part(frame, node, target, items),
@@ -33,25 +33,25 @@ def write(frame: Frame, node: Node, place: View, value: Value) -> None:
 def for_each(
     frame: Frame,
     node: Node,
-    place: View,
+    place: ArrayView,
     sources: Sequence[Value],
     compute: Callable[[list[Value]], Value],
 ) -> None:
     """Fill `place` with what `compute` makes of the items of `sources`, which broadcast."""
     sources = [_loaded(frame, source) for source in sources]
     for source in sources:
-        if isinstance(source, View):
+        if isinstance(source, ArrayView):
             _check_shape(frame, node, place, source)
             if source != place:
                 _refuse_one_array(frame, node, place, source)
     place, sources = _computed_once(frame, place, sources)
 
-    def fill(items: list[View]) -> None:
+    def fill(items: list[ArrayView]) -> None:
         rest = iter(items[1:])
-        operands = [read(frame, next(rest)) if isinstance(s, View) else s for s in sources]
+        operands = [read(frame, next(rest)) if isinstance(s, ArrayView) else s for s in sources]
         _write_item(frame, node, items[0], compute(operands))
 
-    views = [source for source in sources if isinstance(source, View)]
+    views = [source for source in sources if isinstance(source, ArrayView)]
     if place.type.ndim:
         _assignment(frame, node, place).compute(views, fill)
     else:
@@ -60,16 +60,20 @@ def for_each(
 
 def expect_length(frame: Frame, node: Node, length: ir.Expr, wanted: int) -> None:
     """Under `debug`, raise unless an array has as many items as a tuple."""
-    if frame.whole.debug:
+    if frame.context.debug:
         fault = ir.Fault(ValueError, f"the array has {{}} items, where {wanted} are needed")
         frame.check(node, test("eq", length, ir.Const(INT64, wanted)), fault, length)
 
 
-def _assignment(frame: Frame, node: Node, place: View) -> overlaps.Assignment:
-    return overlaps.Assignment(frame, node, place, lambda pair: _write_item(frame, node, *pair))
+def _assignment(frame: Frame, node: Node, place: ArrayView) -> overlaps.ArrayAssignment:
+    return overlaps.ArrayAssignment(
+        frame, node, place, lambda pair: _write_item(frame, node, *pair)
+    )
 
 
-def _computed_once(frame: Frame, place: View, given: Sequence[Value]) -> tuple[View, list[Value]]:
+def _computed_once(
+    frame: Frame, place: ArrayView, given: Sequence[Value]
+) -> tuple[ArrayView, list[Value]]:
     """Return `place` and `given` with their leaves in variables. Views' equal leaves stay equal."""
     shared: dict[ir.Expr, ir.Expr] = {}
 
@@ -79,18 +83,18 @@ def _computed_once(frame: Frame, place: View, given: Sequence[Value]) -> tuple[V
         return shared[part]
 
     def held(value: Value) -> Value:
-        if isinstance(value, Pack):
+        if isinstance(value, TupleValue):
             return values.pack(map(held, value.items))
-        return held_view(value) if isinstance(value, View) else frame.save(value)
+        return held_view(value) if isinstance(value, ArrayView) else frame.save(value)
 
-    def held_view(view: View) -> View:
+    def held_view(view: ArrayView) -> ArrayView:
         shape, strides = (tuple(map(share, parts)) for parts in (view.shape, view.strides))
-        return View(view.type, share(view.data), shape, strides)
+        return ArrayView(view.type, share(view.data), shape, strides)
 
     return held_view(place), [held(value) for value in given]
 
 
-def _write_tuple(frame: Frame, node: Node, value: Pack, place: View) -> None:
+def _write_tuple(frame: Frame, node: Node, value: TupleValue, place: ArrayView) -> None:
     if place.type.ndim > _rank(value):
         counter = frame.temporary(INT64)
         with frame.nested() as body:
@@ -104,15 +108,15 @@ def _write_tuple(frame: Frame, node: Node, value: Pack, place: View) -> None:
             _write_part(frame, node, row(place, ir.Const(INT64, index)), item)
 
 
-def _write_part(frame: Frame, node: Node, place: View, value: Value) -> None:
+def _write_part(frame: Frame, node: Node, place: ArrayView, value: Value) -> None:
     """Write a value to the whole target, or to the row of it that an item of a tuple fills."""
     if not place.type.ndim:
         _write_item(frame, node, place, value)
-    elif isinstance(value, Pack):
+    elif isinstance(value, TupleValue):
         _write_tuple(frame, node, value, place)
     else:
         place, (value,) = _computed_once(frame, place, [_loaded(frame, value)])
-        if isinstance(value, View):
+        if isinstance(value, ArrayView):
             _check_shape(frame, node, place, value)
             _assignment(frame, node, place).copy(value)
         else:
@@ -121,15 +125,15 @@ def _write_part(frame: Frame, node: Node, place: View, value: Value) -> None:
 
 def _rank(value: Value) -> int:
     """Return the number of dimensions that NumPy would give a value."""
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return 1 + max(map(_rank, value.items), default=0)
-    return value.type.ndim if isinstance(value, View) else 0
+    return value.type.ndim if isinstance(value, ArrayView) else 0
 
 
-def _views_in(value: Value) -> Iterator[View]:
-    if isinstance(value, View):
+def _views_in(value: Value) -> Iterator[ArrayView]:
+    if isinstance(value, ArrayView):
         yield value
-    elif isinstance(value, Pack):
+    elif isinstance(value, TupleValue):
         for item in value.items:
             yield from _views_in(item)
 
@@ -140,28 +144,28 @@ def _broadcasts(shape: Sequence[ir.Expr], value: Value) -> ir.Expr:
     As in NumPy, the shape of a tuple's first item is taken for that of all its items.
     """
     extents: list[ir.Expr] = []
-    while isinstance(value, Pack) and value.items:
+    while isinstance(value, TupleValue) and value.items:
         extents.append(ir.Const(INT64, len(value.items)))
         value = value.items[0]
-    extents += value.shape if isinstance(value, View) else ()
+    extents += value.shape if isinstance(value, ArrayView) else ()
     if len(extents) != len(shape):
         return values.TRUE
     return addresses.any_of(test("ne", *pair) for pair in zip(extents, shape, strict=True))
 
 
-def _write_item(frame: Frame, node: Node, place: View, value: Value) -> None:
+def _write_item(frame: Frame, node: Node, place: ArrayView, value: Value) -> None:
     item = place.type.item
     if isinstance(item, Scalar):
         number = frame.cast(node, _loaded(frame, value), item, "what is stored")
         frame.emit(ir.Store(place.data, number, frame.site(node)))
-    elif isinstance(value, View) and value.type.is_record and value.type.item == item:
+    elif isinstance(value, ArrayView) and value.type.is_record and value.type.item == item:
         _write_record(frame, node, place, value)
     else:
         what = f"this stores {value.type} in {place.type}."
         raise frame.error(node, what, "assign a record of the same dtype, or each field in turn.")
 
 
-def _write_record(frame: Frame, node: Node, place: View, value: View) -> None:
+def _write_record(frame: Frame, node: Node, place: ArrayView, value: ArrayView) -> None:
     record = place.type.item
     word = SCALARS[f"uint{8 * min(record.alignment, 4)}"]
     count = record.size // word.size
@@ -178,15 +182,15 @@ def _write_record(frame: Frame, node: Node, place: View, value: View) -> None:
 
 
 def _loaded(frame: Frame, value: Value) -> Value:
-    return read(frame, value) if isinstance(value, View) else value
+    return read(frame, value) if isinstance(value, ArrayView) else value
 
 
-def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
+def _check_shape(frame: Frame, node: Node, place: ArrayView, source: ArrayView) -> None:
     """Refuse a source with too many dimensions. Under `debug`, check that its extents broadcast."""
     if source.type.ndim > place.type.ndim:
         what = f"{source.type} has more dimensions than the {place.type} that it goes into."
         raise frame.error(node, what, "index away the extra dimensions.")
-    if not frame.whole.debug:
+    if not frame.context.debug:
         return
     last_axes = place.shape[place.type.ndim - source.type.ndim :]
     for extent, length in zip(source.shape, last_axes, strict=True):
@@ -195,7 +199,7 @@ def _check_shape(frame: Frame, node: Node, place: View, source: View) -> None:
         frame.check(node, fits, fault, extent, length)
 
 
-def _refuse_one_array(frame: Frame, node: Node, place: View, source: View) -> None:
+def _refuse_one_array(frame: Frame, node: Node, place: ArrayView, source: ArrayView) -> None:
     """Refuse two views that are visibly of one array, before a launch can fail on their overlap."""
     if _base(place.data) == _base(source.data):
         what = "this walks one array in two ways at once, so it could overwrite what it reads."

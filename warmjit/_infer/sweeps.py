@@ -8,14 +8,14 @@ from dataclasses import replace
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
 from warmjit._infer.indexing import row
-from warmjit._infer.values import ONE, ZERO, View, integer, select, test
+from warmjit._infer.values import ONE, ZERO, ArrayView, integer, select, test
 from warmjit._program.types.model import INT64
 
 Exprs = Sequence[ir.Expr]
 
 
 def sweep(
-    frame: Frame, node: Node, views: Sequence[View], action: Callable[[list[View]], None]
+    frame: Frame, node: Node, views: Sequence[ArrayView], action: Callable[[list[ArrayView]], None]
 ) -> None:
     """Emit loops that run `action` on the items at each index of views of one shape, in C order."""
     if not views[0].shape:
@@ -27,14 +27,16 @@ def sweep(
     frame.emit(ir.For(counter, ZERO, length, ONE, body, frame.site(node)))
 
 
-def strided(frame: Frame, model: View, data: ir.Expr, shape: Exprs, strides: Exprs) -> View:
+def strided(
+    frame: Frame, model: ArrayView, data: ir.Expr, shape: Exprs, strides: Exprs
+) -> ArrayView:
     """Return a view with the item type of `model` and any layout. Its leaves are computed once."""
     kind = replace(model.type, ndim=len(shape), contiguous=False)
     share = frame.share
-    return View(kind, share(data), tuple(map(share, shape)), tuple(map(share, strides)))
+    return ArrayView(kind, share(data), tuple(map(share, shape)), tuple(map(share, strides)))
 
 
-def broadcast(frame: Frame, view: View, shape: Exprs) -> View:
+def broadcast(frame: Frame, view: ArrayView, shape: Exprs) -> ArrayView:
     """Return `view` with this shape. Along a new axis, or one of length 1, its stride is 0."""
     added = len(shape) - len(view.shape)
     strides = [
@@ -44,7 +46,7 @@ def broadcast(frame: Frame, view: View, shape: Exprs) -> View:
     return strided(frame, view, view.data, shape, [*[ZERO] * added, *strides])
 
 
-def flipped(frame: Frame, views: Sequence[View], conditions: Exprs) -> list[View]:
+def flipped(frame: Frame, views: Sequence[ArrayView], conditions: Exprs) -> list[ArrayView]:
     """Return the views, each reversed along every axis whose condition holds."""
     conditions = [frame.share(condition) for condition in conditions]
     starts = [
@@ -63,7 +65,7 @@ def flipped(frame: Frame, views: Sequence[View], conditions: Exprs) -> list[View
     return result
 
 
-def sorted_by_stride(frame: Frame, views: Sequence[View]) -> list[View]:
+def sorted_by_stride(frame: Frame, views: Sequence[ArrayView]) -> list[ArrayView]:
     """Return the views, all transposed to put the first one's strides in descending size."""
     axes = [list(axis) for axis in zip(views[0].shape, *(v.strides for v in views), strict=True)]
     for last in range(1, len(axes)):  # An insertion sort, whose swaps are decided at run time.

@@ -28,14 +28,14 @@ from warmjit._program.types.model import (
 from warmjit._specialize.carrying import identity
 
 
-class Pack(NamedTuple):
+class TupleValue(NamedTuple):
     """A tuple or a named tuple, as one value for each item."""
 
     type: Tuple
     items: tuple[Value, ...]
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """An array, or a part of one, as a pointer with extents and strides.
 
     The strides count items. If the type is `loose`, which means that the items may be misaligned,
@@ -48,7 +48,7 @@ class View(NamedTuple):
     strides: tuple[ir.Expr, ...]
 
 
-class Static(NamedTuple):
+class StaticValue(NamedTuple):
     """An object that exists only while compiling, such as None, text, a dtype or a function.
 
     Its type holds the object, so it needs no IR.
@@ -57,26 +57,26 @@ class Static(NamedTuple):
     type: Opaque
 
 
-Value = ir.Expr | Pack | View | Static
+Value = ir.Expr | TupleValue | ArrayView | StaticValue
 
-NOTHING = Static(NONE)
+NOTHING = StaticValue(NONE)
 ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
 TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
 #: What `known_value` gives for a value that is computed at run time.
 VARIES = object()
 
 
-def static(value: Any) -> Static:
+def static(value: Any) -> StaticValue:
     """Wrap a Python object as a compile-time value."""
     if value is None:
         return NOTHING
-    return Static(Opaque(f"constant {type(value).__name__}", identity(value), value))
+    return StaticValue(Opaque(f"constant {type(value).__name__}", identity(value), value))
 
 
-def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> Pack:
+def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> TupleValue:
     """Return the tuple of these items. With `fields`, it is a named tuple."""
     items = tuple(items)
-    return Pack(Tuple(tuple(map(kind_of, items)), fields), items)
+    return TupleValue(Tuple(tuple(map(kind_of, items)), fields), items)
 
 
 def kind_of(value: Value) -> Type:
@@ -87,10 +87,10 @@ def kind_of(value: Value) -> Type:
 
 def known_value(value: Value) -> Any:
     """Return the Python object for a value that is known while compiling, or else `VARIES`."""
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
-    if isinstance(value, Static):
+    if isinstance(value, StaticValue):
         return value.type.value
     return value.value if isinstance(value, ir.Const) else VARIES
 
@@ -105,25 +105,25 @@ def leaves(value: Value) -> list[ir.Expr]:
 
     The last stride of a contiguous array is always 1, and is left out.
     """
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return [leaf for item in value.items for leaf in leaves(item)]
-    if isinstance(value, View):
+    if isinstance(value, ArrayView):
         strides = value.strides[:-1] if value.type.contiguous else value.strides
         return [value.data, *value.shape, *strides]
-    return [] if isinstance(value, Static) else [value]
+    return [] if isinstance(value, StaticValue) else [value]
 
 
 def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
     """Build a value from its `leaves`. `take` is called with each leaf's type to get the leaf."""
     if isinstance(kind, Tuple):
-        return Pack(kind, tuple(assemble(item, take) for item in kind.items))
+        return TupleValue(kind, tuple(assemble(item, take) for item in kind.items))
     if isinstance(kind, Array):
         data = take(pointer_type(kind))
         shape = tuple(take(INT64) for _ in range(kind.ndim))
         implied = (ONE,) if kind.contiguous and kind.ndim else ()
         strides = tuple(take(INT64) for _ in range(kind.ndim - len(implied)))
-        return View(kind, data, shape, strides + implied)
-    return Static(kind) if isinstance(kind, Opaque) else take(kind)
+        return ArrayView(kind, data, shape, strides + implied)
+    return StaticValue(kind) if isinstance(kind, Opaque) else take(kind)
 
 
 def variable(kind: Type, name: str) -> Value:
@@ -160,19 +160,19 @@ def unify(first: Type, second: Type, single: bool) -> Type | None:
 
 def widen(value: Value, to: Type) -> Value:
     """Convert `value` to the type `to`, which `unify` must have given for the value's own type."""
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         assert isinstance(to, Tuple)
-        return Pack(to, tuple(map(widen, value.items, to.items)))
-    if isinstance(value, View):
+        return TupleValue(to, tuple(map(widen, value.items, to.items)))
+    if isinstance(value, ArrayView):
         assert isinstance(to, Array)
         return value._replace(type=to)
-    if isinstance(value, Static):
+    if isinstance(value, StaticValue):
         return value
     assert isinstance(to, Scalar)
     return convert(value, to)
 
 
-def as_uniform(value: Pack) -> Pack | None:
+def as_uniform(value: TupleValue) -> TupleValue | None:
     """Return the tuple with items of one type, or None if their types differ.
 
     Arrays that differ only in being contiguous all become strided.

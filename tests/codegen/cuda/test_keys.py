@@ -85,7 +85,7 @@ def test_an_edit_recompiles_what_depends_on_it_and_nothing_else(project, tmp_pat
     assert (run.result, run.counts, run.compilers) == (before.result, (0, 4), [])
 
 
-def test_both_variants_see_the_same_globals_until_recompile(cuda_gpu):
+def test_the_guarded_and_fallback_versions_see_the_same_globals_until_recompile(cuda_gpu):
     names = {}
     kernel = define("K = 1\n@gpu.jit\ndef add(out, x): out[0] = x[0] + K", names).add
     out, x = np.zeros(1), np.full(1, 10.0)

@@ -34,14 +34,14 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     assert isinstance(arch, CudaArch)
     start = time.perf_counter()
     with span("infer"):
-        instances, known = kernels.infer(request, arch)
-    if not request.matches(known.assumed):
+        instances, optimized = kernels.infer(request, arch)
+    if not request.matches(optimized.assumed):
         raise WrongVersion
     layout = kernels.layout(instances[0].function.parameters)
     inferred = time.perf_counter()
     attributes, flags = _tuning(function.options, arch.capability)
     module = emitter.emit(
-        known, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
+        optimized, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
     )
     emitted = time.perf_counter()
     with span("import"):
@@ -49,11 +49,11 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     with span("nvrtc"):
         output = clamps.compile_soundly(library, module.text, arch.sm, flags, function.where)
     compiled = time.perf_counter()
-    effects = {effect.name for effect in ir.effects(known.function)}
+    effects = {effect.name for effect in ir.effects(optimized.function)}
     manifest = CudaManifest(
         parameters=list(request.call.arguments),
         layout=layout,
-        written=known.written,
+        written=optimized.written,
         faults=[kernels.fault(request.program, each) for each in module.faults],
         is_cooperative="grid_sync" in effects,
         prints="print" in effects,
@@ -66,7 +66,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
         for_loader=vars(manifest),
         ir_digest=sha256(module.text.encode()).hexdigest(),
-        guards=tuple(known.assumed),
+        guards=tuple(optimized.assumed),
         timings={
             "infer": inferred - start,
             "emit": emitted - inferred,
@@ -76,7 +76,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
             **kernels.counts(instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
-            "assumes": [] if request.is_fallback else known.assumed,
+            "assumes": [] if request.is_fallback else optimized.assumed,
         },
     )
 

@@ -8,11 +8,11 @@ import re
 from collections.abc import Hashable, Set
 from typing import NamedTuple
 
-from warmjit._codegen.cuda import effects, laps, operations
-from warmjit._codegen.cuda.memory import Memory
+from warmjit._codegen.cuda import effects, indirect, operations
+from warmjit._codegen.cuda.memory import CudaMemory
 from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
-from warmjit._codegen.passes.facts import Facts
+from warmjit._codegen.passes.pipeline import OptimizedKernel
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 from warmjit._program.assumptions import ALIGNMENT
@@ -22,7 +22,7 @@ _INDENT = "    "
 _WORD = re.compile(r"[A-Za-z0-9]+")
 
 
-class Module(NamedTuple):
+class CudaModule(NamedTuple):
     """The CUDA C of a kernel, and what a launch must know about it."""
 
     text: str
@@ -35,13 +35,17 @@ class Module(NamedTuple):
     faults: list[ir.Effect]
 
 
-def emit(facts: Facts, *, kernel: bool, is_indirect: bool, attributes: str) -> Module:
+def emit(
+    optimized: OptimizedKernel, *, kernel: bool, is_indirect: bool, attributes: str
+) -> CudaModule:
     """Write a kernel and its callees as one translation unit.
 
     Without `kernel`, the root is a device function, and gets a kernel that stores its results.
     `attributes` go into the kernel's declaration.
     """
-    return _Emitter(facts.function, kernel and is_indirect).module(facts, kernel, attributes)
+    return _CudaEmitter(optimized.function, kernel and is_indirect).module(
+        optimized, kernel, attributes
+    )
 
 
 class _Names:
@@ -67,16 +71,16 @@ class _Names:
         return name
 
 
-class _Emitter:
+class _CudaEmitter:
     """Writes the functions of one kernel, statement by statement."""
 
     def __init__(self, root: ir.Function, is_indirect: bool) -> None:
         self._root = root
-        self._laps = laps.Laps(root) if is_indirect else None
-        #: What each call passes first.
-        self._lap = ["lap"] if is_indirect else []
+        self._virtual_grid = indirect.VirtualGrid(root) if is_indirect else None
+        #: What each call passes before its own arguments.
+        self._leading_arguments = ["lap"] if is_indirect else []
         self._names = _Names()
-        self._memory = Memory(root, self._names)
+        self._memory = CudaMemory(root, self._names)
         self._cooperative = any(effect.name == "grid_sync" for effect in ir.effects(root))
         #: What a thread runs before it ends, so that the grid's barrier does not wait for it.
         self._leave_grid = "leave_grid(); " if self._cooperative else ""
@@ -87,18 +91,18 @@ class _Emitter:
         self._in_place: set[ir.Var] = set()
         self._narrow: Set[ir.Var] = set()
         #: The code before each `return`, and the `#line` directive before each statement.
-        self._farewell = self._position = ""
+        self._epilogue = self._position = ""
 
-    def module(self, facts: Facts, kernel: bool, attributes: str) -> Module:
+    def module(self, optimized: OptimizedKernel, kernel: bool, attributes: str) -> CudaModule:
         """Return the prelude, the declarations, the device functions and the kernel as one text."""
         root = self._root
         symbol = self._names(root, root.name) + "kernel"
-        is_called = self._laps or not kernel
+        is_called = self._virtual_grid or not kernel
         definitions = [self._device(f) for f in ir.functions(root) if f is not root or is_called]
-        parameters, body = self._kernel(facts, kernel)
+        parameters, body = self._kernel(optimized, kernel)
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
         code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
-        return Module(
+        return CudaModule(
             text=f"{prelude_for(code)}\n\n{code}",
             symbol=symbol,
             shared_bytes=self._memory.shared_bytes,
@@ -106,7 +110,7 @@ class _Emitter:
             faults=self._faults,
         )
 
-    def _kernel(self, facts: Facts, kernel: bool) -> tuple[list[str], str]:
+    def _kernel(self, optimized: OptimizedKernel, kernel: bool) -> tuple[list[str], str]:
         """Return the parameters and the body of the `__global__` function.
 
         The body is the root's own, unless the root is a device function or the launch is indirect.
@@ -117,14 +121,16 @@ class _Emitter:
         start = ["enter_grid();"] if self._cooperative else []
         for parameter in root.parameters:
             kind, name = c_type(parameter.type), self._name(parameter)
-            qualifier = " __restrict__" if parameter in facts.exclusive else ""
+            qualifier = " __restrict__" if parameter in optimized.exclusive else ""
             parameters.append(f"{kind}{qualifier} {name}")
-            if parameter in facts.aligned:
+            if parameter in optimized.aligned:
                 start.append(f"{name} = ({kind})__builtin_assume_aligned({name}, {ALIGNMENT});")
         callee, arguments = self._names(root, root.name), list(map(self._name, root.parameters))
-        if self._laps:
-            parameters += laps.KERNEL_PARAMETERS
-            lines = start + self._laps.loop(f"{callee}({', '.join([*self._lap, *arguments])});")
+        if self._virtual_grid:
+            parameters += indirect.KERNEL_PARAMETERS
+            lines = start + self._virtual_grid.loop(
+                f"{callee}({', '.join([*self._leading_arguments, *arguments])});"
+            )
             return parameters, "".join(f"{_INDENT}{line}\n" for line in lines)
         if kernel:
             return parameters, self._body(root, start, self._leave_grid)
@@ -134,14 +140,14 @@ class _Emitter:
 
     def _device(self, function: ir.Function) -> str:
         """Return the definition of a device function, which returns its results by reference."""
-        parameters = [laps.PARAMETER] if self._laps else []
+        parameters = [indirect.PARAMETER] if self._virtual_grid else []
         parameters += [f"{c_type(each.type)} {self._name(each)}" for each in function.parameters]
         parameters += [f"{c_type(kind)}& result{n}" for n, kind in enumerate(function.results)]
         header = f"{self._names(function, function.name)}({', '.join(parameters)})"
         return f"__device__ inline void {header} {{\n{self._body(function, [], '')}}}"
 
-    def _body(self, function: ir.Function, start: list[str], farewell: str) -> str:
-        """Return a function's body. It begins with `start`, and runs `farewell` at each exit."""
+    def _body(self, function: ir.Function, start: list[str], epilogue: str) -> str:
+        """Return a function's body. It begins with `start`, and runs `epilogue` at each exit."""
         writes: collections.Counter[ir.Var] = collections.Counter()
         for statement in function.statements:
             writes.update(ir.targets(statement))
@@ -149,14 +155,14 @@ class _Emitter:
                 # A call's results are declared beforehand, like variables that are set twice.
                 writes.update(statement.targets)
         self._in_place = {v for v, count in writes.items() if count == 1 and v.is_temporary}
-        self._narrow, self._farewell, self._position = function.narrow, farewell, ""
+        self._narrow, self._epilogue, self._position = function.narrow, epilogue, ""
         declared = self._in_place | set(function.parameters)
         start += [self._memory.declaration(b) for b in function.buffers if b.space == "local"]
         start += [f"{self._declared(v)} = {{}};" for v in writes if v not in declared]
         self._lines = [_INDENT + line for line in start]
         self._block(function.body, _INDENT)
-        if farewell:
-            self._lines.append(_INDENT + farewell.strip())
+        if epilogue:
+            self._lines.append(_INDENT + epilogue.strip())
         return "".join(f"{line}\n" for line in self._lines)
 
     def _name(self, variable: ir.Var) -> str:
@@ -227,19 +233,21 @@ class _Emitter:
             case ir.Effect():
                 return self._effect(node)
             case ir.Call():
-                passed = [*self._lap, *map(self._expression, node.arguments)]
+                passed = [*self._leading_arguments, *map(self._expression, node.arguments)]
                 passed += map(self._name, node.targets)
                 return f"{self._names(node.function, node.function.name)}({', '.join(passed)})"
             case ir.Return():
                 parts = (f"result{n} = {self._expression(v)}; " for n, v in enumerate(node.values))
-                return f"{''.join(parts)}{self._farewell}return"
+                return f"{''.join(parts)}{self._epilogue}return"
         assert isinstance(node, ir.Jump)
         return node.word
 
     def _effect(self, node: ir.Effect) -> str:
         operands = [self._expression(operand) for operand in node.operands]
         if node.name != "fault":
-            call = (self._laps.effect if self._laps else effects.effect)(node, operands)
+            call = (self._virtual_grid.effect if self._virtual_grid else effects.effect)(
+                node, operands
+            )
             return self._set(node.target, call) if node.target else call
         self._faults.append(node)
         first, second = [*operands, "0", "0"][:2]
@@ -247,7 +255,7 @@ class _Emitter:
         return f"report_fault({numbers}); {self._leave_grid}stop_thread()"
 
     def _register(self, name: str) -> str:
-        return f"lap.{name}" if self._laps and name in laps.REGISTERS else name
+        return f"lap.{name}" if self._virtual_grid and name in indirect.REGISTERS else name
 
     def _set(self, target: ir.Var, value: str) -> str:
         place = self._declared(target) if target in self._in_place else self._name(target)
@@ -285,7 +293,7 @@ class _Emitter:
     def _read_register(self, node: ir.Register) -> str:
         if node.name == "dynamic_bytes":
             return f"(dynamic_bytes() - {self._memory.reserved})"
-        if self._laps and node.name in laps.REGISTERS:
+        if self._virtual_grid and node.name in indirect.REGISTERS:
             return f"(int){self._register(node.name)}.{node.axis}"
         return str(intrinsic_table.PRIMITIVES[node.full_name].cuda)
 

@@ -16,7 +16,7 @@ _MAX_STATIC_BYTES = 48 * 1024
 _DYNAMIC = "dynamic_memory"
 
 
-class Memory:
+class CudaMemory:
     """Places and declares the buffers of one kernel.
 
     Shared arrays that could pass CUDA's limit for static ones move to the start of the dynamic

@@ -25,31 +25,31 @@ class Resolved(NamedTuple):
 
 
 @ir.kernel_pass
-def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Resolved:
+def resolve(root: ir.Function, strided: Collection[ir.Var], is_fallback: bool) -> Resolved:
     """Replace each `ir.OVERLAP_RISK` test with one of its branches.
 
-    `strided` holds the array parameters that are not contiguous. With `general`, the result assumes
-    nothing about the arguments.
+    `strided` holds the array parameters that are not contiguous. With `is_fallback`, the result
+    assumes nothing about the arguments.
     """
     functions = ir.functions(root)
     if not any(ir.is_overlap_risk(node) for each in functions for node in each.statements):
         return Resolved(root, set(), set())
-    chooser = _Chooser(writes.overlap_risks(root), strided, general)
+    chooser = _BranchChooser(writes.overlap_risks(root), strided, is_fallback)
     function = ir.rewrite_functions(root, chooser.rewrite)
     return Resolved(function, chooser.apart, chooser.nested)
 
 
-class _Chooser:
+class _BranchChooser:
     """Chooses the branch of each test, and collects the guards that its choices need."""
 
     def __init__(
-        self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], general: bool
+        self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], is_fallback: bool
     ) -> None:
         self.apart: set[frozenset[ir.Var]] = set()
         self.nested: set[ir.Var] = set()
         self._risks = risks
         self._strided = strided
-        self._general = general
+        self._is_fallback = is_fallback
 
     def rewrite(self, function: ir.Function, _is_root: bool) -> ir.Function:
         """Return the function with one branch of each test, and the staging buffers they use."""
@@ -75,7 +75,7 @@ class _Chooser:
                 return True
             elif isinstance(target, ir.Var) and isinstance(source, ir.Var):
                 apart.add(frozenset([target, source]))
-        if self._general:
+        if self._is_fallback:
             return bool(apart or nested)
         self.apart |= apart
         self.nested |= nested

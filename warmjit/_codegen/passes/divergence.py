@@ -35,12 +35,12 @@ class _Control(NamedTuple):
     level: int
     cause: ir.Site | None = None
 
-    def beside(self, *others: _Control) -> _Control:
+    def combine(self, *others: _Control) -> _Control:
         """Return whichever of this control and `others` differs most widely."""
         return max((self, *others), key=lambda control: control.level)
 
 
-_EVERYONE = _Control(_SAME)
+_UNIFORM = _Control(_SAME)
 
 
 class _Divergent(Exception):
@@ -52,12 +52,12 @@ class _Divergent(Exception):
         self.control = control
 
 
-class _Loop:
+class _LoopJumps:
     """The effects of the jumps that the analysis has met in one loop."""
 
     def __init__(self) -> None:
         #: The control that jumps impose on the rest of this iteration, and on all later iterations.
-        self.lap = self.whole = _EVERYONE
+        self.iteration = self.later_iterations = _UNIFORM
         self.breaks: list[_State] = []
         self.continues: list[_State] = []
 
@@ -66,7 +66,7 @@ def check_barriers(root: ir.Function) -> None:
     """Raise a `CompileError` at the first barrier that could hang."""
     try:
         if _has_barrier(root):
-            _summarize({}, root, (_SAME,) * len(root.parameters), _EVERYONE, last=True)
+            _summarize({}, root, (_SAME,) * len(root.parameters), _UNIFORM, last=True)
     except _Divergent as found:
         raise _hang(found.barrier, found.control) from None
 
@@ -75,7 +75,7 @@ def can_miss_barrier(root: ir.Function) -> bool:
     """Whether some threads of a block could leave the kernel, and others go on to a barrier."""
     try:
         if _has_barrier(root):
-            _summarize({}, root, (_SAME,) * len(root.parameters), _EVERYONE, last=False)
+            _summarize({}, root, (_SAME,) * len(root.parameters), _UNIFORM, last=False)
     except _Divergent:
         return True
     return False
@@ -99,17 +99,17 @@ def _summarize(
     """
     key = (function, levels, control.level, last)
     if key not in done:
-        walk = _Walk(done, function, last)
-        while walk.stale:
-            walk.stale, walk.returned = False, _EVERYONE
-            walk.block(
+        analysis = _DivergenceAnalysis(done, function, last)
+        while analysis.stale:
+            analysis.stale, analysis.returned = False, _UNIFORM
+            analysis.block(
                 function.body, dict(zip(function.parameters, levels, strict=True)), control, last
             )
-        done[key] = walk.results
+        done[key] = analysis.results
     return done[key]
 
 
-class _Walk:
+class _DivergenceAnalysis:
     """The analysis of one function for one set of argument levels. It is repeated while `stale`."""
 
     def __init__(self, done: dict[Hashable, list[int]], function: ir.Function, last: bool) -> None:
@@ -118,9 +118,9 @@ class _Walk:
         self.stale = True
         self._done = done
         self._last = last
-        self._loops: list[_Loop] = []
+        self._loops: list[_LoopJumps] = []
         #: The control that the returns so far impose on the rest, unless they end the thread.
-        self.returned = _EVERYONE
+        self.returned = _UNIFORM
         #: The highest level of each variable, which serves where some path has not assigned it.
         self._ever: _State = {}
         self._guessed: set[ir.Var] = set()
@@ -181,7 +181,7 @@ class _Walk:
 
     def _now(self, control: _Control) -> _Control:
         """Return `control`, combined with what the jumps and returns so far impose."""
-        return control.beside(self.returned, *(loop.lap for loop in self._loops))
+        return control.combine(self.returned, *(loop.iteration for loop in self._loops))
 
     def _effect(self, effect: ir.Effect, state: _State, control: _Control) -> None:
         if control.level > _BARRIERS.get(effect.name, _BY_THREAD):
@@ -192,17 +192,17 @@ class _Walk:
     def _leave(self, statement: ir.Jump | ir.Return, state: _State, control: _Control) -> None:
         if isinstance(statement, ir.Jump):
             loop = self._loops[-1]
-            loop.lap = loop.lap.beside(control)
+            loop.iteration = loop.iteration.combine(control)
             if statement == ir.BREAK:
-                loop.whole = loop.whole.beside(control)
+                loop.later_iterations = loop.later_iterations.combine(control)
             (loop.breaks if statement == ir.BREAK else loop.continues).append(state)
             return
         for index, value in enumerate(statement.values):
             self.results[index] = max(self.results[index], self._level(state, value), control.level)
         if not self._last:
-            self.returned = self.returned.beside(control)
+            self.returned = self.returned.combine(control)
             for loop in self._loops:
-                loop.whole = loop.whole.beside(control)
+                loop.later_iterations = loop.later_iterations.combine(control)
 
     def _compound(
         self, node: ir.Call | ir.If | ir.Loop | ir.For, state: _State, control: _Control, last: bool
@@ -217,37 +217,38 @@ class _Walk:
             return self._if(node, state, control, last)
         if isinstance(node, ir.For):
             level = self._level(state, node.start, node.stop, node.step)
-            control = control.beside(_Control(level, node.site))
+            control = control.combine(_Control(level, node.site))
             self._set(state, node.counter, level, control)
-        loop, before = _Loop(), None
-        reached, loop.whole = self._heads.get(id(node), ({}, _EVERYONE))
+        loop, before = _LoopJumps(), None
+        reached, loop.later_iterations = self._heads.get(id(node), ({}, _UNIFORM))
         state = {each: max(level, reached.get(each, _SAME)) for each, level in state.items()}
         self._loops.append(loop)
-        while before != (state, loop.whole.level):
-            before = (state, loop.whole.level)
-            loop.lap, loop.breaks, loop.continues = loop.whole, [], []
+        while before != (state, loop.later_iterations.level):
+            before = (state, loop.later_iterations.level)
+            loop.iteration, loop.breaks, loop.continues = loop.later_iterations, [], []
             end = self.block(node.body, dict(state), control, False)
             state = _join([state, end, *loop.continues]) or {}
         self._loops.pop()
-        self._heads[id(node)] = dict(state), loop.whole
+        self._heads[id(node)] = dict(state), loop.later_iterations
         return _join([*loop.breaks, state if isinstance(node, ir.For) else None])
 
     def _if(self, node: ir.If, state: _State, control: _Control, last: bool) -> _State | None:
-        inner = control.beside(_Control(self._level(state, node.test), node.site))
-        laps, returned = [loop.lap for loop in self._loops], self.returned
+        inner = control.combine(_Control(self._level(state, node.test), node.site))
+        iterations, returned = [loop.iteration for loop in self._loops], self.returned
         ends, reached = [], []
         for branch, other in ((node.then, node.otherwise), (node.otherwise, node.then)):
-            self._set_jumps(returned, *laps)  # The jumps in one branch do not bear on the other.
+            # The jumps in one branch do not bear on the other.
+            self._set_jumps(returned, *iterations)
             among = control if inner.level and self._ends_thread(other, last) else inner
             ends.append(self.block(branch, dict(state), among, last))
-            reached.append([self.returned, *(loop.lap for loop in self._loops)])
-        self._set_jumps(*map(_Control.beside, *reached))
+            reached.append([self.returned, *(loop.iteration for loop in self._loops)])
+        self._set_jumps(*map(_Control.combine, *reached))
         return _join(ends)
 
-    def _set_jumps(self, returned: _Control, *laps: _Control) -> None:
+    def _set_jumps(self, returned: _Control, *iterations: _Control) -> None:
         self.returned = returned
-        for loop, lap in zip(self._loops, laps, strict=True):
-            loop.lap = lap
+        for loop, iteration in zip(self._loops, iterations, strict=True):
+            loop.iteration = iteration
 
     def _ends_thread(self, block: list[ir.Stmt], last: bool) -> bool:
         """Whether a thread that enters `block` leaves the kernel without meeting a barrier."""

@@ -37,7 +37,7 @@ _MAX_BATCHED = 24
 _WIDE = (0, 2**32)
 #: Once this many statements have been visited, each loop forgets the bounds of the variables that
 #: it assigns, and so needs only one pass.
-_PATIENCE = 5000
+_MAX_VISITED = 5000
 
 #: A rewritten function, and the bounds of its results.
 _Copy = tuple[ir.Function, list[Interval]]
@@ -54,12 +54,12 @@ def tighten(
     """
     bounds = [known.get(parameter) or limits(parameter.type) for parameter in root.parameters]
     subdivided = any(function.subdivides for function in ir.functions(root))
-    program = _Program(small_grid=small and not any_grid, small_arrays=small and not subdivided)
-    rewritten, _ = _Function(program, root).rewrite(bounds)
+    kernel = _KernelRanges(small_grid=small and not any_grid, small_arrays=small and not subdivided)
+    rewritten, _ = _FunctionRanges(kernel, root).rewrite(bounds)
     return rewritten
 
 
-class _Program:
+class _KernelRanges:
     """The state that the range analyses of a kernel and its callees share."""
 
     def __init__(self, small_grid: bool, small_arrays: bool) -> None:
@@ -80,7 +80,7 @@ class _Program:
         if bounds not in copies and len(copies) >= _MAX_COPIES:
             bounds = widest
         if bounds not in copies:
-            copies[bounds] = _Function(self, function).rewrite(bounds)
+            copies[bounds] = _FunctionRanges(self, function).rewrite(bounds)
         return copies[bounds]
 
 
@@ -94,13 +94,13 @@ def _rounded(
     )
 
 
-class _Function:
+class _FunctionRanges:
     """The range analysis of one function, for one set of bounds on its arguments."""
 
-    def __init__(self, program: _Program, function: ir.Function) -> None:
-        self._program = program
+    def __init__(self, kernel: _KernelRanges, function: ir.Function) -> None:
+        self._kernel = kernel
         self._function = function
-        self._rewrite = Rewriter(program.small_grid, program.small_arrays)
+        self._rewrite = Rewriter(kernel.small_grid, kernel.small_arrays)
         self._fits = self._rewrite.fits
         self._results: list[list[Interval]] = []
         self._breaks: list[State] = []
@@ -129,7 +129,7 @@ class _Function:
         """Return the new statements, and the state after them (None if that is unreachable)."""
         result: list[ir.Stmt] = []
         rewrite, after = self._rewrite, state
-        self._program.visited += len(block)
+        self._kernel.visited += len(block)
         for node in block:
             rewrite.state = after
             if isinstance(node, ir.Assign):
@@ -170,7 +170,7 @@ class _Function:
     def _call(self, node: ir.Call, state: State) -> ir.Call:
         arguments = [self._rewrite(argument) for argument in node.arguments]
         given = [hull(b, _WIDE) if self._rewrite.is_wide(value) else b for value, b in arguments]
-        function, results = self._program.copy(node.function, given)
+        function, results = self._kernel.copy(node.function, given)
         for target, bounds in zip(node.targets, results, strict=True):
             self._assign(state, target, bounds)
         return ir.Call(node.targets, function, tuple(value for value, _ in arguments))
@@ -223,7 +223,7 @@ class _Function:
         head = {key: _merged(key, known, reached.get(key, known)) for key, known in state.items()}
         before = None
         while head != before:
-            if self._program.visited > _PATIENCE:
+            if self._kernel.visited > _MAX_VISITED:
                 assigned = ir.targets_in(node.body)
                 head = {
                     variable: known for variable, known in head.items() if variable not in assigned
@@ -291,14 +291,14 @@ def _merged(key: ir.Expr, first: Bounded, second: Bounded) -> Bounded:
     return first[0] if first[0] == second[0] else key, hull(first[1], second[1])
 
 
-def _widened(head: State, lap: State | None) -> State:
+def _widened(head: State, back_edge: State | None) -> State:
     """Return the state at a loop's head, widened to cover the state after an iteration."""
-    if lap is None:
+    if back_edge is None:
         return head
     result = {}
     for key, known in head.items():
-        if key in lap:
-            value, (low, high) = _merged(key, known, lap[key])
+        if key in back_edge:
+            value, (low, high) = _merged(key, known, back_edge[key])
             outer = _rounded((low, high), limits(key.type), _LOWS, _HIGHS)
             bounds = (
                 low if low == known[1][0] else outer[0],

@@ -20,21 +20,21 @@ _State = dict[ir.Var, _Origins]
 
 def written_parameters(root: ir.Function) -> set[ir.Var]:
     """Return the pointer parameters whose arrays the kernel can write to."""
-    return _walked(root).written
+    return _analyze(root).written
 
 
 def overlap_risks(root: ir.Function) -> dict[int, set[Risk]]:
     """Return what each `ir.OVERLAP_RISK` test asks about, over all calls, by the test's `id`."""
-    return _walked(root).risks
+    return _analyze(root).risks
 
 
-def _walked(root: ir.Function) -> _Walk:
-    walk = _Walk()
-    walk.call(root, tuple(frozenset([parameter]) for parameter in root.parameters))
-    return walk
+def _analyze(root: ir.Function) -> _KernelPointers:
+    kernel = _KernelPointers()
+    kernel.call(root, tuple(frozenset([parameter]) for parameter in root.parameters))
+    return kernel
 
 
-class _Walk:
+class _KernelPointers:
     """The points-to analysis of a kernel and its callees, and its findings."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class _Walk:
     def call(self, function: ir.Function, arguments: tuple[_Origins, ...]) -> list[_Origins]:
         """Return the origins of a function's results, given those of its arguments."""
         if (function, arguments) not in self._done:
-            body = _Body(self, function)
+            body = _FunctionPointers(self, function)
             body.block(function.body, dict(zip(function.parameters, arguments, strict=True)))
             self._done[function, arguments] = body.results
         return self._done[function, arguments]
@@ -63,12 +63,12 @@ class _Walk:
                 raise site.error("an atomic cannot work on a local array.", fix)
 
 
-class _Body:
+class _FunctionPointers:
     """The points-to analysis of one function, for one set of origins of its arguments."""
 
-    def __init__(self, walk: _Walk, function: ir.Function) -> None:
+    def __init__(self, kernel: _KernelPointers, function: ir.Function) -> None:
         self.results = [_Origins()] * len(function.results)
-        self._walk = walk
+        self._kernel = kernel
         self._own = {buffer for buffer in function.buffers if buffer.space == "local"}
         #: The state that each loop's head has reached, by the loop's `id`. The next visit starts
         #: there. Otherwise each level of nesting would multiply the passes.
@@ -81,16 +81,16 @@ class _Body:
             if isinstance(node, ir.Assign) and isinstance(node.target.type, ir.Pointer):
                 state[node.target] = _origins(state, node.value)
             elif isinstance(node, ir.Store):
-                self._walk.write(_origins(state, node.address), node.site, atomic=False)
+                self._kernel.write(_origins(state, node.address), node.site, atomic=False)
             elif isinstance(node, ir.Effect) and node.name.startswith("atomic."):
-                self._walk.write(_origins(state, node.operands[0]), node.site, atomic=True)
+                self._kernel.write(_origins(state, node.operands[0]), node.site, atomic=True)
             elif isinstance(node, ir.Call):
                 arguments = tuple(_origins(state, argument) for argument in node.arguments)
-                results = self._walk.call(node.function, arguments)
+                results = self._kernel.call(node.function, arguments)
                 state.update(zip(node.targets, results, strict=True))
             elif isinstance(node, ir.If):
                 if ir.is_overlap_risk(node):
-                    self._note_risks(node, state)
+                    self._record_risks(node, state)
                 state = _join(self.block(node.then, dict(state)), self.block(node.otherwise, state))
             elif isinstance(node, (ir.Loop, ir.For)):
                 state = self._loop(node, state)
@@ -102,8 +102,8 @@ class _Body:
                 return {}
         return state
 
-    def _note_risks(self, node: ir.If, state: _State) -> None:
-        risks = self._walk.risks.setdefault(id(node.test), set())
+    def _record_risks(self, node: ir.If, state: _State) -> None:
+        risks = self._kernel.risks.setdefault(id(node.test), set())
         for question in ir.operands(node.test):
             targets, *sources = (_origins(state, pointer) for pointer in ir.operands(question))
             risks.update(itertools.product(targets, sources[0] if sources else [None]))

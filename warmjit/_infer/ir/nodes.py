@@ -174,7 +174,7 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Placeholder:
+class FormatField:
     """The place of the next operand in a `PrintFormat`."""
 
     #: What follows the % in C's printf, without a size.
@@ -183,9 +183,9 @@ class Placeholder:
 
 @dataclass(frozen=True, slots=True)
 class PrintFormat:
-    """The detail of a "print" effect: its text, with a placeholder for each operand."""
+    """The detail of a "print" effect: its text, with a `FormatField` for each operand."""
 
-    parts: tuple[str | Placeholder, ...]
+    parts: tuple[str | FormatField, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -179,7 +179,7 @@ def _check_effect(effect: ir.Effect) -> None:
     if name in _DETAILS:
         _expect(isinstance(effect.detail, _DETAILS[name]), f"`{name}` has the wrong detail")
         if isinstance(effect.detail, ir.PrintFormat):
-            count = sum(isinstance(part, ir.Placeholder) for part in effect.detail.parts)
+            count = sum(isinstance(part, ir.FormatField) for part in effect.detail.parts)
             _check_arity(name, effect.operands, count)
         return
     row = intrinsic_table.PRIMITIVES.get(name)

@@ -9,10 +9,10 @@ from __future__ import annotations
 import functools
 import re
 
-from warmjit._codegen.cuda.prelude import complexes, halves, laps, numbers, threads
+from warmjit._codegen.cuda.prelude import complexes, halves, indirect, numbers, threads
 
 # Each part comes after those that it uses. Unlike the emitter's names, none ends in an underscore.
-_PARTS = {**numbers.PARTS, **halves.PARTS, **complexes.PARTS, **threads.PARTS, **laps.PARTS}
+_PARTS = {**numbers.PARTS, **halves.PARTS, **complexes.PARTS, **threads.PARTS, **indirect.PARTS}
 _WORD = re.compile(r"\w+")
 
 

@@ -37,7 +37,7 @@ def _takes_mask(name: str) -> bool:
     return row is not None and "mask" in row.defaults
 
 
-class Laps:
+class VirtualGrid:
     """Writes a kernel's loop over virtual blocks, and the effects that must allow for that loop."""
 
     def __init__(self, root: ir.Function) -> None:
@@ -48,7 +48,7 @@ class Laps:
         barriers = names & _VOTES.keys()
         self._has_warps = "activemask" in names or any(map(_takes_mask, names))
         #: Whether threads that have returned must keep joining the barriers.
-        self._is_attended = bool(barriers) and (
+        self._rejoins_barriers = bool(barriers) and (
             self._has_warps or divergence.can_miss_barrier(root)
         )
         #: Each barrier then counts the threads at work, so votes need a second round.
@@ -59,7 +59,7 @@ class Laps:
         """Return the C expression for an effect, in a form that allows for returned threads."""
         if _takes_mask(node.name):
             return effects.effect(node, [f"meet_warp(true, {operands[0]})", *operands[1:]])
-        if not (self._is_attended and node.name in _VOTES):
+        if not (self._rejoins_barriers and node.name in _VOTES):
             return effects.effect(node, operands)
         steps = ["meet_warp(true, 0)"] if self._has_warps else []
         steps.append("count_block(true)")
@@ -74,7 +74,7 @@ class Laps:
 
     def _ending(self) -> list[str]:
         """Return the lines in which a thread waits for the rest of its virtual block."""
-        if self._is_attended:
+        if self._rejoins_barriers:
             meeting = "meet_warp(false, 0), " if self._has_warps else ""
             votes = " count_block(false); " if self._has_votes else ""
             return [f"while ({meeting}count_block(false)) {{{votes}}}"]

@@ -11,7 +11,7 @@ from warmjit._codegen.passes import adjacency, aliasing, indices, writes
 from warmjit._codegen.passes.intervals import Interval
 from warmjit._codegen.passes.tighten import tighten
 from warmjit._infer import ir, values
-from warmjit._infer.values import Pack, Value, View
+from warmjit._infer.values import ArrayView, TupleValue, Value
 from warmjit._program import assumptions
 from warmjit._program.assumptions import HUGE, SMALL
 from warmjit._program.types.model import Scalar
@@ -19,10 +19,10 @@ from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import fixed_extents
 
 # The effects that neither pass data between threads through memory nor order any accesses.
-_SOLITARY = ("print", "fault")
+_UNSYNCHRONIZED = ("print", "fault")
 
 
-class Facts(NamedTuple):
+class OptimizedKernel(NamedTuple):
     """A kernel after the shared passes, and what they found out about its parameters."""
 
     #: The kernel, rewritten.
@@ -38,7 +38,7 @@ class Facts(NamedTuple):
     exclusive: set[ir.Var]
 
 
-class _Arguments:
+class _KernelArguments:
     """A kernel's arrays and its wide integers, each by a path such as `x` or `pair[0]`."""
 
     def __init__(self, variant: Variant) -> None:
@@ -49,7 +49,9 @@ class _Arguments:
             for path, value in _members(name, values.variable(kind, name))
         }
         self._variant = variant
-        self._arrays = {path: value for path, value in members.items() if isinstance(value, View)}
+        self._arrays = {
+            path: value for path, value in members.items() if isinstance(value, ArrayView)
+        }
         self.pointers = {path: values.variables(array)[0] for path, array in self._arrays.items()}
         #: The pointers of the arrays that are not contiguous.
         self.strided = {
@@ -73,23 +75,23 @@ class _Arguments:
         return found
 
 
-def choose(
+def run_passes(
     root: ir.Function,
     variant: Variant,
-    prepared: Callable[[ir.Function], ir.Function],
+    backend_pass: Callable[[ir.Function], ir.Function],
     *,
-    general: bool,
+    is_fallback: bool,
     any_grid: bool,
-) -> Facts:
-    """Return the guarded version of a kernel, or with `general` its fallback version.
+) -> OptimizedKernel:
+    """Return the guarded version of a kernel, or with `is_fallback` its fallback version.
 
     The guarded version is built in both cases, since only that shows which guards it needs.
-    `prepared` is a back end's own pass, which runs before the range analysis. With `any_grid`, the
-    code assumes nothing about the size of the grid.
+    `backend_pass` is a back end's own rewrite, which runs before the range analysis. With
+    `any_grid`, the code assumes nothing about the size of the grid.
     """
-    arguments = _Arguments(variant)
-    resolved = aliasing.resolve(root, arguments.strided, general=False)
-    function = prepared(resolved.function)
+    arguments = _KernelArguments(variant)
+    resolved = aliasing.resolve(root, arguments.strided, is_fallback=False)
+    function = backend_pass(resolved.function)
     written = writes.written_parameters(function)
     exclusive = _exclusive(function, set(arguments.pointers.values()), written)
     indexing = _indexing_integers(function, arguments)
@@ -102,22 +104,29 @@ def choose(
         *map(assumptions.counts, indexing),
         *map(assumptions.aligned, arguments.paths(aligned)),
     ]
-    if not general:
-        return Facts(guarded, arguments.paths(written), guards, aligned, exclusive)
+    if not is_fallback:
+        return OptimizedKernel(guarded, arguments.paths(written), guards, aligned, exclusive)
     if resolved.apart or resolved.nested:
-        function = prepared(aliasing.resolve(root, arguments.strided, general=True).function)
+        function = backend_pass(
+            aliasing.resolve(root, arguments.strided, is_fallback=True).function
+        )
     fallback = tighten(function, arguments.bounds(HUGE), small=False)
-    return Facts(fallback, arguments.paths(written), guards, aligned=set(), exclusive=set())
+    return OptimizedKernel(
+        fallback, arguments.paths(written), guards, aligned=set(), exclusive=set()
+    )
 
 
-def _indexing_integers(function: ir.Function, arguments: _Arguments) -> dict[str, ir.Var]:
+def _indexing_integers(function: ir.Function, arguments: _KernelArguments) -> dict[str, ir.Var]:
     """Return the integer arguments that flow into an index or a loop's bound, by their paths."""
     indexing = indices.indexing_parameters(function) if arguments.integers else set()
     return {path: number for path, number in arguments.integers.items() if number in indexing}
 
 
 def _overlap_guards(
-    arguments: _Arguments, resolved: aliasing.Resolved, exclusive: Set[ir.Var], written: Set[ir.Var]
+    arguments: _KernelArguments,
+    resolved: aliasing.Resolved,
+    exclusive: Set[ir.Var],
+    written: Set[ir.Var],
 ) -> list[str]:
     """Return the guards against arrays that overlap each other or themselves.
 
@@ -134,7 +143,7 @@ def _overlap_guards(
 
 def _members(path: str, value: Value) -> Iterator[tuple[str, Value]]:
     """Yield an argument, or else each item within a tuple, with a path such as `pair[0]`."""
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         for index, item in enumerate(value.items):
             yield from _members(f"{path}[{index}]", item)
     else:
@@ -145,7 +154,9 @@ def _is_wide_integer(value: Value) -> bool:
     return isinstance(value.type, Scalar) and value.type.integral and value.type.bits >= 32
 
 
-def _array_bounds(variant: Variant, name: str, array: View, limit: int) -> dict[ir.Var, Interval]:
+def _array_bounds(
+    variant: Variant, name: str, array: ArrayView, limit: int
+) -> dict[ir.Var, Interval]:
     """Return the bounds of an array's extents and strides, given that sizes are below `limit`."""
     fixed = fixed_extents(variant, name, array.type.ndim)
     found = [(0, limit - 1) if extent is None else (extent, extent) for extent in fixed]
@@ -164,7 +175,7 @@ def _exclusive(function: ir.Function, pointers: set[ir.Var], written: set[ir.Var
 
     A compiler may keep the items of such an array in registers, across any barrier.
     """
-    effects = {effect.name for effect in ir.effects(function)}.difference(_SOLITARY)
+    effects = {effect.name for effect in ir.effects(function)}.difference(_UNSYNCHRONIZED)
     if "threadfence_system" in effects:  # The host or another GPU may write meanwhile.
         return set()
     return pointers - written if effects else pointers

@@ -1,4 +1,4 @@
-"""What the fast variant of a kernel assumes, and what happens to a call that breaks it."""
+"""The guards that a kernel relies on, and what happens to a launch that fails one."""
 
 import re
 
@@ -93,13 +93,13 @@ BROKEN_FIRST = """
     """
 
 
-def test_breaking_what_the_code_does_not_rely_on_compiles_nothing(project):
+def test_failing_a_guard_that_the_code_does_not_rely_on_compiles_nothing(project):
     project.write(main=BROKEN_FIRST.replace("ORDER", "-1"))
     cold = project.run()
     project.edit("main", "[::-1]", "[::1]")
     warm = project.run(WARMJIT_FORBID_COMPILE="1")
-    fast, general = warm.result[0], warm.result[-1]
-    assert warm.result == [fast] * 3 + [general] * 2 and fast != general
+    guarded, fallback = warm.result[0], warm.result[-1]
+    assert warm.result == [guarded] * 3 + [fallback] * 2 and guarded != fallback
     assert (cold.counts, warm.counts, warm.compilers) == ((2, 0), (0, 2), [])
     assert cold.result == warm.result[::-1]
 
@@ -123,7 +123,7 @@ def test_grids_past_32_bits(real_gpu):
         assert out[0] == blocks * 1024 - 1
 
 
-def test_large_arrays_get_the_general_variant():
+def test_large_arrays_get_the_fallback_version():
     kernel = kernel_of("x", "x[gpu.grid(1)] = 1")
     sizes = (8, 2**30 - 1, 2**30, 2**40)
     entries = [kernel.entry(np.broadcast_to(X[0], size), arch="sm_90") for size in sizes]

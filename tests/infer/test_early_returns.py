@@ -43,13 +43,13 @@ for i in range(3):
         if i == 1 and j == n: return
 x[t] = passed(tile, t, n, passed(tile, t, n, value))""",
     "from a loop with a barrier, and jumps": """
-lap = 0
+iteration = 0
 while True:
-    lap += 1
+    iteration += 1
     gpu.syncthreads()
     if t >= n: return
-    if lap == 2: continue
-    if lap > 3: break
+    if iteration == 2: continue
+    if iteration > 3: break
     value = passed(tile, t, n, value)
 x[t] = value""",
 }
@@ -64,7 +64,7 @@ def test_the_threads_that_stay_work_together(name):
         assert x.tolist() == [(t + 2) % n if t < n else -1 for t in range(THREADS)]
 
 
-def test_threads_leave_a_reduction_lap_by_lap():
+def test_threads_leave_a_reduction_in_each_iteration():
     body = """
         t, tile = gpu.threadIdx.x, gpu.shared.array(64, np.int64)
         tile[t], half = gpu.grid(1), 32
