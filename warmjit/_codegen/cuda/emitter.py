@@ -22,7 +22,7 @@ _INDENT = "    "
 _WORD = re.compile(r"[A-Za-z0-9]+")
 
 
-class CudaModule(NamedTuple):
+class TranslationUnit(NamedTuple):
     """The CUDA C of a kernel, and what a launch must know about it."""
 
     text: str
@@ -37,7 +37,7 @@ class CudaModule(NamedTuple):
 
 def emit(
     optimized: OptimizedKernel, *, kernel: bool, is_indirect: bool, attributes: str
-) -> CudaModule:
+) -> TranslationUnit:
     """Write a kernel and its callees as one translation unit.
 
     Without `kernel`, the root is a device function, and gets a kernel that stores its results.
@@ -93,7 +93,7 @@ class _CudaEmitter:
         #: The code before each `return`, and the `#line` directive before each statement.
         self._epilogue = self._position = ""
 
-    def module(self, optimized: OptimizedKernel, kernel: bool, attributes: str) -> CudaModule:
+    def module(self, optimized: OptimizedKernel, kernel: bool, attributes: str) -> TranslationUnit:
         """Return the prelude, the declarations, the device functions and the kernel as one text."""
         root = self._root
         symbol = self._names(root, root.name) + "kernel"
@@ -102,7 +102,7 @@ class _CudaEmitter:
         parameters, body = self._kernel(optimized, kernel)
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
         code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
-        return CudaModule(
+        return TranslationUnit(
             text=f"{prelude_for(code)}\n\n{code}",
             symbol=symbol,
             shared_bytes=self._memory.shared_bytes,
