@@ -1,4 +1,4 @@
-"""Assignments: to names, to elements, slices and fields, and by unpacking."""
+"""Lowers assignments to names, elements, slices and fields, and those that unpack."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import ast
 
 from warmjit._infer import attributes, expressions, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Value, View
+from warmjit._infer.values import ArrayView, TupleValue, Value
 from warmjit._program.types.model import INT64
 
 
 def assign(frame: Frame, node: ast.Assign) -> None:
+    """Lower an assignment statement, which may have several targets."""
     value = frame.lower(node.value)
     if len(node.targets) > 1:
         value = frame.save(value)
@@ -19,6 +20,7 @@ def assign(frame: Frame, node: ast.Assign) -> None:
 
 
 def bind(frame: Frame, target: ast.expr, value: Value) -> None:
+    """Assign a value to one target. A name takes the value's type from here on."""
     if isinstance(target, ast.Name):
         frame.env[target.id] = kind = values.kind_of(value)
         frame.bindings.append((target.id, kind))
@@ -35,16 +37,17 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
     for part in target.elts:
         if isinstance(part, ast.Starred):
             raise expressions.unsupported(frame, part)
-    if isinstance(value, Pack) and len(value.items) == count:
+    if isinstance(value, TupleValue) and len(value.items) == count:
         return list(value.items)
-    if isinstance(value, View) and value.shape:
+    if isinstance(value, ArrayView) and value.shape:
         stores.expect_length(frame, target, value.shape[0], count)
         return [indexing.read(frame, indexing.row(value, ir.Const(INT64, n))) for n in range(count)]
     what = f"{value.type} cannot be unpacked into {count} names."
     raise frame.error(target, what, "give one name for each item of a tuple.")
 
 
-def _place(frame: Frame, target: ast.expr) -> View:
+def _place(frame: Frame, target: ast.expr) -> ArrayView:
+    """Return the memory that a subscript or an attribute stands for as a target."""
     if isinstance(target, ast.Subscript):
         owner = expressions.array(frame, target, frame.lower(target.value))
         return indexing.subscript(frame, target, owner)
@@ -59,6 +62,7 @@ def _place(frame: Frame, target: ast.expr) -> View:
 
 
 def update(frame: Frame, node: ast.AugAssign) -> None:
+    """Lower an augmented assignment such as `x[i] += 1`, evaluating its target once."""
     target = node.target
     place = None if isinstance(target, ast.Name) else _place(frame, target)
     if place:

@@ -10,7 +10,7 @@ from typing import Any
 from warmjit._base.errors import CompileError, Refusal
 from warmjit._infer import attributes, buffers, functions, intrinsics, ir, printing, values
 from warmjit._infer.frame import Frame, Instance
-from warmjit._infer.values import Pack, Static, Value, kind_of
+from warmjit._infer.values import StaticValue, TupleValue, Value, kind_of
 from warmjit._program import constants, signatures
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import NAMED, Array, Scalar, type_of
@@ -20,21 +20,22 @@ from warmjit._specialize.carrying import Variant
 
 
 def lower_call(frame: Frame, node: ast.Call) -> Value:
+    """Emit any call, and return its value."""
     if not all(keyword.arg for keyword in node.keywords):
         raise frame.error(node, "a kernel cannot unpack keywords.", "pass each one by itself.")
     if isinstance(node.func, ast.Attribute) and node.func not in frame.values:
         owner = frame.lower(node.func.value)
-        if not isinstance(owner, Static):
+        if not isinstance(owner, StaticValue):
             return attributes.method(frame, node, owner, node.func.attr, _positional(frame, node))
         callee = attributes.attribute(frame, node.func, owner)
     else:
         callee = frame.lower(node.func)
-    if not isinstance(callee, Static):
+    if not isinstance(callee, StaticValue):
         what = f"this is {callee.type}, not a function."
         raise frame.error(node.func, what, "drop the parentheses.")
     function = callee.type.value
     if function is print:
-        return printing.lower_print(frame, node, lambda nodes: spread(frame, nodes))
+        return printing.lower_print(frame, node, lambda nodes: lower_all(frame, nodes))
     if isinstance(function, (Snapshot, Variant)):
         return _device_call(frame, node, function)
     if isinstance(function, Intrinsic):
@@ -47,13 +48,13 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     raise frame.error(node.func, what, _instead_of(function))
 
 
-def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
-    """The values of `nodes`, with the items of each `*tuple` in its place."""
+def lower_all(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Lower several expressions, with the items of each `*tuple` in its place."""
     found: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
             found.append(frame.lower(node))
-        elif isinstance(value := frame.lower(node.value), Pack):
+        elif isinstance(value := frame.lower(node.value), TupleValue):
             found += value.items
         else:
             what = f"`*` needs a tuple, but this is {value.type}."
@@ -62,18 +63,20 @@ def spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
 
 
 def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
-    return spread(frame, node.args), {str(k.arg): frame.lower(k.value) for k in node.keywords}
+    return lower_all(frame, node.args), {str(k.arg): frame.lower(k.value) for k in node.keywords}
 
 
 def _positional(frame: Frame, node: ast.Call) -> list[Value]:
+    """Lower the arguments of a function that takes no keywords, but for the digits of `round`."""
     rounds = getattr(frame.values.get(node.func), "__name__", "") in ("round", "around")
     digits = [k.value for k in node.keywords if rounds and k.arg in ("ndigits", "decimals")]
     if len(digits) < len(node.keywords):
         raise frame.error(node, "this function needs its arguments by position.", "pass them so.")
-    return spread(frame, [*node.args, *digits])
+    return lower_all(frame, [*node.args, *digits])
 
 
 def _instead_of(function: Any) -> str:
+    """Return the fix for a call of a function that kernels cannot call."""
     home, name = getattr(function, "__module__", None) or "numpy", getattr(function, "__name__", "")
     if home.startswith("numba") and "cuda" in home:
         return "import the kernel vocabulary with `from warmjit import gpu as cuda`."
@@ -101,6 +104,7 @@ def _named_tuple(frame: Frame, node: ast.Call, kind: Any) -> Value:
 
 
 def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Value:
+    """Emit a call of a jitted function, inferring it for these arguments if need be."""
     args, keywords = _arguments(frame, node)
     if isinstance(callee, Snapshot):
         try:
@@ -111,29 +115,16 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
         callee = Variant(callee, {}, {}, carrying.is_single(callee, frame.single))
     snapshot = callee.snapshot
     given = dict(zip(callee.parameters, args, strict=False)) | keywords
-    known = {
-        n: v for n, v in carrying.defaults_of(snapshot, callee.single).items() if n not in given
+    defaults = {
+        name: value
+        for name, value in carrying.defaults_of(snapshot, callee.single).items()
+        if name not in given and name not in callee.constants
     }
-    known = {name: value for name, value in known.items() if name not in callee.constants}
-    given |= {name: buffers.constant(frame, node, value) for name, value in known.items()}
-    if not any(isinstance(arg, ast.Starred) for arg in node.args):
-        nodes = dict(zip(callee.parameters, node.args, strict=False))
-        nodes |= {str(keyword.arg): keyword.value for keyword in node.keywords}
-        known |= {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
+    given |= {name: buffers.constant(frame, node, value) for name, value in defaults.items()}
+    known = defaults | _constant_arguments(frame, node, callee)
     if snapshot.function.options.get("signature"):
         given = _as_declared(frame, node, callee, given)
-    # Functions, dtypes and text exist only while compiling, so the callee gets them as constants.
-    chosen = dict(callee.constants)
-    for name, value in given.items():
-        if isinstance(value, Static) or (name in known and _holds_static(value)):
-            chosen[name] = known.get(name, values.known_value(value))
-    types = {name: kind_of(value) for name, value in given.items()}
-    choices = [chosen]
-    if known.keys() - chosen.keys() and "signature" not in snapshot.function.options:
-        choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
-    instance = _first_that_compiles(
-        frame, node, [Variant(snapshot, c, types, callee.single) for c in choices]
-    )
+    instance = _first_that_compiles(frame, node, _candidates(callee, given, known))
     variant = instance.residual.variant
     result = values.assemble(instance.result, frame.temporary)
     passed = [leaf for name in variant.parameters for leaf in values.leaves(given[name])]
@@ -141,10 +132,37 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
     return result
 
 
+def _constant_arguments(frame: Frame, node: ast.Call, callee: Variant) -> dict[str, Any]:
+    """Return the Python value of each argument that the specializer found to be constant."""
+    if any(isinstance(arg, ast.Starred) for arg in node.args):
+        return {}
+    nodes = dict(zip(callee.parameters, node.args, strict=False))
+    nodes |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+    return {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
+
+
+def _candidates(callee: Variant, given: dict[str, Value], known: dict[str, Any]) -> list[Variant]:
+    """Return the variants of a callee to try in turn, with the fewest constants first.
+
+    `given` holds the value of each argument, and `known` the Python value of the constant ones.
+    """
+    # Functions, dtypes and text exist only while compiling, so the callee gets them as constants.
+    chosen = dict(callee.constants)
+    for name, value in given.items():
+        if isinstance(value, StaticValue) or (name in known and _holds_static(value)):
+            chosen[name] = known.get(name, values.known_value(value))
+    choices = [chosen]
+    if known.keys() - chosen.keys() and "signature" not in callee.snapshot.function.options:
+        choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
+    types = {name: kind_of(value) for name, value in given.items()}
+    return [Variant(callee.snapshot, choice, types, callee.single) for choice in choices]
+
+
 def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) -> Instance:
+    """Return the instance of the first variant that compiles, or raise the last one's error."""
     first, *rest = variants
     try:
-        return frame.whole.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
+        return frame.context.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
     except Refusal as refusal:
         raise frame.error(node, refusal.what, refusal.fix) from None
     except CompileError:
@@ -156,6 +174,7 @@ def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) 
 def _as_declared(
     frame: Frame, node: ast.Call, callee: Variant, given: dict[str, Value]
 ) -> dict[str, Value]:
+    """Return the arguments, converted to the types in the callee's `signature`."""
     types = {name: kind_of(value) for name, value in given.items()}
     try:
         _, *wanted = declared_types(Variant(callee.snapshot, callee.constants, types))
@@ -166,7 +185,10 @@ def _as_declared(
 
 
 def declared_types(variant: Variant) -> list[Scalar | None]:
-    """The types that a function's signature converts its result and each argument to."""
+    """Return the types to which a function's `signature` converts its result and each argument.
+
+    None stands for a value that is not converted, such as an array.
+    """
     function = variant.snapshot.function
     given: list[signatures.Declared] = []
     for name in function.parameters:
@@ -180,6 +202,6 @@ def declared_types(variant: Variant) -> list[Scalar | None]:
 
 
 def _holds_static(value: Value) -> bool:
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return any(map(_holds_static, value.items))
-    return isinstance(value, Static)
+    return isinstance(value, StaticValue)

@@ -10,7 +10,16 @@ from typing import Any
 from warmjit._base.errors import CompileError
 from warmjit._infer import attributes, buffers, calls, indexing, ir, values
 from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
-from warmjit._infer.values import FALSE, TRUE, Pack, Static, Value, View, kind_of, test
+from warmjit._infer.values import (
+    FALSE,
+    TRUE,
+    ArrayView,
+    StaticValue,
+    TupleValue,
+    Value,
+    kind_of,
+    test,
+)
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
 from warmjit._specialize import arithmetic
@@ -20,6 +29,7 @@ _Branch = Callable[[], Value]
 
 
 def lower(frame: Frame, node: ast.expr) -> Value:
+    """Emit the statements that an expression needs, and return its value."""
     if node in frame.values:
         return buffers.constant(frame, node, frame.values[node])
     match node:
@@ -29,7 +39,7 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
             owner = lower(frame, node.value)
-            if isinstance(owner, Pack):
+            if isinstance(owner, TupleValue):
                 return _tuple_item(frame, node, owner)
             return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
         case ast.Attribute():
@@ -48,11 +58,12 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             branches = (functools.partial(lower, frame, n) for n in (node.body, node.orelse))
             return _choose(frame, node, lower_test(frame, node.test), *branches)
         case ast.Tuple():
-            return values.pack(calls.spread(frame, node.elts))
+            return values.pack(calls.lower_all(frame, node.elts))
     raise unsupported(frame, node)
 
 
 def lower_test(frame: Frame, node: ast.expr) -> ir.Expr:
+    """Lower a condition to a bool. The operands of `and` and `or` need no common type here."""
     if not isinstance(node, ast.BoolOp) or node in frame.values:
         return frame.truth(node, lower(frame, node))
     word = "and" if isinstance(node.op, ast.And) else "or"
@@ -62,6 +73,7 @@ def lower_test(frame: Frame, node: ast.expr) -> ir.Expr:
     return result
 
 
+#: The syntax that kernels lack: its node classes, its name in the error, and the fix.
 _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.List, ast.ListComp), "a list", "use gpu.local.array(size, dtype), or a tuple."),
     ((ast.Dict, ast.DictComp, ast.Set, ast.SetComp), "a dict or set", "use arrays."),
@@ -76,6 +88,7 @@ _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
 
 
 def unsupported(frame: Frame, node: Node) -> CompileError:
+    """Return the error for syntax that a kernel cannot use."""
     for kinds, name, fix in _ALTERNATIVES:
         if isinstance(node, kinds):
             return frame.error(node, f"a kernel cannot use {name}.", fix)
@@ -95,14 +108,15 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
     raise Unassigned(*error.args)
 
 
-def array(frame: Frame, node: ast.Subscript, owner: Value) -> View:
-    if not isinstance(owner, View):
+def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
+    """Return the value that `node` indexes, which must be an array."""
+    if not isinstance(owner, ArrayView):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
     return owner
 
 
-def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
+def _tuple_item(frame: Frame, node: ast.Subscript, owner: TupleValue) -> Value:
     items = owner.items
     if isinstance(node.slice, ast.Slice):
         parts = (node.slice.lower, node.slice.upper, node.slice.step)
@@ -124,8 +138,8 @@ def _tuple_item(frame: Frame, node: ast.Subscript, owner: Pack) -> Value:
     return pick(frame, node, uniform, position)
 
 
-def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
-    """An item of a tuple whose items all have one type."""
+def pick(frame: Frame, node: ast.expr, owner: TupleValue, position: ir.Expr) -> Value:
+    """Return the item at a run-time position of a tuple whose items all have one type."""
     position = frame.share(position)
     columns = zip(*map(values.leaves, owner.items), strict=True)
     return values.assemble(
@@ -134,8 +148,12 @@ def pick(frame: Frame, node: ast.expr, owner: Pack, position: ir.Expr) -> Value:
 
 
 def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
+    """Lower a binary operator, given the values of its operands.
+
+    A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
+    """
     name = rules.OPERATORS[type(node.op)]
-    if name == "add" and isinstance(left, Pack) and isinstance(right, Pack):
+    if name == "add" and isinstance(left, TupleValue) and isinstance(right, TupleValue):
         return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
     if not (isinstance(result, ir.Operation) and result.type in (FLOAT32, FLOAT64)):
@@ -153,9 +171,10 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
 
 
 def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.Expr:
+    """Lower a chain of comparisons from the operator at `index`, whose left side is `left`."""
     op, comparator = node.ops[index], node.comparators[index]
     if isinstance(op, (ast.In, ast.NotIn)) and isinstance(comparator, (ast.List, ast.Set)):
-        right: Value = values.pack(calls.spread(frame, comparator.elts))
+        right: Value = values.pack(calls.lower_all(frame, comparator.elts))
     else:
         right = lower(frame, comparator)
     last = index + 1 == len(node.ops)
@@ -164,7 +183,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     if isinstance(op, (ast.Is, ast.IsNot)):
         outcome = _identical(frame, node, left, right)
     elif isinstance(op, (ast.In, ast.NotIn)):
-        if not isinstance(right, Pack):
+        if not isinstance(right, TupleValue):
             what = f"in a kernel, `in` needs a tuple, but this is {right.type}."
             raise frame.error(node, what, "search it with a loop.")
         left = frame.save(left)
@@ -179,7 +198,9 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
 
 
 def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
-    if NONE in (left.type, right.type) or (isinstance(left, Static) and isinstance(right, Static)):
+    if NONE in (left.type, right.type) or (
+        isinstance(left, StaticValue) and isinstance(right, StaticValue)
+    ):
         return TRUE if left.type == right.type else FALSE
     if left.type is BOOL and right.type is BOOL:
         return frame.operate(node, "eq", left, right)
@@ -188,11 +209,12 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
 
 
 def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Value) -> ir.Expr:
-    if isinstance(left, Static) and isinstance(right, Static):
+    """Compare two numbers, two tuples or two compile-time objects."""
+    if isinstance(left, StaticValue) and isinstance(right, StaticValue):
         outcome = arithmetic.compare(name, left.type.value, right.type.value, frame.single)
         if outcome is not None:
             return TRUE if outcome else FALSE
-    if not (isinstance(left, Pack) and isinstance(right, Pack)):
+    if not (isinstance(left, TupleValue) and isinstance(right, TupleValue)):
         return frame.operate(node, name, left, right)
     pairs = [(frame.save(a), frame.save(b)) for a, b in zip(left.items, right.items, strict=False)]
     lengths = (ir.Const(INT64, len(side.items)) for side in (left, right))
@@ -205,7 +227,7 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
 
 
 def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
-    """Joined as a balanced tree, since a tuple can have a thousand items."""
+    """Join tests with `word` in a balanced tree, since a tuple can have a thousand items."""
     if len(tests) < 2:
         return tests[0] if tests else FALSE
     middle = len(tests) // 2
@@ -215,7 +237,10 @@ def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
 def _join(
     frame: Frame, node: ast.expr, word: str, first: ir.Expr, rest: Callable[[], ir.Expr]
 ) -> ir.Expr:
-    """`first and rest()`, or with `or`, for two bools."""
+    """Return `first and rest()`, or `first or rest()`, for two bools.
+
+    This emits a branch only if the second operand needs statements.
+    """
     with frame.nested() as block:
         second = rest()
     if not block:
@@ -231,6 +256,7 @@ def _join(
 
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> Value:
+    """Lower `and` or `or` where the result is one of the operands, and not just its truth."""
     first = lower(frame, operands[0])
     if len(operands) == 1:
         return first
@@ -241,7 +267,10 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> 
 
 
 def _choose(frame: Frame, node: ast.expr, condition: ir.Expr, *branches: _Branch) -> Value:
-    """The value of the first branch if `condition` holds, else of the second. Only that runs."""
+    """Return the first branch's value if `condition` holds, and else the second's.
+
+    Only the chosen branch's statements run.
+    """
     blocks, results = [], []
     for branch in branches:
         with frame.nested() as block:

@@ -1,4 +1,4 @@
-"""Python's and NumPy's functions on numbers: built-ins, casts, `math`, `cmath` and ufuncs."""
+"""Lowers calls of Python's and NumPy's functions: built-ins, casts, `math`, `cmath` and ufuncs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from warmjit._infer import attributes, ir, special_values, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import Pack, Value, View, convert
+from warmjit._infer.values import ArrayView, TupleValue, Value, convert
 from warmjit._program.types import rules, ufuncs
 from warmjit._program.types.model import (
     BFLOAT16,
@@ -32,10 +32,12 @@ from warmjit._program.types.model import (
 )
 from warmjit._program.vocabulary import at_run_time
 
+#: Lowers a call of one function, given its positional arguments.
 Handler = Callable[[Frame, ast.Call, list[Value]], Value]
 
 
 def handler_for(function: Any) -> Handler | None:
+    """Return the handler for calls of `function`, or None if kernels cannot call it."""
     if id(function) in _HANDLERS:
         return _HANDLERS[id(function)]
     if name := rules.operation_of(function):
@@ -48,35 +50,39 @@ def handler_for(function: Any) -> Handler | None:
 
 
 def operation(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a call of a function that is the operation `name` in `rules`."""
     return frame.operate(node, name, *args)
 
 
-def _only(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+def _single_argument(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Return the argument of a function that takes exactly one."""
     if len(args) != 1:
         raise frame.error(node, "this function takes one argument.", "pass exactly one.")
     return args[0]
 
 
 def cast(to: Scalar, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    return frame.cast(node, _only(frame, node, args), to)
+    """Lower a call of a scalar type, such as `np.float32(x)`."""
+    return frame.cast(node, _single_argument(frame, node, args), to)
 
 
-def _hidden(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    number, kind = frame.number(node, _only(frame, node, args), "the argument")
+def _at_run_time(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower `at_run_time`, which hides a number's value from the optimizer."""
+    number, kind = frame.number(node, _single_argument(frame, node, args), "the argument")
     return ir.Operation(kind, "at_run_time", (number,))
 
 
 def _length(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    value = _only(frame, node, args)
-    if isinstance(value, View) and value.shape:
+    value = _single_argument(frame, node, args)
+    if isinstance(value, ArrayView) and value.shape:
         return value.shape[0]
-    if isinstance(value, Pack):
+    if isinstance(value, TupleValue):
         return ir.Const(INT64, len(value.items))
     raise frame.error(node, f"{value.type} has no length.", "pass an array or a tuple.")
 
 
 def _extremum(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    items = list(args[0].items) if len(args) == 1 and isinstance(args[0], Pack) else args
+    items = list(args[0].items) if len(args) == 1 and isinstance(args[0], TupleValue) else args
     numbers, kinds = frame.numbers(node, items)
     if not numbers or (items is args and len(args) == 1):
         raise frame.undefined(node, kinds)
@@ -95,8 +101,8 @@ def _numpy_round(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _limits(info: Any, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    """`np.finfo` and `np.iinfo`."""
-    kind = scalar_of(values.known_value(_only(frame, node, args)))
+    """Lower `np.finfo` or `np.iinfo`."""
+    kind = scalar_of(values.known_value(_single_argument(frame, node, args)))
     if kind is None or kind is BFLOAT16 or kind.kind not in ("f" if info is np.finfo else "iu"):
         raise frame.undefined(node, [kind or args[0].type])
     return values.static(info(kind.dtype))
@@ -123,8 +129,8 @@ def _complex(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _split(parts: tuple[str, str], frame: Frame, node: ast.Call, args: list[Value]) -> Value:
-    """`math.frexp` and `math.modf`."""
-    number, given = frame.number(node, _only(frame, node, args), "the argument")
+    """Lower `math.frexp` or `math.modf`. `parts` names the operation for each result."""
+    number, given = frame.number(node, _single_argument(frame, node, args), "the argument")
     signature = rules.resolve("sqrt", given, single=frame.single)
     if signature is None:
         raise frame.undefined(node, [given])
@@ -161,33 +167,34 @@ def _cmath(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _part(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower `np.real` or `np.imag`, as a read of the attribute `name`."""
     read = ast.copy_location(ast.Attribute(node.func, name), node)
-    return attributes.attribute(frame, read, _only(frame, node, args))
+    return attributes.attribute(frame, read, _single_argument(frame, node, args))
 
 
 def _ufunc(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a ufunc on numbers, or on arrays if the last argument is an array for the result."""
+
     def apply(items: list[Value]) -> Value:
         return _on_numbers(function, frame, node, items)
 
-    if len(args) == function.nin + 1 and isinstance(out := args[-1], View):
+    if len(args) == function.nin + 1 and isinstance(out := args[-1], ArrayView):
         stores.for_each(frame, node, out, args[:-1], apply)
         return out
-    if any(isinstance(arg, View) for arg in args):
+    if any(isinstance(arg, ArrayView) for arg in args):
         fix = "pass an array for the result as the last argument, or work on single elements."
         raise frame.error(node, "a kernel cannot allocate an array for this result.", fix)
     return apply(args)
 
 
 def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    """Lower a ufunc on single numbers, in the types that NumPy would choose."""
     numbers, kinds = frame.numbers(node, args)
     signature = ufuncs.resolve_ufunc(function.__name__, *kinds, single=frame.single)
     if signature is None or len(numbers) != function.nin:
         raise frame.undefined(node, kinds)
-    name, loop, result = (
-        ufuncs.UFUNCS[function.__name__][0],
-        signature.operands[0],
-        signature.result,
-    )
+    name = ufuncs.UFUNCS[function.__name__][0]
+    loop, result = signature.operands[0], signature.result
     if set(kinds) == {INT64, UINT64} and result is BOOL and name in rules.COMPARISONS:
         return _compare_exactly(frame, node, name, numbers)
     numbers = [frame.share(convert(number, loop)) for number in numbers]
@@ -206,7 +213,10 @@ def _on_numbers(function: np.ufunc, frame: Frame, node: ast.Call, args: list[Val
 
 
 def _compare_exactly(frame: Frame, node: ast.Call, name: str, numbers: list[ir.Expr]) -> ir.Expr:
-    """An int64 with a uint64: a negative number is the lesser, and otherwise both are unsigned."""
+    """Compare an int64 with a uint64, without rounding either to a float.
+
+    A negative number is the lesser. Otherwise both are compared as unsigned.
+    """
     numbers = list(map(frame.share, numbers))
     signed = next(number for number in numbers if number.type is INT64)
     ranks = (values.ZERO if number is signed else values.ONE for number in numbers)
@@ -219,13 +229,14 @@ def _compare_exactly(frame: Frame, node: ast.Call, name: str, numbers: list[ir.E
 def _on_integers(
     frame: Frame, node: ast.Call, name: str, numbers: list[ir.Expr], loop: Scalar
 ) -> ir.Expr:
+    """Lower a ufunc on integers or bools, which all have the type `loop`."""
     if name in ("floor", "ceil", "trunc", "conjugate") or (name == "abs" and loop is BOOL):
         return numbers[0]
     if name in ("isnan", "isinf", "isfinite"):
         return ir.Const(BOOL, name == "isfinite")
     if name in ("sign", "fmod", "reciprocal"):
         return ir.Operation(loop, name, tuple(numbers))
-    if name in ("lshift", "rshift"):  # Unlike the operators, these shift everything out.
+    if name in ("lshift", "rshift"):  # Unlike the operators, these can shift all bits out.
         inside = values.test("lt", convert(numbers[1], UINT64), ir.Const(UINT64, loop.bits))
         shifted = frame.operate(node, name, *numbers)
         past = (
@@ -240,7 +251,7 @@ def _on_integers(
 
 _OPERATORS = [*rules.OPERATORS.values(), "abs"]
 _FUNCTIONS: list[tuple[Any, Handler]] = [
-    (at_run_time, _hidden),
+    (at_run_time, _at_run_time),
     (len, _length),
     (round, _round),
     *((each, _numpy_round) for each in (np.round, np.around)),

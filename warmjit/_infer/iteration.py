@@ -1,4 +1,4 @@
-"""What a `for` loop runs over."""
+"""Lowers what a `for` loop runs over to the range of one counter."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warmjit._infer import expressions, indexing, ir, values
-from warmjit._infer.calls import spread
+from warmjit._infer.calls import lower_all
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import ONE, ZERO, Pack, Value, View, convert, integer
+from warmjit._infer.values import ONE, ZERO, ArrayView, TupleValue, Value, convert, integer
 from warmjit._program.types import rules
 from warmjit._program.types.model import INT64, UINT64, Scalar
 from warmjit._specialize.calls import is_prange
 
 
 class Iteration(NamedTuple):
-    """The range of a counter, and what gives the item for each of its values."""
+    """The range of a loop's counter, and a function that gives the item for each of its values."""
 
     start: ir.Expr
     stop: ir.Expr
@@ -25,6 +25,7 @@ class Iteration(NamedTuple):
 
 
 def iteration(frame: Frame, node: ast.expr) -> Iteration:
+    """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those."""
     function = frame.values.get(node.func) if isinstance(node, ast.Call) else None
     if isinstance(node, ast.Call) and node not in frame.values:
         if function is range or is_prange(function):
@@ -32,10 +33,10 @@ def iteration(frame: Frame, node: ast.expr) -> Iteration:
         if function is enumerate or function is zip or function is reversed:
             return _derived(frame, node, function)
     items = frame.save(frame.lower(node))
-    if isinstance(items, View) and items.shape:
+    if isinstance(items, ArrayView) and items.shape:
         array = items
         return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
-    if isinstance(items, Pack) and (pack := values.as_uniform(items)):
+    if isinstance(items, TupleValue) and (pack := values.as_uniform(items)):
         return _upto(
             ir.Const(INT64, len(pack.items)), lambda n: expressions.pick(frame, node, pack, n)
         )
@@ -48,7 +49,7 @@ def _upto(length: ir.Expr, read: Callable[[ir.Expr], Value]) -> Iteration:
 
 
 def _range(frame: Frame, node: ast.Call) -> Iteration:
-    given = spread(frame, node.args)
+    given = lower_all(frame, node.args)
     kinds = [b.type for b in given if isinstance(b.type, Scalar) and b.type.kind in "biu"]
     signature = rules.resolve("range", *kinds) if len(kinds) == len(given) else None
     if signature is None or node.keywords:
@@ -58,15 +59,13 @@ def _range(frame: Frame, node: ast.Call) -> Iteration:
     counter = signature.result
     bounds = [frame.keep(frame.cast(node, bound, counter)) for bound in given]
     frame.positions += bounds
-    start, stop, step = (
-        [ir.Const(counter, 0)] * (len(bounds) == 1) + bounds + [ir.Const(counter, 1)]
-    )[:3]
+    start, stop = (ir.Const(counter, 0), bounds[0]) if len(bounds) == 1 else bounds[:2]
+    step = bounds[2] if len(bounds) == 3 else ir.Const(counter, 1)
     step = indexing.checked_step(frame, node, step, "range")
-    forward = len(given) < 3 or kinds[2].kind != "i"
-    if counter is UINT64 and not (
-        forward or (isinstance(step, ir.Const) and INT64.holds(step.value))
-    ):
-        return _from_zero(frame, Iteration(start, stop, step, lambda n: n))  # It may count down.
+    is_signed = len(given) == 3 and kinds[2].kind == "i"
+    may_be_negative = is_signed and not (isinstance(step, ir.Const) and INT64.holds(step.value))
+    if counter is UINT64 and may_be_negative:  # An unsigned counter cannot count down.
+        return _from_zero(frame, Iteration(start, stop, step, lambda n: n))
     return Iteration(start, stop, step, lambda n: n)
 
 
@@ -75,10 +74,10 @@ def _numbered(frame: Frame, node: ast.expr) -> Iteration:
 
 
 def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
-    """The same items, read by a counter that goes up from 0."""
+    """Return an iteration over the same items, whose counter goes up from 0 in steps of 1."""
     if (inner.start, inner.step) == (ZERO, ONE):
         return inner._replace(stop=frame.keep(integer("max", inner.stop, 0)))
-    start, stop, step = (convert(bound, INT64) for bound in inner[:3])
+    start, stop, step = (convert(bound, INT64) for bound in (inner.start, inner.stop, inner.step))
     kind = inner.start.type
     assert isinstance(kind, Scalar)
     return _upto(
@@ -88,6 +87,7 @@ def _from_zero(frame: Frame, inner: Iteration) -> Iteration:
 
 
 def _derived(frame: Frame, node: ast.Call, function: object) -> Iteration:
+    """Lower `enumerate`, `zip` or `reversed`."""
     args = list(node.args)
     if function is enumerate:
         args += [keyword.value for keyword in node.keywords if keyword.arg == "start"]

@@ -2,7 +2,7 @@
 
 NumPy reads all the sources before it writes. A kernel cannot allocate a copy of them, so it goes
 through a small local array, or finds an order of the loops in which no item is overwritten before
-it is read. If there is no such order, it raises.
+it is read. If the array is too large and there is no such order, the kernel raises.
 
 Each assignment is emitted twice, with and without this care, as the two branches of an
 `ir.OVERLAP_RISK` test. `_codegen/passes/aliasing.py` then keeps the branch that the kernel needs.
@@ -17,7 +17,7 @@ from warmjit._base.errors import DeviceError
 from warmjit._infer import addresses, ir, sweeps, values
 from warmjit._infer.addresses import all_of, any_of
 from warmjit._infer.frame import Frame, Node
-from warmjit._infer.values import FALSE, ONE, ZERO, View, integer, select, test
+from warmjit._infer.values import FALSE, ONE, ZERO, ArrayView, integer, select, test
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import BOOL, INT64, Array
 
@@ -30,31 +30,35 @@ _NO_SAFE_ORDER = ir.Fault(
 )
 
 #: Takes an item of the target, followed by the same item of each source, and writes the first.
-Action = Callable[[list[View]], None]
+Action = Callable[[list[ArrayView]], None]
 
 
 class _Conflicts(NamedTuple):
-    """Whether some item is computed from one that comes earlier, or later, in an order."""
+    """Whether, in some order, any item is computed from an earlier item, or from a later one."""
 
     reads_earlier: ir.Var
     reads_later: ir.Var
 
     @property
     def forbid_both_ways(self) -> ir.Expr:
+        """The test that neither the order nor its reverse is safe."""
         return test("and", self.reads_earlier, self.reads_later)
 
 
-class Assignment:
-    """Emits one statement that fills an array of at least one dimension."""
+class ArrayAssignment:
+    """Emits one assignment to an array of at least one dimension.
 
-    def __init__(self, frame: Frame, node: Node, target: View, copy_item: Action) -> None:
+    `copy_item` emits the copy of a single item, with any conversion.
+    """
+
+    def __init__(self, frame: Frame, node: Node, target: ArrayView, copy_item: Action) -> None:
         self._frame = frame
         self._node = node
         self._target = target
         self._copy_item = copy_item
 
-    def copy(self, source: View) -> None:
-        """`target[...] = source`."""
+    def copy(self, source: ArrayView) -> None:
+        """Emit `target[...] = source`."""
         target = self._target
         is_exact = source.type.item == target.type.item
         views = [target, sweeps.broadcast(self._frame, source, target.shape)]
@@ -75,8 +79,11 @@ class Assignment:
             lambda: self._sweep(views, self._copy_item),
         )
 
-    def copy_if_overlapping(self, source: View, otherwise: Callable[[], None]) -> None:
-        """Copy between two rows of adjacent items. `otherwise` emits a faster copy for the rest."""
+    def copy_if_overlapping(self, source: ArrayView, otherwise: Callable[[], None]) -> None:
+        """Emit a copy between two rows of adjacent items, in a safe direction if they overlap.
+
+        `otherwise` emits a faster copy for rows that do not overlap.
+        """
         frame, target = self._frame, self._target
 
         def carefully() -> None:
@@ -91,7 +98,7 @@ class Assignment:
 
         self._at_risk([_may_share(target, source)], carefully, otherwise)
 
-    def compute(self, sources: Sequence[View], action: Action) -> None:
+    def compute(self, sources: Sequence[ArrayView], action: Action) -> None:
         """Fill the target with what `action` makes of the items of `sources`, as a ufunc does."""
         target = self._target
         views = [target, *(sweeps.broadcast(self._frame, each, target.shape) for each in sources)]
@@ -101,12 +108,14 @@ class Assignment:
             lambda: self._sweep(views, action),
         )
 
-    def spread(
-        self, sources: Sequence[View], broadcasts: ir.Expr, fill: Callable[[View], None]
+    def fill_from_tuple(
+        self, sources: Sequence[ArrayView], broadcasts: ir.Expr, fill: Callable[[ArrayView], None]
     ) -> None:
-        """Fill the target from a tuple that holds `sources`.
+        """Fill the target from a tuple that holds the arrays `sources`.
 
-        NumPy assigns a tuple's arrays one after another, unless it has to broadcast them.
+        `fill` emits the plain assignment to a given view. NumPy too assigns a tuple's arrays one
+        after another, unless it has to broadcast them, so care is needed only if `broadcasts`
+        holds.
         """
         frame, target = self._frame, self._target
 
@@ -127,10 +136,11 @@ class Assignment:
 
         self._at_risk([_may_share(target, s) for s in sources], carefully, lambda: fill(target))
 
-    def _shift(self, source: View) -> None:
-        """Copies between views with equal strides, as `memmove` does. This cannot fail.
+    def _shift(self, source: ArrayView) -> None:
+        """Copy between views with equal strides, as `memmove` does. This cannot fail.
 
-        Where the source broadcasts, it goes to index 0 first, and from there to the other indices.
+        Along an axis where the source broadcasts, it is copied to index 0 first, and from there to
+        the other indices.
         """
         frame, target = self._frame, self._target
         extents = [*[ONE] * (target.type.ndim - source.type.ndim), *source.shape]
@@ -146,8 +156,12 @@ class Assignment:
             rest = [target, sweeps.broadcast(frame, first, target.shape)]
             self._branch(any_of(grows), lambda: self._sweep(rest, self._copy_item), lambda: None)
 
-    def _in_any_layout(self, views: list[View], action: Action, is_exact: bool) -> None:
-        """With `is_exact`, the action copies an item's bytes as they are."""
+    def _in_any_layout(self, views: list[ArrayView], action: Action, is_exact: bool) -> None:
+        """Emit the general case, which compares the views' addresses at run time.
+
+        `views` starts with the target. `is_exact` says that the action copies an item's bytes as
+        they are.
+        """
         frame, (target, *sources) = self._frame, views
         # Only the strides of this view are used: they give each index its place in C order.
         ranks = target._replace(strides=values.compact_strides(target.shape))
@@ -175,9 +189,13 @@ class Assignment:
         )
 
     def _safely_ordered(
-        self, views: list[View], ordered: list[View], ranks: View, is_exact: bool
-    ) -> list[View]:
-        """The views in the order of the target's addresses or of its indices, up or down."""
+        self, views: list[ArrayView], ordered: list[ArrayView], ranks: ArrayView, is_exact: bool
+    ) -> list[ArrayView]:
+        """Return the views in an order that reads each item before it is overwritten.
+
+        The candidates are the order of the target's addresses and that of its indices, each up or
+        down. The kernel raises if none of the four is safe.
+        """
         frame = self._frame
         by_address, by_index = self._conflicts(ordered, ranks, is_exact)
         needs_indices = frame.share(by_address.forbid_both_ways)
@@ -185,32 +203,34 @@ class Assignment:
         chosen = []
         for given, other in zip(views, ordered, strict=True):
             view = values.choose(needs_indices, values.widen(given, other.type), other)
-            assert isinstance(view, View)
+            assert isinstance(view, ArrayView)
             chosen.append(sweeps.strided(frame, view, view.data, view.shape, view.strides))
         backward = select(needs_indices, by_index.reads_earlier, by_address.reads_earlier)
         return sweeps.flipped(frame, chosen, [frame.share(backward)] * len(ranks.shape))
 
     def _conflicts(
-        self, ordered: list[View], ranks: View, is_exact: bool
+        self, ordered: list[ArrayView], ranks: ArrayView, is_exact: bool
     ) -> tuple[_Conflicts, _Conflicts]:
-        """Looks up each source item in the target. Gives the conflicts by address and by index."""
+        """Look up each source item in the target. Return the conflicts by address and by index."""
         frame, (target, *sources) = self._frame, ordered
         flags = [frame.temporary(BOOL) for _ in range(4)]
         frame.block += [ir.Assign(flag, FALSE) for flag in flags]
 
-        def inspect(items: list[View]) -> None:
+        def inspect(items: list[ArrayView]) -> None:
             own = addresses.locate(frame, target, items[0])
             for source, item in zip(sources, items[1:], strict=True):
-                hit = addresses.locate(frame, target, item)
-                is_spoiled = hit.touches
+                location = addresses.locate(frame, target, item)
+                is_spoiled = location.touches
                 if is_exact:
-                    is_spoiled = test("and", is_spoiled, _is_changed(target, source, hit))
+                    is_spoiled = test("and", is_spoiled, _is_changed(target, source, location))
                 is_spoiled = frame.share(is_spoiled)
-                rank, own_rank = (addresses.dot(each.indices, ranks.strides) for each in (hit, own))
-                may_touch_several = test("lt", hit.other_offset, hit.offset)
+                rank, own_rank = (
+                    addresses.dot(each.indices, ranks.strides) for each in (location, own)
+                )
+                may_touch_several = test("lt", location.other_offset, location.offset)
                 found = [
-                    test("lt", hit.other_offset, own.offset),
-                    test("gt", hit.offset, own.offset),
+                    test("lt", location.other_offset, own.offset),
+                    test("gt", location.offset, own.offset),
                     test("or", may_touch_several, test("lt", rank, own_rank)),
                     test("or", may_touch_several, test("gt", rank, own_rank)),
                 ]
@@ -220,14 +240,14 @@ class Assignment:
         self._sweep(ordered, inspect)
         return _Conflicts(*flags[:2]), _Conflicts(*flags[2:])
 
-    def _staged_or(self, fill: Callable[[View], None], otherwise: Callable[[], None]) -> None:
-        """Fills a local array and copies it to the target, if the target is small enough."""
+    def _staged_or(self, fill: Callable[[ArrayView], None], otherwise: Callable[[], None]) -> None:
+        """Fill a local array and copy it to the target if it fits, and else emit `otherwise`."""
         target = self._target
         item = target.type.item
         most = max(min(_MAX_STAGED_ITEMS, _MAX_STAGED_BYTES // item.size), 1)
         buffer = ir.Buffer(ir.Pointer(item), "local", most * item.size, ALIGNMENT, ir.STAGING)
         kind = Array(item, target.type.ndim, contiguous=True)
-        staging = View(kind, buffer, target.shape, values.compact_strides(target.shape))
+        staging = ArrayView(kind, buffer, target.shape, values.compact_strides(target.shape))
 
         def staged() -> None:
             fill(staging)
@@ -236,23 +256,24 @@ class Assignment:
         fits = test("le", values.product(target.shape), ir.Const(INT64, most))
         self._branch(fits, staged, otherwise)
 
-    def _by_address(self, views: Sequence[View]) -> list[View]:
-        """The views, transposed and flipped alike so that the first one's addresses ascend."""
+    def _by_address(self, views: Sequence[ArrayView]) -> list[ArrayView]:
+        """Return the views, all transposed and flipped so that the first one's addresses rise."""
         views = sweeps.sorted_by_stride(self._frame, views)
         return sweeps.flipped(self._frame, views, [test("lt", s, ZERO) for s in views[0].strides])
 
-    def _expect_outside(self, view: View, item: View) -> None:
+    def _expect_outside(self, view: ArrayView, item: ArrayView) -> None:
         self._expect(test("not", addresses.locate(self._frame, view, item).touches))
 
     def _expect(self, holds: ir.Expr) -> None:
         self._frame.check(self._node, holds, _NO_SAFE_ORDER, values.product(self._target.shape))
 
-    def _sweep(self, views: Sequence[View], action: Action) -> None:
+    def _sweep(self, views: Sequence[ArrayView], action: Action) -> None:
         sweeps.sweep(self._frame, self._node, views, action)
 
     def _at_risk(
         self, risks: Sequence[ir.Expr], careful: Callable[[], None], plain: Callable[[], None]
     ) -> None:
+        """Emit both forms of an assignment, for the pass `aliasing` to choose between."""
         if risks:
             self._branch(test(ir.OVERLAP_RISK, *risks), careful, plain)
         else:
@@ -269,21 +290,23 @@ class Assignment:
         frame.emit(ir.If(condition, first, second, frame.site(self._node)))
 
 
-def equal_strides(target: View, source: View) -> bool:
+def equal_strides(target: ArrayView, source: ArrayView) -> bool:
     """Whether the axes that both views have are known to have the same strides."""
     return target.strides[target.type.ndim - source.type.ndim :] == source.strides
 
 
-def _may_share(target: View, source: View) -> ir.Expr:
+def _may_share(target: ArrayView, source: ArrayView) -> ir.Expr:
     return test(ir.MAY_SHARE, target.data, source.data)
 
 
-def _may_interleave(target: View) -> ir.Expr:
+def _may_interleave(target: ArrayView) -> ir.Expr:
     return test(ir.MAY_INTERLEAVE, target.data)
 
 
-def _is_changed(target: View, source: View, hit: addresses.Hit) -> ir.Expr:
-    """False if what is read is an item of the target that is copied onto itself."""
-    steps = addresses.dot(hit.indices, addresses.byte_strides(source))
+def _is_changed(target: ArrayView, source: ArrayView, location: addresses.Location) -> ir.Expr:
+    """Return a test that fails if the item that is read is one that is copied onto itself."""
+    steps = addresses.dot(location.indices, addresses.byte_strides(source))
     its_source = integer("add", addresses.distance(target, source), steps)
-    return any_of(test("ne", offset, hit.offset) for offset in (its_source, hit.other_offset))
+    return any_of(
+        test("ne", offset, location.offset) for offset in (its_source, location.other_offset)
+    )

@@ -1,4 +1,4 @@
-"""Specializes and types a GPU function, and each device function for each way it is called."""
+"""Drives inference: specializes and types a kernel, and each device function that it calls."""
 
 from __future__ import annotations
 
@@ -8,20 +8,25 @@ from warmjit._base.errors import CompileError, Refusal, message
 from warmjit._base.timeline import span
 from warmjit._infer import buffers, calls, expressions, ir, values
 from warmjit._infer.frame import Frame, Instance
-from warmjit._infer.statements import Body
+from warmjit._infer.statements import BodyLowering
 from warmjit._program.architectures import GpuArch
 from warmjit._program.snapshot import Snapshot
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import specialize
 
 _MAX_DEPTH = 24
-#: Each call can ask for several more, so a few lines could otherwise stall the compiler.
+#: Each instance can ask for several more, so without a limit a few lines could stall the compiler.
 _MAX_INSTANCES = 2000
-#: With every call written out, as NVRTC would. It takes several seconds for this many.
+#: Counted with every call inlined, as NVRTC does. NVRTC takes several seconds for this many.
 _MAX_STATEMENTS = 200_000
 
 
 class Inference:
+    """The inference of one kernel, and of its callees for each set of arguments that they get.
+
+    The kernel's options `debug` and `lineinfo` apply to all its callees.
+    """
+
     def __init__(self, variant: Variant, arch: GpuArch) -> None:
         options = variant.snapshot.function.options
         self.debug = bool(options["debug"])
@@ -33,7 +38,7 @@ class Inference:
         self._active: list[Snapshot] = []
 
     def run(self) -> list[Instance]:
-        """The function's own instance, then those of all that it calls."""
+        """Return the root function's instance, followed by those of all that it calls."""
         function = self._root.snapshot.function
         try:
             root = self.instantiate(self._root, function.name).function
@@ -41,11 +46,7 @@ class Inference:
             raise CompileError(message(function.where, refusal.what, refusal.fix)) from None
         if what := buffers.check_totals(root, self.arch):
             raise CompileError(message(function.where, what, "use smaller arrays."))
-        sizes: dict[ir.Function, int] = {}
-        for each in ir.functions(root):
-            callees = (s.function for s in each.statements if isinstance(s, ir.Call))
-            sizes[each] = len(each.statements) + sum(map(sizes.__getitem__, callees))
-        if sizes[root] > _MAX_STATEMENTS:
+        if _inlined_size(root) > _MAX_STATEMENTS:
             what = f"with its calls written out, it has over {_MAX_STATEMENTS} statements."
             raise CompileError(message(function.where, what, "call device functions from loops."))
         ir.notify_observers(ir.INFERENCE, root)
@@ -53,8 +54,13 @@ class Inference:
         return [by_function[each] for each in reversed(ir.functions(root))]
 
     def instantiate(self, variant: Variant, name: str) -> Instance:
+        """Return the instance for these types and constants, inferring it on the first request.
+
+        `name` becomes the name of its IR function. A `Refusal` from here has no location yet, so
+        that the caller can point at the call.
+        """
         snapshot, key = variant.snapshot, variant.key()
-        if key in self._failures:  # Its callers may try again, and theirs too.
+        if key in self._failures:  # Retries by each level of callers would otherwise multiply.
             raise self._failures[key]
         if key in self._instances:
             return self._instances[key]
@@ -66,22 +72,14 @@ class Inference:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
             raise Refusal(what, "define it in a file, and import it again after editing.")
         frame = Frame(self, residual, expressions.lower)
-        parameters = []
-        for parameter in variant.parameters:
-            kind = variant.types[parameter]
-            assert kind is not None
-            frame.env[parameter] = kind
-            parameters += values.variables(values.variable(kind, parameter))
-        for part in parameters:
-            frame.require(residual.tree, getattr(part.type, "item", part.type))
+        parameters = _declare_parameters(frame, variant)
         kernel = variant is self._root and not snapshot.function.device
-        declared = (
-            calls.declared_types(variant)[0] if "signature" in snapshot.function.options else None
-        )
+        has_signature = "signature" in snapshot.function.options
+        declared = calls.declared_types(variant)[0] if has_signature else None
         self._active.append(snapshot)
         try:
             with span("infer", callee):
-                result = Body(frame, declared).lower(residual.tree, kernel)
+                result = BodyLowering(frame, declared).lower(residual.tree, kernel)
         except CompileError as error:
             self._failures[key] = error
             raise
@@ -103,6 +101,7 @@ class Inference:
         return instance
 
     def _admit(self, snapshot: Snapshot) -> None:
+        """Refuse a function that a kernel cannot call, or a call that passes a limit."""
         name, function = f"`{snapshot.__name__}`", snapshot.function
         if snapshot in self._active:
             raise Refusal(f"{name} is recursive, which a kernel cannot be.", "use a loop.")
@@ -118,3 +117,26 @@ class Inference:
         if function.options.get("locals") or function.signatures or function.loop:
             what = f"{name} declares types, which a kernel cannot honour."
             raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")
+
+
+def _declare_parameters(frame: Frame, variant: Variant) -> list[ir.Var]:
+    """Give the frame the type of each parameter, and return the parameters' IR variables."""
+    parameters = []
+    for name in variant.parameters:
+        kind = variant.types[name]
+        assert kind is not None
+        frame.env[name] = kind
+        parameters += values.variables(values.variable(kind, name))
+    for leaf in parameters:
+        item = leaf.type.item if isinstance(leaf.type, ir.Pointer) else leaf.type
+        frame.require(frame.residual.tree, item)
+    return parameters
+
+
+def _inlined_size(root: ir.Function) -> int:
+    """Return the number of statements that a kernel has once every call is inlined."""
+    sizes: dict[ir.Function, int] = {}
+    for function in ir.functions(root):
+        callees = (each.function for each in function.statements if isinstance(each, ir.Call))
+        sizes[function] = len(function.statements) + sum(sizes[callee] for callee in callees)
+    return sizes[root]

@@ -1,4 +1,8 @@
-"""What a Python expression lowers to: a number, a tuple, an array or a compile-time object."""
+"""The values that Python expressions lower to, and helpers that build IR expressions.
+
+A value is a number, a tuple, an array or a compile-time object. The IR has only numbers and
+pointers, so a tuple or an array is a tree whose leaves are IR expressions.
+"""
 
 from __future__ import annotations
 
@@ -24,13 +28,19 @@ from warmjit._program.types.model import (
 from warmjit._specialize.carrying import identity
 
 
-class Pack(NamedTuple):
+class TupleValue(NamedTuple):
+    """A tuple or a named tuple, as one value for each item."""
+
     type: Tuple
     items: tuple[Value, ...]
 
 
-class View(NamedTuple):
-    """An array. Its strides count what `data` points to: items, or bytes if it is loose."""
+class ArrayView(NamedTuple):
+    """An array, or a part of one, as a pointer with extents and strides.
+
+    The strides count items. If the type is `loose`, which means that the items may be misaligned,
+    the pointer is to bytes and the strides count bytes.
+    """
 
     type: Array
     data: ir.Expr
@@ -38,74 +48,86 @@ class View(NamedTuple):
     strides: tuple[ir.Expr, ...]
 
 
-class Static(NamedTuple):
-    """None, text, a dtype, a function: something whose type says all about it."""
+class StaticValue(NamedTuple):
+    """An object that exists only while compiling, such as None, text, a dtype or a function.
+
+    Its type holds the object, so it needs no IR.
+    """
 
     type: Opaque
 
 
-Value = ir.Expr | Pack | View | Static
+Value = ir.Expr | TupleValue | ArrayView | StaticValue
 
-NOTHING = Static(NONE)
+NOTHING = StaticValue(NONE)
 ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
 TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
 #: What `known_value` gives for a value that is computed at run time.
 VARIES = object()
 
 
-def static(value: Any) -> Static:
+def static(value: Any) -> StaticValue:
+    """Wrap a Python object as a compile-time value."""
     if value is None:
         return NOTHING
-    return Static(Opaque(f"constant {type(value).__name__}", identity(value), value))
+    return StaticValue(Opaque(f"constant {type(value).__name__}", identity(value), value))
 
 
-def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> Pack:
+def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> TupleValue:
+    """Return the tuple of these items. With `fields`, it is a named tuple."""
     items = tuple(items)
-    return Pack(Tuple(tuple(map(kind_of, items)), fields), items)
+    return TupleValue(Tuple(tuple(map(kind_of, items)), fields), items)
 
 
 def kind_of(value: Value) -> Type:
+    """Return the type of a value, which must not be a bare pointer."""
     assert not isinstance(value.type, ir.Pointer)
     return value.type
 
 
 def known_value(value: Value) -> Any:
-    if isinstance(value, Pack):
+    """Return the Python object for a value that is known while compiling, or else `VARIES`."""
+    if isinstance(value, TupleValue):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
-    if isinstance(value, Static):
+    if isinstance(value, StaticValue):
         return value.type.value
     return value.value if isinstance(value, ir.Const) else VARIES
 
 
 def pointer_type(kind: Array) -> ir.Pointer:
+    """Return the type of the `data` of an array of this type."""
     return ir.Pointer(UINT8 if kind.loose else kind.item)
 
 
 def leaves(value: Value) -> list[ir.Expr]:
-    """The numbers and pointers that make up `value`."""
-    if isinstance(value, Pack):
+    """Return the numbers and pointers that make up `value`.
+
+    The last stride of a contiguous array is always 1, and is left out.
+    """
+    if isinstance(value, TupleValue):
         return [leaf for item in value.items for leaf in leaves(item)]
-    if isinstance(value, View):
+    if isinstance(value, ArrayView):
         strides = value.strides[:-1] if value.type.contiguous else value.strides
         return [value.data, *value.shape, *strides]
-    return [] if isinstance(value, Static) else [value]
+    return [] if isinstance(value, StaticValue) else [value]
 
 
 def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
-    """The inverse of `leaves`. `take` gives the next one."""
+    """Build a value from its `leaves`. `take` is called with each leaf's type to get the leaf."""
     if isinstance(kind, Tuple):
-        return Pack(kind, tuple(assemble(item, take) for item in kind.items))
+        return TupleValue(kind, tuple(assemble(item, take) for item in kind.items))
     if isinstance(kind, Array):
         data = take(pointer_type(kind))
         shape = tuple(take(INT64) for _ in range(kind.ndim))
         implied = (ONE,) if kind.contiguous and kind.ndim else ()
         strides = tuple(take(INT64) for _ in range(kind.ndim - len(implied)))
-        return View(kind, data, shape, strides + implied)
-    return Static(kind) if isinstance(kind, Opaque) else take(kind)
+        return ArrayView(kind, data, shape, strides + implied)
+    return StaticValue(kind) if isinstance(kind, Opaque) else take(kind)
 
 
 def variable(kind: Type, name: str) -> Value:
+    """Return the value that reads the Python variable `name` while it has the type `kind`."""
     if isinstance(kind, Scalar):
         return ir.Var(kind, name)
     numbers = itertools.count()
@@ -113,10 +135,15 @@ def variable(kind: Type, name: str) -> Value:
 
 
 def variables(value: Value) -> list[ir.Var]:
+    """Return the leaves of `value` that are IR variables."""
     return [leaf for leaf in leaves(value) if isinstance(leaf, ir.Var)]
 
 
 def unify(first: Type, second: Type, single: bool) -> Type | None:
+    """Return the type that holds the values of both types, or None if there is no such type.
+
+    `single` says whether the function computes floats in single precision.
+    """
     if first == second:
         return first
     if isinstance(first, Scalar) and isinstance(second, Scalar):
@@ -132,21 +159,24 @@ def unify(first: Type, second: Type, single: bool) -> Type | None:
 
 
 def widen(value: Value, to: Type) -> Value:
-    """`to` is what `unify` gave for the type of `value`."""
-    if isinstance(value, Pack):
+    """Convert `value` to the type `to`, which `unify` must have given for the value's own type."""
+    if isinstance(value, TupleValue):
         assert isinstance(to, Tuple)
-        return Pack(to, tuple(map(widen, value.items, to.items)))
-    if isinstance(value, View):
+        return TupleValue(to, tuple(map(widen, value.items, to.items)))
+    if isinstance(value, ArrayView):
         assert isinstance(to, Array)
         return value._replace(type=to)
-    if isinstance(value, Static):
+    if isinstance(value, StaticValue):
         return value
     assert isinstance(to, Scalar)
     return convert(value, to)
 
 
-def as_uniform(value: Pack) -> Pack | None:
-    """`value`, if its items have one type; arrays may differ in being contiguous."""
+def as_uniform(value: TupleValue) -> TupleValue | None:
+    """Return the tuple with items of one type, or None if their types differ.
+
+    Arrays that differ only in being contiguous all become strided.
+    """
     kinds = value.type.items
     strided = {
         replace(kind, contiguous=False) if isinstance(kind, Array) else kind for kind in kinds
@@ -157,6 +187,7 @@ def as_uniform(value: Pack) -> Pack | None:
 
 
 def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
+    """Return a number converted to the type `to`. An integer constant is folded, and wraps."""
     if value.type is to:
         return value
     if isinstance(value, ir.Const) and value.type.integral and to.integral:
@@ -166,12 +197,13 @@ def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
 
 
 def choose(test: ir.Expr, first: Value, second: Value) -> Value:
-    """`first` if `test` holds, else `second`, which has the same type."""
+    """Return `first` if `test` holds, and else `second`. Both have the same type."""
     pairs = zip(leaves(first), leaves(second), strict=True)
     return assemble(kind_of(first), lambda _: select(test, *next(pairs)))
 
 
 def select(test: ir.Expr, first: ir.Expr, second: ir.Expr) -> ir.Expr:
+    """Return a choice between two IR expressions, which is folded if `test` is a constant."""
     if isinstance(test, ir.Const):
         return first if test.value else second
     assert isinstance(first.type, (Scalar, ir.Pointer))
@@ -179,7 +211,11 @@ def select(test: ir.Expr, first: ir.Expr, second: ir.Expr) -> ir.Expr:
 
 
 def integer(name: str, *operands: ir.Expr | int) -> ir.Expr:
-    """Arithmetic on int64s that the front end itself needs, as for a slice's length."""
+    """Return an operation on int64s, without trivial steps such as a product with 1.
+
+    This is for the front end's own arithmetic, such as a slice's length. The user's arithmetic goes
+    through `Frame.operate`.
+    """
     parts = tuple(ir.Const(INT64, x) if isinstance(x, int) else x for x in operands)
     if name in ("mul", "floordiv") and parts[1] == ONE:
         return parts[0]
@@ -194,20 +230,22 @@ def integer(name: str, *operands: ir.Expr | int) -> ir.Expr:
 
 
 def product(factors: Sequence[ir.Expr]) -> ir.Expr:
+    """Return the product of int64s, which is 1 if there are none."""
     return integer("mul", factors[0], product(factors[1:])) if factors else ONE
 
 
 def compact_strides(shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+    """Return the strides, in items, of a C-contiguous array of this shape."""
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def test(name: str, *operands: ir.Expr) -> ir.Expr:
-    """A comparison of like types, or "and", "or" or "not"."""
+    """Return an operation that gives a bool, such as a comparison of like types, or "and"."""
     return ir.Operation(BOOL, name, operands)
 
 
 def steps_between(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
-    """`len(range(start, stop, step))`, and 0 for a step of 0."""
+    """Return `len(range(start, stop, step))`, or 0 for a step of 0."""
     distance = integer("sub", stop, start)
     if step == ONE:
         return integer("max", distance, 0)

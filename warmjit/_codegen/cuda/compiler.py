@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -20,6 +21,10 @@ _REGISTERS_PER_MULTIPROCESSOR = 65536
 
 
 def compile_request(request: Request, nvrtc_path: str | None) -> CompileResult:
+    """Compile a request to CUDA C, PTX and a cubin, with the NVRTC library at `nvrtc_path`.
+
+    Raise `WrongVersion` if the kernel's guards show that the launch needs its other version.
+    """
     with kernels.refusals_located(request):
         return _compile(request, nvrtc_path)
 
@@ -29,14 +34,14 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     assert isinstance(arch, CudaArch)
     start = time.perf_counter()
     with span("infer"):
-        instances, known = kernels.infer(request, arch)
-    if not request.matches(known.assumed):
+        instances, optimized = kernels.infer(request, arch)
+    if not request.matches(optimized.assumed):
         raise WrongVersion
     layout = kernels.layout(instances[0].function.parameters)
     inferred = time.perf_counter()
     attributes, flags = _tuning(function.options, arch.capability)
     module = emitter.emit(
-        known, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
+        optimized, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
     )
     emitted = time.perf_counter()
     with span("import"):
@@ -44,11 +49,11 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     with span("nvrtc"):
         output = clamps.compile_soundly(library, module.text, arch.sm, flags, function.where)
     compiled = time.perf_counter()
-    effects = {effect.name for effect in ir.effects(known.function)}
+    effects = {effect.name for effect in ir.effects(optimized.function)}
     manifest = CudaManifest(
         parameters=list(request.call.arguments),
         layout=layout,
-        written=known.written,
+        written=optimized.written,
         faults=[kernels.fault(request.program, each) for each in module.faults],
         is_cooperative="grid_sync" in effects,
         prints="print" in effects,
@@ -61,7 +66,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
         for_loader=vars(manifest),
         ir_digest=sha256(module.text.encode()).hexdigest(),
-        guards=tuple(known.assumed),
+        guards=tuple(optimized.assumed),
         timings={
             "infer": inferred - start,
             "emit": emitted - inferred,
@@ -71,23 +76,31 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
             **kernels.counts(instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
-            "assumes": [] if request.is_fallback else known.assumed,
+            "assumes": [] if request.is_fallback else optimized.assumed,
         },
     )
 
 
 def _tuning(options: Mapping[str, Any], capability: int) -> tuple[str, list[str]]:
-    """The kernel's attributes, and NVRTC's flags."""
-    # The front end chooses what to fuse, so that constants cannot change it.
+    """Return the attributes of the kernel's declaration, and NVRTC's flags, for these options."""
+    # The front end chooses which multiply-adds to fuse. NVRTC's choice would depend on constants.
     flags = ["--use_fast_math" if options["fastmath"] else "--fmad=false"]
-    flags += ["--generate-line-info"] * options["lineinfo"]
+    if options["lineinfo"]:
+        flags.append("--generate-line-info")
     bounds, registers = options["launch_bounds"] or (), options["max_registers"]
     if len(bounds) == 3 and capability < 90:
         what = f"a third launch bound needs sm_90 or later, but this is for sm_{capability}."
         raise Refusal(what, "give only the threads per block and the blocks per multiprocessor.")
     if registers:
-        # CUDA takes one or the other, and the bounds come down to a number of registers.
-        threads = -(-bounds[0] // 128) * 128 * (*bounds, 1)[1] if bounds else 1
-        room = _REGISTERS_PER_MULTIPROCESSOR // threads // 8 * 8
-        return "", [*flags, f"--maxrregcount={max(min(registers, room), 16)}"]
+        # CUDA takes launch bounds or a register limit, not both. So turn the bounds into a limit.
+        return "", [*flags, f"--maxrregcount={max(min(registers, _registers_for(bounds)), 16)}"]
     return f"__launch_bounds__({', '.join(map(str, bounds))}) " if bounds else "", flags
+
+
+def _registers_for(bounds: Sequence[int]) -> int:
+    """Return the most registers that a thread can have within these launch bounds."""
+    if not bounds:
+        return _REGISTERS_PER_MULTIPROCESSOR
+    threads_per_block = math.ceil(bounds[0] / 128) * 128
+    blocks = bounds[1] if len(bounds) > 1 else 1
+    return _REGISTERS_PER_MULTIPROCESSOR // (threads_per_block * blocks) // 8 * 8

@@ -1,4 +1,8 @@
-"""Keeps the careful form of an array assignment only where its two sides could overlap."""
+"""Keeps the overlap-safe form of an array assignment only where its two sides could overlap.
+
+Inference emits both forms under an `ir.OVERLAP_RISK` test. Where the answer depends on the kernel's
+arguments, the guarded version takes the plain form and leaves the check to the launch.
+"""
 
 from __future__ import annotations
 
@@ -21,28 +25,31 @@ class Resolved(NamedTuple):
 
 
 @ir.kernel_pass
-def resolve(root: ir.Function, strided: Collection[ir.Var], general: bool) -> Resolved:
-    """Chooses a branch of each such test. `strided` are the arrays that are not contiguous.
+def resolve(root: ir.Function, strided: Collection[ir.Var], is_fallback: bool) -> Resolved:
+    """Replace each `ir.OVERLAP_RISK` test with one of its branches.
 
-    With `general`, it assumes nothing.
+    `strided` holds the array parameters that are not contiguous. With `is_fallback`, the result
+    assumes nothing about the arguments.
     """
     functions = ir.functions(root)
     if not any(ir.is_overlap_risk(node) for each in functions for node in each.statements):
         return Resolved(root, set(), set())
-    chooser = _Chooser(writes.overlap_risks(root), strided, general)
+    chooser = _BranchChooser(writes.overlap_risks(root), strided, is_fallback)
     function = ir.rewrite_functions(root, chooser.rewrite)
     return Resolved(function, chooser.apart, chooser.nested)
 
 
-class _Chooser:
+class _BranchChooser:
+    """Chooses the branch of each test, and collects the guards that its choices need."""
+
     def __init__(
-        self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], general: bool
+        self, risks: dict[int, set[writes.Risk]], strided: Collection[ir.Var], is_fallback: bool
     ) -> None:
         self.apart: set[frozenset[ir.Var]] = set()
         self.nested: set[ir.Var] = set()
         self._risks = risks
         self._strided = strided
-        self._general = general
+        self._is_fallback = is_fallback
 
     def rewrite(self, function: ir.Function, _is_root: bool) -> ir.Function:
         """Return the function with one branch of each test, and the staging buffers they use."""
@@ -58,7 +65,7 @@ class _Chooser:
         return ir.rewrite_statements(branch, self._chosen_branch)
 
     def _needs_care(self, node: ir.If) -> bool:
-        """If the answer is no only because of an assumption, that assumption is noted."""
+        """Whether the overlap-safe branch is needed. If guards can spare it, record them."""
         apart, nested = set(), set()
         for target, source in self._risks.get(id(node.test), ()):
             if source is None:
@@ -68,7 +75,7 @@ class _Chooser:
                 return True
             elif isinstance(target, ir.Var) and isinstance(source, ir.Var):
                 apart.add(frozenset([target, source]))
-        if self._general:
+        if self._is_fallback:
             return bool(apart or nested)
         self.apart |= apart
         self.nested |= nested
@@ -76,5 +83,5 @@ class _Chooser:
 
 
 def _is_dynamic(origin: writes.Origin) -> bool:
-    """All dynamic shared arrays start at the same address."""
+    """Whether this is a dynamic shared array. All those start at the same address."""
     return isinstance(origin, ir.Buffer) and origin.space == "dynamic"
