@@ -1,10 +1,5 @@
 """Pins the modules that a warm process loads. Each further one slows every user's start."""
 
-import sys
-
-import pytest
-from support.project import python
-
 
 def named(package, modules):
     return {f"warmjit.{package}", *(f"warmjit.{package}.{name}" for name in modules.split())}

@@ -8,7 +8,7 @@ from warmjit import DeviceError, gpu
 from warmjit._driver.runtime import devices
 
 pytestmark = pytest.mark.usefixtures("vulkan_gpu")
-CUT = r"(?s)<cell \d+>:\d+: .* cut a loop short.*65,535 laps.*\nFix: spread the work"
+CUT = r"(?s)<cell \d+>:\d+: .* cut a loop short.*65,535 iterations.*\nFix: spread the work"
 
 HELPERS = """
     @gpu.jit(device=True)

@@ -35,7 +35,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     start = time.perf_counter()
     with span("infer"):
         instances, optimized = kernels.infer(request, arch)
-    if not request.matches(optimized.assumed):
+    if not request.matches(optimized.guards):
         raise WrongVersion
     layout = kernels.layout(instances[0].function.parameters)
     inferred = time.perf_counter()
@@ -66,7 +66,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
         for_loader=vars(manifest),
         ir_digest=sha256(module.text.encode()).hexdigest(),
-        guards=tuple(optimized.assumed),
+        guards=tuple(optimized.guards),
         timings={
             "infer": inferred - start,
             "emit": emitted - inferred,
@@ -76,7 +76,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
             **kernels.counts(instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
-            "assumes": [] if request.is_fallback else optimized.assumed,
+            "assumes": [] if request.is_fallback else optimized.guards,
         },
     )
 

@@ -31,7 +31,7 @@ class OptimizedKernel(NamedTuple):
     written: list[str]
     #: The guards of the guarded version. The fallback version lists them too, so that either entry
     #: tells which version a launch needs.
-    assumed: list[str]
+    guards: list[str]
     #: The pointers that the code may take to be aligned.
     aligned: set[ir.Var]
     #: The pointers to memory that only they reach, and that no other thread changes meanwhile.

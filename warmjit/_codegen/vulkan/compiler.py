@@ -32,8 +32,8 @@ def _compile(request: Request) -> CompileResult:
         instances, known = kernels.infer(request, arch, unrolled)
         refusals.check(known.function)
     arrays = kernels.array_names(instances[0])
-    assumed = _guards(known.assumed, arrays, known.written)
-    if not request.matches(assumed):
+    guards = _guards(known.guards, arrays, known.written)
+    if not request.matches(guards):
         raise WrongVersion
     layout = kernels.layout(known.function.parameters)
     inferred = time.perf_counter()
@@ -64,12 +64,12 @@ def _compile(request: Request) -> CompileResult:
         artifacts=artifacts,
         for_loader=vars(manifest),
         ir_digest=sha256(b"".join(artifacts.values())).hexdigest(),
-        guards=tuple(assumed),
+        guards=tuple(guards),
         timings={"infer": inferred - start, "emit": time.perf_counter() - inferred},
         report={
             **kernels.counts(instances),
             **needs,
-            "assumes": [] if request.is_fallback else assumed,
+            "assumes": [] if request.is_fallback else guards,
         },
     )
 

@@ -46,7 +46,8 @@ class FaultReader:
             name = device.capabilities()["name"]
             what = (
                 f"{name} cut a loop short, so the results are wrong. It allows a thread 65,535 "
-                "laps in all, counting those inside atomics and operations such as `%` on floats."
+                "iterations in all, counting those in atomics and in operations such as `%` on "
+                "floats."
             )
             fix = (
                 "spread the work over more threads or more launches, or run it on a GPU. If "
