@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
 
 def of_call(call: Call, target: TargetFamily) -> dict[str, Any]:
+    """Return the fields of a journal's line that describe a call."""
+
     def typed(value: Any) -> Any:
-        return _guarded(lambda: _of_type(value, target), value)
+        return _or_unknown(lambda: _of_type(value, target), value)
 
     def constant(value: Any) -> Any:
-        return _guarded(lambda: _of_value(value), value)
+        return _or_unknown(lambda: _of_value(value), value)
 
     return {
         "arguments": {name: typed(value) for name, value in call.arguments.items()},
@@ -36,11 +38,11 @@ def of_call(call: Call, target: TargetFamily) -> dict[str, Any]:
     }
 
 
-def show(recipe: Any, is_type: bool) -> str:
-    """For people, without importing anything."""
-    match recipe:
+def show(encoded: Any, is_type: bool) -> str:
+    """Return an encoded type or constant as text for people. This imports nothing that it names."""
+    match encoded:
         case str() if is_type:
-            return recipe
+            return encoded
         case ["tuple", [*items]] | ["record", _, [*items]]:
             return f"({', '.join(show(item, is_type) for item in items)})"
         case ["float", _, text] | ["unknown", text] | ["name", _, text] | ["member", _, text]:
@@ -53,18 +55,18 @@ def show(recipe: Any, is_type: bool) -> str:
             return f"Literal({show(value, False)})"
         case [kind, *_]:
             return str(kind)
-    return repr(recipe)
+    return repr(encoded)
 
 
-def _guarded(make: Callable[[], Any], value: Any) -> Any:
+def _or_unknown(make: Callable[[], Any], value: Any) -> Any:
     try:
         return make()
-    except Exception:  # No value may fail a call for the sake of the journal.
+    except Exception:  # A value that cannot be encoded must not make the call fail.
         return ["unknown", type(value).__name__]
 
 
 def _of_type(value: Any, target: TargetFamily) -> Any:
-    """It holds none of the argument's data."""
+    """Encode the type of an argument. The result holds none of the argument's data."""
     identity = target.describe(value)[0]
     if type(identity) is str:
         return identity
@@ -83,6 +85,7 @@ def _of_type(value: Any, target: TargetFamily) -> Any:
 
 
 def _of_placeholder(value: Any, target: TargetFamily) -> Any:
+    """Encode a type that has no ordinary value as its example. Only the CPU has such types."""
     from warmjit._numba.arguments import Literal, Omitted
 
     if isinstance(value, Literal):
@@ -95,6 +98,7 @@ def _of_placeholder(value: Any, target: TargetFamily) -> Any:
 
 
 def _of_value(value: Any) -> Any:
+    """Encode a constant exactly, or as "unknown" if it has no encoding."""
     kind = type(value)
     if value is None or kind in (bool, int, str):
         return value
@@ -120,5 +124,6 @@ def _of_value(value: Any) -> Any:
 
 
 def _of_items(value: Any, of_item: Callable[[Any], Any]) -> Any:
+    """Encode a tuple, named tuple or dataclass, with `of_item` for each of its items."""
     items = [*map(of_item, constants.items_of(value) or ())]
     return ["tuple", items] if type(value) is tuple else ["record", _of_value(type(value)), items]

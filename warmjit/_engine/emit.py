@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from warmjit._cache.entry_file import StoredEntry
     from warmjit._engine.lookup import Lookup, Outcome
 
-_UNKNOWN: dict[str, Any] = dict.fromkeys(("arch", "return_type", "key", "size", "found_in"))
-_UNKNOWN |= {"target": "cpu", "constants": MappingProxyType({}), "causes": (), "saved": 0.0}
+#: The fields of an event that its emitter may leave out.
+_DEFAULTS: dict[str, Any] = dict.fromkeys(("arch", "return_type", "key", "size", "found_in"))
+_DEFAULTS |= {"target": "cpu", "constants": MappingProxyType({}), "causes": (), "saved": 0.0}
 _thread_state = threading.local()
 
 
@@ -59,10 +60,11 @@ def tell(
     kind: str,
     py_func: FunctionType,
     signature: Sequence[str],
-    record: StoredEntry | None,
+    entry: StoredEntry | None,
     spans: list[Span],
-    **facts: Any,
+    **fields: Any,
 ) -> None:
+    """Emit an event about a function. `spans` give its times, and `fields` the rest of `Event`."""
     phases: dict[str, float] = {}
     callees: dict[str, float] = {}
     for phase, callee, start, end in spans:
@@ -80,21 +82,23 @@ def tell(
         seconds=sum(phases.values()),
         phases=MappingProxyType({name: phases[name] for name in timeline.PHASES if name in phases}),
         callees=MappingProxyType(callees),
-        **_UNKNOWN | facts,
+        **_DEFAULTS | fields,
     )
     if stats.PROFILES or stats.TRACE_FILES:
-        _keep(event, code, record, spans)
-    if not hasattr(_thread_state, "is_telling"):  # A listener may call a jitted function.
-        _thread_state.is_telling = True
+        _add_to_profiles(event, code, entry, spans)
+    if not hasattr(_thread_state, "is_announcing"):  # A listener may call a jitted function.
+        _thread_state.is_announcing = True
         try:
             _announce(event)
         finally:
-            del _thread_state.is_telling
+            del _thread_state.is_announcing
+    # If this lookup ran inside another function's compile, its time must not count twice.
     if outer := timeline.current():
         outer.leave_out(spans[0].start)
 
 
 def _announce(event: Event) -> None:
+    """Log an event and call the listeners. An error in a listener becomes a warning."""
     if logger := stats.logger():
         level = stats.DEBUG if event.kind in ("hit", "load") else stats.INFO
         logger.log(level, "%s", event, extra={"warmjit": event})
@@ -107,29 +111,35 @@ def _announce(event: Event) -> None:
             warn_nonfatal(("listener", id(listener)), text)
 
 
-def _keep(event: Event, code: CodeType, record: StoredEntry | None, spans: list[Span]) -> None:
+def _add_to_profiles(
+    event: Event, code: CodeType, entry: StoredEntry | None, spans: list[Span]
+) -> None:
+    """Add an event, as JSON data, to this process's profiles and to the trace files."""
     line = {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in vars(event).items()}
     line |= {"process": os.getpid(), "thread": threading.get_native_id()}
     line["spans"] = [[*each] for each in timeline.coarse(spans)]
-    # Another process's profile has seen the compile of whatever hits.
+    # A trace file needs no texts with a hit, since its profile has seen the compile.
     if event.kind != "load" and (event.kind != "hit" or stats.PROFILES):
-        line["texts"] = _texts(code, record)
+        line["texts"] = _texts(code, entry)
     for events in [*stats.PROFILES.values()]:
         events.append(line)
     if stats.TRACE_FILES:
         stats.trace(line)
 
 
-def _texts(code: CodeType, record: StoredEntry | None) -> dict[str, str]:
-    texts = {"original": _source(code, code.co_filename), "specialized": record and record.source}
-    for name in ("cuda", "ptx"):
-        data = record and record.artifacts.get(name)
-        texts[name] = data.decode(errors="replace") if data else None
+def _texts(code: CodeType, entry: StoredEntry | None) -> dict[str, str]:
+    """Return the source texts that a profile shows for an entry, by stage."""
+    texts = {"original": _source(code, code.co_filename)}
+    if entry:
+        texts["specialized"] = entry.source
+        for name in ("cuda", "ptx"):
+            texts[name] = entry.artifacts.get(name, b"").decode(errors="replace")
     return {name: text for name, text in texts.items() if text}
 
 
 @functools.lru_cache(maxsize=256)
 def _source(code: CodeType, file: str) -> str | None:
+    """Return a function's source. `file` tells apart equal code objects in two files."""
     import inspect
     import linecache
     import textwrap

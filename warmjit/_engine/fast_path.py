@@ -1,7 +1,9 @@
 """Tells the C extension which calls it may repeat without Python.
 
-A call that the extension has no record of comes to `_call` or `_configure`, which do all the work
-and then leave a record. `native/native.h` names the items of the tuples that are built here.
+Each function has a memo, which holds a table of entries. An entry here is a tuple in memory, and
+not a file of the cache: it pairs the fingerprint of a call's arguments with what to run. A call
+that has no entry comes to `_call` or `_configure`, which do all the work and then add one.
+`native/native.h` names the items of the tuples that are built here.
 """
 
 from __future__ import annotations
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
     from warmjit._engine.specialization import Specialization
     from warmjit._engine.table import SpecializationTable
 
-#: Past `max_variants`, every new constant leaves a record.
-_MAX_RECORDS = 4096
+#: A table that reaches this size is emptied. Past `max_variants`, each new constant adds an entry.
+_MAX_ENTRIES = 4096
+#: The first items of an entry are its fingerprint, and the very first is that fingerprint's hash.
+_HASH, _FINGERPRINT = 0, slice(3)
 _SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}
 
 
@@ -39,36 +43,41 @@ class Kinds(dict[type, Any]):
 
 
 class Table(list[tuple[Any, ...]]):
-    """Records, in buckets by their hash. The extension reads it without a lock, at any moment."""
+    """A hash table of entries, as a list of buckets. The extension reads it without a lock."""
 
     def __init__(self) -> None:
         super().__init__([()])
         self._count = 0
         self._lock = _thread.allocate_lock()
 
-    def add(self, record: tuple[Any, ...]) -> None:
-        # It never waits: after a fork the holder may be gone, and a call can do without a record.
+    def add(self, entry: tuple[Any, ...]) -> None:
+        """Add an entry in place of any with the same fingerprint, unless the table is busy."""
+        # After a fork the lock's holder may be gone, and a call can do without an entry.
         if not self._lock.acquire(blocking=False):
             return
         try:
-            if self._count >= _MAX_RECORDS:
+            if self._count >= _MAX_ENTRIES:
                 self[:], self._count = [()], 0
             if self._count >= len(self):
                 size = 2 * len(self)
                 self[:] = [
-                    tuple(each for each in self[index % len(self)] if each[0] % size == index)
+                    tuple(each for each in self[index % len(self)] if each[_HASH] % size == index)
                     for index in range(size)
                 ]
-            index = record[0] % len(self)
-            others = [each for each in self[index] if each[:3] != record[:3]]
+            index = entry[_HASH] % len(self)
+            others = [each for each in self[index] if each[_FINGERPRINT] != entry[_FINGERPRINT]]
             self._count += len(others) + 1 - len(self[index])
-            self[index] = (record, *others)
+            self[index] = (entry, *others)
         finally:
             self._lock.release()
 
 
 def classify(kind: type) -> Any:
-    """A code for the extension, a function that gives a token, or None to ask the parameter's."""
+    """Say how the extension reads a value of this class.
+
+    The result is a one-byte code for `add_kind` in native/fingerprint.c, or a function that returns
+    a token for the value. None leaves the value to its parameter's reader.
+    """
     if kind in _SCALARS:
         return _SCALARS[kind]
     if kind in constants.ARRAYS:
@@ -78,7 +87,7 @@ def classify(kind: type) -> Any:
     if issubclass(kind, np.dtype):
         return b"="
     if issubclass(kind, Jitted):
-        return weakref.ref  # A record must not keep a closure alive.
+        return weakref.ref  # An entry must not keep a closure alive.
     if kind is type or issubclass(kind, enum.Enum):
         return b"@"
     return None
@@ -90,39 +99,42 @@ def memo(
     kinds: Kinds,
     limits: bytes | None = None,
 ) -> tuple[Any, ...] | None:
-    """An empty memo. A reader gives the token of an argument that the extension cannot read."""
+    """Return an empty memo for a function, or None if there is no extension.
+
+    `readers` has, for each parameter, the function that returns the token of an argument which the
+    extension cannot read. Only a kernel has `limits`.
+    """
     if not extension:
         return None
     rules = []
     for name, reader in zip(function.parameters, readers, strict=True):
         axes = [spec.axis for spec in function.specs if spec.parameter == name and spec.on_shape]
+        # An axis of None stands for the whole shape, which the extension is told by True.
         rules.append((name in function.by_value, None in axes or tuple(axes), reader))
     to_bind = (function.py_func, function.header, function.parameters)
     return *to_bind, tuple(rules), kinds, np.ndarray, limits, Table()
 
 
 class PendingEntry:
-    """A call as the extension saw it, before Python looked for its code."""
+    """A call's fingerprint, taken before Python looks for its code, which can become an entry.
 
-    def __init__(
-        self,
-        front: Any,
-        args: Sequence[Any],
-        threads: int = 0,
-        form: int = 0,
-    ) -> None:
-        self._memo = front._memo
-        self._call = (front, tuple(args), threads, form)
-        self._print = self._memo and extension.fingerprint(*self._call)
-        self.is_wanted = bool(self._print)
+    `threads` and `form` describe a launch. `is_wanted` is false if the extension cannot read the
+    call.
+    """
+
+    def __init__(self, jitted: Any, args: Sequence[Any], threads: int = 0, form: int = 0) -> None:
+        self._memo = jitted._memo
+        self._call = (jitted, tuple(args), threads, form)
+        self._fingerprint = self._memo and extension.fingerprint(*self._call)
+        self.is_wanted = bool(self._fingerprint)
 
     def keep(self, positions: tuple[int, ...], action: Any) -> None:
-        """From now on, such a call applies `action` to the arguments at these positions."""
+        """Add the entry, so that such a call applies `action` to the arguments at `positions`."""
         *_, kinds, _, _, table = self._memo
         # While the code was found, an argument or the meaning of its class could have changed.
         kinds.clear()
-        if extension.fingerprint(*self._call) == self._print:
-            table.add((*self._print, positions, action))
+        if extension.fingerprint(*self._call) == self._fingerprint:
+            table.add((*self._fingerprint, positions, action))
 
     def add_call(
         self,
