@@ -12,7 +12,7 @@ from support.project import python
 
 import warmjit
 from warmjit import CompileError, ConfigError, WarmjitWarning, gpu, jit
-from warmjit._api.precompile import jobs
+from warmjit._api.precompile import builds
 from warmjit._engine import gpu_targets
 
 X = np.ones(4, np.float32)
@@ -76,13 +76,13 @@ def test_workers_get_only_what_is_missing_and_errors_come_back():
 
 
 def test_what_workers_fail_at_is_compiled_here(monkeypatch):
-    kernel, work = gpu.jit(fir, specialize=["n"]), jobs._work
+    kernel, work = gpu.jit(fir, specialize=["n"]), builds._work
     with ThreadPoolExecutor(1) as pool:
         for n, broken, said in [
             (0, lambda *args: [data[:-1] for data in work(*args)], "no worker could take"),
             (1, lambda *args: [made(0).data], "does not serve this process"),
         ]:
-            monkeypatch.setattr(jobs, "_work", broken)
+            monkeypatch.setattr(builds, "_work", broken)
             with pytest.warns(WarmjitWarning, match=said):
                 entries = kernel.precompile([(X.copy(), n, X)], arch="sm_90", executor=pool)
             assert described(entries) == [("float32", n, "sm_90")]
@@ -173,7 +173,7 @@ def test_the_command_rebuilds_every_kind_of_signature(project, cache, forked):
     assert (second.result, second.counts) == (first.result, (1, first.compiles - 1))
 
 
-def test_what_cannot_be_reached_is_listed_and_stays_on_record(project, cache, tmp_path):
+def test_what_cannot_be_reached_is_listed_and_stays_in_the_journal(project, cache, tmp_path):
     kernel = "@gpu.jit\n        def {0}(out):\n            out[0] = 1\n".format
     project.write(
         **{
@@ -343,7 +343,10 @@ def test_a_machine_with_no_nvrtc_runs_what_was_built_elsewhere(
     cuda_gpu, command, tmp_path, monkeypatch
 ):
     x, arches = np.arange(4, dtype=np.float32), sorted({"sm_80", gpu.capabilities().arch})
-    examples = [(x.copy(), x), (x, x)]  # The second needs the variant for arrays that overlap.
+    examples = [
+        (x.copy(), x),
+        (x, x),
+    ]  # The second needs the fallback version, as its arrays overlap.
     gpu.jit(fir, specialize=["n"]).precompile(examples, constants={"n": [1, 3]}, arch=arches)
     command("export", tmp_path / "bundle")
     warmjit.configure(cache_dir=tmp_path / "elsewhere", forbid_compile=True)

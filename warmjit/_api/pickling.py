@@ -11,7 +11,7 @@ import pickle
 import weakref
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,19 @@ from warmjit._program import arguments, constants, library
 from warmjit._program.function import Function
 from warmjit._program.program import Program
 
-#: A worker gets the same function with every task, and should look up its entries only once.
+#: The functions that this process has sent or received, by serial. A worker gets the same function
+#: with every task, and should look up its entries only once.
 _known: weakref.WeakValueDictionary[bytes, TableOwner] = weakref.WeakValueDictionary()
+#: This keeps the last received functions alive between tasks.
 _recent: collections.deque[TableOwner] = collections.deque(maxlen=128)
 
 
 def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
-    """Whole, with its globals, as numba sends it."""
+    """Return the result of `__reduce__` for a jitted function.
+
+    As in numba, the function is pickled whole, with its globals. If that fails, and the function
+    can be imported, it is pickled by name.
+    """
     _known[jitted._serial] = jitted
     named = library.is_named(jitted)
     file = io.BytesIO()
@@ -37,39 +43,49 @@ def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
         if named:
             return jitted.__qualname__
         raise
-    namesake = (jitted.__module__, jitted.__qualname__, _contents(jitted)) if named else None
-    return _receive, (jitted._serial, namesake, file.getvalue())
+    importable = (jitted.__module__, jitted.__qualname__, _contents(jitted)) if named else None
+    return _receive, (jitted._serial, importable, file.getvalue())
 
 
 def _contents(jitted: TableOwner) -> str:
+    """Return a digest of the function with its globals and its declared signatures."""
     program = Program(jitted._function, jitted._table.family.describer)
     program.add("function", jitted)
     declared = tuple(each.identity() for each in jitted._function.signatures)
     return digest(program.parts() | {"declared": program.add("a signature", declared)[1]})
 
 
-def _receive(serial: bytes, namesake: tuple[str, str, str] | None, data: bytes) -> Any:
-    found = _known.get(serial) or (namesake and _own(serial, *namesake)) or pickle.loads(data)
+def _receive(serial: bytes, importable: tuple[str, str, str] | None, data: bytes) -> Any:
+    """Unpickle a function, unless this process has it already or can import the same one."""
+    found = (
+        _known.get(serial)
+        or (importable and _import_same(serial, *importable))
+        or pickle.loads(data)
+    )
     _known[serial] = found
     _recent.append(found)
     return found
 
 
-def _own(serial: bytes, module: str, name: str, contents: str) -> TableOwner | None:
-    """This process's function of that name, if it is the same. Its classes are then ours too."""
+def _import_same(serial: bytes, module: str, name: str, contents: str) -> TableOwner | None:
+    """Return this process's own function of that name, if it has the same contents.
+
+    Unlike an unpickled copy, that function refers to this process's own classes.
+    """
     try:
         own: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     except (ImportError, AttributeError):
         return None
     if not isinstance(own, TableOwner) or _contents(own) != contents:
         return None
-    # Having looked something up by itself, it may have read globals that it no longer shows.
+    # If the function has made lookups of its own, they may have used globals that have since
+    # changed, and `contents` covers only the present ones.
     forked = own._serial == serial
     return own if forked or own._function.pinned or not own._table.all() else None
 
 
 def dumps(jitted: TableOwner, examples: Sequence[Any]) -> bytes:
-    """For `pickle.loads`, which gives the pair. Example arrays keep their layouts."""
+    """Pickle a function and some example arguments as a pair. Arrays keep only their types."""
     return bytes(_cloudpickle().dumps((jitted, _with_layouts(tuple(examples)))))
 
 
@@ -84,11 +100,13 @@ def _cloudpickle() -> ModuleType:
 
 @functools.cache
 def _pickler() -> Any:
+    """Return a subclass of cloudpickle's pickler that takes jitted functions apart."""
+
     class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if not isinstance(value, TableOwner):
                 return super().reducer_override(value)
-            # In two steps, since the function's globals can lead back to it.
+            # The object is made first and filled later, since its globals can lead back to it.
             return object.__new__, (type(value),), _state(value), None, None, _restore
 
     return Pickler
@@ -110,7 +128,22 @@ def _with_layouts(value: Any) -> Any:
     return _Example(value) if isinstance(value, np.ndarray) else value
 
 
-def _state(jitted: TableOwner) -> tuple[Any, ...]:
+class _State(NamedTuple):
+    """What a pickle holds of a jitted function."""
+
+    py_func: Any
+    #: The keyword arguments of `Function`.
+    settings: dict[str, Any]
+    signatures: list[Any]
+    frozen: bool
+    pinned: dict[tuple[str, ...], Any]
+    max_variants: int
+    serial: bytes
+    #: The entry in `linecache`, if the source is in no file.
+    source: Any
+
+
+def _state(jitted: TableOwner) -> _State:
     function = jitted._function
     filename = function.py_func.__code__.co_filename
     cached = linecache.cache.get(filename, ())
@@ -119,17 +152,24 @@ def _state(jitted: TableOwner) -> tuple[Any, ...]:
     names = ("target", "backend", "device", "options", "loop")
     settings = {name: getattr(function, name) for name in names}
     settings["specialize"] = [spec.text for spec in function.specs]
-    signatures = [*map(_with_layouts, function.signatures)]
-    confined = (signatures, function.frozen, function.pinned)
-    return function.py_func, settings, confined, jitted._table.limit.maximum, jitted._serial, source
+    return _State(
+        py_func=function.py_func,
+        settings=settings,
+        signatures=[*map(_with_layouts, function.signatures)],
+        frozen=function.frozen,
+        pinned=function.pinned,
+        max_variants=jitted._table.limit.maximum,
+        serial=jitted._serial,
+        source=source,
+    )
 
 
-def _restore(jitted: Any, state: tuple[Any, ...]) -> None:
-    py_func, settings, confined, limit, serial, source = state
-    if source:
-        linecache.cache.setdefault(py_func.__code__.co_filename, source)
-    function = Function(py_func, **settings)
-    function.signatures, function.frozen, function.pinned = confined
-    jitted.__init__(function, limit)
-    jitted._serial = serial
-    _known.setdefault(serial, jitted)
+def _restore(jitted: Any, state: _State) -> None:
+    if state.source:
+        linecache.cache.setdefault(state.py_func.__code__.co_filename, state.source)
+    function = Function(state.py_func, **state.settings)
+    function.signatures = state.signatures
+    function.frozen, function.pinned = state.frozen, state.pinned
+    jitted.__init__(function, state.max_variants)
+    jitted._serial = state.serial
+    _known.setdefault(state.serial, jitted)

@@ -20,6 +20,7 @@ from warmjit._program import architectures, constants
 from warmjit._program.arguments import example_array
 from warmjit._program.request import Call, LaunchContext
 
+#: An example of each type that is encoded as a plain name and is not a dtype.
 _PLAIN = {"none": None, "unicode_type": "", "bytes": b"", "bool": False}
 _ARRAY = r"(readonly )?array\((.*), (\d\d?)d, ([CFA])\)"
 
@@ -29,7 +30,7 @@ class Unreachable(Exception):
 
 
 def call_of(use: Mapping[str, Any], find: Callable[[str, str], Any]) -> Call:
-    """Return the call of a line of a journal. Raises Unreachable.
+    """Return the call that a journal's line describes, or raise `Unreachable`.
 
     `find` returns what a module holds under a qualified name.
     """
@@ -104,6 +105,7 @@ class _Decoder:
         return self._common(encoded, self.value)
 
     def _common(self, encoded: Any, item_of: Callable[[Any], Any]) -> Any:
+        """Decode the forms that types and constants share. `item_of` decodes their items."""
         match encoded:
             case ["dtype", text]:
                 return _dtype(text)
@@ -114,7 +116,7 @@ class _Decoder:
             case ["tuple", items]:
                 return tuple(map(item_of, items))
             case ["record", kind, items]:
-                return _record(self.value(kind), [*map(item_of, items)])
+                return _instance(self.value(kind), [*map(item_of, items)])
         raise Unreachable(f"a value of type {show(encoded, True)} cannot be recorded")
 
     def _array(self, dtype: str, ndim: int, layout: str, is_writeable: bool) -> Any:
@@ -125,8 +127,8 @@ class _Decoder:
         return Example(_dtype(dtype), ndim, layout == "C")
 
 
-def _record(kind: Any, items: list[Any]) -> Any:
-    """It runs no constructor of the user's."""
+def _instance(kind: Any, items: list[Any]) -> Any:
+    """Make a named tuple or a dataclass from its fields, without running the user's code."""
     names = constants.field_names(kind)
     if len(names) != len(items):
         raise Unreachable(f"the fields of {kind.__name__} have changed")
@@ -139,7 +141,7 @@ def _record(kind: Any, items: list[Any]) -> Any:
 
 
 def _dtype(text: str) -> Any:
-    """From what `str` makes of one."""
+    """Return the dtype for which `str` gives this text."""
     if text == "bfloat16":
         return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     if text.startswith("(numpy.record, "):

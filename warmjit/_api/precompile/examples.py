@@ -1,4 +1,4 @@
-"""`f.precompile`: every example, with every combination of constants, for every architecture."""
+"""The `precompile` method of a function, which builds entries from example arguments."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from warmjit._api.precompile.jobs import Job, farm_out
+from warmjit._api.precompile.builds import OwnBuild, run_on_workers
 from warmjit._base.settings import current
 from warmjit._cache.entry import Entry
 from warmjit._engine import pipeline
@@ -24,6 +24,7 @@ def precompile(
     arch: str | Iterable[str] | None,
     executor: Executor | None,
 ) -> list[Entry]:
+    """Return an entry for every example, combination of constants and architecture."""
     function = jitted._function
     _check(function, constants, executor)
     lists = [
@@ -38,13 +39,13 @@ def precompile(
         jitted._example(_bind(function, example, dict(zip(constants, values, strict=True))), each)
         for example, *values, each in itertools.product(*lists)
     ]
-    jobs = [Job(jitted, pipeline.admit(jitted._table, *call)) for call in calls]
+    builds = [OwnBuild(jitted, pipeline.admit(jitted._table, *call)) for call in calls]
     settings = current()
     if executor and settings.may_write and not settings.forbid_compile:
-        distinct = {(job.slot().identity, job.call.context): job for job in jobs}
-        missing = [job for job in distinct.values() if not job.fetch(settings)]
-        for _ in farm_out(missing, executor, settings):
-            pass
+        distinct = {(build.slot().identity, build.call.context): build for build in builds}
+        missing = [build for build in distinct.values() if not build.fetch(settings)]
+        for _ in run_on_workers(missing, executor, settings):
+            pass  # The workers only fill the cache. What they leave out is compiled below.
     return [pipeline.resolve(jitted._table, *call)[0].entry for call in calls]
 
 
@@ -62,6 +63,7 @@ def _check(function: Function, constants: object, executor: object) -> None:
 
 
 def _listed(function: Function, label: str, items: Any) -> list[Any]:
+    """Return the items of one argument, reading at most one more than the limit."""
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         what = f"`{label}` takes a list, not this {type(items).__name__}."
         raise function.error(what, "put it in brackets.")
@@ -69,6 +71,11 @@ def _listed(function: Function, label: str, items: Any) -> list[Any]:
 
 
 def _bind(function: Function, example: Any, chosen: dict[str, Any]) -> Sequence[Any]:
+    """Return one value for each parameter, from an example and the chosen constants.
+
+    An example may leave the constants out, or have values for them that are then replaced. Both
+    readings are tried, and if both fit they must agree.
+    """
     if isinstance(example, Mapping):
         args, kwargs = [], dict(example)
     elif isinstance(example, tuple | list):
@@ -78,11 +85,12 @@ def _bind(function: Function, example: Any, chosen: dict[str, Any]) -> Sequence[
         raise function.error(what, "write [(x,), (y,)] for a function of one argument.")
     positional = function.parameters[: function.header.co_argcount]
     readings, errors = [], []
-    for is_replacing in (False, True):  # The example may leave the constants out, or have them.
+    for is_replacing in (False, True):
         given, rest = list(args), dict(chosen)
         for at, name in enumerate(positional):
             if name in rest and at <= len(given) and name not in kwargs:
-                given[at : at + is_replacing] = [rest.pop(name)]
+                end = at + 1 if is_replacing else at
+                given[at:end] = [rest.pop(name)]
         try:
             readings.append(function.bind(given, kwargs | rest))
         except TypeError as error:
@@ -96,6 +104,6 @@ def _bind(function: Function, example: Any, chosen: dict[str, Any]) -> Sequence[
 
 
 def _are_same(first: Any, second: Any) -> bool:
-    if type(first) is type(second) is tuple:  # Those of `*args` are made anew.
+    if type(first) is type(second) is tuple:  # Each binding makes a new tuple for `*args`.
         return len(first) == len(second) and all(map(_are_same, first, second))
     return first is second

@@ -1,4 +1,4 @@
-"""Builds the signatures that an earlier run recorded, for the code and compilers of today."""
+"""Builds the signatures that an earlier run recorded, with the present code and compilers."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from typing import Any
 from warmjit._api import adoption
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._api.precompile import adopted
+from warmjit._api.precompile.builds import Build, OwnBuild, run_on_workers
 from warmjit._api.precompile.call_decoding import Unreachable, call_of
-from warmjit._api.precompile.jobs import Buildable, Job, farm_out
-from warmjit._api.precompile.reaching import Modules
+from warmjit._api.precompile.importing import Importer
 from warmjit._base.errors import (
     JITCLASS,
     ConfigError,
@@ -41,20 +41,26 @@ from warmjit._engine.uses import describe
 from warmjit._program.architectures import USAGE, parse, retarget
 from warmjit._program.request import Call
 
-#: What of a use says which entry to build.
+#: The fields of a use that decide which entry to build.
 _ASKED = """module function file maker global target arguments constants released returns
     broken adopted""".split()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Outcome:
-    """What became of one signature."""
+class PrecompileResult:
+    """What `warmjit.precompile` did about one recorded signature.
+
+    Attributes:
+        function: The function's module and qualified name.
+        signature: The argument types and constants, and for a kernel the architecture.
+        status: `"compiled"`, `"cached"` if the entry was there already, `"unreachable"` if the
+            call could not be made again, or `"failed"`.
+        reason: Why it was unreachable or failed, and otherwise None.
+    """
 
     function: str
     signature: str
-    #: "compiled", "cached" (it was there), "unreachable" or "failed".
     status: str
-    #: Why, for the last two.
     reason: str | None
 
 
@@ -64,7 +70,7 @@ def precompile(
     source: str | os.PathLike[str] | None = None,
     arch: str | Iterable[str] | None = None,
     executor: Executor | None = None,
-) -> list[Outcome]:
+) -> list[PrecompileResult]:
     """Build every signature that the last run recorded. It imports the modules that define them.
 
     `run` names another run, and `source` another cache folder to read the record from. Kernels are
@@ -80,7 +86,10 @@ def precompile(
 
 @contextlib.contextmanager
 def processes(count: int) -> Iterator[Executor | None]:
-    """Forked workers would inherit whatever the imported modules have started."""
+    """Give a pool of `count` workers for a `with` block, or None if one process is enough.
+
+    The workers are spawned, since forked ones would inherit whatever imported modules have started.
+    """
     if count < 2:
         yield None
         return
@@ -89,6 +98,12 @@ def processes(count: int) -> Iterator[Executor | None]:
 
 
 class Rebuild:
+    """One precompile of a recorded run. Making it reads the journals, and `build` does the rest.
+
+    Attributes:
+        uses: One journal line for each signature to build. The methods refer to these by number.
+    """
+
     def __init__(
         self, run: str | None, source: str | os.PathLike[str] | None, arches: Sequence[str]
     ) -> None:
@@ -111,57 +126,73 @@ class Rebuild:
             fix = "none is needed at the start of a new run. Otherwise, name the run to follow."
             warn_nonfatal("run", message(recorder.folder, what, fix))
         if unfinished.why_incomplete(recorder, chosen, run is None and own is None):
-            outcome.fail()  # This becomes the last run, and is no more complete than its source.
+            outcome.fail()  # This process becomes the last run, so it must be incomplete too.
         self.uses = _distinct(chosen.uses, arches)
-        self._outcomes: dict[int, Outcome] = {}
+        self._results: dict[int, PrecompileResult] = {}
         self._advance: Callable[[], object] = lambda: None
 
     def build(
         self,
         start_workers: Callable[[int], contextlib.AbstractContextManager[Executor | None]],
         advance: Callable[[], object] = lambda: None,
-    ) -> list[Outcome]:
-        """`start_workers` is told how many entries are missing."""
+    ) -> list[PrecompileResult]:
+        """Build every use, and return the results in the order of `uses`.
+
+        `start_workers` is given the number of missing entries. `advance` is called as each use
+        ends.
+        """
         self._advance = advance
         if os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())
-        modules = Modules()
-        self._adopt_and_import(modules)
-        left = [number for number in range(len(self.uses)) if number not in self._outcomes]
-        wanted = {number: self._jobs(number, modules) for number in left}
+        importer = Importer()
+        self._adopt_and_import(importer)
+        left = [number for number in range(len(self.uses)) if number not in self._results]
+        wanted = {number: self._builds(number, importer) for number in left}
         # The modules may have called `configure`, as they will when the program runs.
         settings = current()._replace(forbid_compile=False, verify=False)
         refuse_changes(settings, "precompile")
         self._check_level(settings)
         missing = {
-            n: [j for j in jobs if not _is_cached(j, settings)] for n, jobs in wanted.items()
+            number: [build for build in builds if not _is_cached(build, settings)]
+            for number, builds in wanted.items()
         }
-        for number, jobs in wanted.items():
-            if jobs and not missing[number]:
+        for number, builds in wanted.items():
+            if builds and not missing[number]:
                 self._end(number, "cached")
-        work = [(number, job) for number, jobs in missing.items() for job in jobs]
-        problems: dict[int, list[str | None]] = {number: [] for number in missing}
-        with start_workers(len(work)) as executor:
-            jobs = [job for _, job in work]
-            unbuilt = ((at, None) for at in range(len(jobs)))
-            for at, found in farm_out(jobs, executor, settings) if executor else unbuilt:
-                number = work[at][0]
-                problems[number].append(None if found else _compile(jobs[at], settings))
-                if len(problems[number]) == len(missing[number]):
-                    problem = next(filter(None, problems[number]), None)
-                    self._end(number, "failed" if problem else "compiled", problem)
+        with start_workers(sum(map(len, missing.values()))) as executor:
+            self._build_missing(missing, executor, settings)
         journal.flush()
-        return [self._outcomes[number] for number in range(len(self.uses))]
+        return [self._results[number] for number in range(len(self.uses))]
+
+    def _build_missing(
+        self, missing: dict[int, list[Build]], executor: Executor | None, settings: Settings
+    ) -> None:
+        """Run each use's builds. What no worker has built is compiled in this process."""
+        numbers = [number for number, builds in missing.items() for _ in builds]
+        builds = [build for each in missing.values() for build in each]
+        problems: dict[int, list[str | None]] = {number: [] for number in missing}
+        unbuilt = ((at, None) for at in range(len(builds)))
+        for at, found in run_on_workers(builds, executor, settings) if executor else unbuilt:
+            number = numbers[at]
+            problems[number].append(None if found else _compile(builds[at], settings))
+            if len(problems[number]) == len(missing[number]):
+                problem = next(filter(None, problems[number]), None)
+                self._end(number, "failed" if problem else "compiled", problem)
 
     def _check_level(self, settings: Settings) -> None:
+        """Warn if the run used a CPU level, and this process has none."""
         levels = {str(use["arch"]) for use in self.uses if use["target"] == "cpu" and use["arch"]}
         if levels and settings.cpu is None:
             what = f"the run used {min(levels)}, but these entries are for this CPU alone."
             fix = f"if the program sets `cpu` as it runs, set WARMJIT_CPU={min(levels)} here."
             warn_once("level", message("precompile", what, fix))
 
-    def _adopt_and_import(self, modules: Modules) -> None:
-        """That builds declared signatures, also those of functions that no global leads to."""
+    def _adopt_and_import(self, importer: Importer) -> None:
+        """Adopt numba, and import the modules of the adopted uses.
+
+        The imports themselves build all declared signatures, even those of functions that no global
+        leads to. Their uses end here.
+        """
         uses = {number: use for number, use in enumerate(self.uses) if use.get("adopted")}
         if not uses:
             return
@@ -169,7 +200,7 @@ class Rebuild:
         with adoption.collected() as served:
             for use in (use for use in uses.values() if use["module"] != JITCLASS):
                 with contextlib.suppress(Unreachable):
-                    modules.module(use)
+                    importer.module(use)
         statuses: dict[str, str] = {}
         for found in (each for each in served if not each.outcome.uncacheable_reason):
             statuses.setdefault(
@@ -179,29 +210,31 @@ class Rebuild:
             if status := statuses.get(_declared(use)):
                 self._end(number, status)
 
-    def _jobs(self, number: int, modules: Modules) -> Sequence[Buildable]:
+    def _builds(self, number: int, importer: Importer) -> Sequence[Build]:
+        """Return the builds for a use. If there are none, it ends as unreachable."""
         use = self.uses[number]
         try:
-            if jobs := (adopted.jobs_for if use.get("adopted") else _jobs_for)(use, modules):
-                return jobs
+            if builds := (adopted.builds_for if use.get("adopted") else _builds_for)(use, importer):
+                return builds
             raise Unreachable("its parameters, its target or its `specialize` have changed")
         except Unreachable as reason:
             self._end(number, "unreachable", str(reason))
             return []
 
     def _end(self, number: int, status: str, reason: str | None = None) -> None:
+        """Keep the result of a use, and report the progress."""
         use = self.uses[number]
         shown = [call_encoding.show(each, True) for each in use["arguments"].values()]
         shown += [f"{text}={call_encoding.show(v, False)}" for text, v in use["constants"].items()]
         where = f" on {use['arch']}" if use["target"] != "cpu" else ""
-        self._outcomes[number] = Outcome(
+        self._results[number] = PrecompileResult(
             function=f"{use['module']}.{use['function']}",
             signature=f"({', '.join(shown)}){where}",
             status=status,
             reason=reason,
         )
         if reason:
-            # This is now the last run, and must not forget what the program's run used.
+            # This process becomes the last run, and must not forget what the program's run used.
             settings = current()
             tiers.make_way_for_journal(self._store, settings)
             carried = use | {"event": "skipped", "time": time.time(), "count": 1}
@@ -210,6 +243,7 @@ class Rebuild:
 
 
 def _distinct(uses: Iterable[runs.Use], arches: Sequence[str]) -> list[runs.Use]:
+    """Return one use for each entry to build. A kernel gets one for each of `arches`."""
     found = {}
     for use in uses:
         if isinstance(use.get("arguments"), dict) and isinstance(use.get("constants"), dict):
@@ -223,18 +257,19 @@ def _distinct(uses: Iterable[runs.Use], arches: Sequence[str]) -> list[runs.Use]
 
 
 def _declared(use: runs.Use) -> str:
-    """A script is imported under another name than it ran with."""
+    """Identify a declared signature. It goes by the file, since a script's module is renamed."""
     file = os.path.basename(str(use["file"]))
     return json.dumps([file, *map(use.get, ("function", "arguments")), use.get("returns", [])])
 
 
-def _jobs_for(use: runs.Use, modules: Modules) -> list[Job]:
-    candidates = modules.functions(use)
-    call = call_of(use, functools.partial(modules.find, use))
-    return [Job(each, call) for each in candidates if _fits(each, use, call)]
+def _builds_for(use: runs.Use, importer: Importer) -> list[OwnBuild]:
+    candidates = importer.functions(use)
+    call = call_of(use, functools.partial(importer.find, use))
+    return [OwnBuild(each, call) for each in candidates if _fits(each, use, call)]
 
 
-def _fits(jitted: Dispatcher, use: runs.Use, call: Call) -> bool:
+def _fits(jitted: Dispatcher[..., Any], use: runs.Use, call: Call) -> bool:
+    """Whether a function still has the target, constants and parameters of a recorded call."""
     function = jitted._function
     specs = [spec for spec in function.specs if spec.text not in call.dynamic]
     by_value = {spec.parameter for spec in specs if not spec.on_shape}
@@ -245,19 +280,19 @@ def _fits(jitted: Dispatcher, use: runs.Use, call: Call) -> bool:
     )
 
 
-def _is_cached(job: Buildable, settings: Settings) -> bool:
+def _is_cached(build: Build, settings: Settings) -> bool:
     try:
-        return job.fetch(settings) is not None
+        return build.fetch(settings) is not None
     except (WarmjitError, Refusal):
         return False  # Compiling fails likewise, and is reported.
 
 
-def _compile(job: Buildable, settings: Settings) -> str | None:
-    """Gives what went wrong."""
+def _compile(build: Build, settings: Settings) -> str | None:
+    """Compile and store one entry in this process. Return what went wrong, or None."""
     try:
-        found: Specialization = job.compile(settings)
+        found: Specialization = build.compile(settings)
     except Exception as error:
         return str(error)
     if reason := found.outcome.uncacheable_reason:
         return f"it cannot be cached, because {reason}"
-    return None if job.fetch(settings) else "it was compiled, but could not be stored"
+    return None if build.fetch(settings) else "it was compiled, but could not be stored"

@@ -21,12 +21,18 @@ from warmjit._program.function import is_jitted
 from warmjit._program.library import is_numba_function
 
 
-class Modules:
+class Importer:
+    """Imports the modules that the lines of a journal name, and finds things in them.
+
+    A line is called a use. Every method raises `Unreachable` if it cannot find what is asked for.
+    """
+
     def __init__(self) -> None:
+        #: By name and file: the module, or the reason why its import failed.
         self._known: dict[tuple[str, str], ModuleType | str] = {}
 
-    def functions(self, use: Mapping[str, Any]) -> list[Dispatcher]:
-        """The jitted functions with the use's code, by any name. Raises Unreachable."""
+    def functions(self, use: Mapping[str, Any]) -> list[Dispatcher[..., Any]]:
+        """Return warmjit's functions that have the use's code, whatever names they are under."""
 
         def python_function(value: Any) -> Any:
             is_ours = issubclass(type(value), Dispatcher)
@@ -35,7 +41,7 @@ class Modules:
         return self._held(use, python_function)
 
     def adopted_functions(self, use: Mapping[str, Any]) -> list[Any]:
-        """Likewise, those that numba made; of a `guvectorize`, its builder."""
+        """Return numba's functions that have the use's code. A `guvectorize` gives its builder."""
         if use["file"] == "<string>" and use["module"] == JITCLASS:
             raise Unreachable("numba generates it as the program runs")
         found = self._held(
@@ -44,13 +50,17 @@ class Modules:
         return [*map(dispatchers.builder_of, found)]
 
     def _held(self, use: Mapping[str, Any], python_function: Callable[[Any], Any]) -> list[Any]:
+        """Search the globals of the use's module, and the members of its classes.
+
+        `python_function` returns the undecorated function of a candidate, or else a false value.
+        """
         if use.get("rewritten"):
             raise Unreachable("it has an `assert`, which only pytest rewrites as the run had it")
         name = use["function"]
         if "<" in name and not use.get("global"):
             raise Unreachable("it was made inside a function, and no global held it")
         module = self.module(use)
-        # It may be a helper that applied `jit`, for the function's own module.
+        # If another module applied `jit`, either module can hold the result.
         for holder in [self.module(use["maker"]), module] if "maker" in use else [module]:
             held = use.get("global")
             values: list[Any] = [v for k, v in vars(holder).items() if not held or k == held]
@@ -68,7 +78,7 @@ class Modules:
         raise Unreachable(f"importing {module.__name__} makes no such jitted function now")
 
     def find(self, use: Mapping[str, Any], module: str, name: str) -> Any:
-        """A class or jitted function that the use's arguments need. Raises Unreachable."""
+        """Return a class or jitted function that the use's arguments name."""
         if module == use["module"]:
             home = self.module(use)
         else:
@@ -85,7 +95,7 @@ class Modules:
         return found
 
     def module(self, place: Any) -> ModuleType:
-        """Raises Unreachable."""
+        """Import the module or script that a use, or its "maker" or "script", describes."""
         match place:
             case {"module": str(name), "file": str(file)} if name not in MAIN:
                 return self._load(name, file)
@@ -112,7 +122,11 @@ class Modules:
 
 
 def _import(name: str, file: str) -> ModuleType:
-    """Scripts and test runners put folders on the path, which the module's own file gives away."""
+    """Import a module by its name.
+
+    A script or test runner may have put a folder on `sys.path`. The module's file shows which
+    folder that was, and it is added again.
+    """
     stem = os.path.abspath(file).removesuffix(".py").removesuffix(f"{os.sep}__init__")
     root = stem.removesuffix(os.sep + name.replace(".", os.sep))
     if root != stem and root not in sys.path and os.path.isfile(file):
@@ -127,6 +141,7 @@ def _import(name: str, file: str) -> ModuleType:
 
 
 def _import_script(file: str) -> ModuleType:
+    """Import a file under a name that no other module has, and so not as `__main__`."""
     folder, leaf = os.path.split(os.path.abspath(file))
     name = os.path.splitext(leaf)[0].replace(".", "_")
     while name in sys.modules:
@@ -148,6 +163,7 @@ def _import_script(file: str) -> ModuleType:
 
 
 def _ends_in_guard(file: str) -> bool:
+    """Whether the last statement of a script tests that it is `__main__`."""
     try:
         with open(file, "rb") as stream:
             tree = ast.parse(stream.read())

@@ -1,7 +1,8 @@
-"""Has an executor's workers compile entries, and stores them here.
+"""Describes the entries to build, and has an executor's workers compile them.
 
-A worker gets the function and gives back bytes. So it needs no shared folder, and sees no signing
-key. Whatever it cannot build, or builds for another machine, is left for the caller to compile.
+A worker gets the function and gives back bytes, which this process stores. So a worker needs no
+shared folder, and sees no signing key. Whatever it cannot build, or builds for another machine, is
+left for the caller to compile.
 """
 
 from __future__ import annotations
@@ -24,70 +25,90 @@ from warmjit._program.function import Function
 from warmjit._program.request import Call
 
 
-class Buildable(Protocol):
+class Build(Protocol):
+    """One entry to make: a function, and the call to compile it for."""
+
     @property
-    def function(self) -> Function: ...
+    def function(self) -> Function:
+        """The function to compile."""
 
-    def fetch(self, settings: Settings) -> Specialization | None: ...
+    def fetch(self, settings: Settings) -> Specialization | None:
+        """Return the specialization if the cache has it."""
 
-    def compile(self, settings: Settings) -> Specialization: ...
+    def compile(self, settings: Settings) -> Specialization:
+        """Compile the specialization in this process, and store it."""
 
     def task(self) -> tuple[Callable[..., list[bytes]], Any]:
-        """What a worker calls, and its first argument. Then come the CPU level and `sys.path`."""
+        """Return the function that a worker calls, and its first argument.
+
+        The other arguments are the CPU level and `sys.path`. The function returns encoded entries.
+        """
 
 
-class Job(NamedTuple):
+class OwnBuild(NamedTuple):
+    """The `Build` for a function that one of warmjit's decorators made."""
+
     jitted: TableOwner
     call: Call
 
     @property
     def function(self) -> Function:
+        """The function to compile."""
         return self.jitted._function
 
     def slot(self) -> Slot:
+        """Return a new slot for the call, so that the function's own table stays as it is."""
         return Slot(self.function, self.jitted._table.family, self.call)
 
     def fetch(self, settings: Settings) -> Specialization | None:
+        """Return the specialization if the cache has it."""
         return pipeline.find_or_compile(self.slot(), self.call, settings, [find])
 
     def compile(self, settings: Settings) -> Specialization:
+        """Compile the specialization in this process, and store it."""
         found = pipeline.find_or_compile(self.slot(), self.call, settings, [compile_and_store])
         assert found is not None
         return found
 
     def task(self) -> tuple[Callable[..., list[bytes]], Any]:
+        """Return a worker's task, which carries the pickled function."""
         return _work, _pack(self)
 
 
-def farm_out(
-    jobs: Sequence[Buildable], executor: Executor, settings: Settings
+def run_on_workers(
+    builds: Sequence[Build], executor: Executor, settings: Settings
 ) -> Iterator[tuple[int, Specialization | None]]:
-    """Gives the number of each job as it ends, with its entry if that is now in the cache."""
+    """Yield the index of each build as it ends, with its specialization if that is now cached."""
     futures: dict[Future[list[bytes]], int] = {}
+    path = [*map(str, sys.path)]
     try:
-        for number, job in enumerate(jobs):
+        for number, build in enumerate(builds):
             try:
-                futures[executor.submit(*job.task(), settings.cpu, [*map(str, sys.path)])] = number
+                futures[executor.submit(*build.task(), settings.cpu, path)] = number
             except Exception as error:
-                _complain(job, error)
+                _warn_of_failure(build, error)
                 yield number, None
         for future in as_completed(futures):
             number = futures.pop(future)
-            yield number, _collect(jobs[number], future, settings)
+            yield number, _collect(builds[number], future, settings)
     finally:
         for future in futures:
             future.cancel()
 
 
-def _pack(job: Job) -> tuple[bytes, Call]:
-    """The call's values travel with the function, so that their classes stay the function's."""
-    call = job.call
+def _pack(build: OwnBuild) -> tuple[bytes, Call]:
+    """Return the pickled function with the call's values, and the call without those values.
+
+    The values go into the function's pickle, so that the worker gets one copy of each class.
+    """
+    call = build.call
     values = [tuple(call.constants.values()), tuple(call.arguments.values()), call.returns]
     names = Call(dict.fromkeys(call.constants), dict.fromkeys(call.arguments), call.dynamic)
-    return pickling.dumps(job.jitted, values), names._replace(context=call.context)
+    return pickling.dumps(build.jitted, values), names._replace(context=call.context)
 
 
 def _work(packed: tuple[bytes, Call], cpu: str | None, path: list[str]) -> list[bytes]:
+    """Compile a packed build on a worker, with the cache off, and return the encoded entries."""
     data, names = packed
     sys.path += [folder for folder in path if folder not in sys.path]
     jitted, (constants, arguments, returns) = pickle.loads(data)
@@ -97,27 +118,28 @@ def _work(packed: tuple[bytes, Call], cpu: str | None, path: list[str]) -> list[
         returns=returns,
     )
     settings = current()._replace(disable=True, forbid_compile=False, cpu=cpu)
-    slot = Job(jitted, call).slot()
+    slot = OwnBuild(jitted, call).slot()
     try:
         pipeline.find_or_compile(slot, call, settings, [compile_and_store])
     except CompileError:
-        return []  # The caller gets its own, which need not survive pickling.
+        return []  # The error may not survive pickling. The caller compiles, and gets it too.
     outcomes = [each.outcome for each in slot.versions.values()]
     return [entry_file.encode(each.entry) for each in outcomes if not each.uncacheable_reason]
 
 
 def _collect(
-    job: Buildable, future: Future[list[bytes]], settings: Settings
+    build: Build, future: Future[list[bytes]], settings: Settings
 ) -> Specialization | None:
+    """Store what a worker built, and return the specialization if this process can use it."""
     try:
         built = [(inventory.checked(data), data) for data in future.result()]
     except Exception as error:
-        _complain(job, error)
+        _warn_of_failure(build, error)
         return None
     store = store_at(settings.cache_dir, settings.group_shared, True)
-    for record, data in built:
-        tiers.publish(store, settings, record, data)
-    found = job.fetch(settings)
+    for entry, data in built:
+        tiers.publish(store, settings, entry, data)
+    found = build.fetch(settings)
     if found:
         uses.record(found.lookup, "compile", found.stored)
     elif built:
@@ -125,12 +147,12 @@ def _collect(
         fix = (
             "give workers the same packages and source files, and set WARMJIT_CPU for all to share."
         )
-        warn_nonfatal("workers differ", message(job.function.where, what, fix))
+        warn_nonfatal("workers differ", message(build.function.where, what, fix))
     return found
 
 
-def _complain(job: Buildable, error: Exception) -> None:
-    function = job.function
+def _warn_of_failure(build: Build, error: Exception) -> None:
+    function = build.function
     what = f"no worker could take `{function.name}` ({error!r}), so it is compiled here."
     fix = "check the executor, and that its workers can import the function's modules."
     warn_nonfatal(("worker", type(error)), message(function.where, what, fix))
