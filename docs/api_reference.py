@@ -10,6 +10,7 @@ import importlib
 import inspect
 import re
 import textwrap
+import types
 
 MODULES = ["warmjit", "warmjit.gpu", "warmjit.gpu.random"]
 #: The special methods that are listed, if they have a docstring.
@@ -63,6 +64,8 @@ def _member(cls, name):
         return _directive("property", name, _docstring(member))
     method = getattr(cls, name, None)
     if not inspect.isroutine(method) or (name in SPECIAL_METHODS and not method.__doc__):
+        return ""
+    if isinstance(method, types.WrapperDescriptorType):  # Python gives C's slots a stock docstring.
         return ""
     takes_self = not isinstance(member, staticmethod | classmethod)
     return _directive("method", name + _signature(method, takes_self), _docstring(method))

@@ -24,6 +24,19 @@ def test_every_exported_name_is_described(generate, module):
     assert set(described) == set(importlib.import_module(module).__all__)
 
 
+@pytest.mark.parametrize("module", [warmjit, gpu])
+def test_each_exported_object_has_a_docstring_of_its_own(module):
+    objects = {id(each): each for each in (getattr(module, name) for name in module.__all__)}
+    texts = [each.__doc__ for each in objects.values()]
+    assert all(texts) and len(set(texts)) == len(texts)
+
+
+def test_a_returned_type_lists_inherited_methods_but_no_slots_of_c(generate):
+    section = generate().split("{py:class} Kernel\n")[1].split("{py:class}")[0]
+    methods = set(re.findall(r"\{py:method\} (\w+)", section))
+    assert {"launch", "precompile", "recompile"} <= methods and "__getitem__" not in methods
+
+
 def test_the_members_of_intrinsics_are_described(generate):
     assert f"atomic.add\n\n{inspect.getdoc(gpu.atomic.add).splitlines()[0]}" in generate()
 

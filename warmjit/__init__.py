@@ -5,13 +5,17 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn, of a plugin's package that was
 
 from typing import TYPE_CHECKING
 
-from warmjit._cache import outcome as _outcome  # noqa: F401 - A program may fail before any lookup.
+# This watches for the program's failure, which can come before any lookup.
+from warmjit._cache import outcome as _outcome  # noqa: F401
 
 if TYPE_CHECKING:
+    from warmjit import gpu as gpu
     from warmjit._api.adoption import adopt
+    from warmjit._api.cpu_function import CpuFunction
     from warmjit._api.decorator import jit, njit
-    from warmjit._api.precompile.recorded import precompile
-    from warmjit._api.ufuncs import guvectorize, vectorize
+    from warmjit._api.dispatcher import Dispatcher
+    from warmjit._api.precompile.recorded import PrecompileResult, precompile
+    from warmjit._api.ufuncs import GeneralizedUfunc, Ufunc, guvectorize, vectorize
     from warmjit._base.errors import (
         CompileError,
         CompileForbidden,
@@ -33,11 +37,16 @@ __all__ = [
     "CompileError",
     "CompileForbidden",
     "ConfigError",
+    "CpuFunction",
     "DeviceError",
+    "Dispatcher",
     "Entry",
     "Event",
+    "GeneralizedUfunc",
+    "PrecompileResult",
     "Profile",
     "Stats",
+    "Ufunc",
     "WarmjitError",
     "WarmjitWarning",
     "add_listener",
@@ -54,13 +63,25 @@ __all__ = [
     "vectorize",
 ]
 
-# A program should not pay for what it does not use, and `warmjit run` not even for NumPy.
+#: The module of each public name, which is imported when the name is first used. So a program does
+#: not pay for what it does not use, and `warmjit run` does not even import NumPy.
 _HOMES = {
-    **dict.fromkeys(__all__, "_base.errors"),
-    **dict.fromkeys(["Event", "add_listener", "remove_listener"], "_base.events"),
-    **dict.fromkeys(["Profile", "profile"], "_tools.profile.profile"),
-    **dict.fromkeys(["Stats", "stats"], "_base.totals"),
+    "CompileError": "_base.errors",
+    "CompileForbidden": "_base.errors",
+    "ConfigError": "_base.errors",
+    "CpuFunction": "_api.cpu_function",
+    "DeviceError": "_base.errors",
+    "Dispatcher": "_api.dispatcher",
     "Entry": "_cache.entry",
+    "Event": "_base.events",
+    "GeneralizedUfunc": "_api.ufuncs",
+    "PrecompileResult": "_api.precompile.recorded",
+    "Profile": "_tools.profile.profile",
+    "Stats": "_base.totals",
+    "Ufunc": "_api.ufuncs",
+    "WarmjitError": "_base.errors",
+    "WarmjitWarning": "_base.errors",
+    "add_listener": "_base.events",
     "adopt": "_api.adoption",
     "configure": "_base.settings",
     "guvectorize": "_api.ufuncs",
@@ -68,6 +89,9 @@ _HOMES = {
     "njit": "_api.decorator",
     "prange": "_program.vocabulary",
     "precompile": "_api.precompile.recorded",
+    "profile": "_tools.profile.profile",
+    "remove_listener": "_base.events",
+    "stats": "_base.totals",
     "vectorize": "_api.ufuncs",
 }
 
@@ -76,12 +100,15 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES, "gpu"})
 
 
-def __getattr__(name: str) -> object:
-    import importlib
+if not TYPE_CHECKING:  # A type checker that saw this function would accept any misspelt name.
 
-    if name == "gpu":
-        return importlib.import_module("warmjit.gpu")
-    if name in _HOMES:
-        value = globals()[name] = getattr(importlib.import_module(f"warmjit.{_HOMES[name]}"), name)
-        return value
-    raise AttributeError(f"module 'warmjit' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        import importlib
+
+        if name == "gpu":
+            return importlib.import_module("warmjit.gpu")
+        if name in _HOMES:
+            home = importlib.import_module(f"warmjit.{_HOMES[name]}")
+            value = globals()[name] = getattr(home, name)
+            return value
+        raise AttributeError(f"module 'warmjit' has no attribute {name!r}")

@@ -205,7 +205,7 @@ def test_no_path_leaks():
     assert_no_leak(step, default, text, x, x.dtype, pair, Pair, unknown, bad, Mode.ONE, f)
 
 
-def test_records_keep_neither_arrays_nor_their_own_function_alive():
+def test_fast_path_entries_keep_neither_arrays_nor_their_own_function_alive():
     function = jit(lambda x, other: x.size, specialize=["other"])
     x = np.zeros(3)
     watched = weakref.ref(x)
@@ -215,10 +215,10 @@ def test_records_keep_neither_arrays_nor_their_own_function_alive():
 
     # Compiling would hand the function to numba, which keeps it.
     fresh = jit(lambda other: 1)
-    note = fast_path.PendingEntry(fresh, (fresh,))
-    if note.is_wanted:
-        note.keep((), fresh)
+    pending = fast_path.PendingEntry(fresh, (fresh,))
+    if pending.is_wanted:
+        pending.keep((), fresh)
     watched = weakref.ref(fresh)
-    del fresh, note
+    del fresh, pending
     gc.collect()
     assert watched() is None

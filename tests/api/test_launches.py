@@ -97,7 +97,7 @@ def test_a_configured_kernel_is_an_ordinary_callable(cuda_gpu):
     assert out.copy_to_host().tolist() == [3]
 
 
-def test_each_broken_assumption_reaches_the_general_variant(cuda_gpu, cupy, monkeypatch):
+def test_each_failed_guard_reaches_the_fallback_version(cuda_gpu, cupy, monkeypatch):
     body = "for j in range(4):\n    out[4 * gpu.grid(1) + j] = x[4 * gpu.grid(1) + j] + x[at]"
     kernel = kernel_of("out, x, at", body)
     chosen, launch = [], Launcher.stage
@@ -112,23 +112,23 @@ def test_each_broken_assumption_reaches_the_general_variant(cuda_gpu, cupy, monk
         kernel[1, 1](*views, at)
         assert memory.read() == expected.tolist()
 
-    counter, fast = Counter(), (np.s_[0:4], np.s_[4:8], 0)
-    repeat(kernel, lambda: run(*fast))
-    for broken in [
+    counter, passing = Counter(), (np.s_[0:4], np.s_[4:8], 0)
+    repeat(kernel, lambda: run(*passing))
+    for failing in [
         (np.s_[1:5], np.s_[8:12], 0),
         (np.s_[4:8], np.s_[4:8], 0),
         (np.s_[4:8], np.s_[0:5], 4),
         (np.s_[0:4], np.s_[4:8], -1),
     ]:
-        kernel._changed()  # Now the extension knows only the fast variant.
-        run(*fast)
-        repeat(kernel, lambda broken=broken: run(*broken))
+        kernel._changed()  # Now the extension knows only the guarded version.
+        run(*passing)
+        repeat(kernel, lambda failing=failing: run(*failing))
         assert chosen[-1] is not chosen[0]
     repeat(kernel, lambda: run(np.s_[4:8], np.s_[3::-1], 1))
     assert counter.compiles == 3
 
 
-def test_a_large_array_reaches_the_general_variant(cuda_gpu, cupy):
+def test_a_large_array_reaches_the_fallback_version(cuda_gpu, cupy):
     kernel, memory = kernel_of("out, x", "out[0] = x.size * x.size"), Memory(np.zeros(1))
     for size in (5, 2**31):
         x = cupy.ndarray(memory, np.broadcast_to(memory.host, size))

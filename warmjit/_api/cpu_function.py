@@ -1,12 +1,12 @@
-"""What `@jit` returns for the CPU."""
+"""`CpuFunction`, which `@jit` returns for the CPU, and the base that it shares with ufuncs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
-from typing import TYPE_CHECKING, Any, cast
+from types import CodeType, MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Self, cast, overload
 
-from warmjit._api.dispatcher import Dispatcher, Precompiles
+from warmjit._api.dispatcher import Dispatcher, P, PrecompileMixin, R_co
 from warmjit._base.errors import Refusal
 from warmjit._base.native import DispatcherBase
 from warmjit._base.protection import holds_compiler_lock
@@ -17,7 +17,12 @@ from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
+    from typing import ParamSpec
+
+    from warmjit._api.static_types import Method, Signature
     from warmjit._cache.entry import Entry
+
+    Rest = ParamSpec("Rest")
 
 
 def _classify(kind: type) -> Any:
@@ -31,17 +36,18 @@ _KINDS = fast_path.Kinds(_classify)
 plugins.on_new_typeof_rule.append(_KINDS.clear)
 
 
-class CpuDispatcher(Dispatcher):
-    """What plain and vectorized CPU functions share."""
+class CpuDispatcher(Dispatcher[P, R_co]):
+    """The base of `CpuFunction` and `Ufunc`, which keeps their declared signatures."""
 
     def __init__(self, function: Function, max_variants: int) -> None:
         super().__init__(function, target.Cpu(), max_variants)
 
     def _changed(self) -> None:
         super()._changed()
-        self._lent: Any = None
+        self._last_numba_type: Any = None
 
     def _declare(self, signature: Any) -> Any:
+        """Parse a signature, add it to the function's unless it is there, and return it."""
         from warmjit._numba import declared
 
         function = self._function
@@ -53,10 +59,12 @@ class CpuDispatcher(Dispatcher):
         if known is None and function.frozen:
             what = f"`{function.name}` is confined to the signatures that it has."
             raise function.error(what, "add this one to the list in its decorator.")
-        function.signatures += [] if known else [found]
+        if known is None:
+            function.signatures.append(found)
         return known or found
 
     def _add(self, sig: Any) -> tuple[Any, Specialization]:
+        """Declare a signature, and compile or fetch it. If that fails, it is not declared."""
         declared = self._function.signatures
         count = len(declared)
         signature = self._declare(sig)
@@ -72,18 +80,23 @@ class CpuDispatcher(Dispatcher):
         return signature, found
 
     def _confine(self, signatures: Sequence[Any]) -> None:
-        """Take only these signatures, and get them ready unless constants are still to come."""
+        """Accept only these signatures from now on."""
         for signature in signatures:
             self._declare(signature)
         self._function.frozen = True
         self._prepare_declared()
 
     def _prepare_declared(self) -> None:
-        for declared in () if self._function.specs else self._function.signatures:
-            pipeline.prepare(self._table, *declared)
+        """Compile or fetch the declared signatures, unless their constants are still to come."""
+        if not self._function.specs:
+            for declared in self._function.signatures:
+                pipeline.prepare(self._table, *declared)
 
     def disable_compile(self, val: bool = True) -> None:
-        """From now on, convert arguments to the signatures that the function already has."""
+        """From now on, convert arguments to the signatures that the function already has.
+
+        With `val=False`, new signatures are compiled again.
+        """
         from warmjit._numba.declared import Declared
 
         function = self._function
@@ -99,55 +112,73 @@ class CpuDispatcher(Dispatcher):
 
     @property
     def _numba_type_(self) -> Any:
-        """How numba types this function, when code that warmjit did not freeze refers to it."""
+        """The type that numba gives this function, in code that warmjit did not snapshot."""
         # numba asks at every call that passes this function, but only a compile reads globals.
         if holds_compiler_lock():
             return target.lend(self._function)
-        self._lent = self._lent or target.lend(self._function)
-        return self._lent
+        self._last_numba_type = self._last_numba_type or target.lend(self._function)
+        return self._last_numba_type
 
 
 def _as_in_numba(name: str) -> Callable[..., Any]:
-    """One of the methods of numba's dispatcher that read only `overloads` and `signatures`."""
+    """Borrow a method of numba's dispatcher. It may read only `overloads` and `signatures`."""
 
-    def method(self: CpuFunction, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: CpuFunction[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return target.dispatcher_method(name)(self, *args, **kwargs)
 
-    method.__name__, method.__doc__ = name, f"As `{name}` of a `numba.njit` function."
+    method.__name__ = name
+    method.__doc__ = f"Do what `{name}` of a `numba.njit` function does. This compiles once more."
     return method
 
 
-class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
-    """A function that `@jit` compiles for the CPU. It has the methods of a `numba.njit` one."""
+class CpuFunction(PrecompileMixin, CpuDispatcher[P, R_co], DispatcherBase):
+    """A function that `@jit` compiles for the CPU.
+
+    Python and other jitted functions call it like the undecorated function. It has the methods of
+    a `numba.njit` function.
+    """
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a call that the fast path has no entry for."""
         return pipeline.run(self._table, args, kwargs)
 
     def _changed(self) -> None:
         super()._changed()
         self._memo = fast_path.memo(self._function, self._table.binder.readers, _KINDS)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: CpuFunction[Concatenate[Any, Rest], R_co], instance: object, owner: type | None = None
+    ) -> Method[P, Rest, R_co]: ...
+    @overload  # A static method may have no parameters.
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def entry(
         self, /, *args: Any, arch: str | None = None, block: Any = None, **kwargs: Any
     ) -> Entry:
-        """The entry for these example arguments, compiled or fetched but not run."""
-        return pipeline.resolve(
-            self._table, *self._example(self._function.bind(args, kwargs), arch)
-        )[0].entry
+        """Return the entry for these example arguments, compiled or fetched but not run.
+
+        `arch` and `block` are for kernels. Here `arch` is refused, and `block` is ignored.
+        """
+        bound, context = self._example(self._function.bind(args, kwargs), arch)
+        specialization, _ = pipeline.resolve(self._table, bound, context)
+        return specialization.entry
 
     def _example(
         self, bound: Sequence[Any], arch: str | None
     ) -> tuple[Sequence[Any], LaunchContext]:
+        """Return what to look an example up by. `Kernel` has this method too."""
         if arch is not None:
             what = f"`arch` names a GPU, but `{self.__name__}` is a CPU function."
             raise self._function.error(what, "leave it out, or pass your own `arch` by position.")
         return bound, LaunchContext()
 
-    def compile(self, sig: Any) -> Callable[..., Any]:
-        """Compile or fetch one signature, and give a function that runs just that one."""
+    def compile(self, sig: Signature) -> Callable[..., R_co]:
+        """Compile or fetch one signature, and return a function that runs just that one."""
         from warmjit._numba import declared
 
         function = self._function
@@ -159,7 +190,8 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
         def run(*args: Any) -> Any:
             args = tuple(self._function.bind(args, {}))
             declared.choose(function, [signature], args)
-            return self(*args) if found.needs_literals else found.load()(*args)
+            code: Any = self if found.needs_literals else found.load()
+            return code(*args)
 
         return run
 
@@ -170,7 +202,7 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
 
     @property
     def overloads(self) -> dict[tuple[Any, ...], Any]:
-        """numba's compile result for each signature. This compiles, to get them."""
+        """numba's compile result for each signature. Reading this compiles them once more."""
         found = self._by_signature()
         for each in found.values():
             each.inspected = each.inspected or target.Cpu().inspect(each.lookup.request)
@@ -178,37 +210,43 @@ class CpuFunction(Precompiles, CpuDispatcher, DispatcherBase):
 
     @property
     def nopython_signatures(self) -> list[Any]:
+        """numba's signatures, with return types. Reading this compiles them once more."""
         return [result.signature for result in self.overloads.values()]
 
     @property
     def targetoptions(self) -> dict[str, Any]:
-        """The options. A change takes effect at `recompile`."""
+        """The decorator's options. A change takes effect at `recompile`."""
         return cast(dict[str, Any], self._function.options)
 
     @property
     def locals(self) -> Mapping[str, Any]:
+        """The numba types that the `locals` option gives to variables."""
         return cast(Mapping[str, Any], self._function.options["locals"])
 
     @property
-    def __code__(self) -> Any:
-        return self.py_func.__code__
+    def __code__(self) -> CodeType:
+        return self._function.py_func.__code__
 
     @property
-    def __defaults__(self) -> Any:
-        return self.py_func.__defaults__
+    def __defaults__(self) -> tuple[Any, ...] | None:
+        return self._function.py_func.__defaults__
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        # `isinstance` asks for this, so numba knows ours as jitted whichever was imported first.
+        # `isinstance` reads this. So numba takes the class for one of its dispatchers, even if
+        # numba was imported after warmjit.
         target.register_as_dispatcher(type(self))
         return type(self)
 
     def get_compile_result(self, sig: Any) -> Any:
-        """numba calls this for the address of a function that is passed as a `FunctionType`."""
+        """Return numba's compile result for one signature.
+
+        numba calls this to get the address of a function that is passed as a `FunctionType`.
+        """
         return target.lent_compile_result(self._numba_type_, sig)
 
     def enable_caching(self) -> None:
-        """Caching is always on."""
+        """Do nothing, since caching is always on. numba's functions have this method."""
 
     inspect_types = _as_in_numba("inspect_types")
     inspect_asm = _as_in_numba("inspect_asm")

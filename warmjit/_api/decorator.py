@@ -1,19 +1,30 @@
-"""The `@jit` decorator."""
+"""The `@jit` decorator, which checks its options and makes a CPU function or a kernel."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.post_import import when_imported
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
 
+if TYPE_CHECKING:
+    from typing import ParamSpec, TypeVar
+
+    from warmjit._api.cpu_function import CpuFunction
+    from warmjit._api.kernel import Kernel
+    from warmjit._api.static_types import CpuOptions, GpuOptions, GpuTargetName, Signatures
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+#: The family of each target that a user can name.
 _TARGETS = {"cpu": "cpu", "cuda": "gpu", "vulkan": "gpu", "gpu": "gpu"}
 
 # Forks and signals must respect numba's locks even in a program that gives warmjit only kernels.
@@ -22,10 +33,26 @@ if sys.modules.get("llvmlite", "absent") is not None:  # None forbids its import
     when_imported("llvmlite", lambda _: importlib.import_module("warmjit._numba"))
 
 
+@overload
+def jit(
+    fn: Callable[P, R], *, target: Literal["cpu"] = "cpu", **options: Unpack[CpuOptions]
+) -> CpuFunction[P, R]: ...
+@overload
+def jit(
+    fn: Signatures | None = None, *, target: Literal["cpu"] = "cpu", **options: Unpack[CpuOptions]
+) -> Callable[[Callable[P, R]], CpuFunction[P, R]]: ...
+@overload
+def jit(
+    fn: Callable[P, R], *, target: GpuTargetName, **options: Unpack[GpuOptions]
+) -> Kernel[P, R]: ...
+@overload
+def jit(
+    fn: Signatures | None = None, *, target: GpuTargetName, **options: Unpack[GpuOptions]
+) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
 def jit(
     fn: Any = None,
     *,
-    specialize: Iterable[str] = (),
+    specialize: Iterable[str] | None = (),
     target: str = "cpu",
     device: bool = False,
     max_variants: int = 64,
@@ -33,20 +60,31 @@ def jit(
 ) -> Any:
     """Compile a function once for each set of argument types and constants, and cache it on disk.
 
-    The first argument is the function, or the signatures to confine it to, as in numba.
-    `specialize` names the arguments to treat as constants: `"n"`, `"x.shape"` or `"x.shape[1]"`.
-    `target` is `"cpu"`, `"cuda"`, `"vulkan"`, or `"gpu"` for whichever of those two is in use.
-    `device=True` marks a GPU helper that returns a value. Past `max_variants` sets of constants,
-    the function warns and goes generic where that is safe.
-    Other options are those of `numba.njit` or, on a GPU, `fastmath`, `floats`, `debug`,
-    `lineinfo`, `max_registers` and `launch_bounds`.
+    The result is a `CpuFunction`, or a `gpu.Kernel` if the target is a GPU. Decorating imports no
+    compiler and touches no disk, unless signatures are given for the CPU. `njit` is another name
+    for this decorator.
 
-    Decorating imports no compiler and touches no disk, unless CPU signatures ask for it.
+    Args:
+        fn: The function, or the signatures to confine it to, as in numba.
+        specialize: The arguments to treat as constants, each written as `"n"`, `"x.shape"` or
+            `"x.shape[1]"`.
+        target: `"cpu"`, `"cuda"`, `"vulkan"`, or `"gpu"` for whichever of those two is in use.
+        device: Whether this is a device function, which kernels call and which can return a value.
+        max_variants: The most sets of constants. Past that number, the function warns, and runs
+            unspecialized code where that changes no result.
+        **options: Those of `numba.njit`. On a GPU, they are `fastmath`, `floats`, `debug`,
+            `lineinfo`, `max_registers` and `launch_bounds`.
     """
     fn = options.pop("signature_or_function", fn)
     if fn is None or _may_be_signature(fn):
-        settings = {"target": target, "device": device, "max_variants": max_variants, **options}
-        settings |= {} if fn is None else {"signature": fn}
+        settings: dict[str, Any] = {
+            "target": target,
+            "device": device,
+            "max_variants": max_variants,
+            **options,
+        }
+        if fn is not None:
+            settings["signature"] = fn
         return functools.partial(jit, specialize=_names(specialize), **settings)
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
@@ -96,18 +134,20 @@ def _kernel_options(given: dict[str, Any], declared: Any, arity: int) -> dict[st
 
 
 def _cpu_function(function: Function, max_variants: int, declared: Any) -> Any:
+    """Return the dispatcher, or the plain function if NUMBA_DISABLE_JIT is on."""
     from warmjit._api.cpu_function import CpuFunction
     from warmjit._numba import environment
 
     if environment.is_disabled():
         return function.py_func
-    jitted = CpuFunction(function, max_variants)
+    jitted: CpuFunction[..., Any] = CpuFunction(function, max_variants)
     if declared not in (None, []):
         jitted._confine(declared if isinstance(declared, list) else [declared])
     return jitted
 
 
 def _maker(fn: FunctionType) -> dict[str, Any] | None:
+    """Describe the module that is applying `jit`, unless it is the function's own."""
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("warmjit."):
         frame = frame.f_back
@@ -121,10 +161,11 @@ def _may_be_signature(value: Any) -> bool:
 
 
 def _names(specialize: Any) -> tuple[Any, ...]:
+    """Return the items of `specialize`. `Function` refuses those that are not names."""
     if specialize is None:
         return ()
-    single = isinstance(specialize, str) or not isinstance(specialize, Iterable)
-    return (specialize,) if single else tuple(specialize)
+    is_single = isinstance(specialize, str) or not isinstance(specialize, Iterable)
+    return (specialize,) if is_single else tuple(specialize)
 
 
 def _check(target: object, device: bool, max_variants: object) -> None:

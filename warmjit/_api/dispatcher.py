@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from warmjit._engine import pipeline
 from warmjit._engine.table import Limit, SpecializationTable, TableOwner
@@ -17,22 +17,35 @@ if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
     from warmjit._engine.target import TargetFamily
 
+#: The parameters and the result of the decorated function.
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
 
-class Dispatcher(TableOwner):
-    """Base of what the decorators return. It finds the specialization for each call."""
+
+class Dispatcher(TableOwner, Generic[P, R_co]):
+    """A jitted function, which finds or compiles the right specialization for each call.
+
+    This is the base of what the decorators return: `CpuFunction`, `Ufunc` and `gpu.Kernel`. Each is
+    generic in the decorated function's parameters and result, as in `Dispatcher[[int], float]`, and
+    has that function's name and docstring. It can be pickled, and a copy of it is the same object.
+    """
 
     __name__: str
 
     def __init__(self, function: Function, target: TargetFamily, max_variants: int) -> None:
-        functools.update_wrapper(self, function.py_func)  # type: ignore[arg-type]
+        functools.update_wrapper(self, function.py_func)
         function.wrapper = self
         serial_of(self)
         self._function = function
         self._table = SpecializationTable(function, target, Limit(max_variants))
         self._changed()
 
+    if TYPE_CHECKING:  # At run time, a method here would hide that of the C extension.
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
     @property
-    def py_func(self) -> Any:
+    def py_func(self) -> Callable[P, R_co]:
         """The undecorated function."""
         return self._function.py_func
 
@@ -42,7 +55,7 @@ class Dispatcher(TableOwner):
         self._changed()
 
     def _changed(self) -> None:
-        """Copies of it, in numba or in other processes, are now out of date."""
+        """Mark the copies of this function, in numba or in other processes, as out of date."""
         self._serial = os.urandom(16)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -50,18 +63,19 @@ class Dispatcher(TableOwner):
 
         return pickling.reduce(self)
 
-    def __deepcopy__(self, memo: object = None) -> Dispatcher:
+    def __copy__(self) -> Self:
         return self
 
-    __copy__ = __deepcopy__
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
 
     def __repr__(self) -> str:
         function = self._function
         return f"<warmjit {function.backend or function.target} function {self.__qualname__}>"
 
 
-class Precompiles:
-    """What plain functions and kernels share."""
+class PrecompileMixin:
+    """The `precompile` method, which CPU functions and kernels have, and ufuncs do not."""
 
     def precompile(
         self,
@@ -73,9 +87,10 @@ class Precompiles:
     ) -> list[Entry]:
         """Compile or fetch an entry for every example, combination of constants and architecture.
 
-        An example is a tuple of arguments, or a dict of them by name. It may leave out those
-        that `constants` gives lists of values for. With an `executor`, its workers compile.
+        An example is a tuple of arguments, or a dict of them by name. It may leave out the
+        arguments for which `constants` has lists of values. With an `executor`, its workers
+        compile.
         """
-        from warmjit._api.precompile import examples as engine
+        from warmjit._api.precompile.examples import precompile
 
-        return engine.precompile(self, examples, constants or {}, arch, executor)
+        return precompile(self, examples, constants or {}, arch, executor)

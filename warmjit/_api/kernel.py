@@ -1,12 +1,16 @@
-"""What `@jit` returns for a GPU."""
+"""`Kernel`, which `@jit` returns for a GPU, and the ways to launch one.
+
+The C extension repeats a launch that is like an earlier one. Every other launch comes to
+`Kernel._start`.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
-from warmjit._api.dispatcher import Dispatcher, Precompiles
+from warmjit._api.dispatcher import Dispatcher, P, PrecompileMixin, R_co
 from warmjit._api.kernel_arguments import ArgumentMarshaller, converts_as_in_c
 from warmjit._base.errors import DeviceError, Refusal, message
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
@@ -24,56 +28,81 @@ from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
+    from warmjit._api.static_types import Extents, LaunchMethod, LaunchSubscript, StreamLike
     from warmjit._cache.entry import Entry
     from warmjit._engine.specialization import Specialization
 
 
 def _classify(kind: type) -> Any:
+    """Say how the C extension reads an argument of this class. See `fast_path.classify`."""
     return fast_path.classify(kind) or arguments.source_of(kind)
 
 
 _KINDS = fast_path.Kinds(_classify)
 
 
-class Kernel(Precompiles, Dispatcher, KernelBase):
-    """`kernel[grid, block](*args)` launches it."""
+class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
+    """A function that `@gpu.jit` compiles for a GPU: a kernel, or a device function.
+
+    `kernel[grid, block](*args)` launches a kernel. `grid` and `block` are each an integer, or a
+    tuple of up to three. A stream and a number of bytes of dynamic shared memory may follow them.
+    Only GPU code can call the object itself, and a call from Python raises `DeviceError`.
+    """
 
     def __init__(self, function: Function, max_variants: int) -> None:
-        self._intake = ArgumentMarshaller(function)
+        self._marshaller = ArgumentMarshaller(function)
         devices.TARGETED.add(function.backend)
         super().__init__(function, Gpu(), max_variants)
 
     def _changed(self) -> None:
         super()._changed()
-        # An argument that the extension cannot read, it could not pack either.
-        pairs = zip(self._table.binder.readers, self._intake.constant, strict=True)
+        # Only constants get a reader. The extension could not pack another argument that needs one.
+        pairs = zip(self._table.binder.readers, self._marshaller.is_constant, strict=True)
         readers = [reader if is_constant else None for reader, is_constant in pairs]
         if not self._function.device:
             self._memo = fast_path.memo(self._function, readers, _KINDS, LIMITS)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        self._refuse_device_function()
         name = self.__name__
-        if self._function.device:
-            what = f"`{name}` is a device function, which only GPU code can call."
-            raise self._error(Refusal(what, "call it from a kernel."))
         fix = f"write {name}[blocks, threads](...), or {name}.launch(..., threads=n)."
         raise self._error(Refusal(f"the kernel `{name}` needs a grid and a block.", fix))
 
-    def __getattr__(self, name: str) -> NoReturn:
-        fix = "\nFix: launch with kernel[blocks, threads](...); inspect with kernel.entry(...)."
-        ported = name.startswith(("overloads", "inspect_", "get_", "specialize"))
-        raise AttributeError(f"a warmjit kernel has no attribute {name!r}{fix * ported}")
+    if TYPE_CHECKING:
 
-    def launch(self, /, *args: Any, threads: Any, stream: Any = 0, **kwargs: Any) -> Job:
-        """Start at least this many threads, in whole blocks, and return at once."""
-        geometry = self._geometry(covering, threads, None, self._most_threads, stream, 0)
-        launch = Launch(geometry, is_job=True, waits_for_host=False)
-        return self._start(launch, self._function.bind(args, kwargs)) or Job()
+        def __getitem__(self, subscript: LaunchSubscript, /) -> Callable[P, None]: ...
+
+        @property
+        def launch(self) -> LaunchMethod[Callable[P, R_co]]:
+            """Start at least `threads` threads, in whole blocks, and return a `Job` at once."""
+
+    else:
+
+        def launch(self, /, *args: Any, threads: Any, stream: Any = 0, **kwargs: Any) -> Job:
+            """Start at least `threads` threads, in whole blocks, and return a `Job` at once.
+
+            `threads` is an integer, or a tuple of up to three. Host arrays and lists are written
+            back by the job's `join`.
+            """
+            geometry = self._geometry(covering, threads, None, self._most_threads, stream, 0)
+            launch = Launch(geometry, is_job=True, waits_for_host=False)
+            return self._start(launch, self._function.bind(args, kwargs)) or Job()
+
+        def __getattr__(self, name: str) -> NoReturn:
+            text = f"a warmjit kernel has no attribute {name!r}"
+            if name.startswith(("overloads", "inspect_", "get_", "specialize")):  # numba.cuda's.
+                fix = "launch with kernel[blocks, threads](...); inspect with kernel.entry(...)."
+                text += f"\nFix: {fix}"
+            raise AttributeError(text)
 
     def forall(
-        self, ntasks: Any, tpb: Any = 0, stream: Any = 0, sharedmem: int = 0
-    ) -> Callable[..., Job]:
-        """As `launch`, except that a call with host arrays returns once they are written back."""
+        self, ntasks: Extents, tpb: Extents = 0, stream: StreamLike = 0, sharedmem: int = 0
+    ) -> Callable[P, Job]:
+        """Return a function that launches at least `ntasks` threads, in blocks of `tpb`.
+
+        That function is like `launch`, except that it returns only once host arrays are written
+        back. A `tpb` of 0 chooses the block. `sharedmem` is the dynamic shared memory, in bytes.
+        """
         block = None if type(tpb) is int and not tpb else tpb
         geometry = self._geometry(covering, ntasks, block, self._most_threads, stream, sharedmem)
 
@@ -84,59 +113,82 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
         return run
 
     def indirect(
-        self, counts: Any, offset: int = 0, block: Any = 256, stream: Any = 0, shared_bytes: int = 0
-    ) -> IndirectLaunch:
-        """The grid is the three uint32 values at byte `offset`, read when the launch runs."""
-        geometry = self._geometry(geometry_of, (1, block, stream, shared_bytes))
-        return IndirectLaunch(self, Geometry(*geometry[:4], is_indirect=True), counts, offset)
+        self,
+        counts: Any,
+        offset: int = 0,
+        block: Extents = 256,
+        stream: StreamLike = 0,
+        shared_bytes: int = 0,
+    ) -> IndirectLaunch[P]:
+        """Return a function that launches the kernel on a grid that is in device memory.
 
-    def prepare(self, /, *, arch: str | None = None, block: Any = None, **examples: Any) -> Entry:
-        """The entry for the annotated types, so that the first `launch` does not compile.
+        The grid is the three uint32 values at byte `offset` of the device array `counts`. They are
+        read when the launch runs, so an earlier kernel can write them.
+        """
+        geometry = self._geometry(geometry_of, (1, block, stream, shared_bytes))
+        return IndirectLaunch(self, geometry._replace(is_indirect=True), counts, offset)
+
+    def prepare(
+        self, /, *, arch: str | None = None, block: Extents | None = None, **examples: Any
+    ) -> Entry:
+        """Return the entry for the annotated types, so that the first `launch` does not compile.
 
         Name a value for each constant, and an example for each parameter without an annotation.
+        `arch` and `block` are as for `entry`.
         """
         block = covering(1, block, self._most_threads, 0, 0).block if block is None else block
-        bound = self._intake.examples(examples)
-        return pipeline.resolve(self._table, *self._example(bound, arch, block))[0].entry
+        staged, context = self._example(self._marshaller.examples(examples), arch, block)
+        specialization, _ = pipeline.resolve(self._table, staged, context)
+        return specialization.entry
 
     def entry(
-        self, /, *args: Any, arch: str | None = None, block: Any = None, **kwargs: Any
+        self, /, *args: Any, arch: str | None = None, block: Extents | None = None, **kwargs: Any
     ) -> Entry:
-        """The entry for these example arguments, compiled or fetched but not run.
+        """Return the entry for these example arguments, compiled or fetched but not run.
 
-        With `arch`, such as "sm_90" or "vulkan", it needs no GPU and no driver.
+        With `arch`, such as "sm_90" or "vulkan", it needs no GPU and no driver. `block` matters on
+        Vulkan, which compiles a kernel once for each block.
         """
-        example = self._example(self._function.bind(args, kwargs), arch, block)
-        return self._find_code(*example, threads=0)[0].entry
+        staged, context = self._example(self._function.bind(args, kwargs), arch, block)
+        specialization, _ = self._find_code(staged, context, threads=0)
+        return specialization.entry
 
     def _find_code(
-        self, staged: Sequence[Any], occasion: LaunchContext, threads: int
+        self, staged: Sequence[Any], context: LaunchContext, threads: int
     ) -> tuple[Specialization, Sequence[Any]]:
-        """The code for these arguments, and those that it takes.
+        """Return the specialization for some staged arguments, and the arguments that it takes.
 
         A host array whose items overlap is compacted like any other if the kernel only reads it.
         If the kernel writes it, it must keep its strides, and that needs other code.
         """
-        found, passed = pipeline.resolve(self._table, staged, occasion)
+        found, passed = pipeline.resolve(self._table, staged, context)
         named = zip(self._function.parameters, staged, strict=True)
         if arguments.keep_aliases(named, found.load().manifest.written):
-            occasion = self._intake.occasion(staged, occasion.arch, threads)
-            return pipeline.resolve(self._table, staged, occasion)
+            context = self._marshaller.context(staged, context.arch, threads)
+            return pipeline.resolve(self._table, staged, context)
         return found, passed
 
     @property
     def _most_threads(self) -> int:
-        return int((self._function.options["launch_bounds"] or (architectures.MAX_THREADS,))[0])
+        """The most threads that a block of this kernel can have."""
+        bounds = self._function.options["launch_bounds"]
+        return int(bounds[0]) if bounds else architectures.MAX_THREADS
+
+    def _refuse_device_function(self) -> None:
+        if self._function.device:
+            what = f"`{self.__name__}` is a device function, which only GPU code can call."
+            raise self._error(Refusal(what, "call it from a kernel."))
 
     def _geometry(self, make: Callable[..., Geometry], *request: Any) -> Geometry:
-        if self._function.device:
-            self()
+        """Return `make(*request)`, with errors that name this kernel."""
+        self._refuse_device_function()
         try:
             return make(*request)
         except Refusal as refusal:
             raise self._error(refusal) from None
 
     def _configure(self, request: Any) -> Callable[..., None]:
+        """Return the function for `kernel[request]`, where the fast path does not."""
         return functools.partial(self._launch, self._geometry(geometry_of, request))
 
     def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
@@ -147,13 +199,14 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
     def _start(
         self, launch: Launch, bound: Sequence[Any], counts: DeviceView | None = None
     ) -> Job | None:
+        """Queue a launch, and return its job if it has one. An indirect launch has `counts`."""
         geometry = launch.geometry
         if bindings.BOUND:
-            bound = self._intake.resident(bound, launch.bindings)
-        native, threads = extension, geometry.grid[0] * geometry.block[0]
-        # A recording must know whose the arrays are.
-        may_repack = native and not recordings.is_any()
-        if known := may_repack and native.repack(self, tuple(bound), threads, geometry.form):
+            bound = self._marshaller.substitute_bound(bound, launch.bindings)
+        threads = geometry.grid[0] * geometry.block[0]
+        # A recording must know who owns each array, which only the slow path finds out.
+        may_repack = extension and not recordings.is_any()
+        if known := may_repack and extension.repack(self, tuple(bound), threads, geometry.form):
             kernel, launch.packed, stream = known
             launch.streams, launch.kept = {stream}, [bound]
         else:
@@ -171,35 +224,46 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
     def _resolve(
         self, launch: Launch, bound: Sequence[Any], threads: int, counts: DeviceView | None
     ) -> LoadedKernel:
-        """Finds the code and stages the arguments. A like launch then need not."""
-        geometry, intake = launch.geometry, self._intake
-        forms = -geometry.form * geometry.is_indirect, geometry.form
-        direct, repacked = (fast_path.PendingEntry(self, bound, threads, form) for form in forms)
-        given, number = intake.borrow(bound)
-        converted = intake.convert(given)
+        """Find the code for a launch, and stage its arguments. This is the slow path.
+
+        Where it is safe, the fast path gets entries by which it can repeat the launch.
+        """
+        geometry, marshaller = launch.geometry, self._marshaller
+        # The extension can repeat a launch by itself, or only pack its arguments for `_start`. It
+        # keeps the two kinds of entries apart by the form: 0 or negative for the first kind.
+        direct_form = -geometry.form if geometry.is_indirect else 0
+        direct = fast_path.PendingEntry(self, bound, threads, direct_form)
+        repacked = fast_path.PendingEntry(self, bound, threads, geometry.form)
+
+        given, number = marshaller.borrow(bound)
+        converted = marshaller.convert(given)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
-        device = intake.device(elsewhere if number is None else number)
-        staged = intake.stage(converted, device.arch_for(geometry), threads)
-        found, passed = self._find_code(*staged, threads)
+        device = marshaller.device(elsewhere if number is None else number)
+        staged, context = marshaller.stage(converted, device.arch_for(geometry), threads)
+        found, passed = self._find_code(staged, context, threads)
         launcher = found.load()
         launcher.stage(launch, passed)
         kernel: LoadedKernel = launcher.on(device)
         device.has_guests |= launch.has_guests
-        # Without an array on it, the device can be another the next time.
+
+        # If no array decides the device, the next such launch can be on another one.
         is_repeatable = number is not None and launch.is_ordered and not launch.hosts
-        if counts:  # Its recipe can allocate, which would spoil another library's capture.
+        if counts:
+            # Preparing the fast path may allocate GPU memory, which invalidates another library's
+            # graph capture in progress.
             used = {*launch.streams, counts.stream, geometry.stream and geometry.stream._number}
             is_repeatable &= not any(device.is_recording(each) for each in used if each)
         if direct.is_wanted and is_repeatable and all(map(converts_as_in_c, given, converted)):
             repacked.keep(found.positions, (launcher.parameters.format.encode(), kernel))
-            if recipe := kernel.recipe(geometry):
-                direct.keep(found.positions, recipe)
+            if descriptor := kernel.recipe(geometry):
+                direct.keep(found.positions, descriptor)
         return kernel
 
     def _example(
         self, bound: Sequence[Any], arch: str | None, block: Any = None
     ) -> tuple[Sequence[Any], LaunchContext]:
-        function, intake = self._function, self._intake
+        """Return what to look an example up by: its staged arguments and its launch context."""
+        function, marshaller = self._function, self._marshaller
         named = architectures.parse(arch)
         if arch is not None and named is None:
             raise function.error(f"`arch` cannot be {arch!r}.", architectures.USAGE)
@@ -210,48 +274,58 @@ class Kernel(Precompiles, Dispatcher, KernelBase):
             geometry = geometry_of((1, architectures.DEFAULT_BLOCK if block is None else block))
         except Refusal as refusal:
             raise function.error(refusal.what, refusal.fix) from None
-        given, number = intake.borrow(intake.resident(bound, {}))
+        given, number = marshaller.borrow(marshaller.substitute_bound(bound, {}))
         is_default = arch is None and number is None
         if arch == "vulkan" or (is_default and devices.backend(function.backend) == "vulkan"):
             named = VulkanArch(geometry.block)
-        converted = intake.convert(given)
-        return intake.stage(converted, named or intake.device(number).arch_for(geometry), 0)
+        converted = marshaller.convert(given)
+        return marshaller.stage(converted, named or marshaller.device(number).arch_for(geometry), 0)
 
     def _error(self, refusal: Refusal) -> DeviceError:
         return DeviceError(message(self._function.where, refusal.what, refusal.fix))
 
 
-class IndirectLaunch:
-    """A kernel, and where its grid will be. Calling it launches the kernel."""
+class IndirectLaunch(Generic[P]):
+    """A kernel with the place of its grid, as `Kernel.indirect` returns it. Call it to launch."""
 
-    def __init__(self, kernel: Kernel, geometry: Geometry, counts: Any, offset: Any) -> None:
-        self._kernel, self._geometry, self._given = kernel, geometry, (counts, offset)
-        found = self._find({})
-        # Our own arrays never move.
-        self._counts = found if isinstance(counts, DeviceArrayBase) else None
+    def __init__(
+        self, kernel: Kernel[P, Any], geometry: Geometry, counts: Any, offset: Any
+    ) -> None:
+        self._kernel, self._geometry = kernel, geometry
+        self._counts, self._offset = counts, offset
+        view = self._find_counts({})
+        #: warmjit's own arrays never move. Any other array is located again at each launch.
+        self._fixed_view = view if isinstance(counts, DeviceArrayBase) else None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        kernel, geometry, counts = self._kernel, self._geometry, self._counts
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        kernel, geometry, view = self._kernel, self._geometry, self._fixed_view
         bound = kernel._function.bind(args, kwargs)
-        if counts and extension and not geometry.stream:
-            self._given[0]._device.check()
-            shape = -geometry.form, geometry.block, geometry.shared_bytes
-            place = counts.address, counts.device
-            if extension.launch_indirect(kernel, tuple(bound), *shape, *place):
+        if view and extension and not geometry.stream:
+            self._counts._device.check()
+            if extension.launch_indirect(
+                kernel,
+                bound,
+                -geometry.form,
+                geometry.block,
+                geometry.shared_bytes,
+                view.address,
+                view.device,
+            ):
                 return
         launch = Launch(geometry, is_job=False, waits_for_host=True)
-        kernel._start(launch, bound, counts or self._find(launch.bindings))
+        kernel._start(launch, bound, view or self._find_counts(launch.bindings))
 
     def indirect(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Refused: a launch has one source of counts."""
+        """Raise `DeviceError`, since a launch can have only one source of counts."""
         what = "this launch has its source of counts already, and can have only one."
         fix = "put all three counts in one array, and write kernel.indirect(counts, block=n)(...)."
         raise self._kernel._error(Refusal(what, fix))
 
     __getitem__ = indirect
 
-    def _find(self, used: dict[str, Binding]) -> DeviceView:
+    def _find_counts(self, used: dict[str, Binding]) -> DeviceView:
+        """Return where the counts are now. If an arena holds them, its binding joins `used`."""
         try:
-            return indirect.source(*self._given, used)
+            return indirect.source(self._counts, self._offset, used)
         except Refusal as refusal:
             raise self._kernel._error(refusal) from None

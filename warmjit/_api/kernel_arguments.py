@@ -1,4 +1,4 @@
-"""The steps from what a kernel is given to what it is looked up by, each with its errors."""
+"""Turns the arguments that a kernel is given into those that it is looked up by and launched on."""
 
 from __future__ import annotations
 
@@ -18,13 +18,19 @@ from warmjit._program.request import LaunchContext
 
 
 class ArgumentMarshaller:
+    """The steps that prepare one kernel's arguments, with errors that name the kernel.
+
+    A launch takes them in this order: `substitute_bound`, `borrow`, `convert` and `stage`.
+    """
+
     def __init__(self, function: Function) -> None:
         self._function = function
-        self.constant = [name in function.by_value for name in function.parameters]
+        #: For each parameter, whether its value is a constant.
+        self.is_constant = [name in function.by_value for name in function.parameters]
 
     @functools.cached_property
     def _wanted(self) -> dict[str, hints.Wanted]:
-        """Read at the first call, when the names in the annotations exist."""
+        """What the annotations ask for. It is read at the first call, when their names exist."""
         function = self._function
         if function.device:
             return {}
@@ -36,18 +42,18 @@ class ArgumentMarshaller:
     def _is_single(self) -> bool:
         return bool(self._function.options["floats"] == "single")
 
-    def resident(self, args: Sequence[Any], used: dict[str, Binding]) -> Sequence[Any]:
-        """With device arrays for what arenas hold. Those bindings are added to `used`."""
-        triples = zip(self._function.parameters, args, self.constant, strict=True)
+    def substitute_bound(self, args: Sequence[Any], used: dict[str, Binding]) -> Sequence[Any]:
+        """Replace what arenas hold by its device arrays, and add those bindings to `used`."""
+        triples = zip(self._function.parameters, args, self.is_constant, strict=True)
         try:
             return [v if skip else bindings.resident(name, v, used) for name, v, skip in triples]
         except Refusal as refusal:
             raise self._error(refusal) from None
 
     def borrow(self, args: Sequence[Any]) -> tuple[list[Any], int | None]:
-        """With a DeviceView for each array on a GPU; and the number of that GPU."""
+        """Replace each array on a GPU by a `DeviceView`. Also return that GPU's number, if any."""
         names, given = self._function.parameters, []
-        for name, value, is_constant in zip(names, args, self.constant, strict=True):
+        for name, value, is_constant in zip(names, args, self.is_constant, strict=True):
             try:
                 given.append(value if is_constant else arguments.borrow(value))
             except Refusal as refusal:
@@ -58,10 +64,12 @@ class ArgumentMarshaller:
             raise self._error(refusal) from None
 
     def convert(self, args: Sequence[Any]) -> Sequence[Any]:
-        """With arrays for lists, and numbers as the annotations or the signature have them."""
+        """Turn lists into arrays, and numbers into the types of the annotations or signature."""
         function, single = self._function, self._is_single
         to_array, converted = lists.Converter(single), []
-        for name, value, is_constant in zip(function.parameters, args, self.constant, strict=True):
+        for name, value, is_constant in zip(
+            function.parameters, args, self.is_constant, strict=True
+        ):
             try:
                 value = hints.apply(self._wanted.get(name), value, to_array, single)
                 converted.append(value if is_constant else to_array.within(value))
@@ -76,16 +84,17 @@ class ArgumentMarshaller:
     def stage(
         self, args: Sequence[Any], arch: GpuArch, threads: int
     ) -> tuple[list[Any], LaunchContext]:
-        staged = arguments.stage(args, self.constant, self._is_single)
-        return staged, self.occasion(staged, arch, threads)
+        """Return the arguments in the form that a launch takes, and their launch context."""
+        staged = arguments.stage(args, self.is_constant, self._is_single)
+        return staged, self.context(staged, arch, threads)
 
-    def occasion(self, staged: Sequence[Any], arch: GpuArch | None, threads: int) -> LaunchContext:
-        """The architecture, and the assumptions that these arguments break."""
+    def context(self, staged: Sequence[Any], arch: GpuArch | None, threads: int) -> LaunchContext:
+        """Return the architecture, with the guards that these staged arguments fail."""
         named = zip(self._function.parameters, staged, strict=True)
         return LaunchContext(arch, arguments.broken(named, threads))
 
     def device(self, number: int | None) -> Device:
-        """The one with this number, or else the chosen one."""
+        """Return the device with this number, or else the chosen one. It must suit the target."""
         function = self._function
         try:
             found = (
@@ -105,7 +114,7 @@ class ArgumentMarshaller:
         return found
 
     def examples(self, given: Mapping[str, Any]) -> list[Any]:
-        """An argument for each parameter: the given one, or one like its annotation or default."""
+        """Return each parameter's given argument, or else one like its annotation or default."""
         function = self._function
         for name in given.keys() - {*function.parameters}:
             known = ", ".join(function.parameters)
@@ -131,7 +140,11 @@ class ArgumentMarshaller:
 
 
 def converts_as_in_c(given: Any, converted: Any) -> bool:
-    """The extension takes a half for its bits, and judges an integer by its value as given."""
+    """Whether the C extension, which sees only `given`, would pack the same value as `converted`.
+
+    It would not if either is a 16-bit float, which it passes as raw bits. Nor would it if an
+    integer changes its value, since it checks the guards on the value as given.
+    """
     if given is converted:
         return True
     if isinstance(given, tuple):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
 
 from warmjit._api.cpu_function import CpuDispatcher
+from warmjit._api.dispatcher import P, R_co
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine import pipeline
@@ -18,16 +19,41 @@ from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
 
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    from numpy.typing import NDArray
+
+    from warmjit._api.static_types import (
+        GeneralizedUfuncOptions,
+        Operand,
+        Signature,
+        Signatures,
+        UfuncOptions,
+    )
+
+    R = TypeVar("R")
+
 _IDENTITIES = (None, 0, 1, "reorderable")
+#: The options that a ufunc shares with `jit`.
 _OPTIONS = ("boundscheck", "cache", "fastmath", "forceobj", "locals", "nopython")
+#: One side of a layout, such as "(m,n),(n)".
 _TERMS = r"\((?:\w+(?:,\w+)*,?)?\)(?:,\((?:\w+(?:,\w+)*,?)?\))*"
 
 
+@overload
+def vectorize(
+    ftylist_or_function: Callable[P, R], **settings: Unpack[UfuncOptions]
+) -> Ufunc[P, R]: ...
+@overload
+def vectorize(
+    ftylist_or_function: Signatures | None = (), **settings: Unpack[UfuncOptions]
+) -> Callable[[Callable[P, R]], Ufunc[P, R]]: ...
 def vectorize(ftylist_or_function: Any = (), **settings: Any) -> Any:
-    """Make a NumPy ufunc from a function of scalars, as `numba.vectorize` does, and cache it.
+    """Make a `Ufunc` from a function of scalars, as `numba.vectorize` does, and cache its loops.
 
-    With signatures, their loops are made at once and no others are. Without, a loop is added
-    whenever none suits a call. `target` is `"cpu"` or `"parallel"`; the other options are
+    If signatures are given, their loops are made at once, and no others are. Otherwise a loop is
+    added whenever none suits a call. `target` is `"cpu"` or `"parallel"`. The other options are
     `identity`, `fastmath` and `boundscheck`.
     """
     if isinstance(ftylist_or_function, FunctionType) or is_jitted(ftylist_or_function):
@@ -35,11 +61,19 @@ def vectorize(ftylist_or_function: Any = (), **settings: Any) -> Any:
     return lambda function: _make(function, ftylist_or_function, None, settings)
 
 
+@overload
+def guvectorize(
+    layout: str, /, **settings: Unpack[GeneralizedUfuncOptions]
+) -> Callable[[Callable[P, R]], GeneralizedUfunc[P, R]]: ...
+@overload
+def guvectorize(
+    signatures: Signatures, layout: str, /, **settings: Unpack[GeneralizedUfuncOptions]
+) -> Callable[[Callable[P, R]], GeneralizedUfunc[P, R]]: ...
 def guvectorize(*args: Any, **settings: Any) -> Any:
-    """Make a generalized ufunc, as `numba.guvectorize` does, and cache it.
+    """Make a `GeneralizedUfunc`, as `numba.guvectorize` does, and cache its loops.
 
-    It takes signatures and a layout such as `"(n),()->(n)"`, or the layout alone; then a call must
-    pass the outputs. The options are those of `vectorize`, and `writable_args`.
+    It takes signatures and a layout such as `"(n),()->(n)"`. It also takes the layout alone, and
+    each call must then pass the outputs. The options are those of `vectorize`, and `writable_args`.
     """
     if not 1 <= len(args) <= 2 or not isinstance(args[-1], str):
         what = "@guvectorize takes signatures and a layout, or a layout alone."
@@ -48,7 +82,10 @@ def guvectorize(*args: Any, **settings: Any) -> Any:
     return lambda function: _make(function, args[0] if len(args) == 2 else (), args[-1], settings)
 
 
-def _make(function: Any, signatures: Any, layout: str | None, settings: dict[str, Any]) -> Ufunc:
+def _make(
+    function: Any, signatures: Any, layout: str | None, settings: dict[str, Any]
+) -> Ufunc[..., Any]:
+    """Check the options and make the ufunc, which is a generalized one if it has a layout."""
     py_func = function.py_func if is_jitted(function) else function
     if not isinstance(py_func, FunctionType):
         what = f"only a Python function can be vectorized, not a {type(function).__name__}."
@@ -65,7 +102,8 @@ def _make(function: Any, signatures: Any, layout: str | None, settings: dict[str
         chosen = options.complete("cpu", environment.plain_options(given))
     except Refusal as refusal:
         raise ConfigError(message(place_of(py_func), refusal.what, refusal.fix)) from None
-    ufunc = Ufunc(Function(py_func, options=chosen, loop=loop), 0)
+    kind = Ufunc if layout is None else GeneralizedUfunc
+    ufunc: Ufunc[..., Any] = kind(Function(py_func, options=chosen, loop=loop), 0)
     if ufunc._function.arity < 1:
         raise ufunc._function.error("a ufunc needs named, positional parameters.", "name each one.")
     if signatures:
@@ -74,7 +112,7 @@ def _make(function: Any, signatures: Any, layout: str | None, settings: dict[str
 
 
 def _loop(layout: str | None, parameters: Sequence[str], given: dict[str, Any]) -> Loop:
-    """Takes its own settings out of `given`."""
+    """Return how to apply the function to arrays. The options for that are removed from `given`."""
     target, identity = given.pop("target", "cpu"), given.pop("identity", None)
     if target not in ("cpu", "parallel"):
         fix = 'choose "cpu" or "parallel"; for a GPU, write a kernel with @jit(target="cuda").'
@@ -96,7 +134,7 @@ def _loop(layout: str | None, parameters: Sequence[str], given: dict[str, Any]) 
 
 
 def _terms(layout: str) -> tuple[list[list[str]], ...]:
-    """The dimensions of each input, and of each output."""
+    """Return the names of the dimensions of each input, and those of each output."""
     match = re.fullmatch(f"({_TERMS})(?:->({_TERMS})?)?", layout)
     if match is None:
         raise Refusal(f"{layout!r} is not a layout.", 'write it like "(m,n),(n)->(m)".')
@@ -110,59 +148,96 @@ def _terms(layout: str) -> tuple[list[list[str]], ...]:
     return inputs, outputs
 
 
-class Ufunc(CpuDispatcher):
-    _built: Any
+class Ufunc(CpuDispatcher[P, R_co]):
+    """A function that `@vectorize` applies to each item of its arguments.
+
+    It is called like a NumPy ufunc, from Python or from jitted code, and has a ufunc's methods.
+    Unless it was given signatures, a call that suits none of its loops adds one.
+    """
+
+    #: The NumPy ufunc, or None if the loops have changed since it was made.
+    _built: np.ufunc | None
 
     def __init__(self, function: Function, max_variants: int) -> None:
         super().__init__(function, max_variants)
         assert function.loop is not None
-        self._loop = function.loop
+        self._layout = function.loop.layout
         scalars: tuple[list[list[str]], ...] = ([[]] * function.arity, [[]])
-        self._inputs, self._outputs = _terms(self._loop.layout) if self._loop.layout else scalars
-        self._growing = SingleFlight()
+        self._inputs, self._outputs = _terms(self._layout) if self._layout else scalars
+        #: Held while a loop is added, or the NumPy ufunc is made.
+        self._lock = SingleFlight()
 
+    # The function's own annotations describe only a call on scalars, which is the last overload.
+    # The others find an array among the arguments, or take a call that is too long to search.
+    @overload
+    def __call__(
+        self, a: NDArray[Any], /, *args: NDArray[Any] | complex, **kwargs: Any
+    ) -> NDArray[Any]: ...
+    @overload
+    def __call__(self, a: Operand, /, *args: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, a: Any, b: Operand, /, *args: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, a: Any, b: Any, c: Operand, /, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, a: Any, b: Any, c: Any, d: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, /, *args: Any, out: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, /, *args: Any, dtype: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._function.frozen:
             return self.ufunc(*args, **kwargs)
-        # Such arrays call back with NumPy's own, whose types a loop can be made for.
+        # An array that overrides ufuncs calls back with NumPy's arrays, for which a loop can be
+        # made.
         for value in (*args, *kwargs.values()):
             override = getattr(type(value), "__array_ufunc__", None)
             if override not in (None, np.ndarray.__array_ufunc__):
                 result = value.__array_ufunc__(self, "__call__", *args, **kwargs)
                 if result is not NotImplemented:
                     return result
-        if self._loop.layout is not None:
-            return self._call_generalized(args, kwargs)
-        return self._grow_and_run("__call__", args[: self.nin], args, kwargs)
+        return self._call(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Run a call, after adding a loop for it if it needs one."""
+        return self._run_method("__call__", args[: self.nin], args, kwargs)
 
     def reduce(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._grow_and_run("reduce", (array, array), (array, *args), kwargs)
+        """Combine the items along an axis into one, as `numpy.ufunc.reduce` does."""
+        return self._run_method("reduce", (array, array), (array, *args), kwargs)
 
     def accumulate(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._grow_and_run("accumulate", (array, array), (array, *args), kwargs)
+        """Return the running results along an axis, as `numpy.ufunc.accumulate` does."""
+        return self._run_method("accumulate", (array, array), (array, *args), kwargs)
 
     def reduceat(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._grow_and_run("reduceat", (array, array), (array, *args), kwargs)
+        """Reduce each of several slices along an axis, as `numpy.ufunc.reduceat` does."""
+        return self._run_method("reduceat", (array, array), (array, *args), kwargs)
 
     def outer(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._grow_and_run("outer", args, args, kwargs)
+        """Apply the function to all pairs of items of two arrays, as `numpy.ufunc.outer` does."""
+        return self._run_method("outer", args, args, kwargs)
 
-    def at(self, array: Any, indices: Any, /, *rest: Any) -> Any:
-        return self._grow_and_run("at", (array, *rest), (array, indices, *rest), {})
+    def at(self, array: Any, indices: Any, /, *rest: Any) -> None:
+        """Apply the function in place at some indices, as `numpy.ufunc.at` does."""
+        self._run_method("at", (array, *rest), (array, indices, *rest), {})
 
-    def add(self, sig: Any) -> None:
+    def add(self, sig: Signature) -> None:
         """Compile or fetch the loop for one more signature."""
         self._add(sig)
 
-    def build_ufunc(self) -> Ufunc:
+    def build_ufunc(self) -> Self:
+        """Return this object, which needs no building. numba's ufuncs have this method."""
         return self
 
     @property
-    def ufunc(self) -> Any:
-        """The NumPy ufunc with the loops that there are now."""
-        return self._built or self._growing.run(self._build_once)
+    def ufunc(self) -> np.ufunc:
+        """The NumPy ufunc with the loops that exist now."""
+        return self._built or self._lock.run(self._build_once)
 
-    def _build_once(self) -> Any:
+    def _build_once(self) -> np.ufunc:
         built = self._built
         if built is None:
             self._prepare_declared()
@@ -172,32 +247,83 @@ class Ufunc(CpuDispatcher):
 
     @property
     def nin(self) -> int:
+        """The number of inputs."""
         return len(self._inputs)
 
     @property
     def nout(self) -> int:
+        """The number of outputs."""
         return len(self._outputs)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("nargs", "ntypes", "types", "identity", "signature"):
-            return getattr(self.ufunc, name)
-        raise AttributeError(f"a warmjit ufunc has no attribute {name!r}")
+    @property
+    def nargs(self) -> int:
+        """The number of inputs and outputs together."""
+        return self.ufunc.nargs
 
-    def _grow_and_run(
+    @property
+    def ntypes(self) -> int:
+        """The number of loops."""
+        return self.ufunc.ntypes
+
+    @property
+    def types(self) -> list[str]:
+        """The types of each loop, in NumPy's letters, such as `"dd->d"`."""
+        return self.ufunc.types
+
+    @property
+    def identity(self) -> Any:
+        """The result of reducing an empty array, or None if there is none."""
+        return self.ufunc.identity
+
+    @property
+    def signature(self) -> str | None:
+        """The layout of a generalized ufunc, such as `"(n)->()"`, and otherwise None."""
+        return self.ufunc.signature
+
+    def _run_method(
         self, method: str, inputs: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        """As in numba, a loop that NumPy can safely convert the arguments for is good enough."""
+        """Call a method of the NumPy ufunc. If it has no loop for `inputs`, add one and try again.
+
+        As in numba, a loop is good enough if NumPy can safely convert the arguments for it.
+        """
         ufunc = self.ufunc
         try:
             if ufunc.ntypes or len(inputs) != self.nin:
                 return getattr(ufunc, method)(*args, **kwargs)
         except TypeError:
-            if self._function.frozen or self._loop.layout or len(inputs) != self.nin:
+            if self._function.frozen or self._layout or len(inputs) != self.nin:
                 raise
-        self._growing.run(self._grow, [_item(value) for value in inputs])
+        self._lock.run(self._add_loop, [_item(value) for value in inputs])
         return getattr(self.ufunc, method)(*args, **kwargs)
 
-    def _call_generalized(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _add_loop(self, examples: Sequence[Any]) -> None:
+        """Compile or fetch the loop for the types of these examples, unless it exists."""
+        from warmjit._numba.declared import Declared
+
+        count = self.ufunc.ntypes
+        pipeline.prepare(self._table, examples, ())
+        if len(self._table.all()) != count:
+            self._function.signatures.append(Declared(tuple(examples), ()))
+            self._changed()
+
+    def _changed(self) -> None:
+        super()._changed()
+        self._built = None
+
+
+class GeneralizedUfunc(Ufunc[P, R_co]):
+    """A function that `@guvectorize` applies to each subarray of its arguments.
+
+    The undecorated function writes to its last parameters, and a call returns those outputs. If
+    the ufunc was given signatures, a call may leave the outputs out, and they are then allocated.
+    """
+
+    if TYPE_CHECKING:  # A call can differ from the function in its arguments and in its result.
+
+        def __call__(self, a: Any, /, *args: Any, **kwargs: Any) -> Any: ...  # type: ignore[override]
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         out = kwargs.get("out", ())
         operands = (*args, *(out if isinstance(out, tuple) else (out,)))
         if len(operands) != self.nin + self.nout:
@@ -206,38 +332,31 @@ class Ufunc(CpuDispatcher):
         items = [_item(value) for value in operands]
         wanted = "".join(item.dtype.char for item in items)
         if not any(_serves(loop.replace("->", ""), wanted, self.nin) for loop in self.ufunc.types):
-            counts = [*map(len, self._inputs), *(len(term) or 1 for term in self._outputs)]
-            pairs = zip(items, counts, strict=True)
-            types = [arguments.example_array(v.dtype, n, "A") if n else v for v, n in pairs]
-            self._growing.run(self._grow, types)
+            # The function gets a scalar output as an array of one item.
+            ndims = [*map(len, self._inputs), *(len(term) or 1 for term in self._outputs)]
+            examples = [
+                arguments.example_array(item.dtype, ndim, "A") if ndim else item
+                for item, ndim in zip(items, ndims, strict=True)
+            ]
+            self._lock.run(self._add_loop, examples)
         return self.ufunc(*args, **kwargs)
-
-    def _grow(self, types: Sequence[Any]) -> None:
-        from warmjit._numba.declared import Declared
-
-        count = self.ufunc.ntypes
-        pipeline.prepare(self._table, types, ())
-        if len(self._table.all()) != count:
-            self._function.signatures.append(Declared(tuple(types), ()))
-            self._changed()
-
-    def _changed(self) -> None:
-        super()._changed()
-        self._built = None
 
 
 def _item(value: Any) -> Any:
-    """A scalar of the type of an operand's items."""
+    """Return a scalar that has the type of an operand's items."""
     dtype = np.asarray(value).dtype
     return np.zeros((), dtype.newbyteorder("="))[()]
 
 
 def _serves(loop: str, given: str, inputs: int) -> bool:
-    """Whether numba would take this loop for operands of the given types."""
+    """Whether numba would take this loop for operands of the given types.
+
+    Both strings have one of NumPy's letters for each operand. The first `inputs` are the inputs.
+    """
     integers, floats = np.typecodes["AllInteger"], np.typecodes["AllFloat"]
-    mixed = any(code in floats for code in given[:inputs])
+    has_float = any(code in floats for code in given[:inputs])
     takes = all(
-        np.can_cast(old, new) or (mixed and old in integers and new in floats)
+        np.can_cast(old, new) or (has_float and old in integers and new in floats)
         for old, new in zip(given[:inputs], loop, strict=False)
     )
     outputs = zip(loop[inputs:], given[inputs:], strict=True)

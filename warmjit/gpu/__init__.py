@@ -1,4 +1,9 @@
-"""The GPU API: numba.cuda's vocabulary for kernels, and the runtime for the host."""
+"""The GPU API: numba.cuda's vocabulary for kernels, and the runtime for the host.
+
+`jit` makes a `Kernel`. Intrinsics such as `grid` and `atomic` have a meaning only inside one. The
+other functions run on the host, where they choose a device, make arrays, streams and events, and
+record graphs.
+"""
 
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -22,12 +27,14 @@ from numpy import (
     uint64,
 )
 
+from warmjit._driver.runtime.streams import Event, Stream
 from warmjit._program.intrinsic_table import ABSENT as _ABSENT
 from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
 from warmjit.gpu._arena import Arena
-from warmjit.gpu._arrays import device_array, device_array_like, to_device
-from warmjit.gpu._graphs import Graph, capture
+from warmjit.gpu._arrays import DeviceArray, device_array, device_array_like, to_device
+from warmjit.gpu._graphs import Graph, GraphNode, capture
 from warmjit.gpu._host import (
+    Capabilities,
     capabilities,
     default_stream,
     devices,
@@ -43,6 +50,9 @@ from warmjit.gpu._host import (
 from warmjit.gpu._pinned import pinned, pinned_array
 
 if _TYPE_CHECKING:
+    from warmjit._api.kernel import IndirectLaunch, Kernel
+    from warmjit._driver.runtime.jobs import Job
+    from warmjit.gpu import random as random
 
     class _Axes:
         """What `threadIdx` and its like are within a kernel."""
@@ -95,11 +105,19 @@ ffs = _INTRINSICS["ffs"]
 selp = _INTRINSICS["selp"]
 fma = _INTRINSICS["fma"]
 cbrt = _INTRINSICS["cbrt"]
-bfloat16 = _INTRINSICS["bfloat16"]
+bfloat16: _Any = _INTRINSICS["bfloat16"]  # It serves as a dtype too.
 
 __all__ = [
     "Arena",
+    "Capabilities",
+    "DeviceArray",
+    "Event",
     "Graph",
+    "GraphNode",
+    "IndirectLaunch",
+    "Job",
+    "Kernel",
+    "Stream",
     "activemask",
     "all_sync",
     "any_sync",
@@ -176,9 +194,24 @@ __all__ = [
     "warpsize",
 ]
 
+#: The modules of the names that a program with no kernel does not need. They load on first use.
+_HOMES = {
+    "IndirectLaunch": "warmjit._api.kernel",
+    "Job": "warmjit._driver.runtime.jobs",
+    "Kernel": "warmjit._api.kernel",
+}
 
-def __getattr__(name: str) -> _Any:
-    if name == "random":
-        return _importlib.import_module("warmjit.gpu.random")
-    fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
-    raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, "random"})
+
+
+if not _TYPE_CHECKING:  # A type checker that saw this function would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name == "random":
+            return _importlib.import_module("warmjit.gpu.random")
+        if name in _HOMES:
+            return getattr(_importlib.import_module(_HOMES[name]), name)
+        fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
+        raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")

@@ -1,5 +1,8 @@
 """Device arrays, and the functions that make them."""
 
+# To a type checker, `DeviceArray` overrides NumPy's members with narrower ones. See `_Base`.
+# mypy: disable-error-code="override, misc"
+
 from __future__ import annotations
 
 import math
@@ -35,16 +38,27 @@ if TYPE_CHECKING:
     #: What may stand between the commas of a subscript.
     Index = SupportsIndex | slice | EllipsisType | None
 
+    # A kernel takes a device array for a parameter that is annotated as a NumPy array. A type
+    # checker allows that only for a subclass.
+    class _Base(DeviceArrayBase, np.ndarray[Any, np.dtype[Any]]):
+        """The base of `DeviceArray` as type checkers see it."""
+
+else:
+    _Base = DeviceArrayBase
+
 Shape = tuple[int, ...]
 _PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
 
 
-class DeviceArray(DeviceArrayBase):
+class DeviceArray(_Base):
     """An array in a GPU's memory. Make one with `gpu.to_device` or `gpu.device_array`.
 
     Kernels take it without a copy. On CUDA, so do other libraries, through DLPack or the CUDA array
     interface. Its memory is freed once the array and its views are dropped, and no queued work or
     graph uses it.
+
+    Type checkers take it for a NumPy array, so that it fits a kernel's annotations. It is not one,
+    and has only the members that are listed here.
     """
 
     def __init__(

@@ -6,7 +6,7 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from warmjit._api import decorator
 from warmjit._base.errors import DeviceError, message
@@ -16,39 +16,55 @@ from warmjit._driver.runtime.device import TITLES, Device, missing_device_error
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit.gpu import _arena
 
+if TYPE_CHECKING:
+    from typing import ParamSpec, TypeVar
+
+    from warmjit._api.kernel import Kernel
+    from warmjit._api.static_types import GpuOptions, GpuTargetName, Signatures
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
 
 class Capabilities(NamedTuple):
-    """The name, limits and features of a device, from `gpu.capabilities` or `gpu.devices`."""
+    """The name, limits and features of a device, from `gpu.capabilities` or `gpu.devices`.
 
-    #: "cuda" or "vulkan".
+    Attributes:
+        backend: "cuda" or "vulkan".
+        number: The device's index within its back end. `gpu.use(backend, number)` chooses the
+            device.
+        name: The device's name, as its driver gives it.
+        arch: The architecture, such as "sm_90" or "vulkan", as `entry` and `precompile` take it.
+        driver: On CUDA, the newest CUDA version that the driver runs. On Vulkan, the driver's
+            description.
+        max_threads: The most threads in a block.
+        max_shared_bytes: The most bytes of shared memory for a block.
+        max_array_bytes: The most bytes in one array.
+        max_indirect_grid: The most blocks along x, y and z in an indirect launch.
+        float64: Whether kernels can compute with float64.
+        timed_events: Whether `Event.elapsed_time` works.
+        native_pools: Whether the driver itself pools memory in stream order.
+        native_graphs: Whether the driver itself replays graphs. Otherwise warmjit submits their
+            commands again.
+        native_indirect: Whether the driver itself reads an indirect launch's counts. Otherwise the
+            kernel does.
+        capture_query: The version of `cuStreamGetCaptureInfo` that is used: 2 or 3. None on Vulkan.
+    """
+
     backend: str
-    #: The device's index within its back end. `gpu.use(backend, number)` chooses the device.
     number: int
-    #: The device's name, as its driver gives it.
     name: str
-    #: The architecture, such as "sm_90" or "vulkan", as `entry` and `precompile` take it.
     arch: str
-    #: On CUDA, the newest CUDA version that the driver runs. On Vulkan, the driver's description.
     driver: str
-    #: The most threads in a block.
     max_threads: int
-    #: The most bytes of shared memory for a block.
     max_shared_bytes: int
-    #: The most bytes in one array.
     max_array_bytes: int
-    #: The most blocks along x, y and z in an indirect launch.
     max_indirect_grid: tuple[int, ...]
-    #: Whether kernels can compute with float64.
     float64: bool
-    #: Whether `Event.elapsed_time` works.
     timed_events: bool
-    #: Whether the driver itself pools memory in stream order.
     native_pools: bool
-    #: Whether the driver itself replays graphs. Otherwise warmjit submits their commands again.
     native_graphs: bool
-    #: Whether the driver itself reads an indirect launch's counts. Otherwise the kernel does.
     native_indirect: bool
-    #: The version of `cuStreamGetCaptureInfo` that is used: 2 or 3. None on Vulkan.
     capture_query: int | None
 
 
@@ -65,8 +81,21 @@ class _DeviceChoice(contextlib.AbstractContextManager[None]):
         self._undo()
 
 
-def jit(fn: Any = None, *, target: str = "gpu", **options: Any) -> Any:
-    """`warmjit.jit`, for the GPU."""
+@overload
+def jit(
+    fn: Callable[P, R], *, target: GpuTargetName = "gpu", **options: Unpack[GpuOptions]
+) -> Kernel[P, R]: ...
+@overload
+def jit(
+    fn: Signatures | None = None, *, target: GpuTargetName = "gpu", **options: Unpack[GpuOptions]
+) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+def jit(fn: Any = None, *, target: GpuTargetName = "gpu", **options: Any) -> Any:
+    """Compile a function for a GPU, and return it as a `Kernel`.
+
+    This is `warmjit.jit` with another default for `target`: whichever back end is in use. Pass
+    `device=True` for a function that kernels call. The other options are `specialize`,
+    `max_variants`, `fastmath`, `floats`, `debug`, `lineinfo`, `max_registers` and `launch_bounds`.
+    """
     return decorator.jit(fn, target=target, **options)
 
 
