@@ -103,12 +103,12 @@ def _docstring(value):
 
 
 def _section(match):
-    """Turn an indented section into a list if it describes names, and otherwise into code."""
+    """Turn an indented section into a list if it describes names, or else into text or code."""
     title, body = match[1], textwrap.dedent(match[2])
     if _ITEM.match(body):
         body = _ITEM.sub(lambda item: f"- `{item[1]}`{item[2] or ''}: ", body)
         return f"\n**{title}**\n\n{body}\n"
-    if title in ("Returns", "Raises", "Yields", "Note"):
+    if title in ("Returns", "Raises", "Yields", "Note") or body.startswith("```"):
         return f"\n**{title}**\n\n{body}\n"
     return f"\n{title}:\n\n```python\n{body}```\n"
 

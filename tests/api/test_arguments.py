@@ -152,7 +152,7 @@ def test_bad_decorations_fail_at_once(options, text):
     with pytest.raises(ConfigError) as error:
         jit(**options)(lambda x, n: x)
     assert text in str(error.value)
-    assert "test_calls.py:" in str(error.value) and "\nFix: " in str(error.value)
+    assert "test_arguments.py:" in str(error.value) and "\nFix: " in str(error.value)
 
 
 def nested(depth):
@@ -187,7 +187,7 @@ def doubling(depth):
     ids=lambda value: type(value).__name__,
 )
 def test_bad_constants_are_refused(value, text, cache):
-    with pytest.raises(CompileError, match=r"test_calls.py:\d+: argument `c`.*\n.*") as error:
+    with pytest.raises(CompileError, match=r"test_arguments.py:\d+: argument `c`.*\n.*") as error:
         jit(specialize=["c"])(lambda c: 0)(value)
     assert text in str(error.value)
     assert not cache.exists()
@@ -218,7 +218,9 @@ def test_a_failed_compile_points_at_the_line_and_stores_nothing(cache):
 
     counter = Counter()
     line = f.py_func.__code__.co_firstlineno + 3
-    with pytest.raises(CompileError, match=rf"(?s)test_calls.py:{line}: .*no_such_attribute.*Fix"):
+    with pytest.raises(
+        CompileError, match=rf"(?s)test_arguments.py:{line}: .*no_such_attribute.*Fix"
+    ):
         f(1, True)
     assert not files_in(cache) and counter.compiles == 0
     assert f(1, False) == 1

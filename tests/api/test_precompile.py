@@ -346,7 +346,7 @@ def test_a_machine_with_no_nvrtc_runs_what_was_built_elsewhere(
     examples = [
         (x.copy(), x),
         (x, x),
-    ]  # The second needs the fallback version, as its arrays overlap.
+    ]  # The second overlaps, and needs the fallback version.
     gpu.jit(fir, specialize=["n"]).precompile(examples, constants={"n": [1, 3]}, arch=arches)
     command("export", tmp_path / "bundle")
     warmjit.configure(cache_dir=tmp_path / "elsewhere", forbid_compile=True)

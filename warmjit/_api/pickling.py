@@ -128,7 +128,7 @@ def _with_layouts(value: Any) -> Any:
     return _Example(value) if isinstance(value, np.ndarray) else value
 
 
-class _State(NamedTuple):
+class _PickledFunction(NamedTuple):
     """What a pickle holds of a jitted function."""
 
     py_func: Any
@@ -143,7 +143,7 @@ class _State(NamedTuple):
     source: Any
 
 
-def _state(jitted: TableOwner) -> _State:
+def _state(jitted: TableOwner) -> _PickledFunction:
     function = jitted._function
     filename = function.py_func.__code__.co_filename
     cached = linecache.cache.get(filename, ())
@@ -152,7 +152,7 @@ def _state(jitted: TableOwner) -> _State:
     names = ("target", "backend", "device", "options", "loop")
     settings = {name: getattr(function, name) for name in names}
     settings["specialize"] = [spec.text for spec in function.specs]
-    return _State(
+    return _PickledFunction(
         py_func=function.py_func,
         settings=settings,
         signatures=[*map(_with_layouts, function.signatures)],
@@ -164,7 +164,7 @@ def _state(jitted: TableOwner) -> _State:
     )
 
 
-def _restore(jitted: Any, state: _State) -> None:
+def _restore(jitted: Any, state: _PickledFunction) -> None:
     if state.source:
         linecache.cache.setdefault(state.py_func.__code__.co_filename, state.source)
     function = Function(state.py_func, **state.settings)
