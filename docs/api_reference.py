@@ -10,6 +10,7 @@ import importlib
 import inspect
 import re
 import textwrap
+import types
 
 MODULES = ["warmjit", "warmjit.gpu", "warmjit.gpu.random"]
 #: The special methods that are listed, if they have a docstring.
@@ -64,6 +65,8 @@ def _member(cls, name):
     method = getattr(cls, name, None)
     if not inspect.isroutine(method) or (name in SPECIAL_METHODS and not method.__doc__):
         return ""
+    if isinstance(method, types.WrapperDescriptorType):  # Python gives C's slots a stock docstring.
+        return ""
     takes_self = not isinstance(member, staticmethod | classmethod)
     return _directive("method", name + _signature(method, takes_self), _docstring(method))
 
@@ -100,12 +103,12 @@ def _docstring(value):
 
 
 def _section(match):
-    """Turn an indented section into a list if it describes names, and otherwise into code."""
+    """Turn an indented section into a list if it describes names, or else into text or code."""
     title, body = match[1], textwrap.dedent(match[2])
     if _ITEM.match(body):
         body = _ITEM.sub(lambda item: f"- `{item[1]}`{item[2] or ''}: ", body)
         return f"\n**{title}**\n\n{body}\n"
-    if title in ("Returns", "Raises", "Yields", "Note"):
+    if title in ("Returns", "Raises", "Yields", "Note") or body.startswith("```"):
         return f"\n**{title}**\n\n{body}\n"
     return f"\n{title}:\n\n```python\n{body}```\n"
 
