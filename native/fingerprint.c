@@ -101,7 +101,7 @@ static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_va
     case 'q': return add_integer(fp, SIGNED, *(const int64_t *)at, by_value);
     case '?':
     case 'B': return add_integer(fp, UNSIGNED, *(const uint8_t *)at, by_value);
-    case 'e': /* A kernel has_kernel_memo a float16 as its bits. */
+    case 'e': /* A kernel takes a float16 as its bits. */
     case 'H': return add_integer(fp, UNSIGNED, *(const uint16_t *)at, by_value);
     case 'I': return add_integer(fp, UNSIGNED, *(const uint32_t *)at, by_value);
     case 'L': return add_integer(fp, UNSIGNED, *(const unsigned long *)at, by_value);

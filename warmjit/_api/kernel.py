@@ -244,7 +244,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         launcher = found.load()
         launcher.stage(launch, passed)
         kernel: LoadedKernel = launcher.on(device)
-        device.has_guests |= launch.has_guests
+        device.has_foreign_arrays |= launch.has_foreign_arrays
 
         # If no array decides the device, the next such launch can be on another one.
         is_repeatable = number is not None and launch.is_ordered and not launch.hosts
@@ -255,7 +255,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
             is_repeatable &= not any(device.is_recording(each) for each in used if each)
         if direct.is_wanted and is_repeatable and all(map(converts_as_in_c, given, converted)):
             repacked.keep(found.positions, (launcher.parameters.format.encode(), kernel))
-            if descriptor := kernel.recipe(geometry):
+            if descriptor := kernel.launch_descriptor(geometry):
                 direct.keep(found.positions, descriptor)
         return kernel
 

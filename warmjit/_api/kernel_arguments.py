@@ -91,7 +91,7 @@ class ArgumentMarshaller:
     def context(self, staged: Sequence[Any], arch: GpuArch | None, threads: int) -> LaunchContext:
         """Return the architecture, with the guards that these staged arguments fail."""
         named = zip(self._function.parameters, staged, strict=True)
-        return LaunchContext(arch, arguments.broken(named, threads))
+        return LaunchContext(arch, arguments.failed_guards(named, threads))
 
     def device(self, number: int | None) -> Device:
         """Return the device with this number, or else the chosen one. It must suit the target."""

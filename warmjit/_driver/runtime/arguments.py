@@ -235,7 +235,7 @@ def members(
             yield from members(((f"{name}[{n}]", item) for n, item in enumerate(value)), depth - 1)
 
 
-def broken(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
+def failed_guards(named: Iterable[tuple[str, Any]], threads: int) -> frozenset[str]:
     """Return the guards that these staged arguments fail, as texts from `assumptions`.
 
     `threads` is the number of threads along the grid's longest axis.

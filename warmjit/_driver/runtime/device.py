@@ -253,7 +253,7 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
         self.is_open = True
         #: Whether the device has been started, and whether it has shared arrays with another
         #: library.
-        self.is_used = self.has_guests = False
+        self.is_used = self.has_foreign_arrays = False
         #: Whether the device has ever had a stream that can run beside the default one.
         self.has_streams = False
         #: How many recordings are in progress. It changes only under `recording_lock`. That lock is
@@ -303,7 +303,7 @@ class Device(DeviceMemory, DeviceKernels, DeviceStreams, DeviceEvents, DeviceGra
         with self.recording_lock:
             if not self.recordings:
                 self.wait_for_all()
-            elif self.has_guests:
+            elif self.has_foreign_arrays:
                 return False
             else:
                 self.wait_for_stream(0)

@@ -82,7 +82,7 @@ def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
         index = cast(Any, devices.at("cuda")).index_of(address)
         if stream is None:  # Any stream could still be writing the data.
             recordings.refuse_during(None, "take an array that names no stream")
-            devices.at("cuda", index).has_guests = True
+            devices.at("cuda", index).has_foreign_arrays = True
             devices.at("cuda", index).synchronize()
     view = (address, shape, strides or views.strides_of(shape, dtype), dtype, index)
     writable = not interface["data"][1]

@@ -56,7 +56,7 @@ def attach(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -> None:
         places = label_of(counts.device or 0), label_of(device.number)
         what = "the counts are on {}, and the kernel's arrays are on {}.".format(*places)
         raise Refusal(what, "move them to one GPU.")
-    device.has_guests |= counts.is_borrowed
+    device.has_foreign_arrays |= counts.is_borrowed
     launch.counts = counts.address
     launch.streams = {*launch.streams, counts.stream}
     launch.is_ordered &= counts.is_ordered

@@ -48,7 +48,7 @@ class Launch:
     #: Whether `DeviceView.is_ordered` holds for all those arrays.
     is_ordered = True
     #: Whether any of those arrays belongs to another library.
-    has_guests = False
+    has_foreign_arrays = False
     #: For an indirect launch, the address of its counts, and whether the kernel may write there.
     counts = 0
     may_write_counts = False
@@ -95,7 +95,7 @@ class Launcher:
         launch.staged, launch.written = args, [*written.values()]
         launch.streams = {each.stream for each in on_device}
         launch.is_ordered = all(each.is_ordered for each in on_device)
-        launch.has_guests = any(each.is_borrowed for each in on_device)
+        launch.has_foreign_arrays = any(each.is_borrowed for each in on_device)
         launch.kept += on_device
         if not launch.hosts:
             launch.packed = self.pack(args)
@@ -144,7 +144,7 @@ class LoadedKernel:
         # The device keeps the code, since another library's graph may launch it after we drop it.
         device.modules.append(self._module)
 
-    def recipe(self, geometry: Geometry) -> bytes | None:
+    def launch_descriptor(self, geometry: Geometry) -> bytes | None:
         """Return the launch descriptor for the C extension, or None if Python must launch."""
         return (
             None if self._waits or self._is_exclusive else self._module.launch_descriptor(geometry)

@@ -63,7 +63,7 @@ class Handle:
             release(value)
 
         if self.free.detach():
-            self.is_shared = device.has_guests = True
+            self.is_shared = device.has_foreign_arrays = True
             self._set_finalizer(release_when_idle, True)
 
     def _set_finalizer(self, action: Action, is_ordered: bool) -> None:
