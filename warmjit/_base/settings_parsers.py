@@ -12,7 +12,7 @@ from warmjit._base.settings_schema import NO_TRUSTED_KEY, Settings, path_of
 
 #: The result of parsing an empty value. The next source of settings then decides.
 UNSET: Any = object()
-CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
 _ON, _OFF = ("1", "true", "yes", "on", "y"), ("0", "false", "no", "off", "n")
 _WORDS_FOR_NONE = ("none", "off", "no", "false", "0")
 _SCHEMES = ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl", "http", "https", "file")

@@ -1,4 +1,8 @@
-"""Maps a flattened object into memory. No page is ever both writable and executable."""
+"""Maps a flattened object into memory. No page is ever both writable and executable.
+
+An *image* is an entry's object code, laid out by `compiler.elf` so that loading it takes only a
+copy and a list of relocations. This is the linker of a warm process, and it needs no LLVM.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +16,14 @@ from typing import Any
 from warmjit._numba import runtime
 from warmjit._numba.pickles import Callbacks
 
+#: Every mapping is aligned to at least this. Nothing else depends on the size of the pages.
 PAGE = 4096
-#: Where to write, the import whose address is added (or CODE or DATA), and the addend.
+#: A relocation: where to write, whose address to add (an import's number, CODE or DATA), and the
+#: addend.
 RELOCATION = struct.Struct("<Iiq")
 CODE, DATA = -1, -2
+#: An instruction of AArch64.
+INSTRUCTION = struct.Struct("<I")
 #: The alignment of the image's variables, which follow its code and constants.
 DATA_ALIGNMENT = 64
 _STUB_SIZE = 64
@@ -43,7 +51,8 @@ def link(
         "numba_runtime_build_excinfo_struct": (objects.complete_exception, b"OO"),
     }
     addresses = runtime.addresses_of(layout["imports"])
-    if None in addresses.values():
+    is_arm = "moves" in artifacts
+    if None in addresses.values() or (is_arm and not _cache_flusher()):
         return None
     image, size = bytearray(artifacts["image"]), layout["code_size"]
     libc = _libc()
@@ -54,13 +63,17 @@ def link(
     data = ctypes.addressof(ctypes.c_char.from_buffer(variables))
     data += -data % DATA_ALIGNMENT
     for index, (name, callback) in enumerate(callbacks.items()):
-        stub = _stub(*callback)
+        stub = _arm_stub(*callback) if is_arm else _x86_stub(*callback)
         image[index * _STUB_SIZE : index * _STUB_SIZE + len(stub)] = stub
         addresses[name] = code + index * _STUB_SIZE
     origins: list[Any] = [*map(addresses.get, layout["imports"]), data - size, code]
     for offset, origin, addend in RELOCATION.iter_unpack(artifacts["relocations"]):
         _ADDRESS.pack_into(image, offset, (origins[origin] + addend) % 2**64)
+    if is_arm:
+        _fill_moves(image, artifacts["moves"], origins)
     ctypes.memmove(code, bytes(image), size)
+    if is_arm:
+        _cache_flusher()(code, code + size)
     ctypes.memmove(data, bytes(image[size:]), len(image) - size)
     if libc.mprotect(code, size, _READ | _EXECUTE):
         libc.munmap(code, size)
@@ -70,37 +83,68 @@ def link(
 
 
 def origin_of(offset: int, code_size: int) -> int:
-    """Tell which part of an image holds the symbol at this offset."""
+    """Return CODE or DATA, for the part of an image that holds the symbol at this offset."""
     return CODE if offset < code_size else DATA
 
 
-def _stub(function: object, arguments: bytes) -> bytes:
-    """x86-64 code that passes two arguments to `PyObject_CallFunction(function, arguments, ...)`.
+def _fill_moves(image: bytearray, moves: bytes, origins: list[int]) -> None:
+    """Write 16 bits of an address into each `movz` or `movk`. Its own shift says which bits."""
+    for offset, origin, addend in RELOCATION.iter_unpack(moves):
+        (instruction,) = INSTRUCTION.unpack_from(image, offset)
+        bits = (origins[origin] + addend) >> 16 * (instruction >> 21 & 3) & 0xFFFF
+        INSTRUCTION.pack_into(image, offset, instruction | bits << 5)
+
+
+@functools.cache
+def _cache_flusher() -> Any:
+    """Return libgcc's `__clear_cache(start, end)`, or None if the process has none.
+
+    On Arm, the instruction cache does not see writes to memory until it is flushed. The flush
+    reaches every core, and no core can have fetched from the pages before they are executable.
+    """
+    address = runtime.address_of("__clear_cache")
+    return address and ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+
+
+def _arm_stub(function: object, arguments: bytes) -> bytes:
+    """Return the AArch64 counterpart of `_x86_stub`."""
+    return struct.pack(
+        "<6I3Q",
+        0xAA0103E3,  # mov x3, x1
+        0xAA0003E2,  # mov x2, x0
+        0x58000080,  # ldr x0, function
+        0x580000A1,  # ldr x1, arguments
+        0x580000D0,  # ldr x16, PyObject_CallFunction
+        0xD61F0200,  # br x16
+        id(function),
+        *_call_addresses(arguments),
+    )
+
+
+def _x86_stub(function: object, arguments: bytes) -> bytes:
+    """Return x86-64 code that calls a Python function with two arguments of the given format.
 
     A ctypes callback would do, but libffi may keep those on a writable, executable page.
     """
+    text, call = _call_addresses(arguments)
     return b"".join(
         [
             b"\x48\x89\xf1",  # mov rcx, rsi
             b"\x48\x89\xfa",  # mov rdx, rdi
             b"\x48\xbf" + _ADDRESS.pack(id(function)),  # mov rdi, function
-            _stub_end(arguments),
-        ]
-    )
-
-
-@functools.cache
-def _stub_end(arguments: bytes) -> bytes:
-    text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
-    call = runtime.address_of("PyObject_CallFunction")
-    return b"".join(
-        [
             b"\x48\xbe" + _ADDRESS.pack(text),  # mov rsi, arguments
             b"\x49\xbb" + _ADDRESS.pack(call),  # mov r11, PyObject_CallFunction
             b"\x31\xc0",  # xor eax, eax
             b"\x41\xff\xe3",  # jmp r11
         ]
     )
+
+
+@functools.cache
+def _call_addresses(arguments: bytes) -> tuple[int | None, int | None]:
+    """Return the addresses of a format, which this cache keeps alive, and of the C function."""
+    text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
+    return text, runtime.address_of("PyObject_CallFunction")
 
 
 @functools.cache

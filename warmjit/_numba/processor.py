@@ -51,9 +51,13 @@ _SAVED_STATE = {
 }
 _AVX10_LEAF = 0x24
 _READ_WRITE, _READ_EXECUTE, _PRIVATE_ANONYMOUS = 0x3, 0x5, 0x22
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
-_ARM_MODEL = "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
-# What each level adds to the one before, under LLVM's names.
+# AT_HWCAP to AT_HWCAP3: the keys of the auxiliary vector that give Arm's usable instruction sets.
+_HWCAPS = (16, 26, 29)
+_HWCAP_SVE, _PR_SVE_GET_VL = 1 << 22, 51
+_CPUINFO = "/proc/cpuinfo"
+# The level that every 64-bit Arm processor has.
+_ARM_LEVEL = "armv8-a"
+# What each level of x86-64 adds to the one before, under LLVM's names.
 _LEVELS = {
     "x86-64": "cmov cx8 mmx sse sse2",
     "x86-64-v2": "cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3",
@@ -82,6 +86,8 @@ def levels() -> list[str]:
 
 @functools.cache
 def _levels(description: str) -> list[str]:
+    if description.startswith(("aarch64 ", "aarch64-", "arm64-")):
+        return [_ARM_LEVEL]
     flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
     found: list[str] = []
     for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
@@ -102,7 +108,10 @@ def _ask_processor() -> str | None:
 
 
 def _run_queries() -> str | None:
-    """The page of code is first writable and then executable, and never both."""
+    """Describe an x86-64 processor, or return None if the system forbids new machine code.
+
+    The page of code is first writable and then executable, and never both.
+    """
     libc, size = ctypes.CDLL(None), ctypes.c_size_t(len(_QUERY))
     libc.mmap.restype = ctypes.c_ssize_t
     address = libc.mmap(None, size, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, ctypes.c_long(0))
@@ -137,6 +146,7 @@ class _Processor(dict[tuple[int, int], tuple[int, ...]]):
 
 
 def _describe_x86(processor: _Processor) -> str:
+    """Return the vendor, the model and the usable instruction sets."""
     features = []
     for (leaf, subleaf, register), items in _FEATURES.items():
         bits = processor[leaf, subleaf][register]
@@ -157,11 +167,32 @@ def _describe_x86(processor: _Processor) -> str:
 
 
 def _describe_arm() -> str:
-    getauxval = ctypes.CDLL(None).getauxval
-    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    """Return the models, the kernel's bits for the usable instruction sets, and SVE's width."""
+    libc = ctypes.CDLL(None)
+    libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    hwcaps = [libc.getauxval(key) for key in _HWCAPS]
+    words = ["aarch64", *_arm_models(), *map(hex, hwcaps)]
+    if hwcaps[0] & _HWCAP_SVE:
+        vector_bytes = libc.prctl(_PR_SVE_GET_VL, 0, 0, 0, 0) & 0xFFFF
+        words.append(f"sve{8 * vector_bytes}")
+    return " ".join(words)
+
+
+def _arm_models() -> list[str]:
+    """Return the implementer and part number of each kind of core, such as "0x41:0xd0c".
+
+    LLVM chooses its model from these lines, and then uses all of that model's instructions, even
+    those for which an old kernel has no bit.
+    """
     try:
-        with open(_ARM_MODEL, "rb") as file:
-            model = int(file.read(), 16) & 0xFF00FFF0  # The implementer and the part number.
-    except (OSError, ValueError):
-        model = 0
-    return f"aarch64 {model:#x} {getauxval(_AT_HWCAP):#x} {getauxval(_AT_HWCAP2):#x}"
+        with open(_CPUINFO, "rb") as file:
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    models, implementer = set(), ""
+    for line in text.splitlines():
+        if line.startswith("CPU implementer"):
+            implementer = line.split()[-1]
+        elif line.startswith("CPU part"):
+            models.add(f"{implementer}:{line.split()[-1]}")
+    return sorted(models)

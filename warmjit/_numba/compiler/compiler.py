@@ -375,7 +375,7 @@ def _package(
         has_state=objects.has_state(library),
     )
     if not code.needs_numba and (image := elf.flatten(code.data, set(manifest.symbols))):
-        artifacts |= {"image": image.data, "relocations": image.relocations}
+        artifacts |= image.artifacts
         manifest = manifest._replace(layout=image.layout)
     return artifacts, manifest, digest.of(text, code.exceptions)
 
