@@ -116,3 +116,91 @@ def test_a_fork_respects_numbas_lock_before_any_cpu_function_exists(project, fir
         """
     )
     assert project.run().result == 0
+
+
+INTERRUPTED_FORK = """
+    import os, signal, threading, time, traceback, warnings
+    from warmjit._base import forks, protection
+
+    # Python 3.12 and later warn of the threads. That, like these hooks, ignores exceptions.
+    warnings.simplefilter("always")
+    warnings.showwarning = lambda *args: sorted(args, key=str)
+    forking, released, calls = threading.Event(), threading.Event(), []
+    os.register_at_fork(after_in_parent=lambda: calls.append(len("an earlier hook") > 0))
+    forks.register()
+    os.register_at_fork(after_in_parent=lambda: calls.append(len("a later hook") > 0))
+    number, forks.TIMEOUT = getattr(signal, os.environ["SIGNAL"]), 120
+
+    def leave(number, frame):
+        calls.append("handled")
+        signal.signal(number, signal.SIG_IGN)
+        raise SystemExit
+
+    def work():
+        forking.set()
+        while forks._gate.acquire(blocking=False):  # The fork has not begun to wait.
+            forks._gate.release()
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, number)
+        calls.append(released.wait(60))
+
+    def handlers():
+        return [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+
+    signal.signal(signal.SIGTERM, leave)
+    expected = [signal.default_int_handler, signal.SIG_IGN if number == signal.SIGTERM else leave]
+    thread = threading.Thread(target=protection.protected, args=[work])
+    thread.start()
+    forking.wait()
+    try:
+        if not os.fork():
+            os._exit(0 if handlers() == expected and jit(lambda: 7)() == 7 else 1)
+        raised = None
+    except BaseException as error:
+        raised = [type(error).__name__, traceback.extract_tb(error.__traceback__)[0].line]
+    released.set()
+    thread.join()
+    later = os.fork() or os._exit(0)
+    result = [raised, calls, handlers() == expected, [os.wait()[1], os.wait()[1]]]
+    """
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "handled"),
+    [("SIGINT", "KeyboardInterrupt", []), ("SIGTERM", "SystemExit", ["handled"])],
+)
+def test_a_signal_ends_a_forks_wait_and_reaches_the_parent(project, name, error, handled):
+    project.write(main=INTERRUPTED_FORK)
+    run = project.run(SIGNAL=name)
+    calls = handled + [True] * 5  # The work was released, and both hooks ended after both forks.
+    assert (run.result, run.stderr) == ([[error, "if not os.fork():"], calls, True, [0, 0]], "")
+
+
+def test_a_handler_that_raises_nothing_runs_once_and_leaves_the_fork_waiting(project):
+    project.write(
+        main="""
+        import os, signal, threading, time, warnings
+        from warmjit._base import forks, protection
+
+        warnings.filterwarnings("ignore", ".*fork")
+        started, handled, events = threading.Event(), threading.Event(), []
+        signal.signal(signal.SIGINT, lambda *_: events.append("handled") or handled.set())
+        forks.TIMEOUT = 120
+
+        def work():
+            started.set()
+            while forks._gate.acquire(blocking=False):
+                forks._gate.release()
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+            assert handled.wait(60)
+            time.sleep(0.1)
+            events.append("worked")
+
+        threading.Thread(target=protection.protected, args=[work]).start()
+        started.wait()
+        child = os.fork() or os._exit(0)
+        result = [[*events], os.waitpid(child, 0)[1]]
+        """
+    )
+    assert project.run().result == [["handled", "worked"], 0]

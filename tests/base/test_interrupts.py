@@ -1,6 +1,7 @@
 """An interrupt during a compile reaches the program, and later compiles work."""
 
 import os
+import platform
 import signal
 import threading
 import time
@@ -120,3 +121,48 @@ def test_a_signal_ends_an_overload_that_blocks(alarm):
     with pytest.raises(Alarm):
         jit(lambda: stub())()
     assert slept == []
+
+
+DISPOSITIONS = """
+    import ctypes, faulthandler, os, signal, sys, threading
+
+    libc = ctypes.CDLL(None)
+
+    def dispositions():
+        # The C handler, the mask and the flags, from a `struct sigaction` of glibc's.
+        found = []
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+            action = (ctypes.c_uint64 * 19)()
+            assert libc.sigaction(number, None, action) == 0
+            found.append((action[0], action[1], action[17] % 2**32, signal.getsignal(number)))
+        return found
+
+    def during_compile(event, args):
+        if event == "import" and args[0] == "numba.core.types" and not during:
+            during.append([each[:3] for each in dispositions()])
+
+    signal.signal(signal.SIGTERM, print), signal.signal(signal.SIGALRM, print)
+    faulthandler.register(signal.SIGINT, all_threads=False)
+    libc.signal(signal.SIGTERM, libc.getpid)  # A program that embeds Python would do this.
+    signal.siginterrupt(signal.SIGALRM, False)
+    before, during, after = dispositions(), [], []
+    sys.addaudithook(during_compile)
+    for step in (
+        lambda: jit(lambda: 1)(),
+        lambda: jit(lambda: 1)(),
+        lambda: [t := threading.Thread(target=jit(lambda: 1)), t.start(), t.join()],
+        lambda: os.waitpid(os.fork() or os._exit(dispositions() != before), 0)[1] and 1 / 0,
+    ):
+        step()
+        after.append(dispositions() == before)
+    os.kill(os.getpid(), signal.SIGINT)
+    result = [during == [[each[:3] for each in before]], after]
+    """
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads a structure of glibc's")
+def test_handlers_that_python_does_not_know_of_survive_compiles_hits_and_forks(project):
+    project.write(main=DISPOSITIONS)
+    run = project.run()
+    assert run.result == [True, [True] * 4]
+    assert run.stderr.count("Stack (most recent call first)") == 1

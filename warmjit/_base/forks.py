@@ -2,6 +2,9 @@
 
 A child has only the thread that forked. The locks of the others stay held in it, and their work
 stays half done. So a fork first waits for that work to end, and the child clears away what is left.
+
+A signal whose handler raises, such as Ctrl-C, ends the wait as the timeout does. A hook cannot stop
+a fork, so the child is still made, and the parent gets the exception when `os.fork` returns.
 """
 
 from __future__ import annotations
@@ -15,24 +18,31 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from warmjit._base.signals import PostponedError, stack
+
 #: How many seconds a fork waits for other threads. One may be waiting for the thread that forks.
 TIMEOUT = 10.0
 #: The innermost of these functions on a thread's stack says whether a fork must wait for it.
 MARKERS: dict[CodeType, bool] = {}
 #: Locks that are only ever held briefly, and that no other thread may hold during a fork.
 LOCKS: list[Any] = []
-#: How many forks lie between the first process and this one, or more.
+#: How many forks lie between the first process and this one. A fork may count more than once.
 generation = 0
 
-#: A child can import these afresh, whichever thread of its parent was importing them.
-_NEEDED = sys.stdlib_module_names | {"warmjit", "numba", "llvmlite", "scipy"}
+#: The packages that a child may import afresh, whichever thread of its parent was importing them.
+_REIMPORTABLE = sys.stdlib_module_names | {"warmjit", "numba", "llvmlite", "scipy"}
 #: A fork holds this, so that no new work starts while it waits.
 _gate: Any = _thread.RLock()
 #: The locks that the fork under way has taken.
 _held: list[Any] = []
 #: The modules that other threads were importing for warmjit when the fork began.
 _importing: set[str] = set()
+#: Whether the fork under way has waited. It runs our hooks once for each call of `register`.
 _has_waited = False
+#: Keeps what signal handlers raise, while the main thread is forking.
+_postponed: PostponedError | None = None
+#: The identity of that thread.
+_postponing_thread = 0
 
 
 class CompilerLocks:
@@ -71,16 +81,11 @@ def wait_for_fork() -> None:
 
 
 def register() -> None:
-    """Have our handler run before those of all the modules that are imported by now."""
+    """Have our fork hook run before those of all the modules imported so far."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_prepare, after_in_parent=_finish, after_in_child=_start_child)
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yield a frame and then its callers."""
-    while frame:
-        yield frame
-        frame = frame.f_back
+        os.register_at_fork(
+            before=_prepare, after_in_parent=_resume_parent, after_in_child=_start_child
+        )
 
 
 def module_being_imported(frame: FrameType) -> str | None:
@@ -91,18 +96,38 @@ def module_being_imported(frame: FrameType) -> str | None:
 
 
 def is_initializing(module: object) -> bool:
-    """Tell whether some thread is still running a module's body."""
+    """Whether some thread is still running a module's body."""
     return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
 
 
 def _prepare() -> None:
+    """Before a fork, wait until other threads have no work under way, and keep it so."""
     global _has_waited
+    if not _gate._is_owned():
+        _postpone_errors(sys._getframe().f_back)
     _gate.acquire()
     deadline = time.monotonic() + TIMEOUT
-    while not _has_waited and not _stop_others(is_late=time.monotonic() > deadline):
+    while not _has_waited and not _stop_others(time.monotonic() > deadline or _is_interrupted()):
         _release_locks()
         time.sleep(0.005)
     _has_waited = True
+
+
+def _postpone_errors(caller: FrameType | None) -> None:
+    """Keep signal handlers from raising inside fork hooks, where Python ignores exceptions."""
+    global _postponed, _postponing_thread
+    if caller and (postponed := PostponedError(caller)).is_on_main_thread:
+        _postponed, _postponing_thread = postponed, _thread.get_ident()
+        postponed.start()
+
+
+def _own_postponed() -> PostponedError | None:
+    return _postponed if _postponing_thread == _thread.get_ident() else None
+
+
+def _is_interrupted() -> bool:
+    postponed = _own_postponed()
+    return postponed is not None and postponed.is_pending
 
 
 def _stop_others(is_late: bool) -> bool:
@@ -121,10 +146,12 @@ def _stop_others(is_late: bool) -> bool:
 
 
 def _is_protected(frames: list[FrameType]) -> bool:
+    """Whether a stack, innermost frame first, is in work that a fork must wait for."""
     return next((MARKERS[each.f_code] for each in frames if each.f_code in MARKERS), False)
 
 
 def _imported_for_warmjit(frames: list[FrameType]) -> Iterator[str]:
+    """Yield the modules that a stack is importing somewhere below a frame of warmjit's."""
     ours = [at for at, frame in enumerate(frames) if _module_of(frame).startswith("warmjit")]
     return filter(None, map(module_being_imported, frames[: max(ours, default=0)]))
 
@@ -134,6 +161,7 @@ def _module_of(frame: FrameType) -> str:
 
 
 def _take(lock: Any) -> bool:
+    """Take a lock for the fork without waiting. Return False if another thread holds it."""
     if lock is None:
         return True
     is_taken: bool = lock.acquire(blocking=False)
@@ -147,9 +175,19 @@ def _release_locks() -> None:
         _held.pop().release()
 
 
+def _resume_parent() -> None:
+    """After a fork, let other threads go on, and pass on what a signal's handler has raised."""
+    global _postponed
+    _finish()
+    if not _gate._is_owned() and (postponed := _own_postponed()):
+        _postponed = None
+        postponed.finish()
+
+
 def _finish() -> None:
+    """Undo one call of `_prepare`."""
     global _has_waited
-    if _gate._is_owned():  # A handler that is registered during a fork runs only after it.
+    if _gate._is_owned():  # A hook that is registered during a fork runs only after it.
         _has_waited = False
         _importing.clear()
         _release_locks()
@@ -157,12 +195,17 @@ def _finish() -> None:
 
 
 def _start_child() -> None:
-    global generation
+    """Clear away what the parent's other threads left, and give back the signal handlers."""
+    global generation, _postponed
     generation += 1
     if not _take(compiler.compile_lock()):
         compiler.abandon_compile()
     _abandon_imports()
     _finish()
+    # If another thread forked, the main thread may have been waiting for its turn.
+    if _postponed and not _gate._is_owned():
+        postponed, _postponed = _postponed, None
+        postponed.cancel()
 
 
 def _abandon_imports() -> None:
@@ -170,7 +213,7 @@ def _abandon_imports() -> None:
     locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
     for name, reference in locks.copy().items():
         is_ours = getattr(reference(), "owner", None) == _thread.get_ident()
-        if not is_ours and (name in _importing or name.partition(".")[0] in _NEEDED):
+        if not is_ours and (name in _importing or name.partition(".")[0] in _REIMPORTABLE):
             locks.pop(name, None)
             if is_initializing(sys.modules.get(name)):
                 for each in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:

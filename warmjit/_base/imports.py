@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def imported(name: str) -> ModuleType | None:
-    """Return a module if it and its package are completely imported. It never waits.
+    """Return a module if it and its package are completely imported, and else None, at once.
 
     While another thread is importing numba, no program can have changed anything in it. So a
     lookup may go on as if numba were not there.
@@ -49,7 +49,7 @@ def import_whole(name: str) -> ModuleType:
 
 
 def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
-    """Call `step` with a module once it is imported. It does not wait for an import of ours."""
+    """Call `step` with a module once it is imported. This never waits for `import_whole`."""
     package = name.partition(".")[0]
     _steps.append((name, step))
     if package not in [*_under_way.values()]:
@@ -60,8 +60,8 @@ def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
 def import_logging() -> None:
     """Import `logging` ahead of a compile, which would otherwise do so while a fork waits.
 
-    That module has a fork take its lock. A handler that is registered in mid-fork releases a lock
-    that it never took, and one that runs before ours keeps the compile from ending.
+    That module has a fork take its lock. A hook that is registered in mid-fork releases a lock
+    that it never took, and a hook that runs before ours keeps the compile from ending.
     """
 
     def after_any_fork() -> None:
@@ -74,6 +74,7 @@ def import_logging() -> None:
 
 
 def _import(name: str) -> ModuleType:
+    """Import a module's package and then the module, and run the steps that waited for them."""
     if not name.startswith("warmjit."):
         import_logging()
     _forget_orphans()  # The program's own import may have been interrupted.
@@ -95,6 +96,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _run_steps() -> None:
+    """Hand each waiting step to a post-import hook. Other threads may be doing the same."""
     while True:
         try:
             name, step = _steps.pop(0)

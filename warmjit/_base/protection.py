@@ -8,7 +8,6 @@ or comes to a point at which the compiler could fail anyway.
 from __future__ import annotations
 
 import _thread
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -16,16 +15,14 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from warmjit._base import forks
+from warmjit._base.signals import Interceptor, stack
 
 _Result = TypeVar("_Result")
-#: The signals whose handlers commonly raise an exception.
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)
-]
 #: Code in any other package, apart from the standard library, counts as the user's own.
 _TOOLCHAIN = ("numba", "llvmlite", "numpy", "warmjit", "diskcache")
 #: A signal that comes again after this many seconds is handled at once, in case the work is stuck.
-_PATIENCE = 3.0
+_TIMEOUT = 3.0
+#: The attribute that marks an exception as one that a signal's handler has raised.
 _MARK = "_warmjit_from_signal"
 
 
@@ -33,23 +30,30 @@ class Interrupted(BaseException):
     """Carries a signal handler's exception through numba, which would take it for a type error."""
 
 
-class _Signals:
-    """Takes the place of the main thread's signal handlers during protected work."""
+class _HeldSignals:
+    """Holds back the main thread's signals during protected work."""
 
     def __init__(self) -> None:
-        handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-        self._handlers = {number: each for number, each in handlers.items() if callable(each)}
+        self._interceptor = Interceptor()
         #: When each signal that is held back first came.
         self.pending: dict[int, float] = {}
         #: What a handler has raised.
         self.error: BaseException | None = None
 
     def run(self, work: Callable[..., _Result], *args: Any) -> _Result:
+        """Call `work`, and then handle the signals that are still held back."""
         try:
-            self._install()
+            _state.signals = self
+            self._interceptor.install(self._receive)
             return _run_protected(work, *args)
         finally:
-            self._uninstall()
+            try:
+                self._interceptor.uninstall(self._receive)
+            finally:
+                _state.signals = None
+                self._run_handlers()
+            if self.error:
+                raise self.error from None
 
     def deliver(self) -> None:
         """Run the handlers of the signals that were held back. Raises Interrupted."""
@@ -57,43 +61,30 @@ class _Signals:
         if self.error:
             raise Interrupted
 
-    def _install(self) -> None:
-        try:
-            for number in self._handlers:
-                signal.signal(number, self._receive)
-        except ValueError:  # This is not the main thread, so no handler runs on it.
-            self._handlers = {}
-        _state.signals = self
-
-    def _uninstall(self) -> None:
-        _state.signals = None
-        for number, handler in self._handlers.items():
-            if signal.getsignal(number) == self._receive:  # Or the work has set another.
-                signal.signal(number, handler)
-        self._run_handlers()
-        if self.error:
-            raise self.error from None
-
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        if _state.signals is not self:  # The work has just ended, or has not begun.
-            self._handlers[number](number, frame)
+        if _state.signals is not self:  # The work has ended, or is that of a fork's parent.
+            self._interceptor.handlers[number](number, frame)
             return
         waited = time.monotonic() - self.pending.setdefault(number, time.monotonic())
-        if _may_raise_at(frame, even_in_toolchain=waited > _PATIENCE):
+        if _may_raise_at(frame, even_in_toolchain=waited > _TIMEOUT):
             self.deliver()
 
     def _run_handlers(self) -> None:
         while self.pending:
             number, _ = self.pending.popitem()
             try:
-                self._handlers[number](number, sys._getframe())
+                self._interceptor.handlers[number](number, sys._getframe())
             except BaseException as error:
                 self.error = error
                 vars(error)[_MARK] = True
 
 
 class _State(_thread._local):
-    signals: _Signals | None = None
+    """What each thread knows about its own protected work."""
+
+    #: The signals that the outermost protected work holds back.
+    signals: _HeldSignals | None = None
+    #: Whether the thread is in protected work, and not in an `unprotected` part of it.
     is_protected = False
 
 
@@ -105,7 +96,7 @@ def protected(work: Callable[..., _Result], *args: Any) -> _Result:
     if _state.is_protected:
         return work(*args)
     _wait_for_fork()
-    return _run_protected(work, *args) if _state.signals else _Signals().run(work, *args)
+    return _run_protected(work, *args) if _state.signals else _HeldSignals().run(work, *args)
 
 
 def unprotected(work: Callable[..., _Result], *args: Any) -> _Result:
@@ -129,12 +120,12 @@ def checkpoint() -> None:
 
 
 def is_from_signal(error: BaseException) -> bool:
-    """Tell whether a signal's handler has raised this. Then it is no fault of the cache's."""
+    """Whether a signal's handler raised an exception, which is then no fault of the cache's."""
     return _MARK in vars(error)
 
 
 def holds_compiler_lock() -> bool:
-    """Tell whether this thread holds numba's compiler lock, as it does inside an overload."""
+    """Whether this thread holds numba's compiler lock, as it does inside an overload."""
     return forks.compiler.is_compiling()
 
 
@@ -144,6 +135,7 @@ def compiler_lock() -> Any:  # MOVED to warmjit._numba
 
 
 def _run_protected(work: Callable[..., _Result], *args: Any) -> _Result:
+    """Call `work`. Forks and signals recognize protected work by this frame on the stack."""
     _state.is_protected = True
     try:
         return work(*args)
@@ -157,12 +149,12 @@ def _wait_for_fork() -> None:
 
 
 def _may_raise_at(frame: FrameType | None, even_in_toolchain: bool) -> bool:
-    """Tell whether an exception is safe here: in a wait, or in user code such as an overload.
+    """Whether an exception is safe in a frame: in a wait, or in user code such as an overload.
 
     With `even_in_toolchain`, it is enough that no import is under way and no lock changes hands.
     """
     packages: list[str] = []
-    for each in forks.stack(frame):
+    for each in stack(frame):
         if forks.compiler.is_fragile(each) or forks.module_being_imported(each):
             break
         if each.f_code is unprotected.__code__ and not _state.is_protected:

@@ -20,6 +20,7 @@ class SingleFlight:
     """
 
     def __init__(self) -> None:
+        #: A lock for each generation of forks, of which a process uses only its own.
         self._locks: dict[int, Any] = {}
 
     def run(self, work: Callable[..., _Result], *args: Any) -> _Result:
@@ -40,5 +41,6 @@ class SingleFlight:
 
 
 def _wait_for(lock: Any) -> None:
+    """Take a lock, or give up if this thread holds the compiler lock. A signal can end the wait."""
     while not lock.acquire(timeout=0.1) and not holds_compiler_lock():
         pass
