@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import inspect
+import itertools
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -163,6 +164,19 @@ def test_no_path_leaks(emulated_gpu, cupy):
 
     watched = (out, out._view, x, x.shape, x.data, name, grid, kernel, cupy.stream)
     assert_no_leak(step, *watched)
+
+
+def test_the_leak_check_tells_a_leak_from_a_table_that_grows_once():
+    kept, steps = [None] * 2000, itertools.count()
+
+    def leak():
+        kept[next(steps)] = object()
+
+    with pytest.raises(AssertionError, match="every round"):
+        assert_no_leak(leak)
+    later = itertools.count()
+    assert_no_leak(lambda: next(later) == 300 and kept.append(bytes(100_000)))
+    assert len(kept) == 2001
 
 
 COUNTED = "out[gpu.blockIdx.x] = gpu.gridDim.x * by + gpu.blockDim.x"

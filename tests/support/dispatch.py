@@ -23,6 +23,14 @@ def repeat(function, call):
 
 
 def assert_no_leak(step, *watched, count=200):
+    """Fail if `step` changes the reference counts of `watched`, or keeps allocating memory.
+
+    tracemalloc sees the whole process, and does not see an older block being freed. So when one of
+    Python's own tables is rebuilt, all of it counts as growth: ctypes' table of array types does
+    that, at a moment and with a size that depend on the earlier tests. A leak differs in that it
+    grows in every round.
+    """
+
     def measure():
         for _ in range(count):
             step()
@@ -33,8 +41,14 @@ def assert_no_leak(step, *watched, count=200):
     step()
     tracemalloc.start()
     try:
-        (before, old_counts), (after, counts) = measure(), measure()
+        (before, old_counts), growths = measure(), []
+        for _ in range(5):
+            after, counts = measure()
+            assert counts == old_counts
+            if after - before < 16 * count:  # No object is smaller.
+                return
+            growths.append(after - before)
+            before = after
     finally:
         tracemalloc.stop()
-    assert counts == old_counts
-    assert after - before < 16 * count  # No object is smaller.
+    raise AssertionError(f"every round of {count} steps left bytes behind: {growths}")
