@@ -206,7 +206,7 @@ def test_closures_do_not_share_a_variable_that_an_intrinsic_defines():
 
 
 SERVICE = """
-    import gc, os, resource
+    import gc, os, resource, time
 
     class Refused(Exception):
         pass
@@ -226,6 +226,8 @@ SERVICE = """
 
     def serve(count):
         for n in range(count):
+            if n % 100 == 0:
+                times.append(time.process_time())
             assert make(np.full(4, float(n))[::2])(1) == n
             assert make((1.0, 2.0))(1) == 2
             assert not PASSED or apply(make(np.full(4, float(n))[::2]), 1) == n
@@ -234,8 +236,11 @@ SERVICE = """
         return len(open("/proc/self/maps").readlines()), memory, len(gc.get_objects())
 
     PASSED, count = os.environ["PASSED"] == "1", int(os.environ["COUNT"])
+    times = []
     before, after = serve(min(count, 5000)), serve(count)
-    result = [b - a for a, b in zip(before, after)]
+    # Other processes can only slow a batch down, so the quickest of many batches is compared.
+    batches = np.diff(times)
+    result = [*(b - a for a, b in zip(before, after)), batches[-50:].min() / batches[:50].min()]
     """
 
 
@@ -244,10 +249,12 @@ SERVICE = """
 def test_memory_and_mappings_stay_flat_over_many_closures(project, count):
     project.write(main=SERVICE)
     # An adopted function keeps a signature for each closure that it was given, as in numba.
-    run = project.run(COUNT=str(count), PASSED=str(int(not project.is_adopted and count < 5000)))
-    mappings, kilobytes, objects = run.result
+    is_passed = not project.is_adopted and count < 5000
+    # Each step makes two closures, and each closure takes 1 to 3 ms of CPU time.
+    run = project.run(COUNT=str(count), PASSED=str(int(is_passed)), timeout=300 + count / 25)
+    mappings, kilobytes, objects, slowdown = run.result
     assert mappings < 20 and kilobytes < 20_000 and objects < 10_000
-    assert run.compiles <= 3
+    assert run.compiles <= 3 and slowdown < 4
 
 
 def test_live_closures_with_arrays_of_their_own_need_few_mappings(project):

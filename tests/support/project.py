@@ -43,14 +43,14 @@ print(json.dumps({
 both_ways = pytest.mark.parametrize("project", ["ours", "adopted"], indirect=True)
 
 
-def python(*args, cwd=None, package=ROOT, **env):
+def python(*args, cwd=None, package=ROOT, timeout=300, **env):
     return subprocess.run(
         [sys.executable, *map(str, args)],
         cwd=cwd,
         env={**os.environ, "PYTHONPATH": str(package), "PYTHONDONTWRITEBYTECODE": "1", **env},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
         check=False,
     )
 
