@@ -1,6 +1,8 @@
 /* Binds arguments to parameters, and calls CPU functions. */
 #include "native.h"
 
+/* Bind each keyword argument to one of the parameters from `first` up to `named`. Return false if
+ * a keyword is unknown, or if its parameter is bound already. */
 static bool bind_keywords(Bound *bound, PyObject *names, Py_ssize_t first, Py_ssize_t named,
                           PyObject *const *values, PyObject *kwnames)
 {
@@ -75,6 +77,7 @@ bool bind_call(
     return whole;
 }
 
+/* Drop the references that a successful `bind_call` took. */
 void release_bound(Bound *bound)
 {
     while (bound->count)

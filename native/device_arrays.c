@@ -29,6 +29,7 @@ typedef struct {
     Array array;
 } DeviceArrayBase;
 
+/* Read an integer whose magnitude is below `limit`. */
 static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 {
     int overflow;
@@ -181,6 +182,7 @@ static bool shares_stream(LaunchArguments *launch_args, PyObject *get_stream, Py
     return shares;
 }
 
+/* Add an array to the fingerprint and to the parameters, and check its stream. */
 static bool add_all(
     Fingerprint *fp, const Array *array, PyObject *view, PyObject *get_stream, PyObject *axes)
 {
@@ -189,6 +191,7 @@ static bool add_all(
            shares_stream(fp->launch_args, get_stream, AT(view, DEVICE));
 }
 
+/* Add another library's array, whose layout is read again at each launch. */
 bool add_foreign_array(Fingerprint *fp, PyObject *value, PyObject *array_reader, PyObject *axes)
 {
     Array array;
@@ -199,6 +202,7 @@ bool add_foreign_array(Fingerprint *fp, PyObject *value, PyObject *array_reader,
     return added;
 }
 
+/* Add one of warmjit's own arrays. Python must report one from before a shutdown or a fork. */
 bool add_own_array(Fingerprint *fp, PyObject *value, PyObject *axes)
 {
     DeviceArrayBase *own = (DeviceArrayBase *)value;

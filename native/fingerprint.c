@@ -20,6 +20,7 @@ typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
 static Outcome add_value(
     Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth);
 
+/* Keep a reference to an object until the fingerprint is released. */
 static bool hold(Fingerprint *fp, PyObject *object)
 {
     if (fp->objects == MAX_OBJECTS)
@@ -42,6 +43,7 @@ bool add_object(Fingerprint *fp, PyObject *object)
     return hash != -1 && hold(fp, object);
 }
 
+/* Add the token that a Python function returns for a value. */
 static bool add_token(Fingerprint *fp, PyObject *reader, PyObject *value)
 {
     PyObject *token = PyObject_CallOneArg(reader, value);
@@ -61,6 +63,7 @@ bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize
     return true;
 }
 
+/* Add whether an integer is signed and small, and its value if it is a constant. */
 static bool add_integer(Fingerprint *fp, int form, int64_t bits, bool by_value)
 {
     LaunchArguments *launch_args = fp->launch_args;
@@ -77,6 +80,7 @@ static bool add_real(Fingerprint *fp, double real, bool by_value)
            (!fp->launch_args || add_number(fp->launch_args, number));
 }
 
+/* Add a Python int as an int64 if it fits, and else as a uint64. */
 static bool add_int(Fingerprint *fp, PyObject *value, bool by_value)
 {
     int overflow;
@@ -101,7 +105,7 @@ static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_va
     case 'q': return add_integer(fp, SIGNED, *(const int64_t *)at, by_value);
     case '?':
     case 'B': return add_integer(fp, UNSIGNED, *(const uint8_t *)at, by_value);
-    case 'e': /* A kernel has_kernel_memo a float16 as its bits. */
+    case 'e': /* A kernel takes a float16 as its bits. */
     case 'H': return add_integer(fp, UNSIGNED, *(const uint16_t *)at, by_value);
     case 'I': return add_integer(fp, UNSIGNED, *(const uint32_t *)at, by_value);
     case 'L': return add_integer(fp, UNSIGNED, *(const unsigned long *)at, by_value);
@@ -119,6 +123,7 @@ static Outcome add_scalar(Fingerprint *fp, PyObject *value, int code, bool by_va
     return ADDED;
 }
 
+/* Add a NumPy array's dimensions, flags and dtype, and its specialized extents. */
 static bool add_array(Fingerprint *fp, PyArrayObject *array, PyObject *axes)
 {
     _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "extents are read as 64-bit numbers");
@@ -129,6 +134,7 @@ static bool add_array(Fingerprint *fp, PyArrayObject *array, PyObject *axes)
            add_extents(fp, axes, (const int64_t *)PyArray_DIMS(array), ndim);
 }
 
+/* Add the length and the items of a tuple or list. */
 static Outcome add_items(
     Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {
@@ -166,6 +172,7 @@ static Outcome add_kind(
     return add_token(fp, kind, value);
 }
 
+/* Add an argument, or an item of one. Python's own classes are handled here, the rest by kind. */
 static Outcome add_value(
     Fingerprint *fp, PyObject *memo, PyObject *value, PyObject *rule, int depth)
 {

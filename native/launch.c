@@ -1,9 +1,9 @@
 /* `kernel[grid, block](...)`: reads the geometry, packs the parameters and calls the driver. */
 #include "native.h"
 
+/* The result of `kernel[grid, block]`, which launches the kernel when it is called. */
 typedef struct {
     PyObject_HEAD
-    /* This is the result of `kernel[grid, block]`, which launches the kernel when it is called. */
     vectorcallfunc vectorcall;
     JittedBase *kernel;
     PyObject *weak_references;
@@ -47,6 +47,7 @@ bool start_launch(
     return add_word(fp, epoch << 1 | (threads < launch_args->limits->small)) && add_word(fp, form);
 }
 
+/* Append a value to `buffer` at its type's alignment, advance `*size`, and give true. */
 #define PUT(type, value)                                                                   \
     (*size += -*size % sizeof(type), memcpy(buffer + *size, &(type){value}, sizeof(type)), \
      *size += sizeof(type), true)
@@ -80,7 +81,8 @@ static bool put(char *buffer, size_t *size, char code, Number number)
 
 /* Pack the numbers of the arguments at `positions` as the kernel's parameters. */
 static bool pack(
-    char *buffer, size_t *size, const char *codes, PyObject *positions, LaunchArguments *launch_args)
+    char *buffer, size_t *size, const char *codes, PyObject *positions,
+    LaunchArguments *launch_args)
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++) {
         Py_ssize_t position = PyLong_AsSsize_t(AT(positions, i));
@@ -118,6 +120,7 @@ static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_arg
     }
 
     unsigned width = self->counts ? descriptor->blocks : grid[0];
+    /* 1 and 2 are CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE. */
     void *extra[] = {(void *)1, buffer, (void *)2, &size, NULL}, *current;
     int status = descriptor->get_context(&current);
     bool must_switch = !status && current != descriptor->context;
@@ -126,13 +129,14 @@ static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_arg
     /* The driver blocks while its queue is full. */
     Py_BEGIN_ALLOW_THREADS
     status = descriptor->launch(descriptor->function, width, grid[1], grid[2], block[0], block[1],
-                            block[2], shared, launch_args->stream, NULL, size ? extra : NULL);
+                                block[2], shared, launch_args->stream, NULL, size ? extra : NULL);
     Py_END_ALLOW_THREADS
     if (must_switch)
         descriptor->pop(&current);
     return !status;
 }
 
+/* Return the subscript that stands for a launch: its grid, block, stream and shared bytes. */
 static PyObject *request_of(const Launch *self)
 {
     const int64_t *g = self->grid, *b = self->block;
@@ -254,6 +258,7 @@ static bool read_count(PyObject *given, int64_t *count, int64_t least, int64_t m
     return least <= *count && *count <= most;
 }
 
+/* Read a grid or a block, which is a number or up to three of them. */
 static bool read_shape(PyObject *given, int64_t *shape, int64_t least, const int64_t *most)
 {
     shape[1] = shape[2] = 1;
@@ -267,6 +272,7 @@ static bool read_shape(PyObject *given, int64_t *shape, int64_t least, const int
     return fits;
 }
 
+/* Read a launch's stream. None and 0 stand for the default stream. */
 static bool read_stream(Launch *self, PyObject *stream)
 {
     if (stream == Py_None || PyLong_CheckExact(stream))
@@ -279,6 +285,7 @@ static bool read_stream(Launch *self, PyObject *stream)
     return is_read;
 }
 
+/* Read `[grid, block, stream, shared bytes]`, of which the last two are optional. */
 static bool read_geometry(Launch *self, PyObject *request, const Limits *limits)
 {
     Py_ssize_t count = PyTuple_Check(request) ? PyTuple_GET_SIZE(request) : 0;

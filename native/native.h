@@ -34,15 +34,15 @@ typedef struct {
     PyObject *memo;
 } JittedBase;
 
+/* The limits of a launch, as `LIMITS` in warmjit/_driver/runtime/geometry.py packs them. Below
+ * `small`, a number passes the guards on sizes. The rest are the alignment that guards ask for, and
+ * the largest geometry. */
 typedef struct {
-    /* Below `small`, a number passes the guards on sizes. The rest are the alignment that guards
-     * ask for, and the largest geometry. `LIMITS` in warmjit/_driver/runtime/geometry.py packs
-     * them. */
     int64_t small, alignment, grid[3], block[3], threads;
 } Limits;
 
+/* One parameter of a compiled kernel, before it is packed. */
 typedef struct {
-    /* One parameter of a compiled kernel, before it is packed. */
     enum { SIGNED, UNSIGNED, REAL } form;
     union { int64_t integer; double real; };
 } Number;
@@ -91,6 +91,7 @@ static inline void release_fingerprint(Fingerprint *fp)
         Py_DECREF(fp->object[--fp->objects]);
 }
 
+/* Return a hash that also covers `word`. The factor is 2**64 divided by the golden ratio. */
 static inline uint64_t mixed(uint64_t hash, uint64_t word)
 {
     uint64_t product = (hash ^ word) * 0x9E3779B97F4A7C15u;
