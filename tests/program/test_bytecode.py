@@ -1,22 +1,31 @@
-"""Instructions are decoded as `dis` decodes them."""
+"""warmjit's own decoder reads instructions as `dis` does, on the Python that runs the tests."""
 
-import argparse
-import asyncio.base_events
-import dataclasses
 import dis
-import inspect
-import tarfile
+import os
+import random
+import sysconfig
+import warnings
+from pathlib import Path
 
 import pytest
 
 from warmjit._program import bytecode
+
+LIBRARY = Path(sysconfig.get_path("stdlib"))
+#: Between them, these use nearly every instruction.
+ALWAYS = ["argparse.py", "asyncio/base_events.py", "dataclasses.py", "tarfile.py", "typing.py"]
+#: So many names, constants and bytes that operands and jumps need EXTENDED_ARG.
+WIDE = "def f(x):\n    while x:\n" + "".join(
+    f"        v{n} = x.a{n} + g{n} * {n}\n" for n in range(300)
+)
 
 
 def all_code(code):
     return [code, *(each for inner in bytecode.nested(code) for each in all_code(inner))]
 
 
-def steps_by_dis(code):
+def decode_with_dis(code):
+    """Return the steps and the exception handlers, without warmjit's decoding of any operand."""
     steps, step_at = [], {}
     for each in dis.get_instructions(code):
         step_at[each.offset] = len(steps)
@@ -26,22 +35,41 @@ def steps_by_dis(code):
         elif each.opcode in dis.hasjrel + dis.hasjabs:
             steps.append((name, [each.argval]))
         elif each.opcode in dis.hasconst:
-            steps.append((name, bytecode._constant(code.co_consts[each.arg])))
+            steps.append((name, bytecode._describe_constant(code.co_consts[each.arg])))
         elif each.opcode in dis.hasname + dis.haslocal + dis.hasfree:
             steps.append((name, each.argval))
-        elif name not in bytecode._NOISE:
+        elif name not in bytecode._IGNORED:
             steps.append((name, each.arg))
-    return [(name, [step_at[to[0]]] if isinstance(to, list) else to) for name, to in steps]
+    step_at[len(code.co_code)] = len(steps)
+    handlers = [
+        (step_at[each.start], step_at[each.end], step_at[each.target], each.depth, each.lasti)
+        for each in dis.Bytecode(code).exception_entries
+    ]
+    steps = [(name, [step_at[to[0]]] if isinstance(to, list) else to) for name, to in steps]
+    return steps, handlers
 
 
-WIDE = "def f(x):\n    while x:\n" + "".join(
-    f"        v{n} = x.a{n} + g{n} * {n}\n" for n in range(300)
-)
-
-
-@pytest.mark.parametrize("source", [argparse, asyncio.base_events, dataclasses, tarfile, None])
-def test_decoding_agrees_with_dis(source):
-    codes = all_code(compile(inspect.getsource(source) if source else WIDE, "<test>", "exec"))
-    assert len(codes) > 1
+def count_agreeing(source, filename):
+    """Compare the decoders on each code object of a module, and return how many there are."""
+    with warnings.catch_warnings(action="ignore"):
+        codes = all_code(compile(source, filename, "exec"))
     for code in codes:
-        assert bytecode._normalize(code)[0] == steps_by_dis(code), code.co_name
+        assert bytecode._decode(code) == decode_with_dis(code), f"{filename}: {code.co_name}"
+    return len(codes)
+
+
+def library_files():
+    folders = ["", "asyncio", "collections", "email", "importlib", "logging", "multiprocessing"]
+    return sorted(path for folder in folders for path in (LIBRARY / folder).glob("*.py"))
+
+
+def test_wide_operands_are_decoded_as_dis_does():
+    assert count_agreeing(WIDE, "<wide>") == 2
+
+
+@pytest.mark.parametrize("sample", [15, pytest.param(None, marks=pytest.mark.long)])
+def test_the_standard_library_is_decoded_as_dis_does(sample):
+    paths = library_files()
+    if sample:
+        paths = [*(LIBRARY / name for name in ALWAYS), *random.Random(0).sample(paths, sample)]
+    assert sum(count_agreeing(path.read_bytes(), os.fspath(path)) for path in paths) > 500

@@ -1,6 +1,7 @@
-"""What the targets share in typing arguments: the names of scalars, tuples, and example arrays.
+"""Helps the targets to type arguments: it names scalars and tuples, and makes example arrays.
 
 A type is held as an example, which is a value of that type with none of the user's data in it.
+A token is a hashable value that is equal for arguments of the same type.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _PLAIN = {
     bytes: "bytes",
     type(None): "none",
 }
-# NumPy takes 10 microseconds to name a dtype.
+# The names are put together here, because NumPy takes 10 microseconds to name a dtype.
 _KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _SCALARS = {d.type: f"{_KINDS[d.kind]}{8 * d.itemsize}" for d in map(np.dtype, "bBhHiIlLqQfdFD")}
 #: The name of the type of each class of scalars. That of an `int` depends on its value.
@@ -30,9 +31,9 @@ TYPE_NAMES = _PLAIN | _SCALARS | {np.bool_: "bool"}
 
 
 class Placeholder:
-    """Base of the examples for types that no ordinary value has. Only the CPU target makes any."""
+    """The base class of examples for types that no ordinary value has. Only the CPU has any."""
 
-    #: Whether the type stands for one value that a caller passed, and not for its like.
+    #: Whether the type stands for one particular value, as numba's literal types do.
     is_literal = False
 
 

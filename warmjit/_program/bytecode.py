@@ -1,4 +1,8 @@
-"""What a code object does and reads, apart from how its source was laid out."""
+"""Finds what a code object does and which names it reads, however its source was laid out.
+
+This module decodes instructions itself, because `dis` would take a quarter of the time of a hit.
+tests/program/test_bytecode.py compares the two decoders, and must pass on every supported Python.
+"""
 
 import dis
 import functools
@@ -12,55 +16,64 @@ from hashlib import sha256
 from types import CodeType
 from typing import Any, NamedTuple
 
-# These vary with line breaks, docstrings and the imports around a function, and change nothing.
-_NOISE = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])
+# Instructions that vary with line breaks, docstrings and the imports around a function, and that
+# do not change what the function does.
+_IGNORED = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])
 # Python 3.13 fuses these pairs when both stand on one line.
 _FUSED = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
-# These keep flags in the low bits of a name's number.
-_FLAGGED = {
+# These instructions keep flags in their operand's low bits. Dividing gives the index of the name.
+_NAME_SCALES = {
     "LOAD_GLOBAL": 2,
     "LOAD_SUPER_ATTR": 4,
     "LOAD_ATTR": 1 if sys.version_info < (3, 12) else 2,
 }
-_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_CODE_FLAGS = (
+    inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+)
 
+#: An instruction's name and its operand. A jump's operand is a list of the index of its target.
 Step = tuple[str, Any]
 #: A global or closure name, with the attributes that are taken from it at once.
 Path = tuple[str, ...]
 
 
-class Reading(NamedTuple):
+class CodeSummary(NamedTuple):
+    """What a key needs to know about a code object, and about those that are nested in it."""
+
+    #: A hash of the parameters and instructions, without line numbers or file names.
     digest: str
+    #: The global and closure names that it reads, sorted.
     paths: tuple[Path, ...]
     #: Every global and attribute name.
     names: frozenset[str]
     #: Whether pytest has replaced the function's `assert` statements with code of its own.
     rewritten: bool
+    #: Whether it has a `with` statement, which may enter numba's object mode.
     has_with: bool
 
 
 # Code objects compare by contents, and constants in them by type and sign.
 @functools.lru_cache(maxsize=4096)
-def read(code: CodeType) -> Reading:
-    steps, handlers = _normalize(code)
-    named = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
-    header = (code.co_argcount, code.co_posonlyargcount, code.co_varnames[:named])
+def read(code: CodeType) -> CodeSummary:
+    """Return the summary of a code object."""
+    steps, handlers = _decode(code)
+    header = (code.co_argcount, code.co_posonlyargcount, parameters(code))
     # Version 2 is the last that does not depend on which objects are shared or interned.
-    data = marshal.dumps((header, code.co_flags & _FLAGS, steps, handlers), 2)
+    data = marshal.dumps((header, code.co_flags & _CODE_FLAGS, steps, handlers), 2)
     paths = [path for _, path in _paths(steps, code.co_freevars)]
     names = set(code.co_names)
     has_with = ("WITH_EXCEPT_START", None) in steps
     for inner in nested(code):
-        reading = read(inner)
-        has_with |= reading.has_with
+        summary = read(inner)
+        has_with |= summary.has_with
         own = set(inner.co_freevars) - set(code.co_freevars)
-        paths += [path for path in reading.paths if path[0] not in own]
-        names |= reading.names
-    return Reading(
+        paths += [path for path in summary.paths if path[0] not in own]
+        names |= summary.names
+    return CodeSummary(
         sha256(data).hexdigest(),
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
@@ -69,48 +82,57 @@ def read(code: CodeType) -> Reading:
     )
 
 
+def parameters(code: CodeType) -> tuple[str, ...]:
+    """Return the names of the positional parameters, the keyword-only ones, and then `*args`."""
+    count = code.co_argcount + code.co_kwonlyargcount
+    return code.co_varnames[: count + 1 if code.co_flags & inspect.CO_VARARGS else count]
+
+
 def nested(code: CodeType) -> list[CodeType]:
+    """Return the code of the functions, classes and comprehensions directly inside this code."""
     return [value for value in code.co_consts if isinstance(value, CodeType)]
 
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> frozenset[str]:
-    """Its names, and the words in its strings: `getattr` or `exec` can make names of those."""
-    texts = [argument for name, argument in _normalize(code)[0] if name == "LOAD_CONST"]
+    """Return the code's names, and the words in its strings, which `getattr` can turn to names."""
+    texts = [argument for name, argument in _decode(code)[0] if name == "LOAD_CONST"]
     words = re.findall(r"\w+", re.sub(r"\\[nt]", " ", " ".join(texts)))
     return read(code).names.union(words, *map(mentions, nested(code)))
 
 
 @functools.lru_cache(maxsize=4096)
 def around_with(code: CodeType) -> tuple[frozenset[Path], frozenset[Path]]:
-    """The paths that are read outside the bodies of `with` statements, and those read inside."""
-    steps, handlers = _normalize(code)
+    """Return the paths read outside the bodies of `with` statements, and those read inside."""
+    steps, handlers = _decode(code)
     covered: dict[int, list[int]] = {}
     for start, end, target, *_ in handlers:
         if steps[target + 1 : target + 2] == [("WITH_EXCEPT_START", None)]:
             covered.setdefault(target, []).extend((start, end))
     within = {index for ends in covered.values() for index in range(min(ends), max(ends))}
-    found: tuple[set[Path], set[Path]] = set(), set()
+    outside: set[Path] = set()
+    inside: set[Path] = set()
     for index, path in _paths(steps, code.co_freevars):
-        found[index in within].add(path)
+        (inside if index in within else outside).add(path)
     for inner in nested(code):
-        step = ("LOAD_CONST", _constant(inner))
+        step = ("LOAD_CONST", _describe_constant(inner))
         is_inside = all(index in within for index, other in enumerate(steps) if other == step)
-        for side, paths in enumerate(around_with(inner)):
-            found[side or is_inside].update(paths & set(read(code).paths))
-    return frozenset(found[0]), frozenset(found[1])
+        inner_outside, inner_inside = around_with(inner)
+        (inside if is_inside else outside).update(inner_outside.intersection(read(code).paths))
+        inside.update(inner_inside.intersection(read(code).paths))
+    return frozenset(outside), frozenset(inside)
 
 
 def lines(code: CodeType) -> list[int]:
-    """The lines that hold the function's body. Comments move them, but keep their order."""
+    """Return the numbers of the lines that hold code. Comments move those, but keep their order."""
     found = {line for _, _, line in code.co_lines() if line is not None}
     return sorted(found.union(*map(lines, nested(code))))
 
 
-def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
-    """The instructions and exception handlers, with jumps counted in steps rather than bytes.
+def _decode(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
+    """Return the instructions and exception handlers, with positions in steps rather than bytes.
 
-    `dis` could decode them, but would take a quarter of the time of a hit.
+    A handler is its start, end, target, stack depth, and whether it pushes the last instruction.
     """
     raw = code.co_code
     local: Any = code._varname_from_oparg  # type: ignore[attr-defined]
@@ -122,7 +144,7 @@ def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
     high = 0
     for offset, following in zip(offsets, [*offsets[1:], len(raw)], strict=True):
         step_at[offset] = len(steps)
-        name, operand, factor = _decoding(raw[offset])
+        name, operand, factor = _format_of(raw[offset])
         number = high | raw[offset + 1]
         high = number << 8 if name == "EXTENDED_ARG" else 0
         if operand == "local":
@@ -130,13 +152,13 @@ def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
         elif operand == "name":
             steps.append((name, code.co_names[number // factor]))
         elif operand == "constant":
-            steps.append((name, _constant(code.co_consts[number])))
+            steps.append((name, _describe_constant(code.co_consts[number])))
         elif operand == "jump":
             jumps.append(len(steps))
             steps.append((name, following + number * factor))
         elif operand == "two locals":
             steps += zip(_FUSED[name], map(local, divmod(number, 16)), strict=True)
-        elif name not in _NOISE:
+        elif name not in _IGNORED:
             steps.append((name, number if operand else None))
     for index in jumps:
         steps[index] = steps[index][0], [step_at[steps[index][1]]]
@@ -149,8 +171,8 @@ def _normalize(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
 
 
 @functools.cache
-def _decoding(opcode: int) -> tuple[str, str | None, int]:
-    """An instruction's name, what its number stands for, and the scale of that number."""
+def _format_of(opcode: int) -> tuple[str, str | None, int]:
+    """Return an instruction's name, what its operand stands for, and the operand's scale."""
     name = dis.opname[opcode]
     if name in _FUSED:
         return name, "two locals", 1
@@ -159,29 +181,28 @@ def _decoding(opcode: int) -> tuple[str, str | None, int]:
     if opcode in dis.hasconst:
         return name, "constant", 1
     if opcode in dis.hasname:
-        return "LOAD_ATTR" if name == "LOAD_METHOD" else name, "name", _FLAGGED.get(name, 1)
+        return "LOAD_ATTR" if name == "LOAD_METHOD" else name, "name", _NAME_SCALES.get(name, 1)
     if opcode in dis.haslocal or opcode in dis.hasfree:
         return name, "local", 1
-    return (
-        name,
-        "number" if opcode in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256)) else None,
-        1,
-    )
+    has_operand = opcode in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256))
+    return name, "number" if has_operand else None, 1
 
 
-def _constant(value: object) -> str:
+def _describe_constant(value: object) -> str:
+    """Return a text that differs for any two constants, and is the same in every process."""
     if isinstance(value, CodeType):
         return f"code {read(value).digest}"
     if isinstance(value, tuple):
-        return f"({','.join(map(_constant, value))})"
+        return f"({','.join(map(_describe_constant, value))})"
     if isinstance(value, frozenset):
-        return f"{{{','.join(sorted(map(_constant, value)))}}}"
+        return f"{{{','.join(sorted(map(_describe_constant, value)))}}}"
     if isinstance(value, (float, complex)):
         return type(value).__name__ + struct.pack("<dd", value.real, value.imag).hex()
     return hex(value) if type(value) is int else ascii(value)
 
 
 def _paths(steps: list[Step], closure: tuple[str, ...]) -> Iterator[tuple[int, Path]]:
+    """Yield each path that the steps read, with the index of its first step."""
     # In `(a if c else b).x` a jump lands on the attribute, which then belongs to neither name.
     landings = {argument[0] for _, argument in steps if type(argument) is list}
     for index, (name, argument) in enumerate(steps):

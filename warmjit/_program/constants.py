@@ -1,4 +1,4 @@
-"""Which values can be constants, when two are the same, and how one is shown."""
+"""Decides which values can be constants, when two are the same, and how one is shown."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from warmjit._program.vocabulary import bfloat16
 MAX_DEPTH = 16
 MAX_ITEMS = 1000  # numba refuses longer tuples.
 MAX_TEXT = 65536
-#: Any other subclass may have a numba type of its own.
+#: The classes that count as plain arrays. Any other subclass may have a numba type of its own.
 ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 
 _KINDS = (
@@ -29,16 +29,18 @@ _double = struct.Struct("d").pack
 
 
 def identity(value: Any) -> Hashable:
-    """A token that is equal for equal types and bits: `1`, `1.0` and `True` differ, NaN matches.
+    """Return a token that is equal for constants of equal types and bits.
 
-    Refuses whatever is not a constant.
+    So `1`, `1.0` and `True` differ, and a NaN matches itself. Raises Refusal for a value that
+    cannot be a constant.
     """
     if type(value) is int and -(2**63) <= value < 2**63:
         return value  # Every other token is a tuple.
     return _identity(value, MAX_DEPTH, [MAX_ITEMS])
 
 
-def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
+def _identity(value: Any, depth: int, items_left: list[int]) -> Hashable:
+    """Return a token. `items_left` holds one count, which all levels of the value share."""
     kind: Any = type(value)
     if kind is int:
         check_integer(value)
@@ -67,8 +69,8 @@ def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
     items = value if kind is list else items_of(value)
     if items is None:
         raise _unsupported(value)
-    room[0] -= len(items)
-    if room[0] < 0:
+    items_left[0] -= len(items)
+    if items_left[0] < 0:
         raise Refusal(
             f"it holds more than {MAX_ITEMS} items, which is the limit.",
             "pass the data in an array, as an ordinary argument.",
@@ -77,7 +79,7 @@ def _identity(value: Any, depth: int, room: list[int]) -> Hashable:
         raise Refusal(
             f"it nests deeper than {MAX_DEPTH} levels, which is the limit.", "flatten it."
         )
-    return tuple if kind is list else kind, *[_identity(x, depth - 1, room) for x in items]
+    return tuple if kind is list else kind, *[_identity(x, depth - 1, items_left) for x in items]
 
 
 def _unsupported(value: object) -> Refusal:
@@ -92,17 +94,21 @@ def _unsupported(value: object) -> Refusal:
 
 
 def check_integer(value: int) -> None:
+    """Raise Refusal unless an integer fits in an int64 or a uint64."""
     if not -(2**63) <= value < 2**64:
         raise Refusal("an integer must fit in 64 bits.", "pass a smaller one, or a float.")
 
 
 def is_numpy_scalar(value: object) -> bool:
-    """A NumPy bool, number or time. Long doubles are out: their padding bytes are arbitrary."""
+    """Whether a value is a NumPy bool, number or time.
+
+    A long double does not count, because its padding bytes are arbitrary.
+    """
     return isinstance(value, np.generic) and value.dtype.char not in "gGOSUV"
 
 
 def is_scalar_class(value: object) -> bool:
-    """`np.float32` or `float`: a class that can stand where NumPy takes a dtype."""
+    """Whether a value is a class that NumPy takes as a dtype, such as `np.float32` or `float`."""
     if not isinstance(value, type):
         return False
     return value in (bool, int, float, complex) or (
@@ -111,19 +117,22 @@ def is_scalar_class(value: object) -> bool:
 
 
 def is_named_tuple_class(kind: type) -> bool:
+    """Whether a class is a tuple with named fields, as `collections.namedtuple` makes."""
     return issubclass(kind, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_asdict")
 
 
 def is_tuple_class(kind: type) -> bool:
+    """Whether a class is `tuple` or a named tuple. No other subclass of `tuple` counts."""
     return kind is tuple or is_named_tuple_class(kind)
 
 
 def is_frozen_dataclass(kind: type) -> bool:
+    """Whether a class, or its nearest dataclass ancestor, was declared with `frozen=True`."""
     return bool(getattr(getattr(kind, "__dataclass_params__", None), "frozen", False))
 
 
 def field_names(kind: Any) -> tuple[str, ...]:
-    """The fields of a named tuple or frozen dataclass; of any other class, none."""
+    """Return the fields of a named tuple or frozen dataclass. Any other class has none."""
     if is_named_tuple_class(kind):
         return tuple(kind._fields)
     if is_frozen_dataclass(kind):
@@ -134,7 +143,7 @@ def field_names(kind: Any) -> tuple[str, ...]:
 
 
 def items_of(value: Any) -> Sequence[Any] | None:
-    """The items of a tuple, named tuple or frozen dataclass; otherwise None."""
+    """Return the items of a tuple, named tuple or frozen dataclass, and otherwise None."""
     kind = type(value)
     if is_tuple_class(kind):
         return tuple(value)
@@ -151,7 +160,7 @@ def functions_in(value: Any) -> list[Any]:
 
 
 def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A container like `value`, of changed items. Runs no constructor of the user's."""
+    """Return a container like `value` with changed items, without running its constructor."""
     items = [change(item) for item in items_of(value) or ()]
     if isinstance(value, tuple):
         return tuple.__new__(type(value), items)
@@ -162,7 +171,7 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def freeze(value: Any) -> Any:
-    """A constant, with each list in it turned into a tuple. A plain tuple stays itself."""
+    """Return a constant with each list in it turned into a tuple. A plain tuple stays itself."""
     if type(value) is list:
         value = tuple(value)
     if isinstance(value, (np.str_, np.bytes_)):
@@ -176,7 +185,7 @@ def freeze(value: Any) -> Any:
 
 
 def to_single(value: Any) -> Any:
-    """`value`, with each Python float in it as a float32, and each complex as a complex64."""
+    """Return a value with each Python float in it as a float32, and each complex as a complex64."""
     kind = type(value)
     if kind is float or kind is complex:
         with np.errstate(over="ignore"):
@@ -185,16 +194,17 @@ def to_single(value: Any) -> Any:
 
 
 def show(value: Any) -> str:
-    """One line that is the same in every process: no address, and no `__repr__` of the user's."""
+    """Return a constant as one line of text, which is the same in every process.
+
+    The text holds no address, and comes from no `__repr__` of the user's.
+    """
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, type):
         return f"np.{value.__name__}" if value.__module__ == "numpy" else value.__name__
     items = items_of(value)
     if items is None:
-        return (
-            str(value.__name__) if hasattr(value, "__name__") else " ".join(repr(value).split("\n"))
-        )
+        return str(value.__name__) if hasattr(value, "__name__") else repr(value).replace("\n", " ")
     shown = [show(item) for item in items]
     if type(value) is tuple:
         return f"({', '.join(shown)}{',' if len(shown) == 1 else ''})"

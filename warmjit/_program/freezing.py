@@ -40,7 +40,7 @@ class Describer:
         return False
 
     def new_survey(self) -> Any:
-        """Return a `Survey` to fingerprint extension code with. Raises Uncacheable."""
+        """Return a hasher that fingerprints extension code. Raises Uncacheable."""
         raise Uncacheable("is an extension of numba")
 
     def enters_only_object_mode(self, values: Iterable[object]) -> bool:
@@ -53,11 +53,13 @@ class Describer:
 
 
 class PassedModule(NamedTuple):
-    """A module of the user's that is used as a value, so that any function may take from it."""
+    """A module of the user's that is used as a value, so any function may read its attributes."""
 
     module: ModuleType
     view: View
+    #: The start of the labels of its attributes in the key.
     label: str
+    #: The function or the call that refers to the module.
     holder: Holder
     #: This module and the modules that it was reached through.
     within: list[ModuleType]
@@ -78,12 +80,15 @@ class Freezer:
         self.objects: list[Any] = []
         #: The place of each of those objects, by its id.
         self.places: dict[int, int] = {}
+        #: The user's modules that are used as values.
         self.modules: list[PassedModule] = []
         #: The names of the toolchain's functions and classes among the values.
         self.library_names: set[str] = set()
-        #: What has read extension code, and the fingerprint of each value that leads to some.
+        #: The hasher of extension code, once a value has led to some.
         self.survey: Any = None
-        self.findings: list[Any] = []
+        #: The fingerprint of each such value.
+        self.fingerprints: list[Any] = []
+        #: Why the key cannot describe the program. It is empty if the key can.
         self.uncacheable_reasons: list[str] = []
         #: Whether something that could not be read may lead the compiler to more code.
         self.has_untracked_dependency = False
@@ -111,7 +116,7 @@ class Freezer:
 
     def extension_names(self) -> set[str]:
         """Return the names in the extension code that the values lead to."""
-        return {name for finding in self.findings for name in finding.names()}
+        return {name for fingerprint in self.fingerprints for name in fingerprint.names()}
 
     def is_namespace(self, value: object) -> bool:
         """Whether a value is a module or a class that serves only to hold attributes."""
@@ -121,6 +126,7 @@ class Freezer:
         return not (has_meaning or self._describer.is_extended(value))
 
     def _freeze(self, value: Any, depth: int) -> tuple[Any, str]:
+        """Freeze a value, or leave it as it is and record why no key can describe it."""
         try:
             return self._freeze_or_refuse(value, depth)
         except Uncacheable as reason:
@@ -156,6 +162,7 @@ class Freezer:
         return value, self._describe_object(value, depth)
 
     def _freeze_function(self, jitted: Any) -> tuple[Any, str]:
+        """Return a callee's snapshot, which is filled in later. The links say which it is."""
         snapshot = self.snapshot_of(jitted)
         if snapshot is None:
             function = owner = _owner(jitted)
@@ -179,7 +186,8 @@ class Freezer:
     def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
         if library.is_library_module(module):
             return module, f"module {module.__name__}"
-        view, self._holder.passes_module = View(module), True
+        view = View(module)
+        self._holder.passes_module = True
         label = f"{self._label}#{sum(each.holder is self._holder for each in self.modules)}"
         self.modules.append(PassedModule(module, view, label, self._holder, [module]))
         return view, "module"
@@ -218,12 +226,12 @@ class Freezer:
     def _describe_extension(self, value: Any) -> str:
         """Return the text for a value that only numba's extension API could give a meaning to."""
         self.survey = self.survey or self._describer.new_survey()
-        finding = self.survey.of_global(value)
-        self.findings.append(finding)
+        fingerprint = self.survey.of_global(value)
+        self.fingerprints.append(fingerprint)
         self.refer_to(value, self._holder)
-        for item in finding.objects:
+        for item in fingerprint.objects:
             self._place(item)
-        return f"extension {finding.digest}"
+        return f"extension {fingerprint.digest}"
 
     def _describe_all(self, items: Iterable[Any], depth: int) -> str:
         return joined(self._freeze(item, depth - 1)[1] for item in items)

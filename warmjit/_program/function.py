@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base.errors import ConfigError, Refusal, message, place_of
-from warmjit._program import library
+from warmjit._program import bytecode, library
 
 if TYPE_CHECKING:
     from warmjit._program.options import Loop
@@ -21,9 +21,12 @@ _serials = itertools.count()
 class Spec(NamedTuple):
     """One item of `specialize`: `"n"`, `"x.shape"` or `"x.shape[1]"`."""
 
+    #: The item without spaces, as keys and messages show it.
     text: str
     parameter: str
+    #: Whether the constant is the argument's extents, and not its value.
     on_shape: bool
+    #: The one axis whose extent is the constant, or None.
     axis: int | None
 
 
@@ -61,7 +64,7 @@ class Function:
         #: The code that `parameters` come from, even if the function is given other code later.
         self.header = py_func.__code__
         #: The positional parameters, then the keyword-only ones, then `*args`.
-        self.parameters = _parameters_of(self.header)
+        self.parameters = bytecode.parameters(self.header)
         self._binder: Callable[..., tuple[Any, ...]] | None = None
         #: How many positional arguments need no binding, or -1 if every call needs it.
         self.arity = -1 if self.variadic or self.header.co_kwonlyargcount else len(self.parameters)
@@ -160,17 +163,13 @@ class Function:
         return binder
 
     def _parse_specs(self, texts: Iterable[object]) -> tuple[Spec, ...]:
+        """Parse `specialize`, such that neither its order nor a repeated item changes the key."""
         parameters = self.parameters
         try:
             specs = {_parse_spec(text, self.name, parameters) for text in texts}
         except Refusal as refusal:
             raise self.error(refusal.what, refusal.fix) from None
         return tuple(sorted(specs, key=lambda spec: (parameters.index(spec.parameter), spec.text)))
-
-
-def _parameters_of(code: CodeType) -> tuple[str, ...]:
-    count = code.co_argcount + code.co_kwonlyargcount
-    return code.co_varnames[: count + 1 if code.co_flags & inspect.CO_VARARGS else count]
 
 
 def _parse_spec(text: object, function_name: str, parameters: Sequence[str]) -> Spec:
@@ -193,7 +192,7 @@ def _parse_spec(text: object, function_name: str, parameters: Sequence[str]) -> 
 
 
 class Jitted:
-    """Base of everything that `@jit` returns, so that lower layers can recognize it."""
+    """The base class of all that `@jit` returns, by which lower packages recognize it."""
 
     _function: Function
 
@@ -204,7 +203,7 @@ def is_jitted(value: object) -> bool:
 
 
 def serial_of(jitted: object) -> int:
-    """Number jitted functions in the order in which warmjit first sees them."""
+    """Return a jitted function's number, in the order in which warmjit first saw each."""
     serial: int = vars(jitted).setdefault("_warmjit_serial", next(_serials))
     return serial
 
@@ -212,7 +211,8 @@ def serial_of(jitted: object) -> int:
 def shortest_lived(functions: Sequence[object]) -> Any:
     """Guess which of some jitted functions the program will drop first.
 
-    What refers to all of them is kept on that one, so that it keeps none of them alive for long.
+    A caller stores an object that refers to all of them on that function. The object then keeps
+    none of the functions alive for long.
     """
     return max(functions, key=lambda each: (not library.is_named(each), serial_of(each)))
 

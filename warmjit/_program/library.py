@@ -1,6 +1,6 @@
 """Recognizes the functions and types that the toolchain itself defines.
 
-The toolchain's versions are in every key, so a name is a full fingerprint of these.
+The toolchain's versions are in every key, so a name fully identifies each of these.
 
 numba's public objects are recognized here by the names of their classes, without importing numba,
 because kernels use them too. What needs numba's internals is left to a `Describer`.
@@ -15,11 +15,13 @@ from typing import Any
 _PACKAGES = frozenset(
     ["builtins", "math", "cmath", "operator", "random", "heapq", "numpy", "numba", "ml_dtypes"]
 )
+# The C modules that implement some of those packages.
 _ACCELERATORS = frozenset(["_operator", "_random", "_heapq"])
 #: The packages whose code is fixed by the versions in a key. `abc` names classes made by `type()`.
 TOOLCHAIN = _PACKAGES | _ACCELERATORS | {"llvmlite", "warmjit", "abc"}
+# A function that several modules export is named after the first of these that has it.
 _HOMES = ("builtins", "math", "cmath", "operator", "numpy", "numpy.random", "random", "heapq")
-_HEAP_TYPE = 1 << 9
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which every class that Python code makes has.
 
 # numba's types whose `key` holds all that they mean. Others hold addresses or code of the user's.
 _STRUCTURAL = frozenset(
@@ -32,12 +34,13 @@ _STRUCTURAL = frozenset(
 
 
 def is_library_module(module: ModuleType) -> bool:
+    """Whether a module is one of those whose functions compiled code calls, such as `math`."""
     name = module.__name__
     return name.partition(".")[0] in _PACKAGES and sys.modules.get(name) is module
 
 
 def library_name(value: Any) -> str | None:
-    """`numpy.sum` for `np.sum`, however it was reached; None for anything of the user's."""
+    """Return a name such as `numpy.sum` for a callable of the toolchain's, and otherwise None."""
     name = getattr(value, "__name__", None)
     module = getattr(value, "__module__", None) or "builtins"
     if not callable(value) or not isinstance(name, str) or not isinstance(module, str):
@@ -63,7 +66,7 @@ def is_toolchain(value: type | FunctionType) -> bool:
 
 
 def is_named(value: Any) -> bool:
-    """Whether its module and qualified name lead to it."""
+    """Whether a function or class can be found by its module and its qualified name."""
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str):
         return False
@@ -74,11 +77,12 @@ def is_named(value: Any) -> bool:
 
 
 def is_numba_class(kind: type, *names: str) -> bool:
-    """Told without importing numba."""
+    """Whether a class is one of numba's, and has one of these names."""
     return kind.__name__ in names and kind.__module__.startswith("numba.")
 
 
 def is_numba_type(value: object) -> bool:
+    """Whether a value is a type in numba's sense, such as `numba.float32[:]`."""
     return any(is_numba_class(kind, "Type") for kind in type(value).__mro__)
 
 
@@ -100,6 +104,6 @@ def numba_number_name(value: object) -> str | None:
 
 
 def numba_type_key(value: Any) -> tuple[Any, ...] | None:
-    """The plain values that identify one of numba's own types, or None."""
+    """Return the plain values that identify one of numba's own types, or None."""
     kind = type(value)
     return (kind.__name__, value.key) if is_numba_class(kind, *_STRUCTURAL) else None

@@ -1,4 +1,4 @@
-"""The options of each target, in one spelling each."""
+"""Checks a decorator's options, and gives each value one spelling, so equal ones share a key."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from warmjit._base.errors import Refusal
 from warmjit._program import library
 
+#: The options of each target, with their defaults.
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "cpu": {
         "_nrt": True,
@@ -35,8 +36,8 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     },
 }
 
-# Accepted for numba's sake: warmjit always caches, never uses object mode, and leaves inlining
-# and optimizing kernels to NVRTC.
+# These are accepted because numba takes them: warmjit always caches, never uses object mode,
+# and leaves inlining and optimizing kernels to NVRTC.
 _IGNORED = {
     "cpu": ("cache", "nopython", "looplift", "no_cfunc_wrapper", "no_cpython_wrapper"),
     "gpu": ("cache", "nopython", "forceinline", "inline", "lto", "opt"),
@@ -59,6 +60,7 @@ class Loop(NamedTuple):
 
     #: Such as "(n),()->(n)". None for a function of scalars.
     layout: str | None
+    #: The value that a reduction starts from, as numba's `identity` option gives it.
     identity: int | str | None
     parallel: bool = False
     #: The positions of the inputs that the function writes to.
@@ -66,10 +68,11 @@ class Loop(NamedTuple):
 
 
 def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option of `target`, so that an unset option and its default share a key.
+    """Return every option of a target, with defaults for those not given. Raises Refusal.
 
-    It also keeps numba from handing a caller's `fastmath` and `error_model` down to a callee,
-    which would make the callee's results depend on who called it first.
+    So an unset option and its default share a key. Setting them all also keeps numba from handing
+    a caller's `fastmath` and `error_model` down to a callee, which would make the callee's results
+    depend on who called it first.
     """
     options: dict[str, Any] = {k: {} if v == {} else v for k, v in DEFAULTS[target].items()}
     for name, value in given.items():
@@ -83,37 +86,51 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise Refusal(
                 f"a {target.upper()} function has no option `{name}`.", f"choose among: {known}."
             )
-        is_cost_model = name == "inline" and callable(value)
-        if name in _CHOICES and value not in _CHOICES[name] and not is_cost_model:
-            raise Refusal(f"`{name}` cannot be {value!r}.", f"choose among {_CHOICES[name]}.")
-        if name in ("fastmath", "parallel") and type(value) is int:
-            value = bool(value)
-        if name in _KINDS and not isinstance(value, _KINDS[name]):
-            kinds = " or ".join(kind.__name__ for kind in _KINDS[name])
-            raise Refusal(f"`{name}` cannot be {value!r}.", f"pass a {kinds}.")
-        if isinstance(value, (set, dict)) and not all(isinstance(key, str) for key in value):
-            raise Refusal(f"`{name}` cannot be {value!r}.", "use names, as strings.")
-        if name == "pipeline_class" and not isinstance(value, type):
-            raise Refusal(f"`{name}` cannot be {value!r}.", "pass a subclass of numba's compiler.")
-        if name == "locals" and not all(map(library.is_numba_type, value.values())):
-            raise Refusal(f"`locals` cannot be {value!r}.", "give types such as numba.float32.")
-        if name == "max_registers" and not _is_count(value, 255):
-            raise Refusal(f"`{name}` cannot be {value!r}.", "pass a number from 1 to 255.")
-        if name == "launch_bounds":
-            value = _launch_bounds(value)
-        if name == "fastmath" and target == "gpu" and not isinstance(value, bool):
-            raise Refusal(f"`{name}` cannot be {value!r} on a GPU.", "pass True or False.")
-        options[name] = bool(value) if name in _FLAGS else value
+        options[name] = _checked(target, name, value)
     return options
 
 
 def without_defaults(target: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """What tells these options from others. One that was deleted from `targetoptions` is `...`."""
+    """Return the options that differ from their defaults.
+
+    An option that the program has deleted from `targetoptions` is returned as `...`.
+    """
     defaults = DEFAULTS[target]
     if options == defaults:
         return {}
     changed = {name: value for name, value in options.items() if value != defaults.get(name, ...)}
     return dict.fromkeys(defaults.keys() - options, ...) | changed
+
+
+def _checked(target: str, name: str, value: Any) -> Any:
+    """Return an option's value in its one spelling. Raises Refusal."""
+    if name in ("fastmath", "parallel") and type(value) is int:
+        value = bool(value)
+    if fix := _fix_for(name, value):
+        raise Refusal(f"`{name}` cannot be {value!r}.", fix)
+    if name == "fastmath" and target == "gpu" and not isinstance(value, bool):
+        raise Refusal(f"`{name}` cannot be {value!r} on a GPU.", "pass True or False.")
+    if name == "launch_bounds":
+        return _launch_bounds(value)
+    return bool(value) if name in _FLAGS else value
+
+
+def _fix_for(name: str, value: Any) -> str | None:
+    """Return what to tell the user if an option cannot have this value, and otherwise None."""
+    is_cost_model = name == "inline" and callable(value)
+    if name in _CHOICES and value not in _CHOICES[name] and not is_cost_model:
+        return f"choose among {_CHOICES[name]}."
+    if name in _KINDS and not isinstance(value, _KINDS[name]):
+        return f"pass a {' or '.join(kind.__name__ for kind in _KINDS[name])}."
+    if isinstance(value, (set, dict)) and not all(isinstance(key, str) for key in value):
+        return "use names, as strings."
+    if name == "pipeline_class" and not isinstance(value, type):
+        return "pass a subclass of numba's compiler."
+    if name == "locals" and not all(map(library.is_numba_type, value.values())):
+        return "give types such as numba.float32."
+    if name == "max_registers" and not _is_count(value, 255):
+        return "pass a number from 1 to 255."
+    return None
 
 
 def _is_count(value: Any, most: int) -> bool:
@@ -123,6 +140,7 @@ def _is_count(value: Any, most: int) -> bool:
 
 
 def _launch_bounds(value: Any) -> tuple[int, ...]:
+    """Return `launch_bounds` as a tuple of one to three integers. Raises Refusal."""
     bounds = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     if not 1 <= len(bounds) <= 3 or not all(map(_is_count, bounds, _MAX_LAUNCH_BOUNDS)):
         fix = (

@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from warmjit._program import bytecode, constants, library, options
-from warmjit._program.freezing import Describer, Freezer
+from warmjit._program.freezing import Describer, Freezer, PassedModule
 from warmjit._program.function import Function
 from warmjit._program.snapshot import MISSING, Holder, Live, Snapshot, View, look_up
 from warmjit._program.values import joined
@@ -37,7 +37,8 @@ class Program:
         self.root = self.snapshots[0]
         #: The classes, large arrays and other objects that compiled code names by their place.
         self.objects = self._freezer.objects
-        #: That list under "", and one for each extension that an entry's conditions name.
+        #: The lists in which compiled code finds objects: `objects` under "", and one list for each
+        #: extension that an entry's conditions name.
         self.referents = {"": self.objects}
         self._reader.read_all()
 
@@ -53,7 +54,7 @@ class Program:
 
     @property
     def survey(self) -> Any:
-        """The describer's record of the extension code that the program names, or None."""
+        """The hasher that has read the extension code which the program names, or None."""
         return self._freezer.survey
 
     def add(self, label: str, value: Any) -> tuple[Any, str]:
@@ -73,8 +74,8 @@ class Program:
         # and the order of the callees' labels ties those numbers to their parts.
         number = {id(x): i for i, x in enumerate([*self.snapshots, *self.objects])}
         links = [[*map(number.get, map(id, each.links))] for each in (self._call, *self.snapshots)]
-        places, findings = self._freezer.places, self._freezer.findings
-        extensions = [[places[id(item)] for item in each.objects] for each in findings]
+        places, fingerprints = self._freezer.places, self._freezer.fingerprints
+        extensions = [[places[id(item)] for item in each.objects] for each in fingerprints]
         parts["links"] = repr([links, extensions, *callees])
         return parts
 
@@ -155,17 +156,18 @@ class _FunctionReader:
         if function.specs:
             parts["specialize"] = ascii([spec.text for spec in function.specs])
         chosen = options.without_defaults(function.target, function.options)
-        if function.is_adopted:  # To set one of these at all keeps it from following the caller's.
+        if function.is_adopted:
             parts["decorator"] += ascii(("adopted", function.is_callback))
-            chosen |= {
-                n: function.options[n] for n in options.INHERITED if n not in function.inherits
-            }
+            # An option that is set, even to its default, no longer follows the caller's.
+            own = [name for name in options.INHERITED if name not in function.inherits]
+            chosen |= {name: function.options[name] for name in own}
         for name in sorted(chosen):
             parts[f"option {name}"] = self._describe_option(chosen[name], snapshot)
         self._read_paths(snapshot)
         snapshot.body = len(snapshot.parts), len(snapshot.links)
 
     def _read_paths(self, snapshot: Snapshot) -> None:
+        """Freeze each name that a function reads, except for live objects in object mode."""
         paths = snapshot.reading.paths
         if snapshot.reading.has_with:
             outside, inside = bytecode.around_with(snapshot.code)
@@ -236,22 +238,24 @@ class _FunctionReader:
         """
         if not self._freezer.modules:
             return False
-        findings = len(self._freezer.findings)
+        known = len(self._freezer.fingerprints)
         codes = [snapshot.code for snapshot in self._freezer.snapshots]
         names = self._freezer.extension_names().union(*map(bytecode.mentions, codes))
         for each in self._freezer.modules:
             for name in sorted(names & vars(each.module).keys() - each.view.attributes.keys()):
-                value = vars(each.module)[name]
-                label = f"{each.label}.{name}"
-                if not any(value is outer for outer in each.within):
-                    count = len(self._freezer.modules)
-                    frozen, each.holder.parts[label] = self._freezer.freeze(
-                        label, value, each.holder
-                    )
-                    each.view.attributes[name] = frozen
-                    for inner in self._freezer.modules[count:]:
-                        inner.within.extend(each.within)
-        return bool(self._freezer.unread) or len(self._freezer.findings) > findings
+                self._read_attribute(each, name)
+        return bool(self._freezer.unread) or len(self._freezer.fingerprints) > known
+
+    def _read_attribute(self, passed: PassedModule, name: str) -> None:
+        """Freeze an attribute of a passed module, unless it leads back to an enclosing module."""
+        value, label = vars(passed.module)[name], f"{passed.label}.{name}"
+        if any(value is outer for outer in passed.within):
+            return
+        count = len(self._freezer.modules)
+        frozen, text = self._freezer.freeze(label, value, passed.holder)
+        passed.view.attributes[name], passed.holder.parts[label] = frozen, text
+        for inner in self._freezer.modules[count:]:
+            inner.within.extend(passed.within)
 
     def _read_as_callee(self, snapshot: Snapshot) -> None:
         """Read what matters only to compiled code that calls the function."""
@@ -266,11 +270,11 @@ class _FunctionReader:
         snapshot.signatures = [s for s in function.signatures if s.returns or function.frozen]
         if snapshot.signatures:
             declared = (function.frozen, *[each.identity() for each in snapshot.signatures])
-            snapshot.parts["signatures"] = self._freezer.freeze("a signature", declared, snapshot)[
-                1
-            ]
+            _, text = self._freezer.freeze("a signature", declared, snapshot)
+            snapshot.parts["signatures"] = text
 
     def _describe_option(self, value: Any, snapshot: Snapshot) -> str:
+        """Return the text for an option's value, whatever the order of a set or a dict in it."""
         if isinstance(value, dict):
             value = sorted(value.items())
         elif isinstance(value, set):

@@ -87,6 +87,7 @@ class CompileResult(NamedTuple):
     #: The specialized source, if the function has any source.
     source: str | None = None
     return_type: str = ""
+    #: The code and its companions, such as a cubin and its source, by name.
     artifacts: Mapping[str, bytes] = {}
     #: The fields of the target's own manifest, such as a `CudaManifest`.
     for_loader: Mapping[str, Any] = {}
@@ -94,7 +95,9 @@ class CompileResult(NamedTuple):
     ir_digest: str = ""
     #: What a kernel's guarded version relies on. Both versions list it.
     guards: tuple[str, ...] = ()
+    #: The seconds that each phase of the compile took.
     timings: Mapping[str, float] = {}
+    #: Facts about the code for people to read, which nothing needs in order to run it.
     report: Mapping[str, Any] = {}
     #: What the code depends on that only the compiler could discover.
     conditions: Mapping[str, str] = {}

@@ -1,4 +1,4 @@
-"""The signatures that numba.cuda programs put on kernels and device functions.
+"""Handles the signatures that numba.cuda programs put on kernels and device functions.
 
 A kernel's types come from each launch, so a signature only converts numbers and checks arrays.
 """
@@ -38,6 +38,7 @@ def _signature(given: Any, arity: int) -> Signature:
 
 
 def _declared(parsed: ParsedType, given: Any) -> Declared:
+    """Return what a kernel checks of one type in the signature `given`. Raises Refusal."""
     if parsed.form == "scalar":
         return parsed.dtype, -1
     if parsed.form == "array":
@@ -72,16 +73,21 @@ def choose(signatures: Sequence[Signature], given: Sequence[Declared]) -> Signat
 
 
 def _change(to: tuple[str, int], given: Declared) -> str:
+    """Rank the conversion of an argument to a declared type that differs from its own."""
     if given is None or to[1] >= 0 or given[1] >= 0:
         return "impossible"
     old, new = (np.dtype(name.replace("bfloat16", "float16")) for name, _ in (given, to))
     if not np.can_cast(old, new) or old == new:
-        return "impossible" if old.kind == "c" != new.kind else "lossy"
+        return "impossible" if old.kind == "c" and new.kind != "c" else "lossy"
     return "wider" if old.kind == new.kind else "to another kind"
 
 
 def _show(types: Sequence[Declared]) -> str:
-    arrays = (
-        each and (each[0], f"[{', '.join(':' * each[1])}]" * (each[1] >= 0)) for each in types
-    )
-    return ", ".join("".join(each or "other") for each in arrays)
+    return ", ".join(map(_show_type, types))
+
+
+def _show_type(declared: Declared) -> str:
+    if declared is None:
+        return "other"
+    name, ndim = declared
+    return name if ndim < 0 else f"{name}[{', '.join(':' * ndim)}]"

@@ -1,4 +1,7 @@
-"""A function, and the values that it reads, at one moment."""
+"""Records a function, and the values that it reads, as they are at one moment.
+
+`program` and `freezing` fill in these records.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ class View:
     """The attributes that a function reads from a module or class of the user's."""
 
     def __init__(self, origin: Any) -> None:
+        #: The module or class itself.
         self.origin = origin
         self.__name__ = origin.__name__
         self.attributes: dict[str, Any] = {}
@@ -37,6 +41,7 @@ class Holder:
     """Something that refers to values: a function, or the call itself."""
 
     def __init__(self) -> None:
+        #: The text that describes each of its values in the key, by label.
         self.parts: dict[str, str] = {}
         #: The snapshots and other objects with an identity among its values, in order.
         self.links: list[object] = []
@@ -56,6 +61,7 @@ class Snapshot(Holder):
         self.__name__ = function.name
         self.code = function.py_func.__code__
         self.reading = bytecode.read(self.code)
+        #: The frozen value of each global and closure name that it reads.
         self.names: dict[str, Any] = {}
         #: The user's own objects that `names` was made from, by their paths.
         self.read: dict[tuple[str, ...], Any] = {}
@@ -63,13 +69,13 @@ class Snapshot(Holder):
         self.module: str | None = None
         #: How many of its parts, and of its links, come from its body and options alone.
         self.body = (0, 0)
-        # These three are read only if compiled code can call it.
+        # These three are filled in only if compiled code can call the function.
         self.defaults: dict[str, Any] | None = None
         self.signatures: list[Any] = []
         self.frozen = False
 
     def reachable(self) -> list[Snapshot]:
-        """This snapshot, then every one that it can call."""
+        """Return this snapshot, and then those of all its direct and indirect callees."""
         found = [self]
         seen = {self}
         for snapshot in found:
@@ -80,11 +86,12 @@ class Snapshot(Holder):
         return found
 
     def pins(self) -> dict[tuple[str, ...], Any]:
-        """What it read, by path, such that no later change in place can reach it."""
+        """Return the values that the function read, by path, with their small arrays copied."""
         return {path: copy_arrays(value) for path, value in self.read.items()}
 
 
 def copy_arrays(value: Any) -> Any:
+    """Return a value in which each array that CPU code would embed is replaced by a copy."""
     if isinstance(value, np.ndarray) and not is_read_in_place(value, "cpu"):
         return value.copy(order="A")
     is_tuple = constants.is_tuple_class(type(value))
@@ -92,7 +99,7 @@ def copy_arrays(value: Any) -> Any:
 
 
 def is_read_in_place(array: np.ndarray[Any, Any], target: str) -> bool:
-    """Whether numba's code holds this global's address rather than its contents."""
+    """Whether compiled code holds a global array's address rather than its contents."""
     return array.nbytes > MAX_ARRAY_BYTES or (target == "cpu" and not array.flags.forc)
 
 
@@ -115,7 +122,8 @@ def look_up(function: Function, name: str) -> Any:
     else:
         value = py_func.__globals__.get(name, getattr(builtins, name, MISSING))
     if function.frozen and name == function.name:
-        # It compiles while it is decorated, when its name is unbound or means an earlier version.
+        # A function with signatures compiles inside its decorator. Its own name is then unbound,
+        # or still stands for an earlier definition.
         other: Any = getattr(value, "py_func", None) if is_jitted(value) else None
         redefined = other not in (None, py_func) and other.__globals__ is py_func.__globals__
         if value is MISSING or value is py_func or (redefined and other.__name__ == name):

@@ -1,4 +1,4 @@
-"""The text that stands for a plain value in a key, and the addresses that no text can stand for."""
+"""Describes plain values for a key, and recognizes addresses, which no key can describe."""
 
 from __future__ import annotations
 
@@ -17,15 +17,19 @@ _LOWEST, _HIGHEST = 2**44, 2**48
 
 
 class Uncacheable(Exception):
-    """A value cannot be fingerprinted. The text completes a sentence about it."""
+    """A value cannot be fingerprinted. The message completes a sentence that names the value."""
 
 
 def joined(texts: Iterable[str]) -> str:
+    """Join texts with their lengths, so that no two lists of texts give the same result."""
     return "(" + "".join(f"{len(text)}:{text}" for text in texts) + ")"
 
 
 def describe_plain(value: Any) -> str | None:
-    """None for a value that holds or refers to others."""
+    """Return the text for a value, or None if it holds or refers to others.
+
+    Raises Uncacheable for an integer that is an address in this process.
+    """
     kind = type(value)
     if value is None or value is Ellipsis or kind in (bool, str, bytes):
         return ascii(value)
@@ -43,12 +47,12 @@ def describe_plain(value: Any) -> str | None:
 
 
 def without_addresses(name: str) -> str:
-    """numba puts addresses and serial numbers into the names of some types."""
+    """Return the name of a numba type without the addresses and serial numbers that some have."""
     return re.sub(r"(#| at 0x)[0-9a-f]{6,}|(?<=undefined\))\d+", "", name)
 
 
 def contents(array: Any) -> bytes:
-    """The bytes of an array or record in C order, without the padding between fields."""
+    """Return the bytes of an array or record in C order, without the padding between fields."""
     if array.dtype.names:
         return b"".join(contents(np.asarray(array[name])) for name in array.dtype.names)
     return bytes(array.tobytes())

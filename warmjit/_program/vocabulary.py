@@ -1,4 +1,4 @@
-"""Names that mean something only inside compiled code."""
+"""Defines the objects that mean something only inside compiled code."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from warmjit._base.errors import DeviceError, message
 
 
 class _Prange:
-    """`range`, whose iterations run in parallel under `@jit(parallel=True)`."""
+    """A `range` whose iterations run in parallel under `@jit(parallel=True)`."""
 
     __name__ = "prange"
 
@@ -22,6 +22,7 @@ class _Prange:
         target = sys.modules["numba.core.registry"].cpu_target
         return target.typing_context.resolve_value_type(sys.modules["numba"].prange)
 
+    # Some of numba's passes recognize a parallel loop by comparing with numba's own `prange`.
     def __eq__(self, other: object) -> bool:
         return other is self or other is getattr(sys.modules.get("numba"), "prange", self)
 
@@ -39,7 +40,7 @@ prange = _Prange()
 
 
 def at_run_time(value: Any) -> Any:
-    """`value`, hidden from the optimizer.
+    """Return a value, which in compiled code is hidden from the optimizer.
 
     The specializer writes this where evaluating an operation early could change its result.
     """
@@ -47,7 +48,7 @@ def at_run_time(value: Any) -> Any:
 
 
 def as_variable(value: Any) -> Any:
-    """`value`, which numba then takes for a variable while LLVM still sees a constant."""
+    """Return a value, which numba then takes for a variable while LLVM still sees a constant."""
     return value
 
 
