@@ -48,6 +48,19 @@ UNCACHEABLE = {
             return types.int64(), codegen
         f = lambda: one()
         """,
+    "`choose` uses `__hash__` while it compiles": """
+        def choose(): return "a".__hash__()
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if [choose()] else None)
+        f = lambda: helper()
+        """,
+    "`__hash__` uses `numpy.random.rand` while it compiles": """
+        class Key:
+            def __hash__(self): return hash(np.random.rand())
+        def helper(): pass
+        overload(helper)(lambda: (lambda: 1) if {Key()} else None)
+        f = lambda: helper()
+        """,
     "get_fpu_mode` while it compiles": """
         from scipy._lib._fpumode import get_fpu_mode
         def helper(): pass
@@ -103,6 +116,39 @@ def test_a_random_number_that_compiled_code_draws_is_no_obstacle(project, forked
     """
     project.write(main=module(body))
     assert [forked(project.folder).counts for _ in range(2)] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "@dataclasses.dataclass(frozen=True)\nclass Unit:\n    scale: int",
+        """class Unit:
+    def __init__(self, scale): self.scale = scale
+    def digest(self): return hash(("unit", self.scale))
+    def __hash__(self): return self.digest()
+    def __eq__(self, other): return id(self) == id(other) or self.scale == other.scale""",
+    ],
+    ids=["a frozen dataclass", "methods"],
+)
+def test_hash_and_id_are_no_obstacle_where_they_tell_objects_apart(unit, project, forked):
+    body = """
+class Scaled(types.Dummy):
+    def __init__(self, unit):
+        self.unit = unit
+        super().__init__(f"Scaled({unit.scale})")
+    key = property(lambda self: self.unit)
+register_model(Scaled)(models.OpaqueModel)
+def helper(): pass
+@overload(helper)
+def _():
+    scale = {Unit(@@): Scaled(Unit(@@))}[Unit(@@)].unit.scale
+    return lambda: scale
+result = jit(lambda: helper())()
+"""
+    for scale, counts in [(2, (1, 0)), (2, (0, 1)), (3, (1, 0))]:
+        project.write(main=module(unit + body, scale))
+        run = forked(project.folder)
+        assert (run.result, run.counts, run.uncached) == (scale, counts, 0)
 
 
 @pytest.mark.parametrize(("when", "warm"), [("import", ((0, 1), 0)), ("compile", ((1, 0), 1))])

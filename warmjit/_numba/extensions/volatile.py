@@ -31,6 +31,9 @@ _STATEFUL = tuple(
     numba.np.ufunc.parallel.get_parallel_chunksize numba.np.ufunc.parallel.threading_layer
     decimal.getcontext ctypes.get_errno inspect.stack inspect.currentframe""".split()
 )
+#: Within these methods, and whatever they call, `hash` and `id` only tell objects apart.
+_IDENTITY_METHODS = ("__hash__", "__eq__", "__ne__")
+_IDENTITY_FUNCTIONS = ("builtins.hash", "builtins.id", "__hash__")
 _MAX_NESTING = 3
 
 
@@ -45,10 +48,8 @@ def watching(program: Program, reasons: list[str]) -> Iterator[None]:
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and id(frame.f_code) in watched and not reasons:
-            code, variables = frame.f_code, frame.f_locals
-            scope = collections.ChainMap(variables, frame.f_globals)
-            if name := _mentioned(code, scope) or _defaults(code, variables):
-                reasons.append(f"`{code.co_name}` uses `{name}` while it compiles")
+            if name := _state_used_by(frame):
+                reasons.append(f"`{frame.f_code.co_name}` uses `{name}` while it compiles")
 
     # A tracer costs less. One that is already set may be written in C, and cannot be put back.
     install: Any = sys.setprofile if sys.gettrace() else sys.settrace
@@ -73,10 +74,32 @@ def _extension_functions(program: Program) -> list[FunctionType]:
 
 
 def _may_use_state(function: FunctionType) -> bool:
+    """Whether the function, or one that is nested in it, could use hidden state if it ran."""
     scope = collections.ChainMap(closure_of(function), function.__globals__)
-    if _held([function.__defaults__, function.__kwdefaults__]):
+    if any(_held([function.__defaults__, function.__kwdefaults__])):
         return True
-    return any(_mentioned(code, scope) for code in _with_nested(function.__code__))
+    return any(
+        name not in _IDENTITY_FUNCTIONS or code.co_name not in _IDENTITY_METHODS
+        for code in _with_nested(function.__code__)
+        for name in _mentioned(code, scope)
+    )
+
+
+def _state_used_by(frame: FrameType) -> str | None:
+    """Return the name of something stateful that a call reads or is given, if it matters there."""
+    code, variables = frame.f_code, frame.f_locals
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    scope = collections.ChainMap(variables, frame.f_globals)
+    names = [*_mentioned(code, scope), *_held(map(variables.get, parameters))]
+    if names and _is_within_identity_method(frame):
+        names = [name for name in names if name not in _IDENTITY_FUNCTIONS]
+    return names[0] if names else None
+
+
+def _is_within_identity_method(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_name not in _IDENTITY_METHODS:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _with_nested(code: CodeType) -> list[CodeType]:
@@ -88,8 +111,8 @@ def _is_users(scope: Mapping[str, Any]) -> bool:
     return module.partition(".")[0] not in library.TOOLCHAIN and not purity.is_standard(module)
 
 
-def _mentioned(code: CodeType, scope: Mapping[str, Any]) -> str | None:
-    """Gives the name of something stateful that the code itself, not a nested function, reads."""
+def _mentioned(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the name of each stateful thing that the code itself, not a nested function, reads."""
     names = {*code.co_names, *code.co_freevars}
     scope = collections.ChainMap(scope, vars(builtins))  # type: ignore[arg-type]
     paths = (path for path in bytecode.read(code).paths if names.issuperset(path))
@@ -99,21 +122,19 @@ def _mentioned(code: CodeType, scope: Mapping[str, Any]) -> str | None:
             namespace = getattr(sys.modules.get(module), "__dict__", {})
             values += [namespace.get(name) for name in (*items, *code.co_names)]
             if module in _STATEFUL or (module == "numpy" and "random" in names):
-                return module
-    return _held(values)
+                yield module
+    yield from _held(values)
+    if "__hash__" in code.co_names:  # Calling the method is the same as calling `hash`.
+        yield "__hash__"
 
 
-def _defaults(code: CodeType, variables: Mapping[str, Any]) -> str | None:
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return _held(variables.get(name) for name in arguments)
-
-
-def _held(values: Iterable[Any], depth: int = _MAX_NESTING) -> str | None:
-    """Gives the name of something stateful among the values, or inside one of them."""
+def _held(values: Iterable[Any], depth: int = _MAX_NESTING) -> Iterator[str]:
+    """Yield the name of each stateful thing among the values, or inside one of them."""
     for value in values:
-        if name := _stateful_name(value) or (depth and _held(_contents(value), depth - 1)):
-            return name
-    return None
+        if name := _stateful_name(value):
+            yield name
+        elif depth:
+            yield from _held(_contents(value), depth - 1)
 
 
 def _contents(value: Any) -> Iterable[Any]:
