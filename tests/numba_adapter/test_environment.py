@@ -88,9 +88,7 @@ def test_a_warm_process_decides_on_svml_as_numba_does(project, forked):
 
     library = ["g++", "-shared", "-x", "c", "/dev/null", "-o", project.folder / "libsvml.so"]
     subprocess.run(library, check=True)
-    project.write(
-        main="from warmjit._numba import environment; result = environment.settings(None)"
-    )
+    project.write(main="from warmjit._numba import environment; result = environment.settings()")
     run = project.run(LD_LIBRARY_PATH=str(project.folder))
     assert ("NUMBA_USING_SVML" in run.result, run.compilers) == (llvmlite.binding.has_svml, [])
 

@@ -1,11 +1,11 @@
 """A process that has patched NumPy or numba shares no code with one that has not."""
 
-import pathlib
+import time
 
 import pytest
 from support.project import ROOT, both_ways, python
 
-from warmjit._numba import monkeypatches, pristine
+from warmjit._numba import fresh_interpreter, monkeypatches, pristine
 from warmjit._program.values import Uncacheable
 
 HEAD = """
@@ -111,7 +111,7 @@ def test_patches_before_numba_is_imported(project, forked):
 )
 def test_patches_before_warmjit_is_imported(before, name, project, cache):
     (project.folder / "sitecustomize.py").write_text(before)
-    project.write(main="result = jit(lambda v: v + 1)(1)")
+    project.write(main="result = jit(lambda v: math.sin(v))(1.0)")
     run = project.run(PYTHONPATH=f"{ROOT}:{project.folder}")
     assert run.uncached == 1 and f"`{name}` is monkeypatched" in run.stderr
     assert not list(cache.rglob("*.entry"))
@@ -135,7 +135,7 @@ def test_numbas_settings_are_no_patches():
         from warmjit._numba.extensions import order
         from warmjit._numba import monkeypatches
         order.fill_registries()
-        print(monkeypatches.find())"""
+        print([*monkeypatches.present().names])"""
     assert python("-c", program, **settings).stdout.splitlines()[-1] == "[]"
 
 
@@ -143,16 +143,167 @@ def test_this_process_has_no_patches():
     """It has pytest, warmjit's own hooks, and whatever the other tests have compiled."""
     import warmjit._numba.compiler.compiler  # noqa: F401
 
-    assert monkeypatches.reason_not_to_store() is None
+    assert monkeypatches.present() == monkeypatches.Patches()
 
 
-def test_nothing_is_stored_if_no_fresh_interpreter_can_be_run(monkeypatch):
-    monkeypatch.setattr(pristine, "_load", pristine._load.__wrapped__)
-    monkeypatch.setattr(pristine, "_stamp", lambda folders: b"another installation")
-    monkeypatch.setattr(pristine, "_interpreter", lambda: "/no/such/python")
-    with pytest.raises(Uncacheable, match=r"could not run Python.*FileNotFoundError"):
-        pristine.load()
-    assert "could not run Python" in monkeypatches.reason_not_to_store()
+def test_a_failure_of_the_fresh_interpreter_is_remembered_only_for_a_while(monkeypatch):
+    description, attempts = pristine.load(), []
+
+    def read_or_make():
+        attempts.append(time.sleep(0.05))
+        return description if len(attempts) > 1 else fresh_interpreter.call("os", "getcwdb")
+
+    monkeypatch.setattr(pristine, "_description", None)
+    monkeypatch.setattr(pristine, "_failure", pristine._Failure("", 0.0))
+    monkeypatch.setattr(pristine, "_read_or_make", read_or_make)
+    monkeypatch.setattr(fresh_interpreter, "_interpreter", lambda: "/no/such/python")
+    for _ in range(2):
+        with pytest.raises(Uncacheable, match=r"could not run Python.*FileNotFoundError"):
+            pristine.load()
+    assert len(attempts) == 1
+    time.sleep(max(0, pristine._failure.retry_time - time.monotonic()))
+    assert pristine.load() is description
+
+
+def test_caching_resumes_after_the_fresh_interpreter_failed_and_ignores_mocks(project, tmp_path):
+    body = f"""
+import signal, sys, time
+from warmjit._numba import pristine
+import numba.np.arraymath
+sys.pycache_prefix = {str(tmp_path / "bytecode")!r}  # No description is stored there.
+with mock.patch("sys.executable", "/no/such/python"):
+    result = [jit(lambda v: v + 1)(1), warmjit.stats().uncached]
+time.sleep(max(0, pristine._failure.retry_time - time.monotonic()))
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+with mock.patch("subprocess.run") as run, mock.patch("subprocess.Popen") as popen:
+    result += [jit(lambda v: v + 2)(1), run.called or popen.called]
+"""
+    project.write(main=HEAD + body)
+    run = project.run()
+    assert (run.result, run.counts, run.uncached) == ([2, 1, 3, False], (2, 0), 1)
+    assert "could not run Python" in run.stderr
+    project.write(main="result = jit(lambda v: v + 2)(1)")
+    assert project.run().counts == (0, 1)
+
+
+#: What test suites commonly patch. `unrelated` can read none of it.
+COMMON = """
+import random, heapq, warnings
+warnings.simplefilter("error", warmjit.WarmjitWarning)
+def unrelated(x): return (x * 2).sum() + np.sinc(x[0]) + math.sqrt(x[1])
+@contextlib.contextmanager
+def common_patches():
+    names = "random.random numpy.random.rand numpy.random.random numpy.linalg.norm numpy.median"
+    with contextlib.ExitStack() as stack:
+        for name in [*names.split(), "heapq.heappush"]:
+            stack.enter_context(mock.patch(name))
+        yield
+def run(): return round(jit(unrelated)(np.ones(2)), 4)
+"""
+
+
+def test_a_patch_does_not_count_for_a_function_that_cannot_read_it(project):
+    """The first compile imports numba's implementations of `random` while it is patched."""
+    patched = "with common_patches(): result = [run()]\nresult.append(run())"
+    project.write(main=HEAD + COMMON + patched)
+    cold = project.run()
+    assert (cold.result, cold.counts, cold.uncached) == ([5, 5], (1, 1), 0)
+    project.write(main=f"{HEAD}{COMMON}np.bool = bool\n{patched}")
+    warm = project.run(WARMJIT_FORBID_COMPILE="1")
+    assert (warm.result, warm.counts, warm.compilers) == ([5, 5], (0, 2), [])
+    project.write(main=HEAD + COMMON + "result = run()")
+    assert project.run(WARMJIT_FORBID_COMPILE="1").counts == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("patch", "expression"),
+    [
+        # numba's implementation calls the patched function.
+        ("'random.random', half", "random.expovariate(1.0) == math.log(2)"),
+        ("'numpy.random.random', half", "np.random.rand() == 0.5"),
+        # A helper of that implementation does.
+        ("'numpy.random.gamma', half", "np.random.dirichlet(np.ones(2))[0] == 0.5"),
+    ],
+)
+def test_a_patch_counts_for_a_function_that_reads_it_through_numba(
+    patch, expression, project, forked
+):
+    body = f"""
+import numba, random
+half = numba.njit(lambda a=0, b=0: 0.5)
+def f(): return {expression}
+with mock.patch({patch}): result = [jit(f)()]
+result.append(jit(f)())
+with mock.patch({patch}): result.append(jit(f)())
+result.append(jit(f)())
+"""
+    project.write(main=HEAD + body)
+    run = forked(project.folder)
+    assert (run.result, run.counts, run.uncached) == ([True, False] * 2, (3, 1), 2)
+
+
+def test_a_patch_counts_for_a_function_that_is_passed_its_module(project, forked):
+    body = """
+read = jit(lambda module: module.e)
+result = [jit(lambda: read(math))()]
+with mock.patch("math.e", 3.0): result.append(jit(lambda: read(math))())
+"""
+    project.write(main=HEAD + body)
+    run = forked(project.folder)
+    assert (run.result, run.counts, run.uncached) == ([2.718281828459045, 3], (2, 0), 1)
+
+
+def test_what_numba_copied_from_a_patch_counts_where_it_is_read(project):
+    body = """
+import numba, random
+with mock.patch("random.random", lambda: 0.75):
+    result = [jit(lambda: 1)()]
+result += [jit(lambda: 2)(), warmjit.stats().uncached]
+result.append(jit(lambda: random.gauss(1.0, 0.0))())
+"""
+    project.write(main=HEAD + body)
+    run = project.run()
+    assert (run.result, run.counts, run.uncached) == ([1, 2, 0, 1], (3, 0), 1)
+
+
+def test_an_extension_that_was_first_read_under_a_patch_stays_in_keys(project, forked):
+    body = """
+from numba.extending import lower_builtin, types
+@lower_builtin(math.erf, types.float64)
+def _(context, builder, signature, args): return context.get_constant(types.float64, 42.0)
+with mock.patch("math.erf"): jit(lambda: 1)()
+"""
+    call = "result = jit(lambda v: math.erf(v))(0.0)"
+    project.write(main=HEAD + body + call)
+    run = forked(project.folder)
+    assert (run.result, run.counts, run.uncached) == (42, (2, 0), 0)
+    project.write(main=HEAD + call)
+    run = forked(project.folder)
+    assert (run.result, run.counts) == (0, (1, 0))
+
+
+def test_other_locks_thread_locals_loggers_and_colours_are_no_patches(project):
+    """gevent replaces the first two like this. With colorama, numba colours its messages."""
+    before = """
+import logging, sys, threading, types
+class local(threading.local): pass
+threading.local, threading.RLock = local, threading._PyRLock
+logging.setLoggerClass(type("Verbose", (logging.Logger,), {}))
+class Codes:
+    def __getattr__(self, name): return ""
+sys.modules["colorama"] = colorama = types.ModuleType("colorama")
+colorama.__dict__.update(__version__="0.4.6", Fore=Codes(), Style=Codes())
+colorama.init = colorama.reinit = colorama.deinit = lambda: None
+import numba
+"""
+    settings = {"NUMBA_COLOR_SCHEME": "dark_bg", "NUMBA_ENABLE_CUDASIM": "1"}
+    settings |= {"NUMBA_DISABLE_CUDA": "1"}
+    project.write(main=f"{before}import numba.cuda{HEAD}result = call()")
+    cold = project.run(**settings)
+    assert (cold.result, cold.counts, cold.uncached) == (RIGHT, (1, 0), 0)
+    assert project.run(**settings).counts == (0, 1)
+    project.write(main=f"{HEAD}result = call()")
+    assert project.run().counts == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -172,8 +323,3 @@ def test_the_extensions_hash_sees_each_kind_of_change(change):
     assert function(table["a"]) and native.hash_contents((table, items), (function,)) == before
     change(table, items, function)
     assert native.hash_contents((table, items), (function,)) != before
-
-
-def test_the_files_that_shape_the_description_of_numba_exist():
-    folder = pathlib.Path(pristine.__file__).parent
-    assert [name for name in pristine._DESCRIBERS if not (folder / name).is_file()] == []

@@ -51,8 +51,8 @@ _NUMBAS_NAMES = """DEVELOPER_MODE NUM_THREADS _HAVE_BLAS _Intrinsic__cache_size
     _get_parallel_chunksize _get_sched_size _get_thread_id _hashsecret _instance_cache
     _is_initialized _memo _path _recent _set_num_threads _set_parallel_chunksize _shutting_down
     _sorts _struct_proxy_cache _temporary_dispatcher_map _temporary_dispatcher_map_ref_count
-    _threading_layer _typecache _ufunc_db _unique_var_count _unpickled_memo aa_count c_helpers
-    disabled_types dispatcher_registry event id_counter implemented_methods
+    _termcolor _threading_layer _typecache _ufunc_db _unique_var_count _unpickled_memo aa_count
+    c_helpers disabled_types dispatcher_registry event id_counter implemented_methods
     ir_layer_typed_pointers_enabled jit_registry print_nrt_stack snt_check target_registry"""
 _IGNORED_NAMES = frozenset([*_PYTHONS_NAMES.split(), *_NUMBAS_NAMES.split()])
 # The built-in functions that numba's implementations compute with.
@@ -62,6 +62,12 @@ _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstan
 UFUNC_TABLE = "numba.np.ufunc_db._ufunc_db"
 _PLAIN = frozenset([bool, bytes, complex, float, int, str, type(None)])
 _SLOTS = frozenset([MemberDescriptorType, GetSetDescriptorType])
+# In lower case, the names of the classes of locks, thread-locals and loggers, and of the functions
+# that make locks. gevent and `logging.setLoggerClass` put others in their place.
+_RUN_TIME_STATE = frozenset(
+    """allocate_lock boundedsemaphore condition local lock locktype logger pyrlock rlock
+    semaphore""".split()
+)
 _MAX_NESTING = 5
 _CODE, _DEFAULTS = operator.attrgetter("__code__"), operator.attrgetter("__defaults__")
 _MEANING = operator.attrgetter("co_code", "co_consts", "co_names")
@@ -182,10 +188,12 @@ class Contents:
 
     def _describe(self, value: Any, depth: int) -> str:
         kind = type(value)
-        if kind is FunctionType:
-            return self._describe_function(value, depth)
         if kind in _PLAIN:
             return repr(value)
+        if _is_run_time_state(value):
+            return "run-time state"
+        if kind is FunctionType:
+            return self._describe_function(value, depth)
         if kind in _SLOTS:
             return kind.__name__
         if kind is BuiltinFunctionType:
@@ -247,6 +255,22 @@ class Contents:
             held = [each for each in cells if type(each) in _PLAIN or type(each) is FunctionType]
             text += self._describe((*held, *(function.__defaults__ or ())), min(depth - 1, 2))
         return text
+
+
+def _is_run_time_state(value: Any) -> bool:
+    """Whether this is a lock, a thread-local or a logger, or a class or function that makes one.
+
+    None of them shapes code, so it does not matter which library supplies them.
+    """
+    kind = type(value)
+    if kind is FunctionType or kind is BuiltinFunctionType:
+        return _names_run_time_state(value)
+    return any(map(_names_run_time_state, (value if issubclass(kind, type) else kind).__mro__))
+
+
+def _names_run_time_state(value: Any) -> bool:
+    is_so_named = value.__name__.lstrip("_").lower() in _RUN_TIME_STATE
+    return is_so_named and not is_watched(str(value.__module__))
 
 
 def _serialized(codes: list[CodeType]) -> bytes:

@@ -1,16 +1,22 @@
 """Finds the parts of NumPy, numba and llvmlite that this process has monkeypatched.
 
 A key names the toolchain by its versions, which is enough only while the toolchain is as it was
-installed. So a process with a patch neither stores CPU code nor uses an entry.
+installed. So if a compile could read something that is patched, its code is not stored, and an
+entry for that code is not used.
 
-An entry lists the digests of the modules as its compile found them. Usually those are all that a
-hit needs. Only a module with another digest is compared, name by name, with `pristine`.
+A patch of numba or llvmlite counts for every compile. A patch of NumPy or the standard library
+counts only for those that could read the patched name, which `library_uses` works out.
+
+An entry lists the digests of the unpatched modules as its compile found them. Usually those are all
+that a hit needs. Only a module with another digest is compared, name by name, with `pristine`.
 """
 
 from __future__ import annotations
 
 import builtins
 import sys
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from warmjit._base.imports import imported
 from warmjit._base.native import extension
@@ -18,20 +24,32 @@ from warmjit._numba import compiler_lock, module_digests
 from warmjit._numba.module_digests import Contents
 from warmjit._program.values import Uncacheable
 
+#: The artifacts in which an entry keeps the digests of unpatched modules, and the optional names
+#: that its compile could read.
+_DIGESTS, _NAMES = "modules", "library names"
 _CONTEXTS = ("typing_context", "target_context")
 
 
-class _Stamp:
-    """Tells in one call of the C extension that none of these modules has changed."""
+class _CheckedModule(NamedTuple):
+    """A module's contents at one moment, and the dotted names that were patched in it."""
 
-    def __init__(self, names: list[str], contents: list[Contents]) -> None:
+    contents: Contents
+    patched: list[str]
+
+
+class _Stamp:
+    """Tells in one call of the C extension whether any of some modules has changed."""
+
+    def __init__(self, names: list[str], modules: list[_CheckedModule]) -> None:
         self.names = names
-        self._alive = contents
-        self._containers = tuple(item for each in contents for item in each.containers)
-        self._functions = tuple(item for each in contents for item in each.functions)
+        self.patched = [name for each in modules for name in each.patched]
+        self._alive = modules
+        self._containers = tuple(item for each in modules for item in each.contents.containers)
+        self._functions = tuple(item for each in modules for item in each.contents.functions)
         self._hash = extension.hash_contents(self._containers, self._functions)
 
     def holds(self) -> bool:
+        """Whether the modules are still as they were."""
         return bool(extension.hash_contents(self._containers, self._functions) == self._hash)
 
 
@@ -39,96 +57,143 @@ class _Process:
     """What is known of this process's modules. Threads may repeat each other's work here."""
 
     def __init__(self) -> None:
+        #: The result of the latest check of each module.
+        self.checked: dict[str, _CheckedModule] = {}
+        #: The state of all the watched modules at their latest check, once numba is among them.
+        self._stamp: _Stamp | None = None
         #: How many modules there were, the latest of them, and those among them that are watched.
-        self.watched: tuple[int, str, list[str]] = (0, "", [])
-        #: The contents of each module that was last found to be unpatched.
-        self.unpatched: dict[str, Contents] = {}
-        #: The watched modules and their state when all were unpatched, once numba is among them.
-        self.stamp: _Stamp | None = None
+        self._watched: tuple[int, str, list[str]] = (0, "", [])
 
-    def names(self) -> list[str]:
-        count, latest, names = self.watched
+    def scan(self, unpatched_digests: bytes) -> list[str]:
+        """Return the dotted name of everything that is patched. Raises Uncacheable."""
+        replaced, names, stamp = _replaced_context_methods(), self._watched_names(), self._stamp
+        # While numba is being imported, its modules are still adding to each other's tables.
+        if module_digests.is_being_imported("numba"):
+            names = [name for name in names if name in module_digests.LIBRARIES]
+        if stamp and stamp.names == names and stamp.holds():
+            return replaced + stamp.patched
+        self._stamp = None
+        is_settled = "numba" in names and not any(map(module_digests.is_being_imported, names))
+        namespaces = module_digests.namespaces(names)
+        modules = [self._check(name, each, unpatched_digests) for name, each in namespaces.items()]
+        if is_settled and extension:
+            stamp = _Stamp(names, modules)
+            # Another thread may have patched a module since it was read.
+            if all(each.contents.is_current() for each in modules):
+                self._stamp = stamp
+        return replaced + [name for each in modules for name in each.patched]
+
+    def _check(
+        self, name: str, namespace: dict[str, object], unpatched_digests: bytes
+    ) -> _CheckedModule:
+        known = self.checked.get(name)
+        if known and known.contents.namespace is namespace and known.contents.is_current():
+            return known
+        self.checked.pop(name, None)
+        contents = Contents(name, namespace)
+        patched = [] if contents.digest in unpatched_digests else _differences(contents)
+        self.checked[name] = checked = _CheckedModule(contents, patched)
+        return checked
+
+    def _watched_names(self) -> list[str]:
+        count, latest, names = self._watched
         present = list(sys.modules)
         if (count, latest) != (len(present), present[-1]):
             names = [name for name in module_digests.LIBRARIES if name in sys.modules]
             if "numba" in sys.modules or "llvmlite" in sys.modules:
                 names += filter(module_digests.is_watched, present)
-            self.watched = len(present), present[-1], names
+            self._watched = len(present), present[-1], names
         return names
-
-    def remember(self, names: list[str], contents: list[Contents]) -> None:
-        """Remembers that these modules are unpatched."""
-        stamp = _Stamp(names, contents) if extension else None
-        # Another thread may have patched one since it was read.
-        if stamp and all(each.is_current() for each in contents):
-            self.stamp = stamp
 
 
 _process = _Process()
 
 
-def find(harmless: bytes = b"") -> list[str]:
-    """Gives the dotted name of each patched thing. `harmless` is from `harmless_digests`."""
+def affecting(artifacts: Mapping[str, bytes]) -> list[str]:
+    """Return the dotted name of each patch that would affect a new compile of an entry's code."""
+    digests = artifacts[_DIGESTS]
+
+    def scan() -> list[str]:
+        patched = _process.scan(digests)
+        return patched and _relevant(patched, artifacts[_NAMES].decode().split())
+
     try:
-        return _find(harmless)
+        patched = scan()
+        if patched and imported("numba"):
+            # A table that another thread's compile is filling looks patched, so wait and retry.
+            with compiler_lock():
+                return scan()
     except Uncacheable:
         return ["a part of the toolchain"]
+    return patched
 
 
-def reason_not_to_store() -> str | None:
-    """Says why code that is compiled now must not be stored, if there is a reason."""
+class Patches(NamedTuple):
+    """The patches that a compile finds, before it starts or after it ends."""
+
+    names: tuple[str, ...] = ()
+    #: Why the process could not be checked, if it could not.
+    failure: str | None = None
+
+    def reason_not_to_store(self, names_read: Collection[str] = ()) -> str | None:
+        """Return why code must not be stored, if its compile could read these optional names."""
+        if self.names and (relevant := _relevant(self.names, names_read)):
+            return f"`{relevant[0]}` is monkeypatched"
+        return self.failure
+
+
+def present() -> Patches:
+    """Return the patches that are in place, and the traces that earlier ones have left in numba."""
     from warmjit._numba import pristine
 
     try:
-        patched = _find(b"") or pristine.misplaced_implementations()
+        patched = _process.scan(b"")
+        if patched and imported("numba"):
+            with compiler_lock():  # As in `affecting`.
+                patched = _process.scan(b"")
+        return Patches((*patched, *pristine.misplaced_implementations()))
     except Uncacheable as reason:
-        return str(reason)
-    return f"`{patched[0]}` is monkeypatched" if patched else None
+        return Patches(failure=str(reason))
 
 
-def harmless_digests() -> bytes:
-    """Gives the digests of the modules as they were installed, and as this process has them."""
+def names_read(
+    subjects: Iterable[str], attributes: Iterable[str], extension_names: Iterable[str]
+) -> set[str]:
+    """Return the optional names that a compile could read. Raises Uncacheable.
+
+    `subjects` are those of its typing queries, and `attributes` are the dotted names that it took
+    from modules. Extension code can pass any of its `extension_names` to `getattr`.
+    """
     from warmjit._numba import pristine
 
-    digests = {each.digest for each in list(_process.unpatched.values())}
-    return b"".join(sorted(digests | set(pristine.load().digests.values())))
+    installed = pristine.load()
+    names = set(attributes)
+    names.update(f"{each}.{name}" for name in extension_names for each in module_digests.LIBRARIES)
+    for subject in subjects:
+        names.add(subject.removeprefix("function "))
+        names.update(installed.names_by_subject.get(subject, ()))
+    return names & installed.optional_names
 
 
-def _find(harmless: bytes) -> list[str]:
-    patched = _scan(harmless)
-    if patched and imported("numba"):
-        # A table that another thread's compile is filling looks patched, so wait and look again.
-        with compiler_lock():
-            return _scan(harmless)
-    return patched
+def entry_artifacts(names: Iterable[str]) -> dict[str, bytes]:
+    """Return what `affecting` needs in the entry of a compile that could read these names."""
+    from warmjit._numba import pristine
+
+    digests = {each.contents.digest for each in [*_process.checked.values()] if not each.patched}
+    digests.update(pristine.load().digests.values())
+    return {_DIGESTS: b"".join(sorted(digests)), _NAMES: " ".join(sorted(names)).encode()}
 
 
-def _scan(harmless: bytes) -> list[str]:
-    patched, names, stamp = _replaced_context_methods(), _process.names(), _process.stamp
-    if module_digests.is_being_imported(
-        "numba"
-    ):  # Its modules are still adding to each other's tables.
-        names = [name for name in names if name in module_digests.LIBRARIES]
-    if stamp and stamp.names == names and stamp.holds():
-        return patched
-    _process.stamp, unpatched = None, []
-    is_settled = "numba" in names and not any(map(module_digests.is_being_imported, names))
-    for name, namespace in module_digests.namespaces(names).items():
-        contents = _process.unpatched.get(name)
-        if not (contents and contents.namespace is namespace and contents.is_current()):
-            _process.unpatched.pop(name, None)
-            contents = Contents(name, namespace)
-            if contents.digest not in harmless and (differences := _differences(contents)):
-                patched += differences
-                continue
-            _process.unpatched[name] = contents
-        unpatched.append(contents)
-    if is_settled and not patched:
-        _process.remember(names, unpatched)
-    return patched
+def _relevant(patched: Iterable[str], names: Collection[str]) -> list[str]:
+    """Return the patches that matter to a compile that could read these optional names."""
+    from warmjit._numba import pristine
+
+    optional = pristine.load().optional_names
+    return [name for name in patched if name not in optional or name in names]
 
 
 def _differences(contents: Contents) -> list[str]:
+    """Return the dotted names that differ from those of the module as it was installed."""
     from warmjit._numba import pristine
 
     installed = pristine.load()
@@ -150,7 +215,7 @@ def _differences(contents: Contents) -> list[str]:
 
 
 def _replaced_context_methods() -> list[str]:
-    """numba has one instance of each of its two contexts, so a program can patch that instead."""
+    """Return the methods that are replaced on numba's one typing context or one target context."""
     target = getattr(sys.modules.get("numba.core.registry"), "cpu_target", None)
     found = []
     for name in _CONTEXTS if target else ():

@@ -1,13 +1,12 @@
 """Describes NumPy, numba and llvmlite as they were installed, before any program patched them.
 
 A program can patch them before it imports warmjit, so only a fresh interpreter can tell. That takes
-about a second, so the description is kept beside warmjit's bytecode until the toolchain changes.
+a few seconds, so the description is kept beside warmjit's bytecode until the toolchain changes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import marshal
@@ -15,6 +14,7 @@ import os
 import pkgutil
 import re
 import sys
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,16 +26,13 @@ from warmjit._numba.runtime import package_folder
 from warmjit._program.values import Uncacheable
 
 _COMPILERS = ("numba", "llvmlite")
-_PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as m; m.print_description()"
-_PATIENCE_SECONDS = 300
-#: The files of this package whose code shapes the description.
-_DESCRIBERS = (
-    "module_digests.py",
-    "pristine.py",
-    "extensions/origins.py",
-    "extensions/registry.py",
-)
-_MENTION = r"\b(?:np|numpy|math|cmath|operator|random|heapq|poly|pu)((?:\.\w+)+)"
+#: The packages of warmjit whose code shapes the description.
+_OWN_PACKAGES = ("_numba", "_program", "_specialize")
+#: A failed attempt is not repeated for this many times as long as it took. So a passing fault ends
+#: soon, and a lasting one takes a small share of the program's time.
+_RETRY_FACTOR = 10
+_CHECKSUM_SIZE = 16
+_MENTION = r"\b(?:np|numpy|math|cmath|operator|random|heapq|hq|poly|pu)((?:\.\w+)+)"
 #: NumPy's deprecated names, each with the function that programs put back under it.
 _ALIASES = {"row_stack": "vstack", "trapz": "trapezoid"}
 #: The subjects for which numba registers its implementations only while it is imported.
@@ -43,37 +40,60 @@ _FIXED_SUBJECTS = tuple(f"function {name}." for name in ("math", "cmath", "numpy
 
 
 class Description(NamedTuple):
-    """The installed toolchain, as `modules.Contents` describes it."""
+    """The toolchain as it was installed, in the terms of `module_digests.Contents`."""
 
+    #: The digest of each module.
     digests: dict[str, bytes]
-    #: Each module's rows, marshalled. Of NumPy and the standard library, only those numba uses.
+    #: Each module's rows, marshalled. NumPy and the standard library have only those numba uses.
     packed_rows: dict[str, bytes]
     #: How many implementations of each function each of numba's modules registers.
     registrations: dict[str, int]
+    #: The dotted names that some compiles cannot read. `library_uses` finds them.
+    optional_names: frozenset[str]
+    #: For each subject of a typing query, the optional names that its implementations can read.
+    names_by_subject: dict[str, tuple[str, ...]]
 
     def rows(self, module: str) -> dict[str, str]:
+        """Return the description of each name in a module."""
         rows: dict[str, str] = marshal.loads(self.packed_rows[module])
         return rows
 
 
+class _Failure(NamedTuple):
+    """The latest attempt to get the description, if it failed."""
+
+    error: str
+    #: When to try again, by `time.monotonic`.
+    retry_time: float
+
+
+_description: Description | None = None
+_failure = _Failure("", 0.0)
+
+
 def load() -> Description:
-    """Gives the description. Raises Uncacheable if no fresh interpreter can be run."""
-    found = _load()
-    if isinstance(found, str):
-        raise Uncacheable(
-            f"warmjit could not run Python to check numba for monkeypatches ({found})"
-        )
-    return found
+    """Return the description. Raises Uncacheable if no fresh interpreter can be run."""
+    global _description, _failure
+    if _description is None and (start := time.monotonic()) >= _failure.retry_time:
+        try:
+            _description = _read_or_make()
+        except (OSError, EOFError, ValueError, TypeError) as error:
+            end = time.monotonic()
+            _failure = _Failure(type(error).__name__, end + _RETRY_FACTOR * (end - start))
+    if _description is None:
+        what = "warmjit could not run Python to check numba for monkeypatches"
+        raise Uncacheable(f"{what} ({_failure.error})")
+    return _description
 
 
 def restored_aliases(module: str, rows: dict[str, str]) -> set[str]:
-    """Gives the deprecated names that stand for their successors, which changes no meaning."""
+    """Return the deprecated names that stand for their successors, which changes no meaning."""
     aliases = _ALIASES.items() if module == "numpy" else ()
     return {old for old, new in aliases if rows.get(old) == rows.get(new)}
 
 
 def misplaced_implementations() -> list[str]:
-    """Gives the functions for which numba has registered another function's implementation.
+    """Return the functions for which numba has registered another function's implementation.
 
     That happens if `math.cos` is `math.sin` while numba is imported, and it outlasts the patch.
     """
@@ -87,27 +107,25 @@ def _registrations() -> dict[str, int]:
     from warmjit._numba.extensions.registry import registry
 
     registry.update()
-    counts = registry.numbas_own()
+    counts = registry.count_numbas_own()
     return {name: count for name, count in counts.items() if name.startswith(_FIXED_SUBJECTS)}
 
 
-@functools.cache
-def _load() -> Description | str:
-    """Gives the description, or the error that prevented it."""
+def _read_or_make() -> Description:
+    """Read the stored description. If it is missing or stale, make and store a new one."""
     folders = [os.path.realpath(package_folder(name) or "") for name in (*_COMPILERS, "numpy")]
     installation = xxhash.xxh32_hexdigest(os.fsencode(folders[0]))
     path = f"{importlib.util.cache_from_source(__file__).removesuffix('.pyc')}.{installation}"
     stamp = _stamp(folders)
     with contextlib.suppress(OSError):
         data = host.read_bytes(path)
-        checksum, body = data[:16], data[16:]
+        checksum, body = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
         if checksum == xxhash.xxh3_128_digest(stamp + body):
             return Description(*marshal.loads(body))
-    try:
-        body = _ask_fresh_interpreter()
-        description = Description(*marshal.loads(body))
-    except Exception as error:  # The program may even have replaced `subprocess`.
-        return type(error).__name__
+    from warmjit._numba import fresh_interpreter
+
+    body = fresh_interpreter.call(__name__, describe.__name__)
+    description = Description(*marshal.loads(body))
     with contextlib.suppress(OSError):  # A reader tells a partial file by its checksum.
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
@@ -116,14 +134,13 @@ def _load() -> Description | str:
 
 
 def _stamp(folders: list[str]) -> bytes:
-    """Changes with the interpreter, the toolchain's files, and the code that describes them."""
+    """Return a digest of the interpreter's version, and of the sizes and times of the sources."""
     *compilers, numpy = folders
-    paths = [f"{numpy}/__init__.py", *(path for each in compilers for path in _sources(each))]
+    own = [f"{package_folder('warmjit')}/{name}" for name in _OWN_PACKAGES]
+    paths = [f"{numpy}/__init__.py", *(path for each in compilers + own for path in _sources(each))]
     statuses = [os.stat(path) for path in paths if os.path.exists(path)]
-    own = [os.path.join(os.path.dirname(__file__), name) for name in _DESCRIBERS]
-    texts = [host.read_bytes(path) for path in own if os.path.exists(path)]
     times = [(each.st_size, each.st_mtime_ns) for each in statuses]
-    return xxhash.xxh3_128_digest(repr((sys.version, host.python(), times, texts)).encode())
+    return xxhash.xxh3_128_digest(repr((sys.version, host.python(), times)).encode())
 
 
 def _sources(folder: str) -> Iterator[str]:
@@ -132,49 +149,34 @@ def _sources(folder: str) -> Iterator[str]:
         yield from (f"{parent}/{name}" for name in sorted(names) if name.endswith(".py"))
 
 
-def _ask_fresh_interpreter() -> bytes:
-    """It runs no start-up file and reads none of the user's settings, since those can patch too."""
-    import subprocess
+def describe() -> bytes:
+    """Import all of the toolchain, and return its marshalled description.
 
-    packages = ("warmjit", *_COMPILERS, "numpy", "xxhash")
-    path = [os.path.dirname(os.path.abspath(package_folder(name) or "")) for name in packages]
-    flags = ["-I", "-S", *["-O"] * sys.flags.optimize, *["-B"] * sys.dont_write_bytecode]
-    return subprocess.run(
-        [_interpreter(), *flags, "-c", _PROGRAM, *path],
-        env={name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")},
-        cwd=os.sep,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_PATIENCE_SECONDS,
-        check=True,
-        start_new_session=True,  # The program may catch Ctrl-C and go on.
-    ).stdout
-
-
-def _interpreter() -> str:
-    """In an application that embeds Python, `sys.executable` can be the application itself."""
-    if os.path.basename(sys.executable or "").lower().startswith("python"):
-        return sys.executable
-    return "{}/bin/python{}.{}".format(sys.base_exec_prefix, *sys.version_info)
-
-
-def print_description() -> None:
-    """Imports all of the toolchain and writes its description. The fresh interpreter runs this."""
+    Only the fresh interpreter calls this.
+    """
     sys.modules["scipy"] = None  # type: ignore[assignment]  # It is slow, and changes no row.
     for name in (*module_digests.LIBRARIES, *_COMPILERS):
         _import_all(name)
     sys.modules["numba.np.ufunc_db"].get_ufuncs()
-    used = _used_names()
+    from warmjit._numba import library_uses
+    from warmjit._numba.extensions.registry import registry
+
+    compilers = module_digests.namespaces([*filter(module_digests.is_watched, sys.modules)])
+    libraries = module_digests.namespaces([*module_digests.LIBRARIES])
+    paths = {name: each["__file__"] for name, each in compilers.items() if "__file__" in each}
+    used = {name for path in paths.values() for name in _names_from_libraries(path)}
     digests, packed_rows = {}, {}
-    names = [*module_digests.LIBRARIES, *filter(module_digests.is_watched, sys.modules)]
-    for name, namespace in module_digests.namespaces(names).items():
+    for name, namespace in (libraries | compilers).items():
         digests[name] = module_digests.Contents(name, namespace).digest
         rows = module_digests.Contents(name, namespace, detailed=True).rows
-        if name in module_digests.LIBRARIES and name != "builtins":
+        if name in libraries and name != "builtins":
             # numba also finds ufuncs and scalar types by names that it computes.
             rows = {k: v for k, v in rows.items() if k in used or v.startswith(("ufunc", "type"))}
         packed_rows[name] = marshal.dumps(rows)
-    sys.stdout.buffer.write(marshal.dumps((digests, packed_rows, _registrations())))
+    registrations = _registrations()
+    uses = library_uses.analyse([*paths], registry.numbas_implementations())
+    description = Description(digests, packed_rows, registrations, uses.optional, uses.by_subject)
+    return marshal.dumps(tuple(description))
 
 
 def _import_all(name: str) -> None:
@@ -185,15 +187,10 @@ def _import_all(name: str) -> None:
                 _import_all(child.name)
 
 
-def _used_names() -> set[str]:
-    """Gives each name that numba's source takes from NumPy or the standard library."""
-    used = set()
-    for namespace in module_digests.namespaces(
-        [*filter(module_digests.is_watched, sys.modules)]
-    ).values():
-        if path := namespace.get("__file__"):
-            text = host.read_bytes(path).decode(errors="replace")
-            used.update("".join(re.findall(_MENTION, text)).split("."))
-            for names in re.findall(r"from (?:numpy|c?math)\S* import (\([^)]*|.*)", text):
-                used.update(re.findall(r"\w+", names))
+def _names_from_libraries(path: str) -> set[str]:
+    """Return each name that a source file takes from NumPy or the standard library."""
+    text = host.read_bytes(path).decode(errors="replace")
+    used = set("".join(re.findall(_MENTION, text)).split("."))
+    for names in re.findall(r"from (?:numpy|c?math)\S* import (\([^)]*|.*)", text):
+        used.update(re.findall(r"\w+", names))
     return used

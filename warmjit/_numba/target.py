@@ -127,14 +127,15 @@ class Cpu:
         # The extensions come first, since a plugin that is run for them may patch numba.
         if not _extensions_are(extended, record, request.program):
             return False
-        if monkeypatches.find(record.artifacts["modules"]):
+        if monkeypatches.affecting(record.artifacts):
             return False
         plugins.act_as_after_compile()
         return True
 
     def conditions(self, record: StoredEntry, request: Request) -> Mapping[str, str]:
         extensions = _extensions({}, record, request.program) or {}
-        patched = {f"monkeypatch of {name}": "present" for name in monkeypatches.find()[:3]}
+        patches = monkeypatches.affecting(record.artifacts) if record.has_code else []
+        patched = {f"monkeypatch of {name}": "present" for name in patches[:3]}
         found = environment.conditions(record.conditions)
         return extensions | _lacking_source(request.program) | found | patched
 
@@ -149,30 +150,28 @@ class Cpu:
         with span("import"):
             order.fill_registries()
         with span("key"):
-            patched = monkeypatches.reason_not_to_store()
-        if patched:
-            # Code from a patched toolchain gets a world of its own, which no entry shares.
+            before = monkeypatches.present()
+        if patched := before.reason_not_to_store():
+            # Code from a patched toolchain gets a session of its own, which no entry shares.
             reason = request.uncacheable_reason or patched
             request = request._replace(uncacheable_reason=reason, afresh=True)
+        # What was compiled without a patch must not be reused under it, nor the other way round.
+        settings = _world_settings(request) | {"patches": " ".join(before.names)}
         late_reasons: list[str] = []
         try:
             with volatile.watching(request.program, late_reasons):
-                compiled = compiler.compile_request(request, _world_settings(request))
-            with span("key"):
-                # The compile may have imported more of numba, or another thread patched it.
-                if not patched and (patched := monkeypatches.reason_not_to_store()):
-                    late_reasons.append(patched)
+                compiled = compiler.compile_request(request, settings)
+            if not patched:
+                with span("key"):
+                    compiled = _guard_against_patches(compiled, request, before, late_reasons)
         finally:
             Cpu.spoiled_worlds += bool(late_reasons)
         reasons = [request.uncacheable_reason, *late_reasons, compiled.uncacheable_reason]
         first_reason = next(filter(None, reasons), None)
-        conditions, artifacts = {**compiled.conditions, **lacking}, compiled.artifacts
+        conditions = {**compiled.conditions, **lacking}
         if not first_reason and not compiled.literals:
             conditions |= environment.conditions(environment.used_by(compiled))
-            artifacts = {**artifacts, "modules": monkeypatches.harmless_digests()}
-        return compiled._replace(
-            conditions=conditions, artifacts=artifacts, uncacheable_reason=first_reason
-        )
+        return compiled._replace(conditions=conditions, uncacheable_reason=first_reason)
 
     def inspect(self, request: Request) -> Any:
         """numba's own record of the compile, which an entry does not keep."""
@@ -209,6 +208,31 @@ def register_as_dispatcher(kind: type) -> None:
     """Have numba take the instances of a class for jitted functions, if numba is imported."""
     if dispatcher := getattr(sys.modules.get("numba.core.dispatcher"), "Dispatcher", None):
         dispatcher.register(kind)
+
+
+def _guard_against_patches(
+    compiled: CompileResult, request: Request, before: monkeypatches.Patches, reasons: list[str]
+) -> CompileResult:
+    """Add to `reasons` if a patch could have shaped new code, or else record what it could read."""
+    from warmjit._numba.extensions import conditions
+
+    names: set[str] = set()
+    if not compiled.literals:
+        queries = compiled.artifacts["questions"]
+        names = monkeypatches.names_read(
+            conditions.subjects_of(queries),
+            conditions.module_attributes(queries),
+            conditions.names_in_extensions(request.program),
+        )
+    # The compile may have imported more of numba, or another thread may have patched it meanwhile.
+    after = monkeypatches.present()
+    if reason := before.reason_not_to_store(names) or after.reason_not_to_store(names):
+        reasons.append(reason)
+    if reason or compiled.literals:
+        return compiled
+    return compiled._replace(
+        artifacts={**compiled.artifacts, **monkeypatches.entry_artifacts(names)}
+    )
 
 
 def _numba_result(request: Request) -> Any:

@@ -15,7 +15,14 @@ from typing import Any
 import xxhash
 from numba.core import types
 
-from warmjit._numba.extensions.registry import EVERYTHING, Opaque, Question, Registration, registry
+from warmjit._numba.extensions.registry import (
+    ANY_ATTRIBUTE,
+    EVERYTHING,
+    Opaque,
+    Question,
+    Registration,
+    registry,
+)
 from warmjit._numba.extensions.survey import Finding, Survey
 from warmjit._program import library
 from warmjit._program.program import Program
@@ -85,6 +92,11 @@ class Extensions:
         return {label: " ".join(digests) for label, digests in found.items()}
 
 
+def names_in_extensions(program: Program) -> set[str]:
+    """Return the names in all the extension code that a program and its conditions lead to."""
+    return Finding("", [each for group in program.referents.values() for each in group]).names()
+
+
 def exposed_objects(program: Program, names: set[str]) -> tuple[Any, ...]:
     """Return the user's objects that extension code with these names can take out of numba's types.
 
@@ -115,6 +127,18 @@ def load(stored: bytes, subject: str) -> list[Question]:
     return [Question(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
 
 
+def subjects_of(stored: bytes) -> list[str]:
+    """Return the subjects of the queries that `store` has encoded."""
+    subjects: list[str] = pickle.loads(stored)[0]
+    return subjects
+
+
+def module_attributes(stored: bytes) -> set[str]:
+    """Return the dotted names that the encoded queries take from modules, such as `numpy.pi`."""
+    queries = ((query.types[0], query.attribute) for query in load(stored, ANY_ATTRIBUTE))
+    return {f"{kind.module}.{name}" for kind, name in queries if isinstance(kind, Opaque)}
+
+
 def store(asked: Iterable[tuple[str, Question]]) -> bytes:
     """The questions of one compile, by subject, in a form that any process can read."""
     portable: dict[Any, Any] = {}
@@ -138,7 +162,8 @@ def _portable(kind: Any) -> Any:
         ToolchainOnly(file).dump(kind)
         pickle.loads(file.getvalue())
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
-        return Opaque(tuple(cls.__name__ for cls in type(kind).__mro__))
+        module = kind.pymod.__name__ if isinstance(kind, types.Module) else ""
+        return Opaque(tuple(cls.__name__ for cls in type(kind).__mro__), module)
     return kind
 
 

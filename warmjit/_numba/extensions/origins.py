@@ -6,15 +6,24 @@ It does not import numba, so it can be used while numba is being imported.
 from __future__ import annotations
 
 import functools
-from types import FunctionType
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from warmjit._numba.module_digests import LIBRARIES
 from warmjit._program import library
 from warmjit._program.snapshot import closure_of
 
 _CODE = (FunctionType, staticmethod, classmethod, functools.partial)
 # numba registers these by itself, once the template that they serve is first used.
 _DERIVED = ("_OverloadAttributeTemplate.", "_OverloadMethodTemplate.")
+#: For each module that defines functions of the libraries, the module that users take them from.
+_HOMES = {
+    **{name: name for name in LIBRARIES if name != "builtins"},
+    "_heapq": "heapq",
+    "_operator": "operator",
+    "numpy.random.mtrand": "numpy.random",
+}
 
 
 def subject_of(key: Any) -> str | None:
@@ -25,8 +34,22 @@ def subject_of(key: Any) -> str | None:
         return f"method {key[-1]}"
     if not isinstance(key, (type, FunctionType)) and library.is_numba_type(key):
         key = type(key)
-    name = library.library_name(key)
+    name = library.library_name(key) or _displaced_name(key)
     return f"function {name}" if name else None
+
+
+def _displaced_name(value: Any) -> str | None:
+    """Return the name of a library's function or class whose place a monkeypatch has taken."""
+    owner = getattr(value, "__self__", None)
+    if isinstance(value, (BuiltinFunctionType, MethodType)) and not isinstance(owner, ModuleType):
+        module = type(owner).__module__  # The functions of `random` are methods of one generator.
+    elif isinstance(value, (FunctionType, type)):
+        module = value.__module__ if library.is_toolchain(value) else ""
+    else:
+        module = getattr(value, "__module__", "") if library.is_toolchain(type(value)) else ""
+    home, name = _HOMES.get(module), getattr(value, "__name__", None)
+    is_library_name = home in sys.modules and name in vars(sys.modules[home or ""])
+    return f"{home}.{name}" if is_library_name else None
 
 
 def is_foreign(value: Any, depth: int = 3) -> bool:

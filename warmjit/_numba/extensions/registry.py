@@ -7,6 +7,7 @@ import collections
 import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from numba.core import errors, imputils, pythonapi, types
@@ -35,6 +36,8 @@ class Opaque(NamedTuple):
 
     #: The names of its class and of that one's bases.
     classes: tuple[str, ...]
+    #: If it is the type of a module, the module's name.
+    module: str = ""
 
 
 class Question(NamedTuple):
@@ -70,6 +73,8 @@ class _Registry:
         self._taken: dict[tuple[int, str], int] = {}
         #: For each thing that registrations compete for, the module behind each of numba's own.
         self._rivals: dict[tuple[Any, ...], list[str]] = {}
+        #: The functions behind numba's own registrations, by subject.
+        self._implementations: dict[str, list[FunctionType]] = {}
         self._templates: set[type] = set()
         self._rows: list[tuple[Any, Any]] = []
         self._owned_rows: dict[int, list[tuple[Any, ...]]] = {}
@@ -83,7 +88,7 @@ class _Registry:
         """The registrations that code can use without naming anything of the user's."""
         return [*self._shared, *self._shared_rows]
 
-    def numbas_own(self) -> collections.Counter[str]:
+    def count_numbas_own(self) -> collections.Counter[str]:
         """Counts the registrations that each of numba's modules has made for each subject."""
         with self._lock:
             return collections.Counter(
@@ -91,6 +96,10 @@ class _Registry:
                 for contest, modules in self._rivals.items()
                 for module in modules
             )
+
+    def numbas_implementations(self) -> dict[str, list[FunctionType]]:
+        """Return the functions that numba's own registrations for each subject run."""
+        return self._implementations
 
     def update(self) -> None:
         with self._lock:
@@ -132,13 +141,13 @@ class _Registry:
         for template in filter(_is_for_us, self._new(registry, "attributes")):
             name, key = getattr(template, "_attr", None), template.key
             contest = id(registry), ANY_ATTRIBUTE, key
+            subject = f"attribute {name}" if name else ANY_ATTRIBUTE
             if is_foreign(template) or is_foreign_type(key):
                 answers = functools.partial(_has_attribute, template)
-                subject = f"attribute {name}" if name else ANY_ATTRIBUTE
                 after = self._earlier(contest)
                 self._shared.append(Registration(subject, (key, template), answers, after))
             else:
-                self._note_rival(contest, template)
+                self._add_numbas_own(contest, subject, template)
 
     def _add_template(self, registry: Any, key: Any, template: Any) -> None:
         if template not in self._templates and _is_for_us(template):
@@ -164,7 +173,7 @@ class _Registry:
                 after = self._earlier(contest)
                 self._shared.append(Registration(subject, (formal, code), answers, after))
             else:
-                self._note_rival(contest, code)
+                self._add_numbas_own(contest, subject, code)
 
     def _add(self, registry: Any, key: Any, parts: tuple[Any, ...], answers: Any) -> None:
         """`parts` is a template, or a lowering rule's types and code."""
@@ -176,11 +185,18 @@ class _Registry:
         elif is_foreign(code):
             self._shared.append(Registration(subject, parts, answers, self._earlier(contest)))
         else:
-            self._note_rival(contest, code)
+            self._add_numbas_own(contest, subject, code, key)
 
-    def _note_rival(self, contest: tuple[Any, ...], code: Any) -> None:
-        module = getattr(getattr(code, "_overload_func", code), "__module__", None)
-        self._rivals.setdefault(contest, []).append(str(module))
+    def _add_numbas_own(
+        self, contest: tuple[Any, ...], subject: str, code: Any, key: Any = None
+    ) -> None:
+        """Record a template or a lowering function of numba's, which extensions compete with."""
+        typer = getattr(code, "_overload_func", code)
+        self._rivals.setdefault(contest, []).append(str(getattr(typer, "__module__", None)))
+        # The key of `register_jitable` is its own implementation.
+        functions = (typer, getattr(code, "_definition_func", None), key)
+        found = self._implementations.setdefault(subject, [])
+        found += [each for each in functions if type(each) is FunctionType]
 
     def _earlier(self, contest: tuple[Any, ...]) -> tuple[str, ...]:
         return tuple(sorted(set(self._rivals.get(contest, ()))))
