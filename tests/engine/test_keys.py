@@ -35,7 +35,7 @@ LIBRARY = """
         return inner(v) * GAIN + bias
 
     @numba.njit
-    def stock(v):
+    def numbas(v):
         return v + TABLE[0]
 
     def make(k):
@@ -63,7 +63,7 @@ MAIN = '''
 
     @jit
     def through_numba(v):
-        return library.stock(v)
+        return library.numbas(v)
 
     result = [through_module(1, 5), through_tuple(1), through_class(1), through_numba(1)]
     '''
@@ -186,12 +186,12 @@ def test_a_callee_is_compiled_with_its_present_globals():
         """
         import numba
         K = np.array([1])
-        ours, stock = jit(lambda: K[0]), numba.njit(lambda: K[0])
-        first = jit(lambda: ours() + stock())
-        second = jit(lambda: ours() + stock() + 0)
+        ours, numbas = jit(lambda: K[0]), numba.njit(lambda: K[0])
+        first = jit(lambda: ours() + numbas())
+        second = jit(lambda: ours() + numbas() + 0)
         """
     )
-    assert (cell.stock(), cell.first()) == (1, 2)
+    assert (cell.numbas(), cell.first()) == (1, 2)
     cell.K[0] = 5
     assert (cell.first(), cell.second()) == (2, 10)
 

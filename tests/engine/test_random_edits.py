@@ -13,8 +13,8 @@ SMALL = st.integers(1, 3)
 # Each function: its module, how it is declared, the global that it reads, and what it calls.
 FUNCTIONS = {
     "leaf": ("base", "jit", "GAIN", []),
-    "stock": ("base", "numba.njit", "TABLE[1]", []),
-    "helper": ("middle", "register_jitable", "base.GAIN", ["base.stock"]),
+    "numbas": ("base", "numba.njit", "TABLE[1]", []),
+    "helper": ("middle", "register_jitable", "base.GAIN", ["base.numbas"]),
     "branch": ("middle", "jit", "Settings.BIAS", ["base.leaf"]),
     "first": ("main", "jit", "OFFSET", ["middle.branch"]),
     "second": ("main", "jit", "1", ["middle.helper", "base.leaf"]),

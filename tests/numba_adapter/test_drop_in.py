@@ -32,17 +32,17 @@ def test_it_looks_like_the_function(decorator):
 
 
 def test_inspection_works_after_a_hit_and_counts_as_no_compile():
-    stock = numba.njit(scale)
-    for f in (stock, jit(scale), jit(scale)):
+    numbas = numba.njit(scale)
+    for f in (numbas, jit(scale), jit(scale)):
         f(1.5, 2)
         f(np.ones(2), 2.0)
     counter, text = Counter(), io.StringIO()
     first = f.signatures[0]
     f.inspect_types(text, first)
-    assert (f.signatures, f.nopython_signatures) == (stock.signatures, stock.nopython_signatures)
+    assert (f.signatures, f.nopython_signatures) == (numbas.signatures, numbas.nopython_signatures)
     assert "return x * by" in text.getvalue() and ":: float64" in text.getvalue()
     assert "mul" in f.inspect_asm(first) and "fmul" in f.inspect_llvm(first)
-    assert list(f.inspect_asm()) == list(f.overloads) == stock.signatures
+    assert list(f.inspect_asm()) == list(f.overloads) == numbas.signatures
     assert (counter.compiles, jit(scale).signatures, f.targetoptions["nogil"]) == (0, [], False)
     assert len(f.get_annotation_info()) == 2 and f.get_metadata(first)["pipeline_times"]
 

@@ -23,7 +23,7 @@ def test_each_kind_misses_when_edited_and_hits_when_its_neighbours_are(project, 
     project.write(main=MAIN.replace("COUNT", str(len(KINDS))))
     numbers = dict.fromkeys(KINDS, 0)
     # In numba, that call also adds a loop to the ufunc.
-    entries = dict.fromkeys(KINDS, 1) | {"a stock ufunc": 1 + project.is_adopted}
+    entries = dict.fromkeys(KINDS, 1) | {"a numba ufunc": 1 + project.is_adopted}
     for round_, edited in enumerate([list(KINDS), list(KINDS)[::2], list(KINDS)[1::2], []], 1):
         numbers |= dict.fromkeys(edited, round_)
         for index, (name, body) in enumerate(KINDS.items()):
@@ -62,8 +62,8 @@ EARLIER = """
         def get(self): return 1000 * K
     def total(v):
         return helper() + v.magic() + Thing().get()
-    stock = numba.njit(total)
-    first = [stock(0), jit(lambda v: helper() + v.magic() + Thing().get() + 0)(0)]
+    numbas = numba.njit(total)
+    first = [numbas(0), jit(lambda v: helper() + v.magic() + Thing().get() + 0)(0)]
     K = int(os.environ["AFTER"])
     result = [*first, jit(total)(0), numba.njit(total)(0)]
     """

@@ -55,8 +55,8 @@ def column(report, field):
 @pytest.mark.parametrize(("group", "names"), BATCHES)
 def test_cold_warm_and_numba_agree(group, names, tmp_path):
     run = runner(group, names, tmp_path)
-    stock, cold, warm = run(STOCK="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
-    assert column(cold, "result") == column(stock, "result") == column(warm, "result")
+    numbas, cold, warm = run(STOCK="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
+    assert column(cold, "result") == column(numbas, "result") == column(warm, "result")
     compiles, none = column(cold, "compiles"), dict.fromkeys(names, 0)
     assert all(compiles.values())
     if group == "uncached":
@@ -68,16 +68,16 @@ def test_cold_warm_and_numba_agree(group, names, tmp_path):
         assert column(warm, "numba") == column(warm, "numba_loads") == none
     (tmp_path / "checkout").rename(tmp_path / "another checkout")
     verified = run("another checkout", WARMJIT_VERIFY="1", PYTHONHASHSEED="3")
-    assert column(verified, "result") == column(stock, "result")
+    assert column(verified, "result") == column(numbas, "result")
     assert column(verified, "compiles") == lookups
 
 
 @pytest.mark.parametrize(("group", "names"), BATCHES)
 def test_adopted_cold_warm_and_numba_agree(group, names, tmp_path):
     run = runner(group, names, tmp_path)
-    stock = run(STOCK="1")
+    numbas = run(STOCK="1")
     cold, warm = (run(STOCK="adopted", PYTHONHASHSEED=seed) for seed in "12")
-    assert column(cold, "result") == column(stock, "result") == column(warm, "result")
+    assert column(cold, "result") == column(numbas, "result") == column(warm, "result")
     assert column(warm, "compiles") == column(warm, "uncached") == column(cold, "uncached")
     assert {bool(count) for count in column(warm, "compiles").values()} == {group == "uncached"}
     assert not (tmp_path / "adopted").exists()

@@ -58,8 +58,8 @@ def test_which_levels_a_cpu_has(description, best, monkeypatch):
 
 
 def test_code_keeps_to_its_level_beside_native_code(tmp_path):
-    stock = numba.njit(lambda v: v + 1)
-    assert stock(1) == 2  # numba has chosen its machine by now.
+    numbas = numba.njit(lambda v: v + 1)
+    assert numbas(1) == 2  # numba has chosen its machine by now.
     found = {}
     for level in ["native", *(each for each in processor.levels() if each != "x86-64-v4")]:
         warmjit.configure(cpu=level)
@@ -75,7 +75,7 @@ def test_code_keeps_to_its_level_beside_native_code(tmp_path):
         "x86-64-v3": (True, True, True),
     }
     assert found.pop("native")[1] == ("avx" in processor.describe().split())
-    assert found == {level: expected[level] for level in found} and stock(1.5) == 2.5
+    assert found == {level: expected[level] for level in found} and numbas(1.5) == 2.5
 
 
 def test_a_mixed_fleet_shares_and_a_lesser_cpu_never_gets_the_code(monkeypatch):

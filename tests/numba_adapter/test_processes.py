@@ -25,12 +25,12 @@ POOL = """
     x = np.ones(100)
     first, before = total(x), threads()
     os.environ.update(NUMBA_NUM_THREADS="7", NUMBA_THREADING_LAYER=os.environ["LATER"])
-    stock = os.environ.pop("STOCK", None)
-    if stock:
+    numbas = os.environ.pop("WITH_NUMBA", None)
+    if numbas:
         import numba
-        stock = [numba.njit(parallel=True)(lambda x: x.sum())(x)]
-        stock += [numba.threading_layer(), numba.get_num_threads(), threads() - before]
-    result = [first, stock]
+        numbas = [numba.njit(parallel=True)(lambda x: x.sum())(x)]
+        numbas += [numba.threading_layer(), numba.get_num_threads(), threads() - before]
+    result = [first, numbas]
     """
 
 
@@ -41,7 +41,7 @@ def test_numba_takes_over_the_thread_pool_of_loaded_code(layer, later, project):
     settings = {"NUMBA_NUM_THREADS": "3", "NUMBA_THREADING_LAYER": layer, "LATER": later}
     settings["OPENBLAS_NUM_THREADS"] = "1"
     assert project.run(**settings).counts == (1, 0)
-    run = project.run(STOCK="1", **settings)
+    run = project.run(WITH_NUMBA="1", **settings)
     assert (run.result, run.counts, run.numba_loads) == ([100, [100, layer, 3, 0]], (0, 1), 0)
 
 

@@ -73,7 +73,7 @@ KINDS = {
             return lambda chooser=None: k
         f = jit(lambda: helper())
         """,
-    "a stock callee of an overload": """
+    "a numba callee of an overload": """
         deep = numba.njit(lambda: @@)
         middle = register_jitable(lambda: deep())
         helper = register_jitable(lambda: middle())
@@ -194,7 +194,7 @@ KINDS = {
         smooth = numba.stencil(lambda x: x[0] * K)
         f, ARGS = jit(lambda x: smooth(x)[0]), (np.ones(1, int),)
         """,
-    "a stock ufunc": """
+    "a numba ufunc": """
         ufunc = numba.vectorize(lambda v: @@)
         f = jit(lambda: ufunc(0))
         """,

@@ -1,7 +1,18 @@
 """The CPU target. All use of numba's and llvmlite's internals is in this package.
 
+`target` is what the engine calls, and it joins four groups of modules. Only the last needs numba on
+its usual path.
+
+- Types: `arguments` types a call, `declared` handles signatures, `dispatchers` describes numba's
+  own functions, and `type_encoding` stores unusual types in journals.
+- The key: `processor` and `environment` describe the machine and numba's settings. `plugins` and
+  `extensions` cover what was added to numba, and `monkeypatches` covers what was changed in it.
+- Loading: `loader` makes an entry callable. It links with `image` or `llvm_loader`, finds symbols
+  with `runtime` and `threads`, and rebuilds Python objects with `pickles`.
+- Compiling: `compiler` makes entries, and `adoption` puts numba's own functions on the cache.
+
 Importing any part of the package tells the handlers of forks and signals about numba's locks. That
-is why the locks are described here. None of this imports numba.
+is why the locks are described here. None of this module imports numba.
 """
 
 from __future__ import annotations

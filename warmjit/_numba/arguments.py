@@ -160,6 +160,7 @@ def _is_plain_tuple(kind: type) -> bool:
 
 
 def _other_type(value: Any) -> tuple[str, Any]:
+    """Return the sort of an unusual value, and what identifies its type among that sort."""
     if issubclass(type(value), enum.Enum) and not plugins.has_own_type(type(value)):
         return "member of", type(value)
     if isinstance(value, (np.datetime64, np.timedelta64, np.void)):

@@ -78,11 +78,12 @@ def example_of(kind: Any) -> Any:
             example = example_array(dtype, kind.ndim, kind.layout, kind.mutable)
         else:
             example = dtype.type(0)
-    suits = example is not kind and numba.typeof(example) == kind
-    return example if suits else arguments.Typed(kind)
+    matches = example is not kind and numba.typeof(example) == kind
+    return example if matches else arguments.Typed(kind)
 
 
 def _example(parsed: ParsedType, given: Any) -> Any:
+    """Return an example of a type that was parsed from the signature `given`."""
     if not isinstance(parsed.source, ast.expr):
         return example_of(parsed.source)
     match parsed.form:
@@ -135,7 +136,7 @@ def choose(function: Function, signatures: Sequence[Declared], args: Sequence[An
         return found[0]
     options = " or ".join(_show(each.arguments) for each in found or signatures)
     if found:
-        what = f"Ambiguous overloading for {_show(args)}, which suits {options} alike."
+        what = f"Ambiguous overloading for {_show(args)}, which matches {options} alike."
     else:
         what = f"No matching definition for argument type(s) {_show(args)}; it takes {options}."
     fix = "convert the arguments, or declare a signature for them."
@@ -149,7 +150,7 @@ def convert(value: Any, example: Any) -> Any:
     if isinstance(example, np.generic):
         with np.errstate(all="ignore"):
             value = np.asarray(value).astype(example.dtype)[()]
-        return value.item() if example.dtype.name in ("bool", "int64", "float64") else value
+        return value.item() if example.dtype in (bool, np.int64, np.float64) else value
     return value
 
 
@@ -158,11 +159,13 @@ def _show(values: Sequence[Any]) -> str:
 
 
 def _rate(signature: Declared, args: Sequence[Any]) -> list[int] | None:
+    """Count a call's unsafe, safe and promoting conversions, or return None if it does not fit."""
     ranks = list(map(_conversion, args, signature.arguments))
     return None if None in ranks else [ranks.count(rank) for rank in (_UNSAFE, _SAFE, _PROMOTED)]
 
 
 def _conversion(value: Any, example: Any) -> int | None:
+    """Return the rank of the conversion to an example's type, or None if there is none."""
     given, wanted = arguments.stand_in(value), example
     if arguments.describe(given)[0] == arguments.describe(wanted)[0]:
         return _EXACT
@@ -184,6 +187,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _between_numbers(given: Any, wanted: Any) -> int | None:
+    """Rank a conversion between numbers as numba's table does."""
     old, new = np.asarray(given).dtype, np.asarray(wanted).dtype
     if old.kind == "c" != new.kind:
         return None
@@ -207,6 +211,7 @@ def _between_tuples(given: Any, wanted: Any) -> int | None:
 
 
 def _by_numba(given: Any, wanted: Any) -> int | None:
+    """Have numba rank a conversion that the rules above do not cover."""
     types = import_whole("numba").types
     cpu_target = import_whole("numba.core.registry").cpu_target
     formal = arguments.numba_type(wanted)

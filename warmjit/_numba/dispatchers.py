@@ -1,6 +1,7 @@
-"""Describes the functions that numba has decorated, so that they can be compiled anew.
+"""Describes the functions that numba has decorated, so that warmjit can compile them anew.
 
-To a caller of ours, one is like our own. In an adopted program it keeps numba's meaning.
+When a warmjit function calls one, it is compiled like any other callee. In an adopted program it
+keeps numba's meaning, such as the options that it inherits from its caller.
 """
 
 from __future__ import annotations
@@ -25,22 +26,23 @@ _IDENTITIES = {0: 0, 1: 1, -1: None, -2: "reorderable"}
 PINS = "_warmjit_pins"
 
 
-def dispatcher_of(stock: Any) -> Any:
-    """What holds the Python function and the compile results."""
-    return getattr(stock, "_dispatcher", None) or getattr(stock, "nb_func", None) or stock
+def dispatcher_of(decorated: Any) -> Any:
+    """Return the object that holds a decorated function's Python code and compile results."""
+    inner = getattr(decorated, "_dispatcher", None) or getattr(decorated, "nb_func", None)
+    return inner or decorated
 
 
-def builder_of(stock: Any) -> Any:
-    """Return the builder of a `guvectorize`, which compiles its loops. Any other is its own."""
-    return getattr(stock, "gufunc_builder", stock)
+def builder_of(decorated: Any) -> Any:
+    """Return the builder that compiles the loops of a `guvectorize`, or else the argument."""
+    return getattr(decorated, "gufunc_builder", decorated)
 
 
-def function_of(stock: Any, is_adopted: bool) -> Function:
-    """`stock` is a dispatcher, a ufunc, the builder of one, or a `cfunc`. Raises Uncacheable."""
-    inner = dispatcher_of(stock)
-    py_func, given, loop = _settings(stock, inner)
-    if is_adopted and inner is stock and not type(stock).__module__.startswith("numba."):
-        raise Uncacheable(f"is a {type(stock).__name__}, which may compile in a way of its own")
+def function_of(decorated: Any, is_adopted: bool) -> Function:
+    """Describe a numba dispatcher, a ufunc, a ufunc's builder or a `cfunc`. Raises Uncacheable."""
+    inner = dispatcher_of(decorated)
+    py_func, given, loop = _settings(decorated, inner)
+    if is_adopted and inner is decorated and not type(decorated).__module__.startswith("numba."):
+        raise Uncacheable(f"is a {type(decorated).__name__}, which may compile in a way of its own")
     if given.get("forceobj"):
         raise Uncacheable("is compiled in object mode")
     if is_adopted and int in map(type, map(given.get, ("fastmath", "parallel"))):
@@ -52,8 +54,8 @@ def function_of(stock: Any, is_adopted: bool) -> Function:
     inherits = tuple(name for name in options.INHERITED if name not in given and not loop)
     adoption = Adoption(inherits, not hasattr(inner, "overloads")) if is_adopted else None
     function = Function(py_func, options=chosen, loop=loop, adoption=adoption)
-    function.wrapper = stock
-    frozen = getattr(stock, "_frozen", False) or not getattr(stock, "_can_compile", True)
+    function.wrapper = decorated
+    frozen = getattr(decorated, "_frozen", False) or not getattr(decorated, "_can_compile", True)
     results = [*getattr(inner, "overloads", {}).values()]
     if not is_adopted:
         if frozen:
@@ -63,36 +65,40 @@ def function_of(stock: Any, is_adopted: bool) -> Function:
         function.signatures = [*_declared(results, frozen)]
         if frozen:
             function.pinned = getattr(inner, PINS, {})
-        elif is_being_decorated(stock) and look_up(function, function.name) in (MISSING, py_func):
-            function.pinned = {(function.name,): stock}
+        elif is_being_decorated(decorated) and look_up(function, function.name) in (
+            MISSING,
+            py_func,
+        ):
+            function.pinned = {(function.name,): decorated}
     function.frozen = frozen
     return function
 
 
-def is_being_decorated(stock: Any) -> bool:
-    """Whether its decorator is compiling its signatures, so that its name is not bound yet."""
+def is_being_decorated(decorated: Any) -> bool:
+    """Whether a function's decorator is compiling its signatures, so its name is not bound yet."""
     pending = sys.modules["numba.core.typeinfer"]._temporary_dispatcher_map
-    return any(each is stock for each in [*pending.values()])
+    return any(each is decorated for each in [*pending.values()])
 
 
 def signature_of(args: Iterable[Any], returns: Any) -> Declared:
-    """Of numba's types. `returns` is None where it is left to inference."""
+    """Return a signature made from numba's types. `returns` is None if it is to be inferred."""
     return Declared(tuple(map(_example, args)), () if returns is None else (_example(returns),))
 
 
-def _settings(stock: Any, inner: Any) -> tuple[Any, dict[str, Any], Loop | None]:
-    if inner is stock:
-        compiler = stock._compiler
+def _settings(decorated: Any, inner: Any) -> tuple[Any, dict[str, Any], Loop | None]:
+    """Return the Python function, the options that it was given, and its loop if it is a ufunc."""
+    if inner is decorated:
+        compiler = decorated._compiler
         given = {**compiler.targetoptions, "locals": dict(compiler.locals)}
         if compiler.pipeline_class.__module__ != "numba.core.compiler":
             given["pipeline_class"] = compiler.pipeline_class
         return compiler.py_func, given, None
     given = {**inner.targetoptions, "error_model": "numpy"}
-    if type(stock).__name__ == "DUFunc":
-        unordered = "reorderable" if stock.reorderable else None
-        loop = Loop(None, unordered if stock.identity is None else stock.identity)
+    if type(decorated).__name__ == "DUFunc":
+        unordered = "reorderable" if decorated.reorderable else None
+        loop = Loop(None, unordered if decorated.identity is None else decorated.identity)
         return inner.py_func, given, loop
-    builder = builder_of(stock)
+    builder = builder_of(decorated)
     loop = Loop(
         getattr(builder, "signature", None),
         _IDENTITIES[builder.identity],
@@ -103,7 +109,11 @@ def _settings(stock: Any, inner: Any) -> tuple[Any, dict[str, Any], Loop | None]
 
 
 def _declared(results: Iterable[Any], frozen: bool) -> Iterable[Declared]:
-    """A result from the cache knows what was declared; numba's own has only what came of it."""
+    """Yield the signatures that were declared for some compile results.
+
+    A result from the cache records its declared signature. One of numba's has only the signature
+    that was compiled, which counts as declared if the function takes no others.
+    """
     for result in results:
         if known := getattr(result, "declared", None):
             yield from [known] if frozen or known.returns else []
@@ -112,7 +122,7 @@ def _declared(results: Iterable[Any], frozen: bool) -> Iterable[Declared]:
 
 
 def _example(kind: Any) -> Any:
-    """A value of the type, in which the program can see any function or default."""
+    """Return a value of a numba type, which shows any function or default that is in the type."""
     import numba
     from numba import types
 
@@ -121,7 +131,7 @@ def _example(kind: Any) -> Any:
         return arguments.Omitted(copy_arrays(kind.value))
     if type(kind) is types.Dispatcher:
         example = kind._get_object()
-        if original := vars(example).get("_original"):  # It stands for a function of ours.
+        if original := vars(example).get("_original"):  # This is warmjit's clone of a function.
             example = original()
         return example if is_jitted(example) else arguments.Typed(kind)
     if type(kind) in (types.IntegerLiteral, types.StringLiteral, types.BooleanLiteral):
@@ -129,6 +139,6 @@ def _example(kind: Any) -> Any:
     if type(kind) in (types.Tuple, types.UniTuple):
         example = tuple(map(_example, kind))
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of a tuple of functions, numba has warned already.
+            warnings.simplefilter("ignore")  # numba has warned about tuples of functions already.
             return example if numba.typeof(example) == kind else arguments.Typed(kind)
     return declared.example_of(kind)

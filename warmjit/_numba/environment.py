@@ -20,7 +20,8 @@ from warmjit._numba.loader import CpuManifest
 from warmjit._program import library
 from warmjit._program.request import CompileResult
 
-# Each variable, without its NUMBA_ prefix: its default, and its attribute in `numba.config`.
+# Each variable that shapes CPU code, without its NUMBA_ prefix, with its default and its attribute
+# in `numba.config`. numba's other variables are in no key.
 _SETTINGS = {
     "BOUNDSCHECK": ("", "BOUNDSCHECK"),  # 0 is not the default: it overrides the option.
     "CPU_FEATURES": ("", "CPU_FEATURES"),
@@ -48,7 +49,7 @@ _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "V
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
 
 _SVML_LIBRARIES = {"linux": "libsvml.so", "darwin": "libsvml.dylib", "win32": "svml_dispmd"}
-# numba leaves AVX off on these models unless it is asked.
+# numba leaves AVX off on these models unless it is queries_about.
 _SLOW_WITH_AVX = ("corei7-avx", "core-avx-i", "sandybridge", "ivybridge", "nocona")
 _BLAS, _BLAS_INTEGERS, _THREADS = "SciPy's BLAS", "the integers of BLAS", "NUMBA_NUM_THREADS"
 _BLAS_SYMBOLS = ("numba_xx", "numba_ez_", "numba_raw_")
@@ -93,7 +94,7 @@ def _plain_option(value: Any) -> Any:
 
 
 def _config() -> Any:
-    """`numba.config`, up to date; None if the variables tell all."""
+    """Return `numba.config`, up to date, or None if the environment variables tell everything."""
     if not imported("numba"):
         is_indirect = any(map(os.environ.get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
@@ -104,7 +105,7 @@ def _config() -> Any:
 
 
 def _detected_settings(config: Any) -> dict[str, str]:
-    """Gives the detected settings that are unusual. `config` is numba's, if it is imported."""
+    """Return the detected settings that are unusual. `config` is numba's, if it is imported."""
     found = {}
     uses_svml = getattr(config, "USING_SVML", None)
     if _finds_svml() if uses_svml is None else uses_svml:
@@ -127,30 +128,30 @@ def _detected_settings(config: Any) -> dict[str, str]:
 
 
 def used_by(compiled: CompileResult) -> list[str]:
-    """Gives the label of each condition that newly compiled code depends on."""
+    """Return the label of each condition that newly compiled code depends on."""
     from warmjit._numba.extensions import conditions
 
-    asked = functools.partial(conditions.load, compiled.artifacts["questions"])
+    queries_about = functools.partial(conditions.load, compiled.artifacts["questions"])
     labels = []
     # `convolve` and `correlate` use BLAS for floats if it is there, and otherwise a loop.
-    for question in asked("function numba.np.arraymath._np_correlate_core"):
-        dtypes = [str(getattr(kind, "dtype", "float")) for kind in question.types[:2]]
+    for query in queries_about("function numba.np.arraymath._np_correlate_core"):
+        dtypes = [str(getattr(kind, "dtype", "float")) for kind in query.types[:2]]
         if all(name.startswith(("float", "complex")) for name in dtypes):
             labels.append(_BLAS)
     if any(name.startswith(_BLAS_SYMBOLS) for name in CpuManifest(**compiled.for_loader).imports):
         labels.append(_BLAS_INTEGERS)
-    if asked("function numba.np.ufunc.parallel.set_num_threads"):
+    if queries_about("function numba.np.ufunc.parallel.set_num_threads"):
         labels.append(_THREADS)
     return labels
 
 
 def conditions(labels: Iterable[str]) -> dict[str, str]:
-    """Gives the present value of each of these conditions that is about the environment."""
+    """Return the present value of each of these conditions that is about the environment."""
     return {label: _CONDITIONS[label]() for label in labels if label in _CONDITIONS}
 
 
 def thread_limit() -> str:
-    """Gives the number that code which calls `set_num_threads` checks its argument against."""
+    """Return the number that code which calls `set_num_threads` checks its argument against."""
     return str(import_whole("numba").config.NUMBA_NUM_THREADS)
 
 
@@ -160,6 +161,7 @@ def numba_has_blas() -> bool | None:
 
 
 def _blas() -> str:
+    """Say whether numba has found SciPy's BLAS, or would find it."""
     is_present = numba_has_blas()
     if is_present is None:
         try:
@@ -171,9 +173,10 @@ def _blas() -> str:
 
 @functools.cache
 def _blas_integers() -> str:
-    """numba refuses to compile where SciPy's width is not its own, since memory would be corrupted.
+    """Describe the width of BLAS's integers in SciPy and in numba.
 
-    This reads SciPy's file, because SciPy itself is imported only when the code is loaded.
+    numba refuses to compile where the two differ, since memory would be corrupted. This function
+    reads SciPy's file, because SciPy itself is imported only when the code is loaded.
     """
     try:
         text = host.read_bytes(f"{runtime.package_folder('scipy')}/__config__.py")
@@ -193,12 +196,13 @@ _CONDITIONS: dict[str, Callable[[], str]] = {
 
 
 def _finds_svml() -> bool:
-    """numba uses Intel's vector library if that loads and llvmlite was built to call it."""
+    """Whether numba would use Intel's vector library."""
     return _has_svml() and os.environ.get("NUMBA_DISABLE_INTEL_SVML", "0").strip() == "0"
 
 
 @functools.cache
 def _has_svml() -> bool:
+    """Whether Intel's vector library loads, and llvmlite was built to call it."""
     try:
         ctypes.CDLL(_SVML_LIBRARIES[sys.platform])
     except (OSError, KeyError):
@@ -225,7 +229,7 @@ def _default_avx(config: Any, cpu_name: str | None) -> bool:
 
 @functools.cache
 def _system_hides_avx() -> bool:
-    """numba leaves AVX off if /proc/cpuinfo lacks it, even where the process can execute it."""
+    """Whether /proc/cpuinfo lacks AVX though the process can execute it. numba then avoids it."""
     if "avx" not in processor.describe().split():
         return False
     try:

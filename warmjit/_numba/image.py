@@ -1,4 +1,8 @@
-"""Maps a flattened object into memory. No page is ever both writable and executable."""
+"""Maps a flattened object into memory. No page is ever both writable and executable.
+
+An *image* is an entry's object code, laid out by `compiler.elf` so that loading it takes only a
+copy and a list of relocations. This is the linker of a warm process, and it needs no LLVM.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,8 @@ from warmjit._numba import runtime
 from warmjit._numba.pickles import Callbacks
 
 PAGE = 4096
-#: Where to write, the import whose address is added (or CODE or DATA), and the addend.
+#: A relocation: where to write, whose address to add (an import's number, CODE or DATA), and the
+#: addend.
 RELOCATION = struct.Struct("<Iiq")
 CODE, DATA = -1, -2
 #: The alignment of the image's variables, which follow its code and constants.
@@ -70,12 +75,12 @@ def link(
 
 
 def origin_of(offset: int, code_size: int) -> int:
-    """Tell which part of an image holds the symbol at this offset."""
+    """Return CODE or DATA, for the part of an image that holds the symbol at this offset."""
     return CODE if offset < code_size else DATA
 
 
 def _stub(function: object, arguments: bytes) -> bytes:
-    """x86-64 code that passes two arguments to `PyObject_CallFunction(function, arguments, ...)`.
+    """Return x86-64 code that calls a Python function with two arguments of the given format.
 
     A ctypes callback would do, but libffi may keep those on a writable, executable page.
     """
@@ -91,6 +96,7 @@ def _stub(function: object, arguments: bytes) -> bytes:
 
 @functools.cache
 def _stub_end(arguments: bytes) -> bytes:
+    """Return the part of a stub that jumps to `PyObject_CallFunction`."""
     text = ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p).value
     call = runtime.address_of("PyObject_CallFunction")
     return b"".join(

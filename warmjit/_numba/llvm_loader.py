@@ -24,7 +24,7 @@ _Complete = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_obje
 def link(
     code: bytes, imports: Sequence[str], wanted: Iterable[str], objects: Callbacks
 ) -> tuple[dict[str, int], object]:
-    """The addresses of the `wanted` symbols, and what must outlive them."""
+    """Return the addresses of the `wanted` symbols, and what must outlive them."""
     callbacks: dict[str, Any] = {
         "numba_unpickle": _Unpickle(lambda address, size, _: objects.unpickle(address, size)),
         "numba_runtime_build_excinfo_struct": _Complete(objects.complete_exception),
@@ -44,7 +44,7 @@ def link(
 
 
 def _provide(imports: Sequence[str]) -> None:
-    """Have numba bind every import. LLVM aborts the process over one that is missing."""
+    """Have numba bind every import, since LLVM aborts the process if one is missing."""
     registry.cpu_target.target_context.refresh()
     for name in imports:
         runtime.address_of(name)  # This starts the thread pool, or checks for SciPy.

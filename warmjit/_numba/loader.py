@@ -69,30 +69,31 @@ class CpuManifest(NamedTuple):
     views: str | None = None
 
 
-def manifest_of(record: StoredEntry) -> CpuManifest:
+def manifest_of(entry: StoredEntry) -> CpuManifest:
     """Return the manifest of an entry for the CPU."""
-    return CpuManifest(**record.manifest.for_loader)
+    return CpuManifest(**entry.manifest.for_loader)
 
 
 class _Copy:
     """One copy of an entry's code in memory."""
 
-    def __init__(self, record: StoredEntry) -> None:
-        manifest = manifest_of(record)
+    def __init__(self, entry: StoredEntry) -> None:
+        manifest = manifest_of(entry)
         self.callbacks = pickles.Callbacks()
         layout = manifest.layout
-        linked = layout and image.link(record.artifacts, layout, self.callbacks)
+        linked = layout and image.link(entry.artifacts, layout, self.callbacks)
         if not linked:
             import_whole("numba")
             from warmjit._numba import llvm_loader
 
-            code, symbols = record.artifacts["object"], manifest.symbols
+            code, symbols = entry.artifacts["object"], manifest.symbols
             linked = llvm_loader.link(code, manifest.imports, symbols, self.callbacks)
             stats.count("numba_loads")
         self.addresses: dict[str, int] = linked[0]
         keep_for_ever((linked[1], self.callbacks))
 
     def fill(self, symbol: str, address: int | None) -> None:
+        """Write an address into one of the code's cells."""
         ctypes.c_void_p.from_address(self.addresses[symbol]).value = address
 
 
@@ -109,11 +110,11 @@ class _Lease:
 class _Instance:
     """A copy of an entry's code, bound to the objects of one program."""
 
-    def __init__(self, record: StoredEntry, spare: list[_Copy], objects: pickles.Objects) -> None:
+    def __init__(self, entry: StoredEntry, spare: list[_Copy], objects: pickles.Objects) -> None:
         try:
             self.copy = spare.pop()
         except IndexError:
-            self.copy = _Copy(record)
+            self.copy = _Copy(entry)
         # The garbage collector does not look into an array. So the lease outlasts the finalizers
         # of whatever is collected with this instance, and those may still run the code.
         self._lease = np.array(_Lease(self.copy, spare), object)
@@ -124,6 +125,7 @@ class _Instance:
         self.copy.callbacks.bind(objects)
 
     def _environment(self, symbol: str, constants: list[Any]) -> object:
+        """Make the object in which a compiled function finds its constants, and bind it."""
         # A running generator, and a view of a global array, keep their environment alive.
         environment = runtime.extension("numba._dynfunc").Environment({"instance": self})
         environment.consts.extend(constants)
@@ -131,8 +133,8 @@ class _Instance:
         return environment
 
 
-class Code:
-    """Loaded code that is called by its address. It can run for as long as this object lives."""
+class LoadedCode:
+    """Machine code that is called by its address. It can run for as long as this object lives."""
 
     def __init__(
         self,
@@ -149,7 +151,7 @@ class Code:
         self._is_exposed = False
 
     def expose(self) -> None:
-        """Keep the code for holders of its bare address, for as long as the arrays that it reads.
+        """Keep the code for holders of its bare address, for as long as its arrays live.
 
         That is what numba promises of a `cfunc`, or of a function in a typed list.
         """
@@ -161,24 +163,27 @@ class Code:
                 keep_for_ever(self._owner)
 
 
+Code = LoadedCode  # MOVED
+
+
 def keep_for_ever(value: object) -> None:
     """Keep an object alive for the rest of the process."""
     _permanent[id(value)] = value
 
 
-def load(record: StoredEntry, program: Program) -> Any:
+def load(entry: StoredEntry, program: Program) -> Any:
     """Return a function that takes the entry's arguments by position, and does not check them.
 
-    For the loop of a ufunc, and for an adopted function, return a Code.
+    For the loop of a ufunc, and for an adopted function, return a LoadedCode.
     """
-    manifest = manifest_of(record)
+    manifest = manifest_of(entry)
     cells = {name: _resolve(program, *reference) for name, reference in manifest.cells.items()}
     arrays = [value for _, value in cells.values() if isinstance(value, np.ndarray)]
-    instance = _instance(record, program, cells)
+    instance = _instance(entry, program, cells)
     addresses = instance.copy.addresses
     exports = {role: addresses[name] for role, name in manifest.exports.items()}
     entry_point = addresses[manifest.entry_point]
-    return runner(record.name, entry_point, manifest.loop is not None, exports, instance, arrays)
+    return runner(entry.name, entry_point, manifest.loop is not None, exports, instance, arrays)
 
 
 def runner(
@@ -191,17 +196,17 @@ def runner(
 ) -> Any:
     """Wrap code in memory as `load` does. The result keeps `owner` and `arrays` alive."""
     if is_loop:
-        return Code(entry_point, {}, owner, arrays)
+        return LoadedCode(entry_point, {}, owner, arrays)
     dynfunc = runtime.extension("numba._dynfunc")
     name = name.encode(errors="replace").decode()
     function = dynfunc.make_function(
         sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), (owner, arrays)
     )
-    return Code(function, exports, owner, arrays) if exports else function
+    return LoadedCode(function, exports, owner, arrays) if exports else function
 
 
 def make_ufunc(
-    function: Function, inputs: int, outputs: int, loops: Sequence[tuple[Code, StoredEntry]]
+    function: Function, inputs: int, outputs: int, loops: Sequence[tuple[LoadedCode, StoredEntry]]
 ) -> Any:
     """Return a NumPy ufunc for a vectorized function, given the code and entry of each loop."""
     internal = runtime.extension("numba.np.ufunc._internal")
@@ -237,18 +242,19 @@ def make_ufunc(
 
 
 def _instance(
-    record: StoredEntry, program: Program, cells: Mapping[str, tuple[int | None, object]]
+    entry: StoredEntry, program: Program, cells: Mapping[str, tuple[int | None, object]]
 ) -> _Instance:
-    manifest = manifest_of(record)
-    objects, references = pickles.load(record.artifacts["pickles"], program)
+    """Return a copy of an entry's code that is bound to a program, sharing one where it can."""
+    manifest = manifest_of(entry)
+    objects, references = pickles.load(entry.artifacts["pickles"], program)
     imports = runtime.addresses_of(manifest.imports)  # A program can bind a symbol anew.
-    code = xxhash.xxh3_128_digest(record.artifacts["object"]), *imports.values()
+    code = xxhash.xxh3_128_digest(entry.artifacts["object"]), *imports.values()
     key = code, *[address for address, _ in cells.values()], *references.identities
     # A variable that an intrinsic has put into the code belongs to one function alone.
     is_shared = not manifest.has_state
     if is_shared and (instance := _instances.get(key)):
         return instance
-    instance = _Instance(record, _spare.setdefault(code, []) if is_shared else [], objects)
+    instance = _Instance(entry, _spare.setdefault(code, []) if is_shared else [], objects)
     values = [value for _, value in cells.values() if value is not None]
     instance.bound += references.objects
     instance.bound += [v for v in values if manifest.views or not isinstance(v, np.ndarray)]

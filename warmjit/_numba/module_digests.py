@@ -25,7 +25,7 @@ import xxhash
 
 from warmjit._base.forks import is_initializing
 
-#: The modules outside numba whose functions and constants its implementations use.
+#: The modules outside numba whose functions and constants numba's implementations use.
 LIBRARIES = tuple(
     """builtins cmath heapq math numpy numpy.linalg numpy.polynomial.polynomial
     numpy.polynomial.polyutils numpy.random operator random""".split()
@@ -90,7 +90,7 @@ def is_being_imported(name: str) -> bool:
 
 
 def namespaces(names: list[str]) -> dict[str, dict[Any, Any]]:
-    """Gives the globals of those of the modules that are fully imported."""
+    """Return the globals of those of the modules that are fully imported."""
     found = {}
     for name in names:
         namespace = getattr(sys.modules.get(name), "__dict__", {})
@@ -104,7 +104,7 @@ def namespaces(names: list[str]) -> dict[str, dict[Any, Any]]:
 
 
 class Contents:
-    """Describes one module at one moment, and can tell cheaply whether it has changed since."""
+    """A description of one module at one moment, which can tell cheaply if the module changes."""
 
     def __init__(self, name: str, namespace: dict[Any, Any], detailed: bool = False) -> None:
         """With `detailed`, each function's row covers its code. Otherwise only `digest` does."""
@@ -134,18 +134,23 @@ class Contents:
         )
 
     def _held(self) -> list[Any]:
+        """Return the objects that the watched containers hold now."""
         if self.name == "builtins":  # Its `_` can hold a large result of an interactive session.
             return [*map(self.namespace.get, _BUILTINS)]
         return gc.get_referents(*self.containers)
 
     def _watch(self, container: Any) -> Any:
-        """Gives a copy to read. Another thread's change after this shows in `is_current`."""
+        """Return a copy of a container to read. A later change to it shows in `is_current`."""
         self.containers.append(container)
         self._state += gc.get_referents(container)
         return container.copy()
 
     def _read_library(self) -> None:
-        """numba knows these functions by identity, so a name tells enough. Warm starts run this."""
+        """Describe a module outside numba by the names of its functions, which is fast.
+
+        numba knows these functions by identity, so their code does not matter. Every warm start
+        runs this.
+        """
         self.containers.append(self.namespace)
         self._state = self._held()
         members = self.namespace.copy()
@@ -178,7 +183,7 @@ class Contents:
         for attribute, value in self._watch(members).items():
             if attribute in _IGNORED_NAMES:
                 continue
-            if type(value) is FunctionType and value.__globals__ is self.namespace:  # The usual.
+            if type(value) is FunctionType and value.__globals__ is self.namespace:
                 self.rows[f"{name}.{attribute}"] = self._describe_function(value, _MAX_NESTING)
                 continue
             original = _behind_hooks(value)
@@ -217,7 +222,7 @@ class Contents:
         return f"{kind.__module__}.{kind.__name__}({','.join(texts)})"
 
     def _parts(self, value: Any) -> Any:
-        """What a table or a wrapper holds. Other objects count by their class."""
+        """Return what a table or a wrapper holds. Any other object counts only by its class."""
         kind = type(value)
         if issubclass(kind, (tuple, frozenset)):
             return value
@@ -274,7 +279,7 @@ def _names_run_time_state(value: Any) -> bool:
 
 
 def _serialized(codes: list[CodeType]) -> bytes:
-    """Gives what the code objects do, without the paths of their files."""
+    """Return what the code objects do, without the paths of their files."""
     # Version 2 is the last that does not depend on which objects are shared or interned.
     data = marshal.dumps([*map(_MEANING, codes)], 2)
     for path in {code.co_filename for code in codes}:
@@ -291,7 +296,10 @@ def is_warmjits(value: Any) -> bool:
 
 
 def _behind_hooks(value: Any) -> Any:
-    """For one of warmjit's hooks, gives the function that it replaced, or None if it is new."""
+    """Return the function that a hook of warmjit's replaced, or None if it replaced nothing.
+
+    Any other value is returned as it is.
+    """
     if not is_warmjits(value):
         return value
     hooks = [value]

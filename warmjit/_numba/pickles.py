@@ -1,4 +1,8 @@
-"""The Python objects that object code uses: exceptions to raise, and types to build results."""
+"""Rebuilds the Python objects that machine code uses, such as exceptions to raise and types.
+
+numba's own pickles hold absolute paths and copies of classes. An entry's pickles refer instead to
+the classes and lines of the process that loads them.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +64,7 @@ class Objects(dict[tuple[int, int], Any]):
         return pickle.loads(data)
 
     def share(self) -> None:
-        """Other code can get the address of this code, and so come to raise its exceptions."""
+        """Let other code find these objects, since it may call this code by its address."""
         _called_by_pointer[id(self)] = self
 
 
@@ -71,12 +75,15 @@ class Callbacks:
         self._objects: Callable[[], Objects | None] = lambda: None
 
     def bind(self, objects: Objects) -> None:
+        """Serve these objects from now on."""
         self._objects = weakref.ref(objects)
 
     def unpickle(self, address: int, size: int) -> Any:
+        """Return the object for the pickle at this place in the code."""
         return self._current()[address, size]
 
     def complete_exception(self, data: bytes, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return an exception's class, arguments and place, given its run-time values."""
         return self._current().complete_exception(data, values)
 
     def _current(self) -> Objects:
@@ -85,7 +92,7 @@ class Callbacks:
 
 
 class References:
-    """What a pickle has taken from the program that loads it."""
+    """A record of what a pickle has taken from the program that loads it."""
 
     def __init__(self) -> None:
         self.objects: list[object] = []
@@ -100,7 +107,7 @@ def _is_placeholder(value: object) -> bool:
 
 
 def name_of(data: bytes) -> bytes:
-    """What a pickle in the code is filed under."""
+    """Return the digest under which an entry files the object for a pickle in its code."""
     return bytes(sha256(data).digest())
 
 
@@ -111,17 +118,20 @@ def load(data: bytes, program: Program) -> tuple[Objects, References]:
 
 
 def read(data: bytes, program: Program) -> Any:
-    """Unpickle one value likewise."""
+    """Unpickle one value, taking classes and lines from the program."""
     return _Reader(data, program).load()
 
 
 class _Reader(pickle.Unpickler):
+    """An unpickler that resolves references to a program's objects, and records them."""
+
     def __init__(self, data: bytes, program: Program) -> None:
         super().__init__(io.BytesIO(data))
         self._program = program
         self.references = References()
 
     def find_class(self, module: str, name: str) -> Any:
+        """Import a class or function, and record that the pickle uses it."""
         self.references.modules.append(module)
         if module.partition(".")[0] == "numba":
             import_whole("numba")
@@ -130,6 +140,7 @@ class _Reader(pickle.Unpickler):
         return found
 
     def persistent_load(self, reference: Any) -> Any:
+        """Return the program's object that a reference stands for."""
         kind, *details = reference
         if kind == OBJECT:
             return self._take(self._program.referents[details[0]][details[1]])

@@ -1,4 +1,4 @@
-"""Installed packages that extend numba through its `numba_extensions` entry point.
+"""Finds and runs plugins, which extend numba through a `numba_extensions` entry point.
 
 numba runs them at its first compile, so a warm process has to find them by itself.
 """
@@ -30,19 +30,19 @@ on_new_typeof_rule: list[Callable[[], None]] = []
 
 
 def installed() -> tuple[str, ...]:
-    """Each entry point, as `module:function`."""
+    """Return the entry point of each plugin, as `module:function`."""
     return _installed(tuple(sys.path))
 
 
 def activate() -> None:
-    """Run them, if there are any."""
+    """Run the plugins, if there are any and they have not run yet."""
     if installed():
         _run_all()
 
 
 @functools.cache
 def _run_all() -> None:
-    """numba runs them only once, so no other thread may go on, and no signal cut in, meanwhile."""
+    """Run the plugins. numba does so only once, so no other thread or signal may cut in."""
 
     def run() -> None:
         with compiler_lock():
@@ -55,7 +55,7 @@ def _run_all() -> None:
 
 @functools.cache
 def act_as_after_compile() -> None:
-    """Has later extensions of numba follow its own implementations, as they do after a compile."""
+    """Have later extensions follow numba's own implementations, as they do after a compile."""
     after_import("numba", _keep_order)
 
 
@@ -66,7 +66,7 @@ def _keep_order(numba: ModuleType) -> None:
 
 
 def activate_for(kind: type) -> None:
-    """Run them if this class is from one of their packages."""
+    """Run the plugins if this class is from one of their packages."""
     if kind.__module__.partition(".")[0] in map(_package, installed()):
         activate()
 
@@ -88,6 +88,7 @@ def _watch_typeof() -> None:
 
 
 def _announce_typeof_rules(numba: ModuleType) -> None:
+    """Have the registration of a `typeof` rule call the listeners in `on_new_typeof_rule`."""
     rules = sys.modules["numba.core.typing.typeof"].typeof_impl
     register = rules.register
 
@@ -103,7 +104,10 @@ def _announce_typeof_rules(numba: ModuleType) -> None:
 
 
 def fingerprint() -> str | None:
-    """Equal while they would register the same things; None if only running them can tell."""
+    """Return a digest that is equal while the plugins would register the same things.
+
+    The result is None if only running them can tell, as when they read environment variables.
+    """
     return _fingerprint(installed())
 
 
@@ -124,6 +128,7 @@ def _installed(folders: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _entry_point_files(folder: str) -> Iterator[str]:
+    """Yield the text of each `entry_points.txt` in a folder or zip file of the import path."""
     try:
         names = os.listdir(folder)
     except NotADirectoryError:

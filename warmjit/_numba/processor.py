@@ -102,7 +102,10 @@ def _ask_processor() -> str | None:
 
 
 def _run_queries() -> str | None:
-    """The page of code is first writable and then executable, and never both."""
+    """Describe an x86-64 processor, or return None if the system forbids new machine code.
+
+    The page of code is first writable and then executable, and never both.
+    """
     libc, size = ctypes.CDLL(None), ctypes.c_size_t(len(_QUERY))
     libc.mmap.restype = ctypes.c_ssize_t
     address = libc.mmap(None, size, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, ctypes.c_long(0))
@@ -137,6 +140,7 @@ class _Processor(dict[tuple[int, int], tuple[int, ...]]):
 
 
 def _describe_x86(processor: _Processor) -> str:
+    """Return the vendor, the model and the usable instruction sets."""
     features = []
     for (leaf, subleaf, register), items in _FEATURES.items():
         bits = processor[leaf, subleaf][register]
@@ -157,6 +161,7 @@ def _describe_x86(processor: _Processor) -> str:
 
 
 def _describe_arm() -> str:
+    """Return the model, and the kernel's bits for the usable instruction sets."""
     getauxval = ctypes.CDLL(None).getauxval
     getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
     try:

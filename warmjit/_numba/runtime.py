@@ -1,4 +1,4 @@
-"""numba's C runtime, reached without importing numba."""
+"""Finds numba's C runtime and the addresses of its symbols, without importing numba."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ _LIBRARIES = (None, "libm.so.6", "libgcc_s.so.1")
 
 @functools.cache
 def package_folder(name: str) -> str | None:
-    """Where a top-level package is installed, found without importing it."""
+    """Return the folder in which a top-level package is installed, without importing it."""
     spec = importlib.util.find_spec(name)
     return os.path.dirname(spec.origin) if spec and spec.origin else None
 
 
 @functools.cache
 def extension(name: str) -> ModuleType:
-    """One of numba's C modules. A later `import numba` shares its state."""
+    """Load one of numba's C modules by itself. A later `import numba` shares its state."""
     if name in sys.modules:
         return sys.modules[name]
     folder = os.path.join(package_folder("numba") or "", *name.split(".")[1:-1])
@@ -51,7 +51,7 @@ def extension(name: str) -> ModuleType:
         raise ImportError(f"{name} is not installed")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    # Left there without its package, it would never become an attribute of that.
+    # If it stayed in `sys.modules`, a later import would not make it an attribute of its package.
     sys.modules.pop(name, None)
     parent, _, leaf = name.rpartition(".")
     if package := sys.modules.get(parent):  # Another thread may be importing it at this moment.
@@ -67,6 +67,7 @@ def vendored_cloudpickle() -> ModuleType:
 
 @functools.cache
 def _helpers() -> dict[str, int]:
+    """Return the address of each function and variable that numba's C modules export."""
     allocator = extension("numba.core.runtime._nrt_python")
     allocator.memsys_use_cpython_allocator()
     if os.environ.get("NUMBA_NRT_STATS", "0") != "0":  # Later, frees would outnumber allocations.
@@ -82,15 +83,16 @@ def _helpers() -> dict[str, int]:
 
 
 def addresses_of(symbols: Iterable[str]) -> dict[str, int | None]:
-    if imported("llvmlite.binding"):  # Then the answers can change.
+    """Return `address_of` for each symbol. The results are cached until llvmlite is imported."""
+    if imported("llvmlite.binding"):  # A program can then bind symbols of its own.
         return {name: address_of(name) for name in symbols}
     return {name: _settled_address_of(name) for name in symbols}
 
 
 def address_of(symbol: str) -> int | None:
-    """The address that numba would bind `symbol` to, or None if only numba can tell.
+    """Return the address that numba would bind `symbol` to, or None if only numba can tell.
 
-    Raises Refusal for one that would abort the process.
+    Raises Refusal for a symbol whose first call would abort the process.
     """
     if symbol in _THREADS:
         from warmjit._numba import threads

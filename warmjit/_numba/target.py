@@ -1,4 +1,4 @@
-"""The CPU target."""
+"""The CPU target as the engine sees it: its part of the key, its compiler and its loader."""
 
 from __future__ import annotations
 
@@ -45,11 +45,11 @@ class CpuDescriber(Describer):
         return is_known_class(kind)
 
     def new_survey(self) -> Any:
-        """Run numba's plugins, and return a `Survey` of the extensions as they are then."""
-        from warmjit._numba.extensions.survey import Survey
+        """Run numba's plugins, and return a hasher for the extensions as they are then."""
+        from warmjit._numba.extensions.hasher import ExtensionHasher
 
         plugins.activate()
-        return Survey()
+        return ExtensionHasher()
 
     def enters_only_object_mode(self, values: Iterable[object]) -> bool:
         """Whether `objmode` is the one context manager of numba's among these values."""
@@ -72,14 +72,15 @@ class Cpu:
     token = staticmethod(arguments.token)
     describe = staticmethod(arguments.describe)
     stand_in = staticmethod(arguments.stand_in)
-    #: How many compiles proved unfit to store only after they had used the shared world.
-    spoiled_worlds = 0
+    #: How many compiles proved unfit to store only after they had used the shared session.
+    tainted_sessions = 0
 
     def on(self, arch: object) -> Cpu:
+        """Return this target, since the CPU has no architectures to choose from."""
         return self
 
     def cpu_level(self, setting: str | None) -> str | None:
-        """The level that was asked for, or else the best below it that this CPU can run."""
+        """Return the level that was asked for, or else the best below it that this CPU can run."""
         if setting is None or setting in (levels := processor.levels()):
             return setting
         best = levels[0] if levels else None
@@ -89,10 +90,12 @@ class Cpu:
         return best
 
     def lower_levels(self, request: Request) -> Sequence[str]:
+        """Return the levels below the request's that this CPU can run, the best first."""
         levels = processor.levels()
         return levels[levels.index(request.cpu_level) + 1 :] if request.cpu_level else levels
 
     def key_parts(self, request: Request) -> Mapping[str, str]:
+        """Return the CPU and numba's settings, and the source's lines if they are compiled in."""
         program = request.program
         parts = {"cpu": request.cpu_level or processor.describe(), **environment.settings()}
         if "NUMBA_DEBUGINFO" in parts or any(
@@ -104,42 +107,46 @@ class Cpu:
         return parts
 
     def toolchain(self) -> Mapping[str, str]:
+        """Return the versions of numba, llvmlite and NumPy, without importing the first two."""
         return {
             "numba": _version("numba"),
             "llvmlite": _version("llvmlite"),
             "numpy": np.__version__,
         }
 
-    def accepts(self, record: StoredEntry, request: Request) -> bool:
-        if record.toolchain != self.toolchain():
+    def accepts(self, entry: StoredEntry, request: Request) -> bool:
+        """Whether an entry's toolchain and conditions hold, and no monkeypatch affects its code."""
+        if entry.toolchain != self.toolchain():
             return False
-        if not record.has_code:
+        if not entry.has_code:
             return True
-        extended = {k: v for k, v in record.conditions.items() if k.startswith(EXTENSION)}
-        found = environment.conditions(record.conditions)
-        others = record.conditions.keys() - extended.keys() - found.keys()
-        lacking = {label: record.conditions[label] for label in others}
-        # Code compiled without its source is unpruned, so it must not serve those who have it.
+        extended = {k: v for k, v in entry.conditions.items() if k.startswith(EXTENSION)}
+        found = environment.conditions(entry.conditions)
+        others = entry.conditions.keys() - extended.keys() - found.keys()
+        lacking = {label: entry.conditions[label] for label in others}
+        # Code compiled without its source is unpruned, so it must not serve a process with source.
         if lacking and lacking != _lacking_source(request.program):
             return False
-        if not found.items() <= record.conditions.items():
+        if not found.items() <= entry.conditions.items():
             return False
         # The extensions come first, since a plugin that is run for them may patch numba.
-        if not _extensions_are(extended, record, request.program):
+        if not _extensions_are(extended, entry, request.program):
             return False
-        if monkeypatches.affecting(record.artifacts):
+        if monkeypatches.affecting(entry.artifacts):
             return False
         plugins.act_as_after_compile()
         return True
 
-    def conditions(self, record: StoredEntry, request: Request) -> Mapping[str, str]:
-        extensions = _extensions({}, record, request.program) or {}
-        patches = monkeypatches.affecting(record.artifacts) if record.has_code else []
+    def conditions(self, entry: StoredEntry, request: Request) -> Mapping[str, str]:
+        """Return what an entry's conditions would be now, and the monkeypatches that affect it."""
+        extensions = _extensions({}, entry, request.program) or {}
+        patches = monkeypatches.affecting(entry.artifacts) if entry.has_code else []
         patched = {f"monkeypatch of {name}": "present" for name in patches[:3]}
-        found = environment.conditions(record.conditions)
+        found = environment.conditions(entry.conditions)
         return extensions | _lacking_source(request.program) | found | patched
 
     def compile(self, request: Request) -> CompileResult:
+        """Compile a request with numba, and find its conditions or why it cannot be stored."""
         from warmjit._base.timeline import span
 
         with span("import"):
@@ -156,7 +163,7 @@ class Cpu:
             reason = request.uncacheable_reason or patched
             request = request._replace(uncacheable_reason=reason, afresh=True)
         # What was compiled without a patch must not be reused under it, nor the other way round.
-        settings = _world_settings(request) | {"patches": " ".join(before.names)}
+        settings = _session_settings(request) | {"patches": " ".join(before.names)}
         late_reasons: list[str] = []
         try:
             with volatile.watching(request.program, late_reasons):
@@ -165,7 +172,7 @@ class Cpu:
                 with span("key"):
                     compiled = _guard_against_patches(compiled, request, before, late_reasons)
         finally:
-            Cpu.spoiled_worlds += bool(late_reasons)
+            Cpu.tainted_sessions += bool(late_reasons)
         reasons = [request.uncacheable_reason, *late_reasons, compiled.uncacheable_reason]
         first_reason = next(filter(None, reasons), None)
         conditions = {**compiled.conditions, **lacking}
@@ -174,13 +181,14 @@ class Cpu:
         return compiled._replace(conditions=conditions, uncacheable_reason=first_reason)
 
     def inspect(self, request: Request) -> Any:
-        """numba's own record of the compile, which an entry does not keep."""
+        """Compile a request again and return numba's own result, which an entry does not keep."""
         from warmjit._base.compile_limits import run_compiler
 
         return run_compiler(_numba_result, request)
 
-    def load(self, record: StoredEntry, program: Program) -> Any:
-        return loader.load(record, program)
+    def load(self, entry: StoredEntry, program: Program) -> Any:
+        """Return the function or the `loader.LoadedCode` that runs an entry's code."""
+        return loader.load(entry, program)
 
 
 def lend(function: Function) -> Any:
@@ -213,7 +221,7 @@ def register_as_dispatcher(kind: type) -> None:
 def _guard_against_patches(
     compiled: CompileResult, request: Request, before: monkeypatches.Patches, reasons: list[str]
 ) -> CompileResult:
-    """Add to `reasons` if a patch could have shaped new code, or else record what it could read."""
+    """Add to `reasons` if a patch could have shaped new code, or else entry what it could read."""
     from warmjit._numba.extensions import conditions
 
     names: set[str] = set()
@@ -238,42 +246,44 @@ def _guard_against_patches(
 def _numba_result(request: Request) -> Any:
     from warmjit._numba.compiler import compiler
 
-    return compiler.numba_result(request, _world_settings(request))
+    return compiler.numba_result(request, _session_settings(request))
 
 
-def _world_settings(request: Request) -> dict[str, str]:
+def _session_settings(request: Request) -> dict[str, str]:
+    """Return what a compilation session must have in common with a request to serve it."""
     settings = environment.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
-    settings |= {"spoiled": str(Cpu.spoiled_worlds), "BLAS": str(environment.numba_has_blas())}
+    settings |= {"spoiled": str(Cpu.tainted_sessions), "BLAS": str(environment.numba_has_blas())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
 
 
-def _extensions_are(expected: Mapping[str, str], record: StoredEntry, program: Program) -> bool:
-    """Whether just these extensions of numba's own vocabulary would shape the record's code now."""
+def _extensions_are(expected: Mapping[str, str], entry: StoredEntry, program: Program) -> bool:
+    """Whether exactly the `expected` shared extensions would shape an entry's code now."""
     if not imported("numba"):
         if not plugins.installed():
             return not expected
-        known = loader.manifest_of(record).plugins
+        known = loader.manifest_of(entry).plugins
         if not expected and known and known == plugins.fingerprint():
             return True
-    return _extensions(expected, record, program) == expected
+    return _extensions(expected, entry, program) == expected
 
 
 def _extensions(
-    expected: Mapping[str, str], record: StoredEntry, program: Program
+    expected: Mapping[str, str], entry: StoredEntry, program: Program
 ) -> dict[str, str] | None:
-    """None if one of them cannot be fingerprinted."""
+    """Return the conditions on shared extensions, or None if one has no fingerprint."""
     from warmjit._numba.extensions.conditions import Extensions
-    from warmjit._numba.extensions.survey import Survey
+    from warmjit._numba.extensions.hasher import ExtensionHasher
 
     plugins.activate()
     try:
-        extensions = Extensions(program.survey or Survey())
-        return extensions.conditions(record.artifacts["questions"], program, expected)
+        extensions = Extensions(program.survey or ExtensionHasher())
+        return extensions.conditions(entry.artifacts["questions"], program, expected)
     except Uncacheable:
         return None
 
 
 def _lacking_source(program: Program) -> dict[str, str]:
+    """Return a condition for each function that is compiled without its source."""
     from warmjit._specialize import source
 
     lacking = {}
@@ -293,6 +303,7 @@ def _warn_unpruned(where: str, name: str) -> None:
 
 @functools.cache
 def _version(package: str) -> str:
+    """Return an installed package's version, without importing it if its files tell."""
     # importlib.metadata alone would take longer than the rest of a warm start.
     folder = runtime.package_folder(package)
     if folder is None:

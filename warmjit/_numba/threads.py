@@ -1,7 +1,7 @@
 """Starts the thread pool that numba would start, with or without numba.
 
-A second pool would oversubscribe the cores, and more threads than the first was given would hang.
-So a numba that is imported later is made to take this one.
+A second pool would oversubscribe the cores, and asking the first for more threads than it started
+with would hang. So if numba is imported later, it is made to use this pool.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def _start(importer: Importer) -> ModuleType:
 
 
 def _start_alone(importer: Importer) -> ModuleType | None:
-    """None where only numba can choose, or say what is wrong."""
+    """Start the pool without numba, or return None if only numba can choose one."""
     if "numba" in sys.modules or sys.platform != "linux" or os.path.exists(".numba_config.yaml"):
         return None
     count = os.environ.get("NUMBA_NUM_THREADS", str(len(os.sched_getaffinity(0))))
@@ -62,6 +62,7 @@ def _start_alone(importer: Importer) -> ModuleType | None:
 
 
 def _load(layer: str, importer: Importer) -> ModuleType | None:
+    """Return the C module of a threading layer, or None if that layer cannot be used."""
     try:
         if (
             layer == "tbb"

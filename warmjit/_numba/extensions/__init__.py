@@ -1,7 +1,14 @@
-"""Fingerprints what is added to numba through its extension API.
+"""Fingerprints what is added to numba through its extension API, so that keys can cover it.
 
-A registration for a function or type of the user's matters only to code that reaches that object,
-so it is part of the object's description in the key (`survey`). One that extends numba's own
-vocabulary can matter to any code, so it is a condition of the entries that it touches
-(`conditions`).
+A *registration* is one overload, lowering rule, data model or the like. `registry` finds those from
+outside numba, with the help of `origins`, and sorts them into two kinds:
+
+- One for a function or type of the user's matters only to code that reaches that object. It is part
+  of the object's fingerprint, and so of the key.
+- A *shared* one extends something that numba already knows, and can matter to any code. It is a
+  condition of the entries whose typing queries it answers. `conditions` decides which those are.
+
+`hasher` makes fingerprints, from what `parts` finds in each object and within the limits that
+`purity` sets. `volatile` watches a compile for hidden state that no fingerprint shows. `order`
+keeps the order of registrations the same on a hit as on a miss.
 """

@@ -1,7 +1,8 @@
-"""Decides which extensions of numba's own vocabulary an entry depends on.
+"""Decides which shared registrations an entry depends on.
 
-An entry keeps every question that its compile asked, whoever answered. A registration matters if
-it answers one of them, so one that appears later is noticed too, and one for other types is not.
+An entry records every typing query of its compile, whoever answered it. A registration matters if
+it answers one of those queries. So one that is added later is noticed, and one for other types is
+not.
 """
 
 from __future__ import annotations
@@ -15,57 +16,61 @@ from typing import Any
 import xxhash
 from numba.core import types
 
+from warmjit._numba.extensions.hasher import ExtensionHasher, Fingerprint
 from warmjit._numba.extensions.registry import (
     ANY_ATTRIBUTE,
     EVERYTHING,
-    Opaque,
-    Question,
     Registration,
+    TypingQuery,
+    UnportableType,
     registry,
 )
-from warmjit._numba.extensions.survey import Finding, Survey
 from warmjit._program import library
 from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION
 from warmjit._program.values import Uncacheable
 
 _EXPOSED = EXTENSION + "the types that it is given"
-#: Why each registration that cannot be fingerprinted cannot. One attempt can be slow.
-_gaps: dict[tuple[int, ...], tuple[Registration, str]] = {}
+#: Each registration that has no fingerprint, with the reason. An attempt can be slow to fail.
+_uncacheable: dict[tuple[int, ...], tuple[Registration, str]] = {}
 
 
 class Extensions:
-    """The shared registrations as they are now, before a compile can change their state."""
+    """The shared registrations at one moment, before a compile can change their state."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, hasher: ExtensionHasher) -> None:
         registry.update()
         self.registrations = registry.shared()
-        self._survey = survey
-        self._findings: dict[tuple[int, ...], Finding] = {}
+        self._hasher = hasher
+        self._fingerprints: dict[tuple[int, ...], Fingerprint] = {}
 
-    def findings(self) -> list[Finding]:
-        """Of those that can be fingerprinted."""
-        return [each for each in map(self._read, self.registrations) if isinstance(each, Finding)]
+    def fingerprints(self) -> list[Fingerprint]:
+        """Return the fingerprint of each registration that has one."""
+        results = map(self._read, self.registrations)
+        return [each for each in results if isinstance(each, Fingerprint)]
 
-    def _read(self, registration: Registration) -> Finding | str:
-        """Its fingerprint, or why it has none."""
+    findings = fingerprints  # MOVED
+
+    def _read(self, registration: Registration) -> Fingerprint | str:
+        """Return a registration's fingerprint, or the reason why it has none."""
         identity = registration.identity
-        if identity not in _gaps and identity not in self._findings:
+        if identity not in _uncacheable and identity not in self._fingerprints:
             try:
-                self._findings[identity] = self._survey.of(registration.parts)
+                self._fingerprints[identity] = self._hasher.of(registration.parts)
             except Uncacheable as reason:
-                _gaps[identity] = registration, str(reason)
-        return self._findings.get(identity) or _gaps[identity][1]
+                _uncacheable[identity] = registration, str(reason)
+        return self._fingerprints.get(identity) or _uncacheable[identity][1]
 
     def conditions(
         self, stored: bytes, program: Program, expected: Mapping[str, str]
     ) -> dict[str, str]:
-        """Those that answer the stored questions. Raises Uncacheable.
+        """Return the conditions for the registrations that answer stored queries.
 
-        One that is among the `expected` conditions already is not asked again.
+        A registration whose fingerprint is among the `expected` conditions is not queried again.
+        Raises Uncacheable if one that answers has no fingerprint.
         """
         subjects, blob = pickle.loads(stored)
-        questions = None
+        queries = None
         found: dict[str, list[str]] = {}
         names = program.extension_names()
         for registration in self.registrations:
@@ -73,20 +78,20 @@ class Extensions:
             if subject not in subjects:
                 continue
             label = EXTENSION + subject
-            finding = self._read(registration) if label in expected else None
-            if not isinstance(finding, Finding) or finding.digest not in expected[label]:
-                questions = questions or pickle.loads(blob)
-                if not any(registration.answers(Question(*each)) for each in questions[subject]):
+            fingerprint = self._read(registration) if label in expected else None
+            if not (isinstance(fingerprint, Fingerprint) and fingerprint.digest in expected[label]):
+                queries = queries or pickle.loads(blob)
+                if not any(registration.answers(TypingQuery(*each)) for each in queries[subject]):
                     continue
-                finding = self._read(registration)
-            if isinstance(finding, str):
-                raise Uncacheable(f"an extension of {subject} {finding}")
-            program.referents.setdefault(finding.digest, finding.objects)
-            found.setdefault(label, []).append(finding.digest + _place(registration))
-            names |= finding.names()
+                fingerprint = self._read(registration)
+            if isinstance(fingerprint, str):
+                raise Uncacheable(f"an extension of {subject} {fingerprint}")
+            program.referents.setdefault(fingerprint.digest, fingerprint.objects)
+            found.setdefault(label, []).append(fingerprint.digest + _place(registration))
+            names |= fingerprint.names()
         if exposed := exposed_objects(program, names):
             try:
-                found[_EXPOSED] = [self._survey.of(exposed).digest]
+                found[_EXPOSED] = [self._hasher.of(exposed).digest]
             except Uncacheable as reason:
                 raise Uncacheable(f"an extension looks into an object that {reason}") from None
         return {label: " ".join(digests) for label, digests in found.items()}
@@ -94,7 +99,7 @@ class Extensions:
 
 def names_in_extensions(program: Program) -> set[str]:
     """Return the names in all the extension code that a program and its conditions lead to."""
-    return Finding("", [each for group in program.referents.values() for each in group]).names()
+    return Fingerprint("", [each for group in program.referents.values() for each in group]).names()
 
 
 def exposed_objects(program: Program, names: set[str]) -> tuple[Any, ...]:
@@ -115,16 +120,18 @@ def exposed_objects(program: Program, names: set[str]) -> tuple[Any, ...]:
 
 
 def _place(registration: Registration) -> str:
-    """Says where it stands among numba's own registrations, if it follows any of them."""
+    """Describe which of numba's own registrations precede this one, if any do."""
     if not registration.after:
         return ""
     return "@" + xxhash.xxh32_hexdigest(" ".join(registration.after).encode())
 
 
-def load(stored: bytes, subject: str) -> list[Question]:
-    """Gives the questions about one subject, from what `store` made."""
+def load(stored: bytes, subject: str) -> list[TypingQuery]:
+    """Return the queries about one subject, from those that `store` has encoded."""
     subjects, blob = pickle.loads(stored)
-    return [Question(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
+    return (
+        [TypingQuery(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
+    )
 
 
 def subjects_of(stored: bytes) -> list[str]:
@@ -136,11 +143,11 @@ def subjects_of(stored: bytes) -> list[str]:
 def module_attributes(stored: bytes) -> set[str]:
     """Return the dotted names that the encoded queries take from modules, such as `numpy.pi`."""
     queries = ((query.types[0], query.attribute) for query in load(stored, ANY_ATTRIBUTE))
-    return {f"{kind.module}.{name}" for kind, name in queries if isinstance(kind, Opaque)}
+    return {f"{kind.module}.{name}" for kind, name in queries if isinstance(kind, UnportableType)}
 
 
-def store(asked: Iterable[tuple[str, Question]]) -> bytes:
-    """The questions of one compile, by subject, in a form that any process can read."""
+def store(asked: Iterable[tuple[str, TypingQuery]]) -> bytes:
+    """Encode a compile's queries, each with its subject, so that any process can read them."""
     portable: dict[Any, Any] = {}
 
     def convert(kind: Any) -> Any:
@@ -148,27 +155,31 @@ def store(asked: Iterable[tuple[str, Question]]) -> bytes:
             portable[kind] = _portable(kind)
         return portable[kind]
 
-    questions: dict[str, dict[tuple[Any, ...], None]] = {EVERYTHING: {((),): None}}
+    queries: dict[str, dict[tuple[Any, ...], None]] = {EVERYTHING: {((),): None}}
     for subject, (args, keywords, attribute) in asked:
         named = tuple((name, convert(kind)) for name, kind in keywords)
-        questions.setdefault(subject, {})[tuple(map(convert, args)), named, attribute] = None
+        queries.setdefault(subject, {})[tuple(map(convert, args)), named, attribute] = None
     # Only the outer pickle is read where no registration has any of these subjects.
-    return pickle.dumps((sorted(questions), pickle.dumps(questions)))
+    return pickle.dumps((sorted(queries), pickle.dumps(queries)))
 
 
 def _portable(kind: Any) -> Any:
+    """Return a type if another process can unpickle it, and otherwise an UnportableType."""
     file = io.BytesIO()
     try:
         ToolchainOnly(file).dump(kind)
         pickle.loads(file.getvalue())
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
         module = kind.pymod.__name__ if isinstance(kind, types.Module) else ""
-        return Opaque(tuple(cls.__name__ for cls in type(kind).__mro__), module)
+        return UnportableType(tuple(cls.__name__ for cls in type(kind).__mro__), module)
     return kind
 
 
 class ToolchainOnly(pickle.Pickler):
+    """A pickler that refuses the user's classes and functions, and numba's types that hold them."""
+
     def reducer_override(self, value: Any) -> Any:
+        """Raise PicklingError for a value that another process could not find by its name."""
         named = isinstance(value, (type, FunctionType)) and value.__module__ != "copyreg"
         live = isinstance(value, (types.BaseFunction, types.Dispatcher, types.ClassType))
         if live or (named and not library.is_toolchain(value)):

@@ -18,7 +18,7 @@ from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign
 
 
 def fill_registries() -> None:
-    """Has numba register all of its own implementations, as its first compile does."""
+    """Have numba register all of its own implementations, as its first compile does."""
     from numba.core import imputils, registry
 
     with compiler_lock():
@@ -29,7 +29,10 @@ def fill_registries() -> None:
 
 
 def fill_before_next_extension() -> None:
-    """Puts off `fill_registries`, which takes longer than all of a warm start, until it matters."""
+    """Arrange for `fill_registries` to run just before a competing extension is registered.
+
+    It is put off because it takes longer than all of a warm start.
+    """
     from numba.core import imputils
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.typing import templates
@@ -59,6 +62,7 @@ class _Registrations(list[Any]):
         self._original, self._competes = original, competes
 
     def append(self, item: Any) -> None:
+        """Add an item, after all of numba's own if it competes with them."""
         if _Registrations.is_waiting and self._competes(item):
             protected(fill_registries)
         super().append(item)

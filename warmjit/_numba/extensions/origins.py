@@ -14,6 +14,7 @@ from warmjit._numba.module_digests import LIBRARIES
 from warmjit._program import library
 from warmjit._program.snapshot import closure_of
 
+#: The kinds of attribute through which a template can hold code.
 _CODE = (FunctionType, staticmethod, classmethod, functools.partial)
 # numba registers these by itself, once the template that they serve is first used.
 _DERIVED = ("_OverloadAttributeTemplate.", "_OverloadMethodTemplate.")
@@ -27,7 +28,7 @@ _HOMES = {
 
 
 def subject_of(key: Any) -> str | None:
-    """The name of something callable in numba's own vocabulary; None for one of the user's."""
+    """Return the subject of queries about something callable, or None if it is the user's."""
     if isinstance(key, str):
         return f"function {key}"
     if isinstance(key, tuple):  # A type and the name of one of its methods.

@@ -1,4 +1,4 @@
-"""What each kind of Python object holds that extension code could depend on."""
+"""Lists what each kind of Python object holds that extension code could depend on."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _NOISE = frozenset(
     _StructRefProxy__numba_ctor""".split()
 )
 _TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
+# The public attributes that numba and warmjit, and not the user, set on a dispatcher.
 _DISPATCHER_FIELDS = frozenset(
     """doc func_code locals overloads py_func targetctx targetoptions typingctx world
     original""".split()
@@ -49,7 +50,9 @@ _TYPE_FIELDS: dict[type, tuple[str, ...]] = {
     types.Omitted: ("value",),
     types.Literal: ("literal_value",),
 }
+#: The kinds of function that an extension can overload.
 ROUTINES = (pytypes.FunctionType, pytypes.BuiltinFunctionType, np.ufunc, extending._Intrinsic)
+#: The class of the functions that `functools.cache` returns.
 MEMO = type(functools.cache(len))
 _DESCRIPTORS = (
     pytypes.GetSetDescriptorType,
@@ -62,7 +65,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def parts_of(value: Any) -> tuple[Any, ...]:
-    """All that an object holds."""
+    """Return the values that make up an object's fingerprint. Raises Uncacheable."""
     kind = type(value)
     if isinstance(value, pytypes.FunctionType):
         return _function_parts(value)
@@ -106,12 +109,13 @@ def parts_of(value: Any) -> tuple[Any, ...]:
 
 
 def _attributes(jitted: Any) -> tuple[Any, ...]:
-    """What the user has hung on a jitted function."""
+    """Return the attributes that the user has set on a jitted function."""
     names = vars(jitted).keys() - _DISPATCHER_FIELDS
     return _members({name: vars(jitted)[name] for name in names if not name.startswith("_")})
 
 
 def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
+    """Return a function's code, defaults and attributes, and all that it reads or imports."""
     reading = bytecode.read(function.__code__)
     closure = closure_of(function)
     head = (function.__name__, reading.digest, function.__defaults__, function.__kwdefaults__)
@@ -147,7 +151,10 @@ def _annotations(annotations: Mapping[str, Any]) -> str:
 
 
 def _check_typer(function: Any) -> None:
-    """The outer code of an overload or intrinsic runs in Python, and its results stay."""
+    """Raise Uncacheable if the outer code of an overload or intrinsic reads hidden state.
+
+    That code runs in Python during the compile, so its results end up in the machine code.
+    """
     if isinstance(function, pytypes.FunctionType) and not library.is_toolchain(function):
         code = function.__code__
         for path in bytecode.read(code).paths:
@@ -157,7 +164,7 @@ def _check_typer(function: Any) -> None:
 
 
 def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
-    """The value at the end of as much of `path` as leads through modules."""
+    """Follow a dotted name through modules, and return its value as a tuple of one or none."""
     if path[0] not in scope:
         return ()
     value = scope[path[0]]
@@ -171,7 +178,7 @@ def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
 
 
 def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
-    """What the function can take from each module that it imports."""
+    """Yield what the function can take from each module that it imports."""
     for name, items in imports(function.__code__):
         try:
             name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
@@ -201,7 +208,7 @@ def _import(name: str) -> pytypes.ModuleType:
 
 @functools.lru_cache(maxsize=4096)
 def imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
-    """Gives each module that the code imports, with the names that it takes from it."""
+    """Return each module that the code imports, with the names that it takes from that module."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     found = [
         ("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ())
@@ -236,6 +243,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
 
 
 def _type_parts(kind: Any) -> tuple[Any, ...]:
+    """Return what identifies one of numba's types in every process."""
     if not library.is_toolchain(type(kind)):
         cached = functools.cached_property
         own = {k: v for k, v in vars(kind).items() if type(getattr(type(kind), k, 0)) is not cached}
@@ -250,7 +258,7 @@ def _type_parts(kind: Any) -> tuple[Any, ...]:
 
 
 def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
-    """A stencil has read its globals already, when it was defined."""
+    """Return a stencil's parts. It read its globals when it was defined, so its IR has them."""
     code = stencil.kernel_ir.func_id.code
     read = {
         statement.value.name: statement.value.value
@@ -263,6 +271,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
 
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
+    """Return an instance's class, items and attributes. Raises Uncacheable if any are hidden."""
     kind = type(value)
     if values.is_pointer(value):
         raise Uncacheable("holds a raw address")
@@ -292,7 +301,7 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
 
 
 def is_python_class(kind: type) -> bool:
-    """Whether a `class` statement made it, so that its state can be read."""
+    """Whether a `class` statement made this class, so that its state can be read."""
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
@@ -301,4 +310,5 @@ def _members(members: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def fields_of(value: Any, names: Iterable[str]) -> tuple[Any, ...]:
+    """Return the values of the named attributes."""
     return tuple(getattr(value, name) for name in names)

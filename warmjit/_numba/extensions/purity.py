@@ -1,4 +1,7 @@
-"""Which libraries extension code can use without depending on more than their versions."""
+"""Decides which libraries extension code can use and still be fingerprinted.
+
+Each `check_` function raises Uncacheable for something that no fingerprint can cover.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +15,18 @@ import numpy as np
 from warmjit._program import library
 from warmjit._program.values import Uncacheable
 
-# The rest of the standard library can read files, clocks or the environment.
+# The harmless modules of the standard library. The rest can read files, clocks or the environment.
 _PURE = frozenset(
     """__future__ abc ast bisect collections contextlib copy copyreg ctypes dataclasses decimal enum
     fractions functools inspect itertools keyword logging numbers re reprlib statistics string
     struct textwrap types typing warnings weakref""".split()
 )
-# These bring in a file, a module that the survey has not seen, or an address.
+# These bring in a file, a module that the hasher has not seen, or an address.
 _IMPURE = frozenset(
     """builtins.open builtins.input builtins.__import__ numpy.load numpy.loadtxt
     numpy.fromfile numpy.genfromtxt numpy.memmap ctypes.CDLL ctypes.addressof""".split()
 )
+# These are harmless in compiled code, but in Python they read the process's state.
 _VOLATILE = ("builtins.hash", "random.", "numpy.random.", "numba.np.ufunc.parallel.get_")
 # Instances of these have a state that never reaches compiled code.
 _INERT = frozenset(
@@ -37,22 +41,25 @@ _REFUSED = {
 
 
 def is_standard(module: str | None) -> bool:
+    """Whether this names an imported module of the standard library."""
     package = (module or "").partition(".")[0]
     return package in sys.stdlib_module_names and package != "__main__" and module in sys.modules
 
 
 def is_pure(module: str) -> bool:
+    """Whether a module's behaviour depends only on versions that are in the key."""
     package = module.partition(".")[0]
     return package in library.TOOLCHAIN or package.lstrip("_") in _PURE or package in _PURE
 
 
 def is_installed(package: str) -> bool:
+    """Whether a package is installed in a `site-packages` folder, and is not the toolchain's."""
     spec = None if package in library.TOOLCHAIN else importlib.util.find_spec(package)
     return "-packages" in ((spec and spec.origin) or "")
 
 
 def name_of(value: Any) -> str | None:
-    """A name that says all about a part of the toolchain or the standard library, or None."""
+    """Return a name that fully describes a part of the toolchain or standard library, or None."""
     kind = type(value)
     if isinstance(value, types.ModuleType):
         trusted = is_pure(value.__name__) and sys.modules.get(value.__name__) is value
@@ -73,22 +80,25 @@ def name_of(value: Any) -> str | None:
 
 
 def qualified_name(value: Any) -> str:
-    """Gives the module and name that a function or class claims to have."""
+    """Return the module and name that a function or class claims to have."""
     return f"{getattr(value, '__module__', None)}.{getattr(value, '__name__', None)}"
 
 
 def check_module(module: types.ModuleType) -> None:
+    """Refuse a module of the standard library that `name_of` did not accept."""
     if is_standard(module.__name__):
         raise Uncacheable(f"uses the module `{module.__name__}`")
 
 
 def check_instance(value: object) -> None:
+    """Refuse an instance of one of numba's classes whose state cannot be fingerprinted."""
     kind = type(value)
     if kind.__name__ in _REFUSED and library.is_toolchain(kind):
         raise Uncacheable(_REFUSED[kind.__name__])
 
 
 def check_names(names: frozenset[str]) -> None:
+    """Refuse code that asks for a logger's level, since a logger's state is in no fingerprint."""
     if asked := names & {"isEnabledFor", "getEffectiveLevel"}:
         raise Uncacheable(f"asks a logger `{min(asked)}`")
 
@@ -101,7 +111,7 @@ def check_call(value: Any) -> None:
 
 
 def compiled_routine(value: Any, *, overloaded: bool) -> str:
-    """What stands for a function or class that has no Python code to read."""
+    """Describe a function or class that has no Python code to read. Raises Uncacheable."""
     owner = getattr(value, "__self__", None)
     if isinstance(value, types.BuiltinFunctionType) and isinstance(owner, type):
         return f"{owner.__qualname__}.{value.__name__}"

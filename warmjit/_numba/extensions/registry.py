@@ -1,4 +1,9 @@
-"""Finds what code outside numba has put into numba's registries."""
+"""Finds what code outside numba has put into numba's registries.
+
+While numba compiles, it makes *typing queries*: it looks up how to type or lower a call, an
+attribute, a cast or a constant. The *subject* of a query is a text that says what was looked up,
+such as "function numpy.sum" or "attribute shape". Each registration serves one subject.
+"""
 
 from __future__ import annotations
 
@@ -22,74 +27,87 @@ from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign
 from warmjit._numba.extensions.origins import subject_of as subject_of
 from warmjit._program import library
 
-# The subjects of the compiler's questions, besides each function and each attribute.
+# The subjects of queries, besides one for each function and one for each attribute.
 ANY_ATTRIBUTE = "any attribute"
 CAST = "cast"
 CONSTANT = "constant"
+#: The subject of a registration that could affect any compile, such as a rewrite.
 EVERYTHING = "the compiler"
 
 _OUR_TARGETS = ("generic", "cpu", "CPU")
 
 
-class Opaque(NamedTuple):
-    """In a stored question, a type that another process cannot rebuild."""
+class UnportableType(NamedTuple):
+    """Stands, in a stored query, for a type that another process cannot rebuild."""
 
-    #: The names of its class and of that one's bases.
+    #: The names of the type's class and of its base classes.
     classes: tuple[str, ...]
     #: If it is the type of a module, the module's name.
     module: str = ""
 
 
-class Question(NamedTuple):
-    """Something that the compiler looked up: a call, an attribute, a cast or a constant."""
+class TypingQuery(NamedTuple):
+    """The types with which the compiler looked up a call, an attribute, a cast or a constant."""
 
     types: tuple[Any, ...]
     keywords: tuple[tuple[str, Any], ...] = ()
     attribute: str = ""
 
 
+Question = TypingQuery  # MOVED
+
+
 class Registration(NamedTuple):
+    """A template, lowering rule or table row that extends something which numba already knows."""
+
     subject: str
-    #: The objects that make it what it is.
+    #: The objects whose fingerprint stands for the registration.
     parts: tuple[Any, ...]
-    #: Whether it offers an answer. Errs towards yes.
-    answers: Callable[[Question], bool]
-    #: The modules of numba that registered a rival before it did. The order decides which wins.
+    #: Tells whether the registration applies to a query. If in doubt, it says yes.
+    answers: Callable[[TypingQuery], bool]
+    #: The modules of numba that registered a competitor earlier. The order decides which one wins.
     after: tuple[str, ...] = ()
 
     @property
     def identity(self) -> tuple[int, ...]:
-        """Names it for as long as it is kept alive."""
+        """A value that identifies the registration for as long as it is alive."""
         return tuple(map(id, self.parts))
 
 
 class _Registry:
+    """An index of numba's registries, which `update` brings up to date."""
+
     def __init__(self) -> None:
         self._lock = _thread.RLock()
+        #: The parts of the registrations for each of the user's functions and classes, by its id.
         self._owned: dict[int, list[tuple[Any, ...]]] = {}
         self._shared: list[Registration] = []
+        #: numba's registries by their ids, and the number of modules when they were last sought.
         self._lists: dict[int, Any] = {}
         self._modules = 0
+        #: How many items of each list of each registry have been read.
         self._taken: dict[tuple[int, str], int] = {}
-        #: For each thing that registrations compete for, the module behind each of numba's own.
+        #: For each *contest*, which is a thing that registrations compete for, the module behind
+        #: each of numba's own registrations.
         self._rivals: dict[tuple[Any, ...], list[str]] = {}
         #: The functions behind numba's own registrations, by subject.
         self._implementations: dict[str, list[FunctionType]] = {}
         self._templates: set[type] = set()
+        #: The rows of numba's tables as they were last read, and the registrations among them.
         self._rows: list[tuple[Any, Any]] = []
         self._owned_rows: dict[int, list[tuple[Any, ...]]] = {}
         self._shared_rows: list[Registration] = []
 
     def owned_by(self, value: object) -> list[tuple[Any, ...]]:
-        """The parts of each registration for a function or class of the user's."""
+        """Return the parts of each registration for a function or class of the user's."""
         return [*self._owned.get(id(value), ()), *self._owned_rows.get(id(value), ())]
 
     def shared(self) -> list[Registration]:
-        """The registrations that code can use without naming anything of the user's."""
+        """Return the registrations that code can use without naming anything of the user's."""
         return [*self._shared, *self._shared_rows]
 
     def count_numbas_own(self) -> collections.Counter[str]:
-        """Counts the registrations that each of numba's modules has made for each subject."""
+        """Count the registrations that each of numba's modules has made for each subject."""
         with self._lock:
             return collections.Counter(
                 f"{contest[1]} in {module}"
@@ -102,6 +120,7 @@ class _Registry:
         return self._implementations
 
     def update(self) -> None:
+        """Read whatever has been registered since the last call."""
         with self._lock:
             for registry in self._registries():
                 if isinstance(registry, templates.Registry):
@@ -111,6 +130,7 @@ class _Registry:
             self._read_tables()
 
     def _registries(self) -> list[Any]:
+        """Return every typing and lowering registry that has been seen so far."""
         found = [templates.builtin_registry, imputils.builtin_registry]
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
@@ -123,7 +143,7 @@ class _Registry:
         return list(self._lists.values())
 
     def _new(self, registry: Any, name: str) -> list[Any]:
-        """Gives the unread items of one of a registry's lists, which only ever grow."""
+        """Return the unread items of one of a registry's lists, which only ever grow."""
         start = self._taken.get((id(registry), name), 0)
         new: list[Any] = getattr(registry, name)[start:]
         self._taken[id(registry), name] = start + len(new)
@@ -176,7 +196,7 @@ class _Registry:
                 self._add_numbas_own(contest, subject, code)
 
     def _add(self, registry: Any, key: Any, parts: tuple[Any, ...], answers: Any) -> None:
-        """`parts` is a template, or a lowering rule's types and code."""
+        """File a function's registration. `parts` is a template, or a rule's types and code."""
         subject, code = subject_of(key), parts[-1]
         # Lowering rules compete only if their types are the same. Otherwise the narrowest wins.
         contest = id(registry), subject, *parts[:-1]
@@ -199,10 +219,11 @@ class _Registry:
         found += [each for each in functions if type(each) is FunctionType]
 
     def _earlier(self, contest: tuple[Any, ...]) -> tuple[str, ...]:
+        """Return the modules of numba that have so far registered something for a contest."""
         return tuple(sorted(set(self._rivals.get(contest, ()))))
 
     def _read_tables(self) -> None:
-        """Data models, boxing, `typeof` and rewrites, where a new row can replace an old one."""
+        """Read data models, boxing, `typeof` and rewrites, where a row can replace another."""
         boxing = (pythonapi._boxers, pythonapi._unboxers, pythonapi._reflectors)
         tables = [default_manager._handlers, typeof_impl.registry, *(t.functions for t in boxing)]
         rows = [row for table in tables for row in list(table.items())]
@@ -221,7 +242,7 @@ class _Registry:
 
 
 def is_inserted(value: object) -> bool:
-    """Whether numba can type `value`, whatever the registries say."""
+    """Whether numba's typing context knows `value`, even if no registry lists it."""
     context = vars(cpu_target).get("_toplevel_typing_context")
     return context is not None and context._lookup_global(value) is not None
 
@@ -233,37 +254,39 @@ def is_known_class(kind: type) -> bool:
 
 
 def _is_for_us(template: Any) -> bool:
+    """Whether a template is for the CPU, or for every target."""
     return (getattr(template, "metadata", None) or {}).get("target", "generic") in _OUR_TARGETS
 
 
-def _matches(formal: tuple[Any, ...], question: Question) -> bool:
+def _matches(formal: tuple[Any, ...], query: TypingQuery) -> bool:
     """Whether a lowering rule is for these types."""
     if formal and isinstance(formal[-1], types.VarArg):
-        formal = formal[:-1] + (formal[-1].dtype,) * (len(question.types) - len(formal) + 1)
-    return len(formal) == len(question.types) and all(map(_is_a, question.types, formal))
+        formal = formal[:-1] + (formal[-1].dtype,) * (len(query.types) - len(formal) + 1)
+    return len(formal) == len(query.types) and all(map(_is_a, query.types, formal))
 
 
 def _is_a(actual: Any, formal: Any) -> bool:
-    if isinstance(actual, Opaque):
+    if isinstance(actual, UnportableType):
         name = (formal if isinstance(formal, type) else type(formal)).__name__
         return formal == types.Any or name in actual.classes
     match = OverloadSelector()._match
     return bool(match(formal, actual) or match(formal, types.unliteral(actual)))
 
 
-def _has_attribute(template: Any, question: Question) -> bool:
-    named = hasattr(template, "_attr") or hasattr(template, f"resolve_{question.attribute}")
+def _has_attribute(template: Any, query: TypingQuery) -> bool:
+    """Whether a template could type the attribute that a query looked up."""
+    named = hasattr(template, "_attr") or hasattr(template, f"resolve_{query.attribute}")
     general = template.generic_resolve is not NotImplemented
-    return (named or general) and _is_a(question.types[0], template.key)
+    return (named or general) and _is_a(query.types[0], template.key)
 
 
-def _types_call(template: Any, question: Question) -> bool:
-    """Put the question to the template again, without compiling its answer."""
-    keywords = dict(question.keywords)
-    if any(isinstance(kind, Opaque) for kind in (*question.types, *keywords.values())):
+def _types_call(template: Any, query: TypingQuery) -> bool:
+    """Whether a template accepts a query's call. The implementation is not compiled."""
+    keywords = dict(query.keywords)
+    if any(isinstance(kind, UnportableType) for kind in (*query.types, *keywords.values())):
         return True
     for convert in (lambda kind: kind, types.unliteral):
-        args = tuple(map(convert, question.types))
+        args = tuple(map(convert, query.types))
         named = {name: convert(kind) for name, kind in keywords.items()}
         try:
             if function := getattr(template, "_overload_func", None):

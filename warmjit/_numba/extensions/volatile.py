@@ -19,7 +19,7 @@ from typing import Any
 from warmjit._numba import plugins
 from warmjit._numba.extensions import parts, purity
 from warmjit._numba.extensions.conditions import Extensions
-from warmjit._numba.extensions.survey import Survey
+from warmjit._numba.extensions.hasher import ExtensionHasher
 from warmjit._program import bytecode, library
 from warmjit._program.program import Program
 from warmjit._program.snapshot import closure_of
@@ -51,7 +51,8 @@ def watching(program: Program, reasons: list[str]) -> Iterator[None]:
             if name := _state_used_by(frame):
                 reasons.append(f"`{frame.f_code.co_name}` uses `{name}` while it compiles")
 
-    # A tracer costs less. One that is already set may be written in C, and cannot be put back.
+    # A tracer costs less than a profiler. But a tracer that is already set may be written in C, and
+    # then could not be put back.
     install: Any = sys.setprofile if sys.gettrace() else sys.settrace
     if sys.gettrace() and sys.getprofile():
         reasons.append("its extensions cannot be watched under both a tracer and a profiler")
@@ -65,11 +66,11 @@ def watching(program: Program, reasons: list[str]) -> Iterator[None]:
 
 
 def _extension_functions(program: Program) -> list[FunctionType]:
-    """Gives the user's functions among all the extension code that the compile could run."""
+    """Return the user's functions among all the extension code that the compile could run."""
     plugins.activate()
-    survey = program.survey or Survey()
-    Extensions(survey).findings()
-    values = [node.value for node in list(survey.nodes.values())]
+    hasher = program.survey or ExtensionHasher()
+    Extensions(hasher).fingerprints()
+    values = [node.value for node in list(hasher.nodes.values())]
     return [each for each in values if type(each) is FunctionType and _is_users(each.__globals__)]
 
 
@@ -138,6 +139,7 @@ def _held(values: Iterable[Any], depth: int = _MAX_NESTING) -> Iterator[str]:
 
 
 def _contents(value: Any) -> Iterable[Any]:
+    """Return the values inside a container, a wrapper, or an object of the user's."""
     kind = type(value)
     if kind in (tuple, list):
         return tuple(value)
@@ -153,6 +155,7 @@ def _contents(value: Any) -> Iterable[Any]:
 
 
 def _stateful_name(value: Any) -> str | None:
+    """Return the name of a module, function or class if its results depend on the process."""
     if isinstance(value, ModuleType):
         name: str | None = value.__name__
     elif callable(value):
