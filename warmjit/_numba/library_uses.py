@@ -26,6 +26,7 @@ import numpy as np
 
 from warmjit._numba.module_digests import LIBRARIES, UFUNC_TABLE, is_watched
 from warmjit._program import bytecode
+from warmjit._program.library import library_name
 from warmjit._program.snapshot import closure_of
 
 #: The packages of warmjit that compute with these libraries while they compile.
@@ -41,7 +42,7 @@ _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
 
 class Uses(NamedTuple):
-    """The dotted names that compiles can read. They include globals that copy such a name."""
+    """Which compiles can read each name of the libraries, and each copy that numba keeps."""
 
     #: The names that some compiles cannot read.
     optional: frozenset[str]
@@ -69,29 +70,49 @@ def analyse(modules: list[str], implementations: Mapping[str, list[FunctionType]
     for module in (*modules, *_own_modules()):
         if module != _UFUNC_MODULE:
             graph.add_module(module)
-    implementations = {**implementations}
-    for ufunc, loops in sys.modules[_UFUNC_MODULE]._ufunc_db.items():
-        subject = f"function numpy.{ufunc.__name__}"
-        implementations[subject] = [*implementations.get(subject, ()), *loops.values()]
-    registered = {subject: graph.defining(each) for subject, each in implementations.items()}
-    entry_points = {each for definitions in registered.values() for each in definitions}
-    on_demand = entry_points | {each for each in graph.reach(entry_points) if each.is_plain}
-    roots = [each for each in graph.definitions if each not in on_demand]
-    # A `register_jitable` function is its own subject, so a query shows every compiled call to it.
-    passed_on = graph.named(graph.used_at_import)
-    roots += [each for each in passed_on if f"function {each.module}.{each.name}" not in registered]
-    # An operator on arrays runs a ufunc's loop, with no query about that ufunc.
-    computed = _computed_names()
-    roots += [each for name in computed for each in registered.get(f"function {name}", ())]
-    common = graph.reach(roots)
-    always = graph.reads(common) | computed
+    functions = _functions_by_subject(implementations)
+    registered = {subject: graph.defining(each) for subject, each in functions.items()}
+    common = graph.reach(_unconditional(graph, registered))
+    always = graph.reads(common) | _computed_names()
     always |= {copy for name in graph.used_at_import for copy in graph.copies.get(name, ())}
     optional = frozenset({*_library_names(), *itertools.chain(*graph.copies.values())} - always)
     by_subject = {}
     for subject, definitions in registered.items():
-        if names := graph.reads(graph.reach(definitions, common)) & optional:
+        names = graph.reads(graph.reach(definitions, common))
+        # A function that makes implementations can be given a library's function to call.
+        held = (value for each in functions[subject] for value in closure_of(each).values())
+        names.update(filter(None, map(library_name, held)))
+        if names := names & optional:
             by_subject[subject] = tuple(sorted(names))
     return Uses(optional, by_subject)
+
+
+def _functions_by_subject(
+    implementations: Mapping[str, list[FunctionType]],
+) -> dict[str, list[FunctionType]]:
+    """Add ufuncs' loops to each subject's functions, and then every function that those wrap."""
+    found = {subject: [*each] for subject, each in implementations.items()}
+    for ufunc, loops in sys.modules[_UFUNC_MODULE]._ufunc_db.items():
+        functions = found.setdefault(f"function numpy.{ufunc.__name__}", [])
+        functions += [each for each in loops.values() if type(each) is FunctionType]
+    for functions in found.values():
+        for function in functions:
+            held = closure_of(function).values()
+            functions += [x for x in held if type(x) is FunctionType and x not in functions]
+    return found
+
+
+def _unconditional(graph: _Graph, registered: Mapping[str, list[_Definition]]) -> list[_Definition]:
+    """Return the definitions that may run even if no query is about their subject."""
+    entry_points = {each for definitions in registered.values() for each in definitions}
+    on_demand = entry_points | {each for each in graph.reach(entry_points) if each.is_plain}
+    found = [each for each in graph.definitions if each not in on_demand]
+    # A `register_jitable` function is its own subject, so a query shows every compiled call to it.
+    passed_on = graph.named(graph.used_at_import)
+    found += [each for each in passed_on if f"function {each.module}.{each.name}" not in registered]
+    # An operator on arrays runs a ufunc's loop, with no query about that ufunc.
+    found += [each for name in _computed_names() for each in registered.get(f"function {name}", ())]
+    return found
 
 
 class _Graph:
@@ -148,15 +169,11 @@ class _Graph:
                 reads_library = False
         return plain
 
-    def defining(self, functions: Iterable[object]) -> list[_Definition]:
-        """Return the top-level definitions among these functions and the ones that they wrap."""
-        found = [each for each in functions if type(each) is FunctionType]
-        for function in found:
-            held = closure_of(function).values()
-            found += [each for each in held if type(each) is FunctionType and each not in found]
+    def defining(self, functions: Iterable[FunctionType]) -> list[_Definition]:
+        """Return the definitions of those of the functions that are at a module's top level."""
         places = {
             (each.__globals__.get("__name__"), each.__code__.co_name, each.__code__.co_firstlineno)
-            for each in found
+            for each in functions
         }
         candidates = self.named({name for _, name, _ in places})
         return [each for each in candidates if (each.module, each.name, each.line) in places]
@@ -205,10 +222,10 @@ def _names_near_imports(codes: list[CodeType]) -> set[str]:
 
 
 def _library_reads(
-    codes: list[CodeType], mentions: frozenset[str], aliases: Mapping[str, str]
+    codes: list[CodeType], names: frozenset[str], aliases: Mapping[str, str]
 ) -> Iterator[str]:
     """Yield the dotted names that a definition takes from the libraries."""
-    if not mentions.isdisjoint(aliases):
+    if not names.isdisjoint(aliases):
         for first, *attributes in bytecode.read(codes[0]).paths:
             dotted = aliases.get(first, "")
             for attribute in attributes if dotted else ():
@@ -216,7 +233,7 @@ def _library_reads(
                 yield dotted
     # A module that is imported inside a function is a local variable, which has no path.
     for library in _names_near_imports(codes).intersection(LIBRARIES):
-        yield from (f"{library}.{name}" for name in mentions)
+        yield from (f"{library}.{name}" for name in names)
 
 
 def _aliases(module: str) -> dict[str, str]:
