@@ -124,8 +124,8 @@ def test_other_tools_and_constants(stored, forked):
 
 
 def test_a_monkeypatch_is_named(stored, forked):
-    stored.edit("main", "# First.", "np.pi = 3.0")
-    assert forbidden(forked, stored) == "numpy.pi is monkeypatched"
+    stored.edit("main", "# First.", "math.inf = 1e300")
+    assert forbidden(forked, stored) == "math.inf is monkeypatched"
 
 
 def test_what_happened_to_the_entry(stored, forked, cache, command):
