@@ -207,7 +207,9 @@ class Contents:
             return f"{kind.__name__} {value.__name__}"
         if issubclass(kind, type):
             return f"class {value.__module__}.{value.__qualname__}"
-        if issubclass(kind, (np.generic, np.dtype)):
+        if issubclass(kind, np.dtype):  # Its name would change under `np.bool = bool`.
+            return f"{kind.__name__} {value.descr}"
+        if issubclass(kind, np.generic):
             return f"{kind.__name__} {value!s}"
         if kind is np.ndarray:
             return f"array {value.dtype.str} {xxhash.xxh3_64_hexdigest(value.tobytes())}"
