@@ -25,7 +25,7 @@ import xxhash
 
 from warmjit._base.forks import is_initializing
 
-#: The modules outside numba whose functions and constants its implementations use.
+#: The modules outside numba whose functions and constants numba's implementations use.
 LIBRARIES = tuple(
     """builtins cmath heapq math numpy numpy.linalg numpy.polynomial.polynomial
     numpy.polynomial.polyutils numpy.random operator random""".split()
@@ -51,8 +51,8 @@ _NUMBAS_NAMES = """DEVELOPER_MODE NUM_THREADS _HAVE_BLAS _Intrinsic__cache_size
     _get_parallel_chunksize _get_sched_size _get_thread_id _hashsecret _instance_cache
     _is_initialized _memo _path _recent _set_num_threads _set_parallel_chunksize _shutting_down
     _sorts _struct_proxy_cache _temporary_dispatcher_map _temporary_dispatcher_map_ref_count
-    _threading_layer _typecache _ufunc_db _unique_var_count _unpickled_memo aa_count c_helpers
-    disabled_types dispatcher_registry event id_counter implemented_methods
+    _termcolor _threading_layer _typecache _ufunc_db _unique_var_count _unpickled_memo aa_count
+    c_helpers disabled_types dispatcher_registry event id_counter implemented_methods
     ir_layer_typed_pointers_enabled jit_registry print_nrt_stack snt_check target_registry"""
 _IGNORED_NAMES = frozenset([*_PYTHONS_NAMES.split(), *_NUMBAS_NAMES.split()])
 # The built-in functions that numba's implementations compute with.
@@ -62,6 +62,12 @@ _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstan
 UFUNC_TABLE = "numba.np.ufunc_db._ufunc_db"
 _PLAIN = frozenset([bool, bytes, complex, float, int, str, type(None)])
 _SLOTS = frozenset([MemberDescriptorType, GetSetDescriptorType])
+# In lower case, the names of the classes of locks, thread-locals and loggers, and of the functions
+# that make locks. gevent and `logging.setLoggerClass` put others in their place.
+_RUN_TIME_STATE = frozenset(
+    """allocate_lock boundedsemaphore condition local lock locktype logger pyrlock rlock
+    semaphore""".split()
+)
 _MAX_NESTING = 5
 _CODE, _DEFAULTS = operator.attrgetter("__code__"), operator.attrgetter("__defaults__")
 _MEANING = operator.attrgetter("co_code", "co_consts", "co_names")
@@ -84,7 +90,7 @@ def is_being_imported(name: str) -> bool:
 
 
 def namespaces(names: list[str]) -> dict[str, dict[Any, Any]]:
-    """Gives the globals of those of the modules that are fully imported."""
+    """Return the globals of those of the modules that are fully imported."""
     found = {}
     for name in names:
         namespace = getattr(sys.modules.get(name), "__dict__", {})
@@ -98,7 +104,7 @@ def namespaces(names: list[str]) -> dict[str, dict[Any, Any]]:
 
 
 class Contents:
-    """Describes one module at one moment, and can tell cheaply whether it has changed since."""
+    """A description of one module at one moment, which can tell cheaply if the module changes."""
 
     def __init__(self, name: str, namespace: dict[Any, Any], detailed: bool = False) -> None:
         """With `detailed`, each function's row covers its code. Otherwise only `digest` does."""
@@ -128,18 +134,23 @@ class Contents:
         )
 
     def _held(self) -> list[Any]:
+        """Return the objects that the watched containers hold now."""
         if self.name == "builtins":  # Its `_` can hold a large result of an interactive session.
             return [*map(self.namespace.get, _BUILTINS)]
         return gc.get_referents(*self.containers)
 
     def _watch(self, container: Any) -> Any:
-        """Gives a copy to read. Another thread's change after this shows in `is_current`."""
+        """Return a copy of a container to read. A later change to it shows in `is_current`."""
         self.containers.append(container)
         self._state += gc.get_referents(container)
         return container.copy()
 
     def _read_library(self) -> None:
-        """numba knows these functions by identity, so a name tells enough. Warm starts run this."""
+        """Describe a module outside numba by the names of its functions, which is fast.
+
+        numba knows these functions by identity, so their code does not matter. Every warm start
+        runs this.
+        """
         self.containers.append(self.namespace)
         self._state = self._held()
         members = self.namespace.copy()
@@ -172,7 +183,7 @@ class Contents:
         for attribute, value in self._watch(members).items():
             if attribute in _IGNORED_NAMES:
                 continue
-            if type(value) is FunctionType and value.__globals__ is self.namespace:  # The usual.
+            if type(value) is FunctionType and value.__globals__ is self.namespace:
                 self.rows[f"{name}.{attribute}"] = self._describe_function(value, _MAX_NESTING)
                 continue
             original = _behind_hooks(value)
@@ -182,10 +193,12 @@ class Contents:
 
     def _describe(self, value: Any, depth: int) -> str:
         kind = type(value)
-        if kind is FunctionType:
-            return self._describe_function(value, depth)
         if kind in _PLAIN:
             return repr(value)
+        if _is_run_time_state(value):
+            return "run-time state"
+        if kind is FunctionType:
+            return self._describe_function(value, depth)
         if kind in _SLOTS:
             return kind.__name__
         if kind is BuiltinFunctionType:
@@ -194,7 +207,9 @@ class Contents:
             return f"{kind.__name__} {value.__name__}"
         if issubclass(kind, type):
             return f"class {value.__module__}.{value.__qualname__}"
-        if issubclass(kind, (np.generic, np.dtype)):
+        if issubclass(kind, np.dtype):  # Its name would change under `np.bool = bool`.
+            return f"{kind.__name__} {value.descr}"
+        if issubclass(kind, np.generic):
             return f"{kind.__name__} {value!s}"
         if kind is np.ndarray:
             return f"array {value.dtype.str} {xxhash.xxh3_64_hexdigest(value.tobytes())}"
@@ -209,7 +224,7 @@ class Contents:
         return f"{kind.__module__}.{kind.__name__}({','.join(texts)})"
 
     def _parts(self, value: Any) -> Any:
-        """What a table or a wrapper holds. Other objects count by their class."""
+        """Return what a table or a wrapper holds. Any other object counts only by its class."""
         kind = type(value)
         if issubclass(kind, (tuple, frozenset)):
             return value
@@ -249,8 +264,24 @@ class Contents:
         return text
 
 
+def _is_run_time_state(value: Any) -> bool:
+    """Whether this is a lock, a thread-local or a logger, or a class or function that makes one.
+
+    None of them shapes code, so it does not matter which library supplies them.
+    """
+    kind = type(value)
+    if kind is FunctionType or kind is BuiltinFunctionType:
+        return _names_run_time_state(value)
+    return any(map(_names_run_time_state, (value if issubclass(kind, type) else kind).__mro__))
+
+
+def _names_run_time_state(value: Any) -> bool:
+    is_so_named = value.__name__.lstrip("_").lower() in _RUN_TIME_STATE
+    return is_so_named and not is_watched(str(value.__module__))
+
+
 def _serialized(codes: list[CodeType]) -> bytes:
-    """Gives what the code objects do, without the paths of their files."""
+    """Return what the code objects do, without the paths of their files."""
     # Version 2 is the last that does not depend on which objects are shared or interned.
     data = marshal.dumps([*map(_MEANING, codes)], 2)
     for path in {code.co_filename for code in codes}:
@@ -267,7 +298,10 @@ def is_warmjits(value: Any) -> bool:
 
 
 def _behind_hooks(value: Any) -> Any:
-    """For one of warmjit's hooks, gives the function that it replaced, or None if it is new."""
+    """Return the function that a hook of warmjit's replaced, or None if it replaced nothing.
+
+    Any other value is returned as it is.
+    """
     if not is_warmjits(value):
         return value
     hooks = [value]
