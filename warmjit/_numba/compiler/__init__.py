@@ -1,6 +1,20 @@
-"""Specialized source to object code, through numba."""
+"""Turns a request into object code, by running numba on the specialized source.
+
+Start at `compiler`. A compile takes these steps:
+
+1. `reuse` chooses a `session`, which keeps our compiles apart from the process's other numba code.
+2. `units` builds a `clones.Clone`, a private numba dispatcher, for the function and each callee.
+3. `building` has numba compile the function. Meanwhile the hooks that `install` lists record
+   numba's typing `queries`, and change the code that it generates.
+4. `packaging` turns numba's result into the artifacts of an entry.
+
+Importing these modules patches nothing in numba.
+"""
 
 from warmjit._base.imports import import_whole
+from warmjit._numba import internals
 
-# The modules here import parts of numba, which is safe only once all of it has been imported.
+# The modules here import parts of numba. That is safe only once all of numba has been imported,
+# and a part that is missing must give a clear error instead of an ImportError.
 import_whole("numba")
+internals.require()

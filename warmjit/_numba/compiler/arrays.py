@@ -1,8 +1,8 @@
 """Ties the lifetime of a global or closure array, which code reads in place, to its users.
 
-numba keeps what it has compiled, and thereby each array that it has seen. So it is shown only an
-alias, which does not own the memory. And the views that the code returns are given an owner, which
-they lack in numba, so that they stay valid when the function has been dropped.
+numba keeps what it has compiled, and thereby each array that it has seen. So numba is shown only an
+alias, which does not own the memory. A view that the code returns has no owner in numba. We give it
+one, so that the view stays valid after the function has been dropped.
 """
 
 from __future__ import annotations
@@ -11,11 +11,13 @@ import weakref
 from typing import Any
 
 import numpy as np
-from numba.core import base, cgutils, pythonapi, types
+from numba.core import cgutils, types
 
-from warmjit._numba.compiler.hooks import in_world
-from warmjit._numba.compiler.world import World
+from warmjit._numba.compiler.hooks import CompilerHooks
+from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.loader import RETURNED, STORED
+
+HOOKS = CompilerHooks()
 
 #: No value of these types refers to an array.
 _PLAIN = (
@@ -27,7 +29,7 @@ _PLAIN = (
 )
 
 
-class _Memory:
+class _BorrowedMemory:
     """Presents an array's memory to NumPy without keeping the array alive."""
 
     def __init__(self, array: np.ndarray[Any, Any]) -> None:
@@ -44,14 +46,17 @@ class _Memory:
 
 def alias_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """Return an equal array that is valid only while the given one lives."""
-    memory = _Memory(array)
+    memory = _BorrowedMemory(array)
     alias: np.ndarray[Any, Any] = np.asarray(memory).view(array.dtype)
     memory.alias = weakref.ref(alias)
     return alias
 
 
 def where_views_go(signature: Any) -> str | None:
-    """Tell where code of this signature could leave a view of a global array: see `loader`."""
+    """Return where code of this signature could leave a view of a global array, if anywhere.
+
+    That is RETURNED for its result, or STORED for a container that outlives the call.
+    """
     reached = {*_destinations(signature.return_type, RETURNED, set())}
     for kind in signature.args:
         # A list is copied back to Python, but an array that was passed in cannot be replaced.
@@ -91,21 +96,27 @@ def _destinations(kind: Any, place: str | None, seen: set[Any]) -> list[str | No
     return found + [each for item in inner for each in _destinations(item, place, seen)]
 
 
-@in_world(base.BaseContext, "make_constant_array")
+@HOOKS.in_session("numba.core.base:BaseContext.make_constant_array")
 def _embed_the_real_array(
-    world: World, method: Any, context: Any, builder: Any, kind: Any, array: Any
+    session: CompilationSession, original: Any, context: Any, builder: Any, kind: Any, array: Any
 ) -> Any:
+    """Have the code refer to the array behind an alias, which is the one in the program."""
     memory = getattr(array.base, "base", None)
-    if isinstance(memory, _Memory) and memory.alias() is array:
+    if isinstance(memory, _BorrowedMemory) and memory.alias() is array:
         array = memory.array()
-    return method(context, builder, kind, array)
+    return original(context, builder, kind, array)
 
 
-@in_world(pythonapi.PythonAPI, "from_native_value")
+@HOOKS.in_session("numba.core.pythonapi:PythonAPI.from_native_value")
 def _give_views_an_owner(
-    world: World, method: Any, api: Any, kind: Any, value: Any, env_manager: Any = None
+    session: CompilationSession,
+    original: Any,
+    api: Any,
+    kind: Any,
+    value: Any,
+    env_manager: Any = None,
 ) -> Any:
-    """An array without an owner gets the function's environment, which leads to its arrays."""
+    """Make the function's environment, which holds its arrays, the owner of an ownerless view."""
     context, builder = api.context, api.builder
     if type(kind) is types.Array and context.enable_nrt and env_manager is not None:
         array = context.make_array(kind)(context, builder, value)
@@ -114,4 +125,4 @@ def _give_views_an_owner(
             owner = api.nrt_meminfo_new_from_pyobject(data, env_manager.env_ptr)
             array.meminfo = builder.bitcast(owner, array.meminfo.type)
         value = array._getvalue()
-    return method(api, kind, value, env_manager)
+    return original(api, kind, value, env_manager)

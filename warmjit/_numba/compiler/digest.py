@@ -13,14 +13,15 @@ import xxhash
 _LOCAL = re.compile(r'%(?:"[^"]*"|[-\w.$]+)')
 # Symbols that numba makes up, attribute groups and metadata; but not calls such as @llvm.sqrt.
 _ARBITRARY = re.compile(r'@(?:"[^"]*"|(?:\w*_Z|\.|cfunc|numba\.|__g?ufunc|\d)[-\w.$]*)|[#!]\d+')
-# The optimizer finds more or fewer of these, by the order of its work.
+# The optimizer finds more or fewer of these hints, by the order of its work.
 _HINTS = re.compile(r",? (?:align \d+|nuw|nsw|nusw|inbounds|nonnull)\b")
 _DEFINITION = re.compile(rf"\s+({_LOCAL.pattern}) = (.*)")
-# These hold paths, addresses or hashes of them.
+# These variables hold paths, addresses or hashes of them.
 _LOCAL_DATA = re.compile(r'@"?(\.const\.pickle|numba\.dynamic|\.const\.missing|\.const\.Error)')
 
 
 def of(text: str, exceptions: list[str]) -> str:
+    """Return the digest of a module's IR and of the descriptions of the exceptions it raises."""
     lines = list(exceptions)
     body: list[str] = []
     for line in text.splitlines():
@@ -37,6 +38,7 @@ def of(text: str, exceptions: list[str]) -> str:
 
 
 def _function(header: str, body: list[str]) -> list[str]:
+    """Return a function's instructions, with each operand replaced by a hash of its origin."""
     known = {name: str(index) for index, name in enumerate(_LOCAL.findall(header))}
     definitions, effects = {}, []
     for line in (_HINTS.sub("", _ARBITRARY.sub("", line)) for line in body):
@@ -60,5 +62,5 @@ def _function(header: str, body: list[str]) -> list[str]:
 
 
 def _unordered(phi: str) -> str:
-    """Its inputs come in any order."""
+    """Sort the words of a phi instruction, whose inputs come in any order."""
     return " ".join(sorted(re.split(r"[\s,]+", phi)))

@@ -16,7 +16,7 @@ _LOCATION = re.compile(r'File "(.*)", line (\d+)')
 
 
 def also(kind: Any, text: str) -> CompileError:
-    """A CompileError that a program written for numba catches as `kind`."""
+    """Return a CompileError that is also a `kind`, so that a program for numba can catch it."""
     try:
         error: CompileError = Exception.__new__(_joined(kind))
     except TypeError:  # Not every class can be combined with another.
@@ -28,11 +28,13 @@ def also(kind: Any, text: str) -> CompileError:
 
 @functools.cache
 def _joined(kind: Any) -> Any:
+    """Return a picklable class that derives from both CompileError and `kind`."""
     members = {"__str__": Exception.__str__, "__reduce__": lambda self: (also, (kind, str(self)))}
     return type("CompileError", (CompileError, kind), {"__module__": "warmjit", **members})
 
 
 def translate(error: Exception, request: Request) -> CompileError:
+    """Return a CompileError for an error of numba's, with the user's line and a fix."""
     text = _COLOUR.sub("", str(error)).strip()
     text = re.sub(r"^Failed in nopython mode pipeline.*\n|\nDuring: Pass .*", "", text, flags=re.M)
     where, excerpt = request.program.root.function.where, ""
@@ -50,7 +52,7 @@ def translate(error: Exception, request: Request) -> CompileError:
 
 
 def _innermost(error: Exception, text: str, request: Request) -> tuple[str, int] | None:
-    """The deepest line of the user's that is at fault. numba names the callee's first."""
+    """Return the file and line of the fault in the innermost callee, which numba names first."""
     files = {snapshot.code.co_filename for snapshot in request.program.snapshots}
     for shown, line in _LOCATION.findall(text):
         # numba shows a path relative to the working folder.

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 from numba.core import analysis, ir, types
 
-from warmjit._numba.compiler.numba_ir import Body, callee_of, operation_of
+from warmjit._numba.compiler.numba_ir import TypedBody, callee_of, operation_of
 
 _POWERS = (operator.pow, operator.ipow, pow)
 _SHIFTS = (operator.lshift, operator.ilshift, operator.rshift, operator.irshift)
-#: These give the same bits whether or not LLVM knows their arguments.
+#: These functions give the same bits whether or not LLVM knows their arguments.
 _EXACT = (
     min, max, abs, float, bool, len, range, slice, enumerate, zip, math.sqrt, math.fabs, math.isnan,
     np.sqrt, np.abs, np.isnan, np.minimum, np.maximum,
@@ -32,57 +32,58 @@ _LIBRARY_CALL = re.compile(
 )
 
 
-class _Source(enum.IntEnum):
+class _Knowledge(enum.IntEnum):
     """What LLVM may be able to learn about a value."""
 
     #: Nothing: it comes from an array that the function was given.
     RUN_TIME = 0
-    #: No more than in the generic function.
-    GENERIC = 1
+    #: No more than in the unspecialized function.
+    UNSPECIALIZED = 1
     #: Its value, because of a specialized constant.
     SPECIALIZED = 2
 
 
-def hidden_operands(body: Body) -> dict[int, set[str]]:
-    """By the id of a statement, the variables that LLVM must not see through in it."""
+def hidden_operands(body: TypedBody) -> dict[int, set[str]]:
+    """Return the variables to hide from LLVM in each statement, by the statement's id."""
     if not any(body.is_constant(each.value) for each in body.assignments):
         return {}
-    sources = _find_sources(body)
+    knowledge = _find_knowledge(body)
     hidden = {}
     for statement in body.statements:
         operands = _operands(body, statement)
-        known = [each for each in operands if sources[each.name] is _Source.SPECIALIZED]
+        known = [each for each in operands if knowledge[each.name] is _Knowledge.SPECIALIZED]
         if names := {each.name for each in known if _could_differ(body, statement, each)}:
             hidden[id(statement)] = names
     return hidden
 
 
-def _find_sources(body: Body) -> dict[str, _Source]:
-    sources: dict[str, _Source] = collections.defaultdict(lambda: _Source.RUN_TIME)
+def _find_knowledge(body: TypedBody) -> dict[str, _Knowledge]:
+    """Return what LLVM may learn about each variable, by iterating to a fixed point."""
+    knowledge: dict[str, _Knowledge] = collections.defaultdict(lambda: _Knowledge.RUN_TIME)
     flow = analysis.compute_cfg_from_blocks(body.blocks)
     decided: set[int] = set()
     before = None
-    while before != (sources, len(decided)):
-        before = (dict(sources), len(decided))
+    while before != (knowledge, len(decided)):
+        before = (dict(knowledge), len(decided))
         for label, block in body.blocks.items():
             for statement in block.body:
                 if isinstance(statement, ir.Assign):
                     name = statement.target.name
-                    source = max(sources[name], _source(body, statement, sources))
-                    if source and label in decided and len(body.definitions[name]) > 1:
-                        source = _Source.SPECIALIZED  # The constant chooses among assignments.
-                    sources[name] = source
+                    known = max(knowledge[name], _knowledge_of(body, statement, knowledge))
+                    if known and label in decided and len(body.definitions[name]) > 1:
+                        known = _Knowledge.SPECIALIZED  # The constant chooses among assignments.
+                    knowledge[name] = known
                 elif isinstance(statement, (ir.SetItem, ir.StaticSetItem, ir.SetAttr)):
-                    if sources[statement.value.name] is _Source.SPECIALIZED:
-                        sources[statement.target.name] = _Source.SPECIALIZED
+                    if knowledge[statement.value.name] is _Knowledge.SPECIALIZED:
+                        knowledge[statement.target.name] = _Knowledge.SPECIALIZED
                 elif isinstance(statement, ir.Branch):
-                    if sources[statement.cond.name] is _Source.SPECIALIZED:
+                    if knowledge[statement.cond.name] is _Knowledge.SPECIALIZED:
                         decided |= _decided_by(flow, label)
-    return sources
+    return knowledge
 
 
 def _decided_by(flow: Any, branch: int) -> set[int]:
-    """The blocks that run or not, or run more or less often, as the block `branch` decides."""
+    """Return the blocks for which the block `branch` decides whether or how often they run."""
     unavoidable = flow.post_dominators()[branch]
     found, waiting = set(), [branch]
     while waiting:
@@ -93,23 +94,24 @@ def _decided_by(flow: Any, branch: int) -> set[int]:
     return found
 
 
-def _source(body: Body, statement: Any, sources: dict[str, _Source]) -> _Source:
+def _knowledge_of(body: TypedBody, statement: Any, knowledge: dict[str, _Knowledge]) -> _Knowledge:
+    """Return what LLVM may learn about the value of one assignment."""
     value, kind = statement.value, body.type_of(statement.target)
     if body.is_constant(value):
-        return _Source.SPECIALIZED
+        return _Knowledge.SPECIALIZED
     if isinstance(value, ir.Arg) and isinstance(kind, types.Array):
-        return _Source.RUN_TIME
+        return _Knowledge.RUN_TIME
     operation = value.op if isinstance(value, ir.Expr) else None
-    operands = [sources[name] for name in body.uses(statement)] or [_Source.GENERIC]
-    if operation in ("getitem", "static_getitem") and not sources[value.value.name]:
-        return _Source.RUN_TIME
+    operands = [knowledge[name] for name in body.uses(statement)] or [_Knowledge.UNSPECIALIZED]
+    if operation in ("getitem", "static_getitem") and not knowledge[value.value.name]:
+        return _Knowledge.RUN_TIME
     # An integer operation can do without one of its operands, as a product with zero does.
     needs_all = operation_of(value) and isinstance(kind, (types.Float, types.Complex))
-    return _Source.RUN_TIME if needs_all and _Source.RUN_TIME in operands else max(operands)
+    return _Knowledge.RUN_TIME if needs_all and _Knowledge.RUN_TIME in operands else max(operands)
 
 
-def _operands(body: Body, statement: Any) -> list[Any]:
-    """The variables whose value `statement` computes with, or converts."""
+def _operands(body: TypedBody, statement: Any) -> list[Any]:
+    """Return the variables whose value `statement` computes with, or converts."""
     if isinstance(statement, (ir.SetItem, ir.StaticSetItem)):
         item = getattr(body.type_of(statement.target), "dtype", None)
         return [] if isinstance(item, (types.Float, types.Complex)) else [statement.value]
@@ -120,7 +122,7 @@ def _operands(body: Body, statement: Any) -> list[Any]:
     return []
 
 
-def _could_differ(body: Body, statement: Any, operand: Any) -> bool:
+def _could_differ(body: TypedBody, statement: Any, operand: Any) -> bool:
     """Whether the result of `statement` could depend on LLVM's knowing `operand`."""
     has_floats = _has_floats(body.type_of(operand))
     if not isinstance(statement, ir.Assign):
@@ -160,7 +162,7 @@ def _has_floats(kind: Any) -> bool:
 
 
 def _is_inexact(expression: Any) -> bool:
-    """Whether an array expression, a tree of operators and operands, holds such an operation."""
+    """Whether an array expression, a tree of operators, has a power, a shift or a function."""
     if not isinstance(expression, tuple):
         return False
     function, operands = expression

@@ -1,41 +1,37 @@
-"""Replaces functions of numba's with ours, each of which is given the original.
-
-The original stays in the replacement's closure, where the check for monkeypatches looks for it.
-"""
+"""Declares hooks that act only on a thread that is inside a compilation session."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from warmjit._numba.compiler.world import entered
+from warmjit._numba.compiler.session import current_session
+from warmjit._numba.internals import Hooks
 
 _Replacement = Callable[..., Any]
 
 
-def everywhere(owner: Any, name: str) -> Callable[[_Replacement], None]:
-    """Call the decorated function in place of numba's, with that as its first argument."""
+class CompilerHooks(Hooks):
+    """The hooks of one module of the compiler. `install.install` puts them in place."""
 
-    def install(replacement: _Replacement) -> None:
-        method = getattr(owner, name)
-        setattr(owner, name, lambda *args, **kwargs: replacement(method, *args, **kwargs))
+    def in_session(self, *names: str) -> Callable[[_Replacement], _Replacement]:
+        """Decorate a function to be called in place of numba's, inside a session only.
 
-    return install
+        The function gets the session, numba's own function, and then the call's arguments.
+        """
 
+        def decorate(replacement: _Replacement) -> _Replacement:
+            def make_hook(original: Any) -> Any:
+                def hook(*args: Any, **kwargs: Any) -> Any:
+                    session = current_session()
+                    if session is None:
+                        return original(*args, **kwargs)
+                    return replacement(session, original, *args, **kwargs)
 
-def in_world(owner: Any, name: str) -> Callable[[_Replacement], None]:
-    """Inside a world, call the decorated function with the world and numba's own function."""
+                return hook
 
-    def install(replacement: _Replacement) -> None:
-        original = getattr(owner, name)
-        method: Any = original.fget if isinstance(original, property) else original
+            for name in names:
+                self.add(name, make_hook)
+            return replacement
 
-        def either(*args: Any, **kwargs: Any) -> Any:
-            world = entered()
-            if world is None:
-                return method(*args, **kwargs)
-            return replacement(world, method, *args, **kwargs)
-
-        setattr(owner, name, property(either) if isinstance(original, property) else either)
-
-    return install
+        return decorate

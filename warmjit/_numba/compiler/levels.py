@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from numba.core import config
 
 from warmjit._base.errors import Refusal
-from warmjit._numba.compiler import world
+from warmjit._numba.compiler.session import current_session
 
 #: The families of intrinsics that each level adds. Those of AVX-512 do not follow a level.
 _INTRINSICS = {
@@ -23,39 +23,42 @@ _INTRINSICS = {
 }
 
 
-def machine(generator: Any) -> Any:
-    """The one that all code of this thread's world must come from."""
-    here = world.entered()
-    level = here.settings.get("level") if here else None
-    return _machine(generator, level) if level else generator._tm
+def machine(codegen: Any) -> Any:
+    """Return the LLVM target machine for the current session's level, or else numba's own."""
+    session = current_session()
+    level = session.cpu_level if session else None
+    return _machine(codegen, level) if level else codegen._tm
 
 
 @functools.cache
-def _machine(generator: Any, level: str) -> Any:
+def _machine(codegen: Any, level: str) -> Any:
     if not llvm.get_process_triple().startswith("x86_64"):  # LLVM would end the process.
         raise Refusal(f"{level} is for x86-64, and this process is not.", "use the CPU `native`.")
     options = {"opt": config.OPT}
-    generator._customize_tm_options(options)
+    codegen._customize_tm_options(options)
     options |= {"cpu": level, "features": ""}
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
 
 
 def instruction_beyond(library: Any, level: str) -> str | None:
-    """LLVM ends the process over an x86 intrinsic that its machine does not have."""
-    had = " ".join(words for lowest, words in _INTRINSICS.items() if lowest <= level).split()
+    """Name an x86 intrinsic in the code that the level may lack. LLVM would abort over it."""
+    available = " ".join(words for lowest, words in _INTRINSICS.items() if lowest <= level).split()
     names = [each.name for each in library._final_module.functions]
     return next(
-        (n for n in names if n.startswith("llvm.x86.") and n.split(".")[2] not in had), None
+        (n for n in names if n.startswith("llvm.x86.") and n.split(".")[2] not in available), None
     )
 
 
 def finalize(library: Any, link: Callable[[Any], None]) -> None:
-    """Have `link` take the level's code as if from a cache, so that it makes none of its own."""
+    """Emit a library's code for the session's level, and link it with numba's `link`.
+
+    `link` finds that code in the library's object cache, and so emits none for the host's CPU.
+    """
     code = machine(library.codegen).emit_object(library._final_module.clone())
-    was_kept = library._object_caching_enabled
+    was_cached = library._object_caching_enabled
     library._object_caching_enabled, library._compiled_object = True, code
     try:
         link(library)
     finally:
-        library._object_caching_enabled = was_kept
-        library._compiled, library._compiled_object = was_kept, code if was_kept else None
+        library._object_caching_enabled = was_cached
+        library._compiled, library._compiled_object = was_cached, code if was_cached else None

@@ -1,8 +1,9 @@
-"""Compiles `as_variable`, and takes it out again where numba needs a literal.
+"""Compiles calls of `as_variable`, and removes those where numba needs a literal.
 
+The specializer wraps each constant in that call.
 To numba, `as_variable(8)` is an int64 like any other, and to LLVM it is 8. But some code compiles
 only with a literal: a field of a record, the step of a `prange`, an overload that asks for one.
-Such code has no generic form to differ from. So when a compile fails, it is tried again with
+Such code has no unspecialized form to differ from. So when a compile fails, it is tried again with
 literals, and only those that it cannot do without are kept.
 """
 
@@ -13,20 +14,31 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from numba.core import compiler, errors, imputils, interpreter, ir, ir_utils, types
+from numba.core import errors, imputils, ir, ir_utils, types
 from numba.core.typing import templates
 
-from warmjit._numba.compiler.hooks import everywhere
-from warmjit._numba.compiler.numba_hooks import plain_type
+from warmjit._numba.compiler.hooks import CompilerHooks
+from warmjit._numba.compiler.pipeline import plain_type
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable
+
+HOOKS = CompilerHooks()
 
 #: One call of `as_variable`: the code that holds it, and its number there.
 Site = tuple[CodeType, int]
 
 
-@templates.infer_global(as_variable)
+def register() -> None:
+    """Tell numba how to type and lower `as_variable`, and that it has no side effect."""
+    templates.infer_global(as_variable)(_AsVariable)
+    imputils.lower_builtin(as_variable, types.Any)(_lower)
+    ir_utils.remove_call_handlers.append(_has_no_effect)
+
+
 class _AsVariable(templates.AbstractTemplate):  # type: ignore[misc]
+    """The typing rule of `as_variable`."""
+
     def generic(self, args: Any, kws: Any) -> Any:
+        """Return a signature that takes and returns the argument's type without literals."""
         kind = plain_type(args[0])
         return kind(kind)
 
@@ -36,7 +48,7 @@ def _lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _has_no_effect(value: Any, lives: Any, callee: list[Any]) -> bool:
-    """Tells numba that it may move the call from between two parallel loops, to fuse them."""
+    """Whether a call is of `as_variable`, which numba may move to fuse two parallel loops."""
     return len(callee) == 1 and callee[0] is as_variable
 
 
@@ -54,8 +66,9 @@ _compiling: list[_Attempts] = []
 
 
 # Neither of these two hooks changes anything for code that does not call `as_variable`.
-@everywhere(interpreter.Interpreter, "interpret")
+@HOOKS.replaces("numba.core.interpreter:Interpreter.interpret")
 def _interpret_with_literals(interpret: Any, self: Any, bytecode: Any) -> Any:
+    """Translate bytecode to IR, without the calls that this attempt replaces by literals."""
     function = interpret(self, bytecode)
     code = bytecode.func_id.code
     if _compiling and AS_VARIABLE in (*code.co_names, *code.co_freevars):
@@ -69,7 +82,7 @@ def _interpret_with_literals(interpret: Any, self: Any, bytecode: Any) -> Any:
 
 
 def _calls(function: Any) -> list[Any]:
-    """The assignments whose value is a call of `as_variable`."""
+    """Return the assignments whose value is a call of `as_variable`."""
     assignments = [a for block in function.blocks.values() for a in block.find_insts(ir.Assign)]
     holders = {
         each.target.name
@@ -84,13 +97,14 @@ def _calls(function: Any) -> list[Any]:
     ]
 
 
-@everywhere(compiler.CompilerBase, "compile_extra")
+@HOOKS.replaces("numba.core.compiler:CompilerBase.compile_extra")
 def _compile_with_fewest_literals(compile_extra: Any, pipeline: Any, function: Any) -> Any:
+    """Compile a function. After each failure, make literals of the constants on the bad line."""
     state, attempts = pipeline.state, _Attempts()
     arguments = (state.typingctx, state.targetctx, state.library, state.args, state.return_type)
 
     def attempt(literals: frozenset[Site]) -> Any:
-        """The compile result, or the error that other literals might avoid."""
+        """Return the compile result, or the error that other literals might avoid."""
         attempts.literals = literals
         # A pipeline can run only once.
         fresh = type(pipeline)(*arguments, state.flags, state.locals) if literals else pipeline
@@ -129,7 +143,3 @@ def _without_needless(
         elif len(group) > 1:
             groups += [group[: len(group) // 2], group[len(group) // 2 :]]
     return result
-
-
-imputils.lower_builtin(as_variable, types.Any)(_lower)
-ir_utils.remove_call_handlers.append(_has_no_effect)

@@ -14,23 +14,23 @@ from warmjit._program.function import Function
 from warmjit._program.options import Loop
 
 
-def callable_ufunc(private: FunctionType, function: Function) -> Any:
-    """A ufunc that compiled code can call."""
+def callable_ufunc(py_func: FunctionType, function: Function) -> Any:
+    """Return a numba ufunc around `py_func`, through which compiled code calls `function`."""
     loop = function.loop
     assert loop is not None
     options = {"fastmath": function.options["fastmath"]}
     options |= {"boundscheck": True} if function.options["boundscheck"] else {}
     if loop.layout is None:
-        return dufunc.DUFunc(private, loop.identity, targetoptions=options)
-    return gufunc.GUFunc(private, loop.layout, loop.identity, False, True, options, loop.writable)
+        return dufunc.DUFunc(py_func, loop.identity, targetoptions=options)
+    return gufunc.GUFunc(py_func, loop.layout, loop.identity, False, True, options, loop.writable)
 
 
 def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:
-    """The library that holds the loop over a compiled function, its symbol and NumPy's types."""
+    """Build the loop over a compiled function. Return its library, symbol and type numbers."""
     signature, context = result.signature, result.target_context
     if loop.layout is None:
         kinds = [*signature.args, signature.return_type]
-        numbers = [_number(kind) for kind in kinds]
+        numbers = [_type_number(kind) for kind in kinds]
         name = result.fndesc.llvm_func_name
         built = wrappers.build_ufunc_wrapper(
             result.library, context, name, signature, False, result
@@ -40,7 +40,9 @@ def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:
         if signature.return_type != types.none:
             raise Refusal("it returns a value.", "write results into its last parameters.")
         inputs, outputs = sigparse.parse_signature(loop.layout)
-        numbers = [_number(k.dtype if isinstance(k, types.Array) else k) for k in signature.args]
+        numbers = [
+            _type_number(k.dtype if isinstance(k, types.Array) else k) for k in signature.args
+        ]
         built = wrappers.build_gufunc_wrapper(None, result, inputs, outputs, False, is_parfors=True)
         dimensions = len({symbol for term in (*inputs, *outputs) for symbol in term})
     if loop.parallel:
@@ -52,7 +54,8 @@ def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:
     return built.library, built.name, numbers
 
 
-def _number(kind: Any) -> int:
+def _type_number(kind: Any) -> int:
+    """Return NumPy's number for a numba type."""
     try:
         return int(as_dtype(kind).num)
     except errors.NumbaError:

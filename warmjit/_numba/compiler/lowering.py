@@ -1,78 +1,104 @@
-"""Applies `overflow` and `folding` as numba lowers each statement.
+"""Hooks that change the code which numba generates. They apply `overflow` and `folding`.
 
-Adopted functions and numba's own keep numba's meaning, even where they call a function of ours.
+Adopted functions and numba's own keep numba's meaning, even where they call a `@jit` function.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from numba.core.lowering import Lower
-
-from warmjit._numba.compiler import folding, numba_hooks, overflow, world
-from warmjit._numba.compiler.hooks import everywhere
-from warmjit._numba.compiler.numba_ir import Body
+from warmjit._numba.compiler import folding, hiding, overflow, pipeline
+from warmjit._numba.compiler.hooks import CompilerHooks
+from warmjit._numba.compiler.numba_ir import TypedBody
+from warmjit._numba.compiler.session import CompilationSession, current_session
 from warmjit._program.vocabulary import AS_VARIABLE
 
+HOOKS = CompilerHooks()
+
 #: Marks the sum that numba writes for a literal negative bound of a slice under `parallel=True`.
-#: For `x[-8:]` on six items that is -2, which would count from the end a second time.
-SLICE_BOUND = "is_slice_bound"
+#: For `x[-8:]` on six items that sum is -2, which would count from the end a second time.
+_SLICE_BOUND = "is_slice_bound"
 
 
 class _Adjustments:
     """What warmjit changes in the lowering of one function."""
 
     def __init__(self, lower: Any) -> None:
-        body = Body(lower)
+        body = TypedBody(lower)
         self.never_overflowing = overflow.never_overflowing(body, lower.context.enable_boundscheck)
         self.hidden = {} if lower.context.fastmath else folding.hidden_operands(body)
 
 
-def _is_ours(lower: Any) -> bool:
-    """Whether the function is one of warmjit's, or is compiled for a call from one."""
-    here = world.entered()
-    if here is None:  # Only a function that is lent to other numba code has our pipeline then.
-        return numba_hooks.UNIFIED in (lower.metadata or ())
+def _needs_adjustments(lower: Any) -> bool:
+    """Whether the function is a `@jit` function, or is compiled for a call from one."""
+    session = current_session()
+    if session is None:  # numba started this compile, so only our clones use our pipeline.
+        return pipeline.UNIFIED in (lower.metadata or ())
     code = lower.func_ir.func_id.code
     is_specialized = AS_VARIABLE in (*code.co_names, *code.co_freevars)
-    return is_specialized or world.ADOPTED not in here.settings
+    return is_specialized or not session.is_for_adopted
 
 
-@everywhere(Lower, "lower_function_body")
-def _function_body(method: Any, lower: Any) -> Any:
-    if _is_ours(lower):
+@HOOKS.replaces("numba.core.lowering:Lower.lower_function_body")
+def _lower_body(original: Any, lower: Any) -> Any:
+    if _needs_adjustments(lower):
         lower.adjustments = _Adjustments(lower)
-    return method(lower)
+    return original(lower)
 
 
-@everywhere(Lower, "lower_inst")
-def _statement(method: Any, lower: Any, statement: Any) -> Any:
+@HOOKS.replaces("numba.core.lowering:Lower.lower_inst")
+def _lower_statement(original: Any, lower: Any, statement: Any) -> Any:
+    """Lower a statement, with the operands that `folding` chose hidden from LLVM."""
     names = hasattr(lower, "adjustments") and lower.adjustments.hidden.get(id(statement))
     if not names:
-        return method(lower, statement)
+        return original(lower, statement)
     load = lower.loadvar
 
     def load_hidden(name: str) -> Any:
         value = load(name)
         if name not in names:
             return value
-        return numba_hooks.hide(lower.context, lower.builder, lower.typeof(name), value)
+        return hiding.hide(lower.context, lower.builder, lower.typeof(name), value)
 
     lower.loadvar = load_hidden
     try:
-        return method(lower, statement)
+        return original(lower, statement)
     finally:
         del lower.loadvar
 
 
-@everywhere(Lower, "lower_binop")
-def _binary(method: Any, lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
-    result = method(lower, kind, expression, operation)
+@HOOKS.replaces("numba.core.lowering:Lower.lower_binop")
+def _lower_operator(original: Any, lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
+    """Lower a binary operator. Apply `overflow`, and keep a marked slice bound from going below 0."""
+    result = original(lower, kind, expression, operation)
     if not hasattr(lower, "adjustments"):
         return result
     builder = lower.builder
     result = overflow.adjust(builder, result, id(expression) in lower.adjustments.never_overflowing)
-    if SLICE_BOUND in expression._kws:
+    if _SLICE_BOUND in expression._kws:
         zero = result.type(0)
         return builder.select(builder.icmp_signed("<", result, zero), zero, result)
     return result
+
+
+@HOOKS.in_session("numba.parfors.array_analysis:ArrayAnalysis.gen_explicit_neg")
+def _mark_slice_bound(session: CompilationSession, original: Any, *args: Any) -> Any:
+    *_, statements, _ = args
+    result = original(*args)
+    setattr(statements[-1].value, _SLICE_BOUND, True)
+    return result
+
+
+@HOOKS.in_session(
+    "numba.cpython.numbers:_int_arith_flags", "numba.np.math.numbers:_int_arith_flags"
+)
+def _overflow_flags(session: CompilationSession, original: Any, kind: Any) -> Any:
+    """Drop numba's promise to LLVM that signed arithmetic never overflows."""
+    return original(kind) if session.is_for_adopted else []
+
+
+@HOOKS.in_session("numba.core.generators:LowerYield.__init__")
+def _sort_live_variables(
+    session: CompilationSession, original: Any, self: Any, lower: Any, point: Any, live_vars: Any
+) -> None:
+    original(self, lower, point, sorted(live_vars))  # A set's order would follow the hash seed.

@@ -1,9 +1,9 @@
 """Compiles a chain of calls of any length on a stack of bounded depth.
 
 numba compiles a callee in the middle of typing its caller, at some fifty Python frames a call. A
-program that calls its functions from the bottom up never nests deeply under numba. Here those
-calls may have been hits, which leaves the whole chain to one compile. So when the stack grows too
-deep we unwind it, compile a function from its middle first, and start again.
+program that calls its functions from the bottom up never nests deeply under numba. Under warmjit
+those calls may have been hits, which leaves the whole chain to one compile. So when the stack grows
+too deep we unwind it, compile a function from the middle of the chain first, and start again.
 """
 
 from __future__ import annotations
@@ -21,12 +21,15 @@ class Task:
 
     key: Hashable
     run: Callable[[], Any]
-    #: A recursive function is typed together with its callers, so it cannot go ahead of them.
+    #: Whether it can run before its callers. A recursive function is typed together with them.
     may_go_first: bool
 
 
 class _GoFirst(BaseException):
-    """Unwinds the compiles under way. numba takes any ordinary exception for a type error."""
+    """Unwinds the compiles under way, so that the task in `args` can run before them.
+
+    It is no Exception, because numba would take that for a type error.
+    """
 
 
 class _Chain:
@@ -39,6 +42,7 @@ class _Chain:
         self._errors: dict[Hashable, Exception | None] = {}
 
     def run_outermost(self, task: Task) -> Any:
+        """Run a task. Whenever another must go first, run that one and then start again."""
         waiting: list[Task] = []
         while True:
             try:
@@ -57,6 +61,7 @@ class _Chain:
             task = waiting.pop()
 
     def run_nested(self, task: Task) -> Any:
+        """Run a task inside those under way, or raise _GoFirst if they are too many."""
         if error := self._errors.get(task.key):
             raise error
         if len(self._stack) >= self._max_depth:
@@ -71,6 +76,8 @@ class _Chain:
 
 
 class _Thread(threading.local):
+    """The chain of compiles that is under way on each thread."""
+
     chain: _Chain | None = None
 
 
@@ -78,16 +85,16 @@ _thread = _Thread()
 
 
 def run(task: Task, max_depth: int) -> Any:
-    """Run a compile, within whose course at most about `max_depth` others are under way."""
+    """Run a compile, such that at most about `max_depth` compiles are nested at any time."""
     if _thread.chain:
         return _thread.chain.run_nested(task)
-    with apart():
+    with isolated():
         _thread.chain = _Chain(max_depth)
         return _thread.chain.run_outermost(task)
 
 
 @contextlib.contextmanager
-def apart() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """Keep the compiles in the block from unwinding those that are under way around it."""
     outer, _thread.chain = _thread.chain, None
     try:

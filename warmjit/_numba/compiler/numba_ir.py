@@ -11,7 +11,7 @@ from numba.parfors import parfor
 from warmjit._program.vocabulary import as_variable
 
 
-class Body:
+class TypedBody:
     """The statements of one function, and their types. A variable may have several assignments."""
 
     def __init__(self, lower: Any) -> None:
@@ -32,11 +32,11 @@ class Body:
             self.definitions[each.target.name].append(each.value)
 
     def type_of(self, variable: Any) -> Any:
-        """The numba type of a variable."""
+        """Return the numba type of a variable."""
         return self._typemap[variable.name]
 
     def uses(self, statement: Any) -> list[str]:
-        """The variables that a statement reads, once for each time that it does."""
+        """Return the variables that a statement reads, once for each time that it does."""
         if not isinstance(statement, ir.Assign):
             return [variable.name for variable in statement.list_vars()]
         if isinstance(statement.value, (ir.Expr, ir.Yield)):
@@ -44,12 +44,12 @@ class Body:
         return [statement.value.name] if isinstance(statement.value, ir.Var) else []
 
     def parallel_results(self, statement: Any) -> set[str]:
-        """The variables that `statement` assigns, if it is a parallel loop."""
+        """Return the variables that `statement` assigns, if it is a parallel loop."""
         is_loop = isinstance(statement, parfor.Parfor)
         return set(parfor.get_parfor_writes(statement)) if is_loop else set()
 
     def libraries_of(self, call: Any) -> list[Any]:
-        """The compiled code of what `call` calls; none if numba writes that code in place."""
+        """Return the code libraries of what `call` calls, or none if numba emits it in place."""
         try:
             found = self._context.get_function(self.type_of(call.func), self.calltypes[call])
         except NotImplementedError:
@@ -62,13 +62,13 @@ class Body:
 
 
 def operation_of(value: Any) -> Any:
-    """The function from `operator`, if `value` applies a binary operator."""
+    """Return the function from `operator`, if `value` applies a binary operator."""
     is_binary = isinstance(value, ir.Expr) and value.op in ("binop", "inplace_binop")
     return value.fn if is_binary else None
 
 
-def callee_of(body: Body, value: Any) -> Any:
-    """The function, if `value` calls one of Python's, NumPy's or an extension's by position."""
+def callee_of(body: TypedBody, value: Any) -> Any:
+    """Return the Python, NumPy or extension function that `value` calls with arguments, if any."""
     if not isinstance(value, ir.Expr) or value.op != "call" or not value.args:
         return None
     kind = body.type_of(value.func)

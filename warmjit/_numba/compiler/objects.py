@@ -22,33 +22,39 @@ from warmjit._program.values import Uncacheable
 
 _CELL = ".numba.unresolved$"
 _DYNAMIC = "numba.dynamic.globals."
-#: How the names of the variables start that code only reads.
+#: The prefixes of the names of variables that code never writes.
 _READ_ONLY = (_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
 _HOLDS_ADDRESS = "its machine code holds a raw address"
 
 
 class ObjectCode(NamedTuple):
+    """An object file that stands alone, and what it needs from the process that loads it."""
+
     data: bytes
     #: The symbols that it needs from the process.
     imports: list[str]
-    #: See `pickles.load`.
+    #: The Python objects that the code uses, for `pickles.load`.
     pickled: bytes
     #: The symbols that hold each compiled function's constants.
     environments: list[str]
     #: Whether unpickling imports numba.
     needs_numba: bool
-    #: The class and constant arguments of each that it can raise, as text.
+    #: The class and constant arguments of each exception that it can raise, as text.
     exceptions: list[str]
 
 
 def cells(
-    library: Any, program: Program, twins: Callable[[Sequence[Snapshot]], Mapping[int, int]]
+    library: Any, program: Program, clone_indices: Callable[[Sequence[Snapshot]], Mapping[int, int]]
 ) -> dict[str, list[Any]]:
-    """Say how the loader finds each address that a variable holds. Raises Uncacheable."""
+    """Return how the loader finds the address in each cell. Raises Uncacheable.
+
+    A cell is a variable that holds an address in this process. `clone_indices` maps the id of each
+    clone to the index of its snapshot.
+    """
     if not library.has_dynamic_globals:
         return {}
     known: dict[int, list[list[Any]]] = collections.defaultdict(list)
-    for address, index in twins(program.snapshots).items():
+    for address, index in clone_indices(program.snapshots).items():
         known[address].append([pickles.FUNCTION, index])
     seen = set()
     for group, referents in program.referents.items():
@@ -76,7 +82,7 @@ def _address_in(name: str) -> int:
 
 
 def check_for_addresses(text: str) -> None:
-    """Extension code can write an address into the IR as a plain number. Raises Uncacheable."""
+    """Raise Uncacheable if LLVM IR has an address as a plain number, as extensions can write."""
     text = re.sub(rf"^@{re.escape(_DYNAMIC)}.*", "", text, flags=re.M)
     numbers = {int(number) for number in re.findall(r"i64 (\d{14,15})\b", text)}
     if re.search(r"inttoptr \(i64 \d{6,15} ", text) or any(map(is_address, numbers)):
@@ -84,7 +90,10 @@ def check_for_addresses(text: str) -> None:
 
 
 def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode:
-    """`others` are the libraries that it may recurse through. Raises Uncacheable."""
+    """Return the object code of a library. Raises Uncacheable.
+
+    `others` are the libraries whose functions it may call recursively.
+    """
     module, data = library._final_module, library._get_compiled_object()
     if _open_cells(module):
         module = _close_cells(module.clone(), [library, *others])
@@ -107,7 +116,7 @@ def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode
 
 
 def has_state(library: Any) -> bool:
-    """Tell whether the code has a variable that it writes itself, as an `objmode` block does."""
+    """Whether the code has a variable that it writes itself, as an `objmode` block does."""
     return any(
         re.match(r'@(?:"[^"]*"|\S+) = [^"%@{[]*\bglobal ', str(variable))
         for variable in library._final_module.global_variables
@@ -122,6 +131,7 @@ def environments(library: Any) -> list[Any]:
 
 
 def _open_cells(module: Any) -> list[str]:
+    """Return the cells for recursive calls that the module uses but does not define."""
     variables = module.global_variables
     return [v.name for v in variables if v.name.startswith(_CELL) and v.is_declaration]
 

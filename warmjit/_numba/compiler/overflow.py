@@ -17,20 +17,20 @@ from typing import Any
 from llvmlite import ir as llvm
 from numba.core import ir, types
 
-from warmjit._numba.compiler.numba_ir import Body, callee_of, operation_of
+from warmjit._numba.compiler.numba_ir import TypedBody, callee_of, operation_of
 
 _SUMS = (operator.add, operator.iadd, operator.sub, operator.isub)
 _PRODUCTS = (operator.mul, operator.imul)
 #: No address space holds more items, and a loop would take years to run as often.
 _MAX_SIZE = 2**56
-#: A counter with steps up to this stays within 64 bits for `_MAX_SIZE` trips.
+#: A counter with steps up to this stays within 64 bits for `_MAX_SIZE` iterations.
 _MAX_STEP = 16
-#: These hand on the magnitude of their operand: a loop's item, on its way from a range.
+#: The operations that carry a loop's item from its range, and so keep their operand's bound.
 _ITERATION = ("getiter", "iternext", "pair_first", "exhaust_iter")
 
 
-def never_overflowing(body: Body, checks_bounds: bool) -> set[int]:
-    """The ids of the sums and products for which LLVM may assume that they do not overflow."""
+def never_overflowing(body: TypedBody, checks_bounds: bool) -> set[int]:
+    """Return the ids of the sums and products for which LLVM may assume that they do not overflow."""
     arithmetic = [each for each in body.assignments if _is_arithmetic(body, each.value)]
     if not arithmetic:
         return set()
@@ -45,7 +45,7 @@ def never_overflowing(body: Body, checks_bounds: bool) -> set[int]:
 
 
 def adjust(builder: Any, result: Any, never_overflows: bool) -> Any:
-    """The result of a binary operator, with a promise not to overflow or with a reduced count."""
+    """Set or clear an instruction's promise not to overflow, or reduce its shift count."""
     name = getattr(result, "opname", None)
     if name in ("add", "sub", "mul"):
         result.flags = ["nsw"] if never_overflows else []
@@ -57,14 +57,14 @@ def adjust(builder: Any, result: Any, never_overflows: bool) -> Any:
     return result
 
 
-def _is_arithmetic(body: Body, value: Any) -> bool:
+def _is_arithmetic(body: TypedBody, value: Any) -> bool:
     if operation_of(value) not in (*_SUMS, *_PRODUCTS):
         return False
     return bool(body.calltypes[value].return_type == types.int64)
 
 
-def _find_indices(body: Body) -> tuple[set[str], set[str]]:
-    """The variables that go into the index of an array, and those of them that go nowhere else."""
+def _find_indices(body: TypedBody) -> tuple[set[str], set[str]]:
+    """Return the variables that flow into an array's index, and those that flow nowhere else."""
     indices: set[str] = set()
     others: set[str] = set()
     operands = collections.defaultdict(set)
@@ -88,8 +88,8 @@ def _find_indices(body: Body) -> tuple[set[str], set[str]]:
     return indices, indices - others
 
 
-def _array_index(body: Body, statement: Any) -> str | None:
-    """The variable with which `statement` reads or writes an array."""
+def _array_index(body: TypedBody, statement: Any) -> str | None:
+    """Return the variable with which `statement` reads or writes an array."""
     if isinstance(statement, ir.SetItem):
         array, index = statement.target, statement.index
     elif isinstance(statement, ir.Assign) and getattr(statement.value, "op", None) == "getitem":
@@ -102,7 +102,7 @@ def _array_index(body: Body, statement: Any) -> str | None:
 class _Bounds:
     """An upper bound on the magnitude of each integer, and of the items of ranges and shapes."""
 
-    def __init__(self, body: Body, indices: set[str]) -> None:
+    def __init__(self, body: TypedBody, indices: set[str]) -> None:
         self._body, self._indices = body, indices
         self._bounds: dict[str, float] = collections.defaultdict(int)
         growths: dict[str, int] = collections.Counter()
@@ -112,11 +112,12 @@ class _Bounds:
             for name, bound in self._assigned():
                 if bound > self._bounds[name]:
                     growths[name] += 1
-                    # What keeps on growing does so in a loop.
+                    # A bound that keeps growing belongs to a loop, and may have no limit.
                     self._bounds[name] = bound if growths[name] < 8 else math.inf
                     changed = True
 
     def _assigned(self) -> Iterator[tuple[str, float]]:
+        """Yield each assigned variable, with the bound that follows from the bounds so far."""
         for statement in self._body.statements:
             if not isinstance(statement, ir.Assign):
                 yield from ((name, math.inf) for name in self._body.parallel_results(statement))
@@ -132,7 +133,7 @@ class _Bounds:
                 yield name, self.of_value(statement.value)
 
     def _counter(self, statement: Any) -> str | None:
-        """For a small step of a small index, such as `k += 1`, the variable that it starts from."""
+        """Return the variable that is stepped, if this is a small step of an index: `k += 1`."""
         value = statement.value
         if statement.target.name in self._indices and operation_of(value) in _SUMS:
             step = self._body.type_of(value.rhs)
@@ -152,7 +153,7 @@ class _Bounds:
         return statement.target.name in names
 
     def of_value(self, value: Any) -> float:
-        """The bound on the right side of an assignment."""
+        """Return the bound on the right side of an assignment."""
         body, bounds = self._body, self._bounds
         if isinstance(value, ir.Var):
             return bounds[value.name]
@@ -180,11 +181,11 @@ class _Bounds:
 
     @staticmethod
     def _of_range(start: float, stop: float | None = None, step: float = 1) -> float:
-        """The bound on a range's items. However far away its end is, a loop gets only so far."""
+        """Return the bound on a range's items. No loop runs for more than `_MAX_SIZE` of them."""
         if stop is None:
             start, stop = 0, start
         return max(start, stop) if stop < math.inf else start + max(step, 1) * _MAX_SIZE
 
 
-def _are_integers(body: Body, value: Any) -> bool:
+def _are_integers(body: TypedBody, value: Any) -> bool:
     return all(isinstance(body.type_of(side), types.Integer) for side in (value.lhs, value.rhs))

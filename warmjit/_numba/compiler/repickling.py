@@ -1,7 +1,7 @@
-"""Pickles anew what numba has pickled into the code.
+"""Pickles again the objects that numba has pickled into the code, so that they can be stored.
 
-Its pickles hold this machine's paths, and copies of the classes of `__main__`, which in another
-process would be other classes than the user's.
+numba's pickles hold this machine's paths, and copies of the classes of `__main__`, which in
+another process would be other classes than the user's.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ _PICKLE = ".const.pickledata."
 
 
 def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
-    """For `pickles.load`; and the class and constant arguments of each exception, as text."""
+    """Return a module's objects for `pickles.load`, and a description of each exception in it."""
     embedded, environments = {}, {}
     for variable in module.global_variables:
         if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
             data = _initializer(str(variable))
-            # One that numba cannot read either is left to fail if the code ever needs it.
+            # A pickle that numba could not read either fails only if the code ever needs it.
             with contextlib.suppress(AttributeError, RecursionError):
                 embedded[pickles.name_of(data)] = _relocate(_Reader(data).load(), program)
         elif variable.name.startswith(_ENVIRONMENT):
@@ -49,7 +49,7 @@ def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
 
 
 def pickle_type(kind: Any, program: Program) -> bytes | None:
-    """One of numba's types, for `pickles.read`. None if it would not come back the same."""
+    """Pickle a numba type for `pickles.read`. Return None if it would not come back the same."""
     file = io.BytesIO()
     try:
         _TypeWriter(file, program).dump(kind)
@@ -59,6 +59,7 @@ def pickle_type(kind: Any, program: Program) -> bytes | None:
 
 
 def _exception_text(value: Any) -> list[str]:
+    """Describe the class and constant arguments of `value`, if it is an exception to raise."""
     match value:
         case (type() as kind, args, _) if issubclass(kind, BaseException):
             plain = [arg for arg in args or () if isinstance(arg, (str, int, float))]
@@ -68,6 +69,7 @@ def _exception_text(value: Any) -> list[str]:
 
 
 def _initializer(definition: str) -> bytes:
+    """Return the bytes in LLVM's definition of a string constant."""
     text = definition[definition.index(' c"') + 3 : definition.rindex('"')].encode()
     return re.sub(rb"\\(\\|[0-9A-F]{2})", _unescape, text)
 
@@ -100,10 +102,13 @@ def _relocate(value: Any, program: Program) -> Any:
 
 
 class _Reader(pickle.Unpickler):
+    """Reads one of numba's pickles without changing the user's classes."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(data))
 
     def find_class(self, module: str, name: str) -> Any:
+        """Find a global, but disarm the function that restores the state of a class."""
         # cloudpickle finds the user's live class again; keep it from overwriting the methods.
         if name == "_class_setstate":
             return lambda kind, state: kind
@@ -111,11 +116,14 @@ class _Reader(pickle.Unpickler):
 
 
 class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
+    """Pickles as numba does, but with references in place of the program's own objects."""
+
     def __init__(self, file: io.BytesIO, program: Program) -> None:
         super().__init__(file, protocol=5)
         self._program = program
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        """Return the reference to a value that the loading process supplies, or else None."""
         if isinstance(value, _Reference):
             return value.identifier
         if isinstance(value, llvmlite.ir.Value):
@@ -126,7 +134,7 @@ class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
         return place and (pickles.OBJECT, *place)
 
     def reducer_override(self, value: Any) -> Any:
-        """A block in object mode is stored as numba's IR, without what ties it to this process."""
+        """Store a block in object mode as numba's IR, without what ties it to this process."""
         if isinstance(value, dispatcher.LiftedCode):
             # Under its old name, numba would hand out a block that has another function's cells.
             states = value._reduce_states() | {"uuid": _Reference((pickles.NEW_NAME,))}
@@ -134,11 +142,11 @@ class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
         if isinstance(value, ir.Global):
             return ir.Global, (value.name, None, value.loc)  # It is looked up as the block runs.
         if isinstance(value, FunctionIdentity):
-            return FunctionIdentity.from_function, (self._neighbour(value.func),)
+            return FunctionIdentity.from_function, (self._function_in_same_module(value.func),)
         return super().reducer_override(value)
 
-    def _neighbour(self, function: FunctionType) -> Any:
-        """A function of the user's from the same module, which is all that numba needs of it."""
+    def _function_in_same_module(self, function: FunctionType) -> Any:
+        """Return any function of the program from the same module. numba needs only the module."""
         program = self._program
         for index, snapshot in enumerate(program.snapshots):
             if snapshot.module and snapshot.module == function.__module__:
@@ -151,10 +159,13 @@ class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
 
 
 class _TypeWriter(ToolchainOnly):
+    """Pickles a numba type, with references in place of the program's classes and functions."""
+
     def __init__(self, file: io.BytesIO, program: Program) -> None:
         super().__init__(file, protocol=5)
         self._program = program
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+        """Return the reference to one of the program's objects, or else None."""
         place = None if isinstance(value, (str, int, tuple)) else self._program.place_of(value)
         return place and (pickles.OBJECT, *place)

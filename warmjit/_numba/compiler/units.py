@@ -1,20 +1,18 @@
-"""Builds private numba functions from snapshots.
+"""Builds compilation units: a clone for each snapshot and set of constants, linked to its callees.
 
-A world shares them between compiles by content, so a common callee is compiled once, and one whose
-globals have changed is never reused. Each is kept on the user's function, and is freed with it.
-Call everything here with numba's compiler lock held.
+A session shares units between compiles by content. So a common callee is compiled once, and a
+callee whose globals have changed is never reused. A unit is kept on the user's function, and is
+freed with it. Call everything here with numba's compiler lock held.
 """
 
 from __future__ import annotations
 
-import ast
-import collections
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -22,119 +20,152 @@ import numba
 from warmjit._base.errors import CompileError, message
 from warmjit._base.timeline import span
 from warmjit._numba import plugins
-from warmjit._numba.compiler import arrays, loops, numba_hooks
-from warmjit._numba.compiler.world import (
-    ADOPTED,
-    Keeper,
-    Private,
-    SharedResults,
-    World,
-    copied_options,
-)
-from warmjit._program import bytecode, constants, vocabulary
+from warmjit._numba.compiler import arrays, functions, hiding, loops
+from warmjit._numba.compiler.clones import Clone, SharedResults, copy_options
+from warmjit._numba.compiler.identities import Identities
+from warmjit._numba.compiler.pipeline import Pipeline
+from warmjit._numba.compiler.session import CompilationSession, UnitHolder
+from warmjit._program import constants, vocabulary
 from warmjit._program.arguments import Omitted
 from warmjit._program.declared import Declared
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
-from warmjit._program.types.model import Scalar, type_of
-from warmjit._specialize import scopes, source, variables
+from warmjit._specialize import source
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual, specialize
 
 #: How often a chain of calls may come back to the same functions with other constants.
 _MAX_RETURNS = 64
-#: The attribute of a user's function that holds its Keepers.
-_KEEPERS = "_warmjit_units"
-# The default of a required keyword that follows optional ones. numba refuses to type it.
+#: The attribute of a user's function that holds its UnitHolders.
+_HOLDERS = "_warmjit_units"
+#: The default of a required keyword that follows optional ones. numba refuses to type it.
 _REQUIRED = object()
 
 
 @dataclass(eq=False)
 class Unit:
+    """A compilation unit: one function, specialized for some constants, in the form of a clone."""
+
     variant: Variant
-    dispatcher: Any
-    #: None where the function is compiled from its bytecode.
+    #: The specialized source, or None if the function is compiled from its bytecode.
     residual: Residual | None
+    clone: Any = None
+    #: The units that it calls, each with the name that it calls it by.
     callees: list[tuple[str, Unit]] = field(default_factory=list)
-    #: What compiled code calls in place of `dispatcher`, if the function is vectorized.
+    #: What compiled code calls in place of `clone`, if the function is vectorized.
     ufunc: Any = None
-    results: SharedResults | None = None
-    #: The most calls with constants that lie on a path from it, itself included.
+    #: The results that the clone shares with others. The clone refers to them only weakly.
+    shared_results: SharedResults | None = None
+    #: The most calls with constants that lie on a path from this unit, itself included.
     height: int = 0
 
 
-#: Those that other numba code calls. No entry is made from them.
-_lent: weakref.WeakValueDictionary[Hashable, Unit] = weakref.WeakValueDictionary()
-_stand_ins: dict[type, type] = {}
+#: The units that were built outside any session, for numba's own compiles. No entry holds them.
+_sessionless_units: weakref.WeakValueDictionary[Hashable, Unit] = weakref.WeakValueDictionary()
 
 
-class Builder:
-    """Builds the units of one program."""
+class UnitBuilder:
+    """Builds the units of one program, or finds them among those that the session has."""
 
-    def __init__(self, world: World | None, program: Program) -> None:
-        self._world = world
-        self._units = world.units if world else _lent
+    def __init__(self, session: CompilationSession | None, program: Program) -> None:
+        self._session = session
+        self._units = session.units if session else _sessionless_units
+        #: The units that are not finished yet, and that no other compile may see.
         self._new: dict[Hashable, Unit] = {}
-        #: The new units whose globals are still to be filled, and the calls with constants on
-        #: the way to each. It is a list, since a chain of calls can be longer than the stack.
+        #: Each new unit whose globals are still to be filled, with their values and its depth.
+        #: This is a work list, since a chain of calls can be longer than Python's stack.
         self._unlinked: list[tuple[Unit, dict[str, Any], int]] = []
-        self._describe = functools.cache(_describe)
-        self._identify = functools.cache(functools.partial(_identify, describe=self._describe))
+        self._identities = Identities()
+        #: The number of calls with constants on the way to the unit that is being linked.
         self._depth, self._max_depth = 0, len(program.snapshots) + _MAX_RETURNS
         self._root = program.root
         self._roots: list[tuple[str, Unit]] = []
 
-    def build(self, variant: Variant, result: Any) -> Unit:
-        """`result` is the declared return type: numba keeps one for each set of argument types."""
-        unit = self._unit(variant, None if variant.snapshot.signatures else result)
+    def build(self, variant: Variant, return_type: Any) -> Unit:
+        """Return the unit of the function that is being compiled.
+
+        numba keeps one result for each set of argument types, so each declared `return_type`
+        needs a unit of its own.
+        """
+        unit = self._unit(variant, None if variant.snapshot.signatures else return_type)
         self._roots.append((variant.snapshot.__name__, unit))
-        self._publish()
+        self._finish_new_units()
         return unit
 
-    def lend(self, snapshot: Snapshot) -> Any:
-        """Return a function for other numba code to call. That code holds no reference to it."""
-        private = self.argument(snapshot)
-        unit = self._roots[0][1]
-        if self._world:
-            self._world.lent.add(unit)
-        elif unit not in (kept := _keeper(snapshot, "lent").units):
-            kept.append(unit)
-        return private
+    def build_for_external_caller(self, snapshot: Snapshot) -> Any:
+        """Return a clone for code outside the program: an extension, or a compile of numba's.
 
-    def argument(self, value: Any) -> Any:
-        """`value`, with a private numba function in place of each Snapshot."""
-        converted = self._convert(value, "", self._roots)
-        self._publish()
-        return converted
+        That code holds no reference to the clone, so the session or the user's function does.
+        """
+        clone = self._argument(snapshot)
+        _, unit = self._roots[0]
+        if self._session:
+            self._session.external_units.add(unit)
+        elif unit not in (kept := _holder(snapshot, "external").units):
+            kept.append(unit)
+        return clone
 
     def reached(self) -> list[tuple[str, Unit]]:
-        """Every unit that what was built can call, with the name that it is called by."""
+        """Return the units that were built and all that they call, each with its name there."""
         found = list(self._roots)
         seen = {unit for _, unit in found}
         for _, unit in found:
-            found += [pair for pair in unit.callees if pair[1] not in seen]
+            found += [(name, callee) for name, callee in unit.callees if callee not in seen]
             seen.update(callee for _, callee in unit.callees)
         return found
 
-    def twins(self, snapshots: Sequence[Snapshot]) -> dict[int, int]:
-        """By the id of each numba function that was reached, the index of its snapshot."""
-        indices = {self._identify(snapshot): index for index, snapshot in enumerate(snapshots)}
-        pairs = ((unit, self._identify(unit.variant.snapshot)) for _, unit in self.reached())
+    def snapshot_indices(self, snapshots: Sequence[Snapshot]) -> dict[int, int]:
+        """Map the id of each reached clone without constants to the index of its snapshot."""
+        identify = self._identities.of
+        indices = {identify(snapshot): index for index, snapshot in enumerate(snapshots)}
+        pairs = ((unit, identify(unit.variant.snapshot)) for _, unit in self.reached())
         return {
-            id(unit.dispatcher): indices[identity]
+            id(unit.clone): indices[identity]
             for unit, identity in pairs
             if identity in indices and not unit.variant.constants
         }
 
     def signature(self, declared: Declared, variant: Variant) -> Any:
-        """A numba signature; a tuple of types if it has no return type."""
+        """Return a numba signature, or a tuple of types if no return type is declared."""
         function = variant.snapshot.function
-        kinds = [numba.typeof(self.argument(value)) for value in declared.arguments]
+        kinds = [numba.typeof(self._argument(value)) for value in declared.arguments]
         if function.variadic and function.parameters[-1] in variant.parameters:
             kinds[-1] = numba.types.StarArgTuple(tuple(kinds[-1]))
         return numba.typeof(declared.returns[0])(*kinds) if declared.returns else tuple(kinds)
 
-    def _publish(self) -> None:
+    def _argument(self, value: Any) -> Any:
+        """Convert an argument for numba, and finish the units of the functions in it."""
+        converted = self._convert(value, "", self._roots)
+        self._finish_new_units()
+        return converted
+
+    def _unit(self, variant: Variant, return_type: Any = None) -> Unit:
+        """Find a unit, or start a new one whose globals `_finish_new_units` will fill."""
+        key = variant.key(self._identities.of), return_type
+        if unit := self._units.get(key) or self._new.get(key):
+            return unit
+        snapshot = variant.snapshot
+        depth = self._depth + bool(variant.constants)
+        _check_compilable(snapshot)
+        self._check_depth(snapshot, depth)
+        with span("specialize", None if snapshot is self._root else snapshot.__name__):
+            residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
+        function, names = functions.make_function(variant, residual)
+        unit = self._new[key] = Unit(variant, residual)  # First, since a default may lead back.
+        if not variant.constants:
+            self._set_defaults(function, unit)
+        unit.clone = _make_clone(function, snapshot, self._session)
+        is_plain = not variant.constants and not variant.types and not snapshot.passes_module
+        # Otherwise its code could depend on the defaults and signatures that it is called with.
+        if self._session and is_plain and unit.clone._is_acyclic:
+            body = self._identities.of_body(snapshot)
+            unit.shared_results = self._session.shared_results.setdefault(body, SharedResults())
+            unit.clone._shared = weakref.ref(unit.shared_results)
+        self._unlinked.append((unit, names, depth))
+        return unit
+
+    def _finish_new_units(self) -> None:
+        """Link the new units, compile their declared signatures, and offer them for reuse."""
         while self._unlinked:
             self._link(*self._unlinked.pop())
         new, self._new = self._new, {}
@@ -144,27 +175,32 @@ class Builder:
             unit.height = below + bool(variant.constants)
             self._check_depth(snapshot, unit.height)
             if snapshot.signatures and not variant.constants and not variant.types:
-                target = unit.ufunc or unit.dispatcher
-                for declared in snapshot.signatures:
-                    signature = self.signature(declared, variant)
-                    (target.add if unit.ufunc else target.compile)(signature)
-                if snapshot.function.loop:
-                    target.build_ufunc()
-                if snapshot.frozen:
-                    target.disable_compile()
+                self._compile_declared(unit)
         self._units.update(new)
         for unit in new.values():
             self._keep(unit)
 
+    def _compile_declared(self, unit: Unit) -> None:
+        snapshot, target = unit.variant.snapshot, unit.ufunc or unit.clone
+        add_signature = target.add if unit.ufunc else target.compile
+        for declared in snapshot.signatures:
+            add_signature(self.signature(declared, unit.variant))
+        if snapshot.function.loop:
+            target.build_ufunc()
+        if snapshot.frozen:
+            target.disable_compile()
+
     def _keep(self, unit: Unit) -> None:
         """Keep a unit for later compiles, unless it would keep a function that was passed in."""
-        world, snapshot = self._world, unit.variant.snapshot
-        if world and world.is_reused and not _holds_function((*unit.variant.constants.values(),)):
-            keeper, reading = _keeper(snapshot, ADOPTED in world.settings), self._identify(snapshot)
-            if keeper.reading != reading:
-                keeper.reading, keeper.units = reading, []
-            keeper.units.append(unit)
-            world.keepers.add(keeper)
+        session, snapshot = self._session, unit.variant.snapshot
+        has_function = _holds_function(tuple(unit.variant.constants.values()))
+        if session and session.is_reused and not has_function:
+            holder = _holder(snapshot, session.is_for_adopted)
+            identity = self._identities.of(snapshot)
+            if holder.identity != identity:
+                holder.identity, holder.units = identity, []
+            holder.units.append(unit)
+            session.holders.add(holder)
 
     def _check_depth(self, snapshot: Snapshot, depth: int) -> None:
         if depth > self._max_depth:
@@ -172,46 +208,9 @@ class Builder:
             fix = "take the argument that changes at each call out of `specialize`."
             raise CompileError(message(snapshot.function.where, what, fix))
 
-    def _unit(self, variant: Variant, result: Any = None) -> Unit:
-        key = variant.key(self._identify), result
-        if unit := self._units.get(key) or self._new.get(key):
-            return unit
-        snapshot = variant.snapshot
-        depth = self._depth + bool(variant.constants)
-        _check(snapshot)
-        self._check_depth(snapshot, depth)
-        with span("specialize", None if snapshot is self._root else snapshot.__name__):
-            residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
-        function, names = _function_and_names(variant, residual)
-        unit = self._new[key] = Unit(variant, None, residual)
-        if not variant.constants:
-            self._set_defaults(function, unit)
-        options = copied_options(snapshot.function.options)
-        pinned, pipeline = options.pop("locals"), options.pop("pipeline_class")
-        # An explicit False would override NUMBA_BOUNDSCHECK or NUMBA_DEBUGINFO.
-        options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
-        options["debug"] = options["debug"] or bool(numba.config.DEBUGINFO_DEFAULT)
-        pipeline = pipeline or numba_hooks.Pipeline
-        options["no_cpython_wrapper"] = bool(
-            snapshot.function.loop or snapshot.function.is_callback
-        )
-        unit.dispatcher = Private(function, pinned, options, pipeline, self._world)
-        unit.dispatcher.original = snapshot.function.wrapper
-        unit.dispatcher._inherits = () if snapshot.signatures else snapshot.function.inherits
-        is_acyclic = not any(link is snapshot for s in snapshot.reachable() for link in s.links)
-        unit.dispatcher._is_acyclic = is_acyclic
-        is_generic = not variant.constants and not variant.types
-        # Otherwise its code could tell the defaults and signatures that it is called with.
-        if self._world and is_generic and is_acyclic and not snapshot.passes_module:
-            body = self._identify_body(snapshot)
-            unit.results = self._world.results.setdefault(body, SharedResults())
-            unit.dispatcher._shared = weakref.ref(unit.results)
-        self._unlinked.append((unit, names, depth))
-        return unit
-
     def _link(self, unit: Unit, names: dict[str, Any], depth: int) -> None:
         """Fill in the globals and closure cells of a unit's function."""
-        function, self._depth = unit.dispatcher.py_func, depth
+        function, self._depth = unit.clone.py_func, depth
         closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in sorted(names.items()):
             converted = self._convert(value, name, unit.callees)
@@ -220,17 +219,6 @@ class Builder:
             else:
                 function.__globals__[name] = converted
         self._depth = 0
-
-    def _identify_body(self, snapshot: Snapshot) -> Hashable:
-        """Like `_identify`, but for its defaults and signatures."""
-        parts, links = snapshot.body
-        return (
-            id(snapshot.code),
-            snapshot.module,
-            frozenset(itertools.islice(snapshot.parts.items(), parts)),
-            *[self._identify(x) if type(x) is Snapshot else id(x) for x in snapshot.links[:links]],
-            source.is_lacking(snapshot),
-        )
 
     def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
         snapshot = unit.variant.snapshot
@@ -241,13 +229,14 @@ class Builder:
         function.__defaults__ = tuple(defaults.get(name, _REQUIRED) for name in optional)
 
     def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
+        """Return what numba sees for a snapshot's value. Add the units in it to `callees`."""
         if isinstance(value, (Snapshot, Variant)):
             unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
             callees.append((name, unit))
             function = unit.variant.snapshot.function
             if function.loop and unit.ufunc is None:
-                unit.ufunc = loops.callable_ufunc(unit.dispatcher.py_func, function)
-            return unit.ufunc or unit.dispatcher
+                unit.ufunc = loops.callable_ufunc(unit.clone.py_func, function)
+            return unit.ufunc or unit.clone
         if isinstance(value, Omitted):
             return Omitted(self._convert(value.value, name, callees))
         if isinstance(value, Live):
@@ -256,42 +245,48 @@ class Builder:
             module = ModuleType(value.__name__)
             for attribute, item in value.attributes.items():
                 vars(module)[attribute] = self._convert(item, attribute, callees)
-            vars(module)["__getattr__"] = functools.partial(_unforeseen, value.origin, self._world)
+            fallback = functools.partial(_untracked_attribute, value.origin, self._session)
+            vars(module)["__getattr__"] = fallback
             return module
         items = constants.items_of(value)
         if items is not None and not plugins.has_own_type(type(value)):
-            kind = type(value) if isinstance(value, tuple) else _stand_in(type(value))
+            is_tuple = isinstance(value, tuple)
+            kind = type(value) if is_tuple else functions.named_tuple_for(type(value))
             return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
-        if self._world and type(value) in constants.ARRAYS and not value.dtype.hasobject:
+        if self._session and type(value) in constants.ARRAYS and not value.dtype.hasobject:
             return arrays.alias_of(value) if is_read_in_place(value, "cpu") else value
         if value is vocabulary.prange:
             return numba.prange
-        return numba_hooks.at_run_time if value is vocabulary.at_run_time else value
+        return hiding.at_run_time if value is vocabulary.at_run_time else value
 
 
-def _unforeseen(module: Any, world: World | None, name: str) -> Any:
-    """Extension code that is handed a module can ask it for anything."""
+def _make_clone(
+    function: FunctionType, snapshot: Snapshot, session: CompilationSession | None
+) -> Clone:
+    """Return a clone that compiles `function` with the options of the snapshot's function."""
+    original = snapshot.function
+    options = copy_options(original.options)
+    local_types, pipeline = options.pop("locals"), options.pop("pipeline_class")
+    # An explicit False would override NUMBA_BOUNDSCHECK or NUMBA_DEBUGINFO.
+    options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
+    options["debug"] = options["debug"] or bool(numba.config.DEBUGINFO_DEFAULT)
+    options["no_cpython_wrapper"] = bool(original.loop or original.is_callback)
+    clone = Clone(function, local_types, options, pipeline or Pipeline, session)
+    clone.original = original.wrapper
+    clone._inherits = () if snapshot.signatures else original.inherits
+    clone._is_acyclic = not any(link is snapshot for s in snapshot.reachable() for link in s.links)
+    return clone
+
+
+def _untracked_attribute(module: Any, session: CompilationSession | None, name: str) -> Any:
+    """Read an attribute that no snapshot holds, as extension code that is handed a module may."""
     if name.startswith("__"):
         raise AttributeError(name)
     value = getattr(module, name)
-    if world:
-        world.gaps.append(f"an extension is handed `{module.__name__}` and reads its `{name}`")
+    if session:
+        reason = f"an extension is handed `{module.__name__}` and reads its `{name}`"
+        session.uncacheable_reasons.append(reason)
     return value
-
-
-def _identify(snapshot: Snapshot, describe: Callable[[Snapshot], Hashable]) -> Hashable:
-    """Equal for snapshots of the same code objects and classes that read the same values."""
-    reachable = snapshot.reachable()
-    number = {id(other): index for index, other in enumerate(reachable)}
-    return tuple(
-        (describe(other), *[number.get(id(link), id(link)) for link in other.links])
-        for other in reachable
-    )
-
-
-def _describe(snapshot: Snapshot) -> Hashable:
-    parts = frozenset(snapshot.parts.items())
-    return id(snapshot.code), snapshot.module, parts, source.is_lacking(snapshot)
 
 
 def _callees_first(units: list[Unit]) -> list[Unit]:
@@ -308,16 +303,17 @@ def _callees_first(units: list[Unit]) -> list[Unit]:
     return ordered
 
 
-def _keeper(snapshot: Snapshot, purpose: Hashable) -> Keeper:
-    keepers: dict[Hashable, Keeper] = vars(snapshot.function.wrapper).setdefault(_KEEPERS, {})
-    return keepers.setdefault(purpose, Keeper())
+def _holder(snapshot: Snapshot, purpose: Hashable) -> UnitHolder:
+    """Return a function's holder for one of the two shared sessions, or for external callers."""
+    holders: dict[Hashable, UnitHolder] = vars(snapshot.function.wrapper).setdefault(_HOLDERS, {})
+    return holders.setdefault(purpose, UnitHolder())
 
 
 def _holds_function(value: Any) -> bool:
     return isinstance(value, Snapshot) or any(map(_holds_function, constants.items_of(value) or ()))
 
 
-def _check(snapshot: Snapshot) -> None:
+def _check_compilable(snapshot: Snapshot) -> None:
     function, name = snapshot.function, snapshot.__name__
     if function.target != "cpu":
         what, fix = f"`{name}` is a GPU function, but CPU code calls it.", "declare it with @jit."
@@ -326,85 +322,3 @@ def _check(snapshot: Snapshot) -> None:
     else:
         return
     raise CompileError(message(function.where, what, fix))
-
-
-def _function_and_names(
-    variant: Variant, residual: Residual | None
-) -> tuple[FunctionType, dict[str, Any]]:
-    """The Python function for numba to compile, and the values for its globals and cells."""
-    snapshot = variant.snapshot
-    names, module = snapshot.names, snapshot.module
-    if residual:
-        names = {**names, **residual.bound}
-        names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
-        cells = names.keys() & {*residual.bound, *snapshot.code.co_freevars} if module else ()
-        function = _function_of(residual.tree, snapshot, cells)
-    elif variant.constants:
-        (function, names), module = _wrapper(variant), None
-    else:
-        # numba binds keyword-only parameters wrongly, so they become ordinary ones.
-        count = snapshot.code.co_argcount + snapshot.code.co_kwonlyargcount
-        function = _unbound(snapshot.code.replace(co_argcount=count, co_kwonlyargcount=0))
-    # numba imports the function's module by name, and in object mode looks for globals there.
-    function.__module__ = module  # type: ignore[assignment]
-    function.__qualname__ = function.__name__  # It goes into the code, but is not in the key.
-    return function, names
-
-
-def _function_of(
-    tree: ast.FunctionDef, snapshot: Snapshot, cells: Collection[str] = ()
-) -> FunctionType:
-    if cells:
-        header = ast.arguments(
-            [], [ast.arg(name) for name in sorted(cells)], None, [], [], None, []
-        )
-        body: list[ast.stmt] = [tree] if tree.name in cells else [ast.Global([tree.name]), tree]
-        tree = ast.fix_missing_locations(source.define("outer", header, body, tree))
-    (code,) = bytecode.nested(
-        source.compile_quietly(ast.Module([tree], []), snapshot.code.co_filename)
-    )
-    return _unbound(bytecode.nested(code)[0] if cells else code)
-
-
-def _unbound(code: CodeType) -> FunctionType:
-    return FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
-
-
-def _wrapper(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:
-    """For a function with no source: one that calls it, unpruned, with the constants."""
-    snapshot = variant.snapshot
-    function = snapshot.function
-    names: dict[str, Any] = {"generic": snapshot, "hide": vocabulary.at_run_time}
-    prefix = "_" * max(map(len, function.parameters))  # Longer than any parameter's name.
-    header, args = [], []
-    for index, name in enumerate(function.parameters):
-        star = "*" if function.variadic and name == function.parameters[-1] else ""
-        value = name
-        if name in variant.constants:
-            names[f"constant{index}"] = constant = variant.constants[name]
-            value = f"{prefix}constant{index}"
-            if isinstance(type_of(constant), Scalar):
-                value = f"{prefix}hide({value})"
-            elif variables.can_vary(constant):
-                value = f"{vocabulary.AS_VARIABLE}({value})"
-        else:
-            header.append(star + name)
-        args.append(star + value)
-    text = f"def specialized({', '.join(header)}): return {prefix}generic({', '.join(args)})"
-    (tree,) = ast.increment_lineno(ast.parse(text), snapshot.code.co_firstlineno - 1).body
-    assert isinstance(tree, ast.FunctionDef)
-    names = {prefix + name: value for name, value in names.items()}
-    return _function_of(tree, snapshot), names | {vocabulary.AS_VARIABLE: vocabulary.as_variable}
-
-
-def _stand_in(dataclass_: type) -> Any:
-    """A named tuple with the same fields, since numba knows no dataclasses."""
-    if dataclass_ not in _stand_ins:
-        make: Any = collections.namedtuple
-        fields = constants.field_names(dataclass_)
-        _stand_ins[dataclass_] = make(dataclass_.__name__, fields, rename=True)
-    return _stand_ins[dataclass_]
-
-
-def is_stand_in(kind: object) -> bool:
-    return any(kind is stand_in for stand_in in _stand_ins.values())

@@ -1,0 +1,209 @@
+"""Clones: private numba dispatchers that are compiled in place of the user's functions.
+
+A clone has its own Python function and compile results. So compiling one neither reads nor changes
+what numba has compiled for the user.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numba.core import cpu_options, sigutils, targetconfig
+from numba.core.registry import CPUDispatcher
+
+from warmjit._numba.compiler import nesting
+from warmjit._numba.compiler.queries import QueryLog
+
+if TYPE_CHECKING:
+    from warmjit._numba.compiler.session import CompilationSession
+
+#: How many of the program's functions are compiled within one another. Outside a session the limit
+#: is lower, because the program's own recursion limit applies.
+_MAX_NESTING, _MAX_NESTING_OUTSIDE = 32, 8
+
+
+class InheritedOptions(NamedTuple):
+    """The options that a numba function takes from its caller, unless it sets them."""
+
+    fastmath: frozenset[str]
+    error_model: str
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> InheritedOptions:
+        """Return their values for a function. Unset ones come from numba's compile under way."""
+        outer = targetconfig.ConfigStack.top_or_none()
+        fastmath = options.get("fastmath", outer.fastmath if outer else False)
+        error_model = options.get("error_model", outer.error_model if outer else "python")
+        flags = cpu_options.FastMathOptions(fastmath or False).flags
+        return InheritedOptions(frozenset(flags), error_model)
+
+
+#: The options of a function that sets none, and that Python calls.
+STRICT = InheritedOptions(frozenset(), "python")
+
+
+class _SharedResult(NamedTuple):
+    """A compile result that other clones may use instead of compiling."""
+
+    result: Any
+    log: QueryLog
+    #: The clone that compiled it. Collecting that clone would remove the result from numba.
+    owner: Clone
+
+
+class SharedResults(dict[Hashable, _SharedResult]):
+    """The compile results of clones that differ only in their defaults and declared signatures."""
+
+
+class Clone(CPUDispatcher):  # type: ignore[misc]
+    """A numba dispatcher that stands for one of the user's functions.
+
+    It belongs to one session, or to none if it was built for a compile that numba started.
+    """
+
+    def __init__(
+        self,
+        function: FunctionType,
+        local_types: Any,
+        options: Mapping[str, Any],
+        pipeline: Any,
+        session: CompilationSession | None,
+    ) -> None:
+        #: For the argument types of each shared result that it uses, the clone that owns that.
+        self._result_owners: dict[tuple[Any, ...], Clone] = {}
+        super().__init__(function, local_types, options, pipeline)
+        # All fields are private, because public attributes of a dispatcher count as the user's.
+        self._session = session
+        #: The options that it takes from its caller, and its copy for each choice of them.
+        self._inherits: Sequence[str] = ()
+        self._copies: dict[InheritedOptions, Clone] = {}
+        #: In such a copy, that choice.
+        self._inherited: InheritedOptions | None = None
+        #: A weak reference to the results that it shares with other clones, if any.
+        self._shared: Callable[[], SharedResults | None] = lambda: None
+        #: Whether no function that it calls can call it back. None if its callees are unknown.
+        self._is_acyclic: bool | None = None
+
+    @staticmethod
+    def of_dispatcher(dispatcher: Any, session: CompilationSession) -> Clone:
+        """Return a clone of a numba dispatcher that reads the dispatcher's live globals."""
+        options, inherits = copy_options(dispatcher.targetoptions), []
+        if not options.get("no_cpython_wrapper"):
+            inherits = [name for name in InheritedOptions._fields if name not in options]
+            # numba keeps overloads apart by their callers' options, but not other functions.
+            options = {"fastmath": False, "error_model": "python", **options}
+        pipeline = dispatcher._compiler.pipeline_class
+        clone = Clone(_copy(dispatcher.py_func), dispatcher.locals, options, pipeline, session)
+        clone.original = dispatcher
+        clone._inherits = inherits if session.is_for_adopted else []
+        return clone
+
+    @property
+    def original(self) -> Any:
+        """The user's function that this clone stands for. The clone does not keep it alive."""
+        reference = vars(self).get("_original")
+        return reference and reference()
+
+    @original.setter
+    def original(self, function: Any) -> None:
+        self._original = weakref.ref(function)
+
+    def for_current_caller(self) -> Clone:
+        """Return this clone, or a copy with the options that it inherits from the current caller.
+
+        In numba the first caller decides for all, so code would depend on the order of calls.
+        """
+        if not self._inherits or not self._can_compile or self._session is None:
+            return self
+        own, given = InheritedOptions.of(self.targetoptions), self._session.caller_options
+        wanted = own._replace(**{name: getattr(given, name) for name in self._inherits})
+        if wanted != own and wanted not in self._copies:
+            options = copy_options(self.targetoptions) | wanted._asdict()
+            options["fastmath"] = set(wanted.fastmath)
+            pipeline = self._compiler.pipeline_class
+            copy = Clone(_copy(self.py_func), self.locals, options, pipeline, self._session)
+            copy._original, copy._is_acyclic = self._original, self._is_acyclic
+            copy._shared, copy._inherited = self._shared, wanted
+            self._copies[wanted] = copy
+        return self._copies.get(wanted, self)
+
+    def results(self) -> list[Any]:
+        """Return the compile results of this clone and of its copies."""
+        clones = (self, *self._copies.values())
+        return [result for each in clones for result in each.overloads.values()]
+
+    def __getattr__(self, name: str) -> Any:
+        """Return an attribute that the user has set on the original, as an overload may read it."""
+        if name.startswith("_") or name not in getattr(self.original, "__dict__", ()):
+            raise AttributeError(name)
+        return getattr(self.original, name)
+
+    def get_compile_result(self, signature: Any) -> Any:
+        """Return the result for a signature, and make the compile under way depend on its log."""
+        if self._session:
+            self._session.depend_on(self.py_func)
+        return super().get_compile_result(signature)
+
+    def _reduce_class(self) -> Any:
+        return CPUDispatcher  # numba's own cache pickles the functions among argument types.
+
+    def compile(self, signature: Any) -> Any:
+        """Compile a signature, on a stack of bounded depth, and return its entry point."""
+        args, returns = sigutils.normalize_signature(signature)
+        run = functools.partial(self._compile, signature, args, returns)
+        if self._is_acyclic is None or args in self.overloads:
+            return run()
+        task = nesting.Task((self, args, returns), run, self._is_acyclic)
+        return nesting.run(task, _MAX_NESTING if self._session else _MAX_NESTING_OUTSIDE)
+
+    def _compile(self, signature: Any, args: tuple[Any, ...], returns: Any) -> Any:
+        session = self._session
+        if session is None:
+            return super().compile(signature)
+        session.is_tainted |= not session.is_current  # numba's caches are not the session's then.
+        function_log = session.log_of(self.py_func)
+        log = function_log.signatures.setdefault(args, QueryLog())
+        function_log.dependencies.add(log)
+        shared, key = self._shared(), (self._inherited, args, returns)
+        is_new = args not in self.overloads
+        if is_new and self._can_compile and shared and (known := shared.get(key)):
+            self.add_overload(known.result)
+            log.dependencies.add(known.log)
+            self._result_owners[args] = known.owner
+        try:
+            with session.as_caller(self.targetoptions):
+                entry_point = session.run_logged(log, super().compile, signature)
+        except BaseException:
+            session.failed.append(self)
+            raise
+        if is_new and shared is not None:
+            shared.setdefault(key, _SharedResult(self.overloads[args], log, self))
+        return entry_point
+
+    def _make_finalizer(self) -> Callable[[], None]:
+        """Replace numba's finalizer, which would keep a recursive function alive, by `__del__`."""
+        return lambda: None
+
+    def __del__(self) -> None:
+        """Remove the clone's own results from numba, but not those that other clones own."""
+        for args, result in vars(self).get("overloads", {}).items():
+            if args not in self._result_owners:
+                self.targetctx._defns.pop(result.entry_point, None)
+
+
+def copy_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy options and the dictionaries among them, since numba empties one given as `parallel`."""
+    return {name: dict(v) if isinstance(v, dict) else v for name, v in options.items()}
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    """Copy a function, since numba tells the types of generators apart by function object."""
+    parts = (function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    copy = FunctionType(function.__code__, *parts)
+    for name in ("__kwdefaults__", "__module__", "__qualname__"):
+        setattr(copy, name, getattr(function, name))
+    return copy

@@ -1,0 +1,29 @@
+"""Installs all of the compiler's hooks and extensions in numba."""
+
+from __future__ import annotations
+
+import functools
+
+from warmjit._base.protection import compiler_lock, protected
+from warmjit._numba.compiler import arrays, literals, lowering, pipeline, query_hooks, session_hooks
+
+
+def install() -> None:
+    """Patch numba, unless that has been done. The patches stay for the life of the process.
+
+    It takes numba's compiler lock, so no other thread's compile meets only some of the hooks.
+    """
+    protected(_install_with_lock)
+
+
+def _install_with_lock() -> None:
+    with compiler_lock():
+        _install_once()
+
+
+@functools.cache
+def _install_once() -> None:
+    for module in (session_hooks, query_hooks, arrays, literals, lowering):
+        module.HOOKS.install()
+    literals.register()
+    pipeline.register()

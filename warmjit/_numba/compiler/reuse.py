@@ -1,0 +1,50 @@
+"""Chooses the compilation session for a request. Compiles share one while nothing has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from numba.core.registry import cpu_target
+
+from warmjit._numba.compiler.session import ADOPTED, CompilationSession
+from warmjit._numba.extensions import conditions
+from warmjit._numba.extensions.survey import Survey
+from warmjit._program.request import Request
+
+#: The shared session of `@jit` functions under False, and that of adopted functions under True.
+_shared: dict[bool, CompilationSession] = {}
+#: The settings that choose numba's target machine, as they were at the first compile.
+_first_settings: dict[str, str | None] = {}
+
+
+def choose_session(
+    request: Request, settings: Mapping[str, str]
+) -> tuple[CompilationSession, conditions.Extensions]:
+    """Read the extensions, and return them with a session whose code is still up to date."""
+    program = request.program
+    hasher = program.survey or Survey()
+    extensions = conditions.Extensions(hasher)
+    names = program.extension_names()
+    for fingerprint in extensions.findings():
+        names |= fingerprint.names()
+    if request.afresh or program.has_untracked_dependency or program.exposed_to(names):
+        # A change to what this compile reads could not be noticed, so nothing may reuse its work.
+        return CompilationSession(settings), extensions
+    state = (list(hasher.nodes.values()), extensions.registrations)
+    session = _shared.get(ADOPTED in settings)
+    if session is None or session.settings != settings or not session.revalidate(*state):
+        if session:
+            session.discard()
+        session = _shared[ADOPTED in settings] = CompilationSession(settings, is_reused=True)
+        session.revalidate(*state)
+    return session, extensions
+
+
+def setting_changed_too_late(settings: Mapping[str, str]) -> str | None:
+    """Name a setting that the key follows but numba does not, as it chooses its machine once."""
+    codegen = cpu_target.target_context.codegen()
+    for name in ("NUMBA_CPU_NAME", "NUMBA_OPT"):
+        if _first_settings.setdefault(name, settings.get(name)) != settings.get(name):
+            return name
+    is_same = codegen._tm_features == codegen._customize_tm_features()
+    return None if is_same else "numba's choice of CPU"

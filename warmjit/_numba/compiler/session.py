@@ -1,0 +1,234 @@
+"""The compilation session, which gives warmjit's compiles their own caches inside numba.
+
+numba keeps every overload, intrinsic and helper as it was first compiled, under the globals,
+settings and extensions of that time. Code built from those would not be what its key describes. So
+while a session is entered, numba's caches are swapped for the session's, and a session is dropped
+as soon as anything that it was built from changes. Other numba code in the process is unaffected.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import FunctionType
+from typing import Any
+
+from numba.core import config
+
+from warmjit._base.protection import checkpoint
+from warmjit._numba.compiler import nesting
+from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, SharedResults
+from warmjit._numba.compiler.queries import QueryLog
+from warmjit._numba.extensions import registry
+from warmjit._numba.extensions.registry import Question, Registration
+from warmjit._numba.extensions.survey import Node
+
+#: The settings of a session have this key if it compiles adopted functions.
+ADOPTED = "adopted"
+
+
+class UnitHolder:
+    """Keeps alive the units that were built for one function. It is stored on that function."""
+
+    def __init__(self) -> None:
+        #: The identity of the function's latest snapshot. Units of earlier ones are dropped.
+        self.identity: Hashable = None
+        self.units: list[Any] = []
+
+
+class CompilationSession:
+    """The caches, clones and query logs that a series of compiles shares.
+
+    Use it only with numba's compiler lock held.
+    """
+
+    def __init__(self, settings: Mapping[str, str], is_reused: bool = False) -> None:
+        self.settings = settings
+        #: Whether later compiles use the session too.
+        self.is_reused = is_reused
+        #: Whether it may hold code that no key describes. No later compile then reuses it.
+        self.is_tainted = False
+        #: What a compile has read beyond its program. Any of these also ends the session's reuse.
+        self.uncacheable_reasons: list[str] = []
+        #: The options of the function that is being compiled, for callees that leave them unset.
+        self.caller_options = STRICT
+        #: The clones for which numba remembers an error.
+        self.failed: list[Clone] = []
+        #: Each call of a ufunc that accepts new loops, with its types, in the order of typing.
+        self.ufunc_calls: dict[tuple[Any, tuple[Any, ...]], None] = {}
+
+        # These four are for `units`. A unit refers to the user's function, which the session must
+        # not keep alive.
+        self.units: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+        self.shared_results: weakref.WeakValueDictionary[Hashable, SharedResults]
+        self.shared_results = weakref.WeakValueDictionary()
+        self.holders: weakref.WeakSet[UnitHolder] = weakref.WeakSet()
+        #: The units of the functions that extension code calls. Nothing else refers to them.
+        self.external_units: set[Any] = set()
+
+        # The state of the extensions that the compiles so far have relied on.
+        self._objects: dict[int, Node] = {}
+        self._registrations: dict[tuple[int, ...], Registration] = {}
+        self._queried: set[str | None] = {registry.EVERYTHING}
+
+        self._clones: dict[int, tuple[Any, Clone]] = {}
+        self._caches: dict[tuple[Hashable, str], dict[Any, Any]] = {}
+        #: numba's own value of each attribute that is swapped.
+        self._swapped: dict[tuple[Any, str], Any] = {}
+        self._logs: dict[Hashable, QueryLog] = {}
+        self._function_logs: weakref.WeakKeyDictionary[Any, QueryLog] = weakref.WeakKeyDictionary()
+        self._current_log = QueryLog()
+
+    @property
+    def is_for_adopted(self) -> bool:
+        """Whether it compiles adopted functions, which keep numba's meaning in every detail."""
+        return ADOPTED in self.settings
+
+    @property
+    def cpu_level(self) -> str | None:
+        """The portable level of CPU that it compiles for, or None for the host's own CPU."""
+        return self.settings.get("level")
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it is the innermost session that this thread has entered."""
+        return _thread.session is self
+
+    def revalidate(self, nodes: Iterable[Node], registrations: Iterable[Registration]) -> bool:
+        """Remember the present state of the extensions. Return whether its code is still right."""
+        is_valid = not self.is_tainted and not self.uncacheable_reasons
+        for node in nodes:
+            is_valid &= self._objects.setdefault(id(node.value), node).state() == node.state()
+        for each in registrations:
+            is_valid &= each.identity in self._registrations or each.subject not in self._queried
+            self._registrations[each.identity] = each
+        return is_valid
+
+    def discard(self) -> None:
+        """Have the user's functions release all that the session has compiled."""
+        for holder in self.holders:
+            holder.identity, holder.units = None, []
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[QueryLog]:
+        """Make this the thread's current session. Yield the log of the queries in the block."""
+        outer = _thread.session, self._swapped, self._current_log
+        _thread.session, self._swapped, self._current_log = self, {}, QueryLog()
+        _entered.append((self, self._swapped))
+        try:
+            self.swap(config, "DISABLE_JIT", 0)  # As in numba, ufuncs compile in spite of it.
+            with nesting.isolated():
+                yield self._current_log
+        except BaseException as error:
+            self.is_tainted |= not isinstance(error, Exception)  # An interrupt can come anywhere.
+            raise
+        finally:
+            _leave()
+            while self.failed:  # The errors' tracebacks would keep the call's arguments alive.
+                self.failed.pop()._compiler._failed_cache.clear()
+            self._queried.update(name for name, _ in self._current_log.named_queries())
+            _thread.session, self._swapped, self._current_log = outer
+
+    def swap(self, owner: Any, name: str, value: Any = None) -> None:
+        """Set an attribute to `value`, or else to one of the session's caches, until it is left."""
+        if (owner, name) not in self._swapped:
+            self._swapped[owner, name] = getattr(owner, name)
+            setattr(owner, name, self.cache(owner, name) if value is None else value)
+
+    def cache(self, owner: Hashable, name: str) -> dict[Any, Any]:
+        """Return the dictionary that takes the place of one of numba's caches in this session."""
+        return self._caches.setdefault((owner, name), {})
+
+    @contextlib.contextmanager
+    def as_caller(self, options: Mapping[str, Any]) -> Iterator[None]:
+        """Let the functions that are compiled in the block inherit from these options."""
+        outer, self.caller_options = self.caller_options, InheritedOptions.of(options)
+        try:
+            yield
+        finally:
+            self.caller_options = outer
+
+    def log_of(self, key: Hashable) -> QueryLog:
+        """Return the query log of the thing that `key` identifies. A log is its own key."""
+        if isinstance(key, QueryLog):
+            return key
+        logs = self._function_logs if type(key) is FunctionType else self._logs
+        return logs.get(key) or logs.setdefault(key, QueryLog())
+
+    def depend_on(self, key: Hashable) -> QueryLog:
+        """Add the log of `key` to the dependencies of the current log, and return it."""
+        log = self.log_of(key)
+        self._current_log.dependencies.add(log)
+        return log
+
+    def run_logged(self, key: Hashable, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call `work` with its queries going to the log of `key`, and depend on that log."""
+        checkpoint()
+        outer, self._current_log = self._current_log, self.depend_on(key)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._current_log = outer
+
+    def record_query(self, about: Any, query: Question) -> None:
+        """Add a query to the current log. It is about a function or a Topic."""
+        try:
+            self._current_log.queries.add((about, query))
+        except TypeError:
+            pass  # An unhashable value is no numba type, so no extension could answer the query.
+
+    def clone_of(self, dispatcher: Any) -> Clone:
+        """Return the session's clone of a numba dispatcher, whose own code may be out of date."""
+        if id(dispatcher) not in self._clones:
+            clone = Clone.of_dispatcher(dispatcher, self)
+            self._clones[id(dispatcher)] = dispatcher, clone  # First, since it may call itself.
+            if not dispatcher._can_compile:
+                try:
+                    for signature in dispatcher.nopython_signatures:
+                        clone.compile(signature)
+                except BaseException:
+                    del self._clones[id(dispatcher)]
+                    raise
+                clone.disable_compile()
+        return self._clones[id(dispatcher)][1]
+
+    def clone_libraries(self) -> list[Any]:
+        """Return the code libraries of everything that `clone_of`'s clones have compiled."""
+        return [result.library for _, clone in self._clones.values() for result in clone.results()]
+
+
+class _Thread(threading.local):
+    """The innermost session that each thread has entered."""
+
+    session: CompilationSession | None = None
+
+
+_thread = _Thread()
+#: Each session that is entered, with the attributes that it has swapped. numba's lock guards it.
+_entered: list[tuple[CompilationSession, dict[tuple[Any, str], Any]]] = []
+
+
+def current_session() -> CompilationSession | None:
+    """Return the innermost session that this thread has entered, if any."""
+    return _thread.session
+
+
+def _leave() -> CompilationSession:
+    """Restore the attributes that the innermost session has swapped, and return that session."""
+    session, swapped = _entered.pop()
+    for (owner, name), value in swapped.items():
+        setattr(owner, name, value)
+    return session
+
+
+def _leave_after_fork() -> None:
+    """In a forked child, leave the sessions of a thread that exists only in the parent."""
+    while _entered and _thread.session is None:
+        _leave().is_tainted = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_after_fork)
