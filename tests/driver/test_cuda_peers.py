@@ -41,7 +41,7 @@ def copy():
 
 @pytest.fixture
 def slow_step():
-    """Late enough that work which does not wait for it gives another answer."""
+    """A kernel so slow that work which does not wait for it gives another answer."""
 
     @gpu.jit
     def slow_step(out, x, digit):
@@ -176,6 +176,6 @@ def test_the_interface_in_a_thread_with_no_context(cupy, copy):
     assert out.tolist() == [[1, 1], [1, 1]]
 
 
-def test_launches_on_their_arrays_do_not_leak(torch, cupy, copy):
+def test_launches_on_foreign_arrays_do_not_leak(torch, cupy, copy):
     out, x = torch.zeros(2, 2, device="cuda"), cupy.ones((2, 2), np.float32)
     assert_no_leak(lambda: copy[1, 1](out, x), out, x, x.data)

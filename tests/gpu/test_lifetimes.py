@@ -37,8 +37,8 @@ def pool_bytes(device, attribute):
     return found.value
 
 
-def holdings(request):
-    """What we hold, and what the driver says that we do."""
+def held_resources(request):
+    """Count warmjit's live handles, and what the driver says that warmjit holds."""
     gc.collect()
     gpu.synchronize()
     device = devices.current()
@@ -60,9 +60,9 @@ def test_graphs_jobs_and_arenas_leave_nothing_behind(any_gpu, request, rounds):
     def after(count):
         for _ in range(count):
             use_everything()
-        holdings(request)
+        held_resources(request)
         devices.current().pool.clear()  # How much is idle there depends on the GPU's pace.
-        return holdings(request)
+        return held_resources(request)
 
     assert after(3) == after(rounds)
 
@@ -147,7 +147,7 @@ def test_a_pool_serves_across_shutdowns_and_is_emptied_by_each(emulated_gpu):
 
 
 def test_many_shutdowns_return_all_memory(real_gpu, project):
-    """In a process of its own, where no other library has one of our arrays."""
+    """This runs in a new process, where no other library shares one of warmjit's arrays."""
     project.write(
         main=f"""
         import sys
@@ -171,7 +171,7 @@ def test_out_of_memory_leaves_the_gpu_usable(any_gpu):
     use_everything()
 
 
-def test_idle_and_dropped_memory_makes_room(monkeypatch):
+def test_idle_and_dropped_memory_is_freed_for_a_new_array(monkeypatch):
     with emulator.installed(monkeypatch, total_bytes=2**20):
         stream = gpu.stream()
         step.launch(ramp(100_000), 1, 1, threads=1, stream=stream)
@@ -205,7 +205,7 @@ def test_every_driver_call_is_checked(monkeypatch):
         scenario()
         names = {*driver.calls}
     assert len(names) > 40
-    # A finalizer has no one to tell. It also makes the first calls of the events' functions.
+    # A finalizer cannot raise its errors. It is also what first calls the functions for events.
     for name in sorted(names - {"cuInit", "cuEventQuery", "cuEventRecord"}):
         if re.search("Destroy|Free|Unregister", name):
             continue

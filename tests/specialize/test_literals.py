@@ -31,7 +31,7 @@ def carried(m):
     return is_literal(m)
 
 @jit
-def generic(m):
+def unspecialized(m):
     return is_literal(m)
 
 @jit(specialize=["m"])
@@ -46,8 +46,9 @@ def function_of(body):
     return define(f"{CALLEES}\ndef f(x, n):\n    " + body.replace("\n", "\n    ")).f
 
 
-# The body of f(x, n), and a value of n. Each asks about what is a variable in generic code.
-ROUTES = {
+# The body of f(x, n), and a value of n. Each body tests a value that is a variable in unspecialized
+# code.
+VARIABLE_CASES = {
     "substituted": ("return is_literal(n)", 8),
     "text": ("return is_literal(n)", "a"),
     "folded": ("k = 2 * n\nreturn is_literal(-k) or is_literal(k > 1)", 4),
@@ -66,7 +67,7 @@ ROUTES = {
         "k = -8\nif x[0] < 0:\n    k = 2\n    if n:\n        return True\nreturn is_literal(k)",
         True,
     ),
-    "of the first lap": (
+    "of the first iteration": (
         "k = -8\nfor j in range(n):\n    x[0] = is_literal(k)\n    k = 1\nreturn x[0] > 0",
         1,
     ),
@@ -77,15 +78,15 @@ ROUTES = {
     ),
     "from a tuple": ("a, b = n\nreturn is_literal(a) or is_literal(n[1])", (-8, 5)),
     "carried": ("return carried(n)", 8),
-    "passed to a generic callee": ("return generic(n)", 8),
+    "passed to an unspecialized callee": ("return unspecialized(n)", 8),
     "returned by a callee": ("return is_literal(start(n))", 1),
     "beside a needed literal": ("return is_literal(n) or numba.literally(n) < 0", 8),
 }
 
 
-@pytest.mark.parametrize("name", mostly_long(ROUTES, 2))
+@pytest.mark.parametrize("name", mostly_long(VARIABLE_CASES, 2))
 def test_numba_sees_a_variable(name):
-    body, value = ROUTES[name]
+    body, value = VARIABLE_CASES[name]
     assert jit(function_of(body), specialize="n")(X.copy(), value) is False
 
 
@@ -131,8 +132,8 @@ def test_parallel_loops_over_one_constant_are_fused():
             set(re.findall(rb"parfor_gufunc_0x[0-9a-f]+", function.entry(4).artifacts["object"]))
         )
 
-    generic = count_loops(jit(twice, parallel=True))
-    assert count_loops(jit(twice, parallel=True, specialize="n")) == generic > 0
+    unspecialized = count_loops(jit(twice, parallel=True))
+    assert count_loops(jit(twice, parallel=True, specialize="n")) == unspecialized > 0
 
 
 def test_numba_prunes_no_branch_of_an_inner_function():
@@ -142,7 +143,7 @@ def test_numba_prunes_no_branch_of_an_inner_function():
 
 
 # These compile only with a literal. Each has its body, a value of n, and the result.
-NEEDS = {
+LITERAL_CASES = {
     "literally": ("return numba.literally(n) + 1", 3, 4),
     "unrolled by numba": (
         "s = 0.0\nfor v in literal_unroll(n):\n    s += v\nreturn s",
@@ -158,9 +159,9 @@ NEEDS = {
 
 
 @pytest.mark.filterwarnings("ignore:.*compiled in every process")
-@pytest.mark.parametrize("name", mostly_long(NEEDS, 3))
+@pytest.mark.parametrize("name", mostly_long(LITERAL_CASES, 3))
 def test_a_needed_literal_is_given(name):
-    body, value, expected = NEEDS[name]
+    body, value, expected = LITERAL_CASES[name]
     assert jit(function_of(body), specialize="n")(X, value) == expected
 
 

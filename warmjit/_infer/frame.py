@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
 from warmjit._infer.values import Pack, Static, Value, View, convert
+from warmjit._program import intrinsic_table
 from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
@@ -104,7 +105,7 @@ class Frame:
         """`value` as it is now, whatever is assigned later."""
         if isinstance(value, (ir.Const, ir.Buffer, ir.Register)):
             return value
-        if isinstance(value, ir.Var) and value.name[0] == "%":
+        if isinstance(value, ir.Var) and value.is_temporary:
             return value
         target = self.temporary(value.type)
         self.emit(ir.Assign(target, value))
@@ -124,7 +125,7 @@ class Frame:
         moves = [(part, source) for part, source in pairs if part != source]
         if len(moves) > 1:
             parts = {part for part, _ in moves}
-            moves = [(p, self.keep(s) if _reads(s, parts) else s) for p, s in moves]
+            moves = [(p, self.keep(s) if ir.variables([s]) & parts else s) for p, s in moves]
         self.block += [ir.Assign(*move) for move in moves]
 
     def effect(
@@ -179,11 +180,17 @@ class Frame:
             what = f"bfloat16 needs sm_80 or later, but this is for sm_{arch.capability}."
             raise self.error(node, what, "use float16 or float32, or a newer GPU.")
 
+    def require_intrinsic(self, node: Node, row: intrinsic_table.Row) -> None:
+        """Refuse an intrinsic that the architecture lacks."""
+        refusal = row.vulkan
+        if isinstance(self.whole.arch, VulkanArch) and isinstance(refusal, intrinsic_table.Refused):
+            raise self.error(node, refusal.what.format(name=row.name), refusal.fix)
+
     def register(self, node: Node, name: str, axis: str = "") -> ir.Register:
-        if name == "laneid" and isinstance(self.whole.arch, VulkanArch):
-            what = "this needs warps of 32 threads, which Vulkan does not promise."
-            raise self.error(node, what, "work from gpu.threadIdx.")
-        return ir.Register(INT32, name, axis)
+        """Return a register, unless the architecture lacks it."""
+        register = ir.Register(INT32, name, axis)
+        self.require_intrinsic(node, intrinsic_table.ROWS[register.full_name])
+        return register
 
     def truth(self, node: Node, value: Value) -> ir.Expr:
         return self.cast(node, value, BOOL, "a condition")
@@ -220,9 +227,3 @@ _DIVISION = ir.Fault(ZeroDivisionError, "division by zero")
 _IN_RESULT_TYPE = frozenset(
     [*"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(), *rules.REAL_FUNCTIONS]
 )
-
-
-def _reads(node: ir.Expr, variables: set[ir.Var]) -> bool:
-    if isinstance(node, ir.Var):
-        return node in variables
-    return any(_reads(operand, variables) for operand in ir.operands(node))

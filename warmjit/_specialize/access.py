@@ -1,4 +1,4 @@
-"""Folds attributes and subscripts whose parts have already been folded."""
+"""Constant folding of attributes and subscripts, whose operands have already been folded."""
 
 from __future__ import annotations
 
@@ -15,9 +15,16 @@ from warmjit._program.snapshot import View
 from warmjit._program.types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import arithmetic, scopes
-from warmjit._specialize.context import Context, Term, edit
-from warmjit._specialize.facts import UNKNOWN, Fact, common_type, known, tuple_fact
+from warmjit._specialize.abstract_values import (
+    DYNAMIC,
+    AbstractValue,
+    abstract_tuple,
+    common_type,
+    static,
+)
+from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
+#: Marks a missing value where None is a valid one.
 NOTHING = object()
 _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
     (enum.Enum, ("name", "value")),
@@ -26,46 +33,58 @@ _PLAIN_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
 ]
 
 
-def global_fact(value: Any, derived: bool = False) -> Fact:
+def abstract_global(value: Any, specialized: bool = False) -> AbstractValue:
+    """Return the abstract value of a global, a default, or an attribute of a constant.
+
+    Arrays and a thread's registers, such as `gpu.threadIdx.x`, are dynamic.
+    """
     if isinstance(value, np.ndarray):
-        return Fact(type_of(value))
+        return AbstractValue(type_of(value))
     if isinstance(value, Intrinsic) and not value.members:
         if value.is_register:
-            return Fact(INT32)
+            return AbstractValue(INT32)
         if value.name == "warpsize":
-            return known(np.int32(32))
-    return known(arithmetic.plain(value), derived)
+            return static(np.int32(32))
+    return static(arithmetic.plain(value), specialized)
 
 
 def is_effect_free(node: ast.expr) -> bool:
-    """Whether dropping `node` loses nothing: it is a name, or an attribute of one."""
+    """Whether `node` is a name or an attribute of one, so that dropping it loses no effect."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name)
 
 
-def attribute(cx: Context, node: ast.Attribute, owner: Term) -> Term:
-    fact = UNKNOWN
-    if owner.fact.known:
-        value = attribute_value(owner.fact.value, node.attr)
+def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> ResidualExpr:
+    """Fold the attribute `node`, given its folded `owner`."""
+    abstract = DYNAMIC
+    if owner.abstract.is_static:
+        value = attribute_value(owner.abstract.value, node.attr)
         if value is not NOTHING:
-            if isinstance(owner.fact.value, (View, ModuleType, enum.Enum)):
-                value = cx.written(value)
-            fact = global_fact(value, owner.fact.derived)
-    elif isinstance(owner.fact.type, Array) and not owner.fact.type.is_record:
-        fact = _array_attribute(owner.fact, node.attr)
-    elif isinstance(owner.fact.type, Tuple) and node.attr in owner.fact.type.fields:
-        fact = Fact(owner.fact.type.items[owner.fact.type.fields.index(node.attr)])
-    return cx.term(edit(node, value=owner.node), through(owner, fact))
+            if isinstance(owner.abstract.value, (View, ModuleType, enum.Enum)):
+                value = state.apply_float_mode(value)
+            abstract = abstract_global(value, owner.abstract.specialized)
+    elif isinstance(owner.abstract.type, Array) and not owner.abstract.type.is_record:
+        abstract = _array_attribute(owner.abstract, node.attr)
+    elif isinstance(owner.abstract.type, Tuple) and node.attr in owner.abstract.type.fields:
+        kind = owner.abstract.type
+        abstract = AbstractValue(kind.items[kind.fields.index(node.attr)])
+    return state.residualize(copy_with(node, value=owner.node), part_of(owner, abstract))
 
 
-def through(owner: Term, fact: Fact) -> Fact:
-    """`fact`, about a part of `owner`, without a value if `owner` must still be evaluated."""
-    return fact if owner.fact.known or is_effect_free(owner.node) else Fact(fact.type)
+def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
+    """Return `abstract`, which describes a part of `owner`, if `owner` may be dropped.
+
+    If `owner` must still be evaluated for its effects, return only the type, so that the expression
+    is not replaced by a constant.
+    """
+    if owner.abstract.is_static or is_effect_free(owner.node):
+        return abstract
+    return AbstractValue(abstract.type)
 
 
 def attribute_value(owner: Any, name: str) -> Any:
-    """An attribute of a constant, or NOTHING if compiled code cannot count on it."""
+    """Return an attribute of a constant, or NOTHING if compiled code cannot rely on its value."""
     if isinstance(owner, View):
         return owner.attributes.get(name, NOTHING)
     if isinstance(owner, Intrinsic):
@@ -80,59 +99,71 @@ def attribute_value(owner: Any, name: str) -> Any:
     return getattr(owner, name, NOTHING) if readable else NOTHING
 
 
-def _array_attribute(array: Fact, name: str) -> Fact:
+def _array_attribute(array: AbstractValue, name: str) -> AbstractValue:
     assert isinstance(array.type, Array)
-    shape = tuple_fact(array.extents() or ())
+    shape = abstract_tuple(array.extents() or ())
     if name == "size":
-        return known(math.prod(shape.value), shape.derived) if shape.known else Fact(INT64)
+        if shape.is_static:
+            return static(math.prod(shape.value), shape.specialized)
+        return AbstractValue(INT64)
     if name == "dtype":
-        return known(dtype_of(array.type.item))
-    return shape if name == "shape" else known(array.type.ndim) if name == "ndim" else UNKNOWN
+        return static(dtype_of(array.type.item))
+    if name == "ndim":
+        return static(array.type.ndim)
+    return shape if name == "shape" else DYNAMIC
 
 
-def subscript(cx: Context, node: ast.Subscript, owner: Term, index: Term) -> Term:
-    fact = UNKNOWN
-    items = owner.fact.items()
-    position = _position(cx, index)
-    if isinstance(owner.fact.type, Array):
-        fact = _array_item(owner.fact.type, index.fact)
-    elif isinstance(owner.fact.value, str) and position is not None:
-        if isinstance(position, slice) or -len(owner.fact.value) <= position < len(
-            owner.fact.value
-        ):
-            fact = known(owner.fact.value[position], owner.fact.derived or index.fact.derived)
+def subscript(
+    state: PassState, node: ast.Subscript, owner: ResidualExpr, index: ResidualExpr
+) -> ResidualExpr:
+    """Fold the subscript `node`, given its folded `owner` and `index`."""
+    abstract = DYNAMIC
+    items = owner.abstract.items()
+    position = _position(state, index)
+    if isinstance(owner.abstract.type, Array):
+        abstract = _array_item(owner.abstract.type, index.abstract)
+    elif isinstance(owner.abstract.value, str) and position is not None:
+        text = owner.abstract.value
+        if isinstance(position, slice) or -len(text) <= position < len(text):
+            specialized = owner.abstract.specialized or index.abstract.specialized
+            abstract = static(text[position], specialized)
     elif items is not None:
         if isinstance(position, slice):
-            fact = tuple_fact(items[position])
+            abstract = abstract_tuple(items[position])
         elif position is not None and -len(items) <= position < len(items):
-            fact = items[position]
+            abstract = items[position]
         else:
-            # Out of range, the generic function raises when it gets there; numba would refuse
-            # to compile the written index at all.
-            index = cx.hide(index)
-            fact = Fact(common_type(items) if index.fact.scalar else None)
-            cx.ledger.demands += common_type(items) is None
-        # An item of a tuple is the same under a literal index, which mixed types need.
+            # With an index out of range, the unspecialized function raises only when it gets there.
+            # numba would refuse to compile the same index as a literal, so it is hidden.
+            index = state.hide(index)
+            abstract = AbstractValue(common_type(items) if index.abstract.scalar else None)
+            if common_type(items) is None:
+                state.stats.unroll_demands += 1
+        # Let numba see this index as a literal. That cannot change the item, and a tuple of mixed
+        # types needs it.
         if position is not None:
-            cx.derived.difference_update(scopes.walk([index.node]))
-        fact = fact.as_derived() if index.fact.derived else fact
-    cx.ledger.folded += fact.known and fact.derived
-    return cx.term(edit(node, value=owner.node, slice=index.node), through(owner, fact))
+            state.specialized_nodes.difference_update(scopes.walk([index.node]))
+        abstract = abstract.as_specialized() if index.abstract.specialized else abstract
+    if abstract.is_static and abstract.specialized:
+        state.stats.folded += 1
+    result = copy_with(node, value=owner.node, slice=index.node)
+    return state.residualize(result, part_of(owner, abstract))
 
 
-def _position(cx: Context, index: Term) -> int | slice | None:
-    """The index, if it is a constant integer or a slice of constant integers."""
+def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
+    """Return the index, if it is a static integer or a slice of static integers."""
     if isinstance(index.node, ast.Slice):
         nodes = (index.node.lower, index.node.upper, index.node.step)
-        bounds = [node and cx.values.get(node, NOTHING) for node in nodes]
-        valid = all(bound is None or is_integer(bound) for bound in bounds) and bounds[2] != 0
-        return slice(*bounds) if valid else None
-    return int(index.fact.value) if is_integer(index.fact.value) else None
+        bounds = [node and state.values.get(node, NOTHING) for node in nodes]
+        start, stop, step = bounds
+        valid = all(bound is None or is_integer(bound) for bound in bounds) and step != 0
+        return slice(start, stop, step) if valid else None
+    return int(index.abstract.value) if is_integer(index.abstract.value) else None
 
 
-def _array_item(array: Array, index: Fact) -> Fact:
+def _array_item(array: Array, index: AbstractValue) -> AbstractValue:
     indices = index.items() or (index,)
-    left = array.ndim - len(indices)
-    if left < 0 or not all(fact.scalar and fact.scalar.integral for fact in indices):
-        return UNKNOWN
-    return Fact(Array(array.item, left) if left else array.item)
+    ndim = array.ndim - len(indices)
+    if ndim < 0 or not all(each.scalar and each.scalar.integral for each in indices):
+        return DYNAMIC
+    return AbstractValue(Array(array.item, ndim) if ndim else array.item)

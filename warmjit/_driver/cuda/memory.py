@@ -1,4 +1,4 @@
-"""A CUDA device's memory, and the host's that it can reach."""
+"""Allocates a CUDA device's memory, and host memory that the device can reach."""
 
 from __future__ import annotations
 
@@ -13,24 +13,26 @@ from typing import TYPE_CHECKING
 
 from warmjit._base.errors import DeviceError
 from warmjit._driver.cuda.context import HAS_POOLS
-from warmjit._driver.cuda.library import OutOfMemory
-from warmjit._driver.runtime.device import FIX_MEMORY
+from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 from warmjit._driver.runtime.lifetimes import Handle
 
 if TYPE_CHECKING:
     from warmjit._driver.cuda.device import CudaDevice
 
-#: CUmemPoolProps: pinned, with no handle to export, on a device, and its number.
+#: The start of `CUmemPoolProps`: the allocation type (pinned), the types of handle to export
+#: (none), the location type (a device) and the device's index.
 _POOL_PROPERTIES = struct.Struct("4i72x")
 _RELEASE_THRESHOLD = 4
-#: At each wait, the driver returns what the pool has beyond this, for other libraries to use.
+#: At each wait, the driver releases the pool's idle memory beyond this, for other libraries.
 _KEPT_BYTES = 512 * 2**20
 _PORTABLE, _MAPPED = 1, 2
 _ON_DEVICE, _READ_WRITE = 1, 3
-_choosing = _thread.RLock()
+_pools_lock = _thread.RLock()
 
 
-class Memory:
+class CudaAllocator:
+    """The allocator of one CUDA device. A failed device allocation is tried once more."""
+
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._context = device.context
@@ -39,27 +41,31 @@ class Memory:
         self._is_open_to_peers = False
 
     def pooled(self, size: int) -> Handle:
+        """Allocate in the default stream's order, from a memory pool where that is possible."""
         device, context = self._device, self._context
         # A recorded allocation would belong to the graph, and exist only while that runs.
         if not self.has_pools or device.recordings:
             return self.plain(size)
         request = ("cuMemAllocFromPoolAsync", size or 1, self._pool or self._find_pool(), 0)
-        address = self._with_room(size, lambda: context.get(c_uint64, *request))
+        address = self._allocate_or_retry(size, lambda: context.get(c_uint64, *request))
         return Handle(device, address, self._free_in_order, size, is_ordered=True)
 
     def plain(self, size: int) -> Handle:
-        """It is there at once, for every stream."""
+        """Allocate outside the pool, so that every stream can use the memory at once."""
         context = self._context
-        address = self._with_room(size, lambda: context.get(c_uint64, "cuMemAlloc_v2", size or 1))
+        address = self._allocate_or_retry(
+            size, lambda: context.get(c_uint64, "cuMemAlloc_v2", size or 1)
+        )
         return Handle(self._device, address, functools.partial(context.call, "cuMemFree_v2"), size)
 
     def on_host(self, size: int) -> Handle:
-        """Pinned memory, which kernels can reach by the same address."""
+        """Allocate pinned host memory, which kernels can reach by the same address."""
         context = self._context
         address = context.get(c_void_p, "cuMemHostAlloc", size, _PORTABLE | _MAPPED)
         return Handle(self._device, address, functools.partial(context.call, "cuMemFreeHost"), size)
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
+        """Pin existing host memory, and keep `owner` alive until it is unpinned."""
         context = self._context
         context.call("cuMemHostRegister_v2", host, size, _PORTABLE)
 
@@ -69,7 +75,10 @@ class Memory:
         return Handle(self._device, host, unpin, size)
 
     def open_to_peers(self) -> None:
-        """A pool does not follow the access between GPUs that other libraries turn on."""
+        """Let every GPU that can be a peer reach the pool's memory.
+
+        The peer access that other libraries turn on does not apply to a memory pool.
+        """
         context, driver = self._context, self._context.driver
         if self._is_open_to_peers or not self._pool:
             return
@@ -82,7 +91,7 @@ class Memory:
                     context.call("cuMemPoolSetAccess", self._pool, access, 1)
 
     def trim(self) -> None:
-        """Returns to the driver what the pool has that is free."""
+        """Return the pool's idle memory to the driver."""
         context = self._context
         if (pool := context.driver.pools.get(context.index)) and not self._device.recordings:
             context.call("cuMemPoolTrimTo", pool, 0)
@@ -91,12 +100,13 @@ class Memory:
         self._context.call("cuMemFreeAsync", address, 0)
 
     def _find_pool(self) -> int:
-        """One of our own, since the default pool's settings are other libraries' too.
+        """Return warmjit's own memory pool, creating it the first time.
 
-        It outlives a shutdown: driver 580 can crash after one is destroyed with memory still out.
+        The default pool would not do, since other libraries share its settings. The pool outlives a
+        shutdown, because driver 580 can crash if one is destroyed while its memory is in use.
         """
         context, pools = self._context, self._context.driver.pools
-        with _choosing:
+        with _pools_lock:
             if context.index not in pools:
                 properties = _POOL_PROPERTIES.pack(1, 0, 1, context.index)
                 pools[context.index] = context.get(
@@ -107,7 +117,7 @@ class Memory:
         self._pool = pool
         return pool
 
-    def _with_room(self, size: int, allocate: Callable[[], int]) -> int:
+    def _allocate_or_retry(self, size: int, allocate: Callable[[], int]) -> int:
         device = self._device
         if size <= device.total_bytes:
             for is_last in (False, True):
@@ -115,10 +125,10 @@ class Memory:
                     return allocate()
                 except OutOfMemory:
                     if not is_last:
-                        self._make_room()
+                        self._free_idle_memory()
         what = f"the GPU is out of memory: {size:,} bytes do not fit (CUDA_ERROR_OUT_OF_MEMORY)."
         raise device.error(what, FIX_MEMORY)
 
-    def _make_room(self) -> None:
-        self._device.make_room()
+    def _free_idle_memory(self) -> None:
+        self._device.free_idle_memory()
         self.trim()
