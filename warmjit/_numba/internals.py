@@ -161,8 +161,8 @@ USED = (
          "remembered errors, options, and blocks in object mode"),
     Used("numba.core.typeinfer", "_temporary_dispatcher_map", "the functions being decorated"),
     Used("numba.core.caching",
-         "Cache._py_func Cache._name Cache._enabled Cache._impl Cache._cache_path Cache._cache_file",
-         "the fields of a disk cache whose `__init__` is deferred"),
+         """Cache._py_func Cache._name Cache._enabled Cache._impl Cache._cache_path
+         Cache._cache_file""", "the fields of a disk cache whose `__init__` is deferred"),
     Used("numba.core.ccallback",
          """CFunc._pyfunc CFunc._sig CFunc._compiler CFunc._library CFunc._wrapper_name
          CFunc._wrapper_address CFunc._cache_hits""", "filling a `cfunc` with cached code"),
@@ -193,7 +193,8 @@ USED = (
          _IntrinsicTemplate._impl_cache _IntrinsicTemplate._overload_cache
          _IntrinsicTemplate._definition_func _OverloadAttributeTemplate._attr
          _OverloadMethodTemplate""", "typing templates, with their code and their caches"),
-    Used("numba.core.typing.context", "Context._registries Context._lookup_global Context.callstack",
+    Used("numba.core.typing.context",
+         "Context._registries Context._lookup_global Context.callstack",
          "what typing knows, and the compiles under way at a fork"),
     Used("numba.core.typing.typeof", "typeof_impl", "extensions' rules, and news of new ones"),
     Used("numba.core.typing.asnumbatype", "as_numba_type", "extensions' annotations"),

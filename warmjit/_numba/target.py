@@ -186,7 +186,7 @@ class Cpu:
 
 def lend(function: Function) -> Any:
     """Return the numba type through which code that warmjit did not compile calls a function."""
-    return import_whole("warmjit._numba.compiler.compiler").lend(function)
+    return import_whole("warmjit._numba.compiler.compiler").lend(function, Cpu.describer)
 
 
 def lent_compile_result(lent: Any, signature: Any) -> Any:

@@ -26,9 +26,9 @@ from warmjit._engine.specialization import compile_and_store, find
 from warmjit._numba import dispatchers
 from warmjit._numba.adoption import history, registries
 from warmjit._numba.adoption.results import Served, Stored
+from warmjit._numba.declared import Declared
 from warmjit._numba.target import Cpu
 from warmjit._program import constants, values
-from warmjit._program.declared import Declared
 from warmjit._program.function import Function, keep_on, shortest_lived
 from warmjit._program.program import Program
 from warmjit._program.request import Call
@@ -229,7 +229,7 @@ def _by_numba(
         raise misses.forbidden(py_func, call, why, settings)
     misses.announce(py_func, call, why, settings)
     start, watch = time.perf_counter(), Timeline(()) if stats.is_watched(stats.INFO) else None
-    with watch or contextlib.nullcontext(), span("codegen"), timing.followed(inner):
+    with watch or contextlib.nullcontext(), span("codegen"), timing.timed(inner):
         made = unprotected(as_before)
     stats.count("compiles")
     misses.note_uncached(py_func, reason, settings, True, time.perf_counter() - start)

@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from warmjit._numba import dispatchers
 from warmjit._numba.adoption.results import Stored
-from warmjit._numba.compiler import world
+from warmjit._numba.compiler import session
 from warmjit._program import constants
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View
@@ -28,8 +28,8 @@ _MAX_NESTING = 8
 def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: Program) -> Any:
     """Call it with numba's compiler lock held."""
     inner = dispatchers.dispatcher_of(original)
-    if here := world.entered():
-        here.gaps.append("extension code looks into a compiled function")
+    if current := session.current_session():
+        current.uncacheable_reasons.append("extension code looks into a compiled function")
     _compile_deep_callees(program)
     with contextlib.ExitStack() as stack:
         # Python called it first, so it takes no options from whatever is being compiled now.

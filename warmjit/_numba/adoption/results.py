@@ -17,8 +17,8 @@ from warmjit._numba.loader import manifest_of
 
 if TYPE_CHECKING:
     from warmjit._engine.specialization import Specialization
+    from warmjit._numba.declared import Declared
     from warmjit._numba.loader import Code
-    from warmjit._program.declared import Declared
 
 
 def _from_numba(name: str) -> property:

@@ -13,12 +13,12 @@ from numba.core import errors, types
 
 from warmjit._base.errors import CompileError, Refusal, WarmjitError, message
 from warmjit._base.timeline import span
+from warmjit._numba.arguments import Literal, with_snapshots
 from warmjit._numba.compiler import functions, pipeline
 from warmjit._numba.compiler.errors import translate
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.compiler.units import Unit, UnitBuilder
-from warmjit._program.arguments import Literal
-from warmjit._program.declared import Declared
+from warmjit._numba.declared import Declared
 from warmjit._program.program import Program
 from warmjit._program.request import Request
 from warmjit._program.types.model import type_of
@@ -63,7 +63,7 @@ def build(request: Request, session: CompilationSession) -> Built:
         returns = numba.typeof(call.returns[0]) if call.returns else None
         with span("specialize"):
             root = units.build(Variant(program.root, request.constants, kinds), returns)
-        examples = tuple(map(program.with_snapshots, call.arguments.values()))
+        examples = tuple(with_snapshots(each, program) for each in call.arguments.values())
         signature = units.signature(Declared(examples, call.returns), root.variant)
         specialized_at = time.perf_counter()
         args = getattr(signature, "args", signature)

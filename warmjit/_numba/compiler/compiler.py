@@ -10,9 +10,9 @@ import numba
 from numba.core import types
 from numba.core.registry import cpu_target
 
-from warmjit._base.protection import checkpoint, compiler_lock, protected
+from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
-from warmjit._numba import plugins
+from warmjit._numba import compiler_lock, plugins
 from warmjit._numba.compiler import building, packaging, pipeline, reuse, timing
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
@@ -20,6 +20,7 @@ from warmjit._numba.compiler.session import CompilationSession, current_session
 from warmjit._numba.compiler.units import UnitBuilder
 from warmjit._numba.extensions import conditions
 from warmjit._program import values
+from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
 from warmjit._program.program import Program
 from warmjit._program.request import CompileResult, Request
@@ -102,18 +103,18 @@ def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
         return building.build(request, session).result
 
 
-def lend(function: Function) -> Any:
+def lend(function: Function, describer: Describer) -> Any:
     """Return the numba type through which code that numba compiles calls a `@jit` function.
 
     It is the type of a clone that has the function's present globals.
     """
-    return protected(_type_of_clone, function)
+    return protected(_type_of_clone, function, describer)
 
 
-def _type_of_clone(function: Function) -> Any:
+def _type_of_clone(function: Function, describer: Describer) -> Any:
     with compiler_lock():
         install()
-        program = Program(function)
+        program = Program(function, describer)
         snapshot = program.add("function", function.wrapper)[0]
         clone = UnitBuilder(current_session(), program).build_for_external_caller(snapshot)
         return cpu_target.typing_context.resolve_value_type(clone)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from warmjit._base.protection import compiler_lock, protected
+from warmjit._base.protection import protected
+from warmjit._numba import compiler_lock
 from warmjit._numba.compiler import arrays, literals, lowering, pipeline, query_hooks, session_hooks
 
 

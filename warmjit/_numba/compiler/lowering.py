@@ -69,7 +69,7 @@ def _lower_statement(original: Any, lower: Any, statement: Any) -> Any:
 
 @HOOKS.replaces("numba.core.lowering:Lower.lower_binop")
 def _lower_operator(original: Any, lower: Any, kind: Any, expression: Any, operation: Any) -> Any:
-    """Lower a binary operator. Apply `overflow`, and keep a marked slice bound from going below 0."""
+    """Lower a binary operator. Apply `overflow`, and clamp a marked slice bound at 0."""
     result = original(lower, kind, expression, operation)
     if not hasattr(lower, "adjustments"):
         return result

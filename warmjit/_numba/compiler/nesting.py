@@ -75,13 +75,13 @@ class _Chain:
             self._stack.pop()
 
 
-class _Thread(threading.local):
+class _CurrentChain(threading.local):
     """The chain of compiles that is under way on each thread."""
 
     chain: _Chain | None = None
 
 
-_thread = _Thread()
+_thread = _CurrentChain()
 
 
 def run(task: Task, max_depth: int) -> Any:

@@ -15,10 +15,9 @@ from numba.experimental.jitclass import boxing
 from warmjit._numba import pickles, runtime
 from warmjit._numba.compiler import levels
 from warmjit._numba.compiler.repickling import repickle
-from warmjit._program.addresses import is_address
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
-from warmjit._program.values import Uncacheable
+from warmjit._program.values import Uncacheable, is_address
 
 _CELL = ".numba.unresolved$"
 _DYNAMIC = "numba.dynamic.globals."

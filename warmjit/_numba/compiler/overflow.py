@@ -30,7 +30,7 @@ _ITERATION = ("getiter", "iternext", "pair_first", "exhaust_iter")
 
 
 def never_overflowing(body: TypedBody, checks_bounds: bool) -> set[int]:
-    """Return the ids of the sums and products for which LLVM may assume that they do not overflow."""
+    """Return the ids of the sums and products that LLVM may assume not to overflow."""
     arithmetic = [each for each in body.assignments if _is_arithmetic(body, each.value)]
     if not arithmetic:
         return set()

@@ -38,13 +38,13 @@ def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
             data = _initializer(str(variable))
             # A pickle that numba could not read either fails only if the code ever needs it.
             with contextlib.suppress(AttributeError, RecursionError):
-                embedded[pickles.name_of(data)] = _relocate(_Reader(data).load(), program)
+                embedded[pickles.name_of(data)] = _relocate(_NumbaUnpickler(data).load(), program)
         elif variable.name.startswith(_ENVIRONMENT):
             found = environment.lookup_environment(variable.name)
             if found is not None:
                 environments[variable.name] = list(found.consts)
     file = io.BytesIO()
-    _Writer(file, program).dump((embedded, environments))
+    _EntryPickler(file, program).dump((embedded, environments))
     return file.getvalue(), [text for value in embedded.values() for text in _exception_text(value)]
 
 
@@ -52,7 +52,7 @@ def pickle_type(kind: Any, program: Program) -> bytes | None:
     """Pickle a numba type for `pickles.read`. Return None if it would not come back the same."""
     file = io.BytesIO()
     try:
-        _TypeWriter(file, program).dump(kind)
+        _TypePickler(file, program).dump(kind)
         return file.getvalue() if pickles.read(file.getvalue(), program) == kind else None
     except Exception:  # Pickling runs the user's code.
         return None
@@ -101,7 +101,7 @@ def _relocate(value: Any, program: Program) -> Any:
     return value
 
 
-class _Reader(pickle.Unpickler):
+class _NumbaUnpickler(pickle.Unpickler):
     """Reads one of numba's pickles without changing the user's classes."""
 
     def __init__(self, data: bytes) -> None:
@@ -115,7 +115,7 @@ class _Reader(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
+class _EntryPickler(serialize.NumbaPickler):  # type: ignore[misc]
     """Pickles as numba does, but with references in place of the program's own objects."""
 
     def __init__(self, file: io.BytesIO, program: Program) -> None:
@@ -158,7 +158,7 @@ class _Writer(serialize.NumbaPickler):  # type: ignore[misc]
         raise Uncacheable("it enters object mode from generated code")
 
 
-class _TypeWriter(ToolchainOnly):
+class _TypePickler(ToolchainOnly):
     """Pickles a numba type, with references in place of the program's classes and functions."""
 
     def __init__(self, file: io.BytesIO, program: Program) -> None:

@@ -27,7 +27,11 @@ def choose_session(
     names = program.extension_names()
     for fingerprint in extensions.findings():
         names |= fingerprint.names()
-    if request.afresh or program.has_untracked_dependency or program.exposed_to(names):
+    if (
+        request.afresh
+        or program.has_untracked_dependency
+        or conditions.exposed_objects(program, names)
+    ):
         # A change to what this compile reads could not be noticed, so nothing may reuse its work.
         return CompilationSession(settings), extensions
     state = (list(hasher.nodes.values()), extensions.registrations)

@@ -200,13 +200,13 @@ class CompilationSession:
         return [result.library for _, clone in self._clones.values() for result in clone.results()]
 
 
-class _Thread(threading.local):
+class _CurrentSession(threading.local):
     """The innermost session that each thread has entered."""
 
     session: CompilationSession | None = None
 
 
-_thread = _Thread()
+_thread = _CurrentSession()
 #: Each session that is entered, with the attributes that it has swapped. numba's lock guards it.
 _entered: list[tuple[CompilationSession, dict[tuple[Any, str], Any]]] = []
 

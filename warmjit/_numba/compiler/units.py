@@ -20,14 +20,14 @@ import numba
 from warmjit._base.errors import CompileError, message
 from warmjit._base.timeline import span
 from warmjit._numba import plugins
+from warmjit._numba.arguments import Omitted
 from warmjit._numba.compiler import arrays, functions, hiding, loops
 from warmjit._numba.compiler.clones import Clone, SharedResults, copy_options
 from warmjit._numba.compiler.identities import Identities
 from warmjit._numba.compiler.pipeline import Pipeline
 from warmjit._numba.compiler.session import CompilationSession, UnitHolder
+from warmjit._numba.declared import Declared
 from warmjit._program import constants, vocabulary
-from warmjit._program.arguments import Omitted
-from warmjit._program.declared import Declared
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
 from warmjit._specialize import source
