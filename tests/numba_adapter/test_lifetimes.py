@@ -154,6 +154,106 @@ def test_a_view_in_a_typed_list_stays_valid():
     assert reference() is not None and views[0][0] == 7
 
 
+VIEWS = numba.types.ListType(numba.types.Array(numba.float64, 1, "C", readonly=True))
+VIEW = VIEWS.item_type
+#: What the `objmode` blocks below have been given, or have given out.
+ESCAPED = []
+
+
+def escape(value):
+    ESCAPED.append(value)
+    return value
+
+
+def new_views():
+    return escape(numba.typed.List.empty_list(VIEW))
+
+
+def raised_by(function):
+    with pytest.raises(ValueError) as caught:
+        function(1)
+    return caught.value.args[0]
+
+
+def in_an_exception(table):
+    @jit
+    def fail(i):
+        raise ValueError(table[i:])
+
+    return raised_by(fail)
+
+
+def in_an_exception_of_a_callee(table):
+    @jit
+    def fail(view):
+        raise ValueError((0, view))
+
+    return raised_by(jit(lambda i: fail(table[i:])))[1]
+
+
+def in_a_list_in_an_exception(table):
+    @jit
+    def fail(i):
+        views = numba.typed.List.empty_list(VIEW)
+        views.append(table[i:])
+        raise ValueError(views)
+
+    return raised_by(fail)[0]
+
+
+def into_object_mode(table):
+    @jit
+    def leave(i):
+        view = table[i:]
+        with numba.objmode():
+            escape(view)
+
+    leave(1)
+    return ESCAPED.pop()
+
+
+def in_a_list_into_object_mode(table):
+    @jit
+    def leave(i):
+        views = numba.typed.List.empty_list(VIEW)
+        with numba.objmode():
+            escape(views)
+        views.append(table[i:])
+
+    leave(1)
+    return ESCAPED.pop()[0]
+
+
+def in_a_list_from_object_mode(table):
+    @jit
+    def leave(i):
+        with numba.objmode(views=VIEWS):
+            views = new_views()
+        views.append(table[i:])
+
+    leave(1)
+    return ESCAPED.pop()[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*compiled in every process")
+@pytest.mark.parametrize(
+    "leave",
+    [
+        *(in_an_exception, in_an_exception_of_a_callee, in_a_list_in_an_exception),
+        *(into_object_mode, in_a_list_into_object_mode, in_a_list_from_object_mode),
+    ],
+)
+def test_a_view_that_leaves_during_a_call_stays_valid(leave):
+    for _ in ("cold", "warm"):
+        table = np.full(LARGE, 7.0)
+        reference, view = weakref.ref(table), leave(table)
+        del table
+        gc.collect(), gc.collect()
+        is_alive = reference() is not None
+        view = view if is_alive else None  # A failure's report must not read freed memory.
+        assert is_alive and view[0] == 7
+
+
 def test_a_generator_and_a_ufunc_outlive_their_functions():
     def make(value):
         table = np.full(LARGE, value)

@@ -99,7 +99,9 @@ HOOKED = (
     Hooked("numba.core.base:BaseContext.make_constant_array", "self, builder, typ, ary",
            "embeds an array in place of its alias"),
     Hooked("numba.core.pythonapi:PythonAPI.from_native_value", "self, typ, val, env_manager",
-           "gives returned views an owner"),
+           "gives views an owner, and records where they go"),
+    Hooked("numba.core.pythonapi:PythonAPI.to_native_value", "self, typ, obj",
+           "records the containers that could receive a view"),
     # Adoption turns off numba's own disk cache.
     Hooked("numba.core.caching:Cache.__init__", "self, py_func", "defers creating its folder"),
     Hooked("numba.core.caching:Cache.__getattr__", None, "finishes a deferred `__init__`"),
@@ -203,7 +205,8 @@ USED = (
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
          """OverloadSelector OverloadSelector._match BaseContext._registries BaseContext._defns
-         BaseContext.cached_internal_func""", "matching lowering rules, and compiled functions"),
+         BaseContext.cached_internal_func BaseContext._codelib_stack""",
+         "matching lowering rules, and compiled functions"),
     Used("numba.core.pythonapi", "_boxers _unboxers _reflectors", "extensions' boxing"),
     Used("numba.core.datamodel", "default_manager DataModelManager._handlers",
          "extensions' data models"),

@@ -1,13 +1,15 @@
 """Ties the lifetime of a global or closure array, which code reads in place, to its users.
 
 numba keeps what it has compiled, and thereby each array that it has seen. So numba is shown only an
-alias, which does not own the memory. A view that the code returns has no owner in numba. We give it
-one, so that the view stays valid after the function has been dropped.
+alias, which does not own the memory. A view that the code hands to Python, as a result, in an
+exception or in an `objmode` block, has no owner in numba. We give it one, so that the view stays
+valid after the function has been dropped.
 """
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,10 @@ from warmjit._numba.loader import RETURNED, STORED
 
 HOOKS = CompilerHooks()
 
+#: The attribute of a code library that holds the places to which its body can send an array.
+_DESTINATIONS = "_warmjit_destinations"
+#: How numba's names for the wrappers that Python calls begin.
+_WRAPPER = "_ZN7cpython"
 #: No value of these types refers to an array.
 _PLAIN = (
     *(types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta, types.EnumMember),
@@ -52,17 +58,35 @@ def alias_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return alias
 
 
-def where_views_go(signature: Any) -> str | None:
-    """Return where code of this signature could leave a view of a global array, if anywhere.
+def where_views_go(signature: Any, libraries: Iterable[Any]) -> str | None:
+    """Return where code could leave a view of a global array, if anywhere.
 
-    That is RETURNED for its result, or STORED for a container that outlives the call.
+    That is RETURNED for an array that Python is given, or STORED for a container that outlives the
+    call. `libraries` hold the code, together with those that they link.
     """
     reached = {*_destinations(signature.return_type, RETURNED, set())}
     for kind in signature.args:
         # A list is copied back to Python, but an array that was passed in cannot be replaced.
         is_reflected = isinstance(kind, types.List)
         reached |= {*_destinations(kind, RETURNED if is_reflected else None, set())}
+    waiting, seen = [*libraries], set()
+    while waiting:
+        if (library := waiting.pop()) not in seen:
+            seen.add(library)
+            reached |= getattr(library, _DESTINATIONS, set())
+            waiting += library._linking_libraries
     return next((each for each in (STORED, RETURNED) if each in reached), None)
+
+
+def _record_exchange(api: Any, kind: Any, place: str | None) -> None:
+    """Record that the code being lowered exchanges a value with Python in the middle of a call.
+
+    The wrapper that Python calls is left out: it never runs for a callee, and the signature
+    describes it.
+    """
+    if not api.builder.function.name.startswith(_WRAPPER):
+        for library in api.context._codelib_stack[-1:]:
+            vars(library).setdefault(_DESTINATIONS, set()).update(_destinations(kind, place, set()))
 
 
 def _destinations(kind: Any, place: str | None, seen: set[Any]) -> list[str | None]:
@@ -117,6 +141,7 @@ def _give_views_an_owner(
     env_manager: Any = None,
 ) -> Any:
     """Make the function's environment, which holds its arrays, the owner of an ownerless view."""
+    _record_exchange(api, kind, RETURNED)
     context, builder = api.context, api.builder
     if type(kind) is types.Array and context.enable_nrt and env_manager is not None:
         array = context.make_array(kind)(context, builder, value)
@@ -126,3 +151,12 @@ def _give_views_an_owner(
             array.meminfo = builder.bitcast(owner, array.meminfo.type)
         value = array._getvalue()
     return original(api, kind, value, env_manager)
+
+
+@HOOKS.in_session("numba.core.pythonapi:PythonAPI.to_native_value")
+def _record_container(
+    session: CompilationSession, original: Any, api: Any, kind: Any, value: Any
+) -> Any:
+    """An `objmode` block can hand the code a container that Python goes on holding."""
+    _record_exchange(api, kind, None)
+    return original(api, kind, value)

@@ -60,8 +60,7 @@ def for_storing(
     if has_extensions:
         objects.check_for_addresses(llvm_ir)
     cells = objects.cells(library, program, built.units.snapshot_indices)
-    results = [result for _, unit in built.units.reached() for result in unit.clone.results()]
-    other_libraries = [result.library for result in results] + session.clone_libraries()
+    other_libraries = _unit_libraries(built) + session.clone_libraries()
     extracted = objects.extract(library, other_libraries, program)
     symbols = [code.entry_point, *code.manifest.exports.values(), *extracted.environments, *cells]
     manifest = code.manifest._replace(
@@ -76,7 +75,7 @@ def for_storing(
         artifacts |= {"image": image.data, "relocations": image.relocations}
         manifest = manifest._replace(layout=image.layout)
     if any(kind == pickles.DATA for kind, *_ in cells.values()):
-        manifest = manifest._replace(views=_where_views_go(built.result, library))
+        manifest = manifest._replace(views=_where_views_go(built, library))
     return Package(artifacts, manifest, digest.of(llvm_ir, extracted.exceptions))
 
 
@@ -86,7 +85,7 @@ def for_this_process(code: MachineCode, built: Built, uncacheable_reason: str) -
     artifacts = {"object": library._get_compiled_object()}
     read = [each for each in built.program.objects if isinstance(each, np.ndarray)]
     owner = library, objects.environments(library)
-    if _where_views_go(built.result, library):  # numba's environments do not hold the arrays.
+    if _where_views_go(built, library):  # numba's environments do not hold the arrays.
         loader.keep_for_ever((owner, read))
     address_of = library.get_pointer_to_function
     exports = {convention: address_of(name) for convention, name in code.manifest.exports.items()}
@@ -107,8 +106,13 @@ def adoption_artifacts(
     return artifacts
 
 
-def _where_views_go(result: Any, library: Any) -> str | None:
-    found = arrays.where_views_go(result.signature)
+def _unit_libraries(built: Built) -> list[Any]:
+    """Return the libraries of the function and its callees. A recursive call links none of them."""
+    return [result.library for _, unit in built.units.reached() for result in unit.clone.results()]
+
+
+def _where_views_go(built: Built, library: Any) -> str | None:
+    found = arrays.where_views_go(built.result.signature, [library, *_unit_libraries(built)])
     return found or (loader.RETURNED if objects.has_state(library) else None)
 
 
