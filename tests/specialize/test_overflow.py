@@ -72,6 +72,62 @@ def test_integers_wrap(name):
     assert jit(function)(X, value) == expected
 
 
+CALLERS = """
+import numba, warmjit
+if ADOPT:
+    warmjit.adopt()
+
+MAX = 2**63 - 1
+stays_positive = numba.njit(lambda v: v + 1 > v)
+declared = numba.njit("boolean(int64)")(lambda v: v + 1 > v)
+numbas_ufunc = numba.vectorize(lambda v: v + 1 > v)
+our_ufunc = warmjit.vectorize(lambda v: v + 1 > v)
+divide = numba.njit(lambda v: 1 // (v - MAX))
+
+@jit(specialize=["n"])
+def product(n):
+    r = 1
+    for i in range(4 * n):
+        r *= n
+    return r > 0
+
+@jit
+def shifted(n):
+    r = 0
+    for i in range(70):
+        r ^= 1 << i
+    return r
+
+@jit(error_model="numpy")
+def raises(v):
+    try:
+        divide(v)
+    except Exception:
+        return True
+    return False
+
+successor = jit(lambda v: v + 1 > v)
+inlined = jit(inline="always")(lambda v: v + 1 > v)
+helper = jit(lambda v: (np.full(2, v) + 1 > v).any() or abs(v + 1) >= 0)
+callees = jit(lambda v: (stays_positive(v), declared(v), numbas_ufunc(v)))
+apply = jit(lambda function, v: function(v))
+
+def everything(v):
+    own = stays_positive(v), numbas_ufunc(v)
+    ours = product(10), successor(v), inlined(v), helper(v), apply(stays_positive, v), our_ufunc(v)
+    return own, ours, callees(v), shifted(v), raises(v), stays_positive(v)
+
+result = [everything(MAX), numba.njit(everything)(MAX)]
+"""
+
+
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_a_function_gives_the_same_results_whoever_calls_it(project, is_adopted):
+    project.write(main=f"ADOPT = {is_adopted}{CALLERS}")
+    expected = [[True, True], [False] * 6, [False] * 3, -64, True, True]
+    assert project.run().result == [expected, expected]
+
+
 def fir(out, x, n):
     for i in range(out.size):
         total = 0.0

@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numba.core import cpu_options, sigutils, targetconfig
 from numba.core.registry import CPUDispatcher
 
+from warmjit._numba import compiler_lock
 from warmjit._numba.compiler import nesting
 from warmjit._numba.compiler.queries import QueryLog
 
 if TYPE_CHECKING:
     from warmjit._numba.compiler.session import CompilationSession
 
-#: How many of the program's functions are compiled within one another. Outside a session the limit
-#: is lower, because the program's own recursion limit applies.
-_MAX_NESTING, _MAX_NESTING_OUTSIDE = 32, 8
+#: How many of the program's functions are compiled within one another. In a compile that numba has
+#: started the limit is lower, because the program's own recursion limit applies.
+_MAX_NESTING, _MAX_EXTERNAL_NESTING = 32, 8
 
 
 class InheritedOptions(NamedTuple):
@@ -60,10 +61,7 @@ class SharedResults(dict[Hashable, _SharedResult]):
 
 
 class Clone(CPUDispatcher):  # type: ignore[misc]
-    """A numba dispatcher that stands for one of the user's functions.
-
-    It belongs to one session, or to none if it was built for a compile that numba started.
-    """
+    """A numba dispatcher that stands for one of the user's functions, in one session."""
 
     def __init__(
         self,
@@ -71,16 +69,19 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
         local_types: Any,
         options: Mapping[str, Any],
         pipeline: Any,
-        session: CompilationSession | None,
+        session: CompilationSession,
+        has_our_rules: bool,
     ) -> None:
         #: For the argument types of each shared result that it uses, the clone that owns that.
         self._result_owners: dict[tuple[Any, ...], Clone] = {}
         super().__init__(function, local_types, options, pipeline)
         # All fields are private, because public attributes of a dispatcher count as the user's.
         self._session = session
+        #: Whether it is compiled by warmjit's rules. See `session`.
+        self._has_our_rules = has_our_rules
         #: The options that it takes from its caller, and its copy for each choice of them.
         self._inherits: Sequence[str] = ()
-        self._copies: dict[InheritedOptions, Clone] = {}
+        self._copies: dict[Hashable, Clone] = {}
         #: In such a copy, that choice.
         self._inherited: InheritedOptions | None = None
         #: A weak reference to the results that it shares with other clones, if any.
@@ -97,10 +98,20 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
             # numba keeps overloads apart by their callers' options, but not other functions.
             options = {"fastmath": False, "error_model": "python", **options}
         pipeline = dispatcher._compiler.pipeline_class
-        clone = Clone(_copy(dispatcher.py_func), dispatcher.locals, options, pipeline, session)
-        clone.original = dispatcher
-        clone._inherits = inherits if session.is_for_adopted else []
+        is_clone = isinstance(dispatcher, Clone)
+        has_our_rules = session.has_our_rules or (is_clone and dispatcher._has_our_rules)
+        function = _copy(dispatcher.py_func)
+        clone = Clone(function, dispatcher.locals, options, pipeline, session, has_our_rules)
+        clone.original = (is_clone and dispatcher.original) or dispatcher
+        clone._inherits = [] if has_our_rules else inherits
         return clone
+
+    def declare_signatures_of(self, dispatcher: Any) -> None:
+        """If a dispatcher accepts no new signatures, give this clone the same ones and no more."""
+        if not dispatcher._can_compile:
+            for signature in dispatcher.nopython_signatures:
+                self.compile(signature)
+            self.disable_compile()
 
     @property
     def original(self) -> Any:
@@ -117,24 +128,34 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
 
         In numba the first caller decides for all, so code would depend on the order of calls.
         """
-        if not self._inherits or not self._can_compile or self._session is None:
+        if not self._inherits or not self._can_compile:
             return self
         own, given = InheritedOptions.of(self.targetoptions), self._session.caller_options
         wanted = own._replace(**{name: getattr(given, name) for name in self._inherits})
         if wanted != own and wanted not in self._copies:
             options = copy_options(self.targetoptions) | wanted._asdict()
             options["fastmath"] = set(wanted.fastmath)
-            pipeline = self._compiler.pipeline_class
-            copy = Clone(_copy(self.py_func), self.locals, options, pipeline, self._session)
-            copy._original, copy._is_acyclic = self._original, self._is_acyclic
+            copy = self._add_copy(wanted, options)
             copy._shared, copy._inherited = self._shared, wanted
-            self._copies[wanted] = copy
         return self._copies.get(wanted, self)
+
+    def copy_for(self, purpose: Hashable) -> Clone:
+        """Return the copy of this clone for a purpose. The copy has compile results of its own."""
+        if purpose not in self._copies:
+            self._add_copy(purpose, copy_options(self.targetoptions))._inherits = self._inherits
+        return self._copies[purpose]
+
+    def _add_copy(self, key: Hashable, options: Mapping[str, Any]) -> Clone:
+        function, pipeline = _copy(self.py_func), self._compiler.pipeline_class
+        copy = Clone(function, self.locals, options, pipeline, self._session, self._has_our_rules)
+        copy._original, copy._is_acyclic = self._original, self._is_acyclic
+        self._copies[key] = copy
+        return copy
 
     def results(self) -> list[Any]:
         """Return the compile results of this clone and of its copies."""
-        clones = (self, *self._copies.values())
-        return [result for each in clones for result in each.overloads.values()]
+        copied = [result for copy in self._copies.values() for result in copy.results()]
+        return [*self.overloads.values(), *copied]
 
     def __getattr__(self, name: str) -> Any:
         """Return an attribute that the user has set on the original, as an overload may read it."""
@@ -144,7 +165,7 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
 
     def get_compile_result(self, signature: Any) -> Any:
         """Return the result for a signature, and make the compile under way depend on its log."""
-        if self._session:
+        if self._session.is_current:
             self._session.depend_on(self.py_func)
         return super().get_compile_result(signature)
 
@@ -154,16 +175,20 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
     def compile(self, signature: Any) -> Any:
         """Compile a signature, on a stack of bounded depth, and return its entry point."""
         args, returns = sigutils.normalize_signature(signature)
+        session = self._session
+        if session.is_external and not session.is_current:
+            if args in self.overloads:
+                return super().compile(signature)
+            with compiler_lock(), session.entered():
+                return self.compile(signature)
         run = functools.partial(self._compile, signature, args, returns)
         if self._is_acyclic is None or args in self.overloads:
             return run()
         task = nesting.Task((self, args, returns), run, self._is_acyclic)
-        return nesting.run(task, _MAX_NESTING if self._session else _MAX_NESTING_OUTSIDE)
+        return nesting.run(task, _MAX_EXTERNAL_NESTING if session.is_external else _MAX_NESTING)
 
     def _compile(self, signature: Any, args: tuple[Any, ...], returns: Any) -> Any:
         session = self._session
-        if session is None:
-            return super().compile(signature)
         session.is_tainted |= not session.is_current  # numba's caches are not the session's then.
         function_log = session.log_of(self.py_func)
         log = function_log.signatures.setdefault(args, QueryLog())
@@ -175,7 +200,7 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
             log.dependencies.add(known.log)
             self._result_owners[args] = known.owner
         try:
-            with session.as_caller(self.targetoptions):
+            with session.as_caller(self.targetoptions, self._has_our_rules):
                 entry_point = session.run_logged(log, super().compile, signature)
         except BaseException:
             session.failed.append(self)

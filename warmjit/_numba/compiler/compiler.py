@@ -16,7 +16,7 @@ from warmjit._numba import compiler_lock, plugins
 from warmjit._numba.compiler import building, packaging, pipeline, reuse, timing
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
-from warmjit._numba.compiler.session import CompilationSession, current_session
+from warmjit._numba.compiler.session import CompilationSession, any_session
 from warmjit._numba.compiler.units import UnitBuilder
 from warmjit._numba.extensions import conditions
 from warmjit._program import values
@@ -112,11 +112,11 @@ def lend(function: Function, describer: Describer) -> Any:
 
 
 def _type_of_clone(function: Function, describer: Describer) -> Any:
-    with compiler_lock():
-        install()
+    install()
+    with compiler_lock(), any_session() as session:
         program = Program(function, describer)
         snapshot = program.add("function", function.wrapper)[0]
-        clone = UnitBuilder(current_session(), program).build_for_external_caller(snapshot)
+        clone = UnitBuilder(session, program).build_for_external_caller(snapshot)
         return cpu_target.typing_context.resolve_value_type(clone)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import FunctionType
 from typing import Any
 
 from numba.core import errors, types
@@ -10,19 +9,33 @@ from numba.np.numpy_support import as_dtype
 from numba.np.ufunc import dufunc, gufunc, parallel, sigparse, wrappers
 
 from warmjit._base.errors import Refusal
+from warmjit._numba.compiler.clones import Clone
 from warmjit._program.function import Function
 from warmjit._program.options import Loop
 
+#: An attribute of the dispatcher inside each ufunc that `callable_ufunc` has made.
+_HAS_OUR_RULES = "_warmjit_has_our_rules"
 
-def callable_ufunc(py_func: FunctionType, function: Function) -> Any:
-    """Return a numba ufunc around `py_func`, through which compiled code calls `function`."""
-    loop = function.loop
+
+def callable_ufunc(clone: Clone, function: Function) -> Any:
+    """Return a numba ufunc around a clone's code, through which compiled code calls `function`."""
+    loop, py_func = function.loop, clone.py_func
     assert loop is not None
     options = {"fastmath": function.options["fastmath"]}
     options |= {"boundscheck": True} if function.options["boundscheck"] else {}
     if loop.layout is None:
-        return dufunc.DUFunc(py_func, loop.identity, targetoptions=options)
-    return gufunc.GUFunc(py_func, loop.layout, loop.identity, False, True, options, loop.writable)
+        ufunc = dufunc.DUFunc(py_func, loop.identity, targetoptions=options)
+    else:
+        ufunc = gufunc.GUFunc(
+            py_func, loop.layout, loop.identity, False, True, options, loop.writable
+        )
+    setattr(ufunc._dispatcher, _HAS_OUR_RULES, clone._has_our_rules)
+    return ufunc
+
+
+def has_our_rules(dispatcher: Any) -> bool:
+    """Whether the dispatcher inside a ufunc must be compiled by warmjit's rules."""
+    return getattr(dispatcher, _HAS_OUR_RULES, False)
 
 
 def build(result: Any, loop: Loop) -> tuple[Any, str, list[int]]:

@@ -1,16 +1,16 @@
 """Hooks that change the code which numba generates. They apply `overflow` and `folding`.
 
-Adopted functions and numba's own keep numba's meaning, even where they call a `@jit` function.
+They act on the functions that are compiled by warmjit's rules, which `session` describes.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from warmjit._numba.compiler import folding, hiding, overflow, pipeline
+from warmjit._numba.compiler import folding, hiding, overflow
 from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.numba_ir import TypedBody
-from warmjit._numba.compiler.session import CompilationSession, current_session
+from warmjit._numba.compiler.session import CompilationSession
 from warmjit._program.vocabulary import AS_VARIABLE
 
 HOOKS = CompilerHooks()
@@ -29,19 +29,10 @@ class _Adjustments:
         self.hidden = {} if lower.context.fastmath else folding.hidden_operands(body)
 
 
-def _needs_adjustments(lower: Any) -> bool:
-    """Whether the function is a `@jit` function, or is compiled for a call from one."""
-    session = current_session()
-    if session is None:  # numba started this compile, so only our clones use our pipeline.
-        return pipeline.UNIFIED in (lower.metadata or ())
+@HOOKS.in_session("numba.core.lowering:Lower.lower_function_body")
+def _lower_body(session: CompilationSession, original: Any, lower: Any) -> Any:
     code = lower.func_ir.func_id.code
-    is_specialized = AS_VARIABLE in (*code.co_names, *code.co_freevars)
-    return is_specialized or not session.is_for_adopted
-
-
-@HOOKS.replaces("numba.core.lowering:Lower.lower_function_body")
-def _lower_body(original: Any, lower: Any) -> Any:
-    if _needs_adjustments(lower):
+    if session.has_our_rules or AS_VARIABLE in (*code.co_names, *code.co_freevars):
         lower.adjustments = _Adjustments(lower)
     return original(lower)
 
@@ -94,7 +85,7 @@ def _mark_slice_bound(session: CompilationSession, original: Any, *args: Any) ->
 )
 def _overflow_flags(session: CompilationSession, original: Any, kind: Any) -> Any:
     """Drop numba's promise to LLVM that signed arithmetic never overflows."""
-    return original(kind) if session.is_for_adopted else []
+    return [] if session.has_our_rules else original(kind)
 
 
 @HOOKS.in_session("numba.core.generators:LowerYield.__init__")

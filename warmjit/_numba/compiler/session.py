@@ -4,6 +4,11 @@ numba keeps every overload, intrinsic and helper as it was first compiled, under
 settings and extensions of that time. Code built from those would not be what its key describes. So
 while a session is entered, numba's caches are swapped for the session's, and a session is dropped
 as soon as anything that it was built from changes. Other numba code in the process is unaffected.
+
+A `@jit` function must give the same results whoever calls it. So it is always compiled inside a
+session, and by *warmjit's rules*: integers wrap around (see `lowering`), and a numba function takes
+no options from its caller. Those rules also cover all that the function calls, so a session keeps
+what it compiles by them apart from what it compiles by numba's rules for adopted functions.
 """
 
 from __future__ import annotations
@@ -14,11 +19,12 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from numba.core import config
 
 from warmjit._base.protection import checkpoint
+from warmjit._numba import compiler_lock
 from warmjit._numba.compiler import nesting
 from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, SharedResults
 from warmjit._numba.compiler.queries import QueryLog
@@ -28,6 +34,10 @@ from warmjit._numba.extensions.survey import Node
 
 #: The settings of a session have this key if it compiles adopted functions.
 ADOPTED = "adopted"
+#: They have this key if it compiles the `@jit` functions that numba's own compiles call.
+_EXTERNAL = "external"
+#: The attribute of a dispatcher that holds its clones, if the session does not.
+_CLONES = "_warmjit_clones"
 
 
 class UnitHolder:
@@ -55,6 +65,8 @@ class CompilationSession:
         self.uncacheable_reasons: list[str] = []
         #: The options of the function that is being compiled, for callees that leave them unset.
         self.caller_options = STRICT
+        #: Whether that function is compiled by warmjit's rules, and not by numba's.
+        self.has_our_rules = not self.is_for_adopted
         #: The clones for which numba remembers an error.
         self.failed: list[Clone] = []
         #: Each call of a ufunc that accepts new loops, with its types, in the order of typing.
@@ -74,8 +86,8 @@ class CompilationSession:
         self._registrations: dict[tuple[int, ...], Registration] = {}
         self._queried: set[str | None] = {registry.EVERYTHING}
 
-        self._clones: dict[int, tuple[Any, Clone]] = {}
-        self._caches: dict[tuple[Hashable, str], dict[Any, Any]] = {}
+        self._clones: dict[Hashable, tuple[Any, Clone]] = {}
+        self._caches: dict[tuple[Hashable, str, bool], dict[Any, Any]] = {}
         #: numba's own value of each attribute that is swapped.
         self._swapped: dict[tuple[Any, str], Any] = {}
         self._logs: dict[Hashable, QueryLog] = {}
@@ -84,8 +96,13 @@ class CompilationSession:
 
     @property
     def is_for_adopted(self) -> bool:
-        """Whether it compiles adopted functions, which keep numba's meaning in every detail."""
+        """Whether it compiles adopted functions, which keep numba's rules."""
         return ADOPTED in self.settings
+
+    @property
+    def is_external(self) -> bool:
+        """Whether it serves the compiles that numba starts. No entry holds its code."""
+        return _EXTERNAL in self.settings
 
     @property
     def cpu_level(self) -> str | None:
@@ -129,7 +146,8 @@ class CompilationSession:
             _leave()
             while self.failed:  # The errors' tracebacks would keep the call's arguments alive.
                 self.failed.pop()._compiler._failed_cache.clear()
-            self._queried.update(name for name, _ in self._current_log.named_queries())
+            if self.is_reused:
+                self._queried.update(name for name, _ in self._current_log.named_queries())
             _thread.session, self._swapped, self._current_log = outer
 
     def swap(self, owner: Any, name: str, value: Any = None) -> None:
@@ -140,16 +158,23 @@ class CompilationSession:
 
     def cache(self, owner: Hashable, name: str) -> dict[Any, Any]:
         """Return the dictionary that takes the place of one of numba's caches in this session."""
-        return self._caches.setdefault((owner, name), {})
+        return self._caches.setdefault((owner, name, self.has_our_rules), {})
 
     @contextlib.contextmanager
-    def as_caller(self, options: Mapping[str, Any]) -> Iterator[None]:
-        """Let the functions that are compiled in the block inherit from these options."""
-        outer, self.caller_options = self.caller_options, InheritedOptions.of(options)
+    def as_caller(self, options: Mapping[str, Any], has_our_rules: bool) -> Iterator[None]:
+        """Compile a function in the block. Its callees inherit from its options and its rules."""
+        outer = self.caller_options, self.has_our_rules, self._swapped
+        needs_other_caches = has_our_rules != self.has_our_rules
+        self.caller_options, self.has_our_rules = InheritedOptions.of(options), has_our_rules
+        if needs_other_caches:
+            self._swapped = {}
+            _entered.append((self, self._swapped))
         try:
             yield
         finally:
-            self.caller_options = outer
+            if needs_other_caches:
+                _leave()
+            self.caller_options, self.has_our_rules, self._swapped = outer
 
     def log_of(self, key: Hashable) -> QueryLog:
         """Return the query log of the thing that `key` identifies. A log is its own key."""
@@ -181,22 +206,30 @@ class CompilationSession:
             pass  # An unhashable value is no numba type, so no extension could answer the query.
 
     def clone_of(self, dispatcher: Any) -> Clone:
-        """Return the session's clone of a numba dispatcher, whose own code may be out of date."""
-        if id(dispatcher) not in self._clones:
+        """Return the clone that the function being compiled calls in place of a dispatcher.
+
+        A dispatcher's own code may be out of date, or may not follow the caller's rules.
+        """
+        is_own = isinstance(dispatcher, Clone) and dispatcher._session is self
+        if is_own and (dispatcher._has_our_rules or not self.has_our_rules):
+            return cast(Clone, dispatcher)
+        is_overload = dispatcher.targetoptions.get("no_cpython_wrapper")
+        # The session must not keep a closure alive that was passed as an argument.
+        may_be_argument = is_own or (self.is_external and not is_overload)
+        clones = vars(dispatcher).setdefault(_CLONES, {}) if may_be_argument else self._clones
+        key = id(dispatcher), self.has_our_rules
+        if key not in clones:
             clone = Clone.of_dispatcher(dispatcher, self)
-            self._clones[id(dispatcher)] = dispatcher, clone  # First, since it may call itself.
-            if not dispatcher._can_compile:
-                try:
-                    for signature in dispatcher.nopython_signatures:
-                        clone.compile(signature)
-                except BaseException:
-                    del self._clones[id(dispatcher)]
-                    raise
-                clone.disable_compile()
-        return self._clones[id(dispatcher)][1]
+            clones[key] = dispatcher, clone  # First, since it may call itself.
+            try:
+                clone.declare_signatures_of(dispatcher)
+            except BaseException:
+                del clones[key]
+                raise
+        return clones[key][1]
 
     def clone_libraries(self) -> list[Any]:
-        """Return the code libraries of everything that `clone_of`'s clones have compiled."""
+        """Return the code libraries of the clones that the session holds for `clone_of`."""
         return [result.library for _, clone in self._clones.values() for result in clone.results()]
 
 
@@ -207,6 +240,7 @@ class _CurrentSession(threading.local):
 
 
 _thread = _CurrentSession()
+_external = CompilationSession({_EXTERNAL: "yes"})
 #: Each session that is entered, with the attributes that it has swapped. numba's lock guards it.
 _entered: list[tuple[CompilationSession, dict[tuple[Any, str], Any]]] = []
 
@@ -214,6 +248,16 @@ _entered: list[tuple[CompilationSession, dict[tuple[Any, str], Any]]] = []
 def current_session() -> CompilationSession | None:
     """Return the innermost session that this thread has entered, if any."""
     return _thread.session
+
+
+@contextlib.contextmanager
+def any_session() -> Iterator[CompilationSession]:
+    """Yield the current session. If there is none, enter the one that serves numba's compiles."""
+    if current := current_session():
+        yield current
+    else:
+        with compiler_lock(), _external.entered():
+            yield _external
 
 
 def _leave() -> CompilationSession:

@@ -1,6 +1,6 @@
 """Hooks that make numba use the current session's caches, clones and CPU level.
 
-Outside a session, each hooked method does what it does in numba.
+Outside a session, each hooked method does for numba's own functions what it does in numba.
 """
 
 from __future__ import annotations
@@ -10,10 +10,9 @@ from typing import Any
 from numba.core.registry import CPUDispatcher
 
 from warmjit._base.protection import checkpoint
-from warmjit._numba.compiler import levels
-from warmjit._numba.compiler.clones import Clone
+from warmjit._numba.compiler import levels, loops
 from warmjit._numba.compiler.hooks import CompilerHooks
-from warmjit._numba.compiler.session import CompilationSession
+from warmjit._numba.compiler.session import CompilationSession, any_session, current_session
 
 HOOKS = CompilerHooks()
 
@@ -23,9 +22,7 @@ def _use_clone(session: CompilationSession, original: Any, kind: Any) -> Any:
     """Have a call of a numba dispatcher go to the session's clone of it."""
     callee = original(kind)
     if isinstance(callee, CPUDispatcher):
-        if not isinstance(callee, Clone) or callee._session is not session:
-            callee = session.clone_of(callee)
-        callee = callee.for_current_caller()
+        callee = session.clone_of(callee).for_current_caller()
         # Otherwise numba calls `Clone.compile`, which depends on the log of one signature only.
         if callee.is_compiling or not callee._can_compile:
             session.depend_on(callee.py_func)
@@ -65,11 +62,17 @@ def _compile_helper(
         context.cached_internal_func = numbas_cache
 
 
-@HOOKS.in_session("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile")
-def _compile_ufunc_body(
-    session: CompilationSession, original: Any, dispatcher: Any, *args: Any, **kwargs: Any
-) -> Any:
-    with session.as_caller({**dispatcher.targetoptions, **kwargs, "error_model": "numpy"}):
+@HOOKS.replaces("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile")
+def _compile_ufunc_body(original: Any, dispatcher: Any, *args: Any, **kwargs: Any) -> Any:
+    """Do for the function inside a ufunc what `Clone.compile` does for any other."""
+    has_our_rules = loops.has_our_rules(dispatcher)
+    if not has_our_rules and current_session() is None:
+        return original(dispatcher, *args, **kwargs)
+    options = {**dispatcher.targetoptions, **kwargs, "error_model": "numpy"}
+    with (
+        any_session() as session,
+        session.as_caller(options, has_our_rules or session.has_our_rules),
+    ):
         return session.run_logged(dispatcher.py_func, original, dispatcher, *args, **kwargs)
 
 

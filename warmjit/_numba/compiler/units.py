@@ -60,16 +60,12 @@ class Unit:
     height: int = 0
 
 
-#: The units that were built outside any session, for numba's own compiles. No entry holds them.
-_sessionless_units: weakref.WeakValueDictionary[Hashable, Unit] = weakref.WeakValueDictionary()
-
-
 class UnitBuilder:
     """Builds the units of one program, or finds them among those that the session has."""
 
-    def __init__(self, session: CompilationSession | None, program: Program) -> None:
+    def __init__(self, session: CompilationSession, program: Program) -> None:
         self._session = session
-        self._units = session.units if session else _sessionless_units
+        self._units = session.units
         #: The units that are not finished yet, and that no other compile may see.
         self._new: dict[Hashable, Unit] = {}
         #: Each new unit whose globals are still to be filled, with their values and its depth.
@@ -78,6 +74,8 @@ class UnitBuilder:
         self._identities = Identities()
         #: The number of calls with constants on the way to the unit that is being linked.
         self._depth, self._max_depth = 0, len(program.snapshots) + _MAX_RETURNS
+        #: Whether that unit is compiled by warmjit's rules, which then cover its callees too.
+        self._has_our_rules = session.has_our_rules
         self._root = program.root
         self._roots: list[tuple[str, Unit]] = []
 
@@ -99,7 +97,7 @@ class UnitBuilder:
         """
         clone = self._argument(snapshot)
         _, unit = self._roots[0]
-        if self._session:
+        if not self._session.is_external:
             self._session.external_units.add(unit)
         elif unit not in (kept := _holder(snapshot, "external").units):
             kept.append(unit)
@@ -141,10 +139,14 @@ class UnitBuilder:
 
     def _unit(self, variant: Variant, return_type: Any = None) -> Unit:
         """Find a unit, or start a new one whose globals `_finish_new_units` will fill."""
-        key = variant.key(self._identities.of), return_type
+        snapshot = variant.snapshot
+        has_our_rules = self._has_our_rules or not snapshot.function.is_adopted
+        # Code that numba inlines would be compiled by the rules of its caller.
+        may_inline = has_our_rules == self._has_our_rules
+        is_kept_apart = not may_inline and snapshot.function.options["inline"] != "never"
+        key = variant.key(self._identities.of), return_type, has_our_rules, is_kept_apart
         if unit := self._units.get(key) or self._new.get(key):
             return unit
-        snapshot = variant.snapshot
         depth = self._depth + bool(variant.constants)
         _check_compilable(snapshot)
         self._check_depth(snapshot, depth)
@@ -154,15 +156,23 @@ class UnitBuilder:
         unit = self._new[key] = Unit(variant, residual)  # First, since a default may lead back.
         if not variant.constants:
             self._set_defaults(function, unit)
-        unit.clone = _make_clone(function, snapshot, self._session)
-        is_plain = not variant.constants and not variant.types and not snapshot.passes_module
-        # Otherwise its code could depend on the defaults and signatures that it is called with.
-        if self._session and is_plain and unit.clone._is_acyclic:
-            body = self._identities.of_body(snapshot)
-            unit.shared_results = self._session.shared_results.setdefault(body, SharedResults())
-            unit.clone._shared = weakref.ref(unit.shared_results)
+        unit.clone = _make_clone(function, snapshot, self._session, has_our_rules)
+        if is_kept_apart:
+            unit.clone.targetoptions["inline"] = "never"
+        self._share_results(unit)
         self._unlinked.append((unit, names, depth))
         return unit
+
+    def _share_results(self, unit: Unit) -> None:
+        """Share a unit's results with the units that differ only in defaults or signatures."""
+        variant, clone = unit.variant, unit.clone
+        is_plain = not (variant.constants or variant.types or variant.snapshot.passes_module)
+        # Otherwise its code could depend on the defaults and signatures that it is called with.
+        if is_plain and clone._is_acyclic:
+            body = self._identities.of_body(variant.snapshot)
+            key = body, clone._has_our_rules, clone.targetoptions["inline"] == "never"
+            unit.shared_results = self._session.shared_results.setdefault(key, SharedResults())
+            clone._shared = weakref.ref(unit.shared_results)
 
     def _finish_new_units(self) -> None:
         """Link the new units, compile their declared signatures, and offer them for reuse."""
@@ -194,7 +204,7 @@ class UnitBuilder:
         """Keep a unit for later compiles, unless it would keep a function that was passed in."""
         session, snapshot = self._session, unit.variant.snapshot
         has_function = _holds_function(tuple(unit.variant.constants.values()))
-        if session and session.is_reused and not has_function:
+        if session.is_reused and not has_function:
             holder = _holder(snapshot, session.is_for_adopted)
             identity = self._identities.of(snapshot)
             if holder.identity != identity:
@@ -210,7 +220,8 @@ class UnitBuilder:
 
     def _link(self, unit: Unit, names: dict[str, Any], depth: int) -> None:
         """Fill in the globals and closure cells of a unit's function."""
-        function, self._depth = unit.clone.py_func, depth
+        function = unit.clone.py_func
+        self._depth, self._has_our_rules = depth, unit.clone._has_our_rules
         closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in sorted(names.items()):
             converted = self._convert(value, name, unit.callees)
@@ -218,7 +229,7 @@ class UnitBuilder:
                 closure[name].cell_contents = converted
             else:
                 function.__globals__[name] = converted
-        self._depth = 0
+        self._depth, self._has_our_rules = 0, self._session.has_our_rules
 
     def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
         snapshot = unit.variant.snapshot
@@ -235,7 +246,7 @@ class UnitBuilder:
             callees.append((name, unit))
             function = unit.variant.snapshot.function
             if function.loop and unit.ufunc is None:
-                unit.ufunc = loops.callable_ufunc(unit.clone.py_func, function)
+                unit.ufunc = loops.callable_ufunc(unit.clone, function)
             return unit.ufunc or unit.clone
         if isinstance(value, Omitted):
             return Omitted(self._convert(value.value, name, callees))
@@ -253,15 +264,17 @@ class UnitBuilder:
             is_tuple = isinstance(value, tuple)
             kind = type(value) if is_tuple else functions.named_tuple_for(type(value))
             return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
-        if self._session and type(value) in constants.ARRAYS and not value.dtype.hasobject:
-            return arrays.alias_of(value) if is_read_in_place(value, "cpu") else value
+        if type(value) in constants.ARRAYS and not value.dtype.hasobject:
+            # Code that numba links keeps no array alive but through the functions that it has seen.
+            needs_alias = is_read_in_place(value, "cpu") and not self._session.is_external
+            return arrays.alias_of(value) if needs_alias else value
         if value is vocabulary.prange:
             return numba.prange
         return hiding.at_run_time if value is vocabulary.at_run_time else value
 
 
 def _make_clone(
-    function: FunctionType, snapshot: Snapshot, session: CompilationSession | None
+    function: FunctionType, snapshot: Snapshot, session: CompilationSession, has_our_rules: bool
 ) -> Clone:
     """Return a clone that compiles `function` with the options of the snapshot's function."""
     original = snapshot.function
@@ -271,19 +284,19 @@ def _make_clone(
     options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
     options["debug"] = options["debug"] or bool(numba.config.DEBUGINFO_DEFAULT)
     options["no_cpython_wrapper"] = bool(original.loop or original.is_callback)
-    clone = Clone(function, local_types, options, pipeline or Pipeline, session)
+    clone = Clone(function, local_types, options, pipeline or Pipeline, session, has_our_rules)
     clone.original = original.wrapper
-    clone._inherits = () if snapshot.signatures else original.inherits
+    clone._inherits = () if snapshot.signatures or has_our_rules else original.inherits
     clone._is_acyclic = not any(link is snapshot for s in snapshot.reachable() for link in s.links)
     return clone
 
 
-def _untracked_attribute(module: Any, session: CompilationSession | None, name: str) -> Any:
+def _untracked_attribute(module: Any, session: CompilationSession, name: str) -> Any:
     """Read an attribute that no snapshot holds, as extension code that is handed a module may."""
     if name.startswith("__"):
         raise AttributeError(name)
     value = getattr(module, name)
-    if session:
+    if not session.is_external:
         reason = f"an extension is handed `{module.__name__}` and reads its `{name}`"
         session.uncacheable_reasons.append(reason)
     return value
