@@ -39,6 +39,18 @@ def start(m):
     if m > 0:
         return -8
     return 0
+
+@jit(specialize=["m"])
+def previous(m):
+    return m - 1
+
+@jit(specialize=["m"])
+def through(m):
+    return previous(m)
+
+@jit
+def one():
+    return previous(2)
 """
 
 
@@ -154,6 +166,10 @@ LITERAL_CASES = {
     "dtype name": ("return x.astype(n).itemsize", "float32", 4),
     "tuple of a callee": ("return divmod(x[4], 2)[:n] + ('a', 1)[n:]", 1, (2.0, 1)),
     "sort key": ("return sorted([(1, 2.5), (2, 0.5)], key=lambda p: p[n])[0][0]", 1, 2),
+    "result of a callee": ("return (1, 'a', 2.5)[previous(n)]", 2, "a"),
+    "result of a callee's callee": ("k = through(n)\nreturn (1, 'a', 2.5)[k]", 3, 2.5),
+    "result of an unspecialized callee": ("return (1, 'a')[one()], n", 0, ("a", 0)),
+    "one result of two": ("return (1, 'a')[previous(n)], is_literal(previous(n))", 2, ("a", False)),
     "later line": ("cut = slice(0, n)\npair = (1, 'a')\nreturn pair[cut]", 1, (1,)),
 }
 
@@ -163,6 +179,21 @@ LITERAL_CASES = {
 def test_a_needed_literal_is_given(name):
     body, value, expected = LITERAL_CASES[name]
     assert jit(function_of(body), specialize="n")(X, value) == expected
+
+
+def test_a_callee_keeps_only_the_literals_of_its_result():
+    module = define(f"""{CALLEES}
+@jit(specialize=["m"])
+def pick(x, m):
+    x[0] = is_literal(m)
+    return m - 1
+
+@jit(specialize=["n"])
+def f(x, n):
+    return (1, "a")[pick(x, n)]
+""")
+    x = X.copy()
+    assert (module.f(x, 2), x[0]) == ("a", 0)
 
 
 @pytest.mark.long
