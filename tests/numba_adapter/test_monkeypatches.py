@@ -141,8 +141,9 @@ def test_numbas_settings_are_no_patches():
 
 def test_this_process_has_no_patches():
     """It has pytest, warmjit's own hooks, and whatever the other tests have compiled."""
-    import warmjit._numba.compiler.compiler  # noqa: F401
+    from warmjit._numba.compiler.install import install
 
+    install()
     assert monkeypatches.reason_not_to_store() is None
 
 

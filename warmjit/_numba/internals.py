@@ -110,8 +110,6 @@ HOOKED = (
     Hooked("numba.core.caching:Cache.flush", "self", "deletes nothing"),
     # Adoption serves code from warmjit's cache.
     Hooked("numba.core.registry:CPUDispatcher.compile", "self, sig", "looks a signature up"),
-    Hooked("numba.core.registry:CPUDispatcher.add_overload", "self, cres",
-           "adds a hit while another thread compiles"),
     Hooked("numba.core.registry:CPUDispatcher.recompile", "self", "forgets the old globals"),
     Hooked("numba.core.registry:CPUDispatcher.disable_compile", "self, val",
            "first adds the signatures that callers need"),
@@ -155,7 +153,7 @@ USED = (
     Used("numba.core.registry",
          """CPUDispatcher CPUDispatcher._can_compile CPUDispatcher._compiler CPUDispatcher._cache
          CPUDispatcher._cache_hits CPUDispatcher._cache_misses CPUDispatcher._compiling_counter
-         CPUDispatcher._insert CPUDispatcher._make_finalizer CPUDispatcher._reduce_class
+         CPUDispatcher._make_finalizer CPUDispatcher._reduce_class
          CPUDispatcher.overloads""", "cloning dispatchers, and adding cached code to them"),
     Used("numba.core.dispatcher",
          """_FunctionCompiler._failed_cache _FunctionCompiler.pipeline_class
@@ -257,6 +255,11 @@ _Make = Callable[[Any], Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def is_supported(version: str) -> bool:
+    """Whether the table was written for this version of numba."""
+    return ".".join(version.split(".")[:2]) in SUPPORTED_VERSIONS
+
+
 def require() -> None:
     """Raise ConfigError unless the table holds for the installed numba, which must be imported."""
     if found := mismatches():
@@ -284,12 +287,16 @@ class Hooks:
     """
 
     def __init__(self) -> None:
+        #: The name of each function that has a hook here.
+        self.names: list[str] = []
         self._pending: list[tuple[str, _Make]] = []
         self._lock = _thread.RLock()
 
     def add(self, name: str, make_hook: _Make) -> None:
         """Add a hook, which `make_hook` makes from numba's function (None if numba has none)."""
-        require_listed(name)
+        if all(row.name != name for row in HOOKED):
+            raise LookupError(f"{name} cannot be hooked until it has a row in {__name__}.HOOKED")
+        self.names.append(name)
         self._pending.append((name, make_hook))
 
     def replaces(self, *names: str) -> Callable[[_Function], _Function]:
@@ -315,12 +322,6 @@ class Hooks:
             for name, make_hook in [*self._pending]:
                 _replace(name, make_hook)
                 del self._pending[0]
-
-
-def require_listed(name: str) -> None:
-    """Raise LookupError for a function that is about to be replaced, unless it is in `HOOKED`."""
-    if all(row.name != name for row in HOOKED):
-        raise LookupError(f"{name} cannot be hooked until it has a row in {__name__}.HOOKED")
 
 
 def _replace(name: str, make_hook: _Make) -> None:

@@ -27,9 +27,9 @@ def three_runs(tmp_path, forked):
 @pytest.mark.parametrize("name", mostly_long(numba_programs.CACHED, 3))
 def test_what_is_cached(name, three_runs):
     entries, text = numba_programs.CACHED[name]
-    stock, cold, warm = three_runs(text)
-    assert cold.result == warm.result == stock.result
-    assert (stock.counts, cold.warnings) == ((0, 0), [])
+    unadopted, cold, warm = three_runs(text)
+    assert cold.result == warm.result == unadopted.result
+    assert (unadopted.counts, cold.warnings) == ((0, 0), [])
     assert cold.compiles == (entries or cold.compiles) > 0
     assert warm.counts == (0, sum(cold.counts))
 
@@ -37,8 +37,8 @@ def test_what_is_cached(name, three_runs):
 @pytest.mark.parametrize("name", numba_programs.UNCACHED)
 def test_what_is_not_runs_as_before_and_is_listed(name, three_runs, command):
     reason, text = numba_programs.UNCACHED[name]
-    stock, cold, warm = three_runs(text)
-    assert cold.result == warm.result == stock.result
+    unadopted, cold, warm = three_runs(text)
+    assert cold.result == warm.result == unadopted.result
     assert warm.compiles == warm.uncached == cold.uncached > 0
     assert reason in warm.warnings[0] and reason in command("stats")
 

@@ -121,6 +121,70 @@ def test_an_unknown_numba_is_told_once_and_left_alone(project, cache):
     assert numbas_files(project) == ["main.f"] and not cache.exists()
 
 
+def test_a_numba_that_lacks_a_private_name_is_left_alone(project, cache):
+    removal = "del numba.core.typeinfer._temporary_dispatcher_map\nwarmjit.adopt()\n"
+    project.write(main=f"{removal}print('warmjit._numba.adoption.hooks' in sys.modules)")
+    done = python("main.py", cwd=project.folder)
+    assert done.stdout == "False\n" and "_temporary_dispatcher_map` is missing" in done.stderr
+
+
+def test_a_hit_does_not_wait_for_another_threads_compile(project, forked):
+    project.write(
+        main="""
+        import threading
+        warmjit.adopt()
+        is_compiling, has_hit, waits = threading.Event(), threading.Event(), []
+        lazy = numba.njit(lambda v: v + 1)
+
+        def hold_the_lock():
+            with numba.core.compiler_lock.global_compiler_lock:
+                is_compiling.set()
+                waits.append(has_hit.wait(float(os.environ["SECONDS"])))
+
+        thread = threading.Thread(target=hold_the_lock)
+        thread.start(), is_compiling.wait()
+        values = lazy(1), numba.njit("int64(int64)")(lambda v: v - 1)(1)
+        has_hit.set(), thread.join()
+        result = values, waits, len(lazy.signatures)
+        """
+    )
+    assert forked(project.folder, SECONDS="0").counts == (2, 0)
+    warm = forked(project.folder, SECONDS="20")
+    assert (warm.result, warm.counts) == ([[2, 0], [True], 1], (0, 2))
+
+
+def test_a_hit_waits_for_a_compile_that_adds_the_same_signature(project, forked):
+    project.write(
+        main="""
+        import threading, time
+        warmjit.adopt()
+        is_compiling = threading.Event()
+        f = numba.njit(lambda v: v + 1)
+
+        class Pause(numba.core.event.Listener):
+            def on_start(self, event):
+                if event.data["dispatcher"] is f:
+                    is_compiling.set(), time.sleep(1)
+
+            def on_end(self, event):
+                pass
+
+        def compile_as_callee():
+            with numba.core.compiler_lock.global_compiler_lock:
+                f.compile((numba.int64,))
+
+        if os.environ["RACE"]:
+            numba.core.event.register("numba:compile", Pause())
+            thread = threading.Thread(target=compile_as_callee)
+            thread.start(), is_compiling.wait(), f(1), thread.join()
+        result = f(2), len(f.signatures)
+        """
+    )
+    assert forked(project.folder, RACE="").counts == (1, 0)
+    raced = forked(project.folder, RACE="yes")
+    assert (raced.result, raced.counts) == ([3, 1], (0, 1))
+
+
 def test_a_miss_can_be_forbidden(project, forked):
     project.write(
         main="""

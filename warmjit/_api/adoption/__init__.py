@@ -1,6 +1,8 @@
 """Puts the functions that numba's own decorators make on the cache, here and in child processes.
 
-Until numba is imported, this imports next to nothing.
+This package decides when adoption starts. `startup` starts it in child processes, `pytest_plugin`
+in a test run, and `lookups` connects the hooks of `warmjit._numba.adoption` to the engine. Until
+numba is imported, next to nothing is imported.
 """
 
 from __future__ import annotations
@@ -13,17 +15,18 @@ from types import ModuleType
 
 from warmjit._base.post_import import when_imported
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Importing `typing` for this would slow down every child process.
 if TYPE_CHECKING:
     from warmjit._engine.specialization import Specialization
+    from warmjit._numba.adoption.interface import CodeCache
 
-#: The first two numbers of each version whose internals `hooks` knows.
-KNOWN_VERSIONS = ("0.68",)
-#: On a child's path, this folder has it adopt numba too.
+#: A Python process that has this folder on its path adopts numba too.
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 #: The lists that `collected` has given out.
-COLLECTORS: list[list[Specialization]] = []
-_is_started = _stands_aside = False
+_collectors: list[list[Specialization]] = []
+_is_started = False
+#: Whether the installed numba has turned out to be one that cannot be adopted.
+_stands_aside = False
 
 
 def adopt(
@@ -33,69 +36,95 @@ def adopt(
 
     That covers functions that are decorated already, for whatever they have yet to compile.
     `include` and `exclude` name packages, modules or functions, and set the settings of those
-    names. Calling it again changes only them.
+    names. Calling it again changes only those settings.
     """
     from warmjit._base import settings
 
     if include is not None or exclude is not None:
-        from warmjit._base import settings_parsers
         from warmjit._base.errors import caller
 
-        given = {"include": include, "exclude": exclude}
-        lists = {
-            k: v if isinstance(v, str) or not isinstance(v, Iterable) else [*v]
-            for k, v in given.items()
-        }
-        chosen = settings_parsers.parse_all(lists, caller(), "")
-        settings.configure(**chosen)
-        for name, packages in chosen.items():
-            os.environ[f"WARMJIT_{name.upper()}"] = ",".join(packages) or "none"
-    settings.current()  # A wrong setting is told here, and not inside some library's import.
+        _set_scope({"include": include, "exclude": exclude}, caller())
+    settings.current()  # A wrong setting is reported here, and not inside some library's import.
     if not _stands_aside:
         reach_children(os.environ)
     start()
 
 
 def reach_children(environment: MutableMapping[str, str]) -> None:
+    """Change an environment such that each Python process started with it adopts numba."""
     environment["PYTHONPATH"] = os.pathsep.join([STARTUP, *_other_folders(environment)])
 
 
 def start() -> None:
+    """Adopt numba in this process only, now or as soon as numba is imported."""
     global _is_started
     if not _is_started:
         _is_started = True
-        when_imported("numba", _take_over)
+        when_imported("numba", _install_hooks)
 
 
 @contextlib.contextmanager
 def collected() -> Iterator[list[Specialization]]:
-    """The entries that adopted functions get meanwhile."""
-    COLLECTORS.append([])
+    """Yield a list that receives each entry which an adopted function gets during the block."""
+    _collectors.append([])
     try:
-        yield COLLECTORS[-1]
+        yield _collectors[-1]
     finally:
-        COLLECTORS.pop()
+        _collectors.pop()
 
 
-def _take_over(numba: ModuleType) -> None:
-    global _stands_aside
+def _collect(served: Specialization) -> None:
+    for collector in _collectors:
+        collector.append(served)
+
+
+def _set_scope(given: dict[str, str | Iterable[str] | None], where: str) -> None:
+    """Set `include` and `exclude` for this process and its children."""
+    from warmjit._base import settings, settings_parsers
+
+    lists = {
+        name: value if isinstance(value, str) or not isinstance(value, Iterable) else [*value]
+        for name, value in given.items()
+    }
+    chosen = settings_parsers.parse_all(lists, where, "")
+    settings.configure(**chosen)
+    for name, packages in chosen.items():
+        os.environ[f"WARMJIT_{name.upper()}"] = ",".join(packages) or "none"
+
+
+def _install_hooks(numba: ModuleType) -> None:
+    from warmjit._numba import internals
+
     version = str(getattr(numba, "__version__", "unknown"))
-    if ".".join(version.split(".")[:2]) in KNOWN_VERSIONS:
+    if not internals.is_supported(version):
+        _stand_aside(f"numba {version}")
+    elif mismatches := internals.mismatches():
+        _stand_aside(f"this build of numba {version} ({mismatches[0]})")
+    else:
         from warmjit._numba.adoption import hooks
 
-        hooks.install()
-        return
-    from warmjit._base.errors import message, warn_nonfatal
+        hooks.install(_new_cache)
 
+
+def _new_cache() -> CodeCache:
+    from warmjit._api.adoption import lookups
+
+    return lookups.EngineCache(_collect)
+
+
+def _stand_aside(numba: str) -> None:
+    """Warn that the numba which is described is left alone, here and in child processes."""
+    from warmjit._base.errors import message, warn_nonfatal
+    from warmjit._numba import internals
+
+    global _stands_aside
     _stands_aside = True
-    if folders := _other_folders(os.environ):  # Children need not say it again.
+    if folders := _other_folders(os.environ):  # Children need not repeat the warning.
         os.environ["PYTHONPATH"] = os.pathsep.join(folders)
     else:
         os.environ.pop("PYTHONPATH", None)
-    what = (
-        f"warmjit does not know numba {version}, so numba's functions run as they would without it."
-    )
-    fix = f"upgrade warmjit, or install numba {KNOWN_VERSIONS[-1]}."
+    what = f"warmjit does not know {numba}, so numba's functions run as they would without it."
+    fix = f"upgrade warmjit, or install numba {internals.SUPPORTED_VERSIONS[-1]}."
     warn_nonfatal("numba's version", message(sys.executable, what, fix))
 
 

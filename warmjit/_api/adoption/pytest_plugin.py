@@ -1,4 +1,4 @@
-"""`pytest --warmjit`. Without that option it only notes whether the tests passed.
+"""The plugin behind `pytest --warmjit`. Without that option it only records whether tests passed.
 
 pytest loads this module wherever warmjit is installed, so it uses nothing that pytest 6.2 or
 pluggy 0.13 lacks. `.ci/test-pytest` checks that.
@@ -17,6 +17,7 @@ from warmjit._cache import outcome
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--warmjit` and the options that imply it."""
     group = parser.getgroup("warmjit", "caching numba's compiles")
     group.addoption("--warmjit", action="store_true", help="cache every numba CPU function")
     for name, text in [("include", "only"), ("exclude", "all but")]:
@@ -28,32 +29,34 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest can import a library that compiles."""
+    """Adopt numba before any conftest is loaded, since one can import a library that compiles."""
     _start(early_config, early_config.known_args_namespace)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Adopt numba if the earlier hook did not, as when this plugin was loaded late."""
     _start(config, config.option)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """Makes the session count as a step of its run, which is complete only if the tests pass."""
+    """Count the tests as a step of their run, which is complete only if they pass."""
     with contextlib.suppress(ImportError):  # A broken installation must not stop other tests.
         from warmjit._cache import journal
 
         journal.announce_step()
     parent = os.getppid()
 
-    def note_result() -> None:
+    def record_result() -> None:
         # An xdist worker whose controller was killed stops early, and reports no failure.
         is_orphan = hasattr(session.config, "workerinput") and os.getppid() != parent
         outcome.note_tests(session.exitstatus == pytest.ExitCode.OK and not is_orphan)
 
     # Other plugins may change the status until the session has finished.
-    session.config.add_cleanup(note_result)
+    session.config.add_cleanup(record_result)
 
 
 def _start(config: pytest.Config, options: Any) -> None:
+    """Adopt numba and register the summary, once, if any of our options is given."""
     names = {name: getattr(options, f"warmjit_{name}") for name in ("include", "exclude")}
     is_asked = options.warmjit or options.warmjit_fail_on_compile or any(names.values())
     if not is_asked or config.pluginmanager.has_plugin("warmjit summary"):
@@ -68,7 +71,10 @@ def _start(config: pytest.Config, options: Any) -> None:
 
 
 class _Summary:
-    """Workers, and any process that a test starts, write their events to its file too."""
+    """A plugin that prints the hits and compiles of a test run.
+
+    Workers, and any process that a test starts, write their events to its trace file too.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         from warmjit._base import stats
@@ -80,6 +86,7 @@ class _Summary:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Read the events, and fail the run if it compiled in spite of the option against that."""
         from warmjit._base.stats import events_in
 
         self._trace.seek(0)
@@ -89,6 +96,7 @@ class _Summary:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        """Print the totals, after the reason for each compile that was uncached or forbidden."""
         from warmjit._base.errors import printable
         from warmjit._base.events import call_text
         from warmjit._base.formatting import counted

@@ -1,7 +1,9 @@
-"""Notices when numba would link a function as it was, and not as it reads now.
+"""Notices when numba would link a callee with other globals than the callee has now.
 
 numba compiles a callee once for each signature, and keeps the globals of that time. An entry is
-made from the present ones. Where the two differ, the caller is left to numba.
+made from the present globals. Where the two differ, the caller is left to numba.
+
+A function's *state* here is the identity of its code and globals, and of those of all its callees.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ from typing import Any
 from numba.core import ir
 
 from warmjit._numba import dispatchers
-from warmjit._numba.adoption.results import Served, Stored
+from warmjit._numba.adoption.results import CachedResult, ServedSignature
 from warmjit._program import values
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
@@ -23,48 +25,58 @@ _ATTRIBUTE = "_warmjit_history"
 
 
 class _History:
+    """The states in which one dispatcher has been compiled or served. It is stored on it."""
+
     def __init__(self) -> None:
-        #: For each reading that it was compiled with, a snapshot that keeps the objects alive.
-        self.readings: dict[Hashable, Snapshot] = {}
-        #: Those with which it was a callee. numba would hold signatures that it now lacks.
+        #: For each state, a snapshot that keeps alive the objects whose ids the state holds.
+        self.states: dict[Hashable, Snapshot] = {}
+        #: The states in which it was a callee. In numba it would have those calls' signatures.
         self.as_callee: set[Hashable] = set()
         #: The entries that have it as a callee, in the order of their lookups.
-        self.callers: weakref.WeakValueDictionary[int, Served] = weakref.WeakValueDictionary()
+        self.callers: weakref.WeakValueDictionary[int, ServedSignature] = (
+            weakref.WeakValueDictionary()
+        )
 
 
 def forget(original: Any) -> None:
+    """Drop a function's history and its first globals, because it is being recompiled."""
     for name in (_ATTRIBUTE, dispatchers.PINS):
         vars(dispatchers.dispatcher_of(original)).pop(name, None)
 
 
 def compile_callers(original: Any) -> None:
+    """Have numba compile a dispatcher's cached callers, which adds the signatures they need."""
     history = vars(original).get(_ATTRIBUTE)
     for result in _callers(history) if history and original._can_compile else ():
-        if result.stock is not original:
+        if result.original is not original:
             result.compiled()
 
 
-def remember(program: Program, result: Served | None) -> None:
-    """Without a result, numba has compiled the program itself."""
-    for snapshot, history, reading in _readings(program):
-        state = vars(dispatchers.dispatcher_of(snapshot.function.wrapper))
-        if snapshot is program.root and dispatchers.PINS not in state:
-            state[dispatchers.PINS] = snapshot.pins()
-        history.readings.setdefault(reading, snapshot)
+def remember(program: Program, result: ServedSignature | None) -> None:
+    """Record the state of each function in a program. `result` is None if numba compiled it."""
+    for snapshot, history, state in _states(program):
+        fields = vars(dispatchers.dispatcher_of(snapshot.function.wrapper))
+        if snapshot is program.root and dispatchers.PINS not in fields:
+            fields[dispatchers.PINS] = snapshot.pins()
+        history.states.setdefault(state, snapshot)
         if snapshot.defaults is not None:
-            history.as_callee.add(reading)
+            history.as_callee.add(state)
             if result:
                 history.callers[id(result)] = result
 
 
-def change(program: Program) -> str | None:
-    """What has changed under a function that was compiled. Then numba gets all that it had."""
+def find_change(program: Program) -> str | None:
+    """Describe a change since one of the program's functions was compiled, if numba would miss it.
+
+    numba then compiles the earlier callers too, so that the callee has the code that it would have
+    had without the cache.
+    """
     found, callers = None, []
-    for snapshot, history, reading in _readings(program):
+    for snapshot, history, state in _states(program):
         is_callee = snapshot.defaults is not None
-        others = (history.readings.keys() if is_callee else history.as_callee) - {reading}
+        others = (history.states.keys() if is_callee else history.as_callee) - {state}
         if others:
-            older = next(old for each, old in history.readings.items() if each in others)
+            older = next(old for each, old in history.states.items() if each in others)
             found = found or _difference(older, snapshot)
             callers += _callers(history)
         elif is_callee:
@@ -74,21 +86,22 @@ def change(program: Program) -> str | None:
     return found
 
 
-def _callers(history: _History) -> list[Served]:
+def _callers(history: _History) -> list[ServedSignature]:
     return [*filter(None, (reference() for reference in history.callers.valuerefs()))]
 
 
-def _readings(program: Program) -> Iterator[tuple[Snapshot, _History, Hashable]]:
-    own = {snapshot: _reading(snapshot) for snapshot in program.snapshots}
+def _states(program: Program) -> Iterator[tuple[Snapshot, _History, Hashable]]:
+    """Yield the snapshot, the history and the present state of each adopted function."""
+    own = {snapshot: _own_state(snapshot) for snapshot in program.snapshots}
     for snapshot in program.snapshots:
         if snapshot.function.is_adopted:
-            state = vars(dispatchers.dispatcher_of(snapshot.function.wrapper))
-            history = state.get(_ATTRIBUTE) or state.setdefault(_ATTRIBUTE, _History())
+            fields = vars(dispatchers.dispatcher_of(snapshot.function.wrapper))
+            history = fields.get(_ATTRIBUTE) or fields.setdefault(_ATTRIBUTE, _History())
             yield snapshot, history, frozenset(map(own.get, _called_by(snapshot)))
 
 
 def _called_by(snapshot: Snapshot) -> list[Snapshot]:
-    """It, and all that its body leads to. Its defaults are read only where it is a callee."""
+    """List a function and all that its body leads to. Its defaults count only in a callee."""
     found, seen = [snapshot], {snapshot}
     for each in found:
         for link in each.links[: each.body[1]]:
@@ -98,7 +111,8 @@ def _called_by(snapshot: Snapshot) -> list[Snapshot]:
     return found
 
 
-def _reading(snapshot: Snapshot) -> Hashable:
+def _own_state(snapshot: Snapshot) -> Hashable:
+    """Return the part of a function's state that leaves out its callees' globals."""
     links = snapshot.links[: snapshot.body[1]]
     objects = [each.function.wrapper if type(each) is Snapshot else each for each in links]
     return id(_inner(snapshot)), frozenset(_body(snapshot).items()), *map(id, objects)
@@ -110,14 +124,15 @@ def _inner(snapshot: Snapshot) -> Any:
 
 
 def _body(snapshot: Snapshot) -> dict[str, str]:
-    """Extension code can change its own state as it compiles, so only its identity counts."""
+    """Describe the code and globals, but not extensions, which can change as they compile."""
     parts = itertools.islice(snapshot.parts.items(), snapshot.body[0])
     return {label: text for label, text in parts if "extension " not in text}
 
 
 def _difference(old: Snapshot, new: Snapshot) -> str:
+    """Name the first thing that differs between two snapshots of one function."""
     for before, now in zip(_called_by(old), _called_by(new), strict=False):
-        if _reading(before) != _reading(now):
+        if _own_state(before) != _own_state(now):
             parts = _body(now)
             labels = [label for label, text in _body(before).items() if parts.get(label) != text]
             return _since(labels[0] if labels else "a function or class", before)
@@ -125,9 +140,12 @@ def _difference(old: Snapshot, new: Snapshot) -> str:
 
 
 def _changed_under_numba(snapshot: Snapshot) -> str | None:
-    """Of what numba compiled by itself, its IR still shows the globals, unless it was cached."""
+    """Name a global that has changed since numba compiled the function by itself.
+
+    The IR of such a compile shows the globals, unless it came from numba's own disk cache.
+    """
     for result in [*getattr(_inner(snapshot), "overloads", {}).values()]:
-        if isinstance(result, Stored):
+        if isinstance(result, CachedResult):
             continue
         seen: dict[str, list[Any]] = {}
         for block in getattr(result.type_annotation, "blocks", {}).values():
@@ -142,7 +160,7 @@ def _changed_under_numba(snapshot: Snapshot) -> str | None:
 
 
 def _is_same(new: Any, old: Any) -> bool:
-    """Arrays are pinned as copies, and numba makes read-only ones."""
+    """Whether a global has kept its value. Arrays are compared by content, as both are copies."""
     if new is old or type(new) is not type(old):
         return new is old or old is ir.UNDEFINED
     if isinstance(new, tuple):

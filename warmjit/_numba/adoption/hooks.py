@@ -1,174 +1,210 @@
-"""Has numba ask the cache wherever Python asks numba for code.
+"""Hooks that send each request from Python for numba's code to the cache.
 
-What numba compiles in the course of another compile is left to it: that is the callee of a function
-which is excluded or cannot be cached, and it needs code that can be linked.
+What numba compiles in the course of another compile is left to numba. That is the callee of a
+function which is excluded or cannot be cached, and its caller needs code that can be linked.
+
+Each hook gets the function of numba's that it replaces as its first argument.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numba.core import caching, ccallback, sigutils
+from numba.core import sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.np.ufunc import dufunc, parallel, ufuncbuilder
 
-from warmjit._api.adoption import scope
 from warmjit._base.imports import import_whole
 from warmjit._base.post_import import when_imported
 from warmjit._base.protection import protected
-from warmjit._numba.adoption.results import Stored
+from warmjit._numba.adoption import overloads, scope
+from warmjit._numba.adoption.results import CachedResult
+from warmjit._numba.internals import Hooks
+
+if TYPE_CHECKING:
+    from warmjit._numba.adoption.interface import CodeCache
+
+HOOKS = Hooks()
+#: These are for a module that numba imports only when a function is used as a value.
+ADDRESS_HOOKS = Hooks()
+
+_DISK_CACHE = "numba.core.caching:Cache"
+_DISPATCHER = "numba.core.registry:CPUDispatcher"
+_FUNCTION_TYPE = "numba.experimental.function_type"
+#: The attributes that the `__init__` of numba's disk cache sets only after creating its folder.
+_DEFERRED = ("_impl", "_cache_path", "_cache_file")
+
+_get_cache: Callable[[], CodeCache]
 
 
-def install() -> None:
-    caching.Cache.__getattr__ = functools.partialmethod(_finish_cache, caching.Cache.__init__)
-    _wrap(caching.Cache, "__init__", _start_cache)
-    for name in ("load_overload", "save_overload", "flush"):
-        _wrap(caching.Cache, name, _unless_adopted)
-    _wrap(CPUDispatcher, "compile", _compile)
-    _wrap(CPUDispatcher, "recompile", _recompile)
-    _wrap(CPUDispatcher, "disable_compile", _confine)
-    _wrap(CPUDispatcher, "get_overload", _linkable)
-    _wrap(CPUDispatcher, "get_compile_result", _compile_result)
-    _wrap(ccallback.CFunc, "compile", _compile_callback)
-    _wrap(dufunc.DUFunc, "_compile_for_argtys", _add_loop)
-    _wrap(ufuncbuilder._BaseUFuncBuilder, "add", _add_to_builder)
-    for builder in (ufuncbuilder.UFuncBuilder, ufuncbuilder.GUFuncBuilder):
-        _wrap(builder, "build", _build_loop)
-    for builder in (parallel.ParallelUFuncBuilder, parallel.ParallelGUFuncBuilder):
-        _wrap(builder, "build", _build_loop)
-    when_imported("numba.experimental.function_type", _install_addresses)
+def install(get_cache: Callable[[], CodeCache]) -> None:
+    """Patch numba for the rest of the process. `get_cache` is first called at the first lookup."""
+    global _get_cache
+    _get_cache = functools.cache(get_cache)
+    HOOKS.install()
+    when_imported(_FUNCTION_TYPE, lambda _: ADDRESS_HOOKS.install())
 
 
-def _install_addresses(module: Any) -> None:
-    _wrap(module, "_get_wrapper_address", functools.partial(_address, "c"))
-    _wrap(module, "_get_jit_address", functools.partial(_address, "numba"))
+def _serve(name: str, *args: Any) -> Any:
+    """Call a function of `serving`. A program that needs no code never imports that module."""
+    serving = import_whole("warmjit._numba.adoption.serving")
+    return protected(lambda: getattr(serving, name)(_get_cache(), *args))
 
 
-def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets numba's own function first."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        return replacement(original, *args, **kwargs)
-
-    setattr(owner, name, hooked)
-
-
-def _lookups() -> Any:
-    """A program that compiles nothing never imports that module."""
-    return import_whole("warmjit._api.adoption.lookups")
-
-
-def _is_ours(py_func: Any, sig: Any) -> bool:
+def _is_adopted(py_func: Any, sig: Any) -> bool:
+    """Whether the cache is to supply this signature of a function."""
     if global_compiler_lock.is_locked() and not _is_field_getter(py_func):
         return False
     return scope.covers(py_func, sigutils.normalize_signature(sig)[0])
 
 
 def _is_field_getter(py_func: Any) -> bool:
-    """Of a jitclass. They are for Python, but a cold run makes them in the course of a compile."""
+    """Whether Python reads a jitclass's field with it. A cold run makes these during a compile."""
     return py_func.__module__ is None and py_func.__name__ == "accessor"
 
 
-def _start_cache(method: Any, cache: Any, py_func: Any) -> None:
-    """Merely making one of numba's creates its folder, and fails for a function with no file."""
+# numba's own disk cache is turned off for adopted functions.
+
+
+@HOOKS.replaces(f"{_DISK_CACHE}.__init__")
+def _defer_disk_cache(init: Any, cache: Any, py_func: Any) -> None:
+    """Defer numba's `__init__`, which creates a folder, and fails for a function with no file."""
     if scope.covers(py_func):
-        vars(cache).update(_py_func=py_func, _name=repr(py_func), _enabled=True, _is_put_off=True)
+        vars(cache).update(_py_func=py_func, _name=repr(py_func), _enabled=True, _deferred=init)
     else:
-        method(cache, py_func)
+        init(cache, py_func)
 
 
-def _finish_cache(cache: Any, method: Any, name: str) -> Any:
-    if name in ("_impl", "_cache_path", "_cache_file") and vars(cache).pop("_is_put_off", False):
+@HOOKS.replaces(f"{_DISK_CACHE}.__getattr__")
+def _finish_disk_cache(_: None, cache: Any, name: str) -> Any:
+    """Run a deferred `__init__` when one of the attributes that it sets is read."""
+    if name in _DEFERRED and (init := vars(cache).pop("_deferred", None)):
         is_enabled = cache._enabled
-        method(cache, cache._py_func)
+        init(cache, cache._py_func)
         cache._enabled = is_enabled
     return object.__getattribute__(cache, name)
 
 
-def _unless_adopted(method: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
-    if scope.covers(cache._py_func) and "_is_numbas" not in vars(cache):
+@HOOKS.replaces(*[f"{_DISK_CACHE}.{name}" for name in ("load_overload", "save_overload", "flush")])
+def _skip_if_adopted(method: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
+    if scope.covers(cache._py_func) and "_is_left_to_numba" not in vars(cache):
         return None
     return method(cache, *args, **kwargs)
 
 
-def _compile(method: Any, stock: Any, sig: Any) -> Any:
-    if type(stock).__module__.startswith("warmjit."):
-        return method(stock, sig)
-    if type(stock) is not CPUDispatcher:  # A subclass may compile in a way of its own.
-        stock._cache._is_numbas = True
-    if not stock._can_compile or not _is_ours(stock.py_func, sig):
-        return method(stock, sig)
-    return protected(_lookups().add_overload, stock, sig, method)
+# Dispatchers.
 
 
-def _recompile(method: Any, stock: Any) -> Any:
+@HOOKS.replaces(f"{_DISPATCHER}.compile")
+def _compile(method: Any, dispatcher: Any, sig: Any) -> Any:
+    if type(dispatcher).__module__.startswith("warmjit."):  # It is a clone.
+        return method(dispatcher, sig)
+    if type(dispatcher) is not CPUDispatcher:  # A subclass may compile in a way of its own.
+        dispatcher._cache._is_left_to_numba = True
+    if global_compiler_lock.is_locked():
+        overloads.mark_as_callee(dispatcher)
+    if not dispatcher._can_compile or not _is_adopted(dispatcher.py_func, sig):
+        return method(dispatcher, sig)
+    return _serve("add_overload", dispatcher, sig, method)
+
+
+@HOOKS.replaces(f"{_DISPATCHER}.recompile")
+def _recompile(method: Any, dispatcher: Any) -> Any:
     from warmjit._numba.adoption import history
 
-    history.forget(stock)
-    return method(stock)
+    history.forget(dispatcher)
+    return method(dispatcher)
 
 
-def _confine(method: Any, stock: Any, val: bool = True) -> Any:
-    """In numba, the signatures that its callers have needed would be among those that it keeps."""
+@HOOKS.replaces(f"{_DISPATCHER}.disable_compile")
+def _disable_compile(method: Any, dispatcher: Any, val: bool = True) -> Any:
+    """First add the signatures that callers have needed, since in numba it would have them."""
     if val:
         from warmjit._numba.adoption import history
 
-        history.compile_callers(stock)
-    return method(stock, val)
+        history.compile_callers(dispatcher)
+    return method(dispatcher, val)
 
 
-def _linkable(method: Any, stock: Any, sig: Any) -> Any:
-    """numba's compiler finds a callee's library by its entry point."""
-    result = stock.overloads.get(tuple(sigutils.normalize_signature(sig)[0]))
-    if isinstance(result, Stored) and global_compiler_lock.is_locked():
+@HOOKS.replaces(f"{_DISPATCHER}.get_overload")
+def _get_linkable_overload(method: Any, dispatcher: Any, sig: Any) -> Any:
+    """Give numba's compiler an entry point by which it can find the callee's library."""
+    result = dispatcher.overloads.get(tuple(sigutils.normalize_signature(sig)[0]))
+    if isinstance(result, CachedResult) and global_compiler_lock.is_locked():
         return result.compiled().entry_point
-    return method(stock, sig)
+    return method(dispatcher, sig)
 
 
-def _compile_result(method: Any, stock: Any, sig: Any) -> Any:
-    if tuple(sig.args) not in stock.overloads and stock._can_compile:
-        stock.compile(sig)
-    result = stock.overloads.get(tuple(sig.args))
-    if isinstance(result, Stored):
+@HOOKS.replaces(f"{_DISPATCHER}.get_compile_result")
+def _get_compile_result(method: Any, dispatcher: Any, sig: Any) -> Any:
+    """Return a cached result at once if it has the return type that is asked for."""
+    if tuple(sig.args) not in dispatcher.overloads and dispatcher._can_compile:
+        dispatcher.compile(sig)
+    result = dispatcher.overloads.get(tuple(sig.args))
+    if isinstance(result, CachedResult):
         if result.signature.return_type == sig.return_type:
             return result
-        stock.targetctx.refresh()  # numba compares their data models, which a hit has not loaded.
-    return method(stock, sig)
+        # numba compares the two types' data models, which a hit has not loaded.
+        dispatcher.targetctx.refresh()
+    return method(dispatcher, sig)
 
 
-def _address(convention: str, function: Any, callee: Any, sig: Any) -> Any:
+# Functions that compiled code gets as values, and `cfunc`.
+
+
+@ADDRESS_HOOKS.replaces(f"{_FUNCTION_TYPE}:_get_wrapper_address")
+def _get_c_address(function: Any, callee: Any, sig: Any) -> Any:
+    return _cached_address("c", callee, sig) or function(callee, sig)
+
+
+@ADDRESS_HOOKS.replaces(f"{_FUNCTION_TYPE}:_get_jit_address")
+def _get_numba_address(function: Any, callee: Any, sig: Any) -> Any:
+    return _cached_address("numba", callee, sig) or function(callee, sig)
+
+
+def _cached_address(convention: str, callee: Any, sig: Any) -> int | None:
     if type(callee) is CPUDispatcher and sig.is_precise():
         result = callee.get_compile_result(sig)
-        if isinstance(result, Stored) and (address := result.address(convention)):
-            return address
-    return function(callee, sig)
+        if isinstance(result, CachedResult):
+            return result.address(convention)
+    return None
 
 
-def _compile_callback(method: Any, stock: Any) -> Any:
-    if not _is_ours(stock._pyfunc, stock._sig):
-        return method(stock)
-    return protected(_lookups().build_callback, stock, method)
+@HOOKS.replaces("numba.core.ccallback:CFunc.compile")
+def _compile_callback(method: Any, callback: Any) -> Any:
+    if not _is_adopted(callback._pyfunc, callback._sig):
+        return method(callback)
+    return _serve("build_callback", callback, method)
 
 
-def _add_loop(method: Any, stock: Any, argtys: Any, return_type: Any = None) -> Any:
-    is_known = any(argtys == each.args for each in [*stock._dispatcher.overloads])
-    if is_known or stock._frozen or not _is_ours(stock._dispatcher.py_func, argtys):
-        return method(stock, argtys, return_type)
-    return protected(_lookups().add_loop, stock, argtys, return_type, method)
+# Ufuncs.
 
 
+@HOOKS.replaces("numba.np.ufunc.dufunc:DUFunc._compile_for_argtys")
+def _add_loop(method: Any, ufunc: Any, argtys: Any, return_type: Any = None) -> Any:
+    is_known = any(argtys == each.args for each in [*ufunc._dispatcher.overloads])
+    if is_known or ufunc._frozen or not _is_adopted(ufunc._dispatcher.py_func, argtys):
+        return method(ufunc, argtys, return_type)
+    return _serve("add_loop", ufunc, argtys, return_type, method)
+
+
+@HOOKS.replaces("numba.np.ufunc.ufuncbuilder:_BaseUFuncBuilder.add")
 def _add_to_builder(method: Any, builder: Any, sig: Any = None) -> Any:
-    if sig is None or not _is_ours(builder.py_func, sig):
+    if sig is None or not _is_adopted(builder.py_func, sig):
         return method(builder, sig)
-    return protected(_lookups().add_to_builder, builder, sig, method)
+    return _serve("add_to_builder", builder, sig, method)
 
 
+@HOOKS.replaces(
+    "numba.np.ufunc.ufuncbuilder:UFuncBuilder.build",
+    "numba.np.ufunc.ufuncbuilder:GUFuncBuilder.build",
+    "numba.np.ufunc.parallel:ParallelUFuncBuilder.build",
+    "numba.np.ufunc.parallel:ParallelGUFuncBuilder.build",
+)
 def _build_loop(method: Any, builder: Any, cres: Any, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(cres, Stored):
+    """Return a loop's type numbers, its address, and the object that keeps its code alive."""
+    if isinstance(cres, CachedResult):
         return cres.loop_types, cres.served.code.entry_point, cres.served.code
     return method(builder, cres, *args, **kwargs)

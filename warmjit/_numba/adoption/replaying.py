@@ -1,6 +1,7 @@
 """Has numba itself compile what an entry holds, for a caller to link or a person to inspect.
 
-The globals may have changed since, so for that time each function is a copy with the old ones.
+The globals may have changed since the lookup. So during that compile, each dispatcher's Python
+function is replaced by a copy that has the globals of the snapshot.
 """
 
 from __future__ import annotations
@@ -15,22 +16,20 @@ from numba.core import compiler, event, targetconfig
 from numba.core.compiler_lock import global_compiler_lock
 
 from warmjit._numba import dispatchers
-from warmjit._numba.adoption.results import Stored
 from warmjit._numba.compiler import session
 from warmjit._program import constants
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View
 
-#: numba's compile of this many calls within one another fits under Python's recursion limit.
+#: This many nested compiles of numba's fit under Python's recursion limit.
 _MAX_NESTING = 8
 
 
 def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: Program) -> Any:
-    """Call it with numba's compiler lock held."""
+    """Return numba's compile result for a signature. Call it with the compiler lock held."""
     inner = dispatchers.dispatcher_of(original)
     if current := session.current_session():
         current.uncacheable_reasons.append("extension code looks into a compiled function")
-    _compile_deep_callees(program)
     with contextlib.ExitStack() as stack:
         # Python called it first, so it takes no options from whatever is being compiled now.
         stack.enter_context(targetconfig.ConfigStack().enter(compiler.DEFAULT_FLAGS.copy()))
@@ -41,8 +40,8 @@ def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: P
             stack.enter_context(getattr(inner, "_compiling_counter", contextlib.nullcontext()))
             timers: dict[str, float] = {}
             for name in ("compiler_lock", "llvm_lock"):
-                note = functools.partial(timers.__setitem__, name)
-                stack.enter_context(event.install_timer(f"numba:{name}", note))
+                record = functools.partial(timers.__setitem__, name)
+                stack.enter_context(event.install_timer(f"numba:{name}", record))
             with global_compiler_lock:  # It is held already, but the timer sees this.
                 result = inner._compiler.compile(args, returns)
             result.metadata["timers"] = timers
@@ -52,8 +51,11 @@ def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: P
         return inner.compile(returns(*args) if returns else args, **options)
 
 
-def _compile_deep_callees(program: Program) -> None:
-    """Go through a long chain from its end, as numba would have when Python called each link."""
+def results_of_deep_callees(program: Program) -> Iterator[Any]:
+    """Yield the compile results of the callees far down a chain of calls, from its end.
+
+    Compiling those first keeps the stack shallow, as it was in numba when Python called each one.
+    """
     depths = {program.root: 0}
     reachable = program.root.reachable()
     for snapshot in reachable:
@@ -64,13 +66,12 @@ def _compile_deep_callees(program: Program) -> None:
         inner = dispatchers.dispatcher_of(snapshot.function.wrapper)
         if depths[snapshot] > _MAX_NESTING and snapshot.function.is_adopted:
             if program.root not in snapshot.reachable():
-                for result in [*getattr(inner, "overloads", {}).values()]:
-                    if isinstance(result, Stored) and result.is_alive:
-                        result.compiled()
+                yield from [*getattr(inner, "overloads", {}).values()]
 
 
 @contextlib.contextmanager
 def _as_it_was(snapshot: Snapshot) -> Iterator[None]:
+    """Give a dispatcher the globals of its snapshot for the duration of the block."""
     inner = dispatchers.dispatcher_of(snapshot.function.wrapper)
     holders: list[Any] = [
         each for each in (inner, getattr(inner, "_compiler", None)) if hasattr(each, "py_func")
@@ -100,6 +101,7 @@ def _copy(snapshot: Snapshot) -> FunctionType:
 
 
 def _thawed(value: Any) -> Any:
+    """Return the ordinary Python value that a snapshot's frozen value stands for."""
     if isinstance(value, Snapshot):
         return value.function.wrapper
     if isinstance(value, Live):

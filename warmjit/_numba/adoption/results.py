@@ -1,4 +1,8 @@
-"""An entry, dressed as one of numba's compile results."""
+"""Presents an entry of the cache as one of numba's compile results.
+
+An entry holds only what a call needs. Anything else, such as a library for a caller to link or IR
+for a person to read, comes from a compile that numba runs when it is first asked for.
+"""
 
 from __future__ import annotations
 
@@ -16,97 +20,112 @@ from numba.core.typing.templates import Signature
 from warmjit._numba.loader import manifest_of
 
 if TYPE_CHECKING:
-    from warmjit._engine.specialization import Specialization
+    from warmjit._numba.adoption.interface import CachedCode
     from warmjit._numba.declared import Declared
-    from warmjit._numba.loader import Code
 
 
 def _from_numba(name: str) -> property:
+    """Return a property that reads a field of numba's own compile result."""
     return property(lambda self: getattr(self.compiled(), name))
 
 
-class Served:
-    """An entry that serves one signature of an adopted function, and the program behind it."""
+class ServedSignature:
+    """One signature of an adopted function, with the entry that serves it."""
 
     def __init__(
         self,
-        stock: Any,
+        original: Any,
         args: tuple[Any, ...],
         returns: Any,
         declared: Declared,
-        found: Specialization,
+        found: CachedCode,
     ) -> None:
-        self.stock, self.args, self.returns, self.declared = stock, args, returns, declared
-        self.code: Code = found.load()
-        self.found = found
-        self.program = found.lookup.request.program
+        #: The dispatcher, ufunc, builder of a ufunc, or `cfunc`.
+        self.original = original
+        #: The signature as numba's types. `returns` is None where it is left to inference.
+        self.args, self.returns = args, returns
+        #: The same signature as example values.
+        self.declared = declared
+        self.code, self.entry, self.is_hit = found.code, found.entry, found.is_hit
+        self.request, self.program = found.request, found.request.program
         self._compiled: Any = None
 
     def compiled(self) -> Any:
-        """numba's own result, for the globals that this one was made from."""
+        """Return numba's own compile result, for the globals that the entry was made from."""
         from warmjit._numba.adoption import replaying
 
         with global_compiler_lock:
             if self._compiled is None:
+                for result in replaying.results_of_deep_callees(self.program):
+                    if isinstance(result, CachedResult) and result.is_alive:
+                        result.compiled()
                 self._compiled = replaying.compile_again(
-                    self.stock, self.args, self.returns, self.program
+                    self.original, self.args, self.returns, self.program
                 )
         return self._compiled
 
     def stored_types(self) -> list[Any]:
-        """The return type, then the arguments of its calls to itself. None for any that is lost."""
+        """Return the return type, and then the argument types of each call to itself.
+
+        None stands for one that could not be stored.
+        """
         from warmjit._numba import pickles
 
-        stored = pickle.loads(self.found.stored.artifacts["types"])
+        stored = pickle.loads(self.entry.artifacts["types"])
         return [data and pickles.read(data, self.program) for data in stored]
 
     def ufunc_calls(self) -> list[tuple[Any, tuple[Any, ...]]]:
-        """Its calls of ufuncs that take new loops, in numba's order, each with its types."""
+        """List its calls of ufuncs that accept new loops, in numba's order, with their types."""
         from warmjit._numba import pickles
 
-        stored = self.found.stored.artifacts.get("ufunc calls")
+        stored = self.entry.artifacts.get("ufunc calls")
         return [
             (self.program.snapshots[index].function.wrapper, pickles.read(data, self.program))
             for index, data in (pickle.loads(stored) if stored else ())
         ]
 
 
-class Stored(compiler.CompileResult):  # type: ignore[misc]
-    """It holds what a call needs. numba compiles the function when anything more is asked for."""
+class CachedResult(compiler.CompileResult):  # type: ignore[misc]
+    """A compile result that holds what a call needs, and has numba compile for anything more."""
 
-    def __new__(cls, *args: Any) -> Stored:
+    def __new__(cls, *args: Any) -> CachedResult:
         return tuple.__new__(cls, [None] * len(cls._fields))
 
-    def __init__(self, served: Served, is_owner: bool) -> None:
-        """Unless it is the owner, `served` goes with a closure that is among the arguments.
+    def __init__(self, served: ServedSignature, is_owner: bool) -> None:
+        """Unless `is_owner`, `served` lives only as long as a closure among the arguments.
 
-        The signature then stays, as in numba, but no call can match it any more.
+        The signature then stays in the dispatcher, as in numba, but no call can match it any more.
         """
         self.args = served.args
-        self.loop_types = manifest_of(served.found.stored).loop
-        self._served: Callable[[], Served | None]
+        self.loop_types = manifest_of(served.entry).loop
+        self._served: Callable[[], ServedSignature | None]
         self._served = (lambda: served) if is_owner else weakref.ref(served)
-        self._text = served.found.lookup.request.call_text()
+        self._text = served.request.call_text()
 
     @property
     def is_alive(self) -> bool:
+        """Whether every function among the argument types still exists."""
         return self._served() is not None
 
     @property
-    def served(self) -> Served:
+    def served(self) -> ServedSignature:
+        """The signature and its entry. Raises ReferenceError unless `is_alive`."""
         if served := self._served():
             return served
         raise ReferenceError(f"a function among the arguments of {self._text} has been dropped")
 
     @property
     def declared(self) -> Declared | None:
+        """The signature as it was asked for, or None unless `is_alive`."""
         return self.served.declared if self.is_alive else None
 
     def compiled(self) -> Any:
+        """Return numba's own compile result. The first call compiles the function."""
         return self.served.compiled()
 
     @property
     def entry_point(self) -> Any:
+        """The function that the dispatcher calls. A ufunc's loop has none."""
         is_callable = self.is_alive and self.loop_types is None
         return self.served.code.entry_point if is_callable else None
 
@@ -118,14 +137,16 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
 
     @functools.cached_property
     def signature(self) -> Any:
+        """The signature, whose return type is loaded only when it is read."""
         return _Signature(self)
 
     @functools.cached_property
     def library(self) -> Any:
+        """A stand-in for numba's code library, which compiles only when it is used."""
         return _Library(self)
 
     def library_exporting(self, name: str) -> Any:
-        """For a `cfunc`, whose IR must have the `native_name` that it has been given."""
+        """Return the library of a `cfunc`, whose IR must show the symbol that it was given."""
         return _Library(self, name)
 
     objectmode = False
@@ -165,14 +186,15 @@ class Stored(compiler.CompileResult):  # type: ignore[misc]
 
 
 class _Signature(Signature):  # type: ignore[misc]
-    """Calls from Python need no return type, and some cannot be stored, such as a generator's."""
+    """A signature with a lazy return type, since calls from Python need none."""
 
-    def __init__(self, result: Stored) -> None:
+    def __init__(self, result: CachedResult) -> None:
         super().__init__(None, result.args, None)
         self._result = result
 
     @property
     def return_type(self) -> Any:
+        """The stored return type. One that cannot be stored, as a generator's, costs a compile."""
         result = self._result
         if self._return_type is None:
             if not result.is_alive:
@@ -186,6 +208,7 @@ class _Signature(Signature):  # type: ignore[misc]
         return Signature(self.return_type, self.args, self.recvr, self.pysig)
 
     def replace(self, **changes: Any) -> Any:
+        """Return an ordinary signature with some fields changed."""
         return self._plain().replace(**changes)
 
     def __reduce__(self) -> Any:
@@ -193,18 +216,20 @@ class _Signature(Signature):  # type: ignore[misc]
 
 
 class _Library:
-    """numba keeps a library alive in many places where it never uses it."""
+    """A lazy code library, since numba keeps one alive in many places where it never uses it."""
 
-    def __init__(self, result: Stored, callback: str | None = None) -> None:
+    def __init__(self, result: CachedResult, callback: str | None = None) -> None:
         self._result, self._callback = result, callback
 
     def get_llvm_str(self) -> str:
+        """Return the LLVM IR, in which a `cfunc` has the symbol that it was given."""
         compiled = self._result.compiled()
         text: str = compiled.library.get_llvm_str()
         own = self._callback and compiled.fndesc.llvm_cfunc_wrapper_name
         return text.replace(own, self._callback) if own and self._callback else text
 
     def get_pointer_to_function(self, name: str) -> Any:
+        """Return the address of a symbol. That of a `cfunc` needs no compile."""
         if name == self._callback:
             return self._result.address("c")
         return self._result.compiled().library.get_pointer_to_function(name)

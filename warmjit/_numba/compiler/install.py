@@ -8,6 +8,8 @@ from warmjit._base.protection import protected
 from warmjit._numba import compiler_lock
 from warmjit._numba.compiler import arrays, literals, lowering, pipeline, query_hooks, session_hooks
 
+HOOK_SETS = [each.HOOKS for each in (session_hooks, query_hooks, arrays, literals, lowering)]
+
 
 def install() -> None:
     """Patch numba, unless that has been done. The patches stay for the life of the process.
@@ -24,7 +26,7 @@ def _install_with_lock() -> None:
 
 @functools.cache
 def _install_once() -> None:
-    for module in (session_hooks, query_hooks, arrays, literals, lowering):
-        module.HOOKS.install()
+    for hooks in HOOK_SETS:
+        hooks.install()
     literals.register()
     pipeline.register()

@@ -217,7 +217,7 @@ class CompilationSession:
         # The session must not keep a closure alive that was passed as an argument.
         may_be_argument = is_own or (self.is_external and not is_overload)
         clones = vars(dispatcher).setdefault(_CLONES, {}) if may_be_argument else self._clones
-        key = id(dispatcher), self.has_our_rules
+        key = id(self), id(dispatcher), self.has_our_rules
         if key not in clones:
             clone = Clone.of_dispatcher(dispatcher, self)
             clones[key] = dispatcher, clone  # First, since it may call itself.

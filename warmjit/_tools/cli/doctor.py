@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import warmjit
-from warmjit._api import adoption
 from warmjit._base import host
 from warmjit._base.errors import ConfigError, DeviceError, message
 from warmjit._base.formatting import size_text
@@ -21,6 +20,7 @@ from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
 from warmjit._engine import gpu_targets
+from warmjit._numba import internals
 from warmjit._tools.cli import folder, stages
 from warmjit._tools.cli.reports import Report, cell_text, table
 
@@ -157,8 +157,8 @@ def _package_faults(versions: _Versions) -> Iterator[str]:
         if not versions[name]:
             yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
     numba = versions["numba"]
-    if numba and ".".join(numba.split(".")[:2]) not in adoption.KNOWN_VERSIONS:
-        fix = f"pip install 'numba=={adoption.KNOWN_VERSIONS[-1]}.*'"
+    if numba and not internals.is_supported(numba):
+        fix = f"pip install 'numba=={internals.SUPPORTED_VERSIONS[-1]}.*'"
         yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 

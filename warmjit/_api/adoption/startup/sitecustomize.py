@@ -17,7 +17,8 @@ def _adopt(numba: object) -> None:
     adoption.start()
 
 
-def _watch() -> None:
+def _adopt_after_import() -> None:
+    """Have `_adopt` run once the program imports numba."""
     from importlib.machinery import SourceFileLoader
 
     # Importing warmjit now would pass over a copy that the program's own path leads to.
@@ -27,8 +28,8 @@ def _watch() -> None:
     scope["when_imported"]("numba", _adopt)  # type: ignore[operator]
 
 
-def _make_way() -> None:
-    """For the `sitecustomize` that this one hides, if there is one."""
+def _run_hidden_file() -> None:
+    """Leave the path, and run the `sitecustomize` that this one hides, if there is one."""
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     own = sys.modules.pop("sitecustomize")
     try:
@@ -42,5 +43,5 @@ def _make_way() -> None:
 
 if __name__ == "sitecustomize":
     if sys.version_info >= (3, 11):  # noqa: UP036
-        _watch()
-    _make_way()
+        _adopt_after_import()
+    _run_hidden_file()

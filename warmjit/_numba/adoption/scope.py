@@ -1,4 +1,4 @@
-"""Which functions are adopted: the settings `include` and `exclude`."""
+"""Decides which functions are adopted, by the settings `include` and `exclude`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from warmjit._base.settings import current
 
 
 def covers(py_func: Any, args: Sequence[Any] = ()) -> bool:
-    """The longest name that matches decides. `args` are the types that it is called with."""
+    """Whether a function is adopted. Of the names in the settings, the longest match decides.
+
+    `args` are the types that it is called with, which tell the class of a jitclass's member.
+    """
     settings = current()
     if not settings.include and not settings.exclude:
         return True
