@@ -125,7 +125,8 @@ result = [everything(MAX), numba.njit(everything)(MAX)]
 def test_a_function_gives_the_same_results_whoever_calls_it(project, is_adopted):
     project.write(main=f"ADOPT = {is_adopted}{CALLERS}")
     expected = [[True, True], [False] * 6, [False] * 3, -64, True, True]
-    assert project.run().result == [expected, expected]
+    run = project.run()
+    assert (run.result, run.stderr) == ([expected, expected], "")
 
 
 def fir(out, x, n):

@@ -135,7 +135,7 @@ def _pickled_types(built: Built) -> bytes:
 def _ufunc_calls(
     built: Built, session: CompilationSession, log: QueryLog
 ) -> list[tuple[int, bytes]]:
-    """List the calls that in numba add loops to the user's ufuncs.
+    """List the calls that in numba add loops to the user's adopted ufuncs.
 
     Each is the index of the ufunc's snapshot, and the pickled types of the arguments.
     """
@@ -143,7 +143,7 @@ def _ufunc_calls(
     by_ufunc = {
         id(unit.ufunc): by_clone.get(id(unit.clone))
         for _, unit in built.units.reached()
-        if unit.ufunc
+        if unit.ufunc and unit.variant.snapshot.function.is_adopted
     }
     if not by_ufunc:
         return []
