@@ -79,9 +79,3 @@ def source_digest(root: str, target: str) -> str:
             elif "." not in name and name != "__pycache__" and path not in skipped:
                 folders.append(path)
     return hasher.hexdigest()
-
-
-def levels() -> list[str]:  # MOVED to warmjit._numba.processor
-    """Return `warmjit._numba.processor.levels()`."""
-    module = "warmjit._numba.processor"
-    return list(importlib.import_module(module).levels())

@@ -129,11 +129,6 @@ def holds_compiler_lock() -> bool:
     return forks.compiler.is_compiling()
 
 
-def compiler_lock() -> Any:  # MOVED to warmjit._numba
-    """Return `warmjit._numba.compiler_lock()`."""
-    return sys.modules["warmjit._numba"].compiler_lock()
-
-
 def _run_protected(work: Callable[..., _Result], *args: Any) -> _Result:
     """Call `work`. Forks and signals recognize protected work by this frame on the stack."""
     _state.is_protected = True

@@ -53,10 +53,10 @@ def _of_lookup(
     fields["constants"] = MappingProxyType(constants)
     if entry:
         fields |= {"key": entry.key, "return_type": entry.return_type or None}
-    tell(kind, request.function.py_func, request.signature, entry, spans, **fields)
+    about_function(kind, request.function.py_func, request.signature, entry, spans, **fields)
 
 
-def tell(
+def about_function(
     kind: str,
     py_func: FunctionType,
     signature: Sequence[str],

@@ -163,9 +163,6 @@ class LoadedCode:
                 keep_for_ever(self._owner)
 
 
-Code = LoadedCode  # MOVED
-
-
 def keep_for_ever(value: object) -> None:
     """Keep an object alive for the rest of the process."""
     _permanent[id(value)] = value

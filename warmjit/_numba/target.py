@@ -44,7 +44,7 @@ class CpuDescriber(Describer):
 
         return is_known_class(kind)
 
-    def new_survey(self) -> Any:
+    def new_extension_hasher(self) -> Any:
         """Run numba's plugins, and return a hasher for the extensions as they are then."""
         from warmjit._numba.extensions.hasher import ExtensionHasher
 
@@ -276,7 +276,7 @@ def _extensions(
 
     plugins.activate()
     try:
-        extensions = Extensions(program.survey or ExtensionHasher())
+        extensions = Extensions(program.extension_hasher or ExtensionHasher())
         return extensions.conditions(entry.artifacts["questions"], program, expected)
     except Uncacheable:
         return None

@@ -6,7 +6,6 @@ A token is a hashable value that is equal for arguments of the same type.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -45,16 +44,6 @@ def type_name(value: Any) -> str:
         return "int64"
     constants.check_integer(value)
     return "uint64"
-
-
-token = type_name  # MOVED
-
-
-def __getattr__(name: str) -> Any:  # MOVED to warmjit._numba.arguments
-    if name not in ("Literal", "Omitted"):
-        raise AttributeError(name)
-    module = "warmjit._numba.arguments"
-    return getattr(importlib.import_module(module), name)
 
 
 def example_array(dtype: np.dtype[Any], ndim: int, layout: str, writeable: bool = True) -> Any:

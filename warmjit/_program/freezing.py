@@ -39,7 +39,7 @@ class Describer:
         """Whether an extension gives a meaning to this class of the user's."""
         return False
 
-    def new_survey(self) -> Any:
+    def new_extension_hasher(self) -> Any:
         """Return a hasher that fingerprints extension code. Raises Uncacheable."""
         raise Uncacheable("is an extension of numba")
 
@@ -85,7 +85,7 @@ class Freezer:
         #: The names of the toolchain's functions and classes among the values.
         self.library_names: set[str] = set()
         #: The hasher of extension code, once a value has led to some.
-        self.survey: Any = None
+        self.extension_hasher: Any = None
         #: The fingerprint of each such value.
         self.fingerprints: list[Any] = []
         #: Why the key cannot describe the program. It is empty if the key can.
@@ -225,8 +225,8 @@ class Freezer:
 
     def _describe_extension(self, value: Any) -> str:
         """Return the text for a value that only numba's extension API could give a meaning to."""
-        self.survey = self.survey or self._describer.new_survey()
-        fingerprint = self.survey.of_global(value)
+        self.extension_hasher = self.extension_hasher or self._describer.new_extension_hasher()
+        fingerprint = self.extension_hasher.of_global(value)
         self.fingerprints.append(fingerprint)
         self.refer_to(value, self._holder)
         for item in fingerprint.objects:

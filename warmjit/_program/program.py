@@ -22,12 +22,7 @@ from warmjit._program.values import joined
 class Program:
     """The snapshots of one lookup, and the text that describes each value in them."""
 
-    def __init__(self, function: Function, describer: Describer | None = None) -> None:
-        if describer is None:  # MOVED: every caller is to pass a describer.
-            is_cpu = function.target == "cpu"
-            describer = (
-                sys.modules["warmjit._numba.target"].Cpu.describer if is_cpu else Describer()
-            )
+    def __init__(self, function: Function, describer: Describer) -> None:
         self._freezer = Freezer(function, describer)
         self._reader = _FunctionReader(self._freezer, describer)
         #: The holder of the values that the call supplies.
@@ -53,9 +48,9 @@ class Program:
         return self._freezer.has_untracked_dependency
 
     @property
-    def survey(self) -> Any:
+    def extension_hasher(self) -> Any:
         """The hasher that has read the extension code which the program names, or None."""
-        return self._freezer.survey
+        return self._freezer.extension_hasher
 
     def add(self, label: str, value: Any) -> tuple[Any, str]:
         """Freeze and describe a value that the call supplies."""
@@ -120,14 +115,6 @@ class Program:
     def reads(self, name: str) -> bool:
         """Whether the program uses the toolchain's function of this name."""
         return name in self._freezer.library_names
-
-    def with_snapshots(self, value: Any) -> Any:  # MOVED to warmjit._numba.arguments
-        """Return `arguments.with_snapshots(value, self)`."""
-        return sys.modules["warmjit._numba.arguments"].with_snapshots(value, self)
-
-    def exposed_to(self, names: set[str]) -> Any:  # MOVED to warmjit._numba.extensions.conditions
-        """Return `conditions.exposed_objects(self, names)`."""
-        return sys.modules["warmjit._numba.extensions.conditions"].exposed_objects(self, names)
 
 
 class _FunctionReader:

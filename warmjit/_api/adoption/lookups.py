@@ -73,5 +73,5 @@ class EngineCache:
         stats.count("compiles")
         misses.note_uncached(py_func, reason, settings, True, time.perf_counter() - start)
         if timeline:
-            emit.tell("uncached", py_func, signature, None, timeline.spans, causes=causes)
+            emit.about_function("uncached", py_func, signature, None, timeline.spans, causes=causes)
         return result

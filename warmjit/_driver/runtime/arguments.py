@@ -268,7 +268,7 @@ def token(value: Any, depth: int = constants.MAX_DEPTH) -> Hashable:
         return value.dtype, len(value.shape), value.contiguous
     kind = type(value)
     if (value is None and depth == constants.MAX_DEPTH) or kind in (bool, int, float, complex):
-        return arguments.token(value)
+        return arguments.type_name(value)
     if isinstance(value, np.generic) and _is_number(value.dtype):
         return value.dtype.name
     if constants.is_tuple_class(kind):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from warmjit._cache.entry_file import StoredEntry
-from warmjit._numba.loader import Code
+from warmjit._numba.loader import LoadedCode
 from warmjit._program.function import Function
 from warmjit._program.program import Program
 from warmjit._program.request import Call, Request
@@ -15,7 +15,7 @@ from warmjit._program.request import Call, Request
 class CachedCode(NamedTuple):
     """The loaded code of an entry, with the request that it answers."""
 
-    code: Code
+    code: LoadedCode
     entry: StoredEntry
     request: Request
     #: Whether the entry was found, and not compiled just now.

@@ -41,7 +41,7 @@ def compile_request(request: Request, settings: Mapping[str, str]) -> CompileRes
             session, extensions = reuse.choose_session(request, settings)
         # Code from an extension that has no fingerprint must not reach a later entry. Only a
         # compile that succeeds can show that no such extension took part.
-        session.is_tainted = len(extensions.findings()) < len(extensions.registrations)
+        session.is_tainted = len(extensions.fingerprints()) < len(extensions.registrations)
         try:
             with session.entered() as log, timing.timed(request.program.root.function.wrapper):
                 compiled = _compile(request, session, extensions, log, start)
@@ -69,7 +69,7 @@ def _compile(
         session.is_tainted = False
         if reason := request.uncacheable_reason or next(iter(session.uncacheable_reasons), None):
             raise values.Uncacheable(reason)
-        has_extensions = bool(found or request.program.survey)
+        has_extensions = bool(found or request.program.extension_hasher)
         package = packaging.for_storing(code, built, session, has_extensions)
     except values.Uncacheable as error:
         package = packaging.for_this_process(code, built, str(error))

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from warmjit._numba.extensions import registry
-from warmjit._numba.extensions.registry import Question
+from warmjit._numba.extensions.registry import TypingQuery
 
 
 class Topic(NamedTuple):
@@ -28,13 +28,13 @@ class QueryLog:
 
     def __init__(self) -> None:
         #: Each query, with the function or the Topic that it is about.
-        self.queries: set[tuple[Any, Question]] = set()
+        self.queries: set[tuple[Any, TypingQuery]] = set()
         #: The logs of the other things that this one used.
         self.dependencies: set[QueryLog] = set()
         #: In the log of a function: the log for each set of argument types.
         self.signatures: dict[tuple[Any, ...], QueryLog] = {}
 
-    def all_queries(self) -> Iterator[tuple[Any, Question]]:
+    def all_queries(self) -> Iterator[tuple[Any, TypingQuery]]:
         """Yield the queries of this log and of all its dependencies, each with what it is about."""
         logs, seen = [self], {self}
         for log in logs:
@@ -42,7 +42,7 @@ class QueryLog:
             seen |= log.dependencies
             yield from log.queries
 
-    def named_queries(self) -> Iterator[tuple[str, Question]]:
+    def named_queries(self) -> Iterator[tuple[str, TypingQuery]]:
         """Like `all_queries`, but with what each is about as text, which an entry can store.
 
         Queries about the user's own functions are left out, because the key covers those.

@@ -12,13 +12,13 @@ from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.queries import Topic
 from warmjit._numba.compiler.session import CompilationSession, current_session
 from warmjit._numba.extensions import registry
-from warmjit._numba.extensions.registry import Question
+from warmjit._numba.extensions.registry import TypingQuery
 from warmjit._program import library
 
 HOOKS = CompilerHooks()
 
 #: Queries, each with the function or the Topic that it is about.
-_Queries = Iterable[tuple[Any, Question]]
+_Queries = Iterable[tuple[Any, TypingQuery]]
 _ANY_ATTRIBUTE = Topic(registry.ANY_ATTRIBUTE)
 _CAST = Topic(registry.CAST)
 _CONSTANT = Topic(registry.CONSTANT)
@@ -103,11 +103,11 @@ def _lower_constant(context: Any, builder: Any, ty: Any, val: Any) -> _Queries:
     return [(_CONSTANT, _query(ty))]
 
 
-def _query(*kinds: Any, keywords: Any = (), attribute: str = "") -> Question:
-    return tuple.__new__(Question, (kinds, keywords, attribute))  # Its own constructor is slow.
+def _query(*kinds: Any, keywords: Any = (), attribute: str = "") -> TypingQuery:
+    return tuple.__new__(TypingQuery, (kinds, keywords, attribute))  # Its own constructor is slow.
 
 
-def _call_query(args: Any, kws: Any) -> Question:
+def _call_query(args: Any, kws: Any) -> TypingQuery:
     return _query(*args, keywords=tuple(dict(kws).items()) if kws else ())
 
 

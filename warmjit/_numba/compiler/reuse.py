@@ -8,7 +8,7 @@ from numba.core.registry import cpu_target
 
 from warmjit._numba.compiler.session import ADOPTED, CompilationSession
 from warmjit._numba.extensions import conditions
-from warmjit._numba.extensions.survey import Survey
+from warmjit._numba.extensions.hasher import ExtensionHasher
 from warmjit._program.request import Request
 
 #: The shared session of `@jit` functions under False, and that of adopted functions under True.
@@ -22,10 +22,10 @@ def choose_session(
 ) -> tuple[CompilationSession, conditions.Extensions]:
     """Read the extensions, and return them with a session whose code is still up to date."""
     program = request.program
-    hasher = program.survey or Survey()
+    hasher = program.extension_hasher or ExtensionHasher()
     extensions = conditions.Extensions(hasher)
     names = program.extension_names()
-    for fingerprint in extensions.findings():
+    for fingerprint in extensions.fingerprints():
         names |= fingerprint.names()
     if (
         request.afresh

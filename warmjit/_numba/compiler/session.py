@@ -29,8 +29,8 @@ from warmjit._numba.compiler import nesting
 from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, SharedResults
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.extensions import registry
-from warmjit._numba.extensions.registry import Question, Registration
-from warmjit._numba.extensions.survey import Node
+from warmjit._numba.extensions.hasher import HashedObject
+from warmjit._numba.extensions.registry import Registration, TypingQuery
 
 #: The settings of a session have this key if it compiles adopted functions.
 ADOPTED = "adopted"
@@ -82,7 +82,7 @@ class CompilationSession:
         self.external_units: set[Any] = set()
 
         # The state of the extensions that the compiles so far have relied on.
-        self._objects: dict[int, Node] = {}
+        self._objects: dict[int, HashedObject] = {}
         self._registrations: dict[tuple[int, ...], Registration] = {}
         self._queried: set[str | None] = {registry.EVERYTHING}
 
@@ -114,7 +114,9 @@ class CompilationSession:
         """Whether it is the innermost session that this thread has entered."""
         return _thread.session is self
 
-    def revalidate(self, nodes: Iterable[Node], registrations: Iterable[Registration]) -> bool:
+    def revalidate(
+        self, nodes: Iterable[HashedObject], registrations: Iterable[Registration]
+    ) -> bool:
         """Remember the present state of the extensions. Return whether its code is still right."""
         is_valid = not self.is_tainted and not self.uncacheable_reasons
         for node in nodes:
@@ -198,7 +200,7 @@ class CompilationSession:
         finally:
             self._current_log = outer
 
-    def record_query(self, about: Any, query: Question) -> None:
+    def record_query(self, about: Any, query: TypingQuery) -> None:
         """Add a query to the current log. It is about a function or a Topic."""
         try:
             self._current_log.queries.add((about, query))

@@ -49,8 +49,6 @@ class Extensions:
         results = map(self._read, self.registrations)
         return [each for each in results if isinstance(each, Fingerprint)]
 
-    findings = fingerprints  # MOVED
-
     def _read(self, registration: Registration) -> Fingerprint | str:
         """Return a registration's fingerprint, or the reason why it has none."""
         identity = registration.identity

@@ -54,9 +54,6 @@ class TypingQuery(NamedTuple):
     attribute: str = ""
 
 
-Question = TypingQuery  # MOVED
-
-
 class Registration(NamedTuple):
     """A template, lowering rule or table row that extends something which numba already knows."""
 

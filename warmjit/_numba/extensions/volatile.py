@@ -68,7 +68,7 @@ def watching(program: Program, reasons: list[str]) -> Iterator[None]:
 def _extension_functions(program: Program) -> list[FunctionType]:
     """Return the user's functions among all the extension code that the compile could run."""
     plugins.activate()
-    hasher = program.survey or ExtensionHasher()
+    hasher = program.extension_hasher or ExtensionHasher()
     Extensions(hasher).fingerprints()
     values = [node.value for node in list(hasher.nodes.values())]
     return [each for each in values if type(each) is FunctionType and _is_users(each.__globals__)]

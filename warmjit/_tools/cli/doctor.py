@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import warmjit
-from warmjit._base import host
 from warmjit._base.errors import ConfigError, DeviceError, message
 from warmjit._base.formatting import size_text
 from warmjit._base.native import extension
@@ -20,7 +19,7 @@ from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
 from warmjit._engine import gpu_targets
-from warmjit._numba import internals
+from warmjit._numba import internals, processor
 from warmjit._tools.cli import folder, stages
 from warmjit._tools.cli.reports import Report, cell_text, table
 
@@ -94,7 +93,7 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
         faults += _setting_faults(settings, versions)
     except ConfigError as error:
         faults.append(str(error))
-    machine, levels = platform.machine(), host.levels()
+    machine, levels = platform.machine(), processor.levels()
     data = {
         "versions": versions,
         "python": sys.executable,
@@ -191,7 +190,7 @@ def _setting_faults(settings: Settings, versions: _Versions) -> Iterator[str]:
                 yield message(setting, what, f"pip install 'warmjit[{package.extra}]'")
     if versions["cryptography"]:
         yield from _key_faults(settings)
-    if settings.cpu and settings.cpu not in host.levels():
+    if settings.cpu and settings.cpu not in processor.levels():
         what, fix = f"this CPU cannot run {settings.cpu}.", "choose a level that every machine has."
         yield message("cpu", what, fix)
     yield from _folder_faults(settings)

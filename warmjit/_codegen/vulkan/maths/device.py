@@ -9,6 +9,7 @@ from warmjit._infer import ir
 from warmjit._infer.program import Inference
 from warmjit._program import options
 from warmjit._program.architectures import VulkanArch
+from warmjit._program.freezing import Describer
 from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
 from warmjit._program.types.model import COMPLEX64, FLOAT32, Scalar
@@ -65,7 +66,7 @@ def infer(given: Jitted | _Per, types: Sequence[Scalar]) -> ir.Function:
     """Return the IR of a library function. The first of `types` sets the precision."""
     single = types[0] in (FLOAT32, COMPLEX64)
     function = _chosen(given, single)
-    program = Program(function._function)
+    program = Program(function._function, Describer())
     for snapshot in program.snapshots:
         for name, value in snapshot.names.items():
             snapshot.names[name] = _chosen(value, single)
