@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, SupportsIndex
 
 from warmjit._base.errors import DeviceError, message
 
@@ -13,7 +13,7 @@ class _Prange:
 
     __name__ = "prange"
 
-    def __call__(self, *bounds: int) -> range:
+    def __call__(self, *bounds: SupportsIndex) -> range:
         return range(*bounds)
 
     # Code that warmjit does not freeze, such as an overload, shows this object to numba.
