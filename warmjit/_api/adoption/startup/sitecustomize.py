@@ -28,14 +28,15 @@ def _run_by_path(package: str, module: str) -> dict[str, object]:
     return scope
 
 
-def _watch() -> None:
+def _adopt_after_import() -> None:
+    """Have `_adopt` run once the program imports numba."""
     _run_by_path("_base", "post_import")["when_imported"]("numba", _adopt)  # type: ignore[operator]
     if os.environ.get("_WARMJIT_MARKER", "").startswith(f"{os.getpid()}:"):  # From `warmjit run`.
         _run_by_path("_cache", "exit_watcher")["watch"]()  # type: ignore[operator]
 
 
-def _make_way() -> None:
-    """For the `sitecustomize` that this one hides, if there is one."""
+def _run_hidden_file() -> None:
+    """Leave the path, and run the `sitecustomize` that this one hides, if there is one."""
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     own = sys.modules.pop("sitecustomize")
     try:
@@ -49,5 +50,5 @@ def _make_way() -> None:
 
 if __name__ == "sitecustomize":
     if sys.version_info >= (3, 11):  # noqa: UP036
-        _watch()
-    _make_way()
+        _adopt_after_import()
+    _run_hidden_file()
