@@ -1,6 +1,7 @@
 """Describes the CPU as LLVM would, by asking it which instructions this process can execute.
 
-/proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind.
+/proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind. It is
+read only on Arm, where LLVM takes the model from it.
 """
 
 from __future__ import annotations
@@ -53,10 +54,11 @@ _AVX10_LEAF = 0x24
 _READ_WRITE, _READ_EXECUTE, _PRIVATE_ANONYMOUS = 0x3, 0x5, 0x22
 # AT_HWCAP to AT_HWCAP3: the keys of the auxiliary vector that give Arm's usable instruction sets.
 _HWCAPS = (16, 26, 29)
-_HWCAP_SVE, _PR_SVE_GET_VL = 1 << 22, 51
+# EVTSTRM and CPUID, in the first of those, are services of the kernel and change no compiled code.
+_KERNEL_SERVICES = 1 << 2 | 1 << 11
 _CPUINFO = "/proc/cpuinfo"
-# The level that every 64-bit Arm processor has.
-_ARM_LEVEL = "armv8-a"
+#: The level that every 64-bit Arm processor has.
+ARM_LEVEL = "armv8-a"
 # What each level of x86-64 adds to the one before, under LLVM's names.
 _LEVELS = {
     "x86-64": "cmov cx8 mmx sse sse2",
@@ -87,7 +89,7 @@ def levels() -> list[str]:
 @functools.cache
 def _levels(description: str) -> list[str]:
     if description.startswith(("aarch64 ", "aarch64-", "arm64-")):
-        return [_ARM_LEVEL]
+        return [ARM_LEVEL]
     flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
     found: list[str] = []
     for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
@@ -167,15 +169,12 @@ def _describe_x86(processor: _Processor) -> str:
 
 
 def _describe_arm() -> str:
-    """Return the models, the kernel's bits for the usable instruction sets, and SVE's width."""
+    """Return the models of the cores, and the kernel's bits for the usable instruction sets."""
     libc = ctypes.CDLL(None)
     libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
     hwcaps = [libc.getauxval(key) for key in _HWCAPS]
-    words = ["aarch64", *_arm_models(), *map(hex, hwcaps)]
-    if hwcaps[0] & _HWCAP_SVE:
-        vector_bytes = libc.prctl(_PR_SVE_GET_VL, 0, 0, 0, 0) & 0xFFFF
-        words.append(f"sve{8 * vector_bytes}")
-    return " ".join(words)
+    hwcaps[0] &= ~_KERNEL_SERVICES
+    return " ".join(["aarch64", *_arm_models(), *map(hex, hwcaps)])
 
 
 def _arm_models() -> list[str]:

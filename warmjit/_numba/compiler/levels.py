@@ -6,6 +6,7 @@ numba chooses its machine once for the whole process, so its own settings could 
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +15,21 @@ from numba.core import config
 
 from warmjit._base.errors import Refusal
 from warmjit._numba.compiler.session import current_session
+from warmjit._numba.processor import ARM_LEVEL
 
-#: The families of intrinsics that each level adds. Those of AVX-512 do not follow a level.
+#: The families of intrinsics that each x86 level adds. Those of AVX-512 do not follow a level.
 _INTRINSICS = {
     "x86-64": "atomic rdtsc sse sse2",
     "x86-64-v2": "sse3 ssse3 sse41 sse42",
     "x86-64-v3": "avx avx2 bmi fma",
 }
+#: Arm's own intrinsics, and those for SVE's scalable vectors.
+_ARM_INTRINSIC = re.compile(r"llvm\.(aarch64\.|vscale\.|.*\.nxv\d)")
+#: Those that every Arm processor has for certain: exclusive accesses, barriers, hints, and NEON's
+#: loads and stores. The names of NEON's other intrinsics do not tell which extension they need.
+_ARM_BASELINE = re.compile(
+    r"llvm\.aarch64\.((lda?|stl?)x[rp]|clrex|dmb|dsb|isb|hint|neon\.(ld|st)[1-4]\w*)\b"
+)
 
 
 def machine(codegen: Any) -> Any:
@@ -32,21 +41,29 @@ def machine(codegen: Any) -> Any:
 
 @functools.cache
 def _machine(codegen: Any, level: str) -> Any:
-    if not llvm.get_process_triple().startswith("x86_64"):  # LLVM would end the process.
-        raise Refusal(f"{level} is for x86-64, and this process is not.", "use the CPU `native`.")
+    triple, is_arm = llvm.get_process_triple(), level == ARM_LEVEL
+    if not triple.startswith(("aarch64", "arm64") if is_arm else "x86_64"):  # LLVM would abort.
+        what = f"{level} is for another architecture than this process's, which is {triple}."
+        raise Refusal(what, "use the CPU `native`.")
     options = {"opt": config.OPT}
     codegen._customize_tm_options(options)
-    options |= {"cpu": level, "features": ""}
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
+    options |= {"cpu": "generic" if is_arm else level, "features": ""}
+    return llvm.Target.from_triple(triple).create_target_machine(**options)
 
 
 def instruction_beyond(library: Any, level: str) -> str | None:
-    """Name an x86 intrinsic in the code that the level may lack. LLVM would abort over it."""
+    """Name an intrinsic in the code that the level may lack. LLVM would abort over it."""
+    names = (each.name for each in library._final_module.functions)
+    return next((name for name in names if _may_lack(level, name)), None)
+
+
+def _may_lack(level: str, function: str) -> bool:
+    if level == ARM_LEVEL:
+        return bool(_ARM_INTRINSIC.match(function)) and not _ARM_BASELINE.match(function)
+    if not function.startswith("llvm.x86."):
+        return False
     available = " ".join(words for lowest, words in _INTRINSICS.items() if lowest <= level).split()
-    names = [each.name for each in library._final_module.functions]
-    return next(
-        (n for n in names if n.startswith("llvm.x86.") and n.split(".")[2] not in available), None
-    )
+    return function.split(".")[2] not in available
 
 
 def finalize(library: Any, link: Callable[[Any], None]) -> None:

@@ -72,7 +72,7 @@ def for_storing(
     )
     artifacts = {"object": extracted.data, "pickles": extracted.pickled}
     if not extracted.needs_numba and (image := elf.flatten(extracted.data, set(symbols))):
-        artifacts |= {"image": image.data, "relocations": image.relocations}
+        artifacts |= image.artifacts
         manifest = manifest._replace(layout=image.layout)
     if any(kind == pickles.DATA for kind, *_ in cells.values()):
         manifest = manifest._replace(views=_where_views_go(built, library))
