@@ -79,7 +79,6 @@ def hypotenuse(a, b):
     return math.sqrt(a * a + b * b)
 
 
-@jit(fastmath=True)
 def doubled(x):
     """Has a loop that LLVM vectorizes with SVE where it may, and atomic reference counts."""
     out = np.empty_like(x)
@@ -96,7 +95,8 @@ def error_of(function, argument):
 
 
 def check_doubled():
-    assert doubled(np.arange(99, dtype=np.float32)).tolist() == [*range(0, 198, 2)]
+    function = jit(doubled, fastmath=True)  # It must not remember a call at another level.
+    assert function(np.arange(99, dtype=np.float32)).tolist() == [*range(0, 198, 2)]
 
 
 def check_all():

@@ -49,7 +49,9 @@ def instructions(entry, tmp_path):
         (V3.replace(" movbe", ""), "x86-64-v2"),
         (V4, "x86-64-v4"),
         ("x86_64-apple-darwin penryn +cmov,+cx8,+mmx,+sse,+sse2,-avx,+sse3", "x86-64"),
-        ("aarch64 0x4100d0c0 0x10119fff 0x0", None),
+        ("aarch64 0x41:0xd0c 0x101197fb 0x0 0x0", "armv8-a"),
+        ("arm64-apple-darwin24.1.0 apple-m1 ", "armv8-a"),
+        ("powerpc64le-unknown-linux-gnu pwr9 ", None),
     ],
 )
 def test_which_levels_a_cpu_has(description, best, monkeypatch):

@@ -247,7 +247,7 @@ def test_a_result_outlives_its_function():
 
 def test_a_foreign_object_is_not_flattened():
     code = jit(lambda: 1).entry().artifacts["object"]
-    other_machine = code[:18] + (183).to_bytes(2, "little") + code[20:]
+    other_machine = code[:18] + (243).to_bytes(2, "little") + code[20:]
     assert elf.flatten(code, []) is not None
     assert elf.flatten(other_machine, []) is elf.flatten(b"\xcf\xfa\xed\xfe" * 20, []) is None
 

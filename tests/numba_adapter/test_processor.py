@@ -1,12 +1,10 @@
 """The CPU in a key is the one whose instructions the process can execute."""
 
-import ctypes
 import os
 import platform
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import pytest
@@ -86,17 +84,9 @@ def test_levels_follow_what_the_process_can_execute(model, best, qemu):
     assert levels[0] == best
 
 
-def test_an_arm_process_warns_of_an_x86_level_and_uses_its_own_cpu(monkeypatch):
-    """As under qemu, /proc/cpuinfo still describes an x86 machine."""
-    with monkeypatch.context() as arm:
-        arm.setattr(os, "uname", lambda: SimpleNamespace(machine="aarch64"))
-        description = processor._ask_processor()
-    getauxval = ctypes.CDLL(None).getauxval
-    getauxval.restype = ctypes.c_ulong
-    assert description.split()[::2] == ["aarch64", hex(getauxval(16))]
-    monkeypatch.setattr(processor, "describe", lambda: description)
-    warmjit.configure(cpu="x86-64-v2")
-    function = jit(lambda v: v + 1)
-    with pytest.warns(WarmjitWarning, match="cannot run x86-64-v2, so code is for this CPU alone"):
+def test_an_x86_process_warns_of_the_arm_level_and_uses_its_own_best():
+    warmjit.configure(cpu="armv8-a")
+    function, best = jit(lambda v: v + 1), processor.levels()[0]
+    with pytest.warns(WarmjitWarning, match=f"cannot run armv8-a, so code is for {best} instead"):
         assert function(1) == 2
-    assert next(iter(function._table.all())).stored.manifest.arch is None
+    assert next(iter(function._table.all())).stored.manifest.arch == best

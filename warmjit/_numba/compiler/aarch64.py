@@ -1,9 +1,9 @@
 """Resolves the relocations of AArch64 code that do not depend on where the image is loaded.
 
-Even in the large code model, LLVM calls functions and reaches the global offset table (GOT) by their
-distance from the instruction. But imports and variables can be anywhere in memory. So the image
-gets a *slot* for each such target, which holds a veneer and then the target's address. A call goes
-to the veneer, which jumps to that address. An access to the GOT reads the address.
+Even in the large code model, LLVM calls functions and reaches the global offset table (GOT) by
+their distance from the instruction. But imports and variables can be anywhere in memory. So the
+image gets a *slot* for each such target, which holds a veneer and then the target's address. A call
+goes to the veneer, which jumps to that address. An access to the GOT reads the address.
 
 The numbers and formulas are those of Arm's "ELF for the Arm 64-bit Architecture".
 """

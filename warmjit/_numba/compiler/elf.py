@@ -6,8 +6,8 @@ import struct
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from warmjit._numba.image import DATA_ALIGNMENT, PAGE, RELOCATION, STUB_ROOM, origin_of
 from warmjit._numba.compiler import aarch64
+from warmjit._numba.image import DATA_ALIGNMENT, PAGE, RELOCATION, STUB_ROOM, origin_of
 
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian.
 _X86_64, _AARCH64 = 62, 183
