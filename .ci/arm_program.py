@@ -1,11 +1,12 @@
 """The program that `test-arm` runs in each emulated process.
 
-It checks its functions against known values, and prints a line of counters for the portable level
-and another for the native one. With `--llvm-loader`, the loader that needs no numba is turned off.
+It checks its functions against known values, and prints a line of counters for each CPU level that
+it asks for. With `--llvm-loader`, the loader that needs no numba is turned off.
 """
 
 import math
 import sys
+import warnings
 
 import numpy as np
 
@@ -136,4 +137,9 @@ if "--llvm-loader" in sys.argv:
     image.link = lambda *args: None
 report("armv8-a", check_all)
 report("native", check_doubled)
+with warnings.catch_warnings(record=True, action="always") as caught:
+    report("x86-64-v3", check_doubled)
+assert len(caught) == 1 and "so code is for armv8-a instead" in str(caught[0].message)
+if llvm := sys.modules.get("llvmlite.binding"):  # Otherwise native code would be portable too.
+    assert llvm.get_host_cpu_name() == "neoverse-v1"
 print("imported:", " ".join(sorted({"llvmlite", "numba"} & sys.modules.keys())) or "no compiler")
