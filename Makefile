@@ -8,7 +8,7 @@ BOTH_WAYS := $(addprefix tests/api/test_,arguments.py borrowing.py calls.py laun
 # `make test-fast` runs one in this many of the tests in each package's folder.
 FAST_STRIDE ?= 20
 
-.PHONY: demo docs test test-fast test-keys test-long lint bench bench-libraries sanitize dist-check clean
+.PHONY: demo docs test test-fast test-keys test-long test-arm lint bench bench-libraries sanitize dist-check clean
 
 demo: .venv/installed-demo
 	$(BIN)/warmjit profile examples/blur.py
@@ -40,6 +40,9 @@ test-long: .venv/installed
 
 test-keys:
 	PYTHON=$(PYTHON) bash .ci/test-keys
+
+test-arm:
+	PYTHON=$(PYTHON) bash .ci/test-arm
 
 lint: .venv/installed
 	$(BIN)/ruff check .
