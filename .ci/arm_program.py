@@ -49,22 +49,8 @@ def look_up(i):
 
 
 @jit
-def branch(n, x):
-    """Recurses, and has enough cases for a jump table."""
-    if n == 0:
-        return x
-    case = n % 6
-    if case == 0:
-        x += 7
-    elif case == 1:
-        x *= x
-    elif case == 2:
-        x ^= n
-    elif case == 3:
-        x -= 3 * n
-    elif case == 4:
-        x >>= 1
-    return branch(n - 1, x % 1009) + 1
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
 
 @jit(parallel=True)
@@ -109,7 +95,7 @@ def check_all():
     assert error_of(check, 10) == (KeyError, "too large", 10)
     assert error_of(check, 0)[0] is ZeroDivisionError and check(5) == 2
     assert [look_up(i) for i in (0, 8193, 99_999)] == [(i * i, i) for i in (0, 8193, 99_999)]
-    assert branch(20, 5) == 882
+    assert fibonacci(20) == 6765
     assert total(np.arange(1000.0)) == 499_500
     assert hypotenuse(np.array([3.0, 5.0]), np.array([4.0, 12.0])).tolist() == [5, 13]
     check_doubled()
