@@ -1,9 +1,42 @@
 """Pins the modules that a warm process loads. Each further one slows every user's start."""
 
+import sys
+
+from support.project import python
+
 
 def named(package, modules):
     return {f"warmjit.{package}", *(f"warmjit.{package}.{name}" for name in modules.split())}
 
+
+SHARED = {
+    "warmjit",
+    *named("_base", "errors forks host imports native post_import protection settings"),
+    *named("_base", "settings_schema signals single_flight stats"),
+    *named("_program", "arguments bytecode constants freezing function library options program"),
+    *named("_program", "request snapshot values vocabulary"),
+    *named("_cache", "entry_file journal key outcome store"),
+    *named("_engine", "binding fast_path lookup pipeline specialization table uses"),
+    *named("_api", "decorator dispatcher"),
+}
+FOR_CALLS = {
+    *named("_numba", "arguments environment image loader module_digests monkeypatches pickles"),
+    *named("_numba", "plugins processor runtime target"),
+    *named("_api", "cpu_function"),
+}
+FOR_KERNELS = {
+    *named("_base", "timeline"),
+    *named("_program", "architectures assumptions intrinsic_table kernel_manifests"),
+    *named("_program", "signature_parser signatures"),
+    *named("_cache", "entry"),
+    *named("_driver", ""),
+    *named("_driver.runtime", "arguments bindings copies device devices faults geometry hints"),
+    *named("_driver.runtime", "indirect jobs launch lifetimes lists pinning pool recordings"),
+    *named("_driver.runtime", "streams views"),
+    *named("_engine", "gpu_targets"),
+    *named("_api", "kernel kernel_arguments"),
+    *named("gpu", "_arena _arrays _copying _graphs _host _pinned"),
+}
 
 SCRIPT = """\
 import atexit, sys
@@ -30,3 +63,22 @@ def scale(x, n):
 
 assert scale.entry(np.ones(8), 4, arch="sm_90").target == "cuda"
 """
+
+
+def modules_of_warm_run(folder, program):
+    """Return warmjit's Python modules, and the other packages outside the standard library."""
+    (folder / "main.py").write_text(SCRIPT + program)
+    for is_warm in "01":
+        run = python("main.py", cwd=folder, WARMJIT_FORBID_COMPILE=is_warm)
+        assert run.returncode == 0, run.stderr
+    loaded = set(run.stdout.split()) - {"warmjit._base._native"}
+    ours = {name for name in loaded if name.partition(".")[0] == "warmjit"}
+    return ours, {name.partition(".")[0] for name in loaded - ours} - sys.stdlib_module_names
+
+
+def test_a_warm_call_loads_only_these_modules(tmp_path):
+    assert modules_of_warm_run(tmp_path, CALL) == (SHARED | FOR_CALLS, {"xxhash"})
+
+
+def test_a_warm_lookup_of_a_kernel_loads_only_these_modules(tmp_path):
+    assert modules_of_warm_run(tmp_path, KERNEL) == (SHARED | FOR_KERNELS, {"xxhash"})
