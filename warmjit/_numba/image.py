@@ -126,12 +126,22 @@ def _x86_stub(function: object, arguments: bytes) -> bytes:
 
     A ctypes callback would do, but libffi may keep those on a writable, executable page.
     """
-    text, call = _call_addresses(arguments)
     return b"".join(
         [
             b"\x48\x89\xf1",  # mov rcx, rsi
             b"\x48\x89\xfa",  # mov rdx, rdi
             b"\x48\xbf" + _ADDRESS.pack(id(function)),  # mov rdi, function
+            _x86_stub_end(arguments),
+        ]
+    )
+
+
+@functools.cache
+def _x86_stub_end(arguments: bytes) -> bytes:
+    """Return the part of a stub that jumps to `PyObject_CallFunction`."""
+    text, call = _call_addresses(arguments)
+    return b"".join(
+        [
             b"\x48\xbe" + _ADDRESS.pack(text),  # mov rsi, arguments
             b"\x49\xbb" + _ADDRESS.pack(call),  # mov r11, PyObject_CallFunction
             b"\x31\xc0",  # xor eax, eax
