@@ -143,6 +143,21 @@ def test_a_view_keeps_the_array_of_a_dropped_closure():
         assert reference() is None
 
 
+def test_a_view_that_a_numba_function_passes_on_keeps_the_array():
+    def make():
+        big = np.full(500_000, 7.0)
+        view = jit(lambda: big[2:5])
+        return numba.njit(lambda: view())(), weakref.ref(big)
+
+    result, array = make()
+    gc.collect()
+    assert array() is not None
+    assert result.tolist() == [7, 7, 7]
+    del result
+    gc.collect()
+    assert array() is None
+
+
 def test_a_view_in_a_typed_list_stays_valid():
     def collect(table, views):
         jit(lambda views: views.append(table[1:]))(views)

@@ -243,6 +243,20 @@ result.append(jit(f)())
     assert (run.result, run.counts, run.uncached) == ([True, False] * 2, (3, 1), 2)
 
 
+def test_a_patch_of_numpys_numeric_limits_counts(project, forked):
+    body = """
+def f(): return np.iinfo(np.int16).max, np.nan_to_num(np.inf) > 1e300
+result = [jit(f)()]
+with mock.patch.object(np.iinfo, "max", property(lambda self: 7)): result.append(jit(f)())
+with mock.patch.object(np.finfo(np.float64), "max", np.float64(9)): result.append(jit(f)())
+result.append(jit(f)())
+"""
+    project.write(main=HEAD + body)
+    run = forked(project.folder)
+    assert run.result == [[32767, True], [7, True], [32767, False], [32767, True]]
+    assert (run.counts, run.uncached) == ((3, 1), 2)
+
+
 def test_a_patch_counts_for_a_function_that_is_passed_its_module(project, forked):
     body = """
 read = jit(lambda module: module.e)

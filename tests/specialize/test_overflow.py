@@ -107,7 +107,7 @@ def raises(v):
     return False
 
 successor = jit(lambda v: v + 1 > v)
-inlined = jit(inline="always" if ADOPT else "never")(lambda v: v + 1 > v)
+inlined = jit(inline="always")(lambda v: v + 1 > v)
 helper = jit(lambda v: (np.full(2, v) + 1 > v).any() or abs(v + 1) >= 0)
 callees = jit(lambda v: (stays_positive(v), declared(v), numbas_ufunc(v)))
 apply = jit(lambda function, v: function(v))

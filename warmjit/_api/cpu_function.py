@@ -216,7 +216,9 @@ class CpuFunction(PrecompileMixin, CpuDispatcher[P, R_co], DispatcherBase):
     @property
     def targetoptions(self) -> dict[str, Any]:
         """The decorator's options. A change takes effect at `recompile`."""
-        return cast(dict[str, Any], self._function.options)
+        options = cast(dict[str, Any], self._function.options)
+        # numba would inline the Python source, and compile it by the caller's rules for integers.
+        return options | {"inline": "never"} if holds_compiler_lock() else options
 
     @property
     def locals(self) -> Mapping[str, Any]:

@@ -222,6 +222,7 @@ USED = (
     Used("numba.core.bytecode", "FunctionIdentity", "storing blocks in object mode"),
     Used("numba.core.serialize", "NumbaPickler", "storing the objects that code refers to"),
     Used("numba.core.environment", "lookup_environment", "a compiled function's constants"),
+    Used("numba.core.runtime.nrt", "MemInfo _nrt", "counting references to a global array"),
     Used("numba.core.cgutils", "is_null voidptr_t", "generating code"),
     Used("numba.core.targetconfig", "ConfigStack", "the options of the calling function"),
     Used("numba.core.cpu_options", "FastMathOptions", "normalizing `fastmath`"),

@@ -58,6 +58,15 @@ _IGNORED_NAMES = frozenset([*_PYTHONS_NAMES.split(), *_NUMBAS_NAMES.split()])
 # The built-in functions that numba's implementations compute with.
 _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstance len list max min
     pow range round sorted str sum tuple zip""".split()
+# NumPy's classes of numeric limits, each with the dtypes and the attributes that numba reads.
+_LIMITS = {
+    "numpy finfo": (
+        "fd",
+        """bits eps epsneg iexp machep max maxexp min minexp negep nexp nmant precision resolution
+        tiny""",
+    ),
+    "numpy iinfo": ("bhiqBHIQ", "bits max min"),
+}
 #: numba fills this table at its first compile, so it counts as a module of its own from then on.
 UFUNC_TABLE = "numba.np.ufunc_db._ufunc_db"
 _PLAIN = frozenset([bool, bytes, complex, float, int, str, type(None)])
@@ -165,8 +174,22 @@ class Contents:
                 text = f"{getattr(value, '__module__', '')} {getattr(value, '__name__', '')}"
             else:
                 text = repr(value) if kind in _PLAIN else ""
+            if kind is type and text in _LIMITS:
+                text += self._describe_limits(value, *_LIMITS[text])
             if name[0] != "_" and kind is not ModuleType:
                 self.rows[name] = f"{kind.__name__} {text}"
+
+    def _describe_limits(self, kind: type, dtypes: str, attributes: str) -> str:
+        """Describe `np.finfo` or `np.iinfo` by the values that numba copies from it into code."""
+        try:
+            instances = [kind(np.dtype(letter)) for letter in dtypes]
+            values = [*map(operator.attrgetter(*attributes.split()), instances)]
+            text = str([[*map(float if kind is np.finfo else int, row)] for row in values])
+        except Exception as error:  # A patch can do anything.
+            instances, text = [], type(error).__name__
+        for members in (*gc.get_referents(vars(kind)), *map(vars, instances)):
+            self._watch(members)
+        return text
 
     def _read_module(self) -> None:
         for key, value in self._watch(self.namespace).items():

@@ -3,7 +3,8 @@
 numba keeps what it has compiled, and thereby each array that it has seen. So numba is shown only an
 alias, which does not own the memory. A view that the code hands to Python, as a result, in an
 exception or in an `objmode` block, has no owner in numba. We give it one, so that the view stays
-valid after the function has been dropped.
+valid after the function has been dropped. Code that one of numba's own compiles calls has no
+wrapper of ours to do that, so there the array is reference-counted from the start.
 """
 
 from __future__ import annotations
@@ -14,15 +15,19 @@ from typing import Any
 
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.runtime import nrt
 
 from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.loader import RETURNED, STORED
+from warmjit._program.snapshot import is_read_in_place
 
 HOOKS = CompilerHooks()
 
 #: The attribute of a code library that holds the places to which its body can send an array.
 _DESTINATIONS = "_warmjit_destinations"
+#: The attribute of a code library that holds its references to the arrays that it counts.
+_COUNTED = "_warmjit_counted_arrays"
 #: How numba's names for the wrappers that Python calls begin.
 _WRAPPER = "_ZN7cpython"
 #: No value of these types refers to an array.
@@ -128,7 +133,20 @@ def _embed_the_real_array(
     memory = getattr(array.base, "base", None)
     if isinstance(memory, _BorrowedMemory) and memory.alias() is array:
         array = memory.array()
-    return original(context, builder, kind, array)
+    value = original(context, builder, kind, array)
+    if session.is_external and context.enable_nrt and is_read_in_place(array, "cpu"):
+        return _counted(context, builder, kind, value, array)
+    return value
+
+
+def _counted(context: Any, builder: Any, kind: Any, value: Any, array: Any) -> Any:
+    """Return a constant array whose views each hold a reference to the Python array."""
+    address = nrt._nrt.meminfo_new(array.ctypes.data, array)
+    vars(context._codelib_stack[-1]).setdefault(_COUNTED, []).append(nrt.MemInfo(address))
+    counted = context.make_array(kind)(context, builder, value)
+    owner = context.add_dynamic_addr(builder, address, info="the owner of an array")
+    counted.meminfo = builder.bitcast(owner, counted.meminfo.type)
+    return counted._getvalue()
 
 
 @HOOKS.in_session("numba.core.pythonapi:PythonAPI.from_native_value")
