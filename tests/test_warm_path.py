@@ -29,7 +29,7 @@ FOR_KERNELS = {
     *named("_program", "architectures assumptions intrinsic_table kernel_manifests"),
     *named("_program", "signature_parser signatures"),
     *named("_cache", "entry"),
-    *named("_driver", ""),
+    *named("_driver", "nvrtc_wheels"),
     *named("_driver.runtime", "arguments bindings copies device devices faults geometry hints"),
     *named("_driver.runtime", "indirect jobs launch lifetimes lists pinning pool recordings"),
     *named("_driver.runtime", "streams views"),

@@ -22,7 +22,8 @@ from cases import CASES, examples
 
 from warmjit import gpu
 from warmjit._codegen.cuda.nvrtc import Nvrtc
-from warmjit._engine.gpu_targets import nvrtc_wheel
+from warmjit._driver import nvrtc_wheels
+from warmjit._program.architectures import CudaArch
 
 LAUNCHES = 10
 # This kernel keeps the GPU busy while launches queue up, so that the times leave out each
@@ -134,7 +135,7 @@ def report_runs(cases, rounds):
 
 def compile_times(case, rounds):
     """Return the median milliseconds of a miss, of NVRTC within it, and of NVRTC on the C."""
-    wheel = nvrtc_wheel()
+    wheel = nvrtc_wheels.chosen(CudaArch(90))
     nvrtc, rows = Nvrtc(wheel and wheel.library, "benchmark"), []
     for _ in range(rounds + 1):  # The first round loads the compiler, as a first kernel does.
         with tempfile.TemporaryDirectory() as os.environ["WARMJIT_CACHE_DIR"]:

@@ -14,7 +14,7 @@ import numpy as np
 from results import Row, Skipped, side_by_side
 
 from warmjit import gpu
-from warmjit._engine.gpu_targets import nvrtc_wheel
+from warmjit._driver import nvrtc_wheels
 
 # A batch has fewer launches than the driver can queue, so that no launch waits for the GPU.
 BATCH = 300
@@ -63,7 +63,7 @@ def in_c(folder):
     source, path = Path(__file__).with_suffix(".c"), folder / "launches.so"
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
     library, driver = ctypes.CDLL(str(path)), bare.Driver()
-    function = driver.load(bare.compile_fir(nvrtc_wheel().library, driver.arch()))
+    function = driver.load(bare.compile_fir(machine.nvrtc_wheel().library, driver.arch()))
     values = [*map(driver.upload, (np.zeros_like(EXPECTED), X, W)), ctypes.c_int(EXPECTED.size)]
     arguments = (driver.library.cuLaunchKernel, function, bare.pointers(values), BATCH)
     launch_many = library.launch_many
@@ -110,9 +110,9 @@ def with_triton():
 
 def launches(rounds, folder):
     """Yield the time of a launch against each contender that is installed."""
-    if not machine.has_gpu() or not nvrtc_wheel():
+    if not machine.has_gpu() or not nvrtc_wheels.installed():
         yield Skipped(
-            "launches", "NVRTC is not installed" if nvrtc_wheel() is None else "there is no GPU"
+            "launches", "there is no GPU" if nvrtc_wheels.installed() else "NVRTC is not installed"
         )
         return
     found = {"own": in_python(OURS, fir, gpu.to_device, np.asarray)}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 _PEERS = ("numba-cuda", "cupy-cuda13x", "torch", "triton")
-_PACKAGES = ("numpy", "numba", "nvidia-cuda-nvrtc", "wgpu", *_PEERS)
+_PACKAGES = ("numpy", "numba", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "wgpu", *_PEERS)
 
 
 def has(*modules):
@@ -44,3 +44,11 @@ def description():
     found |= {"python": platform.python_version(), "C extension": bool(extension)}
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     return found | {name: installed[name] for name in _PACKAGES if name in installed}
+
+
+def nvrtc_wheel():
+    """Return the wheel of NVRTC that warmjit compiles with for this machine's GPU, if any."""
+    from warmjit._driver import nvrtc_wheels
+    from warmjit._driver.runtime import devices
+
+    return nvrtc_wheels.chosen(devices.at("cuda").arch)

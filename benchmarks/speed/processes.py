@@ -123,11 +123,10 @@ def further_functions(rounds, folder, count=500):
 
 def gpu_start(rounds, folder):
     """Yield the times of a warm and of a cold process that launches one kernel."""
-    from warmjit._engine.gpu_targets import nvrtc_wheel
-
-    wheel = nvrtc_wheel()
-    if not machine.has_gpu() or not wheel:
-        yield Skipped("GPU processes", "there is no GPU" if wheel else "NVRTC is not installed")
+    wheel = machine.has_gpu() and machine.nvrtc_wheel()
+    if not wheel:
+        why = "NVRTC is not installed" if machine.has_gpu() else "there is no GPU"
+        yield Skipped("GPU processes", why)
         return
     texts = dict(programs.GPU)
     for peer, module in (("CuPy", "cupy"), ("numba-cuda", "numba_cuda")):

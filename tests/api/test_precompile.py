@@ -13,7 +13,7 @@ from support.project import python
 import warmjit
 from warmjit import CompileError, ConfigError, WarmjitWarning, gpu, jit
 from warmjit._api.precompile import builds
-from warmjit._engine import gpu_targets
+from warmjit._driver import nvrtc_wheels
 
 X = np.ones(4, np.float32)
 
@@ -351,7 +351,7 @@ def test_a_machine_with_no_nvrtc_runs_what_was_built_elsewhere(
     command("export", tmp_path / "bundle")
     warmjit.configure(cache_dir=tmp_path / "elsewhere", forbid_compile=True)
     command("import", tmp_path / "bundle")
-    monkeypatch.setattr(gpu_targets, "nvrtc_wheel", lambda: None)
+    monkeypatch.setattr(nvrtc_wheels, "installed", tuple)
     kernel, out = gpu.jit(fir, specialize=["n"]), np.zeros(4, np.float32)
     kernel[1, 1](out, 3, x)
     kernel[1, 1](x, 1, x)

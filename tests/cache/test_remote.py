@@ -21,7 +21,7 @@ from warmjit import WarmjitWarning
 from warmjit._base import errors
 from warmjit._cache import entry_file, journal, signing
 from warmjit._cache.remote import client
-from warmjit._engine import gpu_targets
+from warmjit._driver import nvrtc_wheels
 
 
 def another_machine(cache):
@@ -46,7 +46,7 @@ def test_a_hit_fills_the_local_cache_and_needs_no_nvrtc(kind, request, cache, mo
     another_machine(cache)
     assert [kernel(0), kernel(0)] == [FETCHED, HIT]
     # Without NVRTC's version the entry's name cannot be guessed, so the remote must be listed.
-    monkeypatch.setattr(gpu_targets, "nvrtc_wheel", lambda: None)
+    monkeypatch.setattr(nvrtc_wheels, "installed", tuple)
     warmjit.configure(forbid_compile=True)
     assert [kernel(1), kernel(1)] == [FETCHED, HIT]
 

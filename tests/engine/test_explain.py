@@ -12,7 +12,8 @@ from support.project import Project, both_ways, python
 
 import warmjit
 from warmjit._cache import journal
-from warmjit._engine import gpu_targets
+from warmjit._driver import nvrtc_wheels
+from warmjit._program.architectures import CudaArch
 
 FILTERS = """
     TAPS, GAIN, SHAPE, TABLE, TOKEN, CARD = 8, 0.5, (1, 2), np.arange(3), "hunter2", 10**15 + 77
@@ -175,8 +176,8 @@ def test_kernels(cache, monkeypatch):
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_90")
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_80")
     warmjit.gpu.jit(copy).entry(x, x, arch="sm_80")
-    wheel = gpu_targets.nvrtc_wheel()
-    monkeypatch.setattr(gpu_targets, "nvrtc_wheel", lambda: wheel._replace(version="13.99"))
+    wheel = nvrtc_wheels.chosen(CudaArch(90))
+    monkeypatch.setattr(nvrtc_wheels, "installed", lambda: [wheel._replace(version="13.99")])
     warmjit.gpu.jit(copy).entry(x.copy(), x, arch="sm_90")
     warmjit.remove_listener(listen)
     assert seen == [

@@ -30,6 +30,7 @@ from warmjit._program.request import LaunchContext
 if TYPE_CHECKING:
     from warmjit._api.static_types import Extents, LaunchMethod, LaunchSubscript, StreamLike
     from warmjit._cache.entry import Entry
+    from warmjit._driver.runtime.device import Device
     from warmjit._engine.specialization import Specialization
 
 
@@ -39,6 +40,11 @@ def _classify(kind: type) -> Any:
 
 
 _KINDS = fast_path.Kinds(_classify)
+
+
+def _context_on(device: Device, geometry: Geometry) -> LaunchContext:
+    """Return the context of a launch on a device, before its guards are tested."""
+    return LaunchContext(device.arch_for(geometry), driver=device.cuda_version)
 
 
 class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
@@ -51,7 +57,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
 
     def __init__(self, function: Function, max_variants: int) -> None:
         self._marshaller = ArgumentMarshaller(function)
-        devices.TARGETED.add(function.backend)
+        devices.note_defined(function)
         super().__init__(function, Gpu(), max_variants)
 
     def _changed(self) -> None:
@@ -164,7 +170,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         found, passed = pipeline.resolve(self._table, staged, context)
         named = zip(self._function.parameters, staged, strict=True)
         if arguments.keep_aliases(named, found.load().manifest.written):
-            context = self._marshaller.context(staged, context.arch, threads)
+            context = self._marshaller.with_guards(context, staged, threads)
             return pipeline.resolve(self._table, staged, context)
         return found, passed
 
@@ -239,7 +245,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         converted = marshaller.convert(given)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
         device = marshaller.device(elsewhere if number is None else number)
-        staged, context = marshaller.stage(converted, device.arch_for(geometry), threads)
+        staged, context = marshaller.stage(converted, _context_on(device, geometry), threads)
         found, passed = self._find_code(staged, context, threads)
         launcher = found.load()
         launcher.stage(launch, passed)
@@ -279,7 +285,9 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         if arch == "vulkan" or (is_default and devices.backend(function.backend) == "vulkan"):
             named = VulkanArch(geometry.block)
         converted = marshaller.convert(given)
-        return marshaller.stage(converted, named or marshaller.device(number).arch_for(geometry), 0)
+        if named:
+            return marshaller.stage(converted, LaunchContext(named), 0)
+        return marshaller.stage(converted, _context_on(marshaller.device(number), geometry), 0)
 
     def _error(self, refusal: Refusal) -> DeviceError:
         return DeviceError(message(self._function.where, refusal.what, refusal.fix))

@@ -12,7 +12,6 @@ from warmjit._base.errors import CompileError, DeviceError, NoMatchingSignature,
 from warmjit._driver.runtime import arguments, bindings, devices, hints, lists
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.device import Device, label_of
-from warmjit._program.architectures import GpuArch
 from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
@@ -82,16 +81,18 @@ class ArgumentMarshaller:
             raise self._error(refusal, kind=CompileError) from None
 
     def stage(
-        self, args: Sequence[Any], arch: GpuArch, threads: int
+        self, args: Sequence[Any], context: LaunchContext, threads: int
     ) -> tuple[list[Any], LaunchContext]:
         """Return the arguments in the form that a launch takes, and their launch context."""
         staged = arguments.stage(args, self.is_constant, self._is_single)
-        return staged, self.context(staged, arch, threads)
+        return staged, self.with_guards(context, staged, threads)
 
-    def context(self, staged: Sequence[Any], arch: GpuArch | None, threads: int) -> LaunchContext:
-        """Return the architecture, with the guards that these staged arguments fail."""
+    def with_guards(
+        self, context: LaunchContext, staged: Sequence[Any], threads: int
+    ) -> LaunchContext:
+        """Return a launch context, with the guards that these staged arguments fail."""
         named = zip(self._function.parameters, staged, strict=True)
-        return LaunchContext(arch, arguments.failed_guards(named, threads))
+        return context._replace(failed_guards=arguments.failed_guards(named, threads))
 
     def device(self, number: int | None) -> Device:
         """Return the device with this number, or else the chosen one. It must suit the target."""

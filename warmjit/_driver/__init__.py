@@ -1,8 +1,10 @@
-"""Runs compiled kernels. Nothing here imports a compiler.
+"""Runs compiled kernels. Nothing here imports a compiler unless a launch has no cubin to run.
 
     runtime   What all GPUs share: arguments, launches, streams, recordings and lifetimes.
     cuda      The driver for NVIDIA's library, called through ctypes.
     vulkan    The driver for Vulkan, called through the wgpu package.
+
+`nvrtc_wheels` finds the installed versions of NVRTC, and chooses the one that suits a GPU.
 
 A driver implements the interfaces in `runtime/device.py`. The runtime finds it by name: it imports
 `warmjit._driver.<back end>.device`, and calls `open_device(index)` there.

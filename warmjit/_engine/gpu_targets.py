@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.util
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from warmjit._base.errors import ConfigError, Refusal, message
 from warmjit._base.timeline import span
 from warmjit._cache.entry_file import StoredEntry
+from warmjit._driver import nvrtc_wheels
 from warmjit._driver.runtime import arguments
 from warmjit._driver.runtime.launch import Launcher
-from warmjit._program.architectures import GpuArch, VulkanArch
+from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
 from warmjit._program.kernel_manifests import CudaManifest, VulkanManifest
@@ -22,8 +21,6 @@ from warmjit._program.request import CompileResult, Request
 
 if TYPE_CHECKING:
     from warmjit._engine.target import Target
-
-_WHEEL_PREFIX = "nvidia_cuda_nvrtc-"
 
 
 class KernelDescriber(Describer):
@@ -54,13 +51,13 @@ class Gpu:
 
     def on(self, arch: GpuArch | None) -> Target:
         """Return the target that compiles for an architecture."""
-        return Vulkan() if isinstance(arch, VulkanArch) else Cuda()
+        return Cuda(arch) if isinstance(arch, CudaArch) else Vulkan()
 
     def cpu_level(self, setting: str | None) -> None:
         """Return None, because kernels do not depend on the CPU."""
 
     def lower_levels(self, request: Request) -> Sequence[str]:
-        """Return nothing, because a kernel's code serves one architecture."""
+        """Return nothing, because `substitutes` finds a kernel's code for other GPUs."""
         return ()
 
     def key_parts(self, request: Request) -> Mapping[str, str]:
@@ -84,25 +81,56 @@ class Cuda(Gpu):
 
     name = "cuda"
 
+    def __init__(self, arch: CudaArch) -> None:
+        self.arch = arch
+
     def toolchain(self) -> Mapping[str, str]:
-        """Return NVRTC's version, if NVIDIA's wheel provides it."""
-        wheel = nvrtc_wheel()
+        """Return the version of the NVRTC that would compile, if one of NVIDIA's wheels has it."""
+        wheel = nvrtc_wheels.chosen(self.arch)
         return {"nvrtc": wheel.version} if wheel else {}
 
     def accepts(self, entry: StoredEntry, request: Request) -> bool:
-        """Whether NVRTC's version matches. A machine without the wheel runs any version's code."""
-        return self.toolchain() in ({}, entry.toolchain)
+        """Whether an installed wheel built the entry, and the launch's driver can run it.
+
+        A machine without a wheel has no version to compare, so it takes any NVRTC's code.
+        """
+        toolchains = [{"nvrtc": wheel.version} for wheel in nvrtc_wheels.installed()]
+        return (not toolchains or entry.toolchain in toolchains) and self.can_run(entry, request)
+
+    def can_run(self, entry: StoredEntry, request: Request) -> bool:
+        """Whether the GPU and the driver can run an entry, if the request is for a launch."""
+        driver = request.call.context.driver
+        if driver is None:
+            return True
+        from warmjit._driver.cuda import compatibility
+
+        manifest = CudaManifest(**entry.manifest.for_loader)
+        return compatibility.runnable_artifact(manifest, self.arch, driver) is not None
+
+    def obstacle(self, request: Request) -> Refusal | None:
+        """Return why nothing can be compiled for the GPU and the driver of a launch, if so."""
+        driver = request.call.context.driver
+        if driver is None or nvrtc_wheels.can_serve(self.arch, driver):
+            return None
+        from warmjit._driver.cuda import obstacles
+
+        refusal = obstacles.to_compiling(self.arch, driver)
+        if refusal and request.function.backend is None:
+            return Refusal(refusal.what, f"{refusal.fix}\n{obstacles.OR_VULKAN}")
+        return refusal
 
     def compile(self, request: Request) -> CompileResult:
         """Compile a request to PTX and a cubin."""
+        if obstacle := self.obstacle(request):
+            raise ConfigError(message(request.function.where, obstacle.what, obstacle.fix))
         with span("import"):
             from warmjit._codegen.cuda import compiler
 
-        wheel = nvrtc_wheel()
+        wheel = nvrtc_wheels.chosen(self.arch)
         return compiler.compile_request(request, wheel.library if wheel else None)
 
     def load(self, entry: StoredEntry, program: Program) -> Launcher:
-        """Return a launcher, which loads the cubin into each device that it runs on."""
+        """Return a launcher, which loads the code into each device that it runs on."""
         return Launcher(program, entry.artifacts, CudaManifest(**entry.manifest.for_loader))
 
 
@@ -129,25 +157,3 @@ class Vulkan(Gpu):
     def load(self, entry: StoredEntry, program: Program) -> Launcher:
         """Return a launcher, which loads the SPIR-V into each device that it runs on."""
         return Launcher(program, entry.artifacts, VulkanManifest(**entry.manifest.for_loader))
-
-
-class NvrtcWheel(NamedTuple):
-    """NVIDIA's wheel of NVRTC: its version, and the path of its shared library."""
-
-    version: str
-    library: str
-
-
-@functools.cache
-def nvrtc_wheel() -> NvrtcWheel | None:
-    """Find NVIDIA's wheel, and read its version from the name of its metadata folder."""
-    spec = importlib.util.find_spec("nvidia")
-    for folder in (spec and spec.submodule_search_locations) or ():
-        library = os.path.join(folder, "cu13", "lib", "libnvrtc.so.13")
-        if not os.path.exists(library):
-            continue
-        for name in sorted(os.listdir(os.path.dirname(folder))):
-            if name.startswith(_WHEEL_PREFIX) and name.endswith(".dist-info"):
-                version = name.removeprefix(_WHEEL_PREFIX).removesuffix(".dist-info")
-                return NvrtcWheel(version, library)
-    return None

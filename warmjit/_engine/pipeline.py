@@ -54,7 +54,7 @@ def find_or_compile(
         for is_fallback in (False, True) if call.context.failed_guards else (False,):
             request = slot.request._replace(call=call, is_fallback=is_fallback)
             found = slot.versions.get(is_fallback)
-            if found is None:
+            if found is None or not found.serves(request):
                 lookup = make_lookup(request, slot.target, settings)
                 slot.trace.add("key", start)
                 found, start = _take_step(step, lookup, slot), time.perf_counter()

@@ -15,11 +15,14 @@ from warmjit._program.arguments import Placeholder
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
     from warmjit._cache.entry_file import StoredEntry
-    from warmjit._program.request import Call
+    from warmjit._program.request import Call, Request
 
 
 def find(lookup: Lookup, trace: Trace) -> Specialization | None:
-    """Search the cache folder, and then the layers, the function's package and the remote."""
+    """Search the cache folder, and then the layers, the function's package and the remote.
+
+    A launch on CUDA then searches them for other code that its GPU can run.
+    """
     if lookup.request.uncacheable_reason or lookup.settings.disable:
         return None
     outcome = find_in_folder(lookup, trace)
@@ -27,6 +30,10 @@ def find(lookup: Lookup, trace: Trace) -> Specialization | None:
         from warmjit._engine import misses
 
         outcome = misses.find_elsewhere(lookup, trace)
+    if outcome is None and lookup.request.call.context.driver:
+        from warmjit._engine import substitutes
+
+        outcome = substitutes.find(lookup, trace)
     if outcome is None:
         return None
     phases = trace.take_phases()
@@ -123,6 +130,17 @@ class Specialization:
         """Whether the values of some arguments, and not only their types, led to this code."""
         examples = self.call.arguments.values()
         return any(isinstance(each, Placeholder) and each.is_literal for each in examples)
+
+    def serves(self, request: Request) -> bool:
+        """Whether this is also the code for another request of its slot.
+
+        A launch may have taken a substitute, which is not what `entry(arch=...)` asks for. And that
+        method may have built code that the driver cannot run.
+        """
+        if request.call.context.driver == self.call.context.driver:
+            return True
+        is_exact = self.stored.manifest.arch == request.arch_name
+        return is_exact and self.lookup.target.accepts(self.stored, request)
 
     def load(self) -> Any:
         """Return the object that runs the code."""

@@ -15,7 +15,7 @@ from warmjit._engine.lookup import Lookup, Outcome, Trace
 def verify(lookup: Lookup, hit: Outcome) -> Outcome:
     """Compile a hit again. If the result differs, warn, store it and return it instead."""
     if hit.entry.lookup != lookup.key.lookup:
-        return hit  # It was built for another level of CPU.
+        return hit  # It was built for another level of CPU, or another GPU.
     if not lookup.request.matches(hit.entry.manifest.guards):
         return hit  # The call will run the kernel's other version.
     return misses.traced(lookup, Trace(), functools.partial(_replacement, hit.entry)) or hit

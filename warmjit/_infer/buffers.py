@@ -38,6 +38,7 @@ _MAX_SELECTS = 4
 # The most shared memory that a block can have, in KiB, by CUDA capability. Any other architecture
 # gets the largest limit here, and the launch checks its real one.
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
+_SHARED_KIB |= {**dict.fromkeys((50, 52, 53, 60, 61, 62), 48), 70: 96, 72: 96}
 _LARGEST_SHARED_KIB = 227
 
 

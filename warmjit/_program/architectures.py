@@ -19,6 +19,9 @@ _CUDA = r"sm_(\d{1,9})([af]?)(-indirect)?"
 _EXTENT = r"([1-9]\d{0,3})"
 _VULKAN = rf"vulkan(?:-{_EXTENT}x{_EXTENT}x{_EXTENT}(?:\+([1-9]\d{{0,8}}))?)?"
 
+#: The major and minor version of CUDA that NVRTC belongs to, or the newest that a driver runs.
+CudaVersion = tuple[int, int]
+
 
 class CudaArch(NamedTuple):
     """A CUDA compute capability, and the kind of launch that the code is for."""

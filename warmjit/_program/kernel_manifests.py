@@ -30,11 +30,20 @@ class KernelManifest:
 
 @dataclass(frozen=True, kw_only=True)
 class CudaManifest(KernelManifest):
-    """The manifest of a cubin."""
+    """The manifest of a cubin and its PTX."""
 
     symbol: str
     #: The bytes of dynamic shared memory that the code itself uses, ahead of the caller's.
     reserved_bytes: int
+    #: The capability and the suffix of the architecture that the code is built for.
+    capability: int
+    suffix: str
+    #: The major and minor version of the NVRTC that built it.
+    nvrtc: Sequence[int]
+    #: The limit on each thread's registers that the assembler was given, if any.
+    max_registers: int | None
+    #: Whether its threads interact by other means than the barriers of their block.
+    depends_on_scheduling: bool
 
 
 @dataclass(frozen=True, kw_only=True)

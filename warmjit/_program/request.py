@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from warmjit._program.constants import show
 
 if TYPE_CHECKING:
-    from warmjit._program.architectures import GpuArch
+    from warmjit._program.architectures import CudaVersion, GpuArch
     from warmjit._program.function import Function
     from warmjit._program.program import Program
 
@@ -22,6 +22,9 @@ class LaunchContext(NamedTuple):
     arch: GpuArch | None = None
     #: The guards that the launch does not meet. `assumptions` lists those that exist.
     failed_guards: frozenset[str] = frozenset()
+    #: The version of the CUDA driver that will run the code. Any entry that the GPU and that driver
+    #: can run may then serve. Without it, an entry for exactly `arch` is wanted.
+    driver: CudaVersion | None = None
 
 
 class Call(NamedTuple):

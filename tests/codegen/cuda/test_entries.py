@@ -9,7 +9,8 @@ from support.kernels import kernel_of
 from warmjit import CompileError, ConfigError, gpu, jit
 from warmjit._codegen.cuda import clamps
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
-from warmjit._engine.gpu_targets import nvrtc_wheel
+from warmjit._driver import nvrtc_wheels
+from warmjit._program.architectures import CudaArch
 
 X = np.zeros(8, np.float32)
 
@@ -126,9 +127,10 @@ def test_every_architecture_compiles_the_whole_vocabulary():
         """
     kernel = kernel_of("x", body, "debug=True")
     with pytest.raises(CompileError) as error:
-        kernel.entry(X, arch="sm_12")
-    named = re.findall(r"sm_\d+", str(error.value).partition("Fix")[2])
-    assert {"sm_75", "sm_120"} < set(named)
+        kernel.entry(X, arch="sm_99")
+    named = re.findall(r"sm_\d+", str(error.value).partition("Fix")[2].partition(".")[0])
+    assert {"sm_75", "sm_90"} < set(named)
+    named = [arch for arch in named if int(arch[3:]) >= 70]
     for arch in [*named, "sm_90a"]:
         assert f".target {arch}" in kernel.entry(X, arch=arch).ptx
 
@@ -169,9 +171,9 @@ def test_a_clamp_is_hidden_from_an_assembler_that_gets_it_wrong():
     body = "x[1] = len(x[:3])\nx[2] = 5 if len(x[:3]) == 3 else 9"
     entry = kernel_of("x", body).entry(X, arch="sm_90")
     assert not clamps.is_affected(Output(entry.ptx.encode(), entry.cubin, ""))
-    nvrtc = Nvrtc(nvrtc_wheel().library, "")
+    nvrtc = Nvrtc(nvrtc_wheels.chosen(CudaArch(90)).library, "")
     plain = nvrtc.compile(entry.artifacts["cuda"].decode(), "sm_90", [])
-    assert clamps.is_affected(plain) == (nvrtc.version < (13, 4))
+    assert clamps.is_affected(plain) == ((12, 5) <= nvrtc.version < (13, 4))
     hidden = nvrtc.compile(entry.artifacts["cuda"].decode(), "sm_90", ["-DHIDE_CLAMPS"])
     assert not clamps.is_affected(hidden)
 

@@ -6,23 +6,29 @@ that a missing dependency changes a result. Work that touches freed memory is a 
 
 import contextlib
 
-from support.emulator.driver import Emulator, add_source
+from support.emulator.driver import Emulator, add_source, source_of
 from warmjit import gpu
 from warmjit._base.native import extension
-from warmjit._driver.cuda import library
+from warmjit._driver.cuda import library, ptx
 from warmjit._driver.runtime import devices
 from warmjit._engine.gpu_targets import Cuda
 
 
 def keep_sources(monkeypatch):
     """A module-level kernel is loaded once, by a test on a real GPU perhaps."""
-    load = Cuda.load
+    load, for_driver = Cuda.load, ptx.for_driver
 
     def load_with_source(self, record, program):
-        add_source(record.artifacts["cubin"], record.artifacts["cuda"].decode())
+        for name in ("cubin", "ptx"):
+            add_source(record.artifacts[name], record.artifacts["cuda"].decode())
         return load(self, record, program)
 
+    def for_driver_with_source(text, *args):
+        add_source(prepared := for_driver(text, *args), source_of(text))
+        return prepared
+
     monkeypatch.setattr(Cuda, "load", load_with_source)
+    monkeypatch.setattr(ptx, "for_driver", for_driver_with_source)
 
 
 @contextlib.contextmanager
@@ -33,6 +39,7 @@ def installed(monkeypatch, may_leak=False, **settings):
     with monkeypatch.context() as patch:
         keep_sources(patch)
         patch.setattr(library, "driver", lambda: driver)
+        patch.setattr(library, "installed_version", lambda: driver.version)
         for name, value in {"_open": {}, "_found": None, "_default": None}.items():
             patch.setattr(devices, name, value)
         if extension:

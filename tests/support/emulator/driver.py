@@ -36,12 +36,20 @@ def add_source(cubin, text):
     _sources[_key(cubin)] = text
 
 
+def source_of(image):
+    return _sources[_key(image)]
+
+
 class Emulator(Streams, Memory):
-    def __init__(self, without=(), has_pools=True, total_bytes=2**32):
+    def __init__(self, without=(), has_pools=True, total_bytes=2**32, capability=90, version=13000):
         """`without` names functions that this driver is too old to have."""
+        self.version = version
+        #: The cubins and the PTX that have been loaded.
+        self.images = []
         self.without, self.total_bytes = without, total_bytes
         # By the driver's numbers: multiprocessors, capability, shared memory, and pools.
-        self.attributes = {16: 4, 75: 9, 76: 0, 97: 227 * 1024, 115: has_pools}
+        self.attributes = {16: 4, 97: 227 * 1024, 115: has_pools}
+        self.attributes[75], self.attributes[76] = divmod(capability, 10)
         self.devices = [SimpleNamespace(index=n, streams={}, orphans=[]) for n in range(2)]
         self.blocks, self.starts, self.variables = {}, [], set()
         #: Launches and waits, in the order that they were asked for.
@@ -65,7 +73,7 @@ class Emulator(Streams, Memory):
             lambda *args: self._call(name, args)
         )
         if name == "cuModuleLoadData":  # C would not say how long the cubin is.
-            return lambda result, cubin: function(result, _key(cubin))
+            return lambda result, image: self.images.append(image) or function(result, _key(image))
         return function
 
     def _call(self, name, args):
@@ -122,7 +130,7 @@ class Emulator(Streams, Memory):
     cuGetErrorString = cuGetErrorName
 
     def cuDriverGetVersion(self, result):
-        put(result, 13000, ctypes.c_int)
+        put(result, self.version, ctypes.c_int)
 
     def cuDeviceGetCount(self, result):
         put(result, len(self.devices), ctypes.c_int)

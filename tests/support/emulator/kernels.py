@@ -40,6 +40,7 @@ def _built(source):
     text = "\n\n".join(
         p for p in parts if not re.search(r"\basm\b.*;[ }]*\"|^extern __shared__", p)
     )
+    text = re.sub(r"(?m)^INLINE f16 (f16_\w+)", r"#undef \1\n\g<0>", text)  # An old GPU's own.
     bound, symbol, header = re.search(
         r"__global__ void (?:__launch_bounds__\((\d+).*?\) )?(\w+)\((.*)\)", text
     ).groups()

@@ -1,4 +1,4 @@
-"""Works around a bug in the assembler of NVRTC 13.0 to 13.3, for sm_90, sm_100 and sm_103.
+"""Works around a bug in the assembler of CUDA 12 and of 13.0 to 13.3, for sm_90 to sm_103.
 
 The assembler turns `v = max(min(x, n), 0)` and a test of `v == n` into one instruction, whose test
 is wrong. On an H200, that makes `len(a[:3]) == 3` false.
@@ -15,6 +15,22 @@ from warmjit._base.errors import message, warn_once
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
 
 _CLAMP = re.compile(rb"\tmax\.s32\s[^;]* 0[,;]")
+_MAXIMUM = re.compile(rb"\tmax\.s32\s+([^,]+), ([^,]+), ([^;]+);")
+#: The same maximum, with a 0 added to each operand that the assembler cannot see.
+_HIDDEN_MAXIMUM = (
+    rb"\t{ .reg .b32 hidden<3>; mov.u32 hidden0, %dynamic_smem_size; shr.u32 hidden0, hidden0, 30;"
+    rb" add.s32 hidden1, hidden0, \2; add.s32 hidden2, hidden0, \3; max.s32 \1, hidden1, hidden2; }"
+)
+
+
+def has_bug(version: tuple[int, int], arch: str) -> bool:
+    """Whether the assembler of NVRTC or of a driver may miscompile a clamp for an architecture."""
+    return version < (13, 4) and arch.startswith(("sm_9", "sm_10"))
+
+
+def hidden_in_ptx(ptx: bytes) -> bytes:
+    """Return PTX in which the driver's assembler cannot recognize a clamp."""
+    return _MAXIMUM.sub(_HIDDEN_MAXIMUM, ptx)
 
 
 def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], where: str) -> Output:
@@ -23,7 +39,7 @@ def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], wh
     The last resort is to turn off the assembler's optimizer, with a warning at `where`.
     """
     output = nvrtc.compile(text, arch, flags)
-    if nvrtc.version >= (13, 4) or not arch.startswith(("sm_9", "sm_10")):
+    if not has_bug(nvrtc.version, arch):
         return output
     if is_affected(output):  # This hides the 0 from the assembler, at next to no cost.
         output = nvrtc.compile(text, arch, [*flags, "--define-macro=HIDE_CLAMPS"])

@@ -11,7 +11,7 @@ from typing import Any
 from warmjit._base.errors import Refusal
 from warmjit._base.timeline import span
 from warmjit._codegen import kernels
-from warmjit._codegen.cuda import clamps, emitter, nvrtc, resources
+from warmjit._codegen.cuda import clamps, emitter, nvrtc, requirements, resources
 from warmjit._infer import ir
 from warmjit._program.architectures import CudaArch
 from warmjit._program.kernel_manifests import CudaManifest
@@ -38,11 +38,11 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     if not request.matches(optimized.guards):
         raise WrongVersion
     layout = kernels.layout(instances[0].function.parameters)
+    requirements.check(optimized.function, layout, arch.capability)
     inferred = time.perf_counter()
-    attributes, flags = _tuning(function.options, arch.capability)
-    module = emitter.emit(
-        optimized, kernel=not function.device, is_indirect=arch.is_indirect, attributes=attributes
-    )
+    attributes, max_registers = _limits(function.options, arch.capability)
+    flags = _flags(function.options, max_registers)
+    module = emitter.emit(optimized, arch, kernel=not function.device, attributes=attributes)
     emitted = time.perf_counter()
     with span("import"):
         library = nvrtc.Nvrtc(nvrtc_path, function.where)
@@ -59,6 +59,11 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         prints="print" in effects,
         symbol=module.symbol,
         reserved_bytes=module.reserved_bytes,
+        capability=arch.capability,
+        suffix=arch.suffix,
+        nvrtc=list(library.version),
+        max_registers=max_registers,
+        depends_on_scheduling=requirements.depends_on_scheduling(optimized.function),
     )
     return CompileResult(
         source=kernels.source(instances),
@@ -81,20 +86,27 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     )
 
 
-def _tuning(options: Mapping[str, Any], capability: int) -> tuple[str, list[str]]:
-    """Return the attributes of the kernel's declaration, and NVRTC's flags, for these options."""
+def _flags(options: Mapping[str, Any], max_registers: int | None) -> list[str]:
+    """Return NVRTC's flags for these options."""
     # The front end chooses which multiply-adds to fuse. NVRTC's choice would depend on constants.
     flags = ["--use_fast_math" if options["fastmath"] else "--fmad=false"]
     if options["lineinfo"]:
         flags.append("--generate-line-info")
+    if max_registers:
+        flags.append(f"--maxrregcount={max_registers}")
+    return flags
+
+
+def _limits(options: Mapping[str, Any], capability: int) -> tuple[str, int | None]:
+    """Return the attributes of the kernel's declaration, and any limit on its registers."""
     bounds, registers = options["launch_bounds"] or (), options["max_registers"]
     if len(bounds) == 3 and capability < 90:
         what = f"a third launch bound needs sm_90 or later, but this is for sm_{capability}."
         raise Refusal(what, "give only the threads per block and the blocks per multiprocessor.")
     if registers:
         # CUDA takes launch bounds or a register limit, not both. So turn the bounds into a limit.
-        return "", [*flags, f"--maxrregcount={max(min(registers, _registers_for(bounds)), 16)}"]
-    return f"__launch_bounds__({', '.join(map(str, bounds))}) " if bounds else "", flags
+        return "", max(min(registers, _registers_for(bounds)), 16)
+    return f"__launch_bounds__({', '.join(map(str, bounds))}) " if bounds else "", None
 
 
 def _registers_for(bounds: Sequence[int]) -> int:

@@ -15,6 +15,7 @@ from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._codegen.passes.pipeline import OptimizedKernel
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
+from warmjit._program.architectures import CudaArch
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import INT32, INT64, UINT8
 
@@ -36,16 +37,15 @@ class TranslationUnit(NamedTuple):
 
 
 def emit(
-    optimized: OptimizedKernel, *, kernel: bool, is_indirect: bool, attributes: str
+    optimized: OptimizedKernel, arch: CudaArch, *, kernel: bool, attributes: str
 ) -> TranslationUnit:
     """Write a kernel and its callees as one translation unit.
 
     Without `kernel`, the root is a device function, and gets a kernel that stores its results.
     `attributes` go into the kernel's declaration.
     """
-    return _CudaEmitter(optimized.function, kernel and is_indirect).module(
-        optimized, kernel, attributes
-    )
+    emitter = _CudaEmitter(optimized.function, arch.capability, kernel and arch.is_indirect)
+    return emitter.module(optimized, kernel, attributes)
 
 
 class _Names:
@@ -74,9 +74,10 @@ class _Names:
 class _CudaEmitter:
     """Writes the functions of one kernel, statement by statement."""
 
-    def __init__(self, root: ir.Function, is_indirect: bool) -> None:
+    def __init__(self, root: ir.Function, capability: int, is_indirect: bool) -> None:
+        self._capability = capability
         self._root = root
-        self._virtual_grid = indirect.VirtualGrid(root) if is_indirect else None
+        self._virtual_grid = indirect.VirtualGrid(root, capability) if is_indirect else None
         #: What each call passes before its own arguments.
         self._leading_arguments = ["lap"] if is_indirect else []
         self._names = _Names()
@@ -103,7 +104,7 @@ class _CudaEmitter:
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
         code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
         return TranslationUnit(
-            text=f"{prelude_for(code)}\n\n{code}",
+            text=f"{prelude_for(code, self._capability)}\n\n{code}",
             symbol=symbol,
             shared_bytes=self._memory.shared_bytes,
             reserved_bytes=self._memory.reserved,

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from warmjit._base.errors import Refusal
 from warmjit._codegen.cuda import effects
 from warmjit._codegen.passes import divergence
 from warmjit._infer import ir
@@ -40,7 +41,7 @@ def _takes_mask(name: str) -> bool:
 class VirtualGrid:
     """Writes a kernel's loop over virtual blocks, and the effects that must allow for that loop."""
 
-    def __init__(self, root: ir.Function) -> None:
+    def __init__(self, root: ir.Function, capability: int) -> None:
         for effect in (each for each in ir.effects(root) if each.name == "grid_sync"):
             what = "an indirect launch cannot synchronize its grid, which may not fit on the GPU."
             raise effect.site.error(what, "split the kernel in two here, or launch it directly.")
@@ -54,6 +55,15 @@ class VirtualGrid:
         #: Each barrier then counts the threads at work, so votes need a second round.
         self._has_votes = bool(barriers - {"syncthreads"})
         self._shares = bool(barriers or ir.buffers(root, "shared") or ir.buffers(root, "dynamic"))
+        if capability < 70 and (self._has_warps or self._rejoins_barriers):
+            # Returned threads join the others from another place in the code, which needs the
+            # threads of a warp to be scheduled independently.
+            subject = "a warp operation" if self._has_warps else "a `return` before a barrier"
+            what = (
+                f"an indirect launch of a kernel with {subject} needs sm_70 or later, but this is "
+                f"for sm_{capability}."
+            )
+            raise Refusal(what, "launch it directly, or use a newer GPU.")
 
     def effect(self, node: ir.Effect, operands: Sequence[str]) -> str:
         """Return the C expression for an effect, in a form that allows for returned threads."""

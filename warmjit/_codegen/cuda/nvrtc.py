@@ -17,12 +17,15 @@ from warmjit._base.errors import ConfigError, Refusal, message
 
 _INVALID_OPTION = 5
 _NAME = b"/kernel.cu"  # A relative name would put the working folder into line information.
-_OPTIONS = (
-    "--std=c++17",
-    "--minimal",  # Textures and the runtime's API take a sixth of a small kernel's time.
-    "--ptxas-options=--verbose",
-    "--no-cache",  # NVRTC's own cache would start the driver, and duplicate ours.
-)
+#: The options of every compile, each with the first version that has it.
+_OPTIONS = {
+    "--std=c++17": (12, 0),
+    "--minimal": (12, 4),  # Textures and the runtime's API take a sixth of a small kernel's time.
+    "--ptxas-options=--verbose": (12, 0),
+    "--no-cache": (12, 9),  # NVRTC's own cache would start the driver, and duplicate ours.
+}
+#: The start of the file name of NVRTC's library of built-ins, on Linux and on Windows.
+_BUILTINS = ("libnvrtc-builtins.so.", "nvrtc-builtins64_")
 
 
 class Output(NamedTuple):
@@ -45,13 +48,14 @@ class Nvrtc:
             self._library, self.version = _load(path)
         except (ImportError, RuntimeError, OSError) as error:
             reason = str(error).partition("\n")[0]
-            what = f"compiling for CUDA needs NVRTC 13, which is missing ({reason})."
+            what = f"compiling for CUDA needs NVRTC 12 or 13, which is missing ({reason})."
             fix = "install warmjit with its `cuda` extra, as in: pip install '.[cuda]'"
             raise ConfigError(message(where, what, fix)) from None
 
     def compile(self, text: str, arch: str, flags: Sequence[str]) -> Output:
         """Compile CUDA C for an architecture such as "sm_90". Raise a `Refusal` on failure."""
-        options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS, *flags)]
+        usual = [option for option, first in _OPTIONS.items() if self.version >= first]
+        options = [option.encode() for option in (f"--gpu-architecture={arch}", *usual, *flags)]
         array = (c_char_p * len(options))(*options)
         program = c_void_p()
         self._call("CreateProgram", byref(program), text.encode(), _NAME, 0, None, None)
@@ -59,8 +63,7 @@ class Nvrtc:
             status = self._library.nvrtcCompileProgram(program, len(options), array)
             log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
             if status == _INVALID_OPTION or (status and "--nv_arch" in log):
-                what = f"the installed NVRTC cannot compile for {arch}."
-                raise Refusal(what, f"choose among: {', '.join(self._architectures())}.")
+                raise self._refusal_of(arch)
             if status:
                 fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
                 raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
@@ -68,12 +71,20 @@ class Nvrtc:
         finally:
             self._call("DestroyProgram", byref(program))
 
-    def _architectures(self) -> list[str]:
+    def architectures(self) -> list[str]:
+        """Return the architectures that this NVRTC compiles for, without their suffixes."""
         count = c_int()
         self._call("GetNumSupportedArchs", byref(count))
         numbers = (c_int * count.value)()
         self._call("GetSupportedArchs", numbers)
         return [f"sm_{number}" for number in numbers]
+
+    def _refusal_of(self, arch: str) -> Refusal:
+        major, minor = self.version
+        fix = f"choose among: {', '.join(self.architectures())}."
+        if major > 12:
+            fix += " For sm_50 to sm_72, install warmjit's `cuda12` extra."
+        return Refusal(f"the installed NVRTC, {major}.{minor}, cannot compile for {arch}.", fix)
 
     def _fetch(self, program: c_void_p, part: str) -> ctypes.Array[ctypes.c_char]:
         size = c_size_t()
@@ -84,9 +95,7 @@ class Nvrtc:
 
     def _call(self, name: str, *args: Any) -> None:
         if status := self._library[f"nvrtc{name}"](*args):
-            raise Refusal(
-                f"nvrtc{name} failed with status {status}.", "reinstall the `cuda` extra."
-            )
+            raise Refusal(f"nvrtc{name} failed with status {status}.", "reinstall NVRTC.")
 
 
 @functools.cache
@@ -95,13 +104,13 @@ def _load(path: str | None) -> tuple[ctypes.CDLL, tuple[int, int]]:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         path = load_nvidia_dynamic_lib("nvrtc").abs_path
-    # NVRTC 13.0 opens its library of built-ins by name, and does not look in its own folder.
+    # NVRTC opens its library of built-ins by name, and may not look in its own folder.
     folder = os.path.dirname(path or "")
     for name in os.listdir(folder) if folder else ():
-        if name.startswith("libnvrtc-builtins.so."):
+        if name.startswith(_BUILTINS):
             ctypes.CDLL(os.path.join(folder, name))
     library, major, minor = ctypes.CDLL(path), c_int(), c_int()
     library.nvrtcVersion(byref(major), byref(minor))
-    if major.value != 13:
+    if major.value not in (12, 13):
         raise OSError(f"found {major.value}.{minor.value}")
     return library, (major.value, minor.value)

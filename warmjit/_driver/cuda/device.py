@@ -10,16 +10,17 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 from warmjit._base.errors import DeviceError, Refusal
-from warmjit._driver.cuda import graphs, library
+from warmjit._driver import nvrtc_wheels
+from warmjit._driver.cuda import compatibility, graphs, library
 from warmjit._driver.cuda.context import CAPABILITY, MAX_SHARED_BYTES, PrimaryContext
 from warmjit._driver.cuda.memory import CudaAllocator
 from warmjit._driver.cuda.module import CudaModule
-from warmjit._driver.runtime.device import Device, DeviceModule, missing_device_error
+from warmjit._driver.runtime.device import DefinedKernel, Device, DeviceModule, missing_device_error
 from warmjit._driver.runtime.geometry import MAX_GRID, Geometry
 from warmjit._driver.runtime.lifetimes import Handle
 from warmjit._driver.runtime.pool import PoolLease
 from warmjit._program import architectures
-from warmjit._program.architectures import CudaArch, GpuArch
+from warmjit._program.architectures import CudaArch, CudaVersion, GpuArch
 from warmjit._program.kernel_manifests import CudaManifest, KernelManifest
 
 _UNTIMED_EVENT, _UNORDERED_STREAM, _DEVICE_OF_POINTER = 2, 1, 9
@@ -46,6 +47,7 @@ class CudaDevice(Device):
         self.context = PrimaryContext(driver, index)
         major, minor = map(self.context.attribute, CAPABILITY)
         self.arch = CudaArch(10 * major + minor)
+        self.cuda_version: CudaVersion = driver.version
         self.total_bytes = driver.get(c_size_t, "cuDeviceTotalMem_v2", self.context.device)
         self._memory = CudaAllocator(self)
         self._overflow_flags: list[Handle] = []
@@ -64,11 +66,10 @@ class CudaDevice(Device):
         """Return the GPU's name and limits, without creating a context."""
         driver, name = self._driver, ctypes.create_string_buffer(256)
         driver.call("cuDeviceGetName", name, len(name), self.context.device)
-        major, rest = divmod(driver.get(c_int, "cuDriverGetVersion"), 1000)
         return {
             "name": name.value.decode(errors="replace"),
             "arch": self.arch.sm,
-            "driver": f"{major}.{rest // 10}",
+            "driver": "{}.{}".format(*self.cuda_version),
             "max_threads": architectures.MAX_THREADS,
             "max_shared_bytes": self.context.attribute(MAX_SHARED_BYTES),
             "max_array_bytes": self.total_bytes,
@@ -97,10 +98,24 @@ class CudaDevice(Device):
     def load(
         self, artifacts: Mapping[str, bytes], manifest: KernelManifest, bounds: Sequence[int]
     ) -> DeviceModule:
-        """Load an entry's cubin."""
+        """Load an entry's cubin, or else have the driver compile its PTX."""
         self.ensure_started()
         assert isinstance(manifest, CudaManifest)
-        return CudaModule(self, artifacts["cubin"], manifest, bounds)
+        if compatibility.runnable_artifact(manifest, self.arch, self.cuda_version) == "ptx":
+            from warmjit._driver.cuda import ptx
+
+            image = ptx.for_driver(artifacts["ptx"], manifest, self.arch, self.cuda_version)
+        else:
+            image = artifacts["cubin"]
+        return CudaModule(self, image, manifest, bounds)
+
+    def why_unusable(self, kernels: Sequence[DefinedKernel]) -> Refusal | None:
+        """Return why NVRTC cannot serve this GPU and driver, unless stored entries do."""
+        if nvrtc_wheels.can_serve(self.arch, self.cuda_version):
+            return None
+        from warmjit._driver.cuda import default_choice
+
+        return default_choice.why_unusable(self.arch, self.cuda_version, kernels)
 
     @property
     def overflow_flag(self) -> Handle:

@@ -15,6 +15,7 @@ from typing import Any
 
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
+from warmjit._program.architectures import CudaVersion
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _P = c_void_p
@@ -90,7 +91,8 @@ PARAMETERS: dict[str, list[Any]] = {
 }
 _OUT_OF_MEMORY, NOT_READY = 2, 600
 _WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
-_NEWER_DRIVER = "update the NVIDIA driver: CUDA 13 code needs release 580 or later."
+_NEWER_DRIVER = "update the NVIDIA driver: CUDA 12 needs release 525, and CUDA 13 release 580."
+_NEEDS_CUBIN = "precompile the kernel for this GPU's own architecture, or let it compile here."
 _ONLY_RECORD = "while a graph is recorded, only queue work, and on the graph's stream."
 #: The advice for each of the driver's errors, by its name without `CUDA_ERROR_`.
 _FIXES = {
@@ -100,6 +102,10 @@ _FIXES = {
     "OUT_OF_MEMORY": FIX_MEMORY,
     "INVALID_IMAGE": _NEWER_DRIVER,
     "NO_BINARY_FOR_GPU": _NEWER_DRIVER,
+    "INVALID_PTX": _NEEDS_CUBIN,
+    "UNSUPPORTED_PTX_VERSION": _NEEDS_CUBIN,
+    "JIT_COMPILER_NOT_FOUND": _NEEDS_CUBIN,
+    "JIT_COMPILATION_DISABLED": _NEEDS_CUBIN,
     "LAUNCH_OUT_OF_RESOURCES": "launch fewer threads per block.",
     "ILLEGAL_ADDRESS": "restart the process, and find the bad index with debug=True.",
     "HOST_MEMORY_ALREADY_REGISTERED": "pin it only once, or use gpu.pinned_array.",
@@ -136,6 +142,8 @@ class Driver:
         #: warmjit's memory pool on each device, by index. The pools outlive a shutdown.
         self.pools: dict[int, int] = {}
         self.call("cuInit", 0)
+        #: The newest version of CUDA that the driver runs.
+        self.version = _version(self.get(c_int, "cuDriverGetVersion"))
 
     def has(self, name: str) -> bool:
         """Whether this version of the driver has a function."""
@@ -182,3 +190,21 @@ def driver() -> Driver:
         what = f"the NVIDIA driver ({_LIBRARY}) is not installed."
         raise DeviceError(message("CUDA", what, _WITHOUT_GPU)) from None
     return Driver(library)
+
+
+@functools.cache
+def installed_version() -> CudaVersion | None:
+    """Return the driver's `version`, or None if there is no driver.
+
+    This does not initialize the driver, so a child that is forked afterwards can still use it.
+    """
+    number = c_int()
+    try:
+        status = ctypes.CDLL(_LIBRARY).cuDriverGetVersion(byref(number))
+    except OSError:
+        return None
+    return None if status else _version(number.value)
+
+
+def _version(number: int) -> CudaVersion:
+    return number // 1000, number % 1000 // 10

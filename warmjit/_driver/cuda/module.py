@@ -1,4 +1,4 @@
-"""Loads a cubin and launches its kernel."""
+"""Loads a cubin or PTX, and launches its kernel."""
 
 from __future__ import annotations
 
@@ -37,14 +37,14 @@ _INDIRECT = struct.Struct("2P")
 
 
 class CudaModule(DeviceModule):
-    """A cubin that is loaded into one device."""
+    """A cubin or PTX that is loaded into one device."""
 
     def __init__(
-        self, device: CudaDevice, cubin: bytes, manifest: CudaManifest, bounds: Sequence[int]
+        self, device: CudaDevice, image: bytes, manifest: CudaManifest, bounds: Sequence[int]
     ) -> None:
         self._device, self._manifest = device, manifest
         self._context = context = device.context
-        module = context.get(c_void_p, "cuModuleLoadData", cubin)
+        module = context.get(c_void_p, "cuModuleLoadData", image)
         self._owned = Handle(device, module, functools.partial(context.call, "cuModuleUnload"))
         symbol = manifest.symbol.encode()
         self._function = context.get(c_void_p, "cuModuleGetFunction", module, symbol)

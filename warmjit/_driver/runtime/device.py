@@ -24,12 +24,12 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from warmjit._base.errors import DeviceError, message
+from warmjit._base.errors import DeviceError, Refusal, message
 from warmjit._driver.runtime.lifetimes import Handle, Lifetimes
 from warmjit._driver.runtime.pool import Pool, PoolLease
-from warmjit._program.architectures import GpuArch
+from warmjit._program.architectures import CudaVersion, GpuArch
 from warmjit._program.kernel_manifests import KernelManifest
 
 if TYPE_CHECKING:
@@ -48,6 +48,15 @@ _RECORDING_TIMEOUT = 10
 
 class OutOfMemory(DeviceError):
     """A failed allocation, which a driver tries again after `Device.free_idle_memory`."""
+
+
+class DefinedKernel(NamedTuple):
+    """What is needed to find the entries of a kernel that the program has defined."""
+
+    name: str
+    #: The `__package__` and the `__file__` of its module, whose package may ship entries.
+    package: str
+    file: str
 
 
 class DeviceModule(ABC):
@@ -130,6 +139,8 @@ class DeviceKernels(ABC):
     #: Whether an indirect launch goes on reading its counts while it runs. If so, the runtime
     #: copies the counts first for a kernel that may overwrite them.
     rereads_counts: bool
+    #: The newest version of CUDA that the device's driver runs. None for another back end.
+    cuda_version: CudaVersion | None = None
 
     @abstractmethod
     def count(self) -> int:
@@ -159,6 +170,10 @@ class DeviceKernels(ABC):
 
         `bounds` is the kernel's option `launch_bounds`.
         """
+
+    def why_unusable(self, kernels: Sequence[DefinedKernel]) -> Refusal | None:
+        """Return why these kernels can be neither compiled nor loaded for this device, if so."""
+        return None
 
     @abstractmethod
     def check_indirect_launches(self) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import _thread
+import importlib.util
 import os
 from collections.abc import Callable
 
 from warmjit._base import settings
-from warmjit._base.errors import DeviceError
+from warmjit._base.errors import DeviceError, message, warn_nonfatal
 from warmjit._base.imports import import_whole
 from warmjit._base.native import extension
-from warmjit._driver.runtime.device import FIRST_NUMBERS, Device
+from warmjit._driver.runtime.device import FIRST_NUMBERS, DefinedKernel, Device
+from warmjit._program.function import Function
 
 #: A back end's name and a device's index.
 Choice = tuple[str, int]
@@ -25,10 +27,21 @@ _thread_state = _thread._local()
 _found: str | None = None
 #: The back ends that this process's kernels have named as their targets.
 TARGETED: set[str | None] = set()
+#: The kernels that the program has defined, without those of warmjit itself.
+_kernels: set[DefinedKernel] = set()
 
 if extension and hasattr(os, "register_at_fork"):
     # In a new epoch, the C extension leaves a child's launches to Python, which refuses them.
     os.register_at_fork(after_in_child=extension.next_epoch)
+
+
+def note_defined(function: Function) -> None:
+    """Note a kernel or a device function, which the default choice of device has to suit."""
+    TARGETED.add(function.backend)
+    scope = function.py_func.__globals__
+    package, file = (str(scope.get(name) or "") for name in ("__package__", "__file__"))
+    if not function.device and package != "warmjit.gpu":
+        _kernels.add(DefinedKernel(function.name, package, file))
 
 
 def at(backend: str, index: int = 0) -> Device:
@@ -68,7 +81,7 @@ def current(backend: str | None = None) -> Device:
     """Return the device for new arrays, and for kernels that have no array on a device.
 
     It is the chosen device, unless `backend` asks for another back end. With no choice at all, it
-    is the first device of CUDA if that works, and otherwise of Vulkan.
+    is the first device of CUDA if that works and can run kernels, and otherwise of Vulkan.
     """
     global _found
     choice = chosen()
@@ -85,8 +98,27 @@ def current(backend: str | None = None) -> Device:
             what, _, fix = str(no_cuda).partition("\n")
             reason, _, other = str(no_vulkan).partition("\nFix: ")
             raise DeviceError(f"{what} {reason}\n{fix} For Vulkan, {other}") from None
+    else:
+        device = _vulkan_instead_of(device) or device
     _found = device.backend
     return device
+
+
+def _vulkan_instead_of(cuda: Device) -> Device | None:
+    """Return a Vulkan device, with a warning, if it works and the CUDA device can run no kernel."""
+    if "cuda" in TARGETED or not importlib.util.find_spec("wgpu"):
+        return None
+    obstacle = cuda.why_unusable([*_kernels])
+    if obstacle is None:
+        return None
+    try:
+        vulkan = at("vulkan")
+    except DeviceError:
+        return None
+    what = f"kernels run on Vulkan ({vulkan.capabilities()['name']}), because {obstacle.what}"
+    fix = f"set WARMJIT_GPU=vulkan to do so without this warning. For CUDA, {obstacle.fix}"
+    warn_nonfatal("CUDA passed over", message("CUDA", what, fix))
+    return vulkan
 
 
 def choose(choice: Choice, for_process: bool) -> Callable[[], None]:

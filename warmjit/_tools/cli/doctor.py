@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import os
@@ -18,7 +19,7 @@ from warmjit._base.native import extension
 from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
-from warmjit._engine import gpu_targets
+from warmjit._driver import nvrtc_wheels
 from warmjit._numba import internals, processor
 from warmjit._tools.cli import folder, stages
 from warmjit._tools.cli.reports import Report, cell_text, table
@@ -85,14 +86,21 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
     }
     cuda, vulkan = _probe("cuda", "CUDA", "arch"), _probe("vulkan", "Vulkan", "driver")
     versions["CUDA driver"] = cuda.devices[0]["driver"] if cuda.devices else None
-    faults, hints = [*_package_faults(versions)], [*_hints(versions, bool(cuda.devices))]
+    obstacles = dict(_cuda_obstacles(len(cuda.devices), bool(vulkan.devices)))
+    faults, hints = [*_package_faults(versions)], [*_hints(versions, bool(obstacles))]
+    chosen = None
     described: dict[str, dict[str, Any]] = {}
     try:
         settings = current()
         described = _describe_settings(settings, options.cache_dir is not None)
         faults += _setting_faults(settings, versions)
+        chosen = settings.gpu
     except ConfigError as error:
         faults.append(str(error))
+    for index, text in obstacles.items():
+        # A machine with no NVRTC can be meant to run only stored entries.
+        is_fault = versions["NVRTC"] and chosen in (None, ("cuda", index))
+        (faults if is_fault else hints).append(text)
     machine, levels = platform.machine(), processor.levels()
     data = {
         "versions": versions,
@@ -129,12 +137,29 @@ def _version(name: str) -> str | None:
 def _nvrtc_version() -> str | None:
     from warmjit._codegen.cuda.nvrtc import Nvrtc
 
-    wheel = gpu_targets.nvrtc_wheel()
-    try:
-        loaded = Nvrtc(wheel.library if wheel else None, "NVRTC")
-    except ConfigError:
-        return None
-    return wheel.version if wheel else ".".join(map(str, loaded.version))
+    found = []
+    for wheel in nvrtc_wheels.installed() or [None]:
+        with contextlib.suppress(ConfigError):
+            loaded = Nvrtc(wheel and wheel.library, "NVRTC")
+            found.append(wheel.version if wheel else ".".join(map(str, loaded.version)))
+    return ", ".join(found) or None
+
+
+def _cuda_obstacles(count: int, has_vulkan: bool) -> Iterator[tuple[int, str]]:
+    """Yield the index of each GPU that no kernel can be compiled for, with a message about it."""
+    from warmjit._driver.cuda import obstacles
+    from warmjit._driver.cuda.device import CudaDevice
+    from warmjit._driver.runtime import devices
+
+    for index in range(count):
+        device = devices.at("cuda", index)
+        assert isinstance(device, CudaDevice)
+        if obstacle := obstacles.to_compiling(device.arch, device.cuda_version):
+            other = "Or set WARMJIT_GPU=vulkan." if has_vulkan else obstacles.OR_VULKAN
+            what = f"kernels run here only from the cache, because {obstacle.what}"
+            if obstacles.of_hardware(device.arch, device.cuda_version):
+                what = obstacle.what
+            yield index, message(f"cuda:{index}", what, f"{obstacle.fix}\n{other}")
 
 
 def _probe(backend: str, title: str, detail: str) -> _BackendProbe:
@@ -161,14 +186,13 @@ def _package_faults(versions: _Versions) -> Iterator[str]:
         yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 
-def _hints(versions: _Versions, has_gpu: bool) -> Iterator[str]:
+def _hints(versions: _Versions, has_obstacle: bool) -> Iterator[str]:
     """Yield a message about each optional part that is missing. None of these is a fault."""
     if not extension:
         what = "it is not built, so calls and launches are slower."
         yield message("The C extension", what, "install a C compiler, and then warmjit again.")
-    if not versions["NVRTC"]:
-        effect = "run only from the cache" if has_gpu else "do not compile"
-        yield message("NVRTC", f"without it, kernels {effect}.", "pip install 'warmjit[cuda]'")
+    if not versions["NVRTC"] and not has_obstacle:  # An obstacle has advice that suits the GPU.
+        yield message("NVRTC", "without it, kernels do not compile.", "pip install 'warmjit[cuda]'")
     for name, package in _OPTIONAL.items():
         if not versions[name]:
             fix = f"pip install 'warmjit[{package.extra}]'"

@@ -1,7 +1,7 @@
 """The C++ that emitted code relies on. A kernel gets only the parts that it names.
 
-Each module has a table `PARTS`, from a C name to its definition. The comments inside those
-definitions are part of the generated code.
+Each module has a table from a C name to its definition. The comments inside those definitions are
+part of the generated code.
 """
 
 from __future__ import annotations
@@ -9,18 +9,21 @@ from __future__ import annotations
 import functools
 import re
 
-from warmjit._codegen.cuda.prelude import complexes, halves, indirect, numbers, threads
+from warmjit._codegen.cuda.prelude import complexes, halves, indirect, numbers, older_gpus, threads
 
 # Each part comes after those that it uses. Unlike the emitter's names, none ends in an underscore.
 _PARTS = {**numbers.PARTS, **halves.PARTS, **complexes.PARTS, **threads.PARTS, **indirect.PARTS}
 _WORD = re.compile(r"\w+")
 
 
-def prelude_for(code: str) -> str:
+def prelude_for(code: str, capability: int) -> str:
     """Return the definitions that `code` names, and those that they name in turn."""
     needed = set(_WORD.findall(code))
-    parts = []
-    for name, text in reversed(_PARTS.items()):
+    table, parts = dict(_PARTS), []
+    for first, stand_ins in older_gpus.PARTS_BEFORE.items():
+        if capability < first:
+            table |= stand_ins
+    for name, text in reversed(table.items()):
         if name in needed:
             parts.append(text)
             needed |= _words(text)
