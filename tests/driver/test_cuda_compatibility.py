@@ -427,3 +427,13 @@ def test_a_gpu_that_is_kept_says_why_it_cannot_compile(machine, wheels, monkeypa
     with pytest.raises(ConfigError, match=r"for this GPU, sm_61\.\nFix: .*cuda12") as error:
         launch(kernel)
     assert ("Vulkan" in str(error.value)) == (why != "targeted")
+
+
+def test_each_installed_wheel_compiles_for_a_driver_of_its_own_version(machine):
+    for wheel in nvrtc_wheels.installed():
+        machine(90, 1000 * wheel.release[0])
+        warmjit.configure(disable=True)
+        kernel = kernel_of("x", DOUBLE)
+        assert launch(kernel) == (1, 0)
+        assert f"V{wheel.version}" in kernel.entry(X).ptx
+    assert gpu.capabilities().backend == "cuda"
