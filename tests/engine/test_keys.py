@@ -196,7 +196,7 @@ def test_a_callee_is_compiled_with_its_present_globals():
     assert (cell.first(), cell.second()) == (2, 10)
 
 
-def test_a_stock_callee_keeps_its_declared_signature():
+def test_a_numba_callee_keeps_its_declared_signature():
     truncate = numba.njit("int64(int64)")(lambda v: v)
     assert jit(lambda v: truncate(v))(2.75) == 2
 

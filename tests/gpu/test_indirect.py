@@ -106,8 +106,8 @@ ON_CUDA = {
         part, t, i = gpu.shared.array(64, np.int64), gpu.threadIdx.x, gpu.grid(1)
         if i >= n or t >= 64 - gpu.blockIdx.x:
             return
-        for lap in range(2):
-            part[t] = i + lap
+        for step in range(2):
+            part[t] = i + step
             gpu.syncthreads()
             out[i] += part[t // 2]
             gpu.syncthreads()

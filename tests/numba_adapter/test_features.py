@@ -11,7 +11,7 @@ pytestmark = pytest.mark.long
 
 DRIVER = """\
 import importlib, json, os, sys, warmjit
-if os.environ.get("STOCK") == "adopted":
+if os.environ.get("USE_NUMBA") == "adopted":
     warmjit.adopt()
 for name in sys.argv[1:]:
     before = vars(warmjit.stats())
@@ -39,7 +39,7 @@ def runner(group, names, tmp_path):
         (folder / f"{module}.py").write_text(text)
 
     def run(place="checkout", **env):
-        env["NUMBA_CACHE_DIR"] = str(tmp_path / env.get("STOCK", "ours"))
+        env["NUMBA_CACHE_DIR"] = str(tmp_path / env.get("USE_NUMBA", "ours"))
         done = python("-c", DRIVER, *modules.values(), cwd=tmp_path / place, **env)
         assert done.returncode == 0, done.stderr[-1500:]
         assert group == "uncached" or "WarmjitWarning" not in done.stderr, done.stderr
@@ -55,7 +55,7 @@ def column(report, field):
 @pytest.mark.parametrize(("group", "names"), BATCHES)
 def test_cold_warm_and_numba_agree(group, names, tmp_path):
     run = runner(group, names, tmp_path)
-    numbas, cold, warm = run(STOCK="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
+    numbas, cold, warm = run(USE_NUMBA="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
     assert column(cold, "result") == column(numbas, "result") == column(warm, "result")
     compiles, none = column(cold, "compiles"), dict.fromkeys(names, 0)
     assert all(compiles.values())
@@ -75,8 +75,8 @@ def test_cold_warm_and_numba_agree(group, names, tmp_path):
 @pytest.mark.parametrize(("group", "names"), BATCHES)
 def test_adopted_cold_warm_and_numba_agree(group, names, tmp_path):
     run = runner(group, names, tmp_path)
-    numbas = run(STOCK="1")
-    cold, warm = (run(STOCK="adopted", PYTHONHASHSEED=seed) for seed in "12")
+    numbas = run(USE_NUMBA="1")
+    cold, warm = (run(USE_NUMBA="adopted", PYTHONHASHSEED=seed) for seed in "12")
     assert column(cold, "result") == column(numbas, "result") == column(warm, "result")
     assert column(warm, "compiles") == column(warm, "uncached") == column(cold, "uncached")
     assert {bool(count) for count in column(warm, "compiles").values()} == {group == "uncached"}

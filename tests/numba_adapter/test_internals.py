@@ -90,6 +90,6 @@ def test_only_install_patches_numba():
         before = any(is_hooked(row.name) for row in internals.HOOKED)
         install.install(), install.install()
         after = all(is_hooked(name) for each in install.HOOK_SETS for name in each.names)
-        print(before, after, monkeypatches.find())"""
+        print(before, after, [*monkeypatches.present().names])"""
     done = python("-c", program)
     assert done.stdout == "False True []\n", done.stderr

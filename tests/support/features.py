@@ -7,7 +7,7 @@ UNCACHED not at all.
 PRELUDE = """\
 import collections, enum, math, os, random
 import numpy as np
-if os.environ.get("STOCK"):
+if os.environ.get("USE_NUMBA"):
     from numba import guvectorize, prange, vectorize, njit as jit
 else:
     from warmjit import guvectorize, jit, prange, vectorize
@@ -373,7 +373,7 @@ HEAVY = {
 
         result = ids(4)
         """,
-    "stock callees": """
+    "numba callees": """
         import numba
 
         plain = numba.njit(lambda v: v + 1)
@@ -392,14 +392,14 @@ HEAVY = {
 
         result = f(np.arange(4.0) ** 2)
         """,
-    "stock callers": """
+    "numba callers": """
         import numba
 
         ours = jit(lambda v: v + 1)
         half = vectorize(lambda v: v / 2)
 
         @numba.njit(parallel=True)
-        def stock(function, x):
+        def numbas(function, x):
             s = 0
             for i in prange(x.size):
                 s += ours(x[i]) + function(x[i])
@@ -409,7 +409,7 @@ HEAVY = {
         def apply(function):
             return function(1)
 
-        result = [ours(1), stock(ours, np.arange(3)), apply(ours), numba.extending.is_jitted(ours)]
+        result = [ours(1), numbas(ours, np.arange(3)), apply(ours), numba.extending.is_jitted(ours)]
         result.append(numba.vectorize(["f4(f4)"])(ours)(np.ones(1, "f4")))
         """,
     "first-class functions": """

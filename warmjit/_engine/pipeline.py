@@ -1,4 +1,4 @@
-"""The way of a call, from its arguments to running code. The first three functions tell it all."""
+"""The way of a call, from its arguments to running code. `run` and the next two outline it."""
 
 from __future__ import annotations
 

@@ -221,7 +221,7 @@ def register_as_dispatcher(kind: type) -> None:
 def _guard_against_patches(
     compiled: CompileResult, request: Request, before: monkeypatches.Patches, reasons: list[str]
 ) -> CompileResult:
-    """Add to `reasons` if a patch could have shaped new code, or else entry what it could read."""
+    """Add to `reasons` if a patch could have shaped new code, or else record what it read."""
     from warmjit._numba.extensions import conditions
 
     names: set[str] = set()

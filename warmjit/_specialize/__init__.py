@@ -26,13 +26,13 @@ Read the modules in this order:
 3. `statements` follows control flow and prunes branches. `loops` evaluates and unrolls loops.
 4. `expressions` folds an expression. It folds the operands, then hands the node to `operators`,
    `access` or `calls`. Those compute with `arithmetic`, which gives the results of compiled code.
-5. `partials` defines the specializer's input, a partial application, and carries constants.
+5. `carrying` defines the specializer's input, a partial application, and carries constants.
 
 The others can be read as they are needed:
 
 - `source` finds a function's syntax tree, and `scopes` analyzes the names in it.
 - `literals` and `numba_pruning` model the folding and pruning that Python and numba do themselves.
 - `variables` keeps numba from treating specialized constants as literals.
-- `equivalence` decides whether unspecialized code may replace the specializations, which a
+- `narrowing` decides whether unspecialized code may replace the specializations, which a
   function needs once it has reached `max_variants`.
 """

@@ -1,1 +1,1 @@
-"""The `warmjit` command and the profiler."""
+"""The programs that people run: `cli` is the `warmjit` command, and `profile` is the profiler."""

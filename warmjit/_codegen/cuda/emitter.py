@@ -79,7 +79,7 @@ class _CudaEmitter:
         self._root = root
         self._virtual_grid = indirect.VirtualGrid(root, capability) if is_indirect else None
         #: What each call passes before its own arguments.
-        self._leading_arguments = ["lap"] if is_indirect else []
+        self._leading_arguments = ["block"] if is_indirect else []
         self._names = _Names()
         self._memory = CudaMemory(root, self._names)
         self._cooperative = any(effect.name == "grid_sync" for effect in ir.effects(root))
@@ -204,7 +204,7 @@ class _CudaEmitter:
         first, i = f"{self._declared(loop.counter)} = {start}", self._name(loop.counter)
         if loop.batched:  # With a count, four unrolled iterations need only one test.
             count = f"{i} < {stop} ? ({stop} - {i} - 1) / {step} + 1 : 0"
-            return f"{first}, laps = {count}; laps > 0; --laps, {i} += {step}"
+            return f"{first}, trips = {count}; trips > 0; --trips, {i} += {step}"
         if loop.direction:
             return f"{first}; {i} {'<' if loop.direction > 0 else '>'} {stop}; {i} += {step}"
         arguments = f"<{c_type(loop.start.type)}>({i}, {stop}, {step})"
@@ -256,7 +256,7 @@ class _CudaEmitter:
         return f"report_fault({numbers}); {self._leave_grid}stop_thread()"
 
     def _register(self, name: str) -> str:
-        return f"lap.{name}" if self._virtual_grid and name in indirect.REGISTERS else name
+        return f"block.{name}" if self._virtual_grid and name in indirect.REGISTERS else name
 
     def _set(self, target: ir.Var, value: str) -> str:
         place = self._declared(target) if target in self._in_place else self._name(target)

@@ -1,7 +1,7 @@
 """Writes the kernel of an indirect launch, whose grid the host does not know.
 
 The host launches as many blocks as fit on the GPU, and each loops over virtual blocks of the real
-grid. The C code calls one iteration of that loop a `Lap`.
+grid.
 
 A thread that returns from a virtual block has not exited, so barriers and warp operations would
 wait for it. Where that can happen, the thread keeps joining them until the rest of its block has
@@ -19,7 +19,7 @@ from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 
 #: The first parameter of each device function: the current virtual block.
-PARAMETER = "const Lap& lap"
+PARAMETER = "const VirtualBlock& block"
 #: The kernel's last parameters: the size of the grid, and a flag that is set if it is too large.
 KERNEL_PARAMETERS = ("const unsigned* counts", "unsigned* trouble")
 #: The registers that are read from the virtual block.
@@ -79,7 +79,8 @@ class VirtualGrid:
 
     def loop(self, call: str) -> list[str]:
         """Return the kernel's lines, around the `call` that does one virtual block's work."""
-        clauses = "Lap lap = first_lap(counts, trouble); begin_lap(lap); lap.number += gridDim.x"
+        start = "VirtualBlock block = first_block(counts, trouble)"
+        clauses = f"{start}; begin_block(block); block.number += gridDim.x"
         return [f"for ({clauses}) {{", *(f"    {line}" for line in (call, *self._ending())), "}"]
 
     def _ending(self) -> list[str]:

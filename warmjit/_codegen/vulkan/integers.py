@@ -110,16 +110,16 @@ def shift(name: str, result: Scalar, a: Value, count: Value) -> Value:
     return shifted
 
 
-#: The lowerings that rows of `intrinsic_table` name with `Handler`. Each takes the number's bits,
-#: with zeros above them, and how many there are.
-_HANDLERS: dict[str, Callable[[Value, int], Value]] = {
+#: The lowerings that rows of `intrinsic_table` name with `Handler`. Each takes the bits of every
+#: operand, with zeros above them, and then the width of the first.
+_HANDLERS: dict[str, Callable[..., Value]] = {
     "population": _population,
     "leading_zeros": _leading_zeros,
     "first_set": _first_set,
     "reversed": _reversed,
 }
-#: The handler of each intrinsic on the bits of an integer.
-BIT_COUNTS = {
+#: The handler of each intrinsic on integers.
+INTRINSICS = {
     name: _HANDLERS[row.vulkan.name]
     for name, row in intrinsic_table.PRIMITIVES.items()
     if isinstance(row.rule, intrinsic_table.PureRule)

@@ -44,9 +44,9 @@ def operate(
         return numbers.cast(result, inner, operate(name, inner, wide, widened, library))
     if first.integral and name in ("lshift", "rshift"):
         return [integers.wrapped(integers.shift(name, result, *values), result)]
-    if first.integral and name in integers.BIT_COUNTS:
-        count = integers.BIT_COUNTS[name](numbers.to_bits(first, values[0]), first.bits)
-        return [integers.wrapped(count, result)]
+    if first.integral and name in integers.INTRINSICS:
+        bits = integers.INTRINSICS[name](*map(numbers.to_bits, types, values), first.bits)
+        return [integers.wrapped(bits, result)]
     if first.integral and name in integers.OPERATIONS:
         value = integers.OPERATIONS[name](*values)
         if value.type is not BOOL:

@@ -78,7 +78,7 @@ def _compile(
     return CompileResult(
         source=built.specialized_source(),
         return_type=values.without_addresses(str(return_type)),
-        artifacts=artifacts | {"questions": queries},
+        artifacts=artifacts | {"questions": queries},  # The stored name of the typing queries.
         for_loader=package.manifest._asdict(),
         ir_digest=package.ir_digest,
         timings={

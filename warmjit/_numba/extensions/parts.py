@@ -37,7 +37,7 @@ _NOISE = frozenset(
 _TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
 # The public attributes that numba and warmjit, and not the user, set on a dispatcher.
 _DISPATCHER_FIELDS = frozenset(
-    """doc func_code locals overloads py_func targetctx targetoptions typingctx world
+    """doc func_code locals overloads py_func targetctx targetoptions typingctx
     original""".split()
 )
 # What identifies those of numba's types whose `key` holds an address or a cache.

@@ -22,7 +22,7 @@ template <class W, class T, class F> INLINE T atomic_update(T* address, F change
     }
 }""",
     "grid_state": """\
-// From the low bits up: 24 for the blocks that wait, 24 for those that have ended, and the lap.
+// From the low bits up: 24 for the blocks that wait, 24 for those that have ended, and the phase.
 // Counting the ended ones lets a thread `return` before the barrier. It is all undone at the end.
 __device__ u64 grid_state;
 __shared__ unsigned grid_threads, grid_leader;
@@ -55,7 +55,7 @@ INLINE void grid_sync() {
     __syncthreads();
     if (chosen) {
         __threadfence();
-        for (u64 lap = grid_count(1); *(volatile u64*)&grid_state >> 48 == lap;) {}
+        for (u64 phase = grid_count(1); *(volatile u64*)&grid_state >> 48 == phase;) {}
         __threadfence();
         grid_leader = 0;
     }
