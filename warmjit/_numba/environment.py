@@ -43,6 +43,7 @@ _SETTINGS = {
     "OPT": ("3", "OPT"),
     "PARFOR_MAX_TUPLE_SIZE": ("100", "PARFOR_MAX_TUPLE_SIZE"),
     "SLP_VECTORIZE": ("0", "SLP_VECTORIZE"),
+    "USE_LEGACY_TYPE_SYSTEM": ("1", "USE_LEGACY_TYPE_SYSTEM"),
 }
 # These change the defaults of others, by rules that are left to numba.
 _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
@@ -62,7 +63,8 @@ def settings() -> dict[str, str]:
     variables = config._env_reloader.old_environ if config else os.environ
     for name, (default, attribute) in _SETTINGS.items():
         value = str(variables.get(f"NUMBA_{name}", default)).strip()
-        if config and attribute:  # Code may have overridden the variable.
+        # Code may have overridden the variable, unless this version of numba lacks the setting.
+        if attribute and hasattr(config, attribute):
             actual = getattr(config, attribute)
             if isinstance(actual, int):
                 actual = "max" if getattr(actual, "is_opt_max", False) else int(actual)

@@ -23,7 +23,7 @@ from warmjit._base.errors import ConfigError, message
 from warmjit._base.protection import protected
 
 #: The versions of numba that the table was written for, as their first two numbers.
-SUPPORTED_VERSIONS = ("0.68",)
+SUPPORTED_VERSIONS = ("0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
 
 
 class Hooked(NamedTuple):
