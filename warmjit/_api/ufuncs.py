@@ -14,7 +14,8 @@ from warmjit._api.dispatcher import P, R_co
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine import pipeline
-from warmjit._numba import environment, loader
+from warmjit._numba import environment
+from warmjit._numba import target as cpu
 from warmjit._program import arguments, options
 from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
@@ -242,7 +243,7 @@ class Ufunc(CpuDispatcher[P, R_co]):
         if built is None:
             self._prepare_declared()
             loops = [(each.load(), each.stored) for each in self._table.all()]
-            built = self._built = loader.make_ufunc(self._function, self.nin, self.nout, loops)
+            built = self._built = cpu.make_ufunc(self._function, self.nin, self.nout, loops)
         return built
 
     @property
@@ -258,7 +259,7 @@ class Ufunc(CpuDispatcher[P, R_co]):
     @property
     def nargs(self) -> int:
         """The number of inputs and outputs together."""
-        return self.ufunc.nargs
+        return self.nin + self.nout
 
     @property
     def ntypes(self) -> int:
@@ -278,7 +279,7 @@ class Ufunc(CpuDispatcher[P, R_co]):
     @property
     def signature(self) -> str | None:
         """The layout of a generalized ufunc, such as `"(n)->()"`, and otherwise None."""
-        return self.ufunc.signature
+        return self._layout
 
     def _run_method(
         self, method: str, inputs: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]

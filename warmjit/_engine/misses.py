@@ -224,6 +224,8 @@ def note_uncached(
     py_func: FunctionType, reason: str, settings: Settings, is_adopted: bool, seconds: float
 ) -> None:
     """Count a compile that cannot be cached, add it to the journal, and warn once."""
+    from warmjit._numba import support
+
     stats.count("uncached")
     if settings.may_write:
         store = store_at(settings.cache_dir, settings.group_shared, True)
@@ -231,6 +233,8 @@ def note_uncached(
         use |= {"module": module_of(py_func), "function": function_name(py_func), "reason": reason}
         journal.ensure_folder(store, settings)
         journal.record_use(store, settings.run, use, at_once=True)
+    if reason.startswith(support.UNKNOWN_NUMBA):
+        return  # The CPU target has warned of it, once for all functions.
     what = f"`{py_func.__name__}` is compiled in every process, because {reason}."
     fix = "pass such values as arguments, or keep that part in a small function of its own."
     if reason.endswith("is monkeypatched"):

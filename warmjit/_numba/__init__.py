@@ -10,6 +10,7 @@ its usual path.
 - Loading: `loader` makes an entry callable. It links with `image` or `llvm_loader`, finds symbols
   with `runtime` and `threads`, and rebuilds Python objects with `pickles`.
 - Compiling: `compiler` makes entries, and `adoption` puts numba's own functions on the cache.
+  Where `support` finds a numba whose internals we cannot rely on, `public` compiles instead.
 
 Importing any part of the package tells the handlers of forks and signals about numba's locks. That
 is why the locks are described here. None of this module imports numba.
@@ -43,8 +44,8 @@ class _NumbaLocks(forks.CompilerLocks):
 
     def is_compiling(self) -> bool:
         """Whether this thread holds numba's compiler lock."""
-        lock = _global_compiler_lock()
-        return lock is not None and bool(lock.is_locked())
+        is_locked = getattr(_global_compiler_lock(), "is_locked", None)
+        return is_locked is not None and bool(is_locked())
 
     def is_fragile(self, frame: FrameType) -> bool:
         """Whether the frame takes or releases a lock. The wrapper of a whole compile does not."""

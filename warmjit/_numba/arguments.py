@@ -147,12 +147,21 @@ def numba_type(value: Any) -> Any:
     plugins.activate()
     try:
         return numba.typeof(value)
-    except (ValueError, RecursionError, numba.core.errors.NumbaError) as error:
+    except (ValueError, RecursionError, numba.NumbaError) as error:
         frozen = constants.is_frozen_dataclass(type(value))
         raise Refusal(
             f"numba has no type for this {type(value).__name__} ({str(error).strip()}).",
             "name it in `specialize`." if frozen else "pass arrays, scalars or tuples of them.",
         ) from None
+
+
+def has_numba_type(value: Any) -> bool:
+    """Whether numba can type a value. This imports numba."""
+    try:
+        numba_type(value)
+    except Refusal:
+        return False
+    return True
 
 
 def _is_plain_tuple(kind: type) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from warmjit._base.errors import NoMatchingSignature, Refusal, message
 from warmjit._base.imports import import_whole
-from warmjit._numba import arguments
+from warmjit._numba import arguments, support
 from warmjit._program import signature_parser
 from warmjit._program.arguments import example_array, layout_of
 from warmjit._program.function import Function
@@ -70,9 +70,8 @@ def example_of(kind: Any) -> Any:
     if isinstance(kind, numba.types.BaseAnonymousTuple):
         example = tuple(map(example_of, kind))
     elif isinstance(kind, numba.types.Array) or kind.name in _NUMBERS:
-        try:
-            dtype = numba.np.numpy_support.as_dtype(getattr(kind, "dtype", kind))
-        except numba.core.errors.NumbaError:
+        dtype = _dtype_of(getattr(kind, "dtype", kind))
+        if dtype is None:
             return arguments.Typed(kind)
         if isinstance(kind, numba.types.Array):
             example = example_array(dtype, kind.ndim, kind.layout, kind.mutable)
@@ -80,6 +79,19 @@ def example_of(kind: Any) -> Any:
             example = dtype.type(0)
     matches = example is not kind and numba.typeof(example) == kind
     return example if matches else arguments.Typed(kind)
+
+
+def _dtype_of(kind: Any) -> Any:
+    """Return the dtype for a numba type, or None if there is none that we can ask for."""
+    if kind.name in _NUMBERS:
+        return np.dtype(kind.name)
+    if support.fault():
+        return None
+    numba = import_whole("numba")
+    try:
+        return numba.np.numpy_support.as_dtype(kind)
+    except numba.NumbaError:
+        return None
 
 
 def _example(parsed: ParsedType, given: Any) -> Any:
@@ -213,11 +225,25 @@ def _between_tuples(given: Any, wanted: Any) -> int | None:
 def _by_numba(given: Any, wanted: Any) -> int | None:
     """Have numba rank a conversion that the rules above do not cover."""
     types = import_whole("numba").types
-    cpu_target = import_whole("numba.core.registry").cpu_target
     formal = arguments.numba_type(wanted)
     if isinstance(formal, types.Omitted):  # A call has its defaults filled in by now.
         default = arguments.stand_in(formal.value)
         same = arguments.describe(default)[0] == arguments.describe(given)[0]
         return _SAFE if same and (not _is_number(given) or given == formal.value) else None
+    if support.fault():
+        return _by_trial(given, formal)
+    cpu_target = import_whole("numba.core.registry").cpu_target
     rank: int | None = cpu_target.typing_context.can_convert(arguments.numba_type(given), formal)
     return rank
+
+
+def _by_trial(given: Any, formal: Any) -> int | None:
+    """Rank a conversion through numba's public API, which tells only whether there is one."""
+    if given is not None and isinstance(formal, import_whole("numba").types.Optional):
+        rank = _conversion(given, example_of(formal.type))
+        return rank and max(rank, _PROMOTED)
+    kind = arguments.numba_type(given)
+    if kind == formal:
+        return _EXACT
+    public = import_whole("warmjit._numba.public.compiler")
+    return _SAFE if public.can_convert(kind, formal) else None

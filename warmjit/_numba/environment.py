@@ -15,7 +15,7 @@ from typing import Any
 
 from warmjit._base import host
 from warmjit._base.imports import import_whole, imported
-from warmjit._numba import processor, runtime
+from warmjit._numba import processor, runtime, support
 from warmjit._numba.loader import CpuManifest
 from warmjit._program import library
 from warmjit._program.request import CompileResult
@@ -78,6 +78,8 @@ def is_disabled() -> bool:
     """Whether NUMBA_DISABLE_JIT is on."""
     if config := _config():
         return bool(config.DISABLE_JIT)
+    if numba := imported("numba"):
+        return bool(numba.config.DISABLE_JIT)
     text = os.environ.get("NUMBA_DISABLE_JIT", "").strip()
     return text.isdecimal() and int(text) != 0
 
@@ -96,11 +98,13 @@ def _plain_option(value: Any) -> Any:
 
 
 def _config() -> Any:
-    """Return `numba.config`, up to date, or None if the environment variables tell everything."""
+    """Return `numba.config`, up to date, or None if only the environment variables count."""
     if not imported("numba"):
         is_indirect = any(map(os.environ.get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
+    if support.fault_after_import():
+        return None
     config = import_whole("numba.core.config")
     config.reload_config()  # The compiler would do this, but after the key was made.
     return config

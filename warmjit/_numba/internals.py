@@ -1,8 +1,8 @@
 """The table of numba's and llvmlite's private parts that this package relies on, and its check.
 
 To support another version of numba, start here: `tests/numba_adapter/test_internals.py` lists the
-rows that no longer hold. The check runs once, before the first compile and before adoption's hooks
-are installed. A hit of a `@jit` function does not import this module.
+rows that no longer hold. `support` runs the check once, as soon as numba is imported and warmjit
+needs it. A process that does not import numba does not import this module.
 
 A part is named as `module:Class.attribute`. Only a method in `HOOKED` can be replaced.
 """
@@ -10,6 +10,7 @@ A part is named as `module:Class.attribute`. Only a method in `HOOKED` can be re
 from __future__ import annotations
 
 import _thread
+import contextlib
 import functools
 import importlib
 import inspect
@@ -19,11 +20,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from warmjit._base.errors import ConfigError, message
+from warmjit._base.forks import is_initializing
 from warmjit._base.protection import protected
-
-#: The versions of numba that the table was written for, as their first two numbers.
-SUPPORTED_VERSIONS = ("0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
 
 
 class Hooked(NamedTuple):
@@ -237,7 +235,8 @@ USED = (
          """JITCPUCodegen._tm JITCPUCodegen._tm_features JITCPUCodegen._customize_tm_features
          JITCPUCodegen._customize_tm_options""", "LLVM's target machine"),
     # The process.
-    Used("numba.core.compiler_lock", "global_compiler_lock _CompilerLock._lock",
+    Used("numba.core.compiler_lock",
+         "global_compiler_lock _CompilerLock._lock _CompilerLock.is_locked",
          "waiting with a timeout, and forking"),
     Used("llvmlite.binding.ffi", "lib _lib_wrapper._lock _LLVMLock._lock", "forking"),
     Used("numba.core.config", "reload_config _env_reloader _os_supports_avx", "numba's settings"),
@@ -253,21 +252,6 @@ USED = (
 _MISSING = object()
 _Make = Callable[[Any], Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def is_supported(version: str) -> bool:
-    """Whether the table was written for this version of numba."""
-    return ".".join(version.split(".")[:2]) in SUPPORTED_VERSIONS
-
-
-def require() -> None:
-    """Raise ConfigError unless the table holds for the installed numba, which must be imported."""
-    if found := mismatches():
-        version = getattr(sys.modules["numba"], "__version__", "unknown")
-        others = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
-        what = f"warmjit cannot compile with numba {version}: {found[0]}{others}."
-        fix = f"upgrade warmjit, or pip install 'numba=={SUPPORTED_VERSIONS[-1]}.*'"
-        raise ConfigError(message(sys.executable, what, fix))
 
 
 @functools.cache
@@ -344,7 +328,7 @@ def _check_hooked(row: Hooked) -> str | None:
         return f"`{module}.{path}` is new" if is_numbas else None
     if missing := _check_used(module, path):
         return missing
-    if module in sys.modules:
+    if _is_loaded(module):
         actual = _parameters(_find(module, path))
     else:
         definition = re.search(rf"def {path.split('.')[-1]}\((.*?)\):", _source_of(module), re.S)
@@ -355,7 +339,7 @@ def _check_hooked(row: Hooked) -> str | None:
 
 
 def _check_used(module: str, path: str) -> str | None:
-    if module in sys.modules:
+    if _is_loaded(module):
         owner, _, attribute = path.rpartition(".")
         exists = _find(module, path) is not _MISSING or (
             bool(owner) and _is_field(_find(module, owner), attribute)
@@ -363,6 +347,14 @@ def _check_used(module: str, path: str) -> str | None:
     else:  # numba imports it at its first compile, which a warm process must not pay for.
         exists = all(word in _source_of(module) for word in path.split("."))
     return None if exists else f"`{module}.{path}` is missing"
+
+
+def _is_loaded(module: str) -> bool:
+    """Whether a module's objects can be examined. If not, its text is searched instead."""
+    if module not in sys.modules and not _source_of(module):  # A frozen program has no files.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    return module in sys.modules and not is_initializing(sys.modules[module])
 
 
 def _find(module: str, path: str) -> Any:

@@ -17,7 +17,7 @@ import xxhash
 from warmjit._base import host
 from warmjit._base.imports import after_import, import_whole
 from warmjit._base.protection import protected
-from warmjit._numba import compiler_lock
+from warmjit._numba import compiler_lock, support
 from warmjit._program import library
 
 _GROUP = "[numba_extensions]"
@@ -48,6 +48,9 @@ def _run_all() -> None:
         with compiler_lock():
             entrypoints.init_all()
 
+    if support.fault_after_import():
+        protected(import_whole("numba").njit(lambda: None))  # Any compile runs them.
+        return
     entrypoints = import_whole("numba.core.entrypoints")
     act_as_after_compile()  # numba runs them after it has made its own registrations.
     protected(run)
@@ -60,9 +63,10 @@ def act_as_after_compile() -> None:
 
 
 def _keep_order(numba: ModuleType) -> None:
-    from warmjit._numba.extensions import order
+    if not support.fault_of(numba):
+        from warmjit._numba.extensions import order
 
-    order.fill_before_next_extension()
+        order.fill_before_next_extension()
 
 
 def activate_for(kind: type) -> None:
@@ -77,8 +81,7 @@ def has_own_type(kind: type) -> bool:
         return False
     activate_for(kind)
     _watch_typeof()
-    module = sys.modules.get("numba.core.typing.typeof")
-    rule = getattr(module, "typeof_impl", None)
+    rule = getattr(sys.modules.get("numba.extending"), "typeof_impl", None)
     return rule is not None and not library.is_toolchain(rule.dispatch(kind))
 
 
@@ -89,6 +92,8 @@ def _watch_typeof() -> None:
 
 def _announce_typeof_rules(numba: ModuleType) -> None:
     """Have the registration of a `typeof` rule call the listeners in `on_new_typeof_rule`."""
+    if support.fault_of(numba):
+        return
     rules = sys.modules["numba.core.typing.typeof"].typeof_impl
     register = rules.register
 

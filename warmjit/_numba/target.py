@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from warmjit._base import host
-from warmjit._base.errors import ConfigError, message, warn_nonfatal, warn_once
+from warmjit._base.errors import message, warn_nonfatal, warn_once
 from warmjit._base.imports import import_whole, imported
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import (
@@ -21,7 +18,7 @@ from warmjit._numba import (
     monkeypatches,
     plugins,
     processor,
-    runtime,
+    support,
 )
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -40,12 +37,16 @@ class CpuDescriber(Describer):
         plugins.activate_for(kind)
         if not imported("numba"):
             return False
+        if support.fault():
+            return arguments.has_numba_type(kind)
         from warmjit._numba.extensions.registry import is_known_class
 
         return is_known_class(kind)
 
     def new_extension_hasher(self) -> Any:
         """Run numba's plugins, and return a hasher for the extensions as they are then."""
+        if reason := support.fault_after_import():
+            raise Uncacheable(reason)
         from warmjit._numba.extensions.hasher import ExtensionHasher
 
         plugins.activate()
@@ -59,6 +60,8 @@ class CpuDescriber(Describer):
 
     def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
         """Describe a function that numba has decorated. Raises Uncacheable."""
+        if reason := support.fault():
+            raise Uncacheable(reason)
         from warmjit._numba import dispatchers
 
         return dispatchers.function_of(dispatcher, is_adopted)
@@ -109,8 +112,8 @@ class Cpu:
     def toolchain(self) -> Mapping[str, str]:
         """Return the versions of numba, llvmlite and NumPy, without importing the first two."""
         return {
-            "numba": _version("numba"),
-            "llvmlite": _version("llvmlite"),
+            "numba": support.installed_version("numba"),
+            "llvmlite": support.installed_version("llvmlite"),
             "numpy": np.__version__,
         }
 
@@ -149,6 +152,10 @@ class Cpu:
         """Compile a request with numba, and find its conditions or why it cannot be stored."""
         from warmjit._base.timeline import span
 
+        with span("import"):
+            unknown = support.fault_after_import()
+        if unknown:
+            return _compile_publicly(request, unknown)
         with span("import"):
             from warmjit._numba.compiler import compiler
             from warmjit._numba.extensions import order, volatile
@@ -193,6 +200,9 @@ class Cpu:
 
 def lend(function: Function) -> Any:
     """Return the numba type through which code that warmjit did not compile calls a function."""
+    if reason := support.fault_after_import():
+        support.warn(reason)
+        return import_whole("warmjit._numba.public.compiler").lend(function, Cpu.describer)
     return import_whole("warmjit._numba.compiler.compiler").lend(function, Cpu.describer)
 
 
@@ -203,13 +213,22 @@ def lent_compile_result(lent: Any, signature: Any) -> Any:
 
 def signature_of(function: Function, call: Call) -> tuple[Any, ...]:
     """Return numba's type for each parameter of a call, and for each extent that is a constant."""
-    compiler = import_whole("warmjit._numba.compiler.compiler")
-    return tuple(compiler.signature_of(function, call.constants, call.arguments))
+    signatures = import_whole("warmjit._numba.compiler.signatures")
+    return tuple(signatures.signature_of(function, call.constants, call.arguments))
 
 
 def dispatcher_method(name: str) -> Any:
     """Return a method of numba's dispatcher class, as a plain function."""
-    return getattr(import_whole("numba.core.dispatcher").Dispatcher, name)
+    return getattr(type(import_whole("numba").njit(lambda: None)), name)
+
+
+def make_ufunc(
+    function: Function, inputs: int, outputs: int, loops: Sequence[tuple[Any, StoredEntry]]
+) -> Any:
+    """Return a NumPy ufunc for a vectorized function, given the code and entry of each loop."""
+    if support.fault():
+        return import_whole("warmjit._numba.public.ufuncs").make_ufunc(function, loops)
+    return loader.make_ufunc(function, inputs, outputs, loops)
 
 
 def register_as_dispatcher(kind: type) -> None:
@@ -243,7 +262,17 @@ def _guard_against_patches(
     )
 
 
+def _compile_publicly(request: Request, reason: str) -> CompileResult:
+    from warmjit._numba.public import compiler
+
+    support.warn(reason)
+    _lacking_source(request.program)  # It warns of each function that cannot be pruned.
+    return compiler.compile_request(request)._replace(uncacheable_reason=reason)
+
+
 def _numba_result(request: Request) -> Any:
+    if support.fault_after_import():
+        return import_whole("warmjit._numba.public.compiler").numba_result(request)
     from warmjit._numba.compiler import compiler
 
     return compiler.numba_result(request, _session_settings(request))
@@ -271,6 +300,8 @@ def _extensions(
     expected: Mapping[str, str], entry: StoredEntry, program: Program
 ) -> dict[str, str] | None:
     """Return the conditions on shared extensions, or None if one has no fingerprint."""
+    if support.fault_after_import():
+        return None
     from warmjit._numba.extensions.conditions import Extensions
     from warmjit._numba.extensions.hasher import ExtensionHasher
 
@@ -299,22 +330,3 @@ def _warn_unpruned(where: str, name: str) -> None:
     what = f"the source of `{name}` is missing or has changed, so its branches are not pruned."
     fix = "define it in a file, and import it again after editing."
     warn_once(("no source", where, name), message(where, what, fix))
-
-
-@functools.cache
-def _version(package: str) -> str:
-    """Return an installed package's version, without importing it if its files tell."""
-    # importlib.metadata alone would take longer than the rest of a warm start.
-    folder = runtime.package_folder(package)
-    if folder is None:
-        what = f"the CPU target needs {package}, which is not installed."
-        raise ConfigError(message("warmjit", what, f"pip install {package}"))
-    try:
-        lines = host.read_bytes(os.path.join(folder, "_version.py")).decode().splitlines()
-    except OSError:
-        lines = []
-    for line in lines:
-        label, _, value = line.strip().rpartition(" ")
-        if label in ('"version":', "version_version =") and value[1:2].isdigit():
-            return value.strip("\"',")
-    return str(__import__(package).__version__)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable, Iterator, MutableMapping
 from types import ModuleType
 
@@ -95,13 +94,11 @@ def _set_scope(given: dict[str, str | Iterable[str] | None], where: str) -> None
 
 
 def _install_hooks(numba: ModuleType) -> None:
-    from warmjit._numba import internals
+    from warmjit._numba import support
 
-    version = str(getattr(numba, "__version__", "unknown"))
-    if not internals.is_supported(version):
-        _stand_aside(f"numba {version}")
-    elif mismatches := internals.mismatches():
-        _stand_aside(f"this build of numba {version} ({mismatches[0]})")
+    if reason := support.fault_of(numba):
+        _stand_aside()
+        support.warn(reason)
     else:
         from warmjit._numba.adoption import hooks
 
@@ -114,20 +111,14 @@ def _new_cache() -> CodeCache:
     return lookups.EngineCache(_collect)
 
 
-def _stand_aside(numba: str) -> None:
-    """Warn that the numba which is described is left alone, here and in child processes."""
-    from warmjit._base.errors import message, warn_nonfatal
-    from warmjit._numba import internals
-
+def _stand_aside() -> None:
+    """Keep child processes from adopting numba."""
     global _stands_aside
     _stands_aside = True
     if folders := _other_folders(os.environ):  # Children need not repeat the warning.
         os.environ["PYTHONPATH"] = os.pathsep.join(folders)
     else:
         os.environ.pop("PYTHONPATH", None)
-    what = f"warmjit does not know {numba}, so numba's functions run as they would without it."
-    fix = f"upgrade warmjit, or install numba {internals.SUPPORTED_VERSIONS[-1]}."
-    warn_nonfatal("numba's version", message(sys.executable, what, fix))
 
 
 def _other_folders(environment: MutableMapping[str, str]) -> list[str]:

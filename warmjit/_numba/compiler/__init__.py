@@ -8,13 +8,12 @@ Start at `compiler`. A compile takes these steps:
    numba's typing `queries`, and change the code that it generates.
 4. `packaging` turns numba's result into the artifacts of an entry.
 
-Importing these modules patches nothing in numba.
+Importing these modules patches nothing in numba. `errors`, `functions`, `hiding`, `identities` and
+`signatures` serve `warmjit._numba.public` too, so they use only numba's public API. The others may
+be imported only once `warmjit._numba.support` has found no fault.
 """
 
 from warmjit._base.imports import import_whole
-from warmjit._numba import internals
 
-# The modules here import parts of numba. That is safe only once all of numba has been imported,
-# and a part that is missing must give a clear error instead of an ImportError.
+# The modules here import parts of numba. That is safe only once all of numba has been imported.
 import_whole("numba")
-internals.require()

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-import warnings
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numba
-from numba.core import errors, types
+from numba.core import errors
 
-from warmjit._base.errors import CompileError, Refusal, WarmjitError, message
 from warmjit._base.timeline import span
-from warmjit._numba.arguments import Literal, with_snapshots
-from warmjit._numba.compiler import functions, pipeline
-from warmjit._numba.compiler.errors import translate
+from warmjit._numba.arguments import with_snapshots
+from warmjit._numba.compiler import pipeline, signatures
+from warmjit._numba.compiler.errors import literals_needed, translated_errors, try_literal_defaults
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.compiler.units import Unit, UnitBuilder
 from warmjit._numba.declared import Declared
@@ -24,10 +20,6 @@ from warmjit._program.request import Request
 from warmjit._program.types.model import type_of
 from warmjit._specialize import narrowing, residual, source
 from warmjit._specialize.carrying import Variant
-
-
-class NeedsLiterals(Exception):
-    """numba can compile the function only for known values of the parameters named in `args`."""
 
 
 class Built(NamedTuple):
@@ -73,61 +65,18 @@ def build(request: Request, session: CompilationSession) -> Built:
             else:  # Its declared signatures were compiled when its unit was built.
                 session.depend_on(root.clone.py_func)
         except errors.ForceLiteralArg as error:
-            names = [list(call.arguments)[position] for position in sorted(error.requested_args)]
-            if any(isinstance(call.arguments[name], Literal) for name in names):
-                raise errors.CompilerError("Repeated literal typing request.") from None
-            raise NeedsLiterals(*names) from None
+            raise literals_needed(error, request) from None
         except errors.TypingError:
-            _try_literal_defaults(root.clone, args, request)
+            try_literal_defaults(root.clone, args, request)
             raise
     return Built(program, root.clone.overloads[args], units, root, specialized_at)
 
 
 def check(request: Request, built: Built) -> None:
     """Refuse code that returns a dataclass, or unspecialized code that may change a result."""
-    function = request.program.root.function
-    parts = _types_within(built.result.signature.return_type)
-    if any(functions.stands_for_dataclass(getattr(p, "instance_class", None)) for p in parts):
-        what = f"`{function.name}` returns a dataclass, which compiled code cannot build."
-        raise CompileError(message(function.where, what, "return its fields, or a named tuple."))
+    signatures.check_result(request.function, built.result.signature.return_type)
     if request.call.dynamic and any(_could_differ(unit) for _, unit in built.units.reached()):
         raise narrowing.WouldDiffer
-
-
-@contextlib.contextmanager
-def translated_errors(request: Request) -> Iterator[None]:
-    """Turn what numba raises in the block into a CompileError that points at the user's line."""
-    try:
-        with warnings.catch_warnings():
-            # numba says this of any tuple of jitted functions, even one that it never builds.
-            warnings.filterwarnings("ignore", "First-class function type feature is experimental")
-            yield
-    except (WarmjitError, NeedsLiterals, Warning):
-        raise
-    except Refusal as refusal:
-        function = request.program.root.function
-        what = f"{request.call_text()} cannot be compiled: {refusal.what}"
-        raise CompileError(message(function.where, what, refusal.fix)) from None
-    except Exception as error:  # numba reports faults in user code with many classes.
-        raise translate(error, request) from None
-
-
-def _try_literal_defaults(clone: Any, args: tuple[Any, ...], request: Request) -> None:
-    """Raise NeedsLiterals if the function compiles once its defaults are literals.
-
-    In numba an omitted argument is a literal, so it can index a tuple of mixed types.
-    """
-    function = request.program.root.function
-    kinds = dict(zip(request.call.arguments, args, strict=True))
-    defaults = {
-        name: types.literal(value)
-        for name, value in function.defaults().items()
-        if type(value) in (bool, int, str) and type(request.call.arguments.get(name)) is type(value)
-    }
-    if defaults and not (function.frozen or function.loop or function.is_adopted):
-        with contextlib.suppress(errors.NumbaError):
-            clone.compile(tuple((kinds | defaults).values()))
-            raise NeedsLiterals(*defaults)
 
 
 def _could_differ(unit: Unit) -> bool:
@@ -141,12 +90,3 @@ def _could_differ(unit: Unit) -> bool:
     if options["inline"] != "never":
         unified.add(narrowing.UNNAMED)  # It is typed as part of its caller, under other names.
     return unit.residual is not None and narrowing.could_narrow(unit.residual, unified)
-
-
-def _types_within(kind: Any) -> Iterator[Any]:
-    """Yield a numba type, and every type inside it."""
-    yield kind
-    inner = [getattr(kind, name, None) for name in ("dtype", "type", "value_type", "yield_type")]
-    for item in kind if isinstance(kind, types.BaseTuple) else inner:
-        if isinstance(item, types.Type) and item is not kind:
-            yield from _types_within(item)

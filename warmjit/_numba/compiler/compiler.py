@@ -6,14 +6,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import numba
-from numba.core import types
 from numba.core.registry import cpu_target
 
 from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
 from warmjit._numba import compiler_lock, plugins
-from warmjit._numba.compiler import building, packaging, pipeline, reuse, timing
+from warmjit._numba.compiler import building, errors, packaging, reuse, signatures, timing
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.compiler.session import CompilationSession, any_session
@@ -47,7 +45,7 @@ def compile_request(request: Request, settings: Mapping[str, str]) -> CompileRes
                 compiled = _compile(request, session, extensions, log, start)
                 checkpoint()  # In case numba has swallowed an interrupt.
                 return compiled
-        except building.NeedsLiterals as needs:
+        except errors.NeedsLiterals as needs:
             return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
 
 
@@ -74,7 +72,7 @@ def _compile(
     except values.Uncacheable as error:
         package = packaging.for_this_process(code, built, str(error))
     artifacts = package.artifacts | packaging.adoption_artifacts(built, session, log)
-    return_type = pipeline.plain_type(built.result.signature.return_type)
+    return_type = signatures.plain_type(built.result.signature.return_type)
     return CompileResult(
         source=built.specialized_source(),
         return_type=values.without_addresses(str(return_type)),
@@ -118,18 +116,3 @@ def _type_of_clone(function: Function, describer: Describer) -> Any:
         snapshot = program.add("function", function.wrapper)[0]
         clone = UnitBuilder(session, program).build_for_external_caller(snapshot)
         return cpu_target.typing_context.resolve_value_type(clone)
-
-
-def signature_of(
-    function: Function, constants: Mapping[str, Any], examples: Mapping[str, Any]
-) -> tuple[Any, ...]:
-    """Return the numba type of each parameter, and then of each extent that is a constant."""
-    kinds = {name: numba.typeof(value) for name, value in examples.items()}
-    kinds |= {text: _constant_type(value) for text, value in constants.items()}
-    if function.variadic and (rest := function.parameters[-1]) in examples:
-        kinds[rest] = types.StarArgTuple(tuple(kinds[rest]))
-    return tuple(kinds[name] for name in dict.fromkeys([*function.parameters, *constants]))
-
-
-def _constant_type(value: Any) -> Any:
-    return types.literal(value) if type(value) in (bool, int, str) else types.Omitted(value)

@@ -1,18 +1,74 @@
-"""Turns numba's faults into errors that point at the user's line."""
+"""Turns numba's faults into errors that point at the user's line, or into calls for literals."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
 import re
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from warmjit._base.errors import CompileError, message, place
+import numba
+
+from warmjit._base.errors import CompileError, Refusal, WarmjitError, message, place
+from warmjit._numba.arguments import Literal
 from warmjit._program.request import Request
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LOCATION = re.compile(r'File "(.*)", line (\d+)')
+
+
+class NeedsLiterals(Exception):
+    """numba can compile the function only for known values of the parameters named in `args`."""
+
+
+@contextlib.contextmanager
+def translated_errors(request: Request) -> Iterator[None]:
+    """Turn what numba raises in the block into a CompileError that points at the user's line."""
+    try:
+        with warnings.catch_warnings():
+            # numba says this of any tuple of jitted functions, even one that it never builds.
+            warnings.filterwarnings("ignore", "First-class function type feature is experimental")
+            yield
+    except (WarmjitError, NeedsLiterals, Warning):
+        raise
+    except Refusal as refusal:
+        function = request.program.root.function
+        what = f"{request.call_text()} cannot be compiled: {refusal.what}"
+        raise CompileError(message(function.where, what, refusal.fix)) from None
+    except Exception as error:  # numba reports faults in user code with many classes.
+        raise translate(error, request) from None
+
+
+def literals_needed(error: Any, request: Request) -> Exception:
+    """Return what to raise when numba's `ForceLiteralArg` asks for some of a call's arguments."""
+    given = request.call.arguments
+    names = [list(given)[position] for position in sorted(error.requested_args)]
+    if any(isinstance(given[name], Literal) for name in names):
+        repeated: Exception = numba.CompilerError("Repeated literal typing request.")
+        return repeated
+    return NeedsLiterals(*names)
+
+
+def try_literal_defaults(dispatcher: Any, args: tuple[Any, ...], request: Request) -> None:
+    """Raise NeedsLiterals if the function compiles once its defaults are literals.
+
+    In numba an omitted argument is a literal, so it can index a tuple of mixed types.
+    """
+    function = request.program.root.function
+    kinds = dict(zip(request.call.arguments, args, strict=True))
+    defaults = {
+        name: numba.types.literal(value)
+        for name, value in function.defaults().items()
+        if type(value) in (bool, int, str) and type(request.call.arguments.get(name)) is type(value)
+    }
+    if defaults and not (function.frozen or function.loop or function.is_adopted):
+        with contextlib.suppress(numba.NumbaError):
+            dispatcher.compile(tuple((kinds | defaults).values()))
+            raise NeedsLiterals(*defaults)
 
 
 def also(kind: Any, text: str) -> CompileError:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from warmjit._base.errors import CompileError, message
 from warmjit._program import bytecode, constants, vocabulary
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Scalar, type_of
@@ -15,6 +17,10 @@ from warmjit._specialize import scopes, source, variables
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual
 
+#: How often a chain of calls may come back to the same functions with other constants.
+MAX_RETURNS = 64
+#: The default of a required keyword that follows optional ones. numba refuses to type it.
+_REQUIRED = object()
 _named_tuples: dict[type, type] = {}
 
 
@@ -40,6 +46,48 @@ def make_function(
     function.__module__ = module  # type: ignore[assignment]
     function.__qualname__ = function.__name__  # It goes into the code, but is not in the key.
     return function, names
+
+
+def fill(function: FunctionType, values: Mapping[str, Any]) -> None:
+    """Put values into the globals and the cells of a function from `make_function`."""
+    closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    for name, value in values.items():
+        if name in closure:
+            closure[name].cell_contents = value
+        else:
+            function.__globals__[name] = value
+
+
+def set_defaults(function: FunctionType, snapshot: Snapshot, defaults: Mapping[str, Any]) -> None:
+    """Give default arguments to a function from `make_function` that has all its parameters."""
+    names = snapshot.function.parameters[: function.__code__.co_argcount]
+    optional = itertools.dropwhile(lambda name: name not in defaults, names)
+    function.__defaults__ = tuple(defaults.get(name, _REQUIRED) for name in optional)
+
+
+def check_compilable(snapshot: Snapshot) -> None:
+    """Refuse a function that numba cannot compile for the CPU, whatever its body."""
+    function, name = snapshot.function, snapshot.__name__
+    if function.target != "cpu":
+        what, fix = f"`{name}` is a GPU function, but CPU code calls it.", "declare it with @jit."
+    elif function.variadic and snapshot.code.co_kwonlyargcount:
+        what, fix = "numba cannot compile parameters after `*args`.", "move them before it."
+    else:
+        return
+    raise CompileError(message(function.where, what, fix))
+
+
+def check_depth(snapshot: Snapshot, depth: int, limit: int) -> None:
+    """Refuse a function that lies behind more than `limit` calls with constants."""
+    if depth > limit:
+        what = f"calls come back to `{snapshot.__name__}` with ever new constants."
+        fix = "take the argument that changes at each call out of `specialize`."
+        raise CompileError(message(snapshot.function.where, what, fix))
+
+
+def holds_function(value: Any) -> bool:
+    """Whether a constant is a jitted function, or has one among its items."""
+    return isinstance(value, Snapshot) or any(map(holds_function, constants.items_of(value) or ()))
 
 
 def named_tuple_for(dataclass_: type) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 _ZERO = "warmjit.zero"

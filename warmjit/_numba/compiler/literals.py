@@ -24,7 +24,7 @@ from numba.core.typing import templates
 
 from warmjit._numba.compiler.clones import Clone
 from warmjit._numba.compiler.hooks import CompilerHooks
-from warmjit._numba.compiler.pipeline import plain_type
+from warmjit._numba.compiler.signatures import plain_type
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable
 
 HOOKS = CompilerHooks()

@@ -9,7 +9,8 @@ import numpy as np
 
 from warmjit._numba import loader, pickles, plugins
 from warmjit._numba.compiler import arrays, digest, elf, loops, objects, repickling
-from warmjit._numba.compiler.building import Built, translated_errors
+from warmjit._numba.compiler.building import Built
+from warmjit._numba.compiler.errors import translated_errors
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._program.request import Request

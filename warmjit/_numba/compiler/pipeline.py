@@ -6,17 +6,11 @@ from typing import Any
 
 from numba.core import compiler, compiler_machinery, ir, typed_passes, types
 
+from warmjit._numba.compiler.signatures import plain_type
 from warmjit._specialize.narrowing import UNNAMED
 
 #: The key, in a compile result's metadata, of the variables in which different types meet.
 UNIFIED = "warmjit_unified"
-
-
-def plain_type(kind: Any) -> Any:
-    """Return a type without its literals, such as `int64` for `Literal[int](8)`, also in tuples."""
-    if isinstance(kind, types.BaseAnonymousTuple):
-        return types.Tuple([plain_type(item) for item in kind])
-    return types.unliteral(kind)
 
 
 class _FindUnified(compiler_machinery.AnalysisPass):  # type: ignore[misc]

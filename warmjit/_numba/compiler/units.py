@@ -8,7 +8,6 @@ freed with it. Call everything here with numba's compiler lock held.
 from __future__ import annotations
 
 import functools
-import itertools
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -17,11 +16,10 @@ from typing import Any
 
 import numba
 
-from warmjit._base.errors import CompileError, message
 from warmjit._base.timeline import span
 from warmjit._numba import plugins
 from warmjit._numba.arguments import Omitted
-from warmjit._numba.compiler import arrays, functions, hiding, loops
+from warmjit._numba.compiler import arrays, functions, hiding, loops, signatures
 from warmjit._numba.compiler.clones import Clone, SharedResults, copy_options
 from warmjit._numba.compiler.identities import Identities
 from warmjit._numba.compiler.pipeline import Pipeline
@@ -34,12 +32,8 @@ from warmjit._specialize import source
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual, specialize
 
-#: How often a chain of calls may come back to the same functions with other constants.
-_MAX_RETURNS = 64
 #: The attribute of a user's function that holds its UnitHolders.
 _HOLDERS = "_warmjit_units"
-#: The default of a required keyword that follows optional ones. numba refuses to type it.
-_REQUIRED = object()
 
 
 @dataclass(eq=False)
@@ -73,7 +67,7 @@ class UnitBuilder:
         self._unlinked: list[tuple[Unit, dict[str, Any], int]] = []
         self._identities = Identities()
         #: The number of calls with constants on the way to the unit that is being linked.
-        self._depth, self._max_depth = 0, len(program.snapshots) + _MAX_RETURNS
+        self._depth, self._max_depth = 0, len(program.snapshots) + functions.MAX_RETURNS
         #: Whether that unit is compiled by warmjit's rules, which then cover its callees too.
         self._has_our_rules = session.has_our_rules
         self._root = program.root
@@ -125,11 +119,7 @@ class UnitBuilder:
 
     def signature(self, declared: Declared, variant: Variant) -> Any:
         """Return a numba signature, or a tuple of types if no return type is declared."""
-        function = variant.snapshot.function
-        kinds = [numba.typeof(self._argument(value)) for value in declared.arguments]
-        if function.variadic and function.parameters[-1] in variant.parameters:
-            kinds[-1] = numba.types.StarArgTuple(tuple(kinds[-1]))
-        return numba.typeof(declared.returns[0])(*kinds) if declared.returns else tuple(kinds)
+        return signatures.numba_signature(declared, variant, self._argument)
 
     def _argument(self, value: Any) -> Any:
         """Convert an argument for numba, and finish the units of the functions in it."""
@@ -148,8 +138,8 @@ class UnitBuilder:
         if unit := self._units.get(key) or self._new.get(key):
             return unit
         depth = self._depth + bool(variant.constants)
-        _check_compilable(snapshot)
-        self._check_depth(snapshot, depth)
+        functions.check_compilable(snapshot)
+        functions.check_depth(snapshot, depth, self._max_depth)
         with span("specialize", None if snapshot is self._root else snapshot.__name__):
             residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
         function, names = functions.make_function(variant, residual)
@@ -183,7 +173,7 @@ class UnitBuilder:
             variant, snapshot = unit.variant, unit.variant.snapshot
             below = max((callee.height for _, callee in unit.callees), default=0)
             unit.height = below + bool(variant.constants)
-            self._check_depth(snapshot, unit.height)
+            functions.check_depth(snapshot, unit.height, self._max_depth)
             if snapshot.signatures and not variant.constants and not variant.types:
                 self._compile_declared(unit)
         self._units.update(new)
@@ -203,7 +193,7 @@ class UnitBuilder:
     def _keep(self, unit: Unit) -> None:
         """Keep a unit for later compiles, unless it would keep a function that was passed in."""
         session, snapshot = self._session, unit.variant.snapshot
-        has_function = _holds_function(tuple(unit.variant.constants.values()))
+        has_function = functions.holds_function(tuple(unit.variant.constants.values()))
         if session.is_reused and not has_function:
             holder = _holder(snapshot, session.is_for_adopted)
             identity = self._identities.of(snapshot)
@@ -212,32 +202,18 @@ class UnitBuilder:
             holder.units.append(unit)
             session.holders.add(holder)
 
-    def _check_depth(self, snapshot: Snapshot, depth: int) -> None:
-        if depth > self._max_depth:
-            what = f"calls come back to `{snapshot.__name__}` with ever new constants."
-            fix = "take the argument that changes at each call out of `specialize`."
-            raise CompileError(message(snapshot.function.where, what, fix))
-
     def _link(self, unit: Unit, names: dict[str, Any], depth: int) -> None:
         """Fill in the globals and closure cells of a unit's function."""
-        function = unit.clone.py_func
         self._depth, self._has_our_rules = depth, unit.clone._has_our_rules
-        closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        for name, value in sorted(names.items()):
-            converted = self._convert(value, name, unit.callees)
-            if name in closure:
-                closure[name].cell_contents = converted
-            else:
-                function.__globals__[name] = converted
+        converted = {n: self._convert(v, n, unit.callees) for n, v in sorted(names.items())}
+        functions.fill(unit.clone.py_func, converted)
         self._depth, self._has_our_rules = 0, self._session.has_our_rules
 
     def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
         snapshot = unit.variant.snapshot
         given = snapshot.defaults or {}
         defaults = {name: self._convert(value, name, unit.callees) for name, value in given.items()}
-        names = snapshot.function.parameters[: function.__code__.co_argcount]
-        optional = itertools.dropwhile(lambda name: name not in defaults, names)
-        function.__defaults__ = tuple(defaults.get(name, _REQUIRED) for name in optional)
+        functions.set_defaults(function, snapshot, defaults)
 
     def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
         """Return what numba sees for a snapshot's value. Add the units in it to `callees`."""
@@ -320,18 +296,3 @@ def _holder(snapshot: Snapshot, purpose: Hashable) -> UnitHolder:
     """Return a function's holder for one of the two shared sessions, or for external callers."""
     holders: dict[Hashable, UnitHolder] = vars(snapshot.function.wrapper).setdefault(_HOLDERS, {})
     return holders.setdefault(purpose, UnitHolder())
-
-
-def _holds_function(value: Any) -> bool:
-    return isinstance(value, Snapshot) or any(map(_holds_function, constants.items_of(value) or ()))
-
-
-def _check_compilable(snapshot: Snapshot) -> None:
-    function, name = snapshot.function, snapshot.__name__
-    if function.target != "cpu":
-        what, fix = f"`{name}` is a GPU function, but CPU code calls it.", "declare it with @jit."
-    elif function.variadic and snapshot.code.co_kwonlyargcount:
-        what, fix = "numba cannot compile parameters after `*args`.", "move them before it."
-    else:
-        return
-    raise CompileError(message(function.where, what, fix))

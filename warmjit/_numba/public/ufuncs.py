@@ -1,0 +1,68 @@
+"""Makes ufuncs with `numba.vectorize` and `numba.guvectorize`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+
+from warmjit._base.compile_limits import run_compiler
+from warmjit._base.errors import Refusal
+from warmjit._program.function import Function
+
+_ITEMS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta, types.Record)
+
+
+class PendingLoop(NamedTuple):
+    """One loop of a ufunc, whose function is known to compile."""
+
+    function: FunctionType
+    signature: Any
+
+
+def pending_loop(function: FunctionType, signature: Any, is_generalized: bool) -> PendingLoop:
+    """Return the loop for a signature that has compiled. Raises Refusal."""
+    if is_generalized and signature.return_type != types.none:
+        raise Refusal("it returns a value.", "write results into its last parameters.")
+    kinds = [*signature.args, *([] if is_generalized else [signature.return_type])]
+    for kind in kinds:
+        item = kind.dtype if is_generalized and isinstance(kind, types.Array) else kind
+        if not isinstance(item, _ITEMS):
+            fix = "use numbers, booleans, times or records."
+            raise Refusal(f"a ufunc cannot take or give {item}.", fix)
+    return PendingLoop(function, types.unliteral(signature.return_type)(*signature.args))
+
+
+def for_callers(function: FunctionType, original: Function) -> Any:
+    """Return the ufunc through which compiled code calls `function`, if it is vectorized."""
+    return original.loop and _decorate(function, original, [], "cpu")
+
+
+def make_ufunc(original: Function, loops: Sequence[tuple[PendingLoop, object]]) -> Any:
+    """Return a NumPy ufunc with these loops. All of them see the globals that the first one saw."""
+    assert original.loop is not None
+    if not loops:  # NumPy is never asked to run it. Without signatures, guvectorize makes none.
+        return numba.vectorize(identity=original.loop.identity)(original.py_func).ufunc
+    function, signatures = loops[0][0].function, [loop.signature for loop, _ in loops]
+    target = "parallel" if original.loop.parallel else "cpu"
+    built = run_compiler(_decorate, function, original, signatures, target)
+    # numba's object owns the code, and the program may still hold an earlier ufunc.
+    vars(original.wrapper).setdefault("_warmjit_public_ufuncs", []).append(built)
+    return getattr(built, "ufunc", built)
+
+
+def _decorate(
+    function: FunctionType, original: Function, signatures: list[Any], target: str
+) -> Any:
+    loop = original.loop
+    assert loop is not None
+    options = {"identity": loop.identity, "nopython": True, "target": target}
+    options |= {k: v for k in ("fastmath", "boundscheck") if (v := original.options[k])}
+    declared = [signatures] if signatures else []
+    if loop.layout is None:
+        return numba.vectorize(*declared, **options)(function)
+    writable = {"writable_args": loop.writable} if loop.writable else {}
+    return numba.guvectorize(*declared, loop.layout, **options, **writable)(function)

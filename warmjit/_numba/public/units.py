@@ -1,0 +1,190 @@
+"""Makes a `numba.njit` function of each snapshot and set of constants, linked to its callees."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numba
+
+from warmjit._base.timeline import span
+from warmjit._numba import plugins
+from warmjit._numba.compiler import functions, hiding, signatures
+from warmjit._numba.compiler.identities import Identities
+from warmjit._numba.declared import Declared
+from warmjit._numba.public import intrinsics, rewriting, ufuncs
+from warmjit._program import constants, options, vocabulary
+from warmjit._program.function import Function
+from warmjit._program.program import Program
+from warmjit._program.snapshot import Live, Snapshot, View
+from warmjit._specialize import source
+from warmjit._specialize.carrying import Variant
+from warmjit._specialize.residual import Residual, specialize
+
+#: One use of a constant: the key of its unit, and its number there.
+Site = tuple[Hashable, int]
+#: The attribute of a user's function that holds its units, by their keys.
+_UNITS = "_warmjit_public_units"
+#: numba inlines this before it infers types, so a literal stays one.
+_as_literal = numba.njit(inline="always")(lambda value: value)
+
+
+@dataclass(eq=False)
+class Unit:
+    """One function, specialized for some constants, as numba's dispatcher."""
+
+    variant: Variant
+    #: The specialized source, or None if nothing in the function is specialized.
+    residual: Residual | None
+    dispatcher: Any
+    #: What compiled code calls: the dispatcher, or a ufunc of numba's.
+    called: Any
+    #: The units that it calls, each with the name that it calls it by.
+    callees: list[tuple[str, Unit]] = field(default_factory=list)
+
+    def reached(self) -> list[tuple[str, Unit]]:
+        """Return this unit and all that it leads to, each with the name that it is called by."""
+        found, seen = [(self.variant.snapshot.__name__, self)], {self}
+        for _, unit in found:
+            found += [(name, callee) for name, callee in unit.callees if callee not in seen]
+            seen.update(callee for _, callee in unit.callees)
+        return found
+
+
+class UnitBuilder:
+    """Builds the units of one program, for one attempt to compile it.
+
+    By default numba sees every constant as a variable, and units are shared with other compiles.
+    With `literals`, which holds sites or is True for all of them, nothing is shared.
+    """
+
+    def __init__(self, program: Program, literals: frozenset[Site] | bool = False) -> None:
+        self._literals = literals
+        #: The sites in the units that this builder has made.
+        self.sites: list[Site] = []
+        self._identities = Identities()
+        self._units: dict[Hashable, Unit] = {}
+        #: The new units with their keys, callees first, whose signatures are yet to be compiled.
+        self._unfinished: list[tuple[Hashable, Unit]] = []
+        self._depth, self._max_depth = 0, len(program.snapshots) + functions.MAX_RETURNS
+
+    def build(self, variant: Variant, return_type: Any = None) -> Unit:
+        """Return a function's unit. Each declared `return_type` needs a unit of its own."""
+        unit = self._unit(variant, None if variant.snapshot.signatures else return_type)
+        self._finish()
+        return unit
+
+    def signature(self, declared: Declared, variant: Variant) -> Any:
+        """Return a numba signature, or a tuple of types if no return type is declared."""
+        return signatures.numba_signature(declared, variant, self._argument)
+
+    def _argument(self, value: Any) -> Any:
+        converted = self._convert(value, "", [])
+        self._finish()
+        return converted
+
+    def _unit(self, variant: Variant, return_type: Any = None) -> Unit:
+        snapshot = variant.snapshot
+        key = variant.key(self._identities.of), return_type
+        shared = {} if self._literals else _units_of(snapshot)
+        if unit := self._units.get(key) or shared.get(key):
+            return unit
+        self._depth += bool(variant.constants)
+        functions.check_compilable(snapshot)
+        functions.check_depth(snapshot, self._depth, self._max_depth)
+        with span("specialize"):
+            residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
+            function, names = self._make_function(variant, residual, key)
+        dispatcher = _njit(function, snapshot.function)
+        called = ufuncs.for_callers(function, snapshot.function) or dispatcher
+        unit = self._units[key] = Unit(variant, residual, dispatcher, called)
+        functions.fill(function, {n: self._convert(v, n, unit.callees) for n, v in names.items()})
+        if not variant.constants:
+            given = snapshot.defaults or {}
+            defaults = {n: self._convert(v, n, unit.callees) for n, v in given.items()}
+            functions.set_defaults(function, snapshot, defaults)
+        self._depth -= bool(variant.constants)
+        self._unfinished.append((key, unit))
+        return unit
+
+    def _make_function(
+        self, variant: Variant, residual: Residual | None, key: Hashable
+    ) -> tuple[FunctionType, dict[str, Any]]:
+        """Return the function for numba, and the values of its globals."""
+        numbers = itertools.count()
+
+        def is_literal() -> bool:
+            site, literals = (key, next(numbers)), self._literals
+            self.sites.append(site)
+            return literals if isinstance(literals, bool) else site in literals
+
+        written = residual or rewriting.as_written(variant)
+        rewritten = written and rewriting.rewrite(written, is_literal)
+        function, names = functions.make_function(variant, rewritten)
+        if variant.constants and not written and is_literal():
+            names[vocabulary.AS_VARIABLE] = _as_literal
+        return function, names
+
+    def _finish(self) -> None:
+        """Compile the declared signatures of the new units, and offer the units for reuse."""
+        units, self._unfinished = self._unfinished, []
+        for _, unit in units:
+            variant = unit.variant
+            if variant.snapshot.signatures and not variant.constants and not variant.types:
+                self._compile_declared(unit)
+        for key, unit in units if not self._literals else ():
+            # A function that is given as a constant must not live as long as its caller.
+            if not functions.holds_function(tuple(unit.variant.constants.values())):
+                _units_of(unit.variant.snapshot).setdefault(key, unit)
+
+    def _compile_declared(self, unit: Unit) -> None:
+        snapshot, called = unit.variant.snapshot, unit.called
+        add_signature = called.add if snapshot.function.loop else called.compile
+        for declared in snapshot.signatures:
+            add_signature(self.signature(declared, unit.variant))
+        if snapshot.function.loop:
+            called.build_ufunc()
+        if snapshot.frozen:
+            called.disable_compile()
+
+    def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
+        """Return what numba sees for a snapshot's value. Add the units in it to `callees`."""
+        if isinstance(value, (Snapshot, Variant)):
+            unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
+            callees.append((name, unit))
+            return unit.called
+        if isinstance(value, Live):
+            return value.value
+        if isinstance(value, View):
+            module = ModuleType(value.__name__)
+            vars(module)["__getattr__"] = lambda attribute: getattr(value.origin, attribute)
+            for attribute, item in value.attributes.items():
+                vars(module)[attribute] = self._convert(item, attribute, callees)
+            return module
+        items = constants.items_of(value)
+        if items is not None and not plugins.has_own_type(type(value)):
+            is_tuple = isinstance(value, tuple)
+            kind = type(value) if is_tuple else functions.named_tuple_for(type(value))
+            return tuple.__new__(kind, [self._convert(item, name, callees) for item in items])
+        if value is vocabulary.prange:
+            return numba.prange
+        if value is vocabulary.as_variable:
+            return intrinsics.hidden
+        return hiding.at_run_time if value is vocabulary.at_run_time else value
+
+
+def _units_of(snapshot: Snapshot) -> dict[Hashable, Unit]:
+    units: dict[Hashable, Unit] = vars(snapshot.function.wrapper).setdefault(_UNITS, {})
+    return units
+
+
+def _njit(function: FunctionType, original: Function) -> Any:
+    """Decorate `function` with the options of the user's function."""
+    chosen = options.without_defaults("cpu", original.options)
+    # A callee would otherwise take these from its first caller.
+    chosen |= {name: original.options[name] for name in options.INHERITED}
+    # numba empties a dictionary that it is given as `parallel`.
+    return numba.njit(**{k: dict(v) if type(v) is dict else v for k, v in chosen.items()})(function)
