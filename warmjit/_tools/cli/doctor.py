@@ -19,7 +19,7 @@ from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
 from warmjit._engine import gpu_targets
-from warmjit._numba import internals, processor
+from warmjit._numba import processor, support
 from warmjit._tools.cli import folder, stages
 from warmjit._tools.cli.reports import Report, cell_text, table
 
@@ -156,8 +156,8 @@ def _package_faults(versions: _Versions) -> Iterator[str]:
         if not versions[name]:
             yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
     numba = versions["numba"]
-    if numba and not internals.is_supported(numba):
-        fix = f"pip install 'numba=={internals.SUPPORTED_VERSIONS[-1]}.*'"
+    if numba and not support.is_supported(numba):
+        fix = f"pip install 'numba=={support.SUPPORTED_VERSIONS[-1]}.*'"
         yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 
