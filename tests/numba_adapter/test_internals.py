@@ -1,13 +1,13 @@
 """The table of numba's private parts holds, is complete, and is checked before a compile."""
 
 import importlib
+import re
 
 import pytest
 from support import source
 from support.project import python
 
-from warmjit import ConfigError
-from warmjit._numba import internals
+from warmjit._numba import internals, support
 from warmjit._numba.adoption import hooks, registries
 from warmjit._numba.compiler import install
 
@@ -64,17 +64,7 @@ def test_an_unlisted_function_cannot_be_hooked():
 )
 def test_a_row_that_does_not_hold_is_named(unchecked, monkeypatch, table, row, text):
     monkeypatch.setattr(internals, table, (row,))
-    with pytest.raises(ConfigError, match=text):
-        internals.require()
-
-
-def test_the_first_compile_checks_the_table():
-    program = """if True:
-        import numba, warmjit
-        del numba.core.typeinfer._temporary_dispatcher_map
-        warmjit.jit(lambda: 1)()"""
-    error = python("-c", program).stderr
-    assert "ConfigError" in error and "_temporary_dispatcher_map` is missing" in error
+    assert re.search(text, support.fault_after_import())
 
 
 def test_only_install_patches_numba():
@@ -90,6 +80,6 @@ def test_only_install_patches_numba():
         before = any(is_hooked(row.name) for row in internals.HOOKED)
         install.install(), install.install()
         after = all(is_hooked(name) for each in install.HOOK_SETS for name in each.names)
-        print(before, after, monkeypatches.find())"""
+        print(before, after, [*monkeypatches.present().names])"""
     done = python("-c", program)
     assert done.stdout == "False True []\n", done.stderr

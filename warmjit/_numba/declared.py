@@ -245,5 +245,5 @@ def _by_trial(given: Any, formal: Any) -> int | None:
     kind = arguments.numba_type(given)
     if kind == formal:
         return _EXACT
-    public = import_whole("warmjit._numba.public.compiler")
-    return _SAFE if public.can_convert(kind, formal) else None
+    conversions = import_whole("warmjit._numba.public.conversions")
+    return _SAFE if conversions.can_convert(kind, formal) else None

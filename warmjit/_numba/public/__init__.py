@@ -2,7 +2,8 @@
 
 Nothing here patches numba, and the code lives only as long as the process. `compiler` has the entry
 points. `units` makes an ordinary `numba.njit` function of each specialized source, after
-`rewriting` has added calls of `intrinsics` to it. `ufuncs` builds NumPy's ufuncs.
+`rewriting` has added calls of `intrinsics` to it. `ufuncs` builds NumPy's ufuncs, and `conversions`
+helps to choose among declared signatures.
 
 The usual compiler changes numba's code generation, so that a constant cannot change a result. Here
 the optimizer is simply not told the constants, and an intrinsic makes signed integers wrap around.

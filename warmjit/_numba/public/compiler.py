@@ -73,21 +73,6 @@ def lend(function: Function, describer: Describer) -> Any:
     return run_compiler(build)
 
 
-@functools.cache
-def can_convert(given: Any, wanted: Any) -> bool:
-    """Whether numba lets a value of the type `given` be passed for one of the type `wanted`."""
-
-    def compile_call() -> None:
-        callee = numba.njit([(wanted,)])(lambda value: None)
-        numba.njit([(given,)])(lambda value: callee(value))
-
-    try:
-        run_compiler(compile_call)
-    except numba.NumbaError:
-        return False
-    return True
-
-
 def _runner(function: Function, built: _Built) -> Any:
     """Return what runs the code, or for a ufunc what `ufuncs.make_ufunc` needs."""
     if function.loop:
@@ -108,7 +93,8 @@ def _build_with_fewest_literals(request: Request) -> _Built:
     except _FINAL:
         raise
     except Exception:  # An overload that expects a literal can raise anything.
-        if not any(snapshot.function.specs for snapshot in request.program.snapshots):
+        functions = [snapshot.function for snapshot in request.program.snapshots]
+        if not any(each.specs or each.options["parallel"] for each in functions):
             raise
     everywhere = UnitBuilder(request.program, literals=True)
     built = _build(request, everywhere)

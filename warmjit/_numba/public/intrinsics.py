@@ -18,9 +18,9 @@ from warmjit._numba.compiler.signatures import plain_type
 _ARITHMETIC = ("add", "sub", "mul")
 _SHIFTS = ("shl", "ashr", "lshr")
 _DIVISIONS = ("sdiv", "srem", "udiv", "urem")
-#: The attributes that we set on llvmlite's objects: the number behind a hidden integer, and marks
-#: on a builder that wraps around and on an instruction that computes an index.
-_NUMBER, _WRAPS, _IS_INDEX = "warmjit_number", "warmjit_wraps", "warmjit_is_index"
+#: The attributes that we set on llvmlite's objects: the number behind a hidden integer, and whether
+#: a builder's arithmetic wraps around at present.
+_NUMBER, _WRAPS = "warmjit_number", "warmjit_wraps"
 
 
 def _type_hidden(typing: Any, value: Any) -> tuple[Any, Any]:
@@ -53,7 +53,7 @@ def _lower_wrap_around(context: Any, builder: Any, signature: Any, args: Any) ->
         setattr(builder, _WRAPS, True)
         for block in builder.function.blocks:
             for each in block.instructions:
-                if each.opname in _ARITHMETIC and not hasattr(each, _IS_INDEX):
+                if each.opname in _ARITHMETIC:
                     each.flags = []
         for names, emit in [(_ARITHMETIC, _wrap), (_SHIFTS, _shift), (_DIVISIONS, _divide)]:
             for name in names:
@@ -63,7 +63,8 @@ def _lower_wrap_around(context: Any, builder: Any, signature: Any, args: Any) ->
 
 def _wrap(builder: Any, emit: Any, *args: Any, **kwargs: Any) -> Any:
     result = emit(*args, **kwargs)
-    result.flags = []
+    if getattr(builder, _WRAPS):
+        result.flags = []
     return result
 
 
@@ -83,16 +84,17 @@ def _divide(builder: Any, emit: Any, value: Any, divisor: Any, *args: Any, **kwa
     return hide(None, builder, types.int64, emit(value, number, *args, **kwargs))
 
 
-def _type_mark_index(typing: Any, container: Any, index: Any) -> tuple[Any, Any]:
-    return types.none(container, index), _lower_mark_index
+def _type_begin_index(typing: Any, container: Any) -> tuple[Any, Any]:
+    return types.none(container), _lower_index_bound
 
 
-def _lower_mark_index(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    container, index = signature.args
-    is_index = isinstance(container, types.Array) and index == types.int64
-    if is_index and getattr(args[1], "opname", None) in _ARITHMETIC:
-        args[1].flags = ["nsw"]
-        setattr(args[1], _IS_INDEX, True)
+def _type_end_index(typing: Any) -> tuple[Any, Any]:
+    return types.none(), _lower_index_bound
+
+
+def _lower_index_bound(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    if hasattr(builder, _WRAPS):
+        setattr(builder, _WRAPS, not any(isinstance(each, types.Array) for each in signature.args))
     return context.get_dummy_value()
 
 
@@ -102,6 +104,6 @@ hidden = intrinsic(_type_hidden)
 hidden_offset = intrinsic(_type_hidden_offset)
 #: Makes signed integers, and the counts of shifts, wrap around in the function that calls it.
 wrap_around = intrinsic(_type_wrap_around)
-#: Takes a container and a sum or product that is used only to index it. If the container is an
-#: array, LLVM may assume that the index does not overflow, which it needs to vectorize a loop.
-mark_index = intrinsic(_type_mark_index)
+#: These enclose the arithmetic of an index, and the first takes the container. If that is an array,
+#: LLVM may assume that the index does not overflow, which it needs to vectorize a loop.
+begin_index, end_index = intrinsic(_type_begin_index), intrinsic(_type_end_index)

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numba
 
 from warmjit._numba.public import intrinsics
-from warmjit._program.vocabulary import AS_VARIABLE
-from warmjit._specialize import source
+from warmjit._program.vocabulary import AS_VARIABLE, as_variable
+from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import Variant
 from warmjit._specialize.residual import Residual
 from warmjit._specialize.state import Node, copy_with, locate
 
-_WRAP, _OFFSET, _MARK = "_warmjit_wrap_around", "_warmjit_hidden_offset", "_warmjit_mark_index"
+_WRAP, _OFFSET = "_warmjit_wrap_around", "_warmjit_hidden_offset"
+_BEGIN, _END = "_warmjit_begin_index", "_warmjit_end_index"
 _INTRINSICS = {
     _WRAP: intrinsics.wrap_around,
     _OFFSET: intrinsics.hidden_offset,
-    _MARK: intrinsics.mark_index,
+    _BEGIN: intrinsics.begin_index,
+    _END: intrinsics.end_index,
+    AS_VARIABLE: as_variable,
 }
-_INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def as_written(variant: Variant) -> Residual | None:
@@ -56,53 +58,65 @@ class _Rewriter:
         #: A checked index must wrap around, and numba must be able to read a parallel loop's.
         checks_bounds = options["boundscheck"] or numba.config.BOUNDSCHECK
         self._marks_indices = not (checks_bounds or self._is_parallel)
-        self._numbers = itertools.count()
 
-    def visit(self, node: Node) -> Node:
+    def visit(self, node: ast.AST) -> Any:
         """Return the copy of a node."""
-        return self._visit(node)  # type: ignore[return-value]
-
-    def _visit(self, node: ast.AST) -> ast.AST:
         match node:
             case ast.Call(func=ast.Name(id=name)) if name == AS_VARIABLE:
-                return node.args[0] if self._is_literal() else node
+                value = self.visit(node.args[0])
+                return value if self._is_literal() else copy_with(node, args=[value])
             case ast.With() if self._has_object_mode:
                 return _without_intrinsics(node)
             case ast.FunctionDef():
                 return self._wrapping_around(node)
             case ast.For() if self._is_parallel:  # numba may make a function of its body.
                 return self._wrapping_around(node)
-            case ast.Subscript(value=ast.Name(id=name)) if self._marks_indices:
-                return copy_with(node, slice=self._index(name, node.slice))
-            case _ if isinstance(node, _INNER_SCOPES) and self._marks_indices:
-                self._marks_indices = False  # A mark assigns a variable, which they cannot do.
-                copy = _copy(node, self._visit)
-                self._marks_indices = True
-                return copy
-        return _copy(node, self._visit)
+            case ast.Slice() if self._is_parallel:
+                lower, upper = self._bound(node.lower), self._bound(node.upper)
+                step = node.step and self.visit(node.step)
+                return copy_with(node, lower=lower, upper=upper, step=step)
+            case ast.Subscript(value=ast.Name(id=name), slice=index) if self._marks_indices:
+                if _is_arithmetic(index) and scopes.contains([index], ast.BinOp):
+                    return copy_with(node, slice=self._marked_index(name, index))
+        return _copy(node, self.visit)
 
     def _wrapping_around(self, node: ast.FunctionDef | ast.For) -> ast.stmt:
-        copy = _copy(node, self._visit)
+        copy = _copy(node, self.visit)
         return copy_with(copy, body=[locate(ast.Expr(_call(_WRAP)), node), *copy.body])
 
-    def _index(self, container: str, node: ast.expr) -> ast.expr:
-        """Return an index whose arithmetic is marked: `(t := i + j, mark_index(x, t))[0]`."""
+    def _bound(self, node: ast.expr | None) -> ast.expr | None:
+        """Return a slice's bound as a variable. In parallel code, numba can get `x[-8:]` wrong."""
         match node:
-            case ast.Tuple():
-                return copy_with(node, elts=[self._index(container, each) for each in node.elts])
-            case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()):
-                left, right = self._index(container, node.left), self._index(container, node.right)
-                name = f"_warmjit_index_{next(self._numbers)}"
-                value = copy_with(node, left=left, right=right)
-                mark = _call(_MARK, ast.Name(container, ast.Load()), ast.Name(name, ast.Load()))
-                pair = [ast.NamedExpr(ast.Name(name, ast.Store()), value), mark]
-                first = ast.Subscript(ast.Tuple(pair, ast.Load()), ast.Constant(0), ast.Load())
-                return locate(first, node)
-        match copy := self.visit(node):
-            case ast.Call(func=ast.Name(id=name), args=[ast.Constant(value=number)]):
-                if name == AS_VARIABLE and type(number) is int and 0 <= number < 2**63:
-                    return locate(_call(_OFFSET, *copy.args), node)
-        return copy
+            case None | ast.Call() | ast.Constant(value=None):
+                return node and self.visit(node)
+            case ast.Constant(value=int(number)) if number >= 0:
+                return node
+        return self.visit(locate(_call(AS_VARIABLE, node), node))
+
+    def _marked_index(self, container: str, index: ast.expr) -> ast.expr:
+        """Return `(begin_index(container), index, end_index())[1]`."""
+        begin = _call(_BEGIN, ast.Name(container, ast.Load()))
+        items = ast.Tuple([begin, self._with_offsets(index), _call(_END)], ast.Load())
+        return locate(ast.Subscript(items, ast.Constant(1), ast.Load()), index)
+
+    def _with_offsets(self, node: ast.AST) -> Any:
+        """Copy an index, in which LLVM may know that a constant is not negative."""
+        match copy := self.visit(node) if isinstance(node, ast.Call) else None:
+            case ast.Call(args=[ast.Constant(value=n)]) if type(n) is int and 0 <= n < 2**63:
+                return locate(_call(_OFFSET, *copy.args), node)
+        return copy or _copy(node, self._with_offsets)
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    """Whether an index has only names and constants, and their sums and products."""
+    match node:
+        case ast.Tuple(elts=items):
+            return all(map(_is_arithmetic, items))
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()):
+            return _is_arithmetic(node.left) and _is_arithmetic(node.right)
+        case ast.Call(func=ast.Name(id=name)):
+            return name == AS_VARIABLE
+    return isinstance(node, (ast.Name, ast.Constant))
 
 
 def _without_intrinsics(node: ast.AST) -> ast.AST:
