@@ -36,7 +36,8 @@ def subject_of(key: Any) -> str | None:
     if not isinstance(key, (type, FunctionType)) and library.is_numba_type(key):
         key = type(key)
     name = library.library_name(key) or _displaced_name(key)
-    return f"function {name}" if name else None
+    # Before NumPy 2.2, a random function whose place a patch has taken is found in this module.
+    return f"function {name.replace('.random.mtrand.', '.random.')}" if name else None
 
 
 def _displaced_name(value: Any) -> str | None:

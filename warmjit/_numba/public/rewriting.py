@@ -84,7 +84,7 @@ class _Rewriter:
         copy = _copy(node, self.visit)
         return copy_with(copy, body=[locate(ast.Expr(_call(_WRAP)), node), *copy.body])
 
-    def _bound(self, node: ast.expr | None) -> ast.expr | None:
+    def _bound(self, node: ast.expr | None) -> Any:
         """Return a slice's bound as a variable. In parallel code, numba can get `x[-8:]` wrong."""
         match node:
             case None | ast.Call() | ast.Constant(value=None):
