@@ -94,6 +94,8 @@ def recursive(table):
     ],
 )
 def test_a_dropped_closure_frees_its_array(use):
+    if use is ufunc and np.lib.NumpyVersion(np.__version__) < "2.2.0":
+        pytest.skip("this NumPy's ufuncs cannot own their code, so it is kept for good")
     references = []
     for value in (1.0, 2.0):  # The first compiles, and the second hits.
         table = np.full(LARGE, value)

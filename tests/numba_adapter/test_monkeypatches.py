@@ -1,5 +1,6 @@
 """A process that has patched NumPy or numba shares no code with one that has not."""
 
+import importlib
 import time
 
 import pytest
@@ -255,6 +256,8 @@ with mock.patch("math.e", 3.0): result.append(jit(lambda: read(math))())
 
 
 def test_what_numba_copied_from_a_patch_counts_where_it_is_read(project):
+    if not hasattr(importlib.import_module("numba.cpython.randomimpl"), "GuassArgs"):
+        pytest.skip("this numba keeps no copy of `random.random`")
     body = """
 import numba, random
 with mock.patch("random.random", lambda: 0.75):
