@@ -242,6 +242,27 @@ def test_warmjit_run_leaves_numbas_own_cache_working(project, cache, future):
     assert not [*cache.rglob("*.entry")]
 
 
+@pytest.mark.long
+def test_a_pickle_carries_the_numba_function_that_it_calls(project, future):
+    project.write(
+        library="""
+        import numba
+        helper = numba.njit(lambda: 1)
+
+        @jit
+        def f():
+            return helper()
+        """,
+        main="""
+        import library, numba, pickle, subprocess, sys
+        library.helper = numba.njit(lambda: 2)
+        child = [sys.executable, "-c", "import pickle, sys; print(pickle.load(sys.stdin.buffer)())"]
+        result = int(subprocess.check_output(child, input=pickle.dumps(library.f)))
+        """,
+    )
+    assert project.run(package=future).result == 2
+
+
 def test_a_forbidden_compile_names_the_reason(project, future):
     project.write(main="jit(lambda: 1)()")
     done = python("main.py", cwd=project.folder, package=future, WARMJIT_FORBID_COMPILE="1")

@@ -43,14 +43,23 @@ def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
         if named:
             return jitted.__qualname__
         raise
-    importable = (jitted.__module__, jitted.__qualname__, _contents(jitted)) if named else None
+    contents = _contents(jitted) if named else None
+    importable = (jitted.__module__, jitted.__qualname__, contents) if contents else None
     return _receive, (jitted._serial, importable, file.getvalue())
 
 
-def _contents(jitted: TableOwner) -> str:
-    """Return a digest of the function with its globals and its declared signatures."""
+def _contents(jitted: TableOwner) -> str | None:
+    """Return a digest of the function with its globals and its declared signatures.
+
+    The result is None if the function uses objects of a numba that warmjit cannot look into.
+    """
     program = Program(jitted._function, jitted._table.family.describer)
     program.add("function", jitted)
+    if program.has_untracked_dependency and jitted._function.target == "cpu":
+        from warmjit._numba import support
+
+        if support.fault():
+            return None
     declared = tuple(each.identity() for each in jitted._function.signatures)
     return digest(program.parts() | {"declared": program.add("a signature", declared)[1]})
 
