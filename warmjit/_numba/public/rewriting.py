@@ -55,9 +55,12 @@ class _Rewriter:
         self._is_literal = is_literal
         self._is_parallel = bool(options["parallel"])
         self._has_object_mode = any(each is numba.objmode for each in snapshot.read.values())
-        #: A checked index must wrap around, and numba must be able to read a parallel loop's.
         checks_bounds = options["boundscheck"] or numba.config.BOUNDSCHECK
-        self._marks_indices = not (checks_bounds or self._is_parallel)
+        #: A checked index must wrap around. In parallel code numba reorders statements, and code
+        #: that it inlines can end up in either.
+        self._marks_indices = options["inline"] == "never" and not (
+            checks_bounds or self._is_parallel
+        )
 
     def visit(self, node: ast.AST) -> Any:
         """Return the copy of a node."""
