@@ -102,6 +102,7 @@ def test_functions_work(project, cache, future):
 
 
 UFUNCS = """
+import numba
 from warmjit import guvectorize, vectorize
 
 add = vectorize(["int64(int64, int64)"], identity=0)(lambda a, b: a + b)
@@ -113,14 +114,14 @@ def total(x, out):
 
 x, out = np.arange(4), np.zeros(2)
 total(np.ones((2, 3)), out)
-called = jit(lambda v: add(v, 1))(2)
+called = [each(lambda v: add(v, 1))(2) for each in (jit, numba.njit)]
 result = [add.reduce(x), grows(2**63 - 1), grows(0.5), grows.types, out, total.signature, called]
 """
 
 
 def test_ufuncs_work(project, cache, future):
     project.write(main=UFUNCS)
-    expected = [6, False, True, ["l->?", "d->?"], [3, 3], "(n)->()", 3]
+    expected = [6, False, True, ["l->?", "d->?"], [3, 3], "(n)->()", [3, 3]]
     assert run_unknown(project, cache, package=future).result == expected
 
 

@@ -68,7 +68,7 @@ def lend(function: Function, describer: Describer) -> Any:
     def build() -> Any:
         program = Program(function, describer)
         snapshot = program.add("function", function.wrapper)[0]
-        return numba.typeof(UnitBuilder(program).build(Variant(snapshot, {}, {})).called)
+        return UnitBuilder(program).build(Variant(snapshot, {}, {})).numba_type
 
     return run_compiler(build)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numba
 from numba import types
+from numba.extending import intrinsic
 
 from warmjit._base.compile_limits import run_compiler
 from warmjit._base.errors import Refusal
@@ -39,6 +40,19 @@ def pending_loop(function: FunctionType, signature: Any, is_generalized: bool) -
 def for_callers(function: FunctionType, original: Function) -> Any:
     """Return the ufunc through which compiled code calls `function`, if it is vectorized."""
     return original.loop and _decorate(function, original, [], "cpu")
+
+
+def type_of(ufunc: Any) -> Any:
+    """Return the type of a numba ufunc in compiled code, which `numba.typeof` does not know."""
+    seen = []
+
+    def note_type(typing: Any, kind: Any) -> tuple[Any, Any]:
+        seen.append(kind)
+        return types.none(kind), lambda context, *_: context.get_dummy_value()
+
+    note = intrinsic(note_type)
+    numba.njit([()])(lambda: note(ufunc))
+    return seen[-1]
 
 
 def make_ufunc(original: Function, loops: Sequence[tuple[PendingLoop, object]]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -44,6 +45,12 @@ class Unit:
     called: Any
     #: The units that it calls, each with the name that it calls it by.
     callees: list[tuple[str, Unit]] = field(default_factory=list)
+
+    @functools.cached_property
+    def numba_type(self) -> Any:
+        """The numba type of what compiled code calls."""
+        is_plain = self.called is self.dispatcher
+        return numba.typeof(self.called) if is_plain else ufuncs.type_of(self.called)
 
     def reached(self) -> list[tuple[str, Unit]]:
         """Return this unit and all that it leads to, each with the name that it is called by."""
