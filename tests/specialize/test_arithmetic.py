@@ -35,6 +35,8 @@ def typing():
 def test_every_signature_matches_numba(name, typing):
     function = typing.resolve_value_type(FUNCTIONS[name])
     scalars = SCALARS.values() if name in rules.CASES else REALS
+    # Older releases of numba have no `min` or `max` of booleans.
+    lacks_booleans = name in ("min", "max") and hasattr(numba.core.typing.builtins, "MinMaxBase")
     for arity in arities(name):
         for given in itertools.product(scalars, repeat=arity):
             try:
@@ -43,6 +45,8 @@ def test_every_signature_matches_numba(name, typing):
                 )
             except numba.core.errors.NumbaError:
                 theirs = None
+            if lacks_booleans and SCALARS["bool"] in given:
+                continue
             ours = rules.resolve(name, *given)
             assert (ours and str(ours.result)) == (theirs and str(theirs.return_type)), given
             if ours and name in rules.CASES:

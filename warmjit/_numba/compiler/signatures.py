@@ -51,16 +51,16 @@ def _constant_type(value: Any) -> Any:
 
 def check_result(function: Function, kind: Any) -> None:
     """Refuse a return type that holds a dataclass."""
-    classes = (getattr(part, "instance_class", None) for part in _types_within(kind))
+    classes = (getattr(part, "instance_class", None) for part in types_within(kind))
     if any(map(functions.stands_for_dataclass, classes)):
         what = f"`{function.name}` returns a dataclass, which compiled code cannot build."
         raise CompileError(message(function.where, what, "return its fields, or a named tuple."))
 
 
-def _types_within(kind: Any) -> Iterator[Any]:
+def types_within(kind: Any) -> Iterator[Any]:
     """Yield a numba type, and every type inside it."""
     yield kind
     inner = [getattr(kind, name, None) for name in ("dtype", "type", "value_type", "yield_type")]
     for item in kind if isinstance(kind, types.BaseTuple) else inner:
         if isinstance(item, types.Type) and item is not kind:
-            yield from _types_within(item)
+            yield from types_within(item)

@@ -13,7 +13,7 @@ from warmjit._numba.arguments import with_snapshots
 from warmjit._numba.compiler import errors, signatures
 from warmjit._numba.declared import Declared
 from warmjit._numba.public import ufuncs
-from warmjit._numba.public.units import Site, Unit, UnitBuilder
+from warmjit._numba.public.units import Site, Unit, UnitBuilder, with_originals
 from warmjit._program import values
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -78,7 +78,11 @@ def _runner(function: Function, built: _Built) -> Any:
     if function.loop:
         py_func, signature = built.root.dispatcher.py_func, built.result.signature
         return ufuncs.pending_loop(py_func, signature, function.loop.layout is not None)
-    runner = functools.partial(built.result.entry_point)
+    run = built.result.entry_point
+    runner: Any = functools.partial(run)
+    kinds = signatures.types_within(built.result.signature.return_type)
+    if any(isinstance(kind, numba.types.Dispatcher) for kind in kinds):
+        runner = functools.partial(lambda *args: with_originals(run(*args)))
     vars(runner)["unit"] = built.root  # The code can refer to the arrays among its globals.
     return runner
 

@@ -29,6 +29,8 @@ from warmjit._specialize.residual import Residual, specialize
 Site = tuple[Hashable, int]
 #: The attribute of a user's function that holds its units, by their keys.
 _UNITS = "_warmjit_public_units"
+#: The attribute of a unit's dispatcher that holds the user's function.
+_ORIGINAL = "_warmjit_original"
 #: numba inlines this before it infers types, so a literal stays one.
 _as_literal = numba.njit(inline="always")(lambda value: value)
 
@@ -106,6 +108,7 @@ class UnitBuilder:
             residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
             function, names = self._make_function(variant, residual, key)
         dispatcher = _njit(function, snapshot.function)
+        vars(dispatcher)[_ORIGINAL] = snapshot.function.wrapper
         called = ufuncs.for_callers(function, snapshot.function) or dispatcher
         unit = self._units[key] = Unit(variant, residual, dispatcher, called)
         functions.fill(function, {n: self._convert(v, n, unit.callees) for n, v in names.items()})
@@ -181,6 +184,15 @@ class UnitBuilder:
         if value is vocabulary.as_variable:
             return intrinsics.hidden
         return hiding.at_run_time if value is vocabulary.at_run_time else value
+
+
+def with_originals(result: Any) -> Any:
+    """Return a function's result, with the user's function in place of each unit's dispatcher."""
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), map(with_originals, result))
+    if type(result) is list:
+        return [*map(with_originals, result)]
+    return getattr(result, _ORIGINAL, result)
 
 
 def _units_of(snapshot: Snapshot) -> dict[Hashable, Unit]:
