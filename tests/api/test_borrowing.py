@@ -67,8 +67,9 @@ def test_what_our_arrays_export(cuda_gpu):
     shared, copied = x.__dlpack__(), x.__dlpack__(max_version=(1, 0), copy=True)
     assert address == dlpack._open(shared)[0].data != dlpack._open(copied)[0].data
     on_host = x.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
-    assert [dlpack._open(each)[1].value for each in (shared, copied, on_host)] == [0, 2, 2]
-    assert np.from_dlpack(x, device="cpu").tolist() == [[1] * 3] * 2
+    if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # NumPy 2.0 lacks DLPack 1.0 and its flags.
+        assert [dlpack._open(each)[1].value for each in (shared, copied, on_host)] == [0, 2, 2]
+        assert np.from_dlpack(x, device="cpu").tolist() == [[1] * 3] * 2
     for refused in ({"dl_device": (2, 1)}, {"dl_device": (1, 0), "copy": False}):
         with pytest.raises(BufferError, match="Fix: "):
             x.__dlpack__(**refused)

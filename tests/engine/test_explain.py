@@ -104,7 +104,8 @@ def test_other_tools_and_constants(stored, forked):
         ('specialize=["n"]', "", "new type of n: int64; n is no longer a constant"),
         (
             "# First.",
-            HOST + "old = cpu._version; cpu._version = lambda p: old(p) + '1' * (p == 'numba')",
+            "from warmjit._numba import support; old = support.installed_version; "
+            "support.installed_version = lambda p: old(p) + '1' * (p == 'numba')",
             f"numba {numba.__version__} -> {numba.__version__}1",
         ),
         (
