@@ -15,7 +15,7 @@ from typing import Any
 
 from warmjit._base import host
 from warmjit._base.imports import import_whole, imported
-from warmjit._numba import processor, runtime
+from warmjit._numba import processor, runtime, support
 from warmjit._numba.loader import CpuManifest
 from warmjit._program import library
 from warmjit._program.request import CompileResult
@@ -43,6 +43,7 @@ _SETTINGS = {
     "OPT": ("3", "OPT"),
     "PARFOR_MAX_TUPLE_SIZE": ("100", "PARFOR_MAX_TUPLE_SIZE"),
     "SLP_VECTORIZE": ("0", "SLP_VECTORIZE"),
+    "USE_LEGACY_TYPE_SYSTEM": ("1", "USE_LEGACY_TYPE_SYSTEM"),
 }
 # These change the defaults of others, by rules that are left to numba.
 _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
@@ -62,7 +63,8 @@ def settings() -> dict[str, str]:
     variables = config._env_reloader.old_environ if config else os.environ
     for name, (default, attribute) in _SETTINGS.items():
         value = str(variables.get(f"NUMBA_{name}", default)).strip()
-        if config and attribute:  # Code may have overridden the variable.
+        # Code may have overridden the variable, unless this version of numba lacks the setting.
+        if attribute and hasattr(config, attribute):
             actual = getattr(config, attribute)
             if isinstance(actual, int):
                 actual = "max" if getattr(actual, "is_opt_max", False) else int(actual)
@@ -76,6 +78,8 @@ def is_disabled() -> bool:
     """Whether NUMBA_DISABLE_JIT is on."""
     if config := _config():
         return bool(config.DISABLE_JIT)
+    if numba := imported("numba"):
+        return bool(numba.config.DISABLE_JIT)
     text = os.environ.get("NUMBA_DISABLE_JIT", "").strip()
     return text.isdecimal() and int(text) != 0
 
@@ -94,11 +98,13 @@ def _plain_option(value: Any) -> Any:
 
 
 def _config() -> Any:
-    """Return `numba.config`, up to date, or None if the environment variables tell everything."""
+    """Return `numba.config`, up to date, or None if only the environment variables count."""
     if not imported("numba"):
         is_indirect = any(map(os.environ.get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
+    if support.fault_after_import():
+        return None
     config = import_whole("numba.core.config")
     config.reload_config()  # The compiler would do this, but after the key was made.
     return config
