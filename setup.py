@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 
@@ -26,12 +27,22 @@ class BuildWithDigests(build_py):
         (root / host["DIGESTS_FILE"]).write_text(json.dumps(digests))
 
 
+class BuildWithFlags(build_ext):
+    """Builds the extension with the flags that the chosen compiler understands."""
+
+    def build_extension(self, extension):
+        if self.compiler.compiler_type == "msvc":
+            extension.extra_compile_args = ["/std:c11"]
+        else:
+            extension.extra_compile_args = ["-O3", "-fvisibility=hidden", "-fno-plt"]
+        super().build_extension(extension)
+
+
 native = Extension(
     "warmjit._base._native",
     sorted(glob("native/*.c")),
     depends=["native/native.h"],
     include_dirs=[numpy.get_include()],
-    extra_compile_args=["-O3", "-fvisibility=hidden", "-fno-plt"],
     optional=True,
 )
-setup(ext_modules=[native], cmdclass={"build_py": BuildWithDigests})
+setup(ext_modules=[native], cmdclass={"build_ext": BuildWithFlags, "build_py": BuildWithDigests})

@@ -103,7 +103,8 @@ static PyObject *run(PyObject *entry, PyObject *const *values)
     PyObject *action = AT(entry, ACTION), *result;
     if (PyCFunction_CheckExact(action) &&
         PyCFunction_GET_FLAGS(action) == (METH_VARARGS | METH_KEYWORDS)) {
-        PyCFunctionWithKeywords wrapper = (void *)PyCFunction_GET_FUNCTION(action);
+        PyCFunctionWithKeywords wrapper =
+            (PyCFunctionWithKeywords)(void (*)(void))PyCFunction_GET_FUNCTION(action);
         result = wrapper(PyCFunction_GET_SELF(action), passed, NULL);
     } else {
         result = PyObject_Call(action, passed, NULL);

@@ -50,6 +50,16 @@ static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
     return Py_SIZE(given);
 }
 
+/* Multiply two numbers, or return false if the product's magnitude would reach LARGEST. A double
+ * cannot overflow here, and is exact well past that limit. */
+static bool multiply(int64_t a, int64_t b, int64_t *product)
+{
+    if (fabs((double)a * (double)b) >= (double)LARGEST)
+        return false;
+    *product = a * b;
+    return true;
+}
+
 /* Convert the strides to items. An array in C order gets the strides that follow from its shape,
  * whatever it claimed. */
 static bool normalize_strides(Array *array, int64_t unit)
@@ -63,7 +73,7 @@ static bool normalize_strides(Array *array, int64_t unit)
         strides[axis] = strides[axis] == unit ? 1 : strides[axis] / unit; /* Dividing is slow. */
         in_order &= shape[axis] == 1 || strides[axis] == size;
         compact[axis] = size;
-        if (__builtin_mul_overflow(size, shape[axis], &size) || size >= LARGEST)
+        if (!multiply(size, shape[axis], &size))
             return false;
     }
     array->is_empty = !size;
@@ -81,8 +91,7 @@ static bool measure(Array *array, uint64_t itemsize)
     array->low = array->address;
     array->high = array->address + itemsize;
     for (Py_ssize_t axis = 0; axis < array->ndim; axis++) {
-        if (__builtin_mul_overflow(llabs(strides[axis]), Py_MAX(shape[axis] - 1, 1), &distance) ||
-            distance >= LARGEST)
+        if (!multiply(llabs(strides[axis]), Py_MAX(shape[axis] - 1, 1), &distance))
             return false;
         reach += distance;
         longest = Py_MAX(longest, shape[axis]);
@@ -231,12 +240,14 @@ static void dealloc(PyObject *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+static PyGetSetDef attributes[] = {{"_view", get_view, set_view, NULL, NULL}, {0}};
+
 PyTypeObject DeviceArrayBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.DeviceArrayBase",
     .tp_basicsize = sizeof(DeviceArrayBase),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_getset = (PyGetSetDef[]){{"_view", get_view, set_view, NULL, NULL}, {0}},
+    .tp_getset = attributes,
     .tp_new = PyType_GenericNew,
     .tp_dealloc = dealloc,
 };

@@ -345,6 +345,9 @@ static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(none))
     return Py_BuildValue("N(ON)", getitem, self->kernel, request_of(self));
 }
 
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
+static PyGetSetDef attributes[] = {{"__wrapped__", get_kernel, NULL, NULL, NULL}, {0}};
+
 PyTypeObject LaunchType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.Launch",
@@ -354,8 +357,8 @@ PyTypeObject LaunchType = {
     .tp_vectorcall_offset = offsetof(Launch, vectorcall),
     .tp_weaklistoffset = offsetof(Launch, weak_references),
     .tp_call = PyVectorcall_Call,
-    .tp_methods = (PyMethodDef[]){{"__reduce__", reduce, METH_NOARGS, NULL}, {0}},
-    .tp_getset = (PyGetSetDef[]){{"__wrapped__", get_kernel, NULL, NULL, NULL}, {0}},
+    .tp_methods = methods,
+    .tp_getset = attributes,
     .tp_traverse = traverse,
     .tp_dealloc = dealloc,
 };

@@ -62,12 +62,14 @@ static void dealloc(PyObject *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+static PyGetSetDef attributes[] = {{"_memo", get_memo, set_memo, NULL, NULL}, {0}};
+
 PyTypeObject JittedBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.JittedBase",
     .tp_basicsize = sizeof(JittedBase),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
-    .tp_getset = (PyGetSetDef[]){{"_memo", get_memo, set_memo, NULL, NULL}, {0}},
+    .tp_getset = attributes,
     .tp_traverse = traverse,
     .tp_clear = clear,
     .tp_dealloc = dealloc,
@@ -82,29 +84,35 @@ static PyTypeObject DispatcherBaseType = {
     .tp_call = PyVectorcall_Call,
 };
 
+static PyMappingMethods subscripting = {.mp_subscript = configure};
+
 static PyTypeObject KernelBaseType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "warmjit._base._native.KernelBase",
     .tp_base = &JittedBaseType,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = configure},
+    .tp_as_mapping = &subscripting,
+};
+
+static PyMethodDef functions[] = {
+    {"fingerprint", get_fingerprint, METH_VARARGS, NULL},
+    {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
+    {"repack", repack, METH_VARARGS, NULL},
+    {"hash_contents", hash_contents, METH_VARARGS, NULL},
+    {"epoch", get_epoch, METH_NOARGS, NULL},
+    {"next_epoch", next_epoch, METH_NOARGS, NULL},
+    {"set_paused", set_paused, METH_O, NULL},
+#ifdef __GLIBC__
+    {"unlink_on_success", unlink_on_success, METH_O, NULL},
+#endif
+    {0},
 };
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "warmjit._base._native",
     .m_size = -1,
-    .m_methods = (PyMethodDef[]){{"fingerprint", get_fingerprint, METH_VARARGS, NULL},
-                                 {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
-                                 {"repack", repack, METH_VARARGS, NULL},
-                                 {"hash_contents", hash_contents, METH_VARARGS, NULL},
-                                 {"epoch", get_epoch, METH_NOARGS, NULL},
-                                 {"next_epoch", next_epoch, METH_NOARGS, NULL},
-                                 {"set_paused", set_paused, METH_O, NULL},
-#ifdef __GLIBC__
-                                 {"unlink_on_success", unlink_on_success, METH_O, NULL},
-#endif
-                                 {0}},
+    .m_methods = functions,
 };
 
 PyMODINIT_FUNC PyInit__native(void)

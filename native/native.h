@@ -9,6 +9,8 @@
  *
  * All state is guarded by the GIL. Reading an argument can run Python code, and thereby other
  * threads, so whatever is used across such a step is held by a reference of its own.
+ *
+ * MSVC builds these files too, so they are plain C11, and a `long` may have only 32 bits.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
