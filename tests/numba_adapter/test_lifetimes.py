@@ -154,6 +154,106 @@ def test_a_view_in_a_typed_list_stays_valid():
     assert reference() is not None and views[0][0] == 7
 
 
+VIEWS = numba.types.ListType(numba.types.Array(numba.float64, 1, "C", readonly=True))
+VIEW = VIEWS.item_type
+#: What the `objmode` blocks below have been given, or have given out.
+ESCAPED = []
+
+
+def escape(value):
+    ESCAPED.append(value)
+    return value
+
+
+def new_views():
+    return escape(numba.typed.List.empty_list(VIEW))
+
+
+def raised_by(function):
+    with pytest.raises(ValueError) as caught:
+        function(1)
+    return caught.value.args[0]
+
+
+def in_an_exception(table):
+    @jit
+    def fail(i):
+        raise ValueError(table[i:])
+
+    return raised_by(fail)
+
+
+def in_an_exception_of_a_callee(table):
+    @jit
+    def fail(view):
+        raise ValueError((0, view))
+
+    return raised_by(jit(lambda i: fail(table[i:])))[1]
+
+
+def in_a_list_in_an_exception(table):
+    @jit
+    def fail(i):
+        views = numba.typed.List.empty_list(VIEW)
+        views.append(table[i:])
+        raise ValueError(views)
+
+    return raised_by(fail)[0]
+
+
+def into_object_mode(table):
+    @jit
+    def leave(i):
+        view = table[i:]
+        with numba.objmode():
+            escape(view)
+
+    leave(1)
+    return ESCAPED.pop()
+
+
+def in_a_list_into_object_mode(table):
+    @jit
+    def leave(i):
+        views = numba.typed.List.empty_list(VIEW)
+        with numba.objmode():
+            escape(views)
+        views.append(table[i:])
+
+    leave(1)
+    return ESCAPED.pop()[0]
+
+
+def in_a_list_from_object_mode(table):
+    @jit
+    def leave(i):
+        with numba.objmode(views=VIEWS):
+            views = new_views()
+        views.append(table[i:])
+
+    leave(1)
+    return ESCAPED.pop()[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*compiled in every process")
+@pytest.mark.parametrize(
+    "leave",
+    [
+        *(in_an_exception, in_an_exception_of_a_callee, in_a_list_in_an_exception),
+        *(into_object_mode, in_a_list_into_object_mode, in_a_list_from_object_mode),
+    ],
+)
+def test_a_view_that_leaves_during_a_call_stays_valid(leave):
+    for _ in ("cold", "warm"):
+        table = np.full(LARGE, 7.0)
+        reference, view = weakref.ref(table), leave(table)
+        del table
+        gc.collect(), gc.collect()
+        is_alive = reference() is not None
+        view = view if is_alive else None  # A failure's report must not read freed memory.
+        assert is_alive and view[0] == 7
+
+
 def test_a_generator_and_a_ufunc_outlive_their_functions():
     def make(value):
         table = np.full(LARGE, value)
@@ -206,7 +306,7 @@ def test_closures_do_not_share_a_variable_that_an_intrinsic_defines():
 
 
 SERVICE = """
-    import gc, os, resource
+    import gc, os, resource, time
 
     class Refused(Exception):
         pass
@@ -226,6 +326,8 @@ SERVICE = """
 
     def serve(count):
         for n in range(count):
+            if n % 100 == 0:
+                times.append(time.process_time())
             assert make(np.full(4, float(n))[::2])(1) == n
             assert make((1.0, 2.0))(1) == 2
             assert not PASSED or apply(make(np.full(4, float(n))[::2]), 1) == n
@@ -234,8 +336,11 @@ SERVICE = """
         return len(open("/proc/self/maps").readlines()), memory, len(gc.get_objects())
 
     PASSED, count = os.environ["PASSED"] == "1", int(os.environ["COUNT"])
+    times = []
     before, after = serve(min(count, 5000)), serve(count)
-    result = [b - a for a, b in zip(before, after)]
+    # Other processes can only slow a batch down, so the quickest of many batches is compared.
+    batches = np.diff(times)
+    result = [*(b - a for a, b in zip(before, after)), batches[-50:].min() / batches[:50].min()]
     """
 
 
@@ -244,10 +349,12 @@ SERVICE = """
 def test_memory_and_mappings_stay_flat_over_many_closures(project, count):
     project.write(main=SERVICE)
     # An adopted function keeps a signature for each closure that it was given, as in numba.
-    run = project.run(COUNT=str(count), PASSED=str(int(not project.is_adopted and count < 5000)))
-    mappings, kilobytes, objects = run.result
+    is_passed = not project.is_adopted and count < 5000
+    # Each step makes two closures, and each closure takes 1 to 3 ms of CPU time.
+    run = project.run(COUNT=str(count), PASSED=str(int(is_passed)), timeout=300 + count / 25)
+    mappings, kilobytes, objects, slowdown = run.result
     assert mappings < 20 and kilobytes < 20_000 and objects < 10_000
-    assert run.compiles <= 3
+    assert run.compiles <= 3 and slowdown < 4
 
 
 def test_live_closures_with_arrays_of_their_own_need_few_mappings(project):

@@ -12,8 +12,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import warmjit
-from warmjit._api import adoption
-from warmjit._base import host
 from warmjit._base.errors import ConfigError, DeviceError, message
 from warmjit._base.formatting import size_text
 from warmjit._base.native import extension
@@ -21,6 +19,7 @@ from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import trust
 from warmjit._engine import gpu_targets
+from warmjit._numba import internals, processor
 from warmjit._tools.cli import folder, stages
 from warmjit._tools.cli.reports import Report, cell_text, table
 
@@ -94,7 +93,7 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
         faults += _setting_faults(settings, versions)
     except ConfigError as error:
         faults.append(str(error))
-    machine, levels = platform.machine(), host.levels()
+    machine, levels = platform.machine(), processor.levels()
     data = {
         "versions": versions,
         "python": sys.executable,
@@ -157,8 +156,8 @@ def _package_faults(versions: _Versions) -> Iterator[str]:
         if not versions[name]:
             yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
     numba = versions["numba"]
-    if numba and ".".join(numba.split(".")[:2]) not in adoption.KNOWN_VERSIONS:
-        fix = f"pip install 'numba=={adoption.KNOWN_VERSIONS[-1]}.*'"
+    if numba and not internals.is_supported(numba):
+        fix = f"pip install 'numba=={internals.SUPPORTED_VERSIONS[-1]}.*'"
         yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 
@@ -191,7 +190,7 @@ def _setting_faults(settings: Settings, versions: _Versions) -> Iterator[str]:
                 yield message(setting, what, f"pip install 'warmjit[{package.extra}]'")
     if versions["cryptography"]:
         yield from _key_faults(settings)
-    if settings.cpu and settings.cpu not in host.levels():
+    if settings.cpu and settings.cpu not in processor.levels():
         what, fix = f"this CPU cannot run {settings.cpu}.", "choose a level that every machine has."
         yield message("cpu", what, fix)
     yield from _folder_faults(settings)

@@ -1,7 +1,7 @@
 """Fingerprints extension code, which is ordinary Python that runs inside the compiler.
 
-It follows every function, class and value that such code can reach. Whatever could make the code
-depend on anything else, such as a file or the environment, ends the survey with a gap.
+The hasher follows every function, class and value that such code can reach. It raises Uncacheable
+at anything through which the code could depend on more, such as a file or the environment.
 """
 
 from __future__ import annotations
@@ -37,25 +37,28 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Node(NamedTuple):
-    """One object that has an identity, described as far as the next such objects."""
+class HashedObject(NamedTuple):
+    """An object with an identity, described as far as the next such objects."""
 
     value: Any
     text: str
+    #: The objects with an identity that `text` leaves out, in order.
     links: list[Any]
 
     def state(self) -> tuple[Any, ...]:
-        """Changes when the object does, within one process."""
+        """Return a value that changes when the object does. It is valid only in this process."""
         return self.text, *map(id, self.links)
 
 
-class Finding(NamedTuple):
+class Fingerprint(NamedTuple):
+    """The digest of a value and of everything that it leads to."""
+
     digest: str
     #: Every object on the way, in an order that any process with the same digest agrees on.
     objects: list[Any]
 
     def names(self) -> set[str]:
-        """Every name that the user's code among them mentions."""
+        """Return every name that the user's functions among the objects mention."""
         functions = (each for each in self.objects if isinstance(each, pytypes.FunctionType))
         codes = (each.__code__ for each in functions if not library.is_toolchain(each))
         return {name for code in codes for name in bytecode.mentions(code)}
@@ -65,15 +68,20 @@ class Finding(NamedTuple):
 _memos: dict[int, tuple[Any, str]] = {}
 
 
-class Survey:
-    """Reads each object once, so it shows one moment."""
+class ExtensionHasher:
+    """Makes fingerprints. It reads each object once, so they all describe the same moment."""
 
     def __init__(self) -> None:
         registry.update()
-        self.nodes: dict[int, Node] = {}
+        #: Every object that has been read, by its id.
+        self.nodes: dict[int, HashedObject] = {}
 
-    def of_global(self, value: Any) -> Finding:
-        """Of a value that compiled code names. It never runs the Python body of an overload."""
+    def of_global(self, value: Any) -> Fingerprint:
+        """Return the fingerprint of a value that compiled code names. Raises Uncacheable.
+
+        Compiled code never runs the Python body of an overloaded function, so only the function's
+        name and registrations count.
+        """
         if not isinstance(value, ROUTINES):
             return self.of(value)
         registrations = registry.owned_by(value)
@@ -81,18 +89,19 @@ class Survey:
             raise Uncacheable("was put into numba's typing context, past its extension API")
         return self.of((value.__name__, *registrations))
 
-    def of(self, value: Any) -> Finding:
-        """Raises Uncacheable."""
-        finding = self._walk(value)
-        for memo in (each for each in finding.objects if isinstance(each, MEMO)):
+    def of(self, value: Any) -> Fingerprint:
+        """Return the fingerprint of a value that extension code can use. Raises Uncacheable."""
+        fingerprint = self._walk(value)
+        for memo in (each for each in fingerprint.objects if isinstance(each, MEMO)):
             digest = self._walk(memo).digest
             if not memo.cache_info().currsize:
                 _memos[id(memo)] = memo, digest
             elif _memos.get(id(memo), (None, None))[1] != digest:
                 raise Uncacheable(f"calls `{memo.__name__}`, whose cache may hold older results")
-        return finding
+        return fingerprint
 
-    def _walk(self, value: Any) -> Finding:
+    def _walk(self, value: Any) -> Fingerprint:
+        """Hash the description of each object that a value leads to, and the links among them."""
         objects: list[Any] = []
         hasher = sha256(self._text(value, objects, _MAX_NESTING).encode())
         numbers: dict[int, int] = {}
@@ -109,16 +118,17 @@ class Survey:
                     objects.append(link)
                 order.append(numbers[id(link)])
         hasher.update(repr(order).encode())
-        return Finding(hasher.hexdigest(), objects)
+        return Fingerprint(hasher.hexdigest(), objects)
 
-    def _node(self, value: Any) -> Node:
+    def _node(self, value: Any) -> HashedObject:
         if id(value) not in self.nodes:
             links: list[Any] = []
-            parts = (parts_of(value), *registry.owned_by(value))
-            self.nodes[id(value)] = Node(value, self._text(parts, links, _MAX_NESTING), links)
+            text = self._text((parts_of(value), *registry.owned_by(value)), links, _MAX_NESTING)
+            self.nodes[id(value)] = HashedObject(value, text, links)
         return self.nodes[id(value)]
 
     def _text(self, value: Any, links: list[Any], depth: int) -> str:
+        """Describe a value, and add to `links` the objects in it that have an identity."""
         if (text := values.describe_plain(value)) is not None:
             return text
         if depth == 0:
