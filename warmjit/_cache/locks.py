@@ -22,7 +22,9 @@ from warmjit._cache import writing
 from warmjit._cache.key import LookupDigest
 from warmjit._cache.store import Store
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    from warmjit._base import windows
+else:
     import fcntl
 
 #: How many seconds to wait for a compile. Few take this long, but a stopped process keeps its lock.
@@ -62,8 +64,8 @@ def single_flight(
     """Take the single-flight lock for a lookup. The block gets False if the wait timed out.
 
     The kernel drops the lock of an owner that dies, and then one waiter takes over. An owner that
-    finishes removes the file, which releases all its waiters at once: if the owner stored no
-    entry, compiling one after another would store none either.
+    finishes releases all its waiters at once: if it stored no entry, compiling one after another
+    would store none either.
     """
     return _GeneratorContext(
         _hold_single_flight(store, store.path(f"locks/{lookup[:32]}.lock"), may_wait)
@@ -81,6 +83,10 @@ def locked_file(store: Store, name: str, timeout: float) -> AbstractContextManag
 
 def remove_abandoned(store: Store, names: Iterable[str]) -> None:
     """Remove each of the named lock files that no process holds."""
+    if sys.platform == "win32":
+        for name in names:
+            _remove_unless_open(store.path(name))
+        return
     ours = []
     for file in [*_open_files]:
         with contextlib.suppress(ValueError):  # Its thread has just closed it.
@@ -99,23 +105,62 @@ def _hold_single_flight(store: Store, path: str, may_wait: bool) -> Generator[bo
     thread = _thread.get_ident()
     compiling = [owner for file, owner in _open_files.copy().items() if not file.closed]
     may_wait = may_wait and thread not in compiling
-    with _GeneratorContext(_opened(store, path, thread)) as descriptor:
-        if descriptor == NO_FILE or sys.platform == "win32":
-            yield True
-            return
-        owner, timeout = os.getpid(), COMPILE_TIMEOUT if may_wait else 0
-        is_locked = _acquire(descriptor, timeout, lambda: _is_at(descriptor, path))
-        if not is_locked or not _is_at(descriptor, path):
-            _unlock(descriptor)
-            has_timed_out = may_wait and is_locked is False
-            yield not has_timed_out
-            return
-        try:
-            yield True
-        finally:
-            if os.getpid() == owner and _is_at(descriptor, path):
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+    try:
+        with _GeneratorContext(_opened(store, path, thread)) as descriptor:
+            yield from _take_turn(descriptor, path, may_wait)
+    finally:
+        if sys.platform == "win32":
+            _remove_unless_open(path)
+
+
+def _take_turn(descriptor: int, path: str, may_wait: bool) -> Generator[bool, None, None]:
+    """Yield once this caller owns the lock or need not wait any more, and False after a timeout."""
+    if descriptor == NO_FILE:
+        yield True
+        return
+    owner, is_pending = os.getpid(), _watch_for_release(descriptor, path)
+    is_locked = _acquire(descriptor, COMPILE_TIMEOUT if may_wait else 0, is_pending)
+    if not is_locked or not is_pending():
+        _unlock(descriptor)
+        has_timed_out = may_wait and is_locked is False
+        yield not has_timed_out
+        return
+    try:
+        yield True
+    finally:
+        if os.getpid() == owner and is_pending():
+            _release_waiters(descriptor, path)
+
+
+def _release_waiters(descriptor: int, path: str) -> None:
+    """Remove a lock's file. Windows cannot while others have it open, so there it grows instead."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            os.lseek(descriptor, 0, os.SEEK_END)
+            os.write(descriptor, b".")
+        else:
+            os.unlink(path)
+
+
+def _watch_for_release(descriptor: int, path: str) -> Callable[[], bool]:
+    """Return a function that is true until an owner of the lock has released its waiters."""
+    if sys.platform == "win32":
+        size = _size_of(descriptor)
+        return lambda: _size_of(descriptor) == size
+    return lambda: _is_at(descriptor, path)
+
+
+def _size_of(descriptor: int) -> int | None:
+    try:
+        return os.fstat(descriptor).st_size
+    except OSError:
+        return None
+
+
+def _remove_unless_open(path: str) -> None:
+    """Remove a lock's file on Windows, which refuses while an owner or a waiter has it open."""
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 def _hold_file(store: Store, path: str, timeout: float) -> Generator[int | None, None, None]:
@@ -168,25 +213,33 @@ def _acquire(descriptor: int, timeout: float, is_wanted: Callable[[], bool]) -> 
     Return None if the file system has no locks, or once `is_wanted` returns False.
     """
     deadline, pause = time.monotonic() + timeout, 0.001
-    while sys.platform != "win32":
+    while True:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(descriptor)
             return True
         except BlockingIOError:
             if not is_wanted():
-                break
+                return None
             if time.monotonic() >= deadline:
                 return False
         except OSError:
-            break
+            return None
         unprotected(time.sleep, pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-    return None
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        windows.lock(descriptor)
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _unlock(descriptor: int) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            windows.unlock(descriptor)
+        else:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
