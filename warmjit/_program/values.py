@@ -13,7 +13,7 @@ from warmjit._program import constants, library
 from warmjit._program.vocabulary import Intrinsic, prange
 
 # Shared libraries and mapped memory lie in this range, and few numbers of other kinds do.
-_LOWEST, _HIGHEST = 2**44, 2**48
+_LOWEST, _HIGHEST = 2**32, 2**48
 
 
 class Uncacheable(Exception):
@@ -62,16 +62,9 @@ def is_address(number: int) -> bool:
     """Whether a number points into readable memory of this process."""
     if not _LOWEST <= number < _HIGHEST:
         return False
-    try:
-        with open("/proc/self/maps", "rb") as file:
-            for line in file:
-                span, access = line.split(None, 2)[:2]
-                start, end = (int(text, 16) for text in span.split(b"-"))
-                if start <= number < end:
-                    return access.startswith(b"r")
-    except OSError:
-        pass
-    return False
+    from warmjit._program import addresses
+
+    return addresses.is_in_use(number)
 
 
 def is_pointer(value: object) -> bool:

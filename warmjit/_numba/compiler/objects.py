@@ -83,7 +83,7 @@ def _address_in(name: str) -> int:
 def check_for_addresses(text: str) -> None:
     """Raise Uncacheable if LLVM IR has an address as a plain number, as extensions can write."""
     text = re.sub(rf"^@{re.escape(_DYNAMIC)}.*", "", text, flags=re.M)
-    numbers = {int(number) for number in re.findall(r"i64 (\d{14,15})\b", text)}
+    numbers = {int(number) for number in re.findall(r"i64 (\d{10,15})\b", text)}
     if re.search(r"inttoptr \(i64 \d{6,15} ", text) or any(map(is_address, numbers)):
         raise Uncacheable(_HOLDS_ADDRESS)
 
