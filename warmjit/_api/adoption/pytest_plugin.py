@@ -80,9 +80,13 @@ class _Summary:
         from warmjit._base import stats
 
         self._config, self._events = config, list[dict[str, Any]]()
-        self._trace = tempfile.NamedTemporaryFile(prefix="warmjit-", suffix=".jsonl")
+        # On Windows, nobody else can open a NamedTemporaryFile in the usual way.
+        folder = tempfile.TemporaryDirectory(prefix="warmjit-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        path = os.path.join(folder.name, "events.jsonl")
+        self._trace = open(path, "x+b")
         config.add_cleanup(self._trace.close)
-        config.add_cleanup(stats.trace_into(self._trace.name))
+        config.add_cleanup(stats.trace_into(path))
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
