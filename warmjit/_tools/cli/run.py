@@ -62,8 +62,11 @@ def main(words: Sequence[str]) -> int:
     adoption.reach_children(os.environ)
     command = [sys.executable, *_interpreter_flags(), *rest]
     if sys.platform == "win32":  # There, `exec` would return to the shell at once.
+        import signal
         import subprocess
 
+        # Ctrl-C reaches the program too, which decides whether to end.
+        signal.signal(signal.SIGINT, lambda number, frame: None)
         status = subprocess.call(command)
         if status == 0:
             outcome.remove_markers()
