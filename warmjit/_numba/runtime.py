@@ -29,7 +29,8 @@ _THREADS = (
 _LINEAR_ALGEBRA = ("numba_xx", "numba_ez_", "numba_raw_")
 # Where each secret lies in Python's `_Py_HashSecret`.
 _HASH_SECRETS = {"siphash_k0": 0, "siphash_k1": 8, "djbx33a_suffix": 16}
-_LIBRARIES = (None, "libm.so.6", "libgcc_s.so.1")
+# None is the process itself, which Windows cannot search. There LLVM binds the symbols.
+_LIBRARIES = () if os.name == "nt" else (None, "libm.so.6", "libgcc_s.so.1")
 
 
 @functools.cache
