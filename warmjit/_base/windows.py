@@ -9,13 +9,14 @@ import sys
 assert sys.platform == "win32"  # A type checker on another system skips the rest of the file.
 
 import msvcrt  # noqa: E402
-from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID  # noqa: E402
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID  # noqa: E402
 
 #: The byte that stands for a whole file's lock. Nobody else can read a locked byte, so it lies far
 #: past the end of the file.
 _LOCKED_BYTE = 2**30
 _FILE_APPEND_DATA, _FILE_READ_ATTRIBUTES, _FILE_SHARE_ALL, _OPEN_EXISTING = 0x4, 0x80, 0x7, 3
 _INVALID_HANDLE = HANDLE(-1).value
+_SYNCHRONIZE, _WAIT_TIMEOUT, _ERROR_ACCESS_DENIED = 0x100000, 0x102, 5
 _MEM_COMMIT, _PAGE_GUARD = 0x1000, 0x100
 #: The bits of every page protection except PAGE_NOACCESS and PAGE_EXECUTE.
 _PAGE_READABLE = 0xEE
@@ -24,6 +25,10 @@ _PAGE_READABLE = 0xEE
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.CreateFileW.argtypes = [LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE]
 _kernel.CreateFileW.restype = HANDLE
+_kernel.OpenProcess.argtypes = [DWORD, BOOL, DWORD]
+_kernel.OpenProcess.restype = HANDLE
+_kernel.WaitForSingleObject.argtypes = [HANDLE, DWORD]
+_kernel.CloseHandle.argtypes = [HANDLE]
 _kernel.VirtualQuery.argtypes = [LPVOID, LPVOID, ctypes.c_size_t]
 _kernel.VirtualQuery.restype = ctypes.c_size_t
 
@@ -74,6 +79,17 @@ def open_for_appending(path: str) -> int:
     if handle == _INVALID_HANDLE:
         raise ctypes.WinError(ctypes.get_last_error())
     return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+
+
+def is_running(pid: int) -> bool:
+    """Whether a process has this id, and has not ended."""
+    handle = _kernel.OpenProcess(_SYNCHRONIZE, False, pid)
+    if not handle:
+        return ctypes.get_last_error() == _ERROR_ACCESS_DENIED  # Then it is another user's.
+    try:
+        return bool(_kernel.WaitForSingleObject(handle, 0) == _WAIT_TIMEOUT)
+    finally:
+        _kernel.CloseHandle(handle)
 
 
 def is_readable(address: int) -> bool:

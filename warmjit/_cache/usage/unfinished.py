@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -32,15 +33,9 @@ class Marker:
     def is_running(self) -> bool:
         """Whether the process is known to be alive, which it can be only on this machine."""
         pid = self.process.rpartition(":")[2]
-        if os.name != "posix" or not pid.isdecimal():
-            return False
-        try:
-            os.kill(int(pid), 0)
-        except PermissionError:
-            pass  # It is another user's.
-        except (OSError, OverflowError):
-            return False
-        return self.process == outcome.process_id(int(pid))
+        return (
+            pid.isdecimal() and _exists(int(pid)) and self.process == outcome.process_id(int(pid))
+        )
 
 
 def why_incomplete(store: Store, run: runs.Run, as_last: bool) -> str | None:
@@ -65,6 +60,20 @@ def remove_old(store: Store, kept_runs: Collection[str | None]) -> None:
     old = sorted(_read_markers(store), key=lambda marker: marker.end)[:-_KEPT_MARKERS]
     needless = [each for each in old if not (each.run and each.run in kept_runs)]
     inventory.remove(store, (each.file for each in needless if not each.is_running()))
+
+
+def _exists(pid: int) -> bool:
+    if sys.platform == "win32":  # There, signal 0 is Ctrl-C.
+        from warmjit._base import windows
+
+        return windows.is_running(pid)
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        pass  # It is another user's.
+    except (OSError, OverflowError):
+        return False
+    return True
 
 
 def _belongs_to_caller(marker: Marker) -> bool:
