@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 
 from warmjit._cache.store import Store
 
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _COMMON_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 _ATTEMPTS = 5
+#: The seconds between attempts to replace a file that is open, which only Windows refuses.
+_PAUSES = (0.01, 0.04, 0.15, 0.8) if os.name == "nt" else ()
 #: The length of what a temporary file's name adds: a dot, 16 hex digits and ".tmp".
 _TEMPORARY_SUFFIX_LENGTH = 21
 
@@ -26,7 +29,7 @@ def write(store: Store, name: str, data: bytes) -> None:
             with open(open_file(store, temporary, _CREATE_FLAGS), "wb") as file:
                 file.write(data)
             # No fsync: a crash can expose a partial file, but readers verify the checksum.
-            os.replace(temporary, path)
+            _replace(temporary, path)
             break
         except BaseException as error:
             with contextlib.suppress(OSError):
@@ -66,6 +69,15 @@ def make_folder(store: Store, folder: str) -> None:
             _share(store, folder, mode)
         else:  # Those who share the cache need only to pass through the folders above it.
             os.mkdir(folder, mode & 0o700 | (0o055 if mode & 0o077 else 0))
+
+
+def _replace(source: str, target: str) -> None:
+    """Rename a file over another, after a short wait if a reader has either open."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 def _share(store: Store, file: str | int, mode: int) -> None:
