@@ -1,4 +1,4 @@
-"""A smoke test of the whole product, in real processes. It must pass on Linux, macOS and Windows."""
+"""A smoke test of the whole product in real processes, for Linux, macOS and Windows."""
 
 import json
 import os
