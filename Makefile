@@ -8,7 +8,7 @@ BOTH_WAYS := $(addprefix tests/api/test_,arguments.py borrowing.py calls.py laun
 # `make test-fast` runs one in this many of the tests in each package's folder.
 FAST_STRIDE ?= 20
 
-.PHONY: demo docs test test-fast test-keys test-long lint bench bench-libraries sanitize dist-check clean
+.PHONY: demo docs test test-fast test-keys test-long test-wine lint lint-workflows bench bench-libraries sanitize dist-check clean
 
 demo: .venv/installed-demo
 	$(BIN)/warmjit profile examples/blur.py
@@ -41,10 +41,19 @@ test-long: .venv/installed
 test-keys:
 	PYTHON=$(PYTHON) bash .ci/test-keys
 
+test-wine:
+	PYTHON=$(PYTHON) bash .ci/test-wine
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint-workflows: build/actionlint/bin/actionlint
+	PATH="$(CURDIR)/build/actionlint/bin:$$PATH" actionlint .github/workflows/*.yml
+
+build/actionlint/bin/actionlint:
+	micromamba create -y -q -p "$(CURDIR)/build/actionlint" -c conda-forge actionlint shellcheck
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed
