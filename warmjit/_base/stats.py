@@ -78,18 +78,16 @@ def trace(event: Mapping[str, Any]) -> None:
 
     for path in TRACE_FILES:
         try:
-            with open(_open_for_appending(path), "wb", buffering=0) as file:
-                file.write(json.dumps(event).encode() + b"\n")
+            with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+                line = json.dumps(event).encode() + b"\n"
+                if sys.platform == "win32":
+                    from warmjit._base import windows
+
+                    windows.append(file, line)
+                else:
+                    file.write(line)
         except OSError:
             pass  # The file's reader has finished, and this process has outlived it.
-
-
-def _open_for_appending(path: str) -> int:
-    if sys.platform == "win32":
-        from warmjit._base import windows
-
-        return windows.open_for_appending(path)
-    return os.open(path, os.O_WRONLY | os.O_APPEND)
 
 
 def events_in(traced: bytes) -> list[dict[str, Any]]:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import io
 import os
 import sys
+import time
 
 assert sys.platform == "win32"  # A type checker on another system skips the rest of the file.
 
 import msvcrt  # noqa: E402
-from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID  # noqa: E402
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID  # noqa: E402
 
 #: The byte that stands for a whole file's lock. Nobody else can read a locked byte, so it lies far
 #: past the end of the file.
 _LOCKED_BYTE = 2**30
-_FILE_APPEND_DATA, _FILE_READ_ATTRIBUTES, _FILE_SHARE_ALL, _OPEN_EXISTING = 0x4, 0x80, 0x7, 3
-_INVALID_HANDLE = HANDLE(-1).value
+#: How many seconds to wait for another writer, which may have been stopped.
+_APPEND_TIMEOUT = 10.0
 _SYNCHRONIZE, _WAIT_TIMEOUT, _ERROR_ACCESS_DENIED = 0x100000, 0x102, 5
 _MEM_COMMIT, _PAGE_GUARD = 0x1000, 0x100
 #: The bits of every page protection except PAGE_NOACCESS and PAGE_EXECUTE.
@@ -23,8 +26,6 @@ _PAGE_READABLE = 0xEE
 
 # This copy is our own, since a program may declare other types on `ctypes.windll.kernel32`.
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel.CreateFileW.argtypes = [LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE]
-_kernel.CreateFileW.restype = HANDLE
 _kernel.OpenProcess.argtypes = [DWORD, BOOL, DWORD]
 _kernel.OpenProcess.restype = HANDLE
 _kernel.WaitForSingleObject.argtypes = [HANDLE, DWORD]
@@ -69,16 +70,26 @@ def _set_lock(descriptor: int, mode: int) -> None:
         os.lseek(descriptor, position, os.SEEK_SET)
 
 
-def open_for_appending(path: str) -> int:
-    """Open an existing file such that each write goes to its end atomically. Raises OSError.
+def append(file: io.FileIO, data: bytes) -> None:
+    """Write to a file that was opened with `os.O_APPEND`, under its lock. Raises OSError.
 
-    With `os.O_APPEND`, the C library seeks and then writes, so processes overwrite one another.
+    The C library seeks to the end and then writes, so without a lock writers overwrite one another.
     """
-    access = _FILE_APPEND_DATA | _FILE_READ_ATTRIBUTES
-    handle = _kernel.CreateFileW(path, access, _FILE_SHARE_ALL, None, _OPEN_EXISTING, 0, None)
-    if handle == _INVALID_HANDLE:
-        raise ctypes.WinError(ctypes.get_last_error())
-    return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+    deadline = time.monotonic() + _APPEND_TIMEOUT
+    try:
+        while time.monotonic() < deadline:
+            try:
+                lock(file.fileno())
+            except BlockingIOError:
+                time.sleep(0.001)
+            except OSError:  # This file system has no locks.
+                break
+            else:
+                break
+        file.write(data)
+    finally:
+        with contextlib.suppress(OSError):
+            unlock(file.fileno())
 
 
 def is_running(pid: int) -> bool:
