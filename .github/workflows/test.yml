@@ -55,6 +55,7 @@ jobs:
       # The extension is optional, so a failure to build it does not fail the installation.
       - run: python -c "import warmjit._base._native"
       - run: python -m compileall -q warmjit
+      - run: python -m pytest -n auto tests/test_platforms.py
       - run: python -m pytest -n auto @.ci/portable-tests
 
   wheels:
