@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from warmjit._base.settings import configure
     from warmjit._base.totals import Stats, stats
     from warmjit._cache.entry import Entry
-    from warmjit._program.vocabulary import prange
+    from warmjit._numba import prange
     from warmjit._tools.profile.profile import Profile, profile
 
 __version__ = "0.1.0"
@@ -87,7 +87,7 @@ _HOMES = {
     "guvectorize": "_api.ufuncs",
     "jit": "_api.decorator",
     "njit": "_api.decorator",
-    "prange": "_program.vocabulary",
+    "prange": "_numba",
     "precompile": "_api.precompile.recorded",
     "profile": "_tools.profile.profile",
     "remove_listener": "_base.events",

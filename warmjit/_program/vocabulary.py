@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 from warmjit._base.errors import DeviceError, message
@@ -12,6 +13,8 @@ class _Prange:
     """A `range` whose iterations run in parallel under `@jit(parallel=True)`."""
 
     __name__ = "prange"
+    #: Returns numba's type for its own `prange`. `_numba`, which exports this object, sets it.
+    find_numba_type: Callable[[], Any]
 
     def __call__(self, *bounds: SupportsIndex) -> range:
         return range(*bounds)
@@ -19,8 +22,7 @@ class _Prange:
     # Code that warmjit does not freeze, such as an overload, shows this object to numba.
     @property
     def _numba_type_(self) -> Any:
-        target = sys.modules["numba.core.registry"].cpu_target
-        return target.typing_context.resolve_value_type(sys.modules["numba"].prange)
+        return self.find_numba_type()
 
     # Some of numba's passes recognize a parallel loop by comparing with numba's own `prange`.
     def __eq__(self, other: object) -> bool:

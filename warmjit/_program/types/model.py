@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmjit._program import constants
+from warmjit._program import constants, library
 from warmjit._program.vocabulary import bfloat16
 
 
@@ -153,13 +153,9 @@ def scalar_of(dtype: Any) -> Scalar | None:
             return None
     if isinstance(dtype, np.dtype):
         return (_CLASSES.get(dtype.type) or NAMED.get(dtype.name)) if dtype.isnative else None
-    if _is_numba_type(dtype):
+    if library.is_numba_type(dtype):
         return NAMED.get(dtype.name)
     return BFLOAT16 if dtype is bfloat16 else None
-
-
-def _is_numba_type(value: Any) -> bool:
-    return type(value).__module__.startswith(("numba.core.types", "numba.cuda.types"))
 
 
 def element_of(dtype: Any) -> Scalar | Record | None:
@@ -169,7 +165,7 @@ def element_of(dtype: Any) -> Scalar | Record | None:
             dtype = np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):
             return None
-    elif _is_numba_type(dtype) and type(dtype).__name__ == "Record":
+    elif library.is_numba_type(dtype) and type(dtype).__name__ == "Record":
         dtype = dtype.dtype
     if isinstance(dtype, np.dtype) and dtype.names and dtype.itemsize and not dtype.hasobject:
         return Record(dtype)
