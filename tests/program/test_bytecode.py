@@ -29,7 +29,7 @@ def decode_with_dis(code):
     steps, step_at = [], {}
     for each in dis.get_instructions(code):
         step_at[each.offset] = len(steps)
-        name = each.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+        name = each.opname.replace("LOAD_METHOD", "LOAD_ATTR").replace("_BORROW", "")
         if name in bytecode._FUSED:
             steps += zip(bytecode._FUSED[name], each.argval, strict=True)
         elif each.opcode in dis.hasjrel + dis.hasjabs:

@@ -18,9 +18,13 @@ from typing import Any, NamedTuple
 
 # Instructions that vary with line breaks, docstrings and the imports around a function, and that
 # do not change what the function does.
-_IGNORED = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE"])
-# Python 3.13 fuses these pairs when both stand on one line.
+_IGNORED = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE", "NOT_TAKEN"])
+# Instructions that do the same as another. Which of the two Python picks depends on such things as
+# line breaks, and on whether a name was imported.
+_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}
+# From 3.13 on, Python fuses these pairs when both stand on one line.
 _FUSED = {
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("LOAD_FAST", "LOAD_FAST"),
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
@@ -30,6 +34,7 @@ _NAME_SCALES = {
     "LOAD_GLOBAL": 2,
     "LOAD_SUPER_ATTR": 4,
     "LOAD_ATTR": 1 if sys.version_info < (3, 12) else 2,
+    "IMPORT_NAME": 1 if sys.version_info < (3, 15) else 4,
 }
 _CODE_FLAGS = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
@@ -177,13 +182,13 @@ def _format_of(opcode: int) -> tuple[str, str | None, int]:
     if name in _FUSED:
         return name, "two locals", 1
     if opcode in dis.hasjrel:
-        return name, "jump", -2 if "BACKWARD" in name else 2
+        return name, "jump", -2 if "BACKWARD" in name or name == "END_ASYNC_FOR" else 2
     if opcode in dis.hasconst:
         return name, "constant", 1
     if opcode in dis.hasname:
-        return "LOAD_ATTR" if name == "LOAD_METHOD" else name, "name", _NAME_SCALES.get(name, 1)
+        return _SYNONYMS.get(name, name), "name", _NAME_SCALES.get(name, 1)
     if opcode in dis.haslocal or opcode in dis.hasfree:
-        return name, "local", 1
+        return _SYNONYMS.get(name, name), "local", 1
     has_operand = opcode in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256))
     return name, "number" if has_operand else None, 1
 
@@ -196,6 +201,8 @@ def _describe_constant(value: object) -> str:
         return f"({','.join(map(_describe_constant, value))})"
     if isinstance(value, frozenset):
         return f"{{{','.join(sorted(map(_describe_constant, value)))}}}"
+    if isinstance(value, slice):
+        return "slice" + _describe_constant((value.start, value.stop, value.step))
     if isinstance(value, (float, complex)):
         return type(value).__name__ + struct.pack("<dd", value.real, value.imag).hex()
     return hex(value) if type(value) is int else ascii(value)
