@@ -21,17 +21,19 @@ static bool bind_keywords(Bound *bound, PyObject *names, Py_ssize_t first, Py_ss
     return true;
 }
 
-/* Return a borrowed reference to a parameter's default, or NULL. Defaults are read at each call, as
- * Python reads them. */
+/* Return a new reference to a parameter's default, or NULL. Defaults are read at each call, as
+ * Python reads them, which is without a lock. */
 static PyObject *default_of(PyObject *function, PyObject *name, Py_ssize_t from_end)
 {
     if (from_end < 1) {
-        PyObject *by_name = PyFunction_GET_KW_DEFAULTS(function);
-        return by_name ? PyDict_GetItemWithError(by_name, name) : NULL;
+        PyObject *by_name = Py_XNewRef(PyFunction_GET_KW_DEFAULTS(function));
+        PyObject *value = by_name ? item_of(by_name, name) : NULL;
+        Py_XDECREF(by_name);
+        return value;
     }
     PyObject *defaults = PyFunction_GET_DEFAULTS(function);
     Py_ssize_t index = defaults ? PyTuple_GET_SIZE(defaults) - from_end : -1;
-    return index < 0 ? NULL : AT(defaults, index);
+    return index < 0 ? NULL : Py_NewRef(AT(defaults, index));
 }
 
 static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
@@ -68,8 +70,7 @@ bool bind_call(
         if (i == named)
             bound->owned[i] = tuple_of(args + positional, Py_MAX(given - positional, 0));
         else if (!bound->owned[i])
-            bound->owned[i] =
-                Py_XNewRef(default_of(AT(memo, FUNCTION), AT(names, i), positional - i));
+            bound->owned[i] = default_of(AT(memo, FUNCTION), AT(names, i), positional - i);
         whole = bound->owned[i];
     }
     if (!whole)
@@ -129,7 +130,7 @@ static Py_NO_INLINE PyObject *look_up(PyObject *memo, PyObject *const *values)
 /* Call a dispatcher: through its entry if it has one, and otherwise through its `_call`. */
 PyObject *call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
-    PyObject *memo = Py_XNewRef(((JittedBase *)self)->memo), *entry = NULL, *result = NULL;
+    PyObject *memo = memo_of((JittedBase *)self), *entry = NULL, *result = NULL;
     Bound bound;
     if (memo && bind_call(&bound, memo, args, nargsf, kwnames)) {
         if ((entry = look_up(memo, bound.value)))
@@ -158,11 +159,12 @@ PyObject *get_fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
             args, "O!O!LL", &JittedBaseType, &jitted, &PyTuple_Type, &values, &threads, &form))
         return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(values);
-    if (!jitted->memo || count != PyTuple_GET_SIZE(AT(jitted->memo, NAMES)) ||
-        count > MAX_PARAMETERS)
+    PyObject *memo = memo_of(jitted), *result;
+    if (!memo || count != PyTuple_GET_SIZE(AT(memo, NAMES)) || count > MAX_PARAMETERS) {
+        Py_XDECREF(memo);
         Py_RETURN_NONE;
+    }
 
-    PyObject *memo = Py_NewRef(jitted->memo), *result;
     Fingerprint fp;
     LaunchArguments launch_args;
     start_fingerprint(&fp, NULL);

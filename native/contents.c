@@ -18,8 +18,10 @@ PyObject *hash_contents(PyObject *Py_UNUSED(module), PyObject *args)
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(containers); i++) {
         PyObject *container = AT(containers, i);
         add_address(container, &hash);
+        Py_BEGIN_CRITICAL_SECTION(container);
         if (PyObject_IS_GC(container))
             Py_TYPE(container)->tp_traverse(container, add_address, &hash);
+        Py_END_CRITICAL_SECTION();
     }
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(functions); i++) {
         PyObject *function = AT(functions, i);

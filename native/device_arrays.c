@@ -43,12 +43,16 @@ static bool read_one(PyObject *given, int64_t *number, int64_t limit)
 /* Read a tuple or list of integers. Return their count, or -1. */
 static Py_ssize_t read_all(PyObject *given, int64_t *numbers)
 {
-    if ((!PyTuple_Check(given) && !PyList_Check(given)) || Py_SIZE(given) > MAX_DIMENSIONS)
+    if (!PyTuple_Check(given) && !PyList_Check(given))
         return -1;
-    for (Py_ssize_t i = 0; i < Py_SIZE(given); i++)
+    Py_ssize_t count;
+    Py_BEGIN_CRITICAL_SECTION(given);
+    count = Py_SIZE(given) > MAX_DIMENSIONS ? -1 : Py_SIZE(given);
+    for (Py_ssize_t i = 0; i < count; i++)
         if (!read_one(PySequence_Fast_GET_ITEM(given, i), numbers + i, LARGEST))
-            return -1;
-    return Py_SIZE(given);
+            count = -1;
+    Py_END_CRITICAL_SECTION();
+    return count;
 }
 
 /* Convert the strides to items. An array in C order gets the strides that follow from its shape,

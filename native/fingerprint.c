@@ -197,7 +197,7 @@ static Outcome add_value(
         return add_word(fp, tag) ? add_items(fp, memo, value, rule, depth) : FAILED;
 
     PyObject *kinds = AT(memo, KINDS);
-    PyObject *kind = Py_XNewRef(PyDict_GetItemWithError(kinds, (PyObject *)type));
+    PyObject *kind = item_of(kinds, (PyObject *)type);
     if (!kind && !PyErr_Occurred())
         kind = PyObject_GetItem(kinds, (PyObject *)type); /* This has Python classify it. */
     /* That ran Python code, which could have given the value another class. */
@@ -248,8 +248,10 @@ static bool matches(const Fingerprint *fp, PyObject *entry)
  * entries, and its length is a power of two. */
 PyObject *find_entry(const Fingerprint *fp, PyObject *memo)
 {
-    PyObject *table = AT(memo, TABLE), *found = NULL;
-    PyObject *bucket = Py_NewRef(PyList_GET_ITEM(table, fp->hash & (Py_SIZE(table) - 1)));
+    PyObject *table = AT(memo, TABLE), *bucket, *found = NULL;
+    Py_BEGIN_CRITICAL_SECTION(table);
+    bucket = Py_NewRef(PyList_GET_ITEM(table, fp->hash & (PyList_GET_SIZE(table) - 1)));
+    Py_END_CRITICAL_SECTION();
     for (Py_ssize_t i = 0; !found && i < PyTuple_GET_SIZE(bucket); i++) {
         if (matches(fp, AT(bucket, i)))
             found = Py_NewRef(AT(bucket, i));

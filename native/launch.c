@@ -148,7 +148,7 @@ static PyObject *request_of(const Launch *self)
 static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, PyObject *kwnames)
 {
     Launch *self = (Launch *)object;
-    PyObject *memo = Py_XNewRef(self->kernel->memo), *entry = NULL;
+    PyObject *memo = memo_of(self->kernel), *entry = NULL;
     bool launched = false;
     Bound bound;
     if (memo && !is_paused && bind_call(&bound, memo, args, nargsf, kwnames)) {
@@ -174,12 +174,16 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     return result;
 }
 
-/* Whether `jitted` is a kernel with a memo, and `values` has one item for each parameter. */
-static bool has_kernel_memo(const JittedBase *jitted, PyObject *values)
+/* Return a new reference to the memo of `jitted`, if that is a kernel and `values` has one item for
+ * each of its parameters. Otherwise return NULL. */
+static PyObject *kernel_memo(JittedBase *jitted, PyObject *values)
 {
     Py_ssize_t count = PyTuple_GET_SIZE(values);
-    return jitted->memo && AT(jitted->memo, LIMITS) != Py_None && count <= MAX_PARAMETERS &&
-           count == PyTuple_GET_SIZE(AT(jitted->memo, NAMES));
+    PyObject *memo = memo_of(jitted);
+    if (memo && (AT(memo, LIMITS) == Py_None || count > MAX_PARAMETERS ||
+                 count != PyTuple_GET_SIZE(AT(memo, NAMES))))
+        Py_CLEAR(memo);
+    return memo;
 }
 
 /* Whether the kernel can read its counts in place, on the default stream. Only Python can order two
@@ -203,11 +207,11 @@ PyObject *launch_indirect(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O!O!L(LLL)LKL", &JittedBaseType, &self.kernel, &PyTuple_Type,
                           &values, &form, &x, &y, &z, &shared, &self.counts, &self.device))
         return NULL;
-    if (is_paused || form >= 0 || !self.counts || !has_kernel_memo(self.kernel, values))
+    PyObject *memo, *entry = NULL;
+    if (is_paused || form >= 0 || !self.counts || !(memo = kernel_memo(self.kernel, values)))
         Py_RETURN_FALSE;
     self.block[0] = x, self.block[1] = y, self.block[2] = z, self.shared = shared;
 
-    PyObject *memo = Py_NewRef(self.kernel->memo), *entry = NULL;
     Fingerprint fp;
     LaunchArguments launch_args;
     bool launched = start_launch(&fp, &launch_args, memo, x, form) &&
@@ -230,10 +234,10 @@ PyObject *repack(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(
             args, "O!O!LL", &JittedBaseType, &jitted, &PyTuple_Type, &values, &threads, &form))
         return NULL;
-    if (form <= 0 || !has_kernel_memo(jitted, values))
+    PyObject *memo, *entry = NULL, *result;
+    if (form <= 0 || !(memo = kernel_memo(jitted, values)))
         Py_RETURN_NONE;
 
-    PyObject *memo = Py_NewRef(jitted->memo), *entry = NULL, *result;
     _Alignas(8) char buffer[MAX_NUMBERS * 8] = {0};
     size_t size = 0;
     Fingerprint fp;
@@ -310,7 +314,7 @@ PyObject *configure(PyObject *kernel, PyObject *request)
     self->counts = 0;
     self->kernel = (JittedBase *)Py_NewRef(kernel);
     PyObject_GC_Track(self);
-    PyObject *memo = Py_XNewRef(self->kernel->memo);
+    PyObject *memo = memo_of(self->kernel);
     bool is_read = memo && read_geometry(self, request, limits_of(memo));
     Py_XDECREF(memo);
     if (is_read)

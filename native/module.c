@@ -5,8 +5,8 @@
 #define INTERFACE 6
 
 PyObject *call_name, *configure_name, *direct_name;
-int64_t epoch;
-bool is_paused;
+ATOMIC int64_t epoch;
+ATOMIC bool is_paused;
 
 static PyObject *next_epoch(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
@@ -27,8 +27,8 @@ static PyObject *get_epoch(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
 
 static PyObject *get_memo(PyObject *self, void *Py_UNUSED(closure))
 {
-    PyObject *memo = ((JittedBase *)self)->memo;
-    return Py_NewRef(memo ? memo : Py_None);
+    PyObject *memo = memo_of((JittedBase *)self);
+    return memo ? memo : Py_NewRef(Py_None);
 }
 
 /* Set the memo. With None, every call goes to Python. */
@@ -38,8 +38,10 @@ static int set_memo(PyObject *self, PyObject *memo, void *Py_UNUSED(closure))
         PyErr_SetString(PyExc_TypeError, "this is not a memo");
         return -1;
     }
+    Py_BEGIN_CRITICAL_SECTION(self);
     ((JittedBase *)self)->vectorcall = call;
     Py_XSETREF(((JittedBase *)self)->memo, memo == Py_None ? NULL : Py_NewRef(memo));
+    Py_END_CRITICAL_SECTION();
     return 0;
 }
 
@@ -120,5 +122,9 @@ PyMODINIT_FUNC PyInit__native(void)
                    PyModule_AddType(module, &DeviceArrayBaseType) ||
                    PyModule_AddIntMacro(module, INTERFACE)))
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED))
+        Py_CLEAR(module);
+#endif
     return module;
 }

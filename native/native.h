@@ -7,14 +7,27 @@
  * An entry here is a tuple in a function's table in memory, not a file of the cache. The table is
  * part of the function's memo, which is a tuple of all that C needs to know about the function.
  *
- * All state is guarded by the GIL. Reading an argument can run Python code, and thereby other
- * threads, so whatever is used across such a step is held by a reference of its own.
+ * Reading an argument can run Python code, and thereby other threads, so whatever is used across
+ * such a step is held by a reference of its own. On a free-threaded build, other threads always
+ * run. There, a mutable object is read only in a critical section, which takes those references.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#if PY_VERSION_HEX < 0x030D0000 /* These Pythons always have the GIL. */
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+/* Marks a variable that one thread writes while others read it. */
+#ifdef _MSC_VER
+#define ATOMIC volatile
+#else
+#define ATOMIC _Atomic
+#endif
 
 /* A call that exceeds one of these limits goes to Python. */
 enum { MAX_PARAMETERS = 128, MAX_WORDS = 1024, MAX_OBJECTS = 256, MAX_NUMBERS = 512 };
@@ -79,6 +92,28 @@ typedef struct {
 
 /* A function that returns false or NULL may have set an exception, which `should_retry` handles. */
 
+/* Return a new reference to a jitted function's memo, or NULL if it has none. */
+static inline PyObject *memo_of(JittedBase *jitted)
+{
+    PyObject *memo;
+    Py_BEGIN_CRITICAL_SECTION(jitted);
+    memo = Py_XNewRef(jitted->memo);
+    Py_END_CRITICAL_SECTION();
+    return memo;
+}
+
+/* Return a new reference to a dict's item, or NULL. A missing key sets no exception. */
+static inline PyObject *item_of(PyObject *dict, PyObject *key)
+{
+#if PY_VERSION_HEX < 0x030D0000
+    return Py_XNewRef(PyDict_GetItemWithError(dict, key));
+#else
+    PyObject *item;
+    PyDict_GetItemRef(dict, key, &item);
+    return item;
+#endif
+}
+
 static inline void start_fingerprint(Fingerprint *fp, LaunchArguments *launch_args)
 {
     fp->hash = fp->words = fp->objects = 0;
@@ -132,9 +167,9 @@ extern PyObject *call_name, *configure_name;
 /* The attribute with a stream's handle, device and epoch. */
 extern PyObject *direct_name;
 /* The number of shutdowns and forks, which void all handles. */
-extern int64_t epoch;
+extern ATOMIC int64_t epoch;
 /* Set during a recording, when only Python may launch. */
-extern bool is_paused;
+extern ATOMIC bool is_paused;
 
 /* call.c */
 bool bind_call(
