@@ -14,16 +14,16 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
-from warmjit._base.signals import PostponedError, stack
+from warmjit._base.signals import PostponedError
 
 #: How many seconds a fork waits for other threads. One may be waiting for the thread that forks.
 TIMEOUT = 10.0
-#: The innermost of these functions on a thread's stack says whether a fork must wait for it.
-MARKERS: dict[CodeType, bool] = {}
+#: The protected work that is under way, by thread. Threads enter it here themselves, because one
+#: cannot safely read another's stack without the GIL.
+WORK: dict[int, Work] = {}
 #: Locks that are only ever held briefly, and that no other thread may hold during a fork.
 LOCKS: list[Any] = []
 #: How many forks lie between the first process and this one. A fork may count more than once.
@@ -31,12 +31,12 @@ generation = 0
 
 #: The packages that a child may import afresh, whichever thread of its parent was importing them.
 _REIMPORTABLE = sys.stdlib_module_names | {"warmjit", "numba", "llvmlite", "scipy"}
+#: Weak references to Python's lock for each module that is being imported.
+_MODULE_LOCKS: dict[str, Any] = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
 #: A fork holds this, so that no new work starts while it waits.
 _gate: Any = _thread.RLock()
 #: The locks that the fork under way has taken.
 _held: list[Any] = []
-#: The modules that other threads were importing for warmjit when the fork began.
-_importing: set[str] = set()
 #: Whether the fork under way has waited. It runs our hooks once for each call of `register`.
 _has_waited = False
 #: Keeps what signal handlers raise, while the main thread is forking.
@@ -72,6 +72,25 @@ class CompilerLocks:
 
 #: The CPU target puts numba's locks here.
 compiler = CompilerLocks()
+
+
+class Work:
+    """The protected work of the thread that makes this object."""
+
+    def __init__(self) -> None:
+        self.thread = _thread.get_ident()
+        #: Whether a fork must wait for it, which is so except in its unprotected parts.
+        self.is_busy = False
+        #: The modules that the program was importing when the work began.
+        self.outer_imports = _imports_by_thread().get(self.thread, [])
+
+    def proceed(self) -> None:
+        """Wait while another thread is forking, and then make later forks wait."""
+        if compiler.is_compiling():  # The fork is waiting for this thread.
+            self.is_busy = True
+            return
+        with _gate:
+            self.is_busy = True
 
 
 def wait_for_fork() -> None:
@@ -136,24 +155,13 @@ def _stop_others(is_late: bool) -> bool:
     Past the timeout it waits only for calls into LLVM and NVRTC, whose state no child could repair.
     """
     own = _thread.get_ident()
-    stacks = [[*stack(top)] for thread, top in sys._current_frames().items() if thread != own]
-    is_busy = not _take(compiler.compile_lock()) or any(map(_is_protected, stacks))
+    others = [work for work in [*WORK.values()] if work.thread != own]
+    is_busy = not _take(compiler.compile_lock()) or any(work.is_busy for work in others)
     if is_busy and not is_late:
         return False
-    _importing.update(*map(_imported_for_warmjit, stacks))
-    is_in_nvrtc = any(_module_of(frames[0]).endswith("cuda.nvrtc") for frames in stacks)
+    tops = [top for thread, top in sys._current_frames().items() if thread != own]
+    is_in_nvrtc = any(_module_of(top).endswith("cuda.nvrtc") for top in tops)
     return not is_in_nvrtc and all(map(_take, [compiler.library_lock(), *LOCKS]))
-
-
-def _is_protected(frames: list[FrameType]) -> bool:
-    """Whether a stack, innermost frame first, is in work that a fork must wait for."""
-    return next((MARKERS[each.f_code] for each in frames if each.f_code in MARKERS), False)
-
-
-def _imported_for_warmjit(frames: list[FrameType]) -> Iterator[str]:
-    """Yield the modules that a stack is importing somewhere below a frame of warmjit's."""
-    ours = [at for at, frame in enumerate(frames) if _module_of(frame).startswith("warmjit")]
-    return filter(None, map(module_being_imported, frames[: max(ours, default=0)]))
 
 
 def _module_of(frame: FrameType) -> str:
@@ -189,7 +197,6 @@ def _finish() -> None:
     global _has_waited
     if _gate._is_owned():  # A hook that is registered during a fork runs only after it.
         _has_waited = False
-        _importing.clear()
         _release_locks()
         _gate.release()
 
@@ -201,6 +208,8 @@ def _start_child() -> None:
     if not _take(compiler.compile_lock()):
         compiler.abandon_compile()
     _abandon_imports()
+    for thread in WORK.keys() - {_thread.get_ident()}:
+        del WORK[thread]
     _finish()
     # If another thread forked, the main thread may have been waiting for its turn.
     if _postponed and not _gate._is_owned():
@@ -210,14 +219,30 @@ def _start_child() -> None:
 
 def _abandon_imports() -> None:
     """Let modules be imported again, although threads that are gone were importing them."""
-    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
-    for name, reference in locks.copy().items():
-        is_ours = getattr(reference(), "owner", None) == _thread.get_ident()
-        if not is_ours and (name in _importing or name.partition(".")[0] in _REIMPORTABLE):
-            locks.pop(name, None)
-            if is_initializing(sys.modules.get(name)):
-                for each in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
-                    del sys.modules[each]
+    imports = _imports_by_thread()
+    imports.pop(_thread.get_ident(), None)
+    for thread, names in imports.items():
+        work, is_for_warmjit = WORK.get(thread or 0), False
+        for name in names:
+            package = name.partition(".")[0]
+            is_for_warmjit |= package == "warmjit" or bool(work and name not in work.outer_imports)
+            if is_for_warmjit or package in _REIMPORTABLE:
+                _abandon_import(name)
+
+
+def _abandon_import(name: str) -> None:
+    _MODULE_LOCKS.pop(name, None)
+    if is_initializing(sys.modules.get(name)):
+        for each in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
+            del sys.modules[each]
+
+
+def _imports_by_thread() -> dict[int | None, list[str]]:
+    """Return the modules whose locks each thread holds, outermost first. Free ones are at None."""
+    found: dict[int | None, list[str]] = {}
+    for name, reference in _MODULE_LOCKS.copy().items():
+        found.setdefault(getattr(reference(), "owner", None), []).append(name)
+    return found
 
 
 register()
