@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -65,7 +65,7 @@ class Function:
         self.header = py_func.__code__
         #: The positional parameters, then the keyword-only ones, then `*args`.
         self.parameters = bytecode.parameters(self.header)
-        self._binder: Callable[..., tuple[Any, ...]] | None = None
+        self._binder: FunctionType | None = None
         #: How many positional arguments need no binding, or -1 if every call needs it.
         self.arity = -1 if self.variadic or self.header.co_kwonlyargcount else len(self.parameters)
         if self.header.co_flags & inspect.CO_VARKEYWORDS:
@@ -141,13 +141,17 @@ class Function:
         """Return one value for each of `parameters`, or raise Python's own TypeError."""
         if not kwargs and len(args) == self.arity:
             return tuple(args)
-        if self._binder is None:
-            self._binder = self._make_binder()
-        self._binder.__defaults__ = self.py_func.__defaults__
-        self._binder.__kwdefaults__ = self.py_func.__kwdefaults__
-        return self._binder(*args, **kwargs)
+        binder = self._binder or self._make_binder()
+        by_place, by_name = self.py_func.__defaults__, self.py_func.__kwdefaults__
+        if binder.__defaults__ is not by_place or binder.__kwdefaults__ is not by_name:
+            # Without the GIL, it is not safe to change a function that other threads are calling.
+            binder = FunctionType(binder.__code__, {}, None, by_place)
+            binder.__kwdefaults__ = by_name
+        self._binder = binder
+        values: tuple[Any, ...] = binder(*args, **kwargs)
+        return values
 
-    def _make_binder(self) -> Callable[..., tuple[Any, ...]]:
+    def _make_binder(self) -> FunctionType:
         """Return a Python function with the same parameters, which returns their values."""
         code = self.py_func.__code__
         header = list(self.parameters[: code.co_argcount])
@@ -158,9 +162,8 @@ class Function:
             header += self.parameters[code.co_argcount :][: code.co_kwonlyargcount]
         # Only identifiers that Python has already compiled go into this text.
         values = "".join(f"{name}, " for name in self.parameters)
-        binder: Callable[..., tuple[Any, ...]] = eval(f"lambda {', '.join(header)}: ({values})", {})
-        binder.__qualname__ = self.py_func.__qualname__
-        return binder
+        binder = eval(f"lambda {', '.join(header)}: ({values})", {})
+        return FunctionType(binder.__code__.replace(co_qualname=self.py_func.__qualname__), {})
 
     def _parse_specs(self, texts: Iterable[object]) -> tuple[Spec, ...]:
         """Parse `specialize`, such that neither its order nor a repeated item changes the key."""
