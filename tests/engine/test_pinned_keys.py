@@ -4,6 +4,7 @@ If you meant to change it, pin the new values.
 """
 
 import sys
+import sysconfig
 
 import numpy as np
 import pytest
@@ -58,6 +59,8 @@ LOOKUPS = {
     (3, 11): "67188e74002582feb053ab3f51b52c47b368254c502f4cef06eeec6af726e534",
     (3, 12): "67188e740025e760867e8923a7ca1bd72b6df7bc5cfe822014c9a7ce8fb063bd",
     (3, 13): "67188e7400258a79ab7e00f46983844e8367c4a060103de0f388802b1253ecf4",
+    (3, 14): "67188e7400258f7ac45b851a71a1b3ed4bf6805c296f86d37a1d45067fbcb415",
+    (3, 15): "67188e74002583f8050c003c33e3a467103a5f6582cff183e7c86d388ba8f9ed",
 }
 
 
@@ -93,3 +96,8 @@ def test_a_lookup_starts_with_its_name_and_its_call():
     )
     assert first[:12] == edited[:12] and first[12:] != edited[12:]
     assert first[:8] == called[:8] != other[:8] and first[8:12] != called[8:12]
+
+
+def test_a_free_threaded_build_has_keys_of_its_own():
+    is_free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    assert ("{}{}t".format(*sys.version_info) in host.python()) == is_free_threaded

@@ -19,6 +19,23 @@ WIDE = "def f(x):\n    while x:\n" + "".join(
     f"        v{n} = x.a{n} + g{n} * {n}\n" for n in range(300)
 )
 
+#: Each function of a pair has the other's instructions, but for one operand or one constant.
+DIFFERENT = [
+    ("x + 1", "x + 2"),
+    ("x[1:2]", "x[1:3]"),
+    ("x[1:2]", "x[True:2]"),
+    ("x[0.0:, 1]", "x[-0.0:, 1]"),
+    ("(x, True)", "(x, False)"),
+    ("(x, None)", "(x, '')"),
+    ("x - y", "y - x"),
+    ("all(i for i in x)", "any(i for i in x)"),
+]
+
+
+def function_code(body):
+    (code,) = bytecode.nested(compile(f"def f(x, y):\n    {body}", "<test>", "exec"))
+    return code
+
 
 def all_code(code):
     return [code, *(each for inner in bytecode.nested(code) for each in all_code(inner))]
@@ -73,3 +90,23 @@ def test_the_standard_library_is_decoded_as_dis_does(sample):
     if sample:
         paths = [*(LIBRARY / name for name in ALWAYS), *random.Random(0).sample(paths, sample)]
     assert sum(count_agreeing(path.read_bytes(), os.fspath(path)) for path in paths) > 500
+
+
+@pytest.mark.parametrize("pair", DIFFERENT, ids=" and ".join)
+def test_one_operand_changes_the_digest(pair):
+    first, second = (bytecode.read(function_code(f"return {each}")) for each in pair)
+    assert first.digest != second.digest
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [("z = x", "return z + y"), ("z = x[0]", "w = y", "return z, w"), ("x = y", "y = x", "del x")],
+)
+def test_line_breaks_and_a_docstring_leave_the_digest(lines):
+    bodies = ["; ".join(lines), "\n    ".join(lines), "\n    ".join(['"Text."', *lines])]
+    assert len({bytecode.read(function_code(body)).digest for body in bodies}) == 1
+
+
+def test_imports_and_asynchronous_loops_are_decoded_as_dis_does():
+    source = "async def f(x):\n    import a, b.c\n    from d import e\n    async for y in x: e(y)"
+    assert count_agreeing(source, "<test>") == 2

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 # Instructions that vary with line breaks, docstrings and the imports around a function, and that
 # do not change what the function does.
-_IGNORED = frozenset(["NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "PUSH_NULL", "CACHE", "NOT_TAKEN"])
+_IGNORED = frozenset("NOP NOT_TAKEN EXTENDED_ARG RESUME PRECALL PUSH_NULL CACHE".split())
 # Instructions that do the same as another. Which of the two Python picks depends on such things as
 # line breaks, and on whether a name was imported.
 _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}
