@@ -15,7 +15,7 @@ from typing import Any
 from warmjit._program import bytecode, constants, library, options
 from warmjit._program.freezing import Describer, Freezer, PassedModule
 from warmjit._program.function import Function
-from warmjit._program.snapshot import MISSING, Holder, Live, Snapshot, View, look_up
+from warmjit._program.snapshot import MISSING, Holder, Live, Snapshot, View, look_up, resolved
 from warmjit._program.values import joined
 
 
@@ -235,7 +235,7 @@ class _FunctionReader:
 
     def _read_attribute(self, passed: PassedModule, name: str) -> None:
         """Freeze an attribute of a passed module, unless it leads back to an enclosing module."""
-        value, label = vars(passed.module)[name], f"{passed.label}.{name}"
+        value, label = resolved(vars(passed.module)[name]), f"{passed.label}.{name}"
         if any(value is outer for outer in passed.within):
             return
         count = len(self._freezer.modules)

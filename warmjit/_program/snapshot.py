@@ -6,6 +6,9 @@
 from __future__ import annotations
 
 import builtins
+import inspect
+import sys
+import types
 from types import FunctionType
 from typing import Any
 
@@ -114,13 +117,28 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
     return found
 
 
+def resolved(value: Any) -> Any:
+    """Return a value from a module's dictionary as code sees it: a `lazy import` is carried out."""
+    is_lazy = sys.version_info >= (3, 15) and type(value) is types.LazyImportType
+    return value.resolve() if is_lazy else value
+
+
+def annotations_of(owner: FunctionType | type) -> dict[str, Any]:
+    """Return a function's or a class's own annotations. They may name what is not defined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(owner)
+
+
 def look_up(function: Function, name: str) -> Any:
     """Return what a closure variable, global or built-in name stands for now, or MISSING."""
     py_func = function.py_func
     if name in py_func.__code__.co_freevars:
         value = closure_of(py_func).get(name, MISSING)
     else:
-        value = py_func.__globals__.get(name, getattr(builtins, name, MISSING))
+        value = resolved(py_func.__globals__.get(name, getattr(builtins, name, MISSING)))
     if function.frozen and name == function.name:
         # A function with signatures compiles inside its decorator. Its own name is then unbound,
         # or still stands for an earlier definition.

@@ -26,6 +26,8 @@ def value_of(node: ast.expr) -> AbstractValue | None:
 
 def is_literal(node: ast.AST) -> bool:
     """Whether `node` consists only of constants, operators, tuples and subscripts."""
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
+        return is_literal(node.value) and all(map(is_literal, scopes.children(node.slice)))
     if isinstance(node, ast.BinOp):
         return is_literal(node.right) and is_literal(node.left)
     return isinstance(node, _LITERAL_PARTS) and all(map(is_literal, scopes.children(node)))
