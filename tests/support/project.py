@@ -28,15 +28,18 @@ import numba; from numba import prange; jit = lambda *a, specialize=(), **k: num
 """
 
 _DRIVER = """\
-import json, runpy, sys, warmjit
+import ctypes, json, runpy, sys, warmjit
+read_maps = lambda: open("/proc/self/maps").read() if sys.platform == "linux" else ""
+# Some builds of libffi keep the callbacks of ctypes in a page of writable code.
+callback, before = ctypes.CFUNCTYPE(None)(print), read_maps()
 result = runpy.run_path("main.py", run_name="__main__")["result"]
-maps = open("/proc/self/maps").read() if sys.platform == "linux" else ""
+maps = read_maps()
 print(json.dumps({
     **vars(warmjit.stats()),
     "result": result,
     "modules": sorted(sys.modules),
     "nvrtc": "libnvrtc" in maps,
-    "writable_code": [line for line in maps.splitlines() if " rwx" in line],
+    "writable_code": [line for line in maps.splitlines() if " rwx" in line and line not in before],
 }, default=lambda value: value.tolist()))
 """
 
