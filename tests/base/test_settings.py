@@ -197,7 +197,7 @@ def test_a_wrong_pyproject_is_named(data, named, in_project):
 @pytest.mark.parametrize(
     "data",
     [
-        b'[tool.uv.sources]\nwarmjit = {\n  path = "../warmjit",\n}\n',
+        b'[tool.uv.sources]\nwarmjit = {\n  path = "../warmjit",\n',
         b"<<<<<<< HEAD\r\n[tool.poetry.dependencies]\r\nwarmjit = {path = '..'}\r\n",
         b"name = {{ name }}\n# [tool.warmjit]\n",
         b"text = \"\"\"\n[tool.warmjit]\n\"\"\"\nmore = '''\n[tool.warmjit]'''\n{% end %}",
