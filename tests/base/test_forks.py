@@ -204,3 +204,23 @@ def test_a_handler_that_raises_nothing_runs_once_and_leaves_the_fork_waiting(pro
         """
     )
     assert project.run().result == [["handled", "worked"], 0]
+
+
+def test_an_interrupt_never_leaves_forks_and_lookups_waiting(project):
+    project.write(
+        main="""
+        import signal
+        from warmjit._base import forks
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 5e-5)
+                while True:
+                    forks.wait_for_fork()
+            except KeyboardInterrupt:
+                pass
+        result = forks._gate._is_owned()
+        """
+    )
+    assert project.run().result is False

@@ -48,7 +48,9 @@ def test_cold_and_warm_calls_from_many_threads(project):
     cold, warm = project.run(), project.run()
     assert cold.result == warm.result == [0, not IS_FREE_THREADED]
     assert cold.stderr == warm.stderr == ""
-    assert (cold.counts, warm.counts) == ((3, 0), (0, 3))
+    assert (cold.compiles, warm.compiles) == (3, 0)
+    # A hit of an adopted function takes no lock, so two threads may both make it.
+    assert warm.disk_hits == 3 or (project.is_adopted and warm.disk_hits > 3)
 
 
 def test_the_compiler_and_the_cache_leave_the_gil_as_it_is(project):

@@ -34,7 +34,7 @@ def assert_no_leak(step, *watched, count=200):
     def measure():
         for _ in range(count):
             step()
-        sys._clear_type_cache()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return tracemalloc.get_traced_memory()[0], list(map(sys.getrefcount, watched))
 
@@ -44,7 +44,7 @@ def assert_no_leak(step, *watched, count=200):
         (before, old_counts), growths = measure(), []
         for _ in range(5):
             after, counts = measure()
-            assert counts == old_counts
+            assert counts == old_counts, (counts, old_counts)
             if after - before < 16 * count:  # No object is smaller.
                 return
             growths.append(after - before)

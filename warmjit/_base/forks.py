@@ -95,8 +95,15 @@ class Work:
 
 def wait_for_fork() -> None:
     """Wait while another thread is forking."""
-    with _gate:
-        pass
+    if _gate._is_owned():
+        return
+    try:  # In Python 3.14, a signal's exception at the start of a `with` leaves the lock held.
+        _gate.acquire()
+    finally:
+        try:
+            _gate.release()
+        except RuntimeError:  # The wait was interrupted.
+            pass
 
 
 def register() -> None:
