@@ -32,12 +32,15 @@ def at_point(number, action, work):
     """
     seen = 0
 
-    def profiler(frame, event, _):
+    def profiler(frame, event, function):
         nonlocal seen
         # A generator that is being closed checks for no signal as it resumes.
         is_resuming = event == "call" and frame.f_code.co_flags & 0x20
         is_ours = any(part in frame.f_code.co_filename for part in ("_cache", "contextlib"))
-        if event in ("call", "c_return") and is_ours and not is_resuming:
+        # From 3.14 on, a profiler sees `with` enter a lock. Only 3.14 checks for signals there,
+        # which is a fault in it that leaves any lock held.
+        is_entering = event == "c_return" and function.__name__ == "__enter__"
+        if event in ("call", "c_return") and is_ours and not is_resuming and not is_entering:
             seen += 1
             if seen == number:
                 action()

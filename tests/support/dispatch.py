@@ -36,7 +36,9 @@ def assert_no_leak(step, *watched, count=200):
             step()
         (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], list(map(sys.getrefcount, watched))
+        # Without the GIL, a class has a huge count that leaves out each thread's own references.
+        counts = [min(sys.getrefcount(each), 2**60 - 2**30) for each in watched]
+        return tracemalloc.get_traced_memory()[0], counts
 
     step()
     tracemalloc.start()
