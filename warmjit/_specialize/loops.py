@@ -37,6 +37,7 @@ from warmjit._specialize.abstract_values import (
 )
 from warmjit._specialize.calls import is_prange, may_round
 from warmjit._specialize.expressions import fold, fold_test, prunable_outcome, residual_test
+from warmjit._specialize.numba_pruning import TESTS_AT_LOOP_ENTRY
 from warmjit._specialize.state import PassState, PassStats, copy_with, locate
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ def evaluate_while(evaluator: StatementEvaluator, node: ast.While, env: Env) -> 
         # A loop that runs no iteration still widens its variables. So it is pruned only if its body
         # cannot change the test, or if numba would prune it too.
         fixed = not scopes.loads([node.test]) & scopes.stores(node.body)
-        if (fixed or not first.abstract.specialized) and evaluator.state.try_prune([*node.body]):
+        numba_prunes = TESTS_AT_LOOP_ENTRY and not first.abstract.specialized
+        if (fixed or numba_prunes) and evaluator.state.try_prune([*node.body]):
             return evaluator.block(node.orelse, env)
     evaluator.state.stats = before
     rolled = _evaluate_rolled(evaluator, node, env, DYNAMIC)

@@ -9,10 +9,17 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 
 from warmjit._program.types import rules
 from warmjit._specialize import arithmetic, literals, scopes
 from warmjit._specialize.state import PassState
+
+# numba reads bytecode, so what it sees depends on how Python compiles the source.
+#: Whether a `while` loop has a copy of its test at its entry, where numba sees the first values.
+TESTS_AT_LOOP_ENTRY = sys.version_info < (3, 14)
+#: Whether `a, b = 1, 2` unpacks a constant tuple, in whose items numba sees no constants.
+UNPACKS_LITERAL_TUPLES = sys.version_info < (3, 14)
 
 
 def is_numba_constant(state: PassState, node: ast.expr) -> bool:

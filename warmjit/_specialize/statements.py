@@ -17,7 +17,7 @@ from warmjit._specialize.expressions import (
     residual_test,
 )
 from warmjit._specialize.loops import Block, Jumps, or_pass
-from warmjit._specialize.numba_pruning import is_numba_constant
+from warmjit._specialize.numba_pruning import UNPACKS_LITERAL_TUPLES, is_numba_constant
 from warmjit._specialize.operators import truth_of
 from warmjit._specialize.state import PassState, copy_with, locate
 
@@ -150,10 +150,11 @@ class StatementEvaluator:
             is_seen = value is not None and is_numba_constant(self.state, value)
             env[target.id] = replace(env[target.id], computed=not is_seen)
         elif isinstance(target, (ast.Tuple, ast.List)):
-            # Python assigns up to three items without a tuple, unless they are all literals.
+            # Python assigns up to three items without a tuple.
             items: list[ast.expr] = []
-            if isinstance(value, ast.Tuple) and not is_numba_constant(self.state, value):
-                items = value.elts
+            if isinstance(value, ast.Tuple):
+                is_unpacked = UNPACKS_LITERAL_TUPLES and is_numba_constant(self.state, value)
+                items = [] if is_unpacked else value.elts
             direct = len(items) == len(target.elts) <= 3
             for index, part in enumerate(target.elts):
                 self._mark_computed(part, items[index] if direct else None, env)
