@@ -6,7 +6,7 @@ import ast
 from dataclasses import replace
 
 from warmjit._program.types.model import Type
-from warmjit._specialize import loops, scopes, variables
+from warmjit._specialize import literals, loops, scopes, variables
 from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, Env
 from warmjit._specialize.expressions import (
     fold,
@@ -147,7 +147,8 @@ class StatementEvaluator:
     def _mark_computed(self, target: ast.expr, value: ast.expr | None, env: Env) -> None:
         """Record in `env` whether numba would see a constant in each variable of `target`."""
         if isinstance(target, ast.Name) and env[target.id].is_static:
-            is_seen = value is not None and is_numba_constant(self.state, value)
+            # The items of a tuple of literals have not been folded one by one.
+            is_seen = value and (is_numba_constant(self.state, value) or literals.value_of(value))
             env[target.id] = replace(env[target.id], computed=not is_seen)
         elif isinstance(target, (ast.Tuple, ast.List)):
             # Python assigns up to three items without a tuple.
