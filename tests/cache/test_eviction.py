@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import time
 
+import diskcache
 import pytest
 from support.caches import COMPILED, HIT, kernel, made, numbers_in, store, use
 from support.compare import Counter
@@ -147,6 +148,34 @@ def test_a_broken_index_harms_nothing(cache, tmp_path, how):
     assert (tmp_path / "mine").exists() and not (tmp_path / "sprung").exists()
     if how not in ("a file for a folder", "lock is a folder"):
         assert index.update(Store(str(cache)), {}, {made(6).name}).keys() == {made(6).name}
+
+
+@pytest.mark.parametrize("place", ["key", "value", "file"])
+def test_a_pickle_that_diskcache_would_load_is_never_loaded(cache, tmp_path, place):
+    shared, trap = Store(str(cache), is_group_shared=True), Trap(tmp_path / "sprung")
+    index.update(shared, {"a": 1.0})
+    (database,) = cache.rglob("cache.db")
+    with diskcache.Cache(database.parent) as stock:
+        if place == "key":
+            stock[trap] = 1.0
+        else:
+            stock["a"] = trap if place == "value" else (trap, bytes(2**16))
+    forged = shutil.copytree(database.parent, tmp_path / "forged")
+    assert index.update(shared, {"a": 2.0}, {"a"}) == {"a": 2.0}
+    assert not (tmp_path / "sprung").exists()
+    with diskcache.Cache(forged) as stock:  # The same database does spring the trap elsewhere.
+        [*stock] if place == "key" else stock["a"]
+    assert (tmp_path / "sprung").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs to give a file to another user")
+def test_an_index_that_another_user_put_in_our_place_is_never_opened(cache):
+    shared = Store(str(cache), is_group_shared=True)
+    index.update(shared, {"a": 1.0})
+    assert index.update(shared, {}, {"a"}) == {"a": 1.0}
+    (database,) = cache.rglob("cache.db")
+    os.chown(database, 4321, -1)
+    assert index.update(shared, {}, {"a"}) == {} and database.stat().st_uid == 0
 
 
 def test_eviction_works_without_sqlite(cache, monkeypatch):

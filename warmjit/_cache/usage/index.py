@@ -29,7 +29,7 @@ _MAX_INDEXES = 8
 class _PlainDisk(diskcache.Disk):  # type: ignore[misc]
     """A serializer for diskcache that allows only text as keys and times as values.
 
-    The base class would unpickle any row that asks for it, which could run code.
+    The base class would unpickle any row that asks for it, which could run code (CVE-2025-69872).
     """
 
     def put(self, key: str) -> tuple[str, bool]:
@@ -105,11 +105,14 @@ def _prepare(store: Store, folder: str, afresh: bool) -> None:
 
     A copied database is never opened: CI runners can share a name, and a copy taken during a write
     is corrupt. To detect a copy, the file `origin` holds the inode and change time of the empty
-    file `anchor`, which no copy preserves.
+    file `anchor`, which no copy preserves. Nor is a database opened that another user has put
+    there, because diskcache takes its own attributes from it.
     """
     anchor, origin = store.path(f"{folder}/anchor"), store.path(f"{folder}/origin")
+    database = store.path(f"{folder}/{diskcache.core.DBNAME}")
     with contextlib.suppress(OSError), open(origin, "rb") as file:
-        if not afresh and file.read(100) == _identity_of(anchor):
+        is_own = os.lstat(database).st_uid in store.owners()
+        if not afresh and is_own and file.read(100) == _identity_of(anchor):
             return
     files = inventory.indexes(store)
     databases = [file for file in files if file.name.endswith(".db")]
@@ -118,7 +121,7 @@ def _prepare(store: Store, folder: str, afresh: bool) -> None:
     inventory.remove(store, (file for file in files if os.path.dirname(file.name) not in kept))
     writing.make_folder(store, store.path("index"))
     private = Store(store.folder)
-    for path in (anchor, store.path(f"{folder}/{diskcache.core.DBNAME}")):
+    for path in (anchor, database):
         os.close(writing.open_file(private, path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
     with open(writing.open_file(private, origin, os.O_WRONLY | os.O_CREAT), "wb") as stream:
         stream.write(_identity_of(anchor))
