@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import ConfigError, caller, message, warn_nonfatal
 from warmjit._base.settings_schema import NO_TRUSTED_KEY as NO_TRUSTED_KEY
+from warmjit._base.settings_schema import TEMPORARY_VARIABLE, can_write
 from warmjit._base.settings_schema import Settings as Settings
 from warmjit._base.settings_schema import path_of as path_of
 
@@ -30,7 +31,7 @@ _KEPT_WHILE_PROFILING = ("cpu", "gpu", "explain", "include", "exclude", "trusted
 VARIABLES = {f"WARMJIT_{name.upper()}": name for name in Settings._fields}
 _USER_CACHE_VARIABLE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
 #: The variables that the settings depend on. They are read again when one of these changes.
-_WATCHED = (*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE_VARIABLE, "HOME")
+_WATCHED = (*VARIABLES, SCRATCH_VARIABLE, _USER_CACHE_VARIABLE, TEMPORARY_VARIABLE, "HOME")
 #: The values that `configure` was given.
 _from_code: dict[str, Any] = {}
 #: The environment as it was last seen, and the settings that followed from it.
@@ -87,8 +88,14 @@ def configure(**settings: Unpack[SettingsKeywords]) -> None:
 
 
 def origins() -> dict[str, str]:
-    """Return the source of each setting that is given: a file, a variable or `configure()`."""
-    found = dict.fromkeys(_from_project(), _project_file() or "")
+    """Return the source of each setting that is given: a file, a variable or `configure()`.
+
+    If the default cache folder is not the usual one, the result says why.
+    """
+    found = {}
+    if home := read_only_home_cache(current()):
+        found["cache_dir"] = f"default, as {home} cannot be written"
+    found |= dict.fromkeys(_from_project(), _project_file() or "")
     found |= {name: f"WARMJIT_{name.upper()}" for name in _from_environment()}
     return found | dict.fromkeys(_from_code, "configure()")
 
@@ -100,7 +107,10 @@ def _read() -> Settings:
         given = {k: v for k, v in given.items() if k in _KEPT_WHILE_PROFILING} | {
             "cache_dir": scratch
         }
-    return Settings(**given) if "cache_dir" in given else Settings(_default_folder(), **given)
+    if "cache_dir" in given:
+        return Settings(**given)
+    settings = Settings("", **given)
+    return settings._replace(cache_dir=_default_folder(create=settings.may_write))
 
 
 def _from_environment() -> dict[str, Any]:
@@ -191,13 +201,31 @@ def _project_file() -> str | None:
     return path
 
 
-def _default_folder() -> str:
+def _home_cache() -> str | None:
+    """Return the usual cache folder, or None if this user has no home, as in many containers."""
     folder = os.environ.get(_USER_CACHE_VARIABLE, "")
     if sys.platform == "darwin" or not os.path.isabs(folder):
         folder = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    if folder.startswith("~"):  # A container's user may have no home.
-        return f"/tmp/warmjit-{os.getuid()}"
-    return os.path.join(folder, "warmjit")
+    return None if folder.startswith("~") else os.path.join(folder, "warmjit")
+
+
+def _default_folder(create: bool) -> str:
+    """Return the home cache, or if that cannot be written, the private temporary folder."""
+    home = _home_cache()
+    if home and can_write(home):
+        return home
+    from warmjit._base import private_folder
+
+    # If nothing can be written, the home cache can still be read, and the first write warns.
+    return private_folder.find(create) or home or os.path.join(os.sep, ".cache", "warmjit")
+
+
+def read_only_home_cache(settings: Settings) -> str | None:
+    """Return the home cache if the private temporary folder stands in for it, and else None."""
+    home = _home_cache()
+    if home is None or settings.cache_dir == home:
+        return None
+    return home if settings.cache_dir == _default_folder(create=False) else None
 
 
 def refuse_changes(settings: Settings, action: str) -> None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 #: The value of `trusted_keys` when it is set but names no key. Signatures are then required, and
 #: none can pass.
 NO_TRUSTED_KEY = ("",)
+#: The variable that names the temporary directory.
+TEMPORARY_VARIABLE = "TEMP" if os.name == "nt" else "TMPDIR"
 
 
 class Settings(NamedTuple):
@@ -61,3 +63,12 @@ def path_of(text: str, base: str = "") -> str:
         return os.path.abspath(path)
     except OSError:  # The working folder has been deleted.
         return path
+
+
+def can_write(folder: str) -> bool:
+    """Whether this process may write in a folder, or may create it if it is missing."""
+    while not os.path.lexists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    as_effective_user = os.access in os.supports_effective_ids
+    may_write = os.access(folder, os.W_OK | os.X_OK, effective_ids=as_effective_user)
+    return may_write and os.path.isdir(folder)

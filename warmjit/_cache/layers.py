@@ -30,6 +30,19 @@ class Layer(Store):
         return self.ignores_permissions or super()._trusts_path(path, status)
 
 
+class ReadOnlyHome(Store):
+    """The cache folder in a home that cannot be written, where an image may have baked entries.
+
+    Nobody named it as a layer, so it is trusted just as a cache folder is: by its permissions, and
+    only if it belongs to this user or to root.
+    """
+
+    needs_signatures = False
+
+    def __init__(self, folder: str, is_group_shared: bool) -> None:
+        super().__init__(folder, is_group_shared, is_writable=False)
+
+
 def shipped_with(module: Mapping[str, object], cache_dir: str) -> list[Layer]:
     """Return the layers that the packages around a module ship, given the module's globals.
 

@@ -59,6 +59,8 @@ class Source:
 
     #: The path or URL, as messages show it.
     where: str
+    #: Whether the setting `trusted_keys` applies when this source is searched after the cache.
+    needs_signatures = True
 
     def read(self, name: str) -> bytes | None:
         """Return a file's bytes, or None if it is absent or untrusted. Raises UnreadableEntry."""

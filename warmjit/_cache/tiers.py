@@ -10,18 +10,20 @@ from collections.abc import Callable, Iterable
 
 from warmjit._base import stats
 from warmjit._base.errors import ConfigError, message, warn_nonfatal
-from warmjit._base.settings import Settings
+from warmjit._base.settings import Settings, read_only_home_cache
 from warmjit._cache import entry_file
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._cache.key import KeyDigest, LookupDigest
-from warmjit._cache.layers import Layer
+from warmjit._cache.layers import Layer, ReadOnlyHome
 from warmjit._cache.store import FoundEntry, Source, Store, name_of
 
 
-def layers_of(settings: Settings) -> list[Layer]:
-    """Return the layers that the settings name, in the order in which they are searched."""
+def layers_of(settings: Settings) -> list[Store]:
+    """Return the read-only folders that follow the cache folder, in the order of the search."""
     is_signed = bool(settings.trusted_keys)
-    return [Layer(folder, settings.group_shared, is_signed) for folder in settings.layers]
+    layers = [Layer(folder, settings.group_shared, is_signed) for folder in settings.layers]
+    home = read_only_home_cache(settings)
+    return [ReadOnlyHome(home, settings.group_shared), *layers] if home else [*layers]
 
 
 def find_in(
@@ -33,11 +35,12 @@ def find_in(
 ) -> FoundEntry | None:
     """Return the first match that `Source.find` gives in any of the sources.
 
-    If the settings have trusted keys, only an entry that one of them signed can match.
+    If the settings have trusted keys, only an entry that one of them signed can match, in a
+    source that needs signatures.
     """
     for source in sources:
         verify = None
-        if settings.trusted_keys:
+        if settings.trusted_keys and source.needs_signatures:
             from warmjit._cache import signing
 
             try:

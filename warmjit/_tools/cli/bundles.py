@@ -155,9 +155,8 @@ def _read_for_export(store: Store, settings: Settings, name: str) -> bytes | Non
         try:
             if (data := source.read(name)) is None:
                 continue
-            if source is not store and (
-                check_signature := signing.make_verifier(settings.trusted_keys)
-            ):
+            is_checked = source is not store and source.needs_signatures
+            if is_checked and (check_signature := signing.make_verifier(settings.trusted_keys)):
                 check_signature(data)
             entry = inventory.decode_strictly(data)
             if name_of(entry.lookup, entry.key) != name:
