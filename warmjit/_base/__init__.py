@@ -5,6 +5,9 @@ Settings and errors:
     settings        Gathers the settings, with the help of the other `settings_*` modules.
     errors          The public errors and warnings, and the helpers that word them.
     host            Identifies this Python and this copy of warmjit, for keys.
+    private_folder  This user's folder under the temporary directory, for a read-only home.
+    frozen          The files that a program frozen by PyInstaller carries.
+    installing      Words the commands that install what is missing.
 
 Reports:
 

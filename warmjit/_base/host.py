@@ -44,12 +44,29 @@ def python() -> str:
     return f"{sys.implementation.cache_tag} {importlib.machinery.EXTENSION_SUFFIXES[0]}"
 
 
+def is_frozen() -> bool:
+    """Whether this process is a frozen program, whose `sys.executable` is the program itself."""
+    return bool(getattr(sys, "frozen", False))
+
+
+def interpreter() -> str:
+    """Return the path of a Python like this one. Raises FileNotFoundError in a frozen program.
+
+    `sys.executable` will not do: where Python is frozen or embedded, it is the application itself.
+    """
+    if is_frozen():
+        raise FileNotFoundError("a frozen program has no Python")
+    if os.path.basename(sys.executable or "").lower().startswith("python"):
+        return sys.executable
+    return "{}/bin/python{}.{}".format(sys.base_exec_prefix, *sys.version_info)
+
+
 @functools.cache
 def own_compiler(target: str) -> str:
     """Return warmjit's version, and the digest of the source files that a target uses.
 
-    A wheel carries the digests, which saves each process from reading those files. In a checkout
-    they are computed, so that any edit is seen.
+    A wheel carries the digests, which saves each process from reading those files, and so does a
+    frozen program. In a checkout they are computed, so that any edit is seen.
     """
     import warmjit
 

@@ -145,8 +145,8 @@ def _import_ed25519() -> Any:
     try:
         from cryptography.hazmat.primitives.asymmetric import ed25519
     except ImportError:
+        from warmjit._base import installing
+
         what = "signatures need the package cryptography, which is not installed."
-        raise ConfigError(
-            message("warmjit", what, "install warmjit with its `signing` extra.")
-        ) from None
+        raise ConfigError(message("warmjit", what, installing.extra("signing"))) from None
     return ed25519

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
+from warmjit._base import installing
 from warmjit._base.errors import ConfigError, message
 from warmjit._cache.entry_file import StoredEntry
 
@@ -29,15 +30,15 @@ class _Disassembler(NamedTuple):
     artifact: str
     program: str
     flags: tuple[str, ...]
-    how_to_install: str
+    #: The package that has the program, and whether it is Python's or the system's.
+    package: str
+    is_wheel: bool = False
 
 
 _DISASSEMBLERS = {
-    "asm": _Disassembler("object", "objdump", ("-dr", "--no-show-raw-insn"), "install binutils."),
-    "sass": _Disassembler(
-        "cubin", "nvdisasm", ("--print-code",), "pip install nvidia-cuda-nvdisasm"
-    ),
-    "spirv": _Disassembler("spirv", "spirv-dis", ("--no-color",), "install spirv-tools."),
+    "asm": _Disassembler("object", "objdump", ("-dr", "--no-show-raw-insn"), "binutils"),
+    "sass": _Disassembler("cubin", "nvdisasm", ("--print-code",), "nvidia-cuda-nvdisasm", True),
+    "spirv": _Disassembler("spirv", "spirv-dis", ("--no-color",), "spirv-tools"),
 }
 
 
@@ -67,9 +68,10 @@ def text(entry: StoredEntry, stage: str) -> str:
 
 
 def _disassemble(entry: StoredEntry, stage: str) -> str:
-    artifact, name, flags, fix = _DISASSEMBLERS[stage]
+    artifact, name, flags, package, is_wheel = _DISASSEMBLERS[stage]
     program = find_program(name)
     if not program:
+        fix = installing.package(package) if is_wheel else f"install {package}."
         raise ConfigError(message(f"--stage {stage}", f"it needs {name}, which is missing.", fix))
     with tempfile.TemporaryDirectory(prefix="warmjit-") as scratch:
         with open(os.path.join(scratch, artifact), "wb") as file:
