@@ -229,11 +229,17 @@ def test_a_folder_that_hangs_times_out(folder, monkeypatch):
         go.set()
 
 
-def test_without_obstore_the_warning_names_the_extra(web, tmp_path, monkeypatch):
+def test_a_program_frozen_without_our_hook_is_not_started_as_the_helper(web, monkeypatch):
+    monkeypatch.setattr("sys.frozen", True, raising=False)
+    with pytest.warns(WarmjitWarning, match=r"(?s)has no Python.*name a folder"):
+        assert client.remote_of(warmjit._base.settings.current()).read("entries/a") is None
+
+
+def test_without_obstore_the_warning_gives_the_command(web, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "sys.path", [folder for folder in sys.path if not os.path.exists(f"{folder}/obstore")]
     )
-    with pytest.warns(WarmjitWarning, match="`remote` extra"):
+    with pytest.warns(WarmjitWarning, match=r"install .*'obstore>="):
         assert client.remote_of(warmjit._base.settings.current()).read("entries/a") is None
     assert web.requests == []
 

@@ -1,5 +1,7 @@
 """A process that has patched NumPy or numba shares no code with one that has not."""
 
+import marshal
+import os
 import time
 
 import pytest
@@ -157,13 +159,23 @@ def test_a_failure_of_the_fresh_interpreter_is_remembered_only_for_a_while(monke
     monkeypatch.setattr(pristine, "_description", None)
     monkeypatch.setattr(pristine, "_failure", pristine._Failure("", 0.0))
     monkeypatch.setattr(pristine, "_read_or_make", read_or_make)
-    monkeypatch.setattr(fresh_interpreter, "_interpreter", lambda: "/no/such/python")
+    monkeypatch.setattr("warmjit._base.host.interpreter", lambda: "/no/such/python")
     for _ in range(2):
         with pytest.raises(Uncacheable, match=r"could not run Python.*FileNotFoundError"):
             pristine.load()
     assert len(attempts) == 1
     time.sleep(max(0, pristine._failure.retry_time - time.monotonic()))
     assert pristine.load() is description
+
+
+def test_a_read_only_installation_keeps_the_description_privately(monkeypatch, tmp_path):
+    description, calls = pristine.load(), []
+    body = marshal.dumps(tuple(description))
+    monkeypatch.setattr(fresh_interpreter, "call", lambda *names: calls.append(names) or body)
+    monkeypatch.setattr("sys.pycache_prefix", os.devnull)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert [pristine._read_or_make(), pristine._read_or_make()] == [description] * 2
+    assert len(calls) == len([*tmp_path.glob("warmjit-*/pristine.*")]) == 1
 
 
 def test_caching_resumes_after_the_fresh_interpreter_failed_and_ignores_mocks(project, tmp_path):

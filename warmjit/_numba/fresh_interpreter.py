@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 
+from warmjit._base import host
 from warmjit._numba.runtime import package_folder
 
 _PACKAGES = ("warmjit", "numba", "llvmlite", "numpy", "xxhash")
@@ -28,15 +29,18 @@ sys.stdout.buffer.write(getattr(__import__(module, fromlist=[function]), functio
 """
 
 
-def call(module: str, function: str) -> bytes:
-    """Return the bytes that a function returns there. They are incomplete if the process fails."""
+def call(module: str, function: str, optimize: int = sys.flags.optimize) -> bytes:
+    """Return the bytes that a function returns there. They are incomplete if the process fails.
+
+    `optimize` is the level of Python's `-O`.
+    """
     folders = [os.path.dirname(os.path.abspath(package_folder(name) or "")) for name in _PACKAGES]
     flags = ["-I", "-S"]
-    if sys.flags.optimize:
-        flags.append("-O" if sys.flags.optimize == 1 else "-OO")
+    if optimize:
+        flags.append("-O" if optimize == 1 else "-OO")
     if sys.dont_write_bytecode:
         flags.append("-B")
-    command = [_interpreter(), *flags, "-c", _PROGRAM, module, function, *folders]
+    command = [host.interpreter(), *flags, "-c", _PROGRAM, module, function, *folders]
     variables = {name: text for name, text in os.environ.items() if not name.startswith("NUMBA_")}
     if sys.platform == "win32":
         import subprocess
@@ -46,13 +50,6 @@ def call(module: str, function: str) -> bytes:
         )
         return done.stdout
     return _output_of(command, variables)
-
-
-def _interpreter() -> str:
-    """Return Python's path. Where Python is embedded, `sys.executable` can be the application."""
-    if os.path.basename(sys.executable or "").lower().startswith("python"):
-        return sys.executable
-    return "{}/bin/python{}.{}".format(sys.base_exec_prefix, *sys.version_info)
 
 
 def _output_of(command: list[str], variables: dict[str, str]) -> bytes:

@@ -2,6 +2,8 @@
 
 A program can patch them before it imports warmjit, so only a fresh interpreter can tell. That takes
 a few seconds, so the description is kept beside warmjit's bytecode until the toolchain changes.
+If that place is read-only, it is kept in the private temporary folder. A frozen program has no
+interpreter to ask, so it carries the description that was made when it was built.
 """
 
 from __future__ import annotations
@@ -111,26 +113,52 @@ def _registrations() -> dict[str, int]:
     return {name: count for name, count in counts.items() if name.startswith(_FIXED_SUBJECTS)}
 
 
+def decode(body: bytes) -> Description:
+    """Return the description that `describe` has marshalled. Raises EOFError if it is cut short."""
+    return Description(*marshal.loads(body))
+
+
 def _read_or_make() -> Description:
     """Read the stored description. If it is missing or stale, make and store a new one."""
+    if host.is_frozen():
+        from warmjit._base import frozen
+
+        return decode(host.read_bytes(frozen.path_of(frozen.TOOLCHAIN_FILE)))
     folders = [os.path.realpath(package_folder(name) or "") for name in (*_COMPILERS, "numpy")]
     installation = xxhash.xxh32_hexdigest(os.fsencode(folders[0]))
     path = f"{importlib.util.cache_from_source(__file__).removesuffix('.pyc')}.{installation}"
     stamp = _stamp(folders)
-    with contextlib.suppress(OSError):
-        data = host.read_bytes(path)
-        checksum, body = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
-        if checksum == xxhash.xxh3_128_digest(stamp + body):
-            return Description(*marshal.loads(body))
+    for read in host.read_bytes, _read_private_copy:
+        with contextlib.suppress(OSError):
+            data = read(path)
+            checksum, body = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
+            if checksum == xxhash.xxh3_128_digest(stamp + body):
+                return decode(body)
     from warmjit._numba import fresh_interpreter
 
     body = fresh_interpreter.call(__name__, describe.__name__)
-    description = Description(*marshal.loads(body))
-    with contextlib.suppress(OSError):  # A reader tells a partial file by its checksum.
+    description = decode(body)
+    _store(path, xxhash.xxh3_128_digest(stamp + body) + body)
+    return description
+
+
+def _read_private_copy(path: str) -> bytes:
+    from warmjit._base import private_folder
+
+    return private_folder.read(os.path.basename(path))
+
+
+def _store(path: str, data: bytes) -> None:
+    """Write a description, if any place allows it. A reader tells a partial one by its checksum."""
+    try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
-            file.write(xxhash.xxh3_128_digest(stamp + body) + body)
-    return description
+            file.write(data)
+    except OSError:
+        from warmjit._base import private_folder
+
+        with contextlib.suppress(OSError):
+            private_folder.write(os.path.basename(path), data)
 
 
 def _stamp(folders: list[str]) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, SupportsIndex, SupportsIndex
+from typing import Any, SupportsIndex
 
 from warmjit._base.errors import DeviceError, message
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
+from warmjit._base import frozen, host
 from warmjit._base.single_flight import SingleFlight
 from warmjit._program import bytecode
 from warmjit._program.snapshot import Snapshot
@@ -34,6 +35,8 @@ def find(snapshot: Snapshot) -> ast.FunctionDef | None:
     The definition is cached, so callers must not change it.
     """
     filename = snapshot.code.co_filename
+    if host.is_frozen():
+        frozen.load_source(filename)
     for refresh in (False, True):
         if refresh:
             linecache.checkcache(filename)

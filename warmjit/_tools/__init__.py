@@ -1,1 +1,1 @@
-"""The `warmjit` command and the profiler."""
+"""The `warmjit` command, the profiler, and the hooks for PyInstaller."""

@@ -22,7 +22,7 @@ from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import journal
 from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.inventory import ENTRY
-from warmjit._cache.remote.transports import TransportError, make_transport
+from warmjit._cache.remote.transports import NO_PYTHON, TransportError, make_transport
 from warmjit._cache.store import Source
 
 #: How many seconds a helper process may take to start. This does not count against the server.
@@ -207,7 +207,11 @@ class Remote(Source):
             return cause
         fix = "check WARMJIT_REMOTE and its credentials."
         if "obstore is not" in cause:
-            fix = "install warmjit with its `remote` extra."
+            from warmjit._base import installing
+
+            fix = installing.extra("remote")
+        elif cause == NO_PYTHON:
+            fix = "name a folder as the remote, or set WARMJIT_REMOTE=none."
         elif cause == _TOO_LONG:
             fix = "check the server, or raise WARMJIT_REMOTE_TIMEOUT and WARMJIT_UPLOAD_TIMEOUT."
         elif self._may_read:

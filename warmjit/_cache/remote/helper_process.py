@@ -146,8 +146,8 @@ def _answer(client: _Client, action: str, *args: Any) -> None:
     send(1, reply)
 
 
-def _serve() -> None:
-    """Answer requests until the input ends."""
+def serve() -> None:
+    """Answer requests until the input ends, and then end the process."""
     # Detach from the user's program, whose `os.wait` must not see a child that it did not start.
     if hasattr(os, "fork") and os.fork():
         os._exit(0)
@@ -161,4 +161,4 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    serve()

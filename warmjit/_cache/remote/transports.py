@@ -9,11 +9,14 @@ import sys
 import threading
 from typing import Any, Protocol
 
-from warmjit._base import forks
+from warmjit._base import forks, host
 from warmjit._base.settings import Settings
 from warmjit._cache import entry_file, trust, writing
 from warmjit._cache.layers import Layer
 from warmjit._cache.remote import helper_process
+
+#: The cause of failure in a program that a tool other than PyInstaller has frozen.
+NO_PYTHON = "this program has no Python to start a helper with"
 
 
 class TransportError(Exception):
@@ -102,6 +105,17 @@ class _FolderTransport(Layer):
         return True
 
 
+def _helper_command() -> tuple[list[str], dict[str, str]]:
+    """Return the command that starts a helper process, and the variables to add for it."""
+    if not host.is_frozen():
+        return [host.interpreter(), "-P", "-S", helper_process.__file__], {}
+    from warmjit._base import frozen
+
+    if not frozen.is_hooked():  # The program's own code would run a second time.
+        raise TransportError(NO_PYTHON)
+    return [sys.executable], {"_WARMJIT_REMOTE_HELPER": "1"}
+
+
 class _HelperTransport:
     """The transport for a remote with a URL. It forwards each request to a helper process."""
 
@@ -117,15 +131,15 @@ class _HelperTransport:
         if self._pipe_ends and len(self._intact_ends()) == len(self._pipe_ends):
             return
         self.close()
-        if getattr(sys, "frozen", False) or not sys.executable:
-            raise TransportError("this program has no Python to start a helper with")
+        command, variables = _helper_command()
         with _start_lock:
             (requests, to_helper), (from_helper, replies) = os.pipe(), os.pipe()
             # While the helper's input stays open here too, its death cannot cause a SIGPIPE.
             self._pipe_ends = {end: os.fstat(end) for end in (to_helper, from_helper, requests)}
             try:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-S", helper_process.__file__],
+                    command,
+                    env=os.environ | variables,
                     stdin=requests,
                     stdout=replies,
                     stderr=subprocess.DEVNULL,

@@ -1,0 +1,3 @@
+"""Passes the decorator on, as libraries do."""
+
+from warmjit import jit as jit

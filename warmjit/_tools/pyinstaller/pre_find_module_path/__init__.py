@@ -1,0 +1,1 @@
+"""The hooks that PyInstaller runs before it searches for a module."""

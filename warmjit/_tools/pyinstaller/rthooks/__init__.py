@@ -1,0 +1,1 @@
+"""The scripts that a frozen program runs before its own. `rthooks.dat` lists them."""
