@@ -37,6 +37,7 @@ test-long: .venv/installed
 	$(PYTEST) -m long
 	bash .ci/test-library
 	bash .ci/test-pytest
+	bash .ci/test-pyinstaller
 
 test-keys:
 	PYTHON=$(PYTHON) bash .ci/test-keys
