@@ -58,17 +58,17 @@ def check_one_folder():
     assert not expect("specialized", [3.0, "many", 40.0], (0, 3))
     for counts in (1, 0), (0, 1):
         expect("adopted", 60.0, counts)
-        expect("linear_algebra", 16.0, counts)
+        expect("linear_algebra", 8.0, counts)
         expect("plugin", 20, counts)
         expect("cuda", True, counts)
         expect("vulkan", [0, 3, 6, 9], counts)
     expect("worker", [60.0, 0, 1], (0, 0))
-    expect("patched", 0.0, (1, 0), warning="math.cos")
-    with http_server() as server:  # Two machines share a remote. The patched code is in neither.
-        for cache, counts in ("first", (1, 0)), ("second", (0, 0)):
+    expect("patched", 0.665, (1, 0), warning="numpy.pi")
+    with http_server() as server:  # Two machines share a remote.
+        for cache, counts in ("first", (1, 0)), ("second", (0, 1)):
             variables = {"WARMJIT_REMOTE": server.url, "WARMJIT_CACHE_DIR": str(SCRATCH / cache)}
-            expect("unpatched", 1.0, counts, **variables)
-    expect("unpatched", 1.0, (1, 0))
+            expect("unpatched", 0.6366, counts, **variables)
+    expect("unpatched", 0.6366, (1, 0))  # The patched code was not stored.
 
 
 def check_one_file_after_edits():

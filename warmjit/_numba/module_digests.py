@@ -62,10 +62,10 @@ _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstan
 UFUNC_TABLE = "numba.np.ufunc_db._ufunc_db"
 _PLAIN = frozenset([bool, bytes, complex, float, int, str, type(None)])
 _SLOTS = frozenset([MemberDescriptorType, GetSetDescriptorType])
-# In lower case, the names of the classes of locks, thread-locals and loggers, and of the functions
-# that make locks. gevent and `logging.setLoggerClass` put others in their place.
+# In lower case, the names of the classes of locks, thread-locals, loggers and shared libraries, and
+# of the functions that make locks. gevent, `logging.setLoggerClass` and PyInstaller replace them.
 _RUN_TIME_STATE = frozenset(
-    """allocate_lock boundedsemaphore condition local lock locktype logger pyrlock rlock
+    """allocate_lock boundedsemaphore cdll condition local lock locktype logger pyrlock rlock
     semaphore""".split()
 )
 _MAX_NESTING = 5
@@ -265,7 +265,7 @@ class Contents:
 
 
 def _is_run_time_state(value: Any) -> bool:
-    """Whether this is a lock, a thread-local or a logger, or a class or function that makes one.
+    """Whether this is a lock, a thread-local, a logger or a shared library, or what makes one.
 
     None of them shapes code, so it does not matter which library supplies them.
     """

@@ -52,24 +52,22 @@ def worker():
 
 
 def linear_algebra():
-    return warmjit.jit(lambda a: np.linalg.det(a @ a))(np.eye(2) * 2)
+    return warmjit.jit(lambda a: np.trace(a @ a))(np.eye(2) * 2)
 
 
 def patched():
-    import math
-
-    math.cos = math.sin
-    return wave(0.0)
+    np.pi = 3.0
+    return wave(0.5)
 
 
 def unpatched():
-    return wave(0.0)
+    return wave(0.5)
 
 
 def wave(x):
     from shapes import areas
 
-    return areas.wave(x)
+    return round(areas.wave(x), 4)
 
 
 def plugin():
@@ -94,5 +92,5 @@ if __name__ == "__main__":
     with open(os.environ["STARTS"], "a") as starts:
         print(*sys.argv[1:], file=starts)
     result, stats = globals()[sys.argv[1]](), warmjit.stats()
-    counts = stats.compiles, stats.disk_hits
+    counts = stats.compiles, stats.disk_hits + stats.remote_hits
     print(json.dumps({"result": result, "counts": counts, "numba": "numba" in sys.modules}))

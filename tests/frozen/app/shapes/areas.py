@@ -1,6 +1,6 @@
 """Functions for warmjit, in a module that does not itself import it."""
 
-import math
+import numpy as np
 
 from shapes.compat import jit
 from shapes.factors import scaled
@@ -15,4 +15,4 @@ def area(side, shape):
 
 @jit
 def wave(x):
-    return math.cos(x)
+    return np.sinc(x)
