@@ -31,6 +31,13 @@ def build(*flags, path):
     shutil.move(PROJECT / "dist" / "main", SCRATCH / "deployed")
 
 
+def ship_an_entry():
+    """Compile a function under Python, into the entries that its package ships."""
+    command = [sys.executable, "-c", "from shapes import areas; areas.wave(0.5)"]
+    environment = ENVIRONMENT | {"WARMJIT_CACHE_DIR": "shapes/__warmjit__"}
+    subprocess.run(command, cwd=PROJECT / "app", env=environment, check=True)
+
+
 def expect(scenario, result, counts, warning="", **variables):
     """Run a scenario, away from its source. Return whether the run imported numba."""
     deployed, starts = SCRATCH / "deployed", SCRATCH / "starts"
@@ -78,6 +85,7 @@ def check_one_file_after_edits():
     expect("adopted", 66.0, (0, 1))
     expect("worker", [66.0, 0, 1], (0, 0))
     expect("plugin", 22, (1, 0))
+    expect("unpatched", 0.6366, (0, 1), WARMJIT_CACHE_DIR=str(SCRATCH / "empty"))  # It is shipped.
 
 
 shutil.copytree(Path(__file__).parent, PROJECT, ignore=shutil.ignore_patterns("__pycache__"))
@@ -86,5 +94,6 @@ check_one_folder()
 shutil.rmtree(SCRATCH / "deployed")
 for name in "app/shapes/factors.py", "app/shapes/sums.py", "plugin/stretch/extension.py":
     (PROJECT / name).write_text((PROJECT / name).read_text().replace("* 10", "* 11"))
+ship_an_entry()
 build("--onefile", path=["wheel", "pyinstaller"])
 check_one_file_after_edits()
