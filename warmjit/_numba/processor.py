@@ -1,6 +1,7 @@
 """Describes the CPU as LLVM would, by asking it which instructions this process can execute.
 
-/proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind.
+/proc/cpuinfo describes the machine, which is a different thing under an emulator or valgrind. It is
+read only on Arm, where LLVM takes the model from it.
 """
 
 from __future__ import annotations
@@ -51,9 +52,14 @@ _SAVED_STATE = {
 }
 _AVX10_LEAF = 0x24
 _READ_WRITE, _READ_EXECUTE, _PRIVATE_ANONYMOUS = 0x3, 0x5, 0x22
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
-_ARM_MODEL = "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
-# What each level adds to the one before, under LLVM's names.
+# AT_HWCAP to AT_HWCAP3: the keys of the auxiliary vector that give Arm's usable instruction sets.
+_HWCAPS = (16, 26, 29)
+# EVTSTRM and CPUID, in the first of those, are services of the kernel and change no compiled code.
+_KERNEL_SERVICES = 1 << 2 | 1 << 11
+_CPUINFO = "/proc/cpuinfo"
+#: The level that every 64-bit Arm processor has.
+ARM_LEVEL = "armv8-a"
+# What each level of x86-64 adds to the one before, under LLVM's names.
 _LEVELS = {
     "x86-64": "cmov cx8 mmx sse sse2",
     "x86-64-v2": "cx16 sahf sse3 popcnt sse4.1 sse4.2 ssse3",
@@ -82,6 +88,8 @@ def levels() -> list[str]:
 
 @functools.cache
 def _levels(description: str) -> list[str]:
+    if description.startswith(("aarch64 ", "aarch64-", "arm64-")):
+        return [ARM_LEVEL]
     flags = {word.removeprefix("+") for word in description.replace(",", " ").split()}
     found: list[str] = []
     for level, needs in _LEVELS.items() if sys.maxsize > 2**32 else ():
@@ -161,12 +169,29 @@ def _describe_x86(processor: _Processor) -> str:
 
 
 def _describe_arm() -> str:
-    """Return the model, and the kernel's bits for the usable instruction sets."""
-    getauxval = ctypes.CDLL(None).getauxval
-    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    """Return the models of the cores, and the kernel's bits for the usable instruction sets."""
+    libc = ctypes.CDLL(None)
+    libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    hwcaps = [libc.getauxval(key) for key in _HWCAPS]
+    hwcaps[0] &= ~_KERNEL_SERVICES
+    return " ".join(["aarch64", *_arm_models(), *map(hex, hwcaps)])
+
+
+def _arm_models() -> list[str]:
+    """Return the implementer and part number of each kind of core, such as "0x41:0xd0c".
+
+    LLVM chooses its model from these lines, and then uses all of that model's instructions, even
+    those for which an old kernel has no bit.
+    """
     try:
-        with open(_ARM_MODEL, "rb") as file:
-            model = int(file.read(), 16) & 0xFF00FFF0  # The implementer and the part number.
-    except (OSError, ValueError):
-        model = 0
-    return f"aarch64 {model:#x} {getauxval(_AT_HWCAP):#x} {getauxval(_AT_HWCAP2):#x}"
+        with open(_CPUINFO, "rb") as file:
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    models, implementer = set(), ""
+    for line in text.splitlines():
+        if line.startswith("CPU implementer"):
+            implementer = line.split()[-1]
+        elif line.startswith("CPU part"):
+            models.add(f"{implementer}:{line.split()[-1]}")
+    return sorted(models)

@@ -1,1 +1,1 @@
-"""The `warmjit` command, the profiler, and the hooks for PyInstaller."""
+"""The programs that people run: `cli` is the `warmjit` command, and `profile` is the profiler."""

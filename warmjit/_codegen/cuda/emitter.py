@@ -15,6 +15,7 @@ from warmjit._codegen.cuda.prelude import prelude_for
 from warmjit._codegen.passes.pipeline import OptimizedKernel
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
+from warmjit._program.architectures import CudaArch
 from warmjit._program.assumptions import ALIGNMENT
 from warmjit._program.types.model import INT32, INT64, UINT8
 
@@ -36,16 +37,15 @@ class TranslationUnit(NamedTuple):
 
 
 def emit(
-    optimized: OptimizedKernel, *, kernel: bool, is_indirect: bool, attributes: str
+    optimized: OptimizedKernel, arch: CudaArch, *, kernel: bool, attributes: str
 ) -> TranslationUnit:
     """Write a kernel and its callees as one translation unit.
 
     Without `kernel`, the root is a device function, and gets a kernel that stores its results.
     `attributes` go into the kernel's declaration.
     """
-    return _CudaEmitter(optimized.function, kernel and is_indirect).module(
-        optimized, kernel, attributes
-    )
+    emitter = _CudaEmitter(optimized.function, arch.capability, kernel and arch.is_indirect)
+    return emitter.module(optimized, kernel, attributes)
 
 
 class _Names:
@@ -74,11 +74,12 @@ class _Names:
 class _CudaEmitter:
     """Writes the functions of one kernel, statement by statement."""
 
-    def __init__(self, root: ir.Function, is_indirect: bool) -> None:
+    def __init__(self, root: ir.Function, capability: int, is_indirect: bool) -> None:
+        self._capability = capability
         self._root = root
-        self._virtual_grid = indirect.VirtualGrid(root) if is_indirect else None
+        self._virtual_grid = indirect.VirtualGrid(root, capability) if is_indirect else None
         #: What each call passes before its own arguments.
-        self._leading_arguments = ["lap"] if is_indirect else []
+        self._leading_arguments = ["block"] if is_indirect else []
         self._names = _Names()
         self._memory = CudaMemory(root, self._names)
         self._cooperative = any(effect.name == "grid_sync" for effect in ir.effects(root))
@@ -103,7 +104,7 @@ class _CudaEmitter:
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
         code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
         return TranslationUnit(
-            text=f"{prelude_for(code)}\n\n{code}",
+            text=f"{prelude_for(code, self._capability)}\n\n{code}",
             symbol=symbol,
             shared_bytes=self._memory.shared_bytes,
             reserved_bytes=self._memory.reserved,
@@ -203,7 +204,7 @@ class _CudaEmitter:
         first, i = f"{self._declared(loop.counter)} = {start}", self._name(loop.counter)
         if loop.batched:  # With a count, four unrolled iterations need only one test.
             count = f"{i} < {stop} ? ({stop} - {i} - 1) / {step} + 1 : 0"
-            return f"{first}, laps = {count}; laps > 0; --laps, {i} += {step}"
+            return f"{first}, trips = {count}; trips > 0; --trips, {i} += {step}"
         if loop.direction:
             return f"{first}; {i} {'<' if loop.direction > 0 else '>'} {stop}; {i} += {step}"
         arguments = f"<{c_type(loop.start.type)}>({i}, {stop}, {step})"
@@ -255,7 +256,7 @@ class _CudaEmitter:
         return f"report_fault({numbers}); {self._leave_grid}stop_thread()"
 
     def _register(self, name: str) -> str:
-        return f"lap.{name}" if self._virtual_grid and name in indirect.REGISTERS else name
+        return f"block.{name}" if self._virtual_grid and name in indirect.REGISTERS else name
 
     def _set(self, target: ir.Var, value: str) -> str:
         place = self._declared(target) if target in self._in_place else self._name(target)

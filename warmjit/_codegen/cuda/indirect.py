@@ -1,7 +1,7 @@
 """Writes the kernel of an indirect launch, whose grid the host does not know.
 
 The host launches as many blocks as fit on the GPU, and each loops over virtual blocks of the real
-grid. The C code calls one iteration of that loop a `Lap`.
+grid.
 
 A thread that returns from a virtual block has not exited, so barriers and warp operations would
 wait for it. Where that can happen, the thread keeps joining them until the rest of its block has
@@ -12,13 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from warmjit._base.errors import Refusal
 from warmjit._codegen.cuda import effects
 from warmjit._codegen.passes import divergence
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 
 #: The first parameter of each device function: the current virtual block.
-PARAMETER = "const Lap& lap"
+PARAMETER = "const VirtualBlock& block"
 #: The kernel's last parameters: the size of the grid, and a flag that is set if it is too large.
 KERNEL_PARAMETERS = ("const unsigned* counts", "unsigned* trouble")
 #: The registers that are read from the virtual block.
@@ -40,7 +41,7 @@ def _takes_mask(name: str) -> bool:
 class VirtualGrid:
     """Writes a kernel's loop over virtual blocks, and the effects that must allow for that loop."""
 
-    def __init__(self, root: ir.Function) -> None:
+    def __init__(self, root: ir.Function, capability: int) -> None:
         for effect in (each for each in ir.effects(root) if each.name == "grid_sync"):
             what = "an indirect launch cannot synchronize its grid, which may not fit on the GPU."
             raise effect.site.error(what, "split the kernel in two here, or launch it directly.")
@@ -54,6 +55,15 @@ class VirtualGrid:
         #: Each barrier then counts the threads at work, so votes need a second round.
         self._has_votes = bool(barriers - {"syncthreads"})
         self._shares = bool(barriers or ir.buffers(root, "shared") or ir.buffers(root, "dynamic"))
+        if capability < 70 and (self._has_warps or self._rejoins_barriers):
+            # Returned threads join the others from another place in the code, which needs the
+            # threads of a warp to be scheduled independently.
+            subject = "a warp operation" if self._has_warps else "a `return` before a barrier"
+            what = (
+                f"an indirect launch of a kernel with {subject} needs sm_70 or later, but this is "
+                f"for sm_{capability}."
+            )
+            raise Refusal(what, "launch it directly, or use a newer GPU.")
 
     def effect(self, node: ir.Effect, operands: Sequence[str]) -> str:
         """Return the C expression for an effect, in a form that allows for returned threads."""
@@ -69,7 +79,8 @@ class VirtualGrid:
 
     def loop(self, call: str) -> list[str]:
         """Return the kernel's lines, around the `call` that does one virtual block's work."""
-        clauses = "Lap lap = first_lap(counts, trouble); begin_lap(lap); lap.number += gridDim.x"
+        start = "VirtualBlock block = first_block(counts, trouble)"
+        clauses = f"{start}; begin_block(block); block.number += gridDim.x"
         return [f"for ({clauses}) {{", *(f"    {line}" for line in (call, *self._ending())), "}"]
 
     def _ending(self) -> list[str]:
