@@ -22,9 +22,6 @@ from warmjit._program import library
 
 _GROUP = "[numba_extensions]"
 _METADATA = (".dist-info", ".egg-info", "EGG-INFO")
-_STANDARD_LIBRARY = [
-    os.path.dirname(getattr(os, "__file__", "/")) + each for each in ("", "/lib-dynload")
-]
 #: Each is called when a `typeof` rule may have changed what `has_own_type` said earlier.
 on_new_typeof_rule: list[Callable[[], None]] = []
 
@@ -115,8 +112,8 @@ def fingerprint() -> str | None:
 def _installed(folders: tuple[str, ...]) -> tuple[str, ...]:
     # importlib.metadata would take longer than the rest of a warm start.
     found = []
-    searched = (folder or "." for folder in folders if folder not in _STANDARD_LIBRARY)
-    for text in (text for folder in searched for text in _entry_point_files(folder)):
+    # The standard library's folder counts too: in a frozen program it holds every package.
+    for text in (text for folder in folders for text in _entry_point_files(folder or ".")):
         section = ""
         for line in map(str.strip, text.splitlines() if _GROUP in text else ()):
             name, _, value = line.partition("=")
