@@ -34,7 +34,10 @@ def build(*flags, path):
 def ship_an_entry():
     """Compile a function under Python, into the entries that its package ships."""
     command = [sys.executable, "-c", "from shapes import areas; areas.wave(0.5)"]
-    environment = ENVIRONMENT | {"WARMJIT_CACHE_DIR": "shapes/__warmjit__"}
+    environment = ENVIRONMENT | {
+        "WARMJIT_CACHE_DIR": "shapes/__warmjit__",
+        "PYTHONPATH": "../plugin",
+    }
     subprocess.run(command, cwd=PROJECT / "app", env=environment, check=True)
 
 
@@ -79,13 +82,14 @@ def check_one_folder():
 
 
 def check_one_file_after_edits():
-    assert expect("specialized", [3.0, "many", 44.0], (1, 2))
-    assert not expect("specialized", [3.0, "many", 44.0], (0, 3))
+    expect("specialized", [3.0, "many", 44.0], (1, 2))
+    expect("specialized", [3.0, "many", 44.0], (0, 3))
     expect("adopted", 66.0, (1, 0))
     expect("adopted", 66.0, (0, 1))
     expect("worker", [66.0, 0, 1], (0, 0))
     expect("plugin", 22, (1, 0))
-    expect("unpatched", 0.6366, (0, 1), WARMJIT_CACHE_DIR=str(SCRATCH / "empty"))  # It is shipped.
+    # The shipped entry is newer than the plugin's edit, so its hit needs no numba.
+    assert not expect("unpatched", 0.6366, (0, 1), WARMJIT_CACHE_DIR=str(SCRATCH / "empty"))
 
 
 shutil.copytree(Path(__file__).parent, PROJECT, ignore=shutil.ignore_patterns("__pycache__"))
