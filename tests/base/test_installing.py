@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import re
 import shlex
 import sys
 import tomllib
@@ -59,6 +60,7 @@ def test_an_installed_copy_spells_out_its_extras(metadata):
     assert arguments_of(installing.extra("second")) == ["three", *first]
     assert arguments_of(installing.package("numba")) == ["numba>=0.1"]
     assert arguments_of(installing.package("scipy")) == ["scipy"]
+    assert arguments_of(installing.upgrade("scipy<2")) == ["--upgrade", "scipy<2"]
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,12 @@ def test_a_frozen_program_is_never_named_as_a_python(monkeypatch):
     monkeypatch.setattr("sys.frozen", True, raising=False)
     for fix in installing.package("scipy"), installing.extra("cuda"), installing.rebuild():
         assert "where this program is built" in fix
+
+
+def test_no_message_asks_an_index_for_warmjit():
+    pattern = re.compile(r"pip install\W+(warmjit|\.)")
+    paths = [*(ROOT / "warmjit").rglob("*.py")]
+    assert paths and [path for path in paths if pattern.search(path.read_text())] == []
 
 
 def test_signing_without_cryptography_gives_the_command(monkeypatch, tmp_path):

@@ -76,7 +76,7 @@ def test_a_missing_driver_or_package_is_explained(vulkan_gpu, project):
         """
     )
     text, is_available = project.run(WITHOUT_WGPU="1").result
-    assert 'pip install "warmjit[vulkan]"' in text and not is_available
+    assert " 'wgpu>=" in text and not is_available
     text, is_available = project.run(VK_ICD_FILENAMES="none", VK_DRIVER_FILES="none").result
     assert "no Vulkan device" in text and "mesa-vulkan-drivers" in text and not is_available
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from warmjit import jit
+from warmjit._base import installing
 from warmjit._numba.compiler import elf
 
 LIGHT = """
@@ -157,7 +158,7 @@ def test_missing_scipy_is_an_error_and_not_an_abort(project):
         """
     )
     assert project.run().result == 2
-    assert project.run(NO_SCIPY="1").result.endswith("Fix: pip install scipy")
+    assert project.run(NO_SCIPY="1").result.endswith(installing.package("scipy"))
 
 
 @pytest.mark.long

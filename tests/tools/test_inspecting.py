@@ -9,6 +9,7 @@ from support.project import python
 from support.reports import on_a_terminal
 
 from warmjit import gpu, jit
+from warmjit._base import installing
 from warmjit._tools.cli import arguments, doctor, stages
 
 
@@ -97,7 +98,7 @@ def test_the_doctor_says_what_is_missing_or_wrong(command, monkeypatch, cache):
     )
     monkeypatch.setattr(doctor, "_nvrtc_version", lambda: None)
     text = command("doctor")
-    assert "pip install 'warmjit[remote]'" in text and "pip install 'warmjit[cuda]'" in text
+    assert installing.extra("remote") in text and installing.extra("cuda") in text
     cache.mkdir()
     cache.chmod(0o777)
     monkeypatch.setenv("WARMJIT_REMOTE", "http://127.0.0.1/x")

@@ -35,6 +35,13 @@ def package(requirement: str) -> str:
     return _command(next(ranges, requirement))
 
 
+def upgrade(requirement: str) -> str:
+    """Return how to replace a package with its newest release that meets a requirement."""
+    if is_frozen():
+        return _IN_A_FROZEN_PROGRAM.format(f"the newest {requirement}")
+    return _command("--upgrade", requirement)
+
+
 def extra(name: str) -> str:
     """Return how to install the packages of one of warmjit's extras."""
     what = f"warmjit's `{name}` extra"

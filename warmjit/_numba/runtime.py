@@ -118,7 +118,9 @@ def _import_scipy() -> None:
         import_whole("scipy.linalg.cython_blas")
         import_whole("scipy.linalg.cython_lapack")
     except ImportError:
-        raise Refusal("its linear algebra needs SciPy.", "pip install scipy") from None
+        from warmjit._base import installing
+
+        raise Refusal("its linear algebra needs SciPy.", installing.package("scipy")) from None
 
 
 @functools.cache

@@ -307,8 +307,10 @@ def _version(package: str) -> str:
     # importlib.metadata alone would take longer than the rest of a warm start.
     folder = runtime.package_folder(package)
     if folder is None:
+        from warmjit._base import installing
+
         what = f"the CPU target needs {package}, which is not installed."
-        raise ConfigError(message("warmjit", what, f"pip install {package}"))
+        raise ConfigError(message("warmjit", what, installing.package(package)))
     try:
         lines = host.read_bytes(os.path.join(folder, "_version.py")).decode().splitlines()
     except OSError:

@@ -90,7 +90,7 @@ def test_callees_and_globals_are_in_the_key(project):
 
 def test_without_the_extra_stored_cubins_serve_and_a_miss_says_what_to_install(project):
     project.write(main=KERNEL, library=HELPER)
-    assert project.run(NO_NVRTC="1").result.endswith("pip install '.[cuda]'")
+    assert re.search(r"Fix: .* install .*'nvidia-cuda-nvrtc", project.run(NO_NVRTC="1").result)
     built, served = project.run(), project.run(NO_NVRTC="1")
     assert (served.result, served.counts) == (built.result, (0, 1))
 

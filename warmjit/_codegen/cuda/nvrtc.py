@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
+from warmjit._base import installing
 from warmjit._base.errors import ConfigError, Refusal, message
 
 _INVALID_OPTION = 5
@@ -49,7 +50,7 @@ class Nvrtc:
         except (ImportError, RuntimeError, OSError) as error:
             reason = str(error).partition("\n")[0]
             what = f"compiling for CUDA needs NVRTC 12 or 13, which is missing ({reason})."
-            fix = "install warmjit with its `cuda` extra, as in: pip install '.[cuda]'"
+            fix = installing.extra("cuda")
             raise ConfigError(message(where, what, fix)) from None
 
     def compile(self, text: str, arch: str, flags: Sequence[str]) -> Output:
@@ -83,7 +84,7 @@ class Nvrtc:
         major, minor = self.version
         fix = f"choose among: {', '.join(self.architectures())}."
         if major > 12:
-            fix += " For sm_50 to sm_72, install warmjit's `cuda12` extra."
+            fix += f" sm_50 to sm_72 need the `cuda12` extra: {installing.extra('cuda12')}"
         return Refusal(f"the installed NVRTC, {major}.{minor}, cannot compile for {arch}.", fix)
 
     def _fetch(self, program: c_void_p, part: str) -> ctypes.Array[ctypes.c_char]:

@@ -55,6 +55,8 @@ def of_hardware(arch: CudaArch, driver: CudaVersion) -> Refusal | None:
 
 def install(arch: CudaArch, driver: CudaVersion) -> str:
     """Return how to install the NVRTC that suits a GPU and its driver."""
+    from warmjit._base import installing
+
     needs_12 = nvrtc_wheels.supports((12, 9), arch) and (
         driver[0] < 13 or not nvrtc_wheels.supports((13, 0), arch)
     )
@@ -62,8 +64,8 @@ def install(arch: CudaArch, driver: CudaVersion) -> str:
         (12, "cuda12", "nvidia-cuda-nvrtc-cu12") if needs_12 else (13, "cuda", "nvidia-cuda-nvrtc")
     )
     if any(wheel.release[0] == major for wheel in nvrtc_wheels.installed()):
-        return f"upgrade NVRTC, as in: pip install --upgrade '{package}<{major + 1}'"
-    return f"install warmjit with its `{extra}` extra, as in: pip install '.[{extra}]'"
+        return f"upgrade NVRTC: {installing.upgrade(f'{package}<{major + 1}')}"
+    return f"install the `{extra}` extra: {installing.extra(extra)}"
 
 
 @functools.cache

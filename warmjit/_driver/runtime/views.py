@@ -137,5 +137,9 @@ def bfloat16_dtype() -> np.dtype[Any]:
     try:
         found: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError:
-        raise Refusal("NumPy has no bfloat16 of its own.", "pip install ml_dtypes") from None
+        from warmjit._base import installing
+
+        raise Refusal(
+            "NumPy has no bfloat16 of its own.", installing.package("ml_dtypes")
+        ) from None
     return found

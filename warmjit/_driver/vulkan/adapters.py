@@ -46,8 +46,10 @@ def _on_vulkan() -> list[Any]:
         import wgpu
         from wgpu.backends.wgpu_native.extras import set_instance_extras
     except (ImportError, OSError, RuntimeError) as error:
+        from warmjit._base import installing
+
         what = f"wgpu, which runs Vulkan kernels, cannot be imported ({error})."
-        raise DeviceError(message("Vulkan", what, 'pip install "warmjit[vulkan]"')) from None
+        raise DeviceError(message("Vulkan", what, installing.extra("vulkan"))) from None
     with _settings_for_mesa():
         # Starting OpenGL too is slow and noisy. If the program has started wgpu, its choice stands.
         with contextlib.suppress(RuntimeError):

@@ -8,6 +8,7 @@ import os
 import re
 from typing import Any
 
+from warmjit._base import installing
 from warmjit._base.errors import CompileError, message, place
 from warmjit._program.request import Request
 
@@ -46,7 +47,7 @@ def translate(error: Exception, request: Request) -> CompileError:
     if "unify" in text:
         fix = "give the branches one type, or name what chooses between them in `specialize`."
     elif re.search(r"scipy \S+ is required", text):
-        fix = "pip install scipy"
+        fix = installing.package("scipy")
     what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
     return also(type(error), message(where, what, fix, excerpt))
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import warmjit
+from warmjit._base import installing
 from warmjit._base.errors import ConfigError, DeviceError, message
 from warmjit._base.formatting import size_text
 from warmjit._base.native import extension
@@ -179,10 +180,12 @@ def _probe(backend: str, title: str, detail: str) -> _BackendProbe:
 def _package_faults(versions: _Versions) -> Iterator[str]:
     for name in _REQUIRED:
         if not versions[name]:
-            yield message(name, "warmjit needs it, and it is not installed.", f"pip install {name}")
+            yield message(
+                name, "warmjit needs it, and it is not installed.", installing.package(name)
+            )
     numba = versions["numba"]
     if numba and not internals.is_supported(numba):
-        fix = f"pip install 'numba=={internals.SUPPORTED_VERSIONS[-1]}.*'"
+        fix = installing.package(f"numba=={internals.SUPPORTED_VERSIONS[-1]}.*")
         yield message("numba", f"warmjit is not tested with {numba}.", fix)
 
 
@@ -190,16 +193,16 @@ def _hints(versions: _Versions, has_obstacle: bool) -> Iterator[str]:
     """Yield a message about each optional part that is missing. None of these is a fault."""
     if not extension:
         what = "it is not built, so calls and launches are slower."
-        yield message("The C extension", what, "install a C compiler, and then warmjit again.")
+        yield message("The C extension", what, f"add a C compiler, then: {installing.rebuild()}")
     if not versions["NVRTC"] and not has_obstacle:  # An obstacle has advice that suits the GPU.
-        yield message("NVRTC", "without it, kernels do not compile.", "pip install 'warmjit[cuda]'")
+        yield message("NVRTC", "without it, kernels do not compile.", installing.extra("cuda"))
     for name, package in _OPTIONAL.items():
         if not versions[name]:
-            fix = f"pip install 'warmjit[{package.extra}]'"
+            fix = installing.extra(package.extra)
             yield message(name, f"only {package.feature} would need it.", fix)
     if versions["NVRTC"] and not stages.find_program("nvdisasm"):
         what = "only `show --stage sass` would need it."
-        yield message("nvdisasm", what, "pip install nvidia-cuda-nvdisasm")
+        yield message("nvdisasm", what, installing.package("nvidia-cuda-nvdisasm"))
 
 
 def _setting_faults(settings: Settings, versions: _Versions) -> Iterator[str]:
@@ -211,7 +214,7 @@ def _setting_faults(settings: Settings, versions: _Versions) -> Iterator[str]:
             is_needed = value and (setting != "remote" or "://" in value)
             if is_needed and not versions[name]:
                 what = f"it needs {name}, which is not installed."
-                yield message(setting, what, f"pip install 'warmjit[{package.extra}]'")
+                yield message(setting, what, installing.extra(package.extra))
     if versions["cryptography"]:
         yield from _key_faults(settings)
     if settings.cpu and settings.cpu not in processor.levels():
