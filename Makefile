@@ -38,6 +38,7 @@ test-long: .venv/installed
 	$(PYTEST) -m long
 	bash .ci/test-library
 	bash .ci/test-pytest
+	bash .ci/test-pyinstaller
 	PYTHON=$(PYTHON) bash .ci/test-cuda12
 
 test-keys:

@@ -15,6 +15,7 @@ import numba
 
 from warmjit._base.errors import CompileError, Refusal, WarmjitError, message, place
 from warmjit._numba.arguments import Literal
+from warmjit._base import installing
 from warmjit._program.request import Request
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -102,7 +103,7 @@ def translate(error: Exception, request: Request) -> CompileError:
     if "unify" in text:
         fix = "give the branches one type, or name what chooses between them in `specialize`."
     elif re.search(r"scipy \S+ is required", text):
-        fix = "pip install scipy"
+        fix = installing.package("scipy")
     what = f"numba cannot compile {request.call_text()}:\n{text.strip()}"
     return also(type(error), message(where, what, fix, excerpt))
 
