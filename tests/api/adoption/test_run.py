@@ -48,7 +48,9 @@ def test_it_does_what_python_does(project, words):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_reaches_the_program(project, number):
-    project.write(main="print(os.getpid(), flush=True); sys.stdin.read()")
+    # Python would not handle a signal that comes just before one long wait until that wait ended.
+    wait = "for _ in range(6000): time.sleep(0.01)"
+    project.write(main=f"import time\nprint(os.getpid(), flush=True)\n{wait}")
     with start(project, "-m", "warmjit", "run", "main.py") as process:
         assert int(process.stdout.readline()) == process.pid
         process.send_signal(number)
