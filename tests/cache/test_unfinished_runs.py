@@ -123,7 +123,27 @@ def test_an_exit_status_that_cannot_be_seen_counts_as_a_failure(script, cache, c
     assert numbers_in(cache) == left
 
 
-@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=sees_status)])
+START_METHODS = pytest.mark.parametrize(
+    "method", ["fork", *(pytest.param(each, marks=sees_status) for each in ("spawn", "forkserver"))]
+)
+
+
+@START_METHODS
+def test_a_program_that_is_killed_after_its_workers_fails_its_run(script, cache, command, method):
+    text = f"""
+        if __name__ == "__main__":
+            import multiprocessing
+            worker = multiprocessing.get_context("{method}").Process(target=hit, args=[1])
+            worker.start()
+            worker.join()
+            os.kill(os.getpid(), signal.SIGKILL)
+        """
+    python("-m", "warmjit", "run", script(text))
+    command("prune", "--unused")
+    assert numbers_in(cache) == ALL
+
+
+@START_METHODS
 @pytest.mark.parametrize(
     ("work", "left"),
     [

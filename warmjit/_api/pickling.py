@@ -39,7 +39,8 @@ def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
     file = io.BytesIO()
     try:
         _pickler()(file, pickle.HIGHEST_PROTOCOL).dump(jitted)
-    except (pickle.PicklingError, TypeError, ValueError):
+    # From Python 3.14 on, reading a function's annotations can raise NameError.
+    except (pickle.PicklingError, TypeError, ValueError, NameError):
         if named:
             return jitted.__qualname__
         raise

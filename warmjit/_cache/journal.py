@@ -118,7 +118,7 @@ class _Journal:
                 "version": JOURNAL_VERSION,
                 "run": run_name(self.run),
                 "family": _family(),
-                "parents": [outcome.process_id(_parent_pid)],
+                "parents": [*map(outcome.process_id, _parent_pids())],
                 "start": outcome.START,
                 "end": time.time(),
             }
@@ -208,8 +208,19 @@ def may_end_abruptly() -> bool:
 
     A worker process ends by `os._exit` or by a signal, so it must write and upload at once.
     """
-    parent = getattr(sys.modules.get("multiprocessing.process"), "parent_process", None)
-    return outcome.may_skip_exit_handlers or (parent is not None and parent() is not None)
+    return outcome.may_skip_exit_handlers or _worker_owner() is not None
+
+
+def _worker_owner() -> int | None:
+    """Return the id of the process that had `multiprocessing` start this one, if one did."""
+    parent_process = getattr(sys.modules.get("multiprocessing.process"), "parent_process", None)
+    parent = parent_process and parent_process()
+    return parent.pid if parent else None
+
+
+def _parent_pids() -> set[int]:
+    """Return the ids of this process's parent and its owner, which differ under a fork server."""
+    return {_parent_pid, _worker_owner() or _parent_pid}
 
 
 def relative_path(file: str) -> str:

@@ -41,10 +41,10 @@ _IGNORED_MODULES = tuple(
     numba.scripts numba.testing numba.tests numba.types numba.core.datamodel.testing""".split()
 )
 # Attributes that hold text for people, or that Python changes as it runs.
-_PYTHONS_NAMES = """__abstractmethods__ __all__ __annotations__ __builtins__ __cached__ __dict__
-    __doc__ __file__ __firstlineno__ __loader__ __module__ __package__ __path__ __slotnames__
-    __spec__ __static_attributes__ __version__ __warningregistry__ __weakref__ _abc_impl
-    _value2member_map_"""
+_PYTHONS_NAMES = """__abstractmethods__ __all__ __annotate__ __annotate_func__ __annotations__
+    __annotations_cache__ __builtins__ __cached__ __dict__ __doc__ __file__ __firstlineno__
+    __loader__ __module__ __package__ __path__ __slotnames__ __spec__ __static_attributes__
+    __version__ __warningregistry__ __weakref__ _abc_impl _value2member_map_"""
 # numba's caches, counters, addresses and paths, and its copies of settings and of what it detects.
 _NUMBAS_NAMES = """DEVELOPER_MODE NUM_THREADS _HAVE_BLAS _Intrinsic__cache_size
     _backend_init_process_lock _cache_specialized_box _escape_string _get_num_threads
@@ -79,7 +79,7 @@ _RUN_TIME_STATE = frozenset(
 )
 _MAX_NESTING = 5
 _CODE, _DEFAULTS = operator.attrgetter("__code__"), operator.attrgetter("__defaults__")
-_MEANING = operator.attrgetter("co_code", "co_consts", "co_names")
+_COMPOUND = frozenset([CodeType, slice, tuple])
 
 
 def is_watched(name: str) -> bool:
@@ -306,10 +306,17 @@ def _names_run_time_state(value: Any) -> bool:
 def _serialized(codes: list[CodeType]) -> bytes:
     """Return what the code objects do, without the paths of their files."""
     # Version 2 is the last that does not depend on which objects are shared or interned.
-    data = marshal.dumps([*map(_MEANING, codes)], 2)
-    for path in {code.co_filename for code in codes}:
-        data = data.replace(marshal.dumps(path, 2), b"")
-    return data
+    return marshal.dumps([*map(_marshallable, codes)], 2)
+
+
+def _marshallable(value: Any) -> Any:
+    """Return a code object or a constant with lists in the place of code objects and slices."""
+    kind = type(value)
+    if kind is CodeType:
+        return [value.co_code, _marshallable(value.co_consts), value.co_names]
+    if kind is tuple and not _COMPOUND.isdisjoint(map(type, value)):
+        return tuple(map(_marshallable, value))
+    return [None, value.start, value.stop, value.step] if kind is slice else value
 
 
 def is_warmjits(value: Any) -> bool:

@@ -51,7 +51,8 @@ class CudaDevice(Device):
         self.total_bytes = driver.get(c_size_t, "cuDeviceTotalMem_v2", self.context.device)
         self._memory = CudaAllocator(self)
         self._overflow_flags: list[Handle] = []
-        self._staging_bytes = 0
+        #: The size of each staging buffer. Finalizers change it, so it can have no lock.
+        self._staging_sizes: list[int] = []
 
     def ensure_started(self) -> None:
         """Create the primary context, unless it exists."""
@@ -143,8 +144,8 @@ class CudaDevice(Device):
         if kind != "staging":
             return self._memory.plain(size)
         made = self._memory.on_host(size)
-        self._staging_bytes += size
-        weakref.finalize(made, self._count_freed, size).atexit = False
+        self._staging_sizes.append(size)
+        weakref.finalize(made, self._staging_sizes.remove, size).atexit = False
         return made
 
     def pin(self, host: int, size: int, owner: object) -> Handle:
@@ -282,12 +283,9 @@ class CudaDevice(Device):
         first: Handle = vars(self).setdefault("_download_stream", self.new_stream(is_ordered=False))
         return first
 
-    def _count_freed(self, size: int) -> None:
-        self._staging_bytes -= size
-
     def _exceeds_staging_limit(self, more: int) -> bool:
         """Whether `more` bytes would take the staging buffers in use past their limit."""
-        excess = self._staging_bytes + more - _MAX_TOTAL_STAGED_BYTES
+        excess = sum(self._staging_sizes.copy()) + more - _MAX_TOTAL_STAGED_BYTES
         return excess > 0 and excess > self.pool.idle_bytes("staging")
 
     def check_indirect_launches(self) -> None:

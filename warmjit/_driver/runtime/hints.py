@@ -13,6 +13,7 @@ from warmjit._base.errors import Refusal
 from warmjit._driver.runtime.lists import Converter
 from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import constants
+from warmjit._program.snapshot import annotations_of
 
 #: For each of NumPy's kinds of number, the kinds that may be converted to it.
 _CONVERTIBLE_FROM = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
@@ -45,7 +46,7 @@ class Wanted(NamedTuple):
 def read(py_func: types.FunctionType, defaults: Mapping[str, Any]) -> dict[str, Wanted]:
     """Return what a function's annotations ask for, by parameter. A default of None allows None."""
     found = {}
-    for name, hint in py_func.__annotations__.items():
+    for name, hint in annotations_of(py_func).items():
         try:
             holder = types.SimpleNamespace(__annotations__={name: hint})
             wanted = _parse(typing.get_type_hints(holder, py_func.__globals__)[name])

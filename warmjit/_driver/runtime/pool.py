@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ class Pool:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._idle: collections.OrderedDict[PoolKey, list[Handle]] = collections.OrderedDict()
+        self._idle: dict[PoolKey, list[Handle]] = {}
 
     def take(self, key: PoolKey) -> Handle:
         """Return an idle item, or one that finished work gives back, or else a new one."""
@@ -59,7 +58,7 @@ class Pool:
 
     def clear(self) -> None:
         """Drop all idle items, which frees them."""
-        self._idle = collections.OrderedDict()
+        self._idle = {}
 
     def _trim(self, coming: int) -> None:
         """Drop the least recently used sizes until `coming` more bytes fit within the limits."""

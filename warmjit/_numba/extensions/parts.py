@@ -25,14 +25,14 @@ from warmjit._numba.extensions.registry import registry
 from warmjit._numba.object_mode import enters_only_object_mode
 from warmjit._program import bytecode, library, values
 from warmjit._program.function import Jitted
-from warmjit._program.snapshot import closure_of
+from warmjit._program.snapshot import annotations_of, closure_of, resolved
 from warmjit._program.values import Uncacheable
 
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
 _NOISE = frozenset(
     """__doc__ __module__ __qualname__ __dict__ __weakref__ __annotations__ __firstlineno__
     __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _cloudpickle_submodules
-    _StructRefProxy__numba_ctor""".split()
+    __annotate__ __annotate_func__ __annotations_cache__ _StructRefProxy__numba_ctor""".split()
 )
 _TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
 # The public attributes that numba and warmjit, and not the user, set on a dispatcher.
@@ -139,15 +139,15 @@ def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
         paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
     read = [follow(scope, path) for path in paths]
     imported = _imported(function, reading.names)
-    return *head, *read, *imported, _members(vars(function)), _annotations(function.__annotations__)
+    return *head, *read, *imported, _members(vars(function)), _annotations(function)
 
 
 def _scope(function: pytypes.FunctionType) -> Mapping[str, Any]:
     return collections.ChainMap(closure_of(function), function.__globals__, vars(builtins))
 
 
-def _annotations(annotations: Mapping[str, Any]) -> str:
-    return values.without_addresses(repr(annotations))
+def _annotations(owner: pytypes.FunctionType | type) -> str:
+    return values.without_addresses(repr(annotations_of(owner)))
 
 
 def _check_typer(function: Any) -> None:
@@ -167,7 +167,7 @@ def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
     """Follow a dotted name through modules, and return its value as a tuple of one or none."""
     if path[0] not in scope:
         return ()
-    value = scope[path[0]]
+    value = resolved(scope[path[0]])
     for name in path[1:]:
         if not isinstance(value, pytypes.ModuleType):
             break
@@ -192,7 +192,7 @@ def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator
         modules += [] if items else [sys.modules[name.partition(".")[0]]]
         for module in modules:
             for attribute in sorted(names & vars(module).keys()):
-                value = vars(module)[attribute]
+                value = resolved(vars(module)[attribute])
                 if not isinstance(value, pytypes.ModuleType):
                     yield attribute, value
                 elif value not in modules:
@@ -232,7 +232,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
         for name in ("key", *_TEMPLATE_CACHES):  # The registry accounts for the key.
             members.pop(name, None)
         return kind.__bases__, _members(members)
-    annotations = _annotations(members.get("__annotations__", {}))
+    annotations = _annotations(kind)
     return (
         kind.__name__,
         kind.__bases__,
@@ -286,6 +286,8 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
         items = tuple(value)
     elif base in (int, float, str, bytes):
         items = (base.__getnewargs__(value),)
+    elif (base.__module__, base.__name__) == ("builtins", "sentinel"):  # From Python 3.15 on.
+        items = (value.__name__, repr(value))
     elif base in (object, pytypes.SimpleNamespace):
         items = ()
     else:

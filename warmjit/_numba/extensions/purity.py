@@ -68,6 +68,8 @@ def name_of(value: Any) -> str | None:
         return f"a {kind.__name__}"
     if kind.__module__ in ("typing", "types") and hasattr(value, "__parameters__"):
         return repr(value)  # Such as `list[int]`.
+    if (kind.__module__, kind.__name__) == ("annotationlib", "ForwardRef"):
+        return f"annotation {value.__forward_arg__}"
     if kind.__module__.startswith("llvmlite.ir.") and kind.__module__ != "llvmlite.ir.module":
         return f"{kind.__name__} {value}"
     name = library.library_name(value) if callable(value) else None
