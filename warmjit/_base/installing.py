@@ -42,6 +42,13 @@ def upgrade(requirement: str) -> str:
     return _command("--upgrade", requirement)
 
 
+def reinstall(requirement: str) -> str:
+    """Return how to replace a package with a fresh copy that meets a requirement."""
+    if is_frozen():
+        return _IN_A_FROZEN_PROGRAM.format(requirement)
+    return _command("--force-reinstall", requirement)
+
+
 def extra(name: str) -> str:
     """Return how to install the packages of one of warmjit's extras."""
     what = f"warmjit's `{name}` extra"

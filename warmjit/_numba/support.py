@@ -54,12 +54,13 @@ def fault_of(numba: ModuleType) -> str | None:
 
 def warn(reason: str) -> None:
     """Tell the user of a fault, once in a process, whether `@jit` or adoption meets it first."""
+    from warmjit._base import installing
+
     what = (
         f"{reason}. So `@jit` compiles CPU functions in every process, "
         "and numba's own functions run as they would without warmjit."
     )
-    newest = SUPPORTED_VERSIONS[-1]
-    fix = f"upgrade warmjit, or pip install --force-reinstall 'numba=={newest}.*'"
+    fix = "upgrade warmjit, or " + installing.reinstall(f"numba=={SUPPORTED_VERSIONS[-1]}.*")
     warn_nonfatal("numba's version", message(sys.executable, what, fix))
 
 
@@ -73,8 +74,10 @@ def installed_version(package: str) -> str:
     # importlib.metadata alone would take longer than the rest of a warm start.
     folder = runtime.package_folder(package)
     if folder is None:
+        from warmjit._base import installing
+
         what = f"the CPU target needs {package}, which is not installed."
-        raise ConfigError(message("warmjit", what, f"pip install {package}"))
+        raise ConfigError(message("warmjit", what, installing.package(package)))
     try:
         lines = host.read_bytes(os.path.join(folder, "_version.py")).decode().splitlines()
     except OSError:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numba
 
+from warmjit._base import installing
 from warmjit._base.errors import CompileError, Refusal, WarmjitError, message, place
 from warmjit._numba.arguments import Literal
-from warmjit._base import installing
 from warmjit._program.request import Request
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
