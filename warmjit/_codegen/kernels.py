@@ -30,7 +30,7 @@ from warmjit._program.types.model import (
     type_of,
 )
 from warmjit._specialize import narrowing, residual
-from warmjit._specialize.carrying import Variant, is_single
+from warmjit._specialize.carrying import PartialApplication, is_single
 
 _MAX_PARAMETER_BYTES = 32764
 
@@ -56,24 +56,24 @@ def infer(
     `backend_pass` runs before the range analysis. Raise `WouldDiffer` if the request is for
     unspecialized code that could give other results than a specialization.
     """
-    instances = Inference(_variant(request), arch).run()
+    instances = Inference(_partial(request), arch).run()
     if request.call.dynamic and _could_differ(instances):
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
     any_grid = isinstance(arch, CudaArch) and arch.is_indirect
-    function, variant = instances[0].function, instances[0].residual.variant
+    function, partial = instances[0].function, instances[0].residual.partial
     return instances, pipeline.run_passes(
-        function, variant, backend_pass, is_fallback=request.is_fallback, any_grid=any_grid
+        function, partial, backend_pass, is_fallback=request.is_fallback, any_grid=any_grid
     )
 
 
-def _variant(request: Request) -> Variant:
+def _partial(request: Request) -> PartialApplication:
     """Return the argument types and the constants to infer the request's function for."""
     root = request.program.root
     # An argument that is None becomes a constant, so the kernel has no parameter for it.
     chosen = {name: None for name, value in request.call.arguments.items() if value is None}
     types = {name: _type_of(value) for name, value in request.call.arguments.items()}
-    return Variant(root, chosen | dict(request.constants), types, is_single(root))
+    return PartialApplication(root, chosen | dict(request.constants), types, is_single(root))
 
 
 def _type_of(value: Any) -> Type | None:
@@ -86,7 +86,7 @@ def _type_of(value: Any) -> Type | None:
 
 def _could_differ(instances: Sequence[Instance]) -> bool:
     """Whether making a dynamic parameter constant could change a result."""
-    if instances[0].residual.variant.snapshot.function.options["fastmath"]:
+    if instances[0].residual.partial.snapshot.function.options["fastmath"]:
         return True  # A constant lets the optimizer round differently.
     return any(narrowing.could_narrow(each.residual, each.unified) for each in instances)
 
@@ -112,8 +112,8 @@ def array_names(root: Instance) -> list[str]:
             ]
         return [path] if isinstance(kind, Array) else []
 
-    variant = root.residual.variant
-    return [path for name in variant.parameters for path in within(name, variant.types[name])]
+    partial = root.residual.partial
+    return [path for name in partial.parameters for path in within(name, partial.types[name])]
 
 
 def layout(parameters: Sequence[ir.Var]) -> list[str]:

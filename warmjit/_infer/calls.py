@@ -16,7 +16,7 @@ from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import NAMED, Array, Scalar, type_of
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import carrying
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 
 
 def lower_call(frame: Frame, node: ast.Call) -> Value:
@@ -36,7 +36,7 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     function = callee.type.value
     if function is print:
         return printing.lower_print(frame, node, lambda nodes: lower_all(frame, nodes))
-    if isinstance(function, (Snapshot, Variant)):
+    if isinstance(function, (Snapshot, PartialApplication)):
         return _device_call(frame, node, function)
     if isinstance(function, Intrinsic):
         return intrinsics.lower(frame, node, function, *_arguments(frame, node))
@@ -103,7 +103,7 @@ def _named_tuple(frame: Frame, node: ast.Call, kind: Any) -> Value:
     return values.pack((given[name] for name in fields), fields)
 
 
-def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Value:
+def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | PartialApplication) -> Value:
     """Emit a call of a jitted function, inferring it for these arguments if need be."""
     args, keywords = _arguments(frame, node)
     if isinstance(callee, Snapshot):
@@ -112,7 +112,7 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
         except TypeError as error:
             fix = "pass what the function's definition asks for."
             raise frame.error(node, f"{error}.", fix) from None
-        callee = Variant(callee, {}, {}, carrying.is_single(callee, frame.single))
+        callee = PartialApplication(callee, {}, {}, carrying.is_single(callee, frame.single))
     snapshot = callee.snapshot
     given = dict(zip(callee.parameters, args, strict=False)) | keywords
     defaults = {
@@ -125,14 +125,14 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | Variant) -> Va
     if snapshot.function.options.get("signature"):
         given = _as_declared(frame, node, callee, given)
     instance = _first_that_compiles(frame, node, _candidates(callee, given, known))
-    variant = instance.residual.variant
+    partial = instance.residual.partial
     result = values.assemble(instance.result, frame.temporary)
-    passed = [leaf for name in variant.parameters for leaf in values.leaves(given[name])]
+    passed = [leaf for name in partial.parameters for leaf in values.leaves(given[name])]
     frame.emit(ir.Call(tuple(values.variables(result)), instance.function, tuple(passed)))
     return result
 
 
-def _constant_arguments(frame: Frame, node: ast.Call, callee: Variant) -> dict[str, Any]:
+def _constant_arguments(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str, Any]:
     """Return the Python value of each argument that the specializer found to be constant."""
     if any(isinstance(arg, ast.Starred) for arg in node.args):
         return {}
@@ -141,8 +141,10 @@ def _constant_arguments(frame: Frame, node: ast.Call, callee: Variant) -> dict[s
     return {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
 
 
-def _candidates(callee: Variant, given: dict[str, Value], known: dict[str, Any]) -> list[Variant]:
-    """Return the variants of a callee to try in turn, with the fewest constants first.
+def _candidates(
+    callee: PartialApplication, given: dict[str, Value], known: dict[str, Any]
+) -> list[PartialApplication]:
+    """Return the partial applications to try in turn, with the fewest constants first.
 
     `given` holds the value of each argument, and `known` the Python value of the constant ones.
     """
@@ -155,12 +157,14 @@ def _candidates(callee: Variant, given: dict[str, Value], known: dict[str, Any])
     if known.keys() - chosen.keys() and "signature" not in callee.snapshot.function.options:
         choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
     types = {name: kind_of(value) for name, value in given.items()}
-    return [Variant(callee.snapshot, choice, types, callee.single) for choice in choices]
+    return [PartialApplication(callee.snapshot, choice, types, callee.single) for choice in choices]
 
 
-def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) -> Instance:
-    """Return the instance of the first variant that compiles, or raise the last one's error."""
-    first, *rest = variants
+def _first_that_compiles(
+    frame: Frame, node: ast.Call, candidates: list[PartialApplication]
+) -> Instance:
+    """Return the instance of the first candidate that compiles, or raise the last error."""
+    first, *rest = candidates
     try:
         return frame.context.instantiate(first, getattr(node.func, "id", first.snapshot.__name__))
     except Refusal as refusal:
@@ -172,28 +176,28 @@ def _first_that_compiles(frame: Frame, node: ast.Call, variants: list[Variant]) 
 
 
 def _as_declared(
-    frame: Frame, node: ast.Call, callee: Variant, given: dict[str, Value]
+    frame: Frame, node: ast.Call, callee: PartialApplication, given: dict[str, Value]
 ) -> dict[str, Value]:
     """Return the arguments, converted to the types in the callee's `signature`."""
     types = {name: kind_of(value) for name, value in given.items()}
     try:
-        _, *wanted = declared_types(Variant(callee.snapshot, callee.constants, types))
+        _, *wanted = declared_types(PartialApplication(callee.snapshot, callee.constants, types))
     except Refusal as refusal:
         raise frame.error(node, refusal.what, refusal.fix) from None
     casts = dict(zip(callee.snapshot.function.parameters, wanted, strict=True))
     return {n: frame.cast(node, v, to) if (to := casts[n]) else v for n, v in given.items()}
 
 
-def declared_types(variant: Variant) -> list[Scalar | None]:
+def declared_types(partial: PartialApplication) -> list[Scalar | None]:
     """Return the types to which a function's `signature` converts its result and each argument.
 
     None stands for a value that is not converted, such as an array.
     """
-    function = variant.snapshot.function
+    function = partial.snapshot.function
     given: list[signatures.Declared] = []
     for name in function.parameters:
         kind = (
-            type_of(variant.constants[name]) if name in variant.constants else variant.types[name]
+            type_of(partial.constants[name]) if name in partial.constants else partial.types[name]
         )
         item, ndim = (kind.item, kind.ndim) if isinstance(kind, Array) else (kind, -1)
         given.append((item.name, ndim) if isinstance(item, Scalar) else None)

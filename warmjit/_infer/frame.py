@@ -15,7 +15,7 @@ from warmjit._program import intrinsic_table
 from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 
 Node = ast.expr | ast.stmt
@@ -59,7 +59,7 @@ class InferenceContext(Protocol):
     lineinfo: bool
     arch: GpuArch
 
-    def instantiate(self, variant: Variant, name: str) -> Instance:
+    def instantiate(self, partial: PartialApplication, name: str) -> Instance:
         """Return the instance of a callee for these types and constants."""
 
 
@@ -78,9 +78,9 @@ class Frame:
     ) -> None:
         self.context = context
         self.residual = residual
-        self.snapshot = residual.variant.snapshot
+        self.snapshot = residual.partial.snapshot
         #: Whether the function computes floats in single precision.
-        self.single = residual.variant.single
+        self.single = residual.partial.single
         #: The value of each expression that the specializer found to be constant.
         self.values = residual.values
         self.env: Env = {}

@@ -49,14 +49,14 @@ class _IntrinsicCall:
         value = values.known_value(self.given[parameter])
         if value is not VARIES:
             return value
-        frame, variant = self.frame, self.frame.residual.variant
+        frame, partial = self.frame, self.frame.residual.partial
         nodes = dict(zip(self.given, self.node.args, strict=False))
         node = (nodes | {str(k.arg): k.value for k in self.node.keywords}).get(parameter, self.node)
-        names = [name for name in variant.parameters if name in scopes.loads([node])]
+        names = [name for name in partial.parameters if name in scopes.loads([node])]
         if not names:
             what = f"{role} must be a constant, but this is computed at run time."
             raise frame.error(node, what, "compute it from globals and the names in `specialize`.")
-        specs = [f'"{n}.shape"' if isinstance(variant.types[n], Array) else f'"{n}"' for n in names]
+        specs = [f'"{n}.shape"' if isinstance(partial.types[n], Array) else f'"{n}"' for n in names]
         what = f"{role} must be a constant, but `{names[0]}` is an argument."
         raise frame.error(node, what, f"add specialize=[{', '.join(specs)}] to @jit.")
 

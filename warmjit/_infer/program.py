@@ -11,7 +11,7 @@ from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.statements import BodyLowering
 from warmjit._program.architectures import GpuArch
 from warmjit._program.snapshot import Snapshot
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import specialize
 
 _MAX_DEPTH = 24
@@ -27,12 +27,12 @@ class Inference:
     The kernel's options `debug` and `lineinfo` apply to all its callees.
     """
 
-    def __init__(self, variant: Variant, arch: GpuArch) -> None:
-        options = variant.snapshot.function.options
+    def __init__(self, partial: PartialApplication, arch: GpuArch) -> None:
+        options = partial.snapshot.function.options
         self.debug = bool(options["debug"])
         self.lineinfo = bool(options["lineinfo"])
         self.arch = arch
-        self._root = variant
+        self._root = partial
         self._instances: dict[Hashable, Instance] = {}
         self._failures: dict[Hashable, CompileError] = {}
         self._active: list[Snapshot] = []
@@ -53,29 +53,29 @@ class Inference:
         by_function = {instance.function: instance for instance in self._instances.values()}
         return [by_function[each] for each in reversed(ir.functions(root))]
 
-    def instantiate(self, variant: Variant, name: str) -> Instance:
+    def instantiate(self, partial: PartialApplication, name: str) -> Instance:
         """Return the instance for these types and constants, inferring it on the first request.
 
         `name` becomes the name of its IR function. A `Refusal` from here has no location yet, so
         that the caller can point at the call.
         """
-        snapshot, key = variant.snapshot, variant.key()
+        snapshot, key = partial.snapshot, partial.key()
         if key in self._failures:  # Retries by each level of callers would otherwise multiply.
             raise self._failures[key]
         if key in self._instances:
             return self._instances[key]
         self._admit(snapshot)
-        callee = None if variant is self._root else snapshot.__name__
+        callee = None if partial is self._root else snapshot.__name__
         with span("specialize", callee):
-            residual = specialize(variant, kernel=True)
+            residual = specialize(partial, kernel=True)
         if residual is None:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
             raise Refusal(what, "define it in a file, and import it again after editing.")
         frame = Frame(self, residual, expressions.lower)
-        parameters = _declare_parameters(frame, variant)
-        kernel = variant is self._root and not snapshot.function.device
+        parameters = _declare_parameters(frame, partial)
+        kernel = partial is self._root and not snapshot.function.device
         has_signature = "signature" in snapshot.function.options
-        declared = calls.declared_types(variant)[0] if has_signature else None
+        declared = calls.declared_types(partial)[0] if has_signature else None
         self._active.append(snapshot)
         try:
             with span("infer", callee):
@@ -119,11 +119,11 @@ class Inference:
             raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")
 
 
-def _declare_parameters(frame: Frame, variant: Variant) -> list[ir.Var]:
+def _declare_parameters(frame: Frame, partial: PartialApplication) -> list[ir.Var]:
     """Give the frame the type of each parameter, and return the parameters' IR variables."""
     parameters = []
-    for name in variant.parameters:
-        kind = variant.types[name]
+    for name in partial.parameters:
+        kind = partial.types[name]
         assert kind is not None
         frame.env[name] = kind
         parameters += values.variables(values.variable(kind, name))

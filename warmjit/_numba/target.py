@@ -88,7 +88,7 @@ class Cpu:
             return setting
         best = levels[0] if levels else None
         what = f"this CPU cannot run {setting}, so code is for {best or 'this CPU alone'} instead."
-        fix = "choose a level that every machine has, so that they all share their entries."
+        fix = "choose a level that every machine of this architecture has, to share entries."
         warn_nonfatal(("cpu", setting), message("WARMJIT_CPU", what, fix))
         return best
 

@@ -21,7 +21,7 @@ from warmjit._specialize.state import PassState, ResidualExpr, copy_with, locate
 # The class is not frozen, because the code that handles constants would then take it apart like a
 # tuple, as it does every frozen dataclass.
 @dataclass(eq=False)
-class Variant:
+class PartialApplication:
     """A function together with values for some of its `specialize` items.
 
     This is the input of the specializer. In residual code it is also a callable constant, which
@@ -113,12 +113,15 @@ def carry(
         if abstract.is_static:
             static_items[spec.text] = abstract.value
     types = {name: abstract.type for name, abstract in abstracts.items()}
-    partial = Variant(callee, static_items, types, single)
+    partial = PartialApplication(callee, static_items, types, single)
     if state.snapshot in callee.reachable():
         # A recursive call is carried only if it leads back to this same partial application.
         # Otherwise recursion could create new ones without end.
-        partial = Variant(callee, static_items, {}, single)
-        if partial.key() != Variant(state.snapshot, state.constants, {}, state.single).key():
+        partial = PartialApplication(callee, static_items, {}, single)
+        if (
+            partial.key()
+            != PartialApplication(state.snapshot, state.constants, {}, state.single).key()
+        ):
             return None
     if not static_items:
         return None
@@ -155,7 +158,7 @@ def _abstract_item(
     return extents[spec.axis] if -len(extents) <= spec.axis < len(extents) else DYNAMIC
 
 
-def _readable_name(partial: Variant) -> str:
+def _readable_name(partial: PartialApplication) -> str:
     """Return a name for the residual code, such as `power_3_False`."""
     text = "_".join([partial.snapshot.__name__, *map(constants.show, partial.constants.values())])
     words = "".join(c if c.isascii() and c.isalnum() else " " for c in text).split()

@@ -16,7 +16,7 @@ from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Array, Scalar
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import scopes
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 from warmjit._specialize.state import copy_with
 
@@ -35,7 +35,7 @@ def could_narrow(residual: Residual, unified: Collection[str]) -> bool:
 
     `unified` names the variables that get values of different types on different paths.
     """
-    partial, body = residual.variant, residual.readable.body
+    partial, body = residual.partial, residual.readable.body
     specs = partial.snapshot.function.specs
     dynamic_names = {spec.parameter for spec in specs if spec.text not in partial.constants}
     if not dynamic_names or not unified:
@@ -62,12 +62,12 @@ class _BranchFinder:
         self.nodes = list(scopes.walk(residual.readable.body))
         #: The names whose values may depend on a dynamic parameter.
         self.tainted = set(dynamic_names)
-        types = residual.variant.types
+        types = residual.partial.types
         data = {name for name, kind in types.items() if isinstance(kind, (Scalar, Array))}
-        specs = residual.variant.snapshot.function.specs
+        specs = residual.partial.snapshot.function.specs
         #: The arrays whose extents are items of `specialize`.
         self.shape_specialized = {spec.parameter for spec in specs if spec.on_shape}
-        parameters = set(residual.variant.parameters)
+        parameters = set(residual.partial.parameters)
         self.shape_specialized &= parameters
         #: The names that no specialization makes static. This starts with every candidate, and
         #: `find` removes the others.
@@ -127,7 +127,7 @@ class _BranchFinder:
                     return names <= self.arrays and all(map(self._is_always_dynamic, node.args))
                 if any(callee is function for function in (range, abs, min, max, int, float)):
                     return any(map(self._is_always_dynamic, node.args))
-                return isinstance(callee, (Intrinsic, Snapshot, Variant))
+                return isinstance(callee, (Intrinsic, Snapshot, PartialApplication))
         # A register, such as `gpu.threadIdx.x`.
         owner = self.residual.values.get(node.value) if isinstance(node, ast.Attribute) else None
         return isinstance(owner, Intrinsic)

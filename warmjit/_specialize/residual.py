@@ -13,7 +13,7 @@ from warmjit._program.types.model import INT64, NONE, Array
 from warmjit._program.vocabulary import at_run_time
 from warmjit._specialize import arithmetic, scopes, source, variables
 from warmjit._specialize.abstract_values import AbstractValue, Env, static
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.loops import or_pass
 from warmjit._specialize.state import PassState, copy_with, locate
 from warmjit._specialize.statements import StatementEvaluator
@@ -26,7 +26,7 @@ _COUNTS = ("folded", "pruned", "unrolled", "carried")
 class Residual:
     """The residual code of a function: what is left once its constants have been evaluated."""
 
-    variant: Variant
+    partial: PartialApplication
     #: The definition to compile. It takes the remaining parameters, has no defaults, and keeps the
     #: user's line numbers.
     tree: ast.FunctionDef
@@ -51,7 +51,7 @@ class Residual:
         comments = [
             f"# {bound} = {constants.show(value)}\n"
             for bound, value in self.bound.items()
-            if not (isinstance(value, (Variant, ModuleType)) or value is at_run_time)
+            if not (isinstance(value, (PartialApplication, ModuleType)) or value is at_run_time)
             and bound in used
             and constants.show(value) != bound
         ]
@@ -59,7 +59,7 @@ class Residual:
         return "".join(comments) + ast.unparse(tree) + "\n"
 
 
-def specialize(partial: Variant, *, kernel: bool) -> Residual | None:
+def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
     """Return the residual code of `partial`, or None if its source is not available."""
     definition = source.find(partial.snapshot)
     if definition is None:
@@ -82,7 +82,7 @@ def specialize(partial: Variant, *, kernel: bool) -> Residual | None:
 
 
 def _evaluate_until_valid(
-    partial: Variant, definition: ast.FunctionDef, kernel: bool
+    partial: PartialApplication, definition: ast.FunctionDef, kernel: bool
 ) -> tuple[PassState, list[ast.stmt]]:
     """Return the state and the residual body of the first pass that prunes nothing essential.
 
@@ -105,7 +105,9 @@ def _evaluate_until_valid(
         protected = protected | damaged if damaged - protected else None
 
 
-def _damaged_locals(state: PassState, partial: Variant, body: list[ast.stmt]) -> frozenset[str]:
+def _damaged_locals(
+    state: PassState, partial: PartialApplication, body: list[ast.stmt]
+) -> frozenset[str]:
     """Return the locals that `body` reads without assigning them, or leaves without a type."""
     stored = scopes.stores(body) | scopes.rebindable(body) | set(partial.parameters)
     never_assigned = (scopes.loads(body) & state.locals) - stored - state.bound.keys()
@@ -116,7 +118,7 @@ def _damaged_locals(state: PassState, partial: Variant, body: list[ast.stmt]) ->
     return damaged
 
 
-def _evaluate_body(state: PassState, partial: Variant) -> list[ast.stmt]:
+def _evaluate_body(state: PassState, partial: PartialApplication) -> list[ast.stmt]:
     """Run one pass, and return the residual body."""
     env: Env = {name: _abstract_argument(partial, name) for name in partial.parameters}
     prologue: list[ast.stmt] = []
@@ -133,7 +135,7 @@ def _evaluate_body(state: PassState, partial: Variant) -> list[ast.stmt]:
     return or_pass(prologue + body, state.definition)
 
 
-def _abstract_argument(partial: Variant, name: str) -> AbstractValue:
+def _abstract_argument(partial: PartialApplication, name: str) -> AbstractValue:
     """Return the abstract value of a parameter that the residual function still takes."""
     kind = partial.types.get(name)
     if kind == NONE:
@@ -148,7 +150,7 @@ def _abstract_argument(partial: Variant, name: str) -> AbstractValue:
     return AbstractValue(kind, parts=tuple(parts))
 
 
-def fixed_extents(partial: Variant, name: str, ndim: int) -> list[int | None]:
+def fixed_extents(partial: PartialApplication, name: str, ndim: int) -> list[int | None]:
     """Return the extent of each axis of an array parameter, or None for a dynamic extent."""
     extents: list[int | None] = [None] * ndim
     for spec in partial.snapshot.function.specs:
@@ -160,7 +162,7 @@ def fixed_extents(partial: Variant, name: str, ndim: int) -> list[int | None]:
     return extents
 
 
-def _header(partial: Variant) -> ast.arguments:
+def _header(partial: PartialApplication) -> ast.arguments:
     function = partial.snapshot.function
     args = [ast.arg(name) for name in partial.parameters]
     starred = function.variadic and function.parameters[-1] in partial.parameters
@@ -173,7 +175,7 @@ def source_text(root: Residual, callees: Iterable[tuple[str, Residual]]) -> str:
 
     `callees` pairs each callee with the name by which the residual code calls it.
     """
-    texts = [callee.text(name) for name, callee in callees if callee.variant.constants]
+    texts = [callee.text(name) for name, callee in callees if callee.partial.constants]
     return "\n\n".join(dict.fromkeys([root.text(), *texts]))
 
 

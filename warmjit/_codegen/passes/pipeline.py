@@ -15,7 +15,7 @@ from warmjit._infer.values import ArrayView, TupleValue, Value
 from warmjit._program import assumptions
 from warmjit._program.assumptions import HUGE, SMALL
 from warmjit._program.types.model import Scalar
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import fixed_extents
 
 # The effects that neither pass data between threads through memory nor order any accesses.
@@ -41,14 +41,14 @@ class OptimizedKernel(NamedTuple):
 class _KernelArguments:
     """A kernel's arrays and its wide integers, each by a path such as `x` or `pair[0]`."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, partial: PartialApplication) -> None:
         members = {
             path: value
-            for name in variant.parameters
-            if (kind := variant.types[name])
+            for name in partial.parameters
+            if (kind := partial.types[name])
             for path, value in _members(name, values.variable(kind, name))
         }
-        self._variant = variant
+        self._partial = partial
         self._arrays = {
             path: value for path, value in members.items() if isinstance(value, ArrayView)
         }
@@ -71,13 +71,13 @@ class _KernelArguments:
         """Return the bounds of all extents and strides, given that sizes are below `limit`."""
         found: dict[ir.Var, Interval] = {}
         for path, array in self._arrays.items():
-            found |= _array_bounds(self._variant, path, array, limit)
+            found |= _array_bounds(self._partial, path, array, limit)
         return found
 
 
 def run_passes(
     root: ir.Function,
-    variant: Variant,
+    partial: PartialApplication,
     backend_pass: Callable[[ir.Function], ir.Function],
     *,
     is_fallback: bool,
@@ -89,7 +89,7 @@ def run_passes(
     `backend_pass` is a back end's own rewrite, which runs before the range analysis. With
     `any_grid`, the code assumes nothing about the size of the grid.
     """
-    arguments = _KernelArguments(variant)
+    arguments = _KernelArguments(partial)
     resolved = aliasing.resolve(root, arguments.strided, is_fallback=False)
     function = backend_pass(resolved.function)
     written = writes.written_parameters(function)
@@ -155,10 +155,10 @@ def _is_wide_integer(value: Value) -> bool:
 
 
 def _array_bounds(
-    variant: Variant, name: str, array: ArrayView, limit: int
+    partial: PartialApplication, name: str, array: ArrayView, limit: int
 ) -> dict[ir.Var, Interval]:
     """Return the bounds of an array's extents and strides, given that sizes are below `limit`."""
-    fixed = fixed_extents(variant, name, array.type.ndim)
+    fixed = fixed_extents(partial, name, array.type.ndim)
     found = [(0, limit - 1) if extent is None else (extent, extent) for extent in fixed]
     for axis in range(array.type.ndim):
         inner = [extent for extent in fixed[axis + 1 :] if extent is not None]

@@ -19,7 +19,7 @@ from warmjit._program.program import Program
 from warmjit._program.request import Request
 from warmjit._program.types.model import type_of
 from warmjit._specialize import narrowing, residual, source
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 
 
 class Built(NamedTuple):
@@ -37,7 +37,7 @@ class Built(NamedTuple):
     def specialized_source(self) -> str | None:
         """Return the specialized source of the function and its callees, for people to read."""
         with span("specialize"):
-            own = self.root.residual or residual.specialize(self.root.variant, kernel=False)
+            own = self.root.residual or residual.specialize(self.root.partial, kernel=False)
         callees = [
             (name, unit.residual) for name, unit in self.units.reached()[1:] if unit.residual
         ]
@@ -54,9 +54,9 @@ def build(request: Request, session: CompilationSession) -> Built:
         kinds = {name: type_of(v) for name, v in call.arguments.items()} if is_specialized else {}
         returns = numba.typeof(call.returns[0]) if call.returns else None
         with span("specialize"):
-            root = units.build(Variant(program.root, request.constants, kinds), returns)
+            root = units.build(PartialApplication(program.root, request.constants, kinds), returns)
         examples = tuple(with_snapshots(each, program) for each in call.arguments.values())
-        signature = units.signature(Declared(examples, call.returns), root.variant)
+        signature = units.signature(Declared(examples, call.returns), root.partial)
         specialized_at = time.perf_counter()
         args = getattr(signature, "args", signature)
         try:
@@ -81,7 +81,7 @@ def check(request: Request, built: Built) -> None:
 
 def _could_differ(unit: Unit) -> bool:
     """Whether a unit's unspecialized code could give other results than specialized code."""
-    options = unit.variant.snapshot.function.options
+    options = unit.partial.snapshot.function.options
     if options["fastmath"]:
         return True  # A constant lets the optimizer round differently.
     unknown = [narrowing.UNNAMED]

@@ -14,7 +14,7 @@ from warmjit._program import bytecode, constants, vocabulary
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import Scalar, type_of
 from warmjit._specialize import scopes, source, variables
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 
 #: How often a chain of calls may come back to the same functions with other constants.
@@ -25,18 +25,18 @@ _named_tuples: dict[type, type] = {}
 
 
 def make_function(
-    variant: Variant, residual: Residual | None
+    partial: PartialApplication, residual: Residual | None
 ) -> tuple[FunctionType, dict[str, Any]]:
     """Return a new function with empty globals and cells, and the values that belong in those."""
-    snapshot = variant.snapshot
+    snapshot = partial.snapshot
     names, module = snapshot.names, snapshot.module
     if residual:
         names = {**names, **residual.bound}
         names = {name: names[name] for name in scopes.loads([residual.tree]) & names.keys()}
         cells = names.keys() & {*residual.bound, *snapshot.code.co_freevars} if module else ()
         function = _from_tree(residual.tree, snapshot, cells)
-    elif variant.constants:
-        function, names = _forwarding_function(variant)
+    elif partial.constants:
+        function, names = _forwarding_function(partial)
         module = None
     else:
         # numba binds keyword-only parameters wrongly, so they become ordinary ones.
@@ -120,12 +120,12 @@ def _from_code(code: CodeType) -> FunctionType:
     return FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 
 
-def _forwarding_function(variant: Variant) -> tuple[FunctionType, dict[str, Any]]:
+def _forwarding_function(partial: PartialApplication) -> tuple[FunctionType, dict[str, Any]]:
     """Return a function that calls the unspecialized one with the constants, and its globals.
 
     This serves a function that has no source, and whose branches therefore cannot be pruned.
     """
-    snapshot = variant.snapshot
+    snapshot = partial.snapshot
     function = snapshot.function
     names: dict[str, Any] = {"generic": snapshot, "hide": vocabulary.at_run_time}
     prefix = "_" * max(map(len, function.parameters))  # No parameter can have such a name.
@@ -133,8 +133,8 @@ def _forwarding_function(variant: Variant) -> tuple[FunctionType, dict[str, Any]
     for index, name in enumerate(function.parameters):
         star = "*" if function.variadic and name == function.parameters[-1] else ""
         value = name
-        if name in variant.constants:
-            names[f"constant{index}"] = constant = variant.constants[name]
+        if name in partial.constants:
+            names[f"constant{index}"] = constant = partial.constants[name]
             value = f"{prefix}constant{index}"
             if isinstance(type_of(constant), Scalar):
                 value = f"{prefix}hide({value})"

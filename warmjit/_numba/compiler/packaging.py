@@ -144,7 +144,7 @@ def _ufunc_calls(
     by_ufunc = {
         id(unit.ufunc): by_clone.get(id(unit.clone))
         for _, unit in built.units.reached()
-        if unit.ufunc and unit.variant.snapshot.function.is_adopted
+        if unit.ufunc and unit.partial.snapshot.function.is_adopted
     }
     if not by_ufunc:
         return []

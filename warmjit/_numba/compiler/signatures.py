@@ -12,7 +12,7 @@ from warmjit._base.errors import CompileError, message
 from warmjit._numba.compiler import functions
 from warmjit._numba.declared import Declared
 from warmjit._program.function import Function
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 
 
 def plain_type(kind: Any) -> Any:
@@ -22,14 +22,16 @@ def plain_type(kind: Any) -> Any:
     return types.unliteral(kind)
 
 
-def numba_signature(declared: Declared, variant: Variant, convert: Callable[[Any], Any]) -> Any:
+def numba_signature(
+    declared: Declared, partial: PartialApplication, convert: Callable[[Any], Any]
+) -> Any:
     """Return a numba signature, or a tuple of types if no return type is declared.
 
     `convert` turns an example of an argument into the value that numba sees.
     """
-    function = variant.snapshot.function
+    function = partial.snapshot.function
     kinds = [numba.typeof(convert(value)) for value in declared.arguments]
-    if function.variadic and function.parameters[-1] in variant.parameters:
+    if function.variadic and function.parameters[-1] in partial.parameters:
         kinds[-1] = types.StarArgTuple(tuple(kinds[-1]))
     return numba.typeof(declared.returns[0])(*kinds) if declared.returns else tuple(kinds)
 

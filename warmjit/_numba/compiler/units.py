@@ -29,7 +29,7 @@ from warmjit._program import constants, vocabulary
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
 from warmjit._specialize import source
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual, specialize
 
 #: The attribute of a user's function that holds its UnitHolders.
@@ -40,7 +40,7 @@ _HOLDERS = "_warmjit_units"
 class Unit:
     """A compilation unit: one function, specialized for some constants, in the form of a clone."""
 
-    variant: Variant
+    partial: PartialApplication
     #: The specialized source, or None if the function is compiled from its bytecode.
     residual: Residual | None
     clone: Any = None
@@ -73,14 +73,14 @@ class UnitBuilder:
         self._root = program.root
         self._roots: list[tuple[str, Unit]] = []
 
-    def build(self, variant: Variant, return_type: Any) -> Unit:
+    def build(self, partial: PartialApplication, return_type: Any) -> Unit:
         """Return the unit of the function that is being compiled.
 
         numba keeps one result for each set of argument types, so each declared `return_type`
         needs a unit of its own.
         """
-        unit = self._unit(variant, None if variant.snapshot.signatures else return_type)
-        self._roots.append((variant.snapshot.__name__, unit))
+        unit = self._unit(partial, None if partial.snapshot.signatures else return_type)
+        self._roots.append((partial.snapshot.__name__, unit))
         self._finish_new_units()
         return unit
 
@@ -110,16 +110,16 @@ class UnitBuilder:
         """Map the id of each reached clone without constants to the index of its snapshot."""
         identify = self._identities.of
         indices = {identify(snapshot): index for index, snapshot in enumerate(snapshots)}
-        pairs = ((unit, identify(unit.variant.snapshot)) for _, unit in self.reached())
+        pairs = ((unit, identify(unit.partial.snapshot)) for _, unit in self.reached())
         return {
             id(unit.clone): indices[identity]
             for unit, identity in pairs
-            if identity in indices and not unit.variant.constants
+            if identity in indices and not unit.partial.constants
         }
 
-    def signature(self, declared: Declared, variant: Variant) -> Any:
+    def signature(self, declared: Declared, partial: PartialApplication) -> Any:
         """Return a numba signature, or a tuple of types if no return type is declared."""
-        return signatures.numba_signature(declared, variant, self._argument)
+        return signatures.numba_signature(declared, partial, self._argument)
 
     def _argument(self, value: Any) -> Any:
         """Convert an argument for numba, and finish the units of the functions in it."""
@@ -127,24 +127,24 @@ class UnitBuilder:
         self._finish_new_units()
         return converted
 
-    def _unit(self, variant: Variant, return_type: Any = None) -> Unit:
+    def _unit(self, partial: PartialApplication, return_type: Any = None) -> Unit:
         """Find a unit, or start a new one whose globals `_finish_new_units` will fill."""
-        snapshot = variant.snapshot
+        snapshot = partial.snapshot
         has_our_rules = self._has_our_rules or not snapshot.function.is_adopted
         # Code that numba inlines would be compiled by the rules of its caller.
         may_inline = has_our_rules == self._has_our_rules
         is_kept_apart = not may_inline and snapshot.function.options["inline"] != "never"
-        key = variant.key(self._identities.of), return_type, has_our_rules, is_kept_apart
+        key = partial.key(self._identities.of), return_type, has_our_rules, is_kept_apart
         if unit := self._units.get(key) or self._new.get(key):
             return unit
-        depth = self._depth + bool(variant.constants)
+        depth = self._depth + bool(partial.constants)
         functions.check_compilable(snapshot)
         functions.check_depth(snapshot, depth, self._max_depth)
         with span("specialize", None if snapshot is self._root else snapshot.__name__):
-            residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
-        function, names = functions.make_function(variant, residual)
-        unit = self._new[key] = Unit(variant, residual)  # First, since a default may lead back.
-        if not variant.constants:
+            residual = specialize(partial, kernel=False) if source.is_needed(snapshot) else None
+        function, names = functions.make_function(partial, residual)
+        unit = self._new[key] = Unit(partial, residual)  # First, since a default may lead back.
+        if not partial.constants:
             self._set_defaults(function, unit)
         unit.clone = _make_clone(function, snapshot, self._session, has_our_rules)
         if is_kept_apart:
@@ -155,11 +155,11 @@ class UnitBuilder:
 
     def _share_results(self, unit: Unit) -> None:
         """Share a unit's results with the units that differ only in defaults or signatures."""
-        variant, clone = unit.variant, unit.clone
-        is_plain = not (variant.constants or variant.types or variant.snapshot.passes_module)
+        partial, clone = unit.partial, unit.clone
+        is_plain = not (partial.constants or partial.types or partial.snapshot.passes_module)
         # Otherwise its code could depend on the defaults and signatures that it is called with.
         if is_plain and clone._is_acyclic:
-            body = self._identities.of_body(variant.snapshot)
+            body = self._identities.of_body(partial.snapshot)
             key = body, clone._has_our_rules, clone.targetoptions["inline"] == "never"
             unit.shared_results = self._session.shared_results.setdefault(key, SharedResults())
             clone._shared = weakref.ref(unit.shared_results)
@@ -170,21 +170,21 @@ class UnitBuilder:
             self._link(*self._unlinked.pop())
         new, self._new = self._new, {}
         for unit in _callees_first([*new.values()]):
-            variant, snapshot = unit.variant, unit.variant.snapshot
+            partial, snapshot = unit.partial, unit.partial.snapshot
             below = max((callee.height for _, callee in unit.callees), default=0)
-            unit.height = below + bool(variant.constants)
+            unit.height = below + bool(partial.constants)
             functions.check_depth(snapshot, unit.height, self._max_depth)
-            if snapshot.signatures and not variant.constants and not variant.types:
+            if snapshot.signatures and not partial.constants and not partial.types:
                 self._compile_declared(unit)
         self._units.update(new)
         for unit in new.values():
             self._keep(unit)
 
     def _compile_declared(self, unit: Unit) -> None:
-        snapshot, target = unit.variant.snapshot, unit.ufunc or unit.clone
+        snapshot, target = unit.partial.snapshot, unit.ufunc or unit.clone
         add_signature = target.add if unit.ufunc else target.compile
         for declared in snapshot.signatures:
-            add_signature(self.signature(declared, unit.variant))
+            add_signature(self.signature(declared, unit.partial))
         if snapshot.function.loop:
             target.build_ufunc()
         if snapshot.frozen:
@@ -192,8 +192,8 @@ class UnitBuilder:
 
     def _keep(self, unit: Unit) -> None:
         """Keep a unit for later compiles, unless it would keep a function that was passed in."""
-        session, snapshot = self._session, unit.variant.snapshot
-        has_function = functions.holds_function(tuple(unit.variant.constants.values()))
+        session, snapshot = self._session, unit.partial.snapshot
+        has_function = functions.holds_function(tuple(unit.partial.constants.values()))
         if session.is_reused and not has_function:
             holder = _holder(snapshot, session.is_for_adopted)
             identity = self._identities.of(snapshot)
@@ -210,17 +210,21 @@ class UnitBuilder:
         self._depth, self._has_our_rules = 0, self._session.has_our_rules
 
     def _set_defaults(self, function: FunctionType, unit: Unit) -> None:
-        snapshot = unit.variant.snapshot
+        snapshot = unit.partial.snapshot
         given = snapshot.defaults or {}
         defaults = {name: self._convert(value, name, unit.callees) for name, value in given.items()}
         functions.set_defaults(function, snapshot, defaults)
 
     def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
         """Return what numba sees for a snapshot's value. Add the units in it to `callees`."""
-        if isinstance(value, (Snapshot, Variant)):
-            unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
+        if isinstance(value, (Snapshot, PartialApplication)):
+            unit = self._unit(
+                value
+                if isinstance(value, PartialApplication)
+                else PartialApplication(value, {}, {})
+            )
             callees.append((name, unit))
-            function = unit.variant.snapshot.function
+            function = unit.partial.snapshot.function
             if function.loop and unit.ufunc is None:
                 unit.ufunc = loops.callable_ufunc(unit.clone, function)
             return unit.ufunc or unit.clone

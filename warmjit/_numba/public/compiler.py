@@ -21,7 +21,7 @@ from warmjit._program.program import Program
 from warmjit._program.request import CompileResult, Request
 from warmjit._program.types.model import type_of
 from warmjit._specialize import narrowing, residual, source
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 
 #: No choice of literals avoids these.
 _FINAL = (WarmjitError, errors.NeedsLiterals, Warning)
@@ -45,7 +45,7 @@ def compile_request(request: Request) -> CompileResult:
         return CompileResult(literals=needs.args)
     return_type = signatures.plain_type(built.result.signature.return_type)
     signatures.check_result(request.function, return_type)
-    own = built.root.residual or residual.specialize(built.root.variant, kernel=False)
+    own = built.root.residual or residual.specialize(built.root.partial, kernel=False)
     residuals = [(name, unit.residual) for name, unit in built.root.reached() if unit.residual]
     callees = [(name, each) for name, each in residuals if each is not own]
     return CompileResult(
@@ -68,7 +68,7 @@ def lend(function: Function, describer: Describer) -> Any:
     def build() -> Any:
         program = Program(function, describer)
         snapshot = program.add("function", function.wrapper)[0]
-        return UnitBuilder(program).build(Variant(snapshot, {}, {})).numba_type
+        return UnitBuilder(program).build(PartialApplication(snapshot, {}, {})).numba_type
 
     return run_compiler(build)
 
@@ -128,11 +128,11 @@ def _build(request: Request, units: UnitBuilder) -> _Built:
     is_specialized = source.is_needed(program.root)
     kinds = {name: type_of(v) for name, v in call.arguments.items()} if is_specialized else {}
     returns = numba.typeof(call.returns[0]) if call.returns else None
-    root = units.build(Variant(program.root, request.constants, kinds), returns)
+    root = units.build(PartialApplication(program.root, request.constants, kinds), returns)
     if call.dynamic and any(_could_differ(unit) for _, unit in root.reached()):
         raise narrowing.WouldDiffer
     examples = tuple(with_snapshots(each, program) for each in call.arguments.values())
-    signature = units.signature(Declared(examples, call.returns), root.variant)
+    signature = units.signature(Declared(examples, call.returns), root.partial)
     args, dispatcher = getattr(signature, "args", signature), root.dispatcher
     try:
         if args not in dispatcher.signatures:
@@ -150,6 +150,6 @@ def _could_differ(unit: Unit) -> bool:
 
     numba does not tell which types it has unified, so any branch on a constant counts.
     """
-    if unit.variant.snapshot.function.options["fastmath"]:
+    if unit.partial.snapshot.function.options["fastmath"]:
         return True
     return unit.residual is not None and narrowing.could_narrow(unit.residual, [narrowing.UNNAMED])

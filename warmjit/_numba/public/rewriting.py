@@ -12,7 +12,7 @@ import numba
 from warmjit._numba.public import intrinsics
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable
 from warmjit._specialize import scopes, source
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 from warmjit._specialize.state import Node, copy_with, locate
 
@@ -27,16 +27,16 @@ _INTRINSICS = {
 }
 
 
-def as_written(variant: Variant) -> Residual | None:
+def as_written(partial: PartialApplication) -> Residual | None:
     """Return a function's own definition, in the form of residual code. None if it has none."""
-    definition = source.find(variant.snapshot)
+    definition = source.find(partial.snapshot)
     if definition is None:
         return None
-    args = [ast.arg(name) for name in variant.parameters]
-    rest = args.pop() if variant.snapshot.function.variadic else None
+    args = [ast.arg(name) for name in partial.parameters]
+    rest = args.pop() if partial.snapshot.function.variadic else None
     header = ast.arguments([], args, rest, [], [], None, [])
     tree = locate(source.define(definition.name, header, definition.body, definition), definition)
-    return Residual(variant, tree, tree, {}, {}, frozenset(), {})
+    return Residual(partial, tree, tree, {}, {}, frozenset(), {})
 
 
 def rewrite(residual: Residual, is_literal: Callable[[], bool]) -> Residual:
@@ -50,7 +50,7 @@ class _Rewriter:
     """Copies one function's syntax tree, which is shared and must not be changed."""
 
     def __init__(self, residual: Residual, is_literal: Callable[[], bool]) -> None:
-        snapshot = residual.variant.snapshot
+        snapshot = residual.partial.snapshot
         options = snapshot.function.options
         self._is_literal = is_literal
         self._is_parallel = bool(options["parallel"])

@@ -22,7 +22,7 @@ from warmjit._program.function import Function
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View
 from warmjit._specialize import source
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual, specialize
 
 #: One use of a constant: the key of its unit, and its number there.
@@ -39,7 +39,7 @@ _as_literal = numba.njit(inline="always")(lambda value: value)
 class Unit:
     """One function, specialized for some constants, as numba's dispatcher."""
 
-    variant: Variant
+    partial: PartialApplication
     #: The specialized source, or None if nothing in the function is specialized.
     residual: Residual | None
     dispatcher: Any
@@ -56,7 +56,7 @@ class Unit:
 
     def reached(self) -> list[tuple[str, Unit]]:
         """Return this unit and all that it leads to, each with the name that it is called by."""
-        found, seen = [(self.variant.snapshot.__name__, self)], {self}
+        found, seen = [(self.partial.snapshot.__name__, self)], {self}
         for _, unit in found:
             found += [(name, callee) for name, callee in unit.callees if callee not in seen]
             seen.update(callee for _, callee in unit.callees)
@@ -80,48 +80,48 @@ class UnitBuilder:
         self._unfinished: list[tuple[Hashable, Unit]] = []
         self._depth, self._max_depth = 0, len(program.snapshots) + functions.MAX_RETURNS
 
-    def build(self, variant: Variant, return_type: Any = None) -> Unit:
+    def build(self, partial: PartialApplication, return_type: Any = None) -> Unit:
         """Return a function's unit. Each declared `return_type` needs a unit of its own."""
-        unit = self._unit(variant, None if variant.snapshot.signatures else return_type)
+        unit = self._unit(partial, None if partial.snapshot.signatures else return_type)
         self._finish()
         return unit
 
-    def signature(self, declared: Declared, variant: Variant) -> Any:
+    def signature(self, declared: Declared, partial: PartialApplication) -> Any:
         """Return a numba signature, or a tuple of types if no return type is declared."""
-        return signatures.numba_signature(declared, variant, self._argument)
+        return signatures.numba_signature(declared, partial, self._argument)
 
     def _argument(self, value: Any) -> Any:
         converted = self._convert(value, "", [])
         self._finish()
         return converted
 
-    def _unit(self, variant: Variant, return_type: Any = None) -> Unit:
-        snapshot = variant.snapshot
-        key = variant.key(self._identities.of), return_type
+    def _unit(self, partial: PartialApplication, return_type: Any = None) -> Unit:
+        snapshot = partial.snapshot
+        key = partial.key(self._identities.of), return_type
         shared = {} if self._literals else _units_of(snapshot)
         if unit := self._units.get(key) or shared.get(key):
             return unit
-        self._depth += bool(variant.constants)
+        self._depth += bool(partial.constants)
         functions.check_compilable(snapshot)
         functions.check_depth(snapshot, self._depth, self._max_depth)
         with span("specialize"):
-            residual = specialize(variant, kernel=False) if source.is_needed(snapshot) else None
-            function, names = self._make_function(variant, residual, key)
+            residual = specialize(partial, kernel=False) if source.is_needed(snapshot) else None
+            function, names = self._make_function(partial, residual, key)
         dispatcher = _njit(function, snapshot.function)
         vars(dispatcher)[_ORIGINAL] = snapshot.function.wrapper
         called = ufuncs.for_callers(function, snapshot.function) or dispatcher
-        unit = self._units[key] = Unit(variant, residual, dispatcher, called)
+        unit = self._units[key] = Unit(partial, residual, dispatcher, called)
         functions.fill(function, {n: self._convert(v, n, unit.callees) for n, v in names.items()})
-        if not variant.constants:
+        if not partial.constants:
             given = snapshot.defaults or {}
             defaults = {n: self._convert(v, n, unit.callees) for n, v in given.items()}
             functions.set_defaults(function, snapshot, defaults)
-        self._depth -= bool(variant.constants)
+        self._depth -= bool(partial.constants)
         self._unfinished.append((key, unit))
         return unit
 
     def _make_function(
-        self, variant: Variant, residual: Residual | None, key: Hashable
+        self, partial: PartialApplication, residual: Residual | None, key: Hashable
     ) -> tuple[FunctionType, dict[str, Any]]:
         """Return the function for numba, and the values of its globals."""
         numbers = itertools.count()
@@ -131,10 +131,10 @@ class UnitBuilder:
             self.sites.append(site)
             return literals if isinstance(literals, bool) else site in literals
 
-        written = residual or rewriting.as_written(variant)
+        written = residual or rewriting.as_written(partial)
         rewritten = written and rewriting.rewrite(written, is_literal)
-        function, names = functions.make_function(variant, rewritten)
-        if variant.constants and not written and is_literal():
+        function, names = functions.make_function(partial, rewritten)
+        if partial.constants and not written and is_literal():
             names[vocabulary.AS_VARIABLE] = _as_literal
         return function, names
 
@@ -142,19 +142,19 @@ class UnitBuilder:
         """Compile the declared signatures of the new units, and offer the units for reuse."""
         units, self._unfinished = self._unfinished, []
         for _, unit in units:
-            variant = unit.variant
-            if variant.snapshot.signatures and not variant.constants and not variant.types:
+            partial = unit.partial
+            if partial.snapshot.signatures and not partial.constants and not partial.types:
                 self._compile_declared(unit)
         for key, unit in units if not self._literals else ():
             # A function that is given as a constant must not live as long as its caller.
-            if not functions.holds_function(tuple(unit.variant.constants.values())):
-                _units_of(unit.variant.snapshot).setdefault(key, unit)
+            if not functions.holds_function(tuple(unit.partial.constants.values())):
+                _units_of(unit.partial.snapshot).setdefault(key, unit)
 
     def _compile_declared(self, unit: Unit) -> None:
-        snapshot, called = unit.variant.snapshot, unit.called
+        snapshot, called = unit.partial.snapshot, unit.called
         add_signature = called.add if snapshot.function.loop else called.compile
         for declared in snapshot.signatures:
-            add_signature(self.signature(declared, unit.variant))
+            add_signature(self.signature(declared, unit.partial))
         if snapshot.function.loop:
             called.build_ufunc()
         if snapshot.frozen:
@@ -162,8 +162,12 @@ class UnitBuilder:
 
     def _convert(self, value: Any, name: str, callees: list[tuple[str, Unit]]) -> Any:
         """Return what numba sees for a snapshot's value. Add the units in it to `callees`."""
-        if isinstance(value, (Snapshot, Variant)):
-            unit = self._unit(value if isinstance(value, Variant) else Variant(value, {}, {}))
+        if isinstance(value, (Snapshot, PartialApplication)):
+            unit = self._unit(
+                value
+                if isinstance(value, PartialApplication)
+                else PartialApplication(value, {}, {})
+            )
             callees.append((name, unit))
             return unit.called
         if isinstance(value, Live):

@@ -13,7 +13,7 @@ from warmjit._program.freezing import Describer
 from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
 from warmjit._program.types.model import COMPLEX64, FLOAT32, Scalar
-from warmjit._specialize.carrying import Variant
+from warmjit._specialize.carrying import PartialApplication
 
 #: A float of the precision that is being compiled for. Literals have that precision too.
 Real = Any
@@ -71,5 +71,5 @@ def infer(given: Jitted | _Per, types: Sequence[Scalar]) -> ir.Function:
         for name, value in snapshot.names.items():
             snapshot.names[name] = _chosen(value, single)
     parameters = dict(zip(function._function.parameters, types, strict=True))
-    variant = Variant(program.root, {}, parameters, single)
-    return Inference(variant, VulkanArch()).run()[0].function
+    partial = PartialApplication(program.root, {}, parameters, single)
+    return Inference(partial, VulkanArch()).run()[0].function
