@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from warmjit import gpu as gpu
     from warmjit._api.adoption import adopt
     from warmjit._api.cpu_function import CpuFunction
-    from warmjit._api.decorator import jit, njit
+    from warmjit._api.decorator import jit, njit, prange
     from warmjit._api.dispatcher import Dispatcher
     from warmjit._api.precompile.recorded import PrecompileResult, precompile
     from warmjit._api.ufuncs import GeneralizedUfunc, Ufunc, guvectorize, vectorize
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from warmjit._base.settings import configure
     from warmjit._base.totals import Stats, stats
     from warmjit._cache.entry import Entry
-    from warmjit._numba import prange
     from warmjit._tools.profile.profile import Profile, profile
 
 __version__ = "0.1.0"
@@ -87,7 +86,7 @@ _HOMES = {
     "guvectorize": "_api.ufuncs",
     "jit": "_api.decorator",
     "njit": "_api.decorator",
-    "prange": "_numba",
+    "prange": "_api.decorator",
     "precompile": "_api.precompile.recorded",
     "profile": "_tools.profile.profile",
     "remove_listener": "_base.events",

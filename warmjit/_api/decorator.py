@@ -14,6 +14,7 @@ from warmjit._base.post_import import when_imported
 from warmjit._cache import journal
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
+from warmjit._program.vocabulary import prange as prange
 
 if TYPE_CHECKING:
     from typing import ParamSpec, TypeVar
@@ -177,3 +178,12 @@ def _check(target: object, device: bool, max_variants: object) -> None:
         raise Refusal("`device=True` marks a GPU function.", 'add target="cuda", or drop it.')
     if type(max_variants) is not int or max_variants < 0:
         raise Refusal(f"`max_variants` cannot be {max_variants!r}.", "pass a count, such as 64.")
+
+
+def _type_of_prange() -> Any:
+    from warmjit._numba import type_of_prange  # A program with only kernels never needs it.
+
+    return type_of_prange()
+
+
+prange.find_numba_type = _type_of_prange

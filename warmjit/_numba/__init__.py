@@ -26,7 +26,6 @@ from typing import Any
 
 from warmjit._base import forks
 from warmjit._base.protection import checkpoint
-from warmjit._program.vocabulary import prange as prange
 
 #: The modules in which numba and llvmlite take and release their locks.
 _LOCKING_MODULES = ("llvmlite.binding.ffi", "numba.core.event", "numba.core.compiler_lock")
@@ -85,10 +84,10 @@ def _existing(module: str, *path: str) -> Any:
     return found
 
 
-def _type_of_prange() -> Any:
+def type_of_prange() -> Any:
+    """Return the type that numba gives its own `prange`."""
     target = sys.modules["numba.core.registry"].cpu_target
     return target.typing_context.resolve_value_type(sys.modules["numba"].prange)
 
 
 forks.compiler = _NumbaLocks()
-prange.find_numba_type = _type_of_prange

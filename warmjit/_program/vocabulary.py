@@ -13,7 +13,7 @@ class _Prange:
     """A `range` whose iterations run in parallel under `@jit(parallel=True)`."""
 
     __name__ = "prange"
-    #: Returns numba's type for its own `prange`. `_numba`, which exports this object, sets it.
+    #: Returns numba's type for its own `prange`. `_api`, which exports this object, sets it.
     find_numba_type: Callable[[], Any]
 
     def __call__(self, *bounds: SupportsIndex) -> range:
