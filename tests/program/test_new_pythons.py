@@ -1,5 +1,6 @@
 """What newer Pythons add to a program: deferred annotations, lazy imports and more folding."""
 
+import itertools
 import pickle
 import sys
 
@@ -121,3 +122,31 @@ def test_annotations_in_extension_code_are_in_the_key(project):
 def test_a_slice_of_literals_is_folded_as_python_folds_it(literal):
     f = define(f"def f(n):\n    return n + ({literal})").f
     assert outcome(jit(specialize=["n"])(f), 0) == outcome(jit(f), 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return (2 if c else 4) ** -1",
+        "return (1024 if c else 2048) >> 65",
+        "return (-4.0 if c else 4.0) ** 0.5",
+        "return (2 if c else 4 if d else 8) ** -1",
+        "return (4 if d else 2 if c else d + 2) ** -1",
+        "return -~(True if c else False)",
+        "x = ~(True if c else False); return x",
+        "x = (2 if c else 4) ** -1; return x",
+    ],
+)
+def test_an_operator_that_python_folds_into_one_branch_gives_the_unspecialized_result(body):
+    """From 3.14 on, Python folds it by its own rules, but only near the end of a function."""
+    f = define(f"def f(c, d): {body}").f
+    specialized, unspecialized = jit(f, specialize=["c"]), jit(f)
+    for c, d in itertools.product([True, False], repeat=2):
+        np.testing.assert_equal(complex(specialized(c, d)), complex(unspecialized(c, d)))
+
+
+def test_sources_with_the_same_bytecode_give_the_same_result():
+    """From 3.14 on these two share a key, so the second is a hit."""
+    for base in ("2", "2.0"):
+        f = define(f"def f(c): return ({base} if c else 4) ** -1").f
+        assert jit(f, specialize=["c"])(True) == jit(f)(True)

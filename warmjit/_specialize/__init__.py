@@ -31,7 +31,8 @@ Read the modules in this order:
 The others can be read as they are needed:
 
 - `source` finds a function's syntax tree, and `scopes` analyzes the names in it.
-- `literals` and `numba_pruning` model the folding and pruning that Python and numba do themselves.
+- `literals` and `duplicated_exits` model the folding that Python does itself, and `numba_pruning`
+  models numba's pruning.
 - `variables` keeps numba from treating specialized constants as literals.
 - `narrowing` decides whether unspecialized code may replace the specializations, which a
   function needs once it has reached `max_variants`.

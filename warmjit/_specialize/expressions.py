@@ -16,6 +16,8 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
     if (literal := literals.value_of(node)) is not None:
         if state.single:
             literal = static(state.apply_float_mode(literal.value))
+        if isinstance(node, ast.Constant) and node.kind == literals.UNFOLDED:
+            return state.hide(state.lift(literal.value, node))
         return state.residualize(copy_with(node), literal)
     match node:
         case ast.Name():

@@ -15,6 +15,8 @@ from warmjit._specialize.abstract_values import AbstractValue, static
 from warmjit._specialize.source import compile_quietly
 
 _LITERAL_PARTS = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.Subscript)
+#: The `kind` of a constant that Python has not combined with the operator that is applied to it.
+UNFOLDED = "unfolded"
 
 
 def value_of(node: ast.expr) -> AbstractValue | None:
@@ -26,6 +28,8 @@ def value_of(node: ast.expr) -> AbstractValue | None:
 
 def is_literal(node: ast.AST) -> bool:
     """Whether `node` consists only of constants, operators, tuples and subscripts."""
+    if isinstance(node, ast.Constant) and node.kind == UNFOLDED:
+        return False
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
         return is_literal(node.value) and all(map(is_literal, scopes.children(node.slice)))
     if isinstance(node, ast.BinOp):

@@ -11,7 +11,7 @@ from typing import Any
 from warmjit._program import constants
 from warmjit._program.types.model import INT64, NONE, Array
 from warmjit._program.vocabulary import at_run_time
-from warmjit._specialize import arithmetic, scopes, source, variables
+from warmjit._specialize import arithmetic, duplicated_exits, scopes, source, variables
 from warmjit._specialize.abstract_values import AbstractValue, Env, static
 from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.loops import or_pass
@@ -64,6 +64,7 @@ def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
     definition = source.find(partial.snapshot)
     if definition is None:
         return None
+    definition = duplicated_exits.as_compiled(definition)
     state, body = _evaluate_until_valid(partial, definition, kernel)
     tree = locate(source.define(definition.name, _header(partial), body, definition), definition)
     readable = variables.without_join_assignments(state, tree) if state.join_assignments else tree
