@@ -93,11 +93,11 @@ def check_one_file_after_edits():
 
 
 shutil.copytree(Path(__file__).parent, PROJECT, ignore=shutil.ignore_patterns("__pycache__"))
-build(path=["pyinstaller"])
+build(path=[])
 check_one_folder()
 shutil.rmtree(SCRATCH / "deployed")
 for name in "app/shapes/factors.py", "app/shapes/sums.py", "plugin/stretch/extension.py":
     (PROJECT / name).write_text((PROJECT / name).read_text().replace("* 10", "* 11"))
 ship_an_entry()
-build("--onefile", path=["wheel", "pyinstaller"])
+build("--onefile", path=["wheel"])
 check_one_file_after_edits()
