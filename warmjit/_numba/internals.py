@@ -329,33 +329,54 @@ def _check_hooked(row: Hooked) -> str | None:
         return f"`{module}.{path}` is new" if is_numbas else None
     if missing := _check_used(module, path):
         return missing
-    if _is_loaded(module):
+    written = None if _is_loaded(module) else _written_parameters(module, path)
+    if written != row.parameters and _load(module):
         actual = _parameters(_find(module, path))
     else:
-        definition = re.search(rf"def {path.split('.')[-1]}\((.*?)\):", _source_of(module), re.S)
-        actual = definition and ", ".join(re.findall(r"(?:^|,)\s*(\**\w+)", definition[1]))
+        actual = written
     if actual in (None, row.parameters):
         return None
     return f"`{module}.{path}` takes ({actual}) instead of ({row.parameters})"
 
 
 def _check_used(module: str, path: str) -> str | None:
-    if _is_loaded(module):
+    exists = not _is_loaded(module) and all(word in _source_of(module) for word in path.split("."))
+    if not exists and _load(module):
         owner, _, attribute = path.rpartition(".")
         exists = _find(module, path) is not _MISSING or (
             bool(owner) and _is_field(_find(module, owner), attribute)
         )
-    else:  # numba imports it at its first compile, which a warm process must not pay for.
-        exists = all(word in _source_of(module) for word in path.split("."))
     return None if exists else f"`{module}.{path}` is missing"
 
 
 def _is_loaded(module: str) -> bool:
-    """Whether a module's objects can be examined. If not, its text is searched instead."""
-    if module not in sys.modules and not _source_of(module):  # A frozen program has no files.
+    """Whether a module's objects can be examined. If not, its text is searched first.
+
+    numba imports some modules at its first compile, which a warm process must not pay for.
+    """
+    return module in sys.modules and not is_initializing(sys.modules[module])
+
+
+def _load(module: str) -> bool:
+    """Import a module whose text does not confirm a row, and say whether it can be examined.
+
+    The name may be inherited, or the module may have no text, as in a frozen program.
+    """
+    if module not in sys.modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    return module in sys.modules and not is_initializing(sys.modules[module])
+    return _is_loaded(module)
+
+
+def _written_parameters(module: str, path: str) -> str | None:
+    """Return the parameters of a function, or of a class's own method, from its module's text."""
+    owner, _, name = path.rpartition(".")
+    text, indent = _source_of(module), " {4}" if owner else ""
+    if owner:
+        body = re.search(rf"^class {owner}\b.*?(?=^(?:class|def) |\Z)", text, re.M | re.S)
+        text = body[0] if body else ""
+    definition = re.search(rf"^{indent}def {name}\((.*?)\)(?::| ->)", text, re.M | re.S)
+    return ", ".join(re.findall(r"(?:^|,)\s*(\**\w+)", definition[1])) if definition else None
 
 
 def _find(module: str, path: str) -> Any:
@@ -398,7 +419,7 @@ def _parameters(member: Any) -> str | None:
 def _source_of(module: str) -> str:
     """Return the text of a module that is not imported, or nothing if there is no such module."""
     package, *parts = module.split(".")
-    path = os.path.join(sys.modules[package].__path__[0], *parts)
+    path = os.path.join(importlib.import_module(package).__path__[0], *parts)
     for suffix in (".py", f"{os.sep}__init__.py", ".pyc"):
         if os.path.exists(path + suffix):
             with open(path + suffix, encoding="latin-1") as file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numba
 
 from warmjit._numba.public import intrinsics
 from warmjit._program.vocabulary import AS_VARIABLE, as_variable
-from warmjit._specialize import scopes, source
+from warmjit._specialize import source
 from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 from warmjit._specialize.state import Node, copy_with, locate
@@ -52,7 +53,8 @@ class _Rewriter:
     def __init__(self, residual: Residual, is_literal: Callable[[], bool]) -> None:
         snapshot = residual.partial.snapshot
         options = snapshot.function.options
-        self._is_literal = is_literal
+        self._root, self._is_literal = residual.tree, is_literal
+        self._temporaries = (f"_warmjit_value{number}" for number in itertools.count())
         self._is_parallel = bool(options["parallel"])
         self._has_object_mode = any(each is numba.objmode for each in snapshot.read.values())
         checks_bounds = options["boundscheck"] or numba.config.BOUNDSCHECK
@@ -63,13 +65,19 @@ class _Rewriter:
         )
 
     def visit(self, node: ast.AST) -> Any:
-        """Return the copy of a node."""
+        """Return the copy of a node, or a list of the statements that replace it."""
         match node:
             case ast.Call(func=ast.Name(id=name)) if name == AS_VARIABLE:
                 value = self.visit(node.args[0])
                 return value if self._is_literal() else copy_with(node, args=[value])
             case ast.With() if self._has_object_mode:
                 return _without_intrinsics(node)
+            case ast.FunctionDef() | ast.Lambda() if self._marks_indices and node is not self._root:
+                # It may be a stencil's kernel, whose indices numba reads as they are written.
+                self._marks_indices = False
+                copy = self.visit(node)
+                self._marks_indices = True
+                return copy
             case ast.FunctionDef():
                 return self._wrapping_around(node)
             case ast.For() if self._is_parallel:  # numba may make a function of its body.
@@ -78,9 +86,12 @@ class _Rewriter:
                 lower, upper = self._bound(node.lower), self._bound(node.upper)
                 step = node.step and self.visit(node.step)
                 return copy_with(node, lower=lower, upper=upper, step=step)
-            case ast.Subscript(value=ast.Name(id=name), slice=index) if self._marks_indices:
-                if _is_arithmetic(index) and scopes.contains([index], ast.BinOp):
-                    return copy_with(node, slice=self._marked_index(name, index))
+            case ast.Assign(targets=[ast.Subscript() as target]) if self._can_mark(target):
+                return self._marked_assignment(node, target)
+            case ast.AugAssign(target=ast.Subscript() as target) if self._can_mark(target):
+                return copy_with(node, target=self._marked(target), value=self.visit(node.value))
+            case ast.Subscript(ctx=ast.Load()) if self._can_mark(node):
+                return self._marked(node)
         return _copy(node, self.visit)
 
     def _wrapping_around(self, node: ast.FunctionDef | ast.For) -> ast.stmt:
@@ -96,11 +107,36 @@ class _Rewriter:
                 return node
         return self.visit(locate(_call(AS_VARIABLE, node), node))
 
-    def _marked_index(self, container: str, index: ast.expr) -> ast.expr:
-        """Return `(begin_index(container), index, end_index())[1]`."""
-        begin = _call(_BEGIN, ast.Name(container, ast.Load()))
-        items = ast.Tuple([begin, self._with_offsets(index), _call(_END)], ast.Load())
-        return locate(ast.Subscript(items, ast.Constant(1), ast.Load()), index)
+    def _can_mark(self, node: ast.Subscript) -> bool:
+        """Whether to mark an index. Arithmetic on constants alone must stay for Python to fold."""
+        if not (self._marks_indices and isinstance(node.value, ast.Name)):
+            return False
+        items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        sums = [each for each in items if isinstance(each, ast.BinOp)]
+        return all(map(_is_arithmetic, items)) and any(map(_has_variable, sums))
+
+    def _marked(self, node: ast.Subscript) -> ast.Subscript:
+        """Return `x[(begin_index(x), index, end_index())[1]]`."""
+        return self._with_end(node, _call(_BEGIN, node.value))
+
+    def _marked_assignment(self, node: ast.Assign, target: ast.Subscript) -> list[ast.stmt]:
+        """Return `v = value; begin_index(x); x[(index, end_index())[0]] = v`.
+
+        numba infers the type of an empty dictionary from the index. So here the index's type must
+        not wait for the container's.
+        """
+        name = next(self._temporaries)
+        statements: list[ast.stmt] = [
+            ast.Assign([ast.Name(name, ast.Store())], self.visit(node.value)),
+            ast.Expr(_call(_BEGIN, target.value)),
+            ast.Assign([self._with_end(target)], ast.Name(name, ast.Load())),
+        ]
+        return [locate(each, node) for each in statements]
+
+    def _with_end(self, node: ast.Subscript, *before: ast.expr) -> ast.Subscript:
+        items = ast.Tuple([*before, self._with_offsets(node.slice), _call(_END)], ast.Load())
+        index = ast.Subscript(items, ast.Constant(len(before)), ast.Load())
+        return copy_with(node, slice=locate(index, node.slice))
 
     def _with_offsets(self, node: ast.AST) -> Any:
         """Copy an index, in which LLVM may know that a constant is not negative."""
@@ -113,13 +149,15 @@ class _Rewriter:
 def _is_arithmetic(node: ast.expr) -> bool:
     """Whether an index has only names and constants, and their sums and products."""
     match node:
-        case ast.Tuple(elts=items):
-            return all(map(_is_arithmetic, items))
         case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult()):
             return _is_arithmetic(node.left) and _is_arithmetic(node.right)
         case ast.Call(func=ast.Name(id=name)):
             return name == AS_VARIABLE
     return isinstance(node, (ast.Name, ast.Constant))
+
+
+def _has_variable(node: ast.expr) -> bool:
+    return any(isinstance(each, ast.Name) and each.id != AS_VARIABLE for each in ast.walk(node))
 
 
 def _without_intrinsics(node: ast.AST) -> ast.AST:
@@ -130,11 +168,12 @@ def _without_intrinsics(node: ast.AST) -> ast.AST:
     return _copy(node, _without_intrinsics)
 
 
-def _copy(node: Node, visit: Callable[[ast.AST], ast.AST]) -> Node:
+def _copy(node: Node, visit: Callable[[ast.AST], Any]) -> Node:
     fields: dict[str, object] = {}
     for name, child in ast.iter_fields(node):
         if isinstance(child, list):
-            fields[name] = [visit(each) if isinstance(each, ast.AST) else each for each in child]
+            copies = [visit(each) if isinstance(each, ast.AST) else each for each in child]
+            fields[name] = [x for each in copies for x in (each if type(each) is list else [each])]
         elif isinstance(child, ast.AST) and child._fields:
             fields[name] = visit(child)
     return copy_with(node, **fields)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numba
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 from warmjit._base.compile_limits import run_compiler
 from warmjit._base.errors import Refusal
@@ -56,11 +56,12 @@ def type_of(ufunc: Any) -> Any:
 
 
 def make_ufunc(original: Function, loops: Sequence[tuple[PendingLoop, object]]) -> Any:
-    """Return a NumPy ufunc with these loops. All of them see the globals that the first one saw."""
+    """Return a NumPy ufunc with these loops."""
     assert original.loop is not None
     if not loops:  # NumPy is never asked to run it. Without signatures, guvectorize makes none.
         return numba.vectorize(identity=original.loop.identity)(original.py_func).ufunc
-    function, signatures = loops[0][0].function, [loop.signature for loop, _ in loops]
+    function = _one_function([loop for loop, _ in loops], original)
+    signatures = [loop.signature for loop, _ in loops]
     target = "parallel" if original.loop.parallel else "cpu"
     built = run_compiler(_decorate, function, original, signatures, target)
     # numba's object owns the code, and the program may still hold an earlier ufunc.
@@ -68,13 +69,38 @@ def make_ufunc(original: Function, loops: Sequence[tuple[PendingLoop, object]]) 
     return getattr(built, "ufunc", built)
 
 
+def _one_function(loops: list[PendingLoop], original: Function) -> FunctionType:
+    """Return a function that calls each loop's own function, chosen by the types of the arguments.
+
+    numba builds a ufunc from one function, but the globals may have changed between two loops.
+    """
+    first = loops[0].function
+    if all(loop.function is first for loop in loops):
+        return first
+    by_types = {loop.signature.args: loop.function for loop in reversed(loops)}
+
+    def run_loop(*args: Any) -> None:
+        """Stand for the loops' functions in compiled code."""
+
+    options = {"error_model": "numpy", **_options(original)}
+    overload(run_loop, jit_options=options, strict=False)(lambda *kinds: by_types[kinds])
+    names = ", ".join(original.parameters)
+    callee = "_" * max(map(len, original.parameters)) + "run"  # No parameter has such a name.
+    function: FunctionType = eval(f"lambda {names}: {callee}({names})", {callee: run_loop})
+    function.__name__, function.__doc__ = first.__name__, first.__doc__
+    return function
+
+
+def _options(original: Function) -> dict[str, Any]:
+    return {k: v for k in ("fastmath", "boundscheck") if (v := original.options[k])}
+
+
 def _decorate(
     function: FunctionType, original: Function, signatures: list[Any], target: str
 ) -> Any:
     loop = original.loop
     assert loop is not None
-    options = {"identity": loop.identity, "nopython": True, "target": target}
-    options |= {k: v for k in ("fastmath", "boundscheck") if (v := original.options[k])}
+    options = {"identity": loop.identity, "nopython": True, "target": target, **_options(original)}
     declared = [signatures] if signatures else []
     if loop.layout is None:
         return numba.vectorize(*declared, **options)(function)

@@ -13,6 +13,7 @@ import numba
 
 from warmjit._base.timeline import span
 from warmjit._numba import plugins
+from warmjit._numba.arguments import Omitted
 from warmjit._numba.compiler import functions, hiding, signatures
 from warmjit._numba.compiler.identities import Identities
 from warmjit._numba.declared import Declared
@@ -76,9 +77,9 @@ class UnitBuilder:
         self.sites: list[Site] = []
         self._identities = Identities()
         self._units: dict[Hashable, Unit] = {}
-        #: The new units with their keys, callees first, whose signatures are yet to be compiled.
-        self._unfinished: list[tuple[Hashable, Unit]] = []
-        self._depth, self._max_depth = 0, len(program.snapshots) + functions.MAX_RETURNS
+        #: The new units whose globals are still empty, each with its key and their values.
+        self._unlinked: dict[Unit, tuple[Hashable, dict[str, Any]]] = {}
+        self._max_depth = len(program.snapshots) + functions.MAX_RETURNS
 
     def build(self, partial: PartialApplication, return_type: Any = None) -> Unit:
         """Return a function's unit. Each declared `return_type` needs a unit of its own."""
@@ -101,24 +102,38 @@ class UnitBuilder:
         shared = {} if self._literals else _units_of(snapshot)
         if unit := self._units.get(key) or shared.get(key):
             return unit
-        self._depth += bool(partial.constants)
         functions.check_compilable(snapshot)
-        functions.check_depth(snapshot, self._depth, self._max_depth)
         with span("specialize"):
             residual = specialize(partial, kernel=False) if source.is_needed(snapshot) else None
             function, names = self._make_function(partial, residual, key)
+        callees: list[tuple[str, Unit]] = []
+        if not partial.constants:  # numba reads the defaults when it decorates the function.
+            defaults = {
+                n: self._convert(v, n, callees) for n, v in (snapshot.defaults or {}).items()
+            }
+            functions.set_defaults(function, snapshot, defaults)
         dispatcher = _njit(function, snapshot.function)
         vars(dispatcher)[_ORIGINAL] = snapshot.function.wrapper
         called = ufuncs.for_callers(function, snapshot.function) or dispatcher
-        unit = self._units[key] = Unit(partial, residual, dispatcher, called)
-        functions.fill(function, {n: self._convert(v, n, unit.callees) for n, v in names.items()})
-        if not partial.constants:
-            given = snapshot.defaults or {}
-            defaults = {n: self._convert(v, n, unit.callees) for n, v in given.items()}
-            functions.set_defaults(function, snapshot, defaults)
-        self._depth -= bool(partial.constants)
-        self._unfinished.append((key, unit))
+        unit = self._units[key] = Unit(partial, residual, dispatcher, called, callees)
+        self._unlinked[unit] = key, names
         return unit
+
+    def _link(self, unit: Unit, depth: int = 0) -> list[tuple[Hashable, Unit]]:
+        """Fill the globals of a new unit and its new callees. Return them by key, callees first.
+
+        This is a step of its own, since a function that is a default may call back.
+        """
+        key, names = self._unlinked.pop(unit)
+        depth += bool(unit.partial.constants)
+        functions.check_depth(unit.partial.snapshot, depth, self._max_depth)
+        converted = {n: self._convert(v, n, unit.callees) for n, v in names.items()}
+        functions.fill(unit.dispatcher.py_func, converted)
+        linked = []
+        for _, callee in unit.callees:
+            if callee in self._unlinked:
+                linked += self._link(callee, depth)
+        return [*linked, (key, unit)]
 
     def _make_function(
         self, partial: PartialApplication, residual: Residual | None, key: Hashable
@@ -139,8 +154,10 @@ class UnitBuilder:
         return function, names
 
     def _finish(self) -> None:
-        """Compile the declared signatures of the new units, and offer the units for reuse."""
-        units, self._unfinished = self._unfinished, []
+        """Link the new units, compile their declared signatures, and offer them for reuse."""
+        units = []
+        while self._unlinked:
+            units += self._link(next(reversed(self._unlinked)))
         for _, unit in units:
             partial = unit.partial
             if partial.snapshot.signatures and not partial.constants and not partial.types:
@@ -170,6 +187,8 @@ class UnitBuilder:
             )
             callees.append((name, unit))
             return unit.called
+        if isinstance(value, Omitted):
+            return Omitted(self._convert(value.value, name, callees))
         if isinstance(value, Live):
             return value.value
         if isinstance(value, View):
