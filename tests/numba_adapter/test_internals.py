@@ -2,7 +2,10 @@
 
 import importlib
 import re
+import sys
+import textwrap
 
+import numba
 import pytest
 from support import source
 from support.project import python
@@ -65,6 +68,38 @@ def test_an_unlisted_function_cannot_be_hooked():
 def test_a_row_that_does_not_hold_is_named(unchecked, monkeypatch, table, row, text):
     monkeypatch.setattr(internals, table, (row,))
     assert re.search(text, support.fault_after_import())
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "holds", "is_imported"),
+    [
+        ("Child.generic", "self, args, kws", True, False),
+        ("generic", "value", True, False),
+        ("Child.inherited", "self", True, True),
+        ("Child.generic", "self, other", False, True),
+    ],
+)
+def test_a_module_is_imported_only_if_its_text_does_not_confirm_a_row(
+    unchecked, monkeypatch, tmp_path, name, parameters, holds, is_imported
+):
+    text = """\
+        class Base:
+            def generic(self, other): ...
+            def inherited(self): ...
+        class Child(Base):
+            def generic(self, args,
+                        kws): ...
+        def generic(value): ...
+        """
+    (tmp_path / "later.py").write_text(textwrap.dedent(text))
+    monkeypatch.setattr(numba, "__path__", [str(tmp_path)])
+    monkeypatch.setattr(
+        internals, "HOOKED", [internals.Hooked(f"numba.later:{name}", parameters, "")]
+    )
+    monkeypatch.setattr(internals, "USED", [])
+    found = internals.mismatches()
+    vars(numba).pop("later", None)
+    assert (not found, bool(sys.modules.pop("numba.later", None))) == (holds, is_imported)
 
 
 def test_only_install_patches_numba():

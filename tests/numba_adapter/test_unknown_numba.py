@@ -1,11 +1,12 @@
 """With a numba that warmjit does not know, programs run right, uncached, after one warning."""
 
 import os
+import textwrap
 from pathlib import Path
 
 import numba
 import pytest
-from support import source
+from support import features, source
 from support.project import ROOT, python
 
 from warmjit._numba import support
@@ -103,6 +104,116 @@ def test_functions_work(project, cache, future):
     }
 
 
+DEFAULTS = """
+import numba
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    size: int
+
+@jit
+def add(v, by=1, *, times=2):
+    return (v + by) * times
+
+@jit
+def walk(v, step=Step(3), pair=(Step(4), 5)):
+    return v + step.size + pair[0].size + pair[1]
+
+negate = jit(lambda v: -v)
+
+@jit
+def calls_back(n):
+    return apply(n, negate)
+
+@jit
+def apply(n, function=calls_back):
+    return function(n)
+
+@jit("int64(int64, int64)")
+def declared(v, by=7):
+    return v + by
+
+result = [
+    each(lambda v: (add(v), add(v, times=3), walk(v), apply(v), declared(v)))(2)
+    for each in (jit, numba.njit)
+]
+"""
+
+
+def test_compiled_code_may_omit_arguments(project, cache, future):
+    project.write(main=DEFAULTS)
+    assert run_unknown(project, cache, package=future).result == [[6, 9, 14, -2, 9]] * 2
+
+
+INDICES = """
+import numba
+
+@jit
+def untyped(i):
+    d, e, f = {}, dict(), {}
+    alias = d
+    alias[i + 1] = 3
+    e[i, 2 * i], i = 4, i + 0
+    f[i - 1] = f[i + 1] = 5
+    d[i + 1] += 1
+    return d[i + 1], e[i, i + i], len(f)
+
+@jit
+def in_order(x, i):
+    x[i + 1] = x[i + 0] = 7
+    x[i + 1] = (i := i + 1) if x[i + 1] else -1
+    return x
+
+@jit(specialize="n")
+def literals(t, n):
+    return t[2 - 1], t[n + 1]
+
+@jit
+def stencils(x):
+    def kernel(a):
+        return a[0 - 1] * a[1 + 0]
+
+    return numba.stencil(lambda a: a[0 - 1] + a[1 + 0])(x), numba.stencil(kernel)(x)
+
+x = np.arange(4)
+result = [untyped(1), in_order(x.copy(), 0), literals((1, "a", 2.5), 1), stencils(x)]
+"""
+
+
+def test_indices_keep_their_meaning(project, cache, future):
+    project.write(main=INDICES)
+    expected = [[4, 4, 2], [7, 7, 1, 3], ["a", 2.5], [[0, 2, 4, 0], [0, 0, 3, 0]]]
+    assert run_unknown(project, cache, package=future).result == expected
+
+
+LATER_LOOPS = """
+from warmjit import guvectorize, vectorize
+K = 1
+
+@vectorize
+def shift(v):
+    return v + K + 0 // v
+
+@guvectorize("(n)->()")
+def total(x, out):
+    out[0] = x.sum() + K
+
+def both(kind):
+    x, out = np.arange(2, dtype=kind), np.zeros(1, kind)
+    total(x[None], out)
+    return shift(x)[1], out[0]
+
+result = [both(int)]
+K = 10
+result += [both(float), both(int), shift.ufunc.__name__]
+"""
+
+
+def test_each_loop_of_a_ufunc_keeps_the_globals_that_it_was_built_with(project, cache, future):
+    project.write(main=LATER_LOOPS)
+    assert run_unknown(project, cache, package=future).result == [[2, 2], [11, 11], [2, 2], "shift"]
+
+
 UFUNCS = """
 import numba
 from warmjit import guvectorize, vectorize
@@ -185,6 +296,24 @@ result.append(total(x.reshape(2, 3)))
 def test_parallel_code_works(project, cache, future):
     project.write(main=PARALLEL)
     assert run_unknown(project, cache, package=future).result == [[1, 15, 15], [1, 15, 15], [3, 12]]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("group", ["LIGHT", "HEAVY", "UNCACHED"])
+def test_each_feature_agrees_with_numba(group, project, future):
+    table = getattr(features, group)
+    for number, text in enumerate(table.values()):
+        path = project.folder / f"feature{number}.py"
+        path.write_text(features.PRELUDE + textwrap.dedent(text))
+    project.write(
+        main=f"""
+        names = enumerate({[*table]})
+        result = {{name: repr(__import__(f"feature{{n}}").result) for n, name in names}}
+        """
+    )
+    ours, numbas = project.run(package=future), project.run(package=future, USE_NUMBA="1")
+    assert ours.result == numbas.result
+    assert ours.uncached == ours.compiles >= len(table) and numbas.compiles == 0
 
 
 @pytest.mark.long

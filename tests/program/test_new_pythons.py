@@ -45,6 +45,24 @@ def test_a_lazy_import_is_read_as_its_value(project):
     ]
 
 
+@lazy
+@both_ways
+def test_the_cache_works_when_every_import_is_lazy(project):
+    project.write(
+        sizes="N = 1",
+        main="""
+        from sizes import N
+        result = jit(lambda v: np.ones(v).sum() + math.sqrt(N))(2)
+        """,
+    )
+    runs = [project.run(PYTHON_LAZY_IMPORTS=mode) for mode in ("all", "all", "normal")]
+    assert [(run.result, run.counts, run.stderr) for run in runs] == [
+        (3, (1, 0), ""),
+        (3, (0, 1), ""),
+        (3, (0, 1), ""),
+    ]
+
+
 @deferred
 def test_annotations_may_name_what_is_not_defined():
     cell = define(

@@ -6,10 +6,12 @@ The program did not ask for these imports, so it must never see one of them half
 from __future__ import annotations
 
 import _thread
+import contextlib
 import functools
 import importlib
 import os
 import sys
+import types
 from collections.abc import Callable
 from types import ModuleType
 
@@ -54,6 +56,22 @@ def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
     _steps.append((name, step))
     if package not in [*_under_way.values()]:
         _run_steps()
+
+
+def resolve_lazy_imports(is_wanted: Callable[[str], bool]) -> None:
+    """Carry out the imports that `-X lazy_imports=all` has put off in the wanted modules.
+
+    Those modules then hold what they hold in any other process.
+    """
+    if sys.version_info >= (3, 15) and sys.get_lazy_imports() == "all":
+        done: set[str] = set()
+        while names := [name for name in [*sys.modules] if name not in done and is_wanted(name)]:
+            done.update(names)
+            for module in filter(None, map(imported, names)):
+                for name, value in vars(module).copy().items():
+                    if type(value) is types.LazyImportType:
+                        with contextlib.suppress(ImportError):
+                            protected(getattr, module, name)
 
 
 @functools.cache

@@ -6,12 +6,12 @@ keeps numba's meaning, such as the options that it inherits from its caller.
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from warmjit._base.errors import Refusal
+from warmjit._base.imports import import_whole
 from warmjit._numba import arguments, declared, environment
 from warmjit._numba.declared import Declared
 from warmjit._program import options
@@ -76,7 +76,7 @@ def function_of(decorated: Any, is_adopted: bool) -> Function:
 
 def is_being_decorated(decorated: Any) -> bool:
     """Whether a function's decorator is compiling its signatures, so its name is not bound yet."""
-    pending = sys.modules["numba.core.typeinfer"]._temporary_dispatcher_map
+    pending = import_whole("numba.core.typeinfer")._temporary_dispatcher_map
     return any(each is decorated for each in [*pending.values()])
 
 

@@ -18,7 +18,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from warmjit._base.imports import imported
+from warmjit._base.imports import imported, resolve_lazy_imports
 from warmjit._base.native import extension
 from warmjit._numba import compiler_lock, module_digests
 from warmjit._numba.module_digests import Contents
@@ -99,6 +99,10 @@ class _Process:
         count, latest, names = self._watched
         present = list(sys.modules)
         if (count, latest) != (len(present), present[-1]):
+            resolve_lazy_imports(
+                lambda x: x in module_digests.LIBRARIES or module_digests.is_watched(x)
+            )
+            present = list(sys.modules)
             names = [name for name in module_digests.LIBRARIES if name in sys.modules]
             if "numba" in sys.modules or "llvmlite" in sys.modules:
                 names += filter(module_digests.is_watched, present)

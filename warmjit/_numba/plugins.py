@@ -91,7 +91,7 @@ def _announce_typeof_rules(numba: ModuleType) -> None:
     """Have the registration of a `typeof` rule call the listeners in `on_new_typeof_rule`."""
     if support.fault_of(numba):
         return
-    rules = sys.modules["numba.core.typing.typeof"].typeof_impl
+    rules = import_whole("numba.core.typing.typeof").typeof_impl
     register = rules.register
 
     def register_and_announce(kind: Any, rule: Any = None) -> Any:
