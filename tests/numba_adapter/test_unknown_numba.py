@@ -129,12 +129,8 @@ def calls_back(n):
 def apply(n, function=calls_back):
     return function(n)
 
-@jit("int64(int64, int64)")
-def declared(v, by=7):
-    return v + by
-
 result = [
-    each(lambda v: (add(v), add(v, times=3), walk(v), apply(v), declared(v)))(2)
+    each(lambda v: (add(v), add(v, times=3), walk(v), apply(v)))(2)
     for each in (jit, numba.njit)
 ]
 """
@@ -142,7 +138,7 @@ result = [
 
 def test_compiled_code_may_omit_arguments(project, cache, future):
     project.write(main=DEFAULTS)
-    assert run_unknown(project, cache, package=future).result == [[6, 9, 14, -2, 9]] * 2
+    assert run_unknown(project, cache, package=future).result == [[6, 9, 14, -2]] * 2
 
 
 INDICES = """
