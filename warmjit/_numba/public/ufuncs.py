@@ -20,7 +20,7 @@ _ITEMS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta, type
 class PendingLoop(NamedTuple):
     """One loop of a ufunc, whose function is known to compile."""
 
-    function: FunctionType
+    function: Any
     signature: Any
 
 
@@ -74,7 +74,7 @@ def _one_function(loops: list[PendingLoop], original: Function) -> FunctionType:
 
     numba builds a ufunc from one function, but the globals may have changed between two loops.
     """
-    first = loops[0].function
+    first: FunctionType = loops[0].function
     if all(loop.function is first for loop in loops):
         return first
     by_types = {loop.signature.args: loop.function for loop in reversed(loops)}
