@@ -1,7 +1,7 @@
 """Freezes the program in `app` twice, and checks the result and the counters of each run.
 
-.ci/test-pyinstaller runs this with a scratch folder, in which it has installed PyInstaller and a
-wheel of warmjit. The second build has edited code, and finds the cache that the first has filled.
+.ci/test-pyinstaller runs this with a scratch folder, in which it has installed a wheel of warmjit.
+The second build has edited code, and finds the cache that the first has filled.
 """
 
 import json
