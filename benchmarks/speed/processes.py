@@ -1,6 +1,7 @@
 """Times whole processes, from their start to a first result."""
 
 import functools
+import json
 import os
 import resource
 import shutil
@@ -14,12 +15,25 @@ import machine
 import programs
 from results import Row, Skipped, side_by_side
 
+from warmjit._base import host
+
 # Prints the peak memory in MiB. It is read from /proc, because a child's `ru_maxrss` starts from
 # that of its parent.
 _PRINT_PEAK = """
 with open("/proc/self/status") as file:
     print(int(file.read().split("VmHWM:")[1].split()[0]) / 1024)
 """
+
+
+def _installed(folder):
+    """Return a folder that holds warmjit as a wheel has it, with the digests of its source."""
+    package = folder / "installed" / "warmjit"
+    if not package.exists():
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(machine.ROOT / "warmjit", package, ignore=ignored)
+        digests = {name: host.source_digest(str(package), name) for name in host.UNUSED_FOLDERS}
+        (package / host.DIGESTS_FILE).write_text(json.dumps(digests))
+    return package.parent
 
 
 class Program:
@@ -29,7 +43,7 @@ class Program:
         self.script = folder / f"run_{name.replace('-', '_')}.py"
         self.script.write_text(text)
         self.cache = self.script.with_suffix(".cache")
-        paths = [machine.ROOT, Path(__file__).parent, os.environ.get("PYTHONPATH")]
+        paths = [_installed(folder), Path(__file__).parent, os.environ.get("PYTHONPATH")]
         self.env = os.environ | variables
         self.env |= {
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
@@ -84,7 +98,8 @@ def _cold_and_warm(found, rounds, floor, more, warm=Program.warm):
 def cpu_start(rounds, folder):
     """Yield the time and memory of a warm CPU process, and the time of a cold one."""
     texts = programs.CPU | {"floor": "import numpy"}
-    found = {name: Program(folder, name, text) for name, text in texts.items()}
+    # OpenBLAS's threads spin after NumPy's import, which would count each moment once per core.
+    found = {n: Program(folder, n, text, OPENBLAS_NUM_THREADS="1") for n, text in texts.items()}
     cold, warm = _cold_and_warm(found, rounds, "floor", 8, Program.warm_cpu_time)
     label, numba = "CPU, warm process", {"numba": warm["numba"]}
     # The difference is a few milliseconds, which the noise in a median of wall times would hide.

@@ -12,6 +12,7 @@ from support.project import ROOT
 
 import warmjit
 from warmjit import DeviceError, gpu
+from warmjit._driver.cuda import library
 from warmjit._driver.runtime import devices
 
 #: The driver's numbers for a pool's attributes.
@@ -205,8 +206,14 @@ def test_every_driver_call_is_checked(monkeypatch):
         scenario()
         names = {*driver.calls}
     assert len(names) > 40
+    at_loading = {"cuInit", "cuDriverGetVersion"}
+    for name in at_loading:
+        driver = emulator.Emulator()
+        driver.refuse[name] = 1
+        with pytest.raises(DeviceError, match=f"{name} failed.*INVALID_VALUE"):
+            library.Driver(driver)
     # A finalizer cannot raise its errors. It is also what first calls the functions for events.
-    for name in sorted(names - {"cuInit", "cuEventQuery", "cuEventRecord"}):
+    for name in sorted(names - at_loading - {"cuEventQuery", "cuEventRecord"}):
         if re.search("Destroy|Free|Unregister", name):
             continue
         with emulator.installed(monkeypatch, may_leak=True) as driver:

@@ -1,4 +1,4 @@
-"""Identifies this Python and this copy of warmjit.
+"""Identifies this Python and this copy of warmjit, and reads the process's environment.
 
 setup.py runs this file by itself, so it imports nothing of warmjit's at the top.
 """
@@ -10,6 +10,7 @@ import importlib.machinery
 import json
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import xxhash
@@ -31,6 +32,22 @@ _NEUTRAL_FOLDERS = (
     "_numba/adoption",
     "_tools",
 )
+#: The environment as it was last seen, first as `os.environ` encodes it and then as text.
+_variables: tuple[dict[Any, Any], dict[str, str]] = ({}, {})
+
+
+def variables() -> Mapping[str, str]:
+    """Return the environment variables, in a mapping that is quicker to read than `os.environ`.
+
+    Each lookup asks for fifty variables that are seldom set, and `os.environ` raises and catches
+    an exception for each of those.
+    """
+    global _variables
+    encoded, known = getattr(os.environ, "_data", os.environ), _variables
+    if encoded != known[0]:
+        copy = encoded.copy()
+        known = _variables = copy, {os.fsdecode(k): os.fsdecode(v) for k, v in copy.items()}
+    return known[1]
 
 
 def read_bytes(path: str) -> bytes:

@@ -11,6 +11,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from warmjit._base import host
 from warmjit._base.errors import ConfigError, caller, message, warn_nonfatal
 from warmjit._base.settings_schema import NO_TRUSTED_KEY as NO_TRUSTED_KEY
 from warmjit._base.settings_schema import TEMPORARY_VARIABLE, can_write
@@ -41,7 +42,7 @@ _known: tuple[object, Settings] | None = None
 def current() -> Settings:
     """Return the settings that are in force. Raise ConfigError if one of them is wrong."""
     global _known
-    state, known = [*map(os.environ.get, _WATCHED)], _known
+    state, known = [*map(host.variables().get, _WATCHED)], _known
     if known is None or known[0] != state:
         known = _known = state, _read()
     return known[1]

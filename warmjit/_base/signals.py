@@ -11,10 +11,14 @@ from __future__ import annotations
 import _thread
 import ctypes
 import os
-import signal
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import signal
+else:  # The wrappers in `signal` try to make an enum of each result, which every lookup would pay.
+    import _signal as signal
 
 Handler = Callable[[int, FrameType | None], Any]
 

@@ -60,7 +60,7 @@ def settings() -> dict[str, str]:
     """Return the key's part for each setting, given or detected, that differs from its default."""
     config = _config()
     found = _detected_settings(config)
-    variables = config._env_reloader.old_environ if config else os.environ
+    variables = config._env_reloader.old_environ if config else host.variables()
     for name, (default, attribute) in _SETTINGS.items():
         value = str(variables.get(f"NUMBA_{name}", default)).strip()
         # Code may have overridden the variable, unless this version of numba lacks the setting.
@@ -100,7 +100,7 @@ def _plain_option(value: Any) -> Any:
 def _config() -> Any:
     """Return `numba.config`, up to date, or None if only the environment variables count."""
     if not imported("numba"):
-        is_indirect = any(map(os.environ.get, _INDIRECT))
+        is_indirect = any(map(host.variables().get, _INDIRECT))
         if not is_indirect and not os.access(".numba_config.yaml", os.F_OK):
             return None
     if support.fault_after_import():
@@ -125,7 +125,7 @@ def _detected_settings(config: Any) -> dict[str, str]:
         sys.modules.get("llvmlite"), "ir_layer_typed_pointers_enabled", None
     )
     if has_typed_pointers is None:
-        has_typed_pointers = os.environ.get(_TYPED_POINTERS, "1") == "1"
+        has_typed_pointers = host.variables().get(_TYPED_POINTERS, "1") == "1"
     if not has_typed_pointers:
         found[_TYPED_POINTERS] = "0"
     if (sys.hash_info.algorithm, sys.hash_info.cutoff) != ("siphash13", 0):

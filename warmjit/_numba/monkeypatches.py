@@ -59,7 +59,7 @@ class _Process:
     def __init__(self) -> None:
         #: The result of the latest check of each module.
         self.checked: dict[str, _CheckedModule] = {}
-        #: The state of all the watched modules at their latest check, once numba is among them.
+        #: The state of all the watched modules at their latest check.
         self._stamp: _Stamp | None = None
         #: How many modules there were, the latest of them, and those among them that are watched.
         self._watched: tuple[int, str, list[str]] = (0, "", [])
@@ -73,7 +73,7 @@ class _Process:
         if stamp and stamp.names == names and stamp.holds():
             return replaced + stamp.patched
         self._stamp = None
-        is_settled = "numba" in names and not any(map(module_digests.is_being_imported, names))
+        is_settled = not any(map(module_digests.is_being_imported, names))
         namespaces = module_digests.namespaces(names)
         modules = [self._check(name, each, unpatched_digests) for name, each in namespaces.items()]
         if is_settled and extension:
