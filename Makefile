@@ -65,11 +65,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/speed
 	$(BIN)/python benchmarks/kernels
 
-# One of these libraries is a plugin of numba's, so they stay out of the tests' environment.
-bench-libraries:
-	$(PYTHON) -m venv .venv-libraries
-	.venv-libraries/bin/pip install --quiet --editable '.[bench-libraries]'
-	.venv-libraries/bin/python benchmarks/libraries
+bench-libraries: .venv/installed-bench
+	$(BIN)/python benchmarks/libraries
 
 # API errors are not reported, because tests provoke them on purpose. Backtraces of the host are
 # off, because they would keep Python's objects alive.
@@ -85,13 +82,14 @@ dist-check:
 	PYTHON=$(PYTHON) bash .ci/dist-check
 
 clean:
-	rm -rf .venv .venv-libraries build dist *.egg-info
+	rm -rf .venv build dist *.egg-info
 
 # The targets share one environment. Each of these files records that some extras are in it.
 .venv/installed: EXTRAS := cuda,vulkan,remote,test,test-reports,test-servers,lint
 .venv/installed-demo: EXTRAS := cuda
 .venv/installed-docs: EXTRAS := docs
-.venv/installed .venv/installed-demo .venv/installed-docs: pyproject.toml setup.py $(wildcard native/*)
+.venv/installed-bench: EXTRAS := bench-libraries
+.venv/installed $(addprefix .venv/installed-,demo docs bench): pyproject.toml setup.py $(wildcard native/*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
