@@ -131,6 +131,12 @@ def test_ordinary_libraries_and_aliases_cost_no_hit(project):
 
 
 @pytest.mark.long
+def test_importing_numbas_types_by_their_old_name_is_no_patch(project, forked):
+    project.write(main=f"{HEAD}from numba.types import float64; result = call()")
+    run = forked(project.folder)
+    assert (run.result, run.counts, run.uncached) == (RIGHT, (1, 0), 0)
+
+
 def test_numbas_settings_are_no_patches():
     names = "DEBUG_NRT DEBUG_NRT_STACK_LIMIT DEVELOPER_MODE DISABLE_JIT FUNCTION_CACHE_SIZE TRACE"
     settings = {f"NUMBA_{name}": "1" for name in names.split()} | {"NUMBA_NUM_THREADS": "61"}

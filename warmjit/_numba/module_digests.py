@@ -194,8 +194,11 @@ class Contents:
     def _read_module(self) -> None:
         for key, value in self._watch(self.namespace).items():
             name = key if type(key) is str else self._describe(key, 1)
+            if type(value).__name__ == "_RedirectSubpackage":
+                # Importing `numba.types` by that name puts a copy in the place of the real module.
+                value = sys.modules.get(vars(value).get("_RedirectSubpackage__new_module", ""))
             # A submodule appears in its package whenever it is first imported.
-            if name in _IGNORED_NAMES or f"{self.name}.{name}" in sys.modules:
+            elif name in _IGNORED_NAMES or f"{self.name}.{name}" in sys.modules:
                 continue
             self.rows[name] = self._describe(value, _MAX_NESTING)
             if issubclass(type(value), type) and value.__module__ == self.name:
