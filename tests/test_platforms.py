@@ -131,12 +131,13 @@ def test_a_raw_address_is_not_stored(project, cache):
         main="""
         from program.test_addresses import allocate
         ADDRESS = allocate(0x1D4_5670_0000, True)
-        result = jit(lambda: ADDRESS)() == ADDRESS
+        inner = jit(lambda at=ADDRESS: at)
+        result = jit(lambda: inner())() == ADDRESS
         """
     )
     run = project.run(PYTHONPATH=f"{ROOT}{os.pathsep}{ROOT / 'tests'}")
     assert (run.result, run.uncached) == (True, 1)
-    assert "global ADDRESS is a raw address" in run.stderr and not [*cache.rglob("*.entry")]
+    assert "default at is a raw address" in run.stderr and not [*cache.rglob("*.entry")]
 
 
 def test_entries_of_warmjit_run_serve_another_cache_and_folder(tmp_path, cache):

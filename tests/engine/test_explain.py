@@ -232,13 +232,13 @@ def test_a_jitclass_goes_by_its_members(project, forked, command):
 def test_the_command_groups_filters_and_outlives_a_prune(stored, forked, command, cache):
     stored.edit("filters", "= 8,", "= 16,")
     stored.edit("main", "make(1)(1.0, 4)", "[make(1)(1.0, n) for n in (4, 5, 6)]; other(1)")
-    stored.edit("main", "# First.", "import ctypes; RAW = id(ctypes); jit(lambda: RAW)()")
+    stored.edit("main", "# First.", "raw = jit(lambda at=id(np): at); jit(lambda: raw())()")
     forked(stored.folder, WARMJIT_RUN="second")
     command("prune", "--unused")
     top, *groups = command("explain").strip().split("\n\n")
     assert top == "Run second: 5 compiles, 0 hits."
     assert sorted(group.partition(" compile")[0] for group in groups) == [
-        "cannot be cached, because global RAW is a raw address  (1",
+        "cannot be cached, because default at is a raw address  (1",
         "first time seen  (1",
         "global TAPS: 8 -> 16  (1",
         "new constant n  (2",

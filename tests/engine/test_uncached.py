@@ -8,13 +8,10 @@ from support.extensions import module
 
 LIBM = """
     import ctypes
-    cos = ctypes.CDLL("libm.so.6").cos
-    cos.argtypes, cos.restype = [ctypes.c_double], ctypes.c_double
-    ADDRESS = ctypes.cast(cos, ctypes.c_void_p).value
+    ADDRESS = ctypes.cast(ctypes.CDLL("libm.so.6").cos, ctypes.c_void_p).value
     """
 UNCACHEABLE = {
-    "global cos holds a raw address": "f = lambda: cos(0.0)",
-    "global ADDRESS is a raw address": "f = lambda: ADDRESS > 0",
+    "default at is a raw address": "inner = jit(lambda at=ADDRESS: at > 0); f = lambda: inner()",
     "uses `os.getenv`": """
         import os
         def helper(): pass

@@ -579,9 +579,6 @@ HEAVY = {
 
         result = [failure(call, check, v) for v in (0, 3)]
         """,
-}
-
-UNCACHED = {
     "ctypes global": """
         import ctypes
 
@@ -594,5 +591,23 @@ UNCACHED = {
 
         callback = numba.cfunc("f8(f8)")(lambda v: -v)
         result = vectorize(lambda v: callback(v))(np.ones(2))
+        """,
+    "address global": """
+        import ctypes
+
+        absolute = ctypes.CDLL("libm.so.6").fabs
+        address = ctypes.cast(absolute, ctypes.c_void_p).value
+        result = jit(lambda: address)() == address
+        """,
+}
+
+UNCACHED = {
+    "address as a default": """
+        inner = jit(lambda at=id(np): at)
+        result = jit(lambda: inner())() == id(np)
+        """,
+    "address in a ufunc's callee": """
+        inner = jit(lambda at=id(np): at)
+        result = vectorize(lambda v: inner() == v)(np.array([0, id(np)]))
         """,
 }

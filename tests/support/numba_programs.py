@@ -260,11 +260,11 @@ UNCACHED = {
         """,
     ),
     "address": (
-        "global cosine",
+        "default at is a raw address",
         """
-        cosine = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(math.cos)
+        is_set = njit(lambda at=id(math): at > 0)
         helper = njit(lambda v: v + 1)
-        result = helper(1.0), njit(lambda v: helper(cosine(v)))(0.0)
+        result = helper(1.0), njit(lambda v: helper(v + is_set()))(0.0)
         """,
     ),
     "changed_under_a_callee": (

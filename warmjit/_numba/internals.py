@@ -73,7 +73,7 @@ HOOKED = (
     Hooked("numba.core.base:BaseContext.cast", "self, builder, val, fromty, toty",
            "records a cast"),
     Hooked("numba.core.base:BaseContext.get_constant_generic", "self, builder, ty, val",
-           "records a constant"),
+           "records a constant, and gives a C function a cell of its own"),
     # The compiler changes the code that numba generates.
     Hooked("numba.core.generators:LowerYield.__init__", "self, lower, yield_point, live_vars",
            "orders a generator's variables"),
@@ -164,6 +164,7 @@ USED = (
     Used("numba.core.ccallback",
          """CFunc._pyfunc CFunc._sig CFunc._compiler CFunc._library CFunc._wrapper_name
          CFunc._wrapper_address CFunc._cache_hits""", "filling a `cfunc` with cached code"),
+    Used("numba.core.typing.cffi_utils", "_cached_type_map", "the types that cffi's stand for"),
     Used("numba.np.ufunc.dufunc",
          "DUFunc._dispatcher DUFunc._frozen DUFunc._add_loop DUFunc._lower_me DUFunc._type_me",
          "reading a `vectorize`, and adding cached loops to it"),
@@ -201,8 +202,8 @@ USED = (
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
          """OverloadSelector OverloadSelector._match BaseContext._registries BaseContext._defns
-         BaseContext.cached_internal_func BaseContext._codelib_stack""",
-         "matching lowering rules, and compiled functions"),
+         BaseContext.cached_internal_func BaseContext._codelib_stack
+         BaseContext.add_dynamic_addr""", "matching lowering rules, compiled functions, and cells"),
     Used("numba.core.pythonapi", "_boxers _unboxers _reflectors", "extensions' boxing"),
     Used("numba.core.datamodel", "default_manager DataModelManager._handlers",
          "extensions' data models"),
@@ -221,7 +222,7 @@ USED = (
     Used("numba.core.serialize", "NumbaPickler", "storing the objects that code refers to"),
     Used("numba.core.environment", "lookup_environment", "a compiled function's constants"),
     Used("numba.core.runtime.nrt", "MemInfo _nrt", "counting references to a global array"),
-    Used("numba.core.cgutils", "is_null voidptr_t", "generating code"),
+    Used("numba.core.cgutils", "add_global_variable intp_t is_null voidptr_t", "generating code"),
     Used("numba.core.targetconfig", "ConfigStack", "the options of the calling function"),
     Used("numba.core.cpu_options", "FastMathOptions", "normalizing `fastmath`"),
     Used("numba.core.errors", "ForceLiteralArg", "numba's request for literal arguments"),

@@ -1,8 +1,9 @@
 """Makes a stored entry callable. Cold and warm calls both come through here.
 
-Machine code refers to the program's objects, such as a closure's large array, through cells that
-the loader fills. All functions that would fill them alike share one copy of the code. Once nothing
-can run a copy any more, it lets go of those objects and serves the next function.
+Machine code refers to the program's objects, such as a closure's large array or C function,
+through cells that the loader fills. All functions that would fill them alike share one copy of the
+code. Once nothing can run a copy any more, it lets go of those objects and serves the next
+function.
 
 No copy is ever unmapped, because arrays and strings that the code has made can point into it.
 """
@@ -26,10 +27,13 @@ from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import image, pickles, runtime
 from warmjit._program.function import Function
 from warmjit._program.program import Program
+from warmjit._program.request import Unloadable
 
 #: The values of a manifest's `views`, which says where views of the program's arrays can end up:
 #: in results that Python is given, or also in containers of numba's, where we cannot follow them.
 RETURNED, STORED = "returned", "stored"
+#: The option that marks the function of a `warmjit.cfunc`, which Python cannot call.
+ONLY_FOR_C = "no_cpython_wrapper"
 #: numba's name for the code of each identity of a ufunc.
 _UFUNC_IDENTITIES = {
     None: "PyUFunc_None",
@@ -37,6 +41,9 @@ _UFUNC_IDENTITIES = {
     1: "PyUFunc_One",
     "reorderable": "PyUFunc_ReorderableNone",
 }
+
+#: The address for a cell, and the objects that must outlive it.
+_Resolved = tuple[int | None, list[object]]
 
 #: The copies that nothing uses, by their code.
 _spare: dict[Hashable, list[_Copy]] = {}
@@ -53,7 +60,7 @@ class CpuManifest(NamedTuple):
     plugins: str | None = None
     #: For the loop of a ufunc: the NumPy type number of each of its arguments and results.
     loop: Sequence[int] | None = None
-    #: For an adopted function: the symbols through which compiled code calls it, by convention.
+    #: For an adopted function or a `cfunc`: the symbols through which compiled code calls it.
     exports: Mapping[str, str] = {}
     entry_point: str = ""
     #: The symbols that the code needs from the process, and those that the loader needs from it.
@@ -171,11 +178,13 @@ def keep_for_ever(value: object) -> None:
 def load(entry: StoredEntry, program: Program) -> Any:
     """Return a function that takes the entry's arguments by position, and does not check them.
 
-    For the loop of a ufunc, and for an adopted function, return a LoadedCode.
+    For the loop of a ufunc, a `cfunc` and an adopted function, return a LoadedCode.
     """
     manifest = manifest_of(entry)
     cells = {name: _resolve(program, *reference) for name, reference in manifest.cells.items()}
-    arrays = [value for _, value in cells.values() if isinstance(value, np.ndarray)]
+    arrays = [
+        each for _, owners in cells.values() for each in owners if isinstance(each, np.ndarray)
+    ]
     instance = _instance(entry, program, cells)
     addresses = instance.copy.addresses
     exports = {role: addresses[name] for role, name in manifest.exports.items()}
@@ -238,21 +247,21 @@ def make_ufunc(
     )
 
 
-def _instance(
-    entry: StoredEntry, program: Program, cells: Mapping[str, tuple[int | None, object]]
-) -> _Instance:
+def _instance(entry: StoredEntry, program: Program, cells: Mapping[str, _Resolved]) -> _Instance:
     """Return a copy of an entry's code that is bound to a program, sharing one where it can."""
     manifest = manifest_of(entry)
     objects, references = pickles.load(entry.artifacts["pickles"], program)
     imports = runtime.addresses_of(manifest.imports)  # A program can bind a symbol anew.
     code = xxhash.xxh3_128_digest(entry.artifacts["object"]), *imports.values()
-    key = code, *[address for address, _ in cells.values()], *references.identities
+    values = [each for _, owners in cells.values() for each in owners]
+    # Of two objects with the address of one C function, it may be only one that keeps it valid.
+    owners = [id(value) for value in values if not isinstance(value, np.ndarray)]
+    key = code, *[address for address, _ in cells.values()], *owners, *references.identities
     # A variable that an intrinsic has put into the code belongs to one function alone.
     is_shared = not manifest.has_state
     if is_shared and (instance := _instances.get(key)):
         return instance
     instance = _Instance(entry, _spare.setdefault(code, []) if is_shared else [], objects)
-    values = [value for _, value in cells.values() if value is not None]
     instance.bound += references.objects
     instance.bound += [v for v in values if manifest.views or not isinstance(v, np.ndarray)]
     for name, (address, _) in cells.items():
@@ -264,10 +273,24 @@ def _instance(
     return _instances.setdefault(key, instance) if is_shared else instance
 
 
-def _resolve(program: Program, kind: str, *place: Any) -> tuple[int | None, object]:
-    """Return the address that belongs in a cell, and the object that must outlive it."""
+def _resolve(program: Program, kind: str, *place: Any) -> _Resolved:
+    """Return the address that belongs in a cell, and the objects that must outlive it."""
     if kind == pickles.SYMBOL:
-        return runtime.address_of(place[0]), None
+        return runtime.address_of(place[0]), []
+    if kind == pickles.CYTHON_EXPORT:
+        from warmjit._program import cython_exports
+
+        return cython_exports.address_of(*place), []
+    if kind == pickles.POINTER:
+        from warmjit._program import pointers
+
+        held = program.referents[place[0]][place[1]]
+        return pointers.address_of(held), [held]
+    if kind == pickles.AGREEING:
+        found = [_resolve(program, *reference) for reference in place]
+        if len({address for address, _ in found}) > 1:
+            raise Unloadable("its machine code takes two C functions for one, and now they differ")
+        return found[0][0], [each for _, owners in found for each in owners]
     if kind == pickles.FUNCTION:
         value: Any = program.snapshots[place[0]].function.wrapper
     else:
@@ -275,7 +298,7 @@ def _resolve(program: Program, kind: str, *place: Any) -> tuple[int | None, obje
     if kind == pickles.BOX:
         boxing = importlib.import_module("numba.experimental.jitclass.boxing")
         value = boxing._specialize_box(value.instance_type)
-    return value.ctypes.data if kind == pickles.DATA else id(value), value
+    return value.ctypes.data if kind == pickles.DATA else id(value), [value]
 
 
 def _keep_with(arrays: Sequence[object], owner: object) -> None:

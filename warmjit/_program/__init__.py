@@ -14,6 +14,8 @@ The first call with some types and constants makes a `Request`, which holds a `P
     bytecode          Finds those names, and makes a digest of the function's code.
     freezing          Copies each value that a name leads to, and describes it for the key.
                       `values` does so for plain values, and `library` for the toolchain's own.
+    pointers          Describes C functions by their signatures, and finds their addresses.
+                      `cython_exports` names those that Cython modules export.
     snapshot          One function with its frozen values. The compilers see only these.
     request           What the engine asks of a compiler, and what the compiler answers.
 

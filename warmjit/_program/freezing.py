@@ -1,7 +1,7 @@
 """Freezes the values that a program reads, and gives each the text that stands for it in a key.
 
 A frozen value is one that no later change can reach. An array is copied, a jitted function becomes
-a `Snapshot`, and a module of the user's becomes a `View`.
+a `Snapshot`, a module of the user's becomes a `View`, and an address becomes an `Address`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Describer:
     """
 
     def has_own_type(self, kind: type) -> bool:
-        """Whether an extension decides how this named tuple, dataclass or enum is typed."""
+        """Whether an extension decides how this container, enum or C function is typed."""
         return False
 
     def is_extended(self, kind: type) -> bool:
@@ -95,6 +95,8 @@ class Freezer:
         self._snapshots_by_owner: dict[int, Snapshot] = {}
         # The label and the holder of the value that is being frozen.
         self._label, self._holder = "", Holder()
+        #: Whether the compiler is given the frozen form of that value, and not the value itself.
+        self._may_replace_address = False
         self._add_snapshot(root, root.wrapper if root.is_adopted else root)
 
     def freeze(self, label: str, value: Any, holder: Holder) -> tuple[Any, str]:
@@ -103,6 +105,7 @@ class Freezer:
         A value that no text can describe adds a reason, which begins with `label`.
         """
         self._label, self._holder = label, holder
+        self._may_replace_address = self._is_loaded_by_code(label, holder)
         return self._freeze(value, _MAX_NESTING)
 
     def refer_to(self, value: object, holder: Holder) -> None:
@@ -144,6 +147,8 @@ class Freezer:
             return value, name
         if is_jitted(value):
             return self._freeze_function(value)
+        if values.is_integer_address(value):
+            return self._freeze_address(value)
         if (text := values.describe_plain(value)) is not None:
             return value, text
         if depth == 0:
@@ -183,6 +188,26 @@ class Freezer:
         copy = np.array(array, order="A")
         return copy, f"{text} {copy.flags.c_contiguous} {sha256(values.contents(copy)).hexdigest()}"
 
+    def _freeze_address(self, number: Any) -> tuple[Any, str]:
+        """Return an object in place of an integer, so that no compiler can rely on its value."""
+        if not self._may_replace_address:
+            raise Uncacheable("is a raw address")
+        from warmjit._program import pointers
+
+        address = pointers.freeze_address(number)
+        self.refer_to(address, self._holder)
+        return address, f"address as {type(number).__name__}"
+
+    def _is_loaded_by_code(self, label: str, holder: Holder) -> bool:
+        """Whether only compiled code for the CPU reads a value, by a global or closure name.
+
+        Other values become part of a type, are seen by Python in an `objmode` block, or belong to
+        a module that is passed, whose label has a `#`.
+        """
+        is_named = label.startswith(("global ", "closure ")) and "#" not in label
+        is_compiled = isinstance(holder, Snapshot) and not holder.reading.has_with
+        return is_named and is_compiled and self._root.target == "cpu"
+
     def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
         if library.is_library_module(module):
             return module, f"module {module.__name__}"
@@ -221,7 +246,20 @@ class Freezer:
             return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
         if self._describer.enters_only_object_mode([value]):
             return "objmode"
+        if values.is_ffi(value):
+            return "FFI"
+        if values.is_c_function(value) and not self._describer.has_own_type(type(value)):
+            return self._describe_c_function(value, depth)
         return self._describe_extension(value)
+
+    def _describe_c_function(self, function: object, depth: int) -> str:
+        """Return the text for a C function's signature. The loader supplies its address."""
+        from warmjit._program import pointers
+
+        pointer = pointers.freeze(function)
+        for each in (function, pointer, pointer.target):
+            self.refer_to(each, self._holder)
+        return "C function" + self._describe_all(pointers.describe(function), depth)
 
     def _describe_extension(self, value: Any) -> str:
         """Return the text for a value that only numba's extension API could give a meaning to."""
@@ -234,7 +272,11 @@ class Freezer:
         return f"extension {fingerprint.digest}"
 
     def _describe_all(self, items: Iterable[Any], depth: int) -> str:
-        return joined(self._freeze(item, depth - 1)[1] for item in items)
+        outer, self._may_replace_address = self._may_replace_address, False
+        try:
+            return joined(self._freeze(item, depth - 1)[1] for item in items)
+        finally:
+            self._may_replace_address = outer
 
     def _add_snapshot(self, function: Function, owner: object) -> Snapshot:
         snapshot = self._snapshots_by_owner[id(owner)] = Snapshot(function)

@@ -109,9 +109,9 @@ def _from_node(node: ast.expr) -> ParsedType:
             return ParsedType("none", node)
         case ast.Name("unicode_type" | "string"):
             return ParsedType("string", node)
-        case ast.Name(name) if dtype := _dtype_named(name):
+        case ast.Name(name) if dtype := dtype_named(name):
             return ParsedType("scalar", node, dtype)
-        case ast.Subscript(ast.Name(name), index) if dtype := _dtype_named(name):
+        case ast.Subscript(ast.Name(name), index) if dtype := dtype_named(name):
             axes = index.elts if isinstance(index, ast.Tuple) else [index]
             return ParsedType("array", node, dtype, len(axes), _layout([*map(ast.unparse, axes)]))
         case ast.Call(ast.Name("UniTuple"), [item, ast.Constant(int(count))], []):
@@ -122,7 +122,8 @@ def _from_node(node: ast.expr) -> ParsedType:
     return ParsedType("other", node)
 
 
-def _dtype_named(name: str) -> str | None:
+def dtype_named(name: str) -> str | None:
+    """Return NumPy's name for the scalar that a signature calls `name`, if there is one."""
     try:
         return _NUMBA_NAMES.get(name) or np.dtype(name).name
     except (TypeError, ValueError):

@@ -15,6 +15,7 @@ from warmjit._numba.compiler.errors import literals_needed, translated_errors, t
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.compiler.units import Unit, UnitBuilder
 from warmjit._numba.declared import Declared
+from warmjit._numba.extensions import c_functions
 from warmjit._program.program import Program
 from warmjit._program.request import Request
 from warmjit._program.types.model import type_of
@@ -48,7 +49,7 @@ def build(request: Request, session: CompilationSession) -> Built:
     """Specialize a request's function and compile it. Raises CompileError or NeedsLiterals."""
     program, call = request.program, request.call
     units = UnitBuilder(session, program)
-    with translated_errors(request):
+    with translated_errors(request), c_functions.watching_calls(session.uncacheable_reasons):
         # Only specializing reads the types. Without them, callers and callees share one unit.
         is_specialized = source.is_needed(program.root)
         kinds = {name: type_of(v) for name, v in call.arguments.items()} if is_specialized else {}

@@ -8,13 +8,14 @@ from typing import Any
 
 from numba.core.registry import cpu_target
 
+from warmjit._base.errors import CompileError
 from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
 from warmjit._numba import compiler_lock, plugins
-from warmjit._numba.compiler import building, errors, packaging, reuse, signatures, timing
+from warmjit._numba.compiler import building, errors, packaging, pointers, reuse, signatures, timing
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
-from warmjit._numba.compiler.session import CompilationSession, any_session
+from warmjit._numba.compiler.session import PLAIN_ADDRESSES, CompilationSession, any_session
 from warmjit._numba.compiler.units import UnitBuilder
 from warmjit._numba.extensions import conditions
 from warmjit._program import values
@@ -27,6 +28,17 @@ from warmjit._specialize import residual
 
 def compile_request(request: Request, settings: Mapping[str, str]) -> CompileResult:
     """Compile a request with numba. Only compiles with equal `settings` share a session."""
+    try:
+        return _compile_in_session(request, settings)
+    except CompileError:
+        if not pointers.has_integer_address(request.program):
+            raise
+    reason = request.uncacheable_reason or "it needs the value of a raw address while it compiles"
+    request = request._replace(uncacheable_reason=reason, afresh=True)
+    return _compile_in_session(request, {**settings, PLAIN_ADDRESSES: "yes"})
+
+
+def _compile_in_session(request: Request, settings: Mapping[str, str]) -> CompileResult:
     start = time.perf_counter()
     with span("wait"), compiler_lock(), span("codegen"):
         with span("key"):
@@ -96,7 +108,7 @@ def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     install()
     plugins.activate()
     # Options and extensions may have changed since the program was read, so nothing is shared.
-    session = CompilationSession(settings)
+    session = CompilationSession({**settings, PLAIN_ADDRESSES: "yes"})
     with compiler_lock(), session.entered():
         return building.build(request, session).result
 

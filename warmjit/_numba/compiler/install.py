@@ -6,9 +6,19 @@ import functools
 
 from warmjit._base.protection import protected
 from warmjit._numba import compiler_lock
-from warmjit._numba.compiler import arrays, literals, lowering, pipeline, query_hooks, session_hooks
+from warmjit._numba.compiler import (
+    arrays,
+    literals,
+    lowering,
+    pipeline,
+    pointers,
+    query_hooks,
+    session_hooks,
+)
 
-HOOK_SETS = [each.HOOKS for each in (session_hooks, query_hooks, arrays, literals, lowering)]
+HOOK_SETS = [
+    each.HOOKS for each in (session_hooks, query_hooks, arrays, pointers, literals, lowering)
+]
 
 
 def install() -> None:

@@ -13,14 +13,14 @@ from numba.core import environment, types
 from numba.experimental.jitclass import boxing
 
 from warmjit._numba import pickles, runtime
-from warmjit._numba.compiler import levels
+from warmjit._numba.compiler import levels, pointers
 from warmjit._numba.compiler.repickling import repickle
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Uncacheable, is_address
 
 _CELL = ".numba.unresolved$"
-_DYNAMIC = "numba.dynamic.globals."
+_DYNAMIC = pointers.CELL
 #: The prefixes of the names of variables that code never writes.
 _READ_ONLY = (_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
 _HOLDS_ADDRESS = "its machine code holds a raw address"
@@ -68,7 +68,12 @@ def cells(
                     known[value.ctypes.data].append([pickles.DATA, group, index])
     for name in runtime.THREAD_CONTROLS:
         known[llvm.address_of_symbol(name)].append([pickles.SYMBOL, name])
-    found = {name: known[_address_in(name)] for name in library._dynamic_globals}
+    found = {}
+    for name in library._dynamic_globals:
+        address = _address_in(name)
+        found[name] = [] if pointers.names_source(name) else known[address]
+        if not found[name] and (reference := pointers.reference_for(name, address, program)):
+            found[name] = [reference]
     if not all(found.values()):
         raise Uncacheable(_HOLDS_ADDRESS)
     if any(len(meanings) > 1 for meanings in found.values()):

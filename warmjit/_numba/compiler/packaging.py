@@ -45,10 +45,11 @@ def machine_code(request: Request, built: Built) -> MachineCode:
             library, symbol, loop_types = loops.build(result, function.loop)
         return MachineCode(library, symbol, manifest._replace(loop=loop_types))
     symbol = result.fndesc.llvm_cpython_wrapper_name
-    if function.is_adopted:
+    is_callback = function.is_callback or loader.ONLY_FOR_C in function.options
+    if is_callback:
+        symbol = result.fndesc.llvm_cfunc_wrapper_name
+    if is_callback or function.is_adopted:
         manifest = manifest._replace(exports=_exports(result))
-        if function.is_callback:
-            symbol = result.fndesc.llvm_cfunc_wrapper_name
     return MachineCode(result.library, symbol, manifest)
 
 

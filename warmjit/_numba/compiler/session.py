@@ -36,6 +36,8 @@ from warmjit._numba.extensions.registry import Registration, TypingQuery
 ADOPTED = "adopted"
 #: They have this key if it compiles the `@jit` functions that numba's own compiles call.
 _EXTERNAL = "external"
+#: They have this key if numba may see the values of addresses, so that its code cannot be stored.
+PLAIN_ADDRESSES = "plain addresses"
 #: The attribute of a dispatcher that holds its clones, if the session does not.
 _CLONES = "_warmjit_clones"
 
@@ -103,6 +105,11 @@ class CompilationSession:
     def is_external(self) -> bool:
         """Whether it serves the compiles that numba starts. No entry holds its code."""
         return _EXTERNAL in self.settings
+
+    @property
+    def hides_addresses(self) -> bool:
+        """Whether its code reads each integer that is an address from a cell."""
+        return not self.is_external and PLAIN_ADDRESSES not in self.settings
 
     @property
     def cpu_level(self) -> str | None:

@@ -19,13 +19,14 @@ import numba
 from warmjit._base.timeline import span
 from warmjit._numba import plugins
 from warmjit._numba.arguments import Omitted
-from warmjit._numba.compiler import arrays, functions, hiding, loops, signatures
+from warmjit._numba.compiler import arrays, functions, hiding, loops, pointers, signatures
 from warmjit._numba.compiler.clones import Clone, SharedResults, copy_options
 from warmjit._numba.compiler.identities import Identities
 from warmjit._numba.compiler.pipeline import Pipeline
 from warmjit._numba.compiler.session import CompilationSession, UnitHolder
 from warmjit._numba.declared import Declared
 from warmjit._program import constants, vocabulary
+from warmjit._program.pointers import Address
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Live, Snapshot, View, is_read_in_place
 from warmjit._specialize import source
@@ -230,6 +231,8 @@ class UnitBuilder:
             return unit.ufunc or unit.clone
         if isinstance(value, Omitted):
             return Omitted(self._convert(value.value, name, callees))
+        if isinstance(value, Address) and self._session.hides_addresses:
+            return pointers.opaque(value)
         if isinstance(value, Live):
             return value.value
         if isinstance(value, View):
@@ -263,7 +266,7 @@ def _make_clone(
     # An explicit False would override NUMBA_BOUNDSCHECK or NUMBA_DEBUGINFO.
     options |= {"nopython": True, "boundscheck": options["boundscheck"] or None}
     options["debug"] = options["debug"] or bool(numba.config.DEBUGINFO_DEFAULT)
-    options["no_cpython_wrapper"] = bool(original.loop or original.is_callback)
+    options.setdefault("no_cpython_wrapper", bool(original.loop or original.is_callback))
     clone = Clone(function, local_types, options, pipeline or Pipeline, session, has_our_rules)
     clone.original = original.wrapper
     clone._inherits = () if snapshot.signatures or has_our_rules else original.inherits
