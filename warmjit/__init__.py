@@ -11,6 +11,7 @@ from warmjit._cache import outcome as _outcome  # noqa: F401
 if TYPE_CHECKING:
     from warmjit import gpu as gpu
     from warmjit._api.adoption import adopt
+    from warmjit._api.cfunc import CFunc, cfunc
     from warmjit._api.cpu_function import CpuFunction
     from warmjit._api.decorator import jit, njit, prange
     from warmjit._api.dispatcher import Dispatcher
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CFunc",
     "CompileError",
     "CompileForbidden",
     "ConfigError",
@@ -50,6 +52,7 @@ __all__ = [
     "WarmjitWarning",
     "add_listener",
     "adopt",
+    "cfunc",
     "configure",
     "guvectorize",
     "jit",
@@ -65,6 +68,7 @@ __all__ = [
 #: The module of each public name, which is imported when the name is first used. So a program does
 #: not pay for what it does not use, and `warmjit run` does not even import NumPy.
 _HOMES = {
+    "CFunc": "_api.cfunc",
     "CompileError": "_base.errors",
     "CompileForbidden": "_base.errors",
     "ConfigError": "_base.errors",
@@ -82,6 +86,7 @@ _HOMES = {
     "WarmjitWarning": "_base.errors",
     "add_listener": "_base.events",
     "adopt": "_api.adoption",
+    "cfunc": "_api.cfunc",
     "configure": "_base.settings",
     "guvectorize": "_api.ufuncs",
     "jit": "_api.decorator",

@@ -295,6 +295,21 @@ def test_parallel_code_works(project, cache, future):
 
 
 @pytest.mark.long
+def test_a_cfunc_works(project, cache, future):
+    project.write(
+        main="""
+        import ctypes, warmjit
+        double = jit(lambda v: 2 * v)
+        first = warmjit.cfunc("f8(CPointer(f8))")(lambda items: double(items[0]))
+        negate = warmjit.cfunc("f8(f8)", fastmath=True)(lambda v: -v)
+        address = negate.address
+        result = [first.ctypes(ctypes.c_double(4)), *jit(lambda v: (negate(v), address > 0))(1.0)]
+        """
+    )
+    assert run_unknown(project, cache, package=future).result == [8, -1, True]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("group", ["LIGHT", "HEAVY", "UNCACHED"])
 def test_each_feature_agrees_with_numba(group, project, future):
     table = getattr(features, group)

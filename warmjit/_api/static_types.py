@@ -87,7 +87,16 @@ LaunchSubscript: TypeAlias = (
 )
 
 
-class CommonOptions(TypedDict, total=False):
+class CodeOptions(TypedDict, total=False):
+    """The options that shape the code of every target."""
+
+    debug: bool | None
+    forceinline: bool
+    cache: bool
+    nopython: bool
+
+
+class CommonOptions(CodeOptions, total=False):
     """The options of `jit` that every target has."""
 
     specialize: Iterable[str] | None
@@ -96,16 +105,10 @@ class CommonOptions(TypedDict, total=False):
     signature: Signatures | None
     signature_or_function: Signatures | None
 
-    debug: bool | None
-    forceinline: bool
-    cache: bool
-    nopython: bool
 
+class CpuCodeOptions(CodeOptions, total=False):
+    """The options that shape CPU code. `_program.options` has their defaults."""
 
-class CpuOptions(CommonOptions, total=False):
-    """The options of `jit` for the CPU. `_program.options` has their defaults."""
-
-    device: Literal[False]
     boundscheck: bool | None
     error_model: Literal["python", "numpy"]
     fastmath: FastMath
@@ -122,6 +125,12 @@ class CpuOptions(CommonOptions, total=False):
     looplift: bool
     no_cfunc_wrapper: bool
     no_cpython_wrapper: bool
+
+
+class CpuOptions(CommonOptions, CpuCodeOptions, total=False):
+    """The options of `jit` for the CPU."""
+
+    device: Literal[False]
 
 
 class GpuOptions(CommonOptions, total=False):

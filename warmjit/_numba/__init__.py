@@ -4,7 +4,8 @@
 its usual path.
 
 - Types: `arguments` types a call, `declared` handles signatures, `dispatchers` describes numba's
-  own functions, and `type_encoding` stores unusual types in journals.
+  own functions, `callbacks` has those of a `cfunc`, and `type_encoding` stores unusual types in
+  journals.
 - The key: `processor` and `environment` describe the machine and numba's settings. `plugins` and
   `extensions` cover what was added to numba, and `monkeypatches` covers what was changed in it.
 - Loading: `loader` makes an entry callable. It links with `image` or `llvm_loader`, finds symbols

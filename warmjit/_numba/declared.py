@@ -57,8 +57,8 @@ class Declared(NamedTuple):
 def parse(given: Any, arity: int) -> Declared:
     """Parse a signature for the CPU. Only an unusual type imports numba. Raises Refusal."""
     parameters, result = signature_parser.parse(given, arity)
-    returns = (_example(result, given),) if result else ()
-    return Declared(tuple(_example(each, given) for each in parameters), returns)
+    returns = (example_from(result, given),) if result else ()
+    return Declared(tuple(example_from(each, given) for each in parameters), returns)
 
 
 def example_of(kind: Any) -> Any:
@@ -94,7 +94,7 @@ def _dtype_of(kind: Any) -> Any:
         return None
 
 
-def _example(parsed: ParsedType, given: Any) -> Any:
+def example_from(parsed: ParsedType, given: Any) -> Any:
     """Return an example of a type that was parsed from the signature `given`."""
     if not isinstance(parsed.source, ast.expr):
         return example_of(parsed.source)
@@ -108,7 +108,7 @@ def _example(parsed: ParsedType, given: Any) -> Any:
         case "array" if parsed.dtype in _NUMBERS and parsed.layout:
             return example_array(np.dtype(parsed.dtype), parsed.ndim, parsed.layout)
         case "tuple":
-            return tuple(_example(item, given) for item in parsed.items)
+            return tuple(example_from(item, given) for item in parsed.items)
     return example_of(_evaluate(parsed.source, given))
 
 

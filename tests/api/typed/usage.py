@@ -237,6 +237,23 @@ gpu.jit(parallel=True)  # error
 gpu.jit(target="cpu")  # error
 
 
+# Functions for C to call.
+
+
+@warmjit.cfunc("float64(float64)", fastmath=True)
+def integrand(x: float) -> float:
+    return x
+
+
+assert_type(integrand(1.0), float)
+assert_type(integrand.address, int)
+assert_type(integrand.native_name, str)
+callback: warmjit.CFunc[[float], float] = integrand
+warmjit.cfunc(numba.float64(numba.float64))
+integrand("text")  # error
+warmjit.cfunc("float64(float64)", specialize=["x"])  # error
+
+
 # The other types that users receive.
 
 assert_type(warmjit.stats(), warmjit.Stats)

@@ -16,6 +16,7 @@ import numpy as np
 
 from warmjit._engine.call_encoding import show
 from warmjit._numba import arguments, type_encoding
+from warmjit._numba.callbacks import PointerExample
 from warmjit._program import architectures, constants
 from warmjit._program.arguments import example_array
 from warmjit._program.request import Call, LaunchContext
@@ -71,6 +72,8 @@ class _Decoder:
                 return _PLAIN[encoded]
             case str() if found := re.fullmatch(_ARRAY, encoded):
                 return self._array(found[2], int(found[3]), found[4], not found[1])
+            case str() if pointer := PointerExample.named(encoded):
+                return pointer
             case str(dtype) | ["zero", dtype]:
                 return np.zeros((), _dtype(dtype))[()]
             case ["array", dtype, ndim, layout, is_writeable]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from warmjit._api.cfunc import CFunc
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._api.precompile.call_decoding import Unreachable
 from warmjit._base.errors import JITCLASS, MAIN
@@ -35,10 +36,11 @@ class Importer:
         """Return warmjit's functions that have the use's code, whatever names they are under."""
 
         def python_function(value: Any) -> Any:
+            value = _dispatcher_of(value)
             is_ours = issubclass(type(value), Dispatcher)
             return is_ours and (value._function.maker or "maker" not in use) and value.py_func
 
-        return self._held(use, python_function)
+        return [*map(_dispatcher_of, self._held(use, python_function))]
 
     def adopted_functions(self, use: Mapping[str, Any]) -> list[Any]:
         """Return numba's functions that have the use's code. A `guvectorize` gives its builder."""
@@ -119,6 +121,11 @@ class Importer:
         if isinstance(found, str):
             raise Unreachable(found)
         return found
+
+
+def _dispatcher_of(value: Any) -> Any:
+    """Return the dispatcher inside a `cfunc`. Any other value is returned as it is."""
+    return value._compiler if type(value) is CFunc else value
 
 
 def _import(name: str, file: str) -> ModuleType:

@@ -9,11 +9,12 @@ import numba
 
 from warmjit._base.compile_limits import run_compiler
 from warmjit._base.errors import WarmjitError
+from warmjit._numba import loader
 from warmjit._numba.arguments import with_snapshots
 from warmjit._numba.compiler import errors, signatures
 from warmjit._numba.declared import Declared
 from warmjit._numba.public import ufuncs
-from warmjit._numba.public.units import Site, Unit, UnitBuilder, with_originals
+from warmjit._numba.public.units import Site, Unit, UnitBuilder, numba_options, with_originals
 from warmjit._program import values
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -74,10 +75,14 @@ def lend(function: Function, describer: Describer) -> Any:
 
 
 def _runner(function: Function, built: _Built) -> Any:
-    """Return what runs the code, or for a ufunc what `ufuncs.make_ufunc` needs."""
+    """Return what runs the code, as `loader.load` does, or what `ufuncs.make_ufunc` needs."""
     if function.loop:
         py_func, signature = built.root.dispatcher.py_func, built.result.signature
         return ufuncs.pending_loop(py_func, signature, function.loop.layout is not None)
+    if loader.ONLY_FOR_C in function.options:
+        callback = numba.cfunc(built.result.signature, **numba_options(function))
+        made = callback(built.root.dispatcher.py_func)
+        return loader.LoadedCode(made.address, {"c": made.address}, (made, built.root), ())
     run = built.result.entry_point
     runner: Any = functools.partial(run)
     kinds = signatures.types_within(built.result.signature.return_type)

@@ -112,7 +112,7 @@ class UnitBuilder:
                 n: self._convert(v, n, callees) for n, v in (snapshot.defaults or {}).items()
             }
             functions.set_defaults(function, snapshot, defaults)
-        dispatcher = _njit(function, snapshot.function)
+        dispatcher = numba.njit(**numba_options(snapshot.function))(function)
         vars(dispatcher)[_ORIGINAL] = snapshot.function.wrapper
         called = ufuncs.for_callers(function, snapshot.function) or dispatcher
         unit = self._units[key] = Unit(partial, residual, dispatcher, called, callees)
@@ -223,10 +223,10 @@ def _units_of(snapshot: Snapshot) -> dict[Hashable, Unit]:
     return units
 
 
-def _njit(function: FunctionType, original: Function) -> Any:
-    """Decorate `function` with the options of the user's function."""
+def numba_options(original: Function) -> dict[str, Any]:
+    """Return the options of the user's function, for one of numba's decorators."""
     chosen = options.without_defaults("cpu", original.options)
     # A callee would otherwise take these from its first caller.
     chosen |= {name: original.options[name] for name in options.INHERITED}
     # numba empties a dictionary that it is given as `parallel`.
-    return numba.njit(**{k: dict(v) if type(v) is dict else v for k, v in chosen.items()})(function)
+    return {k: dict(v) if type(v) is dict else v for k, v in chosen.items()}
