@@ -7,4 +7,6 @@ classes derive from `Dispatcher` (`dispatcher`), and leave each lookup to `_engi
 `kernel_arguments` prepares a launch's arguments for that lookup, and `pickling` sends a dispatcher
 to another process. `static_types` is what only type checkers read. `precompile` builds entries
 ahead of their use, and `adoption` puts numba's own functions on the cache.
+
+`overrides` hands a ufunc's call to an operand that has its own `__array_ufunc__`.
 """

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
 
+from warmjit._api import overrides
 from warmjit._api.cpu_function import CpuDispatcher
 from warmjit._api.dispatcher import P, R_co
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
@@ -189,17 +190,11 @@ class Ufunc(CpuDispatcher[P, R_co]):
     @overload
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._function.frozen:
-            return self.ufunc(*args, **kwargs)
-        # An array that overrides ufuncs calls back with NumPy's arrays, for which a loop can be
-        # made.
-        for value in (*args, *kwargs.values()):
-            override = getattr(type(value), "__array_ufunc__", None)
-            if override not in (None, np.ndarray.__array_ufunc__):
-                result = value.__array_ufunc__(self, "__call__", *args, **kwargs)
-                if result is not NotImplemented:
-                    return result
-        return self._call(args, kwargs)
+        if overrides.any_among(args) or (kwargs and overrides.any_among(kwargs.values())):
+            result = overrides.offer(self, "__call__", args, kwargs)
+            if result is not NotImplemented:
+                return result
+        return self.ufunc(*args, **kwargs) if self._function.frozen else self._call(args, kwargs)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run a call, after adding a loop for it if it needs one."""
@@ -207,23 +202,27 @@ class Ufunc(CpuDispatcher[P, R_co]):
 
     def reduce(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Combine the items along an axis into one, as `numpy.ufunc.reduce` does."""
-        return self._run_method("reduce", (array, array), (array, *args), kwargs)
+        return self._method("reduce", (array, array), (array, *args), kwargs)
 
     def accumulate(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Return the running results along an axis, as `numpy.ufunc.accumulate` does."""
-        return self._run_method("accumulate", (array, array), (array, *args), kwargs)
+        return self._method("accumulate", (array, array), (array, *args), kwargs)
 
     def reduceat(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Reduce each of several slices along an axis, as `numpy.ufunc.reduceat` does."""
-        return self._run_method("reduceat", (array, array), (array, *args), kwargs)
+        return self._method("reduceat", (array, array), (array, *args), kwargs)
 
     def outer(self, /, *args: Any, **kwargs: Any) -> Any:
         """Apply the function to all pairs of items of two arrays, as `numpy.ufunc.outer` does."""
-        return self._run_method("outer", args, args, kwargs)
+        return self._method("outer", args, args, kwargs)
 
-    def at(self, array: Any, indices: Any, /, *rest: Any) -> None:
+    def at(self, array: Any, indices: Any, /, *rest: Any) -> Any:
         """Apply the function in place at some indices, as `numpy.ufunc.at` does."""
-        self._run_method("at", (array, *rest), (array, indices, *rest), {})
+        return self._method("at", (array, *rest), (array, indices, *rest), {})
+
+    def resolve_dtypes(self, dtypes: tuple[Any, ...], /, **kwargs: Any) -> tuple[Any, ...]:
+        """Return the types that a call would use among the present loops, as in NumPy."""
+        return self.ufunc.resolve_dtypes(dtypes, **kwargs)
 
     def add(self, sig: Signature) -> None:
         """Compile or fetch the loop for one more signature."""
@@ -280,6 +279,16 @@ class Ufunc(CpuDispatcher[P, R_co]):
     def signature(self) -> str | None:
         """The layout of a generalized ufunc, such as `"(n)->()"`, and otherwise None."""
         return self._layout
+
+    def _method(
+        self, method: str, inputs: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Offer a method's call to the operands that override ufuncs, and otherwise run it."""
+        if overrides.any_among((*args, *kwargs.values())):
+            result = overrides.offer(self, method, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        return self._run_method(method, inputs, args, kwargs)
 
     def _run_method(
         self, method: str, inputs: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -345,7 +354,9 @@ class GeneralizedUfunc(Ufunc[P, R_co]):
 
 def _item(value: Any) -> Any:
     """Return a scalar that has the type of an operand's items."""
-    dtype = np.asarray(value).dtype
+    dtype = getattr(value, "dtype", None)
+    if not isinstance(dtype, np.dtype):  # Converting a lazy array would compute it.
+        dtype = np.asarray(value).dtype
     return np.zeros((), dtype.newbyteorder("="))[()]
 
 
