@@ -8,5 +8,6 @@ classes derive from `Dispatcher` (`dispatcher`), and leave each lookup to `_engi
 to another process. `static_types` is what only type checkers read. `precompile` builds entries
 ahead of their use, and `adoption` puts numba's own functions on the cache.
 
-`overrides` hands a ufunc's call to an operand that has its own `__array_ufunc__`.
+`overrides` hands a ufunc's call to an operand that has its own `__array_ufunc__`. `disabled` gives
+a plain function the members of a `CpuFunction`, under NUMBA_DISABLE_JIT.
 """

@@ -142,7 +142,9 @@ def _cpu_function(function: Function, max_variants: int, declared: Any) -> Any:
     from warmjit._numba import environment
 
     if environment.is_disabled():
-        return function.py_func
+        from warmjit._api import disabled
+
+        return disabled.with_members(function.py_func, function.options)
     jitted: CpuFunction[..., Any] = CpuFunction(function, max_variants)
     if declared not in (None, []):
         jitted._confine(declared if isinstance(declared, list) else [declared])
