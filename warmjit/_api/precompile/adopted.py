@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from warmjit._api import adoption
-from warmjit._api.precompile.call_decoding import Unreachable, call_of
+from warmjit._api.precompile.call_decoding import Unreachable, call_of, for_parameters
 from warmjit._api.precompile.importing import Importer
 from warmjit._base.errors import CompileError
 from warmjit._base.settings import Settings, current
@@ -56,14 +56,14 @@ class AdoptedBuild(NamedTuple):
 def builds_for(use: Mapping[str, Any], importer: Importer) -> list[AdoptedBuild]:
     """Return a build for each function that fits a journal's line, or raise `Unreachable`."""
     candidates = importer.adopted_functions(use)
-    call = call_of(use, functools.partial(importer.find, use))
+    recorded = call_of(use, functools.partial(importer.find, use))
     builds: list[AdoptedBuild] = []
     for original in candidates:
         try:
             function = dispatchers.function_of(original, True)
         except Uncacheable as reason:
             raise Unreachable(f"it {reason}") from None
-        defaults = function.defaults()
+        call, defaults = for_parameters(recorded, function.parameters), function.defaults()
         omitted = [name for name, value in call.arguments.items() if type(value) is Omitted]
         if (*call.arguments,) == function.parameters and defaults.keys() >= {*omitted}:
             given = {**call.arguments, **{n: Omitted(copy_arrays(defaults[n])) for n in omitted}}

@@ -9,7 +9,7 @@ import ast
 import importlib
 import re
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,16 @@ def call_of(use: Mapping[str, Any], find: Callable[[str, str], Any]) -> Call:
         raise
     except Exception as error:
         raise Unreachable(f"its record cannot be read ({error!r})") from None
+
+
+def for_parameters(call: Call, parameters: Sequence[str]) -> Call:
+    """Return a recorded call under a function's present names, as generated code changes those.
+
+    Parameters that have only changed places are not renamed, since their types would not follow.
+    """
+    if len(call.arguments) != len(parameters) or call.arguments.keys() == set(parameters):
+        return call
+    return call._replace(arguments=dict(zip(parameters, call.arguments.values(), strict=True)))
 
 
 class _Decoder:

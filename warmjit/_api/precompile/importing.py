@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import importlib
 import importlib.machinery
@@ -16,7 +17,7 @@ from typing import Any
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._api.precompile.call_decoding import Unreachable
 from warmjit._base.errors import JITCLASS, MAIN
-from warmjit._numba import dispatchers
+from warmjit._numba import dispatchers, environment
 from warmjit._program.function import is_jitted
 from warmjit._program.library import is_numba_function
 
@@ -59,10 +60,16 @@ class Importer:
         name = use["function"]
         if "<" in name and not use.get("global"):
             raise Unreachable("it was made inside a function, and no global held it")
+        held = use.get("global")
+        if held and "maker" in use:
+            # Generated code has no module to import, but the global that holds it identifies it.
+            with contextlib.suppress(Unreachable):
+                value = vars(self.module(use["maker"])).get(held)
+                if (py_func := python_function(value)) and py_func.__code__.co_qualname == name:
+                    return [value]
         module = self.module(use)
         # If another module applied `jit`, either module can hold the result.
         for holder in [self.module(use["maker"]), module] if "maker" in use else [module]:
-            held = use.get("global")
             values: list[Any] = [v for k, v in vars(holder).items() if not held or k == held]
             owners = [value for value in values if isinstance(value, type)]
             values += [getattr(v, "__func__", v) for each in owners for v in vars(each).values()]
@@ -75,6 +82,8 @@ class Importer:
             }
             if found:
                 return [*found.values()]
+        if environment.is_disabled():
+            raise Unreachable("NUMBA_DISABLE_JIT is set, so it runs as Python")
         raise Unreachable(f"importing {module.__name__} makes no such jitted function now")
 
     def find(self, use: Mapping[str, Any], module: str, name: str) -> Any:

@@ -18,7 +18,7 @@ from warmjit._api import adoption
 from warmjit._api.dispatcher import Dispatcher
 from warmjit._api.precompile import adopted
 from warmjit._api.precompile.builds import Build, OwnBuild, run_on_workers
-from warmjit._api.precompile.call_decoding import Unreachable, call_of
+from warmjit._api.precompile.call_decoding import Unreachable, call_of, for_parameters
 from warmjit._api.precompile.importing import Importer
 from warmjit._base.errors import (
     JITCLASS,
@@ -259,13 +259,15 @@ def _distinct(uses: Iterable[runs.Use], arches: Sequence[str]) -> list[runs.Use]
 def _declared(use: runs.Use) -> str:
     """Identify a declared signature. It goes by the file, since a script's module is renamed."""
     file = os.path.basename(str(use["file"]))
-    return json.dumps([file, *map(use.get, ("function", "arguments")), use.get("returns", [])])
+    types = [*use["arguments"].values()]
+    return json.dumps([file, use.get("function"), types, use.get("returns", [])])
 
 
 def _builds_for(use: runs.Use, importer: Importer) -> list[OwnBuild]:
     candidates = importer.functions(use)
     call = call_of(use, functools.partial(importer.find, use))
-    return [OwnBuild(each, call) for each in candidates if _fits(each, use, call)]
+    calls = [(each, for_parameters(call, each._function.parameters)) for each in candidates]
+    return [OwnBuild(each, renamed) for each, renamed in calls if _fits(each, use, renamed)]
 
 
 def _fits(jitted: Dispatcher[..., Any], use: runs.Use, call: Call) -> bool:
