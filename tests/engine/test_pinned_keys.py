@@ -36,7 +36,7 @@ PROGRAM = """
     """
 
 PARTS = {
-    "argument x": "cf563307736664f0",
+    "argument 0": "308c6cf93166d656",
     "callee callee: decorator": "36b8d423d85822c0",
     "callee callee: default bias": "a1e734dc071d32ff",
     "callee callee: global math.cos": "0b3c5d378e71eb93",
@@ -53,14 +53,15 @@ PARTS = {
     "name": "4ba2f3ec82be1545",
     "python": "3bee4715bf395586",
     "specialize": "6f257c4ebc1162d0",
+    "variables": "7b8ae0231584b470",
     "warmjit": "549bb0983ff38101",
 }
 LOOKUPS = {
-    (3, 11): "67188e74002582feb053ab3f51b52c47b368254c502f4cef06eeec6af726e534",
-    (3, 12): "67188e740025e760867e8923a7ca1bd72b6df7bc5cfe822014c9a7ce8fb063bd",
-    (3, 13): "67188e7400258a79ab7e00f46983844e8367c4a060103de0f388802b1253ecf4",
-    (3, 14): "67188e7400258f7ac45b851a71a1b3ed4bf6805c296f86d37a1d45067fbcb415",
-    (3, 15): "67188e74002583f8050c003c33e3a467103a5f6582cff183e7c86d388ba8f9ed",
+    (3, 11): "67188e740025e691faf02da45fe8644db2cfb4de40377c0bb048d07c1883c602",
+    (3, 12): "67188e740025a3e892300c16985e0e5bc50f3ed49e2b17dde3efe52260c89a9c",
+    (3, 13): "67188e7400253b975a9b58b277a88b4c3fbb63dbe3535d45504581c82f20d690",
+    (3, 14): "67188e740025299f89935b8c2ca1aae1de01611d1961a87be7df9e09801e708a",
+    (3, 15): "67188e74002533fedd7e7f11aeee3b9d01cb01a84e1c72913f0de7bdd6060bbb",
 }
 
 

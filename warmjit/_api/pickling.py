@@ -62,7 +62,8 @@ def _contents(jitted: TableOwner) -> str | None:
         if support.fault():
             return None
     declared = tuple(each.identity() for each in jitted._function.signatures)
-    return digest(program.parts() | {"declared": program.add("a signature", declared)[1]})
+    parts = program.parts() | {"declared": program.add("a signature", declared)[1]}
+    return digest(parts | {"variables": program.variables()})
 
 
 def _receive(serial: bytes, importable: tuple[str, str, str] | None, data: bytes) -> Any:

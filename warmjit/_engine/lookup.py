@@ -26,9 +26,9 @@ def make_request(function: Function, target: Target, call: Call, settings: Setti
     constants, descriptions, signature = {}, {}, []
     for text, value in call.constants.items():
         constants[text], descriptions[f"constant {text}"] = program.add(f"constant {text}", value)
-    for name, example in call.arguments.items():
+    for at, (name, example) in enumerate(call.arguments.items()):
         identity, type_name = target.describe(example)
-        descriptions[f"argument {name}"] = program.add(f"the type of argument {name}", identity)[1]
+        descriptions[f"argument {at}"] = program.add(f"the type of argument {name}", identity)[1]
         signature.append(type_name)
     for example in call.returns:
         descriptions["returns"] = program.add("the return type", target.describe(example)[0])[1]
@@ -73,6 +73,9 @@ def make_key(request: Request, target: Target) -> Key:
         # With debug information, also the source's files and lines.
         **target.key_parts(request),
     }
+    if "variables" not in parts:
+        # The names of all parameters and variables, unless the target knows which of them matter.
+        parts["variables"] = request.program.variables()
     if request.call.dynamic:
         # The items of `specialize` that stay run-time values.
         parts["released"] = repr(request.call.dynamic)

@@ -36,6 +36,8 @@ _NAME_SCALES = {
     "LOAD_ATTR": 1 if sys.version_info < (3, 12) else 2,
     "IMPORT_NAME": 1 if sys.version_info < (3, 15) else 4,
 }
+_ON_VARIABLES = frozenset(dis.opname[opcode] for opcode in (*dis.haslocal, *dis.hasfree))
+_ON_CONSTANTS = frozenset(dis.opname[opcode] for opcode in dis.hasconst)
 _CODE_FLAGS = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 )
@@ -49,8 +51,13 @@ Path = tuple[str, ...]
 class CodeSummary(NamedTuple):
     """What a key needs to know about a code object, and about those that are nested in it."""
 
-    #: A hash of the parameters and instructions, without line numbers or file names.
-    digest: str
+    #: A hash of the parameters and instructions, without line numbers or file names. It has numbers
+    #: in place of the names of variables.
+    structure: str
+    #: The names that those numbers stand for, followed by the variables of the nested code.
+    variables: tuple[str, ...]
+    #: The constants that hold strings, in one text, with each string as `ascii` writes it.
+    constants: str
     #: The global and closure names that it reads, sorted.
     paths: tuple[Path, ...]
     #: Every global and attribute name.
@@ -60,31 +67,59 @@ class CodeSummary(NamedTuple):
     #: Whether it has a `with` statement, which may enter numba's object mode.
     has_with: bool
 
+    @property
+    def digest(self) -> str:
+        """A hash of the structure and of the names of the variables."""
+        return sha256(f"{self.structure}{self.variables!a}".encode()).hexdigest()
+
 
 # Code objects compare by contents, and constants in them by type and sign.
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> CodeSummary:
     """Return the summary of a code object."""
     steps, handlers = _decode(code)
-    header = (code.co_argcount, code.co_posonlyargcount, parameters(code))
-    # Version 2 is the last that does not depend on which objects are shared or interned.
-    data = marshal.dumps((header, code.co_flags & _CODE_FLAGS, steps, handlers), 2)
+    inner_codes = nested(code)
+    structure, variables = _structure(code, steps, handlers, inner_codes)
+    constants = [text for name, text in steps if name in _ON_CONSTANTS and "'" in text]
     paths = [path for _, path in _paths(steps, code.co_freevars)]
     names = set(code.co_names)
     has_with = ("WITH_EXCEPT_START", None) in steps
-    for inner in nested(code):
+    for inner in inner_codes:
         summary = read(inner)
+        variables += summary.variables
+        constants.append(summary.constants)
         has_with |= summary.has_with
         own = set(inner.co_freevars) - set(code.co_freevars)
         paths += [path for path in summary.paths if path[0] not in own]
         names |= summary.names
     return CodeSummary(
-        sha256(data).hexdigest(),
+        structure,
+        variables,
+        "".join(constants),
         tuple(sorted({path for path in paths if not path[0].startswith("@")})),
         frozenset(names),
         "@pytest_ar" in names,
         has_with,
     )
+
+
+def _structure(
+    code: CodeType, steps: list[Step], handlers: list[tuple[int, ...]], inner_codes: list[CodeType]
+) -> tuple[str, tuple[str, ...]]:
+    """Return a hash of the code with numbers for its variables, and the name behind each number."""
+    # Callers fill the parameters and the closure by position, so those are numbered first.
+    numbers = {name: at for at, name in enumerate((*parameters(code), *code.co_freevars))}
+    header = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, len(numbers))
+    numbered: list[Step] = [
+        (step[0], numbers.setdefault(step[1], len(numbers))) if step[0] in _ON_VARIABLES else step
+        for step in steps
+    ]
+    if inner_codes:
+        unnamed = {_describe_constant(each): f"code {read(each).structure}" for each in inner_codes}
+        numbered = [(n, unnamed.get(a, a) if n in _ON_CONSTANTS else a) for n, a in numbered]
+    # Version 2 is the last that does not depend on which objects are shared or interned.
+    data = marshal.dumps((header, code.co_flags & _CODE_FLAGS, numbered, handlers), 2)
+    return sha256(data).hexdigest(), tuple(numbers)
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:

@@ -74,6 +74,10 @@ class Program:
         parts["links"] = repr([links, extensions, *callees])
         return parts
 
+    def variables(self) -> str:
+        """Describe the names of each function's parameters and variables, which `parts` omits."""
+        return ascii([each.reading.variables for each in self.snapshots])
+
     def lines(self) -> str:
         """Describe the line of each instruction, for the key of code with debug information."""
         return repr([[line for _, _, line in each.code.co_lines()] for each in self.snapshots])
@@ -138,7 +142,8 @@ class _FunctionReader:
         """Describe a function's code and options, and freeze what its names stand for."""
         function = snapshot.function
         parts = snapshot.parts
-        parts["code"] = snapshot.reading.digest
+        # The closure's values are labelled by name, so those names belong to the code.
+        parts["code"] = " ".join((snapshot.reading.structure, *snapshot.code.co_freevars))
         parts["decorator"] = ascii((function.target, function.device, function.loop))
         if function.specs:
             parts["specialize"] = ascii([spec.text for spec in function.specs])

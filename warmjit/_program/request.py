@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: The start of the label of each condition that concerns an extension of numba.
 EXTENSION = "extension of "
+#: The labels of the conditions on the names of a program's variables, and on their sorted order.
+NAMES, ORDER = "names of variables", "order of variables"
 
 
 class LaunchContext(NamedTuple):
@@ -52,7 +54,8 @@ class Request(NamedTuple):
     constants: Mapping[str, Any]
     #: The name of each argument's type, for people to read.
     signature: tuple[str, ...]
-    #: The text that stands for each constant, argument type and return type in the key.
+    #: The text that stands for each constant, argument type and return type in the key. An
+    #: argument is labelled by its position.
     descriptions: Mapping[str, str]
     #: The portable level of CPU to compile for. None means this machine's own CPU, or a GPU.
     cpu_level: str | None = None

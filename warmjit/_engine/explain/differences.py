@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from warmjit._base.formatting import short
 from warmjit._cache.entry_file import StoredEntry
-from warmjit._program.request import EXTENSION
+from warmjit._program.request import EXTENSION, NAMES, ORDER
 
 #: The label prefixes of the parts that come from the call, and not from the program or machine.
 _CALL_PREFIXES = ("argument ", "constant ")
@@ -28,11 +28,12 @@ _PHRASES = {
     "links": "a name stands for another function or class",
     "lines": "line numbers changed, and `debug` or `lineinfo` puts them in the code",
     "files": "the file's path changed, and `debug` or `lineinfo` puts it in the code",
+    "variables": "a parameter or variable was renamed, and its name can affect the code",
     "returns": "the declared return type changed",
 }
 UNSPECIALIZED = "generic code, past `max_variants`"
 #: These parts change along with most others, so they are reported only if nothing else changed.
-_SECONDARY_LABELS = ("files", "lines", "links")
+_SECONDARY_LABELS = ("files", "lines", "links", "variables")
 _MAX_SHOWN = 60
 
 
@@ -87,6 +88,7 @@ def distance(old: KeySummary, new: KeySummary) -> tuple[bool, int, float]:
     An entry for the same types and constants is best, however much else has changed. After that
     come the fewest differences, and then the latest entry.
     """
+    old = _with_parameters_of(new, old)
     labels = {label for label, _ in old.digests.items() ^ new.digests.items()}
     count = len(labels) + int(old.toolchain != new.toolchain)
     return any(label.startswith(_CALL_PREFIXES) for label in labels), count, -old.time
@@ -94,6 +96,7 @@ def distance(old: KeySummary, new: KeySummary) -> tuple[bool, int, float]:
 
 def between(old: KeySummary, new: KeySummary) -> list[str]:
     """Return a cause for each difference between two keys that does not follow from another."""
+    old = _with_parameters_of(new, old)
     labels = [k for k in {**new.digests, **old.digests} if old.digests.get(k) != new.digests.get(k)]
     if "python" in labels:  # Another version of Python has other bytecode.
         labels = [label for label in labels if not _is_code(label)]
@@ -102,6 +105,21 @@ def between(old: KeySummary, new: KeySummary) -> list[str]:
     causes = [*_toolchain_changes(old, new), *_program_changes(old, new, labels)]
     causes = causes or [_PHRASES[label] for label in _SECONDARY_LABELS if label in labels]
     return [*dict.fromkeys(causes or _condition_changes(old, new))]
+
+
+def _with_parameters_of(new: KeySummary, old: KeySummary) -> KeySummary:
+    """Return `old` with the labels of `new` for its arguments, if they were only renamed."""
+    before, now = ([k for k in each.digests if k.startswith("argument ")] for each in (old, new))
+    is_same_code = all(old.digests.get(k) == new.digests.get(k) for k in ("code", "released"))
+    if before == now or len(before) != len(now) or not is_same_code:
+        return old
+    digests = {label: text for label, text in old.digests.items() if label not in before}
+    shown = dict(old.shown)
+    for was, label in zip(before, now, strict=True):
+        # A digest covers its label, so the types are compared by the names that are shown.
+        shown[label] = old.shown.get(was, "")
+        digests[label] = new.digests[label] if shown[label] == new.shown.get(label) else ""
+    return old._replace(digests=digests, shown=shown)
 
 
 def _toolchain_changes(old: KeySummary, new: KeySummary) -> Iterator[str]:
@@ -183,6 +201,8 @@ def _describe_condition(label: str, before: str | None, now: str | None) -> str:
     if label.startswith("source of "):
         state = "was missing, and is now there" if now is None else "is now missing"
         return f"the {label.rpartition('#')[0]} {state}"
+    if label in (NAMES, ORDER):
+        return _PHRASES["variables"]
     if label.startswith("monkeypatch of "):
         return f"{label.removeprefix('monkeypatch of ')} is monkeypatched"
     if not label.startswith(EXTENSION):

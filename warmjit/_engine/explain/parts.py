@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warmjit._base.errors import module_of
+from warmjit._cache.key import Key
 from warmjit._program.constants import show
 
 if TYPE_CHECKING:
@@ -32,7 +33,10 @@ _SCALAR = re.compile(r"(bool|u?int\d+|float\d+|complex\d+) ([0-9a-f]+)")
 def of(lookup: Lookup) -> dict[str, str]:
     """Return each part of a lookup's key by label: its digest, then a space and any kept value."""
     key, request = lookup.key, lookup.request
-    shown = {label: _shown(label, text) for label, text in key.texts.items()}
+    # People know an argument by its name, where the key has its position.
+    named = {f"argument {at}": f"argument {name}" for at, name in enumerate(request.call.arguments)}
+    texts = {named.get(label, label): text for label, text in key.texts.items()}
+    shown = {label: _shown(label, text) for label, text in texts.items()}
     shown["cpu"] = request.cpu_level
     for name, kind in zip(request.call.arguments, request.signature, strict=True):
         shown[f"argument {name}"] = kind
@@ -41,7 +45,8 @@ def of(lookup: Lookup) -> dict[str, str]:
     for label, snapshot in request.program.callees().items():
         py_func = snapshot.function.py_func
         shown[f"{label}: code"] = f"{module_of(py_func)}.{py_func.__qualname__}"
-    return {label: f"{digest} {shown[label] or ''}".rstrip() for label, digest in key.parts.items()}
+    digests = Key(texts, "").parts
+    return {label: f"{digest} {shown[label] or ''}".rstrip() for label, digest in digests.items()}
 
 
 def _shown(label: str, text: str) -> str | None:
