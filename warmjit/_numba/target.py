@@ -19,6 +19,7 @@ from warmjit._numba import (
     plugins,
     processor,
     support,
+    variable_names,
 )
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -107,7 +108,7 @@ class Cpu:
             parts |= {"lines": program.lines(), "files": program.files()}
         if program.reads("numba.np.ufunc.parallel.set_num_threads"):
             parts["NUMBA_NUM_THREADS"] = environment.thread_limit()
-        return parts
+        return parts | {"variables": variable_names.key_part(request, parts)}
 
     def toolchain(self) -> Mapping[str, str]:
         """Return the versions of numba, llvmlite and NumPy, without importing the first two."""
@@ -121,10 +122,11 @@ class Cpu:
         """Whether an entry's toolchain and conditions hold, and no monkeypatch affects its code."""
         if entry.toolchain != self.toolchain():
             return False
+        named = variable_names.conditions(entry.conditions, request.program)
         if not entry.has_code:
-            return True
+            return named.items() <= entry.conditions.items()
         extended = {k: v for k, v in entry.conditions.items() if k.startswith(EXTENSION)}
-        found = environment.conditions(entry.conditions)
+        found = environment.conditions(entry.conditions) | named
         others = entry.conditions.keys() - extended.keys() - found.keys()
         lacking = {label: entry.conditions[label] for label in others}
         # Code compiled without its source is unpruned, so it must not serve a process with source.
@@ -146,6 +148,7 @@ class Cpu:
         patches = monkeypatches.affecting(entry.artifacts) if entry.has_code else []
         patched = {f"monkeypatch of {name}": "present" for name in patches[:3]}
         found = environment.conditions(entry.conditions)
+        found |= variable_names.conditions(entry.conditions, request.program)
         return extensions | _lacking_source(request.program) | found | patched
 
     def compile(self, request: Request) -> CompileResult:
@@ -182,7 +185,9 @@ class Cpu:
             Cpu.tainted_sessions += bool(late_reasons)
         reasons = [request.uncacheable_reason, *late_reasons, compiled.uncacheable_reason]
         first_reason = next(filter(None, reasons), None)
+        named = variable_names.used_by(compiled, request)
         conditions = {**compiled.conditions, **lacking}
+        conditions |= variable_names.conditions(named, request.program)
         if not first_reason and not compiled.literals:
             conditions |= environment.conditions(environment.used_by(compiled))
         return compiled._replace(conditions=conditions, uncacheable_reason=first_reason)
