@@ -1,4 +1,4 @@
-"""Raises Python's recursion limit and its garbage collector's threshold during compiles."""
+"""Gives a compile room: a higher recursion limit, fewer collections, and one large stack."""
 
 import _thread
 import gc
@@ -51,9 +51,16 @@ room_to_compile = _CompileLimits()
 
 def run_compiler(compiler: Callable[..., _Result], *args: Any) -> _Result:
     """Call a compiler with the limits raised, and protected from forks and signals."""
+    result: _Result = protected(_run_with_room, compiler, args)
+    return result
 
-    def with_limits() -> _Result:
-        with room_to_compile:
-            return compiler(*args)
 
-    return protected(with_limits)
+def _run_with_room(compiler: Callable[..., _Result], args: tuple[Any, ...]) -> _Result:
+    with room_to_compile:
+        return compiler(*args)
+
+
+# CPython keeps frames in chunks of 16 KiB. It maps and unmaps one whenever a call crosses the end
+# of the last, which can take a tenth of a compile. Chunks double until a frame fits, so this frame
+# of just over 256 KiB leaves as much again for the compiler's frames.
+_run_with_room.__code__ = _run_with_room.__code__.replace(co_stacksize=2**15)
