@@ -68,7 +68,7 @@ def test_a_scipy_with_wider_integers_misses(project, forked):
         ("numba.config.USING_SVML = True", "NUMBA_USING_SVML: unset -> 1"),
         ("numba.config.ENABLE_AVX ^= 1", "NUMBA_ENABLE_AVX: unset -> "),
         ("numba.config.LLVM_REFPRUNE_FLAGS = 'fanout'", "NUMBA_LLVM_REFPRUNE_FLAGS: unset -> fan"),
-        ("numba.config.DEBUG_ARRAY_OPT = 1", "NUMBA_DEBUG_ARRAY_OPT: unset -> 1"),
+        ("numba.config.DEBUG_JIT = 1", "NUMBA_DEBUG_JIT: unset -> 1"),
         ("llvmlite.ir_layer_typed_pointers_enabled = False", "LLVMLITE_ENABLE_IR_LAYER_TYPED"),
         ("environment._system_hides_avx = lambda: True", "NUMBA_OS_SUPPORTS_AVX: unset -> 0"),
     ],

@@ -39,17 +39,17 @@ def make_request(function: Function, target: Target, call: Call, settings: Setti
         signature=tuple(signature),
         descriptions=descriptions,
         cpu_level=target.cpu_level(settings.cpu),
-        uncacheable_reason=_unknown_compiler(function) or program.uncacheable_reason,
+        uncacheable_reason=_reason_from_compiler(function) or program.uncacheable_reason,
     )
 
 
-def _unknown_compiler(function: Function) -> str | None:
-    """Say why no code from the function's compiler can be cached. Only numba can be unknown."""
+def _reason_from_compiler(function: Function) -> str | None:
+    """Say why no code from the function's compiler can be cached. Only numba has such reasons."""
     if function.target != "cpu":
         return None
-    from warmjit._numba import support
+    from warmjit._numba import environment, support
 
-    return support.fault()
+    return support.fault() or environment.reason_to_compile()
 
 
 def make_key(request: Request, target: Target) -> Key:

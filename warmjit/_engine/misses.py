@@ -224,7 +224,7 @@ def note_uncached(
     py_func: FunctionType, reason: str, settings: Settings, is_adopted: bool, seconds: float
 ) -> None:
     """Count a compile that cannot be cached, add it to the journal, and warn once."""
-    from warmjit._numba import support
+    from warmjit._numba import environment, support
 
     stats.count("uncached")
     if settings.may_write:
@@ -235,6 +235,8 @@ def note_uncached(
         journal.record_use(store, settings.run, use, at_once=True)
     if reason.startswith(support.UNKNOWN_NUMBA):
         return  # The CPU target has warned of it, once for all functions.
+    if reason.endswith(environment.OBSERVED):
+        return  # The user has asked for the compile.
     what = f"`{py_func.__name__}` is compiled in every process, because {reason}."
     fix = "pass such values as arguments, or keep that part in a small function of its own."
     if reason.endswith("is monkeypatched"):

@@ -1,7 +1,8 @@
 """Reads numba's settings, and repeats what it detects about its environment, without importing it.
 
 What shapes all code is a setting, and so a part of every key. What only some code depends on is a
-condition of the entries that hold such code.
+condition of the entries that hold such code. A setting that observes a compile keeps functions off
+the cache, since a hit would give it nothing to observe.
 """
 
 from __future__ import annotations
@@ -27,11 +28,9 @@ _SETTINGS = {
     "CPU_FEATURES": ("", "CPU_FEATURES"),
     "CPU_NAME": ("", "CPU_NAME"),
     "DEBUGINFO": ("0", "DEBUGINFO_DEFAULT"),
-    "DEBUG_ARRAY_OPT": ("0", "DEBUG_ARRAY_OPT"),  # A parallel loop then prints as it runs.
     "DEBUG_ARRAY_OPT_RUNTIME": ("0", "DEBUG_ARRAY_OPT_RUNTIME"),
     "DEBUG_JIT": ("0", "DEBUG_JIT"),
     "DEBUG_NRT": ("0", "DEBUG_NRT"),
-    "DEBUG_NRT_STACK_LIMIT": ("0", "DEBUG_NRT_STACK_LIMIT"),
     "DISABLE_INTEL_SVML": ("0", "DISABLE_INTEL_SVML"),
     "ENABLE_AVX": ("", None),
     "EXTEND_VARIABLE_LIFETIMES": ("0", "EXTEND_VARIABLE_LIFETIMES"),
@@ -45,6 +44,19 @@ _SETTINGS = {
     "SLP_VECTORIZE": ("0", "SLP_VECTORIZE"),
     "USE_LEGACY_TYPE_SYSTEM": ("1", "USE_LEGACY_TYPE_SYSTEM"),
 }
+# Each variable under which a compile prints, warns, or reports to another tool, with its attribute
+# in `numba.config`. Those that turn others on come first.
+_OBSERVERS = {
+    name: {"DUMP_ANNOTATION": "ANNOTATE", "DUMP_HTML": "HTML"}.get(name, name)
+    for name in """DEBUG DEBUG_FRONTEND DEBUG_TYPEINFER ALWAYS_WARN_UNINIT_VAR CHROME_TRACE
+    DEBUG_ARRAY_OPT DEBUG_ARRAY_OPT_STATS DEBUG_INLINE_CLOSURE DEBUG_NRT_STACK_LIMIT
+    DEBUG_PRINT_AFTER DEBUG_PRINT_BEFORE DEBUG_PRINT_WRAP DIFF_IR DUMP_ANNOTATION DUMP_ASSEMBLY
+    DUMP_BYTECODE DUMP_CFG DUMP_FUNC_OPT DUMP_HTML DUMP_IR DUMP_LLVM DUMP_OPTIMIZED DUMP_SSA
+    ENABLE_PROFILING JIT_COVERAGE PARALLEL_DIAGNOSTICS TRACE""".split()
+}
+_OFF = (None, 0, "", "0", "none")
+#: The end of the uncacheable reason that such a variable gives.
+OBSERVED = "is set, which needs a compile"
 # These change the defaults of others, by rules that are left to numba.
 _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "VS_PROFILER")
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
@@ -72,6 +84,23 @@ def settings() -> dict[str, str]:
         if value != default:
             found[f"NUMBA_{name}"] = value
     return found
+
+
+def reason_to_compile() -> str | None:
+    """Name a setting that observes compiles, as an uncacheable reason, if one is on."""
+    config = _config()
+    names = (name for name, attribute in _OBSERVERS.items() if _is_on(config, name, attribute))
+    return next((f"NUMBA_{name} {OBSERVED}" for name in names), None)
+
+
+def monitors_calls() -> bool:
+    """Whether NUMBA_ENABLE_SYS_MONITORING is on."""
+    return _is_on(_config(), "ENABLE_SYS_MONITORING", "ENABLE_SYS_MONITORING")
+
+
+def _is_on(config: Any, name: str, attribute: str) -> bool:
+    value = getattr(config, attribute, None) if config else os.environ.get(f"NUMBA_{name}")
+    return value not in _OFF
 
 
 def is_disabled() -> bool:

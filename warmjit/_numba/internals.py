@@ -213,7 +213,7 @@ USED = (
     Used("numba.core.compiler", "CompileResult DefaultPassBuilder DEFAULT_FLAGS", "our pipeline"),
     Used("numba.core.compiler_machinery", "AnalysisPass register_pass", "our analysis pass"),
     Used("numba.core.typed_passes", "NopythonTypeInference", "where that pass goes"),
-    Used("numba.core.ir", "Global FreeVar Expr._kws", "reading numba's IR"),
+    Used("numba.core.ir", "Global FreeVar Loc Expr._kws", "reading numba's IR"),
     Used("numba.core.ir_utils", "build_definitions remove_call_handlers", "editing that IR"),
     Used("numba.core.analysis", "compute_cfg_from_blocks", "what a branch decides"),
     Used("numba.parfors.parfor", "Parfor get_parfor_writes", "what a parallel loop assigns"),
@@ -225,6 +225,7 @@ USED = (
     Used("numba.core.targetconfig", "ConfigStack", "the options of the calling function"),
     Used("numba.core.cpu_options", "FastMathOptions", "normalizing `fastmath`"),
     Used("numba.core.errors", "ForceLiteralArg", "numba's request for literal arguments"),
+    Used("numba.misc.coverage_support", "get_registered_loc_notify", "reporting compiled lines"),
     Used("numba.core.event", "Listener install_listener install_timer", "timing a compile"),
     Used("numba.core.codegen",
          """JITCodeLibrary._final_module JITCodeLibrary._get_compiled_object

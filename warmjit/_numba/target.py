@@ -98,13 +98,13 @@ class Cpu:
         return levels[levels.index(request.cpu_level) + 1 :] if request.cpu_level else levels
 
     def key_parts(self, request: Request) -> Mapping[str, str]:
-        """Return the CPU and numba's settings, and the source's lines if they are compiled in."""
+        """Return the CPU and numba's settings, and what debug information says of the source."""
         program = request.program
         parts = {"cpu": request.cpu_level or processor.describe(), **environment.settings()}
         if "NUMBA_DEBUGINFO" in parts or any(
             s.function.options.get("debug") for s in program.snapshots
         ):
-            parts |= {"lines": program.lines(), "files": program.files()}
+            parts |= {"lines": program.lines(), "files": program.files(), "names": _names(program)}
         if program.reads("numba.np.ufunc.parallel.set_num_threads"):
             parts["NUMBA_NUM_THREADS"] = environment.thread_limit()
         return parts
@@ -123,7 +123,7 @@ class Cpu:
             return False
         if not entry.has_code:
             return True
-        extended = {k: v for k, v in entry.conditions.items() if k.startswith(EXTENSION)}
+        extended = _of_extensions(entry.conditions)
         found = environment.conditions(entry.conditions)
         others = entry.conditions.keys() - extended.keys() - found.keys()
         lacking = {label: entry.conditions[label] for label in others}
@@ -185,7 +185,10 @@ class Cpu:
         conditions = {**compiled.conditions, **lacking}
         if not first_reason and not compiled.literals:
             conditions |= environment.conditions(environment.used_by(compiled))
-        return compiled._replace(conditions=conditions, uncacheable_reason=first_reason)
+        loaded = compiled.loaded and _for_monitoring(compiled.loaded, request.function)
+        return compiled._replace(
+            conditions=conditions, uncacheable_reason=first_reason, loaded=loaded
+        )
 
     def inspect(self, request: Request) -> Any:
         """Compile a request again and return numba's own result, which an entry does not keep."""
@@ -195,7 +198,7 @@ class Cpu:
 
     def load(self, entry: StoredEntry, program: Program) -> Any:
         """Return the function or the `loader.LoadedCode` that runs an entry's code."""
-        return loader.load(entry, program)
+        return _for_monitoring(loader.load(entry, program), program.root.function)
 
 
 def lend(function: Function) -> Any:
@@ -278,11 +281,35 @@ def _numba_result(request: Request) -> Any:
     return compiler.numba_result(request, _session_settings(request))
 
 
+def _for_monitoring(code: Any, function: Function) -> Any:
+    """Under NUMBA_ENABLE_SYS_MONITORING, give each call a frame that is named for the function.
+
+    Tools such as cProfile then see the call. An adopted function's own dispatcher tells them.
+    """
+    if function.is_adopted or not callable(code) or not environment.monitors_calls():
+        return code
+    call, own = (lambda *args: code(*args)), function.py_func.__code__
+    names = ("co_name", "co_qualname", "co_filename", "co_firstlineno")
+    call.__code__ = call.__code__.replace(**{name: getattr(own, name) for name in names})
+    return call
+
+
+def _names(program: Program) -> str:
+    """Describe the names by which a debugger knows each function and its variables."""
+    functions = [(each.function.py_func, each.code) for each in program.snapshots]
+    return ascii([(f.__module__, f.__qualname__, c.co_varnames) for f, c in functions])
+
+
 def _session_settings(request: Request) -> dict[str, str]:
     """Return what a compilation session must have in common with a request to serve it."""
     settings = environment.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
     settings |= {"spoiled": str(Cpu.tainted_sessions), "BLAS": str(environment.numba_has_blas())}
+    settings |= {"observer": str(environment.reason_to_compile())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
+
+
+def _of_extensions(conditions: Mapping[str, str]) -> dict[str, str]:
+    return {label: text for label, text in conditions.items() if label.startswith(EXTENSION)}
 
 
 def _extensions_are(expected: Mapping[str, str], entry: StoredEntry, program: Program) -> bool:

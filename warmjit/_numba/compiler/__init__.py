@@ -6,7 +6,8 @@ Start at `compiler`. A compile takes these steps:
 2. `units` builds a `clones.Clone`, a private numba dispatcher, for the function and each callee.
 3. `building` has numba compile the function. Meanwhile the hooks that `install` lists record
    numba's typing `queries`, and change the code that it generates.
-4. `packaging` turns numba's result into the artifacts of an entry.
+4. `packaging` turns numba's result into the artifacts of an entry. `debugging` serves debuggers
+   and coverage tools.
 
 Importing these modules patches nothing in numba. `errors`, `functions`, `hiding`, `identities` and
 `signatures` serve `warmjit._numba.public` too, so they use only numba's public API. The others may

@@ -11,7 +11,15 @@ from numba.core.registry import cpu_target
 from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
 from warmjit._numba import compiler_lock, plugins
-from warmjit._numba.compiler import building, errors, packaging, reuse, signatures, timing
+from warmjit._numba.compiler import (
+    building,
+    debugging,
+    errors,
+    packaging,
+    reuse,
+    signatures,
+    timing,
+)
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.compiler.session import CompilationSession, any_session
@@ -60,6 +68,7 @@ def _compile(
     built = building.build(request, session)
     code = packaging.machine_code(request, built)
     building.check(request, built)
+    debugging.report_lines_as_written(request, built, session)
     compiled_at = time.perf_counter()
     queries, found = conditions.store(log.named_queries()), {}
     try:
@@ -77,7 +86,7 @@ def _compile(
         source=built.specialized_source(),
         return_type=values.without_addresses(str(return_type)),
         artifacts=artifacts | {"questions": queries},  # The stored name of the typing queries.
-        for_loader=package.manifest._asdict(),
+        for_loader=debugging.for_debugger(package)._asdict(),
         ir_digest=package.ir_digest,
         timings={
             "specialize": built.specialized_at - start,

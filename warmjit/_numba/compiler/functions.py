@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import itertools
+import sys
 from collections.abc import Collection, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -46,6 +47,17 @@ def make_function(
     function.__module__ = module  # type: ignore[assignment]
     function.__qualname__ = function.__name__  # It goes into the code, but is not in the key.
     return function, names
+
+
+def name_for_debugger(function: FunctionType, snapshot: Snapshot) -> None:
+    """Give a function from `make_function` the names from which numba makes its symbol.
+
+    Those are in the key of code with debug information.
+    """
+    original = snapshot.function.py_func
+    function.__qualname__ = original.__qualname__
+    if getattr(sys.modules.get(original.__module__), "__dict__", None) is original.__globals__:
+        function.__module__ = original.__module__
 
 
 def fill(function: FunctionType, values: Mapping[str, Any]) -> None:

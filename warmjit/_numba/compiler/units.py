@@ -57,8 +57,11 @@ class Unit:
 class UnitBuilder:
     """Builds the units of one program, or finds them among those that the session has."""
 
-    def __init__(self, session: CompilationSession, program: Program) -> None:
-        self._session = session
+    def __init__(
+        self, session: CompilationSession, program: Program, specializes: bool = True
+    ) -> None:
+        """Unless `specializes`, the functions stay as written, and need a session of their own."""
+        self._session, self._specializes = session, specializes
         self._units = session.units
         #: The units that are not finished yet, and that no other compile may see.
         self._new: dict[Hashable, Unit] = {}
@@ -140,9 +143,12 @@ class UnitBuilder:
         depth = self._depth + bool(partial.constants)
         functions.check_compilable(snapshot)
         functions.check_depth(snapshot, depth, self._max_depth)
+        needs_source = self._specializes and source.is_needed(snapshot)
         with span("specialize", None if snapshot is self._root else snapshot.__name__):
-            residual = specialize(partial, kernel=False) if source.is_needed(snapshot) else None
+            residual = specialize(partial, kernel=False) if needs_source else None
         function, names = functions.make_function(partial, residual)
+        if snapshot.function.options["debug"] or numba.config.DEBUGINFO_DEFAULT:
+            functions.name_for_debugger(function, snapshot)
         unit = self._new[key] = Unit(partial, residual)  # First, since a default may lead back.
         if not partial.constants:
             self._set_defaults(function, unit)
