@@ -198,7 +198,7 @@ def test_stats_counts_the_entries_and_the_run(released, command):
     stats = command("stats", "--json")
     assert (stats["entries"], stats["size"]) == (5, 53028)
     assert stats["targets"] == {"cpu": 2, "cuda": 1, "vulkan": 2}
-    counts = {"hits": 0, "remote_hits": 0, "compiles": 5, "uncached": 0}
+    counts = {"hits": 0, "remote_hits": 0, "compiles": 5, "uncached": 0, "numba_cache_hits": 0}
     assert stats["runs"] == [{"name": "released", "end": RUN_END, **counts}]
 
 

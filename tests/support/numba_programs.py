@@ -253,10 +253,7 @@ UNCACHED = {
         class Mine(numba.core.registry.CPUDispatcher):
             pass
 
-        numba.config.CACHE_DIR = "elsewhere"
-        f = Mine(lambda v: v, targetoptions={"nopython": True})
-        f.enable_caching()
-        result = f(1), len(f._cache._cache_file._load_index())
+        result = Mine(lambda v: v, targetoptions={"nopython": True})(1)
         """,
     ),
     "address": (

@@ -35,7 +35,7 @@ def test_ls_show_and_stats_describe_real_entries(cache, command):
     data = command("stats", "--json")
     assert (data["entries"], data["max_size"], data["targets"]) == (2, 2**30, {"cuda": 2})
     assert data["size"] == sum(path.stat().st_size for path in cache.rglob("*.entry"))
-    assert command("stats").splitlines()[-1].split()[-4:] == ["1", "0", "2", "0"]
+    assert command("stats").splitlines()[-1].split()[-5:] == ["1", "0", "2", "0", "0"]
 
 
 def test_commands_make_no_folder(cache, command):

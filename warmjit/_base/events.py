@@ -33,7 +33,8 @@ class Event:
         return_type: The type of the result as text, if it is known.
         key: The entry's key, if it is known. `warmjit show` accepts it.
         size: The entry's size in bytes, if it is known.
-        found_in: Where a hit found its entry. None for other kinds.
+        found_in: Where a hit found its entry. None for other kinds. "numba cache" is numba's own,
+            from which an adopted function that cannot be cached may get its code.
         causes: Why the lookup missed, in the words of `warmjit explain`. Empty for a load, and
             for a hit that was found at once.
         seconds: The time that the lookup or the load took. Running the code is not counted.
@@ -55,7 +56,7 @@ class Event:
     return_type: str | None
     key: str | None
     size: int | None
-    found_in: Literal["folder", "layer", "remote"] | None
+    found_in: Literal["folder", "layer", "remote", "numba cache"] | None
     causes: tuple[str, ...]
     seconds: float
     saved: float

@@ -18,6 +18,8 @@ class Stats:
         numba_loads: The number of CPU entries that had to be loaded through numba, which is
             slower than loading them directly.
         uncached: The number of compiles whose result could not be cached.
+        numba_cache_hits: The number of signatures of adopted functions that cannot be cached, and
+            that numba loaded from its own cache instead. They are not compiles.
         store_errors: The number of entries that could not be written or could not be uploaded.
         seconds_saved: The recorded compile times of all hits, less the time to find them.
     """
@@ -27,6 +29,7 @@ class Stats:
     remote_hits: int
     numba_loads: int
     uncached: int
+    numba_cache_hits: int
     store_errors: int
     seconds_saved: float
 
@@ -44,6 +47,7 @@ def stats() -> Stats:
         remote_hits=int(totals.get("remote_hits", 0)),
         numba_loads=int(totals.get("numba_loads", 0)),
         uncached=int(totals.get("uncached", 0)),
+        numba_cache_hits=int(totals.get("numba_cache_hits", 0)),
         store_errors=int(totals.get("store_errors", 0)),
         seconds_saved=totals.get("seconds_saved", 0.0),
     )

@@ -38,7 +38,8 @@ class Manifest(NamedTuple):
     """What kind of entry this is, and what the engine and the loader need to know to use it."""
 
     #: An entry of the kind "literals" has no code. It says that numba needs the values of some
-    #: arguments, which must then be looked up as part of their types.
+    #: arguments, which must then be looked up as part of their types. Nor has a "reminder", which
+    #: says that an adopted function is left to numba.
     kind: str = "code"
     origin: Origin | None = None
     #: The GPU architecture or the portable level of CPU.

@@ -125,6 +125,8 @@ class Outcome(NamedTuple):
     uncacheable_reason: str | None = None
     #: Uncached code that is ready to run, if no loader could load it.
     loaded: Any = None
+    #: For the uncached code of an adopted function: what numba has built.
+    built: Any = None
 
 
 class Trace:

@@ -14,13 +14,11 @@ from warmjit._base.errors import (
     CompileForbidden,
     ConfigError,
     Refusal,
-    function_name,
     message,
     module_of,
     place_of,
     printable,
     warn_nonfatal,
-    warn_once,
 )
 from warmjit._base.imports import import_logging
 from warmjit._base.protection import holds_compiler_lock, is_from_signal
@@ -30,9 +28,9 @@ from warmjit._cache import entry_file, journal, tiers
 from warmjit._cache.entry_file import Manifest, StoredEntry
 from warmjit._cache.key import entry_key
 from warmjit._cache.layers import shipped_with
-from warmjit._cache.store import FoundEntry, store_at
-from warmjit._engine import uses
-from warmjit._engine.explain import UNCACHED, candidates, causes, parts
+from warmjit._cache.store import FoundEntry
+from warmjit._engine import uncached, uses
+from warmjit._engine.explain import UNCACHED, advice, candidates, causes, parts
 from warmjit._engine.lookup import (
     Lookup,
     Outcome,
@@ -175,8 +173,11 @@ def store_entry(lookup: Lookup, trace: Trace, entry: StoredEntry, result: Compil
     if reason := result.uncacheable_reason or lookup.request.uncacheable_reason:
         if entry.has_code:
             trace.causes = [UNCACHED + reason]
-            note_uncached(function.py_func, reason, settings, function.is_adopted, seconds)
-        return Outcome("uncached", entry, uncacheable_reason=reason, loaded=result.loaded)
+            uncached.record("uncached", function.py_func, reason, settings, seconds)
+            if not function.is_adopted:  # Adoption warns once it knows what numba's cache can do.
+                uncached.warn(function.py_func, reason, lookup.request.program)
+        outcome = Outcome("uncached", entry, uncacheable_reason=reason)
+        return outcome._replace(loaded=result.loaded, built=result.built)
     with span("store"):
         data = entry_file.encode(entry)
         entry = entry_file.decode(data)  # A cold call runs on what a warm one would read.
@@ -220,44 +221,17 @@ def announce(py_func: FunctionType, call: str, why: Sequence[str], settings: Set
             print(line, file=sys.stderr, flush=True)
 
 
-def note_uncached(
-    py_func: FunctionType, reason: str, settings: Settings, is_adopted: bool, seconds: float
-) -> None:
-    """Count a compile that cannot be cached, add it to the journal, and warn once."""
-    from warmjit._numba import environment, support
-
-    stats.count("uncached")
-    if settings.may_write:
-        store = store_at(settings.cache_dir, settings.group_shared, True)
-        use = {"event": "uncached", "time": time.time(), "seconds": round(seconds, 3)}
-        use |= {"module": module_of(py_func), "function": function_name(py_func), "reason": reason}
-        journal.ensure_folder(store, settings)
-        journal.record_use(store, settings.run, use, at_once=True)
-    if reason.startswith(support.UNKNOWN_NUMBA):
-        return  # The CPU target has warned of it, once for all functions.
-    if reason.endswith(environment.OBSERVED):
-        return  # The user has asked for the compile.
-    what = f"`{py_func.__name__}` is compiled in every process, because {reason}."
-    fix = "pass such values as arguments, or keep that part in a small function of its own."
-    if reason.endswith("is monkeypatched"):
-        fix = "undo the patch before jitted code is first called, or write an `overload` instead."
-    elif is_adopted:
-        fix = f"none is needed. To leave it to numba, exclude {module_of(py_func)}."
-    text = message(place_of(py_func), what, fix)
-    # A program that knows nothing of warmjit must run as before, even under `-W error`.
-    (warn_nonfatal if is_adopted else warn_once)(("uncached", py_func.__code__), text)
-
-
 def forbidden(
     py_func: FunctionType, call: str, why: Sequence[str], settings: Settings
 ) -> CompileForbidden:
     """Return the error for a miss while WARMJIT_FORBID_COMPILE is set."""
+    fix = "run once without that variable, with the same WARMJIT_CACHE_DIR."
     if why[0].startswith(UNCACHED):
         what, excerpt = f"{call} {why[0]}, and WARMJIT_FORBID_COMPILE is set.", ""
+        fix = advice.advice_for(why[0])
     else:
         what = f"{call} is not in {settings.cache_dir}, and WARMJIT_FORBID_COMPILE is set."
         excerpt = "".join(f"    {printable(cause)}\n" for cause in why)
-    fix = "run once without that variable, with the same WARMJIT_CACHE_DIR."
     error = CompileForbidden(message(place_of(py_func), what, fix, excerpt))
     error.causes = tuple(why)
     return error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from warmjit._base import stats
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
     from warmjit._cache.entry_file import StoredEntry
     from warmjit._program.request import Call, Request
+
+    _OnMiss = Callable[[Lookup, Trace], "Specialization"]
 
 
 def find(lookup: Lookup, trace: Trace) -> Specialization | None:
@@ -142,11 +144,11 @@ class Specialization:
         is_exact = self.stored.manifest.arch == request.arch_name
         return is_exact and self.lookup.target.accepts(self.stored, request)
 
-    def load(self) -> Any:
-        """Return the object that runs the code."""
-        return self._code or self._loading.run(self._load)
+    def load(self, on_miss: _OnMiss = compile_and_store) -> Any:
+        """Return the object that runs the code. `on_miss` is called if no entry can be loaded."""
+        return self._code or self._loading.run(self._load, on_miss)
 
-    def _load(self) -> Any:
+    def _load(self, on_miss: _OnMiss) -> Any:
         while not self._code:
             try:
                 self._code = load(self.lookup, self.stored)
@@ -155,6 +157,6 @@ class Specialization:
 
                 self.lookup = misses.without_unloadable(self.lookup, self.outcome, error)
                 trace = Trace()
-                other = find(self.lookup, trace) or compile_and_store(self.lookup, trace)
+                other = find(self.lookup, trace) or on_miss(self.lookup, trace)
                 self.outcome, self._code = other.outcome, other._code
         return self._code

@@ -100,12 +100,13 @@ HOOKED = (
            "gives views an owner, and records where they go"),
     Hooked("numba.core.pythonapi:PythonAPI.to_native_value", "self, typ, obj",
            "records the containers that could receive a view"),
-    # Adoption turns off numba's own disk cache.
+    # numba's own disk cache serves only the functions that are left to numba.
     Hooked("numba.core.caching:Cache.__init__", "self, py_func", "defers creating its folder"),
     Hooked("numba.core.caching:Cache.__getattr__", None, "finishes a deferred `__init__`"),
-    Hooked("numba.core.caching:Cache.load_overload", "self, sig, target_context", "reads nothing"),
-    Hooked("numba.core.caching:Cache.save_overload", "self, sig, data", "writes nothing"),
-    Hooked("numba.core.caching:Cache.flush", "self", "deletes nothing"),
+    Hooked("numba.core.caching:Cache.load_overload", "self, sig, target_context",
+           "reads nothing for warmjit's compiles"),
+    Hooked("numba.core.caching:Cache.save_overload", "self, sig, data", "writes nothing for them"),
+    Hooked("numba.core.caching:Cache.flush", "self", "waits until the cache is used"),
     # Adoption serves code from warmjit's cache.
     Hooked("numba.core.registry:CPUDispatcher.compile", "self, sig", "looks a signature up"),
     Hooked("numba.core.registry:CPUDispatcher.recompile", "self", "forgets the old globals"),
@@ -211,15 +212,19 @@ USED = (
     Used("numba.np.ufunc_db", "_ufunc_db get_ufuncs", "a table that programs can patch"),
     # The compiler.
     Used("numba.core.compiler", "CompileResult DefaultPassBuilder DEFAULT_FLAGS", "our pipeline"),
+    Used("numba.core.compiler", "CompileResult._find_referenced_environments",
+         "storing a clone's code in numba's own cache"),
     Used("numba.core.compiler_machinery", "AnalysisPass register_pass", "our analysis pass"),
     Used("numba.core.typed_passes", "NopythonTypeInference", "where that pass goes"),
     Used("numba.core.ir", "Global FreeVar Loc Expr._kws", "reading numba's IR"),
     Used("numba.core.ir_utils", "build_definitions remove_call_handlers", "editing that IR"),
     Used("numba.core.analysis", "compute_cfg_from_blocks", "what a branch decides"),
     Used("numba.parfors.parfor", "Parfor get_parfor_writes", "what a parallel loop assigns"),
-    Used("numba.core.bytecode", "FunctionIdentity", "storing blocks in object mode"),
+    Used("numba.core.bytecode", "FunctionIdentity FunctionIdentity._unique_ids",
+         "storing blocks in object mode, and naming symbols"),
     Used("numba.core.serialize", "NumbaPickler", "storing the objects that code refers to"),
-    Used("numba.core.environment", "lookup_environment", "a compiled function's constants"),
+    Used("numba.core.environment", "lookup_environment Environment",
+         "a compiled function's constants"),
     Used("numba.core.runtime.nrt", "MemInfo _nrt", "counting references to a global array"),
     Used("numba.core.cgutils", "is_null voidptr_t", "generating code"),
     Used("numba.core.targetconfig", "ConfigStack", "the options of the calling function"),
@@ -233,6 +238,8 @@ USED = (
          JITCodeLibrary._object_caching_enabled JITCodeLibrary._dynamic_globals
          JITCodeLibrary._linking_libraries JITCodeLibrary._get_module_for_linking""",
          "taking the object code out of a library"),
+    Used("numba.core.codegen", "JITCodeLibrary._disable_inspection",
+         "recognizing code from numba's own cache"),
     Used("numba.core.codegen",
          """JITCPUCodegen._tm JITCPUCodegen._tm_features JITCPUCodegen._customize_tm_features
          JITCPUCodegen._customize_tm_options""", "LLVM's target machine"),

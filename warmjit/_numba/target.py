@@ -26,6 +26,11 @@ from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION, Call, CompileResult, Request
 from warmjit._program.values import Uncacheable
 
+#: The artifacts that hold nearly all the bytes of an entry's code.
+_CODE = ("object", "image")
+#: The labels of two conditions under which a compile cannot be stored.
+_PATCH, _UNKEYED = "monkeypatch", "an extension without a fingerprint"
+
 
 class CpuDescriber(Describer):
     """Describes numba's functions and extensions. It imports numba only once it has met one."""
@@ -147,6 +152,42 @@ class Cpu:
         patched = {f"monkeypatch of {name}": "present" for name in patches[:3]}
         found = environment.conditions(entry.conditions)
         return extensions | _lacking_source(request.program) | found | patched
+
+    def queries_of(self, entry: StoredEntry) -> dict[str, bytes]:
+        """Return an entry's artifacts without its code. They tell what its compile asked for."""
+        return {name: data for name, data in entry.artifacts.items() if name not in _CODE}
+
+    def conditions_of_refusal(
+        self, reason: str, compiled: StoredEntry | None, request: Request
+    ) -> dict[str, str]:
+        """Return what must change, besides the key, before another compile could be stored."""
+        patches = monkeypatches.present()
+        causes = [name for name in patches.names if f"`{name}`" in reason]
+        causes += [reason] if reason == patches.failure else []
+        found = {_PATCH: causes[0]} if causes else {}
+        if compiled:
+            # The compile's own conditions are best, since it may have changed the extensions.
+            present = _extensions({}, compiled, request.program)
+            found |= _of_extensions(compiled.conditions) or present or {}
+            found |= {_UNKEYED: "present"} if present is None else {}
+        return found
+
+    def still_refuses(self, reminder: StoredEntry, request: Request) -> bool:
+        """Whether the `conditions_of_refusal` hold that were stored with some `queries_of`."""
+        if reminder.toolchain != self.toolchain():
+            return False
+        from warmjit._numba.extensions import order
+
+        order.fill_registries()  # A compile would do so, and numba's cache is about to.
+        conditions = reminder.conditions
+        if _PATCH in conditions:
+            patches = monkeypatches.present()
+            return conditions[_PATCH] in (*patches.names, patches.failure)
+        if not reminder.artifacts:
+            return True
+        expected = _of_extensions(conditions)
+        present = _extensions(expected, reminder, request.program)
+        return present is None or (present == expected and _UNKEYED not in conditions)
 
     def compile(self, request: Request) -> CompileResult:
         """Compile a request with numba, and find its conditions or why it cannot be stored."""

@@ -110,6 +110,8 @@ class CompileResult(NamedTuple):
     uncacheable_reason: str | None = None
     #: The code, ready to run, if it could not be packaged for a loader.
     loaded: Any = None
+    #: For an adopted function: what numba has built. Its own cache may be able to store that.
+    built: Any = None
 
 
 class WrongVersion(Exception):

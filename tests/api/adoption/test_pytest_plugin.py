@@ -69,6 +69,20 @@ def test_workers_count_and_what_cannot_be_cached_is_listed(project):
     )
 
 
+@pytest.mark.long
+def test_a_load_from_numbas_own_cache_is_listed_and_is_no_compile(project):
+    project.edit("library", "forceobj=True", "forceobj=True, cache=True")
+    strict = ("--warmjit-fail-on-compile", "-k", "text")
+    assert run(project, *strict)[0] == 1
+    assert run(project, *strict) == (
+        0,
+        [
+            "library.text cannot be cached, because it is compiled in object mode",
+            "warmjit: 2 hits (1 in numba's own cache), 0 compiles, T saved",
+        ],
+    )
+
+
 def test_names(project):
     assert run(project, "--warmjit-exclude", "library", "-k", "numbers") == (
         0,

@@ -1,8 +1,8 @@
 """Puts the functions that numba's own decorators make on the cache, here and in child processes.
 
 This package decides when adoption starts. `startup` starts it in child processes, `pytest_plugin`
-in a test run, and `lookups` connects the hooks of `warmjit._numba.adoption` to the engine. Until
-numba is imported, next to nothing is imported.
+in a test run, and `lookups` connects the hooks of `warmjit._numba.adoption` to the engine, with
+the help of `reminders`. Until numba is imported, next to nothing is imported.
 """
 
 from __future__ import annotations

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from warmjit._base import stats
 from warmjit._base.settings import Settings, current
 from warmjit._engine.explain import UNCACHED
 from warmjit._engine.lookup import Lookup, Trace, make_lookup, make_request
 from warmjit._engine.specialization import Specialization, compile_and_store, find
-from warmjit._numba.adoption.interface import CachedCode, MissingLiterals, PendingLookup
+from warmjit._numba.adoption.interface import (
+    CachedCode,
+    LeftToNumba,
+    MissingLiterals,
+    PendingLookup,
+    Unstored,
+)
 from warmjit._numba.declared import Declared
 from warmjit._numba.target import Cpu
 from warmjit._program.function import Function
 from warmjit._program.request import Call
+
+if TYPE_CHECKING:
+    from warmjit._cache.entry_file import StoredEntry
+    from warmjit._engine.uncached import NumbaCache
 
 
 def lookup_of(function: Function, call: Call, settings: Settings) -> Lookup:
@@ -33,6 +42,49 @@ def lookup_of(function: Function, call: Call, settings: Settings) -> Lookup:
     return make_lookup(make_request(function, Cpu(), call, settings), Cpu(), settings)
 
 
+class _PendingLookup:
+    """The `PendingLookup` of an `EngineCache`."""
+
+    def __init__(
+        self, lookup: Lookup, trace: Trace, on_served: Callable[[Specialization], None]
+    ) -> None:
+        self._lookup, self._trace, self._on_served = lookup, trace, on_served
+        self.request = lookup.request
+
+    def finish(self, has_disk_cache: bool) -> CachedCode | MissingLiterals | Unstored:
+        """Find or compile the entry, and load it."""
+        on_miss = _compile_unless_reminded if has_disk_cache else compile_and_store
+        try:
+            found = find(self._lookup, self._trace) or on_miss(self._lookup, self._trace)
+            if found.needs_literals:
+                return MissingLiterals(found.needs_literals)
+            code = found.load(on_miss)  # First, since an entry that fails to load is replaced.
+        except _Reminded as reminded:
+            return Unstored(str(reminded))
+        self._on_served(found)
+        request, outcome = found.lookup.request, found.outcome
+        unstored = outcome.uncacheable_reason, outcome.built
+        return CachedCode(code, found.stored, request, found.is_hit, *unstored)
+
+    def leave_reminder(self, reason: str, compiled: StoredEntry | None) -> None:
+        """Spare later processes the compile that has found this reason."""
+        from warmjit._api.adoption import reminders
+
+        reminders.store(self._lookup, reason, compiled)
+
+
+class _Reminded(Exception):
+    """A reminder says that the compile would be of no use. The text is the uncacheable reason."""
+
+
+def _compile_unless_reminded(lookup: Lookup, trace: Trace) -> Specialization:
+    from warmjit._api.adoption import reminders
+
+    if reason := reminders.find(lookup):
+        raise _Reminded(reason)
+    return compile_and_store(lookup, trace)
+
+
 class EngineCache:
     """The `CodeCache` that adoption's hooks use. It calls `on_served` with each entry it loads."""
 
@@ -44,24 +96,14 @@ class EngineCache:
         trace, start = Trace(), time.perf_counter()
         lookup = lookup_of(function, call, current())
         trace.add("key", start)
-        return PendingLookup(lookup.request.program, functools.partial(self._finish, lookup, trace))
+        return _PendingLookup(lookup, trace, self._on_served)
 
-    def _finish(self, lookup: Lookup, trace: Trace) -> CachedCode | MissingLiterals:
-        found = find(lookup, trace) or compile_and_store(lookup, trace)
-        if found.needs_literals:
-            return MissingLiterals(found.needs_literals)
-        code = found.load()  # First, since another entry takes the place of one that fails to load.
-        self._on_served(found)
-        return CachedCode(code, found.stored, found.lookup.request, found.is_hit)
-
-    def run_uncached(
-        self, py_func: Any, signature: Sequence[str], reason: str, compile_it: Callable[[], Any]
-    ) -> Any:
-        """Return the result of numba's own compile, which is counted and reported with a reason."""
+    def run_uncached(self, left: LeftToNumba, compile_it: Callable[[], Any]) -> Any:
+        """Return the result of numba's own compile, which is counted and recorded with a reason."""
         from warmjit._base.timeline import Timeline, span
-        from warmjit._engine import emit, misses
+        from warmjit._engine import emit, misses, uncached
 
-        settings = current()
+        settings, (py_func, signature, reason, _) = current(), left
         call, causes = f"{py_func.__name__}({', '.join(signature)})", (UNCACHED + reason,)
         if settings.forbid_compile:
             raise misses.forbidden(py_func, call, causes, settings)
@@ -71,7 +113,27 @@ class EngineCache:
         with timeline or contextlib.nullcontext(), span("codegen"):
             result = compile_it()
         stats.count("compiles")
-        misses.note_uncached(py_func, reason, settings, True, time.perf_counter() - start)
+        uncached.record("uncached", py_func, reason, settings, time.perf_counter() - start)
         if timeline:
             emit.about_function("uncached", py_func, signature, None, timeline.spans, causes=causes)
         return result
+
+    def record_load(self, left: LeftToNumba, start: float) -> None:
+        """Count and record a load from numba's disk cache. Its event is a hit."""
+        from warmjit._engine import uncached
+
+        end = time.perf_counter()
+        uncached.record("numba cache", left.py_func, left.reason, current(), end - start)
+        if stats.is_watched(stats.DEBUG):
+            from warmjit._base.timeline import Span
+            from warmjit._engine import emit
+
+            spans = [Span("fetch", "", start, end)]
+            fields = {"found_in": "numba cache", "causes": (UNCACHED + left.reason,)}
+            emit.about_function("hit", left.py_func, left.signature, None, spans, **fields)
+
+    def warn(self, left: LeftToNumba, numba_cache: NumbaCache) -> None:
+        """Warn once of a function that was compiled and not stored."""
+        from warmjit._engine import uncached
+
+        uncached.warn(left.py_func, left.reason, left.program, numba_cache)

@@ -100,14 +100,15 @@ class _Summary:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        """Print the totals, after the reason for each compile that was uncached or forbidden."""
+        """Print the totals, after the reason for all that was uncached or forbidden."""
         from warmjit._base.errors import printable
         from warmjit._base.events import call_text
         from warmjit._base.formatting import counted
 
         hits, uncached = self._of("hit"), self._of("uncached")
         compiles = self._of("compile") + uncached
-        lines = [f"{_name(e)} {e['causes'][0]}" for e in uncached]
+        from_numba = [event for event in hits if event["found_in"] == "numba cache"]
+        lines = [f"{_name(e)} {e['causes'][0]}" for e in uncached + from_numba]
         if self._is_failure():
             lines += [
                 f"{call_text(_name(e), e['signature'], e['constants'])}: {'; '.join(e['causes'])}"
@@ -115,7 +116,9 @@ class _Summary:
             ]
         for line in dict.fromkeys(lines):
             terminalreporter.write_line(printable(line))
-        line = f"warmjit: {counted(len(hits), 'hit')}, {counted(len(compiles), 'compile')}"
+        line = f"warmjit: {counted(len(hits), 'hit')}"
+        line += f" ({len(from_numba)} in numba's own cache)" if from_numba else ""
+        line += f", {counted(len(compiles), 'compile')}"
         line += f" ({len(uncached)} uncached)" if uncached else ""
         line += f", {sum(event['saved'] for event in hits):.1f} s saved"
         line += "; failed by --warmjit-fail-on-compile" if self._is_failure() else ""

@@ -35,7 +35,7 @@ class Run:
     start: float
     end: float
     uses: list[Use] = field(default_factory=list)
-    #: The compiles whose code could not be cached.
+    #: The signatures that could not be cached: their compiles, and their loads from numba's cache.
     uncached: list[Use] = field(default_factory=list)
     #: The parents of the run's processes, as `outcome.process_id` names them.
     parents: set[str] = field(default_factory=set)
@@ -62,9 +62,10 @@ class Run:
         self.uncached += other.uncached
         self.parents |= other.parents
 
-    def reasons(self) -> dict[str, str]:
-        """Return the uncacheable reason of each function that had one, by its full name."""
-        return {f"{use['module']}.{use['function']}": use["reason"] for use in self.uncached}
+    def reasons(self, event: str) -> dict[str, str]:
+        """Return the uncacheable reason of each function with this event, by its full name."""
+        uses = (use for use in self.uncached if use["event"] == event)
+        return {f"{use['module']}.{use['function']}": use["reason"] for use in uses}
 
     def as_line(self) -> bytes:
         """Return the run as one line of a journal, in which repeated uses are counted together."""
@@ -197,7 +198,8 @@ def _is_use(use: Any) -> bool:
 
 
 def _is_uncached(use: Any) -> bool:
-    return _has_fields(use, "event", "module", "function", "reason") and use["event"] == "uncached"
+    has_fields = _has_fields(use, "event", "module", "function", "reason")
+    return has_fields and use["event"] in ("uncached", "numba cache")
 
 
 def _has_fields(use: Any, *texts: str) -> bool:

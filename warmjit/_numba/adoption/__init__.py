@@ -6,5 +6,7 @@
   the `interface.CodeCache` that `warmjit._api.adoption` supplies.
 - `results` presents an entry as one of numba's compile results. If more than the code is asked of
   one, `replaying` has numba compile the function after all.
+- `fallback` leaves to numba what the cache cannot supply, and `disk_cache` keeps numba's own cache
+  working for that.
 - `history` and `registries` keep a hit from behaving differently than numba's compile would.
 """

@@ -66,24 +66,32 @@ def remember(program: Program, result: ServedSignature | None) -> None:
 
 
 def find_change(program: Program) -> str | None:
-    """Describe a change since one of the program's functions was compiled, if numba would miss it.
-
-    numba then compiles the earlier callers too, so that the callee has the code that it would have
-    had without the cache.
-    """
-    found, callers = None, []
-    for snapshot, history, state in _states(program):
-        is_callee = snapshot.defaults is not None
-        others = (history.states.keys() if is_callee else history.as_callee) - {state}
+    """Describe a change since one of the program's functions was compiled, if numba misses it."""
+    for snapshot, history, others in _other_states(program):
         if others:
             older = next(old for each, old in history.states.items() if each in others)
-            found = found or _difference(older, snapshot)
-            callers += _callers(history)
-        elif is_callee:
-            found = found or _changed_under_numba(snapshot)
-    for result in callers:
+            return _difference(older, snapshot)
+        if snapshot.defaults is not None and (found := _changed_under_numba(snapshot)):
+            return found
+    return None
+
+
+def compile_earlier_callers(program: Program) -> None:
+    """Have numba compile the cached callers of each of a program's functions that has changed.
+
+    Such a function then has the code that it would have had without the cache.
+    """
+    changed = [history for _, history, others in _other_states(program) if others]
+    for result in [each for history in changed for each in _callers(history)]:
         result.compiled()
-    return found
+
+
+def _other_states(program: Program) -> Iterator[tuple[Snapshot, _History, set[Hashable]]]:
+    """Yield each adopted function with the earlier states whose code numba would use for it."""
+    for snapshot, history, state in _states(program):
+        is_callee = snapshot.defaults is not None
+        earlier = history.states.keys() if is_callee else history.as_callee
+        yield snapshot, history, earlier - {state}
 
 
 def _callers(history: _History) -> list[ServedSignature]:

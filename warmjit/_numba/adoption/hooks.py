@@ -19,7 +19,7 @@ from numba.core.registry import CPUDispatcher
 from warmjit._base.imports import import_whole
 from warmjit._base.post_import import when_imported
 from warmjit._base.protection import protected
-from warmjit._numba.adoption import overloads, scope
+from warmjit._numba.adoption import disk_cache, overloads, scope
 from warmjit._numba.adoption.results import CachedResult
 from warmjit._numba.internals import Hooks
 
@@ -33,8 +33,6 @@ ADDRESS_HOOKS = Hooks()
 _DISK_CACHE = "numba.core.caching:Cache"
 _DISPATCHER = "numba.core.registry:CPUDispatcher"
 _FUNCTION_TYPE = "numba.experimental.function_type"
-#: The attributes that the `__init__` of numba's disk cache sets only after creating its folder.
-_DEFERRED = ("_impl", "_cache_path", "_cache_file")
 
 _get_cache: Callable[[], CodeCache]
 
@@ -65,14 +63,13 @@ def _is_field_getter(py_func: Any) -> bool:
     return py_func.__module__ is None and py_func.__name__ == "accessor"
 
 
-# numba's own disk cache is turned off for adopted functions.
+# numba's own disk cache. Only a function that is left to numba comes as far as using it.
 
 
 @HOOKS.replaces(f"{_DISK_CACHE}.__init__")
 def _defer_disk_cache(init: Any, cache: Any, py_func: Any) -> None:
-    """Defer numba's `__init__`, which creates a folder, and fails for a function with no file."""
     if scope.covers(py_func):
-        vars(cache).update(_py_func=py_func, _name=repr(py_func), _enabled=True, _deferred=init)
+        disk_cache.defer(init, cache, py_func)
     else:
         init(cache, py_func)
 
@@ -80,18 +77,27 @@ def _defer_disk_cache(init: Any, cache: Any, py_func: Any) -> None:
 @HOOKS.replaces(f"{_DISK_CACHE}.__getattr__")
 def _finish_disk_cache(_: None, cache: Any, name: str) -> Any:
     """Run a deferred `__init__` when one of the attributes that it sets is read."""
-    if name in _DEFERRED and (init := vars(cache).pop("_deferred", None)):
-        is_enabled = cache._enabled
-        init(cache, cache._py_func)
-        cache._enabled = is_enabled
+    if name in disk_cache.DEFERRED_FIELDS:
+        disk_cache.set_up(cache)
     return object.__getattribute__(cache, name)
 
 
-@HOOKS.replaces(*[f"{_DISK_CACHE}.{name}" for name in ("load_overload", "save_overload", "flush")])
-def _skip_if_adopted(method: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
-    if scope.covers(cache._py_func) and "_is_left_to_numba" not in vars(cache):
+@HOOKS.replaces(f"{_DISK_CACHE}.load_overload")
+def _load_overload(method: Any, cache: Any, sig: Any, target_context: Any) -> Any:
+    if scope.covers(cache._py_func) and not disk_cache.is_usable(cache):
         return None
-    return method(cache, *args, **kwargs)
+    return disk_cache.load_overload(method, cache, sig, target_context)
+
+
+@HOOKS.replaces(f"{_DISK_CACHE}.save_overload")
+def _save_overload(method: Any, cache: Any, sig: Any, data: Any) -> None:
+    if not scope.covers(cache._py_func) or disk_cache.is_usable(cache):
+        method(cache, sig, data)
+
+
+@HOOKS.replaces(f"{_DISK_CACHE}.flush")
+def _flush(method: Any, cache: Any) -> None:
+    disk_cache.flush(method, cache)
 
 
 # Dispatchers.
@@ -101,8 +107,6 @@ def _skip_if_adopted(method: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
 def _compile(method: Any, dispatcher: Any, sig: Any) -> Any:
     if type(dispatcher).__module__.startswith("warmjit."):  # It is a clone.
         return method(dispatcher, sig)
-    if type(dispatcher) is not CPUDispatcher:  # A subclass may compile in a way of its own.
-        dispatcher._cache._is_left_to_numba = True
     if global_compiler_lock.is_locked():
         overloads.mark_as_callee(dispatcher)
     if not dispatcher._can_compile or not _is_adopted(dispatcher.py_func, sig):

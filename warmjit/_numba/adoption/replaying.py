@@ -16,6 +16,7 @@ from numba.core import compiler, event, targetconfig
 from numba.core.compiler_lock import global_compiler_lock
 
 from warmjit._numba import dispatchers
+from warmjit._numba.adoption import disk_cache
 from warmjit._numba.compiler import session
 from warmjit._program import constants
 from warmjit._program.program import Program
@@ -31,6 +32,7 @@ def compile_again(original: Any, args: tuple[Any, ...], returns: Any, program: P
     if current := session.current_session():
         current.uncacheable_reasons.append("extension code looks into a compiled function")
     with contextlib.ExitStack() as stack:
+        stack.enter_context(disk_cache.bypassed())
         # Python called it first, so it takes no options from whatever is being compiled now.
         stack.enter_context(targetconfig.ConfigStack().enter(compiler.DEFAULT_FLAGS.copy()))
         for snapshot in program.snapshots:

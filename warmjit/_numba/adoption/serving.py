@@ -1,31 +1,29 @@
 """Gives numba's dispatchers, ufuncs and callbacks their code from the cache.
 
-Whatever the cache cannot supply is compiled by numba, with a reason for the user. In each public
+Whatever the cache cannot supply goes to `fallback`, with a reason for the user. In each public
 function, `method` is the method of numba's that would have compiled the code.
 """
 
 from __future__ import annotations
 
-import contextlib
 import re
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import errors, sigutils
 
 from warmjit._base.errors import CompileError, CompileForbidden, WarmjitWarning
-from warmjit._base.protection import is_from_signal, unprotected
+from warmjit._base.protection import is_from_signal
 from warmjit._base.single_flight import SingleFlight
 from warmjit._numba import compiler_lock, dispatchers
-from warmjit._numba.adoption import history, overloads, registries
-from warmjit._numba.adoption.interface import CodeCache, MissingLiterals
+from warmjit._numba.adoption import disk_cache, history, overloads, registries
+from warmjit._numba.adoption.interface import CodeCache, MissingLiterals, Unserved, Unstored
 from warmjit._numba.adoption.results import CachedResult, ServedSignature
 from warmjit._numba.declared import Declared
 from warmjit._program import constants, values
 from warmjit._program.function import Function, keep_on, shortest_lived
-from warmjit._program.program import Program
 from warmjit._program.request import Call
 
 _Method = Callable[..., Any]
@@ -112,14 +110,6 @@ def _is_declared(original: Any, returns: Any) -> bool:
     return returns is not None or dispatchers.is_being_decorated(original)
 
 
-class _Unserved(NamedTuple):
-    """Why the cache does not supply a signature."""
-
-    reason: str
-    #: None if the function could not be read.
-    program: Program | None
-
-
 def _result_for(
     cache: CodeCache, original: Any, args: _Types, returns: Any, with_numba: Callable[[], Any]
 ) -> Any:
@@ -127,51 +117,47 @@ def _result_for(
     found = _look_up(cache, original, args, returns)
     if isinstance(found, errors.ForceLiteralArg):
         raise found
-    if not isinstance(found, _Unserved):
-        return found
-    from warmjit._numba.compiler import timing
+    if isinstance(found, Unserved):
+        from warmjit._numba.adoption import fallback
 
-    inner = dispatchers.dispatcher_of(original)
-
-    def compile_it() -> Any:
-        with timing.timed(inner):
-            return unprotected(with_numba)
-
-    py_func = getattr(inner, "py_func", None) or original._pyfunc
-    signature = [values.without_addresses(str(kind)) for kind in args]
-    result = cache.run_uncached(py_func, signature, found.reason, compile_it)
-    if found.program:
-        with contextlib.suppress(Exception):  # No fault of the cache may fail the program.
-            history.remember(found.program, None)
-    return result
+        return fallback.leave_to_numba(cache, original, args, found, with_numba)
+    return found
 
 
 def _look_up(cache: CodeCache, original: Any, args: _Types, returns: Any) -> Any:
-    """Return a CachedResult, an _Unserved, or the error by which numba asks for literals."""
-    program = None
+    """Return a CachedResult, an Unserved, or the error by which numba asks for literals."""
+    lookup = None
     try:
         function = dispatchers.function_of(original, True)
         declared = dispatchers.signature_of(args, returns)
         lookup = cache.start_lookup(function, _call_of(function, declared))
-        program = lookup.program
-        if reason := history.find_change(program) or program.uncacheable_reason:
-            return _Unserved(reason, program)
-        found = lookup.finish()
+        request = lookup.request
+        if reason := history.find_change(request.program) or request.uncacheable_reason:
+            return Unserved(reason, lookup)
+        found = lookup.finish(disk_cache.is_asked_for(request.program.snapshots))
         if isinstance(found, MissingLiterals):
             return errors.ForceLiteralArg({*map(function.parameters.index, found.parameters)})
+        if isinstance(found, Unstored):
+            return Unserved(found.reason, lookup)
+        if found.uncacheable_reason:
+            from warmjit._numba.adoption import fallback
+
+            if fallback.takes_over(cache, original, args, lookup, found):
+                return Unserved(found.uncacheable_reason, lookup, True, found)
         served = ServedSignature(original, args, returns, declared, found)
         _act_as_after_compile(served)
         return _as_result(served)
     except (CompileForbidden, WarmjitWarning):
         raise
     except values.Uncacheable as refusal:
-        return _Unserved(f"it {refusal}", program)
+        return Unserved(f"it {refusal}", lookup)
     except CompileError:  # If the fault is the function's, numba goes on to raise its own error.
-        return _Unserved("only numba's own compile of it succeeds", program)
+        return Unserved("only numba's own compile of it succeeds", lookup, True)
     except Exception as error:  # No fault of the cache may fail the program.
         if is_from_signal(error):
             raise
-        return _Unserved(f"warmjit met {error!r}", program)
+        is_lasting = not isinstance(error, (OSError, MemoryError, RecursionError))
+        return Unserved(f"warmjit met {error!r}", lookup, is_lasting)
 
 
 def _call_of(function: Function, declared: Declared) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from warmjit._numba.compiler import (
     debugging,
     errors,
     packaging,
+    python_calls,
     reuse,
     signatures,
     timing,
@@ -48,8 +50,10 @@ def compile_request(request: Request, settings: Mapping[str, str]) -> CompileRes
         # Code from an extension that has no fingerprint must not reach a later entry. Only a
         # compile that succeeds can show that no such extension took part.
         session.is_tainted = len(extensions.fingerprints()) < len(extensions.registrations)
+        has_extensions = extensions.registrations or request.program.extension_hasher
+        watch = python_calls.redirected() if has_extensions else contextlib.nullcontext()
         try:
-            with session.entered() as log, timing.timed(request.program.root.function.wrapper):
+            with session.entered() as log, timing.timed(request.function.wrapper), watch:
                 compiled = _compile(request, session, extensions, log, start)
                 checkpoint()  # In case numba has swallowed an interrupt.
                 return compiled
@@ -97,6 +101,7 @@ def _compile(
         conditions=found,
         uncacheable_reason=package.uncacheable_reason,
         loaded=package.loaded,
+        built=built if request.function.is_adopted else None,
     )
 
 

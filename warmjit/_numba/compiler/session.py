@@ -14,6 +14,7 @@ what it compiles by them apart from what it compiles by numba's rules for adopte
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import weakref
@@ -21,7 +22,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, cast
 
-from numba.core import config
+from numba.core import bytecode, config
 
 from warmjit._base.protection import checkpoint
 from warmjit._numba import compiler_lock
@@ -139,6 +140,11 @@ class CompilationSession:
         _entered.append((self, self._swapped))
         try:
             self.swap(config, "DISABLE_JIT", 0)  # As in numba, ufuncs compile in spite of it.
+            if self.is_for_adopted:
+                # The code may go into numba's own cache. All that numba loads shares one namespace,
+                # in which clones of one name would differ only by this serial number.
+                start = int.from_bytes(os.urandom(7))
+                self.swap(bytecode.FunctionIdentity, "_unique_ids", itertools.count(start))
             with nesting.isolated():
                 yield self._current_log
         except BaseException as error:

@@ -76,6 +76,13 @@ def _compile_ufunc_body(original: Any, dispatcher: Any, *args: Any, **kwargs: An
         return session.run_logged(dispatcher.py_func, original, dispatcher, *args, **kwargs)
 
 
+@HOOKS.in_session(
+    "numba.core.caching:Cache.load_overload", "numba.core.caching:Cache.save_overload"
+)
+def _skip_disk_cache(session: CompilationSession, original: Any, *args: Any, **kwargs: Any) -> None:
+    """Keep numba's own disk cache, which can be stale, out of the session's compiles."""
+
+
 @HOOKS.in_session("numba.core.compiler_machinery:PassManager._runPass")
 def _run_pass(session: CompilationSession, original: Any, *args: Any) -> Any:
     """Handle Ctrl-C between numba's passes."""

@@ -51,7 +51,7 @@ def explain(options: Namespace, settings: Settings) -> Report:
     """
     store = folder.to_read(settings)
     run = folder.run_to_show(options.run, store, settings)
-    uses = [use for use in run.uses if use["event"] == "compile"] + run.uncached
+    uses = [use for use in run.uses + run.uncached if use["event"] in ("compile", "uncached")]
     misses = _misses(store, settings, uses, options.name)
     hits = run.count("hit") + run.count("remote")
     compiles = sum(use.get("count", 1) for use in uses)

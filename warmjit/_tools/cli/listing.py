@@ -25,6 +25,12 @@ _RUN_COUNTS = {
     "remote_hits": "remote",
     "compiles": "compile",
     "uncached": "uncached",
+    "numba_cache_hits": "numba cache",
+}
+#: For each list of functions in the JSON, the journal's event that it lists, and its heading.
+_FUNCTION_LISTS = {
+    "uncached": ("uncached", "uncached in the last run"),
+    "numba_cache": ("numba cache", "from numba's own cache in the last run"),
 }
 
 
@@ -83,13 +89,15 @@ def stats(options: Namespace, settings: Settings) -> Report:
         "readonly": settings.readonly,
     }
     history = [_describe_run(run) for run in reversed(recorded)]
-    uncached = recorded[-1].reasons() if recorded else {}
     tables = [_overview_table(overview)]
     if history:
         tables.append(_history_table(history[:_SHOWN_RUNS]))
-    if uncached:
-        tables.append(table([("uncached in the last run", "because"), *uncached.items()]))
-    return Report("\n\n".join(tables), overview | {"runs": history, "uncached": uncached})
+    lists = {}
+    for name, (event, heading) in _FUNCTION_LISTS.items():
+        lists[name] = recorded[-1].reasons(event) if recorded else {}
+        if lists[name]:
+            tables.append(table([(heading, "because"), *lists[name].items()]))
+    return Report("\n\n".join(tables), overview | {"runs": history} | lists)
 
 
 def _describe_run(run: runs.Run) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from warmjit._engine.explain import UNCACHED
+from warmjit._engine.explain.advice import advice_for
 from warmjit._engine.explain.causes import FIRST_SEEN
 from warmjit._engine.explain.differences import UNSPECIALIZED
 from warmjit._tools.profile.summary import (
@@ -65,11 +66,7 @@ def _advice(kind: str, why: str) -> tuple[str, str]:
         return f"{kind}: {why}", "take what changes from run to run out of `specialize`."
     if kind == MISSED_WHEN_WARM:
         return f"{kind}: {why}", "pass what changes from run to run as an argument."
-    if "in object mode" in why:
-        fix = "have it compile without object mode."
-    else:
-        fix = "pass such values as arguments, or keep that part in a small function of its own."
-    return UNCACHED + why.replace(UNCACHED, ""), fix
+    return UNCACHED + why.replace(UNCACHED, ""), advice_for(why)
 
 
 def _causes_text(costs: Iterable[Cost]) -> str:
