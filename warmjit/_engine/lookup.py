@@ -39,17 +39,17 @@ def make_request(function: Function, target: Target, call: Call, settings: Setti
         signature=tuple(signature),
         descriptions=descriptions,
         cpu_level=target.cpu_level(settings.cpu),
-        uncacheable_reason=_unknown_compiler(function) or program.uncacheable_reason,
+        uncacheable_reason=_reason_from_compiler(function) or program.uncacheable_reason,
     )
 
 
-def _unknown_compiler(function: Function) -> str | None:
-    """Say why no code from the function's compiler can be cached. Only numba can be unknown."""
+def _reason_from_compiler(function: Function) -> str | None:
+    """Say why no code from the function's compiler can be cached. Only numba has such reasons."""
     if function.target != "cpu":
         return None
-    from warmjit._numba import support
+    from warmjit._numba import environment, support
 
-    return support.fault()
+    return support.fault() or environment.reason_to_compile()
 
 
 def make_key(request: Request, target: Target) -> Key:
@@ -128,6 +128,8 @@ class Outcome(NamedTuple):
     uncacheable_reason: str | None = None
     #: Uncached code that is ready to run, if no loader could load it.
     loaded: Any = None
+    #: For the uncached code of an adopted function: what numba has built.
+    built: Any = None
 
 
 class Trace:

@@ -27,6 +27,11 @@ from warmjit._program.program import Program
 from warmjit._program.request import EXTENSION, Call, CompileResult, Request
 from warmjit._program.values import Uncacheable
 
+#: The artifacts that hold nearly all the bytes of an entry's code.
+_CODE = ("object", "image")
+#: The labels of two conditions under which a compile cannot be stored.
+_PATCH, _UNKEYED = "monkeypatch", "an extension without a fingerprint"
+
 
 class CpuDescriber(Describer):
     """Describes numba's functions and extensions. It imports numba only once it has met one."""
@@ -99,13 +104,13 @@ class Cpu:
         return levels[levels.index(request.cpu_level) + 1 :] if request.cpu_level else levels
 
     def key_parts(self, request: Request) -> Mapping[str, str]:
-        """Return the CPU and numba's settings, and the source's lines if they are compiled in."""
+        """Return the CPU and numba's settings, and what debug information says of the source."""
         program = request.program
         parts = {"cpu": request.cpu_level or processor.describe(), **environment.settings()}
         if "NUMBA_DEBUGINFO" in parts or any(
             s.function.options.get("debug") for s in program.snapshots
         ):
-            parts |= {"lines": program.lines(), "files": program.files()}
+            parts |= {"lines": program.lines(), "files": program.files(), "names": _names(program)}
         if program.reads("numba.np.ufunc.parallel.set_num_threads"):
             parts["NUMBA_NUM_THREADS"] = environment.thread_limit()
         return parts | {"variables": variable_names.key_part(request, parts)}
@@ -125,7 +130,7 @@ class Cpu:
         named = variable_names.conditions(entry.conditions, request.program)
         if not entry.has_code:
             return named.items() <= entry.conditions.items()
-        extended = {k: v for k, v in entry.conditions.items() if k.startswith(EXTENSION)}
+        extended = _of_extensions(entry.conditions)
         found = environment.conditions(entry.conditions) | named
         others = entry.conditions.keys() - extended.keys() - found.keys()
         lacking = {label: entry.conditions[label] for label in others}
@@ -150,6 +155,42 @@ class Cpu:
         found = environment.conditions(entry.conditions)
         found |= variable_names.conditions(entry.conditions, request.program)
         return extensions | _lacking_source(request.program) | found | patched
+
+    def queries_of(self, entry: StoredEntry) -> dict[str, bytes]:
+        """Return an entry's artifacts without its code. They tell what its compile asked for."""
+        return {name: data for name, data in entry.artifacts.items() if name not in _CODE}
+
+    def conditions_of_refusal(
+        self, reason: str, compiled: StoredEntry | None, request: Request
+    ) -> dict[str, str]:
+        """Return what must change, besides the key, before another compile could be stored."""
+        patches = monkeypatches.present()
+        causes = [name for name in patches.names if f"`{name}`" in reason]
+        causes += [reason] if reason == patches.failure else []
+        found = {_PATCH: causes[0]} if causes else {}
+        if compiled:
+            # The compile's own conditions are best, since it may have changed the extensions.
+            present = _extensions({}, compiled, request.program)
+            found |= _of_extensions(compiled.conditions) or present or {}
+            found |= {_UNKEYED: "present"} if present is None else {}
+        return found
+
+    def still_refuses(self, reminder: StoredEntry, request: Request) -> bool:
+        """Whether the `conditions_of_refusal` hold that were stored with some `queries_of`."""
+        if reminder.toolchain != self.toolchain():
+            return False
+        from warmjit._numba.extensions import order
+
+        order.fill_registries()  # A compile would do so, and numba's cache is about to.
+        conditions = reminder.conditions
+        if _PATCH in conditions:
+            patches = monkeypatches.present()
+            return conditions[_PATCH] in (*patches.names, patches.failure)
+        if not reminder.artifacts:
+            return True
+        expected = _of_extensions(conditions)
+        present = _extensions(expected, reminder, request.program)
+        return present is None or (present == expected and _UNKEYED not in conditions)
 
     def compile(self, request: Request) -> CompileResult:
         """Compile a request with numba, and find its conditions or why it cannot be stored."""
@@ -190,7 +231,10 @@ class Cpu:
         conditions |= variable_names.conditions(named, request.program)
         if not first_reason and not compiled.literals:
             conditions |= environment.conditions(environment.used_by(compiled))
-        return compiled._replace(conditions=conditions, uncacheable_reason=first_reason)
+        loaded = compiled.loaded and _for_monitoring(compiled.loaded, request.function)
+        return compiled._replace(
+            conditions=conditions, uncacheable_reason=first_reason, loaded=loaded
+        )
 
     def inspect(self, request: Request) -> Any:
         """Compile a request again and return numba's own result, which an entry does not keep."""
@@ -200,7 +244,7 @@ class Cpu:
 
     def load(self, entry: StoredEntry, program: Program) -> Any:
         """Return the function or the `loader.LoadedCode` that runs an entry's code."""
-        return loader.load(entry, program)
+        return _for_monitoring(loader.load(entry, program), program.root.function)
 
 
 def lend(function: Function) -> Any:
@@ -283,11 +327,35 @@ def _numba_result(request: Request) -> Any:
     return compiler.numba_result(request, _session_settings(request))
 
 
+def _for_monitoring(code: Any, function: Function) -> Any:
+    """Under NUMBA_ENABLE_SYS_MONITORING, give each call a frame that is named for the function.
+
+    Tools such as cProfile then see the call. An adopted function's own dispatcher tells them.
+    """
+    if function.is_adopted or not callable(code) or not environment.monitors_calls():
+        return code
+    call, own = (lambda *args: code(*args)), function.py_func.__code__
+    names = ("co_name", "co_qualname", "co_filename", "co_firstlineno")
+    call.__code__ = call.__code__.replace(**{name: getattr(own, name) for name in names})
+    return call
+
+
+def _names(program: Program) -> str:
+    """Describe the names by which a debugger knows each function and its variables."""
+    functions = [(each.function.py_func, each.code) for each in program.snapshots]
+    return ascii([(f.__module__, f.__qualname__, c.co_varnames) for f, c in functions])
+
+
 def _session_settings(request: Request) -> dict[str, str]:
     """Return what a compilation session must have in common with a request to serve it."""
     settings = environment.settings() | ({"level": request.cpu_level} if request.cpu_level else {})
     settings |= {"spoiled": str(Cpu.tainted_sessions), "BLAS": str(environment.numba_has_blas())}
+    settings |= {"observer": str(environment.reason_to_compile())}
     return settings | ({"adopted": "yes"} if request.program.root.function.is_adopted else {})
+
+
+def _of_extensions(conditions: Mapping[str, str]) -> dict[str, str]:
+    return {label: text for label, text in conditions.items() if label.startswith(EXTENSION)}
 
 
 def _extensions_are(expected: Mapping[str, str], entry: StoredEntry, program: Program) -> bool:

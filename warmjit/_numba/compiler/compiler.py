@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,17 @@ from warmjit._base.errors import CompileError
 from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
 from warmjit._numba import compiler_lock, plugins
-from warmjit._numba.compiler import building, errors, packaging, pointers, reuse, signatures, timing
+from warmjit._numba.compiler import (
+    building,
+    debugging,
+    errors,
+    packaging,
+    pointers,
+    python_calls,
+    reuse,
+    signatures,
+    timing,
+)
 from warmjit._numba.compiler.install import install
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.compiler.session import PLAIN_ADDRESSES, CompilationSession, any_session
@@ -52,8 +63,10 @@ def _compile_in_session(request: Request, settings: Mapping[str, str]) -> Compil
         # Code from an extension that has no fingerprint must not reach a later entry. Only a
         # compile that succeeds can show that no such extension took part.
         session.is_tainted = len(extensions.fingerprints()) < len(extensions.registrations)
+        has_extensions = extensions.registrations or request.program.extension_hasher
+        watch = python_calls.redirected() if has_extensions else contextlib.nullcontext()
         try:
-            with session.entered() as log, timing.timed(request.program.root.function.wrapper):
+            with session.entered() as log, timing.timed(request.function.wrapper), watch:
                 compiled = _compile(request, session, extensions, log, start)
                 checkpoint()  # In case numba has swallowed an interrupt.
                 return compiled
@@ -72,6 +85,7 @@ def _compile(
     built = building.build(request, session)
     code = packaging.machine_code(request, built)
     building.check(request, built)
+    debugging.report_lines_as_written(request, built, session)
     compiled_at = time.perf_counter()
     queries, found = conditions.store(log.named_queries()), {}
     try:
@@ -89,7 +103,7 @@ def _compile(
         source=built.specialized_source(),
         return_type=values.without_addresses(str(return_type)),
         artifacts=artifacts | {"questions": queries},  # The stored name of the typing queries.
-        for_loader=package.manifest._asdict(),
+        for_loader=debugging.for_debugger(package)._asdict(),
         ir_digest=package.ir_digest,
         timings={
             "specialize": built.specialized_at - start,
@@ -100,6 +114,7 @@ def _compile(
         conditions=found,
         uncacheable_reason=package.uncacheable_reason,
         loaded=package.loaded,
+        built=built if request.function.is_adopted else None,
     )
 
 
