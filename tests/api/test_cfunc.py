@@ -76,6 +76,28 @@ def test_an_address_outlives_its_closure():
     assert [unary(each)(0) for each in [*addresses, address(3)]] == [0, 1, 2, 3]
 
 
+def test_cached_code_can_store_it_where_it_outlives_its_object():
+    unary = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    same = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda address: address)
+
+    @numba.extending.intrinsic
+    def address_of(context, function):
+        return numba.types.voidptr(function), lambda c, b, s, args: b.extract_value(args[0], 0)
+
+    def address(n):
+        inner = unary(lambda v: v + n)
+        callback = cfunc("f8(f8)")(lambda v: inner(v))
+        return jit(lambda: same(address_of(callback)))()
+
+    addresses, before = [], warmjit.stats().compiles
+    for n in range(3):
+        addresses.append(address(n))
+        gc.collect()
+        gc.collect()
+    assert [unary(each)(0) for each in addresses] == [0, 1, 2]
+    assert warmjit.stats().compiles - before == 2
+
+
 def test_an_exception_is_reported_and_ignored(monkeypatch):
     seen = []
     monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.append(report.exc_type))

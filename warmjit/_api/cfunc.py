@@ -105,7 +105,6 @@ class CFunc(Callback, Generic[P, R_co]):
             if not environment.is_disabled():
                 raise
             self._code = self._wrap_python()
-        self._address = self._code.addresses["c"]
 
     def _load(self) -> loader.LoadedCode:
         found = pipeline.prepare(self._compiler._table, *self._signature)
@@ -129,7 +128,7 @@ class CFunc(Callback, Generic[P, R_co]):
     def address(self) -> int:
         """The address of the code. It stays valid after this object has been dropped."""
         self._code.expose()
-        return self._address
+        return self._code.addresses["c"]
 
     @functools.cached_property
     def ctypes(self) -> Any:

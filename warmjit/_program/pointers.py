@@ -61,7 +61,7 @@ def address_of(function: Any) -> int:
     if type(function) in (Pointer, Address):
         return int(function.address if type(function) is Pointer else function.value)
     if isinstance(function, Callback):
-        return function._address
+        return function.address  # Compiled code can store it where it outlives the object.
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.c_void_p.from_buffer_copy(function).value or 0
     if is_cffi(function):

@@ -27,8 +27,11 @@ class Callback:
 
     #: The values that identify its signature in a key.
     _identity: tuple[Any, ...]
-    #: The address of its code, which is valid for as long as the object lives.
-    _address: int
+
+    @property
+    def address(self) -> int:
+        """The address of the code. It stays valid after this object has been dropped."""
+        raise NotImplementedError
 
 
 def joined(texts: Iterable[str]) -> str:
