@@ -106,14 +106,20 @@ def test_an_exception_is_reported_and_ignored(monkeypatch):
 
 
 @pytest.mark.long
-def test_a_type_that_ctypes_lacks_still_has_an_address():
+def test_a_pointer_to_a_type_that_ctypes_lacks_is_a_void_pointer():
     record = numba.from_dtype(np.dtype([("x", "f8")]))
     first = cfunc(numba.f8(numba.types.CPointer(record)))(lambda p: numba.carray(p, 1)[0].x)
-    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(first.address)
-    assert function(ctypes.byref(ctypes.c_double(4))) == 4
+    assert first.ctypes(ctypes.byref(ctypes.c_double(4))) == 4
     assert "cfunc." in first.inspect_llvm()
-    with pytest.raises(TypeError, match="ctypes has no type for"):
-        _ = first.ctypes
+    for item in ("void", "complex128"):
+        assert cfunc(f"intc(CPointer({item}))")(lambda p: 1).ctypes.argtypes == (ctypes.c_void_p,)
+
+
+def test_a_type_that_ctypes_lacks_still_has_an_address():
+    double = cfunc("c16(c16)")(lambda z: 2 * z)
+    assert double.address
+    with pytest.raises(TypeError, match="ctypes has no type for complex128"):
+        _ = double.ctypes
 
 
 @pytest.mark.parametrize(

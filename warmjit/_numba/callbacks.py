@@ -6,6 +6,7 @@ The usual types of C are numbers and pointers. Nothing here imports numba for th
 from __future__ import annotations
 
 import ast
+import contextlib
 import ctypes
 import re
 from typing import Any
@@ -126,6 +127,9 @@ def _ctypes_type(example: Any) -> Any:
         return kind
     if isinstance(example, np.generic) and example.dtype.name in _C_NUMBERS:
         return _C_NUMBERS[example.dtype.name]
+    with contextlib.suppress(TypeError):  # numba makes a pointer to any other type a `void *`.
+        to_ctypes = import_whole("numba.core.typing.ctypes_utils").to_ctypes
+        return to_ctypes(arguments.numba_type(example))
     raise TypeError(f"ctypes has no type for {arguments.describe(example)[1]}")
 
 

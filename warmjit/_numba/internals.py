@@ -164,6 +164,7 @@ USED = (
     Used("numba.core.ccallback",
          """CFunc._pyfunc CFunc._sig CFunc._compiler CFunc._library CFunc._wrapper_name
          CFunc._wrapper_address CFunc._cache_hits""", "filling a `cfunc` with cached code"),
+    Used("numba.core.typing.ctypes_utils", "to_ctypes", "the `ctypes` of a `cfunc`"),
     Used("numba.core.typing.cffi_utils", "_cached_type_map", "the types that cffi's stand for"),
     Used("numba.np.ufunc.dufunc",
          "DUFunc._dispatcher DUFunc._frozen DUFunc._add_loop DUFunc._lower_me DUFunc._type_me",
