@@ -162,6 +162,14 @@ def test_it_works_with_the_jit_disabled(project):
     assert project.run(NUMBA_DISABLE_JIT="1").result == [3, -2]
 
 
+@pytest.mark.parametrize("kind", ["voidptr", "CPointer(f8)"])
+def test_it_returns_a_pointer_with_the_jit_disabled(kind, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    same, item = jit(lambda p: p), ctypes.pointer(ctypes.c_double(3))
+    returned = cfunc(f"{kind}({kind})")(lambda p: same(p)).ctypes(item)
+    assert ctypes.cast(returned, ctypes.c_void_p).value == ctypes.addressof(item.contents)
+
+
 @pytest.mark.long
 def test_precompile_finds_it(project, forked):
     project.write(main=CALLBACK)

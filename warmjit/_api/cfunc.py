@@ -76,10 +76,6 @@ class _Compiler(Dispatcher[..., Any]):
         super().__init__(function, callbacks.CallbackTarget(), max_variants)
 
 
-class _VoidPointer(ctypes.c_void_p):
-    """ctypes hands an argument of this class to Python as it is, which `numba.carray` needs."""
-
-
 class CFunc(Callback, Generic[P, R_co]):
     """A function that `@cfunc` has compiled for C code to call.
 
@@ -117,7 +113,7 @@ class CFunc(Callback, Generic[P, R_co]):
         return code
 
     def _wrap_python(self) -> loader.LoadedCode:
-        wrapper = callbacks.ctypes_prototype(self._signature, _VoidPointer)(self.__wrapped__)
+        wrapper = callbacks.from_python(self.__wrapped__, self._signature)
         address = ctypes.cast(wrapper, ctypes.c_void_p).value or 0
         return loader.LoadedCode(address, {"c": address}, wrapper, ())
 

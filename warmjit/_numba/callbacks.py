@@ -9,6 +9,7 @@ import ast
 import contextlib
 import ctypes
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -107,14 +108,24 @@ def _pointee(source: Any) -> Any:
     return source.dtype if is_plain else None
 
 
-def ctypes_prototype(signature: Declared, void_pointer: type = ctypes.c_void_p) -> Any:
-    """Return the class of ctypes for a function with this signature. Raises TypeError.
+def ctypes_prototype(signature: Declared) -> Any:
+    """Return the class of ctypes for a function with this signature. Raises TypeError."""
+    return ctypes.CFUNCTYPE(*map(_ctypes_type, (*signature.returns, *signature.arguments)))
 
-    `void_pointer` is the class for each parameter of the type `voidptr`.
-    """
+
+class _VoidPointer(ctypes.c_void_p):
+    """ctypes hands an argument of this class to Python as it is, which `numba.carray` needs."""
+
+
+def from_python(function: Callable[..., Any], signature: Declared) -> Any:
+    """Return a function of ctypes through which C calls a Python function. Raises TypeError."""
     result, *parameters = map(_ctypes_type, (*signature.returns, *signature.arguments))
-    parameters = [void_pointer if each is ctypes.c_void_p else each for each in parameters]
-    return ctypes.CFUNCTYPE(result, *parameters)
+    parameters = [_VoidPointer if each is ctypes.c_void_p else each for each in parameters]
+    if result is None or not issubclass(result, (ctypes.c_void_p, ctypes._Pointer)):
+        return ctypes.CFUNCTYPE(result, *parameters)(function)
+    # ctypes lets a callback return a pointer only as an integer.
+    prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *parameters)
+    return prototype(lambda *args: ctypes.cast(function(*args), ctypes.c_void_p).value)
 
 
 def _ctypes_type(example: Any) -> Any:
