@@ -5,6 +5,7 @@ import gc
 import os
 import weakref
 
+import numba
 import pytest
 from support.lengths import mostly_long
 from support.pointers import COSH, SINH, TANH, twice, write
@@ -197,6 +198,17 @@ def test_an_integer_that_is_an_address_is_read_anew(project, forked):
     ):
         assert run.result == [value, value, run.result[-1], False, run.result[-1]]
         assert (run.counts, run.uncached) == (counts, 0)
+
+
+def test_an_address_is_converted_to_the_type_of_its_variable():
+    at, before = id(closure), warmjit.stats().uncached
+
+    @jit(locals={"converted": numba.float64})
+    def as_float():
+        converted = at
+        return converted
+
+    assert (as_float(), warmjit.stats().uncached) == (at, before)
 
 
 def test_no_branch_is_pruned_on_an_address():

@@ -73,7 +73,9 @@ def _lower_into_cell(
     """Have the code read a C function or an opaque address from a cell that names its source."""
     if type(val) is OpaqueAddress:
         loaded = _load_cell(context, builder, val._address.value, val._address)
-        return builder.ptrtoint(loaded, context.get_value_type(ty))
+        # `locals`, or another assignment to the same variable, can give it any type.
+        number = builder.ptrtoint(loaded, context.get_value_type(val._numba_type_))
+        return context.cast(builder, number, val._numba_type_, ty)
     is_function = isinstance(ty, (types.ExternalFunctionPointer, types.FunctionType))
     if not is_function or not values.is_c_function(val):
         return original(context, builder, ty, val)
