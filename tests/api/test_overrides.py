@@ -132,3 +132,8 @@ def test_arrays_on_a_dask_cluster(project):
     run = python("main.py", cwd=project.folder)
     # The worker fetches two loops as it imports the script, and three for the copies that it gets.
     assert run.stdout == "[1.0, 7.0] 0 5\n", run.stderr
+
+
+def test_a_method_takes_its_array_by_keyword():
+    add, x = vectorize(["f8(f8, f8)"])(lambda a, b: a + b), np.ones(2)
+    assert add.reduce(array=x) == add.accumulate(array=x)[1] == add.reduceat(array=x, indices=[0])

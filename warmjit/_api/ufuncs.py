@@ -200,15 +200,15 @@ class Ufunc(CpuDispatcher[P, R_co]):
         """Run a call, after adding a loop for it if it needs one."""
         return self._run_method("__call__", args[: self.nin], args, kwargs)
 
-    def reduce(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def reduce(self, array: Any, *args: Any, **kwargs: Any) -> Any:
         """Combine the items along an axis into one, as `numpy.ufunc.reduce` does."""
         return self._method("reduce", (array, array), (array, *args), kwargs)
 
-    def accumulate(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def accumulate(self, array: Any, *args: Any, **kwargs: Any) -> Any:
         """Return the running results along an axis, as `numpy.ufunc.accumulate` does."""
         return self._method("accumulate", (array, array), (array, *args), kwargs)
 
-    def reduceat(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def reduceat(self, array: Any, *args: Any, **kwargs: Any) -> Any:
         """Reduce each of several slices along an axis, as `numpy.ufunc.reduceat` does."""
         return self._method("reduceat", (array, array), (array, *args), kwargs)
 
