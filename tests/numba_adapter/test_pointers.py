@@ -6,6 +6,7 @@ import os
 import weakref
 
 import numba
+import numpy as np
 import pytest
 from support.lengths import mostly_long
 from support.pointers import COSH, SINH, TANH, twice, write
@@ -224,6 +225,12 @@ def test_no_branch_is_pruned_on_an_address():
     low, high = sorted(map(id, (compare, closure)))
     pairs = [(low, high), (high, low), (low, low), (high, high)]
     assert [compare(*pair) for pair in pairs] == [1, -1, 0, 0]
+
+
+def test_no_branch_is_pruned_on_an_address_and_an_array():
+    at = id(closure)
+    array = np.array([at])
+    assert jit(lambda: 1 if at == array else 0)() == 1
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numba
+import numpy as np
 from numba.core import cgutils, types
 
 from warmjit._numba import pickles
@@ -43,7 +44,8 @@ class OpaqueAddress:
 
     def __eq__(self, other: object) -> bool:
         """Raise if the answer depends on the address. numba then leaves it to run time."""
-        if other is not self and isinstance(other, (OpaqueAddress, numbers.Number)):
+        is_numeric = isinstance(other, (OpaqueAddress, numbers.Number, np.ndarray, np.generic))
+        if is_numeric and other is not self:
             raise TypeError("an address is known only at run time")
         return other is self
 
