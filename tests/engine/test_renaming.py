@@ -83,7 +83,8 @@ def test_names_that_can_affect_the_code_are_in_the_key(text):
     assert key_of(text, FIRST, 1.0) == key_of(text, FIRST, 1.0)
 
 
-def test_the_order_of_names_is_in_the_key_with_fastmath_or_arrays():
+def test_the_order_of_names_is_in_the_key_with_fastmath_generators_or_arrays():
+    assert shares_key("@jit\ndef f({a}, {b}):\n yield {a}\n yield {b}") == (True, False)
     assert shares_key("f = jit(lambda {a}, {b}: {a} + {b}, fastmath=True)") == (True, False)
     assert shares_key("f = jit(lambda {a}, {b}: {a} + {b})", X) == (True, False)
 

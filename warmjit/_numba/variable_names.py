@@ -6,6 +6,7 @@ bytecode numbers the variables instead, and this module adds whatever numba can 
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -93,12 +94,15 @@ def _mentioned(snapshot: Snapshot, strings: str) -> list[tuple[int, str]]:
 def _is_order_in_key(request: Request) -> bool:
     """Whether the order of the names is a part of the key, and not left to a condition.
 
-    Under `fastmath`, the order of operands can change how a sum is rounded. Code that takes arrays
-    often has array expressions, and an entry with a condition takes longer to find.
+    Under `fastmath`, the order of operands can change how a sum is rounded. A generator's state
+    holds its variables in that order. Code that takes arrays often has array expressions, and an
+    entry with a condition takes longer to find.
     """
     takes_array = any(isinstance(each, np.ndarray) for each in request.call.arguments.values())
-    snapshots = request.program.snapshots
-    return takes_array or any(_option(each, "fastmath") is not False for each in snapshots)
+    return takes_array or any(
+        _option(each, "fastmath") is not False or each.code.co_flags & inspect.CO_GENERATOR
+        for each in request.program.snapshots
+    )
 
 
 def _order(program: Program) -> str:
