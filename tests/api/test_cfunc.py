@@ -76,6 +76,28 @@ def test_an_address_outlives_its_closure():
     assert [unary(each)(0) for each in [*addresses, address(3)]] == [0, 1, 2, 3]
 
 
+def test_cached_code_can_store_it_where_it_outlives_its_object():
+    unary = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    same = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda address: address)
+
+    @numba.extending.intrinsic
+    def address_of(context, function):
+        return numba.types.voidptr(function), lambda c, b, s, args: b.extract_value(args[0], 0)
+
+    def address(n):
+        inner = unary(lambda v: v + n)
+        callback = cfunc("f8(f8)")(lambda v: inner(v))
+        return jit(lambda: same(address_of(callback)))()
+
+    addresses, before = [], warmjit.stats().compiles
+    for n in range(3):
+        addresses.append(address(n))
+        gc.collect()
+        gc.collect()
+    assert [unary(each)(0) for each in addresses] == [0, 1, 2]
+    assert warmjit.stats().compiles - before == 2
+
+
 def test_an_exception_is_reported_and_ignored(monkeypatch):
     seen = []
     monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.append(report.exc_type))
@@ -84,14 +106,20 @@ def test_an_exception_is_reported_and_ignored(monkeypatch):
 
 
 @pytest.mark.long
-def test_a_type_that_ctypes_lacks_still_has_an_address():
+def test_a_pointer_to_a_type_that_ctypes_lacks_is_a_void_pointer():
     record = numba.from_dtype(np.dtype([("x", "f8")]))
     first = cfunc(numba.f8(numba.types.CPointer(record)))(lambda p: numba.carray(p, 1)[0].x)
-    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(first.address)
-    assert function(ctypes.byref(ctypes.c_double(4))) == 4
+    assert first.ctypes(ctypes.byref(ctypes.c_double(4))) == 4
     assert "cfunc." in first.inspect_llvm()
-    with pytest.raises(TypeError, match="ctypes has no type for"):
-        _ = first.ctypes
+    for item in ("void", "complex128"):
+        assert cfunc(f"intc(CPointer({item}))")(lambda p: 1).ctypes.argtypes == (ctypes.c_void_p,)
+
+
+def test_a_type_that_ctypes_lacks_still_has_an_address():
+    double = cfunc("c16(c16)")(lambda z: 2 * z)
+    assert double.address
+    with pytest.raises(TypeError, match="ctypes has no type for complex128"):
+        _ = double.ctypes
 
 
 @pytest.mark.parametrize(
@@ -132,6 +160,14 @@ CALLBACK = """
 def test_it_works_with_the_jit_disabled(project):
     project.write(main=CALLBACK)
     assert project.run(NUMBA_DISABLE_JIT="1").result == [3, -2]
+
+
+@pytest.mark.parametrize("kind", ["voidptr", "CPointer(f8)"])
+def test_it_returns_a_pointer_with_the_jit_disabled(kind, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    same, item = jit(lambda p: p), ctypes.pointer(ctypes.c_double(3))
+    returned = cfunc(f"{kind}({kind})")(lambda p: same(p)).ctypes(item)
+    assert ctypes.cast(returned, ctypes.c_void_p).value == ctypes.addressof(item.contents)
 
 
 @pytest.mark.long

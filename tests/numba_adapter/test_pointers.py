@@ -5,6 +5,8 @@ import gc
 import os
 import weakref
 
+import numba
+import numpy as np
 import pytest
 from support.lengths import mostly_long
 from support.pointers import COSH, SINH, TANH, twice, write
@@ -199,6 +201,17 @@ def test_an_integer_that_is_an_address_is_read_anew(project, forked):
         assert (run.counts, run.uncached) == (counts, 0)
 
 
+def test_an_address_is_converted_to_the_type_of_its_variable():
+    at, before = id(closure), warmjit.stats().uncached
+
+    @jit(locals={"converted": numba.float64})
+    def as_float():
+        converted = at
+        return converted
+
+    assert (as_float(), warmjit.stats().uncached) == (at, before)
+
+
 def test_no_branch_is_pruned_on_an_address():
     def compare(first, second):
         @jit(specialize=["n"])
@@ -212,6 +225,12 @@ def test_no_branch_is_pruned_on_an_address():
     low, high = sorted(map(id, (compare, closure)))
     pairs = [(low, high), (high, low), (low, low), (high, high)]
     assert [compare(*pair) for pair in pairs] == [1, -1, 0, 0]
+
+
+def test_no_branch_is_pruned_on_an_address_and_an_array():
+    at = id(closure)
+    array = np.array([at])
+    assert jit(lambda: 1 if at == array else 0)() == 1
 
 
 @pytest.mark.parametrize(

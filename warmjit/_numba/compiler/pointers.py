@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numba
+import numpy as np
 from numba.core import cgutils, types
 
 from warmjit._numba import pickles
@@ -43,7 +44,8 @@ class OpaqueAddress:
 
     def __eq__(self, other: object) -> bool:
         """Raise if the answer depends on the address. numba then leaves it to run time."""
-        if other is not self and isinstance(other, (OpaqueAddress, numbers.Number)):
+        is_numeric = isinstance(other, (OpaqueAddress, numbers.Number, np.ndarray, np.generic))
+        if is_numeric and other is not self:
             raise TypeError("an address is known only at run time")
         return other is self
 
@@ -73,7 +75,9 @@ def _lower_into_cell(
     """Have the code read a C function or an opaque address from a cell that names its source."""
     if type(val) is OpaqueAddress:
         loaded = _load_cell(context, builder, val._address.value, val._address)
-        return builder.ptrtoint(loaded, context.get_value_type(ty))
+        # `locals`, or another assignment to the same variable, can give it any type.
+        number = builder.ptrtoint(loaded, context.get_value_type(val._numba_type_))
+        return context.cast(builder, number, val._numba_type_, ty)
     is_function = isinstance(ty, (types.ExternalFunctionPointer, types.FunctionType))
     if not is_function or not values.is_c_function(val):
         return original(context, builder, ty, val)
