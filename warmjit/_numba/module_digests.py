@@ -51,9 +51,10 @@ _NUMBAS_NAMES = """DEVELOPER_MODE NUM_THREADS _HAVE_BLAS _Intrinsic__cache_size
     _get_parallel_chunksize _get_sched_size _get_thread_id _hashsecret _instance_cache
     _is_initialized _memo _path _recent _set_num_threads _set_parallel_chunksize _shutting_down
     _sorts _struct_proxy_cache _temporary_dispatcher_map _temporary_dispatcher_map_ref_count
-    _termcolor _threading_layer _typecache _ufunc_db _unique_var_count _unpickled_memo aa_count
-    c_helpers disabled_types dispatcher_registry event id_counter implemented_methods
-    ir_layer_typed_pointers_enabled jit_registry print_nrt_stack snt_check target_registry"""
+    _termcolor _threading_layer _typecache _ufunc_db _unique_ids _unique_var_count
+    _unpickled_memo aa_count c_helpers disabled_types dispatcher_registry event id_counter
+    implemented_methods ir_layer_typed_pointers_enabled jit_registry print_nrt_stack snt_check
+    target_registry"""
 _IGNORED_NAMES = frozenset([*_PYTHONS_NAMES.split(), *_NUMBAS_NAMES.split()])
 # The built-in functions that numba's implementations compute with.
 _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstance len list max min
@@ -194,8 +195,10 @@ class Contents:
     def _read_module(self) -> None:
         for key, value in self._watch(self.namespace).items():
             name = key if type(key) is str else self._describe(key, 1)
-            # A submodule appears in its package whenever it is first imported.
-            if name in _IGNORED_NAMES or f"{self.name}.{name}" in sys.modules:
+            # A submodule appears in its package whenever it is first imported. `numba.types` then
+            # takes the place of the module that the package had under that name.
+            dotted = f"{self.name}.{name}"
+            if name in _IGNORED_NAMES or dotted in sys.modules or dotted == "numba.types":
                 continue
             self.rows[name] = self._describe(value, _MAX_NESTING)
             if issubclass(type(value), type) and value.__module__ == self.name:
