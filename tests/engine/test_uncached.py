@@ -21,14 +21,14 @@ UNCACHEABLE = {
         overload(helper)(lambda: (lambda: 0) if os.getenv("UNSET") else (lambda: 1))
         f = lambda: helper()
         """,
-    "an extension of attribute magic uses `": """
+    "open` while it compiles, at main.py:": """
         @overload_attribute(types.Integer, "magic")
         def _(v):
             open("main.py").close()
             return lambda v: 1
         f = lambda: (3).magic
         """,
-    "calls `builtins.hash` while it compiles": """
+    "`<lambda>` uses `builtins.hash` while it compiles": """
         def helper(): pass
         overload(helper)(lambda: (lambda: 1) if hash("a") else None)
         f = lambda: helper()

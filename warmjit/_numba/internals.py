@@ -56,7 +56,7 @@ HOOKED = (
     Hooked("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile",
            "self, sig, locals, **targetoptions", "passes a loop's options to its callees"),
     Hooked("numba.core.compiler_machinery:PassManager._runPass", "self, index, pss, internal_state",
-           "handles Ctrl-C between passes"),
+           "handles Ctrl-C, and informs the watch"),
     # The compiler records typing queries.
     Hooked("numba.core.types.functions:BaseFunction.get_call_type", "self, context, args, kws",
            "records a call"),
@@ -74,6 +74,10 @@ HOOKED = (
            "records a cast"),
     Hooked("numba.core.base:BaseContext.get_constant_generic", "self, builder, ty, val",
            "records a constant"),
+    Hooked("numba.core.rewrites.registry:RewriteRegistry.apply", "self, kind, state",
+           "watches the rewrites of extensions"),
+    Hooked("numba.core.pythonapi:PythonAPI.reflect_native_value", "self, typ, val, env_manager",
+           "watches the boxing of extensions, as the hooks of the two other conversions also do"),
     # The compiler changes the code that numba generates.
     Hooked("numba.core.generators:LowerYield.__init__", "self, lower, yield_point, live_vars",
            "orders a generator's variables"),
@@ -91,7 +95,7 @@ HOOKED = (
     Hooked("numba.core.lowering:Lower.lower_binop", "self, resty, expr, op",
            "adjusts overflow, shifts and slice bounds"),
     Hooked("numba.core.interpreter:Interpreter.interpret", "self, bytecode",
-           "turns constants back into literals"),
+           "turns constants back into literals, and informs the watch"),
     Hooked("numba.core.compiler:CompilerBase.compile_extra", "self, func",
            "retries with more literals"),
     Hooked("numba.core.base:BaseContext.make_constant_array", "self, builder, typ, ary",
@@ -201,10 +205,12 @@ USED = (
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
          """OverloadSelector OverloadSelector._match BaseContext._registries BaseContext._defns
-         BaseContext.cached_internal_func BaseContext._codelib_stack""",
+         BaseContext.cached_internal_func BaseContext._codelib_stack _wrap_impl._callable
+         _wrap_missing_loc.func""",
          "matching lowering rules, and compiled functions"),
     Used("numba.core.pythonapi", "_boxers _unboxers _reflectors", "extensions' boxing"),
-    Used("numba.core.datamodel", "default_manager DataModelManager._handlers",
+    Used("numba.core.datamodel",
+         "default_manager DataModelManager._handlers DataModelManager._cache",
          "extensions' data models"),
     Used("numba.core.rewrites", "rewrite_registry", "extensions' rewrites"),
     Used("numba.core.entrypoints", "init_all", "running plugins"),

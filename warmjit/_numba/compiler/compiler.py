@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -25,6 +26,10 @@ from warmjit._program.request import CompileResult, Request
 from warmjit._specialize import residual
 
 
+class _OutdatedSession(Exception):
+    """An extension that a compile read only as it went has changed since the session first did."""
+
+
 def compile_request(request: Request, settings: Mapping[str, str]) -> CompileResult:
     """Compile a request with numba. Only compiles with equal `settings` share a session."""
     start = time.perf_counter()
@@ -37,9 +42,6 @@ def compile_request(request: Request, settings: Mapping[str, str]) -> CompileRes
                 reason = f"{setting} was changed after numba's first compile"
                 request = request._replace(uncacheable_reason=reason, afresh=True)
             session, extensions = reuse.choose_session(request, settings)
-        # Code from an extension that has no fingerprint must not reach a later entry. Only a
-        # compile that succeeds can show that no such extension took part.
-        session.is_tainted = len(extensions.fingerprints()) < len(extensions.registrations)
         try:
             with session.entered() as log, timing.timed(request.program.root.function.wrapper):
                 compiled = _compile(request, session, extensions, log, start)
@@ -47,6 +49,9 @@ def compile_request(request: Request, settings: Mapping[str, str]) -> CompileRes
                 return compiled
         except errors.NeedsLiterals as needs:
             return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
+        except _OutdatedSession:
+            pass
+        return compile_request(request, settings)  # That session is tainted, so this has a new one.
 
 
 def _compile(
@@ -57,14 +62,28 @@ def _compile(
     start: float,
 ) -> CompileResult:
     """Specialize, compile and package a request, inside its session."""
-    built = building.build(request, session)
-    code = packaging.machine_code(request, built)
+    nodes = extensions.hasher.nodes
+    try:
+        with session.watched(extensions):
+            built = building.build(request, session)
+            code = packaging.machine_code(request, built)
+    finally:
+        # Code that no fingerprint describes must not reach a later entry. Only a compile that
+        # succeeds can show that the extensions which it has read are described.
+        was_tainted = session.is_tainted
+        session.is_tainted |= bool(nodes)
     building.check(request, built)
     compiled_at = time.perf_counter()
-    queries, found = conditions.store(log.named_queries()), {}
+    queries = extensions.store(log.named_queries())
+    found: dict[str, str] = {}
     try:
-        found = extensions.conditions(queries, request.program, {})
-        session.is_tainted = False
+        tags_from = functools.partial(session.history.tags, extensions.hasher)
+        queries, found = extensions.settle(queries, request.program, tags_from)
+        if not session.agrees_with([*nodes.values()]):
+            if extensions.hasher.is_current():
+                raise _OutdatedSession
+            raise values.Uncacheable("its extensions changed both before and while it compiled")
+        session.is_tainted = was_tainted or extensions.has_exposed_objects
         if reason := request.uncacheable_reason or next(iter(session.uncacheable_reasons), None):
             raise values.Uncacheable(reason)
         has_extensions = bool(found or request.program.extension_hasher)

@@ -11,16 +11,10 @@ thing has a log of its own, and a compile's log refers to the logs of all that i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from warmjit._numba.extensions import registry
 from warmjit._numba.extensions.registry import TypingQuery
-
-
-class Topic(NamedTuple):
-    """What a query is about when that is not a function: an attribute, a cast or a constant."""
-
-    text: str
 
 
 class QueryLog:
@@ -50,6 +44,6 @@ class QueryLog:
         names: dict[Any, str | None] = {}
         for about, query in self.all_queries():
             if about not in names:
-                names[about] = about.text if type(about) is Topic else registry.subject_of(about)
+                names[about] = registry.subject_about(about)
             if name := names[about]:
                 yield name, query

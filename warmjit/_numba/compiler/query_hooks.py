@@ -1,7 +1,8 @@
-"""Hooks that record numba's typing queries in the current session. See `queries`."""
+"""Hooks that record numba's typing queries in the current session, and inform its watch."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 from numba.core import types
 
 from warmjit._numba.compiler.hooks import CompilerHooks
-from warmjit._numba.compiler.queries import Topic
 from warmjit._numba.compiler.session import CompilationSession, current_session
 from warmjit._numba.extensions import registry
-from warmjit._numba.extensions.registry import TypingQuery
+from warmjit._numba.extensions.registry import Topic, TypingQuery
+from warmjit._numba.extensions.volatile import Watch
 from warmjit._program import library
 
 HOOKS = CompilerHooks()
@@ -63,6 +64,12 @@ def _type_call(
         session.swap(function, "_type_cache")
         return session.run_logged(function, original, kind, context, args, kws)
     session.record_query(function, _call_query(args, kws))
+    watch = session.watch
+    if watch and watch.is_needed_for(*kind.templates) and registry.subject_of(function) is None:
+        with watch.in_extension():
+            signature = original(kind, context, args, kws)
+            watch.note_types((signature.return_type, *signature.args) if signature else ())
+            return signature
     return original(kind, context, args, kws)
 
 
@@ -86,11 +93,38 @@ def _lower_getattr(context: Any, typ: Any, attr: str) -> _Queries:
     return _attribute_queries(typ, attr)
 
 
-@_records("numba.core.base:BaseContext.get_function")
-def _lower_call(context: Any, fn: Any, sig: Any, _firstcall: bool = True) -> _Queries:
+@HOOKS.in_session("numba.core.base:BaseContext.get_function")
+def _lower_call(
+    session: CompilationSession,
+    original: Any,
+    context: Any,
+    fn: Any,
+    sig: Any,
+    _firstcall: bool = True,
+) -> Any:
+    """Record the lowering of a call. The rule that this returns is watched when it is called."""
     signature = sig.as_function()
     key = fn.get_impl_key(signature) if isinstance(fn, types.Callable) else fn
-    return [(key, _query(*signature.args))]
+    session.record_query(key, _query(*signature.args))
+    rule = original(context, fn, sig, _firstcall)
+    watch = session.watch
+    if watch and _firstcall and watch.is_needed_for(rule._callable.func):
+        return _WatchedRule(rule, watch)
+    return rule
+
+
+class _WatchedRule:
+    """Stands for an extension's lowering rule, and has a watch follow its call."""
+
+    def __init__(self, rule: Any, watch: Watch) -> None:
+        self._rule, self._watch = rule, watch
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._watch.in_extension():
+            return self._rule(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rule, name)
 
 
 @_records("numba.core.base:BaseContext.cast")
@@ -101,6 +135,30 @@ def _lower_cast(context: Any, builder: Any, val: Any, fromty: Any, toty: Any) ->
 @_records("numba.core.base:BaseContext.get_constant_generic")
 def _lower_constant(context: Any, builder: Any, ty: Any, val: Any) -> _Queries:
     return [(_CONSTANT, _query(ty))]
+
+
+@HOOKS.in_session("numba.core.interpreter:Interpreter.interpret")
+def _translate(session: CompilationSession, original: Any, interpreter: Any, bytecode: Any) -> Any:
+    """Tell the watch of each function that numba compiles or inlines."""
+    if session.watch:
+        session.watch.on_translation(bytecode.func_id.func)
+    return original(interpreter, bytecode)
+
+
+@HOOKS.in_session("numba.core.rewrites.registry:RewriteRegistry.apply")
+def _rewrite(session: CompilationSession, original: Any, *args: Any) -> Any:
+    with session.watch.rewriting() if session.watch else contextlib.nullcontext():
+        return original(*args)
+
+
+@HOOKS.in_session(
+    "numba.core.pythonapi:PythonAPI.from_native_value",
+    "numba.core.pythonapi:PythonAPI.to_native_value",
+    "numba.core.pythonapi:PythonAPI.reflect_native_value",
+)
+def _convert(session: CompilationSession, original: Any, *args: Any, **kwargs: Any) -> Any:
+    with session.watch.boxing() if session.watch else contextlib.nullcontext():
+        return original(*args, **kwargs)
 
 
 def _query(*kinds: Any, keywords: Any = (), attribute: str = "") -> TypingQuery:

@@ -10,6 +10,7 @@ from warmjit._numba.compiler.session import ADOPTED, CompilationSession
 from warmjit._numba.extensions import conditions
 from warmjit._numba.extensions.hasher import ExtensionHasher
 from warmjit._program.request import Request
+from warmjit._program.values import Uncacheable
 
 #: The shared session of `@jit` functions under False, and that of adopted functions under True.
 _shared: dict[bool, CompilationSession] = {}
@@ -24,24 +25,33 @@ def choose_session(
     program = request.program
     hasher = program.extension_hasher or ExtensionHasher()
     extensions = conditions.Extensions(hasher)
-    names = program.extension_names()
-    for fingerprint in extensions.fingerprints():
-        names |= fingerprint.names()
     if (
         request.afresh
         or program.has_untracked_dependency
-        or conditions.exposed_objects(program, names)
+        or conditions.exposed_objects(program, program.extension_names())
     ):
         # A change to what this compile reads could not be noticed, so nothing may reuse its work.
         return CompilationSession(settings), extensions
-    state = (list(hasher.nodes.values()), extensions.registrations)
     session = _shared.get(ADOPTED in settings)
-    if session is None or session.settings != settings or not session.revalidate(*state):
+    if session is None or session.settings != settings or not _is_current(session, extensions):
         if session:
             session.discard()
         session = _shared[ADOPTED in settings] = CompilationSession(settings, is_reused=True)
-        session.revalidate(*state)
+        session.revalidate(hasher.nodes.values(), extensions.registrations)
     return session, extensions
+
+
+def _is_current(session: CompilationSession, extensions: conditions.Extensions) -> bool:
+    """Read again all that the session's compiles have relied on, and tell if it is unchanged."""
+    if session.is_tainted:
+        return False
+    for subject in session.queried:
+        extensions.read(subject)
+    try:
+        extensions.hasher.read(tuple(session.history.links.values()))
+    except Uncacheable:
+        return False
+    return session.revalidate([*extensions.hasher.nodes.values()], extensions.registrations)
 
 
 def setting_changed_too_late(settings: Mapping[str, str]) -> str | None:

@@ -29,8 +29,11 @@ from warmjit._numba.compiler import nesting
 from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, SharedResults
 from warmjit._numba.compiler.queries import QueryLog
 from warmjit._numba.extensions import registry
+from warmjit._numba.extensions.conditions import Extensions
 from warmjit._numba.extensions.hasher import HashedObject
+from warmjit._numba.extensions.history import History
 from warmjit._numba.extensions.registry import Registration, TypingQuery
+from warmjit._numba.extensions.volatile import Watch, new_watch
 
 #: The settings of a session have this key if it compiles adopted functions.
 ADOPTED = "adopted"
@@ -84,7 +87,11 @@ class CompilationSession:
         # The state of the extensions that the compiles so far have relied on.
         self._objects: dict[int, HashedObject] = {}
         self._registrations: dict[tuple[int, ...], Registration] = {}
-        self._queried: set[str | None] = {registry.EVERYTHING}
+        #: The subjects of their queries.
+        self.queried: set[str | None] = {registry.EVERYTHING}
+        #: The extension code that they have run, and the watch of the compile that is under way.
+        self.history = History()
+        self.watch: Watch | None = None
 
         self._clones: dict[Hashable, tuple[Any, Clone]] = {}
         self._caches: dict[tuple[Hashable, str, bool], dict[Any, Any]] = {}
@@ -118,13 +125,16 @@ class CompilationSession:
         self, nodes: Iterable[HashedObject], registrations: Iterable[Registration]
     ) -> bool:
         """Remember the present state of the extensions. Return whether its code is still right."""
-        is_valid = not self.is_tainted and not self.uncacheable_reasons
-        for node in nodes:
-            is_valid &= self._objects.setdefault(id(node.value), node).state() == node.state()
+        is_valid = self.agrees_with(nodes) and not self.is_tainted and not self.uncacheable_reasons
         for each in registrations:
-            is_valid &= each.identity in self._registrations or each.subject not in self._queried
+            is_valid &= each.identity in self._registrations or each.subject not in self.queried
             self._registrations[each.identity] = each
         return is_valid
+
+    def agrees_with(self, nodes: Iterable[HashedObject]) -> bool:
+        """Remember the state of these objects. Return whether earlier compiles saw the same."""
+        known = [(self._objects.setdefault(id(node.value), node), node) for node in nodes]
+        return all(old is new or old.state() == new.state() for old, new in known)
 
     def discard(self) -> None:
         """Have the user's functions release all that the session has compiled."""
@@ -149,7 +159,7 @@ class CompilationSession:
             while self.failed:  # The errors' tracebacks would keep the call's arguments alive.
                 self.failed.pop()._compiler._failed_cache.clear()
             if self.is_reused:
-                self._queried.update(name for name, _ in self._current_log.named_queries())
+                self.queried.update(name for name, _ in self._current_log.named_queries())
             _thread.session, self._swapped, self._current_log = outer
 
     def swap(self, owner: Any, name: str, value: Any = None) -> None:
@@ -202,10 +212,25 @@ class CompilationSession:
 
     def record_query(self, about: Any, query: TypingQuery) -> None:
         """Add a query to the current log. It is about a function or a Topic."""
+        queries = self._current_log.queries
+        count = len(queries)
         try:
-            self._current_log.queries.add((about, query))
+            queries.add((about, query))
         except TypeError:
             pass  # An unhashable value is no numba type, so no extension could answer the query.
+        if self.watch and len(queries) > count:
+            self.watch.on_query(about, query)
+
+    @contextlib.contextmanager
+    def watched(self, extensions: Extensions) -> Iterator[None]:
+        """Watch what the extensions do in the block, and add that to `history`."""
+        watch = new_watch(extensions, self.history)
+        outer, self.watch = self.watch, watch
+        try:
+            with watch.during():
+                yield
+        finally:
+            self.watch = outer
 
     def clone_of(self, dispatcher: Any) -> Clone:
         """Return the clone that the function being compiled calls in place of a dispatcher.

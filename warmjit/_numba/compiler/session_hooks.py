@@ -78,9 +78,13 @@ def _compile_ufunc_body(original: Any, dispatcher: Any, *args: Any, **kwargs: An
 
 @HOOKS.in_session("numba.core.compiler_machinery:PassManager._runPass")
 def _run_pass(session: CompilationSession, original: Any, *args: Any) -> Any:
-    """Handle Ctrl-C between numba's passes."""
+    """Handle Ctrl-C between numba's passes, and tell the watch what each pass works on."""
     checkpoint()
-    return original(*args)
+    if session.watch is None:
+        return original(*args)
+    state = args[-1]
+    with session.watch.compiling(getattr(state.get("func_id"), "func", None), state.get("args")):
+        return original(*args)
 
 
 @HOOKS.in_session("numba.core.codegen:CPUCodegen._pass_builder")

@@ -8,7 +8,11 @@ outside numba, with the help of `origins`, and sorts them into two kinds:
 - A *shared* one extends something that numba already knows, and can matter to any code. It is a
   condition of the entries whose typing queries it answers. `conditions` decides which those are.
 
-`hasher` makes fingerprints, from what `parts` finds in each object and within the limits that
-`purity` sets. `volatile` watches a compile for hidden state that no fingerprint shows. `order`
-keeps the order of registrations the same on a hit as on a miss.
+`hasher` makes fingerprints, from what `parts` and `reads` find in each object and within the limits
+that `purity` sets. `order` keeps the order of registrations the same on a hit as on a miss.
+
+Where it matters which code runs, `volatile` watches the compile with a tracer from `tracing`, in
+the places that `callbacks` helps to choose. `history` records the code that ran and the
+`hidden_state` that it used. From that, `faults` tells whether the result can be stored, and
+`places` says where the code at fault is.
 """

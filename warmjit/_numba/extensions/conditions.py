@@ -7,9 +7,10 @@ not.
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -31,68 +32,141 @@ from warmjit._program.request import EXTENSION
 from warmjit._program.values import Uncacheable
 
 _EXPOSED = EXTENSION + "the types that it is given"
-#: Each registration that has no fingerprint, with the reason. An attempt can be slow to fail.
-_uncacheable: dict[tuple[int, ...], tuple[Registration, str]] = {}
+_INSTALLED = EXTENSION + "an installed package"
 
 
 class Extensions:
-    """The shared registrations at one moment, before a compile can change their state."""
+    """The shared registrations. Each is read once, and only if its subject is queried."""
 
     def __init__(self, hasher: ExtensionHasher) -> None:
         registry.update()
         self.registrations = registry.shared()
-        self._hasher = hasher
-        self._fingerprints: dict[tuple[int, ...], Fingerprint] = {}
+        self.hasher = hasher
+        #: Whether `conditions` has found code that can look into the program's own objects.
+        self.has_exposed_objects = False
+        self._by_subject: dict[str | None, list[Registration]] = {}
+        for each in self.registrations:
+            self._by_subject.setdefault(each.subject, []).append(each)
+        self._portable: dict[Any, Any] = {}
+        self._answers: dict[tuple[Any, ...], bool] = {}
 
-    def fingerprints(self) -> list[Fingerprint]:
-        """Return the fingerprint of each registration that has one."""
-        results = map(self._read, self.registrations)
-        return [each for each in results if isinstance(each, Fingerprint)]
+    def read(self, subject: str | None) -> list[tuple[Registration, list[Any]]]:
+        """Return the registrations for a subject, each with the objects that it leads to."""
+        found = []
+        for each in self._by_subject.get(subject, ()):
+            with contextlib.suppress(Uncacheable):  # `conditions` meets it again, if it matters.
+                found.append((each, self.hasher.read(each.parts).objects))
+        return found
 
-    def _read(self, registration: Registration) -> Fingerprint | str:
-        """Return a registration's fingerprint, or the reason why it has none."""
-        identity = registration.identity
-        if identity not in _uncacheable and identity not in self._fingerprints:
-            try:
-                self._fingerprints[identity] = self._hasher.of(registration.parts)
-            except Uncacheable as reason:
-                _uncacheable[identity] = registration, str(reason)
-        return self._fingerprints.get(identity) or _uncacheable[identity][1]
+    def is_answered(self, registrations: Iterable[Registration], query: TypingQuery) -> bool:
+        """Whether one of the registrations answers a query of the compile that is under way."""
+        stored = self._as_stored(query)
+        doubtful = [each for each in registrations if self._answers_to(each, stored)]
+        return any(self._answers_to(each, query) for each in doubtful)
+
+    def are_portable(self, kinds: Iterable[Any]) -> bool:
+        """Whether these types are numba's own, and hold no class or function of the user's."""
+        return not any(type(self._as_portable(kind)) is UnportableType for kind in kinds)
+
+    def store(self, asked: Iterable[tuple[str, TypingQuery]]) -> bytes:
+        """Encode a compile's queries, each with its subject, so that any process can read them."""
+        queries: dict[str, dict[tuple[Any, ...], None]] = {EVERYTHING: {((),): None}}
+        for subject, query in asked:
+            queries.setdefault(subject, {})[tuple(self._as_stored(query))] = None
+        # Only the outer pickle is read where no registration has any of these subjects.
+        return pickle.dumps((sorted(queries), pickle.dumps(queries)))
+
+    def settle(
+        self, stored: bytes, program: Program, tags_from: Callable[[tuple[Any, ...]], set[str]]
+    ) -> tuple[bytes, dict[str, str]]:
+        """Return a new entry's queries, with the tags that its compile used, and its conditions.
+
+        `tags_from` finds the tags that some values lead to. Raises Uncacheable.
+        """
+        found, roots = self._answering(stored, program, {})
+        tags = tags_from(roots)
+        if exposed := self._exposed(roots, tags, program):
+            self.has_exposed_objects = True
+            tags = tags_from((*roots, *exposed))
+        stored = pickle.dumps((*pickle.loads(stored), *sorted(tags)))
+        return stored, found | self._of_what_ran(roots, tags, program)
 
     def conditions(
         self, stored: bytes, program: Program, expected: Mapping[str, str]
     ) -> dict[str, str]:
-        """Return the conditions for the registrations that answer stored queries.
+        """Return the conditions that an entry with these queries would have now.
 
         A registration whose fingerprint is among the `expected` conditions is not queried again.
         Raises Uncacheable if one that answers has no fingerprint.
         """
-        subjects, blob = pickle.loads(stored)
+        found, roots = self._answering(stored, program, expected)
+        return found | self._of_what_ran(roots, set(pickle.loads(stored)[2:]), program)
+
+    def _answering(
+        self, stored: bytes, program: Program, expected: Mapping[str, str]
+    ) -> tuple[dict[str, str], tuple[Any, ...]]:
+        """Return the conditions for the registrations that answer, and all the extensions."""
+        subjects, blob, *_ = pickle.loads(stored)
         queries = None
         found: dict[str, list[str]] = {}
-        names = program.extension_names()
-        for registration in self.registrations:
+        roots = [*self.hasher.globals]
+        for registration in (each for each in self.registrations if each.subject in subjects):
             subject = registration.subject
-            if subject not in subjects:
-                continue
             label = EXTENSION + subject
-            fingerprint = self._read(registration) if label in expected else None
-            if not (isinstance(fingerprint, Fingerprint) and fingerprint.digest in expected[label]):
+            if label not in expected or self._digest(registration) not in expected[label]:
                 queries = queries or pickle.loads(blob)
-                if not any(registration.answers(TypingQuery(*each)) for each in queries[subject]):
+                asked = (TypingQuery(*each) for each in queries[subject])
+                if not any(self._answers_to(registration, each) for each in asked):
                     continue
-                fingerprint = self._read(registration)
-            if isinstance(fingerprint, str):
-                raise Uncacheable(f"an extension of {subject} {fingerprint}")
+            try:
+                fingerprint = self.hasher.of(registration.parts)
+            except Uncacheable as reason:
+                raise Uncacheable(f"an extension of {subject} {reason}") from None
             program.referents.setdefault(fingerprint.digest, fingerprint.objects)
             found.setdefault(label, []).append(fingerprint.digest + _place(registration))
-            names |= fingerprint.names()
-        if exposed := exposed_objects(program, names):
+            roots.append(registration.parts)
+        return {label: " ".join(digests) for label, digests in found.items()}, tuple(roots)
+
+    def _of_what_ran(
+        self, roots: tuple[Any, ...], tags: set[str], program: Program
+    ) -> dict[str, str]:
+        """Return the conditions for what installed code has read, and for exposed objects."""
+        found = {}
+        if tags:
+            fingerprint = self.hasher.of(roots, tags)
+            program.referents.setdefault(fingerprint.digest, fingerprint.objects)
+            found[_INSTALLED] = fingerprint.digest
+        if exposed := self._exposed(roots, tags, program):
             try:
-                found[_EXPOSED] = [self._hasher.of(exposed).digest]
+                found[_EXPOSED] = self.hasher.of(exposed, tags).digest
             except Uncacheable as reason:
                 raise Uncacheable(f"an extension looks into an object that {reason}") from None
-        return {label: " ".join(digests) for label, digests in found.items()}
+        return found
+
+    def _exposed(self, roots: tuple[Any, ...], tags: set[str], program: Program) -> tuple[Any, ...]:
+        return exposed_objects(program, self.hasher.read(roots, tags).names()) if roots else ()
+
+    def _digest(self, registration: Registration) -> str:
+        try:
+            return self.hasher.read(registration.parts).digest
+        except Uncacheable:
+            return "unknown"
+
+    def _answers_to(self, registration: Registration, query: TypingQuery) -> bool:
+        key = id(registration), query
+        if key not in self._answers:
+            self._answers[key] = False  # While it is asked, it may make the same query.
+            self._answers[key] = registration.answers(query)
+        return self._answers[key]
+
+    def _as_stored(self, query: TypingQuery) -> TypingQuery:
+        named = tuple((name, self._as_portable(kind)) for name, kind in query.keywords)
+        return TypingQuery(tuple(map(self._as_portable, query.types)), named, query.attribute)
+
+    def _as_portable(self, kind: Any) -> Any:
+        if kind not in self._portable:
+            self._portable[kind] = _portable(kind)
+        return self._portable[kind]
 
 
 def names_in_extensions(program: Program) -> set[str]:
@@ -126,7 +200,7 @@ def _place(registration: Registration) -> str:
 
 def load(stored: bytes, subject: str) -> list[TypingQuery]:
     """Return the queries about one subject, from those that `store` has encoded."""
-    subjects, blob = pickle.loads(stored)
+    subjects, blob, *_ = pickle.loads(stored)
     return (
         [TypingQuery(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
     )
@@ -142,23 +216,6 @@ def module_attributes(stored: bytes) -> set[str]:
     """Return the dotted names that the encoded queries take from modules, such as `numpy.pi`."""
     queries = ((query.types[0], query.attribute) for query in load(stored, ANY_ATTRIBUTE))
     return {f"{kind.module}.{name}" for kind, name in queries if isinstance(kind, UnportableType)}
-
-
-def store(asked: Iterable[tuple[str, TypingQuery]]) -> bytes:
-    """Encode a compile's queries, each with its subject, so that any process can read them."""
-    portable: dict[Any, Any] = {}
-
-    def convert(kind: Any) -> Any:
-        if kind not in portable:
-            portable[kind] = _portable(kind)
-        return portable[kind]
-
-    queries: dict[str, dict[tuple[Any, ...], None]] = {EVERYTHING: {((),): None}}
-    for subject, (args, keywords, attribute) in asked:
-        named = tuple((name, convert(kind)) for name, kind in keywords)
-        queries.setdefault(subject, {})[tuple(map(convert, args)), named, attribute] = None
-    # Only the outer pickle is read where no registration has any of these subjects.
-    return pickle.dumps((sorted(queries), pickle.dumps(queries)))
 
 
 def _portable(kind: Any) -> Any:

@@ -87,7 +87,15 @@ def is_foreign_type(kind: Any) -> bool:
 
 
 def is_derived(code: Any) -> bool:
-    """Whether numba made this lowering rule for an overloaded method or attribute."""
+    """Whether the template of an overloaded method or attribute made this lowering rule.
+
+    A template does so when numba first uses it, and its own fingerprint covers the rule.
+    """
     if isinstance(code, FunctionType):
         code = closure_of(code).get("real_impl", code)
-    return bool(getattr(code, "__qualname__", "").startswith(_DERIVED))
+    name = getattr(code, "__qualname__", "")
+    held = [*closure_of(code).values()] if isinstance(code, FunctionType) else []
+    if len(held) == 1 and isinstance(held[0], type) and hasattr(held[0], "_attr"):
+        makers = [f"{base.__qualname__}." for base in held[0].__mro__ if is_template(base)]
+        return bool(name.startswith(tuple(makers)))
+    return bool(name.startswith(_DERIVED))

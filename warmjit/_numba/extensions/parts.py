@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import collections
-import dis
 import functools
-import importlib
-import importlib.util
-import sys
 import types as pytypes
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -19,13 +15,12 @@ from numba.core import dispatcher, extending, types
 from numba.core.ir import FreeVar, Global
 from numba.core.typing.asnumbatype import as_numba_type
 
-from warmjit._numba.extensions import purity
+from warmjit._numba.extensions import purity, reads
 from warmjit._numba.extensions.origins import is_template
 from warmjit._numba.extensions.registry import registry
-from warmjit._numba.object_mode import enters_only_object_mode
 from warmjit._program import bytecode, library, values
 from warmjit._program.function import Jitted
-from warmjit._program.snapshot import annotations_of, closure_of, resolved
+from warmjit._program.snapshot import annotations_of, closure_of
 from warmjit._program.values import Uncacheable
 
 # Attributes that hold text for people, or what Python and numba remember from earlier use.
@@ -61,12 +56,59 @@ _DESCRIPTORS = (
     pytypes.WrapperDescriptorType,
     pytypes.ClassMethodDescriptorType,
 )
+_BOUND = (pytypes.BuiltinMethodType, pytypes.MethodWrapperType)
+_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+class CachedAttribute:
+    """A cached property of one object. A fingerprint covers it only if a compile found it set."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    @classmethod
+    def of(cls, owner: Any, name: str) -> CachedAttribute:
+        """Return the one instance for an attribute, since a session compares them by identity."""
+        return _cached_attributes.setdefault((id(owner), name), cls(owner, name))
+
+    def get(self) -> Any:
+        """Return the value, which this may compute. Raises Uncacheable."""
+        try:
+            return getattr(self.owner, self.name)
+        except Exception as error:  # It is the extension's code.
+            raise Uncacheable(f"has a `{self.name}` that raises {type(error).__name__}") from None
+
+
+_cached_attributes: weakref.WeakValueDictionary[tuple[int, str], CachedAttribute]
+_cached_attributes = weakref.WeakValueDictionary()
+
+
+class Member(NamedTuple):
+    """An attribute of an installed class. It matters that it is opaque only if code names it."""
+
+    name: str
+    value: Any
+
+
+def cached_properties(kind: type) -> list[str]:
+    """Name the attributes that an installed class computes at their first use, and then keeps."""
+    return sorted(
+        name
+        for base in kind.__mro__
+        if is_python_class(base) and purity.is_installed_class(base)
+        for name, member in vars(base).items()
+        if "cached" in type(member).__name__.lower() and not hasattr(type(member), "__set__")
+    )
 
 
 def parts_of(value: Any) -> tuple[Any, ...]:
     """Return the values that make up an object's fingerprint. Raises Uncacheable."""
     kind = type(value)
+    if kind is reads.Reads:
+        return tuple(value.items())
+    if kind is CachedAttribute:
+        return (value.get(),)
     if isinstance(value, pytypes.FunctionType):
         return _function_parts(value)
     if isinstance(value, type):
@@ -97,7 +139,9 @@ def parts_of(value: Any) -> tuple[Any, ...]:
         return kind, value.py_func, *options, *signatures, _attributes(value)
     if kind is MEMO:
         return (value.__wrapped__,)
-    if isinstance(value, ROUTINES):
+    if kind in _BOUND and not isinstance(value.__self__, (type, pytypes.ModuleType, type(None))):
+        return value.__name__, value.__self__
+    if isinstance(value, ROUTINES) or kind.__name__ in _CYTHON_FUNCTIONS:
         return (purity.compiled_routine(value, overloaded=bool(registry.owned_by(value))),)
     if library.is_numba_class(kind, "StencilFunc"):
         return _stencil_parts(value)
@@ -115,107 +159,27 @@ def _attributes(jitted: Any) -> tuple[Any, ...]:
 
 
 def _function_parts(function: pytypes.FunctionType) -> tuple[Any, ...]:
-    """Return a function's code, defaults and attributes, and all that it reads or imports."""
-    reading = bytecode.read(function.__code__)
-    closure = closure_of(function)
-    head = (function.__name__, reading.digest, function.__defaults__, function.__kwdefaults__)
-    if library.is_toolchain(function) or purity.is_standard(function.__globals__.get("__name__")):
-        if registry.owned_by(function) or purity.is_pure(function.__globals__["__name__"]):
+    """Return a function's code, defaults and attributes, and what it reads.
+
+    The hasher adds the globals of an installed function, and only if that function has run.
+    """
+    code, scope = function.__code__, function.__globals__
+    is_library = library.is_toolchain(function) or purity.is_standard(scope.get("__name__"))
+    is_installed = is_library or purity.is_installed_code(scope)
+    digest = reads.quick_digest(code) if is_installed else bytecode.read(code).digest
+    head = (function.__name__, digest, function.__defaults__, function.__kwdefaults__)
+    if is_library:
+        if registry.owned_by(function) or purity.is_pure(scope["__name__"]):
             wrapped = getattr(function, "__wrapped__", None)
             choices = getattr(function, "registry", None)  # Those of `singledispatch`.
-            return *head, wrapped or _members(closure), choices
+            return *head, wrapped or _members(closure_of(function)), choices
         raise Uncacheable(f"uses `{function.__module__}.{function.__name__}`")
-    purity.check_names(reading.names)
-    scope = _scope(function)
-    paths = list(reading.paths)
-    if reading.has_with:  # A block in object mode looks up its globals as it runs.
-        outside = bytecode.around_with(function.__code__)[0]
-        found = [value for path in outside for value in follow(scope, path)]
-        if enters_only_object_mode(found):
-            paths = [path for path in paths if path in outside or path[0] in closure]
-    if reading.names & {"eval", "exec"}:
-        paths += [(word,) for word in sorted(bytecode.mentions(function.__code__)) if word in scope]
-    if ("globals",) in paths:
-        paths += [(name,) for name in sorted(function.__globals__) if not name.startswith("__")]
-    read = [follow(scope, path) for path in paths]
-    imported = _imported(function, reading.names)
-    return *head, *read, *imported, _members(vars(function)), _annotations(function)
-
-
-def _scope(function: pytypes.FunctionType) -> Mapping[str, Any]:
-    return collections.ChainMap(closure_of(function), function.__globals__, vars(builtins))
+    read = (reads.of_closure(function), *(() if is_installed else reads.of_globals(function)))
+    return *head, *read, _members(vars(function)), _annotations(function)
 
 
 def _annotations(owner: pytypes.FunctionType | type) -> str:
     return values.without_addresses(repr(annotations_of(owner)))
-
-
-def _check_typer(function: Any) -> None:
-    """Raise Uncacheable if the outer code of an overload or intrinsic reads hidden state.
-
-    That code runs in Python during the compile, so its results end up in the machine code.
-    """
-    if isinstance(function, pytypes.FunctionType) and not library.is_toolchain(function):
-        code = function.__code__
-        for path in bytecode.read(code).paths:
-            if set(path) <= set(code.co_names):
-                for value in follow(_scope(function), path):
-                    purity.check_call(value)
-
-
-def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
-    """Follow a dotted name through modules, and return its value as a tuple of one or none."""
-    if path[0] not in scope:
-        return ()
-    value = resolved(scope[path[0]])
-    for name in path[1:]:
-        if not isinstance(value, pytypes.ModuleType):
-            break
-        if not hasattr(value, name):
-            return ()
-        value = getattr(value, name)
-    return (value,)
-
-
-def _imported(function: pytypes.FunctionType, names: frozenset[str]) -> Iterator[Any]:
-    """Yield what the function can take from each module that it imports."""
-    for name, items in imports(function.__code__):
-        try:
-            name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
-            modules = [_import(name)]
-            for item in items if hasattr(modules[0], "__path__") else ():
-                if not hasattr(modules[0], item):
-                    _import(f"{name}.{item}")
-        except ImportError:
-            yield name
-            continue
-        modules += [] if items else [sys.modules[name.partition(".")[0]]]
-        for module in modules:
-            for attribute in sorted(names & vars(module).keys()):
-                value = resolved(vars(module)[attribute])
-                if not isinstance(value, pytypes.ModuleType):
-                    yield attribute, value
-                elif value not in modules:
-                    modules.append(value)
-
-
-def _import(name: str) -> pytypes.ModuleType:
-    package = name.partition(".")[0]
-    if package not in sys.modules and purity.is_installed(package):
-        raise Uncacheable(f"imports `{package}` inside a function")  # That could take seconds.
-    return importlib.import_module(name)
-
-
-@functools.lru_cache(maxsize=4096)
-def imports(code: pytypes.CodeType) -> list[tuple[str, tuple[str, ...]]]:
-    """Return each module that the code imports, with the names that it takes from that module."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    found = [
-        ("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ())
-        for index, step in enumerate(steps)
-        if step.opname == "IMPORT_NAME"
-    ]
-    return found + [each for inner in bytecode.nested(code) for each in imports(inner)]
 
 
 def _class_parts(kind: type) -> tuple[Any, ...]:
@@ -228,10 +192,12 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
         return (purity.compiled_routine(kind, overloaded=False),)
     members = dict(vars(kind))
     if is_template(kind):
-        _check_typer(getattr(kind, "_overload_func", getattr(kind, "_definition_func", None)))
         for name in ("key", *_TEMPLATE_CACHES):  # The registry accounts for the key.
             members.pop(name, None)
         return kind.__bases__, _members(members)
+    # numba reads the attributes of its own classes' subclasses, and nothing watches it do so.
+    if purity.is_installed_class(kind) and not any(map(_is_from_numba, kind.__mro__)):
+        members = {name: Member(name, _readable(value)) for name, value in members.items()}
     annotations = _annotations(kind)
     return (
         kind.__name__,
@@ -240,6 +206,18 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
         annotations,
         _members(members),
     )
+
+
+def _readable(member: Any) -> Any:
+    """Return what stands for an attribute of an installed class, if it is a compiled property."""
+    kind = type(member)
+    if hasattr(kind, "__get__") and purity.is_installed_class(kind) and not is_python_class(kind):
+        return kind, getattr(member, "fget", None)
+    return member
+
+
+def _is_from_numba(kind: type) -> bool:
+    return str(kind.__module__).startswith("numba.")
 
 
 def _type_parts(kind: Any) -> tuple[Any, ...]:
@@ -267,7 +245,7 @@ def _stencil_parts(stencil: Any) -> tuple[Any, ...]:
         if isinstance(getattr(statement, "value", None), (Global, FreeVar))
     }
     paths = bytecode.read(code).paths
-    return code, stencil.mode, stencil.options, *[follow(read, path) for path in paths]
+    return code, stencil.mode, stencil.options, *[reads.follow(read, path) for path in paths]
 
 
 def _instance_parts(value: Any) -> tuple[Any, ...]:
@@ -299,12 +277,18 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
         if isinstance(member, pytypes.MemberDescriptorType) and is_python_class(cls)
     }
     owner = kind if is_python_class(kind) else kind.__name__
-    return owner, items, _members(slots | getattr(value, "__dict__", {}))
+    members = slots | getattr(value, "__dict__", {})
+    for name in cached_properties(kind):
+        members.pop(name, None)
+    return owner, items, _members(members)
 
 
 def is_python_class(kind: type) -> bool:
     """Whether a `class` statement made this class, so that its state can be read."""
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return False
+    # The classes of Cython and pybind11 have those flags too, but allocate their instances in C.
+    return getattr(vars(kind).get("__new__"), "__self__", None) is not kind
 
 
 def _members(members: Mapping[str, Any]) -> tuple[Any, ...]:

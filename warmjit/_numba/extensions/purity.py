@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 import types
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,19 @@ from warmjit._program.values import Uncacheable
 
 # The harmless modules of the standard library. The rest can read files, clocks or the environment.
 _PURE = frozenset(
-    """__future__ abc ast bisect collections contextlib copy copyreg ctypes dataclasses decimal enum
-    fractions functools inspect itertools keyword logging numbers re reprlib statistics string
-    struct textwrap types typing warnings weakref""".split()
+    """__future__ abc array ast base64 binascii bisect blake2 codecs collections colorsys contextlib
+    copy copyreg ctypes dataclasses decimal difflib enum fnmatch fractions functools graphlib
+    hashlib inspect itertools json keyword logging md5 numbers pickle pprint re reprlib sha1 sha2
+    sha256 sha3 sha512 shlex statistics string struct textwrap types typing unicodedata warnings
+    weakref zlib""".split()
 )
+# The harmless parts of other modules.
+_PURE_NAMES = frozenset("io.BytesIO io.StringIO sys.intern".split())
 # These bring in a file, a module that the hasher has not seen, or an address.
 _IMPURE = frozenset(
     """builtins.open builtins.input builtins.__import__ numpy.load numpy.loadtxt
-    numpy.fromfile numpy.genfromtxt numpy.memmap ctypes.CDLL ctypes.addressof""".split()
+    numpy.fromfile numpy.genfromtxt numpy.memmap codecs.open ctypes.CDLL ctypes.addressof""".split()
 )
-# These are harmless in compiled code, but in Python they read the process's state.
-_VOLATILE = ("builtins.hash", "random.", "numpy.random.", "numba.np.ufunc.parallel.get_")
 # Instances of these have a state that never reaches compiled code.
 _INERT = frozenset(
     """Logger RootLogger lock RLock CPUTarget CPUContext Context DataModelManager Registry
@@ -58,6 +61,23 @@ def is_installed(package: str) -> bool:
     return "-packages" in ((spec and spec.origin) or "")
 
 
+def is_installed_code(scope: Mapping[str, Any]) -> bool:
+    """Whether these globals are from a `site-packages` folder, and are not the toolchain's."""
+    path = scope.get("__file__")
+    return isinstance(path, str) and "-packages" in path and is_foreign_code(scope)
+
+
+def is_installed_class(kind: type) -> bool:
+    """Whether a module in a `site-packages` folder, and not the toolchain, defines this class."""
+    return is_installed_code(getattr(sys.modules.get(kind.__module__), "__dict__", {}))
+
+
+def is_foreign_code(scope: Mapping[str, Any]) -> bool:
+    """Whether these globals are neither the toolchain's nor the standard library's."""
+    module = str(scope.get("__name__"))
+    return module.partition(".")[0] not in library.TOOLCHAIN and not is_standard(module)
+
+
 def name_of(value: Any) -> str | None:
     """Return a name that fully describes a part of the toolchain or standard library, or None."""
     kind = type(value)
@@ -75,7 +95,7 @@ def name_of(value: Any) -> str | None:
     name = library.library_name(value) if callable(value) else None
     if not name and library.is_named(value):
         name = f"{value.__module__}.{value.__qualname__}"
-        name = name if is_pure(value.__module__) else None
+        name = name if is_pure(value.__module__) or name.lstrip("_") in _PURE_NAMES else None
     if name and name.lstrip("_") in _IMPURE:
         raise Uncacheable(f"uses `{name}`")
     return name
@@ -99,17 +119,10 @@ def check_instance(value: object) -> None:
         raise Uncacheable(_REFUSED[kind.__name__])
 
 
-def check_names(names: frozenset[str]) -> None:
+def check_names(names: Iterable[str]) -> None:
     """Refuse code that asks for a logger's level, since a logger's state is in no fingerprint."""
-    if asked := names & {"isEnabledFor", "getEffectiveLevel"}:
+    if asked := {"isEnabledFor", "getEffectiveLevel"}.intersection(names):
         raise Uncacheable(f"asks a logger `{min(asked)}`")
-
-
-def check_call(value: Any) -> None:
-    """Refuse a function that is fine in compiled code, but in Python reads the process's state."""
-    name = library.library_name(value) or ""
-    if name.startswith(_VOLATILE) and not isinstance(value, type):
-        raise Uncacheable(f"calls `{name}` while it compiles")
 
 
 def compiled_routine(value: Any, *, overloaded: bool) -> str:

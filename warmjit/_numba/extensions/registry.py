@@ -33,8 +33,21 @@ CAST = "cast"
 CONSTANT = "constant"
 #: The subject of a registration that could affect any compile, such as a rewrite.
 EVERYTHING = "the compiler"
+# The kinds of table in which such a registration is a row.
+REWRITES, BOXING, TYPES = "rewrites", "boxing", "types"
 
 _OUR_TARGETS = ("generic", "cpu", "CPU")
+
+
+class Topic(NamedTuple):
+    """What a query is about when that is not a function: an attribute, a cast or a constant."""
+
+    text: str
+
+
+def subject_about(about: Any) -> str | None:
+    """Return the subject of queries about a Topic or a function, or None if it is the user's."""
+    return about.text if type(about) is Topic else subject_of(about)
 
 
 class UnportableType(NamedTuple):
@@ -64,6 +77,8 @@ class Registration(NamedTuple):
     answers: Callable[[TypingQuery], bool]
     #: The modules of numba that registered a competitor earlier. The order decides which one wins.
     after: tuple[str, ...] = ()
+    #: For a row of one of numba's tables, the kind of that table.
+    table: str = ""
 
     @property
     def identity(self) -> tuple[int, ...]:
@@ -91,7 +106,7 @@ class _Registry:
         self._implementations: dict[str, list[FunctionType]] = {}
         self._templates: set[type] = set()
         #: The rows of numba's tables as they were last read, and the registrations among them.
-        self._rows: list[tuple[Any, Any]] = []
+        self._rows: list[tuple[Any, ...]] = []
         self._owned_rows: dict[int, list[tuple[Any, ...]]] = {}
         self._shared_rows: list[Registration] = []
 
@@ -222,19 +237,21 @@ class _Registry:
     def _read_tables(self) -> None:
         """Read data models, boxing, `typeof` and rewrites, where a row can replace another."""
         boxing = (pythonapi._boxers, pythonapi._unboxers, pythonapi._reflectors)
-        tables = [default_manager._handlers, typeof_impl.registry, *(t.functions for t in boxing)]
-        rows = [row for table in tables for row in list(table.items())]
-        rows += [(kind, r) for kind, each in rewrite_registry.rewrites.copy().items() for r in each]
+        tables = [(TYPES, default_manager._handlers), (TYPES, typeof_impl.registry)]
+        tables += [(BOXING, each.functions) for each in boxing]
+        rows = [(name, *row) for name, table in tables for row in list(table.items())]
+        rewrites = rewrite_registry.rewrites.copy()
+        rows += [(REWRITES, kind, code) for kind, each in rewrites.items() for code in each]
         if rows == self._rows:
             return
         owned: dict[int, list[tuple[Any, ...]]] = {}
         shared = []
-        for key, code in rows:
+        for table, key, code in rows:
             if isinstance(key, type) and not library.is_toolchain(key):
                 if types.Type in key.__mro__ or is_foreign(code):
                     owned.setdefault(id(key), []).append((code,))
             elif is_foreign(code):
-                shared.append(Registration(EVERYTHING, (key, code), lambda _: True))
+                shared.append(Registration(EVERYTHING, (key, code), lambda _: True, (), table))
         self._rows, self._owned_rows, self._shared_rows = rows, owned, shared
 
 

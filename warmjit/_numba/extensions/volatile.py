@@ -1,180 +1,232 @@
-"""Notices extension code that uses hidden state, such as a random number, while it compiles.
+"""Watches which extension code runs during a compile, where its fingerprint is not enough.
 
-The same call is harmless in a function that numba compiles, and code alone does not show which
-functions those are. So if any extension code mentions such a call, the compile is traced to see
-which of it runs as Python.
+That is so for *suspect* code: code in an installed package, and code that could read an opaque
+object or hidden state. A tracer halves the speed of numba's own Python, so it is on only where
+numba can call such code:
+
+- For a function's own overload, intrinsic or lowering rule, during that call.
+- For a shared registration, while it is asked whether it answers a query. A rewrite is watched
+  while numba tries the rewrites, and a rule for boxing while numba boxes.
+- Once a shared registration answers, or a foreign type is in play, everywhere. The exception
+  is a compile of numba's own function for its own types, as long as no extension answers for those.
 """
 
 from __future__ import annotations
 
-import builtins
-import collections
 import contextlib
 import functools
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+import threading
+from collections.abc import Iterator
+from types import FrameType, FunctionType
 from typing import Any
 
-from warmjit._numba import plugins
-from warmjit._numba.extensions import parts, purity
-from warmjit._numba.extensions.conditions import Extensions
-from warmjit._numba.extensions.hasher import ExtensionHasher
-from warmjit._program import bytecode, library
-from warmjit._program.program import Program
-from warmjit._program.snapshot import closure_of
+from numba.core.datamodel import default_manager
 
-# The functions, classes and modules of the toolchain whose results depend on the process.
-_STATEFUL = tuple(
-    """builtins.hash builtins.id random numpy.random numpy.geterr numpy.get_printoptions
-    numpy.getbufsize numba.np.ufunc.parallel.get_num_threads numba.np.ufunc.parallel.get_thread_id
-    numba.np.ufunc.parallel.get_parallel_chunksize numba.np.ufunc.parallel.threading_layer
-    decimal.getcontext ctypes.get_errno inspect.stack inspect.currentframe""".split()
+from warmjit._numba.extensions import (
+    callbacks,
+    hidden_state,
+    origins,
+    purity,
+    reads,
+    registry,
+    tracing,
 )
-#: Within these methods, and whatever they call, `hash` and `id` only tell objects apart.
-_IDENTITY_METHODS = ("__hash__", "__eq__", "__ne__")
-_IDENTITY_FUNCTIONS = ("builtins.hash", "builtins.id", "__hash__")
-_MAX_NESTING = 3
+from warmjit._numba.extensions.conditions import Extensions, exposed_objects
+from warmjit._numba.extensions.hasher import ExtensionHasher, Fingerprint
+from warmjit._numba.extensions.history import History
+from warmjit._numba.extensions.registry import Registration, TypingQuery
+from warmjit._program import library
+from warmjit._program.program import Program
+from warmjit._program.values import Uncacheable
+
+# What a block of the compile runs: extension code, anything, or numba's code for its own types.
+_EXTENSION, _ANYTHING, _NUMBAS_OWN = range(3)
+_UNWATCHABLE = "its extensions cannot be watched under both a tracer and a profiler"
+
+
+class Watch:
+    """Watches one compile. It reads each extension's state before that extension first runs."""
+
+    def __init__(
+        self, program: Program, extensions: Extensions, history: History, reasons: list[str]
+    ) -> None:
+        self._program, self._extensions, self._history = program, extensions, history
+        self._hasher, self._reasons = extensions.hasher, reasons
+        self._tracer = tracing.Tracer(self._on_call, history.add_unpickled)
+        #: The blocks that are under way, from the outermost.
+        self._blocks = [_ANYTHING]
+        #: The suspect shared registrations, for each function or topic of a query.
+        self._suspects: dict[Any, list[Registration]] = {}
+        self._is_suspect = functools.partial(_remembered, {}, self._judge)
+        self._is_foreign = functools.partial(_remembered, {}, origins.is_foreign)
+        self._numbas_models = None
+        self._is_rewriting = False
+        #: Those of numba's tables that have a suspect row.
+        self._tables = {each.table for each in self._suspects_of(registry.EVERYTHING)}
+        #: Whether suspect code has a part in the compile.
+        self.is_on = False
+
+    @contextlib.contextmanager
+    def during(self) -> Iterator[None]:
+        """Watch the block, in which the compile runs."""
+        history, objects = self._history, self._program.objects
+        try:
+            if not {registry.REWRITES, registry.BOXING}.issuperset(self._tables):
+                history.has_foreign_classes = history.is_pervasive = True
+            if history.links or history.has_foreign_classes or self._has_suspects(objects):
+                self.is_on = True
+                self._note_classes([*objects, *self._hasher.globals])
+            self._adjust()
+            yield
+        finally:
+            self._tracer.stop()
+            if self._numbas_models is not None:
+                default_manager._cache = self._numbas_models
+
+    def on_query(self, about: Any, query: TypingQuery) -> None:
+        """Ask the suspect registrations about a query, and watch more if one of them answers."""
+        if about not in self._suspects:
+            self._suspects[about] = self._suspects_of(registry.subject_about(about))
+        if not self._suspects[about] or self._history.is_pervasive:
+            return
+        with self._block(_EXTENSION):
+            if self._extensions.is_answered(self._suspects[about], query):
+                self._history.is_pervasive |= self._extensions.are_portable(query.types)
+                self.is_on = self._history.has_foreign_classes = True
+
+    def on_translation(self, function: FunctionType) -> None:
+        """Record that numba compiles a function, and so reads its globals."""
+        if (self.is_on or len(self._blocks) > 1) and purity.is_foreign_code(function.__globals__):
+            for code in reads.with_nested(function.__code__):
+                self._note_classes(self._history.add_run(code, function.__globals__, self._hasher))
+            self._adjust()
+
+    def is_needed_for(self, *callees: Any) -> bool:
+        """Whether a call of these templates, or of this lowering rule, must be watched."""
+        return self.is_on and any(map(self._is_foreign, callees))
+
+    def in_extension(self) -> contextlib.AbstractContextManager[None]:
+        """Watch a block in which numba calls an extension."""
+        return self._block(_EXTENSION)
+
+    def note_types(self, kinds: tuple[Any, ...]) -> None:
+        """Watch everywhere from now on, if an extension has brought one of its types into play."""
+        if not self._history.has_foreign_classes and callbacks.holds_foreign_type(kinds):
+            self._history.has_foreign_classes = True
+
+    def compiling(self, function: Any, args: Any) -> contextlib.AbstractContextManager[None]:
+        """Watch one of numba's passes over a function, which has these types of arguments."""
+        if not self.is_on:
+            return _UNWATCHED
+        self.note_types(tuple(args or ()))
+        is_numbas = type(function) is FunctionType and library.is_toolchain(function)
+        is_own = is_numbas and args is not None and self._extensions.are_portable(args)
+        return self._block(_NUMBAS_OWN if is_own else _ANYTHING)
+
+    @contextlib.contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """Watch a block in which numba tries the rewrites."""
+        outer, self._is_rewriting = self._is_rewriting, True
+        try:
+            with self._block(_EXTENSION) if registry.REWRITES in self._tables else _UNWATCHED:
+                yield
+        finally:
+            self._is_rewriting = outer
+
+    def boxing(self) -> contextlib.AbstractContextManager[None]:
+        """Watch a block in which numba converts between Python's values and native ones."""
+        return self._block(_EXTENSION) if registry.BOXING in self._tables else _UNWATCHED
+
+    @contextlib.contextmanager
+    def _block(self, kind: int) -> Iterator[None]:
+        self._blocks.append(kind)
+        try:
+            self._adjust()
+            yield
+        finally:
+            self._blocks.pop()
+            self._adjust()
+
+    def _adjust(self) -> None:
+        """Turn the tracer on or off, as the innermost block needs it."""
+        history, block = self._history, self._blocks[-1]
+        if self.is_on and self._numbas_models is None:
+            self._numbas_models, default_manager._cache = default_manager._cache, history.models
+        is_needed = block == _EXTENSION or (block == _ANYTHING and history.has_foreign_classes)
+        if not is_needed and not history.is_pervasive:
+            self._tracer.pause()
+        elif not self._tracer.start():
+            self._reasons.append(_UNWATCHABLE)
+
+    def _on_call(self, frame: FrameType) -> bool:
+        self._note_classes(self._history.add_run(frame.f_code, frame.f_globals, self._hasher))
+        if self._is_rewriting and frame.f_code.co_name == "apply":
+            self.is_on = self._history.has_foreign_classes = True  # It can bring in anything.
+        return self._history.add_hidden_state(frame, self._tracer)
+
+    def _note_classes(self, objects: list[Any]) -> None:
+        if self.is_on and not self._history.has_foreign_classes:
+            self._history.has_foreign_classes = any(map(callbacks.is_called_anywhere, objects))
+
+    def _suspects_of(self, subject: str | None) -> list[Registration]:
+        """Read the shared registrations for a subject, and return those that are suspect."""
+        return [each for each, found in self._extensions.read(subject) if self._has_suspects(found)]
+
+    def _has_suspects(self, objects: list[Any]) -> bool:
+        """Whether there is suspect code among these objects, or those that they look into."""
+        if any(map(self._is_suspect, objects)):
+            return True
+        exposed = exposed_objects(self._program, Fingerprint("", objects).names())
+        try:
+            return any(map(self._is_suspect, self._hasher.read(exposed).objects))
+        except Uncacheable:
+            return True
+
+    def _judge(self, item: Any) -> bool:
+        return _makes_suspect(item, self._hasher)
+
+
+_UNWATCHED = contextlib.nullcontext()
+
+
+def _remembered(answers: dict[int, tuple[Any, bool]], test: Any, value: Any) -> bool:
+    """Return `test(value)`, which is worked out once for each object."""
+    if id(value) not in answers:
+        answers[id(value)] = value, test(value)
+    return answers[id(value)][1]
+
+
+def _makes_suspect(item: Any, hasher: ExtensionHasher) -> bool:
+    """Whether an object makes it matter which code runs."""
+    if id(item) not in hasher.nodes:
+        return False
+    if id(item) in hasher.faults or hasher.nodes[id(item)].optional:
+        return True
+    is_foreign = type(item) is FunctionType and purity.is_foreign_code(item.__globals__)
+    return is_foreign and hidden_state.may_be_used_by(item)
+
+
+class _Thread(threading.local):
+    """The arguments of the innermost `watching` block on each thread."""
+
+    watched: tuple[Program, list[str]] | None = None
+
+
+_thread = _Thread()
 
 
 @contextlib.contextmanager
 def watching(program: Program, reasons: list[str]) -> Iterator[None]:
-    """Add to `reasons` if the program's extensions run, in this thread, with hidden state."""
-    functions = _extension_functions(program)
-    if not any(map(_may_use_state, functions)):
-        yield
-        return
-    watched = {id(code): code for each in functions for code in _with_nested(each.__code__)}
-
-    def on_event(frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and id(frame.f_code) in watched and not reasons:
-            if name := _state_used_by(frame):
-                reasons.append(f"`{frame.f_code.co_name}` uses `{name}` while it compiles")
-
-    # A tracer costs less than a profiler. But a tracer that is already set may be written in C, and
-    # then could not be put back.
-    install: Any = sys.setprofile if sys.gettrace() else sys.settrace
-    if sys.gettrace() and sys.getprofile():
-        reasons.append("its extensions cannot be watched under both a tracer and a profiler")
-        yield
-        return
-    install(on_event)
+    """Have a compile of this program in the block add to `reasons` if it cannot be watched."""
+    outer, _thread.watched = _thread.watched, (program, reasons)
     try:
         yield
     finally:
-        install(None)
+        _thread.watched = outer
 
 
-def _extension_functions(program: Program) -> list[FunctionType]:
-    """Return the user's functions among all the extension code that the compile could run."""
-    plugins.activate()
-    hasher = program.extension_hasher or ExtensionHasher()
-    Extensions(hasher).fingerprints()
-    values = [node.value for node in list(hasher.nodes.values())]
-    return [each for each in values if type(each) is FunctionType and _is_users(each.__globals__)]
-
-
-def _may_use_state(function: FunctionType) -> bool:
-    """Whether the function, or one that is nested in it, could use hidden state if it ran."""
-    scope = collections.ChainMap(closure_of(function), function.__globals__)
-    if any(_held([function.__defaults__, function.__kwdefaults__])):
-        return True
-    return any(
-        name not in _IDENTITY_FUNCTIONS or code.co_name not in _IDENTITY_METHODS
-        for code in _with_nested(function.__code__)
-        for name in _mentioned(code, scope)
-    )
-
-
-def _state_used_by(frame: FrameType) -> str | None:
-    """Return the name of something stateful that a call reads or is given, if it matters there."""
-    code, variables = frame.f_code, frame.f_locals
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    scope = collections.ChainMap(variables, frame.f_globals)
-    names = [*_mentioned(code, scope), *_held(map(variables.get, parameters))]
-    if names and _is_within_identity_method(frame):
-        names = [name for name in names if name not in _IDENTITY_FUNCTIONS]
-    return names[0] if names else None
-
-
-def _is_within_identity_method(frame: FrameType | None) -> bool:
-    while frame and frame.f_code.co_name not in _IDENTITY_METHODS:
-        frame = frame.f_back
-    return frame is not None
-
-
-def _with_nested(code: CodeType) -> list[CodeType]:
-    return [code, *(each for inner in bytecode.nested(code) for each in _with_nested(inner))]
-
-
-def _is_users(scope: Mapping[str, Any]) -> bool:
-    module = str(scope.get("__name__"))
-    return module.partition(".")[0] not in library.TOOLCHAIN and not purity.is_standard(module)
-
-
-def _mentioned(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the name of each stateful thing that the code itself, not a nested function, reads."""
-    names = {*code.co_names, *code.co_freevars}
-    scope = collections.ChainMap(scope, vars(builtins))  # type: ignore[arg-type]
-    paths = (path for path in bytecode.read(code).paths if names.issuperset(path))
-    values = [value for path in paths for value in parts.follow(scope, path)]
-    for module, items in parts.imports(code):
-        if module in code.co_names:
-            namespace = getattr(sys.modules.get(module), "__dict__", {})
-            values += [namespace.get(name) for name in (*items, *code.co_names)]
-            if module in _STATEFUL or (module == "numpy" and "random" in names):
-                yield module
-    yield from _held(values)
-    if "__hash__" in code.co_names:  # Calling the method is the same as calling `hash`.
-        yield "__hash__"
-
-
-def _held(values: Iterable[Any], depth: int = _MAX_NESTING) -> Iterator[str]:
-    """Yield the name of each stateful thing among the values, or inside one of them."""
-    for value in values:
-        if name := _stateful_name(value):
-            yield name
-        elif depth:
-            yield from _held(_contents(value), depth - 1)
-
-
-def _contents(value: Any) -> Iterable[Any]:
-    """Return the values inside a container, a wrapper, or an object of the user's."""
-    kind = type(value)
-    if kind in (tuple, list):
-        return tuple(value)
-    if kind is dict:
-        return tuple(value.values())
-    if kind is functools.partial:
-        return value.func, value.args, value.keywords
-    if kind in (staticmethod, MethodType):
-        return (value.__func__,)
-    owner = value if isinstance(value, type) else kind
-    is_plain = kind.__name__ == "SimpleNamespace" or _is_users({"__name__": owner.__module__})
-    return tuple(getattr(value, "__dict__", {}).values()) if is_plain else ()
-
-
-def _stateful_name(value: Any) -> str | None:
-    """Return the name of a module, function or class if its results depend on the process."""
-    if isinstance(value, ModuleType):
-        name: str | None = value.__name__
-    elif callable(value):
-        name = library.library_name(value) or purity.qualified_name(value)
-        if _is_foreign_binary(value):
-            return name
-    else:
-        return None
-    is_stateful = any(f"{name}.".startswith(f"{each}.") for each in _STATEFUL)
-    return name if is_stateful else None
-
-
-def _is_foreign_binary(value: Any) -> bool:
-    """Whether this is another package's compiled function or class. A ufunc has no state."""
-    if isinstance(value, type):
-        is_compiled = not parts.is_python_class(value)
-    else:
-        kind = type(value).__name__
-        is_compiled = kind.endswith(("function_or_method", "fortran", "fused_cython_function"))
-    module = getattr(value, "__module__", None)
-    is_foreign = isinstance(module, str) and _is_users({"__name__": module})
-    return is_compiled and is_foreign
+def new_watch(extensions: Extensions, history: History) -> Watch:
+    """Return a watch for the compile in this thread's innermost `watching` block."""
+    assert _thread.watched
+    program, reasons = _thread.watched
+    return Watch(program, extensions, history, reasons)
