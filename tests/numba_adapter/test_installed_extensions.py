@@ -146,7 +146,7 @@ READERS = {
         def width(v): pass
         @overload(width)
         def _(v):
-            size = v.bitwidth // 8
+            size = getattr(v, "bitwidth", 0) // 8
             return lambda v: size
         """,
         "lib.width(lib.flag() if np.random.rand() < 2 else np.int8(0))",
