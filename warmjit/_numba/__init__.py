@@ -5,8 +5,9 @@ its usual path.
 
 - Types: `arguments` types a call, `declared` handles signatures, `dispatchers` describes numba's
   own functions, and `type_encoding` stores unusual types in journals.
-- The key: `processor` and `environment` describe the machine and numba's settings. `plugins` and
-  `extensions` cover what was added to numba, and `monkeypatches` covers what was changed in it.
+- The key: `processor` and `environment` describe the machine and numba's settings. `plugins`,
+  `plugin_inputs` and `extensions` cover what was added to numba, and `monkeypatches` covers what
+  was changed in it.
 - Loading: `loader` makes an entry callable. It links with `image` or `llvm_loader`, finds symbols
   with `runtime` and `threads`, and rebuilds Python objects with `pickles`.
 - Compiling: `compiler` makes entries, and `adoption` puts numba's own functions on the cache.

@@ -5,14 +5,15 @@ numba runs them at its first compile, so a warm process has to find them by itse
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any
-
-import xxhash
+from typing import TYPE_CHECKING, Any
 
 from warmjit._base import host
 from warmjit._base.imports import after_import, import_whole
@@ -20,10 +21,29 @@ from warmjit._base.protection import protected
 from warmjit._numba import compiler_lock, support
 from warmjit._program import library
 
+if TYPE_CHECKING:
+    from warmjit._numba.plugin_inputs import Inputs
+
 _GROUP = "[numba_extensions]"
 _METADATA = (".dist-info", ".egg-info", "EGG-INFO")
 #: Each is called when a `typeof` rule may have changed what `has_own_type` said earlier.
 on_new_typeof_rule: list[Callable[[], None]] = []
+
+
+class _Start:
+    """What is known of the plugins' start in this process."""
+
+    #: Whether the chance to record it has passed.
+    is_past = False
+    #: What they read, if that was recorded.
+    inputs: Inputs | None = None
+    #: A weak reference to the program in whose lookup they started.
+    program: Callable[[], object] = staticmethod(lambda: None)
+    #: The conditions that they gave that program, before other code could change their state.
+    conditions: Mapping[str, str] | None = None
+
+
+_start = _Start()
 
 
 def installed() -> tuple[str, ...]:
@@ -31,10 +51,11 @@ def installed() -> tuple[str, ...]:
     return _installed(tuple(sys.path))
 
 
-def activate() -> None:
-    """Run the plugins, if there are any and they have not run yet."""
+def activate(program: object = None) -> None:
+    """Run the plugins, if there are any and they have not run yet, for this program's lookup."""
     if installed():
-        _run_all()
+        with recording(program):
+            _run_all()
 
 
 @functools.cache
@@ -51,6 +72,34 @@ def _run_all() -> None:
     entrypoints = import_whole("numba.core.entrypoints")
     act_as_after_compile()  # numba runs them after it has made its own registrations.
     protected(run)
+
+
+@contextlib.contextmanager
+def recording(program: object) -> Iterator[None]:
+    """Record what the plugins read, if the block is the first to run any of their code."""
+    packages = _packages(installed())
+    if not packages or _start.is_past or _is_any_imported(packages) or support.fault_after_import():
+        yield
+        return
+    from warmjit._numba import plugin_inputs
+    from warmjit._numba.extensions.registry import registry
+
+    with compiler_lock():
+        _start.is_past = True
+        registry.update()
+        if registry.shared() or _is_any_imported(packages):
+            yield
+            return
+        with plugin_inputs.recording(packages) as inputs:
+            yield
+        if all(package in sys.modules for package in packages):
+            _start.inputs = inputs
+            _start.program = weakref.ref(program) if program else _start.program
+            _digest_of_start()  # The program may go on to change those inputs.
+
+
+def _is_any_imported(packages: list[str]) -> bool:
+    return any(package in sys.modules for package in packages)
 
 
 @functools.cache
@@ -106,11 +155,52 @@ def _announce_typeof_rules(numba: ModuleType) -> None:
 
 
 def fingerprint() -> str | None:
-    """Return a digest that is equal while the plugins would register the same things.
+    """Describe what the plugins, which have run, registered things from. See `would_give`.
 
-    The result is None if only running them can tell, as when they read environment variables.
+    The result is None if only running them can tell what they would register.
     """
-    return _fingerprint(installed())
+    digest = _digest_of_start() if installed() else None
+    return digest and json.dumps([installed(), digest, _start.inputs, {}])
+
+
+def with_conditions(
+    known: str | None, conditions: Mapping[str, str], program: object
+) -> str | None:
+    """Add to a fingerprint the conditions of an entry, if they follow from the plugins' inputs.
+
+    They must be for rewrites and the like, which every compile has.
+    """
+    if _start.inputs and _start.program() is program:
+        _start.conditions = conditions
+    if known and conditions == _start.conditions:
+        return json.dumps([*json.loads(known)[:-1], conditions])
+    return known
+
+
+def would_give(known: str | None, conditions: Mapping[str, str]) -> bool:
+    """Whether the plugins would give exactly these conditions, going by an entry's fingerprint."""
+    if not known:
+        return False
+    entry_points, digest, inputs, given = json.loads(known)
+    if tuple(entry_points) != installed() or given != conditions:
+        return False
+    # The program may have changed a package that it has imported.
+    if inputs and _is_any_imported(_packages(installed())):
+        return False
+    return bool(digest == _digest(installed(), json.dumps(inputs)))
+
+
+@functools.cache
+def _digest_of_start() -> str | None:
+    return _digest(installed(), json.dumps(_start.inputs))
+
+
+@functools.cache
+def _digest(entry_points: tuple[str, ...], inputs: str) -> str | None:
+    from warmjit._numba import plugin_inputs
+
+    fields = json.loads(inputs)
+    return plugin_inputs.digest(_packages(entry_points), fields and plugin_inputs.Inputs(*fields))
 
 
 @functools.lru_cache(maxsize=1)
@@ -158,38 +248,9 @@ def _zipped_entry_point_files(path: str) -> Iterator[str]:
         return
 
 
-@functools.cache
-def _fingerprint(entry_points: tuple[str, ...]) -> str | None:
-    hasher = xxhash.xxh3_128(repr(entry_points).encode())
-    for package in sorted(set(map(_package, entry_points))):
-        try:
-            paths = _source_files(package)
-            for path in paths:
-                source = host.read_bytes(path)
-                if b"environ" in source or b"getenv" in source:
-                    return None
-                hasher.update(source)
-        except (OSError, ImportError, ValueError):
-            return None
-        if not paths:
-            return None
-    return hasher.hexdigest()
-
-
 def _package(entry_point: str) -> str:
     return entry_point.partition(":")[0].partition(".")[0].strip()
 
 
-def _source_files(package: str) -> list[str]:
-    import importlib.util
-
-    spec = importlib.util.find_spec(package)
-    if spec is None or not spec.submodule_search_locations:
-        return [spec.origin] if spec and spec.origin else []
-    return sorted(
-        os.path.join(folder, name)
-        for top in spec.submodule_search_locations
-        for folder, _, names in os.walk(top)
-        for name in names
-        if name.endswith(".py")
-    )
+def _packages(entry_points: tuple[str, ...]) -> list[str]:
+    return sorted(set(map(_package, entry_points)))

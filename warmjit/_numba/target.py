@@ -161,7 +161,7 @@ class Cpu:
             from warmjit._numba.extensions import order, volatile
         with span("specialize"):
             lacking = _lacking_source(request.program)
-        with span("import"):
+        with span("import"), plugins.recording(request.program):
             order.fill_registries()
         with span("key"):
             before = monkeypatches.present()
@@ -290,8 +290,7 @@ def _extensions_are(expected: Mapping[str, str], entry: StoredEntry, program: Pr
     if not imported("numba"):
         if not plugins.installed():
             return not expected
-        known = loader.manifest_of(entry).plugins
-        if not expected and known and known == plugins.fingerprint():
+        if plugins.would_give(loader.manifest_of(entry).plugins, expected):
             return True
     return _extensions(expected, entry, program) == expected
 
@@ -305,7 +304,7 @@ def _extensions(
     from warmjit._numba.extensions.conditions import Extensions
     from warmjit._numba.extensions.hasher import ExtensionHasher
 
-    plugins.activate()
+    plugins.activate(program)
     try:
         extensions = Extensions(program.extension_hasher or ExtensionHasher())
         return extensions.conditions(entry.artifacts["questions"], program, expected)

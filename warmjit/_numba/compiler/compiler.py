@@ -88,6 +88,7 @@ def _compile(
             raise values.Uncacheable(reason)
         has_extensions = bool(found or request.program.extension_hasher)
         package = packaging.for_storing(code, built, session, has_extensions)
+        package = _with_plugins_conditions(package, found, request.program)
     except values.Uncacheable as error:
         package = packaging.for_this_process(code, built, str(error))
     artifacts = package.artifacts | packaging.adoption_artifacts(built, session, log)
@@ -108,6 +109,19 @@ def _compile(
         uncacheable_reason=package.uncacheable_reason,
         loaded=package.loaded,
     )
+
+
+def _with_plugins_conditions(
+    package: packaging.Package, found: Mapping[str, str], program: Program
+) -> packaging.Package:
+    """Let a hit do without numba, if the only extensions are those that every compile has."""
+    if program.extension_hasher or not conditions.ALWAYS_PRESENT.issuperset(found):
+        return package
+    references = package.artifacts["pickles"] + repr(package.manifest.cells).encode()
+    if any(group and group.encode() in references for group in program.referents):
+        return package  # The code needs objects of theirs.
+    known = plugins.with_conditions(package.manifest.plugins, found, program)
+    return package._replace(manifest=package.manifest._replace(plugins=known))
 
 
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:

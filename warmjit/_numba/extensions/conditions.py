@@ -33,6 +33,8 @@ from warmjit._program.values import Uncacheable
 
 _EXPOSED = EXTENSION + "the types that it is given"
 _INSTALLED = EXTENSION + "an installed package"
+#: The conditions that a rewrite or the like gives to every entry.
+ALWAYS_PRESENT = frozenset([EXTENSION + EVERYTHING, _INSTALLED])
 
 
 class Extensions:
