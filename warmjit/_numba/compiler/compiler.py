@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -37,6 +38,10 @@ from warmjit._program.request import CompileResult, Request
 from warmjit._specialize import residual
 
 
+class _OutdatedSession(Exception):
+    """An extension that a compile read only as it went has changed since the session first did."""
+
+
 def compile_request(request: Request, settings: Mapping[str, str]) -> CompileResult:
     """Compile a request with numba. Only compiles with equal `settings` share a session."""
     try:
@@ -60,9 +65,6 @@ def _compile_in_session(request: Request, settings: Mapping[str, str]) -> Compil
                 reason = f"{setting} was changed after numba's first compile"
                 request = request._replace(uncacheable_reason=reason, afresh=True)
             session, extensions = reuse.choose_session(request, settings)
-        # Code from an extension that has no fingerprint must not reach a later entry. Only a
-        # compile that succeeds can show that no such extension took part.
-        session.is_tainted = len(extensions.fingerprints()) < len(extensions.registrations)
         has_extensions = extensions.registrations or request.program.extension_hasher
         watch = python_calls.redirected() if has_extensions else contextlib.nullcontext()
         try:
@@ -72,6 +74,9 @@ def _compile_in_session(request: Request, settings: Mapping[str, str]) -> Compil
                 return compiled
         except errors.NeedsLiterals as needs:
             return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
+        except _OutdatedSession:
+            pass
+        return _compile_in_session(request, settings)  # That session is tainted, so this is new.
 
 
 def _compile(
@@ -82,19 +87,34 @@ def _compile(
     start: float,
 ) -> CompileResult:
     """Specialize, compile and package a request, inside its session."""
-    built = building.build(request, session)
-    code = packaging.machine_code(request, built)
+    nodes = extensions.hasher.nodes
+    try:
+        with session.watched(extensions):
+            built = building.build(request, session)
+            code = packaging.machine_code(request, built)
+    finally:
+        # Code that no fingerprint describes must not reach a later entry. Only a compile that
+        # succeeds can show that the extensions which it has read are described.
+        was_tainted = session.is_tainted
+        session.is_tainted |= bool(nodes)
     building.check(request, built)
     debugging.report_lines_as_written(request, built, session)
     compiled_at = time.perf_counter()
-    queries, found = conditions.store(log.named_queries()), {}
+    queries = extensions.store(log.named_queries())
+    found: dict[str, str] = {}
     try:
-        found = extensions.conditions(queries, request.program, {})
-        session.is_tainted = False
+        tags_from = functools.partial(session.history.tags, extensions.hasher)
+        queries, found = extensions.settle(queries, request.program, tags_from)
+        if not session.agrees_with([*nodes.values()]):
+            if extensions.hasher.is_current():
+                raise _OutdatedSession
+            raise values.Uncacheable("its extensions changed both before and while it compiled")
+        session.is_tainted = was_tainted or extensions.has_exposed_objects
         if reason := request.uncacheable_reason or next(iter(session.uncacheable_reasons), None):
             raise values.Uncacheable(reason)
         has_extensions = bool(found or request.program.extension_hasher)
         package = packaging.for_storing(code, built, session, has_extensions)
+        package = _with_plugins_conditions(package, found, request.program)
     except values.Uncacheable as error:
         package = packaging.for_this_process(code, built, str(error))
     artifacts = package.artifacts | packaging.adoption_artifacts(built, session, log)
@@ -116,6 +136,19 @@ def _compile(
         loaded=package.loaded,
         built=built if request.function.is_adopted else None,
     )
+
+
+def _with_plugins_conditions(
+    package: packaging.Package, found: Mapping[str, str], program: Program
+) -> packaging.Package:
+    """Let a hit do without numba, if the only extensions are those that every compile has."""
+    if program.extension_hasher or not conditions.ALWAYS_PRESENT.issuperset(found):
+        return package
+    references = package.artifacts["pickles"] + repr(package.manifest.cells).encode()
+    if any(group and group.encode() in references for group in program.referents):
+        return package  # The code needs objects of theirs.
+    known = plugins.with_conditions(package.manifest.plugins, found, program)
+    return package._replace(manifest=package.manifest._replace(plugins=known))
 
 
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
