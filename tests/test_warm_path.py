@@ -21,7 +21,7 @@ SHARED = {
 }
 FOR_CALLS = {
     *named("_numba", "arguments environment image loader module_digests monkeypatches pickles"),
-    *named("_numba", "plugins processor runtime support target variable_names"),
+    *named("_numba", "plugins processor runtime support target validity variable_names"),
     *named("_api", "cpu_function"),
 }
 FOR_KERNELS = {

@@ -74,8 +74,8 @@ def test_a_dependency_that_the_entry_lacks_is_reported(project, forked):
         def cos(context, builder, signature, args):
             return context.get_constant(numba.float64, 42.0)
 
-        from warmjit._numba import target
-        target._extensions_are = lambda *args: True
+        from warmjit._numba import validity
+        validity._extensions_are = lambda *args: True
         """
     call = "result = jit(lambda v: math.cos(v))(0.0)"
     project.write(main=call, shadow=shadow)

@@ -8,11 +8,12 @@ its usual path.
   journals.
 - The key: `processor` and `environment` describe the machine and numba's settings. `plugins`,
   `plugin_inputs` and `extensions` cover what was added to numba, and `monkeypatches` covers what
-  was changed in it.
+  was changed in it. With those, `validity` decides whether a stored entry holds.
 - Loading: `loader` makes an entry callable. It links with `image` or `llvm_loader`, finds symbols
   with `runtime` and `threads`, and rebuilds Python objects with `pickles`.
-- Compiling: `compiler` makes entries, and `adoption` puts numba's own functions on the cache.
-  Where `support` finds a numba whose internals we cannot rely on, `public` compiles instead.
+- Compiling: `misses` has `compiler` make entries, or `public` where `support` finds a numba whose
+  internals we cannot rely on. `adoption` puts numba's own functions on the cache, and `refusals`
+  describes those that could not be stored.
 
 Importing any part of the package tells the handlers of forks and signals about numba's locks. That
 is why the locks are described here. None of this module imports numba.

@@ -74,6 +74,8 @@ HOOKED = (
            "records a cast"),
     Hooked("numba.core.base:BaseContext.get_constant_generic", "self, builder, ty, val",
            "records a constant, and gives a C function a cell of its own"),
+    Hooked("numba.core.base:BaseContext.add_dynamic_addr", "self, builder, intaddr, info",
+           "finds the C function whose address an extension has taken"),
     Hooked("numba.core.rewrites.registry:RewriteRegistry.apply", "self, kind, state",
            "watches the rewrites of extensions"),
     Hooked("numba.core.pythonapi:PythonAPI.reflect_native_value", "self, typ, val, env_manager",
@@ -208,7 +210,7 @@ USED = (
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
          """OverloadSelector OverloadSelector._match BaseContext._registries BaseContext._defns
-         BaseContext.cached_internal_func BaseContext._codelib_stack BaseContext.add_dynamic_addr
+         BaseContext.cached_internal_func BaseContext._codelib_stack
          _wrap_impl._callable _wrap_missing_loc.func""",
          "matching lowering rules, compiled functions, and cells"),
     Used("numba.core.pythonapi", "_boxers _unboxers _reflectors", "extensions' boxing"),
@@ -235,7 +237,8 @@ USED = (
          "a compiled function's constants"),
     Used("numba.core.runtime.nrt", "MemInfo _nrt", "counting references to a global array"),
     Used("numba.core.cgutils", "add_global_variable intp_t is_null voidptr_t", "generating code"),
-    Used("numba.core.targetconfig", "ConfigStack", "the options of the calling function"),
+    Used("numba.core.targetconfig", "ConfigStack _FlagsStack", "the options of the caller"),
+    Used("numba.core.utils", "ThreadLocalStack._stack", "setting those options aside"),
     Used("numba.core.cpu_options", "FastMathOptions", "normalizing `fastmath`"),
     Used("numba.core.errors", "ForceLiteralArg", "numba's request for literal arguments"),
     Used("numba.misc.coverage_support", "get_registered_loc_notify", "reporting compiled lines"),

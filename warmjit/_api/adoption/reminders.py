@@ -16,6 +16,7 @@ from warmjit._cache.entry_file import Manifest, StoredEntry
 from warmjit._cache.key import CALL_DIGITS, LookupDigest, digest, entry_key
 from warmjit._cache.store import name_of
 from warmjit._engine.lookup import Lookup
+from warmjit._numba import refusals
 from warmjit._numba.target import Cpu
 
 _KIND = "reminder"
@@ -26,7 +27,9 @@ def find(lookup: Lookup) -> str | None:
     if lookup.settings.disable:
         return None
     name = _digest(lookup)
-    found = lookup.store.find(name, name, lambda entry: Cpu().still_refuses(entry, lookup.request))
+    found = lookup.store.find(
+        name, name, lambda entry: refusals.still_refuses(entry, lookup.request)
+    )
     if found is None:
         return None
     _record_use(lookup, found.entry)
@@ -38,7 +41,7 @@ def store(lookup: Lookup, reason: str, compiled: StoredEntry | None) -> None:
     if not lookup.settings.may_write:
         return
     request, name, toolchain = lookup.request, _digest(lookup), Cpu().toolchain()
-    conditions = Cpu().conditions_of_refusal(reason, compiled, request)
+    conditions = refusals.conditions_of_refusal(reason, compiled, request)
     entry = StoredEntry(
         key=entry_key(name, toolchain, conditions),
         lookup=name,
@@ -54,7 +57,7 @@ def store(lookup: Lookup, reason: str, compiled: StoredEntry | None) -> None:
         timings={"total": 0.0},
         report={"reason": reason},
         manifest=Manifest(_KIND, arch=request.arch_name),
-        artifacts=Cpu().queries_of(compiled) if compiled else {},
+        artifacts=refusals.queries_of(compiled) if compiled else {},
     )
     journal.ensure_folder(lookup.store, lookup.settings)
     _record_use(lookup, entry)

@@ -53,7 +53,8 @@ def _serve(name: str, *args: Any) -> Any:
 
 def _is_adopted(py_func: Any, sig: Any) -> bool:
     """Whether the cache is to supply this signature of a function."""
-    if global_compiler_lock.is_locked() and not _is_field_getter(py_func):
+    is_for_python = scope.is_called_from_python(py_func) or _is_field_getter(py_func)
+    if global_compiler_lock.is_locked() and not is_for_python:
         return False
     return scope.covers(py_func, sigutils.normalize_signature(sig)[0])
 

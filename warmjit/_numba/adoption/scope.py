@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from warmjit._base.settings import current
@@ -31,3 +33,27 @@ def _full_name(py_func: Any, args: Sequence[Any]) -> str:
         if kind := getattr(owner, "class_type", None):
             module, name = kind.jit_methods["__init__"].__module__, kind.class_name
     return f"{'__main__' if module == '__mp_main__' else module}.{name}"
+
+
+class _Thread(threading.local):
+    """The function of the innermost `called_from_python` block on each thread."""
+
+    function: object = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def called_from_python(py_func: object) -> Iterator[None]:
+    """Record that extension code calls a function in the block, in the middle of a compile."""
+    outer, _thread.function = _thread.function, py_func
+    try:
+        yield
+    finally:
+        _thread.function = outer
+
+
+def is_called_from_python(py_func: object) -> bool:
+    """Whether this thread is directly inside a `called_from_python` block for the function."""
+    return _thread.function is py_func

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import numbers
 import re
+import sys
 import weakref
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 import numba
@@ -98,6 +100,29 @@ def _lower_into_cell(
         return original(context, builder, ty, val)
     finally:
         del context.add_dynamic_addr
+
+
+@HOOKS.in_session("numba.core.base:BaseContext.add_dynamic_addr")
+def _name_source_of_cell(
+    session: CompilationSession, original: Any, context: Any, builder: Any, intaddr: int, info: str
+) -> Any:
+    """Find the source of a cell that a lowering rule makes for a C function, as awkward's do."""
+    frame: Any = sys._getframe()
+    while frame.f_globals.get("__name__", "").startswith("warmjit."):
+        frame = frame.f_back
+    sources = [each for each in _converted_in(frame) if _address_or_none(each) == intaddr]
+    if context.allow_dynamic_globals and len({*map(id, sources)}) == 1:
+        return _load_cell(context, builder, intaddr, sources[0])
+    return original(context, builder, intaddr, info)
+
+
+def _converted_in(frame: FrameType) -> list[object]:
+    """Return the C functions that a call has at hand, if its code takes the address of any."""
+    names = frame.f_code.co_names
+    if "get_pointer" not in names and not {"cast", "c_void_p"}.issubset(names):
+        return []
+    held = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    return [each for each in held if values.is_c_function(each)]
 
 
 def _load_cell(context: Any, builder: Any, address: int, source: object) -> Any:

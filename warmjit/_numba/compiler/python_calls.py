@@ -1,7 +1,8 @@
-"""Keeps code from numba's own disk cache away from extension code that runs during a compile.
+"""Watches the jitted functions that extension code calls from Python during a compile.
 
-Such code may call a jitted function from Python, and put the result into the code that it makes.
-numba's cache can be stale, so where the function has code from there, its clone is called instead.
+Such code may put the result into the code that it makes. numba's disk cache can be stale, so where
+the function has code from there, its clone is called instead. An adopted function gets its code
+from warmjit's cache, as it would outside a compile, since a hit may make the same call.
 """
 
 from __future__ import annotations
@@ -13,7 +14,11 @@ from typing import Any
 from numba.core.compiler import CompileResult
 from numba.core.registry import CPUDispatcher
 
-from warmjit._numba.compiler.session import current_session
+from warmjit._numba.adoption import scope
+from warmjit._numba.adoption.results import CachedResult
+from warmjit._numba.compiler.session import CompilationSession, current_session
+from warmjit._numba.extensions import conditions
+from warmjit._numba.extensions.registry import Topic
 
 
 @contextlib.contextmanager
@@ -33,10 +38,30 @@ def redirected() -> Iterator[None]:
 
 
 def _call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (session := current_session()) and _has_loaded_code(dispatcher):
+    if (session := current_session()) is None:
+        return super(CPUDispatcher, dispatcher).__call__(*args, **kwargs)
+    if _has_loaded_code(dispatcher):
         dispatcher = session.clone_of(dispatcher)
         session.depend_on(dispatcher.py_func)
-    return super(CPUDispatcher, dispatcher).__call__(*args, **kwargs)
+    try:
+        with scope.called_from_python(dispatcher.py_func):
+            return super(CPUDispatcher, dispatcher).__call__(*args, **kwargs)
+    finally:
+        _depend_on_entries(dispatcher, session)
+
+
+def _depend_on_entries(dispatcher: Any, session: CompilationSession) -> None:
+    """Have the compile under way depend on each extension that shaped a dispatcher's entries."""
+    for result in [*dispatcher.overloads.values()]:
+        if isinstance(result, CachedResult) and result.is_alive:
+            entry = result.served.entry
+            log = session.depend_on(entry.key)
+            if not log.queries:
+                stored = entry.artifacts["questions"]
+                log.queries |= {
+                    (Topic(subject), query) for subject, query in conditions.every(stored)
+                }
+                session.history.tags_of_callees |= conditions.tags_of(stored)
 
 
 def _has_loaded_code(dispatcher: Any) -> bool:

@@ -22,7 +22,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, cast
 
-from numba.core import bytecode, config
+from numba.core import bytecode, config, targetconfig
 
 from warmjit._base.protection import checkpoint
 from warmjit._numba import compiler_lock
@@ -162,7 +162,7 @@ class CompilationSession:
                 # in which clones of one name would differ only by this serial number.
                 start = int.from_bytes(os.urandom(7))
                 self.swap(bytecode.FunctionIdentity, "_unique_ids", itertools.count(start))
-            with nesting.isolated():
+            with nesting.isolated(), self._without_caller():
                 yield self._current_log
         except BaseException as error:
             self.is_tainted |= not isinstance(error, Exception)  # An interrupt can come anywhere.
@@ -174,6 +174,18 @@ class CompilationSession:
             if self.is_reused:
                 self.queried.update(name for name, _ in self._current_log.named_queries())
             _thread.session, self._swapped, self._current_log = outer
+
+    @contextlib.contextmanager
+    def _without_caller(self) -> Iterator[None]:
+        """Keep an entry that extension code asks for from inheriting from the outer compile."""
+        flags = [] if self.is_external else targetconfig._FlagsStack()._stack
+        outer = self.caller_options, self.has_our_rules, flags.copy()
+        if not self.is_external:
+            self.caller_options, self.has_our_rules, flags[:] = STRICT, not self.is_for_adopted, []
+        try:
+            yield
+        finally:
+            self.caller_options, self.has_our_rules, flags[:] = outer
 
     def swap(self, owner: Any, name: str, value: Any = None) -> None:
         """Set an attribute to `value`, or else to one of the session's caches, until it is left."""

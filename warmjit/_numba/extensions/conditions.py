@@ -102,7 +102,7 @@ class Extensions:
         Raises Uncacheable if one that answers has no fingerprint.
         """
         found, roots = self._answering(stored, program, expected)
-        return found | self._of_what_ran(roots, set(pickle.loads(stored)[2:]), program)
+        return found | self._of_what_ran(roots, tags_of(stored), program)
 
     def _answering(
         self, stored: bytes, program: Program, expected: Mapping[str, str]
@@ -206,6 +206,17 @@ def load(stored: bytes, subject: str) -> list[TypingQuery]:
     return (
         [TypingQuery(*each) for each in pickle.loads(blob)[subject]] if subject in subjects else []
     )
+
+
+def every(stored: bytes) -> list[tuple[str, TypingQuery]]:
+    """Return all the queries that `store` has encoded, each with its subject."""
+    queries = pickle.loads(pickle.loads(stored)[1])
+    return [(subject, TypingQuery(*each)) for subject in queries for each in queries[subject]]
+
+
+def tags_of(stored: bytes) -> set[str]:
+    """Return the tags that `settle` has added to some encoded queries."""
+    return set(pickle.loads(stored)[2:])
 
 
 def subjects_of(stored: bytes) -> list[str]:

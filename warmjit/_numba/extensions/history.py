@@ -23,6 +23,8 @@ class History:
         self.is_pervasive = False
         #: The data models that were made under a watch. numba keeps its own for good.
         self.models: dict[Any, Any] = {}
+        #: The tags of the entries whose code has been called from extension code.
+        self.tags_of_callees: set[str] = set()
         #: The code that has run, in Python or through the compiler, by its id.
         self._ran: dict[int, CodeType] = {}
         #: How code has used hidden state, by the id of that code.
@@ -64,7 +66,7 @@ class History:
 
         Raises Uncacheable if code that they lead to has read something that no key describes.
         """
-        used = set(map(reads.quick_digest, self._ran.values()))
+        used = set(map(reads.quick_digest, self._ran.values())) | self.tags_of_callees
         objects = hasher.of(roots, used).objects
         while more := hasher.tags_in_use(objects) - used:
             used |= more
