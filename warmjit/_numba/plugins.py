@@ -90,10 +90,10 @@ def recording(program: object) -> Iterator[None]:
         if registry.shared() or _is_any_imported(packages):
             yield
             return
-        with plugin_inputs.recording(packages) as inputs:
+        with plugin_inputs.recording(packages) as recorder:
             yield
-        if all(package in sys.modules for package in packages):
-            _start.inputs = inputs
+        if all(package in sys.modules for package in packages) and not recorder.borrowed:
+            _start.inputs = recorder.inputs
             _start.program = weakref.ref(program) if program else _start.program
             _digest_of_start()  # The program may go on to change those inputs.
 
@@ -159,7 +159,7 @@ def fingerprint() -> str | None:
 
     The result is None if only running them can tell what they would register.
     """
-    digest = _digest_of_start() if installed() else None
+    digest = _digest_of_start() if installed() and _start.inputs else None
     return digest and json.dumps([installed(), digest, _start.inputs, {}])
 
 
@@ -185,7 +185,8 @@ def would_give(known: str | None, conditions: Mapping[str, str]) -> bool:
     if tuple(entry_points) != installed() or given != conditions:
         return False
     # The program may have changed a package that it has imported.
-    if inputs and _is_any_imported(_packages(installed())):
+    _, _, modules, sought, *_ = inputs
+    if _is_any_imported([*_packages(installed()), *modules, *sought]):
         return False
     return bool(digest == _digest(installed(), json.dumps(inputs)))
 
@@ -199,8 +200,7 @@ def _digest_of_start() -> str | None:
 def _digest(entry_points: tuple[str, ...], inputs: str) -> str | None:
     from warmjit._numba import plugin_inputs
 
-    fields = json.loads(inputs)
-    return plugin_inputs.digest(_packages(entry_points), fields and plugin_inputs.Inputs(*fields))
+    return plugin_inputs.digest(_packages(entry_points), plugin_inputs.Inputs(*json.loads(inputs)))
 
 
 @functools.lru_cache(maxsize=1)
