@@ -213,3 +213,25 @@ def test_settings_that_change_under_a_process(project, forked):
     run = forked(project.folder)
     assert (run.result, run.compiles, run.uncached) == ([1, "checked", "checked"], 3, 1)
     assert "changed after numba's first compile" in run.warnings[0]
+
+
+@pytest.mark.parametrize("use", ["list(map(@@, x))[0]", "-sorted(x, key=@@)[0]"])
+def test_the_advice_on_an_inner_function_that_escapes_works(use, project, forked):
+    body = f"""
+    negate = jit(lambda v: -v)
+    def f(x):
+        return {use}
+    result = jit(f)(np.array([2.0]))
+    """
+    text = module(body.replace("@@", "lambda v: -v"))
+    project.write(main=text)
+    run = forked(project.folder)
+    (warning,) = run.warnings
+    assert (run.result, run.uncached) == (-2, 1) and "raw address" not in warning
+    written = (project.folder / "main.py").read_text()
+    line = written[: written.rindex("lambda v: -v")].count("\n") + 1
+    assert f"main.py:{line}: " in warning and "the inner function `<lambda>`" in warning
+    assert "top of its module" in warning.partition("Fix:")[2]
+    project.write(main=module(body.replace("@@", "negate")))
+    runs = [forked(project.folder) for _ in range(2)]
+    assert [(run.result, run.counts) for run in runs] == [(-2, (1, 0)), (-2, (0, 1))]

@@ -22,6 +22,12 @@ _ADVICE = {
     r"may compile in a way of its own": "decorate it with `numba.njit` itself.",
     r"names the instruction": "choose a higher level in WARMJIT_CPU, or `native`.",
     r"start at one address": "copy one of the arrays, or pass it as an argument.",
+    r"uses the inner function": (
+        "move that function to the top of its module, and decorate it with `@jit`."
+    ),
+    r"machine code holds a raw address": (
+        "pass the address as an argument, or make the C function at the top of its module."
+    ),
     r"raw address": "pass the address as an argument.",
     r"may hold older results": "call its `cache_clear()` before the compile.",
     r"inside a function": "move that import to the top of its file.",

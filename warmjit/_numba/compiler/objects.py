@@ -74,11 +74,21 @@ def cells(
         found[name] = [] if pointers.names_source(name) else known[address]
         if not found[name] and (reference := pointers.reference_for(name, address, program)):
             found[name] = [reference]
-    if not all(found.values()):
-        raise Uncacheable(_HOLDS_ADDRESS)
+    if unknown := [_address_in(name) for name, meanings in found.items() if not meanings]:
+        raise Uncacheable(_why_unknown(unknown[0]))
     if any(len(meanings) > 1 for meanings in found.values()):
         raise Uncacheable("it reads two large or strided global arrays that start at one address")
     return {name: meanings[0] for name, meanings in found.items()}
+
+
+def _why_unknown(address: int) -> str:
+    """Return why code cannot be stored, given an address in it that no other process could find."""
+    function = pointers.function_at(address)
+    if function is None:
+        return _HOLDS_ADDRESS
+    code = function.__code__  # numba jits an inner function that escapes, while it compiles.
+    place = f"{code.co_filename}:{code.co_firstlineno}"
+    return f"it uses the inner function `{code.co_name}`, at {place}, as a value"
 
 
 def _address_in(name: str) -> int:

@@ -11,11 +11,13 @@ import numbers
 import re
 import weakref
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numba
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.dispatcher import Dispatcher
 
 from warmjit._numba import pickles
 from warmjit._numba.compiler.hooks import CompilerHooks
@@ -33,6 +35,8 @@ _SOURCE = re.compile(r"\.from\.(\w+)")
 _SOURCES = "_warmjit_sources"
 #: The stand-ins that are in use, by the id of their address.
 _opaque: weakref.WeakValueDictionary[int, OpaqueAddress] = weakref.WeakValueDictionary()
+#: The jitted functions that code has used as values, by their ids, which numba puts into cells.
+_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class OpaqueAddress:
@@ -78,6 +82,8 @@ def _lower_into_cell(
         # `locals`, or another assignment to the same variable, can give it any type.
         number = builder.ptrtoint(loaded, context.get_value_type(val._numba_type_))
         return context.cast(builder, number, val._numba_type_, ty)
+    if isinstance(val, Dispatcher):
+        _functions[id(val)] = val
     is_function = isinstance(ty, (types.ExternalFunctionPointer, types.FunctionType))
     if not is_function or not values.is_c_function(val):
         return original(context, builder, ty, val)
@@ -112,6 +118,11 @@ def _load_cell(context: Any, builder: Any, address: int, source: object) -> Any:
 def names_source(cell: str) -> bool:
     """Whether a cell holds a C function or an opaque address, and not an object of numba's."""
     return _SOURCE.search(cell) is not None
+
+
+def function_at(address: int) -> FunctionType | None:
+    """Return the Python function of the jitted function that a cell refers to, if it does."""
+    return getattr(_functions.get(address), "py_func", None)
 
 
 def reference_for(cell: str, address: int, program: Program) -> list[Any] | None:
