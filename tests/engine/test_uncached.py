@@ -235,3 +235,21 @@ def test_the_advice_on_an_inner_function_that_escapes_works(use, project, forked
     project.write(main=module(body.replace("@@", "negate")))
     runs = [forked(project.folder) for _ in range(2)]
     assert [(run.result, run.counts) for run in runs] == [(-2, (1, 0)), (-2, (0, 1))]
+
+
+def test_the_warning_names_the_extension_that_adds_an_address(project, forked):
+    body = """
+    @intrinsic
+    def address(typing, v):
+        def codegen(context, builder, signature, args):
+            cell = context.add_dynamic_addr(builder, id(builder), info="made")
+            return builder.ptrtoint(cell, context.get_value_type(types.intp))
+        return types.intp(v), codegen
+    """
+    project.write(lib=module(body))
+    project.write(main="import lib\nresult = jit(lambda: lib.address(0))() > 0")
+    run = forked(project.folder)
+    assert (run.result, run.uncached) == (True, 1)
+    written = (project.folder / "lib.py").read_text()
+    line = written[: written.index("add_dynamic_addr")].count("\n") + 1
+    assert f"lib.py:{line}: " in run.warnings[0] and "Fix: have the extension" in run.warnings[0]

@@ -72,6 +72,8 @@ HOOKED = (
            "records the lowering of a call"),
     Hooked("numba.core.base:BaseContext.cast", "self, builder, val, fromty, toty",
            "records a cast"),
+    Hooked("numba.core.base:BaseContext.add_dynamic_addr", "self, builder, intaddr, info",
+           "names the extension that puts an address into the code"),
     Hooked("numba.core.base:BaseContext.get_constant_generic", "self, builder, ty, val",
            "records a constant, and gives a C function a cell of its own"),
     Hooked("numba.core.rewrites.registry:RewriteRegistry.apply", "self, kind, state",
@@ -208,7 +210,7 @@ USED = (
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
          """OverloadSelector OverloadSelector._match BaseContext._registries BaseContext._defns
-         BaseContext.cached_internal_func BaseContext._codelib_stack BaseContext.add_dynamic_addr
+         BaseContext.cached_internal_func BaseContext._codelib_stack
          _wrap_impl._callable _wrap_missing_loc.func""",
          "matching lowering rules, compiled functions, and cells"),
     Used("numba.core.pythonapi", "_boxers _unboxers _reflectors", "extensions' boxing"),

@@ -25,6 +25,9 @@ _ADVICE = {
     r"uses the inner function": (
         "move that function to the top of its module, and decorate it with `@jit`."
     ),
+    r"raw address, which an extension adds": (
+        "have the extension take the address as an argument, or call a global C function."
+    ),
     r"machine code holds a raw address": (
         "pass the address as an argument, or make the C function at the top of its module."
     ),

@@ -85,7 +85,8 @@ def _why_unknown(address: int) -> str:
     """Return why code cannot be stored, given an address in it that no other process could find."""
     function = pointers.function_at(address)
     if function is None:
-        return _HOLDS_ADDRESS
+        maker = pointers.maker_of(address)
+        return f"{_HOLDS_ADDRESS}, which an extension adds {maker}" if maker else _HOLDS_ADDRESS
     code = function.__code__  # numba jits an inner function that escapes, while it compiles.
     place = f"{code.co_filename}:{code.co_firstlineno}"
     return f"it uses the inner function `{code.co_name}`, at {place}, as a value"

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import numbers
 import re
+import sys
 import weakref
 from collections.abc import Iterator
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 import numba
@@ -22,6 +23,7 @@ from numba.core.dispatcher import Dispatcher
 from warmjit._numba import pickles
 from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.session import CompilationSession
+from warmjit._numba.extensions import places, purity
 from warmjit._program import cython_exports, library, pointers, values
 from warmjit._program.pointers import Address, Pointer
 from warmjit._program.program import Program
@@ -37,6 +39,8 @@ _SOURCES = "_warmjit_sources"
 _opaque: weakref.WeakValueDictionary[int, OpaqueAddress] = weakref.WeakValueDictionary()
 #: The jitted functions that code has used as values, by their ids, which numba puts into cells.
 _functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+#: The place in extension code that has put each address into a cell.
+_makers: dict[int, str] = {}
 
 
 class OpaqueAddress:
@@ -104,6 +108,24 @@ def _lower_into_cell(
         return original(context, builder, ty, val)
     finally:
         del context.add_dynamic_addr
+
+
+@HOOKS.in_session("numba.core.base:BaseContext.add_dynamic_addr")
+def _note_maker(
+    session: CompilationSession, original: Any, context: Any, builder: Any, intaddr: int, info: str
+) -> Any:
+    """Remember the line of an extension that puts an address into a cell."""
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith("warmjit."):
+        frame = frame.f_back
+    if frame and purity.is_foreign_code(frame.f_globals):
+        _makers[intaddr] = places.of_code(frame.f_code, frame.f_globals, ["add_dynamic_addr"])
+    return original(context, builder, intaddr, info)
+
+
+def maker_of(address: int) -> str | None:
+    """Say where an extension has put this address into a cell, if one has."""
+    return _makers.get(address)
 
 
 def _load_cell(context: Any, builder: Any, address: int, source: object) -> Any:
