@@ -12,16 +12,18 @@ import re
 import sys
 import weakref
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 import numba
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.dispatcher import Dispatcher
 
 from warmjit._numba import pickles
 from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.session import CompilationSession
+from warmjit._numba.extensions import places, purity
 from warmjit._program import cython_exports, library, pointers, values
 from warmjit._program.pointers import Address, Pointer
 from warmjit._program.program import Program
@@ -35,6 +37,10 @@ _SOURCE = re.compile(r"\.from\.(\w+)")
 _SOURCES = "_warmjit_sources"
 #: The stand-ins that are in use, by the id of their address.
 _opaque: weakref.WeakValueDictionary[int, OpaqueAddress] = weakref.WeakValueDictionary()
+#: The jitted functions that code has used as values, by their ids, which numba puts into cells.
+_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+#: The place in extension code that has put each address into a cell.
+_makers: dict[int, str] = {}
 
 
 class OpaqueAddress:
@@ -80,6 +86,8 @@ def _lower_into_cell(
         # `locals`, or another assignment to the same variable, can give it any type.
         number = builder.ptrtoint(loaded, context.get_value_type(val._numba_type_))
         return context.cast(builder, number, val._numba_type_, ty)
+    if isinstance(val, Dispatcher):
+        _functions[id(val)] = val
     is_function = isinstance(ty, (types.ExternalFunctionPointer, types.FunctionType))
     if not is_function or not values.is_c_function(val):
         return original(context, builder, ty, val)
@@ -103,16 +111,18 @@ def _lower_into_cell(
 
 
 @HOOKS.in_session("numba.core.base:BaseContext.add_dynamic_addr")
-def _name_source_of_cell(
+def _note_origin(
     session: CompilationSession, original: Any, context: Any, builder: Any, intaddr: int, info: str
 ) -> Any:
-    """Find the source of a cell that a lowering rule makes for a C function, as awkward's do."""
-    frame: Any = sys._getframe()
-    while frame.f_globals.get("__name__", "").startswith("warmjit."):
+    """Find the C function whose address an extension puts into a cell, or else note the line."""
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith("warmjit."):
         frame = frame.f_back
-    sources = [each for each in _converted_in(frame) if _address_or_none(each) == intaddr]
-    if context.allow_dynamic_globals and len({*map(id, sources)}) == 1:
-        return _load_cell(context, builder, intaddr, sources[0])
+    if frame and purity.is_foreign_code(frame.f_globals):
+        _makers[intaddr] = places.of_code(frame.f_code, frame.f_globals, ["add_dynamic_addr"])
+        sources = [each for each in _converted_in(frame) if _address_or_none(each) == intaddr]
+        if context.allow_dynamic_globals and len({*map(id, sources)}) == 1:
+            return _load_cell(context, builder, intaddr, sources[0])
     return original(context, builder, intaddr, info)
 
 
@@ -123,6 +133,11 @@ def _converted_in(frame: FrameType) -> list[object]:
         return []
     held = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
     return [each for each in held if values.is_c_function(each)]
+
+
+def maker_of(address: int) -> str | None:
+    """Say where an extension has put this address into a cell, if one has."""
+    return _makers.get(address)
 
 
 def _load_cell(context: Any, builder: Any, address: int, source: object) -> Any:
@@ -137,6 +152,11 @@ def _load_cell(context: Any, builder: Any, address: int, source: object) -> Any:
 def names_source(cell: str) -> bool:
     """Whether a cell holds a C function or an opaque address, and not an object of numba's."""
     return _SOURCE.search(cell) is not None
+
+
+def function_at(address: int) -> FunctionType | None:
+    """Return the Python function of the jitted function that a cell refers to, if it does."""
+    return getattr(_functions.get(address), "py_func", None)
 
 
 def reference_for(cell: str, address: int, program: Program) -> list[Any] | None:
