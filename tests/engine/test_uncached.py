@@ -253,3 +253,16 @@ def test_the_warning_names_the_extension_that_adds_an_address(project, forked):
     written = (project.folder / "lib.py").read_text()
     line = written[: written.index("add_dynamic_addr")].count("\n") + 1
     assert f"lib.py:{line}: " in run.warnings[0] and "Fix: have the extension" in run.warnings[0]
+
+
+def test_the_environment_is_not_in_the_key_of_code_that_could_have_read_it(project, forked):
+    body = """
+    import os
+    def for_floats(): return os.environ["UNSET"]
+    def helper(v): pass
+    overload(helper)(lambda v: for_floats() if v == types.float64 else lambda v: v)
+    result = jit(lambda v: helper(v))(1)
+    """
+    project.write(main=module(body))
+    runs = [forked(project.folder, JOB=number) for number in "12"]
+    assert [(run.result, run.counts) for run in runs] == [(1, (1, 0)), (1, (0, 1))]

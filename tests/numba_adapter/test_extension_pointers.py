@@ -86,10 +86,22 @@ def test_an_overload_can_call_an_export_of_cython(extension, project, forked):
                 made = callback.ctypes
                 return lambda v: made(callback(pointer(v)))
             """,
+            """
+            from numba.core.typing import ctypes_utils
+            pointer = UNARY(address())
+            def call(context, builder, function, args):
+                kind = ctypes_utils.make_function_type(function)
+                cell = context.add_dynamic_addr(builder, kind.get_pointer(function), info="")
+                typed = builder.bitcast(cell, context.get_function_pointer_type(kind))
+                return context.call_function_pointer(builder, typed, args)
+            @intrinsic
+            def helper(typing, v):
+                return v(v), lambda context, builder, _, args: call(context, builder, pointer, args)
+            """,
         ],
         4,
     ),
-    ids=["a table", "numba's vocabulary", "cffi", "a cfunc"],
+    ids=["a table", "numba's vocabulary", "cffi", "a cfunc", "a lowering rule"],
 )
 def test_an_overload_calls_the_function_that_it_holds(extension, project, forked):
     if "cffi" in extension:

@@ -78,6 +78,39 @@ READERS = {
     """,
         "lib.helper()",
     ),
+    "a metaclass": (
+        OVERLOAD
+        + """
+    class Meta(type):
+        picked = property(lambda cls: K)
+    class Chooser(metaclass=Meta): pass
+    def choose(): return Chooser.picked
+    """,
+        "lib.helper()",
+    ),
+    "a copy of a function's source": (
+        """
+        import inspect
+        def template(): return K
+        def helper(): pass
+        @overload(helper)
+        def _():
+            scope = dict(template.__globals__)
+            exec(inspect.getsource(template).replace("template", "made"), scope)
+            return scope["made"]
+        """,
+        "lib.helper()",
+    ),
+    "an import in generated source": (
+        OVERLOAD
+        + """
+    def choose():
+        scope = {}
+        exec("from lib import K as found", scope)
+        return scope["found"]
+    """,
+        "lib.helper()",
+    ),
     "a memo": (OVERLOAD + "\n    choose = functools.cache(lambda: K)\n", "lib.helper()"),
     "a jitted function that Python calls": (
         OVERLOAD
@@ -381,3 +414,86 @@ def test_what_packages_do_to_numba_that_shapes_no_code_is_no_monkeypatch(project
     """
     project.write(main=body)
     assert [project.run().counts for _ in range(2)] == [(1, 0), (0, 1)]
+
+
+def test_the_version_of_a_module_that_is_read_by_name_counts(project, forked):
+    body = """
+    other = type(os)("other")
+    other.__version__ = "1"
+    def choose(): return int(getattr(other, "__version__", 0))
+    """
+    install(project, OVERLOAD, body)
+    assert outcomes(project, forked, "", "lib.other.__version__ = '2'") == [(1, 1), (2, 1)]
+
+
+#: Each read, with a change that makes it give 2.
+DETAILS = {
+    "log.level": "lib.log.setLevel(2)",
+    "int(Base.__doc__)": "lib.Base.__doc__ = '2'",
+    "Base.__subclasses__()[0].k": "lib.Child.k = 2",
+    "typed.__annotations__['x'].k": "lib.Child.k = 2",
+}
+
+
+@pytest.mark.parametrize("read", cases(DETAILS, ["log.level"]))
+def test_an_attribute_that_is_usually_left_out_counts_if_it_is_read(read, project, forked):
+    body = f"""
+    import logging
+    log = logging.Logger("lib", 1)
+    class Base: "1"
+    class Child(Base): k = 1
+    def typed(x: Child): pass
+    def choose(): return {read}
+    """
+    install(project, OVERLOAD, body)
+    assert outcomes(project, forked, "", "", DETAILS[read]) == [(1, 1), (1, 0), (2, 1)]
+
+
+def test_an_opaque_attribute_counts_if_a_table_names_it(project, forked):
+    body = """
+    import contextvars
+    class Settings: depth = contextvars.ContextVar("depth", default=1)
+    NAMES = ["depth"]
+    def choose(): return getattr(Settings, NAMES[0]).get()
+    """
+    install(project, OVERLOAD, body)
+    runs = [forked(project.folder, SETUP=setup) for setup in ("", "lib.Settings.depth.set(2)")]
+    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 1)]
+
+
+ADOPTING = """
+    import numba, os, sys, warmjit
+    warmjit.adopt()
+    sys.path.insert(0, os.path.abspath("site-packages"))
+    import lib
+    exec(os.environ.get("SETUP", ""))
+    result = numba.njit(lambda: lib.helper(), fastmath=True)()
+    """
+
+
+def test_what_a_cached_property_compiles_is_stored_for_the_hit_that_reads_it(project, forked):
+    body = """
+    compute = numba.njit(lambda v: 1 + (v != v))
+    class Chooser:
+        @functools.cached_property
+        def picked(self): return compute(math.nan)
+    chooser = Chooser()
+    def choose(): return chooser.picked
+    """
+    install(project, OVERLOAD, body)
+    project.write(main=ADOPTING)
+    # Had `compute` inherited `fastmath` from the compile around it, it would give 1.
+    assert outcomes(project, forked, "", "") == [(2, 2), (2, 0)]
+
+
+def test_the_extensions_of_an_adopted_function_count_if_an_extension_calls_it(project, forked):
+    body = """
+    import numpy as np
+    K = 1
+    overload(np.packbits)(lambda v: lambda v: K)
+    compute = numba.njit(lambda: np.packbits(0))
+    def choose(): return compute()
+    """
+    install(project, OVERLOAD, body)
+    project.write(main=ADOPTING)
+    assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 2), (1, 0), (2, 2)]

@@ -30,7 +30,6 @@ LIGHT = {
         inlined = jit(lambda: pick((1, "a"), 1))
         result = [fast(x), flags(1.0), divide(1.0, 0.0), failure(checked, x, 9), inlined()]
         """,
-    "debug": "result = jit(debug=True)(lambda v: v * 2)(4)",
     "text signatures": """
         @jit("float32(float64[:], i8)")
         def item(x, i):
@@ -307,6 +306,7 @@ LIGHT = {
 }
 
 HEAVY = {
+    "debug": "result = jit(debug=True)(lambda v: v * 2)(4)",
     "numba signatures": """
         from numba import float32, int64, optional, types
 

@@ -328,3 +328,10 @@ def test_either_advice_on_an_extension_works(advice, edit, warm, project, run):
     assert "compiled in every process" in warning and advice in warning.partition("Fix:")[2]
     project.edit("main_part", *edit)
     assert [run().result, run().outcomes] == [3, warm]
+
+
+def test_a_reminder_holds_whatever_else_is_in_the_environment(project, run):
+    text = OVERLOAD.replace("time.time() > 0", "os.environ.get('ONE', 1)")
+    project.write(main_part=text + KINDS["jit"].replace("ONE", "one(v)"))
+    runs = [run(JOB=number) for number in "12"]
+    assert [(each.result, each.outcomes) for each in runs] == [(3, (1, 0, 0)), (3, (0, 0, 1))]

@@ -66,12 +66,13 @@ def cells(
                     known[id(box)] += [[pickles.BOX, group, index]] if box else []
                 if isinstance(value, np.ndarray):
                     known[value.ctypes.data].append([pickles.DATA, group, index])
-    for name in runtime.THREAD_CONTROLS:
-        known[llvm.address_of_symbol(name)].append([pickles.SYMBOL, name])
+    controls = {llvm.address_of_symbol(name): name for name in runtime.THREAD_CONTROLS}
     found = {}
     for name in library._dynamic_globals:
         address = _address_in(name)
         found[name] = [] if pointers.names_source(name) else known[address]
+        if address in controls:
+            found[name] = [[pickles.SYMBOL, controls[address]]]
         if not found[name] and (reference := pointers.reference_for(name, address, program)):
             found[name] = [reference]
     if unknown := [_address_in(name) for name, meanings in found.items() if not meanings]:

@@ -16,7 +16,7 @@ from warmjit._program.values import Uncacheable
 def find(
     hasher: ExtensionHasher,
     roots: tuple[Any, ...],
-    objects: Iterable[Any],
+    objects: list[Any],
     ran: Container[int],
     hidden: Mapping[int, str],
 ) -> str | None:
@@ -26,6 +26,10 @@ def find(
     """
     active = [each for each in objects if type(each) is Reads and id(each.code) in ran]
     names = Fingerprint("", active).names() if hasher.faults else set()
+    if not names.isdisjoint(["getattr", "vars", "__dict__", "attrgetter"]):
+        # The name of an attribute may then come from a table.
+        tables = (hasher.nodes[id(each)] for each in objects if type(each) in (Reads, list, dict))
+        names.update(word for node in tables for word in re.findall(r"\w+", node.text))
     seen: set[tuple[int, bool]] = set()
     for item in active:
         if what := hidden.get(id(item.code)):

@@ -27,6 +27,8 @@ class History:
         self.tags_of_callees: set[str] = set()
         #: The code that has run, in Python or through the compiler, by its id.
         self._ran: dict[int, CodeType] = {}
+        #: The modules whose globals, or a copy of them, were given to code that no fingerprint has.
+        self._lenders: set[object] = set()
         #: How code has used hidden state, by the id of that code.
         self._hidden: dict[int, str] = {}
         #: The ids of the code that can unpickle.
@@ -36,6 +38,8 @@ class History:
         """Record that code starts to run. Read its globals, and return the objects in them."""
         self._ran[id(code)] = code
         found = reads.find(code, scope)
+        if found is None:
+            self._lenders.add(scope.get("__name__"))
         if found is None or id(found) in hasher.nodes:
             return []
         self.links[id(found)] = found
@@ -68,7 +72,7 @@ class History:
         """
         used = set(map(reads.quick_digest, self._ran.values())) | self.tags_of_callees
         objects = hasher.of(roots, used).objects
-        while more := hasher.tags_in_use(objects) - used:
+        while more := (hasher.tags_in_use(objects) | self._of_templates(hasher, objects)) - used:
             used |= more
             objects = hasher.of(roots, used).objects
         links = [item for each in objects for item in hasher.nodes[id(each)].optional.items()]
@@ -78,3 +82,11 @@ class History:
         if not links:
             return set()
         return used.intersection(tag for tag, _ in links) | hasher.tags_in_use(objects)
+
+    def _of_templates(self, hasher: ExtensionHasher, objects: list[Any]) -> set[str]:
+        """Return the tags of the functions whose source or code may have run as a copy."""
+        if not any("__globals__" in code.co_names for code in self._ran.values()):
+            return set()
+        links = (item for each in objects for item in hasher.nodes[id(each)].optional.items())
+        scopes = ((tag, link.scope) for tag, link in links if type(link) is reads.Reads)
+        return {tag for tag, scope in scopes if scope.get("__name__") in self._lenders}

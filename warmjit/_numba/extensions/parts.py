@@ -29,6 +29,8 @@ _NOISE = frozenset(
     __slotnames__ __static_attributes__ __abstractmethods__ _abc_impl _cloudpickle_submodules
     __annotate__ __annotate_func__ __annotations_cache__ _StructRefProxy__numba_ctor""".split()
 )
+# The special names of a module that its author sets, and not Python.
+_MODULE_FIELDS = ("__version__", "__version_info__", "__getattr__")
 _TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_inline_overloads", "_overload_cache")
 # The public attributes that numba and warmjit, and not the user, set on a dispatcher.
 _DISPATCHER_FIELDS = frozenset(
@@ -117,7 +119,8 @@ def parts_of(value: Any) -> tuple[Any, ...]:
         return _class_parts(value)
     if isinstance(value, pytypes.ModuleType):
         purity.check_module(value)
-        return _members({k: v for k, v in vars(value).items() if not k.startswith("__")})
+        names = (k for k in vars(value) if not k.startswith("__") or k in _MODULE_FIELDS)
+        return _members({name: vars(value)[name] for name in names})
     if isinstance(value, (np.ndarray, np.void)) and not value.dtype.hasobject:
         digest = xxhash.xxh3_128_hexdigest(values.contents(value))
         return kind, value.dtype, value.shape, value.strides, digest
@@ -204,6 +207,7 @@ def _class_parts(kind: type) -> tuple[Any, ...]:
     return (
         kind.__name__,
         kind.__bases__,
+        type(kind) if is_python_class(type(kind)) else None,
         as_numba_type.lookup.get(kind),
         annotations,
         _members(members),
@@ -256,6 +260,9 @@ def _instance_parts(value: Any) -> tuple[Any, ...]:
     if values.is_pointer(value):
         raise Uncacheable("holds a raw address")
     purity.check_instance(value)
+    if is_python_class(kind) and purity.is_standard(kind.__module__) and not purity.name_of(kind):
+        # An opaque class makes its instance opaque. The state of `os.environ` must be in no key.
+        _class_parts(kind)
     base = next(cls for cls in kind.__mro__ if not is_python_class(cls))
     items: tuple[Any, ...]
     if isinstance(value, Mapping) and base is not object:

@@ -29,7 +29,8 @@ _PURE_NAMES = frozenset("io.BytesIO io.StringIO sys.intern".split())
 # These bring in a file, a module that the hasher has not seen, or an address.
 _IMPURE = frozenset(
     """builtins.open builtins.input builtins.__import__ numpy.load numpy.loadtxt
-    numpy.fromfile numpy.genfromtxt numpy.memmap codecs.open ctypes.CDLL ctypes.addressof""".split()
+    numpy.fromfile numpy.fromregex numpy.genfromtxt numpy.memmap codecs.open ctypes.CDLL
+    ctypes.addressof""".split()
 )
 # Instances of these have a state that never reaches compiled code.
 _INERT = frozenset(

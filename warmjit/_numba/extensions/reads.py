@@ -13,6 +13,7 @@ import functools
 import importlib
 import importlib.util
 import marshal
+import re
 import sys
 import weakref
 from collections.abc import Iterator, Mapping
@@ -24,8 +25,11 @@ import xxhash
 from warmjit._numba.extensions import purity
 from warmjit._numba.object_mode import enters_only_object_mode
 from warmjit._program import bytecode, library
-from warmjit._program.snapshot import closure_of, resolved
+from warmjit._program.snapshot import annotations_of, closure_of, resolved
 from warmjit._program.values import Uncacheable
+
+#: A module, and the names that an `import` statement takes from it.
+_Import = tuple[str, tuple[str, ...]]
 
 
 class Reads:
@@ -43,14 +47,13 @@ class Reads:
         return scope
 
     def items(self) -> Iterator[tuple[bytecode.Path, tuple[Any, ...]]]:
-        """Yield each name, with a tuple that has its value if it has one. Raises Uncacheable."""
+        """Yield each name, with a tuple that starts with its value, if any. Raises Uncacheable."""
         code = self.code
         reading = bytecode.read(code)
         if isinstance(self._source, FunctionType):
             closure = closure_of(self._source)
-            yield from (
-                (path, follow(closure, path)) for path in reading.paths if path[0] in closure
-            )
+            for path in (path for path in reading.paths if path[0] in closure):
+                yield path, _with_details(follow(closure, path), code)
             return
         purity.check_names(code.co_names)
         scope = collections.ChainMap(self._source, vars(builtins))
@@ -58,14 +61,34 @@ class Reads:
         paths = [path for path in _outside_object_mode(code, scope) if names.issuperset(path)]
         if not names.isdisjoint(["eval", "exec"]):
             paths += [(word,) for word in sorted(bytecode.mentions(code)) if word in scope]
+            texts = [*code.co_consts, *(each for path in paths for each in follow(scope, path))]
+            for text in (each for each in texts if type(each) is str):
+                words = frozenset(re.findall(r"\w+", text))
+                yield from _imported(_imports_in(text), self._source, words)
         if ("globals",) in paths:
             paths += [(name,) for name in sorted(self._source) if not name.startswith("__")]
         for path in paths:
             value = follow(scope, path)
             # Which of numba's modules have been imported depends on whether anything was compiled.
             is_numbas = len(path) > 2 and scope.get(path[0]) is sys.modules["numba"]
-            yield path, () if is_numbas and all(map(_is_numbas_own, value)) else value
-        yield from _imported(code, self._source, reading.names)
+            is_known = is_numbas and all(map(_is_numbas_own, value))
+            yield path, () if is_known else _with_details(value, code)
+        yield from _imported(imports(code), self._source, reading.names)
+
+
+def _with_details(found: tuple[Any, ...], code: CodeType) -> tuple[Any, ...]:
+    """Add to a value those of its attributes that a fingerprint leaves out, if code names them."""
+    names = code.co_names
+    details: list[Any] = []
+    for value in found:
+        if isinstance(value, (type, FunctionType)):
+            details += [value.__doc__] if "__doc__" in names else []
+            details += [(*annotations_of(value).items(),)] if "__annotations__" in names else []
+        if isinstance(value, type) and "__subclasses__" in names:
+            details += type.__subclasses__(value)
+        if "level" in names and type(value).__module__ == "logging":
+            details += [getattr(value, "level", None)]
+    return (*found, *details)
 
 
 #: A session compares objects by identity, so there is one `Reads` for each code and source.
@@ -140,10 +163,10 @@ def follow(scope: Mapping[str, Any], path: tuple[str, ...]) -> tuple[Any, ...]:
 
 
 def _imported(
-    code: CodeType, scope: Mapping[str, Any], names: frozenset[str]
+    statements: list[_Import], scope: Mapping[str, Any], names: frozenset[str]
 ) -> Iterator[tuple[bytecode.Path, tuple[Any, ...]]]:
-    """Yield what the code can take from each module that it imports."""
-    for name, items in imports(code):
+    """Yield what code with these names can take from each module that it imports."""
+    for name, items in statements:
         try:
             name = importlib.util.resolve_name(name, scope.get("__package__"))
             modules = [_import(name)]
@@ -175,8 +198,14 @@ def _import(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def _imports_in(text: str) -> list[_Import]:
+    """Return the imports in a string, which may be only a part of some source."""
+    found = re.findall(r"(?m)^\s*(?:from +([\w.]+) +)?import +(\w[\w.]*)", text)
+    return [(module, (name,)) if module else (name, ()) for module, name in found]
+
+
 @functools.lru_cache(maxsize=4096)
-def imports(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:
+def imports(code: CodeType) -> list[_Import]:
     """Return each module that the code itself imports, with the names that it takes from it."""
     if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
         return []
