@@ -41,7 +41,7 @@ def compile_request(request: Request) -> CompileResult:
         reason = request.uncacheable_reason or patched
         request = request._replace(uncacheable_reason=reason, afresh=True)
     # What was compiled without a patch must not be reused under it, nor the other way round.
-    settings = _session_settings(request) | {"patches": " ".join(before.names)}
+    settings = _session_settings(request) | {"patches": repr((before.names, before.keyed))}
     late_reasons: list[str] = []
     try:
         with volatile.watching(request.program, late_reasons):
@@ -77,7 +77,10 @@ def _guard_against_patches(
         )
     # The compile may have imported more of numba, or another thread may have patched it meanwhile.
     after = monkeypatches.present()
-    if reason := before.reason_not_to_store(names) or after.reason_not_to_store(names):
+    reason = before.reason_not_to_store(names) or after.reason_not_to_store(names)
+    if changed := sorted({*before.keyed} ^ {*after.keyed}):
+        reason = reason or f"`{changed[0][0]}` is monkeypatched while it compiles"
+    if reason:
         reasons.append(reason)
     if reason or compiled.literals:
         return compiled

@@ -262,7 +262,7 @@ class Contents:
             return value.fget, value.fset
         if kind in (staticmethod, classmethod):
             return (value.__func__,)
-        if kind.__module__.startswith("numba.core.types."):
+        if str(kind.__module__).startswith("numba.core.types."):
             return (value.name,) if kind.__module__.endswith(".scalars") else ()
         try:  # A class's own `__getattr__` could do anything.
             attributes = object.__getattribute__(value, "__dict__")

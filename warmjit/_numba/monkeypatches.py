@@ -7,6 +7,9 @@ entry for that code is not used.
 A patch of numba or llvmlite counts for every compile. A patch of NumPy or the standard library
 counts only for those that could read the patched name, which `library_uses` works out.
 
+A function that an installed package puts into numba or llvmlite is an exception. It is *keyed*: it
+counts as an extension that takes part in every compile.
+
 An entry lists the digests of the unpatched modules as its compile found them. Usually those are all
 that a hit needs. Only a module with another digest is compared, name by name, with `pristine`.
 """
@@ -119,7 +122,7 @@ def affecting(artifacts: Mapping[str, bytes]) -> list[str]:
 
     def scan() -> list[str]:
         patched = _process.scan(digests)
-        return patched and _relevant(patched, artifacts[_NAMES].decode().split())
+        return patched and _relevant(_split(patched)[0], artifacts[_NAMES].decode().split())
 
     try:
         patched = scan()
@@ -132,12 +135,32 @@ def affecting(artifacts: Mapping[str, bytes]) -> list[str]:
     return patched
 
 
+def keyed(artifacts: Mapping[str, bytes]) -> dict[str, object]:
+    """Return the value of each keyed patch by its dotted name. Raises Uncacheable.
+
+    The artifacts of an entry, if they are given, spare most of the work.
+    """
+    return _split(_process.scan(artifacts.get(_DIGESTS, b"")))[1]
+
+
+def _split(patched: list[str]) -> tuple[list[str], dict[str, object]]:
+    """Return the names of the patches that cannot be keyed, and the values of the others."""
+    if not patched or not imported("numba"):
+        return patched, {}
+    from warmjit._numba.extensions import patches
+
+    found = patches.keyable(patched)
+    return [name for name in patched if name not in found], found
+
+
 class Patches(NamedTuple):
     """The patches that a compile finds, before it starts or after it ends."""
 
     names: tuple[str, ...] = ()
     #: Why the process could not be checked, if it could not.
     failure: str | None = None
+    #: The name and the id of each keyed patch. These are not among the `names`.
+    keyed: tuple[tuple[str, int], ...] = ()
 
     def reason_not_to_store(self, names_read: Collection[str] = ()) -> str | None:
         """Return why code must not be stored, if its compile could read these optional names."""
@@ -155,7 +178,9 @@ def present() -> Patches:
         if patched and imported("numba"):
             with compiler_lock():  # As in `affecting`.
                 patched = _process.scan(b"")
-        return Patches((*patched, *pristine.misplaced_implementations()))
+        others, values = _split(patched)
+        ids = tuple((name, id(value)) for name, value in values.items())
+        return Patches((*others, *pristine.misplaced_implementations()), None, ids)
     except Uncacheable as reason:
         return Patches(failure=str(reason))
 

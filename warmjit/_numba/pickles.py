@@ -106,7 +106,7 @@ class References:
 
 
 def _is_placeholder(value: object) -> bool:
-    return value is _PLACEHOLDER or type(value).__module__.startswith("llvmlite.ir.")
+    return value is _PLACEHOLDER or str(type(value).__module__).startswith("llvmlite.ir.")
 
 
 def name_of(data: bytes) -> bytes:

@@ -117,7 +117,7 @@ def _keep_order(numba: ModuleType) -> None:
 
 def activate_for(kind: type) -> None:
     """Run the plugins if this class is from one of their packages."""
-    if kind.__module__.partition(".")[0] in map(_package, installed()):
+    if str(kind.__module__).partition(".")[0] in map(_package, installed()):
         activate()
 
 

@@ -85,7 +85,8 @@ def of_present_extensions(
 
     plugins.activate(program)
     try:
-        extensions = Extensions(program.extension_hasher or ExtensionHasher())
+        patched = monkeypatches.keyed(entry.artifacts)
+        extensions = Extensions(program.extension_hasher or ExtensionHasher(), patched)
         return extensions.conditions(entry.artifacts["questions"], program, expected)
     except Uncacheable:
         return None

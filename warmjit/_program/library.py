@@ -78,7 +78,7 @@ def is_named(value: Any) -> bool:
 
 def is_numba_class(kind: type, *names: str) -> bool:
     """Whether a class is one of numba's, and has one of these names."""
-    return kind.__name__ in names and kind.__module__.startswith("numba.")
+    return kind.__name__ in names and str(kind.__module__).startswith("numba.")
 
 
 def is_numba_type(value: object) -> bool:

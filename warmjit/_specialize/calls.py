@@ -56,7 +56,7 @@ def call(
 
 def is_prange(function: Any) -> bool:
     """Whether `function` is warmjit's or numba's `prange`."""
-    from_numba = isinstance(function, type) and function.__module__.startswith("numba.")
+    from_numba = isinstance(function, type) and str(function.__module__).startswith("numba.")
     return function is prange or (from_numba and function.__name__ == "prange")
 
 

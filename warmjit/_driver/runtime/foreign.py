@@ -59,7 +59,7 @@ def _by_protocol(value: Any) -> DeviceView | None:
     # owner order its work before the default stream.
     if has_dlpack and not (interface and interface.get("stream")):
         # JAX's arrays are immutable, but its capsules do not say so.
-        is_jax = type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+        is_jax = str(type(value).__module__).partition(".")[0] in ("jax", "jaxlib")
         return dlpack.borrow(value, not is_jax and not (interface and interface["data"][1]))
     return interface and _by_interface(value, interface)
 

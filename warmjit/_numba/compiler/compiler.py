@@ -114,7 +114,8 @@ def _compile(
             raise values.Uncacheable(reason)
         has_extensions = bool(found or request.program.extension_hasher)
         package = packaging.for_storing(code, built, session, has_extensions)
-        package = _with_plugins_conditions(package, found, request.program)
+        if not extensions.has_patches:
+            package = _with_plugins_conditions(package, found, request.program)
     except values.Uncacheable as error:
         package = packaging.for_this_process(code, built, str(error))
     artifacts = package.artifacts | packaging.adoption_artifacts(built, session, log)

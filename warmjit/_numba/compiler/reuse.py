@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from numba.core.registry import cpu_target
 
+from warmjit._numba import monkeypatches
 from warmjit._numba.compiler.session import ADOPTED, CompilationSession
 from warmjit._numba.extensions import conditions
 from warmjit._numba.extensions.hasher import ExtensionHasher
@@ -24,7 +25,7 @@ def choose_session(
     """Read the extensions, and return them with a session whose code is still up to date."""
     program = request.program
     hasher = program.extension_hasher or ExtensionHasher()
-    extensions = conditions.Extensions(hasher)
+    extensions = conditions.Extensions(hasher, _keyed_patches())
     if (
         request.afresh
         or program.has_untracked_dependency
@@ -41,6 +42,13 @@ def choose_session(
     return session, extensions
 
 
+def _keyed_patches() -> dict[str, object]:
+    try:
+        return monkeypatches.keyed({})
+    except Uncacheable:  # The request then has the reason, and its code is not stored.
+        return {}
+
+
 def _is_current(session: CompilationSession, extensions: conditions.Extensions) -> bool:
     """Read again all that the session's compiles have relied on, and tell if it is unchanged."""
     if session.is_tainted:
@@ -48,7 +56,7 @@ def _is_current(session: CompilationSession, extensions: conditions.Extensions) 
     for subject in session.queried:
         extensions.read(subject)
     try:
-        extensions.hasher.read(tuple(session.history.links.values()))
+        extensions.hasher.visit(tuple(session.history.links.values()), set())
     except Uncacheable:
         return False
     return session.revalidate([*extensions.hasher.nodes.values()], extensions.registrations)

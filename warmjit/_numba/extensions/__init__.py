@@ -7,6 +7,7 @@ outside numba, with the help of `origins`, and sorts them into two kinds:
   of the object's fingerprint, and so of the key.
 - A *shared* one extends something that numba already knows, and can matter to any code. It is a
   condition of the entries whose typing queries it answers. `conditions` decides which those are.
+  `patches` makes such registrations of some monkeypatches.
 
 `hasher` makes fingerprints, from what `parts` and `reads` find in each object and within the limits
 that `purity` sets. `c_functions` describes the C functions among those objects. `order` keeps the

@@ -17,6 +17,7 @@ from typing import Any
 import xxhash
 from numba.core import types
 
+from warmjit._numba.extensions import patches
 from warmjit._numba.extensions.hasher import ExtensionHasher, Fingerprint
 from warmjit._numba.extensions.registry import (
     ANY_ATTRIBUTE,
@@ -40,9 +41,11 @@ ALWAYS_PRESENT = frozenset([EXTENSION + EVERYTHING, _INSTALLED])
 class Extensions:
     """The shared registrations. Each is read once, and only if its subject is queried."""
 
-    def __init__(self, hasher: ExtensionHasher) -> None:
+    def __init__(self, hasher: ExtensionHasher, patched: Mapping[str, object]) -> None:
+        """`patched` has the value of each keyed monkeypatch."""
         registry.update()
-        self.registrations = registry.shared()
+        self.registrations = [*registry.shared(), *patches.as_registrations(patched)]
+        self.has_patches = bool(patched)
         self.hasher = hasher
         #: Whether `conditions` has found code that can look into the program's own objects.
         self.has_exposed_objects = False

@@ -18,6 +18,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numba.core import dispatcher, types
 
 from warmjit._numba.extensions import parts, places, purity, reads
@@ -35,6 +36,7 @@ from warmjit._program.function import Jitted
 from warmjit._program.values import Uncacheable, joined
 
 MAX_OBJECTS = 20000
+_TOO_MANY = f"reaches more than {MAX_OBJECTS} objects"
 _MAX_NESTING = 64
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
@@ -61,10 +63,12 @@ class HashedObject(NamedTuple):
     optional: dict[str, Any]
     #: For an installed class: the attributes that hold each link, by the link's id.
     members: dict[int, set[str]]
+    #: The hash of `text`.
+    digest: str
 
     def state(self) -> tuple[Any, ...]:
         """Return a value that changes when the object does. It is valid only in this process."""
-        return self.text, *map(id, self.links)
+        return self.digest, *map(id, self.links)
 
 
 class Fingerprint(NamedTuple):
@@ -95,6 +99,8 @@ class ExtensionHasher:
         self.globals: list[Any] = []
         #: Why each object that has been read is opaque, if it is, by its id.
         self.faults: dict[int, str] = {}
+        #: The ids of the objects in the globals of the code that has run since it was made.
+        self.in_use: set[int] = set()
         self._checked_memos: set[int] = set()
         #: The `members` of the object that is being read.
         self._members: dict[int, set[str]] = {}
@@ -137,6 +143,24 @@ class ExtensionHasher:
             digest += more + str([self._is_stale(each) for each in objects if type(each) is MEMO])
         objects, aliases = _without_aliases(objects)
         return Fingerprint(sha256(f"{text}{digest}{aliases}".encode()).hexdigest(), objects)
+
+    def visit(self, value: Any, seen: set[int]) -> list[Any]:
+        """Read the objects that a value leads to, and return those whose ids were not yet `seen`.
+
+        It makes no digest, so its cost depends only on what is new. Raises Uncacheable.
+        """
+        pending: list[Any] = []
+        self._text(value, pending, _MAX_NESTING)
+        found = []
+        for item in pending:
+            if id(item) not in seen:
+                seen.add(id(item))
+                found.append(item)
+                if len(found) > MAX_OBJECTS:
+                    raise Uncacheable(_TOO_MANY)
+                is_memo = type(item) is MEMO
+                pending += self.read(item).objects if is_memo else self._known(item).links
+        return found
 
     def is_current(self) -> bool:
         """Whether every object that has been read is still as it was."""
@@ -203,10 +227,10 @@ class ExtensionHasher:
         objects, texts = list({id(link): link for link in start}.values()), []
         for item in objects:
             if len(objects) > MAX_OBJECTS:
-                raise Uncacheable(f"reaches more than {MAX_OBJECTS} objects")
-            node = self.nodes.get(id(item)) or self._node(item)
+                raise Uncacheable(_TOO_MANY)
+            node = self._known(item)
             links = node.links
-            texts.append(node.text)
+            texts.append(node.digest)
             for tag, link in node.optional.items():
                 if tag in used or (is_full and type(link) is reads.Reads):
                     links = [*links, link]
@@ -216,17 +240,22 @@ class ExtensionHasher:
                     numbers[id(link)] = len(objects)
                     objects.append(link)
                 order.append(numbers[id(link)])
-        return sha256(f"{joined(texts)}{order}".encode()).hexdigest(), objects
+        return sha256(f"{''.join(texts)}{order}".encode()).hexdigest(), objects
+
+    def _known(self, value: Any) -> HashedObject:
+        return self.nodes.get(id(value)) or self._node(value)
 
     def _node(self, value: Any) -> HashedObject:
         links: list[Any] = []
         self._members = {}
         try:
             text = self._text((parts_of(value), *registry.owned_by(value)), links, _MAX_NESTING)
-            node = HashedObject(value, text, links, _optional_links(value), self._members)
+            optional, members = _optional_links(value), self._members
         except Uncacheable as reason:
-            node, self.faults[id(value)] = HashedObject(value, "opaque", [], {}, {}), str(reason)
-        self.nodes[id(value)] = node
+            text, links, optional, members = "opaque", [], {}, {}
+            self.faults[id(value)] = str(reason)
+        digest = xxhash.xxh3_128_hexdigest(text.encode(errors="backslashreplace"))
+        node = self.nodes[id(value)] = HashedObject(value, text, links, optional, members, digest)
         return node
 
     def _text(self, value: Any, links: list[Any], depth: int) -> str:

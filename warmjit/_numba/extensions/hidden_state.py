@@ -40,8 +40,8 @@ def may_be_used_by(function: FunctionType) -> bool:
     scope = collections.ChainMap(closure_of(function), function.__globals__)
     if any(_held([function.__defaults__, function.__kwdefaults__], function.__code__)):
         return True
-    return any(
-        name not in _IDENTITY_FUNCTIONS or code.co_name not in _IDENTITY_METHODS
+    return not all(
+        is_always_harmless(name, code)
         for code in reads.with_nested(function.__code__)
         for name in _mentioned(code, scope)
     )
@@ -56,6 +56,11 @@ def used_by(frame: FrameType) -> list[str]:
     if "add_dynamic_addr" in code.co_names:  # The loader replaces such an address with its own.
         return [name for name in names if name != "builtins.id"]
     return names
+
+
+def is_always_harmless(name: str, code: CodeType) -> bool:
+    """Whether this is `hash` or `id`, in a method that only tells objects apart."""
+    return name in _IDENTITY_FUNCTIONS and code.co_name in _IDENTITY_METHODS
 
 
 def is_harmless(name: str, frame: FrameType | None) -> bool:

@@ -35,7 +35,7 @@ class History:
         self._unpicklers: set[int] = set()
 
     def add_run(self, code: CodeType, scope: dict[str, Any], hasher: ExtensionHasher) -> list[Any]:
-        """Record that code starts to run. Read its globals, and return the objects in them."""
+        """Record that code starts to run. Read its globals, and return the new objects there."""
         self._ran[id(code)] = code
         found = reads.find(code, scope)
         if found is None:
@@ -44,7 +44,7 @@ class History:
             return []
         self.links[id(found)] = found
         try:
-            return hasher.read(found).objects
+            return hasher.visit(found, hasher.in_use)
         except Uncacheable:
             return []  # `tags` meets the same fault, if it matters.
 
@@ -58,7 +58,9 @@ class History:
             elif not hidden_state.is_harmless(name, frame):
                 self._hidden.setdefault(id(frame.f_code), f"uses `{name}`")
         # A package's code is called too often to look into the arguments of every call.
-        return bool(names) or not purity.is_installed_code(frame.f_globals)
+        if not purity.is_installed_code(frame.f_globals):
+            return True
+        return not all(hidden_state.is_always_harmless(name, frame.f_code) for name in names)
 
     def add_unpickled(self, frame: FrameType, module: str) -> None:
         """Record that a call has unpickled something of a module's, which no fingerprint has."""

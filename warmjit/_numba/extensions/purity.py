@@ -46,13 +46,13 @@ _REFUSED = {
 
 def is_standard(module: str | None) -> bool:
     """Whether this names an imported module of the standard library."""
-    package = (module or "").partition(".")[0]
+    package = str(module).partition(".")[0]  # The classes of Cython have a descriptor there.
     return package in sys.stdlib_module_names and package != "__main__" and module in sys.modules
 
 
 def is_pure(module: str) -> bool:
     """Whether a module's behaviour depends only on versions that are in the key."""
-    package = module.partition(".")[0]
+    package = str(module).partition(".")[0]
     return package in library.TOOLCHAIN or package.lstrip("_") in _PURE or package in _PURE
 
 
@@ -89,9 +89,11 @@ def name_of(value: Any) -> str | None:
         return f"a {kind.__name__}"
     if kind.__module__ in ("typing", "types") and hasattr(value, "__parameters__"):
         return repr(value)  # Such as `list[int]`.
+    if kind.__module__ == "typing" and kind.__name__.startswith(("TypeVar", "ParamSpec")):
+        return f"{kind.__name__} {value!r}"  # From Python 3.12 on, their state cannot be read.
     if (kind.__module__, kind.__name__) == ("annotationlib", "ForwardRef"):
         return f"annotation {value.__forward_arg__}"
-    if kind.__module__.startswith("llvmlite.ir.") and kind.__module__ != "llvmlite.ir.module":
+    if str(kind.__module__).startswith("llvmlite.ir.") and kind.__module__ != "llvmlite.ir.module":
         return f"{kind.__name__} {value}"
     name = library.library_name(value) if callable(value) else None
     if not name and library.is_named(value):
@@ -132,7 +134,8 @@ def compiled_routine(value: Any, *, overloaded: bool) -> str:
     if isinstance(value, types.BuiltinFunctionType) and isinstance(owner, type):
         return f"{owner.__qualname__}.{value.__name__}"
     name = str(value.__name__)
-    module = getattr(value, "__module__", None) or ""
+    module = getattr(value, "__module__", None)
+    module = module if isinstance(module, str) else ""
     if overloaded or (isinstance(value, type) and is_pure(module)):
         return name
     if isinstance(value, np.ufunc) and not module:  # SciPy's do not say where they are from.

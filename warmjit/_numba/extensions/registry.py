@@ -34,7 +34,7 @@ CONSTANT = "constant"
 #: The subject of a registration that could affect any compile, such as a rewrite.
 EVERYTHING = "the compiler"
 # The kinds of table in which such a registration is a row.
-REWRITES, BOXING, TYPES = "rewrites", "boxing", "types"
+REWRITES, BOXING, TYPES, PATCHES = "rewrites", "boxing", "types", "patches"
 
 _OUR_TARGETS = ("generic", "cpu", "CPU")
 
