@@ -36,7 +36,7 @@ class Callback:
 
 def joined(texts: Iterable[str]) -> str:
     """Join texts with their lengths, so that no two lists of texts give the same result."""
-    return "(" + "".join(f"{len(text)}:{text}" for text in texts) + ")"
+    return "(" + "".join([f"{len(text)}:{text}" for text in texts]) + ")"
 
 
 def describe_plain(value: Any) -> str | None:

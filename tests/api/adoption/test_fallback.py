@@ -40,6 +40,7 @@ PATCH = "def show(*_): pass  # fault\nnumba.core.cgutils.printf = show\n"
 KINDS = {
     "jit": "@njit(cache=True)\ndef f(v): return v + ONE\nresult = f(2)",
     "signature": "@njit('i8(i8)', cache=True)\ndef f(v): return v + ONE\nresult = f(2)",
+    "star": "@njit(cache=True)\ndef f(v, *rest): return v + ONE\nresult = f(2, 0) and f(2, 0)",
     "cfunc": "@cfunc('i8(i8)', cache=True)\ndef f(v): return v + ONE\nresult = f.ctypes(2)",
     "vectorize": "@vectorize(cache=True)\ndef f(v): return v + ONE\nresult = f(2)",
     "parallel vectorize": """
@@ -84,7 +85,7 @@ PROGRAMS |= {
     "object mode": "@numba.jit(forceobj=True, cache=True)\ndef f(v): return v + 1\nresult = f(2)",
     "monkeypatch": PATCH + KINDS["jit"].replace("ONE", "1"),
 }
-QUICK = ("early jit", "late jit", "late guvectorize", "monkeypatch")
+QUICK = ("early jit", "late star", "late guvectorize", "monkeypatch")
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def leave_to_numba(
     """Do `with_numba`, which loads or compiles a signature, and return or raise what it does."""
     program = why.lookup.request.program if why.lookup else None
     left = _describe(original, args, environment.reason_to_compile() or why.reason, program)
-    loaded = _load(cache, original, left, why.compiled, with_numba)
+    loaded = _load(cache, original, args, left, why.compiled, with_numba)
     result, is_loaded = loaded or (_compile(cache, original, left, with_numba), False)
     if why.compiled or not is_loaded:
         cache.warn(left, _use_of_numbas_cache(original, args, _latest_library(original)))
@@ -65,6 +65,7 @@ def leave_to_numba(
 def _load(
     cache: CodeCache,
     original: Any,
+    args: _Types,
     left: LeftToNumba,
     compiled: CachedCode | None,
     with_numba: Callable[[], Any],
@@ -78,6 +79,9 @@ def _load(
     if not (numbas_cache := _usable_cache(original)):
         return None
     spare = compiled.built.result if compiled and _is_like_numbas(compiled) else None
+    if spare and compiled and compiled.request.function.variadic:
+        # A clone has its own type for `*args`, which the dispatcher would match with no call.
+        spare = spare._replace(signature=spare.signature.replace(args=args))
     try:
         result, is_loaded = unprotected(disk_cache.load, numbas_cache, with_numba, spare)
     except disk_cache.NotStored:

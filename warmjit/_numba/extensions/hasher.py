@@ -38,6 +38,7 @@ from warmjit._program.values import Uncacheable, joined
 MAX_OBJECTS = 20000
 _TOO_MANY = f"reaches more than {MAX_OBJECTS} objects"
 _MAX_NESTING = 64
+_NEVER_PLAIN = frozenset([tuple, list, dict, type, Member, reads.Reads])
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -232,7 +233,7 @@ class ExtensionHasher:
             links = node.links
             texts.append(node.digest)
             for tag, link in node.optional.items():
-                if tag in used or (is_full and type(link) is reads.Reads):
+                if tag in used or (is_full and type(link) is not CachedAttribute):
                     links = [*links, link]
                     order.append(-1)
             for link in links:
@@ -260,13 +261,13 @@ class ExtensionHasher:
 
     def _text(self, value: Any, links: list[Any], depth: int) -> str:
         """Describe a value, and add to `links` the objects in it that have an identity."""
-        if (text := values.describe_plain(value)) is not None:
+        kind = type(value)
+        if kind not in _NEVER_PLAIN and (text := values.describe_plain(value)) is not None:
             return text
         if depth == 0:
             raise Uncacheable("nests too deeply")
-        kind = type(value)
         if kind is tuple:
-            return joined(self._text(item, links, depth - 1) for item in value)
+            return joined([self._text(item, links, depth - 1) for item in value])
         if kind is Member:
             return self._member(value, links, depth - 1)
         if kind is frozenset:
@@ -313,13 +314,20 @@ def _without_aliases(objects: list[Any]) -> tuple[list[Any], list[tuple[int, int
 
 
 def _optional_links(value: Any) -> dict[str, Any]:
-    """Return the globals of an installed function, or the cached properties of an object."""
+    """Return an installed function's globals, a module's memos or an object's cached properties."""
+    if isinstance(value, pytypes.ModuleType):
+        return {tag_of_name(name): memo for name, memo in sorted(parts.memos_of(value).items())}
     if type(value) is not pytypes.FunctionType:
         names = parts.cached_properties(type(value))
         return {f".{name}": CachedAttribute.of(value, name) for name in names}
     if purity.is_installed_code(value.__globals__):
         return {reads.quick_digest(each.code): each for each in reads.of_globals(value)}
     return {}
+
+
+def tag_of_name(name: str) -> str:
+    """Return the tag which says that code with this name in it has run."""
+    return f"name {name}"
 
 
 def _tag_of_run(value: Any) -> str:

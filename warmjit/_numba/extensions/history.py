@@ -6,7 +6,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from warmjit._numba.extensions import faults, hidden_state, purity, reads
-from warmjit._numba.extensions.hasher import ExtensionHasher
+from warmjit._numba.extensions.hasher import ExtensionHasher, tag_of_name
 from warmjit._numba.extensions.tracing import Tracer
 from warmjit._program.values import Uncacheable
 
@@ -73,10 +73,16 @@ class History:
         Raises Uncacheable if code that they lead to has read something that no key describes.
         """
         used = set(map(reads.quick_digest, self._ran.values())) | self.tags_of_callees
-        objects = hasher.of(roots, used).objects
-        while more := (hasher.tags_in_use(objects) | self._of_templates(hasher, objects)) - used:
+        used.update(tag_of_name(name) for code in self._ran.values() for name in code.co_names)
+        while True:
+            try:
+                objects = hasher.of(roots, used).objects
+            except Uncacheable as fault:
+                raise Uncacheable(f"an extension {fault}") from None
+            more = hasher.tags_in_use(objects) | self._of_templates(hasher, objects)
+            if more <= used:
+                break
             used |= more
-            objects = hasher.of(roots, used).objects
         links = [item for each in objects for item in hasher.nodes[id(each)].optional.items()]
         self.links |= {id(link): link for _, link in links if id(link) in hasher.nodes}
         if reason := faults.find(hasher, roots, objects, self._ran, self._hidden):

@@ -104,6 +104,12 @@ def cached_properties(kind: type) -> list[str]:
     )
 
 
+def memos_of(module: pytypes.ModuleType) -> dict[str, Any]:
+    """Return the `functools.cache` functions of an installed module, which count only if named."""
+    members = vars(module) if purity.is_installed_code(vars(module)) else {}
+    return {name: value for name, value in members.items() if type(value) is MEMO}
+
+
 def parts_of(value: Any) -> tuple[Any, ...]:
     """Return the values that make up an object's fingerprint. Raises Uncacheable."""
     kind = type(value)
@@ -120,7 +126,8 @@ def parts_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, pytypes.ModuleType):
         purity.check_module(value)
         names = (k for k in vars(value) if not k.startswith("__") or k in _MODULE_FIELDS)
-        return _members({name: vars(value)[name] for name in names})
+        idle = memos_of(value)
+        return _members({name: None if name in idle else vars(value)[name] for name in names})
     if isinstance(value, (np.ndarray, np.void)) and not value.dtype.hasobject:
         digest = xxhash.xxh3_128_hexdigest(values.contents(value))
         return kind, value.dtype, value.shape, value.strides, digest

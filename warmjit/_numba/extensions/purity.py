@@ -76,6 +76,8 @@ def is_installed_class(kind: type) -> bool:
 def is_foreign_code(scope: Mapping[str, Any]) -> bool:
     """Whether these globals are neither the toolchain's nor the standard library's."""
     module = str(scope.get("__name__"))
+    if module.startswith("namedtuple_"):  # The constructor of a named tuple has globals of its own.
+        return False
     return module.partition(".")[0] not in library.TOOLCHAIN and not is_standard(module)
 
 
