@@ -497,3 +497,55 @@ def test_the_extensions_of_an_adopted_function_count_if_an_extension_calls_it(pr
     install(project, OVERLOAD, body)
     project.write(main=ADOPTING)
     assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 2), (1, 0), (2, 2)]
+
+
+PATCHING = """
+    from numba.core.base import BaseContext
+    K, original = 1, BaseContext.get_constant
+    def get_constant(context, kind, value):
+        return original(context, kind, READ if type(value) is int and value == 12345 else value)
+    def apply(): BaseContext.get_constant, BaseContext.is_patched = get_constant, True
+    @intrinsic
+    def helper(typing):
+        return types.int64(), lambda context, *_: context.get_constant(types.int64, 12345)
+    """
+
+
+def test_a_patch_of_numba_from_an_installed_package_is_keyed(project, forked):
+    install(project, PATCHING.replace("READ", "K"))
+    setups = ["", "lib.apply()", "lib.apply(); lib.K = 2"]
+    cold, warm = [(12345, 1), (1, 1), (2, 1)], [(12345, 0), (1, 0), (2, 0)]
+    assert outcomes(project, forked, *setups, *setups) == cold + warm
+
+
+def test_such_a_patch_is_not_stored_if_it_reads_hidden_state(project, forked):
+    install(project, PATCHING.replace("READ", "int(os.environ['K'])"))
+    runs = [forked(project.folder, SETUP="lib.apply()", K=number) for number in "12"]
+    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 1)]
+
+
+def test_a_memo_in_a_module_that_is_passed_around_counts_only_if_it_is_named(project, forked):
+    body = """
+    from . import tables
+    def pick(module): return module.used()
+    def choose(): return pick(tables)
+    """
+    install(project, OVERLOAD, body)
+    tables = """
+    from functools import cache
+    K = 1
+    used, idle = cache(lambda: K), cache(lambda: 0)
+    idle()
+    """
+    (project.folder / "site-packages/lib/tables.py").write_text(textwrap.dedent(tables))
+    assert outcomes(project, forked, "", "", "lib.tables.K = 2") == [(1, 1), (1, 0), (2, 1)]
+
+
+def test_a_generic_class_may_be_in_a_fingerprint(project, forked):
+    body = """
+    import typing
+    class Chooser(typing.Generic[typing.TypeVar("T")]): k = 1
+    def choose(): return Chooser.k
+    """
+    install(project, OVERLOAD, body)
+    assert outcomes(project, forked, "", "") == [(1, 1), (1, 0)]

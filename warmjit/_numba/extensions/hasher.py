@@ -102,6 +102,8 @@ class ExtensionHasher:
         self.faults: dict[int, str] = {}
         #: The ids of the objects in the globals of the code that has run since it was made.
         self.in_use: set[int] = set()
+        #: The memos of the installed modules that have been read, by the tags of their names.
+        self.named_memos: dict[str, list[Any]] = {}
         self._checked_memos: set[int] = set()
         #: The `members` of the object that is being read.
         self._members: dict[int, set[str]] = {}
@@ -255,6 +257,8 @@ class ExtensionHasher:
         except Uncacheable as reason:
             text, links, optional, members = "opaque", [], {}, {}
             self.faults[id(value)] = str(reason)
+        for tag, memo in optional.items() if isinstance(value, pytypes.ModuleType) else ():
+            self.named_memos.setdefault(tag, []).append(memo)
         digest = xxhash.xxh3_128_hexdigest(text.encode(errors="backslashreplace"))
         node = self.nodes[id(value)] = HashedObject(value, text, links, optional, members, digest)
         return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from types import CodeType, FrameType
 from typing import Any
 
@@ -40,13 +41,15 @@ class History:
         found = reads.find(code, scope)
         if found is None:
             self._lenders.add(scope.get("__name__"))
-        if found is None or id(found) in hasher.nodes:
-            return []
-        self.links[id(found)] = found
-        try:
-            return hasher.visit(found, hasher.in_use)
-        except Uncacheable:
-            return []  # `tags` meets the same fault, if it matters.
+        objects = []
+        with contextlib.suppress(Uncacheable):  # `tags` meets the same fault, if it matters.
+            if found is not None and id(found) not in hasher.nodes:
+                self.links[id(found)] = found
+                objects = hasher.visit(found, hasher.in_use)
+            for name in code.co_names if hasher.named_memos else ():
+                memos = tuple(hasher.named_memos.get(tag_of_name(name), ()))
+                objects += hasher.visit(memos, hasher.in_use) if memos else []
+        return objects
 
     def add_hidden_state(self, frame: FrameType, tracer: Tracer) -> bool:
         """Record the hidden state that a call uses. Return whether other calls could use some."""

@@ -102,6 +102,7 @@ class _Registry:
         #: For each *contest*, which is a thing that registrations compete for, the module behind
         #: each of numba's own registrations.
         self._rivals: dict[tuple[Any, ...], list[str]] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
         #: The functions behind numba's own registrations, by subject.
         self._implementations: dict[str, list[FunctionType]] = {}
         self._templates: set[type] = set()
@@ -118,14 +119,9 @@ class _Registry:
         """Return the registrations that code can use without naming anything of the user's."""
         return [*self._shared, *self._shared_rows]
 
-    def count_numbas_own(self) -> collections.Counter[str]:
+    def count_numbas_own(self) -> dict[str, int]:
         """Count the registrations that each of numba's modules has made for each subject."""
-        with self._lock:
-            return collections.Counter(
-                f"{contest[1]} in {module}"
-                for contest, modules in self._rivals.items()
-                for module in modules
-            )
+        return dict(self._counts)
 
     def numbas_implementations(self) -> dict[str, list[FunctionType]]:
         """Return the functions that numba's own registrations for each subject run."""
@@ -224,7 +220,9 @@ class _Registry:
     ) -> None:
         """Record a template or a lowering function of numba's, which extensions compete with."""
         typer = getattr(code, "_overload_func", code)
-        self._rivals.setdefault(contest, []).append(str(getattr(typer, "__module__", None)))
+        module = str(getattr(typer, "__module__", None))
+        self._rivals.setdefault(contest, []).append(module)
+        self._counts[f"{contest[1]} in {module}"] += 1
         # The key of `register_jitable` is its own implementation.
         functions = (typer, getattr(code, "_definition_func", None), key)
         found = self._implementations.setdefault(subject, [])
