@@ -10,14 +10,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from types import FunctionType
 
-from warmjit._numba import module_digests
+from warmjit._numba import module_digests, pristine
 from warmjit._numba.extensions import purity
 from warmjit._numba.extensions.registry import EVERYTHING, PATCHES, Registration
 
 
 def keyable(patched: Iterable[str]) -> dict[str, object]:
     """Return the value of each of these patched names that a fingerprint can stand for."""
-    found = {}
+    functions: dict[str, object] = {}
+    flags: dict[str, object] = {}
     for name in sorted(patched):
         module, _, path = name.rpartition(".")
         if module not in sys.modules:
@@ -26,11 +27,13 @@ def keyable(patched: Iterable[str]) -> dict[str, object]:
         value: object = sys.modules.get(module) if module_digests.is_watched(module) else None
         for step in path.split("."):
             value = getattr(value, "__dict__", {}).get(step)
-        is_installed = type(value) is FunctionType and purity.is_installed_code(value.__globals__)
-        # A package may also add a flag, which tells it that its patch is in place.
-        if is_installed or (type(value) is bool and _is_added(module, path)):
-            found[name] = value
-    return found
+        if type(value) is FunctionType and purity.is_installed_code(value.__globals__):
+            functions[name] = value
+        elif type(value) is bool and path not in pristine.load().rows(module):
+            flags[name] = value
+    # A package may add a flag beside its function, which tells it that its patch is in place.
+    owners = {name.rpartition(".")[0] for name in functions}
+    return functions | {name: on for name, on in flags.items() if name.rpartition(".")[0] in owners}
 
 
 def as_registrations(values: Mapping[str, object]) -> list[Registration]:
@@ -39,9 +42,3 @@ def as_registrations(values: Mapping[str, object]) -> list[Registration]:
         Registration(EVERYTHING, (sys.intern(name), value), lambda _: True, (), PATCHES)
         for name, value in values.items()
     ]
-
-
-def _is_added(module: str, path: str) -> bool:
-    from warmjit._numba import pristine
-
-    return path not in pristine.load().rows(module)
