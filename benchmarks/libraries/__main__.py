@@ -46,7 +46,7 @@ class Library:
         self.python = environments.prepare(name, wheel)
         self.version, source = environments.locate(self.python, name)
         for install in ("first", "second"):
-            copy = folder / install / name
+            copy = folder / install / "site-packages" / name
             shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
             compileall.compile_dir(copy, quiet=2)
         self.expected, self.differing = None, set()
@@ -56,7 +56,7 @@ class Library:
 
         `mode` is "warmjit", "numba", or "forced" for numba with `cache=True` on every function.
         """
-        output, path = self.folder / f"{mode}.npz", self.folder / install
+        output, path = self.folder / f"{mode}.npz", self.folder / install / "site-packages"
         environment = {k: v for k, v in os.environ.items() if not k.startswith("WARMJIT_")}
         environment["PYTHONPATH"] = str(path)
         environment["HOME"] = str(self.folder / f"{mode}-numba")  # pytensor keeps a cache there.

@@ -549,3 +549,15 @@ def test_a_generic_class_may_be_in_a_fingerprint(project, forked):
     """
     install(project, OVERLOAD, body)
     assert outcomes(project, forked, "", "") == [(1, 1), (1, 0)]
+
+
+def test_a_package_with_a_distribution_counts_as_installed_wherever_it_is(project, forked):
+    body = """
+    K, UNREAD = 1, [[] for _ in range(30_000)]
+    def idle(): return UNREAD
+    def choose(): return idle() if K < 0 else K
+    """
+    install(project, OVERLOAD, body)
+    (project.folder / "site-packages" / "lib").rename(project.folder / "lib")
+    (project.folder / "lib-1.0.dist-info").mkdir()
+    assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 1), (1, 0), (2, 1)]

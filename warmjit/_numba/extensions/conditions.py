@@ -52,15 +52,16 @@ class Extensions:
         self._by_subject: dict[str | None, list[Registration]] = {}
         for each in self.registrations:
             self._by_subject.setdefault(each.subject, []).append(each)
+        self._seen: set[int] = set()
         self._portable: dict[Any, Any] = {}
         self._answers: dict[tuple[Any, ...], bool] = {}
 
-    def read(self, subject: str | None) -> list[tuple[Registration, list[Any]]]:
-        """Return the registrations for a subject, each with the objects that it leads to."""
-        found = []
-        for each in self._by_subject.get(subject, ()):
+    def read(self, subject: str | None) -> list[Registration]:
+        """Have the hasher read the registrations for a subject, and return them."""
+        found = self._by_subject.get(subject, [])
+        for each in found:
             with contextlib.suppress(Uncacheable):  # `conditions` meets it again, if it matters.
-                found.append((each, self.hasher.read(each.parts).objects))
+                self.hasher.visit(each.parts, self._seen)
         return found
 
     def is_answered(self, registrations: Iterable[Registration], query: TypingQuery) -> bool:

@@ -147,10 +147,11 @@ class ExtensionHasher:
         objects, aliases = _without_aliases(objects)
         return Fingerprint(sha256(f"{text}{digest}{aliases}".encode()).hexdigest(), objects)
 
-    def visit(self, value: Any, seen: set[int]) -> list[Any]:
+    def visit(self, value: Any, seen: set[int], most: int = MAX_OBJECTS) -> list[Any]:
         """Read the objects that a value leads to, and return those whose ids were not yet `seen`.
 
-        It makes no digest, so its cost depends only on what is new. Raises Uncacheable.
+        It makes no digest, so its cost depends only on what is new. Raises Uncacheable, also if
+        there are over `most`.
         """
         pending: list[Any] = []
         self._text(value, pending, _MAX_NESTING)
@@ -159,7 +160,7 @@ class ExtensionHasher:
             if id(item) not in seen:
                 seen.add(id(item))
                 found.append(item)
-                if len(found) > MAX_OBJECTS:
+                if len(found) > most:
                     raise Uncacheable(_TOO_MANY)
                 is_memo = type(item) is MEMO
                 pending += self.read(item).objects if is_memo else self._known(item).links

@@ -5,6 +5,8 @@ Each `check_` function raises Uncacheable for something that no fingerprint can 
 
 from __future__ import annotations
 
+import functools
+import importlib.metadata
 import importlib.util
 import sys
 import types
@@ -63,13 +65,26 @@ def is_installed(package: str) -> bool:
 
 
 def is_installed_code(scope: Mapping[str, Any]) -> bool:
-    """Whether these globals are from a `site-packages` folder, and are not the toolchain's."""
-    path = scope.get("__file__")
-    return isinstance(path, str) and "-packages" in path and is_foreign_code(scope)
+    """Whether these globals are an installed package's, and are not the toolchain's.
+
+    That is one in a `site-packages` folder, or one that has a distribution of its name, as after an
+    editable install.
+    """
+    path, package = scope.get("__file__"), scope.get("__package__")
+    if not isinstance(path, str) or not is_foreign_code(scope):
+        return False
+    return "-packages" in path or bool(
+        package and _has_distribution(str(package).partition(".")[0])
+    )
+
+
+@functools.cache
+def _has_distribution(name: str) -> bool:
+    return any(importlib.metadata.distributions(name=name))
 
 
 def is_installed_class(kind: type) -> bool:
-    """Whether a module in a `site-packages` folder, and not the toolchain, defines this class."""
+    """Whether an installed package, and not the toolchain, defines this class."""
     return is_installed_code(getattr(sys.modules.get(kind.__module__), "__dict__", {}))
 
 

@@ -41,6 +41,8 @@ from warmjit._program.values import Uncacheable
 
 # What a block of the compile runs: extension code, anything, or numba's code for its own types.
 _EXTENSION, _ANYTHING, _NUMBAS_OWN = range(3)
+#: A registration that reaches more objects is taken for suspect, which is cheaper than judging it.
+_MAX_JUDGED = 300
 _UNWATCHABLE = "its extensions cannot be watched under both a tracer and a profiler"
 
 
@@ -170,7 +172,13 @@ class Watch:
 
     def _suspects_of(self, subject: str | None) -> list[Registration]:
         """Read the shared registrations for a subject, and return those that are suspect."""
-        return [each for each, found in self._extensions.read(subject) if self._has_suspects(found)]
+        return [each for each in self._extensions.read(subject) if self._leads_to_suspects(each)]
+
+    def _leads_to_suspects(self, registration: Registration) -> bool:
+        try:
+            return self._has_suspects(self._hasher.visit(registration.parts, set(), _MAX_JUDGED))
+        except Uncacheable:
+            return True
 
     def _has_suspects(self, objects: list[Any]) -> bool:
         """Whether there is suspect code among these objects, or those that they look into."""
