@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
@@ -38,6 +39,10 @@ class Dispatcher(TableOwner, Generic[P, R_co]):
         serial_of(self)
         self._function = function
         self._table = SpecializationTable(function, target, Limit(max_variants))
+        if sys.modules.get("IPython"):
+            from warmjit._api import notebooks
+
+            notebooks.follow(self)
         self._changed()
 
     if TYPE_CHECKING:  # At run time, a method here would hide that of the C extension.

@@ -48,6 +48,8 @@ def find_or_compile(
 ) -> Specialization | None:
     """Snapshot the globals, make the key, search the cache, and on a miss compile and store."""
     start = time.perf_counter()
+    if slot.is_in_doubt:
+        _drop_if_outdated(slot, make_request(slot.function, slot.target, call, settings), settings)
     slot.request = slot.request or make_request(slot.function, slot.target, call, settings)
     for step in steps:
         # Only a kernel's compiler knows whether the guarded version relies on a failed guard.
@@ -61,6 +63,24 @@ def find_or_compile(
             if found and request.matches(found.stored.manifest.guards):
                 return found
     return None
+
+
+def _drop_if_outdated(slot: Slot, present: Request, settings: Settings) -> None:
+    """Empty a slot, unless a request with the present globals would lead to the same code."""
+    if not all(_is_current(each, present, settings) for each in slot.versions.values()):
+        slot.request, slot.versions = present, {}
+    slot.is_in_doubt = False
+
+
+def _is_current(found: Specialization, present: Request, settings: Settings) -> bool:
+    old = found.lookup
+    request = present._replace(call=found.call, is_fallback=old.request.is_fallback)
+    if make_lookup(request, old.target, settings).key.lookup != old.key.lookup:
+        return False
+    # Loaded code refers to objects, such as a large array, that the key describes only in part.
+    if not request.program.has_same_objects(old.request.program):
+        return False
+    return found.outcome.kind == "uncached" or old.target.accepts(found.stored, request)
 
 
 def _take_step(step: Step, lookup: Lookup, slot: Slot) -> Specialization | None:

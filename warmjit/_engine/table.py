@@ -34,6 +34,8 @@ class Slot:
         self.call = call
         #: The snapshot of the globals, once it has been taken.
         self.request: Request | None = None
+        #: Whether the globals may have changed since then, so that the next use must look again.
+        self.is_in_doubt = False
         #: The specializations, by whether each is the fallback version.
         self.versions: dict[bool, Specialization] = {}
         self.trace = Trace()
@@ -138,6 +140,14 @@ class SpecializationTable:
         self.memo = Memo(self.memo.slots)
         for table in self.nested():
             table.forget_calls()
+
+    def doubt(self) -> None:
+        """Have the next call of each specialization check it against the present globals."""
+        for table in self.nested():
+            table.doubt()
+        for slot in [*self.memo.slots.values()]:
+            slot.is_in_doubt = True
+        self.memo = Memo(self.memo.slots)
 
     def constant_set(self, args: Sequence[Any]) -> ConstantSet:
         """Return the tokens of the constants among a call's arguments."""

@@ -108,6 +108,14 @@ class Program:
                     return group, index
         return None
 
+    def has_same_objects(self, other: Program) -> bool:
+        """Whether the functions of two programs with one key refer to the very same objects."""
+        return self._linked_ids() == other._linked_ids()
+
+    def _linked_ids(self) -> list[int]:
+        links = (link for holder in (self._call, *self.snapshots) for link in holder.links)
+        return [id(link) for link in links if not isinstance(link, Snapshot)]
+
     def passed_modules(self) -> list[ModuleType]:
         """Return the user's modules that the program uses as values."""
         return [each.module for each in self._freezer.modules]

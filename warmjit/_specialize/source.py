@@ -42,10 +42,16 @@ def find(snapshot: Snapshot) -> ast.FunctionDef | None:
             linecache.checkcache(filename)
         text = "".join(linecache.getlines(filename, snapshot.function.py_func.__globals__))
         parsed = _parse(text, snapshot.reading.rewritten)
-        node = parsed and _match(snapshot, *parsed)
+        node = parsed and _match(snapshot.code, *parsed)
         if node:
             return _as_definition(node)
     return None
+
+
+def defines(text: str, code: CodeType) -> bool:
+    """Whether some source has a definition that compiles to this code."""
+    parsed = _parse(text, False)
+    return bool(parsed and _match(code, *parsed))
 
 
 def is_needed(snapshot: Snapshot) -> bool:
@@ -67,7 +73,7 @@ def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
     """
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use `await`.
     code = compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True)
-    return _with_filename(code, filename)
+    return with_filename(code, filename)
 
 
 def _quiet_filename() -> str:
@@ -79,8 +85,9 @@ def _quiet_filename() -> str:
     return _QUIET_FILENAME
 
 
-def _with_filename(code: CodeType, filename: str) -> CodeType:
-    consts = (_with_filename(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+def with_filename(code: CodeType, filename: str) -> CodeType:
+    """Return a copy of some code, and of the code that is nested in it, with another file name."""
+    consts = (with_filename(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=filename, co_consts=tuple(consts))
 
 
@@ -114,14 +121,13 @@ def _codes(code: CodeType) -> Iterator[_NestedCode]:
 
 
 def _match(
-    snapshot: Snapshot, definitions: list[_Definition], codes: list[_NestedCode]
+    running: CodeType, definitions: list[_Definition], codes: list[_NestedCode]
 ) -> _Definition | None:
     """Return the definition that compiles to the same bytecode as the running function."""
-    running = snapshot.code
     candidates = [each for each in codes if each.code.co_name == running.co_name]
     candidates.sort(key=lambda each: abs(each.code.co_firstlineno - running.co_firstlineno))
     for code, parent in candidates:
-        if bytecode.read(code).digest == snapshot.reading.digest:
+        if bytecode.read(code).digest == bytecode.read(running).digest:
             nodes = [node for node in definitions if _defines(node, code, parent)]
             # Inside a class, Python renames `__names`; such a definition cannot stand alone.
             if len(nodes) == 1 and not _has_mangled_names(nodes[0], code):

@@ -1,0 +1,84 @@
+"""Keeps jitted functions up to date under IPython, where code and globals change all the time.
+
+The end of each cell empties the functions' memos. So the next call of each signature reads the
+globals again, and keeps its code unless something has changed. Later calls cost what they always do.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import linecache
+import re
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from warmjit._base.post_import import when_imported
+from warmjit._program.function import Function, Jitted
+
+if TYPE_CHECKING:
+    from warmjit._api.dispatcher import Dispatcher
+
+#: The names that `%time` and `%%time` give to their code, for which they keep no source.
+_TIMED = ("<timed exec>", "<timed eval>")
+
+_followed: weakref.WeakSet[Dispatcher[..., Any]] = weakref.WeakSet()
+
+
+def follow(jitted: Dispatcher[..., Any]) -> None:
+    """If IPython is running, have a new function follow its cells and its reloads."""
+    if shell := sys.modules["IPython"].get_ipython():
+        _followed.add(jitted)
+        shell.events.register("post_execute", _after_cell)  # It ignores a repeated callback.
+        _teach_autoreload()
+        if jitted._function.header.co_filename in _TIMED:
+            _attach_source(jitted._function, shell)
+
+
+def _after_cell() -> None:
+    for jitted in [*_followed]:
+        function = jitted._function
+        # An installed package may rely on its globals being read when it declares a signature.
+        if "-packages" not in function.header.co_filename:
+            function.pinned = {}
+        jitted._table.doubt()
+        jitted._changed()
+
+
+@functools.cache
+def _teach_autoreload() -> None:
+    """Have `%autoreload` update an old jitted function, as it does a plain one."""
+    rule = (lambda old, new: isinstance(old, Jitted) and type(old) is type(new), _redefine)
+    when_imported("IPython.extensions.autoreload", lambda module: module.UPDATE_RULES.append(rule))
+
+
+def _redefine(old: Any, new: Any) -> None:
+    """Give a function, which the notebook may have imported by name, its module's new definition."""
+    if old is not new:
+        function = copy.copy(new._function)
+        function.signatures = [*function.signatures]
+        type(old).__init__(old, function, new._table.limit.maximum)
+
+
+def _attach_source(function: Function, shell: Any) -> None:
+    """Find a timed function's source among the inputs, and file it as that of any other cell."""
+    from warmjit._specialize import source
+
+    for text in map(shell.transform_cell, _timed_inputs(shell)):
+        if source.defines(text, function.header):
+            name = f"<timed cell {xxhash.xxh32_hexdigest(text.encode(errors='replace'))}>"
+            linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+            function.py_func.__code__ = function.header = source.with_filename(function.header, name)
+            return
+
+
+def _timed_inputs(shell: Any) -> Iterator[str]:
+    """Yield the code that each `%%time` and `%time` has been given, from the latest."""
+    for cell in reversed(shell.history_manager.input_hist_raw):
+        if found := re.search(r"^\s*%%time\b.*\n", cell, re.MULTILINE):
+            yield cell[found.end() :]
+        yield from re.findall(r"(?<!%)%time +(.*)", cell)
