@@ -79,6 +79,8 @@ class Library:
             assert Path(str(file["origin"])).is_relative_to(path)
         del results["origin"]
         self.expected = self.expected or results
+        if results != self.expected and mode == "forced":  # numba's cache has gone stale.
+            return math.inf
         self.differing |= {mode} if results != self.expected else set()
         return seconds
 

@@ -7,8 +7,6 @@ import textwrap
 import time
 
 import pytest
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import KernelManager
 
 START = """
     import warnings, numpy as np, warmjit
@@ -49,6 +47,10 @@ class Notebook:
 
 @pytest.fixture(scope="module")
 def kernel(tmp_path_factory):
+    pytest.importorskip("ipykernel")
+    from jupyter_client.kernelspec import KernelSpec
+    from jupyter_client.manager import KernelManager
+
     folder = tmp_path_factory.mktemp("notebook")
     manager = KernelManager(transport="tcp" if sys.platform == "win32" else "ipc")
     manager.ip = manager.ip if sys.platform == "win32" else str(folder / "socket")
@@ -79,7 +81,8 @@ def test_a_caller_follows_a_callee_that_is_defined_again(run):
 
 
 @pytest.mark.parametrize(
-    "decorator", ["jit", "jit('i8(i8)')", "jit(specialize='x')", "vectorize", "vectorize(['i8(i8)'])"]
+    "decorator",
+    ["jit", "jit('i8(i8)')", "jit(specialize='x')", "vectorize", "vectorize(['i8(i8)'])"],
 )
 def test_a_function_follows_its_globals(decorator, run):
     run(f"K, TABLE = 1, np.arange(3)\n@{decorator}\ndef f(x): return K + TABLE[x]")
@@ -160,7 +163,9 @@ def test_autoreload_reaches_functions_that_were_imported_by_name(mode, run):
 
 
 def test_a_function_that_is_defined_under_time_is_specialized(run):
-    cell = "%%time\n@jit(specialize='n')\ndef {}(x, n):\n    if n > 1: return x + {}\n    return 'no'"
+    cell = (
+        "%%time\n@jit(specialize='n')\ndef {}(x, n):\n    if n > 1: return x + {}\n    return 'no'"
+    )
     run(cell.format("f", 1))
     run(cell.format("g", 2))
     # Unless the second branch is pruned, the two results have no common type.

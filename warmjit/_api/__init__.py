@@ -9,6 +9,6 @@ to another process. `static_types` is what only type checkers read. `precompile`
 ahead of their use, and `adoption` puts numba's own functions on the cache.
 
 `overrides` hands a ufunc's call to an operand that has its own `__array_ufunc__`. `disabled` gives
-a plain function the members of a `CpuFunction`, under NUMBA_DISABLE_JIT. `notebooks` keeps functions
-up to date under IPython.
+a plain function the members of a `CpuFunction`, under NUMBA_DISABLE_JIT. `notebooks` keeps
+functions up to date under IPython.
 """

@@ -1,7 +1,7 @@
 """Keeps jitted functions up to date under IPython, where code and globals change all the time.
 
 The end of each cell empties the functions' memos. So the next call of each signature reads the
-globals again, and keeps its code unless something has changed. Later calls cost what they always do.
+globals again, and keeps its code unless something has changed. Later calls cost nothing more.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _teach_autoreload() -> None:
 
 
 def _redefine(old: Any, new: Any) -> None:
-    """Give a function, which the notebook may have imported by name, its module's new definition."""
+    """Give a function its module's new definition, since the notebook may still hold it."""
     if old is not new:
         function = copy.copy(new._function)
         function.signatures = [*function.signatures]
@@ -72,7 +72,8 @@ def _attach_source(function: Function, shell: Any) -> None:
         if source.defines(text, function.header):
             name = f"<timed cell {xxhash.xxh32_hexdigest(text.encode(errors='replace'))}>"
             linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-            function.py_func.__code__ = function.header = source.with_filename(function.header, name)
+            function.header = source.with_filename(function.header, name)
+            function.py_func.__code__ = function.header
             return
 
 

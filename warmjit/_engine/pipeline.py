@@ -12,7 +12,7 @@ from warmjit._engine import fast_path
 from warmjit._engine.lookup import Lookup, Trace, make_lookup, make_request
 from warmjit._engine.specialization import Specialization, compile_and_store, find
 from warmjit._engine.table import Memo, Slot, SpecializationTable
-from warmjit._program.request import Call, LaunchContext, WrongVersion
+from warmjit._program.request import Call, LaunchContext, Request, WrongVersion
 
 if TYPE_CHECKING:
     from warmjit._engine.binding import Binder

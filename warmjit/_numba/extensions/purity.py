@@ -70,12 +70,10 @@ def is_installed_code(scope: Mapping[str, Any]) -> bool:
     That is one in a `site-packages` folder, or one that has a distribution of its name, as after an
     editable install.
     """
-    path, package = scope.get("__file__"), scope.get("__package__")
+    path, package = scope.get("__file__"), str(scope.get("__package__") or "").partition(".")[0]
     if not isinstance(path, str) or not is_foreign_code(scope):
         return False
-    return "-packages" in path or bool(
-        package and _has_distribution(str(package).partition(".")[0])
-    )
+    return "-packages" in path or (package != "" and _has_distribution(package))
 
 
 @functools.cache
