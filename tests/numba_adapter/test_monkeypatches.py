@@ -88,6 +88,13 @@ result.append(round(jit(lambda x: np.sinc(x) - 0)(0.5), 4))
     assert (run.result, run.compiles, run.uncached) == ([RIGHT, 0.665, RIGHT], 3, 1)
 
 
+def test_a_class_of_ctypes_that_the_program_made_before_numba_did_is_no_patch(project):
+    made = "import ctypes\nmade = ctypes.c_ubyte * 16, ctypes.POINTER(ctypes.c_char_p)\n"
+    project.write(main=made + HEAD + "result = call()")
+    run = project.run()
+    assert (run.result, run.counts, run.uncached) == (RIGHT, (1, 0), 0)
+
+
 def test_patches_before_numba_is_imported(project, forked):
     project.write(main=HEAD + "result = call()")
     assert forked(project.folder).counts == (1, 0)

@@ -78,6 +78,7 @@ _RUN_TIME_STATE = frozenset(
     """allocate_lock boundedsemaphore cdll condition local lock locktype logger pyrlock rlock
     semaphore""".split()
 )
+_DERIVED_BY_CTYPES = ("PyCArrayType", "PyCPointerType")
 _MAX_NESTING = 5
 _CODE, _DEFAULTS = operator.attrgetter("__code__"), operator.attrgetter("__defaults__")
 _COMPOUND = frozenset([CodeType, slice, tuple])
@@ -232,7 +233,9 @@ class Contents:
         if kind is np.ufunc or kind is ModuleType:
             return f"{kind.__name__} {value.__name__}"
         if issubclass(kind, type):
-            return f"class {value.__module__}.{value.__qualname__}"
+            # ctypes shares its derived classes, and names them after the first module that asks.
+            module = "ctypes" if kind.__name__ in _DERIVED_BY_CTYPES else value.__module__
+            return f"class {module}.{value.__qualname__}"
         if issubclass(kind, np.dtype):  # Its name would change under `np.bool = bool`.
             return f"{kind.__name__} {value.descr}"
         if issubclass(kind, np.generic):

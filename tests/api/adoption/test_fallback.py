@@ -168,7 +168,7 @@ def test_stale_code_from_numbas_cache_gets_into_no_entry(project, run):
     project.write(main_part=UNKNOWN_OPTION + textwrap.dedent(text))
     assert run(K="1", PLAIN="1").result == [1, 1, [1, 1, 1]]
     stale = run(K="2")
-    assert (stale.result, stale.compiles, stale.uncached) == ([1, 2, [2, 2, 2]], 3, 1)
+    assert (stale.result, stale.compiles, stale.uncached) == ([1, 2, [2, 2, 2]], 4, 1)
 
 
 @pytest.mark.long
