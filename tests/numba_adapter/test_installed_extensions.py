@@ -511,8 +511,9 @@ PATCHING = """
     """
 
 
-def test_a_patch_of_numba_from_an_installed_package_is_keyed(project, forked):
-    install(project, PATCHING.replace("READ", "K"))
+@pytest.mark.parametrize("disguise", ["", "functools.update_wrapper(get_constant, original)"])
+def test_a_patch_of_numba_from_an_installed_package_is_keyed(disguise, project, forked):
+    install(project, PATCHING.replace("READ", "K"), disguise)
     setups = ["", "lib.apply()", "lib.apply(); lib.K = 2"]
     cold, warm = [(12345, 1), (1, 1), (2, 1)], [(12345, 0), (1, 0), (2, 0)]
     assert outcomes(project, forked, *setups, *setups) == cold + warm

@@ -97,6 +97,10 @@ def is_foreign_code(scope: Mapping[str, Any]) -> bool:
 def name_of(value: Any) -> str | None:
     """Return a name that fully describes a part of the toolchain or standard library, or None."""
     kind = type(value)
+    # A patch that uses `functools.wraps` has both the name and the place of a library's function.
+    scope = value.__globals__ if kind is types.FunctionType else {}
+    if "__name__" in scope and is_foreign_code(scope):
+        return None
     if isinstance(value, types.ModuleType):
         trusted = is_pure(value.__name__) and sys.modules.get(value.__name__) is value
         return f"module {value.__name__}" if trusted else None
