@@ -499,6 +499,35 @@ def test_the_extensions_of_an_adopted_function_count_if_an_extension_calls_it(pr
     assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 2), (1, 0), (2, 2)]
 
 
+@pytest.mark.parametrize("adopts", [True, False])
+def test_a_result_of_code_with_older_globals_is_not_stored(adopts, project, forked):
+    body = """
+    K = 1
+    compute = numba.njit(lambda: K)
+    def choose(): return compute()
+    """
+    install(project, OVERLOAD, body)
+    if adopts:
+        project.write(main=ADOPTING)
+    runs = [forked(project.folder, SETUP=f"{first}; lib.K = 2") for first in ("lib.compute()", "0")]
+    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 0)]
+
+
+def test_a_result_of_an_adopted_function_that_ran_uncached_is_not_stored(project, forked):
+    body = """
+    import numpy as np
+    @overload(np.packbits)
+    def _(v):
+        k = int(os.environ["K"])
+        return lambda v: k
+    compute = numba.njit(lambda: np.packbits(0))
+    def choose(): return compute()
+    """
+    install(project, OVERLOAD, body)
+    project.write(main=ADOPTING)
+    assert [forked(project.folder, SETUP="lib.compute()", K=k).result for k in "12"] == [1, 2]
+
+
 PATCHING = """
     from numba.core.base import BaseContext
     K, original = 1, BaseContext.get_constant

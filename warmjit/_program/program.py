@@ -23,6 +23,7 @@ class Program:
     """The snapshots of one lookup, and the text that describes each value in them."""
 
     def __init__(self, function: Function, describer: Describer) -> None:
+        self.describer = describer
         self._freezer = Freezer(function, describer)
         self._reader = _FunctionReader(self._freezer, describer)
         #: The holder of the values that the call supplies.

@@ -48,6 +48,7 @@ class ServedSignature:
         self.declared = declared
         self.code, self.entry, self.is_hit = found.code, found.entry, found.is_hit
         self.request, self.program = found.request, found.request.program
+        self.uncacheable_reason = found.uncacheable_reason
         self._compiled: Any = None
 
     def compiled(self) -> Any:

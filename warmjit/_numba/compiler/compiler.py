@@ -66,7 +66,8 @@ def _compile_in_session(request: Request, settings: Mapping[str, str]) -> Compil
                 request = request._replace(uncacheable_reason=reason, afresh=True)
             session, extensions = reuse.choose_session(request, settings)
         has_extensions = extensions.registrations or request.program.extension_hasher
-        watch = python_calls.redirected() if has_extensions else contextlib.nullcontext()
+        describer = request.program.describer
+        watch = python_calls.redirected(describer) if has_extensions else contextlib.nullcontext()
         try:
             with session.entered() as log, timing.timed(request.function.wrapper), watch:
                 compiled = _compile(request, session, extensions, log, start)

@@ -77,6 +77,8 @@ class CompilationSession:
         self.failed: list[Clone] = []
         #: Each call of a ufunc that accepts new loops, with its types, in the order of typing.
         self.ufunc_calls: dict[tuple[Any, tuple[Any, ...]], None] = {}
+        #: The dispatchers that extension code has called, each of which is checked only once.
+        self.called_from_python: weakref.WeakSet[Any] = weakref.WeakSet()
 
         # These four are for `units`. A unit refers to the user's function, which the session must
         # not keep alive.
