@@ -123,6 +123,20 @@ def test_a_change_that_does_not_compile_is_an_error_until_it_is_undone(run):
     assert run.value("f(1)") == 3
 
 
+def test_a_ufunc_keeps_the_order_of_its_loops_after_a_change_that_failed(run):
+    run("K = 1\nf = vectorize(['i8(i8)', 'f8(f8)'])(lambda x: x + K)")
+    run("K = 'text'")
+    with pytest.raises(RuntimeError, match="CompileError"):
+        run("f(1)")
+    run("K = 2")
+    assert run.value("f(np.int32(1)).dtype.kind, int(f(1))") == ("i", 3)
+
+
+def test_a_call_between_two_cells_does_not_hide_a_change_in_the_second(run):
+    assert run("K = 1\nf = jit(lambda: K)", "f()") == 1  # The kernel evaluates this after the cell.
+    assert run("K = 2\nresult = f()", "result") == 2
+
+
 def test_a_function_that_is_passed_or_overloaded_again_is_followed(run):
     run("K = 1\ninner = jit(lambda: K)\napply = jit(lambda g: g())\napply(inner)")
     run("from numba.extending import overload\nJ = 1\noverload(np.packbits)(lambda v: lambda v: J)")
@@ -160,6 +174,18 @@ def test_autoreload_reaches_functions_that_were_imported_by_name(mode, run):
         seen.append(run.value("f(1), caller(), int(g(0))"))
     run("%autoreload 0")
     assert seen == [(2, 2, 1), (11, 11, 10), (15, 15, 10)]
+
+
+def test_autoreload_follows_an_edit_of_the_decorator(run):
+    module = "{0}\ndef f(x): return x + {1}\nclass A:\n    {0}\n    def g(x): return x + {1}"
+    run.save("decorated", module.format("@jit", 0))
+    run("%load_ext autoreload\n%autoreload 2\nfrom decorated import A, f as alias")
+    seen = []
+    for number, decorator in enumerate(["", "@jit", "@jit", "@vectorize", "@jit"], 1):
+        run.save("decorated", module.format(decorator, number))
+        seen.append(run.value("int(alias(0)), int(A.g(0))"))
+    run("%autoreload 0")
+    assert seen == [(number, number) for number in range(1, 6)]
 
 
 def test_a_function_that_is_defined_under_time_is_specialized(run):

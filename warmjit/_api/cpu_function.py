@@ -86,11 +86,10 @@ class CpuDispatcher(Dispatcher[P, R_co]):
         self._function.frozen = True
         self._prepare_declared()
 
-    def _prepare_declared(self) -> None:
+    def _prepare_declared(self) -> list[Specialization]:
         """Compile or fetch the declared signatures, unless their constants are still to come."""
-        if not self._function.specs:
-            for declared in self._function.signatures:
-                pipeline.prepare(self._table, *declared)
+        signatures = () if self._function.specs else self._function.signatures
+        return [pipeline.prepare(self._table, *declared) for declared in signatures]
 
     def disable_compile(self, val: bool = True) -> None:
         """From now on, convert arguments to the signatures that the function already has.

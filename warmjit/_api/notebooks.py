@@ -1,7 +1,7 @@
 """Keeps jitted functions up to date under IPython, where code and globals change all the time.
 
-The end of each cell empties the functions' memos. So the next call of each signature reads the
-globals again, and keeps its code unless something has changed. Later calls cost nothing more.
+The start and the end of each cell empty the functions' memos. So the next call of each signature
+reads the globals again, and keeps its code unless something has changed. Later calls cost no more.
 """
 
 from __future__ import annotations
@@ -33,13 +33,15 @@ def follow(jitted: Dispatcher[..., Any]) -> None:
     """If IPython is running, have a new function follow its cells and its reloads."""
     if shell := sys.modules["IPython"].get_ipython():
         _followed.add(jitted)
-        shell.events.register("post_execute", _after_cell)  # It ignores a repeated callback.
+        # A timer or a thread can call a function between two cells, so both events are needed.
+        for event in ("pre_execute", "post_execute"):
+            shell.events.register(event, _doubt_all)  # It ignores a repeated callback.
         _teach_autoreload()
         if jitted._function.header.co_filename in _TIMED:
             _attach_source(jitted._function, shell)
 
 
-def _after_cell() -> None:
+def _doubt_all() -> None:
     for jitted in [*_followed]:
         function = jitted._function
         # An installed package may rely on its globals being read when it declares a signature.
@@ -52,8 +54,11 @@ def _after_cell() -> None:
 @functools.cache
 def _teach_autoreload() -> None:
     """Have `%autoreload` update an old jitted function, as it does a plain one."""
-    rule = (lambda old, new: isinstance(old, Jitted) and type(old) is type(new), _redefine)
-    when_imported("IPython.extensions.autoreload", lambda module: module.UPDATE_RULES.append(rule))
+    rules = [
+        (lambda old, new: isinstance(old, Jitted) and type(old) is type(new), _redefine),
+        (_has_other_decorator, _rebind),
+    ]
+    when_imported("IPython.extensions.autoreload", lambda module: module.UPDATE_RULES.extend(rules))
 
 
 def _redefine(old: Any, new: Any) -> None:
@@ -62,6 +67,27 @@ def _redefine(old: Any, new: Any) -> None:
         function = copy.copy(new._function)
         function.signatures = [*function.signatures]
         type(old).__init__(old, function, new._table.limit.maximum)
+
+
+def _has_other_decorator(old: object, new: object) -> bool:
+    """Whether an edit has added, removed or replaced the decorator of a function in the notebook.
+
+    A method is left to `%autoreload`, which puts the new one into the class.
+    """
+    return (isinstance(old, Jitted) or isinstance(new, Jitted)) and bool(_names_of(old))
+
+
+def _rebind(old: object, new: object) -> None:
+    """Have the notebook's names for a function stand for its new definition."""
+    _variables().update(dict.fromkeys(_names_of(old), new))
+
+
+def _names_of(value: object) -> list[str]:
+    return [name for name, each in [*_variables().items()] if each is value and callable(each)]
+
+
+def _variables() -> dict[str, Any]:
+    return getattr(sys.modules["IPython"].get_ipython(), "user_ns", {})
 
 
 def _attach_source(function: Function, shell: Any) -> None:

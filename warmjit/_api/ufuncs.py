@@ -240,8 +240,10 @@ class Ufunc(CpuDispatcher[P, R_co]):
     def _build_once(self) -> np.ufunc:
         built = self._built
         if built is None:
-            self._prepare_declared()
-            loops = [(each.load(), each.stored) for each in self._table.all()]
+            # NumPy takes the first loop that suits a call, so the declared order must be kept.
+            places = {each: place for place, each in enumerate(self._prepare_declared())}
+            ordered = sorted(self._table.all(), key=lambda each: places.get(each, len(places)))
+            loops = [(each.load(), each.stored) for each in ordered]
             built = self._built = cpu.make_ufunc(self._function, self.nin, self.nout, loops)
         return built
 
