@@ -120,17 +120,18 @@ def test_logging(caplog, level, kinds):
 
 
 def test_a_callees_time_is_its_own_and_a_nested_lookup_is_counted_once(monkeypatch):
-    @numba.extending.intrinsic
-    def slow(context):
+    def sleep(context):
         time.sleep(0.3)
         return numba.int64(), lambda context, *_: context.get_constant(numba.int64, 1)
+
+    slow, also_slow = numba.extending.intrinsic(sleep), numba.extending.intrinsic(sleep)
 
     def looks_up():
         pass
 
     @numba.extending.overload(looks_up)
     def _():
-        value = jit(lambda: slow())()
+        value = jit(lambda: also_slow())()
         return lambda: value
 
     callee = jit(define("def callee(): return slow()", slow=slow).callee)

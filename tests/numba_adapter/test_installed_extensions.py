@@ -510,7 +510,8 @@ def test_a_result_of_code_with_older_globals_is_not_stored(adopts, project, fork
     if adopts:
         project.write(main=ADOPTING)
     runs = [forked(project.folder, SETUP=f"{first}; lib.K = 2") for first in ("lib.compute()", "0")]
-    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 0)]
+    # Without adoption, the extension calls a clone, which has the present globals.
+    assert [(run.result, run.uncached) for run in runs] == [(1, 1) if adopts else (2, 0), (2, 0)]
 
 
 def test_a_result_of_an_adopted_function_that_ran_uncached_is_not_stored(project, forked):
@@ -591,3 +592,35 @@ def test_a_package_with_a_distribution_counts_as_installed_wherever_it_is(projec
     (project.folder / "site-packages" / "lib").rename(project.folder / "lib")
     (project.folder / "lib-1.0.dist-info").mkdir()
     assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 1), (1, 0), (2, 1)]
+
+
+@pytest.mark.parametrize("decorator", ["warmjit.jit", "numba.njit"])
+@pytest.mark.parametrize("earlier", ["", "lib.compute();"], ids=["first call", "later call"])
+def test_the_extensions_of_any_function_that_an_extension_calls_count(
+    decorator, earlier, project, forked
+):
+    body = f"""
+    import numpy as np, warmjit
+    K = 1
+    overload(np.packbits)(lambda v: lambda v: K)
+    compute = {decorator}(lambda: np.packbits(0))
+    def choose(): return compute()
+    """
+    install(project, OVERLOAD, body)
+    runs = outcomes(project, forked, earlier, earlier, f"lib.K = 2;{earlier}")
+    assert [result for result, _ in runs] == [1, 1, 2] and runs[1][1] == 0
+
+
+def test_a_result_from_the_older_globals_of_our_own_function_is_not_stored(project, forked):
+    body = """
+    import warmjit
+    K = 1
+    compute = warmjit.jit(lambda: K)
+    def choose(): return compute()
+    """
+    install(project, OVERLOAD, body)
+    runs = [forked(project.folder, SETUP=first + "lib.K = 2") for first in ("lib.compute();", "")]
+    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 0)]
+    assert "`recompile()`" in runs[0].warnings[0]
+    advised = "lib.compute(); lib.K = 3; lib.compute.recompile()"
+    assert outcomes(project, forked, advised) == [(3, 2)]

@@ -130,6 +130,13 @@ class SpecializationTable:
         nested = [each for table in self.nested() for each in table.all()]
         return [each for each in own if not each.needs_literals] + nested
 
+    def in_use(self) -> list[Specialization]:
+        """Return the specializations that a call would run without reading the globals again."""
+        slots = [slot for slot in [*self.memo.slots.values()] if not slot.is_in_doubt]
+        own = [each for slot in slots for each in [*slot.versions.values()]]
+        nested = [each for table in self.nested() for each in table.in_use()]
+        return [each for each in own if not each.needs_literals] + nested
+
     def nested(self) -> list[SpecializationTable]:
         """Return the tables for literals and for closures."""
         for_closures = [reference() for reference in [*self._for_closures.values()]]

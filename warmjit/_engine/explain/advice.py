@@ -32,6 +32,7 @@ _ADVICE = {
         "pass the address as an argument, or make the C function at the top of its module."
     ),
     r"raw address": "pass the address as an argument.",
+    r"which has older globals": "call that function's `recompile()` before the compile.",
     r"may hold older results": "call its `cache_clear()` before the compile.",
     r"inside a function": "move that import to the top of its file.",
     r"appears only when it compiles|which only this process has": (

@@ -106,6 +106,9 @@ def _compile(
     try:
         tags_from = functools.partial(session.history.tags, extensions.hasher)
         queries, found = extensions.settle(queries, request.program, tags_from)
+        if python_calls.depend_on_own_functions(request.program, session):
+            queries = extensions.store(log.named_queries())
+            queries, found = extensions.settle(queries, request.program, tags_from)
         if not session.agrees_with([*nodes.values()]):
             if extensions.hasher.is_current():
                 raise _OutdatedSession

@@ -1,9 +1,10 @@
 """Watches the jitted functions that extension code calls from Python during a compile.
 
-Such code may put the result into the code that it makes. numba's disk cache can be stale, so where
-the function has code from there, its clone is called instead. An adopted function gets its code
-from warmjit's cache, as it would outside a compile, since a hit may make the same call. If the
-function already has code that is uncached or has older globals, the outer compile is not stored.
+Such code may put the result into the code that it makes. No key describes what numba has compiled
+or loaded for itself, so where the function has such code, its clone is called instead. An adopted
+function gets its code from warmjit's cache, as it would outside a compile, since a hit may make the
+same call. The outer compile then depends on the extensions that shaped that code, and is not stored
+if that code is uncached or has older globals. The same goes for a `@jit` function.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import Any
 from numba.core.compiler import CompileResult
 from numba.core.registry import CPUDispatcher
 
+from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import dispatchers
 from warmjit._numba.adoption import history, scope
 from warmjit._numba.adoption.results import CachedResult
@@ -24,7 +26,9 @@ from warmjit._numba.compiler.session import CompilationSession, current_session
 from warmjit._numba.extensions import conditions
 from warmjit._numba.extensions.registry import Topic
 from warmjit._program.freezing import Describer
+from warmjit._program.function import Jitted
 from warmjit._program.program import Program
+from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Uncacheable
 
 
@@ -47,7 +51,8 @@ def redirected(describer: Describer) -> Iterator[None]:
 def _call(dispatcher: Any, describer: Describer, /, *args: Any, **kwargs: Any) -> Any:
     if (session := current_session()) is None:
         return super(CPUDispatcher, dispatcher).__call__(*args, **kwargs)
-    if _has_loaded_code(dispatcher):
+    has_numbas_code = CompileResult in map(type, [*dispatcher.overloads.values()])
+    if has_numbas_code and not isinstance(dispatcher, Clone):
         dispatcher = session.clone_of(dispatcher)
         session.depend_on(dispatcher.py_func)
     elif not isinstance(dispatcher, Clone) and dispatcher not in session.called_from_python:
@@ -65,14 +70,46 @@ def _depend_on_entries(dispatcher: Any, session: CompilationSession) -> None:
     """Have the compile under way depend on each extension that shaped a dispatcher's entries."""
     for result in [*dispatcher.overloads.values()]:
         if isinstance(result, CachedResult) and result.is_alive:
-            entry = result.served.entry
-            log = session.depend_on(entry.key)
-            if not log.queries:
-                stored = entry.artifacts["questions"]
-                log.queries |= {
-                    (Topic(subject), query) for subject, query in conditions.every(stored)
-                }
-                session.history.tags_of_callees |= conditions.tags_of(stored)
+            _depend_on(result.served.entry, session)
+
+
+def _depend_on(entry: StoredEntry, session: CompilationSession) -> None:
+    log = session.depend_on(entry.key)
+    if not log.queries:
+        stored = entry.artifacts["questions"]
+        log.queries |= {(Topic(name), query) for name, query in conditions.every(stored)}
+        session.history.tags_of_callees |= conditions.tags_of(stored)
+
+
+def depend_on_own_functions(program: Program, session: CompilationSession) -> bool:
+    """Depend on the code of each `@jit` function that a compile's extensions hold, if it has any.
+
+    No hook sees their calls, so each may have been called. Return whether there is such code, and
+    raise Uncacheable if no key that is made now describes it.
+    """
+    held = (each for group in program.referents.values() for each in group)
+    tables = [vars(each).get("_table") for each in held if isinstance(each, Jitted)]
+    found = [each for table in tables if table for each in table.in_use()]
+    for each in found:
+        old = each.lookup.request.program
+        if old.root.function.target != "cpu":
+            continue
+        if reason := each.outcome.uncacheable_reason:
+            raise Uncacheable(reason)
+        if _bodies(old) != _bodies(Program(old.root.function, program.describer)):
+            raise Uncacheable(f"an extension holds `{old.root.__name__}`, which has older globals")
+        _depend_on(each.stored, session)
+    return bool(found)
+
+
+def _bodies(program: Program) -> list[list[tuple[str, str]]]:
+    """Describe the code and globals of a program's function, and of the callees that it names."""
+    snapshots = [program.root]
+    for snapshot in snapshots:
+        links = snapshot.links[: snapshot.body[1]]
+        callees = dict.fromkeys(link for link in links if type(link) is Snapshot)
+        snapshots += [each for each in callees if each not in snapshots]
+    return [[*each.parts.items()][: each.body[0]] for each in snapshots]
 
 
 def _fault_of_earlier_code(dispatcher: Any, describer: Describer) -> str | None:
@@ -87,16 +124,3 @@ def _fault_of_earlier_code(dispatcher: Any, describer: Describer) -> str | None:
         return None
     program.add("function", dispatcher)  # As for a callee, all of its earlier code then counts.
     return history.find_change(program)
-
-
-def _has_loaded_code(dispatcher: Any) -> bool:
-    """Whether any code of a dispatcher, or of its callees, came from numba's disk cache."""
-    results = [*dispatcher.overloads.values()]
-    libraries = [result.library for result in results if type(result) is CompileResult]
-    seen = {*libraries}
-    for library in libraries:
-        if library._disable_inspection:
-            return True
-        libraries += [linked for linked in library._linking_libraries if linked not in seen]
-        seen.update(library._linking_libraries)
-    return False
