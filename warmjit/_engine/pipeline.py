@@ -183,7 +183,8 @@ def _fill(memo: Memo, new: Slot, steps: Sequence[Step]) -> Specialization | None
     slot = memo.slots.setdefault(new.identity, new)
     call = slot.call._replace(context=new.call.context)
     try:
-        return slot.lock.run(find_or_compile, slot, call, current(), steps)
+        # Reading the settings can import modules, which an interrupt must not cut short.
+        return slot.lock.run(lambda: find_or_compile(slot, call, current(), steps))
     finally:
         if slot.versions:
             memo.slots.setdefault(slot.identity, slot)
