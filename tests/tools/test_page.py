@@ -122,7 +122,11 @@ def test_rows_sort_and_open_to_their_code(page, three_entries):
     assert page.all("pre") == []
 
     (cold,) = page.all("#cold")
-    ActionChains(page.browser).move_to_element_with_offset(cold, 0, -9).click().perform()
+    for x in range(0, -300, -10):  # The middle of the timeline may lie between two bars.
+        ActionChains(page.browser).move_to_element_with_offset(cold, x, -9).perform()
+        if page.texts("#pointed")[0]:
+            break
+    ActionChains(page.browser).click().perform()
     assert "fir(array" in page.texts("#pointed")[0] and len(page.all("pre")) == 4
 
 
