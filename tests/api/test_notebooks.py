@@ -145,6 +145,30 @@ def test_a_function_that_is_passed_or_overloaded_again_is_followed(run):
     assert run.value("apply(inner), packed()") == (2, 2)
 
 
+def test_an_uncached_function_follows_an_extension(run):
+    cell = """
+    import os
+    from numba.extending import overload
+    warnings.simplefilter("ignore", warmjit.WarmjitWarning)
+    os.environ["UNPACKED"] = "1"
+    @overload(np.unpackbits)
+    def _(v):
+        k = int(os.environ["UNPACKED"])
+        return lambda v: k
+    f = jit(lambda: np.unpackbits(0))
+    """
+    assert run(cell, "f()") == 1
+    run("os.environ['UNPACKED'] = '2'")
+    assert run.value("f()") == 2
+
+
+def test_a_function_is_kept_from_cell_to_cell_with_the_cache_disabled(run):
+    run("warmjit.configure(disable=True)\nf = jit(lambda: 7)\nf()\nbefore = lookups()")
+    seen = run.value("f(), lookups() - before")
+    run("warmjit.configure(disable=False)")
+    assert seen == (7, 0)
+
+
 def test_a_kernel_follows_its_globals(run):
     run("K = 1234\n@gpu.jit\ndef fill(x): x[0] = K")
     source = "fill.entry(np.zeros(1), arch='sm_90').key"

@@ -73,6 +73,8 @@ def _drop_if_outdated(slot: Slot, present: Request, settings: Settings) -> None:
 
 
 def _is_current(found: Specialization, present: Request, settings: Settings) -> bool:
+    if found.outcome.uncacheable_reason:  # No key can show that its inputs are unchanged.
+        return False
     old = found.lookup
     request = present._replace(call=found.call, is_fallback=old.request.is_fallback)
     if make_lookup(request, old.target, settings).key.lookup != old.key.lookup:
@@ -80,7 +82,7 @@ def _is_current(found: Specialization, present: Request, settings: Settings) -> 
     # Loaded code refers to objects, such as a large array, that the key describes only in part.
     if not request.program.has_same_objects(old.request.program):
         return False
-    return found.outcome.kind == "uncached" or old.target.accepts(found.stored, request)
+    return old.target.accepts(found.stored, request)
 
 
 def _take_step(step: Step, lookup: Lookup, slot: Slot) -> Specialization | None:
