@@ -126,16 +126,15 @@ class SpecializationTable:
 
     def all(self) -> list[Specialization]:
         """Return every specialization that has code, in nested tables too."""
-        own = [each for slot in [*self.memo.slots.values()] for each in [*slot.versions.values()]]
-        nested = [each for table in self.nested() for each in table.all()]
-        return [each for each in own if not each.needs_literals] + nested
+        return _with_code(self._all_slots())
 
     def in_use(self) -> list[Specialization]:
         """Return the specializations that a call would run without reading the globals again."""
-        slots = [slot for slot in [*self.memo.slots.values()] if not slot.is_in_doubt]
-        own = [each for slot in slots for each in [*slot.versions.values()]]
-        nested = [each for table in self.nested() for each in table.in_use()]
-        return [each for each in own if not each.needs_literals] + nested
+        return _with_code([slot for slot in self._all_slots() if not slot.is_in_doubt])
+
+    def _all_slots(self) -> list[Slot]:
+        nested = [slot for table in self.nested() for slot in table._all_slots()]
+        return [*self.memo.slots.values(), *nested]
 
     def nested(self) -> list[SpecializationTable]:
         """Return the tables for literals and for closures."""
@@ -150,11 +149,9 @@ class SpecializationTable:
 
     def doubt(self) -> None:
         """Have the next call of each specialization check it against the present globals."""
-        for table in self.nested():
-            table.doubt()
-        for slot in [*self.memo.slots.values()]:
+        for slot in self._all_slots():
             slot.is_in_doubt = True
-        self.memo = Memo(self.memo.slots)
+        self.forget_calls()
 
     def constant_set(self, args: Sequence[Any]) -> ConstantSet:
         """Return the tokens of the constants among a call's arguments."""
@@ -195,6 +192,10 @@ class SpecializationTable:
             keep_on(owner, table)
             tables.setdefault(serial, weakref.ref(table, lambda _: tables.pop(serial, None)))
         return tables[serial]()
+
+
+def _with_code(slots: Sequence[Slot]) -> list[Specialization]:
+    return [each for slot in slots for each in [*slot.versions.values()] if not each.needs_literals]
 
 
 class TableOwner(Jitted):
