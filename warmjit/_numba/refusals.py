@@ -6,10 +6,7 @@ Adoption keeps this in a *reminder*, and leaves the function to numba's cache wh
 from __future__ import annotations
 
 from warmjit._cache.entry_file import StoredEntry
-from warmjit._numba import (
-    monkeypatches,
-    validity,
-)
+from warmjit._numba import monkeypatches, validity
 from warmjit._program.request import Request
 
 #: The artifacts that hold nearly all the bytes of an entry's code.

@@ -11,13 +11,14 @@ import contextlib
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numba.core import caching, compiler, config, environment
 
 from warmjit._numba import dispatchers
 from warmjit._numba.environment import reason_to_compile
+from warmjit._numba.thread_state import temporarily
 from warmjit._program import values
 from warmjit._program.snapshot import Snapshot
 
@@ -95,14 +96,9 @@ def is_usable(cache: Any) -> bool:
     return bool(cache._enabled)
 
 
-@contextlib.contextmanager
-def bypassed() -> Iterator[None]:
+def bypassed() -> contextlib.AbstractContextManager[None]:
     """Have numba compile adopted functions in the block, whatever their caches hold."""
-    outer, _thread.is_bypassing = _thread.is_bypassing, True
-    try:
-        yield
-    finally:
-        _thread.is_bypassing = outer
+    return temporarily(_thread, "is_bypassing", True)
 
 
 def cache_of(original: Any) -> Any:
@@ -129,11 +125,9 @@ def load(cache: Any, with_numba: Callable[[], Any], spare: Any = None) -> tuple[
     `spare` is a clone's compile result for the signature, which is stored if the cache has none.
     Return the result of the call, and whether it used the cache, as a subclass may not.
     """
-    outer, _thread.load = _thread.load, (attempt := _Load(cache, spare))
-    try:
+    attempt = _Load(cache, spare)
+    with temporarily(_thread, "load", attempt):
         return with_numba(), attempt.is_done
-    finally:
-        _thread.load = outer
 
 
 def load_overload(method: Callable[..., Any], cache: Any, sig: Any, context: Any) -> Any:

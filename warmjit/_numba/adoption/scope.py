@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from warmjit._base.settings import current
+from warmjit._numba.thread_state import temporarily
 
 
 def covers(py_func: Any, args: Sequence[Any] = ()) -> bool:
@@ -44,14 +45,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-@contextlib.contextmanager
-def called_from_python(py_func: object) -> Iterator[None]:
+def called_from_python(py_func: object) -> contextlib.AbstractContextManager[None]:
     """Record that extension code calls a function in the block, in the middle of a compile."""
-    outer, _thread.function = _thread.function, py_func
-    try:
-        yield
-    finally:
-        _thread.function = outer
+    return temporarily(_thread, "function", py_func)
 
 
 def is_called_from_python(py_func: object) -> bool:

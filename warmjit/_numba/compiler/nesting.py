@@ -10,9 +10,11 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
+
+from warmjit._numba.thread_state import temporarily
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,6 @@ def run(task: Task, max_depth: int) -> Any:
         return _thread.chain.run_outermost(task)
 
 
-@contextlib.contextmanager
-def isolated() -> Iterator[None]:
+def isolated() -> contextlib.AbstractContextManager[None]:
     """Keep the compiles in the block from unwinding those that are under way around it."""
-    outer, _thread.chain = _thread.chain, None
-    try:
-        yield
-    finally:
-        _thread.chain = outer
+    return temporarily(_thread, "chain", None)

@@ -35,6 +35,7 @@ from warmjit._numba.extensions.conditions import Extensions, exposed_objects
 from warmjit._numba.extensions.hasher import ExtensionHasher, Fingerprint
 from warmjit._numba.extensions.history import History
 from warmjit._numba.extensions.registry import Registration, TypingQuery
+from warmjit._numba.thread_state import temporarily
 from warmjit._program import library
 from warmjit._program.program import Program
 from warmjit._program.values import Uncacheable
@@ -223,14 +224,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-@contextlib.contextmanager
-def watching(program: Program, reasons: list[str]) -> Iterator[None]:
+def watching(program: Program, reasons: list[str]) -> contextlib.AbstractContextManager[None]:
     """Have a compile of this program in the block add to `reasons` if it cannot be watched."""
-    outer, _thread.watched = _thread.watched, (program, reasons)
-    try:
-        yield
-    finally:
-        _thread.watched = outer
+    return temporarily(_thread, "watched", (program, reasons))
 
 
 def new_watch(extensions: Extensions, history: History) -> Watch:
