@@ -5,37 +5,8 @@ import textwrap
 
 import pytest
 from support.extensions import METRES, module
+from support.installed import MAIN, OVERLOAD, install, outcomes
 from support.project import both_ways
-
-MAIN = """
-    import cmath, os, sys
-    sys.path.insert(0, os.path.abspath("site-packages"))
-    import lib
-    exec(os.environ.get("SETUP", ""))
-    result = jit(lambda: USE)()
-    """
-OVERLOAD = """
-    def helper(): pass
-    @overload(helper)
-    def _():
-        k = choose()
-        return lambda: k
-    """
-
-
-def install(project, *bodies, use="lib.helper()"):
-    """Put a package with this code into a `site-packages` folder, and write a program for it."""
-    folder = project.folder / "site-packages" / "lib"
-    folder.mkdir(parents=True, exist_ok=True)
-    text = module("import base64, json, math, os, pickle, random, time\n")
-    (folder / "__init__.py").write_text(text + "".join(map(textwrap.dedent, bodies)))
-    project.write(main=MAIN.replace("USE", use))
-
-
-def outcomes(project, forked, *setups):
-    runs = [forked(project.folder, SETUP=setup) for setup in setups]
-    assert [run.warnings for run in runs] == [[]] * len(runs)
-    return [(run.result, run.compiles) for run in runs]
 
 
 def cases(table, quick):
@@ -461,100 +432,6 @@ def test_an_opaque_attribute_counts_if_a_table_names_it(project, forked):
     assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 1)]
 
 
-ADOPTING = """
-    import numba, os, sys, warmjit
-    warmjit.adopt()
-    sys.path.insert(0, os.path.abspath("site-packages"))
-    import lib
-    exec(os.environ.get("SETUP", ""))
-    result = numba.njit(lambda: lib.helper(), fastmath=True)()
-    """
-
-
-def test_what_a_cached_property_compiles_is_stored_for_the_hit_that_reads_it(project, forked):
-    body = """
-    compute = numba.njit(lambda v: 1 + (v != v))
-    class Chooser:
-        @functools.cached_property
-        def picked(self): return compute(math.nan)
-    chooser = Chooser()
-    def choose(): return chooser.picked
-    """
-    install(project, OVERLOAD, body)
-    project.write(main=ADOPTING)
-    # Had `compute` inherited `fastmath` from the compile around it, it would give 1.
-    assert outcomes(project, forked, "", "") == [(2, 2), (2, 0)]
-
-
-def test_the_extensions_of_an_adopted_function_count_if_an_extension_calls_it(project, forked):
-    body = """
-    import numpy as np
-    K = 1
-    overload(np.packbits)(lambda v: lambda v: K)
-    compute = numba.njit(lambda: np.packbits(0))
-    def choose(): return compute()
-    """
-    install(project, OVERLOAD, body)
-    project.write(main=ADOPTING)
-    assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 2), (1, 0), (2, 2)]
-
-
-@pytest.mark.parametrize("adopts", [True, False])
-def test_a_result_of_code_with_older_globals_is_not_stored(adopts, project, forked):
-    body = """
-    K = 1
-    compute = numba.njit(lambda: K)
-    def choose(): return compute()
-    """
-    install(project, OVERLOAD, body)
-    if adopts:
-        project.write(main=ADOPTING)
-    runs = [forked(project.folder, SETUP=f"{first}; lib.K = 2") for first in ("lib.compute()", "0")]
-    # Without adoption, the extension calls a clone, which has the present globals.
-    assert [(run.result, run.uncached) for run in runs] == [(1, 1) if adopts else (2, 0), (2, 0)]
-
-
-def test_a_result_of_an_adopted_function_that_ran_uncached_is_not_stored(project, forked):
-    body = """
-    import numpy as np
-    @overload(np.packbits)
-    def _(v):
-        k = int(os.environ["K"])
-        return lambda v: k
-    compute = numba.njit(lambda: np.packbits(0))
-    def choose(): return compute()
-    """
-    install(project, OVERLOAD, body)
-    project.write(main=ADOPTING)
-    assert [forked(project.folder, SETUP="lib.compute()", K=k).result for k in "12"] == [1, 2]
-
-
-PATCHING = """
-    from numba.core.base import BaseContext
-    K, original = 1, BaseContext.get_constant
-    def get_constant(context, kind, value):
-        return original(context, kind, READ if type(value) is int and value == 12345 else value)
-    def apply(): BaseContext.get_constant, BaseContext.is_patched = get_constant, True
-    @intrinsic
-    def helper(typing):
-        return types.int64(), lambda context, *_: context.get_constant(types.int64, 12345)
-    """
-
-
-@pytest.mark.parametrize("disguise", ["", "functools.update_wrapper(get_constant, original)"])
-def test_a_patch_of_numba_from_an_installed_package_is_keyed(disguise, project, forked):
-    install(project, PATCHING.replace("READ", "K"), disguise)
-    setups = ["", "lib.apply()", "lib.apply(); lib.K = 2"]
-    cold, warm = [(12345, 1), (1, 1), (2, 1)], [(12345, 0), (1, 0), (2, 0)]
-    assert outcomes(project, forked, *setups, *setups) == cold + warm
-
-
-def test_such_a_patch_is_not_stored_if_it_reads_hidden_state(project, forked):
-    install(project, PATCHING.replace("READ", "int(os.environ['K'])"))
-    runs = [forked(project.folder, SETUP="lib.apply()", K=number) for number in "12"]
-    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 1)]
-
-
 def test_a_memo_in_a_module_that_is_passed_around_counts_only_if_it_is_named(project, forked):
     body = """
     from . import tables
@@ -592,35 +469,3 @@ def test_a_package_with_a_distribution_counts_as_installed_wherever_it_is(projec
     (project.folder / "site-packages" / "lib").rename(project.folder / "lib")
     (project.folder / "lib-1.0.dist-info").mkdir()
     assert outcomes(project, forked, "", "", "lib.K = 2") == [(1, 1), (1, 0), (2, 1)]
-
-
-@pytest.mark.parametrize("decorator", ["warmjit.jit", "numba.njit"])
-@pytest.mark.parametrize("earlier", ["", "lib.compute();"], ids=["first call", "later call"])
-def test_the_extensions_of_any_function_that_an_extension_calls_count(
-    decorator, earlier, project, forked
-):
-    body = f"""
-    import numpy as np, warmjit
-    K = 1
-    overload(np.packbits)(lambda v: lambda v: K)
-    compute = {decorator}(lambda: np.packbits(0))
-    def choose(): return compute()
-    """
-    install(project, OVERLOAD, body)
-    runs = outcomes(project, forked, earlier, earlier, f"lib.K = 2;{earlier}")
-    assert [result for result, _ in runs] == [1, 1, 2] and runs[1][1] == 0
-
-
-def test_a_result_from_the_older_globals_of_our_own_function_is_not_stored(project, forked):
-    body = """
-    import warmjit
-    K = 1
-    compute = warmjit.jit(lambda: K)
-    def choose(): return compute()
-    """
-    install(project, OVERLOAD, body)
-    runs = [forked(project.folder, SETUP=first + "lib.K = 2") for first in ("lib.compute();", "")]
-    assert [(run.result, run.uncached) for run in runs] == [(1, 1), (2, 0)]
-    assert "`recompile()`" in runs[0].warnings[0]
-    advised = "lib.compute(); lib.K = 3; lib.compute.recompile()"
-    assert outcomes(project, forked, advised) == [(3, 2)]
