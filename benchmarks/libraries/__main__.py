@@ -4,6 +4,7 @@ The exit status is 1 if a bar is missed, a result differs, or a warm run compile
 """
 
 import argparse
+import ast
 import compileall
 import json
 import math
@@ -31,6 +32,11 @@ CACHED_BAR = 0.98
 COLD_ROUNDS, COLD_SECONDS = 3, 40
 #: A mode's warm runs stop after three rounds if they have taken this long.
 WARM_SECONDS = 10
+#: For some libraries, the file and the name of a function that calls none, and that many call.
+LEAVES = {
+    "stumpy": ("core.py", "_calculate_squared_distance"),
+    "pynndescent": ("utils.py", "checked_flagged_heap_push"),
+}
 COLUMNS = "{:<22}{:>8}{:>8}{:>12}{:>10}{:>13}{:>8}{:>8}{:>12}{:>9}{:>10}  {}"
 TITLES = "library,cold,numba,ratio,moved,gain,warm,numba,ratio,entries,uncached,results"
 
@@ -84,6 +90,15 @@ class Library:
         self.differing |= {mode} if results != self.expected else set()
         return seconds
 
+    def edit_leaf(self):
+        """Add a statement that does nothing to the library's leaf function, in the first copy."""
+        file, name = LEAVES[self.name]
+        path = self.folder / "first" / "site-packages" / self.name / file
+        lines = path.read_text().splitlines(keepends=True)
+        (leaf,) = (x for x in ast.parse("".join(lines)).body if getattr(x, "name", "") == name)
+        lines.insert(leaf.body[bool(ast.get_docstring(leaf))].lineno - 1, "    edited = 1\n")
+        path.write_text("".join(lines))
+
     def clear_caches(self):
         """Remove the caches of the modes "warmjit" and "numba", so that they next run cold."""
         for name in ("cache", "warmjit-numba", "numba-numba"):
@@ -126,7 +141,12 @@ def measure(library, rounds):
                 warm[each].append(library.run(*each))
     ours, *numbas = map(statistics.median, warm.values())
     first, second = library.counts("first"), library.counts("second")
+    edited = None
+    if library.name in LEAVES:
+        library.edit_leaf()
+        edited = run_concurrently(library, ("warmjit", "first"), ("numba", "first"))
     return {
+        "edited": edited,
         "library": f"{library.name} {library.version}",
         "cold": cold,
         "numba cold": numba_cold,
@@ -155,6 +175,8 @@ def report(name, row):
     times = [f"{row[k]:.2f}" for k in ("cold", "numba cold", "numba moved", "warm", "numba warm")]
     cells = [*times[:2], cold, times[2], gain, *times[3:], warm, row["entries"], row["uncached"]]
     print(COLUMNS.format(row["library"], *cells, ", ".join(faults) or "same"), flush=True)
+    if row["edited"]:
+        print("  after an edit to one leaf: {:.2f}, and numba {:.2f}".format(*row["edited"]))
     return all(met) and not faults
 
 

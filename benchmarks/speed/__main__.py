@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import calls
+import edits
 import growth
 import launches
 import machine
@@ -25,6 +26,9 @@ from results import Skipped
 PARTS = {
     "cpu-start": processes.cpu_start,
     "functions": processes.further_functions,
+    "edit-caller": edits.caller,
+    "edit-arrays": edits.arrays,
+    "linked-code": edits.linked_code,
     "call": calls.one_call,
     "code": calls.specialized_code,
     "gpu-start": processes.gpu_start,
@@ -33,7 +37,7 @@ PARTS = {
     "pipelines": pipelines.pipelines,
     "growth": growth.growth,
 }
-COLUMNS = "{:<30}{:>12}  {:<22}{:>10}{:>8}  {:<16}{:>6}  {:<7}{}"
+COLUMNS = "{:<32}{:>12}  {:<22}{:>10}{:>8}  {:<16}{:>6}  {:<7}{}"
 
 
 def show(row):

@@ -42,8 +42,10 @@ def test_real_hits_count_as_uses(cache):
 
 
 def test_the_cap_holds_after_every_write_and_scans_are_rare(cache, monkeypatch):
-    scans, entries, sizes = [], inventory.entries, random.Random(0)
-    monkeypatch.setattr(inventory, "entries", lambda *a, **k: scans.append(1) or entries(*a, **k))
+    scans, entries, sizes = [], inventory.entries_and_records, random.Random(0)
+    monkeypatch.setattr(
+        inventory, "entries_and_records", lambda *a, **k: scans.append(1) or entries(*a, **k)
+    )
     warmjit.configure(max_size="100k")
     for number in range(200):
         (entry,) = store(cache, number, size=sizes.randrange(600, 1400))

@@ -136,6 +136,10 @@ def test_a_folder_that_is_deleted_while_in_use_is_made_again(cache):
     assert [kernel(), kernel()] == [COMPILED, HIT]
 
 
+def suffixes_in(cache):
+    return sorted(path.suffix for path in (cache / "entries").glob("*/*/*"))
+
+
 #: For each stage of a miss, code that makes the process die there.
 KILLS = {
     "compiling": "from warmjit._numba.target import Cpu; Cpu.compile = die",
@@ -165,7 +169,7 @@ def test_a_killed_process_leaves_no_debris(project, cache, forked, when):
     report = forked(project.folder)
     assert report.result == [signal.SIGKILL, int(when != "compiling"), 6]
     assert report.counts == ((0, 1) if when == "counting" else (1, 0)) and not report.warnings
-    assert [path.suffix for path in (cache / "entries").glob("*/*/*")] == [".entry"]
+    assert suffixes_in(cache) == [".entry"] + [".record"] * (when != "counting")
     assert when == "counting" or not [*(cache / "locks").iterdir()]
 
 
@@ -199,7 +203,7 @@ def test_a_fork_during_a_write_leaves_both_processes_working(project, cache, for
     )
     report = forked(project.folder)
     assert (report.result, report.counts, report.warnings) == ([114, 8], (1, 1), [])
-    assert [path.suffix for path in (cache / "entries").glob("*/*/*")] == [".entry"] * 2
+    assert suffixes_in(cache) == [".entry"] * 2 + [".record"] * 2
 
 
 FULL = """

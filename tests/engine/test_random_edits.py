@@ -30,7 +30,11 @@ GLOBALS = {
 # Each spelling, and what it means.
 OPTIONS = {"": None, "fastmath=False": None, "cache=True": None, "nogil=True": "nogil"}
 ROOTS = ["first", "second", "third"]
-IMPORTS = {"base": "", "middle": "import base", "main": "import base, middle"}
+IMPORTS = {
+    "base": "",
+    "middle": "import base",
+    "main": "import base, middle, warmjit\nevents = []\nwarmjit.add_listener(events.append)",
+}
 HEADER = """\
 import numba, numpy as np
 from numba.extending import register_jitable
@@ -38,7 +42,7 @@ from numba.extending import register_jitable
 
 
 class Edits(stateful.RuleBasedStateMachine):
-    def __init__(self, folders, run, project):
+    def __init__(self, folders, run, project, reused):
         super().__init__()
         self.folders, self.run, self.header = folders, run, project.header
         # In numba, a function that leaves it unset takes its caller's.
@@ -51,6 +55,8 @@ class Edits(stateful.RuleBasedStateMachine):
         self.order = list(FUNCTIONS)
         self.roots = ROOTS
         self.stored = set()
+        #: The callees that a warm cache gave, and that an empty one had to compile.
+        self.reused = reused
 
     @stateful.rule(name=st.sampled_from(list(FUNCTIONS)), number=SMALL)
     def edit_a_body(self, name, number):
@@ -90,7 +96,9 @@ class Edits(stateful.RuleBasedStateMachine):
         self.stored |= new
         run = self.run(self.folder, WARMJIT_CACHE_DIR=str(self.cache))
         empty = self.run(self.folder, WARMJIT_CACHE_DIR=str(next(self.folders)))
-        assert run.result == empty.result == {name: self.value(name) for name in ROOTS}
+        (values, reused), (expected, reused_anyway) = run.result, empty.result
+        assert values == expected == {name: self.value(name) for name in ROOTS}
+        self.reused.update({*reused} - {*reused_anyway})
         assert (run.counts, empty.counts) == ((len(new), 3 - len(new)), (3, 0))
 
     def write(self):
@@ -108,6 +116,7 @@ class Edits(stateful.RuleBasedStateMachine):
                     lines += [f"    {self.remarks[name]}", f"    return {' + '.join(terms)}"]
             if module == "main":
                 lines.append(f"result = {{{', '.join(f'{n!r}: {n}(1)' for n in self.roots)}}}")
+                lines.append("result = result, [n for e in events for n in e.reused_callees]")
             (self.folder / f"{module}.py").write_text("\n".join(lines))
 
     def parts(self, name):
@@ -132,7 +141,10 @@ def test_generated_edits(project, tmp_path, forked):
             (tmp_path / str(number)).mkdir()
             yield tmp_path / str(number)
 
-    supply = folders()
+    supply, reused = folders(), set()
     examples = max(3, int(os.environ.get("FUZZ_EXAMPLES", "0")) // 10)
     settings = hypothesis.settings(max_examples=examples, stateful_step_count=15)
-    stateful.run_state_machine_as_test(lambda: Edits(supply, forked, project), settings=settings)
+    stateful.run_state_machine_as_test(
+        lambda: Edits(supply, forked, project, reused), settings=settings
+    )
+    assert reused

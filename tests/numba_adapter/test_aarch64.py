@@ -192,7 +192,7 @@ def test_a_move_must_be_empty_and_select_the_bits_of_its_relocation():
 )
 def test_which_intrinsics_the_portable_level_may_lack(name, is_beyond):
     module = SimpleNamespace(functions=[SimpleNamespace(name=name)])
-    found = levels.instruction_beyond(SimpleNamespace(_final_module=module), "armv8-a")
+    found = levels.instruction_beyond(module, "armv8-a")
     assert found == (name if is_beyond else None)
 
 

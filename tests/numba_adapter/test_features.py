@@ -1,4 +1,4 @@
-"""Each feature of numba.njit, cold, warm and under numba itself, adopted or not."""
+"""Each feature of numba.njit, cold, warm, linked from records and under numba itself, adopted or not."""
 
 import json
 import textwrap
@@ -6,6 +6,7 @@ import textwrap
 import pytest
 from support import features
 from support.project import python
+from support.reuse import forget_entries
 
 pytestmark = pytest.mark.long
 
@@ -53,7 +54,7 @@ def column(report, field):
 
 
 @pytest.mark.parametrize(("group", "names"), BATCHES)
-def test_cold_warm_and_numba_agree(group, names, tmp_path):
+def test_cold_warm_linked_and_numba_agree(group, names, tmp_path, cache):
     run = runner(group, names, tmp_path)
     numbas, cold, warm = run(USE_NUMBA="1"), run(PYTHONHASHSEED="1"), run(PYTHONHASHSEED="2")
     assert column(cold, "result") == column(numbas, "result") == column(warm, "result")
@@ -67,6 +68,9 @@ def test_cold_warm_and_numba_agree(group, names, tmp_path):
     if group == "light":
         assert column(warm, "numba") == column(warm, "numba_loads") == none
     (tmp_path / "checkout").rename(tmp_path / "another checkout")
+    forget_entries(cache)
+    linked = run("another checkout", PYTHONHASHSEED="4")
+    assert column(linked, "result") == column(numbas, "result")
     verified = run("another checkout", WARMJIT_VERIFY="1", PYTHONHASHSEED="3")
     assert column(verified, "result") == column(numbas, "result")
     assert column(verified, "compiles") == lookups

@@ -10,7 +10,7 @@ import pytest
 from support import source
 from support.project import python
 
-from warmjit._numba import internals, support
+from warmjit._numba import blas, internals, support
 from warmjit._numba.adoption import hooks, registries
 from warmjit._numba.compiler import install
 
@@ -31,7 +31,7 @@ def test_every_row_holds_for_the_installed_numba(unchecked):
 
 
 def test_the_table_lists_exactly_the_hooks():
-    sets = [*install.HOOK_SETS, hooks.HOOKS, hooks.ADDRESS_HOOKS]
+    sets = [*install.HOOK_SETS, hooks.HOOKS, hooks.ADDRESS_HOOKS, blas.HOOKS]
     on_classes = {name for each in sets for name in each.names}
     on_instances = [name for _, name in registries._METHODS] + ["lookup"]
     others = [row.name for row in internals.HOOKED if row.name not in on_classes]

@@ -42,6 +42,10 @@ class Event:
         phases: `seconds` divided among the phases that took place: "import", "key", "fetch",
             "wait", "specialize", "infer", "codegen", "llvm", "nvrtc", "store" and "load".
         callees: The part of `seconds` that went to compiling each callee, by its name.
+        compiled_callees: The names of the user's functions that a CPU compile had to compile too.
+        reused_callees: Those whose code it reused, from the cache or from an earlier compile.
+        compiled_routines: How many of numba's own routines it compiled.
+        reused_routines: How many of them it reused.
     """
 
     kind: str
@@ -62,6 +66,10 @@ class Event:
     saved: float
     phases: Mapping[str, float]
     callees: Mapping[str, float]
+    compiled_callees: tuple[str, ...] = ()
+    reused_callees: tuple[str, ...] = ()
+    compiled_routines: int = 0
+    reused_routines: int = 0
 
     def __str__(self) -> str:
         call = call_text(f"{self.module}.{self.function}", self.signature, self.constants)

@@ -1,7 +1,8 @@
 """Keys, entries and the places that store them. This package knows no compiler and no device.
 
 - Entries: `key` names one, `entry_file` is its format, and `entry` is the user's view of it.
-  `bundle` puts many in one file, and `signing` signs them.
+  `bundle` puts many in one file, and `signing` signs them. `records` keeps the code of single
+  callees in the same format and the same places, for compiles to link.
 - Places: `store` searches a folder, by the rules in `trust`. After a miss, `tiers` searches the
   `layers` and the `remote`, `locks` lets one process compile, and `writing` stores the result.
 - Usage: `journal` records what this process uses, and `outcome` and `exit_watcher` tell whether it

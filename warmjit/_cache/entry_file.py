@@ -19,6 +19,8 @@ CHECKSUM_SIZE = 16
 #: A signed entry has a public key and a signature between its artifacts and its checksum.
 SIGNATURE_BLOCK_SIZE = 96
 MAX_SIZE = 256 * 2**20
+#: The kinds of file in this format that only a compile reads. See `records`.
+RECORD, PACK = "record", "pack"
 
 #: Checks the signature in the bytes of an entry, and raises UnreadableEntry to reject them.
 Verifier = Callable[[bytes], None]
@@ -115,6 +117,11 @@ class StoredEntry(NamedTuple):
     def has_code(self) -> bool:
         """Whether the entry holds compiled code."""
         return self.manifest.kind == "code"
+
+    @property
+    def is_record(self) -> bool:
+        """Whether this is a record or a pack of them, which users do not count as an entry."""
+        return self.manifest.kind in (RECORD, PACK)
 
 
 #: The type that each field of a decoded entry must have, in the order of the fields.

@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from warmjit._cache import entry_file
 from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
 from warmjit._cache.key import entry_key
-from warmjit._cache.store import FoundEntry, Store, name_of
+from warmjit._cache.store import RECORD_SUFFIX, FoundEntry, Store, file_name
 
-#: The pattern of an entry's name.
-ENTRY = r"entries/[0-9a-f]{2}/[0-9a-f]{30}/[0-9a-f]{32}\.entry"
+_STEM = r"entries/[0-9a-f]{2}/[0-9a-f]{30}/[0-9a-f]{32}"
+#: The patterns of an entry's name and of a record's.
+ENTRY, RECORD = rf"{_STEM}\.entry", rf"{_STEM}\.record"
 _JOURNAL = r"journals/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
 _MARKER = r"unfinished/[0-9a-f]{10}-[0-9a-f]{16}\.jsonl"
 _TEMPORARY = r"\.[0-9a-f]{16}\.tmp"
@@ -45,10 +46,21 @@ class File:
         """Whether the file is still being written, or was left by a writer that died."""
         return self.name.endswith(".tmp")
 
+    @property
+    def is_record(self) -> bool:
+        """Whether the file holds a record or a pack of records."""
+        return self.name.endswith(RECORD_SUFFIX)
 
-def entries(store: Store, with_temporary: bool = False) -> list[File]:
+
+def entries(store: Store) -> list[File]:
     """List the entries, sorted by name."""
-    return _files(store, f"{ENTRY}({_TEMPORARY})?" if with_temporary else ENTRY)
+    return _files(store, ENTRY)
+
+
+def entries_and_records(store: Store, with_temporary: bool = False) -> list[File]:
+    """List all that counts towards the size cap, sorted by name."""
+    pattern = rf"{_STEM}\.(entry|record)"
+    return _files(store, f"{pattern}({_TEMPORARY})?" if with_temporary else pattern)
 
 
 def journals(store: Store, with_temporary: bool = False) -> list[File]:
@@ -98,7 +110,7 @@ def examine(store: Store, name: str) -> FoundEntry:
         entry_file.check_size(os.fstat(file.fileno()).st_size)
         data = file.read()
     entry = decode_strictly(data)
-    if name_of(entry.lookup, entry.key) != name:
+    if file_name(entry) != name:
         raise UnreadableEntry("it belongs to another key")
     return FoundEntry(entry, data)
 

@@ -19,7 +19,8 @@ from warmjit._cache import entry_file
 from warmjit._cache.entry_file import StoredEntry, UnreadableEntry, Verifier
 from warmjit._cache.key import KeyDigest, LookupDigest
 
-SUFFIX = ".entry"
+#: How the name of a file ends if it holds an entry, and if it holds a record or a pack of records.
+SUFFIX, RECORD_SUFFIX = ".entry", ".record"
 #: The folders of journals and of markers, whose lines have one format (docs/formats.md).
 JOURNALS, MARKERS = "journals", "unfinished"
 JOURNAL_VERSION = 1
@@ -37,9 +38,14 @@ def lookup_folder(lookup: LookupDigest) -> str:
     return f"entries/{lookup[:2]}/{lookup[2:32]}"
 
 
-def name_of(lookup: LookupDigest, key: KeyDigest) -> str:
-    """Return the name of an entry's file."""
-    return f"entries/{lookup[:2]}/{lookup[2:32]}/{key[:32]}{SUFFIX}"
+def name_of(lookup: LookupDigest, key: KeyDigest, suffix: str = SUFFIX) -> str:
+    """Return the name of the file for a lookup and a key."""
+    return f"entries/{lookup[:2]}/{lookup[2:32]}/{key[:32]}{suffix}"
+
+
+def file_name(entry: StoredEntry) -> str:
+    """Return the name of the file that holds an entry or a record."""
+    return name_of(entry.lookup, entry.key, RECORD_SUFFIX if entry.is_record else SUFFIX)
 
 
 def new_journal_name(folder: str = JOURNALS) -> str:
@@ -76,26 +82,27 @@ class Source:
         likely_key: KeyDigest,
         accepts: Callable[[StoredEntry], bool],
         verify: Verifier | None = None,
+        suffix: str = SUFFIX,
     ) -> FoundEntry | None:
         """Return an entry of this lookup for which `accepts` is true, if there is one.
 
         The entry with `likely_key` is tried first, so most hits list no folder. If `verify` is
         given, it checks each file's bytes before they are decoded.
         """
-        likely_name = name_of(lookup, likely_key)
-        found = self._load(likely_name, lookup, verify)
+        likely_name = name_of(lookup, likely_key, suffix)
+        found = self.load(likely_name, lookup, verify)
         if found and accepts(found.entry):
             return found
         folder = lookup_folder(lookup)
         for base_name in sorted(self.names(folder)):
             name = f"{folder}/{base_name}"
-            if name != likely_name and name.endswith(SUFFIX):
-                found = self._load(name, lookup, verify)
+            if name != likely_name and name.endswith(suffix):
+                found = self.load(name, lookup, verify)
                 if found and accepts(found.entry):
                     return found
         return None
 
-    def _load(self, name: str, lookup: LookupDigest, verify: Verifier | None) -> FoundEntry | None:
+    def load(self, name: str, lookup: LookupDigest, verify: Verifier | None) -> FoundEntry | None:
         """Read and decode an entry. Return None if it is absent, or warn too if it is unusable."""
         try:
             data = self.read(name)
@@ -104,7 +111,7 @@ class Source:
             if verify:
                 verify(data)
             entry = entry_file.decode(data)
-            if entry.lookup != lookup or name_of(lookup, entry.key) != name:
+            if entry.lookup != lookup or file_name(entry) != name:
                 raise UnreadableEntry("it belongs to another key")
         except UnreadableEntry as reason:
             # Keep a copy, since the exception's traceback would keep the file's bytes alive.

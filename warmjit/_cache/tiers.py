@@ -6,16 +6,16 @@ Nothing here raises for a fault of the cache: it warns, and the program goes on.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from warmjit._base import stats
 from warmjit._base.errors import ConfigError, message, warn_nonfatal
 from warmjit._base.settings import Settings, read_only_home_cache
 from warmjit._cache import entry_file
-from warmjit._cache.entry_file import StoredEntry
+from warmjit._cache.entry_file import StoredEntry, Verifier
 from warmjit._cache.key import KeyDigest, LookupDigest
 from warmjit._cache.layers import Layer, ReadOnlyHome
-from warmjit._cache.store import FoundEntry, Source, Store, name_of
+from warmjit._cache.store import FoundEntry, Source, Store, file_name
 
 
 def layers_of(settings: Settings) -> list[Store]:
@@ -38,6 +38,16 @@ def find_in(
     If the settings have trusted keys, only an entry that one of them signed can match, in a
     source that needs signatures.
     """
+    for source, verify in with_verifiers(sources, settings):
+        if found := source.find(lookup, likely_key, accepts, verify):
+            return found
+    return None
+
+
+def with_verifiers(
+    sources: Iterable[Source], settings: Settings
+) -> Iterator[tuple[Source, Verifier | None]]:
+    """Yield each source with the check of signatures that it needs, until that check fails."""
     for source in sources:
         verify = None
         if settings.trusted_keys and source.needs_signatures:
@@ -48,10 +58,8 @@ def find_in(
             except ConfigError as error:
                 result = "Until then, no layer, remote or package's entry is used."
                 warn_nonfatal("trusted_keys", f"{error}\n{result}")
-                return None
-        if found := source.find(lookup, likely_key, accepts, verify):
-            return found
-    return None
+                return
+        yield source, verify
 
 
 def find_remotely(
@@ -74,16 +82,16 @@ def publish(store: Store, settings: Settings, entry: StoredEntry, data: bytes) -
     """Sign a new entry, write it to the cache folder and upload it, as far as the settings ask."""
     if not settings.may_write:
         return
-    data, may_upload = _sign(settings, data)
+    data, may_upload = sign(settings, data)
     store_locally(store, settings, entry, data)
     if settings.remote and may_upload and not settings.remote_readonly:
         from warmjit._cache.remote.client import remote_of
 
         if len(data) <= entry_file.MAX_SIZE:
-            remote_of(settings).upload(name_of(entry.lookup, entry.key), data)
+            remote_of(settings).upload(file_name(entry), data)
 
 
-def _sign(settings: Settings, data: bytes) -> tuple[bytes, bool]:
+def sign(settings: Settings, data: bytes) -> tuple[bytes, bool]:
     """Sign an entry if there is a key. Return its bytes, and whether they may be uploaded."""
     if settings.signing_key:
         from warmjit._cache import signing
@@ -109,7 +117,7 @@ def store_locally(store: Store, settings: Settings, entry: StoredEntry, data: by
 
     if not settings.may_write:
         return
-    name = name_of(entry.lookup, entry.key)
+    name = file_name(entry)
     limit = min(settings.max_size or entry_file.MAX_SIZE, entry_file.MAX_SIZE)
     if len(data) > limit:
         stats.count("store_errors")

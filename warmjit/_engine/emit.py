@@ -36,6 +36,7 @@ def miss(lookup: Lookup, outcome: Outcome | None, spans: list[Span], causes: Seq
         _of_lookup("discarded", lookup, None, spans, causes=tuple(causes))
         return
     fields = {"size": outcome.size, "found_in": outcome.found_in, "saved": outcome.saved}
+    fields |= outcome.reuse._asdict() if outcome.reuse else {}
     _of_lookup(outcome.kind, lookup, outcome.entry, spans, causes=tuple(causes), **fields)
 
 

@@ -16,6 +16,7 @@ from warmjit._program.program import Program
 from warmjit._program.request import Call, Request
 
 if TYPE_CHECKING:
+    from warmjit._base.reuse import Reuse
     from warmjit._engine.target import Target
     from warmjit._program.function import Function
 
@@ -130,6 +131,8 @@ class Outcome(NamedTuple):
     loaded: Any = None
     #: For the uncached code of an adopted function: what numba has built.
     built: Any = None
+    #: For a compile on the CPU: what became of its callees.
+    reuse: Reuse | None = None
 
 
 class Trace:

@@ -14,6 +14,7 @@ from warmjit._base.errors import (
     CompileForbidden,
     ConfigError,
     Refusal,
+    function_name,
     message,
     module_of,
     place_of,
@@ -28,7 +29,8 @@ from warmjit._cache import entry_file, journal, tiers
 from warmjit._cache.entry_file import Manifest, StoredEntry
 from warmjit._cache.key import entry_key
 from warmjit._cache.layers import shipped_with
-from warmjit._cache.store import FoundEntry
+from warmjit._cache.records import RecordStore, built_from
+from warmjit._cache.store import FoundEntry, file_name
 from warmjit._engine import uncached, uses
 from warmjit._engine.explain import UNCACHED, advice, candidates, causes, parts
 from warmjit._engine.lookup import (
@@ -130,8 +132,9 @@ def compile_entry(lookup: Lookup) -> tuple[StoredEntry, CompileResult]:
     from warmjit._base.compile_limits import run_compiler
 
     start, request, target = time.perf_counter(), lookup.request, lookup.target
+    records = record_store(lookup)
     try:
-        result = run_compiler(target.compile, request)
+        result = run_compiler(target.compile, request._replace(record_store=records))
     except RecursionError:
         what = f"`{request.function.name}` nests too deeply to compile."
         fix = "split its longest expression or chain of `elif`."
@@ -163,7 +166,19 @@ def compile_entry(lookup: Lookup) -> tuple[StoredEntry, CompileResult]:
         artifacts=result.artifacts,
     )
     stats.count("compiles", entry.has_code)
-    return entry, result
+    return entry, result._replace(record_store=records)
+
+
+def record_store(lookup: Lookup) -> RecordStore | None:
+    """Return the records for a lookup's compile, or None if it uses none."""
+    request, target, settings = lookup.request, lookup.target, lookup.settings
+    if target.name != "cpu" or settings.disable:
+        return None
+    py_func = request.function.py_func
+    parts = {name: lookup.key.texts[name] for name in ("python", "warmjit", "cpu")}
+    parts |= {"function": f"{module_of(py_func)}.{function_name(py_func)}", **target.toolchain()}
+    parts |= {"types": " ".join(request.signature)}
+    return RecordStore(lookup.store, settings, request.function.name, parts)
 
 
 def store_entry(lookup: Lookup, trace: Trace, entry: StoredEntry, result: CompileResult) -> Outcome:
@@ -176,18 +191,31 @@ def store_entry(lookup: Lookup, trace: Trace, entry: StoredEntry, result: Compil
             uncached.record("uncached", function.py_func, reason, settings, seconds)
             if not function.is_adopted:  # Adoption warns once it knows what numba's cache can do.
                 uncached.warn(function.py_func, reason, lookup.request.program)
+        _store_records(entry, result)
         outcome = Outcome("uncached", entry, uncacheable_reason=reason)
-        return outcome._replace(loaded=result.loaded, built=result.built)
+        return outcome._replace(loaded=result.loaded, built=result.built, reuse=result.reuse)
     with span("store"):
         data = entry_file.encode(entry)
         entry = entry_file.decode(data)  # A cold call runs on what a warm one would read.
         # The use is written first, so that no pruner sees the new entry without one.
         journal.ensure_folder(store, settings)
         fields = {"causes": [*trace.causes], "seconds": round(seconds, 3)}
+        fields |= {k: v for k, v in result.reuse.as_json().items() if v} if result.reuse else {}
         uses.record(lookup, "compile", entry, True, **fields)
         tiers.publish(store, settings, entry, data)
         candidates.note(store, entry)
-    return Outcome("compile", entry, len(data))
+    _store_records(entry, result)
+    return Outcome("compile", entry, len(data), reuse=result.reuse)
+
+
+def _store_records(entry: StoredEntry, result: CompileResult) -> None:
+    """Store the records that a compile has made, and upload those that it was built from."""
+    if result.record_store:
+        with span("store"):
+            result.record_store.save(result.records)
+            # A function's own record comes last, and is of no use once that function is edited.
+            own = [file_name(each) for each in result.records[-1:] if each.name == entry.name]
+            result.record_store.upload(name for name in built_from(entry) if name not in own)
 
 
 def without_unloadable(lookup: Lookup, outcome: Outcome, error: Exception) -> Lookup:

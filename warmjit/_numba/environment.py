@@ -17,9 +17,7 @@ from typing import Any
 from warmjit._base import host
 from warmjit._base.imports import import_whole, imported
 from warmjit._numba import processor, runtime, support
-from warmjit._numba.loader import CpuManifest
 from warmjit._program import library
-from warmjit._program.request import CompileResult
 
 # Each variable that shapes CPU code, without its NUMBA_ prefix, with its default and its attribute
 # in `numba.config`. numba's other variables are in no key.
@@ -62,7 +60,7 @@ _INDIRECT = ("NUMBA_DEBUG", "NUMBA_DEVELOPER_MODE", "NUMBA_ENABLE_PROFILING", "V
 _TYPED_POINTERS = "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS"
 
 _SVML_LIBRARIES = {"linux": "libsvml.so", "darwin": "libsvml.dylib", "win32": "svml_dispmd"}
-# numba leaves AVX off on these models unless it is queries_about.
+# numba leaves AVX off on these models unless it is asked to use it.
 _SLOW_WITH_AVX = ("corei7-avx", "core-avx-i", "sandybridge", "ivybridge", "nocona")
 _BLAS, _BLAS_INTEGERS, _THREADS = "SciPy's BLAS", "the integers of BLAS", "NUMBA_NUM_THREADS"
 _BLAS_SYMBOLS = ("numba_xx", "numba_ez_", "numba_raw_")
@@ -162,18 +160,18 @@ def _detected_settings(config: Any) -> dict[str, str]:
     return found
 
 
-def used_by(compiled: CompileResult) -> list[str]:
-    """Return the label of each condition that newly compiled code depends on."""
-    from warmjit._numba.extensions import conditions
+def used_by(queries: bytes, imports: Iterable[str]) -> list[str]:
+    """Return the label of each condition of new code, given its stored queries and its imports."""
+    from warmjit._numba.extensions import stored_queries
 
-    queries_about = functools.partial(conditions.load, compiled.artifacts["questions"])
+    queries_about = functools.partial(stored_queries.load, queries)
     labels = []
     # `convolve` and `correlate` use BLAS for floats if it is there, and otherwise a loop.
     for query in queries_about("function numba.np.arraymath._np_correlate_core"):
         dtypes = [str(getattr(kind, "dtype", "float")) for kind in query.types[:2]]
         if all(name.startswith(("float", "complex")) for name in dtypes):
             labels.append(_BLAS)
-    if any(name.startswith(_BLAS_SYMBOLS) for name in CpuManifest(**compiled.for_loader).imports):
+    if any(name.startswith(_BLAS_SYMBOLS) for name in imports):
         labels.append(_BLAS_INTEGERS)
     if queries_about("function numba.np.ufunc.parallel.set_num_threads"):
         labels.append(_THREADS)
@@ -190,14 +188,19 @@ def thread_limit() -> str:
     return str(import_whole("numba").config.NUMBA_NUM_THREADS)
 
 
-def numba_has_blas() -> bool | None:
-    """Whether numba found SciPy's BLAS, or None if it has not looked yet."""
+def _numbas_blas() -> Any:
+    """Return a value that is true if numba finds SciPy's BLAS, or None before its first compile."""
     return getattr(sys.modules.get("numba.np.arraymath"), "_HAVE_BLAS", None)
+
+
+def settled_blas() -> bool | None:
+    """Whether numba has BLAS, or None if it will look only when it needs to know."""
+    return found if type(found := _numbas_blas()) is bool else None
 
 
 def _blas() -> str:
     """Say whether numba has found SciPy's BLAS, or would find it."""
-    is_present = numba_has_blas()
+    is_present = _numbas_blas()
     if is_present is None:
         try:
             is_present = bool(import_whole("scipy.linalg.cython_blas"))

@@ -53,6 +53,18 @@ HOOKED = (
            "swaps the caches of an intrinsic"),
     Hooked("numba.core.base:BaseContext.compile_subroutine",
            "self, builder, impl, sig, locals, flags, caching", "swaps the cache of helpers"),
+    Hooked("numba.core.base:BaseContext._compile_subroutine_no_cache",
+           "self, builder, impl, sig, locals, flags", "links a helper's record"),
+    Hooked("numba.core.typing.templates:_OverloadFunctionTemplate._get_jit_decorator", "self",
+           "tells which overload an implementation belongs to"),
+    Hooked("numba.core.cpu:CPUContext.get_executable", "self, library, fndesc, env",
+           "defers a clone's machine code"),
+    Hooked("numba.core.lowering:BaseLower.create_cpython_wrapper", "self, release_gil",
+           "puts off a clone's wrapper"),
+    Hooked("numba.core.lowering:BaseLower.create_cfunc_wrapper", "self", "the same"),
+    Hooked("numba.np.linalg:ensure_blas", "", "puts off the import of SciPy"),
+    Hooked("numba.core.codegen:CPUCodeLibrary.add_linking_library", "self, library",
+           "loads deferred code that other code links"),
     Hooked("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile",
            "self, sig, locals, **targetoptions", "passes a loop's options to its callees"),
     Hooked("numba.core.compiler_machinery:PassManager._runPass", "self, index, pss, internal_state",
@@ -158,8 +170,9 @@ USED = (
     Used("numba.core.registry",
          """CPUDispatcher CPUDispatcher._can_compile CPUDispatcher._compiler CPUDispatcher._cache
          CPUDispatcher._cache_hits CPUDispatcher._cache_misses CPUDispatcher._compiling_counter
-         CPUDispatcher._make_finalizer CPUDispatcher._reduce_class
-         CPUDispatcher.overloads""", "cloning dispatchers, and adding cached code to them"),
+         CPUDispatcher._make_finalizer CPUDispatcher._reduce_class CPUDispatcher._insert
+         CPUDispatcher._compile_for_args CPUDispatcher.overloads""",
+         "cloning dispatchers, and adding cached code to them"),
     Used("numba.core.dispatcher",
          """_FunctionCompiler._failed_cache _FunctionCompiler.pipeline_class
          LiftedCode._reduce_states LiftedCode._rebuild""",
@@ -205,7 +218,8 @@ USED = (
          "what typing knows, and the compiles under way at a fork"),
     Used("numba.core.typing.typeof", "typeof_impl", "extensions' rules, and news of new ones"),
     Used("numba.core.typing.asnumbatype", "as_numba_type", "extensions' annotations"),
-    Used("numba.core.extending", "_Intrinsic", "recognizing an intrinsic"),
+    Used("numba.core.extending", "_Intrinsic _Intrinsic._defn _Intrinsic._ctor_kwargs",
+         "describing an intrinsic"),
     Used("numba.core.imputils", "Registry builtin_registry lower_builtin impl_ret_borrowed",
          "extensions' lowering rules, their order, and our own rule"),
     Used("numba.core.base",
@@ -233,7 +247,7 @@ USED = (
     Used("numba.core.bytecode", "FunctionIdentity FunctionIdentity._unique_ids",
          "storing blocks in object mode, and naming symbols"),
     Used("numba.core.serialize", "NumbaPickler", "storing the objects that code refers to"),
-    Used("numba.core.environment", "lookup_environment Environment",
+    Used("numba.core.environment", "lookup_environment Environment Environment._memo",
          "a compiled function's constants"),
     Used("numba.core.runtime.nrt", "MemInfo _nrt", "counting references to a global array"),
     Used("numba.core.cgutils", "add_global_variable intp_t is_null voidptr_t", "generating code"),
@@ -249,6 +263,17 @@ USED = (
          JITCodeLibrary._object_caching_enabled JITCodeLibrary._dynamic_globals
          JITCodeLibrary._linking_libraries JITCodeLibrary._get_module_for_linking""",
          "taking the object code out of a library"),
+    Used("numba.core.codegen",
+         """JITCodeLibrary._finalize_final_module JITCodeLibrary._finalize_dynamic_globals
+         JITCodeLibrary._verify_declare_only_symbols JITCodeLibrary._ensure_finalized
+         JITCodeLibrary._finalized JITCodeLibrary._set_compiled_object JITCodeLibrary._reload_init
+         JITCodeLibrary._optimize_functions JITCPUCodegen._function_pass_manager
+         JITCPUCodegen._data_layout""",
+         "deferring machine code, and filling a library from a record"),
+    Used("numba.core.compiler", "_make_subtarget", "building wrappers apart from their function"),
+    Used("numba.core.typed_passes", "BaseNativeLowering", "the pass that fills a library"),
+    Used("numba.core.funcdesc", "PythonFunctionDescriptor _dynamic_modname",
+         "describing the function in a record"),
     Used("numba.core.codegen", "JITCodeLibrary._disable_inspection",
          "recognizing code from numba's own cache"),
     Used("numba.core.codegen",
@@ -260,7 +285,8 @@ USED = (
          "waiting with a timeout, and forking"),
     Used("llvmlite.binding.ffi", "lib _lib_wrapper._lock _LLVMLock._lock", "forking"),
     Used("numba.core.config", "reload_config _env_reloader _os_supports_avx", "numba's settings"),
-    Used("numba.np.arraymath", "_HAVE_BLAS _np_correlate_core", "code that depends on SciPy"),
+    Used("numba.np.arraymath", "_HAVE_BLAS _check_blas _np_correlate_core",
+         "code that depends on SciPy"),
     Used("numba.core.runtime", "rtsys", "the allocator, which a first compile starts"),
     Used("numba.core.runtime._nrt_python",
          "c_helpers memsys_use_cpython_allocator memsys_enable_stats", "loading without numba"),

@@ -17,7 +17,7 @@ from typing import Any
 
 from warmjit._base.imports import import_whole
 from warmjit._program import bytecode
-from warmjit._program.program import Program
+from warmjit._program.program import Reach
 
 # The kinds of reference that a pickle or a cell of the code leaves to the process that loads it.
 OBJECT = "object"
@@ -33,7 +33,8 @@ AGREEING = "agreeing"
 PLACE = "place"
 RUN_TIME_VALUE = "run-time value"
 
-_PLACEHOLDER = object()
+#: Stands for an argument of an exception that is computed at run time.
+PLACEHOLDER = object()
 #: The objects of all code that other code can call through a pointer, by their ids.
 _called_by_pointer: weakref.WeakValueDictionary[int, Objects] = weakref.WeakValueDictionary()
 
@@ -99,6 +100,8 @@ class References:
 
     def __init__(self) -> None:
         self.objects: list[object] = []
+        #: The function's name, the file and the line of each exception.
+        self.places: list[tuple[str, str, int]] = []
         #: Equal for two programs that would get the same objects, while those are alive.
         self.identities: list[Hashable] = []
         #: The names of the modules that it has imported.
@@ -106,7 +109,7 @@ class References:
 
 
 def _is_placeholder(value: object) -> bool:
-    return value is _PLACEHOLDER or str(type(value).__module__).startswith("llvmlite.ir.")
+    return value is PLACEHOLDER or str(type(value).__module__).startswith("llvmlite.ir.")
 
 
 def name_of(data: bytes) -> bytes:
@@ -114,21 +117,27 @@ def name_of(data: bytes) -> bytes:
     return bytes(sha256(data).digest())
 
 
-def load(data: bytes, program: Program) -> tuple[Objects, References]:
+def load(data: bytes, program: Reach) -> tuple[Objects, References]:
     """Unpickle an entry's objects, taking classes and lines from the program."""
     reader = _Reader(data, program)
     return Objects(*reader.load()), reader.references
 
 
-def read(data: bytes, program: Program) -> Any:
+def read(data: bytes, program: Reach) -> Any:
     """Unpickle one value, taking classes and lines from the program."""
     return _Reader(data, program).load()
+
+
+def read_with_references(data: bytes, program: Reach) -> tuple[Any, References]:
+    """Like `read`, but also return what the value has taken from the program."""
+    reader = _Reader(data, program)
+    return reader.load(), reader.references
 
 
 class _Reader(pickle.Unpickler):
     """An unpickler that resolves references to a program's objects, and records them."""
 
-    def __init__(self, data: bytes, program: Program) -> None:
+    def __init__(self, data: bytes, program: Reach) -> None:
         super().__init__(io.BytesIO(data))
         self._program = program
         self.references = References()
@@ -156,9 +165,10 @@ class _Reader(pickle.Unpickler):
             code = self._program.snapshots[index].code
             lines = bytecode.lines(code)
             place = name, code.co_filename, lines[min(ordinal, len(lines) - 1)]
+            self.references.places.append(place)
             self.references.identities.append(place)
             return place
-        return _PLACEHOLDER
+        return PLACEHOLDER
 
     def _take(self, value: object) -> object:
         self.references.objects.append(value)

@@ -125,7 +125,7 @@ class Freezer:
         """Whether a value is a module or a class that serves only to hold attributes."""
         if not isinstance(value, type):
             return isinstance(value, ModuleType)
-        has_meaning = library.library_name(value) or _class_traits(value)
+        has_meaning = library.library_name(value) or class_traits(value)
         return not (has_meaning or self._describer.is_extended(value))
 
     def _freeze(self, value: Any, depth: int) -> tuple[Any, str]:
@@ -137,6 +137,7 @@ class Freezer:
             is_address = isinstance(value, (int, np.integer)) or values.is_pointer(value)
             self.has_untracked_dependency |= not is_address
             self._holder.links.append(value)
+            self._holder.has_unknown_value = True
             return value, "unknown"
 
     def _freeze_or_refuse(self, value: Any, depth: int) -> tuple[Any, str]:
@@ -233,7 +234,7 @@ class Freezer:
             _library_values[id(value)] = value, name
             self.library_names.add(name)
             return name
-        if isinstance(value, type) and (traits := _class_traits(value)):
+        if isinstance(value, type) and (traits := class_traits(value)):
             self.refer_to(value, self._holder)
             is_extended = self._describer.is_extended(value)
             extension = self._describe_extension(value) if is_extended else ""
@@ -266,6 +267,7 @@ class Freezer:
         self.extension_hasher = self.extension_hasher or self._describer.new_extension_hasher()
         fingerprint = self.extension_hasher.of_global(value)
         self.fingerprints.append(fingerprint)
+        self._holder.extensions.append((len(self._holder.links), self.extension_hasher.globals[-1]))
         self.refer_to(value, self._holder)
         for item in fingerprint.objects:
             self._place(item)
@@ -295,7 +297,7 @@ def _owner(jitted: Any) -> Any:
     return jitted._function if isinstance(jitted, Jitted) else jitted
 
 
-def _class_traits(kind: Any) -> tuple[Any, ...]:
+def class_traits(kind: Any) -> tuple[Any, ...]:
     """Return all that compiled code can depend on in a class, or nothing if that is not known."""
     if issubclass(kind, enum.Enum):
         members = tuple((name, member.value) for name, member in kind.__members__.items())

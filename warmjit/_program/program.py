@@ -10,13 +10,27 @@ import functools
 import os
 import sys
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from warmjit._program import bytecode, constants, library, options
 from warmjit._program.freezing import Describer, Freezer, PassedModule
 from warmjit._program.function import Function
 from warmjit._program.snapshot import MISSING, Holder, Live, Snapshot, View, look_up, resolved
 from warmjit._program.values import joined
+
+
+class Reach(Protocol):
+    """The user's functions and objects that some stored code names by their places."""
+
+    snapshots: list[Snapshot]
+    objects: list[Any]
+    referents: dict[str, list[Any]]
+
+    def place_of(self, value: object) -> tuple[str, int] | None:
+        """Return the group and the index under which `referents` has this very object."""
+
+    def passed_modules(self) -> list[ModuleType]:
+        """Return the user's modules that the code uses as values."""
 
 
 class Program:

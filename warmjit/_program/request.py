@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._program.constants import show
 
 if TYPE_CHECKING:
+    from warmjit._base.reuse import Reuse
     from warmjit._program.architectures import CudaVersion, GpuArch
     from warmjit._program.function import Function
     from warmjit._program.program import Program
@@ -65,6 +66,8 @@ class Request(NamedTuple):
     uncacheable_reason: str | None = None
     #: Whether the compiler must reuse nothing that this process has compiled before.
     afresh: bool = False
+    #: The `RecordStore` from which the compiler may take the code of callees, if any.
+    record_store: Any = None
 
     @property
     def function(self) -> Function:
@@ -115,6 +118,11 @@ class CompileResult(NamedTuple):
     loaded: Any = None
     #: For an adopted function: what numba has built. Its own cache may be able to store that.
     built: Any = None
+    #: A record of each function that was compiled on the way, and where the engine stores them.
+    records: Sequence[Any] = ()
+    record_store: Any = None
+    #: Which callees, and how many of numba's routines, were compiled and were reused.
+    reuse: Reuse | None = None
 
 
 class WrongVersion(Exception):

@@ -50,6 +50,10 @@ class Holder:
         self.links: list[object] = []
         #: Whether it uses a module as a value, so that the rest of the program adds to it.
         self.passes_module = False
+        #: Whether it has a value that no text describes.
+        self.has_unknown_value = False
+        #: The value behind each fingerprint of an extension, with the index of its link.
+        self.extensions: list[tuple[int, object]] = []
 
 
 class Snapshot(Holder):

@@ -23,7 +23,7 @@ from warmjit._numba.adoption.interface import (
 from warmjit._numba.declared import Declared
 from warmjit._numba.target import Cpu
 from warmjit._program.function import Function
-from warmjit._program.request import Call
+from warmjit._program.request import Call, Request
 
 if TYPE_CHECKING:
     from warmjit._cache.entry_file import StoredEntry
@@ -97,6 +97,15 @@ class EngineCache:
         lookup = lookup_of(function, call, current())
         trace.add("key", start)
         return _PendingLookup(lookup, trace, self._on_served)
+
+    def records_for(self, request: Request) -> Any:
+        """Return the `RecordStore` that a compile of the request would use, or None."""
+        from warmjit._engine import misses
+
+        settings = current()
+        return (
+            None if settings.verify else misses.record_store(make_lookup(request, Cpu(), settings))
+        )
 
     def run_uncached(self, left: LeftToNumba, compile_it: Callable[[], Any]) -> Any:
         """Return the result of numba's own compile, which is counted and recorded with a reason."""

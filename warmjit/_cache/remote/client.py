@@ -23,7 +23,7 @@ from warmjit._cache import journal
 from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.inventory import ENTRY
 from warmjit._cache.remote.transports import NO_PYTHON, TransportError, make_transport
-from warmjit._cache.store import Source
+from warmjit._cache.store import RECORD_SUFFIX, Source
 
 #: How many seconds a helper process may take to start. This does not count against the server.
 _START_TIMEOUT = 30.0
@@ -89,7 +89,7 @@ class Remote(Source):
         self._read_budget = min(self._read_budget + seconds, self._settings.remote_timeout)
 
     def upload(self, name: str, data: bytes) -> None:
-        """Queue an entry for upload. In a process that may end abruptly, wait for it too."""
+        """Queue a file for upload. In a process that may end abruptly, wait for it too."""
         with self._queue_lock:
             if self._uploads and time.monotonic() > self._upload_deadline:
                 self._stop_writing(_TOO_LONG)
@@ -97,7 +97,7 @@ class Remote(Source):
             if is_first:
                 self._upload_deadline = time.monotonic() + _START_TIMEOUT
             if self._may_write:
-                self._uploads.append((name, data))
+                self._enqueue(name, data)
         if is_first:
             _start_thread(self._send)
         else:
@@ -105,6 +105,13 @@ class Remote(Source):
         if journal.may_end_abruptly():
             self.flush()
         self._warn_if_uploads_failed()
+
+    def _enqueue(self, name: str, data: bytes) -> None:
+        """Add an upload to the queue. An entry goes ahead of the packs that are still waiting."""
+        place = len(self._uploads)
+        while place > 1 and not _is_pack(name) and _is_pack(self._uploads[place - 1][0]):
+            place -= 1
+        self._uploads.insert(place, (name, data))
 
     def flush(self) -> None:
         """Wait for the uploads, while they make progress and for `upload_timeout` at most."""
@@ -177,7 +184,7 @@ class Remote(Source):
                     name, data = self._uploads[0]
                     allowed = self._settings.remote_timeout + len(data) / _SLOWEST_UPLOAD_RATE
                     self._upload_deadline = time.monotonic() + allowed
-                self._writer.put(name, data)
+                self._put(name, data)
             except Exception as error:
                 with self._queue_lock:
                     self._stop_writing(_describe_error(error))
@@ -188,11 +195,19 @@ class Remote(Source):
                 if not self._uploads:
                     return
 
+    def _put(self, name: str, data: bytes) -> None:
+        try:
+            self._writer.put(name, data)
+        except (TransportError, OSError):
+            # A pack replaces an earlier one. A remote that forbids that may still take entries.
+            if not _is_pack(name):
+                raise
+
     def _stop_writing(self, cause: str | None) -> None:
         """Drop the queued uploads and accept no more. The caller holds `_queue_lock`."""
         if self._may_write and cause:
             self._upload_warning = self._warning("new entries are not uploaded", cause)
-        stats.count("store_errors", len(self._uploads))
+        stats.count("store_errors", sum(not _is_pack(name) for name, _ in self._uploads))
         self._may_write = False
         self._uploads.clear()
         self._writer.close()
@@ -223,6 +238,10 @@ class Remote(Source):
         self._reader.close()
         self._writer.close()
         self._reset_state()
+
+
+def _is_pack(name: str) -> bool:
+    return name.endswith(RECORD_SUFFIX)  # Records are uploaded only inside packs.
 
 
 def _call_with_timeout(seconds: float, request: Callable[[], Any]) -> Any:

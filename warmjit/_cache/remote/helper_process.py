@@ -119,10 +119,11 @@ class _Client:
         return [item["path"] for item in first if item["path"].startswith(prefix)]
 
     def put(self, name: str, data: bytes) -> None:
-        """Upload a file. Over HTTP, also add it to its lookup folder's list of names."""
+        """Upload a file. Over HTTP, also add an entry to its lookup folder's list of names."""
         self._store.put(name, data, use_multipart=False)
         folder, _, base_name = name.rpartition("/")
-        if not self._can_list and base_name not in (known := self.names(folder)):
+        needs_listing = not self._can_list and name.endswith(".entry")
+        if needs_listing and base_name not in (known := self.names(folder)):
             # Two writers can lose one another's name. The loser's next compile puts it back.
             listing = "\n".join([*known, base_name]).encode()
             self._store.put(f"{folder}/{_NAMES_FILE}", listing, use_multipart=False)

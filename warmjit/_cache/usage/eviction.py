@@ -23,6 +23,9 @@ _RESCAN_SECONDS = 86400
 _LOW_WATER = 0.9
 #: A temporary file of this age was left by a writer that died.
 _ABANDONED_SECONDS = 3600
+#: A record is evicted as if its last use were this much earlier. It saves only a part of a compile
+#: that may never be needed, so it should not push out an entry that is in use.
+_RECORD_HANDICAP_SECONDS = 7 * 86400
 
 #: Picks the entries to remove, given the two fields of a `UseOrder`.
 Choice = Callable[[Sequence[File], Mapping[str, float]], Iterable[File]]
@@ -103,7 +106,7 @@ def excess(ordered: Sequence[File], size: float) -> list[File]:
 
 def clear(store: Store) -> Removal:
     """Remove every file that warmjit wrote, except the locks that are held."""
-    files = inventory.entries(store, with_temporary=True)
+    files = inventory.entries_and_records(store, with_temporary=True)
     removed = inventory.remove(store, files)
     bookkeeping = [
         *inventory.journals(store, with_temporary=True),
@@ -143,7 +146,7 @@ def _without_temporary(files: Iterable[File]) -> list[File]:
 
 def _scan(store: Store) -> list[File]:
     """List the entries, and remove the temporary files and locks that dead processes left."""
-    files = inventory.entries(store, with_temporary=True)
+    files = inventory.entries_and_records(store, with_temporary=True)
     journals = inventory.journals(store, with_temporary=True)
     cutoff = time.time() - _ABANDONED_SECONDS
     abandoned = [file for file in files + journals if file.is_temporary and file.written < cutoff]
@@ -159,8 +162,14 @@ def _order_by_use(store: Store, files: Sequence[File], lock: int | None) -> UseO
     from_journals = runs.read(store, inventory.journals(store)).last_uses
     known = compaction.merge_with_index(store, from_journals, {file.name for file in files}, lock)
     times = {file.name: known.get(file.name, file.written) for file in files}
-    # Restoring a folder can reset the times of its files, so entries with no known use go first.
-    return UseOrder(sorted(files, key=lambda file: (file.name in known, times[file.name])), times)
+
+    def rank(file: File) -> tuple[bool, float]:
+        if file.is_record:  # No journal names it. Each use sets the time of its file.
+            return True, times[file.name] - _RECORD_HANDICAP_SECONDS
+        # Restoring a folder can reset the times of its files, so those with no known use go first.
+        return file.name in known, times[file.name]
+
+    return UseOrder(sorted(files, key=rank), times)
 
 
 def _correct_counter(store: Store, before: _SizeCounter, scanned_size: int) -> bool:

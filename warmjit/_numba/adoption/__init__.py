@@ -7,6 +7,6 @@
 - `results` presents an entry as one of numba's compile results. If more than the code is asked of
   one, `replaying` has numba compile the function after all.
 - `fallback` leaves to numba what the cache cannot supply, and `disk_cache` keeps numba's own cache
-  working for that.
+  working for that. `linking` gives such a function the records of its callees.
 - `history` and `registries` keep a hit from behaving differently than numba's compile would.
 """

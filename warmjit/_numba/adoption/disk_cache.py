@@ -101,6 +101,11 @@ def bypassed() -> contextlib.AbstractContextManager[None]:
     return temporarily(_thread, "is_bypassing", True)
 
 
+def is_bypassed() -> bool:
+    """Whether this thread is inside a `bypassed` block."""
+    return _thread.is_bypassing
+
+
 def cache_of(original: Any) -> Any:
     """Return the disk cache of a function that asked for `cache=True`, or else None."""
     fields = vars(dispatchers.dispatcher_of(original))
@@ -162,9 +167,9 @@ class _Storable(compiler.CompileResult):  # type: ignore[misc]
         return _Storable._make(changed)
 
     def _find_referenced_environments(self) -> list[Any]:
-        from warmjit._numba.compiler import objects
+        from warmjit._numba.compiler import libraries
 
-        return [*map(_portable, objects.environments(self.library))]
+        return [*map(_portable, libraries.environments(self.library))]
 
 
 def _portable(original: Any) -> Any:

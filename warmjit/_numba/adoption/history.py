@@ -16,7 +16,7 @@ from typing import Any
 from numba.core import ir
 
 from warmjit._numba import dispatchers
-from warmjit._numba.adoption.results import CachedResult, ServedSignature
+from warmjit._numba.adoption.results import CachedResult, Replayable
 from warmjit._program import values
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
@@ -32,10 +32,8 @@ class _History:
         self.states: dict[Hashable, Snapshot] = {}
         #: The states in which it was a callee. In numba it would have those calls' signatures.
         self.as_callee: set[Hashable] = set()
-        #: The entries that have it as a callee, in the order of their lookups.
-        self.callers: weakref.WeakValueDictionary[int, ServedSignature] = (
-            weakref.WeakValueDictionary()
-        )
+        #: The entries and records that have it as a callee, in the order of their lookups.
+        self.callers: weakref.WeakValueDictionary[int, Replayable] = weakref.WeakValueDictionary()
 
 
 def forget(original: Any) -> None:
@@ -52,7 +50,7 @@ def compile_callers(original: Any) -> None:
             result.compiled()
 
 
-def remember(program: Program, result: ServedSignature | None) -> None:
+def remember(program: Program, result: Replayable | None) -> None:
     """Record the state of each function in a program. `result` is None if numba compiled it."""
     for snapshot, history, state in _states(program):
         fields = vars(dispatchers.dispatcher_of(snapshot.function.wrapper))
@@ -94,7 +92,7 @@ def _other_states(program: Program) -> Iterator[tuple[Snapshot, _History, set[Ha
         yield snapshot, history, earlier - {state}
 
 
-def _callers(history: _History) -> list[ServedSignature]:
+def _callers(history: _History) -> list[Replayable]:
     return [*filter(None, (reference() for reference in history.callers.valuerefs()))]
 
 

@@ -1,7 +1,7 @@
 """Hooks that send each request from Python for numba's code to the cache.
 
-What numba compiles in the course of another compile is left to numba. That is the callee of a
-function which is excluded or cannot be cached, and its caller needs code that can be linked.
+What numba needs in the course of another compile gets no entry. That is the callee of a function
+which is excluded or cannot be cached, and its caller needs code that can be linked. See `linking`.
 
 Each hook gets the function of numba's that it replaces as its first argument.
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from numba.core import sigutils
@@ -22,6 +23,7 @@ from warmjit._base.protection import protected
 from warmjit._numba.adoption import disk_cache, overloads, scope
 from warmjit._numba.adoption.results import CachedResult
 from warmjit._numba.internals import Hooks
+from warmjit._program import library
 
 if TYPE_CHECKING:
     from warmjit._numba.adoption.interface import CodeCache
@@ -49,6 +51,12 @@ def _serve(name: str, *args: Any) -> Any:
     """Call a function of `serving`. A program that needs no code never imports that module."""
     serving = import_whole("warmjit._numba.adoption.serving")
     return protected(lambda: getattr(serving, name)(_get_cache(), *args))
+
+
+def _link(name: str, *args: Any) -> Any:
+    """Call a function of `linking`, with numba's compiler lock held."""
+    linking = import_whole("warmjit._numba.adoption.linking")
+    return protected(lambda: getattr(linking, name)(_get_cache(), *args))
 
 
 def _is_adopted(py_func: Any, sig: Any) -> bool:
@@ -110,9 +118,26 @@ def _compile(method: Any, dispatcher: Any, sig: Any) -> Any:
         return method(dispatcher, sig)
     if global_compiler_lock.is_locked():
         overloads.mark_as_callee(dispatcher)
-    if not dispatcher._can_compile or not _is_adopted(dispatcher.py_func, sig):
-        return method(dispatcher, sig)
-    return _serve("add_overload", dispatcher, sig, method)
+    if dispatcher._can_compile and _is_adopted(dispatcher.py_func, sig):
+        return _serve("add_overload", dispatcher, sig, method)
+    if dispatcher._can_compile and _is_linked(dispatcher, sig):
+        _link("add_callee", dispatcher, sig)
+    return method(dispatcher, sig)
+
+
+def _is_linked(dispatcher: Any, sig: Any) -> bool:
+    """Whether a function is the user's, and is a callee that may have a record."""
+    py_func, args = dispatcher.py_func, sigutils.normalize_signature(sig)[0]
+    is_plain = (
+        not dispatcher.targetoptions.get("no_cpython_wrapper") and type(py_func) is FunctionType
+    )
+    if not is_plain or args in dispatcher.overloads or library.is_toolchain(py_func):
+        return False
+    return (
+        global_compiler_lock.is_locked()
+        and not disk_cache.is_bypassed()
+        and scope.covers(py_func, args)
+    )
 
 
 @HOOKS.replaces(f"{_DISPATCHER}.recompile")
@@ -138,7 +163,7 @@ def _get_linkable_overload(method: Any, dispatcher: Any, sig: Any) -> Any:
     """Give numba's compiler an entry point by which it can find the callee's library."""
     result = dispatcher.overloads.get(tuple(sigutils.normalize_signature(sig)[0]))
     if isinstance(result, CachedResult) and global_compiler_lock.is_locked():
-        return result.compiled().entry_point
+        return _link("entry_point", result.served)
     return method(dispatcher, sig)
 
 

@@ -83,6 +83,9 @@ class CodeCache(Protocol):
     def start_lookup(self, function: Function, call: Call) -> PendingLookup:
         """Take a snapshot of a function's globals, and make the key for a call of it."""
 
+    def records_for(self, request: Request) -> Any:
+        """Return the `RecordStore` that a compile of the request would use, or None."""
+
     def run_uncached(self, left: LeftToNumba, compile_it: Callable[[], Any]) -> Any:
         """Return the result of numba's own compile, which is counted and recorded with a reason.
 

@@ -1,7 +1,7 @@
 """Presents an entry of the cache as one of numba's compile results.
 
-An entry holds only what a call needs. Anything else, such as a library for a caller to link or IR
-for a person to read, comes from a compile that numba runs when it is first asked for.
+An entry holds only what a call needs. A caller links the function's record. Anything else, such as
+IR for a person to read, comes from a compile that numba runs when it is first asked for.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from warmjit._numba.loader import manifest_of
 if TYPE_CHECKING:
     from warmjit._numba.adoption.interface import CachedCode
     from warmjit._numba.declared import Declared
+    from warmjit._program.program import Program
 
 
 def _from_numba(name: str) -> property:
@@ -29,30 +30,26 @@ def _from_numba(name: str) -> property:
     return property(lambda self: getattr(self.compiled(), name))
 
 
-class ServedSignature:
-    """One signature of an adopted function, with the entry that serves it."""
+class Replayable:
+    """One signature of an adopted function, which numba can still compile as it was looked up."""
 
     def __init__(
-        self,
-        original: Any,
-        args: tuple[Any, ...],
-        returns: Any,
-        declared: Declared,
-        found: CachedCode,
+        self, original: Any, args: tuple[Any, ...], returns: Any, program: Program
     ) -> None:
         #: The dispatcher, ufunc, builder of a ufunc, or `cfunc`.
         self.original = original
         #: The signature as numba's types. `returns` is None where it is left to inference.
         self.args, self.returns = args, returns
-        #: The same signature as example values.
-        self.declared = declared
-        self.code, self.entry, self.is_hit = found.code, found.entry, found.is_hit
-        self.request, self.program = found.request, found.request.program
-        self.uncacheable_reason = found.uncacheable_reason
+        self.program = program
         self._compiled: Any = None
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether numba has compiled it."""
+        return self._compiled is not None
+
     def compiled(self) -> Any:
-        """Return numba's own compile result, for the globals that the entry was made from."""
+        """Return numba's own compile result, for the globals that the lookup read."""
         from warmjit._numba.adoption import replaying
 
         with global_compiler_lock:
@@ -64,6 +61,26 @@ class ServedSignature:
                     self.original, self.args, self.returns, self.program
                 )
         return self._compiled
+
+
+class ServedSignature(Replayable):
+    """One signature of an adopted function, with the entry that serves it."""
+
+    def __init__(
+        self,
+        original: Any,
+        args: tuple[Any, ...],
+        returns: Any,
+        declared: Declared,
+        found: CachedCode,
+    ) -> None:
+        super().__init__(original, args, returns, found.request.program)
+        #: The same signature as example values.
+        self.declared = declared
+        self.code, self.entry, self.is_hit = found.code, found.entry, found.is_hit
+        self.request, self.uncacheable_reason = found.request, found.uncacheable_reason
+        #: The compile result in its record, once one of numba's compiles has linked that.
+        self.linkable: Any = None
 
     def stored_types(self) -> list[Any]:
         """Return the return type, and then the argument types of each call to itself.

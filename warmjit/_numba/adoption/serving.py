@@ -130,7 +130,7 @@ def _look_up(cache: CodeCache, original: Any, args: _Types, returns: Any) -> Any
     try:
         function = dispatchers.function_of(original, True)
         declared = dispatchers.signature_of(args, returns)
-        lookup = cache.start_lookup(function, _call_of(function, declared))
+        lookup = cache.start_lookup(function, call_of(function, declared))
         request = lookup.request
         if reason := history.find_change(request.program) or request.uncacheable_reason:
             return Unserved(reason, lookup)
@@ -160,7 +160,8 @@ def _look_up(cache: CodeCache, original: Any, args: _Types, returns: Any) -> Any
         return Unserved(f"warmjit met {error!r}", lookup, is_lasting)
 
 
-def _call_of(function: Function, declared: Declared) -> Call:
+def call_of(function: Function, declared: Declared) -> Call:
+    """Return the call for one of a function's signatures. Raises Uncacheable."""
     if len(declared.arguments) != len(function.parameters):
         raise values.Uncacheable("has a signature of the wrong length")
     examples = dict(zip(function.parameters, declared.arguments, strict=True))

@@ -18,6 +18,7 @@ from numba.core import cgutils, types
 from numba.core.runtime import nrt
 
 from warmjit._numba.compiler.hooks import CompilerHooks
+from warmjit._numba.compiler.libraries import linked
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.loader import RETURNED, STORED
 from warmjit._program.snapshot import is_read_in_place
@@ -74,13 +75,18 @@ def where_views_go(signature: Any, libraries: Iterable[Any]) -> str | None:
         # A list is copied back to Python, but an array that was passed in cannot be replaced.
         is_reflected = isinstance(kind, types.List)
         reached |= {*_destinations(kind, RETURNED if is_reflected else None, set())}
-    waiting, seen = [*libraries], set()
-    while waiting:
-        if (library := waiting.pop()) not in seen:
-            seen.add(library)
-            reached |= getattr(library, _DESTINATIONS, set())
-            waiting += library._linking_libraries
+    reached.update(destinations_of(linked(libraries)))
     return next((each for each in (STORED, RETURNED) if each in reached), None)
+
+
+def destinations_of(libraries: Iterable[Any]) -> list[str | None]:
+    """List the places to which the bodies of some libraries can send an array."""
+    return [*{place for each in libraries for place in getattr(each, _DESTINATIONS, ())}]
+
+
+def add_destinations(library: Any, places: Iterable[str | None]) -> None:
+    """Record places to which a library's body can send an array."""
+    vars(library).setdefault(_DESTINATIONS, set()).update(places)
 
 
 def _record_exchange(api: Any, kind: Any, place: str | None) -> None:
@@ -91,7 +97,7 @@ def _record_exchange(api: Any, kind: Any, place: str | None) -> None:
     """
     if not api.builder.function.name.startswith(_WRAPPER):
         for library in api.context._codelib_stack[-1:]:
-            vars(library).setdefault(_DESTINATIONS, set()).update(_destinations(kind, place, set()))
+            add_destinations(library, _destinations(kind, place, set()))
 
 
 def _destinations(kind: Any, place: str | None, seen: set[Any]) -> list[str | None]:

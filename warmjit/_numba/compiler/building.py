@@ -10,12 +10,13 @@ from numba.core import errors
 
 from warmjit._base.timeline import span
 from warmjit._numba.arguments import with_snapshots
-from warmjit._numba.compiler import pipeline, signatures
+from warmjit._numba.compiler import generality, signatures
 from warmjit._numba.compiler.errors import literals_needed, translated_errors, try_literal_defaults
 from warmjit._numba.compiler.session import CompilationSession
 from warmjit._numba.compiler.units import Unit, UnitBuilder
 from warmjit._numba.declared import Declared
 from warmjit._numba.extensions import c_functions
+from warmjit._numba.loader import ONLY_FOR_C
 from warmjit._program.program import Program
 from warmjit._program.request import Request
 from warmjit._program.types.model import type_of
@@ -47,6 +48,15 @@ class Built(NamedTuple):
 
 def build(request: Request, session: CompilationSession) -> Built:
     """Specialize a request's function and compile it. Raises CompileError or NeedsLiterals."""
+    built, function = build_unwrapped(request, session), request.function
+    is_for_c = function.is_adopted or function.is_callback or ONLY_FOR_C in function.options
+    with translated_errors(request), c_functions.watching_calls(session.uncacheable_reasons):
+        result = built.root.clone.with_wrappers(built.result.signature.args, is_for_c)
+    return built._replace(result=result)
+
+
+def build_unwrapped(request: Request, session: CompilationSession) -> Built:
+    """Like `build`, but the result may lack the wrappers through which Python and C call it."""
     program, call = request.program, request.call
     units = UnitBuilder(session, program)
     with translated_errors(request), c_functions.watching_calls(session.uncacheable_reasons):
@@ -76,18 +86,7 @@ def build(request: Request, session: CompilationSession) -> Built:
 def check(request: Request, built: Built) -> None:
     """Refuse code that returns a dataclass, or unspecialized code that may change a result."""
     signatures.check_result(request.function, built.result.signature.return_type)
-    if request.call.dynamic and any(_could_differ(unit) for _, unit in built.units.reached()):
+    if request.call.dynamic and any(
+        generality.could_differ(unit) for _, unit in built.units.reached()
+    ):
         raise narrowing.WouldDiffer
-
-
-def _could_differ(unit: Unit) -> bool:
-    """Whether a unit's unspecialized code could give other results than specialized code."""
-    options = unit.partial.snapshot.function.options
-    if options["fastmath"]:
-        return True  # A constant lets the optimizer round differently.
-    unknown = [narrowing.UNNAMED]
-    results = unit.clone.overloads.values()
-    unified = {name for each in results for name in each.metadata.get(pipeline.UNIFIED, unknown)}
-    if options["inline"] != "never":
-        unified.add(narrowing.UNNAMED)  # It is typed as part of its caller, under other names.
-    return unit.residual is not None and narrowing.could_narrow(unit.residual, unified)

@@ -6,21 +6,23 @@ what numba has compiled for the user.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numba.core import cpu_options, sigutils, targetconfig
+from numba.core import compiler, cpu_options, sigutils, targetconfig
 from numba.core.registry import CPUDispatcher
 
 from warmjit._numba import compiler_lock
-from warmjit._numba.compiler import nesting
+from warmjit._numba.compiler import levels, libraries, nesting, wrappers
 from warmjit._numba.compiler.queries import QueryLog
 
 if TYPE_CHECKING:
     from warmjit._numba.compiler.session import CompilationSession
+    from warmjit._numba.compiler.units import Unit
 
 #: How many of the program's functions are compiled within one another. In a compile that numba has
 #: started the limit is lower, because the program's own recursion limit applies.
@@ -45,6 +47,16 @@ class InheritedOptions(NamedTuple):
 
 #: The options of a function that sets none, and that Python calls.
 STRICT = InheritedOptions(frozenset(), "python")
+
+
+class Overload(NamedTuple):
+    """A call for which one of numba's templates has chosen an implementation."""
+
+    template: type
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+    #: The log of that choice, and of the implementation's compile.
+    log: QueryLog
 
 
 class _SharedResult(NamedTuple):
@@ -88,6 +100,17 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
         self._shared: Callable[[], SharedResults | None] = lambda: None
         #: Whether no function that it calls can call it back. None if its callees are unknown.
         self._is_acyclic: bool | None = None
+        #: A weak reference to the unit that it is the clone of, if any.
+        self._unit: Callable[[], Unit | None] = lambda: None
+        #: If it is the implementation of an overload, the call that it was chosen for.
+        self._overload: Overload | None = None
+        #: Whether a record can describe it. A copy for a special purpose has none.
+        self._may_have_record = True
+        #: The argument types of the results that Python cannot call yet.
+        self._uncallable: list[tuple[Any, ...]] = []
+        #: The results of `with_wrappers`, each with the log of its wrappers.
+        self._wrapped: dict[Hashable, tuple[Any, QueryLog]] = {}
+        libraries.DEFERRED_CLONES.add(function)
 
     @staticmethod
     def of_dispatcher(dispatcher: Any, session: CompilationSession) -> Clone:
@@ -137,6 +160,7 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
             options["fastmath"] = set(wanted.fastmath)
             copy = self._add_copy(wanted, options)
             copy._shared, copy._inherited = self._shared, wanted
+            copy._unit, copy._may_have_record = self._unit, self._may_have_record
         return self._copies.get(wanted, self)
 
     def copy_for(self, purpose: Hashable) -> Clone:
@@ -149,6 +173,7 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
         function, pipeline = _copy(self.py_func), self._compiler.pipeline_class
         copy = Clone(function, self.locals, options, pipeline, self._session, self._has_our_rules)
         copy._original, copy._is_acyclic = self._original, self._is_acyclic
+        copy._may_have_record = False
         self._copies[key] = copy
         return copy
 
@@ -156,6 +181,75 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
         """Return the compile results of this clone and of its copies."""
         copied = [result for copy in self._copies.values() for result in copy.results()]
         return [*self.overloads.values(), *copied]
+
+    def is_being_compiled(self) -> bool:
+        """Whether numba is in the middle of compiling this clone or one of its copies."""
+        return bool(self.is_compiling) or any(x.is_being_compiled() for x in self._copies.values())
+
+    def add_overload(self, result: Any) -> None:
+        """Add a compile result, without loading deferred code."""
+        if type(result.entry_point) is libraries.NoEntryPoint:
+            self.overloads[result.signature.args] = result
+            self._uncallable.append(result.signature.args)
+        else:
+            super().add_overload(result)
+
+    def add_linkable(self, result: Any) -> None:
+        """Add the result in a record, so that callers can link it."""
+        result = result._replace(entry_point=libraries.NoEntryPoint())
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        self.add_overload(result)
+
+    def flags(self) -> Any:
+        """Return numba's flags for compiling the clone from within the compile under way."""
+        flags = compiler.Flags()
+        self.targetdescr.options.parse_as_flags(flags, self.targetoptions)
+        return flags
+
+    def with_wrappers(self, args: tuple[Any, ...], is_for_c: bool = True) -> Any:
+        """Return the result for some types, with code that Python and, if asked, C can call."""
+        result, session = self.overloads[args], self._session
+        if not getattr(result.library, "lacks_wrappers", False):
+            return result
+        with compiler_lock(), contextlib.nullcontext() if session.is_current else session.entered():
+            known, log = self._wrapped.get((args, is_for_c)) or (None, QueryLog())
+            session.depend_on(log)
+            if known is None:
+                library = levels.deferred_library(session, result.library.name)
+                with session.as_caller(self.targetoptions, self._has_our_rules):
+                    work = functools.partial(wrappers.add, result, self.flags(), library, is_for_c)
+                    known = session.run_logged(log, work)
+                self._wrapped[args, is_for_c] = known, log
+        return known
+
+    def executable(self, args: tuple[Any, ...]) -> Any:
+        """Return the result for some types, loaded as numba would have loaded it."""
+        result = self.with_wrappers(args)
+        if type(result.entry_point) is not libraries.NoEntryPoint:
+            return result
+        with compiler_lock():
+            result.library.load()
+            made = self.targetctx.get_executable(result.library, result.fndesc, result.environment)
+        return result._replace(entry_point=made)
+
+    def make_callable(self) -> None:
+        """Load all deferred code, since Python is about to call the clone."""
+        while self._uncallable:
+            args = self._uncallable.pop()
+            self._insert([kind._code for kind in args], self.executable(args).entry_point)
+
+    def _compile_for_args(self, *args: Any, **kwargs: Any) -> Any:
+        """Compile the clone for a call from Python, and return what Python can call."""
+        found = super()._compile_for_args(*args, **kwargs)
+        for kinds, result in self.overloads.items():
+            if result.entry_point is found:
+                return self.executable(kinds).entry_point
+        return found
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the clone from Python, as extension code may."""
+        self.make_callable()
+        return super().__call__(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         """Return an attribute that the user has set on the original, as an overload may read it."""
@@ -167,7 +261,7 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
         """Return the result for a signature, and make the compile under way depend on its log."""
         if self._session.is_current:
             self._session.depend_on(self.py_func)
-        return super().get_compile_result(signature)
+        return self.with_wrappers(super().get_compile_result(signature).signature.args)
 
     def _reduce_class(self) -> Any:
         return CPUDispatcher  # numba's own cache pickles the functions among argument types.
@@ -199,12 +293,20 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
             self.add_overload(known.result)
             log.dependencies.add(known.log)
             self._result_owners[args] = known.owner
+        compile_it = functools.partial(super().compile, signature)
+        records = session.records if self._may_have_record and session.is_current else None
+        is_reused = args in self.overloads
         try:
             with session.as_caller(self.targetoptions, self._has_our_rules):
-                entry_point = session.run_logged(log, super().compile, signature)
+                if records and self._can_compile and not is_reused:
+                    work = records.load_or_compile
+                    is_reused = session.run_logged(log, work, self, args, returns, compile_it)
+                entry_point = session.run_logged(log, compile_it)
         except BaseException:
             session.failed.append(self)
             raise
+        if session.tally:
+            session.tally.add(self.overloads[args].library, self.py_func, is_reused)
         if is_new and shared is not None:
             shared.setdefault(key, _SharedResult(self.overloads[args], log, self))
         return entry_point

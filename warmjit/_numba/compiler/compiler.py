@@ -13,11 +13,14 @@ from numba.core.registry import cpu_target
 from warmjit._base.errors import CompileError
 from warmjit._base.protection import checkpoint, protected
 from warmjit._base.timeline import span
+from warmjit._cache.entry_file import StoredEntry
+from warmjit._cache.records import encode_names
 from warmjit._numba import compiler_lock, plugins
 from warmjit._numba.compiler import (
     building,
     debugging,
     errors,
+    libraries,
     packaging,
     pointers,
     python_calls,
@@ -26,10 +29,16 @@ from warmjit._numba.compiler import (
     timing,
 )
 from warmjit._numba.compiler.install import install
-from warmjit._numba.compiler.queries import QueryLog
-from warmjit._numba.compiler.session import PLAIN_ADDRESSES, CompilationSession, any_session
+from warmjit._numba.compiler.records import encoding
+from warmjit._numba.compiler.records.cache import NotRecorded, RecordAccess, RecordCache
+from warmjit._numba.compiler.session import (
+    DEFERRED,
+    PLAIN_ADDRESSES,
+    CompilationSession,
+    any_session,
+)
 from warmjit._numba.compiler.units import UnitBuilder
-from warmjit._numba.extensions import conditions
+from warmjit._numba.extensions import conditions, stored_queries
 from warmjit._program import values
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -42,55 +51,69 @@ class _OutdatedSession(Exception):
     """An extension that a compile read only as it went has changed since the session first did."""
 
 
-def compile_request(request: Request, settings: Mapping[str, str]) -> CompileResult:
+class _DisplacedRecords(Exception):
+    """The code cannot be stored, and has linked records that are right only in stored code."""
+
+
+def compile_request(
+    request: Request, settings: Mapping[str, str], access: RecordAccess | None
+) -> CompileResult:
     """Compile a request with numba. Only compiles with equal `settings` share a session."""
     try:
-        return _compile_in_session(request, settings)
+        return _compile_in_session(request, settings, access)
     except CompileError:
         if not pointers.has_integer_address(request.program):
             raise
     reason = request.uncacheable_reason or "it needs the value of a raw address while it compiles"
     request = request._replace(uncacheable_reason=reason, afresh=True)
-    return _compile_in_session(request, {**settings, PLAIN_ADDRESSES: "yes"})
+    return _compile_in_session(request, {**settings, PLAIN_ADDRESSES: "yes"}, None)
 
 
-def _compile_in_session(request: Request, settings: Mapping[str, str]) -> CompileResult:
+def _compile_in_session(
+    request: Request, settings: Mapping[str, str], access: RecordAccess | None
+) -> CompileResult:
     start = time.perf_counter()
     with span("wait"), compiler_lock(), span("codegen"):
         with span("key"):
             install()
             plugins.activate()
-            setting = reuse.setting_changed_too_late(settings)
-            if setting and not request.uncacheable_reason:
+            if setting := reuse.setting_changed_too_late(settings):
                 reason = f"{setting} was changed after numba's first compile"
-                request = request._replace(uncacheable_reason=reason, afresh=True)
+                reason = request.uncacheable_reason or reason
+                request, access = request._replace(uncacheable_reason=reason, afresh=True), None
             session, extensions = reuse.choose_session(request, settings)
         has_extensions = extensions.registrations or request.program.extension_hasher
         describer = request.program.describer
         watch = python_calls.redirected(describer) if has_extensions else contextlib.nullcontext()
+        records = access and RecordCache(access, request, session, extensions)
         try:
-            with session.entered() as log, timing.timed(request.function.wrapper), watch:
-                compiled = _compile(request, session, extensions, log, start)
+            with session.entered(), timing.timed(request.function.wrapper), watch:
+                compiled = _compile(request, session, extensions, records, start)
                 checkpoint()  # In case numba has swallowed an interrupt.
                 return compiled
         except errors.NeedsLiterals as needs:
             return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
         except _OutdatedSession:
-            pass
-        return _compile_in_session(request, settings)  # That session is tainted, so this is new.
+            pass  # That session is tainted, so the next is a new one.
+        except _DisplacedRecords:
+            request, access = (
+                request._replace(afresh=True),
+                access and access._replace(may_read=False),
+            )
+        return _compile_in_session(request, settings, access)
 
 
 def _compile(
     request: Request,
     session: CompilationSession,
     extensions: conditions.Extensions,
-    log: QueryLog,
+    records: RecordCache | None,
     start: float,
 ) -> CompileResult:
     """Specialize, compile and package a request, inside its session."""
-    nodes = extensions.hasher.nodes
+    nodes, log = extensions.hasher.nodes, session.current_log
     try:
-        with session.watched(extensions):
+        with session.compiling(extensions, records) as tally:
             built = building.build(request, session)
             code = packaging.machine_code(request, built)
     finally:
@@ -101,19 +124,15 @@ def _compile(
     building.check(request, built)
     debugging.report_lines_as_written(request, built, session)
     compiled_at = time.perf_counter()
-    queries = extensions.store(log.named_queries())
+    queries = stored_queries.store(log.encoded(extensions.encoder))
     found: dict[str, str] = {}
+    new_records: list[StoredEntry] = []
     try:
-        tags_from = functools.partial(session.history.tags, extensions.hasher)
-        queries, found = extensions.settle(queries, request.program, tags_from)
-        if python_calls.depend_on_own_functions(request.program, session):
-            queries = extensions.store(log.named_queries())
-            queries, found = extensions.settle(queries, request.program, tags_from)
-        if not session.agrees_with([*nodes.values()]):
-            if extensions.hasher.is_current():
-                raise _OutdatedSession
-            raise values.Uncacheable("its extensions changed both before and while it compiled")
+        queries, found = _settle(queries, request.program, session, extensions)
         session.is_tainted = was_tainted or extensions.has_exposed_objects
+        if records and not was_tainted and not session.uncacheable_reasons:
+            with span("store"):
+                new_records = records.new_records()
         if reason := request.uncacheable_reason or next(iter(session.uncacheable_reasons), None):
             raise values.Uncacheable(reason)
         has_extensions = bool(found or request.program.extension_hasher)
@@ -121,13 +140,17 @@ def _compile(
         if not extensions.has_patches:
             package = _with_plugins_conditions(package, found, request.program)
     except values.Uncacheable as error:
+        if encoding.has_displaced_pickles(code.library):
+            raise _DisplacedRecords from None
         package = packaging.for_this_process(code, built, str(error))
     artifacts = package.artifacts | packaging.adoption_artifacts(built, session, log)
+    artifacts |= {"questions": queries}  # The stored name of the typing queries.
     return_type = signatures.plain_type(built.result.signature.return_type)
+    counts = residual.total_counts(u.residual for _, u in built.units.reached() if u.residual)
     return CompileResult(
         source=built.specialized_source(),
         return_type=values.without_addresses(str(return_type)),
-        artifacts=artifacts | {"questions": queries},  # The stored name of the typing queries.
+        artifacts=artifacts | encode_names(log.all_records()),
         for_loader=debugging.for_debugger(package)._asdict(),
         ir_digest=package.ir_digest,
         timings={
@@ -135,12 +158,30 @@ def _compile(
             "numba": compiled_at - built.specialized_at,
             "package": time.perf_counter() - compiled_at,
         },
-        report=residual.total_counts(u.residual for _, u in built.units.reached() if u.residual),
+        report=counts,
         conditions=found,
         uncacheable_reason=package.uncacheable_reason,
         loaded=package.loaded,
         built=built if request.function.is_adopted else None,
+        records=new_records,
+        reuse=tally.report(built.root.clone.overloads[built.result.signature.args].library),
     )
+
+
+def _settle(
+    queries: bytes, program: Program, session: CompilationSession, extensions: conditions.Extensions
+) -> tuple[bytes, dict[str, str]]:
+    """Return a compile's queries with their tags, and its conditions. Raises Uncacheable."""
+    tags_from = functools.partial(session.history.tags, extensions.hasher)
+    settled = extensions.settle(queries, program, tags_from)
+    if python_calls.depend_on_own_functions(program, session):
+        queries = stored_queries.store(session.current_log.encoded(extensions.encoder))
+        settled = extensions.settle(queries, program, tags_from)
+    if not session.agrees_with([*extensions.hasher.nodes.values()]):
+        if extensions.hasher.is_current():
+            raise _OutdatedSession
+        raise values.Uncacheable("its extensions changed both before and while it compiled")
+    return settled
 
 
 def _with_plugins_conditions(
@@ -156,12 +197,40 @@ def _with_plugins_conditions(
     return package._replace(manifest=package.manifest._replace(plugins=known))
 
 
+def result_in_record(
+    request: Request, settings: Mapping[str, str], access: RecordAccess, is_callable: bool
+) -> Any:
+    """Return the compile result in a request's record, or None. Hold numba's compiler lock."""
+    install()
+    if reuse.setting_changed_too_late(settings):
+        return None
+    session, extensions = reuse.choose_session(request._replace(afresh=True), settings)
+    records = RecordCache(access._replace(may_be_displaced=False), request, session, extensions)
+    with session.entered(), session.compiling(extensions, records):
+        try:
+            with records.without_compiling():
+                built = building.build_unwrapped(request, session)
+        except NotRecorded:
+            return None
+        result = built.result
+        if is_callable:
+            result = built.root.clone.executable(result.signature.args)
+        else:  # The clone's own entry point is forgotten when the clone is.
+            result = result._replace(entry_point=libraries.NoEntryPoint())
+    result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+    for environment in libraries.environments(result.library):
+        # numba's own cache restores a caller's environments only if they belong to a module.
+        environment.globals.setdefault("__name__", "__main__")
+    return result
+
+
 def numba_result(request: Request, settings: Mapping[str, str]) -> Any:
     """Compile a request again, and return numba's own compile result for people to inspect."""
     install()
     plugins.activate()
     # Options and extensions may have changed since the program was read, so nothing is shared.
-    session = CompilationSession({**settings, PLAIN_ADDRESSES: "yes"})
+    eager = {name: value for name, value in settings.items() if name != DEFERRED}
+    session = CompilationSession({**eager, PLAIN_ADDRESSES: "yes"})
     with compiler_lock(), session.entered():
         return building.build(request, session).result
 

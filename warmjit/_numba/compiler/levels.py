@@ -8,14 +8,18 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 from numba.core import config
+from numba.core.registry import cpu_target
 
 from warmjit._base.errors import Refusal
-from warmjit._numba.compiler.session import current_session
+from warmjit._numba.compiler.libraries import DeferredLibrary
 from warmjit._numba.processor import ARM_LEVEL
+
+if TYPE_CHECKING:
+    from warmjit._numba.compiler.session import CompilationSession
 
 #: The families of intrinsics that each x86 level adds. Those of AVX-512 do not follow a level.
 _INTRINSICS = {
@@ -32,10 +36,8 @@ _ARM_BASELINE = re.compile(
 )
 
 
-def machine(codegen: Any) -> Any:
-    """Return the LLVM target machine for the current session's level, or else numba's own."""
-    session = current_session()
-    level = session.cpu_level if session else None
+def machine(codegen: Any, level: str | None) -> Any:
+    """Return the LLVM target machine for a level, or for None numba's own."""
     return _machine(codegen, level) if level else codegen._tm
 
 
@@ -51,9 +53,28 @@ def _machine(codegen: Any, level: str) -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(**options)
 
 
-def instruction_beyond(library: Any, level: str) -> str | None:
+def deferred_library(session: CompilationSession, name: str) -> DeferredLibrary:
+    """Return an empty library whose object code will be for the session's level."""
+    codegen = cpu_target.target_context.codegen()
+    emit = functools.partial(_emit, codegen, session.cpu_level, session.uncacheable_reasons)
+    return DeferredLibrary(codegen, name, emit)
+
+
+def _emit(codegen: Any, level: str | None, reasons: list[str], module: Any) -> bytes:
+    chosen = _machine(codegen, level) if level and suits(module, level, reasons) else codegen._tm
+    return bytes(chosen.emit_object(module))
+
+
+def suits(module: Any, level: str, reasons: list[str]) -> bool:
+    """Whether a module can be emitted for a level. If not, this adds an uncacheable reason."""
+    if name := instruction_beyond(module, level):
+        reasons.append(f"it names the instruction {name}, which {level} may lack")
+    return not name
+
+
+def instruction_beyond(module: Any, level: str) -> str | None:
     """Name an intrinsic in the code that the level may lack. LLVM would abort over it."""
-    names = (each.name for each in library._final_module.functions)
+    names = (each.name for each in module.functions)
     return next((name for name in names if _may_lack(level, name)), None)
 
 
@@ -66,12 +87,12 @@ def _may_lack(level: str, function: str) -> bool:
     return function.split(".")[2] not in available
 
 
-def finalize(library: Any, link: Callable[[Any], None]) -> None:
-    """Emit a library's code for the session's level, and link it with numba's `link`.
+def finalize(library: Any, level: str, link: Callable[[Any], None]) -> None:
+    """Emit a library's code for a level, and link it with numba's `link`.
 
     `link` finds that code in the library's object cache, and so emits none for the host's CPU.
     """
-    code = machine(library.codegen).emit_object(library._final_module.clone())
+    code = machine(library.codegen, level).emit_object(library._final_module.clone())
     was_cached = library._object_caching_enabled
     library._object_caching_enabled, library._compiled_object = True, code
     try:

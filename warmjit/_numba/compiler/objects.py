@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core import environment, types
+from numba.core import types
 from numba.experimental.jitclass import boxing
 
 from warmjit._numba import pickles, runtime
-from warmjit._numba.compiler import levels, pointers
+from warmjit._numba.compiler import levels, libraries, pointers
 from warmjit._numba.compiler.repickling import repickle
+from warmjit._numba.compiler.session import CompilationSession
 from warmjit._program.program import Program
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Uncacheable, is_address
 
-_CELL = ".numba.unresolved$"
 _DYNAMIC = pointers.CELL
 #: The prefixes of the names of variables that code never writes.
-_READ_ONLY = (_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
+_READ_ONLY = (libraries.RECURSION_CELL, _DYNAMIC, "_ZN08NumbaEnv", ".const", "warmjit.")
 _HOLDS_ADDRESS = "its machine code holds a raw address"
 
 
@@ -105,21 +105,22 @@ def check_for_addresses(text: str) -> None:
         raise Uncacheable(_HOLDS_ADDRESS)
 
 
-def extract(library: Any, others: Iterable[Any], program: Program) -> ObjectCode:
+def extract(
+    library: Any, others: Iterable[Any], program: Program, session: CompilationSession
+) -> ObjectCode:
     """Return the object code of a library. Raises Uncacheable.
 
     `others` are the libraries whose functions it may call recursively.
     """
     module, data = library._final_module, library._get_compiled_object()
-    if _open_cells(module):
+    if libraries.open_cells(module):
         module = _close_cells(module.clone(), [library, *others])
-        data = levels.machine(library.codegen).emit_object(module)
-    symbols = [*module.functions, *module.global_variables]
-    imports = [s.name for s in symbols if s.is_declaration and not s.name.startswith("llvm.")]
+        data = levels.machine(library.codegen, session.cpu_level).emit_object(module)
+    imports = libraries.imports(module)
     if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
         raise Uncacheable(f"its machine code calls `{missing[0]}`, which only this process has")
     try:
-        pickled, exceptions = repickle(module, program)
+        pickled, exceptions = repickle(module, program, session.bindings)
         objects, references = pickles.load(pickled, program)
     except Uncacheable:
         raise
@@ -140,38 +141,20 @@ def has_state(library: Any) -> bool:
     )
 
 
-def environments(library: Any) -> list[Any]:
-    """Return numba's own environments for the code, which must outlive it."""
-    names = [variable.name for variable in library._final_module.global_variables]
-    return [*filter(None, map(environment.lookup_environment, names))]
-
-
-def _open_cells(module: Any) -> list[str]:
-    """Return the cells for recursive calls that the module uses but does not define."""
-    variables = module.global_variables
-    return [v.name for v in variables if v.name.startswith(_CELL) and v.is_declaration]
-
-
-def _close_cells(module: Any, libraries: list[Any]) -> Any:
+def _close_cells(module: Any, homes: list[Any]) -> Any:
     """Fill in the cells through which numba makes recursive calls, so the object stands alone.
 
     numba fills them in memory, with functions that this object may not even contain.
     """
-    for library in libraries:
-        libraries += [linked for linked in library._linking_libraries if linked not in libraries]
-    while cells := _open_cells(module):
-        target = cells[0].removeprefix(_CELL)
+    while cells := libraries.open_cells(module):
+        target = cells[0].removeprefix(libraries.RECURSION_CELL)
         text = f'@"{cells[0]}" = constant ptr @"{target}"\ndeclare void @"{target}"()'
         definition = llvm.parse_assembly(text)
         definition.triple, definition.data_layout = module.triple, module.data_layout
         module.link_in(definition)
-        if not _defines(module, target):
-            home = next((lib for lib in libraries if _defines(lib._final_module, target)), None)
+        if not libraries.defines(module, cells[0]):
+            home = libraries.home_of(cells[0], libraries.linked(homes))
             if home is None:
                 raise Uncacheable("it recurses through a function that warmjit did not compile")
             module.link_in(home._get_module_for_linking(), preserve=True)
     return module
-
-
-def _defines(module: Any, name: str) -> bool:
-    return any(f.name == name and not f.is_declaration for f in module.functions)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from warmjit._base.timeline import span
 from warmjit._numba import loader, pickles, plugins
-from warmjit._numba.compiler import arrays, digest, elf, loops, objects, repickling
+from warmjit._numba.compiler import arrays, digest, elf, libraries, loops, objects, repickling
 from warmjit._numba.compiler.building import Built
 from warmjit._numba.compiler.errors import translated_errors
 from warmjit._numba.compiler.queries import QueryLog
@@ -48,6 +49,8 @@ def machine_code(request: Request, built: Built) -> MachineCode:
     is_callback = function.is_callback or loader.ONLY_FOR_C in function.options
     if is_callback:
         symbol = result.fndesc.llvm_cfunc_wrapper_name
+    with span("llvm"):
+        result.library._get_compiled_object()  # Emitting it can show that it cannot be stored.
     if is_callback or function.is_adopted:
         manifest = manifest._replace(exports=_exports(result))
     return MachineCode(result.library, symbol, manifest)
@@ -63,7 +66,7 @@ def for_storing(
         objects.check_for_addresses(llvm_ir)
     cells = objects.cells(library, program, built.units.snapshot_indices)
     other_libraries = _unit_libraries(built) + session.clone_libraries()
-    extracted = objects.extract(library, other_libraries, program)
+    extracted = objects.extract(library, other_libraries, program, session)
     symbols = [code.entry_point, *code.manifest.exports.values(), *extracted.environments, *cells]
     manifest = code.manifest._replace(
         entry_point=code.entry_point,
@@ -86,7 +89,7 @@ def for_this_process(code: MachineCode, built: Built, uncacheable_reason: str) -
     library, function = code.library, built.program.root.function
     artifacts = {"object": library._get_compiled_object()}
     read = [each for each in built.program.objects if isinstance(each, np.ndarray)]
-    owner = library, objects.environments(library)
+    owner = library, libraries.environments(library)
     if _where_views_go(built, library):  # numba's environments do not hold the arrays.
         loader.keep_for_ever((owner, read))
     address_of = library.get_pointer_to_function

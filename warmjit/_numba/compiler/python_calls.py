@@ -23,11 +23,10 @@ from warmjit._numba.adoption import history, scope
 from warmjit._numba.adoption.results import CachedResult
 from warmjit._numba.compiler.clones import Clone
 from warmjit._numba.compiler.session import CompilationSession, current_session
-from warmjit._numba.extensions import conditions
-from warmjit._numba.extensions.registry import Topic
+from warmjit._numba.extensions import stored_queries
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Jitted
-from warmjit._program.program import Program
+from warmjit._program.program import Program, Reach
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.values import Uncacheable
 
@@ -59,6 +58,8 @@ def _call(dispatcher: Any, describer: Describer, /, *args: Any, **kwargs: Any) -
         session.called_from_python.add(dispatcher)
         if dispatcher.overloads and (reason := _fault_of_earlier_code(dispatcher, describer)):
             session.uncacheable_reasons.append(reason)
+    if isinstance(dispatcher, Clone):
+        dispatcher.make_callable()
     try:
         with scope.called_from_python(dispatcher.py_func):
             return super(CPUDispatcher, dispatcher).__call__(*args, **kwargs)
@@ -75,10 +76,17 @@ def _depend_on_entries(dispatcher: Any, session: CompilationSession) -> None:
 
 def _depend_on(entry: StoredEntry, session: CompilationSession) -> None:
     log = session.depend_on(entry.key)
-    if not log.queries:
+    if not log.restored:
         stored = entry.artifacts["questions"]
-        log.queries |= {(Topic(name), query) for name, query in conditions.every(stored)}
-        session.history.tags_of_callees |= conditions.tags_of(stored)
+        log.restored.update(stored_queries.every(stored))
+        session.history.tags_of_callees |= stored_queries.tags_of(stored)
+
+
+def held_specializations(program: Reach) -> list[Any]:
+    """Return the code that is in use of each `@jit` function that a compile's extensions hold."""
+    held = (each for group in program.referents.values() for each in group)
+    tables = [vars(each).get("_table") for each in held if isinstance(each, Jitted)]
+    return [each for table in tables if table for each in table.in_use()]
 
 
 def depend_on_own_functions(program: Program, session: CompilationSession) -> bool:
@@ -87,9 +95,7 @@ def depend_on_own_functions(program: Program, session: CompilationSession) -> bo
     No hook sees their calls, so each may have been called. Return whether there is such code, and
     raise Uncacheable if no key that is made now describes it.
     """
-    held = (each for group in program.referents.values() for each in group)
-    tables = [vars(each).get("_table") for each in held if isinstance(each, Jitted)]
-    found = [each for table in tables if table for each in table.in_use()]
+    found = held_specializations(program)
     for each in found:
         old = each.lookup.request.program
         if old.root.function.target != "cpu":

@@ -15,6 +15,7 @@ from typing import Any
 
 from warmjit._numba.extensions import registry
 from warmjit._numba.extensions.registry import TypingQuery
+from warmjit._numba.extensions.stored_queries import EncodedQuery, Encoder
 
 
 class QueryLog:
@@ -23,27 +24,57 @@ class QueryLog:
     def __init__(self) -> None:
         #: Each query, with the function or the Topic that it is about.
         self.queries: set[tuple[Any, TypingQuery]] = set()
+        #: The queries of code that was not compiled here, but came from a record or an entry.
+        self.restored: set[EncodedQuery] = set()
         #: The logs of the other things that this one used.
         self.dependencies: set[QueryLog] = set()
         #: In the log of a function: the log for each set of argument types.
         self.signatures: dict[tuple[Any, ...], QueryLog] = {}
+        #: The names of the records that hold this thing's code, or that those were built from.
+        self.records: set[str] = set()
+        #: Whether it has a call of a ufunc, which may add a loop to that ufunc.
+        self.has_ufunc_call = False
+        #: How many `queries` there were when they were last encoded, and the result.
+        self._encoded: tuple[int, set[EncodedQuery]] = (0, set())
 
-    def all_queries(self) -> Iterator[tuple[Any, TypingQuery]]:
-        """Yield the queries of this log and of all its dependencies, each with what it is about."""
+    def with_dependencies(self) -> list[QueryLog]:
+        """Return this log, and all that it depends on directly or through others."""
         logs, seen = [self], {self}
         for log in logs:
             logs += log.dependencies - seen
             seen |= log.dependencies
-            yield from log.queries
+        return logs
 
-    def named_queries(self) -> Iterator[tuple[str, TypingQuery]]:
-        """Like `all_queries`, but with what each is about as text, which an entry can store.
+    def all_queries(self) -> Iterator[tuple[Any, TypingQuery]]:
+        """Yield the queries that this process made for this log and for its dependencies."""
+        return (query for log in self.with_dependencies() for query in log.queries)
+
+    def all_records(self) -> set[str]:
+        """Return the `records` of this log and of its dependencies."""
+        return set().union(*(log.records for log in self.with_dependencies()))
+
+    def calls_ufunc(self) -> bool:
+        """Whether this log or one of its dependencies has a call of a ufunc."""
+        return any(log.has_ufunc_call for log in self.with_dependencies())
+
+    def encoded(self, encoder: Encoder) -> set[EncodedQuery]:
+        """Return the queries of this log and of its dependencies, as an entry stores them.
 
         Queries about the user's own functions are left out, because the key covers those.
         """
-        names: dict[Any, str | None] = {}
-        for about, query in self.all_queries():
-            if about not in names:
-                names[about] = registry.subject_about(about)
-            if name := names[about]:
-                yield name, query
+        logs = self.with_dependencies()
+        return set().union(*(log._encode(encoder) for log in logs), *(x.restored for x in logs))
+
+    def subjects(self) -> set[str | None]:
+        """Return the subjects of all the queries that `encoded` would return."""
+        logs = self.with_dependencies()
+        found = {about for log in logs for about, _ in log.queries}
+        return {*map(registry.subject_about, found), *(q[0] for x in logs for q in x.restored)} - {
+            None
+        }
+
+    def _encode(self, encoder: Encoder) -> set[EncodedQuery]:
+        if self._encoded[0] != len(self.queries):
+            pairs = ((encoder.subject_about(about), query) for about, query in self.queries)
+            self._encoded = len(self.queries), {encoder.encode(s, q) for s, q in pairs if s}
+        return self._encoded[1]

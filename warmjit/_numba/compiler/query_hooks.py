@@ -55,6 +55,7 @@ def _type_call(
     function = kind.typing_key
     if library.is_numba_class(type(function), "DUFunc", "GUFunc"):
         session.depend_on(function._dispatcher.py_func)
+        session.current_log.has_ufunc_call |= not function._frozen
         if not function._frozen:
             session.record_query(function, _call_query(args, kws))
             signature = original(kind, context, args, kws)

@@ -13,6 +13,7 @@ import itertools
 import os
 import pickle
 import re
+from collections.abc import Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -21,25 +22,29 @@ from numba.core import dispatcher, environment, ir, serialize
 from numba.core.bytecode import FunctionIdentity
 
 from warmjit._numba import pickles
-from warmjit._numba.extensions.conditions import ToolchainOnly
+from warmjit._numba.extensions.stored_queries import ToolchainOnly
 from warmjit._program import bytecode
-from warmjit._program.program import Program
+from warmjit._program.program import Reach
 from warmjit._program.values import Uncacheable
 
 _ENVIRONMENT = "_ZN08NumbaEnv"
 _PICKLE = ".const.pickledata."
 
 
-def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
-    """Return a module's objects for `pickles.load`, and a description of each exception in it."""
+def repickle(module: Any, program: Reach, bindings: Mapping[bytes, Any]) -> tuple[bytes, list[str]]:
+    """Return a module's objects for `pickles.load`, and a description of each exception in it.
+
+    `bindings` say what the pickles in the code of records stand for.
+    """
     embedded, environments = {}, {}
+    for data in embedded_pickles(module):
+        name = pickles.name_of(data)
+        # A pickle that numba could not read either fails only if the code ever needs it.
+        with contextlib.suppress(AttributeError, RecursionError):
+            value = known.value if (known := bindings.get(name)) else unpickle(data)
+            embedded[name] = relocate(value, program)
     for variable in module.global_variables:
-        if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
-            data = _initializer(str(variable))
-            # A pickle that numba could not read either fails only if the code ever needs it.
-            with contextlib.suppress(AttributeError, RecursionError):
-                embedded[pickles.name_of(data)] = _relocate(_NumbaUnpickler(data).load(), program)
-        elif variable.name.startswith(_ENVIRONMENT):
+        if variable.name.startswith(_ENVIRONMENT):
             found = environment.lookup_environment(variable.name)
             if found is not None:
                 environments[variable.name] = list(found.consts)
@@ -48,14 +53,32 @@ def repickle(module: Any, program: Program) -> tuple[bytes, list[str]]:
     return file.getvalue(), [text for value in embedded.values() for text in _exception_text(value)]
 
 
-def pickle_type(kind: Any, program: Program) -> bytes | None:
+def embedded_pickles(module: Any) -> Iterator[bytes]:
+    """Yield the pickles that numba has put into a module."""
+    for variable in module.global_variables:
+        if variable.name.startswith(_PICKLE) and ".sha1" not in variable.name:
+            yield _initializer(str(variable))
+
+
+def unpickle(data: bytes) -> Any:
+    """Read one of numba's pickles without changing the user's classes."""
+    return _NumbaUnpickler(data).load()
+
+
+def pickle_type(kind: Any, program: Reach) -> bytes | None:
     """Pickle a numba type for `pickles.read`. Return None if it would not come back the same."""
-    file = io.BytesIO()
     try:
-        _TypePickler(file, program).dump(kind)
-        return file.getvalue() if pickles.read(file.getvalue(), program) == kind else None
+        data = pickle_strictly(kind, program)
+        return data if pickles.read(data, program) == kind else None
     except Exception:  # Pickling runs the user's code.
         return None
+
+
+def pickle_strictly(value: Any, program: Reach) -> bytes:
+    """Pickle a value that holds only the toolchain's objects and the program's, or else raise."""
+    file = io.BytesIO()
+    _StrictPickler(file, program).dump(value)
+    return file.getvalue()
 
 
 def _exception_text(value: Any) -> list[str]:
@@ -84,7 +107,7 @@ class _Reference(NamedTuple):
     identifier: tuple[Any, ...]
 
 
-def _relocate(value: Any, program: Program) -> Any:
+def relocate(value: Any, program: Reach) -> Any:
     """If `value` is an exception to raise, make its place relative to the function's code."""
     match value:
         case (type() as kind, tuple(args), (str(name), str(filename), int(line))):
@@ -118,20 +141,13 @@ class _NumbaUnpickler(pickle.Unpickler):
 class _EntryPickler(serialize.NumbaPickler):  # type: ignore[misc]
     """Pickles as numba does, but with references in place of the program's own objects."""
 
-    def __init__(self, file: io.BytesIO, program: Program) -> None:
+    def __init__(self, file: io.BytesIO, program: Reach) -> None:
         super().__init__(file, protocol=5)
         self._program = program
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
         """Return the reference to a value that the loading process supplies, or else None."""
-        if isinstance(value, _Reference):
-            return value.identifier
-        if isinstance(value, llvmlite.ir.Value):
-            return (pickles.RUN_TIME_VALUE,)
-        if isinstance(value, (str, bytes, int, float)):
-            return None
-        place = self._program.place_of(value)
-        return place and (pickles.OBJECT, *place)
+        return _reference_to(value, self._program)
 
     def reducer_override(self, value: Any) -> Any:
         """Store a block in object mode as numba's IR, without what ties it to this process."""
@@ -158,14 +174,24 @@ class _EntryPickler(serialize.NumbaPickler):  # type: ignore[misc]
         raise Uncacheable("it enters object mode from generated code")
 
 
-class _TypePickler(ToolchainOnly):
-    """Pickles a numba type, with references in place of the program's classes and functions."""
+class _StrictPickler(ToolchainOnly):
+    """Pickles with references in place of the program's classes and functions, and copies none."""
 
-    def __init__(self, file: io.BytesIO, program: Program) -> None:
+    def __init__(self, file: io.BytesIO, program: Reach) -> None:
         super().__init__(file, protocol=5)
         self._program = program
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
-        """Return the reference to one of the program's objects, or else None."""
-        place = None if isinstance(value, (str, int, tuple)) else self._program.place_of(value)
-        return place and (pickles.OBJECT, *place)
+        """Return the reference to a value that the loading process supplies, or else None."""
+        return _reference_to(value, self._program)
+
+
+def _reference_to(value: object, program: Reach) -> tuple[Any, ...] | None:
+    if isinstance(value, _Reference):
+        return value.identifier
+    if isinstance(value, llvmlite.ir.Value) or value is pickles.PLACEHOLDER:
+        return (pickles.RUN_TIME_VALUE,)
+    if isinstance(value, (str, bytes, int, float)):
+        return None
+    place = program.place_of(value)
+    return place and (pickles.OBJECT, *place)

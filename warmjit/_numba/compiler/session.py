@@ -20,15 +20,16 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from numba.core import bytecode, config, targetconfig
 
 from warmjit._base.protection import checkpoint
 from warmjit._numba import compiler_lock
 from warmjit._numba.compiler import nesting
-from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, SharedResults
+from warmjit._numba.compiler.clones import STRICT, Clone, InheritedOptions, Overload, SharedResults
 from warmjit._numba.compiler.queries import QueryLog
+from warmjit._numba.compiler.tally import Tally
 from warmjit._numba.extensions import registry
 from warmjit._numba.extensions.conditions import Extensions
 from warmjit._numba.extensions.hasher import HashedObject
@@ -36,12 +37,17 @@ from warmjit._numba.extensions.history import History
 from warmjit._numba.extensions.registry import Registration, TypingQuery
 from warmjit._numba.extensions.volatile import Watch, new_watch
 
+if TYPE_CHECKING:
+    from warmjit._numba.compiler.records.cache import RecordCache
+
 #: The settings of a session have this key if it compiles adopted functions.
 ADOPTED = "adopted"
 #: They have this key if it compiles the `@jit` functions that numba's own compiles call.
 _EXTERNAL = "external"
 #: They have this key if numba may see the values of addresses, so that its code cannot be stored.
 PLAIN_ADDRESSES = "plain addresses"
+#: They have this key if its code need not show up in numba's own tools as it is compiled.
+DEFERRED = "deferred"
 #: The attribute of a dispatcher that holds its clones, if the session does not.
 _CLONES = "_warmjit_clones"
 
@@ -79,6 +85,15 @@ class CompilationSession:
         self.ufunc_calls: dict[tuple[Any, tuple[Any, ...]], None] = {}
         #: The dispatchers that extension code has called, each of which is checked only once.
         self.called_from_python: weakref.WeakSet[Any] = weakref.WeakSet()
+
+        #: What links and stores records for the compile that is under way, if it may use any.
+        self.records: RecordCache | None = None
+        #: What the pickles in the code of records stand for, by their names. The code holds them.
+        self.bindings: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+        #: Which functions the compile that is under way has compiled, and which it has reused.
+        self.tally: Tally | None = None
+        #: The overloads whose implementations are being chosen, with the innermost last.
+        self.overloads: list[Overload] = []
 
         # These four are for `units`. A unit refers to the user's function, which the session must
         # not keep alive.
@@ -122,6 +137,16 @@ class CompilationSession:
         return not self.is_external and PLAIN_ADDRESSES not in self.settings
 
     @property
+    def defers_machine_code(self) -> bool:
+        """Whether its functions get machine code only when that is needed. See `libraries`."""
+        return DEFERRED in self.settings
+
+    @property
+    def current_log(self) -> QueryLog:
+        """The log to which queries go now."""
+        return self._current_log
+
+    @property
     def cpu_level(self) -> str | None:
         """The portable level of CPU that it compiles for, or None for the host's own CPU."""
         return self.settings.get("level")
@@ -159,11 +184,10 @@ class CompilationSession:
         _entered.append((self, self._swapped))
         try:
             self.swap(config, "DISABLE_JIT", 0)  # As in numba, ufuncs compile in spite of it.
-            if self.is_for_adopted:
-                # The code may go into numba's own cache. All that numba loads shares one namespace,
-                # in which clones of one name would differ only by this serial number.
-                start = int.from_bytes(os.urandom(7))
-                self.swap(bytecode.FunctionIdentity, "_unique_ids", itertools.count(start))
+            # Code from many processes is linked together, or is loaded from numba's own cache into
+            # one namespace. The symbols of two functions may differ only by this serial number.
+            start = int.from_bytes(os.urandom(7))
+            self.swap(bytecode.FunctionIdentity, "_unique_ids", itertools.count(start))
             with nesting.isolated(), self._without_caller():
                 yield self._current_log
         except BaseException as error:
@@ -174,7 +198,7 @@ class CompilationSession:
             while self.failed:  # The errors' tracebacks would keep the call's arguments alive.
                 self.failed.pop()._compiler._failed_cache.clear()
             if self.is_reused:
-                self.queried.update(name for name, _ in self._current_log.named_queries())
+                self.queried.update(self._current_log.subjects())
             _thread.session, self._swapped, self._current_log = outer
 
     @contextlib.contextmanager
@@ -249,15 +273,15 @@ class CompilationSession:
             self.watch.on_query(about, query)
 
     @contextlib.contextmanager
-    def watched(self, extensions: Extensions) -> Iterator[None]:
-        """Watch what the extensions do in the block, and add that to `history`."""
-        watch = new_watch(extensions, self.history)
-        outer, self.watch = self.watch, watch
+    def compiling(self, extensions: Extensions, records: RecordCache | None) -> Iterator[Tally]:
+        """Compile a request in the block. Watch what the extensions do, for `history`."""
+        outer = self.watch, self.records, self.tally
+        self.watch, self.records, self.tally = new_watch(extensions, self.history), records, Tally()
         try:
-            with watch.during():
-                yield
+            with self.watch.during():
+                yield self.tally
         finally:
-            self.watch = outer
+            self.watch, self.records, self.tally = outer
 
     def clone_of(self, dispatcher: Any) -> Clone:
         """Return the clone that the function being compiled calls in place of a dispatcher.

@@ -5,12 +5,16 @@ Outside a session, each hooked method does for numba's own functions what it doe
 
 from __future__ import annotations
 
+import functools
+from types import FunctionType
 from typing import Any
 
 from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import BaseNativeLowering
 
 from warmjit._base.protection import checkpoint
-from warmjit._numba.compiler import levels, loops
+from warmjit._numba.compiler import levels, libraries, loops, wrappers
+from warmjit._numba.compiler.clones import Overload
 from warmjit._numba.compiler.hooks import CompilerHooks
 from warmjit._numba.compiler.session import CompilationSession, any_session, current_session
 
@@ -34,7 +38,26 @@ def _compile_overload(
     session: CompilationSession, original: Any, template: Any, args: Any, kws: Any
 ) -> Any:
     session.swap(type(template), "_impl_cache")
-    return session.run_logged((template.__class__, *args), original, template, args, kws)
+    log = session.log_of((template.__class__, *args))
+    session.overloads.append(Overload(type(template), tuple(args), tuple(kws.items()), log))
+    try:
+        return session.run_logged(log, original, template, args, kws)
+    finally:
+        session.overloads.pop()
+
+
+@HOOKS.in_session("numba.core.typing.templates:_OverloadFunctionTemplate._get_jit_decorator")
+def _mark_implementation(session: CompilationSession, original: Any, template: Any) -> Any:
+    """Have the clone of an overload's implementation know the call that it was chosen for."""
+    jit, overload = original(template), session.overloads[-1] if session.overloads else None
+
+    def decorate(options: Any, function: Any) -> Any:
+        dispatcher = jit(**options)(function)
+        if type(dispatcher) is CPUDispatcher and overload and overload.template is type(template):
+            session.clone_of(dispatcher)._overload = overload
+        return dispatcher
+
+    return lambda **options: functools.partial(decorate, options)
 
 
 @HOOKS.in_session("numba.core.typing.templates:_IntrinsicTemplate.generic")
@@ -62,6 +85,30 @@ def _compile_helper(
         context.cached_internal_func = numbas_cache
 
 
+@HOOKS.in_session("numba.core.base:BaseContext._compile_subroutine_no_cache")
+def _link_or_compile_helper(
+    session: CompilationSession,
+    original: Any,
+    context: Any,
+    builder: Any,
+    impl: Any,
+    sig: Any,
+    locals: Any = None,
+    flags: Any = None,
+) -> Any:
+    compile_it = functools.partial(original, context, builder, impl, sig, locals, flags)
+    if type(impl) is not FunctionType or not session.defers_machine_code:
+        return compile_it()
+    libraries.DEFERRED_HELPERS.add(impl)
+    if session.records:
+        result, is_reused = session.records.helper(context, impl, (sig, locals, flags), compile_it)
+    else:
+        result, is_reused = compile_it(), False
+    if session.tally:
+        session.tally.add(result.library, impl, is_reused)
+    return result
+
+
 @HOOKS.replaces("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile")
 def _compile_ufunc_body(original: Any, dispatcher: Any, *args: Any, **kwargs: Any) -> Any:
     """Do for the function inside a ufunc what `Clone.compile` does for any other."""
@@ -85,11 +132,14 @@ def _skip_disk_cache(session: CompilationSession, original: Any, *args: Any, **k
 
 @HOOKS.in_session("numba.core.compiler_machinery:PassManager._runPass")
 def _run_pass(session: CompilationSession, original: Any, *args: Any) -> Any:
-    """Handle Ctrl-C between numba's passes, and tell the watch what each pass works on."""
+    """Handle Ctrl-C between numba's passes, choose their library, and inform the watch."""
     checkpoint()
+    *_, compiler_pass, state = args
+    if isinstance(compiler_pass, BaseNativeLowering) and session.defers_machine_code:
+        if libraries.may_defer(state):
+            state.library = levels.deferred_library(session, state.func_id.func_qualname)
     if session.watch is None:
         return original(*args)
-    state = args[-1]
     with session.watch.compiling(getattr(state.get("func_id"), "func", None), state.get("args")):
         return original(*args)
 
@@ -98,7 +148,7 @@ def _run_pass(session: CompilationSession, original: Any, *args: Any) -> Any:
 def _optimize_for_level(
     session: CompilationSession, original: Any, codegen: Any, **kwargs: Any
 ) -> Any:
-    numbas_machine, codegen._tm = codegen._tm, levels.machine(codegen)
+    numbas_machine, codegen._tm = codegen._tm, levels.machine(codegen, session.cpu_level)
     try:
         return original(codegen, **kwargs)
     finally:
@@ -107,12 +157,36 @@ def _optimize_for_level(
 
 @HOOKS.in_session("numba.core.codegen:JITCodeLibrary._finalize_specific")
 def _emit_for_level(session: CompilationSession, original: Any, library: Any) -> None:
-    level = session.cpu_level
-    if level is None:
-        original(library)
-    elif name := levels.instruction_beyond(library, level):
-        reason = f"it names the instruction {name}, which {level} may lack"
-        session.uncacheable_reasons.append(reason)
-        original(library)
+    level, reasons = session.cpu_level, session.uncacheable_reasons
+    has_code = library._object_caching_enabled and library._compiled_object
+    if level and not has_code and levels.suits(library._final_module, level, reasons):
+        levels.finalize(library, level, original)
     else:
-        levels.finalize(library, original)
+        original(library)
+
+
+@HOOKS.in_session(
+    "numba.core.lowering:BaseLower.create_cpython_wrapper",
+    "numba.core.lowering:BaseLower.create_cfunc_wrapper",
+)
+def _put_off_wrapper(session: CompilationSession, original: Any, lower: Any, *args: Any) -> None:
+    if not wrappers.are_put_off(lower):
+        original(lower, *args)
+
+
+@HOOKS.in_session("numba.core.cpu:CPUContext.get_executable")
+def _put_off_entry_point(
+    session: CompilationSession, original: Any, context: Any, library: Any, *args: Any
+) -> Any:
+    if type(library) is not libraries.DeferredLibrary or library.is_loaded:
+        return original(context, library, *args)
+    library._ensure_finalized()
+    return libraries.NoEntryPoint()
+
+
+@HOOKS.replaces("numba.core.codegen:CPUCodeLibrary.add_linking_library")
+def _prepare_linked_code(original: Any, library: Any, linked: Any) -> None:
+    """Prepare a deferred library that ordinary code links, since that code may run where it is."""
+    original(library, linked)
+    if type(linked) is libraries.DeferredLibrary and type(library) is not type(linked):
+        linked.prepare_for_running()

@@ -54,6 +54,15 @@ class Unit:
     #: The most calls with constants that lie on a path from this unit, itself included.
     height: int = 0
 
+    def reachable(self) -> list[Unit]:
+        """Return this unit, and then all that it calls directly or through others."""
+        found = {self: None}
+        for unit in (waiting := [self]):
+            new = {callee: None for _, callee in unit.callees if callee not in found}
+            found |= new
+            waiting += new
+        return waiting
+
 
 class UnitBuilder:
     """Builds the units of one program, or finds them among those that the session has."""
@@ -154,6 +163,7 @@ class UnitBuilder:
         if not partial.constants:
             self._set_defaults(function, unit)
         unit.clone = _make_clone(function, snapshot, self._session, has_our_rules)
+        unit.clone._unit = weakref.ref(unit)
         if is_kept_apart:
             unit.clone.targetoptions["inline"] = "never"
         self._share_results(unit)

@@ -166,10 +166,12 @@ class ExtensionHasher:
                 pending += self.read(item).objects if is_memo else self._known(item).links
         return found
 
-    def is_current(self) -> bool:
-        """Whether every object that has been read is still as it was."""
-        fresh = ExtensionHasher()
-        return all(fresh._node(x.value).state() == x.state() for x in [*self.nodes.values()])
+    def is_current(self, objects: Iterable[Any] | None = None) -> bool:
+        """Whether every object that has been read is still as it was, or each of these that has."""
+        wanted = self.nodes if objects is None else map(id, objects)
+        nodes = [self.nodes[each] for each in wanted if each in self.nodes]
+        fresh = nodes and ExtensionHasher()
+        return not fresh or all(fresh._node(x.value).state() == x.state() for x in nodes)
 
     def tags_in_use(self, objects: Iterable[Any]) -> set[str]:
         """Return the tags of the cached properties that are set, and of the code that can run."""

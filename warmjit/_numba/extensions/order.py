@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warmjit._base.protection import protected
-from warmjit._numba import compiler_lock
+from warmjit._numba import blas, compiler_lock
 from warmjit._numba.extensions.origins import is_derived, is_foreign, is_foreign_type, subject_of
 
 # numba is imported inside functions, because the end of its own import may import this module.
@@ -24,6 +24,7 @@ def fill_registries() -> None:
     with compiler_lock():
         _Registrations.is_waiting = False
         if imputils.builtin_registry not in registry.cpu_target.target_context._registries:
+            blas.defer_check()
             registry.cpu_target.typing_context.refresh()
             registry.cpu_target.target_context.refresh()
 

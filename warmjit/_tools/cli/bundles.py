@@ -14,10 +14,10 @@ from warmjit._base.formatting import size_text
 from warmjit._base.settings import Settings
 from warmjit._cache import bundle, inventory, signing, tiers, trust, writing
 from warmjit._cache.entry_file import NewerFormat, UnreadableEntry
-from warmjit._cache.store import Store, name_of
+from warmjit._cache.store import RECORD_SUFFIX, Store, file_name
 from warmjit._cache.usage import eviction
 from warmjit._tools.cli import folder
-from warmjit._tools.cli.reports import Report, entries_text
+from warmjit._tools.cli.reports import Report, count_files, entries_text, files_text
 
 #: Raises UnreadableEntry unless a trusted key has signed an entry's bytes. None accepts them all.
 SignatureCheck = Callable[[bytes], None] | None
@@ -39,34 +39,42 @@ def export(options: Namespace, settings: Settings) -> Report:
     used = None
     if options.last_run or options.run is not None:
         used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
-    names = sorted((file.name for file in inventory.entries(store)) if used is None else used)
+    everything = (file.name for file in inventory.entries_and_records(store))
+    names = sorted(everything if used is None else used)
     trust.require_trusted(store, names)
-    readers = [functools.partial(_read_for_export, store, settings, name) for name in names]
-    count = _write_bundle(path, readers)
-    size, missing = os.path.getsize(path), len(names) - count
+    written: list[str] = []
+
+    def read(name: str) -> bytes | None:
+        if data := _read_for_export(store, settings, name):
+            written.append(name)
+        return data
+
+    _write_bundle(path, [functools.partial(read, name) for name in names])
+    counts, size = count_files(written), os.path.getsize(path)
+    # A record is often absent, as after a hit in the remote. That costs no run anything.
+    missing = count_files(names)["entries"] - counts["entries"]
     signed = ", signed," if settings.signing_key else ""
-    text = f"Exported {entries_text(count, size)}{signed} to {path}."
+    text = f"Exported {files_text(written, size)}{signed} to {path}."
     if missing:
         text += f"\nLeft out {entries_text(missing)}: gone, damaged, or a package's own."
-    return Report(text, {"entries": count, "size": size, "missing": missing, "file": path})
+    return Report(text, counts | {"size": size, "missing": missing, "file": path})
 
 
-def _write_bundle(path: str, readers: Sequence[Callable[[], bytes | None]]) -> int:
-    """Write a bundle through a temporary file, and return the number of entries in it."""
+def _write_bundle(path: str, readers: Sequence[Callable[[], bytes | None]]) -> None:
+    """Write a bundle through a temporary file."""
     temporary = f"{path}.{os.urandom(8).hex()}.tmp"
     try:
         with (
             _reporting_bundle_faults(path, "written"),
             open(temporary, "x+b", opener=_open_without_shared_write) as file,
         ):
-            count = bundle.write(file, readers)
+            bundle.write(file, readers)
         os.replace(temporary, path)
     except OSError as error:  # Name the user's file, and not the temporary one.
         raise OSError(error.errno, error.strerror, path) from None
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-    return count
 
 
 def import_(options: Namespace, settings: Settings) -> Report:
@@ -81,8 +89,9 @@ def import_(options: Namespace, settings: Settings) -> Report:
     for path in paths:
         with _reporting_bundle_faults(path, "imported"):
             sizes |= _verified_sizes(path, check_signature)
-    total, cap = sum(sizes.values()), settings.max_size
-    if cap and total > cap:
+    cap = settings.max_size
+    entries = {name: size for name, size in sizes.items() if not name.endswith(RECORD_SUFFIX)}
+    if cap and (total := sum(entries.values())) > cap:
         what = f"the entries take {size_text(total)}, and the cap is {size_text(cap)}."
         raise ConfigError(message(paths[0], what, "raise WARMJIT_MAX_SIZE."))
     added = {}
@@ -91,29 +100,30 @@ def import_(options: Namespace, settings: Settings) -> Report:
             with _reporting_bundle_faults(path, "imported"), open(path, "rb") as file:
                 # Signatures are checked again, in case the file has changed meanwhile.
                 for entry, data in bundle.read(file, check_signature):
-                    name = name_of(entry.lookup, entry.key)
+                    name = file_name(entry)
                     if not _holds(store, name, data):
                         _check_inside(store, name)
                         writing.write(store, name, data)
                         added[name] = len(data)
     finally:
         if sizes and os.path.isdir(store.folder):
-            eviction.record_uses(store, sizes)
-            eviction.account(store, sum(added.values()), settings.max_size, sizes)
-    present = len(sizes.keys() - added.keys())
-    text = f"Imported {entries_text(len(added), sum(added.values()))}"
+            eviction.record_uses(store, entries)
+            eviction.account(store, sum(added.values()), settings.max_size, entries)
+    present, counts = len(entries.keys() - added.keys()), count_files(added)
+    text = f"Imported {files_text(added, sum(added.values()))}"
     text += f"; {present:,} more were there already." if present else "."
-    return Report(text, {"added": len(added), "present": present, "size": sum(added.values())})
+    fields = {"added": counts["entries"], "records": counts["records"], "present": present}
+    return Report(text, fields | {"size": sum(added.values())})
 
 
 def verify(path: str, settings: Settings) -> Report:
     """Check the bundle at `path`, for `warmjit verify BUNDLE`."""
     try:
         check_signature = signing.make_verifier(settings.trusted_keys)
-        count = len(_verified_sizes(os.path.expanduser(path), check_signature))
+        names = _verified_sizes(os.path.expanduser(path), check_signature)
     except UnreadableEntry as reason:
         return Report(f"{path}: {reason}", {"failed": {path: str(reason)}}, status=1)
-    return Report(f"{entries_text(count)} checked, 0 failed.", {"entries": count, "failed": {}})
+    return Report(f"{files_text(names)} checked, 0 failed.", count_files(names) | {"failed": {}})
 
 
 def keygen(options: Namespace, settings: Settings) -> Report:
@@ -132,7 +142,7 @@ def _verified_sizes(path: str, check_signature: SignatureCheck) -> dict[str, int
     with _open_bundle(path) as file:
         bundle.check(file)
         entries = bundle.read(file, check_signature)
-        return {name_of(entry.lookup, entry.key): len(data) for entry, data in entries}
+        return {file_name(entry): len(data) for entry, data in entries}
 
 
 def _open_without_shared_write(path: str, flags: int) -> int:
@@ -159,7 +169,7 @@ def _read_for_export(store: Store, settings: Settings, name: str) -> bytes | Non
             if is_checked and (check_signature := signing.make_verifier(settings.trusted_keys)):
                 check_signature(data)
             entry = inventory.decode_strictly(data)
-            if name_of(entry.lookup, entry.key) != name:
+            if file_name(entry) != name:
                 raise UnreadableEntry("it belongs to another key")
         except UnreadableEntry as reason:
             what = f"this entry is left out, because {reason}."

@@ -7,12 +7,13 @@ import fnmatch
 import math
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from warmjit._base.errors import message, printable
 from warmjit._base.events import call_text
 from warmjit._base.formatting import counted, short
+from warmjit._base.reuse import Reuse
 from warmjit._base.settings import Settings
 from warmjit._cache import inventory
 from warmjit._cache.entry_file import UnreadableEntry
@@ -32,7 +33,7 @@ _FINAL_CAUSES = ("entry ", "WARMJIT_", UNCACHED)
 
 @dataclass(frozen=True)
 class _Miss:
-    """A call that was compiled in the run. The fields are those of the command's JSON."""
+    """A call that was compiled in the run."""
 
     function: str
     target: str
@@ -42,6 +43,11 @@ class _Miss:
     count: int
     seconds: float
     causes: list[str]
+    reuse: Reuse
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the fields, with those of `reuse` among them."""
+        return {k: v for k, v in vars(self).items() if k != "reuse"} | self.reuse.as_json()
 
 
 def explain(options: Namespace, settings: Settings) -> Report:
@@ -60,7 +66,12 @@ def explain(options: Namespace, settings: Settings) -> Report:
         headline += f" None was of {options.name!r}." if uses else " Nothing missed."
     max_lines = None if options.all else _MAX_LINES_PER_GROUP
     text = "\n\n".join([headline, *_groups(misses, max_lines)])
-    data = {"run": run.label, "hits": hits, "compiles": compiles, "misses": [*map(asdict, misses)]}
+    data = {
+        "run": run.label,
+        "hits": hits,
+        "compiles": compiles,
+        "misses": [*map(_Miss.as_json, misses)],
+    }
     return Report(text, data, remarks=_unrecorded(settings))
 
 
@@ -130,6 +141,7 @@ def _miss(use: runs.Use, why: list[str]) -> _Miss:
         count=count,
         seconds=seconds * count if isinstance(seconds, int | float) else 0.0,
         causes=why,
+        reuse=Reuse.from_fields(use),
     )
 
 
@@ -154,7 +166,10 @@ def _group_text(why: Sequence[str], misses: Sequence[_Miss], max_lines: int | No
     count, seconds = sum(miss.count for miss in misses), sum(miss.seconds for miss in misses)
     title = "; ".join(misses[0].causes if len(misses) == 1 else why)
     lines = [f"{title}  ({counted(count, 'compile')}, {seconds:.2f} s)"]
-    lines += [f"  {miss.seconds:6.2f} s  {_call_text(miss)}" for miss in misses[:max_lines]]
+    for miss in misses[:max_lines]:
+        lines.append(f"  {miss.seconds:6.2f} s  {_call_text(miss)}")
+        if reuse := miss.reuse.text(is_whole=max_lines is None):
+            lines.append(f"{'':14}{reuse}")
     if max_lines and len(misses) > max_lines:
         lines.append(f"  and {len(misses) - max_lines:,} more; --all lists them")
     return "\n".join(map(printable, lines))

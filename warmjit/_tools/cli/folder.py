@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from warmjit._base.errors import ConfigError, message, warn_once
 from warmjit._base.settings import Settings, refuse_changes
-from warmjit._cache import journal, trust
+from warmjit._cache import journal, records, tiers, trust
 from warmjit._cache.inventory import File
 from warmjit._cache.store import Store
 from warmjit._cache.usage import runs, unfinished
@@ -54,6 +54,8 @@ def entries_in_use(
 ) -> set[str] | None:
     """Return the entries that the chosen run used, for a command that discards all others.
 
+    The records that they were built from are among them, so that the next edit is cheap too.
+
     An incomplete run may need any entry. In that case this returns None, after a warning that ends
     with `consequence`. It raises ConfigError if there is no such run.
     """
@@ -65,7 +67,7 @@ def entries_in_use(
     run = runs.choose(store, label, None)
     reason = None if options.force else unfinished.why_incomplete(store, run, label is None)
     if reason is None:
-        return run.entries()
+        return records.with_records([store, *tiers.layers_of(settings)], run.entries())
     what = f"the run {run.label} may need entries that it never reached: {reason}."
     what += f" So {consequence}."
     fix = "do this after a successful run (with a new name, if any), or pass --force."

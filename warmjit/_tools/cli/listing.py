@@ -16,7 +16,14 @@ from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import inventory
 from warmjit._cache.usage import eviction, runs
 from warmjit._tools.cli import entries, folder
-from warmjit._tools.cli.reports import Report, cell_text, entries_text, table, time_text
+from warmjit._tools.cli.reports import (
+    Report,
+    cell_text,
+    count_files,
+    entries_text,
+    table,
+    time_text,
+)
 
 _SHOWN_RUNS = 5
 #: For each count of a run in the JSON, the journal's event that it counts.
@@ -72,14 +79,15 @@ def _entry_row(entry: Mapping[str, Any]) -> tuple[str, ...]:
 def stats(options: Namespace, settings: Settings) -> Report:
     """Show the cache's size, its settings and its latest runs."""
     store = folder.to_read(settings)
-    files, recorded = inventory.entries(store), runs.recorded(store)
-    targets = collections.Counter(each.entry.target for each in entries.readable(store, files))
+    files, recorded = inventory.entries_and_records(store), runs.recorded(store)
+    readable = entries.readable(store, [file for file in files if not file.is_record])
+    targets = collections.Counter(each.entry.target for each in readable)
     if trust_fault := folder.trust_fault(store, files):
         warn_once("untrusted", trust_fault)
     remote = settings.remote
     overview = {
         "folder": store.folder,
-        "entries": len(files),
+        **count_files([file.name for file in files]),
         "size": sum(file.size for file in files),
         "max_size": settings.max_size or None,
         "targets": dict(targets),

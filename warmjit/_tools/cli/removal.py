@@ -12,7 +12,7 @@ from warmjit._cache import inventory
 from warmjit._cache.inventory import File
 from warmjit._cache.usage import eviction
 from warmjit._tools.cli import folder
-from warmjit._tools.cli.reports import Report, entries_text
+from warmjit._tools.cli.reports import Report, count_files, files_text
 
 
 def prune(options: Namespace, settings: Settings) -> Report:
@@ -43,7 +43,9 @@ def prune(options: Namespace, settings: Settings) -> Report:
         return [file for file in ordered if file not in staying]
 
     if options.dry_run:
-        chosen = choose(*eviction.by_use(store, inventory.entries(store), settings.may_write))
+        chosen = choose(
+            *eviction.by_use(store, inventory.entries_and_records(store), settings.may_write)
+        )
         return _report(chosen, chosen, is_dry_run=True)
     return _report(*eviction.prune(store, choose), is_dry_run=False)
 
@@ -56,10 +58,12 @@ def clear(options: Namespace, settings: Settings) -> Report:
 
 def _report(chosen: Sequence[File], removed: Sequence[File], is_dry_run: bool) -> Report:
     size, failed = sum(file.size for file in removed), len(chosen) - len(removed)
-    text = f"{'Would remove' if is_dry_run else 'Removed'} {entries_text(len(removed), size)}."
+    names = [file.name for file in removed]
+    text = f"{'Would remove' if is_dry_run else 'Removed'} {files_text(names, size)}."
     if failed:
-        text += (
-            f"\n{entries_text(failed)} could not be removed.\nFix: check the folder's permissions."
-        )
-    data = {"removed": len(removed), "size": size, "failed": failed, "dry_run": is_dry_run}
+        left = files_text([file.name for file in {*chosen} - {*removed}])
+        text += f"\n{left} could not be removed.\nFix: check the folder's permissions."
+    counts = count_files(names)
+    data = {"removed": counts["entries"], "records": counts["records"], "size": size}
+    data |= {"failed": failed, "dry_run": is_dry_run}
     return Report(text, data, status=1 if failed else 0)

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from warmjit._base.errors import printable
-from warmjit._base.formatting import size_text
+from warmjit._base.formatting import counted, size_text
+from warmjit._cache.store import RECORD_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,20 @@ def entries_text(count: int, size: int | None = None) -> str:
     """Return a number of entries with their size, if given, as in "3 entries (1.2 MB)"."""
     text = f"{count:,} {'entry' if count == 1 else 'entries'}"
     return text if size is None else f"{text} ({size_text(size)})"
+
+
+def files_text(names: Collection[str], size: int | None = None) -> str:
+    """Count files of the cache by their kind, as in "3 entries and 40 records (1.2 MB)"."""
+    counts = count_files(names)
+    text = entries_text(counts["entries"])
+    text += f" and {counted(counts['records'], 'record')}" if counts["records"] else ""
+    return text if size is None else f"{text} ({size_text(size)})"
+
+
+def count_files(names: Collection[str]) -> dict[str, int]:
+    """Return how many of these files are "entries", and how many "records"."""
+    records = sum(name.endswith(RECORD_SUFFIX) for name in names)
+    return {"entries": len(names) - records, "records": records}
 
 
 def cell_text(value: Any) -> str:

@@ -11,7 +11,7 @@ from warmjit._cache.entry_file import NewerFormat, UnreadableEntry
 from warmjit._cache.inventory import File
 from warmjit._cache.store import Store
 from warmjit._tools.cli import bundles, folder
-from warmjit._tools.cli.reports import Report, entries_text
+from warmjit._tools.cli.reports import Report, count_files, files_text
 
 
 def verify(options: Namespace, settings: Settings) -> Report:
@@ -24,7 +24,7 @@ def verify(options: Namespace, settings: Settings) -> Report:
     store = folder.to_read(settings)
     if options.remove:
         refuse_changes(settings, "remove entries")
-    files = inventory.entries(store)
+    files = inventory.entries_and_records(store)
     check_signature = signing.make_verifier(settings.trusted_keys) if options.signed else None
     faults = {file: fault for file in files if (fault := _fault(store, file, check_signature))}
     # A newer release, or a user with other permissions, may still be able to use the others.
@@ -35,11 +35,10 @@ def verify(options: Namespace, settings: Settings) -> Report:
     trust_fault = folder.trust_fault(store, files)
     if trust_fault:
         lines.append(trust_fault)
-    lines.append(
-        f"{entries_text(len(files))} checked, {len(faults)} failed, {len(removed)} removed."
-    )
+    names = [file.name for file in files]
+    lines.append(f"{files_text(names)} checked, {len(faults)} failed, {len(removed)} removed.")
     data = {
-        "entries": len(files),
+        **count_files(names),
         "failed": reasons,
         "removed": len(removed),
         "trusted": not trust_fault,

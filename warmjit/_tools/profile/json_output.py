@@ -59,6 +59,7 @@ def _side_of_row(cost: Cost) -> dict[str, Any] | None:
         "compiles": cost.compiles,
         **_times(cost),
         "callees": dict(cost.callees),
+        **cost.reuse.as_json(),
         "causes": [*cost.causes],
     }
 

@@ -27,6 +27,7 @@ def render(
             _bullets(advice),
             _table(tables.specializations(summary, max_rows)),
             _table(tables.phases(summary)),
+            _bullets(tables.reuse_lines(summary, max_rows)),
         ]
     else:
         blocks.append(_escaped(tables.empty_headline(summary)))

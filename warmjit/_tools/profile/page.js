@@ -137,6 +137,7 @@ function detailsElement(row) {
   for (const side of SIDES) {
     const causes = row[side].causes;
     if (causes.length) addParagraph(`The ${side} run compiled it: ${causes.join("; ")}`);
+    if (row[side].reuse) addParagraph(`For it, the ${side} run ${row[side].reuse}.`);
   }
   cell.append(phaseTable(row));
   const callees = Object.entries(row.cold.callees)

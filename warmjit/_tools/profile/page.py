@@ -90,6 +90,7 @@ def _cost(cost: Cost) -> dict[str, Any]:
         "phases": {name: _ms(seconds) for name, seconds in cost.phases.items()},
         "callees": {name: _ms(seconds) for name, seconds in cost.callees.items()},
         "causes": cost.causes,
+        "reuse": cost.reuse.text(is_whole=True),
     }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warmjit._base.events import Event
+from warmjit._base.reuse import Reuse
 from warmjit._base.timeline import Span
 
 #: The two sides that a profile compares.
@@ -48,6 +49,7 @@ def decode(lines: Iterable[Mapping[str, Any]]) -> list[RecordedEvent]:
         fields = {name: line[name] for name in names if name in line}
         fields["signature"] = tuple(line["signature"])
         fields["causes"] = tuple(line["causes"])
+        fields |= Reuse.from_fields(line)._asdict()
         fields["spans"] = tuple(Span(*each) for each in line["spans"])
         fields.setdefault("texts", {})
         events.append(RecordedEvent(**fields))

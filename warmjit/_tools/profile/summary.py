@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from warmjit._base.events import call_text
+from warmjit._base.reuse import Reuse
 from warmjit._base.timeline import PHASES
 from warmjit._tools.profile.recording import SIDES, RecordedEvent, SideRecording
 
@@ -29,11 +30,13 @@ class Cost:
     #: The number of events of each kind.
     kinds: Counter[str] = field(default_factory=Counter)
     causes: list[str] = field(default_factory=list)
+    reuse: Reuse = field(default_factory=Reuse)
 
     def add(self, event: RecordedEvent) -> None:
         """Count an event and its times."""
         self.seconds += event.seconds
         self.kinds[event.kind] += 1
+        self.reuse = self.reuse.plus(Reuse.from_fields(vars(event)))
         for totals, times in [(self.phases, event.phases), (self.callees, event.callees)]:
             for name, seconds in times.items():
                 totals[name] = totals.get(name, 0.0) + seconds

@@ -37,7 +37,7 @@ def specializations(summary: ProfileSummary, max_rows: int | None) -> TextTable:
     lines = []
     for row in shown:
         name, *labels = _labels(row)
-        name = name if len(name) <= _MAX_NAME else f"...{name[3 - _MAX_NAME :]}"
+        name = _end_of(name)
         signatures = signatures_by_labels[_labels(row)]
         if len(signatures) > 1:
             name += f"({short(_distinguishing_types(row.signature, signatures))})"
@@ -67,6 +67,16 @@ def phases(summary: ProfileSummary) -> TextTable:
     return TextTable(("phase", "cold ms", "share", "warm ms"), range(1, 4), lines)
 
 
+def reuse_lines(summary: ProfileSummary, max_rows: int | None) -> list[str]:
+    """Return a line for each compile that reused code, or that compiled callees of the user's."""
+    costs = ((row, row.side(side).reuse) for row in summary.rows[:max_rows] for side in SIDES)
+    return [
+        f"{_short_call(row)}: {reuse.text(is_whole=max_rows is None)}"
+        for row, reuse in costs
+        if reuse.compiled_callees or reuse.reused_callees or reuse.reused_routines
+    ]
+
+
 def headline(summary: ProfileSummary) -> str:
     """Return one sentence that sums up a profile."""
     cold, warm = (summary.totals[side] for side in SIDES)
@@ -81,6 +91,14 @@ def empty_headline(summary: ProfileSummary) -> str:
     """Return the sentence for a profile that has no rows."""
     what = "called no jitted function" if summary.is_rerun else "looked nothing up"
     return f"{summary.title} {what}."
+
+
+def _end_of(name: str) -> str:
+    return name if len(name) <= _MAX_NAME else f"...{name[3 - _MAX_NAME :]}"
+
+
+def _short_call(row: Row) -> str:
+    return _end_of(row.name) + short(row.call.removeprefix(row.name), _MAX_NAME)
 
 
 def _milliseconds(seconds: float) -> str:
