@@ -1,4 +1,4 @@
-"""Each feature of numba.njit, cold, warm, linked from records and under numba itself, adopted or not."""
+"""Each feature of numba.njit: cold, warm, from records and under numba itself, adopted or not."""
 
 import json
 import textwrap

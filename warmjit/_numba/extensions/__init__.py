@@ -6,8 +6,8 @@ outside numba, with the help of `origins`, and sorts them into two kinds:
 - One for a function or type of the user's matters only to code that reaches that object. It is part
   of the object's fingerprint, and so of the key.
 - A *shared* one extends something that numba already knows, and can matter to any code. It is a
-  condition of the entries whose typing queries it answers. `conditions` decides which those are.
-  `patches` makes such registrations of some monkeypatches.
+  condition of the entries whose typing queries it answers. `conditions` decides which those are,
+  from the `stored_queries`. `patches` makes such registrations of some monkeypatches.
 
 `hasher` makes fingerprints, from what `parts` and `reads` find in each object and within the limits
 that `purity` sets. `c_functions` describes the C functions among those objects. `order` keeps the
