@@ -48,7 +48,7 @@ def test_an_exported_entry_is_a_hit_after_its_import(cache, command, file):
     command("clear")
     assert "1 entry checked" in command("verify", file)
     assert command("import", file, "--json")["added"] == 1
-    assert command("import", file, "--json") == {"added": 0, "present": 1, "size": 0}
+    assert command("import", file, "--json") == {"added": 0, "records": 0, "present": 1, "size": 0}
     assert kernel() == HIT
 
 

@@ -367,6 +367,107 @@ def zero(typing):
     assert report.result == places_in(project) and "raw address" in report.warnings[0]
 
 
+RAISING_EXTENSIONS = """
+import traceback, numba
+from numba.experimental import jitclass
+from numba.extending import register_jitable
+
+@register_jitable
+def plain(v):
+    if v:
+        raise ValueError("plain")
+    return 1
+
+@jitclass([("v", numba.int64)])
+class Box:
+    def __init__(self, v):
+        self.v = v
+
+    def open(self):
+        if self.v:
+            raise KeyError("method")
+        return 1
+
+@jit
+def middle(v):
+    return plain(v) if v > 0 else Box(v).open()
+
+@jit
+def top(v):
+    return middle(v) + EDIT
+
+def line(v):
+    try:
+        top(v)
+    except Exception as error:
+        return traceback.extract_tb(error.__traceback__)[-1].lineno
+
+result = line(1), line(-1)
+"""
+
+
+def test_extension_code_raises_from_its_present_line(project, run):
+    for padding, edit, counts in [(0, "1", (1, 0)), (3, "2", (1, 0)), (5, "2", (0, 1))]:
+        project.write(program="\n" * padding + RAISING_EXTENSIONS.replace("EDIT", edit))
+        lines = (project.folder / "program.py").read_text().splitlines()
+        report = run()
+        assert report.result == [1 + at for at, line in enumerate(lines) if "raise " in line]
+        assert report.counts == counts
+
+
+def test_a_choice_of_functions_is_typed_as_with_an_empty_cache(project, run):
+    program = """
+    @jit
+    def one(v):
+        return v + 1
+
+    @jit
+    def three(v):
+        return v + 3
+
+    @jit
+    def both(v):
+        return one(v) + three(v)
+
+    @jit
+    def top(v, n):
+        total = both(v) + one(n) + three(n)
+        chosen = one if n else three
+        return total + chosen(v)
+
+    result = both(1.5)
+    """
+    project.write(program=program)
+    assert run().result == 7
+    project.edit("program", "= both(1.5)", "= top(1.5, 2)")
+    assert run().result == 17.5
+    warm = run()
+    assert (warm.result, warm.counts, warm.warnings) == (17.5, (0, 1), [])
+
+
+def test_a_record_that_calls_blas_is_not_linked_without_scipy(project, run):
+    program = """
+    import sys, numba, numpy as np, warmjit
+
+    @jit
+    def square(x):
+        return np.dot(x, x)
+
+    @jit
+    def top(x):
+        return square(x) + 1
+
+    try:
+        result = square(np.ones(3))
+    except warmjit.CompileError as error:
+        result = "scipy" in str(error) and "refused"
+    """
+    project.write(program=program)
+    assert run().result == 3
+    project.edit("program", "result = square(", "sys.modules['scipy'] = None; result = top(")
+    assert run().result == "refused"
+
+
 def test_functions_with_one_text_keep_their_own_exceptions(project, run):
     project.write(
         program="""

@@ -178,14 +178,14 @@ def test_show_describes_an_entry(released, command, entry):
 
 
 def test_verify_passes_the_folder_and_the_bundle(released, command):
-    passed = {"entries": 5, "failed": {}}
+    passed = {"entries": 5, "records": 0, "failed": {}}
     assert command("verify", "--json") == passed | {"removed": 0, "trusted": True}
     assert command("verify", SAMPLES / "all.warmjit", "--json") == passed
 
 
 def test_import_restores_the_same_files(cache, command):
     report = command("import", SAMPLES / "all.warmjit", "--json")
-    assert report == {"added": 5, "present": 0, "size": 53028}
+    assert report == {"added": 5, "records": 0, "present": 0, "size": 53028}
     assert entry_files(cache) == entry_files(SAMPLES / "cache")
 
 

@@ -171,11 +171,16 @@ def used_by(queries: bytes, imports: Iterable[str]) -> list[str]:
         dtypes = [str(getattr(kind, "dtype", "float")) for kind in query.types[:2]]
         if all(name.startswith(("float", "complex")) for name in dtypes):
             labels.append(_BLAS)
-    if any(name.startswith(_BLAS_SYMBOLS) for name in imports):
+    if calls_blas(imports):
         labels.append(_BLAS_INTEGERS)
     if queries_about("function numba.np.ufunc.parallel.set_num_threads"):
         labels.append(_THREADS)
     return labels
+
+
+def calls_blas(imports: Iterable[str]) -> bool:
+    """Whether code that imports these symbols calls SciPy's BLAS or LAPACK."""
+    return any(name.startswith(_BLAS_SYMBOLS) for name in imports)
 
 
 def conditions(labels: Iterable[str]) -> dict[str, str]:

@@ -57,6 +57,8 @@ HOOKED = (
            "self, builder, impl, sig, locals, flags", "links a helper's record"),
     Hooked("numba.core.typing.templates:_OverloadFunctionTemplate._get_jit_decorator", "self",
            "tells which overload an implementation belongs to"),
+    Hooked("numba.core.types.function_type:UndefinedFunctionType.get_precise", "self",
+           "compiles without records"),
     Hooked("numba.core.cpu:CPUContext.get_executable", "self, library, fndesc, env",
            "defers a clone's machine code"),
     Hooked("numba.core.lowering:BaseLower.create_cpython_wrapper", "self, release_gil",

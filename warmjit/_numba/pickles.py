@@ -161,8 +161,11 @@ class _Reader(pickle.Unpickler):
         if kind == NEW_NAME:
             return os.urandom(16).hex()
         if kind == PLACE:
-            name, index, ordinal = details
-            code = self._program.snapshots[index].code
+            name, owner, ordinal = details
+            if isinstance(owner, int):
+                code = self._program.snapshots[owner].code
+            else:
+                code = self._program.referents[owner[0]][owner[1]].__code__
             lines = bytecode.lines(code)
             place = name, code.co_filename, lines[min(ordinal, len(lines) - 1)]
             self.references.places.append(place)

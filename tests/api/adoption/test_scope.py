@@ -153,7 +153,7 @@ def test_a_hit_does_not_wait_for_another_threads_compile(project, forked):
     assert (warm.result, warm.counts) == ([[2, 0], [True], 1], (0, 2))
 
 
-def test_a_hit_waits_for_a_compile_that_adds_the_same_signature(project, forked):
+def test_a_hit_waits_for_a_compile_that_adds_the_same_signature(project, forked, cache):
     project.write(
         main="""
         import threading, time
@@ -176,11 +176,13 @@ def test_a_hit_waits_for_a_compile_that_adds_the_same_signature(project, forked)
         if os.environ["RACE"]:
             numba.core.event.register("numba:compile", Pause())
             thread = threading.Thread(target=compile_as_callee)
-            thread.start(), is_compiling.wait(), f(1), thread.join()
+            thread.start(), is_compiling.wait(60), f(1), thread.join()
         result = f(2), len(f.signatures)
         """
     )
     assert forked(project.folder, RACE="").counts == (1, 0)
+    for record in cache.rglob("*.record"):
+        record.unlink()  # Otherwise numba would link the callee, and not compile it.
     raced = forked(project.folder, RACE="yes")
     assert (raced.result, raced.counts) == ([3, 1], (0, 1))
 

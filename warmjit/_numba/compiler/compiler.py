@@ -35,6 +35,7 @@ from warmjit._numba.compiler.session import (
     DEFERRED,
     PLAIN_ADDRESSES,
     CompilationSession,
+    NeedsEveryCompile,
     any_session,
 )
 from warmjit._numba.compiler.units import UnitBuilder
@@ -95,6 +96,9 @@ def _compile_in_session(
             return CompileResult(literals=needs.args, uncacheable_reason=request.uncacheable_reason)
         except _OutdatedSession:
             pass  # That session is tainted, so the next is a new one.
+        except NeedsEveryCompile:
+            session.is_tainted = True
+            request, access = request._replace(afresh=True), None
         except _DisplacedRecords:
             request, access = (
                 request._replace(afresh=True),

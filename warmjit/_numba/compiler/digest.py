@@ -15,6 +15,8 @@ _LOCAL = re.compile(r'%(?:"[^"]*"|[-\w.$]+)')
 _ARBITRARY = re.compile(r'@(?:"[^"]*"|(?:\w*_Z|\.|cfunc|numba\.|__g?ufunc|\d)[-\w.$]*)|[#!]\d+')
 # The optimizer finds more or fewer of these hints, by the order of its work.
 _HINTS = re.compile(r",? (?:align \d+|nuw|nsw|nusw|inbounds|nonnull)\b")
+# A function that was linked from a record may already have constants for its wrapper.
+_CONSTANT_INDEX = re.compile(r"(@PyList_GetItem\(.*, i64) \d+")
 _DEFINITION = re.compile(rf"\s+({_LOCAL.pattern}) = (.*)")
 # These variables hold paths, addresses or hashes of them.
 _LOCAL_DATA = re.compile(r'@"?(\.const\.pickle|numba\.dynamic|\.const\.missing|\.const\.Error)')
@@ -24,7 +26,7 @@ def of(text: str, exceptions: list[str]) -> str:
     """Return the digest of a module's IR and of the descriptions of the exceptions it raises."""
     lines = list(exceptions)
     body: list[str] = []
-    for line in text.splitlines():
+    for line in _CONSTANT_INDEX.sub(r"\1", text).splitlines():
         if line.startswith("define "):
             body = [line]
         elif line == "}":

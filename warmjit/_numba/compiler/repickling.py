@@ -14,7 +14,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterator, Mapping
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import llvmlite.ir
@@ -112,16 +112,26 @@ def relocate(value: Any, program: Reach) -> Any:
     match value:
         case (type() as kind, tuple(args), (str(name), str(filename), int(line))):
             if issubclass(kind, BaseException):
-                for index, snapshot in enumerate(program.snapshots):
-                    lines = bytecode.lines(snapshot.code)
-                    if snapshot.code.co_filename == filename and line in lines:
-                        return (
-                            kind,
-                            args,
-                            _Reference((pickles.PLACE, name, index, lines.index(line))),
-                        )
+                for owner, code in _functions_from(filename, program):
+                    if line in (lines := bytecode.lines(code)):
+                        place = pickles.PLACE, name, owner, lines.index(line)
+                        return kind, args, _Reference(place)
                 return kind, args, (name, os.path.basename(filename), line)
     return value
+
+
+def _functions_from(filename: str, program: Reach) -> Iterator[tuple[Any, CodeType]]:
+    """Yield the code of the program's functions from a file, each after its place in the program.
+
+    The place of a snapshot is its index. That of extension code is its group and its index there.
+    """
+    for index, snapshot in enumerate(program.snapshots):
+        if snapshot.code.co_filename == filename:
+            yield index, snapshot.code
+    for group, referents in program.referents.items():
+        for index, each in enumerate(referents):
+            if type(each) is FunctionType and each.__code__.co_filename == filename:
+                yield (group, index), each.__code__
 
 
 class _NumbaUnpickler(pickle.Unpickler):

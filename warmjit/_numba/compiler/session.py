@@ -61,6 +61,13 @@ class UnitHolder:
         self.units: list[Any] = []
 
 
+class NeedsEveryCompile(BaseException):
+    """numba reads which signatures it has compiled, and a record adds none for its callees.
+
+    It is no Exception, because numba would catch that.
+    """
+
+
 class CompilationSession:
     """The caches, clones and query logs that a series of compiles shares.
 

@@ -16,7 +16,12 @@ from warmjit._base.protection import checkpoint
 from warmjit._numba.compiler import levels, libraries, loops, wrappers
 from warmjit._numba.compiler.clones import Overload
 from warmjit._numba.compiler.hooks import CompilerHooks
-from warmjit._numba.compiler.session import CompilationSession, any_session, current_session
+from warmjit._numba.compiler.session import (
+    CompilationSession,
+    NeedsEveryCompile,
+    any_session,
+    current_session,
+)
 
 HOOKS = CompilerHooks()
 
@@ -107,6 +112,14 @@ def _link_or_compile_helper(
     if session.tally:
         session.tally.add(result.library, impl, is_reused)
     return result
+
+
+@HOOKS.in_session("numba.core.types.function_type:UndefinedFunctionType.get_precise")
+def _choose_signature(session: CompilationSession, original: Any, kind: Any) -> Any:
+    """Give up records where numba types a choice of functions by the first signature they got."""
+    if session.records:
+        raise NeedsEveryCompile
+    return original(kind)
 
 
 @HOOKS.replaces("numba.np.ufunc.ufuncbuilder:UFuncDispatcher.compile")

@@ -21,6 +21,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import compiler, environment, funcdesc, types, typing
 from numba.core.registry import cpu_target
+from numba.np import linalg
 
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import pickles
@@ -28,6 +29,7 @@ from warmjit._numba.compiler import arrays, levels, libraries, objects, repickli
 from warmjit._numba.compiler.libraries import DeferredLibrary
 from warmjit._numba.compiler.records.keys import Scope
 from warmjit._numba.compiler.session import CompilationSession
+from warmjit._numba.environment import calls_blas
 from warmjit._numba.extensions import callbacks
 from warmjit._program import library as toolchain
 from warmjit._program import values
@@ -133,6 +135,10 @@ def decode(
         initialize()
     if not all(map(llvm.address_of_symbol, fields["imports"])):
         raise Uncacheable("it calls a function that this process lacks")
+    if calls_blas(fields["imports"]):
+        # Without SciPy these raise, as they would in a compile. The code would abort the process.
+        linalg.ensure_blas()
+        linalg.ensure_lapack()
     return_type = pickles.read(pickled_type, scope)
     parts = []
     for bitcode in pickle.loads(zlib.decompress(record.artifacts["bitcode"])):
