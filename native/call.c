@@ -69,6 +69,8 @@ bool bind_call(
     for (Py_ssize_t i = 0; whole && i < count; i++) {
         if (i == named)
             bound->owned[i] = tuple_of(args + positional, Py_MAX(given - positional, 0));
+        else if (!bound->owned[i] && AT(AT(AT(memo, RULES), i), IS_TUNED) == Py_True)
+            bound->owned[i] = Py_NewRef(AT(memo, LEFT_OUT));
         else if (!bound->owned[i])
             bound->owned[i] = default_of(AT(memo, FUNCTION), AT(names, i), positional - i);
         whole = bound->owned[i];

@@ -13,6 +13,8 @@
 
 /* In the place of a class, this says that Python's token stands for the rest of the argument. */
 #define TOKEN 0
+/* And this, that a tuned argument is left out. */
+#define OPEN 1
 
 /* A bool converts to FAILED or ADDED. With UNKNOWN, the parameter's reader is asked for a token. */
 typedef enum { FAILED, ADDED, UNKNOWN } Outcome;
@@ -52,9 +54,23 @@ static bool add_token(Fingerprint *fp, PyObject *reader, PyObject *value)
     return added;
 }
 
+/* Add the power of two that a size rounds up to, as `rounded_sizes` in Python does. */
+static bool add_size(Fingerprint *fp, int64_t size)
+{
+    int bits = size > 0;
+    uint64_t rest = size > 0 ? size - 1 : 0;
+    for (int step = 32; step; step /= 2)
+        if (rest >> step)
+            rest >>= step, bits += step;
+    return add_word(fp, bits + rest);
+}
+
 /* Add the extents that are specialized. `axes` is a tuple of axes, or True for all of them. */
 bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize_t ndim)
 {
+    for (Py_ssize_t axis = 0; fp->has_sizes && axis < ndim; axis++)
+        if (!add_size(fp, shape[axis]))
+            return false;
     for (Py_ssize_t i = 0; i < (axes == Py_True ? ndim : PyTuple_GET_SIZE(axes)); i++) {
         Py_ssize_t axis = axes == Py_True ? i : PyLong_AsSsize_t(AT(axes, i));
         if (axis < -ndim || axis >= ndim || !add_word(fp, shape[axis < 0 ? axis + ndim : axis]))
@@ -69,6 +85,7 @@ static bool add_integer(Fingerprint *fp, int form, int64_t bits, bool by_value)
     LaunchArguments *launch_args = fp->launch_args;
     bool is_small = launch_args && bits >= 0 && bits < launch_args->limits->small;
     return add_word(fp, form << 1 | is_small) && (!by_value || add_word(fp, bits)) &&
+           (by_value || !fp->has_sizes || add_size(fp, bits)) &&
            (!launch_args || add_number(launch_args, (Number){form, .integer = bits}));
 }
 
@@ -155,7 +172,7 @@ static Outcome add_kind(
     bool is_array = code == '[' || PyTuple_Check(kind);
     bool by_value = AT(rule, BY_VALUE) == Py_True;
     PyObject *axes = AT(rule, AXES);
-    if (kind == Py_None || (!is_array && PyObject_IsTrue(axes)))
+    if (kind == Py_None || (is_array && by_value) || (!is_array && PyObject_IsTrue(axes)))
         return UNKNOWN;
     if (!add_identity(fp, (PyObject *)Py_TYPE(value)))
         return FAILED;
@@ -179,9 +196,9 @@ static Outcome add_value(
     PyTypeObject *type = Py_TYPE(value);
     bool by_value = AT(rule, BY_VALUE) == Py_True;
     uintptr_t tag = (uintptr_t)type; /* These classes are never freed. */
-    if ((PyObject *)type == AT(memo, ARRAY_CLASS)) /* The commonest class needs no lookup. */
+    if ((PyObject *)type == AT(memo, ARRAY_CLASS) && !by_value) /* The commonest needs no lookup. */
         return add_word(fp, tag) && add_array(fp, (PyArrayObject *)value, AT(rule, AXES));
-    if (type->tp_base == &DeviceArrayBaseType)
+    if (type->tp_base == &DeviceArrayBaseType && !by_value)
         return fp->launch_args && add_word(fp, (uintptr_t)&DeviceArrayBaseType) &&
                add_own_array(fp, value, AT(rule, AXES));
     if (type == &PyLong_Type || type == &PyBool_Type)
@@ -207,16 +224,33 @@ static Outcome add_value(
     return outcome;
 }
 
+/* Whether a call leaves its tuned arguments out. */
+bool is_open(PyObject *memo, PyObject *const *values)
+{
+    PyObject *left_out = AT(memo, LEFT_OUT);
+    for (Py_ssize_t i = 0; left_out != Py_None && i < PyTuple_GET_SIZE(AT(memo, RULES)); i++)
+        if (values[i] == left_out)
+            return true;
+    return false;
+}
+
 /* Add one value for each parameter, by that parameter's rule. */
 bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values)
 {
     PyObject *rules = AT(memo, RULES);
     LaunchArguments *launch_args = fp->launch_args;
+    bool has_gaps = is_open(memo, values);
+    fp->has_sizes |= has_gaps;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(rules); i++) {
         PyObject *rule = AT(rules, i), *reader = AT(rule, READER);
-        Outcome outcome = add_value(fp, memo, values[i], rule, 0);
+        Outcome outcome = has_gaps && values[i] == AT(memo, LEFT_OUT)
+                              ? add_word(fp, OPEN)
+                              : add_value(fp, memo, values[i], rule, 0);
         if (outcome == UNKNOWN) {
-            outcome = reader != Py_None && add_word(fp, TOKEN) &&
+            /* A token would not tell the sizes of the arrays in a tuple. */
+            bool hides_sizes =
+                fp->has_sizes && PyTuple_Check(values[i]) && AT(rule, BY_VALUE) != Py_True;
+            outcome = reader != Py_None && !hides_sizes && add_word(fp, TOKEN) &&
                       add_token(fp, reader, values[i]);
             if (launch_args)
                 launch_args->numbers = launch_args->first[i];

@@ -7,6 +7,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     JittedBase *kernel;
     PyObject *weak_references;
+    PyObject *compute; /* For `kernel[function]`, that function. The geometry is then not set. */
     int64_t grid[3], block[3], shared;
     PyObject *stream; /* The Stream, or NULL. The next three fields are from its `_direct`. */
     unsigned long long handle;
@@ -29,6 +30,11 @@ typedef struct {
     char codes[]; /* For each number, a letter of the struct module. */
 } LaunchDescriptor;
 
+/* The items in the action of an entry for `kernel[function]`. The keywords are the function's. */
+enum { DESCRIPTOR, KEYWORDS, FORM };
+
+static bool read_geometry(Launch *self, PyObject *request, const Limits *limits);
+
 static const Limits *limits_of(PyObject *memo)
 {
     return (const Limits *)PyBytes_AS_STRING(AT(memo, LIMITS));
@@ -36,7 +42,8 @@ static const Limits *limits_of(PyObject *memo)
 
 /* Begin the fingerprint of a launch. `form` keeps three kinds of entry apart. It is 0 for a direct
  * launch that C makes, `Geometry.form` for a launch that Python makes, and the negative of that for
- * an indirect launch that C makes. */
+ * an indirect launch that C makes. A launch that is tuned has PLANNED beside `Geometry.form`, and
+ * `kernel[function]` has it beside the address of the function's code plus one. */
 bool start_launch(
     Fingerprint *fp, LaunchArguments *launch_args, PyObject *memo, int64_t threads, int64_t form)
 {
@@ -44,6 +51,7 @@ bool start_launch(
     launch_args->numbers = launch_args->arrays = launch_args->first[0] = 0;
     launch_args->stream = launch_args->stream_getter = NULL;
     start_fingerprint(fp, launch_args);
+    fp->has_sizes = form >= PLANNED;
     return add_word(fp, epoch << 1 | (threads < launch_args->limits->small)) && add_word(fp, form);
 }
 
@@ -97,8 +105,8 @@ static bool pack(
  * not run, so Python can try it again and report the error. */
 static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_args)
 {
-    const LaunchDescriptor *descriptor =
-        (const LaunchDescriptor *)PyBytes_AS_STRING(AT(entry, ACTION));
+    PyObject *action = self->compute ? AT(AT(entry, ACTION), DESCRIPTOR) : AT(entry, ACTION);
+    const LaunchDescriptor *descriptor = (const LaunchDescriptor *)PyBytes_AS_STRING(action);
     const int64_t *grid = self->grid, *block = self->block;
     int64_t shared = self->shared + descriptor->reserved;
     _Alignas(8) char buffer[(MAX_NUMBERS + 2) * 8];
@@ -136,9 +144,47 @@ static bool run(const Launch *self, PyObject *entry, LaunchArguments *launch_arg
     return !status;
 }
 
+/* Return what `Geometry.form` is for a direct launch. */
+static int64_t form_of(const Launch *self)
+{
+    const int64_t *block = self->block;
+    return (((self->shared << 11 | block[0]) << 11 | block[1]) << 7 | block[2]) << 1;
+}
+
+/* Call the function of `kernel[function]`, and launch with the geometry that it returns. */
+static bool compute_and_run(const Launch *self, PyObject *entry, LaunchArguments *launch_args)
+{
+    PyObject *action = AT(entry, ACTION);
+    const Limits *limits = launch_args->limits;
+    Launch computed = {.compute = self->compute};
+    int64_t epoch_before = epoch;
+    PyObject *request = PyObject_VectorcallDict(self->compute, NULL, 0, AT(action, KEYWORDS));
+    bool launched = request && read_geometry(&computed, request, limits) &&
+                    form_of(&computed) == PyLong_AsLongLong(AT(action, FORM)) &&
+                    computed.grid[0] * computed.block[0] < limits->small &&
+                    epoch == epoch_before && !is_paused && run(&computed, entry, launch_args);
+    Py_XDECREF(computed.stream);
+    Py_XDECREF(request);
+    return launched;
+}
+
+/* Begin the fingerprint of a call of `kernel[...]`. */
+static bool start_direct(const Launch *self, Fingerprint *fp, LaunchArguments *launch_args,
+                         PyObject *memo, PyObject *const *values)
+{
+    if (self->compute) {
+        int64_t code = (intptr_t)PyFunction_GET_CODE(self->compute);
+        return start_launch(fp, launch_args, memo, 0, PLANNED | code | 1);
+    }
+    int64_t form = is_open(memo, values) ? PLANNED | form_of(self) : 0;
+    return start_launch(fp, launch_args, memo, self->grid[0] * self->block[0], form);
+}
+
 /* Return the subscript that stands for a launch: its grid, block, stream and shared bytes. */
 static PyObject *request_of(const Launch *self)
 {
+    if (self->compute)
+        return Py_NewRef(self->compute);
     const int64_t *g = self->grid, *b = self->block;
     PyObject *stream = self->stream ? self->stream : Py_None;
     return Py_BuildValue("(LLL)(LLL)OL", g[0], g[1], g[2], b[0], b[1], b[2], stream, self->shared);
@@ -154,9 +200,9 @@ static PyObject *launch(PyObject *object, PyObject *const *args, size_t nargsf, 
     if (memo && !is_paused && bind_call(&bound, memo, args, nargsf, kwnames)) {
         Fingerprint fp;
         LaunchArguments launch_args;
-        launched = start_launch(&fp, &launch_args, memo, self->grid[0] * self->block[0], 0) &&
+        launched = start_direct(self, &fp, &launch_args, memo, bound.value) &&
                    add_arguments(&fp, memo, bound.value) && (entry = find_entry(&fp, memo)) &&
-                   run(self, entry, &launch_args);
+                   (self->compute ? compute_and_run : run)(self, entry, &launch_args);
         release_fingerprint(&fp);
         release_bound(&bound);
     }
@@ -311,11 +357,12 @@ PyObject *configure(PyObject *kernel, PyObject *request)
         return NULL;
     self->vectorcall = launch;
     self->weak_references = self->stream = NULL;
+    self->compute = PyFunction_Check(request) ? Py_NewRef(request) : NULL;
     self->counts = 0;
     self->kernel = (JittedBase *)Py_NewRef(kernel);
     PyObject_GC_Track(self);
     PyObject *memo = memo_of(self->kernel);
-    bool is_read = memo && read_geometry(self, request, limits_of(memo));
+    bool is_read = memo && (self->compute || read_geometry(self, request, limits_of(memo)));
     Py_XDECREF(memo);
     if (is_read)
         return (PyObject *)self;
@@ -327,6 +374,7 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
 {
     Py_VISIT(((Launch *)self)->kernel);
     Py_VISIT(((Launch *)self)->stream);
+    Py_VISIT(((Launch *)self)->compute);
     return 0;
 }
 
@@ -337,6 +385,7 @@ static void dealloc(PyObject *self)
         PyObject_ClearWeakRefs(self);
     Py_DECREF(((Launch *)self)->kernel);
     Py_XDECREF(((Launch *)self)->stream);
+    Py_XDECREF(((Launch *)self)->compute);
     PyObject_GC_Del(self);
 }
 
@@ -344,6 +393,18 @@ static void dealloc(PyObject *self)
 static PyObject *get_kernel(PyObject *self, void *Py_UNUSED(closure))
 {
     return Py_NewRef(((Launch *)self)->kernel);
+}
+
+/* Return the method `tuning` of what Python makes of the same subscript. */
+static PyObject *get_tuning(PyObject *object, void *Py_UNUSED(closure))
+{
+    Launch *self = (Launch *)object;
+    PyObject *request = request_of(self), *kernel = (PyObject *)self->kernel;
+    PyObject *slow = request ? PyObject_CallMethodOneArg(kernel, configure_name, request) : NULL;
+    PyObject *method = slow ? PyObject_GetAttrString(slow, "tuning") : NULL;
+    Py_XDECREF(request);
+    Py_XDECREF(slow);
+    return method;
 }
 
 /* A configured launch pickles as the subscript that made it. */
@@ -357,7 +418,11 @@ static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(none))
 }
 
 static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
-static PyGetSetDef attributes[] = {{"__wrapped__", get_kernel, NULL, NULL, NULL}, {0}};
+static PyGetSetDef attributes[] = {
+    {"__wrapped__", get_kernel, NULL, NULL, NULL},
+    {"tuning", get_tuning, NULL, NULL, NULL},
+    {0},
+};
 
 PyTypeObject LaunchType = {
     PyVarObject_HEAD_INIT(NULL, 0)

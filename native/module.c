@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* Increase this, here and in warmjit/_base/native.py, when data that C and Python share changes. */
-#define INTERFACE 6
+#define INTERFACE 7
 
 PyObject *call_name, *configure_name, *direct_name;
 ATOMIC int64_t epoch;

@@ -37,9 +37,11 @@ enum { MAX_ARRAYS = 64, MAX_DIMENSIONS = 16, MAX_DEPTH = 16 };
 
 /* The items of a memo, of a parameter's rule, and of an entry. These are the tuples that
  * warmjit/_engine/fast_path.py builds. */
-enum { FUNCTION, CODE, NAMES, RULES, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
-enum { BY_VALUE, AXES, READER };
+enum { FUNCTION, CODE, NAMES, RULES, LEFT_OUT, KINDS, ARRAY_CLASS, LIMITS, TABLE, MEMO_SIZE };
+enum { BY_VALUE, AXES, READER, IS_TUNED };
 enum { HASH, WORDS, OBJECTS, POSITIONS, ACTION };
+/* In the form of a launch, this says that the launch leaves something to choose or to compute. */
+#define PLANNED ((int64_t)1 << 62)
 #define AT PyTuple_GET_ITEM
 
 /* The common base of the classes DispatcherBase and KernelBase. */
@@ -80,6 +82,7 @@ typedef struct {
 typedef struct {
     uint64_t hash;
     int words, objects;
+    bool has_sizes; /* Whether it covers the sizes that a tuning depends on. */
     uint64_t word[MAX_WORDS];
     PyObject *object[MAX_OBJECTS];
     LaunchArguments *launch_args; /* NULL for a CPU call. */
@@ -119,6 +122,7 @@ static inline PyObject *item_of(PyObject *dict, PyObject *key)
 static inline void start_fingerprint(Fingerprint *fp, LaunchArguments *launch_args)
 {
     fp->hash = fp->words = fp->objects = 0;
+    fp->has_sizes = false;
     fp->launch_args = launch_args;
 }
 
@@ -159,6 +163,7 @@ static inline bool add_number(LaunchArguments *launch_args, Number number)
 /* fingerprint.c */
 bool add_object(Fingerprint *fp, PyObject *object);
 bool add_extents(Fingerprint *fp, PyObject *axes, const int64_t *shape, Py_ssize_t ndim);
+bool is_open(PyObject *memo, PyObject *const *values);
 bool add_arguments(Fingerprint *fp, PyObject *memo, PyObject *const *values);
 PyObject *find_entry(const Fingerprint *fp, PyObject *memo);
 

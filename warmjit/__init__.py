@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from warmjit._api.decorator import jit, njit, prange
     from warmjit._api.dispatcher import Dispatcher
     from warmjit._api.precompile.recorded import PrecompileResult, precompile
+    from warmjit._api.tuning.results import Trial, Tuning
     from warmjit._api.ufuncs import GeneralizedUfunc, Ufunc, guvectorize, vectorize
+    from warmjit._api.workers.background import wait
     from warmjit._base.errors import (
         CompileError,
         CompileForbidden,
@@ -47,6 +49,8 @@ __all__ = [
     "PrecompileResult",
     "Profile",
     "Stats",
+    "Trial",
+    "Tuning",
     "Ufunc",
     "WarmjitError",
     "WarmjitWarning",
@@ -63,6 +67,7 @@ __all__ = [
     "remove_listener",
     "stats",
     "vectorize",
+    "wait",
 ]
 
 #: The module of each public name, which is imported when the name is first used. So a program does
@@ -81,6 +86,8 @@ _HOMES = {
     "PrecompileResult": "_api.precompile.recorded",
     "Profile": "_tools.profile.profile",
     "Stats": "_base.totals",
+    "Trial": "_api.tuning.results",
+    "Tuning": "_api.tuning.results",
     "Ufunc": "_api.ufuncs",
     "WarmjitError": "_base.errors",
     "WarmjitWarning": "_base.errors",
@@ -97,6 +104,7 @@ _HOMES = {
     "remove_listener": "_base.events",
     "stats": "_base.totals",
     "vectorize": "_api.ufuncs",
+    "wait": "_api.workers.background",
 }
 
 

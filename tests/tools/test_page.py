@@ -187,3 +187,25 @@ def test_markup_stays_text_also_in_a_notebook(page):
 def test_an_empty_profile_says_so(page):
     page.open(warmjit.profile().as_html())
     assert page.all("body")[0].text.endswith("The block looked nothing up.")
+
+
+def test_the_candidates_of_a_tuning_are_plotted_as_text(page):
+    scale = define(
+        """
+        @jit(tune={"way": ["slow", "<b>fast</b>", "wrong"]})
+        def scale(x, way):
+            total = 1.0
+            for i in range(200000 if way == "slow" else 0):
+                total = math.sqrt(total + i)
+            return x + (way == "wrong") if total > 0 else 0.0
+        """
+    ).scale
+    with warmjit.profile() as profile, pytest.warns(warmjit.WarmjitWarning, match="rejected"):
+        scale(1.0)
+    assert "way='<b>fast</b>' wins (3 candidates, 1 rejected; tuned in" in str(profile)
+    page.open(profile.as_html())
+    assert page.texts(".trials .winner td:first-child") == ["way='<b>fast</b>'"]
+    assert "results differ" in page.texts(".trials .alert")[0] and not page.all(".trials b")
+    slow, fast = (bar.size["width"] for bar in page.all(".trials .bar"))
+    assert slow > fast
+    page.picture("tuning")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import ParamSpec
 
     from warmjit._api.static_types import Method, Signature
+    from warmjit._api.tuning.results import Tuning
     from warmjit._cache.entry import Entry
 
     Rest = ParamSpec("Rest")
@@ -139,10 +140,35 @@ class CpuFunction(PrecompileMixin, CpuDispatcher[P, R_co], DispatcherBase):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run a call that the fast path has no entry for."""
-        return pipeline.run(self._table, args, kwargs)
+        function, table = self._function, self._table
+        if not function.tuned:
+            return pipeline.run(table, function.bind(args, kwargs), self._defer)
+        bound = function.bind_open(args, kwargs)
+        if not function.is_open(bound):
+            return pipeline.run(table, bound)
+        from warmjit._api.tuning import sites
 
-    def _changed(self) -> None:
-        super()._changed()
+        pending = fast_path.PendingEntry(self, bound)
+        choice = self._tuner.choose(sites.CpuSite(table, bound))
+        found, passed = pipeline.resolve(table, sites.filled(function, bound, choice.values))
+        code = found.load()
+        if choice.is_final:
+            pending.add_call(table, found, bound, passed)
+        return code(*passed)
+
+    def tuning(self, /, *args: Any, **kwargs: Any) -> Tuning:
+        """Return the choice among the candidates of `tune`, for a call with these arguments.
+
+        It is fetched or measured if need be, but the call itself is not made.
+        """
+        from warmjit._api.tuning import sites
+
+        bound = self._function.bind_open(args, kwargs)
+        if not self._function.is_open(bound):
+            raise sites.nothing_to_tune(self._function)
+        return self._tuner.choose(sites.CpuSite(self._table, bound)).view()
+
+    def _forget_fast_path(self) -> None:
         self._memo = fast_path.memo(self._function, self._table.binder.readers, _KINDS)
 
     @overload

@@ -59,6 +59,8 @@ def jit(
     target: str = "cpu",
     device: bool = False,
     max_variants: int = 64,
+    tune: Any = None,
+    background: bool = False,
     **options: Any,
 ) -> Any:
     """Compile a function once for each set of argument types and constants, and cache it on disk.
@@ -75,6 +77,10 @@ def jit(
         device: Whether this is a device function, which kernels call and which can return a value.
         max_variants: The most sets of constants. Past that number, the function warns, and runs
             unspecialized code where that changes no result.
+        tune: Parameters for warmjit to choose by timing: a dict of lists, which stands for all
+            their combinations, or a list of dicts. They are constants, and calls leave them out.
+        background: Whether a call with new constants runs unspecialized code at once, while
+            another process builds its specialization.
         **options: Those of `numba.njit`. On a GPU, they are `fastmath`, `floats`, `debug`,
             `lineinfo`, `max_registers` and `launch_bounds`.
     """
@@ -84,6 +90,8 @@ def jit(
             "target": target,
             "device": device,
             "max_variants": max_variants,
+            "tune": tune,
+            "background": background,
             **options,
         }
         if fn is not None:
@@ -93,8 +101,11 @@ def jit(
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
         fix = "put it directly on a `def`; of a jitted function, pass `.py_func`."
         raise ConfigError(message(caller(), what, fix))
+    specialize = _names(specialize)
     try:
         _check(target, device, max_variants)
+        _check_choosing(tune, background, device, specialize)
+        candidates = _candidates(tune, fn, specialize, target)
         declared = options.pop("signature", None)
         if target == "cpu":
             chosen = _cpu_options(options)
@@ -107,8 +118,10 @@ def jit(
         target=_TARGETS[target],
         backend=None if target == _TARGETS[target] else target,
         device=bool(device),
-        specialize=_names(specialize),
+        specialize=specialize,
         options=chosen,
+        candidates=candidates,
+        background=background,
         maker=_maker(fn),
     )
     if function.target == "cpu":
@@ -144,7 +157,7 @@ def _cpu_function(function: Function, max_variants: int, declared: Any) -> Any:
     if environment.is_disabled():
         from warmjit._api import disabled
 
-        return disabled.with_members(function.py_func, function.options)
+        return disabled.plain(function)
     jitted: CpuFunction[..., Any] = CpuFunction(function, max_variants)
     if declared not in (None, []):
         jitted._confine(declared if isinstance(declared, list) else [declared])
@@ -180,6 +193,28 @@ def _check(target: object, device: bool, max_variants: object) -> None:
         raise Refusal("`device=True` marks a GPU function.", 'add target="cuda", or drop it.')
     if type(max_variants) is not int or max_variants < 0:
         raise Refusal(f"`max_variants` cannot be {max_variants!r}.", "pass a count, such as 64.")
+
+
+def _check_choosing(tune: Any, background: Any, device: bool, specialize: tuple[Any, ...]) -> None:
+    if type(background) is not bool:
+        raise Refusal(f"`background` cannot be {background!r}.", "pass True or False.")
+    if device and (background or tune is not None):
+        what = f"a device function cannot have `{'background' if background else 'tune'}`."
+        raise Refusal(what, "put it on the kernel, and pass the constants on.")
+    if background and tune is not None:
+        raise Refusal(
+            "a call must wait for `tune`, which `background` forbids.", "drop one of them."
+        )
+    if background and not specialize:
+        raise Refusal("`background` has no constants to act on.", "name some in `specialize`.")
+
+
+def _candidates(tune: Any, fn: FunctionType, specialize: tuple[Any, ...], target: str) -> Any:
+    if tune is None:
+        return ()
+    from warmjit._program import candidates
+
+    return candidates.of_function(tune, fn.__code__, specialize, target != "cpu")
 
 
 def _type_of_prange() -> Any:

@@ -6,12 +6,28 @@ find nothing unusual. The members are attributes of that function, and they comp
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
+from warmjit._api.tuning.results import tuning_of
 from warmjit._base.errors import ConfigError, message, place_of
 from warmjit._cache.entry import Entry
+from warmjit._program.function import Function
+
+
+def plain(function: Function) -> FunctionType:
+    """Return what `@jit` gives for a function. If that has `tune`, the reference is used."""
+    if not function.tuned:
+        return with_members(function.py_func, function.options)
+
+    @functools.wraps(function.py_func)
+    def with_reference(*args: Any, **kwargs: Any) -> Any:
+        return function.py_func(*args, **function.with_reference(args, kwargs))
+
+    vars(with_reference)["tuning"] = lambda *_, **__: tuning_of(function.candidates[0], (), ())
+    return with_members(cast(FunctionType, with_reference), function.options)
 
 
 def with_members(py_func: FunctionType, options: Mapping[str, Any]) -> FunctionType:
@@ -86,6 +102,11 @@ class _Members:
     def compile(self, sig: object) -> FunctionType:
         """Return the Python function, which runs any signature."""
         return self.py_func
+
+    def tuning(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Refuse, since the function has nothing to tune."""
+        what = f"`{self.py_func.__name__}` has nothing to tune."
+        raise ConfigError(message(place_of(self.py_func), what, "give it the option `tune`."))
 
     def get_compile_result(self, sig: object) -> Any:
         """Refuse, since a caller would go on to use the machine code."""

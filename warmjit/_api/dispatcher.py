@@ -39,6 +39,15 @@ class Dispatcher(TableOwner, Generic[P, R_co]):
         serial_of(self)
         self._function = function
         self._table = SpecializationTable(function, target, Limit(max_variants))
+        self._defer: pipeline.Defer | None = None
+        if function.background:
+            from warmjit._api.workers import background
+
+            self._defer = background.defer
+        if function.candidates:
+            from warmjit._api.tuning.tuner import Tuner
+
+            self._tuner = Tuner()
         if sys.modules.get("IPython"):
             from warmjit._api import notebooks
 
@@ -62,6 +71,9 @@ class Dispatcher(TableOwner, Generic[P, R_co]):
     def _changed(self) -> None:
         """Mark the copies of this function, in numba or in other processes, as out of date."""
         self._serial = os.urandom(16)
+        if self._function.candidates:
+            self._tuner.forget_calls()
+        self._forget_fast_path()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from warmjit._api import pickling

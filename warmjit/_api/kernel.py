@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
+from warmjit._api import launch_plans
 from warmjit._api.dispatcher import Dispatcher, P, PrecompileMixin, R_co
-from warmjit._api.kernel_arguments import ArgumentMarshaller, converts_as_in_c
-from warmjit._base.errors import DeviceError, Refusal, message
+from warmjit._api.kernel_arguments import ArgumentMarshaller, context_on, converts_as_in_c
+from warmjit._base.errors import DeviceError, Refusal, message, warn_once
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
 from warmjit._driver.runtime import arguments, bindings, devices, indirect, recordings, streams
 from warmjit._driver.runtime.bindings import Binding
@@ -28,9 +29,15 @@ from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
-    from warmjit._api.static_types import Extents, LaunchMethod, LaunchSubscript, StreamLike
+    from warmjit._api.static_types import (
+        ConfiguredKernel,
+        Extents,
+        LaunchMethod,
+        LaunchSubscript,
+        StreamLike,
+    )
+    from warmjit._api.tuning.results import Tuning
     from warmjit._cache.entry import Entry
-    from warmjit._driver.runtime.device import Device
     from warmjit._engine.specialization import Specialization
 
 
@@ -40,11 +47,7 @@ def _classify(kind: type) -> Any:
 
 
 _KINDS = fast_path.Kinds(_classify)
-
-
-def _context_on(device: Device, geometry: Geometry) -> LaunchContext:
-    """Return the context of a launch on a device, before its guards are tested."""
-    return LaunchContext(device.arch_for(geometry), driver=device.cuda_version)
+_T = TypeVar("_T")
 
 
 class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
@@ -52,6 +55,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
 
     `kernel[grid, block](*args)` launches a kernel. `grid` and `block` are each an integer, or a
     tuple of up to three. A stream and a number of bytes of dynamic shared memory may follow them.
+    In `kernel[function]`, the function returns all that, given constants by their names.
     Only GPU code can call the object itself, and a call from Python raises `DeviceError`.
     """
 
@@ -60,8 +64,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         devices.note_defined(function)
         super().__init__(function, Gpu(), max_variants)
 
-    def _changed(self) -> None:
-        super()._changed()
+    def _forget_fast_path(self) -> None:
         # Only constants get a reader. The extension could not pack another argument that needs one.
         pairs = zip(self._table.binder.readers, self._marshaller.is_constant, strict=True)
         readers = [reader if is_constant else None for reader, is_constant in pairs]
@@ -76,7 +79,11 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
 
     if TYPE_CHECKING:
 
-        def __getitem__(self, subscript: LaunchSubscript, /) -> Callable[P, None]: ...
+        @overload
+        def __getitem__(self, subscript: LaunchSubscript, /) -> ConfiguredKernel[P]: ...
+        @overload
+        def __getitem__(self, subscript: Callable[..., Any], /) -> ConfiguredKernel[...]: ...
+        def __getitem__(self, subscript: Any, /) -> Any: ...
 
         @property
         def launch(self) -> LaunchMethod[Callable[P, R_co]]:
@@ -87,9 +94,11 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         def launch(self, /, *args: Any, threads: Any, stream: Any = 0, **kwargs: Any) -> Job:
             """Start at least `threads` threads, in whole blocks, and return a `Job` at once.
 
-            `threads` is an integer, or a tuple of up to three. Host arrays and lists are written
-            back by the job's `join`.
+            `threads` is an integer, a tuple of up to three, or a function that returns that, given
+            constants by their names. Host arrays and lists are written back by the job's `join`.
             """
+            if self._function.candidates or callable(threads):
+                return self._covering(threads, None, stream, 0, False)(*args, **kwargs)
             geometry = self._geometry(covering, threads, None, self._most_threads, stream, 0)
             launch = Launch(geometry, is_job=True, waits_for_host=False)
             return self._start(launch, self._function.bind(args, kwargs)) or Job()
@@ -110,6 +119,8 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         back. A `tpb` of 0 chooses the block. `sharedmem` is the dynamic shared memory, in bytes.
         """
         block = None if type(tpb) is int and not tpb else tpb
+        if self._function.candidates or callable(ntasks):
+            return self._covering(ntasks, block, stream, sharedmem, True)  # type: ignore[no-any-return]
         geometry = self._geometry(covering, ntasks, block, self._most_threads, stream, sharedmem)
 
         def run(*args: Any, **kwargs: Any) -> Job:
@@ -117,6 +128,20 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
             return self._start(launch, self._function.bind(args, kwargs)) or Job()
 
         return run
+
+    def tuning(self, /, *args: Any, threads: Any = None, **kwargs: Any) -> Tuning:
+        """Return the choice among the candidates of `tune`, for a launch on these arguments.
+
+        With `threads`, that is the choice for `launch`, which is fetched or measured if need be.
+        `kernel[...].tuning(*args)` does the same for that geometry. With neither, it is the choice
+        for this process's latest such launch.
+        """
+        from warmjit._api.tuning import launching
+
+        if threads is None:
+            return launching.latest_tuning(self, args, kwargs)
+        found: Tuning = self._covering(threads, None, 0, 0, False).tuning(*args, **kwargs)
+        return found
 
     def indirect(
         self,
@@ -160,32 +185,35 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         return specialization.entry
 
     def _find_code(
-        self, staged: Sequence[Any], context: LaunchContext, threads: int
+        self,
+        staged: Sequence[Any],
+        context: LaunchContext,
+        threads: int,
+        defer: pipeline.Defer | None = None,
     ) -> tuple[Specialization, Sequence[Any]]:
         """Return the specialization for some staged arguments, and the arguments that it takes.
 
         A host array whose items overlap is compacted like any other if the kernel only reads it.
         If the kernel writes it, it must keep its strides, and that needs other code.
         """
-        found, passed = pipeline.resolve(self._table, staged, context)
+        found, passed = pipeline.resolve(self._table, staged, context, defer)
         named = zip(self._function.parameters, staged, strict=True)
         if arguments.keep_aliases(named, found.load().manifest.written):
             context = self._marshaller.with_guards(context, staged, threads)
-            return pipeline.resolve(self._table, staged, context)
+            return pipeline.resolve(self._table, staged, context, defer)
         return found, passed
 
     @property
     def _most_threads(self) -> int:
         """The most threads that a block of this kernel can have."""
-        bounds = self._function.options["launch_bounds"]
-        return int(bounds[0]) if bounds else architectures.MAX_THREADS
+        return launch_plans.most_threads(self._function)
 
     def _refuse_device_function(self) -> None:
         if self._function.device:
             what = f"`{self.__name__}` is a device function, which only GPU code can call."
             raise self._error(Refusal(what, "call it from a kernel."))
 
-    def _geometry(self, make: Callable[..., Geometry], *request: Any) -> Geometry:
+    def _geometry(self, make: Callable[..., _T], *request: Any) -> _T:
         """Return `make(*request)`, with errors that name this kernel."""
         self._refuse_device_function()
         try:
@@ -193,9 +221,22 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         except Refusal as refusal:
             raise self._error(refusal) from None
 
-    def _configure(self, request: Any) -> Callable[..., None]:
+    def _configure(self, request: Any) -> Callable[..., Any]:
         """Return the function for `kernel[request]`, where the fast path does not."""
-        return functools.partial(self._launch, self._geometry(geometry_of, request))
+        if not self._function.candidates and not callable(request):
+            return functools.partial(self._launch, self._geometry(geometry_of, request))
+        from warmjit._api.tuning.launching import PlannedLaunch
+
+        if callable(request):
+            return PlannedLaunch(self, self._geometry(launch_plans.Computed, request))
+        return PlannedLaunch(self, launch_plans.Fixed(self._geometry(geometry_of, request)))
+
+    def _covering(self, threads: Any, block: Any, stream: Any, shared: Any, waits: bool) -> Any:
+        """Return the function for `launch` or `forall`, where the geometry is not known yet."""
+        from warmjit._api.tuning.launching import PlannedLaunch
+
+        plan = launch_plans.Covering(threads, block, stream, shared)
+        return PlannedLaunch(self, plan, is_job=True, waits_for_host=waits)
 
     def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
         self._start(
@@ -209,7 +250,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         geometry = launch.geometry
         if bindings.BOUND:
             bound = self._marshaller.substitute_bound(bound, launch.bindings)
-        threads = geometry.grid[0] * geometry.block[0]
+        threads = geometry.threads
         # A recording must know who owns each array, which only the slow path finds out.
         may_repack = extension and not recordings.is_any()
         if known := may_repack and extension.repack(self, tuple(bound), threads, geometry.form):
@@ -245,8 +286,8 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         converted = marshaller.convert(given)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
         device = marshaller.device(elsewhere if number is None else number)
-        staged, context = marshaller.stage(converted, _context_on(device, geometry), threads)
-        found, passed = self._find_code(staged, context, threads)
+        staged, context = marshaller.stage(converted, context_on(device, geometry), threads)
+        found, passed = self._find_code(staged, context, threads, self._defer)
         launcher = found.load()
         launcher.stage(launch, passed)
         kernel: LoadedKernel = launcher.on(device)
@@ -287,7 +328,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         converted = marshaller.convert(given)
         if named:
             return marshaller.stage(converted, LaunchContext(named), 0)
-        return marshaller.stage(converted, _context_on(marshaller.device(number), geometry), 0)
+        return marshaller.stage(converted, context_on(marshaller.device(number), geometry), 0)
 
     def _error(self, refusal: Refusal) -> DeviceError:
         return DeviceError(message(self._function.where, refusal.what, refusal.fix))
@@ -307,7 +348,13 @@ class IndirectLaunch(Generic[P]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         kernel, geometry, view = self._kernel, self._geometry, self._fixed_view
-        bound = kernel._function.bind(args, kwargs)
+        function = kernel._function
+        if function.tuned and function.is_open(function.bind_open(args, kwargs)):
+            what = "an indirect launch is not tuned, as its grid is unknown. It uses the reference."
+            warn_once(
+                ("indirect", function.where), message(function.where, what, "pass the values.")
+            )
+        bound = function.bind(args, kwargs)
         if view and extension and not geometry.stream:
             self._counts._device.check()
             if extension.launch_indirect(

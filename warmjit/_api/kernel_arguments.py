@@ -12,6 +12,7 @@ from warmjit._base.errors import CompileError, DeviceError, NoMatchingSignature,
 from warmjit._driver.runtime import arguments, bindings, devices, hints, lists
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.device import Device, label_of
+from warmjit._driver.runtime.geometry import Geometry
 from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
@@ -138,6 +139,11 @@ class ArgumentMarshaller:
     ) -> Exception:
         which = f"argument `{name}` of `{self._function.name}`: " if name else ""
         return kind(message(self._function.where, which + refusal.what, refusal.fix))
+
+
+def context_on(device: Device, geometry: Geometry) -> LaunchContext:
+    """Return the context of a launch on a device, before its guards are tested."""
+    return LaunchContext(device.arch_for(geometry), driver=device.cuda_version)
 
 
 def converts_as_in_c(given: Any, converted: Any) -> bool:

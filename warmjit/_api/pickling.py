@@ -7,10 +7,11 @@ import functools
 import importlib
 import io
 import linecache
+import marshal
 import pickle
 import weakref
 from collections.abc import Sequence
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,9 +96,15 @@ def _import_same(serial: bytes, module: str, name: str, contents: str) -> TableO
     return own if forked or own._function.pinned or not own._table.all() else None
 
 
-def dumps(jitted: TableOwner, examples: Sequence[Any]) -> bytes:
-    """Pickle a function and some example arguments as a pair. Arrays keep only their types."""
-    return bytes(_cloudpickle().dumps((jitted, _with_layouts(tuple(examples)))))
+def dumps(jitted: TableOwner, examples: Sequence[Any], by_value: bool = False) -> bytes:
+    """Pickle a function and some example arguments as a pair. Arrays keep only their types.
+
+    With `by_value`, the other process does not import the function's module, which could have
+    effects.
+    """
+    file, pickler = io.BytesIO(), _pickler() if by_value else _cloudpickle().Pickler
+    pickler(file, pickle.HIGHEST_PROTOCOL).dump((jitted, _with_layouts(tuple(examples))))
+    return file.getvalue()
 
 
 def _cloudpickle() -> ModuleType:
@@ -115,6 +122,8 @@ def _pickler() -> Any:
 
     class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if type(value) is CodeType:  # cloudpickle would drop the name of the source file.
+                return marshal.loads, (marshal.dumps(value),)
             if not isinstance(value, TableOwner):
                 return super().reducer_override(value)
             # The object is made first and filled later, since its globals can lead back to it.
@@ -160,7 +169,7 @@ def _state(jitted: TableOwner) -> _PickledFunction:
     cached = linecache.cache.get(filename, ())
     # A notebook's cell is in no file that the other process could read.
     source = cached if len(cached) == 4 and cached[1] is None else None
-    names = ("target", "backend", "device", "options", "loop")
+    names = ("target", "backend", "device", "options", "loop", "candidates", "background")
     settings = {name: getattr(function, name) for name in names}
     settings["specialize"] = [spec.text for spec in function.specs]
     return _PickledFunction(

@@ -20,6 +20,7 @@ from typing import (
 )
 
 from warmjit._api.cpu_function import CpuFunction
+from warmjit._api.tuning.results import Tuning
 from warmjit._driver.runtime.jobs import Job
 from warmjit._driver.runtime.streams import Stream
 
@@ -85,6 +86,8 @@ LaunchSubscript: TypeAlias = (
     | tuple[Extents, Extents, StreamLike]
     | tuple[Extents, Extents, StreamLike, SupportsIndex | None]
 )
+#: A number of threads, or a function that computes one from constants, which it takes by name.
+Threads: TypeAlias = Extents | Callable[..., Extents]
 
 
 class CodeOptions(TypedDict, total=False):
@@ -101,6 +104,8 @@ class CommonOptions(CodeOptions, total=False):
 
     specialize: Iterable[str] | None
     max_variants: int
+    tune: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None
+    background: bool
     # These two are other ways to pass the signatures. The second is numba's name.
     signature: Signatures | None
     signature_or_function: Signatures | None
@@ -185,6 +190,15 @@ class Method(CpuFunction[P, R_co], Generic[P, Rest, R_co]):
         raise NotImplementedError("only type checkers use this class")
 
 
+class ConfiguredKernel(Protocol[P]):
+    """The type of `kernel[...]`."""
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None: ...
+
+    def tuning(self, /, *args: Any, **kwargs: Any) -> Tuning:
+        """Return the tuning for a launch on these arguments."""
+
+
 class LaunchMethod(Generic[Function_co]):
     """The type of `kernel.launch`, which takes the kernel's parameters and two keywords of its own.
 
@@ -194,39 +208,39 @@ class LaunchMethod(Generic[Function_co]):
 
     # fmt: off
     @overload
-    def __call__(self, /, *, threads: Extents, stream: StreamLike = 0, **kwargs: Any) -> Job: ...
+    def __call__(self, /, *, threads: Threads, stream: StreamLike = 0, **kwargs: Any) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, ...], Any]]", a: A, /,
-        *, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, B, ...], Any]]", a: A, b: B, /,
-        *, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, B, C, ...], Any]]", a: A, b: B, c: C, /,
-        *, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, B, C, D, ...], Any]]",
         a: A, b: B, c: C, d: D, /,
-        *, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, B, C, D, E, ...], Any]]",
         a: A, b: B, c: C, d: D, e: E, /,
-        *, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     @overload
     def __call__(
         self: "LaunchMethod[Callable[Concatenate[A, B, C, D, E, F, ...], Any]]",
         a: A, b: B, c: C, d: D, e: E, f: F, /,
-        *args: Any, threads: Extents, stream: StreamLike = 0, **kwargs: Any,
+        *args: Any, threads: Threads, stream: StreamLike = 0, **kwargs: Any,
     ) -> Job: ...
     # fmt: on
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from warmjit._base import stats
 from warmjit._base.errors import ConfigError, caller, message, printable
@@ -21,6 +21,7 @@ class Event:
         kind: What happened. "hit": an entry was found. "compile": an entry was compiled.
             "uncached": code was compiled that cannot be cached. "discarded": a compile failed, or
             its code was not kept. "load": code was loaded into the process or into a device.
+            "tuning": the winner of `tune` was found, or else measured.
         module: The name of the function's module.
         function: The function's qualified name.
         file: The path of the file that defines the function.
@@ -33,7 +34,7 @@ class Event:
         return_type: The type of the result as text, if it is known.
         key: The entry's key, if it is known. `warmjit show` accepts it.
         size: The entry's size in bytes, if it is known.
-        found_in: Where a hit found its entry. None for other kinds. "numba cache" is numba's own,
+        found_in: Where a hit or a tuning was found. None otherwise. "numba cache" is numba's own,
             from which an adopted function that cannot be cached may get its code.
         causes: Why the lookup missed, in the words of `warmjit explain`. Empty for a load, and
             for a hit that was found at once.
@@ -46,6 +47,8 @@ class Event:
         reused_callees: Those whose code it reused, from the cache or from an earlier compile.
         compiled_routines: How many of numba's own routines it compiled.
         reused_routines: How many of them it reused.
+        tuning: For a tuning, the "device", the "sizes", the "trials", and the place of the "best"
+            among those. Its `seconds` include the compiles, which have events of their own.
     """
 
     kind: str
@@ -70,6 +73,7 @@ class Event:
     reused_callees: tuple[str, ...] = ()
     compiled_routines: int = 0
     reused_routines: int = 0
+    tuning: Mapping[str, Any] | None = None
 
     def __str__(self) -> str:
         call = call_text(f"{self.module}.{self.function}", self.signature, self.constants)

@@ -27,7 +27,16 @@ if TYPE_CHECKING:
 #: folder, the layers and the remote.
 SCRATCH_VARIABLE = "_WARMJIT_SCRATCH"
 #: The only settings that still apply while SCRATCH_VARIABLE is set.
-_KEPT_WHILE_PROFILING = ("cpu", "gpu", "explain", "include", "exclude", "trusted_keys")
+_KEPT_WHILE_PROFILING = (
+    "cpu",
+    "gpu",
+    "explain",
+    "include",
+    "exclude",
+    "trusted_keys",
+    "tune",
+    "tune_budget",
+)
 #: The name of the setting that each environment variable gives.
 VARIABLES = {f"WARMJIT_{name.upper()}": name for name in Settings._fields}
 _USER_CACHE_VARIABLE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"

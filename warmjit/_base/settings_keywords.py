@@ -33,5 +33,7 @@ class SettingsKeywords(TypedDict, total=False):
     forbid_compile: bool | str | None
     explain: bool | str | None
     verify: bool | str | None
+    tune: bool | str | None
+    tune_budget: float | str | None
     include: str | Sequence[str] | set[str] | frozenset[str] | None
     exclude: str | Sequence[str] | set[str] | frozenset[str] | None

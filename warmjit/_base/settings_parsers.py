@@ -252,6 +252,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "remote": _remote,
     "remote_timeout": _timeout,
     "upload_timeout": _timeout,
+    "tune_budget": _timeout,
     "signing_key": _signing_key,
     "trusted_keys": _trusted_keys,
     "cpu": _cpu,

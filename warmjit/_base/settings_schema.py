@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     forbid_compile: bool = False
     explain: bool = False
     verify: bool = False
+    tune: bool = True
+    tune_budget: float = 10.0
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 

@@ -21,6 +21,7 @@ class Stats:
         numba_cache_hits: The number of signatures of adopted functions that cannot be cached, and
             that numba loaded from its own cache instead. They are not compiles.
         store_errors: The number of entries that could not be written or could not be uploaded.
+        trials: The number of candidates of `tune` that were timed.
         seconds_saved: The recorded compile times of all hits, less the time to find them.
     """
 
@@ -31,6 +32,7 @@ class Stats:
     uncached: int
     numba_cache_hits: int
     store_errors: int
+    trials: int
     seconds_saved: float
 
 
@@ -49,5 +51,6 @@ def stats() -> Stats:
         uncached=int(totals.get("uncached", 0)),
         numba_cache_hits=int(totals.get("numba_cache_hits", 0)),
         store_errors=int(totals.get("store_errors", 0)),
+        trials=int(totals.get("trials", 0)),
         seconds_saved=totals.get("seconds_saved", 0.0),
     )

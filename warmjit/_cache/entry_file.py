@@ -21,6 +21,8 @@ SIGNATURE_BLOCK_SIZE = 96
 MAX_SIZE = 256 * 2**20
 #: The kinds of file in this format that only a compile reads. See `records`.
 RECORD, PACK = "record", "pack"
+#: The kind of entry that says which candidate of `tune` is the fastest. See `tunings`.
+TUNING = "tuning"
 
 #: Checks the signature in the bytes of an entry, and raises UnreadableEntry to reject them.
 Verifier = Callable[[bytes], None]
@@ -41,7 +43,7 @@ class Manifest(NamedTuple):
 
     #: An entry of the kind "literals" has no code. It says that numba needs the values of some
     #: arguments, which must then be looked up as part of their types. Nor has a "reminder", which
-    #: says that an adopted function is left to numba.
+    #: says that an adopted function is left to numba, or a "tuning".
     kind: str = "code"
     origin: Origin | None = None
     #: The GPU architecture or the portable level of CPU.

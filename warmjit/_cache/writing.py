@@ -20,8 +20,11 @@ _PAUSES = (0.01, 0.04, 0.15, 0.8) if os.name == "nt" else ()
 _TEMPORARY_SUFFIX_LENGTH = 21
 
 
-def write(store: Store, name: str, data: bytes) -> None:
-    """Write a file atomically: readers see all of it or none, and a failure leaves nothing."""
+def write(store: Store, name: str, data: bytes, may_replace: bool = True) -> None:
+    """Write a file atomically: readers see all of it or none, and a failure leaves nothing.
+
+    Unless `may_replace`, a file that is there already stays as it is.
+    """
     path = store.path(name)
     for remaining in reversed(range(_ATTEMPTS)):
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"
@@ -29,7 +32,7 @@ def write(store: Store, name: str, data: bytes) -> None:
             with open(open_file(store, temporary, _CREATE_FLAGS), "wb") as file:
                 file.write(data)
             # No fsync: a crash can expose a partial file, but readers verify the checksum.
-            _replace(temporary, path)
+            (_replace if may_replace else _create)(temporary, path)
             break
         except BaseException as error:
             with contextlib.suppress(OSError):
@@ -78,6 +81,19 @@ def _replace(source: str, target: str) -> None:
             return os.replace(source, target)
         time.sleep(pause)
     os.replace(source, target)
+
+
+def _create(source: str, target: str) -> None:
+    """Rename a file, or remove it if the target exists."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        pass
+    except OSError:  # Some file systems have no hard links.
+        if not os.path.exists(target):
+            return _replace(source, target)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(source)
 
 
 def _share(store: Store, file: str | int, mode: int) -> None:

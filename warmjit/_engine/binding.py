@@ -41,6 +41,10 @@ class Binder:
         self._by_value = {spec.parameter for spec in self._specs if not spec.on_shape}
         self.readers = [self._reader(name) for name in function.parameters]
 
+    def with_dynamic(self, dynamic: tuple[str, ...]) -> Binder:
+        """Return the binder for which these items of `specialize` stay run-time values."""
+        return Binder(self._function, self._family, dynamic, self.literals)
+
     def token(self, args: Sequence[Any], context: LaunchContext) -> Hashable:
         """Return the call's key in the memo. Raises CompileError for an unusable argument."""
         tokens: list[Hashable] = [context]

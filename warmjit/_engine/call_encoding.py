@@ -114,6 +114,12 @@ def _of_value(value: Any) -> Any:
         return ["scalar", str(value.dtype), value.tobytes().hex()]
     if isinstance(value, np.dtype):
         return ["dtype", str(value)]
+    if kind is slice or kind is range:
+        return [kind.__name__, value.start, value.stop, value.step]
+    if kind is np.ndarray:
+        return ["values", str(value.dtype), value.shape, value.tobytes().hex()]
+    if kind is constants.ConstantDict:
+        return ["dict", [*map(_of_value, value.keys)], [*map(_of_value, value.values)]]
     if value is bfloat16:
         return ["name", "warmjit.gpu", "bfloat16"]
     if isinstance(value, type) or is_jitted(value):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import time
 from collections.abc import Sequence
 from types import CodeType, FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from warmjit._base import stats, timeline
 from warmjit._base.errors import function_name, message, module_of, warn_nonfatal
 from warmjit._base.events import Event
 from warmjit._base.timeline import Span
+from warmjit._cache.entry_file import TUNING
 from warmjit._program.constants import show
 
 if TYPE_CHECKING:
@@ -43,6 +45,13 @@ def miss(lookup: Lookup, outcome: Outcome | None, spans: list[Span], causes: Seq
 def load(lookup: Lookup, entry: StoredEntry, start: float, end: float) -> None:
     """Emit the event of code that was loaded into the process, or into a device."""
     _of_lookup("load", lookup, entry, [Span("load", "", start, end)])
+
+
+def tuning(lookup: Lookup, entry: StoredEntry, start: float, found_in: str | None) -> None:
+    """Emit the event of a tuning that was found, or else measured."""
+    spans = [Span("fetch" if found_in else "tune", "", start, time.perf_counter())]
+    fields = {"key": entry.key, "found_in": found_in, "tuning": MappingProxyType(entry.report)}
+    _of_lookup(TUNING, lookup, None, spans, **fields)
 
 
 def _of_lookup(
@@ -101,7 +110,7 @@ def about_function(
 def _announce(event: Event) -> None:
     """Log an event and call the listeners. An error in a listener becomes a warning."""
     if logger := stats.logger():
-        level = stats.DEBUG if event.kind in ("hit", "load") else stats.INFO
+        level = stats.DEBUG if event.found_in or event.kind == "load" else stats.INFO
         logger.log(level, "%s", event, extra={"warmjit": event})
     for listener in [*stats.LISTENERS]:
         try:

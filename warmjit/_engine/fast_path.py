@@ -18,7 +18,7 @@ import numpy as np
 
 from warmjit._base.native import extension
 from warmjit._program import constants
-from warmjit._program.function import Function, Jitted, keep_on
+from warmjit._program.function import Function, Jitted, Left, keep_on
 
 if TYPE_CHECKING:
     from warmjit._engine.specialization import Specialization
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _MAX_ENTRIES = 4096
 #: The first items of an entry are its fingerprint, and the very first is that fingerprint's hash.
 _HASH, _FINGERPRINT = 0, slice(3)
+#: In a launch's form, this bit has the extension tell sizes apart. See `start_launch` there.
+PLANNED = 1 << 62
 _SCALARS = {np.dtype(code).type: code.encode() for code in "?bBhHiIlLqQefdFD"}
 
 
@@ -110,9 +112,12 @@ def memo(
     for name, reader in zip(function.parameters, readers, strict=True):
         axes = [spec.axis for spec in function.specs if spec.parameter == name and spec.on_shape]
         # An axis of None stands for the whole shape, which the extension is told by True.
-        rules.append((name in function.by_value, None in axes or tuple(axes), reader))
+        rules.append(
+            (name in function.by_value, None in axes or tuple(axes), reader, name in function.tuned)
+        )
     to_bind = (function.py_func, function.header, function.parameters)
-    return *to_bind, tuple(rules), kinds, np.ndarray, limits, Table()
+    left_out = Left.OUT if function.tuned else None
+    return *to_bind, tuple(rules), left_out, kinds, np.ndarray, limits, Table()
 
 
 class PendingEntry:
@@ -125,16 +130,24 @@ class PendingEntry:
     def __init__(self, jitted: Any, args: Sequence[Any], threads: int = 0, form: int = 0) -> None:
         self._memo = jitted._memo
         self._call = (jitted, tuple(args), threads, form)
-        self._fingerprint = self._memo and extension.fingerprint(*self._call)
-        self.is_wanted = bool(self._fingerprint)
+        self.fingerprint = self._memo and extension.fingerprint(*self._call)
+        self.is_wanted = bool(self.fingerprint)
+
+    def existing(self) -> tuple[tuple[int, ...], Any] | None:
+        """Return the positions and the action of the entry that such a call has, if it has one."""
+        if not self.is_wanted:
+            return None
+        buckets = [*self._memo[-1]]
+        bucket = buckets[self.fingerprint[_HASH] % len(buckets)]
+        return next((each[-2:] for each in bucket if each[_FINGERPRINT] == self.fingerprint), None)
 
     def keep(self, positions: tuple[int, ...], action: Any) -> None:
         """Add the entry, so that such a call applies `action` to the arguments at `positions`."""
         *_, kinds, _, _, table = self._memo
         # While the code was found, an argument or the meaning of its class could have changed.
         kinds.clear()
-        if extension.fingerprint(*self._call) == self._fingerprint:
-            table.add((*self._fingerprint, positions, action))
+        if extension.fingerprint(*self._call) == self.fingerprint:
+            table.add((*self.fingerprint, positions, action))
 
     def add_call(
         self,
@@ -148,7 +161,7 @@ class PendingEntry:
             return
         positions = specialization.positions
         if any(bound[at] is not value for at, value in zip(positions, passed, strict=True)):
-            return  # Past `max_variants`, a list is passed as a tuple.
+            return  # Past `max_variants`, a list is passed as a tuple, and a tuned value is added.
         code, owner = specialization.load(), table.owner(bound)
         if owner is not table.function.wrapper:  # The entry must not keep a closure alive.
             keep_on(owner, code)

@@ -49,23 +49,31 @@ from warmjit._program.request import CompileResult, Unloadable
 def find_elsewhere(lookup: Lookup, trace: Trace) -> Outcome | None:
     """Search the layers, the function's own package, and the remote."""
     start = time.perf_counter()
-    found, place = _find_in_layers(lookup), "layer"
-    if found:
-        journal.ensure_folder(lookup.store, lookup.settings)
-    elif lookup.settings.remote:
-        found, place = tiers.find_remotely(lookup.settings, *lookup.query()), "remote"
-        if found:
-            tiers.store_locally(lookup.store, lookup.settings, *found)
+    found, place = search_elsewhere(lookup, lookup.query())
     trace.add("fetch", start)
     return record_hit(lookup, found, place, trace) if found else None
 
 
-def _find_in_layers(lookup: Lookup) -> FoundEntry | None:
+def search_elsewhere(
+    lookup: Lookup, query: tuple[str, str, Callable[[StoredEntry], bool]]
+) -> tuple[FoundEntry | None, str]:
+    """Return what a query finds outside the cache folder, and "layer" or "remote"."""
+    if found := _find_in_layers(lookup, query):
+        journal.ensure_folder(lookup.store, lookup.settings)
+        return found, "layer"
+    if lookup.settings.remote and (found := tiers.find_remotely(lookup.settings, *query)):
+        tiers.store_locally(lookup.store, lookup.settings, *found)
+    return found, "remote"
+
+
+def _find_in_layers(
+    lookup: Lookup, query: tuple[str, str, Callable[[StoredEntry], bool]]
+) -> FoundEntry | None:
     request, target, settings = lookup.request, lookup.target, lookup.settings
     shipped = shipped_with(request.function.py_func.__globals__, settings.cache_dir)
-    found = tiers.find_in([*tiers.layers_of(settings), *shipped], settings, *lookup.query())
+    found = tiers.find_in([*tiers.layers_of(settings), *shipped], settings, *query)
     # Those who install a package do not know which level of CPU it was built for.
-    for level in target.lower_levels(request) if shipped else ():
+    for level in target.lower_levels(request) if shipped and "cpu" in lookup.key.texts else ():
         if found:
             break
         lower = make_lookup(request._replace(cpu_level=level), target, settings)

@@ -4,43 +4,48 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from warmjit._base.errors import CompileError
 from warmjit._base.settings import Settings, current
 from warmjit._engine import fast_path
+from warmjit._engine.binding import Binder
 from warmjit._engine.lookup import Lookup, Trace, make_lookup, make_request
 from warmjit._engine.specialization import Specialization, compile_and_store, find
 from warmjit._engine.table import Memo, Slot, SpecializationTable
 from warmjit._program.request import Call, LaunchContext, Request, WrongVersion
 
-if TYPE_CHECKING:
-    from warmjit._engine.binding import Binder
-
 Step = Callable[[Lookup, Trace], Specialization | None]
 #: A specialization, and the arguments to run it on.
 Resolved = tuple[Specialization, Sequence[Any]]
+#: Gives unspecialized code for a call whose own is to be built in the background, or None.
+Defer = Callable[
+    [SpecializationTable, Hashable, Slot, Sequence[Any], LaunchContext],
+    tuple[Specialization, Binder] | None,
+]
 _ON_CPU = LaunchContext()
 
 
-def run(table: SpecializationTable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def run(table: SpecializationTable, bound: Sequence[Any], defer: Defer | None = None) -> Any:
     """Call a CPU function. The C extension comes here for a call unlike any that it has seen."""
-    bound = table.function.bind(args, kwargs)
     pending = fast_path.PendingEntry(table.function.wrapper, bound)
-    specialization, passed = resolve(table, bound)
+    specialization, passed = resolve(table, bound, _ON_CPU, defer)
     code = specialization.load()
     pending.add_call(table, specialization, bound, passed)
     return code(*passed)
 
 
 def resolve(
-    table: SpecializationTable, bound: Sequence[Any], context: LaunchContext = _ON_CPU
+    table: SpecializationTable,
+    bound: Sequence[Any],
+    context: LaunchContext = _ON_CPU,
+    defer: Defer | None = None,
 ) -> Resolved:
     """Return the specialization for a call or a launch, from the memo if it is there."""
     memo, token = table.memo, table.binder.token(bound, context)
     if found := memo.by_token.get(token):
         return _with_arguments(found, bound)
-    return _resolve_new(table, memo, token, bound, context)  # It leads to `find_or_compile`.
+    return _resolve_new(table, memo, token, bound, context, defer)  # It leads to `find_or_compile`.
 
 
 def find_or_compile(
@@ -108,10 +113,13 @@ def _resolve_new(
     token: Hashable,
     bound: Sequence[Any],
     context: LaunchContext,
+    defer: Defer | None,
 ) -> Resolved:
     """Resolve a call that the memo lacks, and add it to the memo."""
     if nested := memo.redirects.get(token) or table.for_closure_in(bound):
-        return resolve(nested, bound, context)
+        return resolve(nested, bound, context, defer)
+    if defer and (meanwhile := memo.deferred.get(token)):
+        return _with_arguments(meanwhile[0], meanwhile[1].passed(bound))
     values = table.constant_set(bound)
     binders = table.unspecialized_binders(values)
     candidates = _by_memo_key(binders, bound, context)
@@ -119,13 +127,16 @@ def _resolve_new(
         if found := memo.unspecialized.get(memo_key):
             return _with_arguments(found, binder.passed(bound))
     slot = Slot(table.function, table.family, table.binder.call(bound, context))
+    if defer and not binders and (meanwhile := defer(table, token, slot, bound, context)):
+        table.limit.seen.add(values)
+        return _with_arguments(meanwhile[0], meanwhile[1].passed(bound))
     # Past the limit, every candidate is searched for before any is compiled. An earlier process
     # may have found that unspecialized code would not do, and that leaves no entry.
-    found = _fill(memo, slot, [find]) if candidates else None
+    found = fill(memo, slot, [find]) if candidates else None
     if found is None:
         if resolved := _resolve_unspecialized(table, memo, candidates, bound, context):
             return resolved
-        found = _fill(memo, slot, [find, compile_and_store])
+        found = fill(memo, slot, [find, compile_and_store])
     assert found is not None
     if not binders or not table.is_nested:  # Otherwise each closure would leave a token behind.
         table.limit.seen.add(values)
@@ -169,7 +180,7 @@ def _resolve_unspecialized(
             if memo_key in memo.unspecialized and memo.unspecialized[memo_key] is None:
                 continue
             try:
-                found = _fill(memo, slot, [step])
+                found = fill(memo, slot, [step])
             except CompileError:
                 found = memo.unspecialized[memo_key] = None
             if found and found.needs_literals:  # The code depends on the values after all.
@@ -180,10 +191,12 @@ def _resolve_unspecialized(
     return None
 
 
-def _fill(memo: Memo, new: Slot, steps: Sequence[Step]) -> Specialization | None:
+def fill(
+    memo: Memo, new: Slot, steps: Sequence[Step], context: LaunchContext | None = None
+) -> Specialization | None:
     """Run `find_or_compile` in the slot that all threads share for these types and constants."""
     slot = memo.slots.setdefault(new.identity, new)
-    call = slot.call._replace(context=new.call.context)
+    call = slot.call._replace(context=context or new.call.context)
     try:
         # Reading the settings can import modules, which an interrupt must not cut short.
         return slot.lock.run(lambda: find_or_compile(slot, call, current(), steps))
@@ -206,7 +219,7 @@ def prepare(
 ) -> Specialization:
     """Return the specialization for a declared signature, of a function without constants."""
     call = Call({}, dict(zip(table.function.parameters, types, strict=True)), (), returns)
-    found = _fill(table.memo, Slot(table.function, table.family, call), [find, compile_and_store])
+    found = fill(table.memo, Slot(table.function, table.family, call), [find, compile_and_store])
     assert found is not None
     return found
 

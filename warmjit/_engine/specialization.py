@@ -11,6 +11,7 @@ from warmjit._base import stats
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine.lookup import Lookup, Outcome, Trace, find_in_folder
 from warmjit._program.arguments import Placeholder
+from warmjit._program.constants import thaw
 
 if TYPE_CHECKING:
     from warmjit._cache.entry import Entry
@@ -114,7 +115,7 @@ class Specialization:
 
         stored = self.stored
         return self._views.get(stored.key) or self._views.setdefault(
-            stored.key, entry_of(stored, self.call.constants)
+            stored.key, entry_of(stored, {k: thaw(v) for k, v in self.call.constants.items()})
         )
 
     @property

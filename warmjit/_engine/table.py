@@ -65,6 +65,8 @@ class Memo:
         self.redirects: dict[Hashable, SpecializationTable] = {}
         #: Past `max_variants`: the unspecialized code, or None where it would change results.
         self.unspecialized: dict[Hashable, Specialization | None] = {}
+        #: For each token whose code is being built in the background, what serves it meanwhile.
+        self.deferred: dict[Hashable, tuple[Specialization, Binder]] = {}
 
 
 class Limit:
@@ -79,6 +81,13 @@ class Limit:
     def is_exceeded_by(self, values: ConstantSet) -> bool:
         """Whether a call with these constants would be one too many."""
         return bool(values) and values not in self.seen and len(self.seen) >= self.maximum
+
+    def admits_tuning(self, values: ConstantSet, function: Function) -> bool:
+        """Whether there is room for these constants. The tuned ones among them do not count."""
+        others = [at for at, spec in enumerate(function.specs) if spec.text not in function.tuned]
+        return len(self.seen) < self.maximum or any(
+            all(values[at] == seen[at] for at in others) for seen in [*self.seen]
+        )
 
     def choices(self, function: Function, values: ConstantSet) -> list[tuple[str, ...]]:
         """Return the sets of items to make dynamic, in the order to try them. It warns once."""
@@ -163,7 +172,7 @@ class SpecializationTable:
             return []
         if not self._unspecialized_binders:
             self._unspecialized_binders = [
-                Binder(self.function, self.family, dynamic, self.binder.literals)
+                self.binder.with_dynamic(dynamic)
                 for dynamic in self.limit.choices(self.function, values)
             ]
         return self._unspecialized_binders
@@ -206,3 +215,6 @@ class TableOwner(Jitted):
     #: A random name for the function with the globals that it has read, which its copies in other
     #: processes share.
     _serial: bytes
+
+    def _forget_fast_path(self) -> None:
+        """Have the next call of each kind go through Python again."""

@@ -43,6 +43,16 @@ def record(
     journal.record_use(lookup.store, lookup.settings.run, use, at_once)
 
 
+def record_without_call(lookup: Lookup, event: str, entry: StoredEntry, at_once: bool) -> None:
+    """Keep an entry from being pruned. The use has no call, so `precompile` passes it by."""
+    if lookup.settings.may_write:
+        py_func = lookup.request.function.py_func
+        use = {"event": event, "time": time.time(), "entry": name_of(entry.lookup, entry.key)}
+        use |= {"module": module_of(py_func), "function": function_name(py_func)}
+        use |= {"file": journal.relative_path(py_func.__code__.co_filename), "target": entry.target}
+        journal.record_use(lookup.store, lookup.settings.run, use, at_once)
+
+
 def describe(lookup: Lookup) -> dict[str, Any]:
     """Return the fields from which another process can find the function and repeat the call."""
     request = lookup.request

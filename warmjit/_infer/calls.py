@@ -124,7 +124,8 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | PartialApplica
     known = defaults | _constant_arguments(frame, node, callee)
     if snapshot.function.options.get("signature"):
         given = _as_declared(frame, node, callee, given)
-    instance = _first_that_compiles(frame, node, _candidates(callee, given, known))
+    candidates = _candidates(callee, given, known, _static_extents(frame, node, callee))
+    instance = _first_that_compiles(frame, node, candidates)
     partial = instance.residual.partial
     result = values.assemble(instance.result, frame.temporary)
     passed = [leaf for name in partial.parameters for leaf in values.leaves(given[name])]
@@ -134,15 +135,31 @@ def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | PartialApplica
 
 def _constant_arguments(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str, Any]:
     """Return the Python value of each argument that the specializer found to be constant."""
+    nodes = _argument_nodes(node, callee).items()
+    return {name: frame.values[arg] for name, arg in nodes if arg in frame.values}
+
+
+def _static_extents(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str, int]:
+    """Return each static extent of the arguments, under the text that `specialize` has for it."""
+    return {
+        f"{name}.shape[{axis}]": extent
+        for name, arg in _argument_nodes(node, callee).items()
+        for axis, extent in frame.residual.extents.get(arg, {}).items()
+    }
+
+
+def _argument_nodes(node: ast.Call, callee: PartialApplication) -> dict[str, ast.expr]:
     if any(isinstance(arg, ast.Starred) for arg in node.args):
         return {}
     nodes = dict(zip(callee.parameters, node.args, strict=False))
-    nodes |= {str(keyword.arg): keyword.value for keyword in node.keywords}
-    return {name: frame.values[arg] for name, arg in nodes.items() if arg in frame.values}
+    return nodes | {str(keyword.arg): keyword.value for keyword in node.keywords}
 
 
 def _candidates(
-    callee: PartialApplication, given: dict[str, Value], known: dict[str, Any]
+    callee: PartialApplication,
+    given: dict[str, Value],
+    known: dict[str, Any],
+    extents: dict[str, int],
 ) -> list[PartialApplication]:
     """Return the partial applications to try in turn, with the fewest constants first.
 
@@ -156,6 +173,8 @@ def _candidates(
     choices = [chosen]
     if known.keys() - chosen.keys() and "signature" not in callee.snapshot.function.options:
         choices.append(chosen | known)  # As in numba, a literal is a constant where it has to be.
+    if extents:
+        choices.append(extents | choices[-1])
     types = {name: kind_of(value) for name, value in given.items()}
     return [PartialApplication(callee.snapshot, choice, types, callee.single) for choice in choices]
 

@@ -26,6 +26,9 @@ class Iteration(NamedTuple):
 
 def iteration(frame: Frame, node: ast.expr) -> Iteration:
     """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those."""
+    if type(known := frame.values.get(node)) is range:
+        start, stop, step = (ir.Const(INT64, n) for n in (known.start, known.stop, known.step))
+        return Iteration(start, stop, step, lambda n: n)
     function = frame.values.get(node.func) if isinstance(node, ast.Call) else None
     if isinstance(node, ast.Call) and node not in frame.values:
         if function is range or is_prange(function):

@@ -6,7 +6,8 @@ import enum
 import operator
 import struct
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,29 @@ ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 
 _KINDS = (
     "a bool, int, float, complex, str, bytes, None, NumPy scalar or dtype, enum member, jitted "
-    "function, or a tuple, list, named tuple or frozen dataclass of these"
+    "function, slice, range, small array, or a tuple, list, dict, named tuple or frozen dataclass "
+    "of these"
 )
+_DICTS = (dict, MappingProxyType)
 _double = struct.Struct("d").pack
+
+
+class ConstantDict:
+    """A dict as a constant. numba has no type for it, so only the specializer can read it."""
+
+    def __init__(self, keys: Iterable[Any], values: Iterable[Any]) -> None:
+        self.keys, self.values = tuple(keys), tuple(values)
+
+    def as_dict(self) -> dict[Any, Any]:
+        """Return a new dict with the same items."""
+        return dict(zip(self.keys, self.values, strict=True))
+
+    def has(self, key: Any) -> bool:
+        """Whether a constant is among the keys."""
+        try:
+            return key in self.as_dict()
+        except TypeError:
+            return False
 
 
 def identity(value: Any) -> Hashable:
@@ -66,15 +87,20 @@ def _identity(value: Any, depth: int, items_left: list[int]) -> Hashable:
         return object, weakref.ref(value)  # A memo must not keep a closure alive.
     if is_scalar_class(value) or value is bfloat16:
         return object, value
+    if kind is slice or kind is range:
+        return kind, *_bounds(value)
+    if kind is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+        _count(value.size, items_left)
+        return kind, value.dtype.str, value.shape, value.tobytes()
+    if kind in _DICTS:
+        _count(2 * len(value), [*items_left])  # A large one is refused before it is copied.
+        return _identity(ConstantDict(value, value.values()), depth, items_left)
     items = value if kind is list else items_of(value)
+    if kind is ConstantDict:
+        items = [*value.keys, *value.values]
     if items is None:
         raise _unsupported(value)
-    items_left[0] -= len(items)
-    if items_left[0] < 0:
-        raise Refusal(
-            f"it holds more than {MAX_ITEMS} items, which is the limit.",
-            "pass the data in an array, as an ordinary argument.",
-        )
+    _count(len(items), items_left)
     if depth == 0:
         raise Refusal(
             f"it nests deeper than {MAX_DEPTH} levels, which is the limit.", "flatten it."
@@ -82,10 +108,32 @@ def _identity(value: Any, depth: int, items_left: list[int]) -> Hashable:
     return tuple if kind is list else kind, *[_identity(x, depth - 1, items_left) for x in items]
 
 
+def _count(items: int, items_left: list[int]) -> None:
+    items_left[0] -= items
+    if items_left[0] < 0:
+        raise Refusal(
+            f"it holds more than {MAX_ITEMS} items, which is the limit.",
+            'pass an array as an ordinary argument; "name.shape" specializes on its extents.',
+        )
+
+
+def _bounds(value: slice | range) -> tuple[int | None, ...]:
+    """Return the start, stop and step of a slice or a range. Raises Refusal."""
+    bounds = value.start, value.stop, value.step
+    for each in (each for each in bounds if each is not None):
+        if not isinstance(each, int | np.integer) or not -(2**62) <= each < 2**62:
+            what = f"a bound of a {type(value).__name__} cannot be {each!r}."
+            raise Refusal(what, "pass integers below 2**62, or None in a slice.")
+    return tuple(each if each is None else int(each) for each in bounds)
+
+
 def _unsupported(value: object) -> Refusal:
     what = f"a value of type {type(value).__name__} cannot be a constant."
     if isinstance(value, np.ndarray):
-        return Refusal(what, 'pass tuple(array), or specialize on its extents with "name.shape".')
+        fix = 'pass a plain array of numbers, or specialize on its extents with "name.shape".'
+        return Refusal(f"this {type(value).__name__} of {value.dtype} cannot be a constant.", fix)
+    if isinstance(value, dict):
+        return Refusal(what, "convert it with dict(...).")
     if isinstance(value, (tuple, list)):
         return Refusal(what, "convert it with tuple(...).")
     if hasattr(type(value), "__dataclass_fields__"):
@@ -152,11 +200,16 @@ def items_of(value: Any) -> Sequence[Any] | None:
     return None
 
 
+def parts_of(value: Any) -> Sequence[Any]:
+    """Return the values that a constant holds, including those of a dict."""
+    return (*value.keys, *value.values) if type(value) is ConstantDict else items_of(value) or ()
+
+
 def functions_in(value: Any) -> list[Any]:
     """List the jitted functions in a value, at any depth of tuples and dataclasses."""
     if is_jitted(value):
         return [value]
-    return [function for item in items_of(value) or () for function in functions_in(item)]
+    return [function for item in parts_of(value) for function in functions_in(item)]
 
 
 def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -171,7 +224,18 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def freeze(value: Any) -> Any:
-    """Return a constant with each list in it turned into a tuple. A plain tuple stays itself."""
+    """Return a constant that no later change can reach. A plain tuple stays itself.
+
+    A list becomes a tuple, a dict a `ConstantDict`, and an array a read-only copy in C order.
+    """
+    if type(value) in _DICTS:
+        return ConstantDict(map(freeze, value), map(freeze, value.values()))
+    if type(value) is slice:
+        return slice(*_bounds(value))
+    if type(value) is np.ndarray:
+        copy = np.array(value, value.dtype.newbyteorder("="), order="C")
+        copy.flags.writeable = False
+        return copy
     if type(value) is list:
         value = tuple(value)
     if isinstance(value, (np.str_, np.bytes_)):
@@ -184,12 +248,21 @@ def freeze(value: Any) -> Any:
     return value if is_same else frozen
 
 
+def thaw(value: Any) -> Any:
+    """Return a frozen constant as users know it: a dict is a read-only mapping."""
+    if type(value) is ConstantDict:
+        return MappingProxyType({key: thaw(item) for key, item in value.as_dict().items()})
+    return map_items(value, thaw) if type(value) is tuple else value
+
+
 def to_single(value: Any) -> Any:
     """Return a value with each Python float in it as a float32, and each complex as a complex64."""
     kind = type(value)
     if kind is float or kind is complex:
         with np.errstate(over="ignore"):
             return (np.float32 if kind is float else np.complex64)(value)
+    if kind is ConstantDict:
+        return ConstantDict(value.keys, map(to_single, value.values))
     return value if items_of(value) is None else map_items(value, to_single)
 
 
@@ -202,6 +275,10 @@ def show(value: Any) -> str:
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, type):
         return f"np.{value.__name__}" if value.__module__ == "numpy" else value.__name__
+    if type(value) is ConstantDict:
+        return f"{{{', '.join(f'{show(k)}: {show(v)}' for k, v in value.as_dict().items())}}}"
+    if type(value) is np.ndarray and value.size <= MAX_ITEMS:
+        return f"np.array({value.tolist()}, np.{value.dtype})"
     items = items_of(value)
     if items is None:
         return str(value.__name__) if hasattr(value, "__name__") else repr(value).replace("\n", " ")

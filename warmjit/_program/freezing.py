@@ -156,6 +156,9 @@ class Freezer:
             raise Uncacheable("nests too deeply")
         if kind in constants.ARRAYS and not value.dtype.hasobject:
             return self._freeze_array(value)
+        if kind is constants.ConstantDict:
+            columns, text = self._freeze((value.keys, value.values), depth - 1)
+            return constants.ConstantDict(*columns), f"dict {text}"
         if isinstance(value, ModuleType):
             return self._freeze_module(value)
         is_container = constants.items_of(value) is not None
@@ -241,8 +244,9 @@ class Freezer:
             return self._describe_all((value.__name__, *traits), depth) + extension
         if key := library.numba_type_key(value):
             return "numba type" + self._describe_all(key, depth)
-        if isinstance(value, slice):
-            return "slice" + self._describe_all((value.start, value.stop, value.step), depth)
+        if isinstance(value, slice | range):
+            bounds = value.start, value.stop, value.step
+            return type(value).__name__ + self._describe_all(bounds, depth)
         if self._root.target != "cpu":
             return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
         if self._describer.enters_only_object_mode([value]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +29,12 @@ class Spec(NamedTuple):
     on_shape: bool
     #: The one axis whose extent is the constant, or None.
     axis: int | None
+
+
+class Left(enum.Enum):
+    """Stands in a call for a tuned argument that the caller has left out."""
+
+    OUT = enum.auto()
 
 
 class Adoption(NamedTuple):
@@ -57,6 +64,8 @@ class Function:
         loop: Loop | None = None,
         maker: Mapping[str, Any] | None = None,
         adoption: Adoption | None = None,
+        candidates: Sequence[Mapping[str, Any]] = (),
+        background: bool = False,
     ) -> None:
         # The Python function.
         self.py_func = py_func
@@ -79,8 +88,13 @@ class Function:
         #: Whether it is a GPU function that only other GPU code can call.
         self.device = device
         self.options = options
-        #: The items of `specialize`, in the order of the parameters.
-        self.specs = self._parse_specs(specialize)
+        #: The candidates of `tune`. The first is the reference.
+        self.candidates = candidates
+        #: The parameters that they give values to.
+        self.tuned = tuple(n for n in self.parameters if candidates and n in candidates[0])
+        self.background = background
+        #: The items of `specialize` and the tuned parameters, in the order of the parameters.
+        self.specs = self._parse_specs([*specialize, *self.tuned])
         #: The parameters that are constants themselves, and not only by their extents.
         self.by_value = frozenset(spec.parameter for spec in self.specs if not spec.on_shape)
         #: How a ufunc applies the function to arrays.
@@ -129,16 +143,45 @@ class Function:
         return ConfigError(message(self.where, what, fix))
 
     def defaults(self) -> dict[str, Any]:
-        """Return the present default of each parameter that has one."""
+        """Return the present default of each parameter. That of a tuned one is the reference's."""
         by_place, by_name = self.py_func.__defaults__, self.py_func.__kwdefaults__ or {}
+        by_name = by_name | {name: self.candidates[0][name] for name in self.tuned}
         if not by_place:
-            return dict(by_name)
+            return by_name
         positional = self.parameters[: self.py_func.__code__.co_argcount]
         pairs = zip(reversed(positional), reversed(by_place), strict=False)
         return dict(reversed(list(pairs))) | by_name
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Return one value for each of `parameters`, or raise Python's own TypeError."""
+        """Return one value for each of `parameters`, or raise Python's own TypeError.
+
+        Tuned arguments that are left out get the reference's values.
+        """
+        return self._bind(args, self.with_reference(args, kwargs) if self.tuned else kwargs)
+
+    def bind_open(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Like `bind`, but tuned arguments that are left out are `Left.OUT`."""
+        return self._bind(args, dict.fromkeys(self._left_out(args, kwargs), Left.OUT) | {**kwargs})
+
+    def is_open(self, bound: Sequence[Any]) -> bool:
+        """Whether a result of `bind_open` leaves the tuned arguments to warmjit."""
+        return any(value is Left.OUT for value in bound)
+
+    def with_reference(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a call's keywords, with the reference's values for what the call leaves out."""
+        return {name: self.candidates[0][name] for name in self._left_out(args, kwargs)} | {
+            **kwargs
+        }
+
+    def _left_out(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+        by_place = self.parameters[: min(len(args), self.header.co_argcount)]
+        missing = [name for name in self.tuned if name not in kwargs and name not in by_place]
+        if 0 < len(missing) < len(self.tuned):
+            what = f"a call of `{self.name}` passes some tuned arguments, but not `{missing[0]}`."
+            raise TypeError(message(self.where, what, "pass all of them, or none."))
+        return missing
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         if not kwargs and len(args) == self.arity:
             return tuple(args)
         binder = self._binder or self._make_binder()

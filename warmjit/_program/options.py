@@ -36,6 +36,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     },
 }
 
+_OF_DECORATOR = ("specialize", "tune", "background", "target", "device", "max_variants")
 # These are accepted because numba takes them: warmjit always caches, never uses object mode,
 # and leaves inlining and optimizing kernels to NVRTC.
 _IGNORED = {
@@ -82,7 +83,7 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if name not in options:
             public = [option for option in options if not option.startswith("_")]
-            known = ", ".join(["specialize", "target", "device", "max_variants", *public])
+            known = ", ".join([*_OF_DECORATOR, *public])
             raise Refusal(
                 f"a {target.upper()} function has no option `{name}`.", f"choose among: {known}."
             )

@@ -61,6 +61,8 @@ class AbstractValue:
         """Return the length of each axis, if this is an array."""
         if not isinstance(self.type, Array):
             return None
+        if self.is_static and self.specialized:
+            return tuple(static(extent, specialized=True) for extent in self.value.shape)
         return self.parts or (AbstractValue(INT64),) * self.type.ndim
 
     def as_specialized(self) -> AbstractValue:
@@ -103,7 +105,10 @@ def item_of(iterable: AbstractValue) -> AbstractValue:
     """Return what is true of every item that a loop over `iterable` gives."""
     if isinstance(iterable.type, Array) and iterable.type.ndim:
         item, ndim = iterable.type.item, iterable.type.ndim
-        return AbstractValue(item if ndim == 1 else Array(item, ndim - 1))
+        extents = (iterable.extents() or ())[1:]
+        return AbstractValue(item if ndim == 1 else Array(item, ndim - 1), parts=extents or None)
+    if type(iterable.value) is range:
+        return AbstractValue(INT64)
     return iterable.each or AbstractValue(common_type(iterable.items() or ()))
 
 
@@ -115,4 +120,6 @@ def sequence_of(node: ast.expr, iterable: AbstractValue) -> Sequence[Any] | None
     """
     if isinstance(iterable.value, tuple):
         return iterable.value
+    if type(iterable.value) is range:
+        return iterable.value if len(iterable.value) <= constants.MAX_ITEMS else None
     return iterable.sequence if isinstance(node, ast.Call) else None

@@ -14,7 +14,7 @@ from warmjit._program import constants, library
 from warmjit._program.snapshot import View
 from warmjit._program.types.model import INT32, INT64, Array, Tuple, dtype_of, is_integer, type_of
 from warmjit._program.vocabulary import Intrinsic
-from warmjit._specialize import arithmetic, scopes
+from warmjit._specialize import arithmetic, containers, scopes, views
 from warmjit._specialize.abstract_values import (
     DYNAMIC,
     AbstractValue,
@@ -58,7 +58,9 @@ def is_effect_free(node: ast.expr) -> bool:
 def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> ResidualExpr:
     """Fold the attribute `node`, given its folded `owner`."""
     abstract = DYNAMIC
-    if owner.abstract.is_static:
+    if isinstance(owner.abstract.type, Array) and owner.abstract.specialized:
+        abstract = _array_attribute(owner.abstract, node.attr)
+    elif owner.abstract.is_static:
         value = attribute_value(owner.abstract.value, node.attr)
         if value is not NOTHING:
             if isinstance(owner.abstract.value, (View, ModuleType, enum.Enum)):
@@ -69,16 +71,16 @@ def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> Res
     elif isinstance(owner.abstract.type, Tuple) and node.attr in owner.abstract.type.fields:
         kind = owner.abstract.type
         abstract = AbstractValue(kind.items[kind.fields.index(node.attr)])
-    return state.residualize(copy_with(node, value=owner.node), part_of(owner, abstract))
+    return state.residualize(copy_with(node, value=owner.node), part_of(state, owner, abstract))
 
 
-def part_of(owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
+def part_of(state: PassState, owner: ResidualExpr, abstract: AbstractValue) -> AbstractValue:
     """Return `abstract`, which describes a part of `owner`, if `owner` may be dropped.
 
     If `owner` must still be evaluated for its effects, return only the type, so that the expression
     is not replaced by a constant.
     """
-    if owner.abstract.is_static or is_effect_free(owner.node):
+    if owner.abstract.is_static or is_effect_free(owner.node) or views.is_droppable(state, owner):
         return abstract
     return AbstractValue(abstract.type)
 
@@ -91,6 +93,9 @@ def attribute_value(owner: Any, name: str) -> Any:
         return owner.members.get(name, NOTHING)
     if isinstance(owner, enum.EnumType):
         return owner.__members__.get(name, NOTHING)
+    if isinstance(owner, slice | range):  # numba has numbers for the bounds that are left out.
+        is_bound = name in ("start", "stop", "step") and getattr(owner, name) is not None
+        return getattr(owner, name) if is_bound else NOTHING
     readable = (
         (isinstance(owner, ModuleType) and library.is_library_module(owner))
         or name in constants.field_names(type(owner))
@@ -110,6 +115,8 @@ def _array_attribute(array: AbstractValue, name: str) -> AbstractValue:
         return static(dtype_of(array.type.item))
     if name == "ndim":
         return static(array.type.ndim)
+    if name == "T" and any(each.is_static for each in array.extents() or ()):
+        return views.with_extents(array.type, (array.extents() or ())[::-1])
     return shape if name == "shape" else DYNAMIC
 
 
@@ -121,7 +128,9 @@ def subscript(
     items = owner.abstract.items()
     position = _position(state, index)
     if isinstance(owner.abstract.type, Array):
-        abstract = _array_item(owner.abstract.type, index.abstract)
+        abstract = views.of_subscript(state, owner.abstract, index)
+    elif found := containers.item(state, owner.abstract, index.abstract):
+        return state.residualize(copy_with(node, value=owner.node, slice=index.node), found)
     elif isinstance(owner.abstract.value, str) and position is not None:
         text = owner.abstract.value
         if isinstance(position, slice) or -len(text) <= position < len(text):
@@ -146,24 +155,12 @@ def subscript(
         abstract = abstract.as_specialized() if index.abstract.specialized else abstract
     if abstract.is_static and abstract.specialized:
         state.stats.folded += 1
-    result = copy_with(node, value=owner.node, slice=index.node)
-    return state.residualize(result, part_of(owner, abstract))
+    result = copy_with(node, value=containers.for_lookup(state, owner.node), slice=index.node)
+    return state.residualize(result, part_of(state, owner, abstract))
 
 
 def _position(state: PassState, index: ResidualExpr) -> int | slice | None:
     """Return the index, if it is a static integer or a slice of static integers."""
     if isinstance(index.node, ast.Slice):
-        nodes = (index.node.lower, index.node.upper, index.node.step)
-        bounds = [node and state.values.get(node, NOTHING) for node in nodes]
-        start, stop, step = bounds
-        valid = all(bound is None or is_integer(bound) for bound in bounds) and step != 0
-        return slice(start, stop, step) if valid else None
+        return views.bounds_of(state, index.node)
     return int(index.abstract.value) if is_integer(index.abstract.value) else None
-
-
-def _array_item(array: Array, index: AbstractValue) -> AbstractValue:
-    indices = index.items() or (index,)
-    ndim = array.ndim - len(indices)
-    if ndim < 0 or not all(each.scalar and each.scalar.integral for each in indices):
-        return DYNAMIC
-    return AbstractValue(Array(array.item, ndim) if ndim else array.item)

@@ -150,9 +150,11 @@ def is_exact(left: Any, right: Any, product: Any) -> bool:
 
 
 def truth(value: Any) -> bool | None:
-    """Return the truth of a scalar, a string, a plain tuple or None."""
+    """Return the truth of a scalar, a string, a plain tuple, a dict or None."""
     if value is None or isinstance(value, (str, bytes)) or type(value) is tuple:
         return bool(value)
+    if type(value) is constants.ConstantDict:
+        return bool(value.keys)
     return bool(value) if isinstance(type_of(value), Scalar) else None
 
 
@@ -190,9 +192,13 @@ def identical(left: Any, right: Any) -> bool | None:
 
 
 def contains(container: Any, item: Any, single: bool) -> bool | None:
-    """Return `item in container`, for a string or a tuple."""
+    """Return `item in container`, for a string, a tuple, a dict or a range."""
     if isinstance(container, str) and isinstance(item, str):
         return item in container
+    if type(container) is constants.ConstantDict:
+        return bool(container.has(item))
+    if type(container) is range:
+        return item in container if type(item) is int else None
     if not isinstance(container, tuple):
         return None
     matches = [compare("eq", item, member, single) for member in container]

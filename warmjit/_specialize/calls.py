@@ -12,7 +12,7 @@ from warmjit._program.snapshot import Snapshot
 from warmjit._program.types import rules
 from warmjit._program.types.model import FLOAT64, INT64, Array, Scalar, Tuple, scalar_of
 from warmjit._program.vocabulary import Intrinsic, prange
-from warmjit._specialize import access, arithmetic, carrying
+from warmjit._specialize import access, arithmetic, carrying, containers
 from warmjit._specialize.abstract_values import (
     DYNAMIC,
     AbstractValue,
@@ -43,6 +43,7 @@ def call(
     abstract = DYNAMIC
     if "" not in keywords and not any(isinstance(arg, ast.Starred) for arg in node.args):
         if isinstance(function, Snapshot):
+            _note_extents(state, [*args, *named])
             if carried := carrying.carry(state, node, function, args, keywords):
                 return carried
         elif _is_allocation(function):
@@ -50,8 +51,15 @@ def call(
         elif not keywords:
             abstract, args = _fold_positional_call(state, callee, args)
     nodes = [copy_with(k, value=expr.node) for k, expr in zip(node.keywords, named, strict=True)]
-    result = copy_with(node, func=callee.node, args=[arg.node for arg in args], keywords=nodes)
+    func = callee.node if abstract.is_static else containers.for_method(state, callee.node)
+    result = copy_with(node, func=func, args=[arg.node for arg in args], keywords=nodes)
     return state.residualize(result, abstract)
+
+
+def _note_extents(state: PassState, args: list[ResidualExpr]) -> None:
+    for node, abstract in args if state.kernel else ():
+        extents = enumerate(abstract.extents() or ())
+        state.extents[node] = {axis: each.value for axis, each in extents if each.is_static}
 
 
 def is_prange(function: Any) -> bool:
@@ -79,7 +87,8 @@ def _fold_positional_call(
     function = callee.abstract.value
     abstracts = [arg.abstract for arg in args]
     if not callee.abstract.is_static:
-        return _text_method(state, callee.node, abstracts), args
+        found = containers.method(state, callee.node, abstracts)
+        return found or _text_method(state, callee.node, abstracts), args
     if function is bool and len(args) == 1 and (truth := truth_of(abstracts[0])) is not None:
         return folded(state, truth, abstracts), args
     if function is float and len(args) == 1 and type(abstracts[0].value) is str:
@@ -94,7 +103,7 @@ def _fold_positional_call(
     if callable(function) and (scalar := scalar_of(function)) and len(args) == 1:
         return _cast(state, scalar, args[0], callee.abstract)
     if function is len and len(args) == 1:
-        return access.part_of(args[0], _length(abstracts[0])), args
+        return access.part_of(state, args[0], _length(abstracts[0])), args
     if function is isinstance and len(args) == 2:
         return _is_instance(state, *abstracts), args
     if function is range:
@@ -103,6 +112,7 @@ def _fold_positional_call(
             args = [*args[:2], state.hide(args[2])]
         return _range(abstracts), args
     if (function is enumerate and len(args) == 1) or (function is zip and args):
+        args = [containers.as_iterable(state, arg) for arg in args]
         return _zip_or_enumerate(args, is_enumerate=function is enumerate), args
     if isinstance(function, Intrinsic) and function.name in ("grid", "gridsize"):
         rank = abstracts[0].value if abstracts and type(abstracts[0].value) is int else 0
@@ -138,7 +148,9 @@ def _extremum(state: PassState, operation: str, args: list[ResidualExpr]) -> Abs
 def _length(abstract: AbstractValue) -> AbstractValue:
     if extents := abstract.extents():
         return extents[0]
-    if isinstance(abstract.value, (str, bytes, tuple)):
+    if type(abstract.value) is constants.ConstantDict:
+        return static(len(abstract.value.keys), specialized=True)
+    if isinstance(abstract.value, (str, bytes, tuple, range)):
         return static(len(abstract.value), abstract.specialized)
     items = None if abstract.is_static else abstract.items()
     return DYNAMIC if items is None else static(len(items))

@@ -5,7 +5,15 @@ from __future__ import annotations
 import ast
 
 from warmjit._program.types.model import COMPLEX128, FLOAT64, scalar_of
-from warmjit._specialize import access, calls, literals, numba_pruning, operators, scopes
+from warmjit._specialize import (
+    access,
+    calls,
+    containers,
+    literals,
+    numba_pruning,
+    operators,
+    scopes,
+)
 from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, Env, abstract_tuple, static
 from warmjit._specialize.operators import truth_of
 from warmjit._specialize.state import Node, PassState, ResidualExpr, copy_with
@@ -29,7 +37,9 @@ def fold(state: PassState, node: ast.expr, env: Env) -> ResidualExpr:
             return access.attribute(state, node, fold(state, node.value, env))
         case ast.Subscript():
             owner, index = fold(state, node.value, env), fold(state, node.slice, env)
-            return access.subscript(state, node, owner, index)
+            return access.subscript(
+                state, node, owner, containers.with_slices_written(state, index)
+            )
         case ast.UnaryOp():
             return operators.unary(state, node, fold(state, node.operand, env))
         case ast.BinOp():
@@ -80,6 +90,10 @@ def _fold_argument(
 
 def fold_children(state: PassState, node: Node, env: Env) -> Node:
     """Return a copy of `node` in which each direct child expression has been folded."""
+    if isinstance(node, ast.Subscript):
+        owner, index = fold(state, node.value, env), fold(state, node.slice, env)
+        index = containers.with_slices_written(state, index)
+        return copy_with(node, value=owner.node, slice=index.node)
 
     def visit(child: object) -> object:
         if isinstance(child, list):
@@ -263,7 +277,9 @@ def _comprehension(
     generators = [
         copy_with(
             generator,
-            iter=fold(state, generator.iter, inner if index else env).node,
+            iter=containers.as_iterable(
+                state, fold(state, generator.iter, inner if index else env)
+            ).node,
             ifs=[expr.node for expr in _fold_all(state, generator.ifs, inner)],
         )
         for index, generator in enumerate(node.generators)

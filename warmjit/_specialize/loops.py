@@ -26,7 +26,7 @@ from warmjit._program.types.model import (
     Type,
     type_of,
 )
-from warmjit._specialize import arithmetic, scopes, variables
+from warmjit._specialize import arithmetic, containers, scopes, variables
 from warmjit._specialize.abstract_values import (
     DYNAMIC,
     AbstractValue,
@@ -119,7 +119,7 @@ def evaluate_while(evaluator: StatementEvaluator, node: ast.While, env: Env) -> 
 def evaluate_for(evaluator: StatementEvaluator, node: ast.For, env: Env) -> Block:
     """Return the residual code of a `for` loop, unrolled if that is safe or demanded."""
     state = evaluator.state
-    iterable, abstract = fold(state, node.iter, env)
+    iterable, abstract = containers.as_iterable(state, fold(state, node.iter, env))
     start = replace(state.stats)
     outer = evaluator.in_prange
     if isinstance(iterable, ast.Call) and is_prange(state.values.get(iterable.func)):

@@ -73,6 +73,7 @@ class _BranchFinder:
         #: `find` removes the others.
         self.always_dynamic = scopes.stores(residual.readable.body) - parameters
         self.always_dynamic |= (data & parameters) - (dynamic_names - self.shape_specialized)
+        self.may_be_slices = parameters - data
         self.arrays = {name for name in data if isinstance(types[name], Array)}
 
     def find(self) -> list[ast.AST]:
@@ -114,9 +115,7 @@ class _BranchFinder:
                 return all(map(self._is_always_dynamic, node.values))
             case ast.Attribute(attr="size" | "shape"):
                 return self._is_always_dynamic(node.value)
-            case ast.Subscript(value=ast.Name(id=name)) if (
-                name in self.arrays & self.always_dynamic
-            ):
+            case ast.Subscript() if self._is_dynamic_item(node):
                 return True
             case ast.Subscript():
                 return self._is_always_dynamic(node.value)
@@ -131,6 +130,23 @@ class _BranchFinder:
         # A register, such as `gpu.threadIdx.x`.
         owner = self.residual.values.get(node.value) if isinstance(node, ast.Attribute) else None
         return isinstance(owner, Intrinsic)
+
+    def _is_dynamic_item(self, node: ast.expr) -> bool:
+        """Whether `node` selects from an array parameter, and keeps none of its static extents."""
+        indices: list[ast.expr] = []
+        while isinstance(node, ast.Subscript):
+            indices += node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            node = node.value
+        name = getattr(node, "id", "")
+        if name not in self.arrays & self.always_dynamic:
+            return False
+        kind = self.residual.partial.types[name]
+        is_number = isinstance(kind, Array) and kind.ndim == len(indices)
+        has_slice = any(isinstance(each, ast.Slice) for each in indices)
+        # A name among the indices could be a constant slice.
+        names = {each.id for each in indices if isinstance(each, ast.Name)}
+        is_plain = is_number and not has_slice and not names & self.may_be_slices
+        return name not in self.shape_specialized or is_plain
 
 
 def _tests(node: ast.AST) -> list[ast.expr]:

@@ -8,7 +8,7 @@ from typing import Any
 from warmjit._program import constants
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, NONE
-from warmjit._specialize import arithmetic
+from warmjit._specialize import arithmetic, containers
 from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, abstract_tuple, static
 from warmjit._specialize.state import PassState, ResidualExpr, copy_with
 
@@ -141,6 +141,8 @@ def comparison(state: PassState, node: ast.Compare, exprs: list[ResidualExpr]) -
         abstract = folded(state, all(outcomes), abstracts)
         if any(isinstance(expr.node, (ast.List, ast.Set)) for expr in exprs):
             abstract = abstract.as_specialized()
+    elif isinstance(node.ops[-1], (ast.In, ast.NotIn)):
+        exprs = [*exprs[:-1], containers.as_iterable(state, exprs[-1])]
     first, *rest = (expr.node for expr in exprs)
     return state.residualize(copy_with(node, left=first, comparators=rest), abstract)
 

@@ -39,6 +39,8 @@ class Residual:
     values: Mapping[ast.expr, Any]
     #: The products that a kernel fuses with the sum around them.
     fused: frozenset[ast.expr]
+    #: For each array that a kernel passes to a callee, its static extents by their axes.
+    extents: Mapping[ast.expr, Mapping[int, int]]
     #: How often the pass folded, pruned, unrolled and carried.
     counts: Mapping[str, int]
 
@@ -78,6 +80,7 @@ def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
         {name: value for name, value in state.bound.items() if name in used},
         state.values,
         frozenset(state.fused),
+        state.extents,
         {name: int(getattr(state.stats, name)) for name in _COUNTS},
     )
 
@@ -153,7 +156,8 @@ def _abstract_argument(partial: PartialApplication, name: str) -> AbstractValue:
 
 def fixed_extents(partial: PartialApplication, name: str, ndim: int) -> list[int | None]:
     """Return the extent of each axis of an array parameter, or None for a dynamic extent."""
-    extents: list[int | None] = [None] * ndim
+    # A callee in a kernel can be given extents that it does not name in `specialize`.
+    extents = [partial.constants.get(f"{name}.shape[{axis}]") for axis in range(ndim)]
     for spec in partial.snapshot.function.specs:
         if spec.parameter == name and spec.text in partial.constants:
             value = partial.constants[spec.text]

@@ -82,6 +82,8 @@ class PassState:
     fused: set[ast.expr] = field(default_factory=set)
     #: The reads of static variables in which numba sees no constant.
     computed_nodes: set[ast.expr] = field(default_factory=set)
+    #: For each array that a kernel passes to a callee, its static extents by their axes.
+    extents: dict[ast.expr, dict[int, int]] = field(default_factory=dict)
     #: The partial applications of callees, by key, so that equal ones share a global name.
     partials: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -163,6 +165,9 @@ class PassState:
         if kind is tuple and len(value) <= _MAX_LITERAL_ITEMS:
             items = [node for node in map(self.to_literal, value) if node]
             return ast.Tuple(items, ast.Load()) if len(items) == len(value) else None
+        if kind is range:
+            bounds = [_number(each) for each in (value.start, value.stop, value.step)]
+            return ast.Call(self.reference(range, "range"), bounds[: 2 + (value.step != 1)], [])
         if isinstance(value, type) and value.__module__ == "numpy":
             return self._numpy(value.__name__) if hasattr(np, value.__name__) else None
         if not isinstance(scalar, Scalar) or scalar.half or not np.isfinite(value):

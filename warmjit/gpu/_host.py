@@ -94,7 +94,8 @@ def jit(fn: Any = None, *, target: GpuTargetName = "gpu", **options: Any) -> Any
 
     This is `warmjit.jit` with another default for `target`: whichever back end is in use. Pass
     `device=True` for a function that kernels call. The other options are `specialize`,
-    `max_variants`, `fastmath`, `floats`, `debug`, `lineinfo`, `max_registers` and `launch_bounds`.
+    `tune`, `background`, `max_variants`, `fastmath`, `floats`, `debug`, `lineinfo`, `max_registers`
+    and `launch_bounds`.
     """
     return decorator.jit(fn, target=target, **options)
 

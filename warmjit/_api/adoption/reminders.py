@@ -8,13 +8,10 @@ uploaded, because a reason can be true of one machine alone.
 
 from __future__ import annotations
 
-import time
-
-from warmjit._base.errors import function_name, module_of
 from warmjit._cache import entry_file, journal, tiers
 from warmjit._cache.entry_file import Manifest, StoredEntry
 from warmjit._cache.key import CALL_DIGITS, LookupDigest, digest, entry_key
-from warmjit._cache.store import name_of
+from warmjit._engine import uses
 from warmjit._engine.lookup import Lookup
 from warmjit._numba import refusals
 from warmjit._numba.target import Cpu
@@ -32,7 +29,7 @@ def find(lookup: Lookup) -> str | None:
     )
     if found is None:
         return None
-    _record_use(lookup, found.entry)
+    uses.record_without_call(lookup, _KIND, found.entry, at_once=True)
     return str(found.entry.report.get("reason"))
 
 
@@ -60,20 +57,10 @@ def store(lookup: Lookup, reason: str, compiled: StoredEntry | None) -> None:
         artifacts=refusals.queries_of(compiled) if compiled else {},
     )
     journal.ensure_folder(lookup.store, lookup.settings)
-    _record_use(lookup, entry)
+    uses.record_without_call(lookup, _KIND, entry, at_once=True)
     tiers.store_locally(lookup.store, lookup.settings, entry, entry_file.encode(entry))
 
 
 def _digest(lookup: Lookup) -> LookupDigest:
     own = lookup.key.lookup
     return own[:CALL_DIGITS] + digest({_KIND: own})[CALL_DIGITS:]
-
-
-def _record_use(lookup: Lookup, entry: StoredEntry) -> None:
-    """Keep the reminder from being pruned. The use has no call, so `precompile` passes it by."""
-    if lookup.settings.may_write:
-        py_func = lookup.request.function.py_func
-        use = {"event": _KIND, "time": time.time(), "entry": name_of(entry.lookup, entry.key)}
-        use |= {"module": module_of(py_func), "function": function_name(py_func)}
-        use |= {"file": journal.relative_path(py_func.__code__.co_filename), "target": entry.target}
-        journal.record_use(lookup.store, lookup.settings.run, use, at_once=True)

@@ -72,7 +72,7 @@ class OwnBuild(NamedTuple):
 
     def task(self) -> tuple[Callable[..., list[bytes]], Any]:
         """Return a worker's task, which carries the pickled function."""
-        return _work, _pack(self)
+        return _work, pack(self)
 
 
 def run_on_workers(
@@ -96,7 +96,7 @@ def run_on_workers(
             future.cancel()
 
 
-def _pack(build: OwnBuild) -> tuple[bytes, Call]:
+def pack(build: OwnBuild, by_value: bool = False) -> tuple[bytes, Call]:
     """Return the pickled function with the call's values, and the call without those values.
 
     The values go into the function's pickle, so that the worker gets one copy of each class.
@@ -104,23 +104,28 @@ def _pack(build: OwnBuild) -> tuple[bytes, Call]:
     call = build.call
     values = [tuple(call.constants.values()), tuple(call.arguments.values()), call.returns]
     names = Call(dict.fromkeys(call.constants), dict.fromkeys(call.arguments), call.dynamic)
-    return pickling.dumps(build.jitted, values), names._replace(context=call.context)
+    return pickling.dumps(build.jitted, values, by_value), names._replace(context=call.context)
 
 
-def _work(packed: tuple[bytes, Call], cpu: str | None, path: list[str]) -> list[bytes]:
-    """Compile a packed build on a worker, with the cache off, and return the encoded entries."""
+def unpack(packed: tuple[bytes, Call]) -> OwnBuild:
+    """Return the build that another process has packed."""
     data, names = packed
-    sys.path += [folder for folder in path if folder not in sys.path]
     jitted, (constants, arguments, returns) = pickle.loads(data)
     call = names._replace(
         constants=dict(zip(names.constants, constants, strict=True)),
         arguments=dict(zip(names.arguments, arguments, strict=True)),
         returns=returns,
     )
+    return OwnBuild(jitted, call)
+
+
+def _work(packed: tuple[bytes, Call], cpu: str | None, path: list[str]) -> list[bytes]:
+    """Compile a packed build on a worker, with the cache off, and return the encoded entries."""
+    sys.path += [folder for folder in path if folder not in sys.path]
     settings = current()._replace(disable=True, forbid_compile=False, cpu=cpu)
-    slot = OwnBuild(jitted, call).slot()
+    slot = unpack(packed).slot()
     try:
-        pipeline.find_or_compile(slot, call, settings, [compile_and_store])
+        pipeline.find_or_compile(slot, slot.call, settings, [compile_and_store])
     except CompileError:
         return []  # The error may not survive pickling. The caller compiles, and gets it too.
     outcomes = [each.outcome for each in slot.versions.values()]

@@ -19,6 +19,7 @@ from warmjit._numba import arguments, type_encoding
 from warmjit._numba.callbacks import PointerExample
 from warmjit._program import architectures, constants
 from warmjit._program.arguments import example_array
+from warmjit._program.constants import ConstantDict
 from warmjit._program.request import Call, LaunchContext
 
 #: An example of each type that is encoded as a plain name and is not a dtype.
@@ -115,6 +116,14 @@ class _Decoder:
                 return bytes.fromhex(data)
             case ["scalar", dtype, data]:
                 return np.frombuffer(bytes.fromhex(data), _dtype(dtype))[0]
+            case ["slice", start, stop, step]:
+                return slice(start, stop, step)
+            case ["range", start, stop, step]:
+                return range(start, stop, step)
+            case ["values", dtype, shape, data]:
+                return np.frombuffer(bytes.fromhex(data), _dtype(dtype)).reshape(shape)
+            case ["dict", keys, values]:
+                return ConstantDict(map(self.value, keys), map(self.value, values))
         return self._common(encoded, self.value)
 
     def _common(self, encoded: Any, item_of: Callable[[Any], Any]) -> Any:

@@ -22,7 +22,8 @@ from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import journal
 from warmjit._cache.entry_file import UnreadableEntry
 from warmjit._cache.inventory import ENTRY
-from warmjit._cache.remote.transports import NO_PYTHON, TransportError, make_transport
+from warmjit._cache.remote.connection import NO_PYTHON, TransportError
+from warmjit._cache.remote.transports import make_transport
 from warmjit._cache.store import RECORD_SUFFIX, Source
 
 #: How many seconds a helper process may take to start. This does not count against the server.
@@ -105,6 +106,20 @@ class Remote(Source):
         if journal.may_end_abruptly():
             self.flush()
         self._warn_if_uploads_failed()
+
+    def create(self, name: str, data: bytes) -> None:
+        """Upload a file at once, unless the remote has one with that name."""
+
+        def attempt() -> str | None:
+            try:
+                self._reader.create(name, data)
+            except (TransportError, OSError) as error:  # The remote can still be read.
+                return _describe_error(error)
+            return None
+
+        if self._may_write and (cause := self._request(attempt)):
+            stats.count("store_errors")
+            warn_nonfatal((self.where, "create"), self._warning("a tuning is not shared", cause))
 
     def _enqueue(self, name: str, data: bytes) -> None:
         """Add an upload to the queue. An entry goes ahead of the packs that are still waiting."""

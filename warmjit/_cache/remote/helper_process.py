@@ -14,12 +14,14 @@ import os
 import re
 import sys
 import threading
+import time
 from typing import Any
 
 #: HTTP cannot list, so there each lookup folder has a file that names its entries.
 _NAMES_FILE = "names"
 #: The most names that a listing returns.
 MAX_NAMES = 64
+_SETTLING_SECONDS = 0.2
 #: The cause to report for each class of exception.
 _CAUSES = {
     "ModuleNotFoundError": "obstore is not installed",
@@ -86,6 +88,10 @@ class _Client:
             url = parts._replace(netloc=host).geturl()
         retries: Any = {"max_retries": 2, "retry_timeout": seconds}
         self._store: Any = store.from_url(url, client_options=options, retry_config=retries)
+        headers = options.get("default_headers", {}) | {"If-None-Match": "*"}
+        self._new_files: Any = lambda: store.from_url(
+            url, client_options=options | {"default_headers": headers}, retry_config=retries
+        )
         self._can_list = not isinstance(self._store, store.HTTPStore)
         self._limit = limit
 
@@ -121,6 +127,27 @@ class _Client:
     def put(self, name: str, data: bytes) -> None:
         """Upload a file. Over HTTP, also add an entry to its lookup folder's list of names."""
         self._store.put(name, data, use_multipart=False)
+        self._add_to_listing(name)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Upload a file, unless there is one with that name."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        start = time.monotonic()
+        try:
+            if self._can_list:
+                self._store.put(name, data, mode="create", use_multipart=False)
+            elif self.get(name) is None:
+                self._new_files().put(name, data, use_multipart=False)
+                self._add_to_listing(name)
+        except (AlreadyExistsError, PreconditionError):
+            return
+        if not self._can_list:
+            # Many servers ignore the condition. A rival who has also found no file must have
+            # written by the time that either reads it back.
+            time.sleep(max(_SETTLING_SECONDS, 2 * (time.monotonic() - start)))
+
+    def _add_to_listing(self, name: str) -> None:
         folder, _, base_name = name.rpartition("/")
         needs_listing = not self._can_list and name.endswith(".entry")
         if needs_listing and base_name not in (known := self.names(folder)):

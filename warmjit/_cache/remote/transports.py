@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 import sys
-import threading
-from typing import Any, Protocol
+from typing import Protocol
 
-from warmjit._base import forks, host
+from warmjit._base import host
 from warmjit._base.settings import Settings
 from warmjit._cache import entry_file, trust, writing
 from warmjit._cache.layers import Layer
 from warmjit._cache.remote import helper_process
-
-#: The cause of failure in a program that a tool other than PyInstaller has frozen.
-NO_PYTHON = "this program has no Python to start a helper with"
-
-
-class TransportError(Exception):
-    """A request to the remote failed. The text says why, and holds no secret."""
+from warmjit._cache.remote.connection import NO_PYTHON, Connection, TransportError
 
 
 class Transport(Protocol):
@@ -40,6 +32,9 @@ class Transport(Protocol):
 
     def put(self, name: str, data: bytes) -> None:
         """Store a file, in place of any other with that name."""
+
+    def create(self, name: str, data: bytes) -> None:
+        """Store a file, unless there is one with that name. Of several writers, one wins."""
 
     def close(self) -> None:
         """Disconnect. This is safe during another thread's request, and in a forked child."""
@@ -84,6 +79,11 @@ class _FolderTransport(Layer):
         if self.is_usable():
             writing.write(self, name, data)
 
+    def create(self, name: str, data: bytes) -> None:
+        """Write a file unless it exists, if the folder is trusted."""
+        if self.is_usable():
+            writing.write(self, name, data, may_replace=False)
+
     def close(self) -> None:
         """Do nothing, since a folder needs no connection."""
 
@@ -121,35 +121,15 @@ class _HelperTransport:
 
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._url, self._timeout = settings.remote, timeout
-        #: The ends of the pipes that we hold, each with its identity: for writing requests, for
-        #: reading replies, and the helper's input. They are bare descriptors, since a file object
-        #: has a lock that a fork could inherit while it is held.
-        self._pipe_ends: dict[int, os.stat_result] = {}
+        self._connection = Connection()
+        self._request = self._connection.request
 
     def open(self) -> None:
-        """Start the helper process, unless it has been started and its pipes are intact."""
-        if self._pipe_ends and len(self._intact_ends()) == len(self._pipe_ends):
-            return
-        self.close()
-        command, variables = _helper_command()
-        with _start_lock:
-            (requests, to_helper), (from_helper, replies) = os.pipe(), os.pipe()
-            # While the helper's input stays open here too, its death cannot cause a SIGPIPE.
-            self._pipe_ends = {end: os.fstat(end) for end in (to_helper, from_helper, requests)}
-            try:
-                process = subprocess.Popen(
-                    command,
-                    env=os.environ | variables,
-                    stdin=requests,
-                    stdout=replies,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,  # A program can catch Ctrl-C and go on.
-                )
-            finally:
-                os.close(replies)
-        if hasattr(os, "fork"):
-            process.wait()  # The helper forks to detach itself, and this first process exits.
-        self._request("open", self._url, self._timeout, entry_file.MAX_SIZE, [*map(str, sys.path)])
+        """Start the helper process, unless it is running."""
+        if not self._connection.is_open:
+            self._connection.start(*_helper_command())
+            path = [*map(str, sys.path)]
+            self._request("open", self._url, self._timeout, entry_file.MAX_SIZE, path)
 
     def get(self, name: str) -> bytes | None:
         """Download a file. Raises UnreadableEntry if it is too large to be an entry."""
@@ -169,40 +149,10 @@ class _HelperTransport:
         """Upload a file, and wait until the remote has it."""
         self._request("put", name, data)
 
+    def create(self, name: str, data: bytes) -> None:
+        """Upload a file unless the remote has it, and wait until that is settled."""
+        self._request("create", name, data)
+
     def close(self) -> None:
-        """Close the pipes, which ends the helper process."""
-        ends, self._pipe_ends = self._intact_ends(), {}
-        # A thread may still use these descriptors, so they are pointed at the null device. If they
-        # were closed, the user's own files could get their numbers.
-        with contextlib.suppress(OSError), open(os.devnull, "r+b", buffering=0) as nothing:
-            for descriptor in ends:
-                os.dup2(nothing.fileno(), descriptor, inheritable=False)
-
-    def _intact_ends(self) -> list[int]:
-        """Return the descriptors that still refer to our pipes.
-
-        A program that becomes a daemon closes every descriptor, and its files reuse the numbers.
-        """
-        found = []
-        for descriptor, status in self._pipe_ends.items():
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.fstat(descriptor), status):
-                    found.append(descriptor)
-        return found
-
-    def _request(self, *request: Any) -> Any:
-        try:
-            to_helper, from_helper, _ = self._intact_ends()
-            helper_process.send(to_helper, request)
-            has_succeeded, result = helper_process.receive(from_helper)
-        except (OSError, EOFError, ValueError):
-            raise TransportError("its helper process ended") from None
-        if not has_succeeded:
-            raise TransportError(result)
-        return result
-
-
-#: Keeps a fork from happening while a helper starts: the child would hold open a pipe that
-#: `Popen` waits on.
-_start_lock = threading.RLock()
-forks.LOCKS.append(_start_lock)
+        """End the helper process."""
+        self._connection.close()

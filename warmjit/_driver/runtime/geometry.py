@@ -35,6 +35,11 @@ class Geometry(NamedTuple):
     is_indirect: bool = False
 
     @property
+    def threads(self) -> int:
+        """The number of threads along the first axis, which a guard limits."""
+        return self.grid[0] * self.block[0]
+
+    @property
     def form(self) -> int:
         """The fields that can decide which code runs, packed into a number that is never 0."""
         x, y, z = self.block

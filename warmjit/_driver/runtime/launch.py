@@ -168,6 +168,10 @@ class LoadedKernel:
         except Refusal as refusal:
             raise self.launcher.error(refusal) from None
 
+    def queue(self, launch: Launch, lease: PoolLease) -> None:
+        """Queue only the kernel of a launch that is packed already, on the default stream."""
+        self._enqueue(self._module, launch, DEFAULT_STREAM, lease)
+
     def _load(self) -> DeviceModule:
         launcher = self.launcher
         bounds = launcher.function.options["launch_bounds"] or ()

@@ -99,7 +99,7 @@ def check_depth(snapshot: Snapshot, depth: int, limit: int) -> None:
 
 def holds_function(value: Any) -> bool:
     """Whether a constant is a jitted function, or has one among its items."""
-    return isinstance(value, Snapshot) or any(map(holds_function, constants.items_of(value) or ()))
+    return isinstance(value, Snapshot) or any(map(holds_function, constants.parts_of(value)))
 
 
 def named_tuple_for(dataclass_: type) -> Any:

@@ -37,7 +37,7 @@ def as_written(partial: PartialApplication) -> Residual | None:
     rest = args.pop() if partial.snapshot.function.variadic else None
     header = ast.arguments([], args, rest, [], [], None, [])
     tree = locate(source.define(definition.name, header, definition.body, definition), definition)
-    return Residual(partial, tree, tree, {}, {}, frozenset(), {})
+    return Residual(partial, tree, tree, {}, {}, frozenset(), {}, {})
 
 
 def rewrite(residual: Residual, is_literal: Callable[[], bool]) -> Residual:

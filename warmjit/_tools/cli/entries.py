@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from warmjit._base.errors import message, warn_once
 from warmjit._cache import inventory
-from warmjit._cache.entry_file import StoredEntry, UnreadableEntry
+from warmjit._cache.entry_file import TUNING, StoredEntry, UnreadableEntry
 from warmjit._cache.inventory import File
 from warmjit._cache.store import Store
+from warmjit._tools import tunings
 
 
 class EntryOnDisk(NamedTuple):
@@ -45,6 +46,7 @@ def describe(store: Store, found: EntryOnDisk) -> dict[str, Any]:
         "signature": entry.signature,
         "constants": entry.constants,
         "return_type": entry.return_type if entry.has_code else None,
+        "winner": tunings.winner(entry.report) if entry.manifest.kind == TUNING else None,
         "size": found.file.size,
         "path": store.path(found.file.name),
     }

@@ -65,12 +65,15 @@ def ls(options: Namespace, settings: Settings) -> Report:
 
 
 def _entry_row(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    constants = [f"{name}={value}" for name, value in entry["constants"].items()]
     return (
         entry["key"][:12],
         short(entry["name"]),
         short(entry["arch"] or entry["target"]),
         short(", ".join(entry["signature"])),
-        short(", ".join(f"{name}={value}" for name, value in entry["constants"].items())),
+        short(
+            ", ".join([f"tuning: {entry['winner']}", *constants] if entry["winner"] else constants)
+        ),
         size_text(entry["size"]),
         time_text(entry["last_used"]),
     )

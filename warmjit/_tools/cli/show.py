@@ -13,9 +13,10 @@ from warmjit._base.events import call_text
 from warmjit._base.formatting import short
 from warmjit._base.settings import Settings
 from warmjit._cache import inventory, signing
-from warmjit._cache.entry_file import StoredEntry
+from warmjit._cache.entry_file import TUNING, StoredEntry
 from warmjit._cache.store import Store
 from warmjit._engine.explain import differences
+from warmjit._tools import tunings
 from warmjit._tools.cli import entries, folder, stages
 from warmjit._tools.cli.entries import EntryOnDisk
 from warmjit._tools.cli.reports import Report, cell_text, table, time_text
@@ -27,7 +28,7 @@ def show(options: Namespace, settings: Settings) -> Report:
     """Show an entry, one of its stages, or how two entries differ.
 
     ENTRY is the start of a key or a function's name. Narrow a name down by constants, types or
-    an architecture, as in fir:n=8:float32:sm_90.
+    an architecture, as in fir:n=8:float32:sm_90. A function's tunings are fir:tuning.
     """
     store = folder.to_read(settings)
     found = _matching(store, options.entry)
@@ -71,7 +72,12 @@ def _overview(store: Store, found: EntryOnDisk) -> Report:
         "timings": entry.timings,
         "report": entry.report,
     }
-    heading = table([(k.replace("_", " "), cell_text(v)) for k, v in data.items() if v])
+    shown, candidates = {**data}, ""
+    if entry.manifest.kind == TUNING:
+        shown["report"] = {name: entry.report.get(name) for name in ("device", "sizes")}
+        candidates = "\n\n" + table(tunings.lines(entry.report), numeric={1, 2})
+    heading = table([(k.replace("_", " "), cell_text(v)) for k, v in shown.items() if v])
+    heading += candidates
     data |= {"parts": entry.parts, "source": entry.source}
     source = stages.text(entry, "source") if entry.source else ""
     return _with_code(heading, source, "python", data)
@@ -95,12 +101,14 @@ def _is_named(entry: StoredEntry, name: str, words: list[str]) -> bool:
     traits = {
         *map("=".join, entry.constants.items()),
         entry.target,
+        entry.manifest.kind,
         str(entry.manifest.arch),
     }
     traits |= {*entry.signature, *re.findall(r"\w+", " ".join(entry.signature))}
     traits |= {trait.replace("'", "") for trait in traits}
+    is_shown = entry.manifest.kind == (TUNING if TUNING in words else "code")
     names = (entry.name, differences.summary_of(entry).function)
-    return name in names and entry.has_code and traits.issuperset(words)
+    return name in names and is_shown and traits.issuperset(words)
 
 
 def _require_count(store: Store, wanted: str, found: list[EntryOnDisk], count: int) -> None:

@@ -20,6 +20,7 @@ def as_dict(summary: ProfileSummary) -> dict[str, Any]:
         "title": summary.title,
         **{side: _total(summary, side) for side in SIDES},
         "rows": [_row(row) for row in summary.rows],
+        "tunings": [_tuning(each) for each in summary.tunings.values()],
         "findings": [dataclasses.asdict(each) for each in findings.of(summary)],
     }
 
@@ -49,6 +50,12 @@ def _row(row: Row) -> dict[str, Any]:
         "speed_up": row.speed_up,
         **{side: _side_of_row(row.side(side)) for side in SIDES},
     }
+
+
+def _tuning(event: RecordedEvent) -> dict[str, Any]:
+    names = ("module", "function", "target", "found_in", "seconds")
+    call = {"signature": [*event.signature], "constants": dict(event.constants)}
+    return {name: getattr(event, name) for name in names} | call | {**(event.tuning or {})}
 
 
 def _side_of_row(cost: Cost) -> dict[str, Any] | None:

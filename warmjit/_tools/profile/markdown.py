@@ -28,6 +28,7 @@ def render(
             _table(tables.specializations(summary, max_rows)),
             _table(tables.phases(summary)),
             _bullets(tables.reuse_lines(summary, max_rows)),
+            _bullets(tables.tuning_lines(summary, max_rows)),
         ]
     else:
         blocks.append(_escaped(tables.empty_headline(summary)))

@@ -387,6 +387,26 @@ function setUpTimelines() {
 
 // The page
 
+/** Create a table with a bar for the time of each candidate, or the reason why it has none. */
+function trialTable(trials) {
+  const longest = Math.max(...trials.map((trial) => trial.seconds));
+  const lines = trials.map(({ label, seconds, rejected, is_best: isBest }) => {
+    const bar = element("div", "bar");
+    bar.style.width = `${(100 * seconds) / longest}%`;
+    const time = element("td", "number", seconds ? `${numberText(seconds * 1e6)} \u00b5s` : "-");
+    const plot = element("td", rejected ? "alert" : "", rejected || bar);
+    return element("tr", isBest ? "winner" : "", element("td", "", label), time, plot);
+  });
+  return element("table", "trials", ...lines);
+}
+
+function drawTunings() {
+  byId("tunings").hidden = !profile.tunings.length;
+  for (const { title, trials } of profile.tunings) {
+    byId("tunings").append(element("h3", "", title), trialTable(trials));
+  }
+}
+
 function drawFindings() {
   byId("advice").hidden = !profile.findings.length;
   for (const { what, fix, seconds } of profile.findings) {
@@ -399,6 +419,7 @@ byId("headline").textContent = profile.headline;
 if (profile.rows.length) {
   document.querySelector("main").hidden = false;
   drawFindings();
+  drawTunings();
   byId("totals").append(phaseTable(profile.totals));
   setUpTable();
   setUpTimelines();

@@ -15,6 +15,7 @@ from string import Template
 from typing import Any
 
 from warmjit._base.errors import place, printable
+from warmjit._tools import tunings
 from warmjit._tools.profile import findings, tables
 from warmjit._tools.profile.recording import SIDES
 from warmjit._tools.profile.summary import Cost, ProfileSummary, Row
@@ -56,6 +57,10 @@ def _page_data(summary: ProfileSummary) -> dict[str, Any]:
         "totals": {side: _cost(summary.totals[side]) for side in SIDES},
         "timelines": {side: _timeline(summary, side, row_indices) for side in SIDES},
         "findings": [vars(each) for each in findings.of(summary)],
+        "tunings": [
+            {"title": tables.tuning_line(each), "trials": tunings.trials(each.tuning or {})}
+            for each in summary.tunings.values()
+        ],
         "rows": rows,
         "texts": [*texts],
     }

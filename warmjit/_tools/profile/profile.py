@@ -49,7 +49,7 @@ class Profile:
         """Return all the figures, as `warmjit profile --json` prints them.
 
         The keys are "version", "title", the totals "cold" and "warm", "rows" with one item for each
-        specialization, and "findings". The manual's page on profiling lists their fields.
+        specialization, "tunings" and "findings". The manual's page on profiling lists their fields.
         """
         return json_output.as_dict(self._summary())
 

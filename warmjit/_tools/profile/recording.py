@@ -67,6 +67,6 @@ def split_by_side(
     side_of_key: dict[str | None, str] = {}
     for event in events:
         if event.kind != "load":
-            side_of_key[event.key] = "warm" if event.kind == "hit" else "cold"
+            side_of_key[event.key] = "warm" if event.kind == "hit" or event.found_in else "cold"
         sides[side_of_key.get(event.key, "warm")].append(event)
     return {side: SideRecording(start, end, found) for side, found in sides.items()}

@@ -137,11 +137,15 @@ class ProfileSummary:
         self.totals = {side: Cost() for side in SIDES}
         #: The events of each side, each with its row.
         self.events: dict[str, list[tuple[Row, RecordedEvent]]] = {side: [] for side in SIDES}
+        #: The first event of each tuning. Its time includes that of compiles, so it is in no total.
+        self.tunings: dict[str | None, RecordedEvent] = {}
+        for event in (each for side in SIDES for each in recordings[side].events if each.tuning):
+            self.tunings.setdefault(event.key, event)
         rows_by_label: dict[Hashable, dict[str | None, Row]] = {}
         for side in SIDES:
             sides_of_run = [side] if is_rerun else SIDES
             keys = {event.key for each in sides_of_run for event in recordings[each].events}
-            for event in recordings[side].events:
+            for event in (each for each in recordings[side].events if not each.tuning):
                 row = _row_for(event, rows_by_label.setdefault(_label(event), {}), keys)
                 row.add(side, event)
                 self.totals[side].add(event)

@@ -6,8 +6,10 @@ import re
 from dataclasses import dataclass
 
 from warmjit._base.errors import printable
+from warmjit._base.events import call_text
 from warmjit._base.formatting import counted, short, size_text
-from warmjit._tools.profile.recording import SIDES
+from warmjit._tools import tunings
+from warmjit._tools.profile.recording import SIDES, RecordedEvent
 from warmjit._tools.profile.summary import Cost, ProfileSummary, Row
 
 #: How many rows are shown unless the user asks for all.
@@ -75,6 +77,22 @@ def reuse_lines(summary: ProfileSummary, max_rows: int | None) -> list[str]:
         for row, reuse in costs
         if reuse.compiled_callees or reuse.reused_callees or reuse.reused_routines
     ]
+
+
+def tuning_lines(summary: ProfileSummary, max_rows: int | None) -> list[str]:
+    """Return a line for each tuning."""
+    return [tuning_line(each) for each in [*summary.tunings.values()][:max_rows]]
+
+
+def tuning_line(event: RecordedEvent) -> str:
+    """Say which candidate of a tuning has won, and what that took."""
+    report = event.tuning or {}
+    found = tunings.trials(report)
+    rejected = sum(bool(each["rejected"]) for each in found)
+    call = short(call_text(event.function, event.signature, event.constants), 2 * _MAX_NAME)
+    among = counted(len(found), "candidate") + (f", {rejected} rejected" if rejected else "")
+    how = f"from the {event.found_in}" if event.found_in else f"tuned in {event.seconds:.2f} s"
+    return f"{call}, sizes {report.get('sizes')}: {tunings.winner(report)} wins ({among}; {how})"
 
 
 def headline(summary: ProfileSummary) -> str:

@@ -29,13 +29,13 @@ def render(
     ending = [_line(line, "bold red" if line.startswith("FAILED") else "") for line in verdict]
     if not summary.rows:
         return [_line(tables.empty_headline(summary)), *ending]
-    reuse = tables.reuse_lines(summary, max_rows)
+    notes = tables.reuse_lines(summary, max_rows) + tables.tuning_lines(summary, max_rows)
     return [
         _table(tables.specializations(summary, max_rows)),
         Text(),
         _table(tables.phases(summary)),
         Text(),
-        *map(_line, [*reuse, ""] if reuse else []),
+        *map(_line, [*notes, ""] if notes else []),
         *_findings(summary, _MAX_FINDINGS if max_rows else None),
         Text(tables.headline(summary), "bold"),
         *ending,

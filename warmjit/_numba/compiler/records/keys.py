@@ -206,6 +206,8 @@ class KeyMaker:
             return value.name
         if (items := constants.items_of(value)) is not None:
             return items
+        if kind is constants.ConstantDict:
+            return value.keys, value.values
         if kind is Scalar:
             return value.name
         if kind is slice or kind is range:
