@@ -18,19 +18,14 @@ import warnings
 import numpy as np
 import on_vulkan
 import sources
+import tuned
 from cases import CASES, examples
+from timing import checked_times, report_mean, shared_arrays
 
 from warmjit import gpu
 from warmjit._codegen.cuda.nvrtc import Nvrtc
 from warmjit._driver import nvrtc_wheels
 from warmjit._program.architectures import CudaArch
-
-LAUNCHES = 10
-# This kernel keeps the GPU busy while launches queue up, so that the times leave out each
-# contender's launch overhead.
-DELAY = """extern "C" __global__ void delay() {
-    for (long long start = clock64(); clock64() - start < 8000000;) {}
-}"""
 
 
 def with_warmjit(case):
@@ -56,12 +51,7 @@ def with_numba(case):
 
 def launchers(case, cupy):
     """Return a launch function for each contender, and CuPy's views of the arrays they share."""
-    ours, views = [gpu.device_array(*array) for array in case.arrays], []
-    for array in ours:
-        memory = cupy.cuda.UnownedMemory(array._memory.value, array.nbytes, array)
-        views.append(cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0)))
-    for view, values in zip(views[1:], case.inputs(cupy), strict=True):
-        view[...] = values
+    ours, views = shared_arrays(case, cupy)
     grid, block = (n if isinstance(n, tuple) else (n,) for n in (case.grid, case.block))
     kernel = with_warmjit(case)[grid, block]
     in_c = cupy.RawKernel(case.c_source, case.name, ("--use_fast_math",) * case.fastmath)
@@ -78,29 +68,7 @@ def launchers(case, cupy):
 
 def run_times(case, rounds, cupy):
     """Check each contender's result, and return its milliseconds per launch in each round."""
-    found, (out, *inputs) = launchers(case, cupy)
-    expected = cupy.asarray(case.expected(cupy, *inputs), "f8")
-    for name, launch in found.items():
-        out.fill(0)
-        launch()
-        error = float(
-            cupy.linalg.norm((out - expected).ravel()) / cupy.linalg.norm(expected.ravel())
-        )
-        if not error <= case.tolerance:
-            sys.exit(f"{case.name}: the result of {name} is off by {error:.2g}.")
-    delay, start, end = cupy.RawKernel(DELAY, "delay"), cupy.cuda.Event(), cupy.cuda.Event()
-    samples, order = {name: [] for name in found}, list(found)
-    for _ in range(rounds):
-        order.append(order.pop(0))
-        for name in order:
-            delay((1,), (1,), ())
-            start.record()
-            for _ in range(LAUNCHES):
-                found[name]()
-            end.record()
-            end.synchronize()
-            samples[name].append(cupy.cuda.get_elapsed_time(start, end) / LAUNCHES)
-    return samples
+    return checked_times(case, *launchers(case, cupy), rounds, cupy)
 
 
 def spread(values):
@@ -167,12 +135,12 @@ def report_compiles(cases, rounds):
     return max(own) <= 1.3
 
 
-def report_mean(label, ratios, bar=None):
-    """Print the geometric mean of `ratios`, and return whether it meets `bar`, if there is one."""
-    mean = statistics.geometric_mean(ratios)
-    note = f"  (bar {bar:.2f}: {'met' if mean <= bar else 'MISSED'})" if bar else ""
-    print(f"{label}, geometric mean = {mean:.3f}{note}")
-    return not bar or mean <= bar
+PARTS = {
+    "compiles": report_compiles,
+    "runs": report_runs,
+    "vulkan": on_vulkan.report,
+    "tuned": tuned.report,
+}
 
 
 def main():
@@ -180,16 +148,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     options = parser.parse_args()
     cases = [case for case in CASES if not options.only or case.name in options.only]
     rounds = max(options.rounds, 2)
-    met = report_compiles(cases, rounds)
-    if not (gpu.is_available("cuda") and importlib.util.find_spec("cupy")):
-        print("Skipping the run times: they need a GPU and CuPy.")
-        return int(not met)
+    has_gpu, met = gpu.is_available("cuda") and importlib.util.find_spec("cupy"), []
     warnings.filterwarnings("ignore", module="numba")
-    with tempfile.TemporaryDirectory() as os.environ["WARMJIT_CACHE_DIR"]:
-        return int(not all([met, report_runs(cases, rounds), on_vulkan.report(cases, rounds)]))
+    for name in (name for name in PARTS if name in options.parts):
+        if has_gpu or name == "compiles":
+            with tempfile.TemporaryDirectory() as os.environ["WARMJIT_CACHE_DIR"]:
+                met.append(PARTS[name](cases, rounds))
+        else:
+            print(f"Skipping the part {name!r}: it needs a GPU and CuPy.")
+    return int(not all(met))
 
 
 sys.exit(main())

@@ -1,5 +1,6 @@
 // The kernels of sources.py, as one writes them in CUDA C: int indices, __restrict__, constants as
-// macros, and float4 where the data comes in fours. A blank line separates them.
+// macros, and float4 where the data comes in fours. A blank line separates them. UNROLL is
+// set only where the C gets a search of its own.
 
 KERNEL fir(OUT(float) out, IN(float) x, IN(float) w, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -31,7 +32,15 @@ KERNEL transpose(OUT(float) out, IN(float) x, int rows, int width) {
 KERNEL reduction(OUT(float) out, IN(float) x, int n) {
     __shared__ float sums[WARPS];
     float s = 0;
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) s += x[i];
+    int i = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+#if UNROLL > 1
+    for (; i + (UNROLL - 1) * step < n; i += UNROLL * step) {
+        float items[UNROLL];
+        for (int u = 0; u < UNROLL; ++u) items[u] = x[i + u * step];
+        for (int u = 0; u < UNROLL; ++u) s += items[u];
+    }
+#endif
+    for (; i < n; i += step) s += x[i];
     for (int k = 16; k; k /= 2) s += __shfl_down_sync(~0U, s, k);
     if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = s;
     __syncthreads();
@@ -58,8 +67,15 @@ KERNEL histogram(OUT(unsigned) out, IN(unsigned char) x, int n) {
     __shared__ unsigned counts[BINS];
     for (int b = threadIdx.x; b < BINS; b += blockDim.x) counts[b] = 0;
     __syncthreads();
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
-        atomicAdd(counts + x[i], 1);
+    int i = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+#if UNROLL > 1
+    for (; i + (UNROLL - 1) * step < n; i += UNROLL * step) {
+        unsigned char items[UNROLL];
+        for (int u = 0; u < UNROLL; ++u) items[u] = x[i + u * step];
+        for (int u = 0; u < UNROLL; ++u) atomicAdd(counts + items[u], 1);
+    }
+#endif
+    for (; i < n; i += step) atomicAdd(counts + x[i], 1);
     __syncthreads();
     for (int b = threadIdx.x; b < BINS; b += blockDim.x) atomicAdd(out + b, counts[b]);
 }
@@ -147,6 +163,10 @@ KERNEL mandelbrot(OUT(int) out, int rows, int width) {
     if (i >= rows || j >= width) return;
     float cx = j * (3.0f / 4096) - 2, cy = i * (3.0f / 4096) - 1.5f, x = 0, y = 0;
     int count = 0;
+#if UNROLL > 1
+    constexpr int factor = UNROLL;
+#pragma unroll factor
+#endif
     for (; count < LIMIT && x * x + y * y < 4; ++count) {
         float next = x * x - y * y + cx;
         y = 2 * x * y + cy, x = next;

@@ -18,6 +18,7 @@ import machine
 import on_vulkan
 import pipelines
 import processes
+import tuning
 from results import Skipped
 
 # Each part takes the number of rounds and a scratch folder, and yields a `Row` or a `Skipped` for
@@ -31,7 +32,11 @@ PARTS = {
     "linked-code": edits.linked_code,
     "call": calls.one_call,
     "code": calls.specialized_code,
+    "winners": tuning.winners,
+    "background": tuning.background,
     "gpu-start": processes.gpu_start,
+    "gpu-tuning": tuning.against_triton,
+    "tuned-call": tuning.calls,
     "launch": launches.launches,
     "vulkan-launch": on_vulkan.launches,
     "pipelines": pipelines.pipelines,

@@ -52,7 +52,7 @@ class Program:
             "CUDA_CACHE_DISABLE": "1",  # Otherwise the driver's own cache warms the cold runs.
             "BARE_CUBIN": str(self.cache / "fir.cubin"),
         }
-        for user in ("WARMJIT", "NUMBA", "CUPY"):
+        for user in ("WARMJIT", "NUMBA", "CUPY", "TRITON"):
             self.env[f"{user}_CACHE_DIR"] = str(self.cache)
 
     def output(self):
