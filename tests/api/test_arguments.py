@@ -172,9 +172,9 @@ def doubling(depth):
 @pytest.mark.parametrize(
     ("value", "text"),
     [
-        ({"a": 1}, "type dict cannot be a constant"),
+        (collections.OrderedDict(a=1), r"convert it with dict"),
         ((1, {2}), "type set cannot be a constant"),
-        (np.ones(2), "name.shape"),
+        (np.ones(2000), "name.shape"),
         (Mutable(1), "frozen=True"),
         (len, "cannot be a constant"),
         (2**64, "64 bits"),

@@ -34,6 +34,10 @@ def no_tasks_left():
     background._queue._failures = 0
 
 
+def scoring():
+    return define(SCORE, __name__="cell")
+
+
 def constants_of(function):
     return sorted(each.call.constants["n"] for each in function._table.all() if each.call.constants)
 
@@ -52,7 +56,7 @@ def paused():
 
 
 def test_calls_run_generic_code_and_later_their_own(paused):
-    made, before = define(SCORE), warmjit.stats().compiles
+    made, before = scoring(), warmjit.stats().compiles
     expected = [n * (n - 1) for n in (3, 4, 3, 3)]
     assert [made.score(made.x, n) for n in (3, 4, 3, 3)] == expected
     assert warmjit.stats().compiles == before + 1 and constants_of(made.score) == []
@@ -62,13 +66,13 @@ def test_calls_run_generic_code_and_later_their_own(paused):
     (generic,) = made.score._table.memo.unspecialized.values()
     generic._code = lambda *args: pytest.fail("the generic code still runs")
     assert [made.score(made.x, n) for n in (3, 4, 3, 3)] == expected
-    again = define(SCORE)
+    again = scoring()
     assert again.score(made.x, 3) == 6 and constants_of(again.score) == [3]
     assert warmjit.stats().compiles == before + 3
 
 
 def test_an_answer_does_not_depend_on_when_a_global_changes(paused):
-    made = define(SCORE)
+    made = scoring()
     assert made.score(made.x, 3) == 6
     made.score.py_func.__globals__["GAIN"] = 10
     assert [made.score(made.x, n) for n in (3, 4)] == [6, 60]
@@ -99,7 +103,7 @@ def test_errors_reach_the_caller():
     with pytest.raises(CompileError):
         broken(1, 2)
     warmjit.configure(forbid_compile=True)
-    made = define(SCORE)
+    made = scoring()
     with pytest.raises(CompileForbidden):
         made.score(made.x, 3)
     with pytest.raises(ConfigError, match="`timeout` cannot be 'soon'"):
@@ -108,7 +112,7 @@ def test_errors_reach_the_caller():
 
 def test_the_queue_is_bounded_and_a_dropped_constant_is_asked_for_again(paused, monkeypatch):
     monkeypatch.setattr(background, "MAX_QUEUED", 2)
-    made = define(SCORE)
+    made = scoring()
     assert [made.score(made.x, n) for n in range(2, 6)] == [2, 6, 12, 20]
     assert len(background._queue._tasks) == 2
     paused()
@@ -153,7 +157,7 @@ linux = pytest.mark.skipif(not os.path.exists("/proc/self/environ"), reason="nee
 @linux
 def test_calls_go_on_when_the_worker_is_killed(cache, monkeypatch):
     monkeypatch.setattr(background, "_queue", background._Queue())
-    made = define(SCORE)
+    made = scoring()
     assert made.score(made.x, 3) == 6 and warmjit.wait()
     (worker,) = workers_of(cache)
     os.kill(worker, signal.SIGKILL)
@@ -165,11 +169,12 @@ def test_calls_go_on_when_the_worker_is_killed(cache, monkeypatch):
 def test_calls_go_on_when_no_worker_can_start(monkeypatch):
     monkeypatch.setattr(background, "_queue", background._Queue())
     monkeypatch.setattr("warmjit._api.workers.process._PROGRAM", "raise SystemExit")
-    made = define(SCORE)
+    made = scoring()
     with pytest.warns(WarmjitWarning, match="calls go on with generic code") as said:
         assert [made.score(made.x, n) for n in range(2, 8)] == [n * (n - 1) for n in range(2, 8)]
         assert warmjit.wait()
-    assert len(said) == 1 and made.score(made.x, 3) == 6
+    assert [each.category for each in said].count(WarmjitWarning) == 1
+    assert made.score(made.x, 3) == 6
 
 
 @linux

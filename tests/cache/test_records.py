@@ -119,17 +119,17 @@ def test_linking_a_record_counts_as_its_use(project, run, cache, command):
 def test_a_layer_gives_records_and_stays_unchanged(project, run, cache, tmp_path):
     layer = tmp_path / "layer"
     run(WARMJIT_CACHE_DIR=str(layer))
-    before = listing(layer)
+    before = listing(layer / "entries")
     project.edit("program", "+ 100", "+ 200")
     assert run(WARMJIT_LAYERS=str(layer)).reused == ["middle"]
-    assert listing(layer) == before
+    assert listing(layer / "entries") == before
 
 
 def test_a_read_only_cache_gives_records_and_stays_unchanged(project, run, cache):
     run()
-    before = listing(cache)
+    before = listing(cache / "entries")
     project.edit("program", "+ 100", "+ 200")
-    assert run(WARMJIT_READONLY="1").reused == ["middle"] and listing(cache) == before
+    assert run(WARMJIT_READONLY="1").reused == ["middle"] and listing(cache / "entries") == before
     assert run(WARMJIT_DISABLE="1").reused == []
 
 

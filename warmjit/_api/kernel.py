@@ -10,9 +10,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
-from warmjit._api import launch_plans
 from warmjit._api.dispatcher import Dispatcher, P, PrecompileMixin, R_co
-from warmjit._api.kernel_arguments import ArgumentMarshaller, context_on, converts_as_in_c
+from warmjit._api.kernel_arguments import (
+    ArgumentMarshaller,
+    context_on,
+    converts_as_in_c,
+    most_threads,
+)
 from warmjit._base.errors import DeviceError, Refusal, message, warn_once
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
 from warmjit._driver.runtime import arguments, bindings, devices, indirect, recordings, streams
@@ -206,7 +210,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
     @property
     def _most_threads(self) -> int:
         """The most threads that a block of this kernel can have."""
-        return launch_plans.most_threads(self._function)
+        return most_threads(self._function)
 
     def _refuse_device_function(self) -> None:
         if self._function.device:
@@ -225,6 +229,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         """Return the function for `kernel[request]`, where the fast path does not."""
         if not self._function.candidates and not callable(request):
             return functools.partial(self._launch, self._geometry(geometry_of, request))
+        from warmjit._api import launch_plans
         from warmjit._api.tuning.launching import PlannedLaunch
 
         if callable(request):
@@ -233,6 +238,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
 
     def _covering(self, threads: Any, block: Any, stream: Any, shared: Any, waits: bool) -> Any:
         """Return the function for `launch` or `forall`, where the geometry is not known yet."""
+        from warmjit._api import launch_plans
         from warmjit._api.tuning.launching import PlannedLaunch
 
         plan = launch_plans.Covering(threads, block, stream, shared)

@@ -13,6 +13,7 @@ from warmjit._driver.runtime import arguments, bindings, devices, hints, lists
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.device import Device, label_of
 from warmjit._driver.runtime.geometry import Geometry
+from warmjit._program import architectures
 from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
 
@@ -139,6 +140,12 @@ class ArgumentMarshaller:
     ) -> Exception:
         which = f"argument `{name}` of `{self._function.name}`: " if name else ""
         return kind(message(self._function.where, which + refusal.what, refusal.fix))
+
+
+def most_threads(function: Function) -> int:
+    """Return the most threads that a block of a kernel can have."""
+    bounds = function.options["launch_bounds"]
+    return int(bounds[0]) if bounds else architectures.MAX_THREADS
 
 
 def context_on(device: Device, geometry: Geometry) -> LaunchContext:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any, Protocol
 
+from warmjit._api.kernel_arguments import most_threads
 from warmjit._base.errors import Refusal
 from warmjit._driver.runtime.geometry import Geometry, covering, geometry_of
-from warmjit._program import architectures, constants
+from warmjit._program import constants
 from warmjit._program.candidates import BLOCK, Candidate
 from warmjit._program.function import Function
 
@@ -73,12 +74,6 @@ class Covering:
         passed = {name: value for name, value in pairs if name in function.tuned}
         block = (passed | {**candidate}).get(BLOCK) if self._block is None else self._block
         return covering(threads, block, most_threads(function), *self._rest)
-
-
-def most_threads(function: Function) -> int:
-    """Return the most threads that a block of a kernel can have."""
-    bounds = function.options["launch_bounds"]
-    return int(bounds[0]) if bounds else architectures.MAX_THREADS
 
 
 def keywords(

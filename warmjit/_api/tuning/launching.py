@@ -9,7 +9,7 @@ from warmjit._api import launch_plans
 from warmjit._api.launch_plans import Computed, Fixed, Plan
 from warmjit._api.tuning import sites
 from warmjit._api.tuning.gpu_site import GpuSite
-from warmjit._api.tuning.tuner import Choice
+from warmjit._api.tuning.query import Choice
 from warmjit._base.errors import Refusal
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.jobs import Job

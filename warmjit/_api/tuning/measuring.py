@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warmjit._api.tuning import comparing, tuner
+from warmjit._api.tuning import comparing
 from warmjit._api.tuning.progress import Progress
+from warmjit._api.tuning.query import Choice, Query, fetch, report
 from warmjit._api.tuning.ranking import Race
 from warmjit._api.tuning.sites import Bench, usable_cores
-from warmjit._api.tuning.tuner import Choice, Query
 from warmjit._api.workers import building
 from warmjit._base import stats
 from warmjit._base.errors import Refusal, message, warn_once
@@ -39,8 +39,8 @@ class _Trial:
     rejected: str | None = None
 
 
-def tune_once(query: Query, fetch: Callable[[], Choice | None], start: float) -> Choice:
-    """Tune a call. If another process is tuning it, wait and `fetch` that one's choice."""
+def tune_once(query: Query, start: float) -> Choice:
+    """Tune a call. If another process is tuning it, wait and fetch that one's choice."""
     lookup, function = query.lookup, query.site.table.function
     if lookup.settings.forbid_compile:
         call = f"the tuning of {lookup.request.call_text()}"
@@ -49,7 +49,7 @@ def tune_once(query: Query, fetch: Callable[[], Choice | None], start: float) ->
     is_shared = query.is_cacheable and lookup.settings.may_write and lookup.store.is_usable()
     lock = locks.single_flight(lookup.store, lookup.key.lookup, True)
     with lock if is_shared else contextlib.nullcontext():
-        if is_shared and (choice := protected(fetch)):
+        if is_shared and (choice := protected(fetch, query, start)):
             return choice
         try:
             with contextlib.closing(Progress(function.name)) as progress:
@@ -243,5 +243,5 @@ def _publish(query: Query, entry: StoredEntry, start: float) -> Choice:
         store, settings = query.lookup.store, query.lookup.settings
         journal.ensure_folder(store, settings)
         entry = tunings.publish(store, settings, entry, query.accepts)
-    tuner.report(query, entry, start, None)
+    report(query, entry, start, None)
     return query.choice_in(entry)
