@@ -144,6 +144,15 @@ def test_importing_numbas_types_by_their_old_name_is_no_patch(project, forked):
     assert (run.result, run.counts, run.uncached) == (RIGHT, (1, 0), 0)
 
 
+def test_another_terminal_or_locale_is_no_patch(project):
+    project.write(main="result = jit(lambda v: v + 1)(1)")
+    usual = project.run()
+    project.edit("main", "v + 1", "v + 2")
+    variables = {"COLUMNS": "133", "LINES": "11", "TERM": "xterm", "LANG": "C", "TZ": "Asia/Tokyo"}
+    other = project.run(**variables, NUMBA_COLOR_SCHEME="dark_bg", NUMBA_DYLD_WORKAROUND="0")
+    assert (usual.uncached, other.uncached, other.result, other.stderr) == (0, 0, 3, "")
+
+
 def test_numbas_settings_are_no_patches():
     names = "DEBUG_NRT DEBUG_NRT_STACK_LIMIT DEVELOPER_MODE DISABLE_JIT FUNCTION_CACHE_SIZE TRACE"
     settings = {f"NUMBA_{name}": "1" for name in names.split()} | {"NUMBA_NUM_THREADS": "61"}

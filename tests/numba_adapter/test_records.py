@@ -445,6 +445,11 @@ def test_a_choice_of_functions_is_typed_as_with_an_empty_cache(project, run):
     assert (warm.result, warm.counts, warm.warnings) == (17.5, (0, 1), [])
 
 
+def test_a_compile_that_needs_no_blas_does_not_import_it(project):
+    project.write(main="result = jit(lambda x: x.sum())(np.ones(2))")
+    assert "scipy.linalg" not in project.run().modules
+
+
 def test_a_record_that_calls_blas_is_not_linked_without_scipy(project, run):
     program = """
     import sys, numba, numpy as np, warmjit

@@ -54,7 +54,7 @@ _NUMBAS_NAMES = """DEVELOPER_MODE NUM_THREADS _HAVE_BLAS _Intrinsic__cache_size
     _termcolor _threading_layer _typecache _ufunc_db _unique_ids _unique_var_count
     _unpickled_memo aa_count c_helpers disabled_types dispatcher_registry event id_counter
     implemented_methods ir_layer_typed_pointers_enabled jit_registry print_nrt_stack snt_check
-    target_registry _counter"""
+    target_registry _counter _termwidth _DYLD_WORKAROUND_SET _DYLD_WORKAROUND_VAL"""
 _IGNORED_NAMES = frozenset([*_PYTHONS_NAMES.split(), *_NUMBAS_NAMES.split()])
 # The built-in functions that numba's implementations compute with.
 _BUILTINS = """abs all any bool complex divmod enumerate float hash int isinstance len list max min

@@ -21,7 +21,6 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import compiler, environment, funcdesc, types, typing
 from numba.core.registry import cpu_target
-from numba.np import linalg
 
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._numba import pickles
@@ -136,6 +135,8 @@ def decode(
     if not all(map(llvm.address_of_symbol, fields["imports"])):
         raise Uncacheable("it calls a function that this process lacks")
     if calls_blas(fields["imports"]):
+        from numba.np import linalg
+
         # Without SciPy these raise, as they would in a compile. The code would abort the process.
         linalg.ensure_blas()
         linalg.ensure_lapack()
