@@ -125,7 +125,16 @@ def background(rounds, folder):
         (folder / f"{program.script.name}.first").write_text(str(first))
         waits.append(float(program.output()))
     label = "Longest wait for a new constant"
-    yield Row(label, "ms", waits[1:], "no wait", [0.0] * len(waits[1:]), 5, is_difference=True)
+    yield Row(
+        label,
+        "ms",
+        waits[1:],
+        "no wait",
+        [0.0] * len(waits[1:]),
+        5,
+        is_difference=True,
+        statistic=max,
+    )
 
 
 _OURS = """

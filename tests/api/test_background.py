@@ -98,6 +98,12 @@ def test_a_constant_that_cannot_be_an_argument_makes_the_call_wait():
         assert [pick({"a": 1}), pick({"a": 2})] == [1, 2]
 
 
+def test_a_worker_gets_the_items_of_a_constant_array():
+    f = jit(specialize=["w"], background=True)(lambda x, w: x * w[1])
+    assert f(3, np.array([1, 2])) == 6 and warmjit.wait()
+    assert "x * 2" in f.entry(3, np.array([1, 2])).source and not f._table.memo.deferred
+
+
 def test_errors_reach_the_caller():
     broken = jit(specialize=["n"], background=True)(lambda x, n: x.missing)
     with pytest.raises(CompileError):

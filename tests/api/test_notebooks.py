@@ -224,3 +224,12 @@ def test_a_function_that_is_defined_under_time_is_specialized(run):
     assert run.value("h(1, 1)") == 1
     run("%%time\n@gpu.jit\ndef fill(x): x[0] = 1")
     assert run.value("fill.entry(np.zeros(1), arch='sm_90').target") == "cuda"
+
+
+def test_a_worker_builds_a_cells_function_and_a_redefined_callee_reaches_it(run):
+    run("@jit\ndef gain(): return 2")
+    run("@jit(specialize=['n'], background=True)\ndef f(x, n): return x * n * gain()")
+    assert run.value("f(1, 3), warmjit.wait(), f(1, 3), len(f.signatures)") == (6, True, 6, 1)
+    run("@jit\ndef gain(): return 10")
+    assert run.value("f(1, 3), f(1, 4), warmjit.wait(), f(1, 4)") == (30, 40, True, 40)
+    assert "* 4" in run.value("f.entry(1, 4).source")

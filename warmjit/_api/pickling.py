@@ -96,14 +96,16 @@ def _import_same(serial: bytes, module: str, name: str, contents: str) -> TableO
     return own if forked or own._function.pinned or not own._table.all() else None
 
 
-def dumps(jitted: TableOwner, examples: Sequence[Any], by_value: bool = False) -> bytes:
-    """Pickle a function and some example arguments as a pair. Arrays keep only their types.
+def dumps(
+    jitted: TableOwner, values: Any, examples: Sequence[Any], by_value: bool = False
+) -> bytes:
+    """Pickle a function, constants and example arguments. Example arrays keep only their types.
 
     With `by_value`, the other process does not import the function's module, which could have
     effects.
     """
     file, pickler = io.BytesIO(), _pickler() if by_value else _cloudpickle().Pickler
-    pickler(file, pickle.HIGHEST_PROTOCOL).dump((jitted, _with_layouts(tuple(examples))))
+    pickler(file, pickle.HIGHEST_PROTOCOL).dump((jitted, values, _with_layouts(tuple(examples))))
     return file.getvalue()
 
 

@@ -12,6 +12,8 @@ from warmjit._program.program import Program
 
 #: The end of the names of the functions through which code reaches a generator's state.
 _RANDOM_STATE = b"_random_state\0"
+#: The class of an `objmode` block, which the code holds as a pickle.
+_OBJECT_MODE = b"ObjModeLiftedWith"
 _THREAD_POOL = b"numba_parallel_for\0"
 
 
@@ -48,7 +50,7 @@ def draws_random_numbers(entry: StoredEntry) -> bool:
 
 def lasting(entry: StoredEntry, program: Program) -> str | None:
     """Say what an entry's code does that could not be undone, if there is anything."""
-    if any(each.reading.has_with for each in program.snapshots):
+    if _OBJECT_MODE in entry.artifacts["object"]:
         return "it runs Python in an `objmode` block"
     if any(type(each) is Address or values.is_c_function(each) for each in program.objects):
         return "it uses a C function or an address"

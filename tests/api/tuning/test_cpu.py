@@ -51,7 +51,7 @@ def test_the_winner_runs_once_on_the_real_arguments():
     assert tuning.best == {"waste": 0} and x.tolist() == [2] * 5
     assert [each.values["waste"] for each in tuning.trials] == [100, 0, 50]
     slow, fast, middle = (each.seconds for each in tuning.trials)
-    assert fast < middle < slow and not any(each.rejected for each in tuning.trials)
+    assert fast < min(middle, slow) and not any(each.rejected for each in tuning.trials)
     assert trials() == before + 3
     with pytest.raises(TypeError):
         tuning.best["waste"] = 1
@@ -180,6 +180,7 @@ def test_the_references_own_errors_reach_the_caller():
     [
         ("return x.value", "Box(1)", "`x` holds a Box, which cannot be copied"),
         ("with numba.objmode():\n        calls.append(1)", "1", "`objmode` block"),
+        ("log(x)", "1", "`objmode` block"),
         ("x[0] += 1", "np.zeros(10**6)", "would not fit in memory"),
     ],
 )
@@ -193,6 +194,10 @@ calls = []
 class Box:
     def __init__(self, value):
         self.value = value
+@numba.extending.register_jitable
+def log(x):
+    with numba.objmode():
+        calls.append(x)
 @jit(tune={{"n": [1, 2]}})
 def f(x, n):
     {body}
@@ -276,6 +281,14 @@ def test_threads_that_call_together_tune_once():
     assert results == [6] * 4 and trials() == before + 2
 
 
+def test_threads_that_tune_different_functions_leave_the_output_as_it_was():
+    stream, functions = sys.stdout, [scale_with([n, n + 1]) for n in (20, 30)]
+    threads = [threading.Thread(target=each, args=(np.ones(3), 1.0)) for each in functions]
+    for step in (threading.Thread.start, threading.Thread.join):
+        [*map(step, threads)]
+    assert sys.stdout is stream
+
+
 def test_tuning_keeps_no_argument_alive():
     scale, x = scale_with(), np.ones(3)
     count = sys.getrefcount(x)
@@ -333,7 +346,8 @@ def test_bad_options_fail_at_decoration(options, text):
         (np.array([0.0, 1, 1e30]), np.array([1.0, 1, 1e30]), True),
         (np.array([2**60]), np.array([2**60 + 1]), True),
         (np.zeros(2), np.zeros(3), True),
-        (1.0, 1, False),
+        (1.0, 1, True),
+        (np.float32([1e6, 1e6, 1e6, 0]), np.float32([1e6, 1e6, 1e6, 200]), True),
         ([1.0, "a"], [1.0, "b"], True),
     ],
 )

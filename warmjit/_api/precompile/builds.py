@@ -102,15 +102,17 @@ def pack(build: OwnBuild, by_value: bool = False) -> tuple[bytes, Call]:
     The values go into the function's pickle, so that the worker gets one copy of each class.
     """
     call = build.call
-    values = [tuple(call.constants.values()), tuple(call.arguments.values()), call.returns]
+    values, examples = (*call.constants.values(),), [(*call.arguments.values(),), call.returns]
     names = Call(dict.fromkeys(call.constants), dict.fromkeys(call.arguments), call.dynamic)
-    return pickling.dumps(build.jitted, values, by_value), names._replace(context=call.context)
+    return pickling.dumps(build.jitted, values, examples, by_value), names._replace(
+        context=call.context
+    )
 
 
 def unpack(packed: tuple[bytes, Call]) -> OwnBuild:
     """Return the build that another process has packed."""
     data, names = packed
-    jitted, (constants, arguments, returns) = pickle.loads(data)
+    jitted, constants, (arguments, returns) = pickle.loads(data)
     call = names._replace(
         constants=dict(zip(names.constants, constants, strict=True)),
         arguments=dict(zip(names.arguments, arguments, strict=True)),

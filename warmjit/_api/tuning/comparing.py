@@ -35,6 +35,8 @@ def is_comparable(value: Any) -> bool:
 
 
 def _difference(found: Any, expected: Any) -> str | None:
+    if isinstance(expected, int | float | complex) and type(found) is not type(expected):
+        return f"is {type(found).__name__} instead of {type(expected).__name__}"
     if isinstance(expected, np.ndarray | np.generic | float | complex):
         return _of_arrays(np.asarray(found), np.asarray(expected))
     if isinstance(expected, Mapping) and isinstance(found, Mapping):
@@ -66,7 +68,11 @@ def _of_arrays(found: Any, expected: Any) -> str | None:
             wide = np.result_type(np.float32, ours.dtype) if ours.itemsize > 2 else np.float32
             with np.errstate(all="ignore"):
                 is_same = np.isclose(
-                    ours.astype(wide), theirs.astype(wide), tolerance, tolerance * scale, True
+                    ours.astype(wide),
+                    theirs.astype(wide),
+                    tolerance,
+                    tolerance ** (4 / 3) * scale,
+                    True,
                 )
         else:
             is_same = ours == theirs

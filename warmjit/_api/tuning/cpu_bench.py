@@ -73,12 +73,14 @@ class _OtherThreadsOutput:
 
     def __init__(self, stream: Any) -> None:
         self._stream, self._silent = stream, threading.get_ident()
+        #: Another thread may have saved this stream, and may put it back after the trial.
+        self.is_over = False
 
     def write(self, text: str) -> int:
         """Write text, or drop it."""
         thread = threading.get_ident()
         is_wanted = thread != self._silent and any(x.ident == thread for x in threading.enumerate())
-        return int(self._stream.write(text)) if is_wanted else len(text)
+        return int(self._stream.write(text)) if is_wanted or self.is_over else len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -91,5 +93,6 @@ def _silenced() -> Iterator[None]:
     try:
         yield
     finally:
+        stand_in.is_over = True
         if sys.stdout is stand_in:
             sys.stdout = stream

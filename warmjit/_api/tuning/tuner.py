@@ -13,6 +13,8 @@ from warmjit._base.settings import current
 from warmjit._base.single_flight import SingleFlight
 
 _MAX_MEMO = 4096
+#: Trials that ran at the same time would spoil each other's times, even for different functions.
+_flight = SingleFlight()
 
 
 class Tuner:
@@ -22,8 +24,6 @@ class Tuner:
         self._by_site: dict[Hashable, Choice] = {}
         #: These outlast `forget_calls`, so that nothing is timed twice where the cache is off.
         self._by_key: dict[str, Choice] = {}
-        # Trials that ran at the same time would spoil each other's times.
-        self._flight = SingleFlight()
 
     def forget_calls(self) -> None:
         """Have each call read the globals again, and so look for its tuning again."""
@@ -66,7 +66,7 @@ class Tuner:
         if site.is_captured() or holds_compiler_lock():
             _warn_of_capture(site)
             return Choice(site.candidates[0], is_final=False)
-        return self._flight.run(self._measure, query, key, start)
+        return _flight.run(self._measure, query, key, start)
 
     def _measure(self, query: Query, key: str, start: float) -> Choice:
         from warmjit._api.tuning import measuring
