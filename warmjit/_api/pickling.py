@@ -11,9 +11,10 @@ import marshal
 import pickle
 import weakref
 from collections.abc import Sequence
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from warmjit._cache.key import digest
@@ -39,7 +40,7 @@ def reduce(jitted: TableOwner) -> str | tuple[Any, ...]:
     named = library.is_named(jitted)
     file = io.BytesIO()
     try:
-        _pickler()(file, pickle.HIGHEST_PROTOCOL).dump(jitted)
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(jitted)
     # From Python 3.14 on, reading a function's annotations can raise NameError.
     except (pickle.PicklingError, TypeError, ValueError, NameError):
         if named:
@@ -104,34 +105,22 @@ def dumps(
     With `by_value`, the other process does not import the function's module, which could have
     effects.
     """
-    file, pickler = io.BytesIO(), _pickler() if by_value else _cloudpickle().Pickler
+    file, pickler = io.BytesIO(), _Pickler if by_value else cloudpickle.Pickler
     pickler(file, pickle.HIGHEST_PROTOCOL).dump((jitted, values, _with_layouts(tuple(examples))))
     return file.getvalue()
 
 
-def _cloudpickle() -> ModuleType:
-    try:
-        return importlib.import_module("cloudpickle")
-    except ImportError:  # With numba's copy, the other process has to import numba.
-        from warmjit._numba import runtime
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles as cloudpickle does, but takes jitted functions apart."""
 
-        return runtime.vendored_cloudpickle()
-
-
-@functools.cache
-def _pickler() -> Any:
-    """Return a subclass of cloudpickle's pickler that takes jitted functions apart."""
-
-    class Pickler(_cloudpickle().Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if type(value) is CodeType:  # cloudpickle would drop the name of the source file.
-                return marshal.loads, (marshal.dumps(value),)
-            if not isinstance(value, TableOwner):
-                return super().reducer_override(value)
-            # The object is made first and filled later, since its globals can lead back to it.
-            return object.__new__, (type(value),), _state(value), None, None, _restore
-
-    return Pickler
+    def reducer_override(self, value: Any) -> Any:
+        """Return how to pickle a value."""
+        if type(value) is CodeType:  # cloudpickle would drop the name of the source file.
+            return marshal.loads, (marshal.dumps(value),)
+        if not isinstance(value, TableOwner):
+            return super().reducer_override(value)
+        # The object is made first and filled later, since its globals can lead back to it.
+        return object.__new__, (type(value),), _state(value), None, None, _restore
 
 
 class _Example:

@@ -61,11 +61,6 @@ def extension(name: str) -> ModuleType:
     return module
 
 
-def vendored_cloudpickle() -> ModuleType:
-    """Return the copy of cloudpickle that numba ships. This imports numba."""
-    return import_whole("numba.cloudpickle")
-
-
 @functools.cache
 def _helpers() -> dict[str, int]:
     """Return the address of each function and variable that numba's C modules export."""

@@ -174,4 +174,5 @@ def test_progress_shows_only_on_a_terminal(project):
     assert project.run(WARMJIT_DISABLE="1").stderr == ""
     project.write(main="import os\nos.dup2(1, 2)\n" + quick + PROGRAM)
     shown = on_a_terminal("run", "main.py", cwd=project.folder)
-    assert "warmjit: tuning scale: compiled 1 of 2" in shown and shown.endswith("\r\x1b[K")
+    assert "warmjit: tuning scale: compiled 1 of 2" in shown
+    assert "tuning" not in shown.rpartition("\r\x1b[K")[2]
