@@ -196,7 +196,9 @@ class Clone(CPUDispatcher):  # type: ignore[misc]
 
     def add_linkable(self, result: Any) -> None:
         """Add the result in a record, so that callers can link it."""
-        result = result._replace(entry_point=libraries.NoEntryPoint())
+        # A ufunc's loop is built with this context, and so needs the function's options in it.
+        context = compiler._make_subtarget(self.targetctx, self.flags())
+        result = result._replace(entry_point=libraries.NoEntryPoint(), target_context=context)
         self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
         self.add_overload(result)
 

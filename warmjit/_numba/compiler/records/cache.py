@@ -79,6 +79,10 @@ class RecordCache:
         #: What has been compiled, with the callees before their callers, and the seconds it took.
         self._compiled: list[tuple[_Subject, Any, float]] = []
         self._may_compile = True
+        #: Whether some function's extensions have proved too large, as the others' would.
+        self._has_large_extensions = False
+        #: The ids of the extensions' objects that were found unchanged once the compile had ended.
+        self._unchanged: set[int] = set()
 
     def without_compiling(self) -> contextlib.AbstractContextManager[None]:
         """Raise NotRecorded in the block for a clone's signature that has no record."""
@@ -196,14 +200,20 @@ class RecordCache:
             patches = self._access.patches
             if patches.names and patches.reason_not_to_store(conditions.names_read(stored, scope)):
                 return False
-            return self._is_unchanged(scope)
+            return self._is_unchanged(scope, set())
         except Uncacheable:
             return False
 
-    def _is_unchanged(self, scope: Scope) -> bool:
-        """Whether the extensions are as their fingerprints say. Their own code can change them."""
-        objects = [each for group in scope.referents.values() for each in group]
-        return self._extensions.hasher.is_current(objects)
+    def _is_unchanged(self, scope: Scope, known: set[int]) -> bool:
+        """Whether the extensions are as their fingerprints say. Their own code can change them.
+
+        The objects whose ids are `known` are not read again, and the others are added.
+        """
+        groups = scope.referents.values()
+        objects = {id(each): each for group in groups for each in group if id(each) not in known}
+        if is_unchanged := self._extensions.hasher.is_current(objects.values()):
+            known.update(objects)
+        return is_unchanged
 
     def _depend_on(self, record: StoredEntry, result: Any) -> None:
         """Have the compile depend on all that a record does."""
@@ -255,10 +265,18 @@ class RecordCache:
         roots = (*scope.extensions, *(each.parts for each in extensions.answering(stored, {})))
         if not roots:
             return stored, {}
-        extensions.hasher.visit(roots, set(), MAX_EXTENSION_OBJECTS)
-        tags_from = functools.partial(session.history.tags, extensions.hasher)
-        settled = extensions.settle(stored, scope, tags_from, scope.extensions)
-        if python_calls.held_specializations(scope) or not self._is_unchanged(scope):
+        if not self._has_large_extensions:
+            extensions.hasher.visit(roots, set(), MAX_EXTENSION_OBJECTS)
+            tags_from = functools.partial(session.history.tags, extensions.hasher)
+            settled = extensions.settle(stored, scope, tags_from, scope.extensions)
+            # Only now is it known what the code that ran has read.
+            reached = {id(each) for group in scope.referents.values() for each in group}
+            self._has_large_extensions = len(reached) > MAX_EXTENSION_OBJECTS
+        if self._has_large_extensions:
+            raise Uncacheable("its extensions reach too many objects")
+        if python_calls.held_specializations(scope) or not self._is_unchanged(
+            scope, self._unchanged
+        ):
             raise Uncacheable("its extensions have a state that its key does not describe")
         return settled
 
