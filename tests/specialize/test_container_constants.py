@@ -176,6 +176,16 @@ def test_generic_code_is_refused_where_a_views_extent_decides_a_type():
         assert [repr(f(np.zeros((1, n)))) for n in (3, 2)] == ["0.5", "1"]
 
 
+def test_a_starred_index_and_a_records_fields_are_not_taken_for_extents():
+    @jit(specialize=["x.shape", "k"])
+    def f(x, rest, records, k):
+        view, record = x[1:3, *rest], records[k]
+        return view.size, record.size
+
+    record = np.array([(7,)], [("size", "i8")])[0]
+    assert f(X, (2,), (record, record), 1) == (2, 7)
+
+
 def test_an_index_is_still_checked_on_the_cpu():
     f = jit(specialize=["x.shape"], boundscheck=True)(lambda x, i: len(x[i]))
     assert f(X, 3) == 6

@@ -58,7 +58,8 @@ def is_effect_free(node: ast.expr) -> bool:
 def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> ResidualExpr:
     """Fold the attribute `node`, given its folded `owner`."""
     abstract = DYNAMIC
-    if isinstance(owner.abstract.type, Array) and owner.abstract.specialized:
+    is_array = isinstance(owner.abstract.type, Array) and not owner.abstract.type.is_record
+    if is_array and (owner.abstract.specialized or not owner.abstract.is_static):
         abstract = _array_attribute(owner.abstract, node.attr)
     elif owner.abstract.is_static:
         value = attribute_value(owner.abstract.value, node.attr)
@@ -66,8 +67,6 @@ def attribute(state: PassState, node: ast.Attribute, owner: ResidualExpr) -> Res
             if isinstance(owner.abstract.value, (View, ModuleType, enum.Enum)):
                 value = state.apply_float_mode(value)
             abstract = abstract_global(value, owner.abstract.specialized)
-    elif isinstance(owner.abstract.type, Array) and not owner.abstract.type.is_record:
-        abstract = _array_attribute(owner.abstract, node.attr)
     elif isinstance(owner.abstract.type, Tuple) and node.attr in owner.abstract.type.fields:
         kind = owner.abstract.type
         abstract = AbstractValue(kind.items[kind.fields.index(node.attr)])

@@ -73,7 +73,8 @@ class _BranchFinder:
         #: `find` removes the others.
         self.always_dynamic = scopes.stores(residual.readable.body) - parameters
         self.always_dynamic |= (data & parameters) - (dynamic_names - self.shape_specialized)
-        self.may_be_slices = parameters - data
+        #: Whether some index could become a constant slice.
+        self.may_get_slices = bool(dynamic_names - data)
         self.arrays = {name for name in data if isinstance(types[name], Array)}
 
     def find(self) -> list[ast.AST]:
@@ -143,9 +144,7 @@ class _BranchFinder:
         kind = self.residual.partial.types[name]
         is_number = isinstance(kind, Array) and kind.ndim == len(indices)
         has_slice = any(isinstance(each, ast.Slice) for each in indices)
-        # A name among the indices could be a constant slice.
-        names = {each.id for each in indices if isinstance(each, ast.Name)}
-        is_plain = is_number and not has_slice and not names & self.may_be_slices
+        is_plain = is_number and not has_slice and not self.may_get_slices
         return name not in self.shape_specialized or is_plain
 
 

@@ -22,7 +22,7 @@ def of_subscript(state: PassState, array: AbstractValue, index: ResidualExpr) ->
     """Return what is known about `array[index]`."""
     assert isinstance(array.type, Array)
     indices, extents = index.abstract.items() or (index.abstract,), array.extents() or ()
-    if len(indices) > len(extents):
+    if len(indices) > len(extents) or scopes.contains([index.node], ast.Starred):
         return DYNAMIC
     if (found := _static_item(array, indices)) is not None:
         return static(arithmetic.plain(found), specialized=True)
