@@ -17,7 +17,9 @@ from warmjit._base import installing
 from warmjit._base.errors import ConfigError, Refusal, message
 
 _INVALID_OPTION = 5
-_NAME = b"/kernel.cu"  # A relative name would put the working folder into line information.
+#: A relative name would put the working folder into line information. For a name directly under
+#: the root, NVRTC 13.5 reads memory that it has freed.
+_NAME = b"/warmjit/kernel.cu"
 #: The options of every compile, each with the first version that has it.
 _OPTIONS = {
     "--std=c++17": (12, 0),
