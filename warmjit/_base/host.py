@@ -113,3 +113,8 @@ def source_digest(root: str, target: str) -> str:
             elif "." not in name and name != "__pycache__" and path not in skipped:
                 folders.append(path)
     return hasher.hexdigest()
+
+
+def usable_cores() -> int:
+    """Return how many processors this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -12,10 +12,11 @@ from warmjit._api.tuning import comparing
 from warmjit._api.tuning.progress import Progress
 from warmjit._api.tuning.query import Choice, Query, fetch, report
 from warmjit._api.tuning.ranking import Race
-from warmjit._api.tuning.sites import Bench, usable_cores
+from warmjit._api.tuning.sites import Bench
 from warmjit._api.workers import building
 from warmjit._base import stats
 from warmjit._base.errors import Refusal, message, warn_once
+from warmjit._base.host import usable_cores
 from warmjit._base.protection import is_from_signal, protected
 from warmjit._cache import journal, locks, tunings
 from warmjit._cache.entry_file import TUNING, Manifest, StoredEntry

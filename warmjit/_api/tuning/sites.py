@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from warmjit._base.errors import ConfigError
+from warmjit._base.host import usable_cores
 from warmjit._engine.table import SpecializationTable
 from warmjit._program import constants
 from warmjit._program.candidates import Candidate
@@ -142,8 +142,3 @@ class CpuSite:
         from warmjit._api.tuning.cpu_bench import CpuBench
 
         return CpuBench(self._function, self._bound, code)
-
-
-def usable_cores() -> int:
-    """Return how many processors this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

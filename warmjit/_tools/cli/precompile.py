@@ -13,6 +13,7 @@ from concurrent.futures import Executor
 
 from warmjit._api.precompile.recorded import Rebuild, processes
 from warmjit._base.errors import ConfigError, message
+from warmjit._base.host import usable_cores
 from warmjit._base.settings import Settings
 from warmjit._tools.cli.reports import Report
 
@@ -38,7 +39,7 @@ def precompile(options: Namespace, settings: Settings) -> Report:
         """Return the executor for `missing` compiles, as a context manager."""
         if options.executor and missing:
             return _named_executor(options.executor)
-        return processes(min(missing, options.jobs or _cores()))
+        return processes(min(missing, options.jobs or usable_cores()))
 
     columns = ("Precompiling", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     # Automatic refreshing needs a thread, which is unsafe if a module forks as it is imported.
@@ -83,7 +84,3 @@ def _named_executor(name: str) -> Iterator[Executor]:
         raise ConfigError(message("--executor", what, fix))
     with executor:
         yield executor
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
