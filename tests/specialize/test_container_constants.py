@@ -176,6 +176,12 @@ def test_generic_code_is_refused_where_a_views_extent_decides_a_type():
         assert [repr(f(np.zeros((1, n)))) for n in (3, 2)] == ["0.5", "1"]
 
 
+def test_a_view_of_a_dict_is_not_taken_for_a_tuple():
+    with pytest.raises(CompileError):
+        jit(specialize=["d"])(lambda d: d.keys() == ("a",))({"a": 1})
+    assert jit(specialize=["d"])(lambda d: 2 in d.values())({"a": 2})
+
+
 def test_a_starred_index_and_a_records_fields_are_not_taken_for_extents():
     @jit(specialize=["x.shape", "k"])
     def f(x, rest, records, k):

@@ -25,12 +25,10 @@ def item(state: PassState, owner: AbstractValue, key: AbstractValue) -> Abstract
 
 
 def method(state: PassState, callee: ast.expr, args: list[AbstractValue]) -> AbstractValue | None:
-    """Return the result of calling a method of a constant dict, if that is static."""
+    """Return the result of calling `get` on a constant dict, if that is static."""
     mapping = state.values.get(callee.value) if isinstance(callee, ast.Attribute) else None
     if type(mapping) is not ConstantDict or not isinstance(callee, ast.Attribute):
         return None
-    if callee.attr in _VIEWS and not args:
-        return _folded(state, tuple(getattr(mapping.as_dict(), callee.attr)()))
     if callee.attr == "get" and 1 <= len(args) <= 2 and all(each.is_static for each in args):
         key, *default = (each.value for each in args)
         return _folded(state, mapping.as_dict()[key] if mapping.has(key) else [*default, None][0])
@@ -38,9 +36,17 @@ def method(state: PassState, callee: ast.expr, args: list[AbstractValue]) -> Abs
 
 
 def as_iterable(state: PassState, expr: ResidualExpr) -> ResidualExpr:
-    """Return the keys of a constant dict, and any other expression as it is."""
-    mapping = expr.abstract.value
-    return state.lift(mapping.keys, expr.node) if type(mapping) is ConstantDict else expr
+    """Return the items of a constant dict or of one of its views, or else the expression.
+
+    A view becomes a tuple only here, since elsewhere it would not behave like one.
+    """
+    mapping, view = expr.abstract.value, "keys"
+    match expr.node:
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=[]) if name in _VIEWS:
+            mapping, view = state.values.get(owner), name
+    if type(mapping) is not ConstantDict:
+        return expr
+    return state.lift(tuple(getattr(mapping.as_dict(), view)()), expr.node)
 
 
 def for_lookup(state: PassState, node: ast.expr) -> ast.expr:
