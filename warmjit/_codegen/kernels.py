@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from warmjit._base.errors import CompileError, Refusal, message
-from warmjit._codegen.passes import divergence, pipeline
+from warmjit._codegen.passes import barrier_checks, divergence, exits, pipeline
 from warmjit._infer import ir
 from warmjit._infer.frame import Instance
 from warmjit._infer.program import Inference
@@ -61,7 +61,10 @@ def infer(
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
     any_grid = isinstance(arch, CudaArch) and arch.is_indirect
-    function, partial = instances[0].function, instances[0].residual.partial
+    function = exits.as_returns(instances[0].function, "stop")
+    partial = instances[0].residual.partial
+    if isinstance(arch, CudaArch) and partial.snapshot.function.options["debug"]:
+        function = barrier_checks.inserted(function, arch)
     return instances, pipeline.run_passes(
         function, partial, backend_pass, is_fallback=request.is_fallback, any_grid=any_grid
     )
@@ -144,4 +147,4 @@ def fault(program: Program, effect: ir.Effect) -> list[Any]:
     line = bisect.bisect_left(bytecode.lines(snapshot.code), node.lineno)
     place = program.place_of(exception)
     kind = place[1] if place else [exception.__module__, exception.__name__]
-    return [program.snapshots.index(snapshot), line, kind, effect.detail.text]
+    return [program.snapshots.index(snapshot.outermost), line, kind, effect.detail.text]

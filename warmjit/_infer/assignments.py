@@ -33,7 +33,7 @@ def bind(frame: Frame, target: ast.expr, value: Value) -> None:
 
 
 def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
-    count, value = len(target.elts), frame.save(value)
+    count, value = len(target.elts), frame.save(frame.present(target, value))
     for part in target.elts:
         if isinstance(part, ast.Starred):
             raise expressions.unsupported(frame, part)
@@ -53,7 +53,7 @@ def _place(frame: Frame, target: ast.expr) -> ArrayView:
         return indexing.subscript(frame, target, owner)
     if not isinstance(target, ast.Attribute):
         raise expressions.unsupported(frame, target)
-    holder = frame.lower(target.value)
+    holder = frame.present(target, frame.lower(target.value))
     place = attributes.place_of(frame, target, holder)
     if place is None:
         what = f"a kernel cannot set the attribute `{target.attr}` of {holder.type}."

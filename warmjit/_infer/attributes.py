@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from warmjit._infer import buffers, indexing, ir, stores, values
+from warmjit._infer import buffers, indexing, ir, reductions, stores, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, integer
 from warmjit._program.architectures import VulkanArch
@@ -22,12 +22,13 @@ _OF_ARRAYS = (
 _LIMITS = ("min", "max", "eps", "tiny", "bits")
 #: The attributes of a structured array that hide a field of the same name.
 _BEFORE_FIELDS = ("shape", "size", "ndim", "strides", "dtype", "itemsize", "nbytes", "T", "flat")
-_ARRAY_METHODS = "view, reshape, ravel, transpose and fill"
+_ARRAY_METHODS = f"view, reshape, ravel, transpose, fill, {', '.join(reductions.METHODS)}"
 
 
 def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
     """Lower a read of an attribute of `owner`."""
     name, fix = node.attr, "check the name against docs/vocabulary.md."
+    owner = frame.present(node, owner)
     if place := place_of(frame, node, owner):
         return indexing.read(frame, place)
     if isinstance(owner, StaticValue):
@@ -130,8 +131,11 @@ def _expect_contiguous(frame: Frame, node: ast.expr, array: ArrayView) -> None:
 
 def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Value]) -> Value:
     """Lower a call of a method of an array or a number."""
+    owner = frame.present(node, owner)
     if isinstance(owner, ArrayView) and not owner.type.is_record:
         match name, args:
+            case _, [] if name in reductions.METHODS:
+                return reductions.of_array(name, frame, node, [owner])
             case "view", [dtype]:
                 return _array_view(frame, node, owner, _element(frame, node, dtype))
             case "reshape", [TupleValue() as shape]:

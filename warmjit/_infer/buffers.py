@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._infer import ir, values
+from warmjit._infer import indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ONE, ArrayView, Value, convert
 from warmjit._program import constants
@@ -72,6 +72,9 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     if isinstance(value, Intrinsic) and value.is_register:
         name, _, axis = value.name.partition(".")
         return frame.register(node, name, axis)
+    if type(value) is slice:
+        bounds = (constant(frame, node, each) for each in (value.start, value.stop, value.step))
+        return indexing.slice_object(frame, node, list(bounds))
     if (items := constants.items_of(value)) is not None:
         fields = constants.field_names(type(value))
         return values.pack([constant(frame, node, item) for item in items], fields)

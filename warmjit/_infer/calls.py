@@ -8,12 +8,25 @@ from types import FunctionType
 from typing import Any
 
 from warmjit._base.errors import CompileError, Refusal
-from warmjit._infer import attributes, buffers, functions, intrinsics, ir, printing, values
+from warmjit._infer import (
+    attributes,
+    buffers,
+    closures,
+    externals,
+    functions,
+    intrinsics,
+    ir,
+    libdevice,
+    printing,
+    values,
+)
 from warmjit._infer.frame import Frame, Instance
 from warmjit._infer.values import StaticValue, TupleValue, Value, kind_of
 from warmjit._program import constants, signatures
+from warmjit._program.linking import ExternalFunction
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types.model import NAMED, Array, Scalar, type_of
+from warmjit._program.values import is_ffi
 from warmjit._program.vocabulary import Intrinsic
 from warmjit._specialize import carrying
 from warmjit._specialize.carrying import PartialApplication
@@ -25,19 +38,33 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
         raise frame.error(node, "a kernel cannot unpack keywords.", "pass each one by itself.")
     if isinstance(node.func, ast.Attribute) and node.func not in frame.values:
         owner = frame.lower(node.func.value)
-        if not isinstance(owner, StaticValue):
+        if isinstance(owner, StaticValue) and is_ffi(owner.type.value):
+            return externals.ffi_method(frame, node, node.func.attr, _positional(frame, node))
+        has_field = isinstance(owner, TupleValue) and node.func.attr in owner.type.fields
+        if not (isinstance(owner, StaticValue) or has_field):
             return attributes.method(frame, node, owner, node.func.attr, _positional(frame, node))
         callee = attributes.attribute(frame, node.func, owner)
     else:
         callee = frame.lower(node.func)
+    callee = closures.closed(frame, node, frame.present(node, callee))
+    if isinstance(inner := values.class_of(callee.type), closures.InnerFunction):
+        assert isinstance(callee, TupleValue)
+        captured = dict(zip(inner.captured, callee.items, strict=False))
+        return _device_call(frame, node, inner.partial, captured)
     if not isinstance(callee, StaticValue):
         what = f"this is {callee.type}, not a function."
         raise frame.error(node.func, what, "drop the parentheses.")
     function = callee.type.value
     if function is print:
         return printing.lower_print(frame, node, lambda nodes: lower_all(frame, nodes))
-    if isinstance(function, (Snapshot, PartialApplication)):
-        return _device_call(frame, node, function)
+    if isinstance(function, Snapshot):
+        function = PartialApplication(function, {}, {}, carrying.is_single(function, frame.single))
+    if isinstance(function, PartialApplication):
+        return _device_call(frame, node, function, {})
+    if isinstance(function, ExternalFunction):
+        return externals.call(frame, node, function, _positional(frame, node))
+    if isinstance(function, Intrinsic) and function.name.startswith("libdevice."):
+        return libdevice.call(frame, node, function.name, _positional(frame, node))
     if isinstance(function, Intrinsic):
         return intrinsics.lower(frame, node, function, *_arguments(frame, node))
     if isinstance(function, type) and constants.is_named_tuple_class(function):
@@ -54,7 +81,7 @@ def lower_all(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     for node in nodes:
         if not isinstance(node, ast.Starred):
             found.append(frame.lower(node))
-        elif isinstance(value := frame.lower(node.value), TupleValue):
+        elif isinstance(value := frame.present(node, frame.lower(node.value)), TupleValue):
             found += value.items
         else:
             what = f"`*` needs a tuple, but this is {value.type}."
@@ -79,7 +106,7 @@ def _instead_of(function: Any) -> str:
     """Return the fix for a call of a function that kernels cannot call."""
     home, name = getattr(function, "__module__", None) or "numpy", getattr(function, "__name__", "")
     if home.startswith("numba") and "cuda" in home:
-        return "import the kernel vocabulary with `from warmjit import gpu as cuda`."
+        return "write `from warmjit import gpu as cuda`, or run it with `warmjit run --cuda`."
     if name in ("range", "prange", "enumerate", "zip", "reversed"):
         return "use it directly in a `for` statement."
     if name in ("empty", "zeros", "ones", "full", "array", "empty_like", "zeros_like"):
@@ -103,18 +130,30 @@ def _named_tuple(frame: Frame, node: ast.Call, kind: Any) -> Value:
     return values.pack((given[name] for name in fields), fields)
 
 
-def _device_call(frame: Frame, node: ast.Call, callee: Snapshot | PartialApplication) -> Value:
-    """Emit a call of a jitted function, inferring it for these arguments if need be."""
+def _bind(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str, Value]:
+    """Lower a call's arguments, and return those that it gives by their parameters."""
+    function = callee.snapshot.function
     args, keywords = _arguments(frame, node)
-    if isinstance(callee, Snapshot):
-        try:
-            callee.function.bind(args, keywords)
-        except TypeError as error:
-            fix = "pass what the function's definition asks for."
-            raise frame.error(node, f"{error}.", fix) from None
-        callee = PartialApplication(callee, {}, {}, carrying.is_single(callee, frame.single))
+    args = [closures.closed(frame, node, each) for each in args]
+    keywords = {name: closures.closed(frame, node, each) for name, each in keywords.items()}
+    if callee.constants and not callee.snapshot.inner:  # The specializer has checked this call.
+        return dict(zip(callee.parameters, args, strict=False)) | keywords
+    try:
+        function.bind(args, keywords)
+    except TypeError as error:
+        fix = "pass what the function's definition asks for."
+        raise frame.error(node, f"{error}.", fix) from None
+    count = function.header.co_argcount
+    rest = {function.parameters[-1]: values.pack(args[count:])} if function.variadic else {}
+    return dict(zip(function.parameters[:count], args, strict=False)) | keywords | rest
+
+
+def _device_call(
+    frame: Frame, node: ast.Call, callee: PartialApplication, captured: dict[str, Value]
+) -> Value:
+    """Emit a call of a jitted or an inner function, inferring it for these arguments if need be."""
     snapshot = callee.snapshot
-    given = dict(zip(callee.parameters, args, strict=False)) | keywords
+    given = _bind(frame, node, callee) | captured
     defaults = {
         name: value
         for name, value in carrying.defaults_of(snapshot, callee.single).items()
@@ -151,7 +190,9 @@ def _static_extents(frame: Frame, node: ast.Call, callee: PartialApplication) ->
 def _argument_nodes(node: ast.Call, callee: PartialApplication) -> dict[str, ast.expr]:
     if any(isinstance(arg, ast.Starred) for arg in node.args):
         return {}
-    nodes = dict(zip(callee.parameters, node.args, strict=False))
+    function = callee.snapshot.function
+    by_place = function.parameters[: function.header.co_argcount]
+    nodes = dict(zip([n for n in callee.parameters if n in by_place], node.args, strict=False))
     return nodes | {str(keyword.arg): keyword.value for keyword in node.keywords}
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from warmjit._base.errors import CompileError
-from warmjit._infer import attributes, buffers, calls, indexing, ir, values
+from warmjit._infer import attributes, buffers, calls, closures, indexing, ir, values
 from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
 from warmjit._infer.values import (
     FALSE,
     TRUE,
     ArrayView,
+    OptionalValue,
     StaticValue,
     TupleValue,
     Value,
@@ -38,7 +40,7 @@ def lower(frame: Frame, node: ast.expr) -> Value:
         case ast.BinOp() if type(node.op) in rules.OPERATORS:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
-            owner = lower(frame, node.value)
+            owner = frame.present(node, lower(frame, node.value))
             if isinstance(owner, TupleValue):
                 return _tuple_item(frame, node, owner)
             return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
@@ -59,6 +61,8 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return _choose(frame, node, lower_test(frame, node.test), *branches)
         case ast.Tuple():
             return values.pack(calls.lower_all(frame, node.elts))
+        case ast.Lambda():
+            return closures.define(frame, node)
     raise unsupported(frame, node)
 
 
@@ -78,7 +82,6 @@ _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.List, ast.ListComp), "a list", "use gpu.local.array(size, dtype), or a tuple."),
     ((ast.Dict, ast.DictComp, ast.Set, ast.SetComp), "a dict or set", "use arrays."),
     ((ast.GeneratorExp, ast.Yield, ast.YieldFrom), "a generator", "write a loop."),
-    ((ast.Lambda, ast.FunctionDef), "an inner function", "define it outside, with device=True."),
     ((ast.Try,), "`try`", "test for the fault before it happens."),
     ((ast.JoinedStr,), "an f-string outside `print`", "compute numbers, and print those."),
     ((ast.NamedExpr,), "`:=`", "assign on a line of its own."),
@@ -110,6 +113,7 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
 
 def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
     """Return the value that `node` indexes, which must be an array."""
+    owner = frame.present(node, owner)
     if not isinstance(owner, ArrayView):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
@@ -198,6 +202,11 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
 
 
 def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, OptionalValue) and other.type == NONE:
+            return test("not", one.is_present)
+        if isinstance(values.class_of(one.type), enum.EnumType) and other.type != NONE:
+            return _compare(frame, node, "eq", left, right)
     if NONE in (left.type, right.type) or (
         isinstance(left, StaticValue) and isinstance(right, StaticValue)
     ):
@@ -214,6 +223,11 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
         outcome = arithmetic.compare(name, left.type.value, right.type.value, frame.single)
         if outcome is not None:
             return TRUE if outcome else FALSE
+    if NONE in (left.type, right.type) and name in ("eq", "ne"):
+        is_same = _identical(frame, node, left, right)
+        return is_same if name == "eq" else test("not", is_same)
+    if values.class_of(left.type) or values.class_of(right.type):
+        left, right = values.as_instance(left), values.as_instance(right)
     if not (isinstance(left, TupleValue) and isinstance(right, TupleValue)):
         return frame.operate(node, name, left, right)
     pairs = [(frame.save(a), frame.save(b)) for a, b in zip(left.items, right.items, strict=False)]

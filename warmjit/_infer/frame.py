@@ -10,11 +10,11 @@ from typing import NamedTuple, Protocol
 
 from warmjit._base.errors import CompileError
 from warmjit._infer import ir, values
-from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, convert
+from warmjit._infer.values import ArrayView, OptionalValue, StaticValue, TupleValue, Value, convert
 from warmjit._program import intrinsic_table
 from warmjit._program.architectures import CudaArch, GpuArch, VulkanArch
 from warmjit._program.types import rules
-from warmjit._program.types.model import BOOL, INT32, INT64, Scalar, Type
+from warmjit._program.types.model import BOOL, INT32, INT64, NONE, Scalar, Type
 from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.residual import Residual
 
@@ -40,6 +40,10 @@ class Unassigned(CompileError):
 
     Inside a loop it is provisional, since the next pass over the body may have seen an assignment.
     """
+
+
+class NoResultYet(Exception):
+    """Ends a path at a recursive call, in the pass that finds the type of the other paths."""
 
 
 class Instance(NamedTuple):
@@ -93,6 +97,8 @@ class Frame:
         self.positions: list[ir.Expr] = []
         self.subdivides = False
         self.unified: set[str] = set()
+        #: The value of each function that is defined inside this one, by its node.
+        self.inner_functions: dict[ast.AST, Value] = {}
         self._lower = lower
         self._numbers = itertools.count()
 
@@ -171,9 +177,25 @@ class Frame:
             self.fault(node, fault, *numbers)
         self.emit(ir.If(values.test("not", holds), failure, [], self.site(node)))
 
+    def expect(self, node: Node, holds: ir.Expr, fault: ir.Fault) -> None:
+        """Emit a check that ends the thread unless `holds`, and raises only under `debug`."""
+        if self.context.debug:
+            self.check(node, holds, fault)
+        else:
+            stop = ir.Effect(None, "stop", (), self.site(node))
+            self.emit(ir.If(values.test("not", holds), [stop], [], self.site(node)))
+
+    def present(self, node: Node, value: Value) -> Value:
+        """Return a value for a use that None does not allow. The thread ends if it is None."""
+        if not isinstance(value, OptionalValue):
+            return value
+        self.expect(node, value.is_present, ir.Fault(TypeError, "this value is None"))
+        return value.item
+
     def number(self, node: Node, value: Value, role: str) -> tuple[ir.Expr, Scalar]:
         """Return a value that must be a number, and its type."""
-        if isinstance(value, (TupleValue, ArrayView, StaticValue)) or not isinstance(
+        value = self.present(node, value)
+        if isinstance(value, (TupleValue, ArrayView, StaticValue, OptionalValue)) or not isinstance(
             value.type, Scalar
         ):
             what = f"{role} must be a number, but this is {value.type}."
@@ -189,10 +211,21 @@ class Frame:
 
     def integer(self, node: Node, value: Value, role: str, to: Scalar = INT64) -> ir.Expr:
         """Return a value that must be an integer, converted to the type `to`."""
-        if not (isinstance(value.type, Scalar) and value.type.integral):
+        value = self.present(node, value)
+        if not (isinstance(value.type, Scalar) and value.type.kind in "biu"):
             what = f"{role} must be an integer, but this is {value.type}."
-            raise self.error(node, what, "divide with `//`, or convert it with int(...).")
+            raise self.error(node, what, self.integer_fix())
         return convert(self.number(node, value, role)[0], to)
+
+    def integer_fix(self) -> str:
+        """Return the advice for a float in a place that needs an integer."""
+        return f"{_ROUNDED_FIX} Or divide with `//`." if self._rounds else _INTEGER_FIX
+
+    @property
+    def _rounds(self) -> bool:
+        """Whether this function or a callee names a rounding, which the float may come from."""
+        names = (each.reading.names for each in self.snapshot.reachable())
+        return any(not each.isdisjoint(["floor", "ceil", "trunc"]) for each in names)
 
     def cast(self, node: Node, value: Value, to: Scalar, role: str = "the argument") -> ir.Expr:
         """Return a value that must be a number, converted without dropping an imaginary part."""
@@ -229,7 +262,11 @@ class Frame:
         return register
 
     def truth(self, node: Node, value: Value) -> ir.Expr:
-        """Return a value that must be a number, as a bool."""
+        """Return a value that must be a number or None, as a bool."""
+        if isinstance(value, OptionalValue):
+            return values.test("and", value.is_present, self.truth(node, value.item))
+        if value.type == NONE:
+            return values.FALSE
         return self.cast(node, value, BOOL, "a condition")
 
     def undefined(self, node: Node, kinds: Sequence[object]) -> CompileError:
@@ -252,6 +289,8 @@ class Frame:
         if name in _IN_RESULT_TYPE and signature.operands[0].integral:
             # An int64 with a uint64, or an integer in a float function, takes the result's type.
             numbers = [convert(number, result) for number in numbers]
+        if name == "neg" and kinds[0].name == "int16":
+            numbers = [convert(numbers[0], result)]  # Only for this type, numba.cuda widens first.
         if self.context.debug and name in ("truediv", "floordiv", "mod"):
             numbers[1] = self.share(numbers[1])
             self.check(node, convert(numbers[1], BOOL), _DIVISION)
@@ -261,11 +300,16 @@ class Frame:
                 "or", convert(base, BOOL), self.operate(node, "ge", exponent, values.ZERO)
             )
             self.check(node, harmless, _DIVISION)
-        return ir.Operation(result, name.removeprefix("math_").removeprefix("gpu_"), tuple(numbers))
+        return ir.Operation(result, name.removeprefix("gpu_"), tuple(numbers))
 
 
+_INTEGER_FIX = "divide with `//`, or convert it with int(...)."
+_ROUNDED_FIX = "in a kernel, math.floor, ceil and trunc give floats, so write int(math.floor(x))."
 _DIVISION = ir.Fault(ZeroDivisionError, "division by zero")
 #: The operations that convert integer operands to the type of the result.
 _IN_RESULT_TYPE = frozenset(
-    [*"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(), *rules.REAL_FUNCTIONS]
+    [
+        *"add sub mul truediv floordiv mod and_ or_ xor atan2 hypot".split(),
+        *("gpu_floor", "gpu_ceil", "gpu_trunc", *rules.REAL_FUNCTIONS),
+    ]
 )

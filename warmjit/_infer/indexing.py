@@ -13,6 +13,7 @@ from warmjit._infer.values import (
     ONE,
     ZERO,
     ArrayView,
+    OptionalValue,
     StaticValue,
     TupleValue,
     Value,
@@ -20,7 +21,17 @@ from warmjit._infer.values import (
     integer,
     test,
 )
-from warmjit._program.types.model import INT64, UINT8, UINT64, Array, Record, Scalar, element_of
+from warmjit._program.types.model import (
+    BOOL,
+    INT64,
+    NONE,
+    UINT8,
+    UINT64,
+    Array,
+    Record,
+    Scalar,
+    element_of,
+)
 
 
 class _Slice(NamedTuple):
@@ -41,7 +52,7 @@ def subscript(frame: Frame, node: ast.Subscript, array: ArrayView) -> ArrayView:
     if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
         parts = node.slice.elts
     indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
-    if len(indices) == 1 and isinstance(indices[0], TupleValue):
+    if len(indices) == 1 and isinstance(indices[0], TupleValue) and not _is_slice(indices[0]):
         indices = list(indices[0].items)
     elif len(indices) == 1 and isinstance(name := _static_index(indices[0]), str):
         return field(frame, node, array, name)
@@ -50,7 +61,28 @@ def subscript(frame: Frame, node: ast.Subscript, array: ArrayView) -> ArrayView:
         names = array.type.item.dtype.names or ()
         if -len(names) <= first.value < len(names):
             return field(frame, node, array, names[first.value])
+    indices = [_from_object(frame, node, each) if _is_slice(each) else each for each in indices]
     return apply_indices(frame, node, array, indices)
+
+
+def slice_object(frame: Frame, node: ast.expr, bounds: Sequence[Value]) -> Value:
+    """Lower a call of `slice`."""
+    if not 1 <= len(bounds) <= 3:
+        raise frame.error(node, "this call has the wrong arguments.", "write slice(start, stop).")
+    start, stop, step = (
+        each if each.type == NONE else frame.integer(node, each, "a slice's bound")
+        for each in [*[values.NOTHING] * (len(bounds) == 1), *bounds, *[values.NOTHING] * 2][:3]
+    )
+    return values.instance(slice, start=start, stop=stop, step=step)
+
+
+def _is_slice(index: _Index) -> bool:
+    return isinstance(index, TupleValue) and values.class_of(index.type) is slice
+
+
+def _from_object(frame: Frame, node: Node, index: _Index) -> _Slice:
+    assert isinstance(index, TupleValue)
+    return _from_bounds(frame, node, [(node, bound) for bound in index.items[:3]])
 
 
 def _static_index(index: _Index) -> object:
@@ -59,15 +91,23 @@ def _static_index(index: _Index) -> object:
 
 
 def _slice(frame: Frame, node: ast.Slice) -> _Slice:
+    parts = (node.lower, node.upper, node.step)
+    given = [(part or node, frame.lower(part) if part else values.NOTHING) for part in parts]
+    return _from_bounds(frame, node, given)
+
+
+def _from_bounds(frame: Frame, node: Node, given: Sequence[tuple[Node, Value]]) -> _Slice:
     bounds: list[ir.Expr | None] = []
-    for part in (node.lower, node.upper, node.step):
-        value = frame.lower(part) if part else values.NOTHING
+    for part, value in given:
         if value == values.NOTHING:
             bounds.append(None)
-        else:
-            if value.type is UINT64:
-                value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
-            bounds.append(frame.share(frame.integer(part or node, value, "a slice's bound")))
+            continue
+        if isinstance(value, OptionalValue):
+            what = "a slice's bound cannot be None on only some paths."
+            raise frame.error(part, what, "use 0 or the array's length in place of None.")
+        if value.type is UINT64:
+            value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
+        bounds.append(frame.share(frame.integer(part, value, "a slice's bound")))
     frame.positions += filter(None, bounds)
     start, stop, step = bounds
     return _Slice(start, stop, checked_step(frame, node, step or ONE, "slice"))
@@ -136,6 +176,10 @@ def _moved(data: ir.Expr, terms: Sequence[tuple[ir.Expr, ir.Expr]]) -> ir.Expr:
 
 def position(frame: Frame, node: Node, index: Value, extent: ir.Expr) -> ir.Expr:
     """Return an index counted from the start of its axis. Under `debug`, check its bounds."""
+    index = frame.present(node, index)
+    if index.type is BOOL:
+        what = "an index must be an integer, but this is bool."
+        raise frame.error(getattr(node, "slice", node), what, "convert it with int(...).")
     unsigned = isinstance(index.type, Scalar) and index.type.kind == "u"
     number = frame.integer(getattr(node, "slice", node), index, "an index")
     frame.positions.append(number)

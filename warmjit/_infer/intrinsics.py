@@ -85,6 +85,8 @@ def lower(
     frame: Frame, node: ast.Call, word: Intrinsic, args: list[Value], keywords: dict[str, Value]
 ) -> Value:
     """Emit a call of an intrinsic, and return its value."""
+    if vector := intrinsic_table.vector_type(word.name):
+        return _vector(frame, node, NAMED[vector[0]], vector[1], [*args, *keywords.values()])
     row = intrinsic_table.ROWS[word.name]
     if isinstance(row.rule, str):
         raise frame.error(node, f"{word!r} is not a function.", "drop the parentheses.")
@@ -100,6 +102,15 @@ def lower(
             return _HANDLERS[name](call)
         case _:
             return _effect(call, row.rule)
+
+
+def _vector(frame: Frame, node: ast.Call, item: Scalar, length: int, args: list[Value]) -> Value:
+    """Lower a call of a vector type, which joins numbers and shorter vectors in a named tuple."""
+    parts = [x for arg in args for x in (arg.items if isinstance(arg, TupleValue) else [arg])]
+    if len(parts) != length or node.keywords:
+        what = f"this vector has {length} items."
+        raise frame.error(node, what, "pass that many numbers, by position.")
+    return values.pack([frame.cast(node, part, item) for part in parts], tuple("xyzw"[:length]))
 
 
 def _bind(
@@ -132,7 +143,7 @@ def _pure(call: _IntrinsicCall, rule: PureRule) -> Value:
         if not kind.integral:
             raise frame.undefined(node, [kind])
         if rule.arguments == "word":
-            kind = UINT64 if kind.bits == 64 else UINT32
+            kind = UINT64 if kind is UINT64 else UINT32
         numbers = [number]
     else:
         kind = NAMED[rule.arguments]
@@ -188,7 +199,8 @@ def _constant_array(call: _IntrinsicCall) -> Value:
 
 
 def _atomic(call: _IntrinsicCall, rule: AtomicRule) -> Value:
-    frame, node, array = call.frame, call.node, call.given["ary"]
+    frame, node = call.frame, call.node
+    array = frame.present(node, call.given["ary"])
     allowed = [NAMED[name] for name in rule.items]
     if not isinstance(array, ArrayView) or array.type.item not in allowed or array.type.loose:
         what = f"gpu.{call.name} cannot work on {array.type}."
@@ -250,6 +262,7 @@ def _lanes_below(call: _IntrinsicCall) -> Value:
 #: The typing rules that the rows name with `Handler`.
 _HANDLERS: dict[str, Callable[[_IntrinsicCall], Value]] = {
     "grid": _grid,
+    "identity": lambda call: call.given["container"],
     "declare": _declare,
     "constant_array": _constant_array,
     "grid_group": lambda _: values.static(intrinsic_table.INTRINSICS["cg.this_grid()"]),

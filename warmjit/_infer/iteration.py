@@ -24,8 +24,27 @@ class Iteration(NamedTuple):
     read: Callable[[ir.Expr], Value]
 
 
-def iteration(frame: Frame, node: ast.expr) -> Iteration:
-    """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those."""
+def iterations(frame: Frame, node: ast.expr) -> list[Iteration]:
+    """Lower what a loop runs over. A tuple of mixed types gives an iteration for each item."""
+    found = _lowered(frame, node)
+    if isinstance(found, Iteration):
+        return [found]
+    return [_upto(ONE, lambda _, item=item: item) for item in found.items]  # type: ignore[misc]
+
+
+def _iteration(frame: Frame, node: ast.expr) -> Iteration:
+    found = _lowered(frame, node)
+    if isinstance(found, TupleValue):
+        what = f"the items of {found.type} differ in type."
+        raise frame.error(node, what, "loop over the tuple itself, or give its items one type.")
+    return found
+
+
+def _lowered(frame: Frame, node: ast.expr) -> Iteration | TupleValue:
+    """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those.
+
+    A tuple of mixed types is returned as it is.
+    """
     if type(known := frame.values.get(node)) is range:
         start, stop, step = (ir.Const(INT64, n) for n in (known.start, known.stop, known.step))
         return Iteration(start, stop, step, lambda n: n)
@@ -35,15 +54,17 @@ def iteration(frame: Frame, node: ast.expr) -> Iteration:
             return _range(frame, node)
         if function is enumerate or function is zip or function is reversed:
             return _derived(frame, node, function)
-    items = frame.save(frame.lower(node))
+    items = frame.save(frame.present(node, frame.lower(node)))
     if isinstance(items, ArrayView) and items.shape:
         array = items
         return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
-    if isinstance(items, TupleValue) and (pack := values.as_uniform(items)):
+    if isinstance(items, TupleValue) and items.items and not values.class_of(items.type):
+        if not (pack := values.as_uniform(items)):
+            return items
         return _upto(
             ir.Const(INT64, len(pack.items)), lambda n: expressions.pick(frame, node, pack, n)
         )
-    fix = "loop over a range, an array, or a tuple of one type."
+    fix = "loop over a range, an array or a tuple."
     raise frame.error(node, f"a kernel cannot loop over {items.type}.", fix)
 
 
@@ -52,13 +73,13 @@ def _upto(length: ir.Expr, read: Callable[[ir.Expr], Value]) -> Iteration:
 
 
 def _range(frame: Frame, node: ast.Call) -> Iteration:
-    given = lower_all(frame, node.args)
+    given = [frame.present(node, each) for each in lower_all(frame, node.args)]
     kinds = [b.type for b in given if isinstance(b.type, Scalar) and b.type.kind in "biu"]
     signature = rules.resolve("range", *kinds) if len(kinds) == len(given) else None
     if signature is None or node.keywords:
         got = ", ".join(str(bound.type) for bound in given)
         what = f"`range` takes one to three integers, but got ({got})."
-        raise frame.error(node, what, "divide with `//`, or convert with int(...).")
+        raise frame.error(node, what, frame.integer_fix())
     counter = signature.result
     bounds = [frame.keep(frame.cast(node, bound, counter)) for bound in given]
     frame.positions += bounds
@@ -73,7 +94,7 @@ def _range(frame: Frame, node: ast.Call) -> Iteration:
 
 
 def _numbered(frame: Frame, node: ast.expr) -> Iteration:
-    return _from_zero(frame, iteration(frame, node))
+    return _from_zero(frame, _iteration(frame, node))
 
 
 def _from_zero(frame: Frame, inner: Iteration) -> Iteration:

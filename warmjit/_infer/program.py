@@ -7,18 +7,28 @@ from collections.abc import Hashable
 from warmjit._base.errors import CompileError, Refusal, message
 from warmjit._base.timeline import span
 from warmjit._infer import buffers, calls, expressions, ir, values
-from warmjit._infer.frame import Frame, Instance
+from warmjit._infer.frame import Frame, Instance, NoResultYet
 from warmjit._infer.statements import BodyLowering
-from warmjit._program.architectures import GpuArch
+from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.snapshot import Snapshot
 from warmjit._specialize.carrying import PartialApplication
-from warmjit._specialize.residual import specialize
+from warmjit._specialize.residual import Residual, specialize
 
 _MAX_DEPTH = 24
 #: Each instance can ask for several more, so without a limit a few lines could stall the compiler.
 _MAX_INSTANCES = 2000
 #: Counted with every call inlined, as NVRTC does. NVRTC takes several seconds for this many.
 _MAX_STATEMENTS = 200_000
+#: How often a recursive function's result may widen.
+_MAX_PASSES = 8
+
+
+class _Activation:
+    """The state of a function that is being inferred."""
+
+    is_recursive = False
+    #: What its recursive calls lead to, once a pass has given its result a type.
+    guess: Instance | None = None
 
 
 class Inference:
@@ -35,7 +45,7 @@ class Inference:
         self._root = partial
         self._instances: dict[Hashable, Instance] = {}
         self._failures: dict[Hashable, CompileError] = {}
-        self._active: list[Snapshot] = []
+        self._active: dict[Hashable, _Activation] = {}
 
     def run(self) -> list[Instance]:
         """Return the root function's instance, followed by those of all that it calls."""
@@ -51,7 +61,7 @@ class Inference:
             raise CompileError(message(function.where, what, "call device functions from loops."))
         ir.notify_observers(ir.INFERENCE, root)
         by_function = {instance.function: instance for instance in self._instances.values()}
-        return [by_function[each] for each in reversed(ir.functions(root))]
+        return [by_function[each] for each in reversed(ir.functions(root)) if not each.is_caller]
 
     def instantiate(self, partial: PartialApplication, name: str) -> Instance:
         """Return the instance for these types and constants, inferring it on the first request.
@@ -64,6 +74,8 @@ class Inference:
             raise self._failures[key]
         if key in self._instances:
             return self._instances[key]
+        if key in self._active:
+            return self._recursion(key, snapshot)
         self._admit(snapshot)
         callee = None if partial is self._root else snapshot.__name__
         with span("specialize", callee):
@@ -71,40 +83,65 @@ class Inference:
         if residual is None:
             what = f"the source of `{snapshot.__name__}` is missing or has changed."
             raise Refusal(what, "define it in a file, and import it again after editing.")
-        frame = Frame(self, residual, expressions.lower)
-        parameters = _declare_parameters(frame, partial)
-        kernel = partial is self._root and not snapshot.function.device
-        has_signature = "signature" in snapshot.function.options
-        declared = calls.declared_types(partial)[0] if has_signature else None
-        self._active.append(snapshot)
+        self._active[key] = activation = _Activation()
         try:
             with span("infer", callee):
-                result = BodyLowering(frame, declared).lower(residual.tree, kernel)
+                instance = self._instances[key] = self._infer(residual, name, activation)
         except CompileError as error:
             self._failures[key] = error
             raise
         finally:
-            self._active.pop()
-        results = [part.type for part in values.leaves(values.variable(result, "result"))]
-        function = ir.Function(
-            name,
-            parameters,
-            results,
-            frame.block,
-            buffers=list(frame.buffers),
-            positions=frame.positions,
-            subdivides=frame.subdivides,
-        )
-        instance = self._instances[key] = Instance(
-            residual, function, result, frozenset(frame.unified)
-        )
+            del self._active[key]
         return instance
+
+    def _infer(self, residual: Residual, name: str, activation: _Activation) -> Instance:
+        """Lower a function. If it is recursive, repeat that until its result's type settles."""
+        partial = residual.partial
+        function = partial.snapshot.function
+        kernel = partial is self._root and not function.device
+        declared = calls.declared_types(partial)[0] if "signature" in function.options else None
+        for _ in range(_MAX_PASSES):
+            frame = Frame(self, residual, expressions.lower)
+            parameters = _declare_parameters(frame, partial)
+            result = BodyLowering(frame, declared).lower(residual.tree, kernel)
+            results = [part.type for part in values.leaves(values.variable(result, "result"))]
+            lowered = ir.Function(
+                name,
+                parameters,
+                results,
+                frame.block,
+                buffers=list(frame.buffers),
+                positions=frame.positions,
+                subdivides=frame.subdivides,
+            )
+            instance = Instance(residual, lowered, result, frozenset(frame.unified))
+            guess = activation.guess
+            if not activation.is_recursive or (guess and guess.result == result):
+                return instance
+            if kernel or any(isinstance(each, ir.Pointer) for each in results):
+                break
+            stand_in = ir.Function(name, parameters, results, [], is_caller=True)
+            activation.guess = instance._replace(function=stand_in)
+        what = "a recursive function must be a device function, and return numbers of fixed types."
+        raise frame.error(residual.tree, what, "use a loop.")
+
+    def _recursion(self, key: Hashable, snapshot: Snapshot) -> Instance:
+        """Return what a function's call of itself leads to."""
+        name = f"`{snapshot.__name__}`"
+        if not isinstance(self.arch, CudaArch):
+            raise Refusal(f"{name} is recursive, which Vulkan does not allow.", "use a loop.")
+        if key != next(reversed(self._active)):
+            what = f"{name} is recursive by way of another function."
+            raise Refusal(what, "merge them into one function that calls itself, or use a loop.")
+        activation = self._active[key]
+        activation.is_recursive = True
+        if activation.guess is None:
+            raise NoResultYet
+        return activation.guess
 
     def _admit(self, snapshot: Snapshot) -> None:
         """Refuse a function that a kernel cannot call, or a call that passes a limit."""
         name, function = f"`{snapshot.__name__}`", snapshot.function
-        if snapshot in self._active:
-            raise Refusal(f"{name} is recursive, which a kernel cannot be.", "use a loop.")
         if len(self._active) == _MAX_DEPTH:
             raise Refusal(
                 f"calls nest more than {_MAX_DEPTH} deep.", "merge some of the functions."
@@ -112,8 +149,6 @@ class Inference:
         if len(self._instances) == _MAX_INSTANCES:
             what = f"the kernel needs more than {_MAX_INSTANCES} specializations of its callees."
             raise Refusal(what, f"take names out of the `specialize` of {name}.")
-        if function.variadic:
-            raise Refusal(f"{name} takes `*args`.", "name each parameter.")
         if function.options.get("locals") or function.signatures or function.loop:
             what = f"{name} declares types, which a kernel cannot honour."
             raise Refusal(what, "write casts such as np.uint8(x) in its body instead.")

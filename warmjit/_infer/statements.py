@@ -6,14 +6,16 @@ import ast
 import sys
 from collections.abc import Callable
 
-from warmjit._infer import assignments, ir, values
+from warmjit._infer import assignments, closures, ir, values
 from warmjit._infer.expressions import lower_test, unsupported
-from warmjit._infer.frame import Env, Frame, Unassigned, Unusable
-from warmjit._infer.iteration import iteration
+from warmjit._infer.frame import Env, Frame, NoResultYet, Unassigned, Unusable
+from warmjit._infer.iteration import Iteration, iterations
 from warmjit._infer.values import FALSE, TRUE, Value, kind_of
 from warmjit._program.types import rules
 from warmjit._program.types.model import BOOL, NONE, Opaque, Scalar, Type
+from warmjit._specialize import scopes
 from warmjit._specialize.narrowing import UNNAMED
+from warmjit._specialize.state import copy_with
 
 #: A block that control leaves at its end, and the types of the variables there.
 _Edge = tuple[list[ir.Stmt], Env]
@@ -80,6 +82,8 @@ class BodyLowering:
             try:
                 if not self._statement(node):
                     return False
+            except NoResultYet:
+                return False
             except Unassigned as error:
                 if not self._loops:
                     raise
@@ -111,6 +115,7 @@ class BodyLowering:
                 return False
             case ast.Return():
                 value = frame.lower(node.value) if node.value else values.NOTHING
+                value = closures.closed(frame, node, value)
                 if self._declared:
                     value = frame.cast(node, value, self._declared, "the result")
                 self._returns.append((frame.block, value, node))
@@ -120,7 +125,9 @@ class BodyLowering:
             case ast.Raise():
                 self._raise(node)
                 return False
-            case ast.Pass():
+            case ast.FunctionDef():
+                assignments.bind(frame, ast.Name(node.name), closures.define(frame, node))
+            case ast.Pass() | ast.Delete() if not _deletes_item(node):
                 pass
             case _:
                 raise unsupported(frame, node)
@@ -129,12 +136,12 @@ class BodyLowering:
     def _assert(self, node: ast.Assert) -> None:
         # Under -O an assertion is not in the bytecode, and so not in the key. It must emit nothing.
         frame = self.frame
-        if frame.context.debug and not sys.flags.optimize:
+        if not sys.flags.optimize:
             text = node.msg and frame.values.get(node.msg)
             fault = _fault(
                 AssertionError, text if isinstance(text, str) else "the assertion failed"
             )
-            frame.check(node, lower_test(frame, node.test), fault)
+            frame.expect(node, lower_test(frame, node.test), fault)
 
     def _raise(self, node: ast.Raise) -> None:
         frame, made = self.frame, node.exc
@@ -234,14 +241,37 @@ class BodyLowering:
         return self._finish(node, ir.Loop(body), attempt, endless)
 
     def _for(self, node: ast.For) -> bool:
-        frame = self.frame
-        start, stop, step, read = iteration(frame, node.iter)
+        """Lower a loop. One over a tuple of mixed types becomes a loop for each item."""
+        *earlier, last = iterations(self.frame, node.iter)
+        if not earlier:
+            return self._finish(node, *self._counted(node, last), endless=False)
+        frame, broke, ends = self.frame, self.frame.temporary(BOOL), []
+        frame.emit(ir.Assign(broke, FALSE))
+        for each in (*earlier, last):
+            # The item's type differs from the last one's, and neither must widen to the other.
+            for name in scopes.stores([node.target]):
+                frame.env.pop(name, None)
+            with frame.nested() as block:
+                loop, attempt = self._counted(copy_with(node), each)
+                frame.emit(loop)
+            frame.emit(ir.If(broke, [], block, frame.site(node)))
+            for edge, _ in attempt.breaks:
+                _append(edge, [ir.Assign(broke, TRUE)])
+            ends += attempt.breaks
+        with frame.nested() as exhausted:
+            if self._block(node.orelse):
+                ends.append((exhausted, frame.env))
+        reached = self._merge(ends)
+        frame.emit(ir.If(broke, [], exhausted, frame.site(node)))
+        return reached
+
+    def _counted(self, node: ast.For, items: Iteration) -> tuple[ir.For, _LoopPass]:
+        frame, (start, stop, step, read) = self.frame, items
         counter = frame.temporary(start.type)
         body, attempt = self._lower_loop_body(
             node, lambda: assignments.bind(frame, node.target, read(counter))
         )
-        loop = ir.For(counter, start, stop, step, body, frame.site(node.iter))
-        return self._finish(node, loop, attempt, endless=False)
+        return ir.For(counter, start, stop, step, body, frame.site(node.iter)), attempt
 
     def _finish(
         self, node: ast.For | ast.While, loop: ir.Stmt, attempt: _LoopPass, endless: bool
@@ -279,6 +309,10 @@ class BodyLowering:
                 elif other is not kind:
                     met[name] = values.unify(other, kind, self.frame.single) or _clash(other, kind)
         return met
+
+
+def _deletes_item(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Delete) and not all(isinstance(t, ast.Name) for t in node.targets)
 
 
 def _settled(start: Env, widened: Env, bindings: list[tuple[str, Type]]) -> bool:

@@ -1,11 +1,15 @@
 """The values that Python expressions lower to, and helpers that build IR expressions.
 
-A value is a number, a tuple, an array or a compile-time object. The IR has only numbers and
-pointers, so a tuple or an array is a tree whose leaves are IR expressions.
+A value is a number, a tuple, an array, an optional value or a compile-time object. The IR has only
+numbers and pointers, so each of the others is a tree whose leaves are IR expressions.
+
+A slice, a closure and an enum's member that is chosen at run time are each an *instance*: a named
+tuple whose last item is a compile-time object that says what it is.
 """
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -15,15 +19,20 @@ from warmjit._infer import ir
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
     BOOL,
+    FLOAT32,
+    FLOAT64,
     INT64,
     NONE,
+    SCALARS,
     UINT8,
     Array,
     Opaque,
+    Optional,
     Scalar,
     Tuple,
     Type,
     tuple_of,
+    type_of,
 )
 from warmjit._specialize.carrying import identity
 
@@ -57,13 +66,22 @@ class StaticValue(NamedTuple):
     type: Opaque
 
 
-Value = ir.Expr | TupleValue | ArrayView | StaticValue
+class OptionalValue(NamedTuple):
+    """A value that may be None. If it is, the leaves of `item` mean nothing."""
+
+    type: Optional
+    is_present: ir.Expr
+    item: Value
+
+
+Value = ir.Expr | TupleValue | ArrayView | StaticValue | OptionalValue
 
 NOTHING = StaticValue(NONE)
 ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
 TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
 #: What `known_value` gives for a value that is computed at run time.
 VARIES = object()
+_CLASS = "__class__"
 
 
 def static(value: Any) -> StaticValue:
@@ -79,6 +97,25 @@ def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> TupleValue:
     return TupleValue(Tuple(tuple(map(kind_of, items)), fields), items)
 
 
+def instance(kind: object, **attributes: Value) -> TupleValue:
+    """Return an instance of `kind` with these attributes."""
+    return pack([*attributes.values(), static(kind)], (*attributes, _CLASS))
+
+
+def class_of(kind: ir.Kind | Type) -> Any:
+    """Return what a value of this type is an instance of, or None if it is no instance."""
+    is_instance = isinstance(kind, Tuple) and kind.fields[-1:] == (_CLASS,)
+    return kind.items[-1].value if is_instance else None  # type: ignore[union-attr]
+
+
+def as_instance(value: Value) -> Value:
+    """Return an enum's member in the form that can vary at run time, and anything else as it is."""
+    member = value.type.value if isinstance(value, StaticValue) else None
+    if isinstance(member, enum.Enum) and isinstance(kind := type_of(member.value), Scalar):
+        return instance(type(member), value=ir.Const(kind, member.value))
+    return value
+
+
 def kind_of(value: Value) -> Type:
     """Return the type of a value, which must not be a bare pointer."""
     assert not isinstance(value.type, ir.Pointer)
@@ -87,7 +124,7 @@ def kind_of(value: Value) -> Type:
 
 def known_value(value: Value) -> Any:
     """Return the Python object for a value that is known while compiling, or else `VARIES`."""
-    if isinstance(value, TupleValue):
+    if isinstance(value, TupleValue) and not class_of(value.type):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
     if isinstance(value, StaticValue):
@@ -110,6 +147,8 @@ def leaves(value: Value) -> list[ir.Expr]:
     if isinstance(value, ArrayView):
         strides = value.strides[:-1] if value.type.contiguous else value.strides
         return [value.data, *value.shape, *strides]
+    if isinstance(value, OptionalValue):
+        return [value.is_present, *leaves(value.item)]
     return [] if isinstance(value, StaticValue) else [value]
 
 
@@ -123,6 +162,8 @@ def assemble(kind: Type, take: Callable[[ir.Kind], ir.Expr]) -> Value:
         implied = (ONE,) if kind.contiguous and kind.ndim else ()
         strides = tuple(take(INT64) for _ in range(kind.ndim - len(implied)))
         return ArrayView(kind, data, shape, strides + implied)
+    if isinstance(kind, Optional):
+        return OptionalValue(kind, take(BOOL), assemble(kind.item, take))
     return StaticValue(kind) if isinstance(kind, Opaque) else take(kind)
 
 
@@ -148,6 +189,14 @@ def unify(first: Type, second: Type, single: bool) -> Type | None:
         return first
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         return rules.unify(first, second, single)
+    if any(kind == NONE or isinstance(kind, Optional) for kind in (first, second)):
+        items = [k.item if isinstance(k, Optional) else k for k in (first, second) if k != NONE]
+        item = unify(items[0], items[-1], single)
+        return item and Optional(item)
+    first, second = (
+        kind_of(as_instance(StaticValue(kind))) if isinstance(kind, Opaque) else kind
+        for kind in (first, second)
+    )
     if isinstance(first, Tuple) and isinstance(second, Tuple):
         if len(first.items) == len(second.items) and first.fields == second.fields:
             pairs = zip(first.items, second.items, strict=True)
@@ -160,6 +209,13 @@ def unify(first: Type, second: Type, single: bool) -> Type | None:
 
 def widen(value: Value, to: Type) -> Value:
     """Convert `value` to the type `to`, which `unify` must have given for the value's own type."""
+    if isinstance(to, Optional):
+        if isinstance(value, OptionalValue):
+            return OptionalValue(to, value.is_present, widen(value.item, to.item))
+        if value.type == NONE:
+            return OptionalValue(to, FALSE, assemble(to.item, lambda kind: ir.Var(kind, ir.UNSET)))
+        return OptionalValue(to, TRUE, widen(value, to.item))
+    value = as_instance(value) if isinstance(to, Tuple) else value
     if isinstance(value, TupleValue):
         assert isinstance(to, Tuple)
         return TupleValue(to, tuple(map(widen, value.items, to.items)))
@@ -168,7 +224,7 @@ def widen(value: Value, to: Type) -> Value:
         return value._replace(type=to)
     if isinstance(value, StaticValue):
         return value
-    assert isinstance(to, Scalar)
+    assert isinstance(to, Scalar) and not isinstance(value, OptionalValue)
     return convert(value, to)
 
 
@@ -193,6 +249,9 @@ def convert(value: ir.Expr, to: Scalar) -> ir.Expr:
     if isinstance(value, ir.Const) and value.type.integral and to.integral:
         low, high = to.limits
         return ir.Const(to, (int(value.value) - low) % (high - low + 1) + low)
+    if value.type in (FLOAT32, FLOAT64) and to.integral and to.bits == 8:
+        # numba.cuda saturates at 16 bits, and then keeps the low 8.
+        value = ir.Cast(SCALARS[to.name.replace("8", "16")], value)
     return ir.Cast(to, value)
 
 

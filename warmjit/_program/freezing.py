@@ -247,12 +247,12 @@ class Freezer:
         if isinstance(value, slice | range):
             bounds = value.start, value.stop, value.step
             return type(value).__name__ + self._describe_all(bounds, depth)
+        if values.is_ffi(value):
+            return "FFI"
         if self._root.target != "cpu":
             return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
         if self._describer.enters_only_object_mode([value]):
             return "objmode"
-        if values.is_ffi(value):
-            return "FFI"
         if values.is_c_function(value) and not self._describer.has_own_type(type(value)):
             return self._describe_c_function(value, depth)
         return self._describe_extension(value)

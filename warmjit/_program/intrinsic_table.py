@@ -18,7 +18,7 @@ class PureRule(NamedTuple):
     #: What the arguments are converted to:
     #: - "floats": the one float type that numba would choose for them, for up to three arguments;
     #: - "integer": nothing, but the only argument must be an integer;
-    #: - "word": uint64 if the only argument is a 64-bit integer, and uint32 if it is narrower;
+    #: - "word": uint64 if the only argument is one, and uint32 if it is any other integer;
     #: - the name of a type: that type.
     arguments: str
     #: The name of the result's type, if that is not the type of the converted arguments.
@@ -277,8 +277,8 @@ _SYNCHRONIZATION = [
     Row("syncthreads", "", EffectRule(barrier="block"),
         """Wait for all threads of the block, and see what they have written so far.
 
-        A thread that has left the kernel is not waited for. The compiler refuses a barrier that
-        only some of the other threads could reach.""",
+        A thread that has left the kernel is not waited for. All others must come to the same
+        barrier, which `debug=True` checks.""",
         cuda="__syncthreads()", vulkan=Handler("barrier")),
     Row("syncthreads_count", "predicate", _BLOCK_VOTE,
         "Wait as `syncthreads` does, and return the number of threads whose `predicate` is true.",
@@ -378,7 +378,7 @@ _ARITHMETIC = [
         "Return the position of the lowest set bit of `x`, counted from 1, or 0 if none is set.",
         cuda="({R})__ffs{ll}({0})", vulkan=Handler("first_set")),
     Row("brev", "x", PureRule("word"),
-        "Return the bits of `x` in reverse order: a uint64 if `x` has 64 bits, else a uint32.",
+        "Return the low 32 bits of `x` in reverse order, or all 64 if `x` is a uint64.",
         cuda="({R})__brev{ll}({0})", vulkan=Handler("reversed")),
     Row("selp", "a, b, c", Handler("select"),
         "Return the number `b` if `a` is true, else `c`, without a branch."),
@@ -390,6 +390,10 @@ _ARITHMETIC = [
     Row("cbrt", "x", PureRule("floats"),
         "Return the cube root of `x` as a float.",
         cuda="cbrt{f}({0})", vulkan=Maths("powers", "cbrt")),
+    Row("literal_unroll", "container", Handler("identity"),
+        """Return a tuple as it is.
+
+        numba needs this for a loop over a tuple of mixed types. Here any loop can run over one."""),
     Row("bfloat16", "x", Handler("to_bfloat16"),
         """Convert `x` to bfloat16, the 16-bit float with the range of a float32.
 
@@ -478,35 +482,29 @@ def _make_intrinsics() -> dict[str, vocabulary.Intrinsic]:
 #: The object that stands for each row in Python, by the row's name.
 INTRINSICS = _make_intrinsics()
 
-_VECTOR_ITEMS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
+_VECTOR_ALIASES = {
+    "char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64",
+    "uchar": "uint8", "ushort": "uint16", "uint": "uint32", "ulong": "uint64",
+    "ulonglong": "uint64", "float": "float32", "double": "float64",
+}  # fmt: skip
+
+
+def vector_type(name: str) -> tuple[str, int] | None:
+    """Return the items' type and number for a name such as `float32x4` or `float4`, or None."""
+    stem, length = name[:-1], name[-1:]
+    item = _VECTOR_ALIASES.get(stem) or (stem[:-1] if stem.endswith("x") else "")
+    return (item, int(length)) if item in _VECTOR_ALIASES.values() and length in "1234" else None
+
+
 #: The names in numba.cuda that `gpu` lacks, and what to use instead.
 ABSENT = {
     name: instead
     for names, instead in [
-        (
-            "libdevice",
-            "use `math` or NumPy's functions; with fastmath=True they are the fast ones.",
-        ),
         ("bf16 fp8", "compute with gpu.bfloat16 or gpu.float16, operators and `math`."),
         (
             "ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt",
             "index the array, or use gpu.atomic; read-only arrays are cached by themselves.",
         ),
-        (
-            " ".join(f"{item}x{n}" for item in _VECTOR_ITEMS.split() for n in range(1, 5)),
-            "use a tuple; adjacent loads and stores are merged by themselves.",
-        ),
-        ("literal_unroll", "loop over a tuple that is a global or is named in `specialize`."),
-        ("declare_device", "write the function in Python, with @gpu.jit(device=True)."),
-        ("reduce Reduce", "write the reduction with shared memory and gpu.atomic."),
-        ("as_cuda_array from_cuda_array_interface", "pass the array itself to the kernel."),
-        ("In Out InOut", "pass the array itself: only what the kernel writes is copied back."),
-        (
-            "mapped mapped_array managed_array",
-            "use gpu.to_device, or keep a host array on the device with gpu.Arena.",
-        ),
-        ("select_device gpus list_devices", 'use gpu.use("cuda", index) and gpu.devices().'),
-        ("close", "call gpu.shutdown()."),
     ]
     for name in names.split()
 }

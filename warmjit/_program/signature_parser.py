@@ -58,10 +58,10 @@ class ParsedSignature(NamedTuple):
     result: ParsedType | None
 
 
-def parse(given: Any, arity: int) -> ParsedSignature:
-    """Parse the signature of a function that has `arity` parameters. Raises Refusal."""
+def parse(given: Any, arity: int | None) -> ParsedSignature:
+    """Parse the signature of a function that has `arity` parameters, if known. Raises Refusal."""
     found = _parse_text(given) if isinstance(given, str) else _parse_objects(given)
-    if len(found.parameters) != arity:
+    if arity not in (None, len(found.parameters)):
         what = f"the signature {given!r} has {len(found.parameters)} parameters, not {arity}."
         raise Refusal(what, "give one type for each parameter, constants included.")
     return found

@@ -10,12 +10,15 @@ import inspect
 import sys
 import types
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from warmjit._program import bytecode, constants
 from warmjit._program.function import Function, is_jitted
+
+if TYPE_CHECKING:
+    import ast
 
 # numba embeds a global array up to this size; of a larger one it embeds the address.
 MAX_ARRAY_BYTES = 10**6
@@ -80,6 +83,14 @@ class Snapshot(Holder):
         self.defaults: dict[str, Any] | None = None
         self.signatures: list[Any] = []
         self.frozen = False
+        #: For a function that is defined inside a kernel: its definition, and the program's
+        #: snapshot that it lies in. It shares that snapshot's `code` and `names`.
+        self.inner: tuple[ast.FunctionDef, Snapshot] | None = None
+
+    @property
+    def outermost(self) -> Snapshot:
+        """This snapshot or, for an inner function, that of the jitted function around it."""
+        return self.inner[1] if self.inner else self
 
     def reachable(self) -> list[Snapshot]:
         """Return this snapshot, and then those of all its direct and indirect callees."""

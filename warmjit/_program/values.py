@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from warmjit._program import constants, library
-from warmjit._program.vocabulary import Intrinsic, prange
+from warmjit._program.vocabulary import Described, Intrinsic, prange
 
 # Shared libraries and mapped memory lie in this range, and few numbers of other kinds do.
 _LOWEST, _HIGHEST = 2**32, 2**48
@@ -62,6 +62,8 @@ def describe_plain(value: Any) -> str | None:
         return f"{value.dtype} {value.tobytes().hex()}"
     if isinstance(value, (np.dtype, Intrinsic)):
         return repr(value)
+    if isinstance(value, Described):
+        return value.key_text
     return "prange" if value is prange else None
 
 

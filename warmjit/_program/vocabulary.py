@@ -58,6 +58,13 @@ def as_variable(value: Any) -> Any:
 AS_VARIABLE = "_warmjit_as_variable"
 
 
+class Described:
+    """The base class of immutable objects that describe themselves for a key."""
+
+    #: A text that differs for any two such objects that a compiler could tell apart.
+    key_text: str
+
+
 class Intrinsic:
     """A name of the kernel language, such as `gpu.grid` or `gpu.threadIdx.x`.
 

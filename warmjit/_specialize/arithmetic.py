@@ -133,6 +133,8 @@ def _on_floats(operation: str, operands: list[Any], result: Scalar) -> Any:
             number = np.float64(getattr(operator, operation)(*map(float, numbers)))
         elif operation in ("sqrt", "fabs", "copysign"):  # IEEE 754 fixes every bit of these.
             number = getattr(np, operation)(*numbers)
+        elif operation in ("gpu_floor", "gpu_ceil", "gpu_trunc"):
+            number = getattr(np, operation.removeprefix("gpu_"))(*numbers)
         elif operation == "log2" and result.bits == 64 and math.frexp(numbers[0])[0] == 0.5:
             number = np.float64(math.frexp(numbers[0])[1] - 1)
         else:

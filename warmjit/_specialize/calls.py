@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._program import constants
+from warmjit._program import constants, library
 from warmjit._program.snapshot import Snapshot
 from warmjit._program.types import rules
 from warmjit._program.types.model import FLOAT64, INT64, Array, Scalar, Tuple, scalar_of
@@ -39,6 +39,8 @@ def call(
 ) -> ResidualExpr:
     """Fold the call `node`, given its folded operands. `named` has the values of its keywords."""
     function = callee.abstract.value
+    if state.kernel and _is_literal_unroll(function) and len(args) == 1 and not named:
+        return args[0]  # A kernel unrolls any loop over a tuple that needs it.
     keywords = {k.arg or "": expr for k, expr in zip(node.keywords, named, strict=True)}
     abstract = DYNAMIC
     if "" not in keywords and not any(isinstance(arg, ast.Starred) for arg in node.args):
@@ -66,6 +68,12 @@ def is_prange(function: Any) -> bool:
     """Whether `function` is warmjit's or numba's `prange`."""
     from_numba = isinstance(function, type) and str(function.__module__).startswith("numba.")
     return function is prange or (from_numba and function.__name__ == "prange")
+
+
+def _is_literal_unroll(function: Any) -> bool:
+    if isinstance(function, Intrinsic):
+        return function.name == "literal_unroll"
+    return (library.library_name(function) or "").endswith(".literal_unroll")
 
 
 def may_round(function: Any) -> bool:
@@ -96,7 +104,10 @@ def _fold_positional_call(
             return folded(state, state.apply_float_mode(float(abstracts[0].value)), abstracts), args
     if (function is min or function is max) and len(args) > 2:
         return _extremum(state, function.__name__, args), args
-    if operation := rules.operation_of(function):
+    if operation := rules.operation_of(function, kernel=state.kernel):
+        if state.kernel and rules.skips_nan(operation, [each.scalar for each in abstracts]):
+            if not all(each.is_static and abs(each.value) > 0 for each in abstracts):
+                return _type_only(state, operation, abstracts), args
         return fold_operation(state, operation, args)
     if function is complex and state.kernel:
         return DYNAMIC, args  # In a kernel, its precision depends on the arguments.
@@ -122,6 +133,12 @@ def _fold_positional_call(
     if state.exact_floats and (power or (numeric and all(each.is_static for each in abstracts))):
         return DYNAMIC, [state.hide(arg) for arg in args]
     return DYNAMIC, args
+
+
+def _type_only(state: PassState, operation: str, abstracts: list[AbstractValue]) -> AbstractValue:
+    scalars = [each.scalar for each in abstracts if each.scalar]
+    signature = rules.resolve(operation, *scalars, single=state.single)
+    return AbstractValue(signature and signature.result)
 
 
 def _cast(

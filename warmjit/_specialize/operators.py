@@ -7,7 +7,7 @@ from typing import Any
 
 from warmjit._program import constants
 from warmjit._program.types import rules
-from warmjit._program.types.model import BOOL, NONE
+from warmjit._program.types.model import BOOL, NONE, Optional
 from warmjit._specialize import arithmetic, containers
 from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, abstract_tuple, static
 from warmjit._specialize.state import PassState, ResidualExpr, copy_with
@@ -33,7 +33,7 @@ def fold_operation(
         count = abstracts[1]
         if count.is_static and count.scalar and count.scalar.integral and not 0 <= count.value < 64:
             exprs = [exprs[0], state.hide(exprs[1])]
-    elif operation in ("pow", "math_pow") and len(exprs) == 2:
+    elif operation in ("pow", "math_pow", "gpu_pow") and len(exprs) == 2:
         exprs = _guard_power(state, *exprs)
     scalars = [each.scalar for each in abstracts if each.scalar]
     if len(scalars) < len(abstracts):
@@ -169,7 +169,8 @@ def _compare(
 
 
 def _is_typed_and_droppable(expr: ResidualExpr) -> bool:
-    return bool(expr.abstract.type) and (expr.abstract.is_static or isinstance(expr.node, ast.Name))
+    is_typed = expr.abstract.type and not isinstance(expr.abstract.type, Optional)
+    return bool(is_typed) and (expr.abstract.is_static or isinstance(expr.node, ast.Name))
 
 
 def display_as_tuple(state: PassState, expr: ResidualExpr) -> AbstractValue:

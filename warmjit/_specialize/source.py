@@ -34,6 +34,8 @@ def find(snapshot: Snapshot) -> ast.FunctionDef | None:
 
     The definition is cached, so callers must not change it.
     """
+    if snapshot.inner:
+        return snapshot.inner[0]
     filename = snapshot.code.co_filename
     if host.is_frozen():
         frozen.load_source(filename)
@@ -44,7 +46,7 @@ def find(snapshot: Snapshot) -> ast.FunctionDef | None:
         parsed = _parse(text, snapshot.reading.rewritten)
         node = parsed and _match(snapshot.code, *parsed)
         if node:
-            return _as_definition(node)
+            return as_definition(node)
     return None
 
 
@@ -156,7 +158,8 @@ def _has_mangled_names(node: _Definition, code: CodeType) -> bool:
     )
 
 
-def _as_definition(node: _Definition) -> ast.FunctionDef:
+def as_definition(node: _Definition) -> ast.FunctionDef:
+    """Return a `def` as it is, and a `lambda` as a `def`."""
     if isinstance(node, ast.FunctionDef):
         return node
     body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]

@@ -122,6 +122,11 @@ template <class T, class E, class V> T atomicCAS(T* p, E expected, V v) {
 #define __popcll __builtin_popcountll
 #define __ffs __builtin_ffs
 #define __ffsll __builtin_ffsll
+// Unlike the host's, these take -0 for less than 0.
+#define fmin(a, b) [](auto x, auto y) { return y != y || x < y || (x == y && signbit(x)) ? x : y; }(a, b)
+#define fmax(a, b) (-fmin(-(a), -(b)))
+#define fminf fmin
+#define fmaxf fmax
 #define rsqrtf(a) (1 / sqrtf(a))
 static int __clzll(Word a) { return a ? __builtin_clzll(a) : 64; }
 static int __clz(unsigned a) { return __clzll(a) - 32; }
@@ -133,7 +138,17 @@ static Word __brevll(Word a) {
 static unsigned __brev(unsigned a) { return __brevll(a) >> 32; }
 
 // The prelude's parts that are written in PTX.
-#define count_block __syncthreads_count
+#define meet_block __syncthreads
+template <class T, class F> T saturated(F a) {
+    const int bits = 8 * sizeof(T);
+    const T highest_bit = T(1) << (bits - 1), low = T(-1) < 0 ? highest_bit : 0, high = ~low;
+    if (a != a) return bits == 64 || sizeof a == 8 ? highest_bit : 0;
+    return a <= (F)low ? low : a >= (F)high ? high : (T)a;
+}
+#define CONVERSION(name, T) template <class F> T to_##name(F a) { return saturated<T>(a); }
+CONVERSION(int8, signed char) CONVERSION(int16, short) CONVERSION(int32, int)
+CONVERSION(int64, long long) CONVERSION(uint8, unsigned char) CONVERSION(uint16, unsigned short)
+CONVERSION(uint32, unsigned) CONVERSION(uint64, Word)
 #define from_f16(a) ((float)same_bits<_Float16>(a))
 #define to_f16(a) same_bits<f16>((_Float16)(a))
 #define to_bf16(a) same_bits<bf16>(round_to_bfloat(a))

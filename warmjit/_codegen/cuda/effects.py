@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from warmjit._codegen.cuda import operations
+from warmjit._codegen.cuda import externals, operations
 from warmjit._codegen.cuda.operations import WORDS, c_type
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
+from warmjit._program.linking import ExternalFunction
 from warmjit._program.types.model import FLOAT64, INT64, UINT32, Scalar
 
 
@@ -15,6 +16,10 @@ def effect(node: ir.Effect, operands: Sequence[str]) -> str:
     """Return the C expression for any effect but a fault, given those for its operands."""
     if isinstance(node.detail, ir.PrintFormat):
         return _print(node.detail, operands)
+    if isinstance(node.detail, ExternalFunction):
+        return externals.call(node.detail, operands)
+    if node.name == "is_same_barrier":
+        return f"is_same_barrier({operands[0]})"
     lowering = intrinsic_table.PRIMITIVES[node.name].cuda
     if isinstance(lowering, intrinsic_table.CudaAtomic):
         assert node.target and isinstance(node.target.type, Scalar)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Set
 from typing import NamedTuple
 
-from warmjit._codegen.cuda import effects, indirect, operations
+from warmjit._codegen.cuda import effects, externals, indirect, operations
 from warmjit._codegen.cuda.memory import CudaMemory
 from warmjit._codegen.cuda.operations import c_type
 from warmjit._codegen.cuda.prelude import prelude_for
@@ -87,6 +87,7 @@ class _CudaEmitter:
         self._leave_grid = "leave_grid(); " if self._cooperative else ""
         self._faults: list[ir.Effect] = []
         # These describe the function that is being written.
+        self._function = root
         self._lines: list[str] = []
         #: The temporaries that are set once, and so are declared where they are set.
         self._in_place: set[ir.Var] = set()
@@ -98,18 +99,27 @@ class _CudaEmitter:
         """Return the prelude, the declarations, the device functions and the kernel as one text."""
         root = self._root
         symbol = self._names(root, root.name) + "kernel"
-        is_called = self._virtual_grid or not kernel
-        definitions = [self._device(f) for f in ir.functions(root) if f is not root or is_called]
+        definitions = self.definitions(with_root=bool(self._virtual_grid) or not kernel)
         parameters, body = self._kernel(optimized, kernel)
         header = f'extern "C" __global__ void {attributes}{symbol}({", ".join(parameters)})'
-        code = "\n\n".join([*self._memory.declarations(), *definitions, f"{header} {{\n{body}}}\n"])
         return TranslationUnit(
-            text=f"{prelude_for(code, self._capability)}\n\n{code}",
+            text=self.text([*definitions, f"{header} {{\n{body}}}\n"]),
             symbol=symbol,
             shared_bytes=self._memory.shared_bytes,
             reserved_bytes=self._memory.reserved,
             faults=self._faults,
         )
+
+    def definitions(self, with_root: bool) -> list[str]:
+        """Return the root's callees as device functions, and with `with_root` the root too."""
+        functions = [each for each in ir.functions(self._root) if not each.is_caller]
+        return [self._device(each) for each in (functions if with_root else functions[:-1])]
+
+    def text(self, definitions: list[str]) -> str:
+        """Return some definitions, preceded by the prelude and declarations that they need."""
+        declarations = [*externals.declarations(self._root), *self._memory.declarations()]
+        code = "\n\n".join([*declarations, *definitions])
+        return f"{prelude_for(code, self._capability)}\n\n{code}"
 
     def _kernel(self, optimized: OptimizedKernel, kernel: bool) -> tuple[list[str], str]:
         """Return the parameters and the body of the `__global__` function.
@@ -157,6 +167,9 @@ class _CudaEmitter:
                 writes.update(statement.targets)
         self._in_place = {v for v, count in writes.items() if count == 1 and v.is_temporary}
         self._narrow, self._epilogue, self._position = function.narrow, epilogue, ""
+        self._function = function
+        read = ir.expressions(each for node in function.statements for each in ir.inputs(node))
+        writes.update(each for each in read if isinstance(each, ir.Var) and each.name == ir.UNSET)
         declared = self._in_place | set(function.parameters)
         start += [self._memory.declaration(b) for b in function.buffers if b.space == "local"]
         start += [f"{self._declared(v)} = {{}};" for v in writes if v not in declared]
@@ -236,7 +249,8 @@ class _CudaEmitter:
             case ir.Call():
                 passed = [*self._leading_arguments, *map(self._expression, node.arguments)]
                 passed += map(self._name, node.targets)
-                return f"{self._names(node.function, node.function.name)}({', '.join(passed)})"
+                callee = self._function if node.function.is_caller else node.function
+                return f"{self._names(callee, callee.name)}({', '.join(passed)})"
             case ir.Return():
                 parts = (f"result{n} = {self._expression(v)}; " for n, v in enumerate(node.values))
                 return f"{''.join(parts)}{self._epilogue}return"

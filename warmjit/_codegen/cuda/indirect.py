@@ -45,6 +45,9 @@ class VirtualGrid:
         for effect in (each for each in ir.effects(root) if each.name == "grid_sync"):
             what = "an indirect launch cannot synchronize its grid, which may not fit on the GPU."
             raise effect.site.error(what, "split the kernel in two here, or launch it directly.")
+        for effect in (each for each in ir.effects(root) if each.name == "external"):
+            what = "an indirect launch cannot call external code, which would see the wrong block."
+            raise effect.site.error(what, "launch it directly.")
         names = {effect.name for effect in ir.effects(root)}
         barriers = names & _VOTES.keys()
         self._has_warps = "activemask" in names or any(map(_takes_mask, names))

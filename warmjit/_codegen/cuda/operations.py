@@ -75,14 +75,12 @@ _SIGNED = {
     "fmod": "int_fmod<{R}>({0}, {1})",
     "pow": "({R})int_pow({0}, {1})",
     "reciprocal": "int_reciprocal<{R}>({0})",
-    # A count past the width is undefined in C and in numba; this is what x86-64 does.
-    "lshift": "({R})((u64){0} << ({1} & 63))",
-    "rshift": "(({R}){0} >> ({1} & 63))",
+    "lshift": "shift_left<{R}>({0}, {1})",
+    "rshift": "shift_right<{R}>({0}, {1})",
     "neg": "({R})({T})(0 - (u64){0})",
     "invert": "({R})({T})~{0}",
     "abs": "int_abs<{T}>({0})",
     "wrap": "wrap<{R}>({0}, {1})",
-    **dict.fromkeys(["floor", "ceil", "trunc"], "{0}"),
     **dict.fromkeys(["isnan", "isinf"], "false"),
     "isfinite": "true",
 }
@@ -99,15 +97,15 @@ _FLOAT = {
         name: f"{name}{{f}}({{0}}, {{1}})"
         for name in "atan2 hypot copysign nextafter pow fmod remainder ldexp fmax fmin".split()
     },
-    **{name: f"({{R}}){name}{{f}}({{0}})" for name in ("floor", "ceil", "trunc")},
+    **{name: f"{name}{{f}}({{0}})" for name in ("floor", "ceil", "trunc")},
     **{name: f"(bool){name}({{0}})" for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{name: f"real_{name}({{0}})" for name in ("significand", "exponent", "fraction")},
-    **{name: f"real_{name}({{0}}, {{1}})" for name in ("floordiv", "mod")},
+    **{name: f"real_{name}({{0}}, {{1}})" for name in ("floordiv", "mod", "quotient")},
     **{name: f"{name}({{0}}, {{1}})" for name in ("minimum", "maximum")},
     "gamma": "tgamma{f}({0})",
     "degrees": f"({{0}} * ({{T}}){180 / math.pi!r})",
     "radians": f"({{0}} * ({{T}}){math.pi / 180!r})",
-    "round": "(i64)rint{f}({0})",
+    "round": "to_int64(rint{f}({0}))",
     "round_to": "({R})real_round_to({0}, {1})",
     "reciprocal": "(1 / {0})",
     "abs": "fabs{f}({0})",
@@ -137,6 +135,8 @@ def operation(name: str, result: ir.Kind, types: Sequence[ir.Kind], operands: Se
     """Return the C expression for an operation, given its operands' types and C expressions."""
     if name in _UNTYPED:
         return _UNTYPED[name].format(*operands, R=c_type(result))
+    if name.startswith(ir.LIBDEVICE):
+        return f"{name}({', '.join(operands)})"
     first = types[0]
     assert isinstance(first, Scalar) and isinstance(result, Scalar)
     if first.half:
@@ -187,6 +187,8 @@ def cast(to: ir.Kind, given: ir.Kind, operand: str) -> str:
             return f"complex_cast<{c_type(PARTS[to])}>({operand})"
         if to in PARTS:
             return f"{c_type(to)}{{{cast(PARTS[to], given, operand)}, 0}}"
+        if given.kind == "f" and to.integral:
+            return f"to_{to.name}({operand})"
     return f"({c_type(to)}){operand}"
 
 

@@ -39,9 +39,8 @@ def check(root: ir.Function, layout: Sequence[str], capability: int) -> None:
 
 def depends_on_scheduling(root: ir.Function) -> bool:
     """Whether a kernel's threads interact by other means than the barriers of their block."""
-    return any(
-        effect.detail is None and effect.name not in _BLOCK_BARRIERS for effect in ir.effects(root)
-    )
+    names = {effect.name for effect in ir.effects(root)}
+    return bool(names - _BLOCK_BARRIERS - {"print", "fault"})
 
 
 def _is_half_atomic(effect: ir.Effect) -> bool:

@@ -1,9 +1,12 @@
-"""Divergence analysis: refuses a barrier that some of the threads that it waits for could skip.
+"""Divergence analysis: finds the barriers that some of the threads that they wait for could skip.
 
 Each value and each condition gets a level, which says how widely it can differ within a launch. A
-barrier is refused under a condition that can differ among the threads that it joins. A thread that
-has left the kernel holds up no barrier, so an early `return` from the kernel is allowed, and so is
-an `if` that the kernel ends with.
+barrier is divergent under a condition that can differ among the threads that it joins. A thread
+that has left the kernel holds up no barrier, so an early `return` from the kernel does not count,
+nor does an `if` that the kernel ends with.
+
+Whether the threads do differ mostly depends on the data, as in a block-stride loop. So a barrier is
+refused only where they are certain to.
 """
 
 from __future__ import annotations
@@ -12,11 +15,14 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from warmjit._codegen.passes import paths
+from warmjit._codegen.passes.neighbours import Neighbours
 from warmjit._infer import ir
 from warmjit._program import intrinsic_table
 
 # How widely a value can differ: not at all, between blocks, or between threads.
 _SAME, _BY_BLOCK, _BY_THREAD = 0, 1, 2
+#: The level of a condition that is certain to differ between neighbouring threads.
+_SPLIT = 3
 _REGISTERS = {"threadIdx": _BY_THREAD, "laneid": _BY_THREAD, "blockIdx": _BY_BLOCK}
 _SPACES = {"local": _BY_THREAD, "shared": _BY_BLOCK, "dynamic": _BY_BLOCK}
 #: How widely the conditions around each barrier may differ.
@@ -52,6 +58,15 @@ class _Divergent(Exception):
         self.control = control
 
 
+class _Search(NamedTuple):
+    """The state that the analyses of a kernel and its callees share."""
+
+    #: The lowest level of control at which a divergent barrier ends the search.
+    least: int
+    #: The levels of the results of each call that has been analyzed.
+    done: dict[Hashable, list[int]]
+
+
 class _LoopJumps:
     """The effects of the jumps that the analysis has met in one loop."""
 
@@ -63,22 +78,29 @@ class _LoopJumps:
 
 
 def check_barriers(root: ir.Function) -> None:
-    """Raise a `CompileError` at the first barrier that could hang."""
-    try:
-        if _has_barrier(root):
-            _summarize({}, root, (_SAME,) * len(root.parameters), _UNIFORM, last=True)
-    except _Divergent as found:
-        raise _hang(found.barrier, found.control) from None
+    """Raise a `CompileError` at the first barrier that is certain to be divergent."""
+    if found := _first_divergent(root, _SPLIT, last=True):
+        raise _hang(found.barrier, found.control)
+
+
+def can_diverge(root: ir.Function) -> bool:
+    """Whether some threads could skip a barrier, other than by leaving the kernel."""
+    return bool(_first_divergent(root, _BY_BLOCK, last=True))
 
 
 def can_miss_barrier(root: ir.Function) -> bool:
-    """Whether some threads of a block could leave the kernel, and others go on to a barrier."""
+    """Whether some threads of a block could skip a barrier, if only by leaving the kernel."""
+    return bool(_first_divergent(root, _BY_BLOCK, last=False))
+
+
+def _first_divergent(root: ir.Function, least: int, last: bool) -> _Divergent | None:
+    """Return the first divergent barrier whose condition has at least this level."""
     try:
         if _has_barrier(root):
-            _summarize({}, root, (_SAME,) * len(root.parameters), _UNIFORM, last=False)
-    except _Divergent:
-        return True
-    return False
+            _summarize(_Search(least, {}), root, (_SAME,) * len(root.parameters), _UNIFORM, last)
+    except _Divergent as found:
+        return found
+    return None
 
 
 def is_barrier(node: ir.Stmt) -> bool:
@@ -87,19 +109,20 @@ def is_barrier(node: ir.Stmt) -> bool:
 
 
 def _summarize(
-    done: dict[Hashable, list[int]],
+    search: _Search,
     function: ir.Function,
     levels: tuple[int, ...],
     control: _Control,
     last: bool,
 ) -> list[int]:
-    """Analyze one call, and return the level of each result. `done` memoizes the answers.
+    """Analyze one call, and return the level of each result.
 
     `levels` are those of the arguments. `last` says that the thread ends when this call does.
     """
-    key = (function, levels, control.level, last)
+    key, done = (function, levels, control.level, last), search.done
     if key not in done:
-        analysis = _DivergenceAnalysis(done, function, last)
+        done[key] = [_BY_THREAD] * len(function.results)  # For a recursive call.
+        analysis = _DivergenceAnalysis(search, function, last)
         while analysis.stale:
             analysis.stale, analysis.returned = False, _UNIFORM
             analysis.block(
@@ -112,11 +135,13 @@ def _summarize(
 class _DivergenceAnalysis:
     """The analysis of one function for one set of argument levels. It is repeated while `stale`."""
 
-    def __init__(self, done: dict[Hashable, list[int]], function: ir.Function, last: bool) -> None:
+    def __init__(self, search: _Search, function: ir.Function, last: bool) -> None:
         self.results = [_SAME] * len(function.results)
         #: Whether a level that was read from `_ever` has risen since.
         self.stale = True
-        self._done = done
+        self._search = search
+        self._function = function
+        self._neighbours = Neighbours(function)
         self._last = last
         self._loops: list[_LoopJumps] = []
         #: The control that the returns so far impose on the rest, unless they end the thread.
@@ -146,7 +171,7 @@ class _DivergenceAnalysis:
         return level
 
     def _set(self, state: _State, target: ir.Var, level: int, control: _Control) -> None:
-        state[target] = level = max(level, control.level)
+        state[target] = level = min(max(level, control.level), _BY_THREAD)
         if level > self._ever.get(target, _SAME):
             self._ever[target] = level
             self.stale |= target in self._guessed
@@ -184,7 +209,10 @@ class _DivergenceAnalysis:
         return control.combine(self.returned, *(loop.iteration for loop in self._loops))
 
     def _effect(self, effect: ir.Effect, state: _State, control: _Control) -> None:
-        if control.level > _BARRIERS.get(effect.name, _BY_THREAD):
+        if (
+            control.level > _BARRIERS.get(effect.name, _SPLIT)
+            and control.level >= self._search.least
+        ):
             raise _Divergent(effect, control)
         if effect.target:
             self._set(state, effect.target, _BARRIERS.get(effect.name, _BY_THREAD), control)
@@ -209,7 +237,8 @@ class _DivergenceAnalysis:
     ) -> _State | None:
         if isinstance(node, ir.Call):
             levels = tuple(self._level(state, argument) for argument in node.arguments)
-            results = _summarize(self._done, node.function, levels, control, last)
+            callee = self._function if node.function.is_caller else node.function
+            results = _summarize(self._search, callee, levels, control, last)
             for target, level in zip(node.targets, results, strict=True):
                 self._set(state, target, level, control)
             return state
@@ -233,7 +262,8 @@ class _DivergenceAnalysis:
         return _join([*loop.breaks, state if isinstance(node, ir.For) else None])
 
     def _if(self, node: ir.If, state: _State, control: _Control, last: bool) -> _State | None:
-        inner = control.combine(_Control(self._level(state, node.test), node.site))
+        level = _SPLIT if self._neighbours.disagree_on(node.test) else self._level(state, node.test)
+        inner = control.combine(_Control(level, node.site))
         iterations, returned = [loop.iteration for loop in self._loops], self.returned
         ends, reached = [], []
         for branch, other in ((node.then, node.otherwise), (node.otherwise, node.then)):
@@ -253,7 +283,7 @@ class _DivergenceAnalysis:
     def _ends_thread(self, block: list[ir.Stmt], last: bool) -> bool:
         """Whether a thread that enters `block` leaves the kernel without meeting a barrier."""
         end = block[-1] if block else None
-        raises = isinstance(end, ir.Effect) and end.name == "fault"
+        raises = isinstance(end, ir.Effect) and end.name in ("fault", "stop")
         if not (last or raises or (self._last and isinstance(end, ir.Return))):
             return False
         inside = ir.Function("", [], [], block)
@@ -278,8 +308,7 @@ def _hang(barrier: ir.Effect, control: _Control) -> Exception:
     where = f"line {node.lineno}"
     if snapshot is not barrier.site.snapshot:
         where += f", in `{snapshot.__name__}`,"
-    who = "threads" if control.level == _BY_THREAD else "blocks"
-    what = f"this barrier can hang: the condition on {where} can differ between {who}."
+    what = f"this barrier can hang: the condition on {where} differs between a block's threads."
     fix = (
         "move it out of that condition or loop; or `return` from the kernel in the threads that "
         "have no work; or have all threads agree, as with gpu.syncthreads_or(condition)."

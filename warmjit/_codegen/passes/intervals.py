@@ -52,10 +52,15 @@ def _masked(a: Interval, b: Interval) -> Interval:
     return (0, min(masks)) if masks else _bitwise(a, b)
 
 
-def _powers(count: Interval) -> Interval:
-    """Return the bounds of `2**count` for a shift, which uses only the count's low six bits."""
-    low, high = count if within(count, (0, 63)) else (0, 63)
-    return 2**low, 2**high
+def _shift(scale: Callable[[Interval, Interval], Interval]) -> Callable[..., Interval]:
+    """Return the rule for a shift, given that for scaling by a power of two."""
+
+    def rule(a: Interval, count: Interval) -> Interval:
+        if within(count, (0, 63)):
+            return scale(a, (2 ** count[0], 2 ** count[1]))
+        return hull(scale(a, (1, 2**64)), (0, 0))
+
+    return rule
 
 
 def _wrapped(index: Interval, extent: Interval) -> Interval:
@@ -76,8 +81,8 @@ RULES: dict[str, Callable[..., Interval]] = {
     "and_": _masked,
     "or_": _bitwise,
     "xor": _bitwise,
-    "lshift": lambda a, b: _product(a, _powers(b)),
-    "rshift": lambda a, b: _quotient(a, _powers(b)),
+    "lshift": _shift(_product),
+    "rshift": _shift(_quotient),
     "neg": lambda a: (-a[1], -a[0]),
     "abs": lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])),
     "min": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),

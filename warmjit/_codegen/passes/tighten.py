@@ -52,6 +52,7 @@ def tighten(
     `known` bounds some of the parameters. `small` says that arrays and the grid are smaller than
     `SMALL`, and `any_grid` takes that back for the grid.
     """
+    known = {} if root.is_recursive else known
     bounds = [known.get(parameter) or limits(parameter.type) for parameter in root.parameters]
     subdivided = any(function.subdivides for function in ir.functions(root))
     kernel = _KernelRanges(small_grid=small and not any_grid, small_arrays=small and not subdivided)
@@ -77,7 +78,7 @@ class _KernelRanges:
             _rounded(given, most, _CALL_LOWS, _CALL_HIGHS)
             for given, most in zip(arguments, widest, strict=True)
         )
-        if bounds not in copies and len(copies) >= _MAX_COPIES:
+        if bounds not in copies and (len(copies) >= _MAX_COPIES or function.is_recursive):
             bounds = widest
         if bounds not in copies:
             copies[bounds] = _FunctionRanges(self, function).rewrite(bounds)

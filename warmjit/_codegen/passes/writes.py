@@ -46,8 +46,9 @@ class _KernelPointers:
         """Return the origins of a function's results, given those of its arguments."""
         if (function, arguments) not in self._done:
             body = _FunctionPointers(self, function)
-            body.block(function.body, dict(zip(function.parameters, arguments, strict=True)))
+            # A recursive call finds this entry. Its results are never pointers.
             self._done[function, arguments] = body.results
+            body.block(function.body, dict(zip(function.parameters, arguments, strict=True)))
         return self._done[function, arguments]
 
     def write(self, origins: _Origins, site: ir.Site, atomic: bool) -> None:
@@ -69,6 +70,7 @@ class _FunctionPointers:
     def __init__(self, kernel: _KernelPointers, function: ir.Function) -> None:
         self.results = [_Origins()] * len(function.results)
         self._kernel = kernel
+        self._function = function
         self._own = {buffer for buffer in function.buffers if buffer.space == "local"}
         #: The state that each loop's head has reached, by the loop's `id`. The next visit starts
         #: there. Otherwise each level of nesting would multiply the passes.
@@ -84,9 +86,13 @@ class _FunctionPointers:
                 self._kernel.write(_origins(state, node.address), node.site, atomic=False)
             elif isinstance(node, ir.Effect) and node.name.startswith("atomic."):
                 self._kernel.write(_origins(state, node.operands[0]), node.site, atomic=True)
+            elif isinstance(node, ir.Effect) and node.name == "external":
+                reached = (origin for each in node.operands for origin in _origins(state, each))
+                self._kernel.written.update(each for each in reached if isinstance(each, ir.Var))
             elif isinstance(node, ir.Call):
                 arguments = tuple(_origins(state, argument) for argument in node.arguments)
-                results = self._kernel.call(node.function, arguments)
+                callee = self._function if node.function.is_caller else node.function
+                results = self._kernel.call(callee, arguments)
                 state.update(zip(node.targets, results, strict=True))
             elif isinstance(node, ir.If):
                 if ir.is_overlap_risk(node):

@@ -104,10 +104,13 @@ def _reversed(a: Value, _: int) -> Value:
 
 
 def shift(name: str, result: Scalar, a: Value, count: Value) -> Value:
-    """Shift `a`. A count past the width, which numba leaves undefined, wraps as on x86-64."""
-    a = a.to(value_type(result))
-    shifted: Value = getattr(operator, name)(a, count.to(UINT32) & a.type.bits - 1)
-    return shifted
+    """Shift `a`. A count past the width, which SPIR-V leaves undefined, moves every bit out."""
+    a, count = a.to(value_type(result)), count.bits
+    last, move = a.type.bits - 1, getattr(operator, name)
+    shifted: Value = move(a, count.to(UINT32) & last)
+    if result is INT32 or (count.known is not None and count.known <= last):
+        return shifted  # A shift is narrowed to int32 only if its count is known to be small.
+    return (count <= last).select(shifted, move(move(a, last), 1))
 
 
 #: The lowerings that rows of `intrinsic_table` name with `Handler`. Each takes the bits of every
@@ -145,7 +148,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "min": _extreme("Min"),
     "max": _extreme("Max"),
     "wrap": lambda index, extent: (index < 0).select(index + extent, index),
-    **dict.fromkeys(["floor", "ceil", "trunc"], lambda a: a),
     **dict.fromkeys(["isnan", "isinf"], lambda a: a.builder.constant(BOOL, False)),
     "isfinite": lambda a: a.builder.constant(BOOL, True),
 }

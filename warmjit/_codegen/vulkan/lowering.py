@@ -5,12 +5,12 @@ The pass also drops the unused results of atomics, since a result can cost a loc
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
+from warmjit._codegen.passes import exits
 from warmjit._infer import ir
-from warmjit._infer.values import FALSE, ONE, TRUE, select, test
-from warmjit._program.types.model import BOOL, INT32, SCALARS, Record, Scalar
+from warmjit._infer.values import ONE, select, test
+from warmjit._program.types.model import INT32, SCALARS, Record, Scalar
 
 #: A record of more words than this is copied by a loop.
 _MAX_UNROLLED = 16
@@ -18,71 +18,29 @@ _MAX_UNROLLED = 16
 
 @ir.kernel_pass
 def lower(root: ir.Function) -> ir.Function:
-    """Return the kernel without faults and without loads or stores of whole records.
-
-    Each fault becomes a "report" effect and a return. A device function that can fault gets one
-    more result, which tells its caller to return too.
-    """
-    return ir.rewrite_functions(root, lambda each, is_root: _Lowerer(each, is_root).lower())
+    """Return the kernel without faults and without loads or stores of whole records."""
+    return ir.rewrite_functions(exits.as_returns(root, "fault"), _lowered)
 
 
-class _Lowerer:
-    """Lowers one function, whose callees have been lowered."""
+def _lowered(function: ir.Function, _is_root: bool) -> ir.Function:
+    read = ir.variables(each for node in function.statements for each in ir.inputs(node))
 
-    def __init__(self, function: ir.Function, is_root: bool) -> None:
-        self._function = function
-        stops = (site for site in map(self._stop_in, function.statements) if site)
-        #: The first place where a device function can end its thread, if any. The kernel has no
-        #: caller to tell, so for the kernel this is None.
-        self._stop = None if is_root else next(stops, None)
-
-    def _stop_in(self, node: ir.Stmt) -> ir.Site | None:
-        """Return the site of a fault, or of a callee that can fault. Otherwise return None."""
-        if isinstance(node, ir.Call):
-            callee = node.function
-            if len(callee.results) > len(node.targets):
-                return next(s.site for s in callee.statements if isinstance(s, ir.Return))
-        return node.site if isinstance(node, ir.Effect) and node.name == "fault" else None
-
-    @functools.cached_property
-    def _read(self) -> set[ir.Var]:
-        return ir.variables(each for s in self._function.statements for each in ir.inputs(s))
-
-    def lower(self) -> ir.Function:
-        """Return the lowered function."""
-        old = self._function
-        body = self._block(old.body)
-        if self._stop and not old.results:
-            body.append(ir.Return((FALSE,), self._stop))
-        return replace(old, results=[*old.results, BOOL] if self._stop else old.results, body=body)
-
-    def _stopping_return(self, site: ir.Site) -> ir.Return:
-        """Return the statement that leaves the function after a fault."""
-        unset = [ir.Var(kind, "unset result") for kind in self._function.results]
-        stopped = [TRUE] if self._stop else []
-        return ir.Return((*unset, *stopped), site)
-
-    def _block(self, block: list[ir.Stmt]) -> list[ir.Stmt]:
+    def rewrite(block: list[ir.Stmt]) -> list[ir.Stmt]:
         result: list[ir.Stmt] = []
         for node in block:
-            site = self._stop_in(node)
-            if isinstance(node, ir.Call) and site:
-                stopped = ir.Var(BOOL, "%stopped")
-                result.append(replace(node, targets=(*node.targets, stopped)))
-                result.append(ir.If(stopped, [self._stopping_return(site)], [], site))
-            elif isinstance(node, ir.Effect) and site:
-                return [*result, replace(node, name="report"), self._stopping_return(site)]
-            elif isinstance(node, ir.Effect) and node.target and node.target not in self._read:
+            if isinstance(node, ir.Effect) and node.target and node.target not in read:
                 result.append(replace(node, target=None))
-            elif isinstance(node, ir.Return) and self._stop:
-                result.append(replace(node, values=(*node.values, FALSE)))
             elif isinstance(node, ir.Store) and isinstance(node.value.type, Record):
                 load = result.pop()
                 assert isinstance(load, ir.Load) and load.target == node.value
                 result += _copy(load, node, node.value.type)
+            elif isinstance(node, ir.Return):
+                return [*result, node]
             elif not isinstance(node, ir.Line):
-                result.append(ir.map_blocks(node, self._block))
+                result.append(ir.map_blocks(node, rewrite))
         return result
+
+    return replace(function, body=rewrite(function.body))
 
 
 def _copy(load: ir.Load, store: ir.Store, record: Record) -> list[ir.Stmt]:

@@ -119,9 +119,7 @@ def convert(to: Scalar, given: Scalar, a: Value) -> Value:
     if to is BOOL:
         return ~(floats.magnitude(a) if given.kind == "f" else a).equals(0)
     if to.integral:
-        return integers.wrapped(
-            _truncated(integers.value_type(to), a) if given.kind == "f" else a, to
-        )
+        return _truncated(to, a) if given.kind == "f" else integers.wrapped(a, to)
     if a.known is not None and abs(a.known) <= 2**53:
         return floats.constant(a.builder, to, a.known)
     if given is BOOL:
@@ -133,15 +131,15 @@ def convert(to: Scalar, given: Scalar, a: Value) -> Value:
 
 
 def _truncated(to: Scalar, a: Value) -> Value:
-    """Convert a float to an integer. Saturate as CUDA does, and give 0 for a NaN.
-
-    Vulkan defines neither case.
-    """
+    """Convert a float to an integer as `ir.Cast` says, where Vulkan leaves the result undefined."""
     low, high = to.limits
-    whole = a.builder.compute("ConvertFToS" if low else "ConvertFToU", to, a)
+    whole = a.builder.compute("ConvertFToS" if low else "ConvertFToU", integers.value_type(to), a)
     whole = (a >= float(high + 1)).select(whole.like(high), whole)
     whole = (a <= float(low)).select(whole.like(low), whole)
-    return floats.is_nan(a).select(whole.like(0), whole)
+    highest_bit = low or (high + 1) // 2
+    return floats.is_nan(a).select(
+        whole.like(highest_bit if 64 in (to.bits, a.type.bits) else 0), whole
+    )
 
 
 def _from_half(kind: Scalar, a: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from warmjit._infer.ir import printer, walking
-from warmjit._infer.ir.nodes import Block, Buffer, Expr, Kind, Stmt, Var
+from warmjit._infer.ir.nodes import Block, Buffer, Call, Expr, Kind, Stmt, Var
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,11 +30,18 @@ class Function:
     subdivides: bool = False
     #: The 64-bit variables whose values all fit in an int32.
     narrow: Set[Var] = frozenset()
+    #: Whether this only stands for the function that calls it, which is then recursive.
+    is_caller: bool = False
 
     @functools.cached_property
     def statements(self) -> list[Stmt]:
         """Every statement of the body, at any depth, in the order of the source."""
         return list(walking.statements(self.body))
+
+    @property
+    def is_recursive(self) -> bool:
+        """Whether the function calls itself."""
+        return any(isinstance(each, Call) and each.function.is_caller for each in self.statements)
 
     def __str__(self) -> str:
         return printer.to_text(self)

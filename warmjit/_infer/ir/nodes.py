@@ -17,6 +17,7 @@ from warmjit._program.types.model import Record, Scalar
 
 if TYPE_CHECKING:
     from warmjit._infer.ir.function import Function
+    from warmjit._program.linking import ExternalFunction
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,11 @@ class Var:
 
 @dataclass(frozen=True, slots=True)
 class Cast:
-    """A conversion from one number to another, or from one pointer to another."""
+    """A conversion from one number to another, or from one pointer to another.
+
+    A float saturates at an integer type's limits. As on NVIDIA's GPUs, a NaN gives 0, or sets only
+    the highest bit if either type has 64 bits.
+    """
 
     type: Scalar | Pointer
     operand: Expr
@@ -83,7 +88,8 @@ class Cast:
 class Operation:
     """A pure function of its operands. The verifier lists the names.
 
-    Integer arithmetic wraps, but the `exact_` operations are known not to overflow.
+    Integer arithmetic wraps, but the `exact_` operations are known not to overflow. A shift by a
+    negative count, or by 64 or more, moves every bit out.
     """
 
     type: Scalar | Pointer
@@ -190,14 +196,14 @@ class PrintFormat:
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """An atomic, barrier, fence, warp operation, print or fault."""
+    """An atomic, barrier, fence, warp operation, print, fault, "stop" or "external" call."""
 
     target: Var | None
     name: str
     #: The first operand of an atomic is its address.
     operands: tuple[Expr, ...]
     site: Site
-    detail: Fault | PrintFormat | None = None
+    detail: Fault | PrintFormat | ExternalFunction | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -293,6 +299,10 @@ MAY_SHARE = "may_share"
 MAY_INTERLEAVE = "may_interleave"
 #: The key of the local buffers through which overlapping arrays are assigned.
 STAGING = "staging"
+#: The name of the variables that are never assigned, and fill places whose value does not matter.
+UNSET = "unset value"
+#: How the name of an operation starts if it is a function of NVIDIA's libdevice.
+LIBDEVICE = "__nv_"
 
 
 def is_overlap_risk(statement: Stmt) -> bool:

@@ -45,6 +45,7 @@ _OPERATIONS = {
     **_alike("significand fraction", _Rule(1, "operand")),
     **_alike("neg pos invert abs floor ceil trunc round", _Rule(1, "any")),
     **_alike("real imag phase exponent bitcast", _Rule(1, "any")),
+    "quotient": _Rule(2, "any"),
     **_alike("not isnan isinf isfinite signbit", _Rule(1, "bool")),
     **_alike("add sub mul truediv floordiv mod and_ or_ xor min max wrap", _Rule(2, "operand")),
     **_alike("exact_add exact_sub exact_mul position fmod remainder", _Rule(2, "operand")),
@@ -61,6 +62,8 @@ _OPERATIONS = {
 #: The effects that no intrinsic stands for, and the detail that each must have. The Vulkan back end
 #: turns a "fault" into a "report", which does not end the thread.
 _DETAILS = {"print": ir.PrintFormat, "fault": ir.Fault, "report": ir.Fault}
+#: The other effects that no intrinsic stands for, and how many operands each takes.
+_INTERNAL = {"stop": 0, "is_same_barrier": 1, "external": None}
 
 
 def verify(root: ir.Function, *, is_rewritten: bool = False) -> None:
@@ -129,6 +132,8 @@ class _FunctionVerifier:
         for node in ir.expressions(ir.inputs(statement)):
             if not isinstance(node, ir.Var):
                 _check_expression(node)
+            elif node.name == ir.UNSET:
+                continue
             elif node not in assigned and (node.is_temporary or not self._is_rewritten):
                 raise InvalidIr(f"{node.name}: {node.type} is read before any assignment")
 
@@ -182,6 +187,9 @@ def _check_effect(effect: ir.Effect) -> None:
             count = sum(isinstance(part, ir.FormatField) for part in effect.detail.parts)
             _check_arity(name, effect.operands, count)
         return
+    if name in _INTERNAL:
+        _check_arity(name, effect.operands, _INTERNAL[name])
+        return
     row = intrinsic_table.PRIMITIVES.get(name)
     if row is None or not row.is_effect:
         raise InvalidIr(f"there is no effect `{name}`")
@@ -215,6 +223,8 @@ def _check_expression(node: ir.Expr) -> None:
 
 def _check_operation(node: ir.Operation) -> None:
     name, operands = node.name, node.operands
+    if name.startswith(ir.LIBDEVICE):
+        return
     if name not in _OPERATIONS:
         raise InvalidIr(f"there is no operation `{name}`")
     rule = _OPERATIONS[name]

@@ -119,7 +119,17 @@ class Opaque:
         return self.name
 
 
-Type = Scalar | Record | Array | Tuple | Opaque
+@dataclass(frozen=True)
+class Optional:
+    """The type of a value in a kernel that is None on some paths."""
+
+    item: Type
+
+    def __str__(self) -> str:
+        return f"Optional({self.item})"
+
+
+Type = Scalar | Record | Array | Tuple | Opaque | Optional
 
 #: The scalar types that both the CPU and kernels have, by NumPy's name.
 SCALARS = {

@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warmjit._program.types.model import (
+    BFLOAT16,
     BOOL,
     COMPLEX64,
     COMPLEX128,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT32,
     INT64,
     SCALARS,
+    UINT8,
     UINT64,
     Scalar,
 )
@@ -76,6 +79,7 @@ _WIDENING = [Signature(_widest(scalar), (scalar,)) for scalar in _UNSIGNED + _SI
 _ORDERED = _homogeneous([BOOL, *_SIGNED, *_UNSIGNED, *_FLOATS], 2, BOOL)
 _SHIFT = [Signature(_widest(a), (a, b)) for a in _SIGNED + _UNSIGNED for b in (UINT64, INT64)]
 _POWER = [Signature(a, (a, b)) for a in _FLOATS for b in (INT32, INT64, UINT64)]
+_REAL_FUNCTION = _homogeneous([INT64, UINT64], 1, FLOAT64) + _homogeneous(_FLOATS, 1)
 
 # The overloads of each operation. Where two fit equally well the first wins, so their order
 # matters.
@@ -104,7 +108,7 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
     (["round"], _homogeneous(_FLOATS, 1, INT64)),
     (["round_to"], [Signature(a, (a, INT64)) for a in _FLOATS]),
     (["range"], [s for arity in (1, 2, 3) for s in _homogeneous([INT32, INT64, UINT64], arity)]),
-    (REAL_FUNCTIONS, _homogeneous([INT64, UINT64], 1, FLOAT64) + _homogeneous(_FLOATS, 1)),
+    (REAL_FUNCTIONS, _REAL_FUNCTION),
     (
         ["floor", "ceil", "trunc"],
         _homogeneous([INT64, UINT64], 1) + _homogeneous(_FLOATS, 1, INT64),
@@ -117,15 +121,30 @@ _TABLE: list[tuple[Sequence[str], list[Signature]]] = [
         ["math_pow"],
         [Signature(FLOAT64, (FLOAT64, b)) for b in _REALS[:2]] + _homogeneous(_FLOATS, 2),
     ),
-    # numba has these on the GPU alone.
-    (["gpu_fmod", "gpu_remainder"], _homogeneous(_FLOATS, 2)),
-    (["gpu_cbrt"], _homogeneous(_FLOATS, 1)),
+    # numba has these on the GPU alone, or types them differently there.
+    (["gpu_floor", "gpu_ceil", "gpu_trunc"], _REAL_FUNCTION),
+    (["gpu_pow"], _homogeneous(_FLOATS, 2) + [Signature(a, (a, INT32)) for a in _FLOATS]),
+    (["gpu_divmod"], _homogeneous(_REALS, 2)),
+    (["gpu_modf"], _homogeneous([FLOAT64, FLOAT32], 1)),
+    (["gpu_fmod", "gpu_remainder", "gpu_nextafter"], _homogeneous(_FLOATS, 2)),
+    (["gpu_cbrt", "gpu_frexp"], _homogeneous(_FLOATS, 1)),
     (["gpu_fma"], _homogeneous(_FLOATS, 3)),
     (["gpu_ldexp"], [Signature(a, (a, INT32)) for a in _FLOATS]),
 ]
 #: The overloads of each operation in the table, by its name.
 CASES = {name: cases for names, cases in _TABLE for name in names}
-_EXACT_ON_INTEGERS = (*COMPARISONS, "min", "max", "round", "round_to", "unify")
+_EXACT_ON_INTEGERS = (
+    *COMPARISONS,
+    *"min max round round_to unify gpu_floor gpu_ceil gpu_trunc gpu_divmod".split(),
+)
+#: The operations that numba.cuda computes in float16. For all others it converts to float32.
+_ON_FLOAT16 = frozenset(
+    [
+        *"""add sub mul truediv neg pos abs min max unify float sin cos tanh sqrt log log2 log10 exp
+        exp2 fabs gpu_floor gpu_ceil gpu_trunc""".split(),
+        *COMPARISONS,
+    ]
+)
 _NO_UNSAFE_CASTS = ("lshift", "rshift", "and_", "or_", "xor", "invert")
 
 #: The name of the operation for each built-in and `math` function.
@@ -136,14 +155,27 @@ FUNCTIONS: dict[Any, str] = {
 }
 
 _BY_ID = {id(function): name for function, name in FUNCTIONS.items()}
+_BY_ID_IN_KERNELS = _BY_ID | {
+    id(getattr(math, name)): f"gpu_{name}"
+    for name in "floor ceil trunc pow nextafter fmod remainder ldexp cbrt".split()
+}
 
 #: numba's kinds of conversion, from best to worst.
 _PROMOTE, _SAFE, _UNSAFE = 2, 1, 0
 
 
-def operation_of(function: Any) -> str | None:
+def operation_of(function: Any, *, kernel: bool) -> str | None:
     """Return the operation that a built-in or `math` function performs, as `resolve` names it."""
-    return _BY_ID.get(id(function))
+    return (_BY_ID_IN_KERNELS if kernel else _BY_ID).get(id(function))
+
+
+def skips_nan(operation: str, arguments: Sequence[Scalar | None]) -> bool:
+    """Whether a call in a kernel is a `min` or `max` that ignores a NaN, and orders the zeros.
+
+    numba.cuda does that only for two floats. Every other call compares as Python's does.
+    """
+    are_floats = all(each in _FLOATS for each in arguments)
+    return operation in ("min", "max") and len(arguments) == 2 and are_floats
 
 
 @functools.cache
@@ -152,7 +184,12 @@ def resolve(operation: str, *arguments: Scalar, single: bool = False) -> Signatu
 
     `single` says that Python floats are float32. See `adapt`.
     """
-    signature = _resolve(operation, *(FLOAT32 if a.half else a for a in arguments))
+    is_mixed = UINT8 in arguments and operation in ("add", "sub", "mul", "truediv")
+    if FLOAT16 in arguments and (is_mixed or operation not in _ON_FLOAT16):
+        signature = _resolve(operation, *(FLOAT32 if a is BFLOAT16 else a for a in arguments))
+        arguments = tuple(FLOAT32 if a.half else a for a in arguments)
+    else:
+        signature = _resolve(operation, *(FLOAT32 if a.half else a for a in arguments))
     return signature and adapt(operation, signature, arguments, single)
 
 
@@ -175,7 +212,7 @@ def adapt(
         narrower = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
     pairs = zip(arguments, signature.operands, strict=True)
     wide = {given for given, taken in pairs if given.bits > 8 and not taken.integral}
-    if len(wide) == 1 and (half := wide.pop()).half and operation != "nextafter":
+    if len(wide) == 1 and (half := wide.pop()).half and not operation.endswith("nextafter"):
         narrower |= {FLOAT32: half}
     result, *operands = (narrower.get(t, t) for t in (signature.result, *signature.operands))
     return Signature(result, tuple(operands))

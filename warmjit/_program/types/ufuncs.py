@@ -19,18 +19,18 @@ _ORDERED, _NUMBERS = _INTEGERS + _REALS, _INTEGERS + _INEXACT
 # `name:operation`, the second part is the name in `rules`, where that differs.
 _LOOPS = {
     _INEXACT: """sin cos tan sinh cosh tanh arcsin:asin arccos:acos arctan:atan arcsinh:asinh
-        arccosh:acosh arctanh:atanh exp log log10 sqrt divide:truediv""",
-    _REALS: """arctan2:atan2 hypot exp2 expm1 log2 log1p cbrt fabs rint copysign nextafter signbit
+        arccosh:acosh arctanh:atanh exp log log2 log10 sqrt divide:truediv""",
+    _REALS: """arctan2:atan2 hypot exp2 expm1 log1p cbrt fabs rint copysign nextafter signbit
         deg2rad:radians radians rad2deg:degrees degrees""",
     "dD": "float_power:pow",
     _INTEGERS: "left_shift:lshift right_shift:rshift",
     _ORDERED: "floor_divide:floordiv remainder:mod fmod sign",
     _NUMBERS: "subtract:sub negative:neg positive:pos power:pow square reciprocal conjugate",
     "?" + _INTEGERS: "bitwise_and:and_ bitwise_or:or_ bitwise_xor:xor invert",
-    "?" + _ORDERED: """maximum minimum fmax fmin floor ceil trunc less:lt less_equal:le greater:gt
-        greater_equal:ge""",
-    "?" + _NUMBERS: """add multiply:mul absolute:abs equal:eq not_equal:ne isnan isinf isfinite
-        logical_and logical_or logical_xor logical_not""",
+    "?" + _ORDERED: "floor ceil trunc",
+    "?" + _NUMBERS: """add multiply:mul absolute:abs equal:eq not_equal:ne less:lt less_equal:le
+        greater:gt greater_equal:ge maximum minimum fmax fmin isnan isinf isfinite logical_and
+        logical_or logical_xor logical_not""",
 }
 _PREDICATES = (*rules.COMPARISONS, "isnan", "isinf", "isfinite", "signbit")
 
@@ -78,7 +78,9 @@ def resolve_ufunc(name: str, *arguments: Scalar, single: bool = False) -> Signat
 def complex_for(name: str, *arguments: Scalar, single: bool = False) -> Scalar:
     """Return the complex type in which the `cmath` function with this name computes."""
     narrow = name not in _ALWAYS_DOUBLE and all(
-        argument.half or np.can_cast(argument.dtype, "F") for argument in arguments
+        # A uint16 would fit, but numba converts it by way of int32.
+        argument.half or (np.can_cast(argument.dtype, "F") and argument.name != "uint16")
+        for argument in arguments
     )
     kind = SCALARS["complex64"] if narrow else COMPLEX128
     return rules.adapt(name, Signature(kind, (kind,) * len(arguments)), arguments, single).result

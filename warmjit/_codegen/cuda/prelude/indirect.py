@@ -38,11 +38,11 @@ __device__ __noinline__ unsigned meet_warp(bool is_at_work, unsigned mask) {
 // may to `barrier.red`, but on sm_90 one place's result then overwrites the others' registers.
 INLINE int count_block(bool vote) {
     __shared__ int tally;
-    asm volatile("barrier.sync 0;" ::: "memory");
+    meet_block();
     atomicExch(&tally, 0);
-    asm volatile("barrier.sync 0;" ::: "memory");
+    meet_block();
     if (vote) atomicAdd(&tally, 1);
-    asm volatile("barrier.sync 0;" ::: "memory");
+    meet_block();
     return *(volatile int*)&tally;
 }""",
 }

@@ -1,5 +1,23 @@
 """Python's meaning for operators on integers and floats, and access to raw memory."""
 
+from warmjit._codegen.cuda.operations import C_TYPES
+
+
+def _conversion(name: str, c_type: str) -> str:
+    """Return the conversions of floats to an integer type. C's own are undefined out of range."""
+    suffix = name.replace("uint", "u").replace("int", "s")
+    holder, register = ("i64", "l") if name.endswith("64") else ("int", "r")
+    return "\n".join(
+        f"""\
+INLINE {c_type} to_{name}({real} a) {{
+    {holder} whole;
+    asm("cvt.rzi.{suffix}.f{bits} %0, %1;" : "={register}"(whole) : "{real[0]}"(a));
+    return whole;
+}}"""
+        for real, bits in (("float", 32), ("double", 64))
+    )
+
+
 # As on numba.cuda, dividing an integer by zero gives 0.
 PARTS = {
     "i64": "typedef long long i64;",
@@ -21,6 +39,15 @@ INLINE bool leads(const void* first, const void* second, i64 stride) {
     return ((u64)first > (u64)second) == (stride > 0);
 }""",
     "wrap": "template <class T> INLINE T wrap(T i, T extent) { return i < 0 ? i + extent : i; }",
+    **{f"to_{name}": _conversion(name, kind) for name, kind in C_TYPES.items() if "int" in name},
+    "shift_left": """\
+template <class T> INLINE T shift_left(T a, u64 count) {
+    return count < 64 ? (u64)a << count : 0;
+}""",
+    "shift_right": """\
+template <class T> INLINE T shift_right(T a, u64 count) {
+    return count < 64 ? a >> count : a >> 63 >> 1;
+}""",
     "int_quotient": "template <class T> INLINE T int_quotient(T a, T b) { return b ? a / b : 0; }",
     "int_rest": "template <class T> INLINE T int_rest(T a, T b) { return b ? a % b : 0; }",
     "int_floordiv": """\
@@ -65,6 +92,12 @@ template <class T> INLINE int real_exponent(T a) {
 template <class T> INLINE T real_fraction(T a) {
     T whole;
     return modf(a, &whole);
+}""",
+    "real_quotient": """\
+template <class T> INLINE int real_quotient(T a, T b) {
+    int quotient = 0;
+    remquo(a, b, &quotient);
+    return quotient;
 }""",
     "repeat_product": """\
 template <class T, class E> INLINE T repeat_product(T base, E exponent) {

@@ -11,6 +11,16 @@ INLINE int {name}() {{
         for name, register in [("lane_id", "laneid"), ("dynamic_bytes", "dynamic_smem_size")]
     },
     "stop_thread": 'INLINE void stop_thread() { asm volatile("exit;"); }',
+    "meet_block": 'INLINE void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }',
+    "is_same_barrier": """\
+// Whether this thread is at the barrier of the one thread whose store wins.
+INLINE bool is_same_barrier(int number) {
+    __shared__ int winner;
+    meet_block();
+    atomicExch(&winner, number);
+    meet_block();
+    return *(volatile int*)&winner == number;
+}""",
     "atomic_update": """\
 // W is the unsigned integer as wide as T.
 template <class W, class T, class F> INLINE T atomic_update(T* address, F change) {

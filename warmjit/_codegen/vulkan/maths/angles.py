@@ -82,7 +82,7 @@ def _direction(y: Real, x: Real, backward: bool) -> Real:
     elif x < 0.4142 * y:
         eighths, above, below = 2, (-x, 0.0), (y, 0.0)
     else:
-        large, small = max(x, y), min(x, y)
+        large, small = np.maximum(x, y), np.minimum(x, y)
         head, tail = ordered_sum(large, -small)
         above = (head, tail) if y > x else (-head, -tail)
         eighths, below = 1, ordered_sum(large, small)
@@ -98,7 +98,7 @@ def atan(x: Real) -> Real:
     """Return the arctangent, as the angle of the point (1, x)."""
     if math.isnan(x) or abs(x) < SMALL:
         return x
-    return math.copysign(_direction(min(abs(x), 16 / TINY), 1.0, False), x)
+    return math.copysign(_direction(np.minimum(abs(x), 16 / TINY), 1.0, False), x)
 
 
 @device

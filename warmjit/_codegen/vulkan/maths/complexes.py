@@ -139,7 +139,8 @@ def exp(a: Complex) -> Complex:
 @device
 def log(a: Complex) -> Complex:
     """Return the natural logarithm, which stays accurate near the unit circle."""
-    big, small = max(abs(a.real), abs(a.imag)), min(abs(a.real), abs(a.imag))
+    x, y = abs(a.real), abs(a.imag)
+    big, small = np.maximum(x, y), np.minimum(x, y)
     size, angle = length(a), phase(a)
     if math.isfinite(size) and 0.7 < size < 1.7:
         excess = pin(pin(big - 1.0) * pin(big + 1.0))

@@ -73,7 +73,7 @@ def exp2(x: Real) -> Real:
     """Return `2 ** x`, which is exact for a whole `x`."""
     if math.isnan(x):
         return x
-    x = pin(min(max(x, -LIMIT), LIMIT))
+    x = pin(np.minimum(np.maximum(x, -LIMIT), LIMIT))
     n = nearest(x)
     f = pin(x - REAL(n))
     r = pin(f * LN2[0])
@@ -85,7 +85,7 @@ def exp10(x: Real) -> Real:
     """Return `10 ** x`."""
     if math.isnan(x):
         return x
-    near_one, n = exp_apart(multiply((min(max(x, -LIMIT / 3), LIMIT / 3), 0.0), LN10))
+    near_one, n = exp_apart(multiply((np.minimum(np.maximum(x, -LIMIT / 3), LIMIT / 3), 0.0), LN10))
     return scale(near_one[0], n)
 
 
@@ -96,7 +96,7 @@ def expm1(x: Real) -> Real:
         return x
     if x < -_LARGE:
         return -1.0
-    n, head, tail = _reduce(min(x, LIMIT), 0.0)
+    n, head, tail = _reduce(np.minimum(x, LIMIT), 0.0)
     one, lost = exact_sum(1.0, -power_of_two(-min(n, 2 * DIGITS)))
     total, rest = exact_sum(one, head)
     return scale(total + pin(rest + lost + tail), n)
@@ -136,4 +136,4 @@ def tanh(x: Real) -> Real:
         return x
     if size < 0.625:
         return plus_odd_terms(x, TANH)
-    return math.copysign(1.0 - pin(2.0 / (_scaled_exp(2.0 * min(size, _LARGE), 0) + 1.0)), x)
+    return math.copysign(1.0 - pin(2.0 / (_scaled_exp(2.0 * np.minimum(size, _LARGE), 0) + 1.0)), x)

@@ -54,7 +54,7 @@ def _erf_excess(x: Real) -> Real:
 @device
 def _erfc_tail(x: Real) -> Real:
     """Return `erfc(x)`, for `x` from 1/2 on."""
-    x = min(x, _ERFC_LIMIT)
+    x = np.minimum(x, _ERFC_LIMIT)
     square = multiply((x, 0.0), (x, 0.0))
     bell, n = exp_apart((-square[0], -square[1]))
     above = ordered_sum(1.25, polynomial((x - 3.0) / (x + 3.0), ERFC))

@@ -1,0 +1,97 @@
+"""Lowers the functions that are defined inside a kernel, by lambda lifting.
+
+An inner function becomes a device function that also takes the variables which it reads from the
+function around it. Those are read when it is called, passed on or returned. From then on nothing
+can change them, so this gives the results of Python's closures.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from types import CodeType, FunctionType
+
+from warmjit._infer import values
+from warmjit._infer.frame import Frame, Node
+from warmjit._infer.values import StaticValue, TupleValue, Value
+from warmjit._program.function import Function
+from warmjit._specialize import scopes, source
+from warmjit._specialize.carrying import PartialApplication
+from warmjit._specialize.state import copy_with, locate
+
+
+class InnerFunction:
+    """A function that is defined inside a kernel or a device function."""
+
+    def __init__(self, partial: PartialApplication, captured: list[str]) -> None:
+        #: The lifted function, with the constants that it reads from the function around it.
+        self.partial = partial
+        #: The variables that it reads from there, which it takes as keyword-only parameters.
+        self.captured = captured
+
+
+def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Value:
+    """Return the value of an inner `def` or `lambda`."""
+    if node not in frame.inner_functions:
+        frame.inner_functions[node] = values.static(_lifted(frame, node))
+    return frame.inner_functions[node]
+
+
+def closed(frame: Frame, node: Node, value: Value, outer: tuple[object, ...] = ()) -> Value:
+    """Return a value in which each inner function comes with the variables that it reads."""
+    if isinstance(value, TupleValue) and not values.class_of(value.type):
+        return values.pack([closed(frame, node, x, outer) for x in value.items], value.type.fields)
+    inner = value.type.value if isinstance(value, StaticValue) else None
+    if not isinstance(inner, InnerFunction):
+        return value
+    if inner in outer:
+        what = "an inner function cannot be recursive."
+        raise frame.error(node, what, "define it outside, with device=True.")
+    reads = {name: frame.lower(locate(ast.Name(name, ast.Load()), node)) for name in inner.captured}
+    captured = {name: closed(frame, node, each, (*outer, inner)) for name, each in reads.items()}
+    return values.instance(inner, **captured)
+
+
+def _lifted(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> InnerFunction:
+    definition = source.as_definition(node)
+    if definition.decorator_list or definition.args.kwarg:
+        what = "an inner function cannot have a decorator or `**kwargs`."
+        raise frame.error(node, what, "define it outside, with device=True.")
+    if rebound := scopes.rebindable(definition.body):
+        what = f"an inner function cannot assign to `{min(rebound)}` outside it."
+        raise frame.error(node, what, "return the new value, and assign it in the caller.")
+    outer = frame.residual
+    own = scopes.stores(definition.body) | {
+        each.arg for each in ast.walk(definition.args) if isinstance(each, ast.arg)
+    }
+    free = scopes.loads(definition.body) - own
+    captured = sorted(free & (scopes.stores(outer.tree.body) | {*outer.partial.parameters}))
+    constants = {n: v for n, v in outer.partial.constants.items() if n in free - {*captured}}
+    function = _function(frame, definition, [*captured, *constants])
+    snapshot = copy.copy(frame.snapshot)
+    snapshot.function, snapshot.__name__ = function, function.name
+    snapshot.inner, snapshot.defaults = (definition, frame.snapshot.outermost), function.defaults()
+    return InnerFunction(PartialApplication(snapshot, constants, {}, frame.single), captured)
+
+
+def _function(frame: Frame, definition: ast.FunctionDef, added: list[str]) -> Function:
+    """Return a device function with the definition's parameters, and with more by keyword."""
+    args = definition.args
+    try:
+        defaults = tuple(map(ast.literal_eval, args.defaults))
+        pairs = zip(args.kwonlyargs, args.kw_defaults, strict=True)
+        by_name = {arg.arg: ast.literal_eval(default) for arg, default in pairs if default}
+    except ValueError:
+        what = "the default of an inner function's parameter must be a literal."
+        raise frame.error(definition, what, "pass the value in each call.") from None
+    named = [*args.kwonlyargs, *map(ast.arg, added)]
+    header = copy_with(args, kwonlyargs=named, kw_defaults=[None] * len(named), defaults=[])
+    empty = source.define(definition.name, header, [ast.Pass()], definition)
+    module = ast.fix_missing_locations(ast.Module([empty], []))
+    codes = source.compile_quietly(module, frame.snapshot.code.co_filename).co_consts
+    code = next(c for c in codes if isinstance(c, CodeType) and c.co_name == definition.name)
+    py_func = FunctionType(code, {}, None, defaults)
+    py_func.__kwdefaults__ = by_name | dict.fromkeys(added)
+    options = {**frame.snapshot.function.options}
+    options.pop("signature", None)
+    return Function(py_func, target="gpu", device=True, options=options)
