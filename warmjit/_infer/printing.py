@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import ArrayView, StaticValue, TupleValue, Value, convert
+from warmjit._infer.values import ArrayView, OptionalValue, StaticValue, TupleValue, Value, convert
 from warmjit._program.types.model import BOOL, FLOAT64, INT32, INT64, PARTS, UINT64, Scalar
 from warmjit._program.vocabulary import Intrinsic
 
@@ -62,6 +62,8 @@ class _PrintedLine:
                 self.parts.append(", " if index else "")
                 self.add_value(node, item, quoted=True)
             self.parts.append(",)" if len(value.items) == 1 else ")")
+        elif isinstance(value, OptionalValue):
+            self.add_value(node, self.frame.present(node, value), quoted)
         elif isinstance(value, ArrayView) or not isinstance(kind := value.type, Scalar):
             what = f"a kernel cannot print {value.type}."
             raise self.frame.error(node, what, "print its elements.")

@@ -112,7 +112,8 @@ def _extremum(frame: Frame, node: ast.Call, array: ArrayView, name: str, nan: st
 
 def _fold(frame: Frame, node: ast.Call, array: ArrayView, start: ir.Expr, step: _Step) -> ir.Expr:
     """Emit loops that apply `step` to each item, and return the accumulator's last value."""
-    assert isinstance(kind := start.type, Scalar)
+    kind = start.type
+    assert isinstance(kind, Scalar)
     # A temporary cannot carry a value from one iteration to the next.
     accumulator = ir.Var(kind, f"total {frame.temporary(kind).name}")
     frame.emit(ir.Assign(accumulator, start))

@@ -393,7 +393,7 @@ _ARITHMETIC = [
     Row("literal_unroll", "container", Handler("identity"),
         """Return a tuple as it is.
 
-        numba needs this for a loop over a tuple of mixed types. Here any loop can run over one."""),
+        numba needs this for a loop over a tuple of mixed types. Here any loop can do that."""),
     Row("bfloat16", "x", Handler("to_bfloat16"),
         """Convert `x` to bfloat16, the 16-bit float with the range of a float32.
 

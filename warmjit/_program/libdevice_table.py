@@ -21,9 +21,10 @@ class Function(NamedTuple):
 # Each key is the letters of the parameters' types and of the results' types. The functions here
 # have two versions: one in which x is float64, and one with the suffix f in which x is float32.
 _OF_BOTH_PRECISIONS = {
-    "x>x": """acos acosh asin asinh atan atanh cbrt ceil cos cosh cospi erf erfc erfcinv erfcx erfinv
-        exp exp10 exp2 expm1 fabs floor j0 j1 lgamma log log10 log1p log2 logb nearbyint normcdf
-        normcdfinv rcbrt rint round rsqrt sin sinh sinpi sqrt tan tanh tgamma trunc y0 y1""",
+    "x>x": """acos acosh asin asinh atan atanh cbrt ceil cos cosh cospi erf erfc erfcinv erfcx
+        erfinv exp exp10 exp2 expm1 fabs floor j0 j1 lgamma log log10 log1p log2 logb nearbyint
+        normcdf normcdfinv rcbrt rint round rsqrt sin sinh sinpi sqrt tan tanh tgamma trunc y0
+        y1""",
     "xx>x": "atan2 copysign fdim fmax fmin fmod hypot nextafter pow remainder",
     "xxx>x": "fma",
     "xi>x": "ldexp powi scalbn",

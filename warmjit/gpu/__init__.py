@@ -30,6 +30,8 @@ from numpy import (
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit._program.intrinsic_table import ABSENT as _ABSENT
 from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
+from warmjit._program.intrinsic_table import vector_type as _vector_type
+from warmjit._program.vocabulary import Intrinsic as _Intrinsic
 from warmjit.gpu._arena import Arena
 from warmjit.gpu._arrays import DeviceArray, device_array, device_array_like, to_device
 from warmjit.gpu._graphs import Graph, GraphNode, capture
@@ -47,12 +49,16 @@ from warmjit.gpu._host import (
     synchronize,
     use,
 )
+from warmjit.gpu._numba_cuda import HOMES as _NUMBA_CUDA_HOMES
 from warmjit.gpu._pinned import pinned, pinned_array
 
 if _TYPE_CHECKING:
     from warmjit._api.kernel import IndirectLaunch, Kernel
     from warmjit._driver.runtime.jobs import Job
+    from warmjit._program.linking import LTOIR, Archive, Cubin, CUSource, Fatbin, Object, PTXSource
+    from warmjit.gpu import libdevice as libdevice
     from warmjit.gpu import random as random
+    from warmjit.gpu._external import declare_device
 
     class _Axes:
         """What `threadIdx` and its like are within a kernel."""
@@ -105,18 +111,26 @@ ffs = _INTRINSICS["ffs"]
 selp = _INTRINSICS["selp"]
 fma = _INTRINSICS["fma"]
 cbrt = _INTRINSICS["cbrt"]
+literal_unroll = _INTRINSICS["literal_unroll"]
 bfloat16: _Any = _INTRINSICS["bfloat16"]  # It serves as a dtype too.
 
 __all__ = [
+    "LTOIR",
+    "Archive",
     "Arena",
+    "CUSource",
     "Capabilities",
+    "Cubin",
     "DeviceArray",
     "Event",
+    "Fatbin",
     "Graph",
     "GraphNode",
     "IndirectLaunch",
     "Job",
     "Kernel",
+    "Object",
+    "PTXSource",
     "Stream",
     "activemask",
     "all_sync",
@@ -136,6 +150,7 @@ __all__ = [
     "complex64",
     "complex128",
     "const",
+    "declare_device",
     "default_stream",
     "device_array",
     "device_array_like",
@@ -160,6 +175,7 @@ __all__ = [
     "jit",
     "laneid",
     "lanemask_lt",
+    "literal_unroll",
     "local",
     "match_all_sync",
     "match_any_sync",
@@ -199,19 +215,28 @@ _HOMES = {
     "IndirectLaunch": "warmjit._api.kernel",
     "Job": "warmjit._driver.runtime.jobs",
     "Kernel": "warmjit._api.kernel",
+    "declare_device": "warmjit.gpu._external",
+    **dict.fromkeys(
+        ["Archive", "CUSource", "Cubin", "Fatbin", "LTOIR", "Object", "PTXSource"],
+        "warmjit._program.linking",
+    ),
+    **_NUMBA_CUDA_HOMES,
 }
+_SUBMODULES = ("libdevice", "random")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, "random"})
+    return sorted({*globals(), *_HOMES, *_SUBMODULES})
 
 
 if not _TYPE_CHECKING:  # A type checker that saw this function would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name == "random":
-            return _importlib.import_module("warmjit.gpu.random")
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"warmjit.gpu.{name}")
         if name in _HOMES:
             return getattr(_importlib.import_module(_HOMES[name]), name)
+        if _vector_type(name):
+            return globals().setdefault(name, _Intrinsic(name))
         fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
         raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")
