@@ -13,7 +13,7 @@ from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.post_import import when_imported
 from warmjit._cache import journal
 from warmjit._program import options as target_options
-from warmjit._program.function import Function
+from warmjit._program.function import Function, is_jitted
 from warmjit._program.vocabulary import prange as prange
 
 if TYPE_CHECKING:
@@ -82,8 +82,9 @@ def jit(
         background: Whether a call with new constants runs unspecialized code at once, while
             another process builds its specialization.
         **options: Those of `numba.njit`. On a GPU, they are `fastmath`, `floats`, `debug`,
-            `lineinfo`, `max_registers` and `launch_bounds`.
+            `lineinfo`, `link`, `max_registers` and `launch_bounds`.
     """
+    fn = options.pop("signature_or_function" if target == "cpu" else "func_or_sig", fn)
     fn = options.pop("signature_or_function", fn)
     if fn is None or _may_be_signature(fn):
         settings: dict[str, Any] = {
@@ -97,6 +98,8 @@ def jit(
         if fn is not None:
             settings["signature"] = fn
         return functools.partial(jit, specialize=_names(specialize), **settings)
+    if target != "cpu" and is_jitted(fn):
+        fn = getattr(fn, "py_func", fn)
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
         fix = "put it directly on a `def`; of a jitted function, pass `.py_func`."

@@ -51,6 +51,8 @@ def _classify(kind: type) -> Any:
 
 
 _KINDS = fast_path.Kinds(_classify)
+#: A bit above those of `Geometry.form`, for launches whose annotations may change their types.
+_CONVERTED = fast_path.PLANNED >> 1
 _T = TypeVar("_T")
 
 
@@ -172,7 +174,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         `arch` and `block` are as for `entry`.
         """
         block = covering(1, block, self._most_threads, 0, 0).block if block is None else block
-        staged, context = self._example(self._marshaller.examples(examples), arch, block)
+        staged, context = self._example(self._marshaller.examples(examples), arch, block, True)
         specialization, _ = pipeline.resolve(self._table, staged, context)
         return specialization.entry
 
@@ -256,10 +258,10 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         geometry = launch.geometry
         if bindings.BOUND:
             bound = self._marshaller.substitute_bound(bound, launch.bindings)
-        threads = geometry.threads
+        threads, form = geometry.threads, self._form_of(launch)
         # A recording must know who owns each array, which only the slow path finds out.
         may_repack = extension and not recordings.is_any()
-        if known := may_repack and extension.repack(self, tuple(bound), threads, geometry.form):
+        if known := may_repack and extension.repack(self, tuple(bound), threads, form):
             kernel, launch.packed, stream = known
             launch.streams, launch.kept = {stream}, [bound]
         else:
@@ -274,6 +276,11 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         job: Job | None = kernel.start(launch)
         return job
 
+    def _form_of(self, launch: Launch) -> int:
+        """Return the number under which the extension keeps the way to pack such a launch."""
+        is_converted = launch.is_checked and self._marshaller.has_annotations
+        return launch.geometry.form | (_CONVERTED if is_converted else 0)
+
     def _resolve(
         self, launch: Launch, bound: Sequence[Any], threads: int, counts: DeviceView | None
     ) -> LoadedKernel:
@@ -286,10 +293,10 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         # keeps the two kinds of entries apart by the form: 0 or negative for the first kind.
         direct_form = -geometry.form if geometry.is_indirect else 0
         direct = fast_path.PendingEntry(self, bound, threads, direct_form)
-        repacked = fast_path.PendingEntry(self, bound, threads, geometry.form)
+        repacked = fast_path.PendingEntry(self, bound, threads, self._form_of(launch))
 
         given, number = marshaller.borrow(bound)
-        converted = marshaller.convert(given)
+        converted = marshaller.convert(given, launch.is_checked)
         elsewhere = counts.device if counts else streams.device_of(geometry.stream)
         device = marshaller.device(elsewhere if number is None else number)
         staged, context = marshaller.stage(converted, context_on(device, geometry), threads)
@@ -308,12 +315,13 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
             is_repeatable &= not any(device.is_recording(each) for each in used if each)
         if direct.is_wanted and is_repeatable and all(map(converts_as_in_c, given, converted)):
             repacked.keep(found.positions, (launcher.parameters.format.encode(), kernel))
-            if descriptor := kernel.launch_descriptor(geometry):
+            is_plain = self._form_of(launch) == geometry.form
+            if is_plain and (descriptor := kernel.launch_descriptor(geometry)):
                 direct.keep(found.positions, descriptor)
         return kernel
 
     def _example(
-        self, bound: Sequence[Any], arch: str | None, block: Any = None
+        self, bound: Sequence[Any], arch: str | None, block: Any = None, is_checked: bool = False
     ) -> tuple[Sequence[Any], LaunchContext]:
         """Return what to look an example up by: its staged arguments and its launch context."""
         function, marshaller = self._function, self._marshaller
@@ -331,7 +339,7 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
         is_default = arch is None and number is None
         if arch == "vulkan" or (is_default and devices.backend(function.backend) == "vulkan"):
             named = VulkanArch(geometry.block)
-        converted = marshaller.convert(given)
+        converted = marshaller.convert(given, is_checked)
         if named:
             return marshaller.stage(converted, LaunchContext(named), 0)
         return marshaller.stage(converted, context_on(marshaller.device(number), geometry), 0)

@@ -40,6 +40,11 @@ class ArgumentMarshaller:
         return {n: each for n, each in found.items() if n not in by_value or each.form == "number"}
 
     @property
+    def has_annotations(self) -> bool:
+        """Whether any annotation asks for something."""
+        return bool(self._wanted)
+
+    @property
     def _is_single(self) -> bool:
         return bool(self._function.options["floats"] == "single")
 
@@ -64,15 +69,19 @@ class ArgumentMarshaller:
         except Refusal as refusal:
             raise self._error(refusal) from None
 
-    def convert(self, args: Sequence[Any]) -> Sequence[Any]:
-        """Turn lists into arrays, and numbers into the types of the annotations or signature."""
+    def convert(self, args: Sequence[Any], is_checked: bool) -> Sequence[Any]:
+        """Turn lists into arrays, and numbers into the types of the signature.
+
+        With `is_checked`, the annotations check and convert the arguments first.
+        """
         function, single = self._function, self._is_single
+        apply = hints.apply if is_checked else hints.apply_to_lists
         to_array, converted = lists.Converter(single), []
         for name, value, is_constant in zip(
             function.parameters, args, self.is_constant, strict=True
         ):
             try:
-                value = hints.apply(self._wanted.get(name), value, to_array, single)
+                value = apply(self._wanted.get(name), value, to_array, single)
                 converted.append(value if is_constant else to_array.within(value))
             except Refusal as refusal:
                 raise self._error(refusal, name, NoMatchingSignature) from None

@@ -146,12 +146,16 @@ class GpuOptions(CommonOptions, total=False):
     floats: Literal["double", "single"]
     launch_bounds: Extents | None
     lineinfo: bool
+    link: Iterable[Any] | None
     max_registers: SupportsIndex | None
 
     # These are accepted for numba.cuda's sake, and have no effect.
     inline: bool | Literal["never", "always"]
     lto: bool | None
     opt: bool | None
+    boundscheck: Literal[False] | None
+    shared_memory_carveout: int | str | None
+    func_or_sig: Any
 
 
 class UfuncOptions(TypedDict, total=False):

@@ -44,6 +44,8 @@ class CudaManifest(KernelManifest):
     max_registers: int | None
     #: Whether its threads interact by other means than the barriers of their block.
     depends_on_scheduling: bool
+    #: Whether the PTX includes all the linked code, so that a driver can compile it.
+    has_whole_ptx: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         "floats": "double",
         "launch_bounds": None,
         "lineinfo": False,
+        "link": (),
         "max_registers": None,
     },
 }
@@ -41,8 +42,9 @@ _OF_DECORATOR = ("specialize", "tune", "background", "target", "device", "max_va
 # and leaves inlining and optimizing kernels to NVRTC.
 _IGNORED = {
     "cpu": ("cache", "nopython", "looplift", "no_cfunc_wrapper", "no_cpython_wrapper"),
-    "gpu": ("cache", "nopython", "forceinline", "inline", "lto", "opt"),
+    "gpu": ("cache", "nopython", "forceinline", "inline", "lto", "opt", "shared_memory_carveout"),
 }
+_IGNORED_IF_OFF = {"cpu": ("forceobj",), "gpu": ("boundscheck", "extensions")}
 #: In numba, a function that leaves one of these unset takes its caller's.
 INHERITED = ("fastmath", "error_model")
 _FLAGS = ("_nrt", "boundscheck", "debug", "forceinline", "lineinfo", "no_rewrites", "nogil")
@@ -79,7 +81,7 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name in _IGNORED[target] or (value is None and name in options):
             continue
-        if name == "forceobj" and not value and target == "cpu":
+        if name in _IGNORED_IF_OFF[target] and not value:
             continue
         if name not in options:
             public = [option for option in options if not option.startswith("_")]
@@ -113,6 +115,10 @@ def _checked(target: str, name: str, value: Any) -> Any:
         raise Refusal(f"`{name}` cannot be {value!r} on a GPU.", "pass True or False.")
     if name == "launch_bounds":
         return _launch_bounds(value)
+    if name == "link":
+        from warmjit._program import linking
+
+        return linking.linkables(value)
     return bool(value) if name in _FLAGS else value
 
 

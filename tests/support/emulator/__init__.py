@@ -9,24 +9,35 @@ import contextlib
 from support.emulator.driver import Emulator, add_source, source_of
 from warmjit import gpu
 from warmjit._base.native import extension
+from warmjit._codegen.cuda.linker import Linker
 from warmjit._driver.cuda import library, ptx
 from warmjit._driver.runtime import devices
 from warmjit._engine.gpu_targets import Cuda
 
+#: The user's source in each cubin that has any.
+_LINKED = {}
+
 
 def keep_sources(monkeypatch):
     """A module-level kernel is loaded once, by a test on a real GPU perhaps."""
-    load, for_driver = Cuda.load, ptx.for_driver
+    load, for_driver, link = Cuda.load, ptx.for_driver, Linker.compile
+
+    def link_with_source(self, *args):
+        output = link(self, *args)
+        _LINKED[output.cubin] = "".join(f"\n\n{each.contents.decode()}" for each in self._code)
+        return output
 
     def load_with_source(self, record, program):
+        linked = _LINKED.get(record.artifacts["cubin"], "")
         for name in ("cubin", "ptx"):
-            add_source(record.artifacts[name], record.artifacts["cuda"].decode())
+            add_source(record.artifacts[name], record.artifacts["cuda"].decode() + linked)
         return load(self, record, program)
 
     def for_driver_with_source(text, *args):
         add_source(prepared := for_driver(text, *args), source_of(text))
         return prepared
 
+    monkeypatch.setattr(Linker, "compile", link_with_source)
     monkeypatch.setattr(Cuda, "load", load_with_source)
     monkeypatch.setattr(ptx, "for_driver", for_driver_with_source)
 

@@ -32,8 +32,9 @@ class GpuSite:
         marshaller: ArgumentMarshaller,
         bound: Sequence[Any],
         plan: Plan,
+        is_checked: bool,
     ) -> None:
-        """Raises Refusal if the reference's geometry is wrong."""
+        """Raises Refusal if the reference's geometry is wrong. See `Launch.is_checked`."""
         function = self._function = table.function
         self.table, self._marshaller, self._plan, self._bound = table, marshaller, plan, bound
         names = [n for n in function.candidates[0] if n in function.tuned or plan.chooses_block]
@@ -42,7 +43,7 @@ class GpuSite:
         )
         reference = sites.filled(function, bound, self.candidates[0])
         given, number = marshaller.borrow(marshaller.substitute_bound(reference, {}))
-        self._converted = marshaller.convert(given)
+        self._converted, self._is_checked = marshaller.convert(given, is_checked), is_checked
         self._stream = self.geometry(self.candidates[0]).stream
         self.gpu = marshaller.device(streams.device_of(self._stream) if number is None else number)
 
@@ -66,7 +67,8 @@ class GpuSite:
     def example(self, candidate: Candidate) -> tuple[Sequence[Any], LaunchContext]:
         """Return the staged arguments with a candidate's values, and its launch context."""
         geometry = self.geometry(candidate)
-        args = self._marshaller.convert(sites.filled(self._function, self._converted, candidate))
+        filled = sites.filled(self._function, self._converted, candidate)
+        args = self._marshaller.convert(filled, self._is_checked)
         return self._marshaller.stage(args, context_on(self.gpu, geometry), geometry.threads)
 
     def sizes(self) -> list[int]:

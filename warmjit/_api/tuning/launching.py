@@ -77,7 +77,8 @@ class PlannedLaunch:
 
     def _choose(self, bound: Sequence[Any], pending: PendingEntry) -> tuple[Choice, Geometry]:
         """Return the choice and its geometry, without staging the arguments if that can be."""
-        tuner, identity = self._kernel._tuner, (pending.fingerprint, self._plan.kind)
+        tuner = self._kernel._tuner
+        identity = pending.fingerprint, self._plan.kind, self._waits_for_host
         if pending.is_wanted and (known := tuner.remembered(identity)):
             geometry = self._geometry(bound, known.values)
             if geometry.form == known.form:  # A function can give other blocks as time goes on.
@@ -91,7 +92,9 @@ class PlannedLaunch:
     def _choose_slowly(self, bound: Sequence[Any]) -> Choice:
         kernel = self._kernel
         try:
-            site = GpuSite(kernel._table, kernel._marshaller, bound, self._plan)
+            site = GpuSite(
+                kernel._table, kernel._marshaller, bound, self._plan, not self._waits_for_host
+            )
             choice = kernel._tuner.choose(site)
         except Refusal as refusal:
             raise kernel._error(refusal) from None
@@ -124,9 +127,11 @@ def latest_tuning(kernel: Kernel[..., Any], args: Sequence[Any], kwargs: Any) ->
     bound = function.bind_open(args, kwargs)
     if not function.is_open(bound) and (function.tuned or not function.candidates):
         raise sites.nothing_to_tune(function)
-    site = GpuSite(kernel._table, kernel._marshaller, bound, Fixed(Geometry((1, 1, 1), (1, 1, 1))))
-    if choice := kernel._tuner.remembered(site.kind_of_call()):
-        return choice.view()
+    plan = Fixed(Geometry((1, 1, 1), (1, 1, 1)))
+    for is_checked in (False, True):
+        site = GpuSite(kernel._table, kernel._marshaller, bound, plan, is_checked)
+        if choice := kernel._tuner.remembered(site.kind_of_call()):
+            return choice.view()
     name = function.name
     what = f"`{name}` has had no such launch yet, and a tuning depends on the geometry."
     raise function.error(what, f"write {name}[...].tuning(...), or {name}.tuning(..., threads=n).")

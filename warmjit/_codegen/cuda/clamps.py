@@ -8,11 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from warmjit._base.errors import message, warn_once
 from warmjit._codegen.cuda.nvrtc import Nvrtc, Output
+
+if TYPE_CHECKING:
+    from warmjit._codegen.cuda.linker import Linker
 
 _CLAMP = re.compile(rb"\tmax\.s32\s[^;]* 0[,;]")
 _MAXIMUM = re.compile(rb"\tmax\.s32\s+([^,]+), ([^,]+), ([^;]+);")
@@ -33,7 +37,9 @@ def hidden_in_ptx(ptx: bytes) -> bytes:
     return _MAXIMUM.sub(_HIDDEN_MAXIMUM, ptx)
 
 
-def compile_soundly(nvrtc: Nvrtc, text: str, arch: str, flags: Sequence[str], where: str) -> Output:
+def compile_soundly(
+    nvrtc: Nvrtc | Linker, text: str, arch: str, flags: Sequence[str], where: str
+) -> Output:
     """Compile CUDA C, and compile it again in a safer way if the cubin has the bad instruction.
 
     The last resort is to turn off the assembler's optimizer, with a warning at `where`.

@@ -6,16 +6,20 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import Refusal
 from warmjit._base.timeline import span
 from warmjit._codegen import kernels
-from warmjit._codegen.cuda import clamps, emitter, nvrtc, requirements, resources
+from warmjit._codegen.cuda import clamps, emitter, externals, nvrtc, requirements, resources
 from warmjit._infer import ir
 from warmjit._program.architectures import CudaArch
 from warmjit._program.kernel_manifests import CudaManifest
 from warmjit._program.request import CompileResult, Request, WrongVersion
+
+if TYPE_CHECKING:
+    from warmjit._codegen.cuda.linker import Linker
+    from warmjit._program.linking import ExternalFunction
 
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 
@@ -44,8 +48,9 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     flags = _flags(function.options, max_registers)
     module = emitter.emit(optimized, arch, kernel=not function.device, attributes=attributes)
     emitted = time.perf_counter()
+    called = externals.called_by(optimized.function)
     with span("import"):
-        library = nvrtc.Nvrtc(nvrtc_path, function.where)
+        library = _compiler(request, called, nvrtc_path)
     with span("nvrtc"):
         output = clamps.compile_soundly(library, module.text, arch.sm, flags, function.where)
     compiled = time.perf_counter()
@@ -55,7 +60,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         layout=layout,
         written=optimized.written,
         faults=[kernels.fault(request.program, each) for each in module.faults],
-        is_cooperative="grid_sync" in effects,
+        is_cooperative="grid_sync" in effects or any(each.is_cooperative for each in called),
         prints="print" in effects,
         symbol=module.symbol,
         reserved_bytes=module.reserved_bytes,
@@ -64,6 +69,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
         nvrtc=list(library.version),
         max_registers=max_registers,
         depends_on_scheduling=requirements.depends_on_scheduling(optimized.function),
+        has_whole_ptx=library.has_whole_ptx,
     )
     return CompileResult(
         source=kernels.source(instances),
@@ -84,6 +90,21 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
             "assumes": [] if request.is_fallback else optimized.guards,
         },
     )
+
+
+def _compiler(
+    request: Request, called: Sequence[ExternalFunction], nvrtc_path: str | None
+) -> nvrtc.Nvrtc | Linker:
+    """Return NVRTC or, if the kernel calls external functions, a linker with their code."""
+    where = request.function.where
+    library = nvrtc.Nvrtc(nvrtc_path, where)
+    if not called:
+        return library
+    from warmjit._codegen.cuda.linker import Linker
+
+    groups = [each.function.options.get("link", ()) for each in request.program.snapshots]
+    groups += [each.link for each in called]
+    return Linker(library, [*{x.key_text: x for group in groups for x in group}.values()], where)
 
 
 def _flags(options: Mapping[str, Any], max_registers: int | None) -> list[str]:

@@ -40,7 +40,8 @@ def _prototype(function: ExternalFunction) -> str:
     parameters = list(map(_declared, function.parameters))
     if function.abi == "c":
         return _extern(_declared(function.result), function.name, parameters)
-    return _extern("int", function.name, ["void*", *parameters])
+    result = _declared(CType(function.result.name, is_pointer=True))
+    return _extern("int", function.name, [result, *parameters])
 
 
 def _declared(kind: CType) -> str:

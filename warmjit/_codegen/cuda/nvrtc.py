@@ -6,20 +6,29 @@ and they might load another NVRTC than the one that the key names.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base import installing
 from warmjit._base.errors import ConfigError, Refusal, message
 
+if TYPE_CHECKING:
+    from warmjit._program.linking import LinkableCode
+
 _INVALID_OPTION = 5
 #: A relative name would put the working folder into line information. For a name directly under
 #: the root, NVRTC 13.5 reads memory that it has freed.
-_NAME = b"/warmjit/kernel.cu"
+_FOLDER = b"/warmjit/"
+_FOR_LINKER = ("--relocatable-device-code=true", "--dlink-time-opt")
+_FIX_USER_CODE = (
+    "correct that code. Its own headers are looked for beside it, and in the folders that "
+    "NUMBA_CUDA_NVRTC_EXTRA_SEARCH_PATHS lists. The `link` extra has the CUDA toolkit's headers."
+)
 #: The options of every compile, each with the first version that has it.
 _OPTIONS = {
     "--std=c++17": (12, 0),
@@ -42,6 +51,9 @@ class Output(NamedTuple):
 class Nvrtc:
     """The loaded NVRTC library."""
 
+    #: Whether the PTX that `compile` returns is all that the kernel needs.
+    has_whole_ptx = True
+
     def __init__(self, path: str | None, where: str) -> None:
         """Load the library at `path`, or raise a `ConfigError` that points at `where`.
 
@@ -57,22 +69,25 @@ class Nvrtc:
 
     def compile(self, text: str, arch: str, flags: Sequence[str]) -> Output:
         """Compile CUDA C for an architecture such as "sm_90". Raise a `Refusal` on failure."""
-        usual = [option for option, first in _OPTIONS.items() if self.version >= first]
-        options = [option.encode() for option in (f"--gpu-architecture={arch}", *usual, *flags)]
-        array = (c_char_p * len(options))(*options)
-        program = c_void_p()
-        self._call("CreateProgram", byref(program), text.encode(), _NAME, 0, None, None)
-        try:
-            status = self._library.nvrtcCompileProgram(program, len(options), array)
-            log = self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
-            if status == _INVALID_OPTION or (status and "--nv_arch" in log):
-                raise self._refusal_of(arch)
-            if status:
-                fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
-                raise Refusal(f"NVRTC refused the generated code:\n{log}", fix)
-            return Output(self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw, log)
-        finally:
-            self._call("DestroyProgram", byref(program))
+        with self._generated(text, arch, flags) as program:
+            ptx, cubin = self._fetch(program, "PTX").value, self._fetch(program, "CUBIN").raw
+            return Output(ptx, cubin, self._log(program))
+
+    def compile_for_linker(self, text: str, arch: str, flags: Sequence[str]) -> bytes:
+        """Like `compile`, but return code for link-time optimization."""
+        with self._generated(text, arch, [*flags, *_FOR_LINKER]) as program:
+            return self._fetch(program, "LTOIR").raw
+
+    def compile_user_code(self, code: LinkableCode, arch: str, flags: Sequence[str]) -> bytes:
+        """Like `compile_for_linker`, for the user's own CUDA C with its headers."""
+        options = [each for each in self._options(arch, flags) if each != "--minimal"]
+        # The name has a folder in which no header can be found, since that would escape the key.
+        name = _FOLDER + os.fsencode(os.path.basename(code.name))
+        with self._program(code.contents, name, code.headers) as program:
+            if self._failed(program, arch, [*options, *_FOR_LINKER]):
+                log = self._log(program).replace(_FOLDER.decode(), "")
+                raise Refusal(f"NVRTC cannot compile {code.name}:\n{log}", _FIX_USER_CODE)
+            return self._fetch(program, "LTOIR").raw
 
     def architectures(self) -> list[str]:
         """Return the architectures that this NVRTC compiles for, without their suffixes."""
@@ -81,6 +96,42 @@ class Nvrtc:
         numbers = (c_int * count.value)()
         self._call("GetSupportedArchs", numbers)
         return [f"sm_{number}" for number in numbers]
+
+    def _options(self, arch: str, flags: Sequence[str]) -> list[str]:
+        usual = [option for option, first in _OPTIONS.items() if self.version >= first]
+        return [f"--gpu-architecture={arch}", *usual, *flags]
+
+    @contextlib.contextmanager
+    def _generated(self, text: str, arch: str, flags: Sequence[str]) -> Iterator[c_void_p]:
+        """Yield the compiled program of some generated code."""
+        with self._program(text.encode(), _FOLDER + b"kernel.cu", {}) as program:
+            if self._failed(program, arch, self._options(arch, flags)):
+                fix = "unless the log names a limit that you can keep to, this is a bug in warmjit."
+                raise Refusal(f"NVRTC refused the generated code:\n{self._log(program)}", fix)
+            yield program
+
+    @contextlib.contextmanager
+    def _program(
+        self, text: bytes, name: bytes, headers: Mapping[str, bytes]
+    ) -> Iterator[c_void_p]:
+        program, strings = c_void_p(), c_char_p * len(headers)
+        contents, names = strings(*headers.values()), strings(*map(os.fsencode, headers))
+        self._call("CreateProgram", byref(program), text, name, len(headers), contents, names)
+        try:
+            yield program
+        finally:
+            self._call("DestroyProgram", byref(program))
+
+    def _failed(self, program: c_void_p, arch: str, options: Sequence[str]) -> bool:
+        """Compile a program, and return whether it has errors. Refuse an unknown architecture."""
+        array = (c_char_p * len(options))(*map(os.fsencode, options))
+        status = self._library.nvrtcCompileProgram(program, len(options), array)
+        if status == _INVALID_OPTION or (status and "--nv_arch" in self._log(program)):
+            raise self._refusal_of(arch)
+        return bool(status)
+
+    def _log(self, program: c_void_p) -> str:
+        return self._fetch(program, "ProgramLog").value.decode(errors="replace").strip()
 
     def _refusal_of(self, arch: str) -> Refusal:
         major, minor = self.version

@@ -32,7 +32,7 @@ def runnable_artifact(
     # Older code keeps the older scheduling, under which the same source can hang or give other
     # results than if it were compiled for this GPU.
     changes_scheduling = built.capability < _VOLTA <= gpu.capability
-    if _runs_ptx(built, gpu) and nvrtc <= driver:
+    if manifest.has_whole_ptx and _runs_ptx(built, gpu) and nvrtc <= driver:
         return None if changes_scheduling and manifest.depends_on_scheduling else "ptx"
     return None
 

@@ -1,4 +1,8 @@
-"""Checks and converts a kernel's arguments by its annotations. Unknown annotations are ignored."""
+"""Checks and converts a kernel's arguments by its annotations. Unknown annotations are ignored.
+
+Only `launch` and `prepare` do that. The ways to launch that numba.cuda has ignore annotations, as
+it does, except for the types of lists, which it cannot take.
+"""
 
 from __future__ import annotations
 
@@ -113,6 +117,16 @@ def apply(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> 
         matches = wanted.item is None or value.dtype == wanted.item
     if not matches:
         raise _mismatch(wanted, value)
+    return value
+
+
+def apply_to_lists(wanted: Wanted | None, value: Any, lists: Converter, single: bool) -> Any:
+    """Like `apply`, but leave everything that is not a list as it is."""
+    if wanted and wanted.form in ("list", "array") and isinstance(value, list):
+        return apply(wanted, value, lists, single)
+    if wanted and constants.is_tuple_class(type(value)) and len(value) == len(wanted.parts):
+        parts = iter(wanted.parts)
+        return constants.map_items(value, lambda x: apply_to_lists(next(parts), x, lists, single))
     return value
 
 

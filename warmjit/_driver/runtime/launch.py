@@ -64,6 +64,11 @@ class Launch:
         #: The arena bindings among the arguments, by names such as `pair[0]`.
         self.bindings: dict[str, Binding] = {}
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether this comes from `Kernel.launch`, which applies the kernel's annotations."""
+        return not self.waits_for_host
+
 
 class Launcher:
     """The code of one entry, which is loaded into a device when it first runs there."""
