@@ -52,7 +52,7 @@ def decode_with_dis(code):
         elif each.opcode in dis.hasjrel + dis.hasjabs:
             steps.append((name, [each.argval]))
         elif each.opcode in dis.hasconst:
-            steps.append((name, bytecode._describe_constant(code.co_consts[each.arg])))
+            steps.append((name, bytecode.describe_constant(code.co_consts[each.arg])))
         elif each.opcode in dis.hasname + dis.haslocal + dis.hasfree:
             steps.append((name, each.argval))
         elif name not in bytecode._IGNORED:

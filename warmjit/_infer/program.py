@@ -67,10 +67,12 @@ class Inference:
         self._admit(snapshot)
         callee = None if partial is self._root else snapshot.__name__
         with span("specialize", callee):
-            residual = specialize(partial, kernel=True)
-        if residual is None:
-            what = f"the source of `{snapshot.__name__}` is missing or has changed."
-            raise Refusal(what, "define it in a file, and import it again after editing.")
+            try:
+                residual = specialize(partial, kernel=True)
+            except Refusal as refusal:
+                what = f"the source of `{snapshot.__name__}` is missing or has changed, and "
+                raise Refusal(what + refusal.what, refusal.fix) from refusal
+        assert residual is not None
         frame = Frame(self, residual, expressions.lower)
         parameters = _declare_parameters(frame, partial)
         kernel = partial is self._root and not snapshot.function.device

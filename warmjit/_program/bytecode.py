@@ -115,7 +115,7 @@ def _structure(
         for step in steps
     ]
     if inner_codes:
-        unnamed = {_describe_constant(each): f"code {read(each).structure}" for each in inner_codes}
+        unnamed = {describe_constant(each): f"code {read(each).structure}" for each in inner_codes}
         numbered = [(n, unnamed.get(a, a) if n in _ON_CONSTANTS else a) for n, a in numbered]
     # Version 2 is the last that does not depend on which objects are shared or interned.
     data = marshal.dumps((header, code.co_flags & _CODE_FLAGS, numbered, handlers), 2)
@@ -155,7 +155,7 @@ def around_with(code: CodeType) -> tuple[frozenset[Path], frozenset[Path]]:
     for index, path in _paths(steps, code.co_freevars):
         (inside if index in within else outside).add(path)
     for inner in nested(code):
-        step = ("LOAD_CONST", _describe_constant(inner))
+        step = ("LOAD_CONST", describe_constant(inner))
         is_inside = all(index in within for index, other in enumerate(steps) if other == step)
         inner_outside, inner_inside = around_with(inner)
         (inside if is_inside else outside).update(inner_outside.intersection(read(code).paths))
@@ -192,7 +192,7 @@ def _decode(code: CodeType) -> tuple[list[Step], list[tuple[int, ...]]]:
         elif operand == "name":
             steps.append((name, code.co_names[number // factor]))
         elif operand == "constant":
-            steps.append((name, _describe_constant(code.co_consts[number])))
+            steps.append((name, describe_constant(code.co_consts[number])))
         elif operand == "jump":
             jumps.append(len(steps))
             steps.append((name, following + number * factor))
@@ -228,16 +228,16 @@ def _format_of(opcode: int) -> tuple[str, str | None, int]:
     return name, "number" if has_operand else None, 1
 
 
-def _describe_constant(value: object) -> str:
+def describe_constant(value: object) -> str:
     """Return a text that differs for any two constants, and is the same in every process."""
     if isinstance(value, CodeType):
         return f"code {read(value).digest}"
     if isinstance(value, tuple):
-        return f"({','.join(map(_describe_constant, value))})"
+        return f"({','.join(map(describe_constant, value))})"
     if isinstance(value, frozenset):
-        return f"{{{','.join(sorted(map(_describe_constant, value)))}}}"
+        return f"{{{','.join(sorted(map(describe_constant, value)))}}}"
     if isinstance(value, slice):
-        return "slice" + _describe_constant((value.start, value.stop, value.step))
+        return "slice" + describe_constant((value.start, value.stop, value.step))
     if isinstance(value, (float, complex)):
         return type(value).__name__ + struct.pack("<dd", value.real, value.imag).hex()
     return hex(value) if type(value) is int else ascii(value)

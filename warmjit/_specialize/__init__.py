@@ -31,6 +31,7 @@ Read the modules in this order:
 The others can be read as they are needed:
 
 - `source` finds a function's syntax tree, and `scopes` analyzes the names in it.
+- `recovery` rebuilds the syntax tree from bytecode, for a kernel that has no source.
 - `literals` and `duplicated_exits` model the folding that Python does itself, and `numba_pruning`
   models numba's pruning.
 - `variables` keeps numba from treating specialized constants as literals.

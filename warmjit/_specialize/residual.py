@@ -62,11 +62,19 @@ class Residual:
 
 
 def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
-    """Return the residual code of `partial`, or None if its source is not available."""
+    """Return the residual code of `partial`, or None if its source is not available.
+
+    A kernel's definition is then recovered from its bytecode, which may raise `Refusal`.
+    """
     definition = source.find(partial.snapshot)
-    if definition is None:
+    if definition is not None:
+        definition = duplicated_exits.as_compiled(definition)
+    elif kernel:
+        from warmjit._specialize.recovery.definition import recover
+
+        definition = recover(partial.snapshot.code)
+    else:
         return None
-    definition = duplicated_exits.as_compiled(definition)
     state, body = _evaluate_until_valid(partial, definition, kernel)
     tree = locate(source.define(definition.name, _header(partial), body, definition), definition)
     readable = variables.without_join_assignments(state, tree) if state.join_assignments else tree

@@ -65,14 +65,14 @@ def is_lacking(snapshot: Snapshot) -> bool:
     return is_needed(snapshot) and find(snapshot) is None
 
 
-def compile_quietly(tree: ast.Module, filename: str) -> CodeType:
+def compile_quietly(tree: ast.Module, filename: str, optimize: int = -1) -> CodeType:
     """Compile `tree` without syntax warnings.
 
     Python has already warned about the user's own text, and substitution may produce code such as
     `8 is x`.
     """
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # Notebook cells may use `await`.
-    code = compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True)
+    code = compile(tree, _quiet_filename(), "exec", flags, dont_inherit=True, optimize=optimize)
     return with_filename(code, filename)
 
 

@@ -104,9 +104,9 @@ def test_unknown_architectures(scale):
         scale.entry(X, 1, arch="sm_80a")
 
 
-def test_a_kernel_needs_its_source():
+def test_a_kernel_that_cannot_be_recovered_needs_its_source():
     scope = {}
-    exec("def kernel(): pass", scope)
+    exec("def kernel(): import math", scope)
     with pytest.raises(CompileError, match="source of `kernel` is missing"):
         gpu.jit(scope["kernel"]).entry(arch="sm_90")
 
