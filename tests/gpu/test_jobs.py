@@ -124,7 +124,7 @@ def test_annotations_convert_and_check(any_gpu):
             seen[0] = 1
 
     x, seen = [1, 2], np.zeros(1, np.int32)
-    scale.forall(2)(x, 2, 3, seen)
+    scale.launch(x, 2, 3, seen, threads=2).join()
     assert repr(x) == "[3.0, 6.0]" and seen[0] == 1
     for args, reason in [
         ((x, 2.0, 3, seen), "`n`.*annotated as int, but got this float"),
@@ -134,7 +134,27 @@ def test_annotations_convert_and_check(any_gpu):
         ((x, 2, 3, [0.5]), "`seen`.*holds a float"),
     ]:
         with pytest.raises(WarmjitError, match=reason):
-            scale.forall(2)(*args)
+            scale.launch(*args, threads=2)
+
+
+def test_numba_cudas_ways_to_launch_ignore_annotations(any_gpu):
+    kernel = kernel_of("out: int, n: float, x: list[float]", "out[0] = n + 1\nx[0] += 0.5")
+    out, x = np.zeros(1, np.int64), [1]
+    for launch in (kernel[1, 1], kernel.forall(1, 1)):
+        launch(out, 2**60, x)
+        assert out[0] == 2**60 + 1
+    assert x == [2.0]  # Only the annotation says what a list holds.
+
+
+def test_repeated_launches_of_both_kinds_keep_their_own_types(any_gpu):
+    kernel, out = kernel_of("out, n: float", "out[0] = n + 1"), gpu.device_array(1, np.int64)
+    for _ in range(3):
+        kernel.launch(out, 2**60, threads=1).join()
+        assert out[0] == 2**60
+        kernel[1, 256](out, 2**60)
+        assert out[0] == 2**60 + 1
+        kernel.forall(1)(out, 2**60)
+        assert out[0] == 2**60 + 1
 
 
 def test_prepare_compiles_what_the_first_launch_needs(any_gpu):
