@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from warmjit._api.dispatcher import Dispatcher
     from warmjit._api.precompile.recorded import PrecompileResult, precompile
     from warmjit._api.tuning.results import Trial, Tuning
-    from warmjit._api.ufuncs import GeneralizedUfunc, Ufunc, guvectorize, vectorize
+    from warmjit._api.ufuncs import GeneralizedUfunc, Ufunc
     from warmjit._api.workers.background import wait
     from warmjit._base.errors import (
         CompileError,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from warmjit._base.totals import Stats, stats
     from warmjit._cache.entry import Entry
     from warmjit._tools.profile.profile import Profile, profile
+    from warmjit._vectorize import guvectorize, vectorize
 
 __version__ = "0.1.0"
 
@@ -95,7 +96,7 @@ _HOMES = {
     "adopt": "_api.adoption",
     "cfunc": "_api.cfunc",
     "configure": "_base.settings",
-    "guvectorize": "_api.ufuncs",
+    "guvectorize": "_vectorize",
     "jit": "_api.decorator",
     "njit": "_api.decorator",
     "prange": "_api.decorator",
@@ -103,7 +104,7 @@ _HOMES = {
     "profile": "_tools.profile.profile",
     "remove_listener": "_base.events",
     "stats": "_base.totals",
-    "vectorize": "_api.ufuncs",
+    "vectorize": "_vectorize",
     "wait": "_api.workers.background",
 }
 

@@ -10,7 +10,8 @@ from support.reports import on_a_terminal
 
 from warmjit import gpu, jit
 from warmjit._base import installing
-from warmjit._tools.cli import arguments, doctor, stages
+from warmjit._cache import stages
+from warmjit._tools.cli import arguments, doctor
 
 
 def total(out, x, n):

@@ -1,9 +1,10 @@
 """The decorators, and the objects that they return.
 
 `decorator` holds `jit`, which checks its options and returns a `CpuFunction` (`cpu_function`) or a
-`Kernel` (`kernel`). `ufuncs` holds `vectorize` and `guvectorize` with their classes. All these
+`Kernel` (`kernel`). `ufuncs` holds the classes of ufuncs for the CPU. All these
 classes derive from `Dispatcher` (`dispatcher`), and leave each lookup to `_engine.pipeline`.
 
+`kernel_inspection` and `kernel_overloads` give a kernel numba.cuda's members for inspecting it.
 `kernel_arguments` prepares a launch's arguments for that lookup, and `pickling` sends a dispatcher
 to another process. `static_types` is what only type checkers read. `precompile` builds entries
 ahead of their use, and `adoption` puts numba's own functions on the cache.

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from warmjit._base import host
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.post_import import when_imported
 from warmjit._cache import journal
 from warmjit._program import options as target_options
-from warmjit._program.function import Function, is_jitted
+from warmjit._program.function import Function
 from warmjit._program.vocabulary import prange as prange
 
 if TYPE_CHECKING:
@@ -98,8 +99,8 @@ def jit(
         if fn is not None:
             settings["signature"] = fn
         return functools.partial(jit, specialize=_names(specialize), **settings)
-    if target != "cpu" and is_jitted(fn):
-        fn = getattr(fn, "py_func", fn)
+    if target != "cpu" and not isinstance(fn, FunctionType):
+        fn = getattr(fn, "py_func", fn)  # numba.cuda lets a function be jitted again.
     if not isinstance(fn, FunctionType):
         what = f"@jit takes a Python function, but got a {type(fn).__name__}."
         fix = "put it directly on a `def`; of a jitted function, pass `.py_func`."
@@ -129,9 +130,16 @@ def jit(
     )
     if function.target == "cpu":
         return _cpu_function(function, max_variants, declared)
+    if host.simulates_cuda():
+        from warmjit._api.simulated import SimulatedKernel
+
+        return SimulatedKernel(function)
     from warmjit._api.kernel import Kernel
 
-    return Kernel(function, max_variants)
+    kernel: Kernel[..., Any] = Kernel(function, max_variants)
+    if declared is not None:
+        kernel._declared = declared if isinstance(declared, list) else [declared]
+    return kernel
 
 
 njit = jit

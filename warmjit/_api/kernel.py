@@ -17,6 +17,7 @@ from warmjit._api.kernel_arguments import (
     converts_as_in_c,
     most_threads,
 )
+from warmjit._api.kernel_inspection import KernelInspection
 from warmjit._base.errors import DeviceError, Refusal, message, warn_once
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
 from warmjit._driver.runtime import arguments, bindings, devices, indirect, recordings, streams
@@ -56,7 +57,7 @@ _CONVERTED = fast_path.PLANNED >> 1
 _T = TypeVar("_T")
 
 
-class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
+class Kernel(PrecompileMixin, KernelInspection, Dispatcher[P, R_co], KernelBase):
     """A function that `@gpu.jit` compiles for a GPU: a kernel, or a device function.
 
     `kernel[grid, block](*args)` launches a kernel. `grid` and `block` are each an integer, or a
@@ -108,13 +109,6 @@ class Kernel(PrecompileMixin, Dispatcher[P, R_co], KernelBase):
             geometry = self._geometry(covering, threads, None, self._most_threads, stream, 0)
             launch = Launch(geometry, is_job=True, waits_for_host=False)
             return self._start(launch, self._function.bind(args, kwargs)) or Job()
-
-        def __getattr__(self, name: str) -> NoReturn:
-            text = f"a warmjit kernel has no attribute {name!r}"
-            if name.startswith(("overloads", "inspect_", "get_", "specialize")):  # numba.cuda's.
-                fix = "launch with kernel[blocks, threads](...); inspect with kernel.entry(...)."
-                text += f"\nFix: {fix}"
-            raise AttributeError(text)
 
     def forall(
         self, ntasks: Extents, tpb: Extents = 0, stream: StreamLike = 0, sharedmem: int = 0

@@ -1,90 +1,36 @@
-"""`@vectorize` and `@guvectorize`. Each loop of the NumPy ufunc is one entry."""
+"""The ufuncs of `@vectorize` and `@guvectorize` on the CPU. Each of their loops is one entry."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
 from warmjit._api import overrides
 from warmjit._api.cpu_function import CpuDispatcher
 from warmjit._api.dispatcher import P, R_co
-from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
+from warmjit._base.errors import ConfigError, Refusal, message, place_of
 from warmjit._base.single_flight import SingleFlight
 from warmjit._engine import pipeline
 from warmjit._numba import environment
 from warmjit._numba import target as cpu
-from warmjit._program import arguments, options
+from warmjit._program import arguments, layouts, options
 from warmjit._program.function import Function, is_jitted
 from warmjit._program.options import Loop
 
 if TYPE_CHECKING:
-    from typing import TypeVar
-
     from numpy.typing import NDArray
 
-    from warmjit._api.static_types import (
-        GeneralizedUfuncOptions,
-        Operand,
-        Signature,
-        Signatures,
-        UfuncOptions,
-    )
-
-    R = TypeVar("R")
+    from warmjit._api.static_types import Operand, Signature
 
 _IDENTITIES = (None, 0, 1, "reorderable")
 #: The options that a ufunc shares with `jit`.
 _OPTIONS = ("boundscheck", "cache", "fastmath", "forceobj", "locals", "nopython")
-#: One side of a layout, such as "(m,n),(n)".
-_TERMS = r"\((?:\w+(?:,\w+)*,?)?\)(?:,\((?:\w+(?:,\w+)*,?)?\))*"
 
 
-@overload
-def vectorize(
-    ftylist_or_function: Callable[P, R], **settings: Unpack[UfuncOptions]
-) -> Ufunc[P, R]: ...
-@overload
-def vectorize(
-    ftylist_or_function: Signatures | None = (), **settings: Unpack[UfuncOptions]
-) -> Callable[[Callable[P, R]], Ufunc[P, R]]: ...
-def vectorize(ftylist_or_function: Any = (), **settings: Any) -> Any:
-    """Make a `Ufunc` from a function of scalars, as `numba.vectorize` does, and cache its loops.
-
-    If signatures are given, their loops are made at once, and no others are. Otherwise a loop is
-    added whenever none suits a call. `target` is `"cpu"` or `"parallel"`. The other options are
-    `identity`, `fastmath` and `boundscheck`.
-    """
-    if isinstance(ftylist_or_function, FunctionType) or is_jitted(ftylist_or_function):
-        return _make(ftylist_or_function, (), None, settings)
-    return lambda function: _make(function, ftylist_or_function, None, settings)
-
-
-@overload
-def guvectorize(
-    layout: str, /, **settings: Unpack[GeneralizedUfuncOptions]
-) -> Callable[[Callable[P, R]], GeneralizedUfunc[P, R]]: ...
-@overload
-def guvectorize(
-    signatures: Signatures, layout: str, /, **settings: Unpack[GeneralizedUfuncOptions]
-) -> Callable[[Callable[P, R]], GeneralizedUfunc[P, R]]: ...
-def guvectorize(*args: Any, **settings: Any) -> Any:
-    """Make a `GeneralizedUfunc`, as `numba.guvectorize` does, and cache its loops.
-
-    It takes signatures and a layout such as `"(n),()->(n)"`. It also takes the layout alone, and
-    each call must then pass the outputs. The options are those of `vectorize`, and `writable_args`.
-    """
-    if not 1 <= len(args) <= 2 or not isinstance(args[-1], str):
-        what = "@guvectorize takes signatures and a layout, or a layout alone."
-        fix = 'write @guvectorize(["void(float64[:], float64[:])"], "(n)->(n)").'
-        raise ConfigError(message(caller(), what, fix))
-    return lambda function: _make(function, args[0] if len(args) == 2 else (), args[-1], settings)
-
-
-def _make(
+def make(
     function: Any, signatures: Any, layout: str | None, settings: dict[str, Any]
 ) -> Ufunc[..., Any]:
     """Check the options and make the ufunc, which is a generalized one if it has a layout."""
@@ -117,37 +63,19 @@ def _loop(layout: str | None, parameters: Sequence[str], given: dict[str, Any]) 
     """Return how to apply the function to arrays. The options for that are removed from `given`."""
     target, identity = given.pop("target", "cpu"), given.pop("identity", None)
     if target not in ("cpu", "parallel"):
-        fix = 'choose "cpu" or "parallel"; for a GPU, write a kernel with @jit(target="cuda").'
+        fix = "choose among: cpu, parallel, cuda, vulkan, gpu."
         raise Refusal(f"a ufunc has no target {target!r}.", fix)
     if identity not in _IDENTITIES:
         raise Refusal(f"`identity` cannot be {identity!r}.", 'pass 0, 1, None or "reorderable".')
     writable = []
     if layout is not None:
         layout = "".join(layout.split())
-        inputs, outputs = _terms(layout)
-        if len(inputs + outputs) != len(parameters):
-            what = f"the layout {layout!r} does not have {len(parameters)} terms."
-            raise Refusal(what, "give one for each parameter, outputs included.")
+        layouts.parse(layout, len(parameters))
         for item in given.pop("writable_args", ()):
             if item not in (*parameters, *range(len(parameters))):
                 raise Refusal(f"`writable_args` names {item!r}.", "name a parameter or its index.")
             writable.append(parameters.index(item) if isinstance(item, str) else item)
     return Loop(layout, identity, target == "parallel", tuple(writable))
-
-
-def _terms(layout: str) -> tuple[list[list[str]], ...]:
-    """Return the names of the dimensions of each input, and those of each output."""
-    match = re.fullmatch(f"({_TERMS})(?:->({_TERMS})?)?", layout)
-    if match is None:
-        raise Refusal(f"{layout!r} is not a layout.", 'write it like "(m,n),(n)->(m)".')
-    inputs, outputs = (
-        [re.findall(r"\w+", term) for term in re.findall(r"\(.*?\)", side or "")]
-        for side in match.groups()
-    )
-    if unknown := {name for term in outputs for name in term}.difference(*inputs):
-        what = f"no input of {layout!r} has the dimension `{min(unknown)}`."
-        raise Refusal(what, "pass an array of that size as a further input.")
-    return inputs, outputs
 
 
 class Ufunc(CpuDispatcher[P, R_co]):
@@ -164,8 +92,10 @@ class Ufunc(CpuDispatcher[P, R_co]):
         super().__init__(function, max_variants)
         assert function.loop is not None
         self._layout = function.loop.layout
-        scalars: tuple[list[list[str]], ...] = ([[]] * function.arity, [[]])
-        self._inputs, self._outputs = _terms(self._layout) if self._layout else scalars
+        arity = function.header.co_argcount
+        self._inputs, self._outputs = (
+            layouts.parse(self._layout, arity) if self._layout else ([[]] * arity, [[]])
+        )
         #: Held while a loop is added, or the NumPy ufunc is made.
         self._lock = SingleFlight()
 

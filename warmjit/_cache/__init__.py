@@ -2,7 +2,8 @@
 
 - Entries: `key` names one, `entry_file` is its format, and `entry` is the user's view of it.
   `bundle` puts many in one file, and `signing` signs them. `records` keeps the code of single
-  callees in the same format and the same places, for compiles to link.
+  callees in the same format and the same places, for compiles to link. `stages` shows an
+  entry's code as text.
 - Places: `store` searches a folder, by the rules in `trust`. After a miss, `tiers` searches the
   `layers` and the `remote`, `locks` lets one process compile, and `writing` stores the result.
 - Usage: `journal` records what this process uses, and `outcome` and `exit_watcher` tell whether it

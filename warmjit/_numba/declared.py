@@ -109,10 +109,10 @@ def example_from(parsed: ParsedType, given: Any) -> Any:
             return example_array(np.dtype(parsed.dtype), parsed.ndim, parsed.layout)
         case "tuple":
             return tuple(example_from(item, given) for item in parsed.items)
-    return example_of(_evaluate(parsed.source, given))
+    return example_of(evaluate(parsed.source, given))
 
 
-def _evaluate(node: ast.expr, text: str) -> Any:
+def evaluate(node: ast.expr, text: str) -> Any:
     """Evaluate a part of a signature, if all that it does is to call and index numba's types."""
     types = import_whole("numba").types
     names = {name: value for name, value in vars(types).items() if _makes_types(value, types)}

@@ -70,6 +70,16 @@ class Loop(NamedTuple):
     writable: tuple[int, ...] = ()
 
 
+class Export(NamedTuple):
+    """How a GPU function is compiled for other code to use. Its option `export` holds these."""
+
+    symbol: str
+    #: "c" or "numba".
+    abi: str
+    #: "ptx" or "ltoir".
+    output: str
+
+
 def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return every option of a target, with defaults for those not given. Raises Refusal.
 
@@ -91,6 +101,12 @@ def complete(target: str, given: Mapping[str, Any]) -> dict[str, Any]:
             )
         options[name] = _checked(target, name, value)
     return options
+
+
+def is_known(target: str, name: str) -> bool:
+    """Whether `jit` takes an option of this name for a target."""
+    tables = (_OF_DECORATOR, DEFAULTS[target], _IGNORED[target], _IGNORED_IF_OFF[target])
+    return any(name in table for table in tables)
 
 
 def without_defaults(target: str, options: Mapping[str, Any]) -> dict[str, Any]:

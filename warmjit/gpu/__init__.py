@@ -27,6 +27,7 @@ from numpy import (
     uint64,
 )
 
+from warmjit._base.host import simulates_cuda as _simulates_cuda
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit._program.intrinsic_table import ABSENT as _ABSENT
 from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
@@ -240,3 +241,6 @@ if not _TYPE_CHECKING:  # A type checker that saw this function would accept any
             return globals().setdefault(name, _Intrinsic(name))
         fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
         raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")
+
+    if _simulates_cuda():
+        _importlib.import_module("warmjit.gpu._simulator").take_over(globals())

@@ -2,7 +2,8 @@
 
 This package decides when adoption starts. `startup` starts it in child processes, `pytest_plugin`
 in a test run, and `lookups` connects the hooks of `warmjit._numba.adoption` to the engine, with
-the help of `reminders`. Until numba is imported, next to nothing is imported.
+the help of `reminders`. `cuda` serves `numba.cuda`, if that is asked for.
+Until numba is imported, next to nothing is imported.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 #: A Python process that has this folder on its path adopts numba too.
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+#: A process that adopts numba serves `numba.cuda` too if this variable is set.
+CUDA_VARIABLE = "_WARMJIT_ADOPT_CUDA"
 #: The lists that `collected` has given out.
 _collectors: list[list[Specialization]] = []
 _is_started = False
@@ -29,18 +32,26 @@ _stands_aside = False
 
 
 def adopt(
-    *, include: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
+    *,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    cuda: bool = False,
 ) -> None:
     """Cache every numba CPU function of this process, and of the Python processes that it starts.
 
     That covers functions that are decorated already, for whatever they have yet to compile.
     `include` and `exclude` name packages, modules or functions, and set the settings of those
     names. Calling it again changes only those settings.
+
+    With `cuda=True`, `numba.cuda` becomes warmjit's GPU API, for all packages. That must happen
+    before anything imports `numba.cuda`, and it cannot be undone.
     """
     from warmjit._base import settings
     from warmjit._cache import journal
 
     journal.announce_step()
+    if cuda:
+        _ask_for_cuda()
     if include is not None or exclude is not None:
         from warmjit._base.errors import caller
 
@@ -59,6 +70,10 @@ def reach_children(environment: MutableMapping[str, str]) -> None:
 def start() -> None:
     """Adopt numba in this process only, now or as soon as numba is imported."""
     global _is_started
+    if os.environ.get(CUDA_VARIABLE):
+        from warmjit._api.adoption import cuda
+
+        when_imported("numba", lambda _: cuda.install())
     if not _is_started:
         _is_started = True
         when_imported("numba", _install_hooks)
@@ -72,6 +87,17 @@ def collected() -> Iterator[list[Specialization]]:
         yield _collectors[-1]
     finally:
         _collectors.pop()
+
+
+def _ask_for_cuda() -> None:
+    from warmjit._api.adoption import cuda
+    from warmjit._base.errors import ConfigError, caller, message
+
+    if cuda.is_too_late():
+        what = "numba.cuda has been imported already, so warmjit cannot take its place."
+        fix = "call adopt(cuda=True) before the other imports, or use `warmjit run --cuda`."
+        raise ConfigError(message(caller(), what, fix))
+    os.environ[CUDA_VARIABLE] = "1"
 
 
 def _collect(served: Specialization) -> None:

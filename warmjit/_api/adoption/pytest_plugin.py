@@ -23,6 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in [("include", "only"), ("exclude", "all but")]:
         what = f"cache {text} these packages, modules or functions; implies --warmjit"
         group.addoption(f"--warmjit-{name}", action="append", metavar="NAMES", help=what)
+    what = "compile and run numba.cuda's kernels with warmjit too; implies --warmjit"
+    group.addoption("--warmjit-cuda", action="store_true", help=what)
     what = "fail the run if anything is compiled; implies --warmjit"
     group.addoption("--warmjit-fail-on-compile", action="store_true", help=what)
 
@@ -58,13 +60,15 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def _start(config: pytest.Config, options: Any) -> None:
     """Adopt numba and register the summary, once, if any of our options is given."""
     names = {name: getattr(options, f"warmjit_{name}") for name in ("include", "exclude")}
-    is_asked = options.warmjit or options.warmjit_fail_on_compile or any(names.values())
+    flags = (options.warmjit, options.warmjit_cuda, options.warmjit_fail_on_compile)
+    is_asked = any(flags) or any(names.values())
     if not is_asked or config.pluginmanager.has_plugin("warmjit summary"):
         return
     import warmjit
 
     try:
-        warmjit.adopt(**{name: ",".join(given) for name, given in names.items() if given})
+        scope = {name: ",".join(given) for name, given in names.items() if given}
+        warmjit.adopt(cuda=options.warmjit_cuda, **scope)
     except warmjit.ConfigError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(_Summary(config), "warmjit summary")

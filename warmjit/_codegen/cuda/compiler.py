@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -12,9 +13,11 @@ from warmjit._base.errors import Refusal
 from warmjit._base.timeline import span
 from warmjit._codegen import kernels
 from warmjit._codegen.cuda import clamps, emitter, externals, nvrtc, requirements, resources
+from warmjit._codegen.passes.pipeline import OptimizedKernel
 from warmjit._infer import ir
 from warmjit._program.architectures import CudaArch
 from warmjit._program.kernel_manifests import CudaManifest
+from warmjit._program.options import Export
 from warmjit._program.request import CompileResult, Request, WrongVersion
 
 if TYPE_CHECKING:
@@ -46,13 +49,20 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     inferred = time.perf_counter()
     attributes, max_registers = _limits(function.options, arch.capability)
     flags = _flags(function.options, max_registers)
-    module = emitter.emit(optimized, arch, kernel=not function.device, attributes=attributes)
+    export = Export(*function.options["export"]) if "export" in function.options else None
+    module = _emit(request, optimized, export, attributes)
     emitted = time.perf_counter()
     called = externals.called_by(optimized.function)
     with span("import"):
-        library = _compiler(request, called, nvrtc_path)
+        plain = nvrtc.Nvrtc(nvrtc_path, function.where)
+        library = _linker(request, called, plain) if called and not export else plain
     with span("nvrtc"):
+        if export and (function.device or called):
+            flags.append("--relocatable-device-code=true")
         output = clamps.compile_soundly(library, module.text, arch.sm, flags, function.where)
+        artifacts = {"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin}
+        if export and export.output == "ltoir":
+            artifacts["ltoir"] = plain.compile_for_linker(module.text, arch.sm, flags)
     compiled = time.perf_counter()
     effects = {effect.name for effect in ir.effects(optimized.function)}
     manifest = CudaManifest(
@@ -74,7 +84,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     return CompileResult(
         source=kernels.source(instances),
         return_type=str(instances[0].result),
-        artifacts={"cuda": module.text.encode(), "ptx": output.ptx, "cubin": output.cubin},
+        artifacts=artifacts,
         for_loader=vars(manifest),
         ir_digest=sha256(module.text.encode()).hexdigest(),
         guards=tuple(optimized.guards),
@@ -87,24 +97,35 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
             **kernels.counts(instances),
             **resources.report(output.ptx, output.log),
             "shared_bytes": module.shared_bytes,
+            "externals": [each.name for each in called],
             "assumes": [] if request.is_fallback else optimized.guards,
         },
     )
 
 
-def _compiler(
-    request: Request, called: Sequence[ExternalFunction], nvrtc_path: str | None
-) -> nvrtc.Nvrtc | Linker:
-    """Return NVRTC or, if the kernel calls external functions, a linker with their code."""
-    where = request.function.where
-    library = nvrtc.Nvrtc(nvrtc_path, where)
-    if not called:
-        return library
+def _emit(
+    request: Request, optimized: OptimizedKernel, export: Export | None, attributes: str
+) -> emitter.TranslationUnit:
+    """Write the code for warmjit to launch or, with `export`, for other code to use."""
+    arch, is_kernel = request.call.context.arch, not request.function.device
+    assert isinstance(arch, CudaArch)
+    if export is None:
+        return emitter.emit(optimized, arch, kernel=is_kernel, attributes=attributes)
+    from warmjit._codegen.cuda.exports import wrapper
+
+    root, examples = optimized.function, [*request.call.arguments.values()]
+    wrap = functools.partial(wrapper, export, root, examples, attributes if is_kernel else None)
+    return emitter.emit_export(root, arch, wrap, export.symbol)
+
+
+def _linker(request: Request, called: Sequence[ExternalFunction], library: nvrtc.Nvrtc) -> Linker:
+    """Return a linker with the code of some external functions, and of the `link` options."""
     from warmjit._codegen.cuda.linker import Linker
 
     groups = [each.function.options.get("link", ()) for each in request.program.snapshots]
     groups += [each.link for each in called]
-    return Linker(library, [*{x.key_text: x for group in groups for x in group}.values()], where)
+    distinct = {code.key_text: code for group in groups for code in group}
+    return Linker(library, [*distinct.values()], request.function.where)
 
 
 def _flags(options: Mapping[str, Any], max_registers: int | None) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import os
 import re
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Set
 from typing import NamedTuple
 
+from warmjit._base.errors import Refusal
 from warmjit._codegen.cuda import effects, externals, indirect, operations
 from warmjit._codegen.cuda.memory import CudaMemory
 from warmjit._codegen.cuda.operations import c_type
@@ -46,6 +47,13 @@ def emit(
     """
     emitter = _CudaEmitter(optimized.function, arch.capability, kernel and arch.is_indirect)
     return emitter.module(optimized, kernel, attributes)
+
+
+def emit_export(
+    root: ir.Function, arch: CudaArch, wrap: Callable[[str], str], symbol: str
+) -> TranslationUnit:
+    """Write a function and its callees, and the wrapper that `wrap` makes for its name in C."""
+    return _CudaEmitter(root, arch.capability, is_indirect=False).export(wrap, symbol)
 
 
 class _Names:
@@ -109,6 +117,15 @@ class _CudaEmitter:
             reserved_bytes=self._memory.reserved,
             faults=self._faults,
         )
+
+    def export(self, wrap: Callable[[str], str], symbol: str) -> TranslationUnit:
+        """Return all the functions as device functions, followed by a wrapper of the root."""
+        definitions, memory = self.definitions(with_root=True), self._memory
+        if self._cooperative or memory.reserved:
+            what = "exported code cannot synchronize its grid, or use over 48 KiB of shared arrays."
+            raise Refusal(what, "launch it as a kernel of warmjit's.")
+        text = self.text([*definitions, wrap(self._names(self._root, self._root.name))])
+        return TranslationUnit(text, symbol, memory.shared_bytes, 0, self._faults)
 
     def definitions(self, with_root: bool) -> list[str]:
         """Return the root's callees as device functions, and with `with_root` the root too."""

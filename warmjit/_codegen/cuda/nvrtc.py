@@ -99,7 +99,7 @@ class Nvrtc:
 
     def _options(self, arch: str, flags: Sequence[str]) -> list[str]:
         usual = [option for option, first in _OPTIONS.items() if self.version >= first]
-        return [f"--gpu-architecture={arch}", *usual, *flags]
+        return [*dict.fromkeys([f"--gpu-architecture={arch}", *usual, *flags])]
 
     @contextlib.contextmanager
     def _generated(self, text: str, arch: str, flags: Sequence[str]) -> Iterator[c_void_p]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
 # The driver's numbers for a function's attributes.
 _MAX_THREADS, _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 0, 1, 8
+_RESOURCES = {"shared_bytes": 1, "constant_bytes": 2, "local_bytes": 3, "registers": 4}
 #: The fixed part of native/launch.c's `LaunchDescriptor`, and the functions that it starts with.
 _DESCRIPTOR = struct.Struct("6P5q")
 _DESCRIPTOR_CALLS = (
@@ -103,6 +104,18 @@ class CudaModule(DeviceModule):
             _BUFFER_POINTER, ctypes.addressof(buffer), _BUFFER_SIZE, ctypes.addressof(size), _END
         )
         self._context.call("cuLaunchKernel", *start, None, extra if packed else None)
+
+    def resource(self, name: str) -> int:
+        """Return "max_threads", or how much the kernel uses of one of `_RESOURCES`."""
+        if name == "max_threads":
+            return self._max_threads
+        used = self._context.get(c_int, "cuFuncGetAttribute", _RESOURCES[name], self._function)
+        return used + (self._manifest.reserved_bytes if name == "shared_bytes" else 0)
+
+    def max_blocks(self, threads: int, dynamic_bytes: int) -> int:
+        """Return how many blocks can run at once, given each one's threads and shared memory."""
+        self._allow_shared(0)
+        return self._max_resident_blocks(threads, dynamic_bytes + self._manifest.reserved_bytes)
 
     @functools.cached_property
     def _offsets(self) -> list[int]:

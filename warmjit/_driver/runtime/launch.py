@@ -140,19 +140,19 @@ class LoadedKernel:
         self.launcher = launcher
         manifest = launcher.manifest
         self._written = frozenset(manifest.written)
-        self._module = self._load()
+        self.module = self._load()
         # Printed text and faults reach the host only when something waits for the kernel.
-        self._waits = bool(manifest.prints or self._module.report)
+        self._waits = bool(manifest.prints or self.module.report)
         #: Whether launches share a grid-wide barrier or a fault report, and so must not overlap.
-        self._is_exclusive = bool(manifest.is_cooperative or self._module.report)
+        self._is_exclusive = bool(manifest.is_cooperative or self.module.report)
         self._lock = _thread.RLock()
         # The device keeps the code, since another library's graph may launch it after we drop it.
-        device.modules.append(self._module)
+        device.modules.append(self.module)
 
     def launch_descriptor(self, geometry: Geometry) -> bytes | None:
         """Return the launch descriptor for the C extension, or None if Python must launch."""
         return (
-            None if self._waits or self._is_exclusive else self._module.launch_descriptor(geometry)
+            None if self._waits or self._is_exclusive else self.module.launch_descriptor(geometry)
         )
 
     def start(self, launch: Launch) -> Job | None:
@@ -175,7 +175,7 @@ class LoadedKernel:
 
     def queue(self, launch: Launch, lease: PoolLease) -> None:
         """Queue only the kernel of a launch that is packed already, on the default stream."""
-        self._enqueue(self._module, launch, DEFAULT_STREAM, lease)
+        self._enqueue(self.module, launch, DEFAULT_STREAM, lease)
 
     def _load(self) -> DeviceModule:
         launcher = self.launcher
@@ -200,12 +200,12 @@ class LoadedKernel:
         if (launch.is_job or not is_plain) and any(map(device.is_recording, (stream, *others))):
             if not is_plain:
                 raise Refusal(_NOT_CAPTURED, "record it with gpu.capture, or launch it outside.")
-            self._enqueue(self._module, launch, stream, lease)
+            self._enqueue(self.module, launch, stream, lease)
             return Job(is_recorded=True)
         copies = self._upload(launch, lease, stream)
         for other in others:
             device.order_streams(other, stream)
-        check = self._enqueue(self._module, launch, stream, lease)
+        check = self._enqueue(self.module, launch, stream, lease)
         for other in others:
             device.order_streams(stream, other)
         for name, binding in launch.bindings.items():
@@ -270,7 +270,7 @@ class LoadedKernel:
             raise Refusal(what, "pass a device array, or bind it in a gpu.Arena first.")
         # Nodes and graphs can run at the same time, so each launch gets its own copy of the code,
         # with its own barrier and fault report.
-        module = self._load() if self._is_exclusive else self._module
+        module = self._load() if self._is_exclusive else self.module
         lease, contents = PoolLease(self.device.pool), recording.contents
         check = self._enqueue(module, launch, recording.stream, lease)
         grid = "indirect" if launch.counts else launch.geometry.grid

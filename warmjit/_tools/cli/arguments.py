@@ -11,6 +11,7 @@ from typing import Any
 import warmjit
 from warmjit._base import settings_parsers
 from warmjit._base.errors import Refusal
+from warmjit._cache import stages
 from warmjit._tools.cli import (
     bundles,
     doctor,
@@ -21,7 +22,6 @@ from warmjit._tools.cli import (
     removal,
     run,
     show,
-    stages,
     verify,
 )
 from warmjit._tools.cli.reports import Report

@@ -19,10 +19,10 @@ from warmjit._base.formatting import size_text
 from warmjit._base.native import extension
 from warmjit._base.settings import Settings, current, origins
 from warmjit._base.settings_parsers import without_secrets
-from warmjit._cache import trust
+from warmjit._cache import stages, trust
 from warmjit._driver import nvrtc_wheels
 from warmjit._numba import processor, support
-from warmjit._tools.cli import folder, stages
+from warmjit._tools.cli import folder
 from warmjit._tools.cli.reports import Report, cell_text, table
 
 _REQUIRED = ("numba", "llvmlite", "numpy", "xxhash", "diskcache", "rich")

@@ -27,10 +27,17 @@ options:
   --include NAMES  cache only these packages, modules or functions
   --exclude NAMES  leave these to numba
   --cache-dir DIR  the cache folder
+  --cuda           compile and run numba.cuda's kernels with warmjit too
 
 example: warmjit run --exclude mylib.experiments -m pytest -x
 """
-_OPTIONS = ("--include", "--exclude", "--cache-dir")
+_OPTIONS = ("--include", "--exclude", "--cache-dir", "--cuda")
+#: The variables by which options reach the program.
+_VARIABLES = {
+    "--include": "WARMJIT_INCLUDE",
+    "--exclude": "WARMJIT_EXCLUDE",
+    "--cuda": adoption.CUDA_VARIABLE,
+}
 #: Under these flags of Python's, the `sitecustomize` module that adopts numba would not run.
 _ISOLATING_FLAGS = "EIS"
 
@@ -53,7 +60,7 @@ def main(words: Sequence[str]) -> int:
         print("warmjit run: {}\nFix: {}".format(*error.args), file=sys.stderr)
         return 2
     _announce_step(given)
-    for option, variable in (("--include", "WARMJIT_INCLUDE"), ("--exclude", "WARMJIT_EXCLUDE")):
+    for option, variable in _VARIABLES.items():
         if option in given:
             os.environ[variable] = ",".join(given[option])
     if fault := _wrong_setting():
@@ -91,7 +98,11 @@ def _take_options(words: Sequence[str], given: dict[str, list[str]]) -> list[str
     rest = [*words]
     while rest and rest[0].partition("=")[0] in _OPTIONS:
         option, has_value, value = rest.pop(0).partition("=")
-        if not has_value and rest:
+        if option == "--cuda":
+            if has_value:
+                raise _UsageError("--cuda takes no value.", "write it alone.")
+            value = "1"
+        elif not has_value and rest:
             value = rest.pop(0)
         if not value.strip():
             raise _UsageError(f"{option} has no value.", "see `warmjit run --help`.")

@@ -12,12 +12,12 @@ from warmjit._base.errors import ConfigError, message, printable
 from warmjit._base.events import call_text
 from warmjit._base.formatting import short
 from warmjit._base.settings import Settings
-from warmjit._cache import inventory, signing
+from warmjit._cache import inventory, signing, stages
 from warmjit._cache.entry_file import TUNING, StoredEntry
 from warmjit._cache.store import Store
 from warmjit._engine.explain import differences
 from warmjit._tools import tunings
-from warmjit._tools.cli import entries, folder, stages
+from warmjit._tools.cli import entries, folder
 from warmjit._tools.cli.entries import EntryOnDisk
 from warmjit._tools.cli.reports import Report, cell_text, table, time_text
 

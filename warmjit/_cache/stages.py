@@ -72,7 +72,9 @@ def _disassemble(entry: StoredEntry, stage: str) -> str:
     program = find_program(name)
     if not program:
         fix = installing.package(package) if is_wheel else f"install {package}."
-        raise ConfigError(message(f"--stage {stage}", f"it needs {name}, which is missing.", fix))
+        raise ConfigError(
+            message(entry.key[:12], f"its {stage} needs {name}, which is missing.", fix)
+        )
     with tempfile.TemporaryDirectory(prefix="warmjit-") as scratch:
         with open(os.path.join(scratch, artifact), "wb") as file:
             file.write(entry.artifacts[artifact])

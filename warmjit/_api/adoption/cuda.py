@@ -1,0 +1,64 @@
+"""Makes `import numba.cuda` give modules that hold warmjit's GPU API.
+
+An installed numba-cuda is passed over, except for the submodules that warmjit has no version of.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+PACKAGE = "numba.cuda"
+#: This module describes the contents. It lies above this package, and loads with `numba.cuda`.
+_CONTENTS = "warmjit.gpu._numba_cuda.modules"
+
+
+def install() -> None:
+    """Put the finder first on `sys.meta_path`, unless numba's simulator is to serve instead."""
+    from warmjit._base import host
+
+    if _Finder not in sys.meta_path and not host.simulates_cuda():
+        sys.meta_path.insert(0, _Finder)
+
+
+def is_too_late() -> bool:
+    """Whether the program has imported another `numba.cuda` already."""
+    from warmjit._base import host
+
+    module = sys.modules.get(PACKAGE)
+    return bool(module and module.__loader__ is not _Finder and not host.simulates_cuda())
+
+
+class _Finder:
+    """The finder and the loader of `numba.cuda` and its submodules."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Return the spec of a module that warmjit serves, and otherwise None."""
+        if name != PACKAGE and not name.startswith(f"{PACKAGE}."):
+            return None
+        names = importlib.import_module(_CONTENTS).MODULES
+        if name not in names:
+            return None
+        is_package = any(other.startswith(f"{name}.") for other in names)
+        spec = ModuleSpec(name, cls, origin="warmjit", is_package=is_package)  # type: ignore[arg-type]
+        if is_package:
+            spec.submodule_search_locations = _installed_folders(name)
+        return spec
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        """Leave it to Python to create the module."""
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        """Give the module its contents."""
+        importlib.import_module(_CONTENTS).fill(module)
+
+
+def _installed_folders(name: str) -> list[str]:
+    """Return where numba keeps a package. numba-cuda's own finder redirects that to its folder."""
+    return [os.path.join(root, *name.split(".")[1:]) for root in sys.modules["numba"].__path__]
