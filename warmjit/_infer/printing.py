@@ -1,10 +1,11 @@
-"""Lowers `print` to one effect, with a format in the manner of C's printf."""
+"""Lowers `print` to an effect for the whole line, with a format in the manner of C's printf."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame
@@ -14,8 +15,26 @@ from warmjit._program.vocabulary import Intrinsic
 
 _REPRS = (ord("r"), ord("a"))
 _MAX_NUMBERS = 32  # CUDA's limit for one printf.
+_MAX_OPTIONALS = 6  # Each value that may be None doubles the code for the line.
 # The part of Python's format specifications that means the same to printf.
 _SPECIFICATION = re.compile(r"[+ ]?0?\d{0,3}(d|(\.\d{1,2})?[efg])")
+
+
+class _Number(NamedTuple):
+    """A number in a line, and how printf shows it."""
+
+    field: ir.FormatField
+    value: ir.Expr
+
+
+class _Optional(NamedTuple):
+    """The parts of a line that show a value, which give way to "None" unless it is present."""
+
+    is_present: ir.Expr
+    parts: list[_Part]
+
+
+_Part = str | _Number | _Optional
 
 
 class _PrintedLine:
@@ -23,8 +42,7 @@ class _PrintedLine:
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.parts: list[str | ir.FormatField] = []
-        self.numbers: list[ir.Expr] = []
+        self.parts: list[_Part] = []
 
     def add(self, node: ast.expr) -> None:
         """Lower an argument of `print`, or a part of an f-string, and add it."""
@@ -63,7 +81,9 @@ class _PrintedLine:
                 self.add_value(node, item, quoted=True)
             self.parts.append(",)" if len(value.items) == 1 else ")")
         elif isinstance(value, OptionalValue):
-            self.add_value(node, self.frame.present(node, value), quoted)
+            inner = _PrintedLine(self.frame)
+            inner.add_value(node, value.item, quoted)
+            self.parts.append(_Optional(value.is_present, inner.parts))
         elif isinstance(value, ArrayView) or not isinstance(kind := value.type, Scalar):
             what = f"a kernel cannot print {value.type}."
             raise self.frame.error(node, what, "print its elements.")
@@ -89,8 +109,35 @@ class _PrintedLine:
             raise self.frame.error(node, what, "print text, numbers and tuples.")
 
     def _slot(self, specification: str, number: ir.Expr) -> None:
-        self.parts.append(ir.FormatField(specification))
-        self.numbers.append(number)
+        self.parts.append(_Number(ir.FormatField(specification), number))
+
+
+def _all_parts(parts: Sequence[_Part]) -> Iterator[_Part]:
+    """Yield the parts of a line, and also those within each value that may be None."""
+    for part in parts:
+        yield part
+        if isinstance(part, _Optional):
+            yield from _all_parts(part.parts)
+
+
+def _emit(frame: Frame, site: ir.Site, parts: Sequence[_Part]) -> None:
+    """Emit a line as one effect, which no other thread's text can split.
+
+    A format is fixed while compiling, so the code branches on each value that may be None.
+    """
+    texts: list[str | ir.FormatField] = []
+    for index, part in enumerate(parts):
+        if isinstance(part, _Optional):
+            before, after = parts[:index], parts[index + 1 :]
+            with frame.nested() as present:
+                _emit(frame, site, [*before, *part.parts, *after])
+            with frame.nested() as absent:
+                _emit(frame, site, [*before, "None", *after])
+            frame.emit(ir.If(part.is_present, present, absent, site))
+            return
+        texts.append(part if isinstance(part, str) else part.field)
+    numbers = tuple(part.value for part in parts if isinstance(part, _Number))
+    frame.emit(ir.Effect(None, "print", numbers, site, ir.PrintFormat(tuple(texts))))
 
 
 def lower_print(
@@ -114,9 +161,12 @@ def lower_print(
                 line.add(argument)
             else:
                 line.add_value(argument, item, quoted=False)
-    if len(line.numbers) > _MAX_NUMBERS:
-        what = f"this prints {len(line.numbers)} numbers, and the limit is {_MAX_NUMBERS}."
-        raise frame.error(node, what, "split it into several calls.")
-    detail = ir.PrintFormat((*line.parts, settings["end"]))
-    frame.emit(ir.Effect(None, "print", tuple(line.numbers), frame.site(node), detail))
+    for kind, name, limit in (
+        (_Number, "numbers", _MAX_NUMBERS),
+        (_Optional, "values that may be None", _MAX_OPTIONALS),
+    ):
+        if (count := sum(isinstance(part, kind) for part in _all_parts(line.parts))) > limit:
+            what = f"this prints {count} {name}, and the limit is {limit}."
+            raise frame.error(node, what, "split it into several calls.")
+    _emit(frame, frame.site(node), [*line.parts, settings["end"]])
     return values.NOTHING

@@ -10,6 +10,25 @@ from typing import Any
 #: every other fault, because a loop that was cut short can cause any of them.
 CUT_LOOP = 2**32 - 1
 
+#: A piece of a printed line: text, or a number's printf specification and its `struct` format.
+FormatPart = str | Sequence[str]
+
+
+class PrintLogLayout:
+    """The layout of the buffer that Vulkan kernels print to. All figures count 32-bit words.
+
+    A line is the number of its format, followed by the numbers that it shows. The lines follow each
+    other without gaps.
+    """
+
+    #: The places of the count of words that lines have reserved, of the 64-bit count of dropped
+    #: lines, and of the first line.
+    USED, DROPPED, LINES = 0, 1, 3
+    #: A line is kept if the lines before it take less than this.
+    CAPACITY = 2**20
+    #: The size of a line of 32 wide numbers. The buffer has this much room past its capacity.
+    MAX_LINE_WORDS = 65
+
 
 @dataclass(frozen=True, kw_only=True)
 class KernelManifest:
@@ -61,3 +80,7 @@ class VulkanManifest(KernelManifest):
     #: The binding of the buffer that holds the artifact "tables", if there is one.
     tables: int | None
     has_loops: bool
+    #: The binding of the print log, if the kernel prints.
+    print_log: int | None = None
+    #: The format of each line that the kernel can print.
+    print_formats: Sequence[Sequence[FormatPart]] = ()

@@ -149,7 +149,7 @@ def test_copies_that_do_not_fit_leave_the_reference(any_gpu, monkeypatch):
     assert x.copy_to_host().tolist() == [1] * 64
 
 
-def test_a_kernel_that_prints_does_so_once(cuda_gpu, capfd):
+def test_a_kernel_that_prints_does_so_once(any_gpu, capfd):
     @gpu.jit(tune={"n": [1, 2]})
     def greet(n):
         print("hello")

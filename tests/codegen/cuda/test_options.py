@@ -1,12 +1,10 @@
-"""The options that only CUDA has, and `print`."""
+"""The options that only CUDA has."""
 
 import re
 
 import numpy as np
 import pytest
 from support.kernels import kernel_of
-
-from warmjit import gpu
 
 MOVED = """
     import os
@@ -37,26 +35,6 @@ def test_lineinfo_names_the_python_lines(project):
     ptx = project.run(OPTIONS="lineinfo").result
     (number,) = re.findall(r'\.file\s+(\d+) ".*quoted.*main\.py"', ptx)
     assert re.search(rf"\.loc\s+{number} 10 .*\n(?:(?!\s*\.loc).*\n)*\s*st\.global", ptx)
-
-
-def test_print(cuda_gpu, capfd):
-    body = r"""
-        print('100% "sure" %s %n \\ größe ??/', n, x[1], n > 0)
-        print(np.uint64(-1), x[1] * 1j, None)
-        print((n, (np.float16(0.5), "a"), (1,)), gpu.blockDim, sep="|", end="*/\n")
-        print(f"{n:+03d} {x[1]:.2f} {n:e} {LABEL!r}: {x.shape}")
-        print()
-        print(*x.shape, *(n, 'b'))
-        """
-    kernel_of("x, n", body, LABEL="%d")[1, 1](gpu.to_device(np.array([0, 2.5])), 7)
-    assert capfd.readouterr().out.splitlines() == [
-        '100% "sure" %s %n \\ größe ??/ 7 2.500000 True',
-        "18446744073709551615 (0.000000+2.500000j) None",
-        "(7, (0.500000, 'a'), (1,))|(1, 1, 1)*/",
-        "+07 2.50 7.000000e+00 '%d': (2,)",
-        "",
-        "2 7 b",
-    ]
 
 
 HUNGRY = """

@@ -16,7 +16,6 @@ WAITING = "a thread that waits for another", "atomics that need no lock"
 GRID = "no barrier for the whole grid", "split the kernel"
 #: The cause and the fix of each.
 REFUSED = {
-    "print(x[0])": ("cannot print", "write the values to an array"),
     **{f"x[0] = gpu.shfl{way}_sync(-1, x[1], 1)": WARPS for way in ("", "_up", "_down", "_xor")},
     **{f"x[0] = gpu.{vote}_sync(-1, x[1])": WARPS for vote in ("all", "any", "eq", "ballot")},
     **{f"y = gpu.match_{which}_sync(-1, x[1])": WARPS for which in ("any", "all")},

@@ -19,6 +19,7 @@ passes, and the emitter, which regions of memory each pointer can reach.
 These modules then emit the code. Each row builds on the rows below it:
 
     emitter                      statements, functions and entry points
+    printing                     `print`
     expressions, threads         expressions and variables; indices, barriers and faults
     memory, atomics, regions     loads, stores and atomics
     operations                   the choice of code for an operation on numbers

@@ -57,6 +57,9 @@ def _compile(request: Request) -> CompileResult:
         locks=shader.locks,
         tables=shader.tables[0] if shader.tables else None,
         has_loops=shader.has_loops,
+        prints=shader.print_log is not None,
+        print_log=shader.print_log,
+        print_formats=shader.print_formats,
     )
     return CompileResult(
         source=kernels.source(instances),

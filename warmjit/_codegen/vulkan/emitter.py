@@ -15,6 +15,9 @@ The other bindings are read-write storage buffers, whose sizes are multiples of 
 - The manifest's `locks` is None, or the binding and the size in bytes of a buffer of locks. That
   buffer is all zeros before and after each launch, so one can serve all the kernels of a device.
 - The manifest's `tables` is None, or the binding of a buffer that holds the artifact "tables".
+- The manifest's `print_log` is None, or the binding of a buffer that `PrintLogLayout` describes.
+  The parameters are then followed by one more uint32, which is the number that the driver has given
+  to the first of the manifest's `print_formats`. The other formats have the numbers after it.
 
 A device that is a CPU must run the entry point "cpu" instead, which works around lavapipe's bugs.
 If the manifest says `has_loops`, that entry point also needs binding 1. It reports the fault
@@ -47,6 +50,7 @@ from warmjit._codegen.vulkan.expressions import ModuleState, Scope, value_types
 from warmjit._codegen.vulkan.memory import RegionTable
 from warmjit._codegen.vulkan.numbers import Parts
 from warmjit._codegen.vulkan.points_to import FunctionContext, MemoryAnalysis, RegionSet, access_of
+from warmjit._codegen.vulkan.printing import LineFormat, Printer
 from warmjit._codegen.vulkan.threads import FENCES, Threads
 from warmjit._codegen.vulkan.values import Place, Value
 from warmjit._infer import ir
@@ -82,6 +86,8 @@ class Shader(NamedTuple):
     #: The faults that the code can report. It reports the first of them as number 1.
     faults: list[ir.Effect]
     has_loops: bool
+    print_log: int | None
+    print_formats: list[LineFormat]
 
 
 def emit(root: ir.Function, options: ShaderOptions) -> Shader:
@@ -168,11 +174,16 @@ class _ModuleEmitter:
         self._options = options
         analysis, self._root, orders_arrays = _analyze(root, options)
         analysis.vectorized_arrays = vectorized_arrays
-        builder = SpirvBuilder(struct.calcsize("".join(options.layout)))
+        prints = any(effect.name == "print" for effect in ir.effects(root))
+        layout = [*options.layout, "I"] if prints else options.layout
+        builder = SpirvBuilder(struct.calcsize("".join(layout)))
         dynamic_bytes = options.arch.shared_bytes
         self.memory = RegionTable(builder, analysis, dynamic_bytes, _is_fenced(root), orders_arrays)
         threads = Threads(builder, self.memory, options.arch, orders_arrays)
         self.state = ModuleState(builder, analysis, threads, self._library, is_scoped)
+        self.printer = (
+            Printer(builder, self.memory.next_binding, _offsets(layout)[-1]) if prints else None
+        )
         self._routines: dict[FunctionContext, Routine] = {}
         self._implementations: dict[tuple[object, ...], FunctionContext] = {}
 
@@ -193,6 +204,8 @@ class _ModuleEmitter:
             shared_bytes=self.memory.shared_bytes,
             faults=threads.faults,
             has_loops=builder.has_loops,
+            print_log=self.printer.binding if self.printer else None,
+            print_formats=[*self.printer.formats] if self.printer else [],
         )
 
     def _entries(self, kernel: Routine) -> dict[str, int]:
@@ -310,6 +323,9 @@ class _FunctionEmitter:
                 scope.set(node.target, self._access(node))
             case ir.Store():
                 self._access(node, *scope.parts(node.value))
+            case ir.Effect(name="print"):
+                assert self._module.printer
+                self._module.printer.emit(node, scope.value)
             case ir.Effect():
                 self._effect(node)
             case ir.Call():

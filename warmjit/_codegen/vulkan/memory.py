@@ -68,6 +68,11 @@ class RegionTable:
         return (self._tables_binding, bytes(self._tables)) if self._tables else None
 
     @property
+    def next_binding(self) -> int:
+        """The first binding after those of the arrays, the locks and the tables."""
+        return self._tables_binding + 1
+
+    @property
     def _tables_binding(self) -> int:
         return _FIRST_ARRAY_BINDING + self._analysis.arrays + 1
 

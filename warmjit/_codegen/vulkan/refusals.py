@@ -11,9 +11,6 @@ from warmjit._program import intrinsic_table
 def check(root: ir.Function) -> None:
     """Raise a `CompileError` at the first effect, or waiting loop, that Vulkan cannot run."""
     for effect in ir.effects(root):
-        if effect.name == "print":
-            what = "a kernel cannot print on Vulkan."
-            raise effect.site.error(what, "write the values to an array.")
         row = intrinsic_table.PRIMITIVES.get(effect.name)
         if row and isinstance(row.vulkan, intrinsic_table.Refused):
             raise effect.site.error(row.vulkan.what.format(name=row.name), row.vulkan.fix)

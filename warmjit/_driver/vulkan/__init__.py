@@ -2,5 +2,5 @@
 
 `device` opens one of the GPUs that `adapters` finds. `wgpu_device` implements the runtime's
 interfaces with the help of `memory`, `module` and `indirect_grid`. They all submit their commands
-through `queue`.
+through `queue`. Kernels print to a `print_log`, whose numbers `line_formats` turns into text.
 """

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 #: What precedes the parameters in the uniform buffer: the dispatch's first block along x, and the
 #: grid's number of blocks along x. An indirect launch gives 0, for the dispatch's own number.
 _HEADER = struct.Struct("2I8x")
+#: What follows the parameters of a kernel that prints: the number of its first format.
+_FIRST_FORMAT = struct.Struct("I")
 _ADDRESS, _POINTER = struct.Struct("Q"), struct.Struct("2I")
 #: The numbers of the bindings.
 _PARAMETERS, _REPORT, _FIRST_ARRAY = 0, 1, 2
@@ -58,7 +60,14 @@ class VulkanModule(DeviceModule):
     ) -> None:
         self._device = device
         layout, raw = manifest.layout, device.queue.device
-        self._size = _HEADER.size + padded(struct.calcsize("".join(layout)))
+        packed_bytes = struct.calcsize("".join(layout))
+        self._print_log = log = device.open_print_log() if manifest.print_log else None
+        #: What follows the packed parameters in the uniform buffer, before the padding.
+        self._trailer = b""
+        if log:
+            first_format = _FIRST_FORMAT.pack(log.register(manifest.print_formats))
+            self._trailer = bytes(-packed_bytes % _FIRST_FORMAT.size) + first_format
+        self._size = _HEADER.size + padded(packed_bytes + len(self._trailer))
         self._pointers = [
             struct.calcsize("".join(layout[:index]) + "0P")
             for index, part in enumerate(layout)
@@ -66,7 +75,7 @@ class VulkanModule(DeviceModule):
         ]
         self._declared = manifest.bindings
         _check_limits(device, manifest, bounds, self._size)
-        #: The buffers that every launch uses, by binding: the fault report, locks and tables.
+        #: The buffers that every launch uses, by binding: fault report, locks, tables, print log.
         self._fixed_buffers: dict[int, Any] = {}
         self.report = 0
         if _has_report(device, manifest):
@@ -80,6 +89,8 @@ class VulkanModule(DeviceModule):
             self._fixed_buffers[tables] = raw.create_buffer_with_data(
                 data=artifacts["tables"], usage=STORAGE
             )
+        if log and manifest.print_log:
+            self._fixed_buffers[manifest.print_log] = log.buffer
         spirv, entry = artifacts["spirv"], "cpu" if _is_cpu(device) else "main"
         storage = [*self._fixed_buffers, *(_FIRST_ARRAY + ordinal for ordinal in self._declared)]
         kinds = {_PARAMETERS: "uniform", **dict.fromkeys(storage, "storage")}
@@ -139,7 +150,7 @@ class VulkanModule(DeviceModule):
 
         Each address becomes an offset, and the ordinal of the first array in the same buffer.
         """
-        result = bytearray(packed.ljust(self._size - _HEADER.size, b"\0"))
+        result = bytearray((packed + self._trailer).ljust(self._size - _HEADER.size, b"\0"))
         numbers: list[int] = []
         for place in self._pointers:
             (address,) = _ADDRESS.unpack_from(packed, place)
@@ -193,7 +204,7 @@ class VulkanModule(DeviceModule):
             else:
                 encoder.dispatch(pipeline, group.raw, *grid)
 
-        return command
+        return self._print_log.tracked(command) if self._print_log else command
 
 
 def _is_cpu(device: VulkanDevice) -> bool:
@@ -218,7 +229,7 @@ def _check_limits(
     if bounds and threads > bounds[0]:
         what = f"a block has {threads} threads, but this kernel can have {bounds[0]}."
         raise Refusal(what, f"use smaller blocks, or compile it with launch_bounds={threads}.")
-    own = _has_report(device, manifest), manifest.locks, manifest.tables
+    own = _has_report(device, manifest), manifest.locks, manifest.tables, manifest.print_log
     arrays = len(manifest.bindings) + sum(map(bool, own))
     smaller = "use smaller blocks, and more of them."
     needs = [

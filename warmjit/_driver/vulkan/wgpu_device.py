@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from warmjit._base.imports import import_whole
 from warmjit._driver.runtime.device import Device, DeviceModule, OutOfMemory
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.lifetimes import Handle
@@ -31,6 +32,7 @@ from warmjit._program.kernel_manifests import KernelManifest, VulkanManifest
 
 if TYPE_CHECKING:
     from warmjit._driver.vulkan.adapters import Adapters
+    from warmjit._driver.vulkan.print_log import PrintLog
 
 #: A kernel's byte offsets have 32 bits.
 _MAX_ARRAY_BYTES = 2**32 - 256
@@ -70,6 +72,8 @@ class VulkanDevice(Device):
         self.recorded: dict[int, list[Command]] = {}
         self._streams = itertools.count(2)
         self._indirect_grid: IndirectGrid | None = None
+        #: The log that kernels print to, once such a kernel is loaded. Every wait delivers it.
+        self._print_log: PrintLog | None = None
 
     @translate_errors
     def ensure_started(self) -> None:
@@ -100,6 +104,14 @@ class VulkanDevice(Device):
             with _start_lock:
                 self._indirect_grid = _indirect_grid_of(self.queue, self.max_blocks)
         return self._indirect_grid
+
+    def open_print_log(self) -> PrintLog:
+        """Return the log that kernels print to, and deliver its lines at each wait from now on."""
+        module = import_whole("warmjit._driver.vulkan.print_log")
+        with _start_lock:
+            log: PrintLog = module.log_of(self.queue)
+            self._print_log = log
+        return log
 
     def count(self) -> int:
         """Return the number of Vulkan adapters."""
@@ -177,6 +189,8 @@ class VulkanDevice(Device):
     def download(self, host: int, source: int, size: int, stream: int | None) -> None:
         """Wait for all earlier work and copy to the host, whatever the stream."""
         self.memory.download(host, *self.memory.locate(source), size, PoolLease(self.pool))
+        if self._print_log:
+            self._print_log.deliver()
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         """Submit or record a copy between two buffers."""
@@ -203,6 +217,8 @@ class VulkanDevice(Device):
         """Wait for the queue, if the device has been started."""
         if self.is_used:
             self.queue.wait_for_all()
+        if self._print_log:
+            self._print_log.deliver()
 
     @translate_errors
     def new_event(self, is_timed: bool) -> Handle:
@@ -234,6 +250,8 @@ class VulkanDevice(Device):
     def wait_for_event(self, event: Mark) -> None:
         """Block until the queue has reached a mark."""
         self.queue.wait_for(event)
+        if self._print_log:
+            self._print_log.deliver()
 
     @translate_errors
     def elapsed_milliseconds(self, start: Mark, end: Mark) -> float:
