@@ -106,7 +106,7 @@ class ArgumentMarshaller:
         except DeviceError as error:
             reason = str(error).removeprefix("CUDA: ").removeprefix("Vulkan: ")
             where = f"{function.where}: `{function.name}` needs a GPU"
-            raise DeviceError(f"{where}, but {reason}") from None
+            raise type(error)(f"{where}, but {reason}") from None
         if function.backend not in (None, found.backend):
             what = (
                 f'the target of `{function.name}` is "{function.backend}", '

@@ -56,7 +56,36 @@ class DeviceError(WarmjitError):
     """Raised when the GPU or its driver is missing, or refuses a request.
 
     `warmjit doctor` lists the devices that can be used.
+
+    Attributes:
+        code: The status that a failed call of the CUDA driver has returned, and otherwise None.
     """
+
+    code: int | None = None
+
+    @property
+    def msg(self) -> str:
+        """The message, under numba.cuda's name for it."""
+        return str(self)
+
+
+class NoDeviceError(DeviceError, ImportError):  # type: ignore[override]
+    """Raised when a back end has no driver, or no GPU that works.
+
+    It is also an ImportError, as numba.cuda's `CudaSupportError` is.
+    """
+
+
+class DeviceTypeError(DeviceError, TypeError):
+    """A `DeviceError` for bad input to which numba.cuda answers with a TypeError."""
+
+
+class DeviceValueError(DeviceError, ValueError):
+    """A `DeviceError` for bad input to which numba.cuda answers with a ValueError."""
+
+
+class DeviceNotImplementedError(DeviceError, NotImplementedError):
+    """A `DeviceError` for a request to which numba.cuda answers with a NotImplementedError."""
 
 
 class ConfigError(WarmjitError):

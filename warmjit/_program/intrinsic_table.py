@@ -505,6 +505,15 @@ ABSENT = {
             "ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt",
             "index the array, or use gpu.atomic; read-only arrays are cached by themselves.",
         ),
+        (
+            "open_ipc_array IpcHandle",
+            "share a copy on the host between processes, or a CuPy array through CuPy's IPC.",
+        ),
+        (
+            "set_memory_manager BaseCUDAMemoryManager HostOnlyCUDAMemoryManager GetIpcHandleMixin "
+            "MemoryPointer MappedMemory PinnedMemory",
+            "allocate with the other library, and pass its arrays to kernels or gpu.as_cuda_array.",
+        ),
     ]
     for name in names.split()
 }

@@ -33,7 +33,8 @@ from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
 from warmjit._program.intrinsic_table import vector_type as _vector_type
 from warmjit._program.vocabulary import Intrinsic as _Intrinsic
 from warmjit.gpu._arena import Arena
-from warmjit.gpu._arrays import DeviceArray, device_array, device_array_like, to_device
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import device_array, device_array_like, to_device
 from warmjit.gpu._graphs import Graph, GraphNode, capture
 from warmjit.gpu._host import (
     Capabilities,
@@ -50,7 +51,6 @@ from warmjit.gpu._host import (
     use,
 )
 from warmjit.gpu._numba_cuda import HOMES as _NUMBA_CUDA_HOMES
-from warmjit.gpu._pinned import pinned, pinned_array
 
 if _TYPE_CHECKING:
     from warmjit._api.kernel import IndirectLaunch, Kernel
@@ -59,6 +59,52 @@ if _TYPE_CHECKING:
     from warmjit.gpu import libdevice as libdevice
     from warmjit.gpu import random as random
     from warmjit.gpu._external import declare_device
+    from warmjit.gpu._numba_cuda.config import config
+    from warmjit.gpu._numba_cuda.devices import (
+        Context,
+        Device,
+        close,
+        current_context,
+        defer_cleanup,
+        get_current_device,
+        gpus,
+        list_devices,
+        require_context,
+        select_device,
+    )
+    from warmjit.gpu._numba_cuda.diagnostics import (
+        cuda_error,
+        detect,
+        is_bfloat16_supported,
+        is_float16_supported,
+        is_fp8_supported,
+        is_supported_version,
+        profile_start,
+        profile_stop,
+        profiling,
+    )
+    from warmjit.gpu._numba_cuda.errors import CudaAPIError, CudaSupportError
+    from warmjit.gpu._numba_cuda.mapping import (
+        MappedArray,
+        managed_array,
+        mapped,
+        mapped_array,
+        mapped_array_like,
+    )
+    from warmjit.gpu._numba_cuda.memory import (
+        In,
+        InOut,
+        Out,
+        as_cuda_array,
+        from_cuda_array_interface,
+        is_cuda_array,
+    )
+    from warmjit.gpu._numba_cuda.streams import (
+        external_stream,
+        legacy_default_stream,
+        per_thread_default_stream,
+    )
+    from warmjit.gpu._pinned import pinned, pinned_array, pinned_array_like
 
     class _Axes:
         """What `threadIdx` and its like are within a kernel."""
@@ -120,21 +166,30 @@ __all__ = [
     "Arena",
     "CUSource",
     "Capabilities",
+    "Context",
     "Cubin",
+    "CudaAPIError",
+    "CudaSupportError",
+    "Device",
     "DeviceArray",
     "Event",
     "Fatbin",
     "Graph",
     "GraphNode",
+    "In",
+    "InOut",
     "IndirectLaunch",
     "Job",
     "Kernel",
+    "MappedArray",
     "Object",
+    "Out",
     "PTXSource",
     "Stream",
     "activemask",
     "all_sync",
     "any_sync",
+    "as_cuda_array",
     "atomic",
     "ballot_sync",
     "bfloat16",
@@ -146,24 +201,34 @@ __all__ = [
     "capture",
     "cbrt",
     "cg",
+    "close",
     "clz",
     "complex64",
     "complex128",
+    "config",
     "const",
+    "cuda_error",
+    "current_context",
     "declare_device",
     "default_stream",
+    "defer_cleanup",
+    "detect",
     "device_array",
     "device_array_like",
     "devices",
     "eq_sync",
     "event",
     "event_elapsed_time",
+    "external_stream",
     "ffs",
     "float16",
     "float32",
     "float64",
     "fma",
     "fp16",
+    "from_cuda_array_interface",
+    "get_current_device",
+    "gpus",
     "grid",
     "gridDim",
     "gridsize",
@@ -172,17 +237,35 @@ __all__ = [
     "int32",
     "int64",
     "is_available",
+    "is_bfloat16_supported",
+    "is_cuda_array",
+    "is_float16_supported",
+    "is_fp8_supported",
+    "is_supported_version",
     "jit",
     "laneid",
     "lanemask_lt",
+    "legacy_default_stream",
+    "list_devices",
     "literal_unroll",
     "local",
+    "managed_array",
+    "mapped",
+    "mapped_array",
+    "mapped_array_like",
     "match_all_sync",
     "match_any_sync",
     "nanosleep",
+    "per_thread_default_stream",
     "pinned",
     "pinned_array",
+    "pinned_array_like",
     "popc",
+    "profile_start",
+    "profile_stop",
+    "profiling",
+    "require_context",
+    "select_device",
     "selp",
     "shared",
     "shfl_down_sync",
@@ -220,6 +303,7 @@ _HOMES = {
         ["Archive", "CUSource", "Cubin", "Fatbin", "LTOIR", "Object", "PTXSource"],
         "warmjit._program.linking",
     ),
+    **dict.fromkeys(["pinned", "pinned_array", "pinned_array_like"], "warmjit.gpu._pinned"),
     **_NUMBA_CUDA_HOMES,
 }
 _SUBMODULES = ("libdevice", "random")
@@ -235,7 +319,7 @@ if not _TYPE_CHECKING:  # A type checker that saw this function would accept any
         if name in _SUBMODULES:
             return _importlib.import_module(f"warmjit.gpu.{name}")
         if name in _HOMES:
-            return getattr(_importlib.import_module(_HOMES[name]), name)
+            return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name]), name))
         if _vector_type(name):
             return globals().setdefault(name, _Intrinsic(name))
         fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""

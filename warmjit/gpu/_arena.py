@@ -16,7 +16,8 @@ from warmjit._driver.runtime.bindings import BOUND, Binding
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.views import HostArray, interleaves
 from warmjit.gpu import _copying
-from warmjit.gpu._arrays import DeviceArray, as_host, checked_layout, new_array
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import new_array
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -66,7 +67,7 @@ class Arena:
         raises `DeviceError`. If one item fails, none is bound.
         """
         self._check()
-        dtype = None if dtype is None else checked_layout((), dtype, "C")[1]
+        dtype = None if dtype is None else _copying.checked_dtype(dtype)
         if dtype is not None and dtype.kind not in "biuf":
             raise _error(f"a list cannot be {dtype}.", "choose bool, or an integer or float type.")
         recordings.refuse_during(None, "bind to an arena")
@@ -133,7 +134,7 @@ class Arena:
             what = f"this {type(item).__name__}, or memory that it shares, is bound already."
             raise _error(what, "release that first. Launches can take views of a bound array.")
         try:
-            host = lists.to_array(item, dtype) if isinstance(item, list) else as_host(item)
+            host = lists.to_array(item, dtype) if isinstance(item, list) else _copying.as_host(item)
         except Refusal as refusal:
             raise _error(refusal.what, refusal.fix) from None
         array = _array_for(host, self._device)
@@ -159,10 +160,10 @@ class Arena:
         raise TypeError("an arena belongs to one process, and cannot be pickled or copied")
 
 
-def close_all() -> None:
-    """Close every arena of the process."""
+def close_on(number: int | None) -> None:
+    """Close the arenas on the device with this number or, with None, on all devices."""
     with _lock:
-        found = [*_arenas]
+        found = [each for each in _arenas if number in (None, each._device.number)]
     _apply_to_each(Arena.close, found)
 
 

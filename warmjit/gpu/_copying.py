@@ -1,5 +1,6 @@
 """Copies to, from and between device arrays of any layout.
 
+`copy_in`, `copy_out` and `assign` check what a user has given, and call the other functions here.
 The driver copies whatever is compact. A kernel gathers or scatters the rest, since the bytes
 between a view's items may belong to other work.
 """
@@ -8,22 +9,81 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warmjit._base.errors import DeviceError, message
-from warmjit._driver.runtime import pinning, recordings, streams
+from warmjit._base.errors import DeviceError, DeviceTypeError, DeviceValueError, Refusal, message
+from warmjit._base.native import DeviceArrayBase
+from warmjit._driver.runtime import arguments, bindings, pinning, recordings, streams, views
 from warmjit._driver.runtime.device import label_of
 from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.runtime.streams import Stream
-from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, HostArray, order_of
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, HostArray, NotOnGpu, order_of
 
 if TYPE_CHECKING:
     from warmjit.gpu._arrays import DeviceArray
 
 #: Up to this many bytes, a copy by way of the host costs less than a launch.
 _FEW_BYTES = 2**16
+_PASS_HOST = "pass a NumPy array. One that is on the GPU already can go to a kernel as it is."
+
+
+def copy_in(target: DeviceArray, given: Any, stream: Stream | None) -> None:
+    """Copy whatever array a user has given to a device array, after checking that it fits."""
+    source = borrowed(substitute_bound(given, stream))
+    if isinstance(source, (np.ndarray, np.void)):
+        source = as_host(source)
+    target = _shaped_like(target, source)
+    with streams.in_order(stream):
+        if isinstance(source, DeviceView):
+            # With no stream, a mapped array has been read on return, like any NumPy array.
+            source.is_ordered &= bool(stream) or not isinstance(source.owner, np.ndarray)
+            copy_on_device(target, source, stream)
+        else:
+            upload(target, source, stream)
+
+
+def copy_out(given: Any, source: DeviceArray, stream: Stream | None) -> None:
+    """Copy a device array to the host array that a user has given, after checking that it fits."""
+    host = np.asarray(given) if isinstance(given, np.void) else given
+    source = _shaped_like(source, host)
+    if not host.flags.writeable:
+        raise error("the host array is read-only.", "pass a writable one, or none.")
+    if bindings.BOUND and bindings.overlapping(host):
+        what = "an arena holds the host array, and would overwrite it with its own copy."
+        raise error(what, "copy to another array, or release this one first.")
+    with streams.in_order(stream):
+        download(host, source, stream)
+    source._device.check_indirect_launches()
+
+
+def assign(target: DeviceArray, value: Any) -> None:
+    """Broadcast a number or an array to a device array, on the default stream."""
+    value = substitute_bound(value, None)
+    found = borrowed(value)
+    what = f"this {type(value).__name__} does not fit in {target.shape} {target.dtype}."
+    fix = "assign one item, or an array that broadcasts to that."
+    if isinstance(found, DeviceView):
+        if found.dtype == target.dtype or not isinstance(value, (DeviceArrayBase, np.ndarray)):
+            if not (spread := views.broadcast(found, target.shape)):
+                raise error(what, fix, DeviceValueError)
+            copy_in(target, spread, None)
+            return
+        recordings.refuse_during(None, "convert a device array")
+        target._device.wait_for_stream(DEFAULT_STREAM)
+        value = np.asarray(value)  # NumPy converts it.
+    try:
+        shape = np.shape(np.asarray(value, target.dtype) if target.dtype.names else value)
+        host = np.empty(shape, target.dtype)
+        host[...] = value
+        whole = np.broadcast_to(host, target.shape)
+    except (TypeError, ValueError, OverflowError):
+        raise error(what, fix, DeviceValueError) from None
+    if host.size == 1:
+        fill(target, whole)
+    else:
+        upload(target, whole, None)
 
 
 def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
@@ -54,7 +114,8 @@ def upload(target: DeviceArray, host: HostArray, stream: Stream | None) -> None:
     elif stream:
         lease = PoolLease(device.pool)
         device.upload_now(address, start, size, queue, lease)
-        device.lifetimes.run_later(lease.give_back, queue)
+        if not lease.is_empty:
+            device.lifetimes.run_later(lease.give_back, queue)
     else:
         _wait_if_shared(target)
         device.upload(address, start, size, None)
@@ -162,6 +223,73 @@ def _wait_if_shared(array: DeviceArray) -> None:
         array._device.synchronize()
 
 
-def error(what: str, fix: str) -> DeviceError:
+def check_fit(array: DeviceArray | HostArray, other: Any) -> None:
+    """Raise unless two arrays have one dtype, and one shape apart from axes of extent 1."""
+    is_array = isinstance(other, (np.ndarray, DeviceView))
+    is_same_type = is_array and other.dtype == array.dtype
+    if is_same_type and [n for n in other.shape if n != 1] == [n for n in array.shape if n != 1]:
+        return
+    given = f"{other.shape} {other.dtype}" if is_array else type(other).__name__
+    what = f"a copy needs a NumPy array that is {array.shape} {array.dtype}, but got {given}."
+    kind = DeviceValueError if is_same_type else DeviceTypeError
+    raise error(what, "give both the same shape and dtype.", kind)
+
+
+def _shaped_like(array: DeviceArray, other: Any) -> DeviceArray:
+    """Return a view with the shape of the other side of a copy, or raise if the two do not fit."""
+    check_fit(array, other)
+    if other.shape == array.shape:
+        return array
+    steps = (step for n, step in zip(array.shape, array.strides, strict=True) if n != 1)
+    strides = tuple(0 if extent == 1 else next(steps) for extent in other.shape)
+    return array._subview(0, other.shape, strides, array.dtype)
+
+
+def substitute_bound(source: Any, stream: Stream | None) -> Any:
+    """Return the device copy of `source` if an arena holds it, and otherwise `source`."""
+    if not bindings.BOUND or isinstance(source, tuple):
+        return source
+    used: dict[str, bindings.Binding] = {}
+    try:
+        found = bindings.resident("ary", source, used)
+    except Refusal as refusal:
+        raise error(refusal.what, refusal.fix) from None
+    if used and (recording := recordings.current(stream)):
+        recording.contents.bindings.setdefault(used["ary"], False)
+    return found
+
+
+def borrowed(value: Any) -> Any:
+    """Return a `DeviceView` for an array on a GPU, and anything else as it is."""
+    try:
+        return arguments.borrow(value)
+    except NotOnGpu:
+        return value
+    except Refusal as refusal:
+        raise error(refusal.what, refusal.fix) from None
+
+
+def as_host(value: Any) -> HostArray:
+    """Return a value as a NumPy array, or raise `DeviceError`."""
+    if hasattr(type(value), "mask") and isinstance(value, np.ndarray):
+        raise error("a masked array would lose its mask.", "pass its data and its mask.")
+    try:
+        host = np.asarray(value)
+    except (TypeError, ValueError) as reason:
+        raise error(f"this is not an array on the host: {reason}", _PASS_HOST) from None
+    if host.dtype == object and not host.ndim:
+        raise error(f"this {type(value).__name__} is not an array on the host.", _PASS_HOST)
+    return host
+
+
+def checked_dtype(given: Any) -> np.dtype[Any]:
+    """Return the dtype that a user has named, or raise `DeviceError`."""
+    try:
+        return views.dtype_named(given)
+    except Refusal as refusal:
+        raise error(refusal.what, refusal.fix, DeviceTypeError) from None
+
+
+def error(what: str, fix: str, kind: type[DeviceError] = DeviceError) -> DeviceError:
     """Return a `DeviceError` about a device array."""
-    return DeviceError(message("device array", what, fix))
+    return kind(message("device array", what, fix))

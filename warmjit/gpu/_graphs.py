@@ -131,6 +131,9 @@ class Graph:
             what = f"a node's body cannot be this {type(body).__name__}."
             raise error(what, "pass a function, and name earlier nodes as after=[...].")
         given = streams.from_user(stream)
+        if given and given._foreign:
+            what = "another library's stream cannot be recorded."
+            raise error(what, "name no stream, and have that library queue on `graph.stream`.")
         given = given if given and given._number else None  # The default stream cannot record.
         streams.check_device(given, self._device)
         with self._lock:
@@ -171,11 +174,12 @@ class Graph:
         node follows one whose recording has failed.
         """
         device = self._device
-        queue, recording = streams.route(streams.from_user(stream), device)
+        given = streams.from_user(stream)
+        queue, recording = streams.route(given, device)
         if recording:
             what = "a graph cannot be launched while one is being recorded."
             raise error(what, "launch it after the block, or record its work again.")
-        with self._lock:
+        with self._lock, streams.in_order(given):
             executable = self._executable or self._instantiate()
             for binding, writes in executable.bindings:
                 _check_bound(binding, writes)

@@ -109,7 +109,7 @@ def use(backend: str, index: int = 0) -> contextlib.AbstractContextManager[None]
     The choice holds from now on or, in a `with` statement, until the block ends. The main thread
     chooses for all threads that have made no choice of their own.
     """
-    device = _checked_device(backend, index)
+    device = checked_device(backend, index)
     is_main = threading.current_thread() is threading.main_thread()
     return _DeviceChoice(_devices.choose((device.backend, device.index), for_process=is_main))
 
@@ -189,12 +189,17 @@ def shutdown() -> None:
     Using an array, stream, event or graph from before then raises `DeviceError`. The next launch
     loads its kernel from the cache again. Memory that is shared with another library stays.
     """
+    shut_down(None)
+
+
+def shut_down(number: int | None) -> None:
+    """Do what `shutdown` does, for the device with this number or, with None, for all."""
     if recordings.is_any():
         raise recordings.error("cannot shut down while one is being recorded.", "end that first.")
     try:
-        _arena.close_all()
+        _arena.close_on(number)
     finally:
-        _devices.close_all()
+        _devices.close(number)
 
 
 def _current() -> Device:
@@ -215,7 +220,8 @@ def _check_backend(backend: Any) -> str:
     return backend
 
 
-def _checked_device(backend: Any, index: Any) -> Device:
+def checked_device(backend: Any, index: Any) -> Device:
+    """Return a back end's device by an index that a user has given, or raise `DeviceError`."""
     count = _devices.at(_check_backend(backend)).count()
     try:
         number = operator.index(index)

@@ -19,7 +19,8 @@ import numpy as np
 from warmjit._base.errors import DeviceError, message
 from warmjit._driver.runtime.streams import Stream
 from warmjit.gpu import _xoroshiro
-from warmjit.gpu._arrays import DeviceArray, device_array
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import device_array
 from warmjit.gpu._host import jit
 
 __all__ = [

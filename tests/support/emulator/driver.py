@@ -48,7 +48,9 @@ class Emulator(Streams, Memory):
         self.images = []
         self.without, self.total_bytes = without, total_bytes
         # By the driver's numbers: multiprocessors, capability, shared memory, and pools.
-        self.attributes = {16: 4, 97: 227 * 1024, 115: has_pools}
+        self.attributes = collections.defaultdict(int, {16: 4, 97: 227 * 1024, 115: has_pools})
+        # The most threads in a block, the size of a warp, and the widest one-dimensional texture.
+        self.attributes |= {1: 1024, 10: 32, 21: 2**17}
         self.attributes[75], self.attributes[76] = divmod(capability, 10)
         self.devices = [SimpleNamespace(index=n, streams={}, orphans=[]) for n in range(2)]
         self.blocks, self.starts, self.variables = {}, [], set()
@@ -57,6 +59,8 @@ class Emulator(Streams, Memory):
         self.calls = collections.Counter()
         self.uploads = self.downloads = self.clock = 0
         self.failures = []
+        #: Whether a stream's callback is running, and the status that callbacks are given.
+        self.is_in_callback, self.callback_status = False, 0
         self.destroyed = set()
         #: The devices that have been given access to a pool.
         self.peers = []
@@ -82,6 +86,7 @@ class Emulator(Streams, Memory):
             gc.disable()  # No finalizer runs inside the real one.
             try:
                 self.calls[name] += 1
+                assert not self.is_in_callback, f"a stream's callback has called {name}"
                 if name not in self.refuse or name in _TAKE_EFFECT_ANYWAY:
                     getattr(self, name)(*args)
                 return self.refuse.pop(name, 0)
@@ -140,6 +145,15 @@ class Emulator(Streams, Memory):
 
     def cuDeviceGetName(self, result, size, index):
         ctypes.memmove(result, b"Emulator", 9)
+
+    def cuDeviceGetUuid_v2(self, result, index):
+        ctypes.memmove(result, bytes(range(index, index + 16)), 16)
+
+    def cuProfilerStart(self):
+        self.log.append(f"start profiling on {self.device.index}")
+
+    def cuProfilerStop(self):
+        self.log.append(f"stop profiling on {self.device.index}")
 
     def cuDeviceGetAttribute(self, result, number, index):
         put(result, self.attributes[number], ctypes.c_int)

@@ -66,6 +66,14 @@ class Memory:
     def cuMemAlloc_v2(self, result, size):
         self.allocate(result, size, "memory", self.device)
 
+    def cuMemAllocManaged(self, result, size, flags):
+        assert flags in (1, 2)
+        self.allocate(result, size, "memory", self.device)
+
+    def cuMemGetInfo_v2(self, free, total):
+        put(free, self.total_bytes - self.used_bytes(), ctypes.c_size_t)
+        put(total, self.total_bytes, ctypes.c_size_t)
+
     def cuMemFree_v2(self, address):
         self.free(address, "memory")
 
@@ -93,7 +101,8 @@ class Memory:
         assert self.stream(stream).captured is None
         block = self.allocate(result, size, "memory", self.device)
         block.is_usable = False
-        self.queue(stream, lambda: setattr(block, "is_usable", True), is_barrier=False)
+        work = self.queue(stream, lambda: setattr(block, "is_usable", True), is_barrier=False)
+        work.takes_time = False
 
     def cuMemFreeAsync(self, address, stream):
         self.queue(stream, lambda: self.free(address, "memory"), is_barrier=False)
@@ -109,13 +118,17 @@ class Memory:
             raise Status(ALREADY_REGISTERED)
         self.add_block(Block("pinned memory", address, size))
 
+    def cuMemHostGetDevicePointer_v2(self, result, address, flags):
+        assert self.block_at(address).kind == "pinned memory"
+        put(result, address)
+
     def cuMemHostUnregister(self, address):
         self.free(address, "pinned memory")
 
     def cuPointerGetAttribute(self, result, number, address):
-        if not (block := self.block_at(address)) or not block.device:
+        if not (block := self.block_at(address)):
             raise Status(INVALID_VALUE)
-        put(result, block.device.index, ctypes.c_int)
+        put(result, (block.device or self.device).index, ctypes.c_int)
 
     def touching(self, action, size, *addresses):
         blocks = [self.block_at(each, size) for each in addresses if each not in self.variables]

@@ -4,6 +4,7 @@ import ctypes
 from types import SimpleNamespace
 
 NOT_READY, UNSUPPORTED, INVALIDATED, IMPLICIT = 600, 900, 901, 906
+LEGACY, PER_THREAD = 1, 2
 
 
 class Status(Exception):
@@ -17,6 +18,16 @@ def put(address, value, kind=ctypes.c_void_p):
 class Work:
     def __init__(self, action, after):
         self.action, self.after = action, [each for each in after if each and each.action]
+        self.takes_time = True
+
+    def is_busy(self):
+        stack = [self]
+        while stack:
+            if (work := stack.pop()).action:
+                if work.takes_time:
+                    return True
+                stack += work.after
+        return False
 
     def finish(self):
         stack = [self]
@@ -42,7 +53,8 @@ class Streams:
 
     def stream(self, handle):
         assert handle not in self.destroyed, "this stream has been destroyed"
-        return self.device.streams.setdefault(handle or 0, Stream(is_blocking=False))
+        number = 0 if handle == LEGACY else handle or 0
+        return self.device.streams.setdefault(number, Stream(is_blocking=handle == PER_THREAD))
 
     def queue(self, handle, action, after=(), is_barrier=True):
         """With `is_barrier`, work on the default stream follows every blocking one."""
@@ -51,7 +63,7 @@ class Streams:
             if stream.is_spoilt:
                 raise Status(INVALIDATED)
             return stream.captured.append(action)
-        if not handle:
+        if not handle or handle == LEGACY:
             blocking = [each for each in self.device.streams.values() if each.is_blocking]
             self.spoil(blocking, IMPLICIT)
             after += [each.last for each in blocking if is_barrier]
@@ -97,6 +109,25 @@ class Streams:
         self.log.append(f"synchronize {handle or 0}")
         self.spoil([self.stream(handle)], UNSUPPORTED)
         self.queue(handle, nothing).finish()
+
+    def cuStreamQuery(self, handle):
+        """A blocking stream says nothing of the default stream's work that it would follow."""
+        blocking = [each for each in self.device.streams.values() if each.is_blocking]
+        self.spoil([self.stream(handle)] if handle else blocking, UNSUPPORTED)
+        if (last := self.stream(handle).last) and last.is_busy():
+            raise Status(NOT_READY)
+
+    def cuStreamAddCallback(self, handle, function, data, flags):
+        def call():
+            self.is_in_callback = True
+            try:
+                kinds = ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
+                ctypes.CFUNCTYPE(None, *kinds)(function)(handle, self.callback_status, data)
+            finally:
+                self.is_in_callback = False
+
+        assert self.stream(handle).captured is None and not flags
+        self.queue(handle, call)
 
     def cuEventCreate(self, result, flags):
         self.new(result, "event", SimpleNamespace(work=None, stream=None, is_timed=not flags))

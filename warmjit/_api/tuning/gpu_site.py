@@ -89,7 +89,7 @@ class GpuSite:
         """Whether warmjit or another library is recording a stream that trials could disturb."""
         named = members(zip(self._function.parameters, self._converted, strict=True))
         used = {each.stream for _, each in named if isinstance(each, DeviceView)}
-        used.add(self._stream._number if self._stream else 0)
+        used.add((self._stream._foreign or self._stream._number) if self._stream else 0)
         return recordings.is_any() or any(self.gpu.is_recording(each) for each in used if each)
 
     def bench(self, code: Sequence[Specialization | None]) -> sites.Bench:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
-from ctypes import byref, c_float, c_int, c_size_t, c_uint32, c_void_p
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_float, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 from warmjit._base.errors import DeviceError, Refusal
@@ -29,6 +29,9 @@ _UNTIMED_EVENT, _UNORDERED_STREAM, _DEVICE_OF_POINTER = 2, 1, 9
 _MIN_STAGING_BYTES, _MAX_STAGING_BYTES = 2**12, 2**26
 #: While this much is staged, every upload waits for its stream.
 _MAX_TOTAL_STAGED_BYTES = 2**28
+#: From this size, an upload to an idle stream skips the staging buffer. Below it, the extra copy
+#: costs less than a wait for the stream.
+_MIN_DIRECT_BYTES = 2**18
 
 
 class CudaDevice(Device):
@@ -133,6 +136,21 @@ class CudaDevice(Device):
         self.ensure_started()
         return self._memory.pooled(size)
 
+    def allocate_managed(self, size: int, is_global: bool) -> Handle:
+        """Allocate memory that the host and kernels use at the same address."""
+        self.ensure_started()
+        return self._memory.managed(size, is_global)
+
+    def address_of_pinned(self, host: int) -> int:
+        """Return the address at which kernels reach some pinned host memory."""
+        return self.context.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0)
+
+    def free_bytes(self) -> int:
+        """Return the GPU's free memory, after giving the pool's idle memory back to the driver."""
+        self.ensure_started()
+        self._memory.trim()
+        return self.context.get(c_size_t, "cuMemGetInfo_v2", byref(c_size_t()))
+
     def prepare_to_share(self) -> None:
         """Let other GPUs reach this one's memory, as other libraries expect."""
         self._memory.open_to_peers()
@@ -161,10 +179,18 @@ class CudaDevice(Device):
             self.context.call("cuMemcpyHtoDAsync_v2", target, host, size, stream)
 
     def upload_now(self, target: int, host: int, size: int, stream: int, lease: PoolLease) -> None:
-        """Upload through a staging buffer. Past the limits on those, wait for the stream."""
+        """Upload directly to an idle stream, and otherwise through a staging buffer.
+
+        Past the limits on those buffers, wait for the stream.
+        """
         capacity = max(1 << (size - 1).bit_length(), _MIN_STAGING_BYTES)
-        if size > _MAX_STAGING_BYTES or self._exceeds_staging_limit(capacity):
+        if (
+            size > _MAX_STAGING_BYTES
+            or (size >= _MIN_DIRECT_BYTES and self._is_idle(stream))
+            or self._exceeds_staging_limit(capacity)
+        ):
             self.upload(target, host, size, stream)
+            # The driver may still be reading, as it is if another library has pinned the memory.
             self.context.call("cuStreamSynchronize", stream)
             return
         staging = lease.take("staging", capacity).value
@@ -221,6 +247,13 @@ class CudaDevice(Device):
     def wait_for_all(self) -> None:
         """Block until the primary context is idle, which covers other libraries' work too."""
         self.context.call("cuCtxSynchronize")
+
+    def call_after(self, stream: int, action: Callable[[int], object]) -> None:
+        """Queue a call, which a thread of the driver makes."""
+        from warmjit._driver.cuda import host_functions
+
+        self.ensure_started()
+        host_functions.queue(self.context, stream, action)
 
     def new_event(self, is_timed: bool) -> Handle:
         """Create a `CUevent`, with timing turned off unless it is asked for."""
@@ -282,6 +315,17 @@ class CudaDevice(Device):
         """A stream that waits for no other. If threads race to make it, all use the first."""
         first: Handle = vars(self).setdefault("_download_stream", self.new_stream(is_ordered=False))
         return first
+
+    def _is_idle(self, stream: int) -> bool:
+        """Whether new work on a stream would start at once. It follows the default stream's too."""
+        # A query of the default stream could invalidate a recording.
+        if not self.recording_lock.acquire(blocking=False):
+            return False
+        try:
+            queries = (self.context.status("cuStreamQuery", each) for each in {stream, 0})
+            return not self.recordings and not any(queries)
+        finally:
+            self.recording_lock.release()
 
     def _exceeds_staging_limit(self, more: int) -> bool:
         """Whether `more` bytes would take the staging buffers in use past their limit."""

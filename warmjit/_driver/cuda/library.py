@@ -27,6 +27,7 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuDriverGetVersion": [_P],
     "cuDeviceGetCount": [_P],
     "cuDeviceGetName": [_P, c_int, c_int],
+    "cuDeviceGetUuid_v2": [_P, c_int],
     "cuDeviceGet": [_P, c_int],
     "cuDeviceGetAttribute": [_P, c_int, c_int],
     "cuDeviceCanAccessPeer": [_P, c_int, c_int],
@@ -37,9 +38,13 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuCtxPushCurrent_v2": [_P],
     "cuCtxPopCurrent_v2": [_P],
     "cuCtxSynchronize": [],
+    "cuProfilerStart": [],
+    "cuProfilerStop": [],
     "cuStreamCreate": [_P, c_uint],
     "cuStreamDestroy_v2": [_P],
     "cuStreamSynchronize": [_P],
+    "cuStreamQuery": [_P],
+    "cuStreamAddCallback": [_P, _P, _P, c_uint],
     "cuStreamWaitEvent": [_P, _P, c_uint],
     "cuStreamBeginCapture_v2": [_P, c_int],
     "cuStreamEndCapture": [_P, _P],
@@ -54,6 +59,8 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuEventElapsedTime_v2": [_P, _P, _P],
     "cuPointerGetAttribute": [_P, c_int, c_uint64],
     "cuMemAlloc_v2": [_P, c_size_t],
+    "cuMemAllocManaged": [_P, c_size_t, c_uint],
+    "cuMemGetInfo_v2": [_P, _P],
     "cuMemFree_v2": [c_uint64],
     "cuMemPoolCreate": [_P, _P],
     "cuMemPoolSetAttribute": [_P, c_int, _P],
@@ -64,6 +71,7 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuMemHostAlloc": [_P, c_size_t, c_uint],
     "cuMemFreeHost": [_P],
     "cuMemHostRegister_v2": [_P, c_size_t, c_uint],
+    "cuMemHostGetDevicePointer_v2": [_P, _P, c_uint],
     "cuMemHostUnregister": [_P],
     "cuMemcpyHtoD_v2": [c_uint64, _P, c_size_t],
     "cuMemcpyDtoH_v2": [_P, c_uint64, c_size_t],
@@ -89,7 +97,7 @@ PARAMETERS: dict[str, list[Any]] = {
     "cuGraphExecDestroy": [_P],
     "cuGraphLaunch": [_P, _P],
 }
-_OUT_OF_MEMORY, NOT_READY = 2, 600
+OUT_OF_MEMORY, NOT_READY = 2, 600
 _WITHOUT_GPU = 'run it on a machine with an NVIDIA GPU; f.entry(..., arch="sm_90") needs none.'
 _NEWER_DRIVER = "update the NVIDIA driver: CUDA 12 needs release 525, and CUDA 13 release 580."
 _NEEDS_CUBIN = "precompile the kernel for this GPU's own architecture, or let it compile here."
@@ -172,8 +180,10 @@ class Driver:
         code, text = (self._text(query, status) for query in ("cuGetErrorName", "cuGetErrorString"))
         usual = "check the GPU with nvidia-smi, and earlier kernels for faults."
         fix = _FIXES.get(code.removeprefix("CUDA_ERROR_"), usual)
-        kind = OutOfMemory if status == _OUT_OF_MEMORY else DeviceError
-        return kind(message("CUDA", f"{name} failed: {text} ({code}).", fix))
+        kind = OutOfMemory if status == OUT_OF_MEMORY else DeviceError
+        error = kind(message("CUDA", f"{name} failed: {text} ({code}).", fix))
+        error.code = status
+        return error
 
     def _text(self, query: str, status: int) -> str:
         text = c_char_p()

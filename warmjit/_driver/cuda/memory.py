@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from warmjit._base.errors import DeviceError
 from warmjit._driver.cuda.context import HAS_POOLS
+from warmjit._driver.cuda.library import OUT_OF_MEMORY
 from warmjit._driver.runtime.device import FIX_MEMORY, OutOfMemory
 from warmjit._driver.runtime.lifetimes import Handle
 
@@ -26,6 +27,7 @@ _RELEASE_THRESHOLD = 4
 #: At each wait, the driver releases the pool's idle memory beyond this, for other libraries.
 _KEPT_BYTES = 512 * 2**20
 _PORTABLE, _MAPPED = 1, 2
+_ATTACH_GLOBAL, _ATTACH_HOST = 1, 2
 _ON_DEVICE, _READ_WRITE = 1, 3
 _pools_lock = _thread.RLock()
 
@@ -58,6 +60,17 @@ class CudaAllocator:
         )
         return Handle(self._device, address, functools.partial(context.call, "cuMemFree_v2"), size)
 
+    def managed(self, size: int, is_global: bool) -> Handle:
+        """Allocate memory that the driver moves between the host and the GPUs.
+
+        It outlives a shutdown, since NumPy arrays point to it.
+        """
+        context, flags = self._context, _ATTACH_GLOBAL if is_global else _ATTACH_HOST
+        address = context.get(c_uint64, "cuMemAllocManaged", size or 1, flags)
+        made = Handle(self._device, address, functools.partial(context.call, "cuMemFree_v2"), size)
+        made.is_shared = True
+        return made
+
     def on_host(self, size: int) -> Handle:
         """Allocate pinned host memory, which kernels can reach by the same address."""
         context = self._context
@@ -67,7 +80,7 @@ class CudaAllocator:
     def pin(self, host: int, size: int, owner: object) -> Handle:
         """Pin existing host memory, and keep `owner` alive until it is unpinned."""
         context = self._context
-        context.call("cuMemHostRegister_v2", host, size, _PORTABLE)
+        context.call("cuMemHostRegister_v2", host, size, _PORTABLE | _MAPPED)
 
         def unpin(address: int, kept: object = owner) -> None:
             context.call("cuMemHostUnregister", address)
@@ -127,7 +140,9 @@ class CudaAllocator:
                     if not is_last:
                         self._free_idle_memory()
         what = f"the GPU is out of memory: {size:,} bytes do not fit (CUDA_ERROR_OUT_OF_MEMORY)."
-        raise device.error(what, FIX_MEMORY)
+        error = device.error(what, FIX_MEMORY)
+        error.code = OUT_OF_MEMORY
+        raise error
 
     def _free_idle_memory(self) -> None:
         self._device.free_idle_memory()

@@ -18,4 +18,5 @@
 
 `device` defines what a driver must implement. `lifetimes` frees a driver's resources once no work
 uses them, `pool` keeps some for the next launch, and `pinning` tracks pinned host memory.
+`external_streams` wraps the streams of other libraries, and `callbacks` calls back from a stream.
 """

@@ -109,9 +109,16 @@ def _item_alignment(array: HostArray | DeviceView) -> int:
 
 def source_of(kind: type) -> ArrayReader | None:
     """Return the reader for a foreign class of GPU arrays, if it has one. See `ArrayReader`."""
+    if issubclass(kind, views.MappedBase):
+        return _writable_view, None, True
     from warmjit._driver.runtime import foreign
 
     return foreign.source_of(kind)
+
+
+def _writable_view(array: views.MappedBase) -> Any:
+    """Return the fields of a mapped array, or None to leave its launch to Python."""
+    return array._view if array.flags.writeable else None
 
 
 def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
@@ -119,6 +126,8 @@ def borrow(value: Any, depth: int = constants.MAX_DEPTH) -> Any:
     if isinstance(value, DeviceArrayBase):
         cast(Any, value)._device.check()
         return views.read(value, OWN_READER)
+    if isinstance(value, views.MappedBase) and (fields := value._view):
+        return DeviceView(fields, value, views.DEFAULT_STREAM, value.flags.writeable)
     if value is None or isinstance(value, (*_ON_HOST, DeviceView)):
         return value
     if constants.is_tuple_class(type(value)):
@@ -172,6 +181,8 @@ def stage(args: Sequence[Any], constant: Sequence[bool], single: bool) -> list[A
         for value, skip in zip(args, constant, strict=True)
     ]
     for first, second in itertools.combinations(arrays, 2):
+        if views.InputOnly in (type(first.array), type(second.array)):
+            continue
         if first.group is not second.group and overlap(first.array, second.array):
             absorbed = second.group
             first.group += absorbed

@@ -23,7 +23,7 @@ import _thread
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warmjit._base.errors import DeviceError, Refusal, message
@@ -197,6 +197,14 @@ class DeviceStreams(ABC):
     @abstractmethod
     def wait_for_all(self) -> None:
         """Block until all work on the device is done, that of other libraries too."""
+
+    def call_after(self, stream: int, action: Callable[[int], object]) -> None:
+        """Call `action` with the driver's status, after a stream's work and before its later work.
+
+        A driver may make the call from a thread of its own, and return at once.
+        """
+        self.wait_for_stream(stream)
+        action(0)
 
 
 class DeviceEvents(ABC):

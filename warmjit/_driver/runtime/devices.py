@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 
 from warmjit._base import settings
-from warmjit._base.errors import DeviceError, message, warn_nonfatal
+from warmjit._base.errors import DeviceError, NoDeviceError, message, warn_nonfatal
 from warmjit._base.imports import import_whole
 from warmjit._base.native import extension
 from warmjit._driver.runtime.device import FIRST_NUMBERS, DefinedKernel, Device
@@ -51,7 +51,12 @@ def at(backend: str, index: int = 0) -> Device:
         # A driver is found by its name, and imported only when needed: Vulkan's is slow to import.
         driver = import_whole(f"warmjit._driver.{backend}.device")
         with _lock:
-            _open[number] = _open.get(number) or driver.open_device(index)
+            try:
+                _open[number] = _open.get(number) or driver.open_device(index)
+            except DeviceError as error:
+                if index:
+                    raise
+                raise NoDeviceError(str(error)) from None
     return _open[number]
 
 
@@ -97,7 +102,7 @@ def current(backend: str | None = None) -> Device:
         except DeviceError as no_vulkan:
             what, _, fix = str(no_cuda).partition("\n")
             reason, _, other = str(no_vulkan).partition("\nFix: ")
-            raise DeviceError(f"{what} {reason}\n{fix} For Vulkan, {other}") from None
+            raise NoDeviceError(f"{what} {reason}\n{fix} For Vulkan, {other}") from None
     else:
         device = _vulkan_instead_of(device) or device
     _found = device.backend
@@ -121,26 +126,28 @@ def _vulkan_instead_of(cuda: Device) -> Device | None:
     return vulkan
 
 
-def choose(choice: Choice, for_process: bool) -> Callable[[], None]:
+def choose(choice: Choice | None, for_process: bool) -> Callable[[], None]:
     """Choose a device for the process or this thread. Return a function that undoes the choice."""
-    global _default
-    if for_process:
-        before, _default = _default, choice
-        return lambda: _set_default(before)
     state = vars(_thread_state)  # Another thread may be the one that undoes the choice.
-    before, state["choice"] = state.get("choice"), choice
-    return lambda: state.update(choice=before)
+    own, shared = state.get("choice"), _default
+
+    def assign(for_thread: Choice | None, for_all: Choice | None) -> None:
+        global _default
+        state["choice"] = for_thread
+        if for_process:
+            _default = for_all
+
+    assign(None if for_process else choice, choice)
+    return lambda: assign(own, shared)
 
 
-def _set_default(choice: Choice | None) -> None:
-    global _default
-    _default = choice
+def close(number: int | None) -> None:
+    """Close one device, or with None all.
 
-
-def close_all() -> None:
-    """Close every device. If one fails, the others are closed before its error is raised."""
+    If one fails, the others are closed before its error is raised.
+    """
     with _lock:
-        closing, failure = opened(), None
+        closing, failure = [each for each in opened() if number in (None, each.number)], None
         for device in closing:
             device.check()
         for device in closing:
@@ -148,7 +155,8 @@ def close_all() -> None:
                 device.close()
             except DeviceError as error:
                 failure = failure or error
-        _open.clear()
+        for device in closing:
+            del _open[device.number]
         if extension:
             extension.next_epoch()
     if failure:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -67,26 +68,30 @@ def _by_protocol(value: Any) -> DeviceView | None:
 def _by_interface(value: Any, interface: dict[str, Any]) -> DeviceView:
     if interface.get("mask") is not None:
         raise Refusal("a kernel cannot take a masked array.", "pass its data and its mask.")
+    view, stream = fields_of(interface, value), interface.get("stream")
+    if stream is None and (index := view[-1]) is not None:  # Any stream could be writing the data.
+        recordings.refuse_during(None, "take an array that names no stream")
+        devices.at("cuda", index).has_foreign_arrays = True
+        devices.at("cuda", index).synchronize()
+    writable = not interface["data"][1]
+    return DeviceView(view, value, stream or DEFAULT_STREAM, writable, stream is not None)
+
+
+def fields_of(interface: Mapping[str, Any], owner: object) -> ViewFields:
+    """Return the place and layout that a CUDA array interface describes."""
     dtype = np.dtype(interface["typestr"])
     if dtype.kind == "V":  # Records, or bfloat16, which the interface cannot name.
-        own = getattr(value, "dtype", None)
+        own = getattr(owner, "dtype", None)
         if isinstance(own, np.dtype) and own.itemsize == dtype.itemsize:
             dtype = own
         elif "descr" in interface:
             dtype = np.lib.format.descr_to_dtype(interface["descr"])
     shape = tuple(map(operator.index, interface["shape"]))
     strides = tuple(map(operator.index, interface.get("strides") or ()))
-    address, stream = operator.index(interface["data"][0]), interface.get("stream")
-    index = None
-    if address and 0 not in shape:
-        index = cast(Any, devices.at("cuda")).index_of(address)
-        if stream is None:  # Any stream could still be writing the data.
-            recordings.refuse_during(None, "take an array that names no stream")
-            devices.at("cuda", index).has_foreign_arrays = True
-            devices.at("cuda", index).synchronize()
-    view = (address, shape, strides or views.strides_of(shape, dtype), dtype, index)
-    writable = not interface["data"][1]
-    return DeviceView(view, value, stream or DEFAULT_STREAM, writable, stream is not None)
+    address = operator.index(interface["data"][0])
+    has_items = address and 0 not in shape
+    index = cast(Any, devices.at("cuda")).index_of(address) if has_items else None
+    return address, shape, strides or views.strides_of(shape, dtype), dtype, index
 
 
 @functools.cache

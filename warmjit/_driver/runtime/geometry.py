@@ -15,13 +15,13 @@ from warmjit._program.assumptions import ALIGNMENT, SMALL
 
 # These limits are the same on every GPU that CUDA 13 supports.
 MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_BLOCK = (1024, 1024, 64)
+MAX_BLOCK = (1024, 1024, 64)
 #: The default blocks for one, two and three axes. They do not depend on the number of threads,
 #: because Vulkan compiles a kernel once for each block.
 _BLOCKS = ((256, 1, 1), (16, 16, 1), (8, 8, 4))
 _USAGE = "write kernel[blocks, threads](...), each an integer or a tuple of up to three."
 #: The `Limits` of native/native.h.
-LIMITS = struct.pack("9q", SMALL, ALIGNMENT, *MAX_GRID, *_MAX_BLOCK, MAX_THREADS)
+LIMITS = struct.pack("9q", SMALL, ALIGNMENT, *MAX_GRID, *MAX_BLOCK, MAX_THREADS)
 
 
 class Geometry(NamedTuple):
@@ -69,7 +69,7 @@ def _checked(request: Any) -> Geometry:
         raise Refusal(f"dynamic shared memory cannot be {shared!r}.", "pass a number of bytes.")
     geometry = Geometry(
         _shape("grid", grid, 0, MAX_GRID),
-        _shape("block", block, 1, _MAX_BLOCK),
+        _shape("block", block, 1, MAX_BLOCK),
         size,
         as_stream(stream),
     )
@@ -92,7 +92,7 @@ def covering(threads: Any, block: Any, most: int, stream: Any, shared: Any) -> G
         block = [*_BLOCKS[max((n for n in (1, 2) if extents[n] != 1), default=0)]]
         while math.prod(block) > most:
             block[block.index(max(block))] //= 2
-    block = _shape("block", block, 1, _MAX_BLOCK)
+    block = _shape("block", block, 1, MAX_BLOCK)
     grid = tuple(-(-extent // step) for extent, step in zip(extents, block, strict=True))
     if any(map(operator.gt, grid, MAX_GRID)):
         what = f"{threads!r} threads take a grid of {grid}, and the limit is {MAX_GRID}."

@@ -69,6 +69,8 @@ def _may_be_argument(launch: Launch, counts: DeviceView, kernel: LoadedKernel) -
     if launch.hosts or counts.is_borrowed:
         return True
     memory = cast(Any, counts.owner)._memory
+    if memory.is_shared:  # Another array, with another handle, may cover the same memory.
+        return True
     low, high = memory.value, memory.value + memory.size
     # All parameters are compared. One that is not an address can only cause a needless copy.
     numbers = kernel.launcher.parameters.unpack(launch.packed)

@@ -20,7 +20,7 @@ from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.jobs import Job
 from warmjit._driver.runtime.pool import PoolLease
 from warmjit._driver.runtime.recordings import Recording
-from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView
+from warmjit._driver.runtime.views import DEFAULT_STREAM, DeviceView, InputOnly
 from warmjit._program.kernel_manifests import KernelManifest
 from warmjit._program.program import Program
 
@@ -86,6 +86,7 @@ class Launcher:
         named = arguments.members(zip(self.manifest.parameters, args, strict=True))
         arrays = {name: value for name, value in named if isinstance(value, ArrayArgument)}
         written = {name: arrays[name] for name in self.manifest.written if name in arrays}
+        written = {n: each for n, each in written.items() if type(each.array) is not InputOnly}
         for name, argument in written.items():
             array = argument.array
             if not (array.writable if isinstance(array, DeviceView) else array.flags.writeable):
@@ -156,7 +157,12 @@ class LoadedKernel:
         On each stream that the launch involves, it runs after all earlier work and before all
         later.
         """
-        stream, recording = streams.route(launch.geometry.stream, self.device)
+        named = launch.geometry.stream
+        stream, recording = streams.route(named, self.device)
+        if named and named._foreign and not recording:
+            launch.streams = {*launch.streams, named._foreign}
+            if self.device.is_recording(named._foreign):
+                stream = named._foreign
         for name, binding in launch.bindings.items():
             if name in self._written and not binding.is_writable:
                 raise self.launcher.read_only_error(name)

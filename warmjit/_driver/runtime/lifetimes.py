@@ -7,7 +7,7 @@ import collections
 import contextlib
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import DeviceError
@@ -20,6 +20,8 @@ Action = Callable[[], object]
 # Freeing makes all streams wait for each other. So a device that has several streams frees in
 # batches, of this many bytes or resources.
 _BATCH_BYTES, _BATCH_COUNT = 64 * 2**20, 64
+#: One item for each block of `deferred` that is open, in any thread.
+_deferrals: list[None] = []
 
 
 class Handle:
@@ -99,8 +101,13 @@ class Lifetimes:
             self._dropped.append((action, is_ordered))
             self._dropped_bytes += size
             is_due = self._dropped_bytes >= _BATCH_BYTES or len(self._dropped) >= _BATCH_COUNT
-            if is_due or self._is_closing or not self._device.has_streams:
+            if self._is_closing or ((is_due or not self._device.has_streams) and not _deferrals):
                 self.flush()
+
+    @property
+    def pending(self) -> int:
+        """The number of resources that have been dropped, and whose freeing has not begun."""
+        return len(self._dropped)
 
     def run_after_event(self, event: Handle, *actions: Action) -> None:
         """Run actions once a recorded event is done. The event then returns to the pool."""
@@ -189,6 +196,21 @@ class Lifetimes:
         event = self._device.pool.take(EVENT)
         self._device.record_event(event.value, stream)
         return event
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Return a context manager in whose block dropping a resource makes no call of a driver."""
+    _deferrals.append(None)
+    try:
+        yield
+    finally:
+        _deferrals.pop()
+
+
+def is_deferred() -> bool:
+    """Whether any thread is in a block of `deferred`."""
+    return bool(_deferrals)
 
 
 def _run_ignoring_errors(action: Action) -> None:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import _thread
 import weakref
 
+from warmjit._base.errors import DeviceError
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.lifetimes import Handle
 
+#: CUDA's status for a range of which some part is pinned.
+_ALREADY_PINNED = 712
 _lock = _thread.RLock()
 #: The pinned ranges, by first address. Each stays pinned while anything holds its handle, be it a
 #: graph or a queued copy.
@@ -28,6 +31,16 @@ def covering(device: Device, start: int, size: int) -> Handle | None:
 def pin(device: Device, start: int, size: int, owner: object) -> Handle:
     """Return a pin that covers a range of host memory, pinning the range if there is none."""
     device.check()
+    try:
+        return _pin(device, start, size, owner)
+    except DeviceError as error:
+        if error.code != _ALREADY_PINNED or device.recordings:
+            raise
+    device.synchronize()  # This removes the pins that have been dropped.
+    return _pin(device, start, size, owner)
+
+
+def _pin(device: Device, start: int, size: int, owner: object) -> Handle:
     with _lock:
         found = covering(device, start, size)
         if found is None:

@@ -78,6 +78,11 @@ class PoolLease:
         self._pool = pool
         self._taken: list[tuple[PoolKey, Handle]] = []
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the lease holds no item."""
+        return not self._taken
+
     def take(self, kind: str, size: int = 0) -> Handle:
         """Take an item from the pool, and hold it until `give_back`."""
         item = self._pool.take((kind, size))

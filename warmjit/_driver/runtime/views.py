@@ -12,6 +12,7 @@ import numpy as np
 
 from warmjit._base.errors import Refusal
 from warmjit._base.native import DeviceArrayBase
+from warmjit._program import library, vocabulary
 
 #: CUDA takes either number for the default stream. DLPack and the CUDA array interface allow only
 #: the second.
@@ -27,6 +28,22 @@ ViewFields = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any], int | N
 ArrayReader = tuple[Callable[[Any], ViewFields], Callable[[Any], int] | None, bool]
 #: The reader of warmjit's own device arrays.
 OWN_READER: ArrayReader = (operator.attrgetter("_view"), None, True)
+
+
+class MappedBase(HostArray):
+    """The base of NumPy arrays whose memory a GPU may be able to use in place."""
+
+    #: Whether the array lies in mapped memory, which a copy of it does not.
+    _is_mapped = False
+
+    @property
+    def _view(self) -> ViewFields | None:
+        """The array as the GPU sees it, or None if it must be copied like any other."""
+        return None
+
+
+class InputOnly(HostArray):
+    """A view of a host array that a launch copies on its own, and never writes back."""
 
 
 class NotOnGpu(Refusal):
@@ -99,13 +116,17 @@ def strides_of(shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -
 
 def order_of(array: Any) -> Literal["C", "F"] | None:
     """Return the order of a compact array, or None for any other. If both apply, it is "C"."""
-    for order in ("C", "F"):
-        triples = zip(
-            array.shape, array.strides, strides_of(array.shape, array.dtype, order), strict=True
-        )
-        if all(extent == 1 or stride == wanted for extent, stride, wanted in triples):
-            return order
-    return None
+    return "C" if is_compact(array, "C") else "F" if is_compact(array, "F") else None
+
+
+def is_compact(array: Any, order: str) -> bool:
+    """Whether an array's items lie in C or Fortran order, without gaps."""
+    step, wanted = -1 if order == "C" else 1, array.dtype.itemsize
+    for extent, stride in zip(array.shape[::step], array.strides[::step], strict=True):
+        if extent != 1 and stride != wanted:
+            return False
+        wanted *= extent
+    return True
 
 
 def interleaves(array: HostArray | DeviceView) -> bool:
@@ -130,6 +151,34 @@ def is_column_major(array: Any) -> bool:
 def compact(array: HostArray) -> HostArray:
     """Return a host array without gaps: itself if it has none, and otherwise a copy in C order."""
     return np.asarray(array, order="F" if is_column_major(array) else "C")
+
+
+def broadcast(view: DeviceView, shape: tuple[int, ...]) -> DeviceView | None:
+    """Return a view that is broadcast to a shape as NumPy would, or None if it cannot be."""
+    axes = [*zip(view.shape, view.strides, strict=True)]
+    while len(axes) > len(shape) and axes[0][0] == 1:
+        del axes[0]
+    axes[:0] = [(1, 0)] * (len(shape) - len(axes))
+    if len(axes) > len(shape) or any(
+        n not in (1, m) for (n, _), m in zip(axes, shape, strict=True)
+    ):
+        return None
+    strides = tuple(0 if extent == 1 else stride for extent, stride in axes)
+    fields = (view.address, shape, strides, view.dtype, view.device)
+    return DeviceView(fields, view.owner, view.stream, view.writable, view.is_ordered)
+
+
+def dtype_named(given: Any) -> np.dtype[Any]:
+    """Return the dtype that a user has named, perhaps by a type of numba's, or raise `Refusal`."""
+    if given is vocabulary.bfloat16:
+        return bfloat16_dtype()
+    try:
+        dtype: np.dtype[Any] = np.dtype(library.numba_number_name(given) or given)
+    except TypeError as reason:
+        raise Refusal(f"{reason}.", "pass a NumPy dtype.") from None
+    if dtype.hasobject:
+        raise Refusal(f"there can be no device array of dtype {dtype}.", "pass a dtype of numbers.")
+    return dtype
 
 
 def bfloat16_dtype() -> np.dtype[Any]:
