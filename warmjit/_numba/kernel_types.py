@@ -47,7 +47,8 @@ def _dtype_of(kind: Any) -> np.dtype[Any]:
     if name := library.numba_number_name(kind):
         return np.dtype(name)
     if library.is_numba_class(type(kind), "Record"):
-        return np.dtype(kind.dtype)
+        record: np.dtype[Any] = kind.dtype
+        return record
     raise Refusal(f"a kernel cannot take {kind}.", "use arrays, numbers, and tuples of these.")
 
 

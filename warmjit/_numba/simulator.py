@@ -1,4 +1,4 @@
-"""Reaches numba's simulator of CUDA, which runs kernels as Python, with a thread for each thread."""
+"""Reaches numba's simulator of CUDA, which runs kernels as plain Python."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from warmjit._base.errors import ConfigError, message
 from warmjit._base.imports import import_whole
 
 
-def cuda() -> ModuleType:
-    """Return `numba.cuda`, which is the simulator if NUMBA_ENABLE_CUDASIM is set."""
+def cuda(*submodule: str) -> ModuleType:
+    """Return `numba.cuda` or a submodule. That is the simulator if NUMBA_ENABLE_CUDASIM is set."""
     import_whole("numba")
     try:
-        return importlib.import_module("numba.cuda")
+        return importlib.import_module(".".join(["numba.cuda", *submodule]))
     except ImportError as error:
         what = f"it needs the simulator in numba.cuda, which cannot be imported ({error})."
         fix = f"unset that variable, or run: {installing.package('numba-cuda')}"

@@ -10,7 +10,8 @@ import numpy as np
 from warmjit._api import decorator
 from warmjit._base.errors import message
 from warmjit._program.intrinsic_table import INTRINSICS
-from warmjit.gpu._arrays import DeviceArray, device_array
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import device_array
 from warmjit.gpu._ufuncs import as_operand
 
 _BLOCK, _MAX_BLOCKS = 256, 1024
@@ -80,5 +81,5 @@ def _kernel_for(combine: Any) -> Any:
                 results[0] = combine(values[0], first) if count else first
 
     kernel.__name__ = kernel.__qualname__ = combine.__name__
-    target = combine._function.backend or "gpu"
+    target: Any = combine._function.backend or "gpu"
     return decorator.jit(kernel, target=target, launch_bounds=_BLOCK)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 from warmjit._numba import simulator
@@ -41,6 +42,8 @@ def take_over(names: dict[str, Any]) -> None:
         if name not in _KEPT and getattr(names.get(name), "__module__", "") != "numpy":
             names.pop(name, None)
     names["literal_unroll"] = lambda container: container
+    # numba's own module gives the same numbers, and keeps its states in the simulator's arrays.
+    sys.modules["warmjit.gpu.random"] = simulator.cuda("random")
 
     def find(name: str) -> Any:
         if name in _KEPT or name.startswith("_"):

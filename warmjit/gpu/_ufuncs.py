@@ -15,12 +15,12 @@ import numpy as np
 
 from warmjit._api import decorator
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
-from warmjit._driver.runtime import arguments
 from warmjit._driver.runtime.streams import as_stream
-from warmjit._driver.runtime.views import DeviceView
 from warmjit._program import layouts, signature_parser, signatures
 from warmjit._program.intrinsic_table import INTRINSICS
-from warmjit.gpu._arrays import DeviceArray, device_array, to_device
+from warmjit.gpu import _borrowing
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import device_array, to_device
 
 if TYPE_CHECKING:
     from warmjit._api.kernel import Kernel
@@ -130,17 +130,23 @@ class GpuUfunc:
         """Return the loop for a signature. Its result's dtype is left out if that is not given."""
         ((result, *parameters),) = signatures.parse(given, arity)
         kinds = [*parameters, *([result] if result and not self._layout else [])]
-        for kind, term in zip(kinds, self._inputs + self._outputs, strict=False):
-            if kind is None or kind[1] not in (
-                [len(term)] if term else [-1, 1 if self._layout else -1]
-            ):
+        for at, (kind, term) in enumerate(zip(kinds, self._inputs + self._outputs, strict=False)):
+            if kind is None or kind[1] not in self._ranks(term, is_output=at >= len(self._inputs)):
                 what = f"the signature {given!r} does not suit {self._layout or 'a ufunc'}."
-                raise Refusal(what, "give each parameter a number's type, or an array of them.")
+                raise Refusal(
+                    what, "declare an array for each output, and for each term with names."
+                )
         if self._layout and result:
             raise Refusal("a generalized ufunc cannot return a value.", "write it to an output.")
         core = self._jit(self._core, device=True, signature=given)
         known = [*filter(None, kinds)]
         return _Loop(core, tuple(np.dtype(x[0]) for x in known), tuple(x[1] >= 0 for x in known))
+
+    def _ranks(self, term: Sequence[str], is_output: bool) -> tuple[int, ...]:
+        """Return the dimensions that a parameter may be declared with. A number has -1."""
+        if term or not self._layout:
+            return (len(term) or -1,)
+        return (1,) if is_output else (-1, 1)
 
     def _given_outputs(self, positional: Sequence[Any], out: Any, count: int) -> Sequence[Any]:
         if out is None and count in (self.nin, self.nin + self.nout):
@@ -177,14 +183,14 @@ class GpuUfunc:
         return loop
 
     def _shapes(
-        self, inputs: Sequence[Any], outputs: Sequence[Any]
+        self, inputs: list[Any], outputs: list[Any]
     ) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
         """Return the shape of the loop, and that of each output. Raises ValueError."""
         extents: dict[str, int] = {}
         outers = set()
         for at, (each, term) in enumerate(
             zip(inputs + outputs, self._inputs + self._outputs, strict=True)
-        ):  # type: ignore[operator]
+        ):
             if each is None:
                 continue
             shape = getattr(each, "shape", ())
@@ -245,7 +251,7 @@ class GpuUfunc:
             moves = tuple(extent == full for extent, full in pairs)[::-1]
             operands[at] = _Operand(moves, loop.are_arrays[at] and not terms[at])
         outer = outer or (1,)
-        key = loop.core, len(outer), *operands
+        key: tuple[Any, ...] = loop.core, len(outer), *operands
         kernel = self._kernels.get(key) or self._kernels.setdefault(key, self._kernel(*key))
         count = math.prod(outer)
         kernel[-(-count // _BLOCK), _BLOCK, stream](count, *outer[1:], *args)
@@ -261,7 +267,9 @@ class GpuUfunc:
         lines.append(f"        {target}core({', '.join(passed)})")
         # The function's own module decides which shipped entries the kernel can find.
         own = core._function.py_func.__globals__
-        scope = {name: own[name] for name in ("__name__", "__file__", "__package__") if name in own}
+        scope: dict[str, Any] = {
+            name: own[name] for name in ("__name__", "__file__", "__package__") if name in own
+        }
         scope |= {"core": core, "grid": INTRINSICS["grid"]}
         exec(compile("\n".join(lines), f"<ufunc {self.__name__}>", "exec"), scope)
         made: FunctionType = scope.pop("kernel")
@@ -284,11 +292,8 @@ def as_operand(value: Any) -> Any:
     """Return an argument as a number, a NumPy array or a device array. None stays None."""
     if value is None or isinstance(value, (*_NUMBERS, DeviceArray, np.ndarray)):
         return value
-    return (
-        as_cuda_array(value)
-        if isinstance(arguments.borrow(value), DeviceView)
-        else np.asarray(value)
-    )
+    borrowed = _borrowing.wrap(value, sync=True)
+    return np.asarray(value) if borrowed is None else borrowed
 
 
 def _is_on_gpu(value: Any) -> bool:
@@ -297,9 +302,11 @@ def _is_on_gpu(value: Any) -> bool:
 
 def _dtype_among(value: Any, inputs: Sequence[Any]) -> np.dtype[Any]:
     """Return an input's dtype. One of Python's numbers adapts to the others, as in NumPy."""
-    if hasattr(value, "dtype"):
-        return np.dtype(value.dtype)
-    return np.result_type(value, *(each.dtype for each in inputs if hasattr(each, "dtype")))
+    others = (each.dtype for each in inputs if hasattr(each, "dtype"))
+    found: np.dtype[Any] = (
+        value.dtype if hasattr(value, "dtype") else np.result_type(value, *others)
+    )
+    return found
 
 
 def _cost(value: Any, dtype: np.dtype[Any], is_array: bool) -> float:

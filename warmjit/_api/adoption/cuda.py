@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "numba.cuda"
+_ORIGIN = "warmjit"
 #: This module describes the contents. It lies above this package, and loads with `numba.cuda`.
 _CONTENTS = "warmjit.gpu._numba_cuda.modules"
 
@@ -29,7 +30,9 @@ def is_too_late() -> bool:
     from warmjit._base import host
 
     module = sys.modules.get(PACKAGE)
-    return bool(module and module.__loader__ is not _Finder and not host.simulates_cuda())
+    return bool(
+        module and getattr(module.__spec__, "origin", "") != _ORIGIN and not host.simulates_cuda()
+    )
 
 
 class _Finder:
@@ -44,7 +47,7 @@ class _Finder:
         if name not in names:
             return None
         is_package = any(other.startswith(f"{name}.") for other in names)
-        spec = ModuleSpec(name, cls, origin="warmjit", is_package=is_package)  # type: ignore[arg-type]
+        spec = ModuleSpec(name, cls, origin=_ORIGIN, is_package=is_package)  # type: ignore[arg-type]
         if is_package:
             spec.submodule_search_locations = _installed_folders(name)
         return spec

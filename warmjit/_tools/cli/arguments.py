@@ -121,7 +121,9 @@ def _add_profile(parser: _Parser) -> None:
     what = "how many more compiles there may be (default: 0)"
     add("--extra-compiles", type=_compile_count, default=0, metavar="N", help=what)
     what = "leave the functions that numba decorates to numba"
-    add("--no-adopt", dest="adopt", action="store_false", help=what)
+    adopting = parser.add_mutually_exclusive_group()
+    adopting.add_argument("--no-adopt", dest="adopt", action="store_false", help=what)
+    adopting.add_argument("--cuda", action="store_true", help="run it as `warmjit run --cuda` does")
 
 
 def _add_explain(parser: _Parser) -> None:
@@ -183,6 +185,7 @@ def _add_precompile(parser: _Parser) -> None:
     add("--run", metavar="NAME", help="this run, and not the last")
     add("--from", dest="source", type=_folder, metavar="DIR", help="the folder that recorded it")
     add("--arch", nargs="+", action="extend", default=[], help="such as sm_90 vulkan")
+    add("--cuda", action="store_true", help="the run was under `warmjit run --cuda`")
     workers = parser.add_mutually_exclusive_group()
     workers.add_argument("-j", "--jobs", type=_job_count, metavar="N", help="how many processes")
     workers.add_argument("--executor", metavar="MODULE:FUNCTION", help="what gives an Executor")

@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
+from warmjit._api import adoption
 from warmjit._api.precompile.recorded import Rebuild, processes
 from warmjit._base.errors import ConfigError, message
 from warmjit._base.host import usable_cores
@@ -33,6 +34,8 @@ def precompile(options: Namespace, settings: Settings) -> Report:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+    if options.cuda:
+        adoption.adopt(cuda=True)
     rebuild = Rebuild(options.run, options.source, options.arch)
 
     def start_workers(missing: int) -> contextlib.AbstractContextManager[Executor | None]:

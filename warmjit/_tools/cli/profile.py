@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 
+from warmjit._api import adoption
 from warmjit._base.errors import ConfigError, message
 from warmjit._base.settings import Settings
 from warmjit._tools.cli.reports import Report
@@ -41,6 +42,8 @@ def profile(options: Namespace, settings: Settings) -> Report:
     is_for_programs = options.json or options.markdown
     # The profiled program's own output must not be mixed into a report that a program reads.
     output = sys.stderr.fileno() if is_for_programs else None
+    if options.cuda:
+        os.environ[adoption.CUDA_VARIABLE] = "1"
     summary = runner.cold_and_warm(words, options.adopt, output, _announce)
     data = json_output.as_dict(summary)
     has_grown = False

@@ -6,10 +6,15 @@ import importlib
 import pkgutil
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from warmjit._api import decorator
+from warmjit._base.errors import NoDeviceError, message
+from warmjit._driver.runtime import devices
 from warmjit._program import options as target_options
+from warmjit.gpu._arrays import DeviceArray
+from warmjit.gpu._creation import to_device
+from warmjit.gpu._numba_cuda import memory
 
 
 class _Contents(NamedTuple):
@@ -54,7 +59,11 @@ _SUBMODULES = {
     "cudadrv.devices": _Contents(
         renamed=_from(_GPU, "gpus require_context", get_context="current_context", reset="close")
     ),
-    "cudadrv.driver": _Contents(renamed=_from(_GPU, "Context Device Event Stream") | _ERRORS),
+    "cudadrv.driver": _Contents(
+        renamed=_from(_GPU, "Context Device Event Stream")
+        | _from(_OWN, _raise_driver_not_found="raise_no_gpu")
+        | _ERRORS
+    ),
     "cudadrv.error": _Contents(renamed=_ERRORS),
     "cudadrv.linkable_code": _Contents(("warmjit._program.linking",)),
     "decorators": _Contents(renamed=_from(_OWN, "jit") | _from(_GPU, "declare_device")),
@@ -109,17 +118,22 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
     return decorator.jit(func_or_sig, **{**known, "target": "gpu", "device": device})
 
 
+def raise_no_gpu() -> NoReturn:
+    """Raise the error by which libraries tell their users that there is no GPU."""
+    devices.current()
+    raise NoDeviceError(message("gpu", "the program has found no GPU.", "run `warmjit doctor`."))
+
+
 def is_cuda_ndarray(obj: object) -> bool:
     """Whether an object is one of warmjit's own device arrays."""
-    return isinstance(obj, pkgutil.resolve_name(f"{_GPU}:DeviceArray"))
+    return isinstance(obj, DeviceArray)
 
 
 def auto_device(obj: Any, stream: Any = 0, copy: bool = True) -> tuple[Any, bool]:
     """Return an object as a device array, and whether that has new memory."""
-    gpu = importlib.import_module(_GPU)
-    if gpu.is_cuda_array(obj) or is_cuda_ndarray(obj):
-        return gpu.as_cuda_array(obj), False
-    return gpu.to_device(obj, stream, copy), True
+    if memory.is_cuda_array(obj):
+        return memory.as_cuda_array(obj), False
+    return to_device(obj, stream, copy), True
 
 
 class UfuncBuilder:
