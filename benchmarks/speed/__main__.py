@@ -18,6 +18,7 @@ import machine
 import on_vulkan
 import pipelines
 import processes
+import round_trips
 import tuning
 from results import Skipped
 
@@ -38,6 +39,7 @@ PARTS = {
     "gpu-tuning": tuning.against_triton,
     "tuned-call": tuning.calls,
     "launch": launches.launches,
+    "round-trip": round_trips.round_trips,
     "vulkan-launch": on_vulkan.launches,
     "pipelines": pipelines.pipelines,
     "growth": growth.growth,

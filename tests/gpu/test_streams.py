@@ -7,6 +7,10 @@ from support import emulator
 from support.pipelines import ramp, step, subtract, values
 
 from warmjit import DeviceError, gpu
+from warmjit._driver.runtime import devices
+
+#: The number of items from which an upload may skip the staging buffer.
+LARGE = 2**15
 
 
 def test_a_stream_is_in_order_with_the_default_one(any_gpu):
@@ -156,3 +160,41 @@ def test_uploads_to_a_busy_stream_pin_only_so_much(emulated_gpu, monkeypatch):
     for number in range(10):
         x.copy_to_device(ramp() + number, stream)
     assert emulated_gpu.live()["host memory"] == 3 and values(x) == (ramp() + 9).tolist()
+
+
+def test_a_large_upload_to_an_idle_stream_is_not_staged(emulated_gpu):
+    for _ in range(3):
+        stream = gpu.stream()
+        step[1, 32, stream](x := gpu.to_device(ramp(LARGE), stream), 10, 1)
+        assert x.copy_to_host(stream=stream)[:2].tolist() == [1, 11]
+    assert not emulated_gpu.calls["cuMemHostAlloc"]
+
+
+@pytest.mark.parametrize("is_default_busy", [False, True])
+def test_a_large_upload_does_not_wait_for_earlier_work(emulated_gpu, is_default_busy):
+    stream, x, host = gpu.stream(), gpu.device_array(LARGE, int), ramp(LARGE)
+    step[1, 32, 0 if is_default_busy else stream](x, 0, 7)
+    x.copy_to_device(host, stream)
+    host[:] = 0
+    assert emulated_gpu.clock == 0 and values(x[:3]) == [0, 1, 2]
+
+
+def test_a_large_upload_has_read_memory_that_another_library_pinned(cuda_gpu):
+    stream, host = gpu.stream(), ramp(LARGE)
+    pin = devices.current().pin(host.ctypes.data, host.nbytes, host)
+    gpu.synchronize()
+    x = gpu.to_device(host, stream)
+    host[:] = 0
+    assert (x.copy_to_host() == ramp(LARGE)).all() and pin.free.alive
+
+
+def test_a_large_upload_leaves_another_threads_recording_valid(emulated_gpu):
+    x, y, stream = gpu.to_device(ramp(2)), gpu.device_array(LARGE, int), gpu.stream()
+    step[1, 32](x, 1, 0)
+    gpu.synchronize()
+    with gpu.capture(gpu.stream()) as graph:
+        (thread := threading.Thread(target=y.copy_to_device, args=(ramp(LARGE), stream))).start()
+        thread.join()
+        step[1, 32](x, 10, 1)
+    graph.launch()
+    assert values(x) == [1, 11] and y[LARGE - 1] == LARGE - 1

@@ -507,7 +507,7 @@ ABSENT = {
         ),
         (
             "open_ipc_array IpcHandle",
-            "share a copy on the host between processes, or a CuPy array through CuPy's IPC.",
+            "send the device array itself, which pickles as a copy, or share a PyTorch tensor.",
         ),
         (
             "set_memory_manager BaseCUDAMemoryManager HostOnlyCUDAMemoryManager GetIpcHandleMixin "

@@ -12,10 +12,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, SupportsIndex
 
 import numpy as np
 
+from warmjit._base.errors import DeviceNotImplementedError
 from warmjit._base.native import DeviceArrayBase
 from warmjit._driver.runtime import devices, streams, views
 from warmjit._driver.runtime.device import Device
@@ -269,6 +270,12 @@ class DeviceArray(_Base):
     def device_ctypes_pointer(self) -> c_void_p:
         """The address of `gpu_data`, for a function that is called through ctypes."""
         return self.gpu_data.device_ctypes_pointer
+
+    def get_ipc_handle(self) -> NoReturn:
+        """Raise `DeviceError`, since CUDA's IPC cannot share memory from warmjit's pool."""
+        fix = "send the array itself, which pickles as a copy, or share a PyTorch tensor."
+        what = "its memory cannot be shared with another process."
+        raise _copying.error(what, fix, DeviceNotImplementedError)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """Return DLPack's number for the kind of device, and the device's index."""

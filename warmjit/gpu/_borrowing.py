@@ -15,15 +15,17 @@ from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._copying import error
 
 
-def wrap(value: Any, sync: bool) -> DeviceArray | None:
+def wrap(value: Any, sync: bool, only_writable: bool = False) -> DeviceArray | None:
     """Return a device array over a foreign array, or None if the value is not an array on a GPU.
 
-    With `sync`, later work follows what the array's own stream has queued so far.
+    With `sync`, later work follows what the array's own stream has queued so far. With
+    `only_writable`, a read-only array gives None too.
     """
     reader = foreign.source_of(type(value))
     if reader is None:
         interface = getattr(value, "__cuda_array_interface__", None)
-        return None if interface is None else from_interface(interface, value, sync)
+        array = None if interface is None else from_interface(interface, value, sync)
+        return None if interface and only_writable and interface["data"][-1] else array
     try:
         view = views.read(value, reader)
         fields = (view.address, view.shape, view.strides, view.dtype, view.device)

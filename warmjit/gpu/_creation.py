@@ -148,7 +148,7 @@ def to_device(
     copy: bool = True,
     to: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return a copy of a host array on the GPU. An array that is on a GPU already is not copied.
+    """Return a copy of a host array on the GPU. A writable array on a GPU is not copied.
 
     `obj` is anything that `np.asarray` takes, except for a masked array. The copy is in Fortran
     order if `obj` is, and otherwise in C order. It is made on `stream`, as by
@@ -166,22 +166,21 @@ def to_device(
         return to
     if (resident := _on_gpu(obj)) is not None:
         return resident
-    bound = _copying.substitute_bound(obj, queue)
-    source = _copying.as_host(obj) if bound is obj else bound._device_view
+    source = described(_copying.substitute_bound(obj, queue))
     order = "F" if views.is_column_major(source) else "C"
     layout = checked_layout(source.shape, source.dtype, None, order)
     array = allocate(layout, _device_of(source), queue)
     if copy:
-        array.copy_to_device(source, queue)
+        _copying.copy_in(array, source, queue)
     return array
 
 
 def _on_gpu(obj: Any) -> DeviceArray | None:
-    """Return an array that a GPU can use in place as a device array, and None for anything else."""
+    """Return a device array for what a GPU can write in place, and None for anything else."""
     if isinstance(obj, DeviceArray) or (isinstance(obj, views.MappedBase) and obj._is_mapped):
         return obj  # type: ignore[return-value]
     if isinstance(obj, (np.ndarray, np.generic, list, tuple, int, float)):
         return None
     from warmjit.gpu import _borrowing
 
-    return _borrowing.wrap(obj, sync=True)
+    return _borrowing.wrap(obj, sync=True, only_writable=True)

@@ -78,10 +78,18 @@ def pinning_all(arrays: Sequence[Any], device: Device) -> Iterator[list[Handle |
         if not isinstance(each, np.ndarray) or not each.flags.forc:
             raise _error("only a contiguous NumPy array can be pinned.", "use gpu.pinned_array.")
     recordings.refuse_during(None, "pin an array for a block")
-    pins = [pinning.pin(device, a.ctypes.data, a.nbytes, a) if a.nbytes else None for a in arrays]
+    pins: list[Handle | None] = []
+    begun: list[Handle] = []
     try:
+        for each in arrays:
+            place = device, each.ctypes.data, each.nbytes
+            if each.nbytes and not pinning.covering(*place):
+                begun.append(pinning.pin(*place, each))
+            pins.append(pinning.pin(*place, each) if each.nbytes else None)
         yield pins
     finally:
+        while begun:
+            pinning.lapse(begun.pop())
         pins.clear()
         if device.is_open:
             device.synchronize()

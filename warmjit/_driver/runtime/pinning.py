@@ -15,10 +15,22 @@ _lock = _thread.RLock()
 #: The pinned ranges, by first address. Each stays pinned while anything holds its handle, be it a
 #: graph or a queued copy.
 _pinned: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+#: The pins whose block has ended. A program may change that memory as soon as a copy has returned.
+_lapsed: weakref.WeakSet[Handle] = weakref.WeakSet()
 
 
 def covering(device: Device, start: int, size: int) -> Handle | None:
-    """Return the pin of this device's back end that covers a range of host memory, if any."""
+    """Return the pin of this device's back end that a program has on a range of memory, if any."""
+    found = _find(device, start, size)
+    return found if found and found not in _lapsed else None
+
+
+def lapse(ended: Handle) -> None:
+    """Have copies treat a pin's memory as ordinary, although something may still hold the pin."""
+    _lapsed.add(ended)
+
+
+def _find(device: Device, start: int, size: int) -> Handle | None:
     with _lock:
         found = [*_pinned.items()]
     for first, pin in found:
@@ -42,7 +54,8 @@ def pin(device: Device, start: int, size: int, owner: object) -> Handle:
 
 def _pin(device: Device, start: int, size: int, owner: object) -> Handle:
     with _lock:
-        found = covering(device, start, size)
+        found = _find(device, start, size)
         if found is None:
             found = _pinned[start] = device.pin(start, size, owner)
+        _lapsed.discard(found)
     return found

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast, overload
@@ -161,7 +162,7 @@ class _DeviceList:
     def lst(self) -> list[Device]:
         """The GPUs, as a list."""
         chosen = devices.current()
-        return [_device(chosen.backend, index) for index in range(chosen.count())]
+        return [_wrap(devices.at(chosen.backend, index)) for index in range(chosen.count())]
 
     @overload
     def __getitem__(self, index: int) -> Device: ...
@@ -211,6 +212,7 @@ class _Deallocations:
         """Wait for the GPU and free these resources, unless that has been disabled."""
         if not self.is_disabled:
             Context(self._device).synchronize()
+            self._device._open().synchronize()  # The first wait has only queued the frees.
 
     def __len__(self) -> int:
         return self._device._open().lifetimes.pending
@@ -302,8 +304,14 @@ class Context:
 
 
 gpus = _DeviceList()
-#: Each GPU has one `Device`, which remembers the attributes that have been read.
-_device = functools.cache(Device)
+#: The `Device` of each open GPU, which remembers the attributes that have been read.
+_wrappers: weakref.WeakKeyDictionary[runtime.Device, Device] = weakref.WeakKeyDictionary()
+
+
+def _wrap(device: runtime.Device) -> Device:
+    return _wrappers.get(device) or _wrappers.setdefault(
+        device, Device(device.backend, device.index)
+    )
 
 
 def _pushed() -> list[tuple[Device, Callable[[], None]]]:
@@ -313,13 +321,12 @@ def _pushed() -> list[tuple[Device, Callable[[], None]]]:
 
 
 def _checked(backend: str, index: Any) -> Device:
-    return _device(backend, _host.checked_device(backend, index).index)
+    return _wrap(_host.checked_device(backend, index))
 
 
 def get_current_device() -> Device:
     """Return the chosen GPU. If there is none, raise `CudaSupportError`."""
-    chosen = devices.current()
-    return _device(chosen.backend, chosen.index)
+    return _wrap(devices.current())
 
 
 def list_devices() -> _DeviceList:
