@@ -175,7 +175,7 @@ def test_what_cannot_be_borrowed(cuda_gpu, cupy, add):
             add[1, 1](value, ours)
     with pytest.raises(DeviceError, match="masked"):
         gpu.device_array_like(by_interface(memory, host, mask=ours))
-    with pytest.raises(DeviceError, match="can go to a kernel as it is"):
-        gpu.to_device(ByDlpack(ours))
+    with pytest.raises(DeviceError, match="not an array on the host"):
+        gpu.to_device(object())
     with pytest.raises(CompileError, match=r"convert it with tuple"):
         add[1, 1](ours, type("Size", (tuple,), {})([1]))

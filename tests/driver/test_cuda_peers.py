@@ -40,7 +40,7 @@ def copy():
 
 
 @pytest.fixture
-def slow_step():
+def slow_kernel():
     """A kernel so slow that work which does not wait for it gives another answer."""
 
     @gpu.jit
@@ -49,7 +49,12 @@ def slow_step():
             gpu.nanosleep(1_000_000)
         out[0] = x[0] * 10 + digit
 
-    return slow_step[1, 1]
+    return slow_step
+
+
+@pytest.fixture
+def slow_step(slow_kernel):
+    return slow_kernel[1, 1]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "complex64", "bool", "uint8"])
@@ -104,6 +109,22 @@ def test_order_on_a_stream_of_pytorch(torch, slow_step, mixed):
             x += 1
             slow_step(between, x, 2)
             slow_step(x, between, 3)
+            return (x * 10 + 4).item()
+
+    assert [run() for _ in range(3)] == [1234] * 3
+
+
+def test_a_wrapped_tensor_on_an_external_stream_of_pytorch(torch, slow_kernel):
+    def run():
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            stream = gpu.external_stream(side.cuda_stream)
+            x = torch.zeros(1, dtype=torch.int64, device="cuda")
+            wrapped, between = gpu.as_cuda_array(x), gpu.device_array(1, np.int64)
+            torch.cuda._sleep(100_000_000)
+            x += 1
+            slow_kernel[1, 1, stream](between, wrapped, 2)
+            slow_kernel[1, 1, stream](wrapped, between, 3)
+            del wrapped, between
             return (x * 10 + 4).item()
 
     assert [run() for _ in range(3)] == [1234] * 3

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.borrowed import FakeCupy, Memory, by_interface
+from support.borrowed import ByDlpack, FakeCupy, Memory, by_interface
 from support.pipelines import ramp, step, values
 
 from warmjit import DeviceError, gpu
@@ -42,11 +42,12 @@ def test_the_memory_is_shared(cuda_gpu):
     assert gpu.as_cuda_array(array) is array and array.view("u8").gpu_data == array.gpu_data
 
 
-def test_to_device_copies_what_must_not_be_written(cuda_gpu):
+def test_to_device_copies_a_read_only_array_and_one_with_only_dlpack(cuda_gpu):
     memory = Memory(host := ramp(3))
     array = gpu.to_device(by_interface(memory, host, data=(memory.address(host), True)))
     step[1, 32](array, 10, 0)
-    assert values(array) == [0, 10, 20] and memory.read() == [0, 1, 2]
+    step[1, 32](copy := gpu.to_device(ByDlpack(array)), 1, 1)
+    assert (values(copy), values(array), memory.read()) == ([1, 11, 21], [0, 10, 20], [0, 1, 2])
 
 
 def test_an_arrays_stream_is_handed_on(cuda_gpu):

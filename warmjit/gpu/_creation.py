@@ -148,11 +148,14 @@ def to_device(
     copy: bool = True,
     to: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return a copy of a host array on the GPU. A writable array on a GPU is not copied.
+    """Return a copy of a host array on the GPU.
 
     `obj` is anything that `np.asarray` takes, except for a masked array. The copy is in Fortran
     order if `obj` is, and otherwise in C order. It is made on `stream`, as by
     `DeviceArray.copy_to_device`.
+
+    A device array is returned as it is, and a writable array that has the CUDA array interface is
+    wrapped as by `as_cuda_array`.
 
     With `to`, that array is overwritten and returned. With `copy=False`, no items are copied.
     """
