@@ -12,7 +12,7 @@ def named(package, modules):
 SHARED = {
     "warmjit",
     *named("_base", "errors forks host imports native post_import protection settings"),
-    *named("_base", "settings_schema signals single_flight stats"),
+    *named("_base", "settings_schema signals single_flight stats untraced"),
     *named("_program", "arguments bytecode constants freezing function library options program"),
     *named("_program", "request snapshot values vocabulary"),
     *named("_cache", "entry_file journal key outcome store"),
@@ -34,7 +34,7 @@ FOR_KERNELS = {
     *named("_driver.runtime", "indirect jobs launch lifetimes lists pinning pool recordings"),
     *named("_driver.runtime", "streams views"),
     *named("_engine", "gpu_targets"),
-    *named("_api", "kernel kernel_arguments"),
+    *named("_api", "kernel kernel_arguments kernel_inspection"),
     *named("gpu", "_arena _arrays _copying _creation _graphs _host _numba_cuda"),
 }
 

@@ -10,6 +10,7 @@ from warmjit._api.dispatcher import Dispatcher, P, PrecompileMixin, R_co
 from warmjit._base.errors import Refusal
 from warmjit._base.native import DispatcherBase
 from warmjit._base.protection import holds_compiler_lock
+from warmjit._base.untraced import untraced
 from warmjit._engine import fast_path, pipeline
 from warmjit._engine.specialization import Specialization
 from warmjit._numba import arguments, plugins, target
@@ -131,6 +132,7 @@ def _as_in_numba(name: str) -> Callable[..., Any]:
     return method
 
 
+@untraced("_call", "_confine", "entry")
 class CpuFunction(PrecompileMixin, CpuDispatcher[P, R_co], DispatcherBase):
     """A function that `@jit` compiles for the CPU.
 

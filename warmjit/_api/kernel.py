@@ -20,6 +20,7 @@ from warmjit._api.kernel_arguments import (
 from warmjit._api.kernel_inspection import KernelInspection
 from warmjit._base.errors import DeviceError, Refusal, message, warn_once
 from warmjit._base.native import DeviceArrayBase, KernelBase, extension
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime import arguments, bindings, devices, indirect, recordings, streams
 from warmjit._driver.runtime.bindings import Binding
 from warmjit._driver.runtime.geometry import LIMITS, Geometry, covering, geometry_of
@@ -57,6 +58,7 @@ _CONVERTED = fast_path.PLANNED >> 1
 _T = TypeVar("_T")
 
 
+@untraced("_configure", "_launch", "_start", "entry", "forall", "launch", "prepare")
 class Kernel(PrecompileMixin, KernelInspection, Dispatcher[P, R_co], KernelBase):
     """A function that `@gpu.jit` compiles for a GPU: a kernel, or a device function.
 
@@ -342,6 +344,7 @@ class Kernel(PrecompileMixin, KernelInspection, Dispatcher[P, R_co], KernelBase)
         return DeviceError(message(self._function.where, refusal.what, refusal.fix))
 
 
+@untraced("__call__", "__init__")
 class IndirectLaunch(Generic[P]):
     """A kernel with the place of its grid, as `Kernel.indirect` returns it. Call it to launch."""
 

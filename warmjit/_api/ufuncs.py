@@ -13,6 +13,7 @@ from warmjit._api.cpu_function import CpuDispatcher
 from warmjit._api.dispatcher import P, R_co
 from warmjit._base.errors import ConfigError, Refusal, message, place_of
 from warmjit._base.single_flight import SingleFlight
+from warmjit._base.untraced import untraced
 from warmjit._engine import pipeline
 from warmjit._numba import environment
 from warmjit._numba import target as cpu
@@ -78,6 +79,7 @@ def _loop(layout: str | None, parameters: Sequence[str], given: dict[str, Any]) 
     return Loop(layout, identity, target == "parallel", tuple(writable))
 
 
+@untraced("_build_once", "_confine", "_run_method")
 class Ufunc(CpuDispatcher[P, R_co]):
     """A function that `@vectorize` applies to each item of its arguments.
 

@@ -6,6 +6,7 @@ record graphs.
 """
 
 import importlib as _importlib
+import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 from typing import cast as _cast
@@ -28,6 +29,7 @@ from numpy import (
 )
 
 from warmjit._base.host import simulates_cuda as _simulates_cuda
+from warmjit._base.untraced import untraced as _untraced
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit._program.intrinsic_table import ABSENT as _ABSENT
 from warmjit._program.intrinsic_table import INTRINSICS as _INTRINSICS
@@ -328,3 +330,8 @@ if not _TYPE_CHECKING:  # A type checker that saw this function would accept any
 
     if _simulates_cuda():
         _importlib.import_module("warmjit.gpu._simulator").take_over(globals())
+    else:
+        _ON_HOST = (
+            "default_stream device_array device_array_like event stream synchronize to_device"
+        )
+        _untraced(*_ON_HOST.split())(_sys.modules[__name__])

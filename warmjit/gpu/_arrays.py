@@ -18,6 +18,7 @@ import numpy as np
 
 from warmjit._base.errors import DeviceNotImplementedError
 from warmjit._base.native import DeviceArrayBase
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime import devices, streams, views
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.lifetimes import Handle
@@ -47,6 +48,7 @@ else:
 Shape = tuple[int, ...]
 
 
+@untraced("__getitem__", "__setitem__", "copy_to_device", "copy_to_host")
 class DeviceArray(_Base):
     """An array in a GPU's memory. Make one with `gpu.to_device` or `gpu.device_array`.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from warmjit._api import decorator
 from warmjit._base.errors import message
+from warmjit._base.untraced import untraced
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array
@@ -21,6 +22,7 @@ _grid, _gridsize, _shared, _syncthreads, _thread, _block = (
 )
 
 
+@untraced("__call__")
 class Reduce:
     """A reduction by a function of two numbers, which must be associative and commutative.
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from warmjit._api import decorator
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.streams import as_stream
 from warmjit._program import layouts, signature_parser, signatures
 from warmjit._program.intrinsic_table import INTRINSICS
@@ -52,6 +53,7 @@ class _Operand(NamedTuple):
     is_boxed: bool = False
 
 
+@untraced("__call__", "reduce")
 class GpuUfunc:
     """What `vectorize` and `guvectorize` return for a GPU.
 

@@ -11,6 +11,7 @@ from warmjit._api.tuning import sites
 from warmjit._api.tuning.gpu_site import GpuSite
 from warmjit._api.tuning.query import Choice
 from warmjit._base.errors import Refusal
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.geometry import Geometry
 from warmjit._driver.runtime.jobs import Job
 from warmjit._driver.runtime.launch import Launch
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from warmjit._api.tuning.results import Tuning
 
 
+@untraced("__call__")
 class PlannedLaunch:
     """A kernel with the plan for its geometry. Calling it launches the kernel."""
 

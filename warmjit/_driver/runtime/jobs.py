@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from warmjit._base.errors import DeviceError
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import Device
 from warmjit._driver.runtime.pool import EVENT, PoolLease
@@ -16,6 +17,7 @@ from warmjit._driver.runtime.pool import EVENT, PoolLease
 Step = Callable[[], None]
 
 
+@untraced("join")
 class Job:
     """A launch in progress, as `kernel.launch` returns it.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import DeviceError, Refusal, message
 from warmjit._base.native import extension
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime import recordings
 from warmjit._driver.runtime.device import Device, label_of
 from warmjit._driver.runtime.lifetimes import Handle
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _NOTHING = contextlib.nullcontext()
 
 
+@untraced("synchronize")
 class Stream:
     """A queue of work on one GPU. Get one from `gpu.stream` or `gpu.default_stream`.
 
@@ -200,6 +202,7 @@ def _between_foreign_work(stream: Stream) -> Iterator[None]:
         device.order_streams(stream._number, stream._foreign)
 
 
+@untraced("record", "synchronize", "wait")
 class Event:
     """A point in a stream's work, for ordering streams and timing. Make one with `gpu.event`.
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from warmjit._base.errors import DeviceTypeError
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.views import InputOnly, MappedBase
 from warmjit._program import constants
 from warmjit.gpu import _borrowing
@@ -76,3 +78,6 @@ def Out(value: _T) -> _T:
 def InOut(value: _T) -> _T:
     """Mark a kernel's argument as both an input and an output, as every argument is by default."""
     return value
+
+
+untraced("as_cuda_array", "from_cuda_array_interface")(sys.modules[__name__])

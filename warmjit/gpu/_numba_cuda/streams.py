@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import SupportsIndex
 
 from warmjit._base.errors import DeviceError, DeviceTypeError, message
+from warmjit._base.untraced import untraced
 from warmjit._driver.runtime import devices, external_streams
 from warmjit._driver.runtime.external_streams import PER_THREAD_STREAM, SpecialStream
 from warmjit._driver.runtime.streams import Stream
@@ -48,3 +50,6 @@ def _special(handle: int) -> Stream:
     device.check()
     is_cuda = device.backend == "cuda"
     return SpecialStream(device, handle, external=False) if is_cuda else Stream(device, None)
+
+
+untraced("external_stream")(sys.modules[__name__])
