@@ -35,7 +35,7 @@ FOR_KERNELS = {
     *named("_driver.runtime", "streams views"),
     *named("_engine", "gpu_targets"),
     *named("_api", "kernel kernel_arguments"),
-    *named("gpu", "_arena _arrays _copying _graphs _host _pinned"),
+    *named("gpu", "_arena _arrays _copying _graphs _host _numba_cuda _pinned"),
 }
 
 SCRIPT = """\

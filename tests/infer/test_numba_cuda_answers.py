@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 from support import answers
-from support.kernels import in_groups
+from support.kernels import in_groups, kernel_of
 from support.project import define
 
 from warmjit import CompileError
@@ -18,6 +18,7 @@ from warmjit._program.freezing import Describer
 from warmjit._program.program import Program
 from warmjit._program.types.model import NAMED
 from warmjit._specialize.carrying import PartialApplication
+from warmjit._specialize.residual import specialize
 
 #: The expressions where numba.cuda contradicts Python and NumPy. docs/kernels.md lists them.
 KEPT = re.compile(
@@ -143,3 +144,62 @@ def test_bit_functions_refuse_what_is_no_integer(text, dtype):
     function = define(f"@gpu.jit(device=True)\ndef f(a):\n    return {text}").f
     with pytest.raises(CompileError, match="not defined for"):
         function.entry(np.dtype(dtype).type(1), arch="sm_90")
+
+
+def folded_answers(texts, case):
+    """Yield each expression that the specializer folds, with the row of its arguments."""
+    names = "ab"[: len(case)]
+    header = f"import cmath\ncuda = gpu\n@gpu.jit(device=True)\ndef f({', '.join(names)}):"
+    function = define(f"{header}\n    return {', '.join(f'({text})' for text in texts)}").f
+    root = Program(function._function, Describer()).root
+    for row, given in enumerate(zip(*answers.columns(case), strict=True)):
+        partial = PartialApplication(root, dict(zip(names, given, strict=True)), {})
+        residual = specialize(partial, kernel=True)
+        for text, node in zip(texts, residual.tree.body[-1].value.elts, strict=True):
+            if node in residual.values:
+                yield text, row, given, np.array(residual.values[node])[()]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=name, marks=[] if name in QUICK else [pytest.mark.long])
+        for case in answers.CASES
+        for name in [" ".join(case)]
+    ],
+)
+def test_the_specializer_folds_to_numba_cudas_answers(case):
+    recorded, wrong = answers.recorded(case), []
+    texts = [t for t in recorded if not (is_refused(t, case) or t.startswith(answers.STORE))]
+    texts = [text for text in texts if not re.search(" (and|or|if) ", text)]  # Pruning retypes.
+    for text, row, given, ours in folded_answers(texts, case):
+        theirs = recorded[text].data[row]
+        is_right = recorded[text].mask[row] or agree(text, case, ours, theirs)
+        if ours.dtype != theirs.dtype or not (
+            is_right or is_contradicted(text, case, given, ours, theirs)
+        ):
+            wrong.append(f"{text} of {given} is {ours!r}, not {theirs!r}")
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("options", ["", "specialize=['big', 'nan', 'width']"])
+def test_constants_give_the_results_of_variables(any_gpu, options):
+    expected = {
+        "math.floor(big) * math.ceil(big)": 1.6e19,
+        "math.isnan(math.trunc(nan))": 1,
+        "min(nan, big) + max(big, nan)": 8e9,
+        "math.copysign(1, min(0 * big, 0 * -big)) < 0": 1,
+        "math.isnan(min(nan, big, big))": 1,
+        "(1 << width) + (-8 >> width) + (8 >> -width)": -1,
+        "np.int32(big)": 2**31 - 1,
+        "np.uint16(-big) + np.uint8(big)": 255,
+        "np.int64(nan)": -(2**63),
+        "np.int32(np.float32(nan))": 0,
+        "math.pow(np.float32(big / 4e10), np.int32(1))": np.float32(0.1),
+    }
+    body = "\n".join(f"out[{n}] = {text}" for n, text in enumerate(expected))
+    body += "\nstep = 1\nwhile step:\n    step <<= width\n    out[-1] += 1"
+    out = np.zeros(len(expected) + 1)
+    kernel_of("out, big, nan, width", body, options)[1, 1](out, 4e9, math.nan, 64)
+    assert out.tolist() == [*expected.values(), 1]

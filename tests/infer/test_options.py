@@ -53,7 +53,7 @@ def test_without_debug_only_raise_raises(any_gpu):
 
     @gpu.jit(device=True)
     def check(n):
-        assert n > 5
+        assert n < 5
         if n < 0:
             raise Overdrawn("no funds")
         return 7 // n
@@ -62,7 +62,9 @@ def test_without_debug_only_raise_raises(any_gpu):
     def kernel(out, n):
         out[0] = check(n)
 
-    out = gpu.to_device(np.ones(1))
+    out = gpu.to_device(np.full(1, 9))
+    kernel[1, 1](out, 6)
+    assert out.copy_to_host()[0] == 9
     kernel[1, 1](out, 0)
     assert out.copy_to_host()[0] == 0
     with pytest.raises(Overdrawn, match=r"test_options.py:\d+: no funds.*\n +raise Overdrawn"):

@@ -71,8 +71,21 @@ REFUSED = {
     "x[0] = x": "must be a number",
     "x += 1": "must be a number",
     "x[0] = x[1] & 1": r"not defined for \(float32, int64\)",
-    "x[0] = x.sum()": "method `sum`",
-    "x[0] = gpu.libdevice.sinf(1)": "`libdevice` of this(?s:.*)Fix: use `math`",
+    "x.sort()": "method `sort`",
+    "x[0] = np.sum(x, 0)": "one array of numbers, and no axis",
+    "x[0] = gpu.fp8.cast(1)": "`fp8` of this(?s:.*)Fix: compute with",
+    "x[0] = gpu.libdevice.sinf(1, 2)": r"write gpu.libdevice.sinf\(float32\)",
+    "y = gpu.float32x4(1, 2)": "this vector has 4 items",
+    "x[math.floor(x[0])] = 0": r"must be an integer(?s:.*)write int\(math.floor\(x\)\)",
+    "for i in range(math.ceil(n / 2)): pass": r"write int\(math.floor",
+    "y = None\nfor i in range(n): x[i] = y": "needs a value, but gets None",
+    "x[0] = x[partial(n) :][0]": "cannot be None on only some paths",
+    "y = slice(n)[0]": "not an array",
+    "for i, v in enumerate((n, 0.5)): pass": "do not have one type",
+    "def f(): return f()\nf()": "inner function cannot be recursive",
+    "def f():\n    nonlocal n\n    n = 1": "cannot assign to `n` outside it",
+    "def f(v=n): pass": "must be a literal",
+    "del x[0]": r"construct \(Delete\)",
     "x.size = 1": "cannot set the attribute",
     "x['a'] = 1": "has no field 'a'",
     "y = gpu.local.array(1, RECORD)[0].text": "cannot use the field 'text'",
@@ -87,7 +100,7 @@ REFUSED = {
     "print(f'{n:>5}')": "in this format",
     "print(1, file=None)": "only `sep` and `end`",
     "y = range(3)": "directly in a `for`",
-    "x[0] = np.sum(x)": "cannot call `np.sum`",
+    "x[0] = np.median(x)": "cannot call `np.median`",
     "x[0] = plain(1)": "cannot call `plain`",
     "x[0] = pinned(1)": "declares types",
     "TABLE[0] = 1": "writes to a constant array",
@@ -102,10 +115,9 @@ REFUSED = {
     "x[0] = (1, 2.5)[n]": "index must be a constant",
     "x[0] = n in x": "`in` needs a tuple",
     "x[0] = math.sqrt(1, 2)": "not defined for",
-    "x[0] = recursive(1)": "is recursive",
+    "x[0] = recursive(1)": "is recursive|calls itself on every path",
     "x[0] = recursive(1, 2)": "takes 1 positional argument",
     "y = scratch()": "gone once its function returns",
-    "y = partial(n)": "this path returns none",
     "return n": "cannot return a value",
     "a, b = n": "cannot be unpacked",
     "y = x if n else 1": "in one case and int64 in the other",
@@ -208,6 +220,14 @@ BARRIER_HELPERS = """
         return 1
     """
 HANGS = [
+    "if t == 0: gpu.syncthreads()",
+    "if t % 2: x[0] = 1\nelse: wait()",
+    "if t: wait()\nelse: gpu.syncthreads()\nreturn",
+    "for i in range(n):\n    if t:\n        if x[t]: continue\n        return\n    wait()",
+    "t > 0 and gpu.syncthreads_count(1)",
+]
+#: Whether these hang depends on the block's size or on the data.
+MAY_HANG = [
     "if t < 4: gpu.syncthreads()",
     "if x[t] > 0: x[0] = 1\nelse: wait()",
     "for i in range(gpu.grid(1), n, gpu.gridsize(1)): gpu.syncthreads()",
@@ -220,9 +240,6 @@ HANGS = [
     "if gpu.atomic.add(x, 0, 1): gpu.syncthreads()",
     "if sign(t - 1) > 0: gpu.syncthreads()",
     "guarded(t > 4)\nassert n\nassert n\ngpu.syncthreads()",
-    "if t: wait()\nelse: gpu.syncthreads()\nreturn",
-    "for i in range(n):\n    if t:\n        if x[t]: continue\n        return\n    wait()",
-    "t > 0 and gpu.syncthreads_count(1)",
     "if gpu.blockIdx.x: gpu.cg.this_grid().sync()",
     "if gpu.syncthreads_or(t): gpu.cg.this_grid().sync()",
 ]
@@ -250,14 +267,23 @@ def barrier_entry(body, options="", arch="sm_90"):
 
 @both_targets
 @pytest.mark.parametrize("body", HANGS)
-def test_a_barrier_that_can_hang_is_refused(body, arch):
+def test_a_barrier_that_must_hang_is_refused(body, arch):
     with pytest.raises(CompileError, match=r"can hang: the condition on line \d+.*\n.*sync"):
         barrier_entry(f"{body}\nx[t] = 0", "lineinfo=True", arch)
 
 
+@pytest.mark.parametrize("body", MAY_HANG)
+def test_a_barrier_that_may_hang_is_checked_under_debug(body):
+    assert (
+        "is_same_barrier"
+        in barrier_entry(f"{body}\nx[t] = 0", "debug=True").artifacts["cuda"].decode()
+    )
+
+
 @pytest.mark.parametrize("body", SAFE)
-def test_a_barrier_that_all_threads_reach_is_accepted(body):
-    assert "bar." in barrier_entry(body).ptx
+def test_a_barrier_that_all_threads_reach_is_accepted_and_needs_no_check(body):
+    entry = barrier_entry(body, "debug=True")
+    assert "bar." in entry.ptx and "is_same_barrier" not in entry.artifacts["cuda"].decode()
 
 
 @pytest.mark.parametrize("body", [body for body in SAFE if "this_grid" not in body])

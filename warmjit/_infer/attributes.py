@@ -53,6 +53,8 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
         item = owner.type.item
         fix = f"arrays in kernels have {_OF_ARRAYS}, and the methods {_ARRAY_METHODS}."
         fix = f"choose among the fields of {item}." if isinstance(item, Record) else fix
+    elif name == "value" and owner.type is INT64:
+        return owner  # An IntEnum's member is an int64.
     elif name in ("real", "imag"):
         number, kind = frame.number(node, owner, "this")
         if kind in PARTS:
@@ -132,6 +134,8 @@ def _expect_contiguous(frame: Frame, node: ast.expr, array: ArrayView) -> None:
 def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Value]) -> Value:
     """Lower a call of a method of an array or a number."""
     owner = frame.present(node, owner)
+    if values.class_of(owner.type) is slice and name == "indices" and len(args) == 1:
+        return indexing.slice_indices(frame, node, owner, args[0])
     if isinstance(owner, ArrayView) and not owner.type.is_record:
         match name, args:
             case _, [] if name in reductions.METHODS:

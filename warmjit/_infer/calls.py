@@ -50,7 +50,7 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     if isinstance(inner := values.class_of(callee.type), closures.InnerFunction):
         assert isinstance(callee, TupleValue)
         captured = dict(zip(inner.captured, callee.items, strict=False))
-        return _device_call(frame, node, inner.partial, captured)
+        return _device_call(frame, node, inner.partial, captured, inner.known)
     if not isinstance(callee, StaticValue):
         what = f"this is {callee.type}, not a function."
         raise frame.error(node.func, what, "drop the parentheses.")
@@ -60,7 +60,7 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     if isinstance(function, Snapshot):
         function = PartialApplication(function, {}, {}, carrying.is_single(function, frame.single))
     if isinstance(function, PartialApplication):
-        return _device_call(frame, node, function, {})
+        return _device_call(frame, node, function, {}, {})
     if isinstance(function, ExternalFunction):
         return externals.call(frame, node, function, _positional(frame, node))
     if isinstance(function, Intrinsic) and function.name.startswith("libdevice."):
@@ -149,9 +149,16 @@ def _bind(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str,
 
 
 def _device_call(
-    frame: Frame, node: ast.Call, callee: PartialApplication, captured: dict[str, Value]
+    frame: Frame,
+    node: ast.Call,
+    callee: PartialApplication,
+    captured: dict[str, Value],
+    known: dict[str, Any],
 ) -> Value:
-    """Emit a call of a jitted or an inner function, inferring it for these arguments if need be."""
+    """Emit a call of a jitted or an inner function, inferring it for these arguments if need be.
+
+    `captured` has the variables that an inner function reads, and `known` the constant ones.
+    """
     snapshot = callee.snapshot
     given = _bind(frame, node, callee) | captured
     defaults = {
@@ -160,7 +167,7 @@ def _device_call(
         if name not in given and name not in callee.constants
     }
     given |= {name: buffers.constant(frame, node, value) for name, value in defaults.items()}
-    known = defaults | _constant_arguments(frame, node, callee)
+    known = known | defaults | _constant_arguments(frame, node, callee)
     if snapshot.function.options.get("signature"):
         given = _as_declared(frame, node, callee, given)
     candidates = _candidates(callee, given, known, _static_extents(frame, node, callee))
@@ -169,7 +176,7 @@ def _device_call(
     result = values.assemble(instance.result, frame.temporary)
     passed = [leaf for name in partial.parameters for leaf in values.leaves(given[name])]
     frame.emit(ir.Call(tuple(values.variables(result)), instance.function, tuple(passed)))
-    return result
+    return closures.reopened(frame, result)
 
 
 def _constant_arguments(frame: Frame, node: ast.Call, callee: PartialApplication) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """Lowers the functions that are defined inside a kernel, by lambda lifting.
 
 An inner function becomes a device function that also takes the variables which it reads from the
-function around it. Those are read when it is called, passed on or returned. From then on nothing
-can change them, so this gives the results of Python's closures.
+function around it. Those are read when it is called, passed on or returned. Nothing can change
+them until it comes back to that function, so this gives the results of Python's closures.
 """
 
 from __future__ import annotations
 
 import ast
 import copy
+from collections.abc import Callable
 from types import CodeType, FunctionType
 
 from warmjit._infer import values
@@ -23,11 +24,15 @@ from warmjit._specialize.state import copy_with, locate
 class InnerFunction:
     """A function that is defined inside a kernel or a device function."""
 
-    def __init__(self, partial: PartialApplication, captured: list[str]) -> None:
+    def __init__(
+        self, partial: PartialApplication, captured: list[str], known: dict[str, object]
+    ) -> None:
         #: The lifted function, with the constants that it reads from the function around it.
         self.partial = partial
         #: The variables that it reads from there, which it takes as keyword-only parameters.
         self.captured = captured
+        #: The value of each of those variables that only ever holds one constant.
+        self.known = known
 
 
 def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Value:
@@ -39,8 +44,8 @@ def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Value:
 
 def closed(frame: Frame, node: Node, value: Value, outer: tuple[object, ...] = ()) -> Value:
     """Return a value in which each inner function comes with the variables that it reads."""
-    if isinstance(value, TupleValue) and not values.class_of(value.type):
-        return values.pack([closed(frame, node, x, outer) for x in value.items], value.type.fields)
+    if isinstance(value, TupleValue):
+        return _map_items(value, lambda item: closed(frame, node, item, outer))
     inner = value.type.value if isinstance(value, StaticValue) else None
     if not isinstance(inner, InnerFunction):
         return value
@@ -50,6 +55,33 @@ def closed(frame: Frame, node: Node, value: Value, outer: tuple[object, ...] = (
     reads = {name: frame.lower(locate(ast.Name(name, ast.Load()), node)) for name in inner.captured}
     captured = {name: closed(frame, node, each, (*outer, inner)) for name, each in reads.items()}
     return values.instance(inner, **captured)
+
+
+def reopened(frame: Frame, value: Value) -> Value:
+    """Undo `closed` for this function's own inner functions, in a value that a callee returns."""
+    if not isinstance(value, TupleValue):
+        return value
+    if values.class_of(value.type) and value.items[-1] in frame.inner_functions.values():
+        return value.items[-1]
+    return _map_items(value, lambda item: reopened(frame, item))
+
+
+def _map_items(value: TupleValue, change: Callable[[Value], Value]) -> Value:
+    """Change each item of a tuple, or each attribute of an instance."""
+    count = len(value.items) - bool(values.class_of(value.type))
+    return values.pack([*map(change, value.items[:count]), *value.items[count:]], value.type.fields)
+
+
+def _constant_variables(frame: Frame) -> dict[str, object]:
+    """Return the value of each variable that is assigned just once, and to a constant."""
+    body, found = frame.residual.tree.body, {}
+    for index, node in enumerate(body):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) if node.value in frame.values:
+                others = scopes.stores(body[:index] + body[index + 1 :])
+                if name not in others and name not in frame.residual.partial.parameters:
+                    found[name] = frame.values[node.value]
+    return found
 
 
 def _lifted(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> InnerFunction:
@@ -71,7 +103,8 @@ def _lifted(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> InnerFunction:
     snapshot = copy.copy(frame.snapshot)
     snapshot.function, snapshot.__name__ = function, function.name
     snapshot.inner, snapshot.defaults = (definition, frame.snapshot.outermost), function.defaults()
-    return InnerFunction(PartialApplication(snapshot, constants, {}, frame.single), captured)
+    known = {name: value for name, value in _constant_variables(frame).items() if name in captured}
+    return InnerFunction(PartialApplication(snapshot, constants, {}, frame.single), captured, known)
 
 
 def _function(frame: Frame, definition: ast.FunctionDef, added: list[str]) -> Function:

@@ -6,11 +6,11 @@ import ast
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from warmjit._base.errors import CompileError
 from warmjit._infer import attributes, buffers, calls, closures, indexing, ir, values
-from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
+from warmjit._infer.frame import Frame, Node, NoResultYet, Unassigned, Unusable
 from warmjit._infer.values import (
     FALSE,
     TRUE,
@@ -28,6 +28,7 @@ from warmjit._specialize import arithmetic
 from warmjit._specialize.narrowing import UNNAMED
 
 _Branch = Callable[[], Value]
+_Lowered = TypeVar("_Lowered", bound=Value)
 
 
 def lower(frame: Frame, node: ast.expr) -> Value:
@@ -41,15 +42,17 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
             owner = frame.present(node, lower(frame, node.value))
-            if isinstance(owner, TupleValue):
+            if isinstance(owner, TupleValue) and not values.class_of(owner.type):
                 return _tuple_item(frame, node, owner)
+            if isinstance(members := values.known_value(owner), enum.EnumType):
+                return _member(frame, node, members)
             return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
         case ast.Attribute():
             return attributes.attribute(frame, node, lower(frame, node.value))
         case ast.Call():
             return calls.lower_call(frame, node)
         case ast.UnaryOp(op=ast.Not()):
-            return test("not", lower_test(frame, node.operand))
+            return values.negated(lower_test(frame, node.operand))
         case ast.UnaryOp():
             return frame.operate(node, rules.OPERATORS[type(node.op)], lower(frame, node.operand))
         case ast.Compare():
@@ -118,6 +121,14 @@ def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
     return owner
+
+
+def _member(frame: Frame, node: ast.Subscript, kind: enum.EnumType) -> Value:
+    name, members = values.known_value(lower(frame, node.slice)), dict[str, Any](kind.__members__)
+    if not isinstance(name, str) or name not in members:
+        what = f"this is not the name of a member of `{kind.__name__}`."
+        raise frame.error(node.slice, what, f"choose among: {', '.join(members)}.")
+    return buffers.constant(frame, node, members[name])
 
 
 def _tuple_item(frame: Frame, node: ast.Subscript, owner: TupleValue) -> Value:
@@ -195,7 +206,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     else:
         outcome = _compare(frame, node, rules.OPERATORS[type(op)], left, right)
     if isinstance(op, (ast.IsNot, ast.NotIn)):
-        outcome = test("not", outcome)
+        outcome = values.negated(outcome)
     if last:
         return outcome
     return _join(frame, node, "and", outcome, lambda: _comparison(frame, node, right, index + 1))
@@ -211,7 +222,7 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
         isinstance(left, StaticValue) and isinstance(right, StaticValue)
     ):
         return TRUE if left.type == right.type else FALSE
-    if left.type is BOOL and right.type is BOOL:
+    if left.type is right.type and left.type in (BOOL, INT64):  # An IntEnum's member is an int64.
         return frame.operate(node, "eq", left, right)
     what = f"in a kernel, `is` cannot compare {left.type} with {right.type}."
     raise frame.error(node, what, "compare with `==`.")
@@ -225,6 +236,12 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
             return TRUE if outcome else FALSE
     if NONE in (left.type, right.type) and name in ("eq", "ne"):
         is_same = _identical(frame, node, left, right)
+        return is_same if name == "eq" else values.negated(is_same)
+    if name in ("eq", "ne") and any(isinstance(side, OptionalValue) for side in (left, right)):
+        (has_left, left), (has_right, right) = _parts(left), _parts(right)
+        is_same = test("eq", has_left, has_right)
+        if_both = _compare(frame, node, "eq", left, right)
+        is_same = test("and", is_same, test("or", values.negated(has_left), if_both))
         return is_same if name == "eq" else test("not", is_same)
     if values.class_of(left.type) or values.class_of(right.type):
         left, right = values.as_instance(left), values.as_instance(right)
@@ -238,6 +255,11 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
         decides = FALSE if name == "eq" else _compare(frame, node, name, a, b)
         result = frame.keep(values.select(equal, result, decides))
     return result
+
+
+def _parts(value: Value) -> tuple[ir.Expr, Value]:
+    """Return whether a value is not None, and what it then is."""
+    return (value.is_present, value.item) if isinstance(value, OptionalValue) else (TRUE, value)
 
 
 def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
@@ -256,7 +278,9 @@ def _join(
     This emits a branch only if the second operand needs statements.
     """
     with frame.nested() as block:
-        second = rest()
+        second = _attempt(rest, is_dead=first == (TRUE if word == "or" else FALSE))
+    if second is None:
+        return first
     if not block:
         return test(word, first, second)
     target = frame.temporary(BOOL)
@@ -267,6 +291,21 @@ def _join(
     then, otherwise = sides if word == "and" else sides[::-1]
     frame.emit(ir.If(first, then, otherwise, frame.site(node)))
     return target
+
+
+def _attempt(branch: Callable[[], _Lowered], *, is_dead: bool) -> _Lowered | None:
+    """Lower one side of a choice, or return None if the other side alone must give the type.
+
+    That is so for a recursive call with no result yet, and for a dead side that computes with None.
+    """
+    try:
+        return branch()
+    except NoResultYet:
+        return None
+    except Unassigned:
+        if is_dead:
+            return None
+        raise
 
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> Value:
@@ -286,10 +325,17 @@ def _choose(frame: Frame, node: ast.expr, condition: ir.Expr, *branches: _Branch
     Only the chosen branch's statements run.
     """
     blocks, results = [], []
-    for branch in branches:
+    for branch, never in zip(branches, (FALSE, TRUE), strict=True):
         with frame.nested() as block:
-            results.append(branch())
-        blocks.append(block)
+            result = _attempt(branch, is_dead=condition == never)
+        if result is not None:
+            blocks.append(block)
+            results.append(result)
+    if not results:
+        raise NoResultYet
+    if len(results) == 1:
+        frame.block += blocks[0]
+        return results[0]
     first, second = map(kind_of, results)
     kind = values.unify(first, second, frame.single)
     if kind is None:

@@ -36,7 +36,7 @@ Env = dict[str, Type | Unusable]
 
 
 class Unassigned(CompileError):
-    """The error for reading a variable before any assignment.
+    """The error for reading a variable before any assignment, or for computing with None.
 
     Inside a loop it is provisional, since the next pass over the body may have seen an assignment.
     """
@@ -97,6 +97,8 @@ class Frame:
         self.positions: list[ir.Expr] = []
         self.subdivides = False
         self.unified: set[str] = set()
+        #: Whether some path returns, or reaches the end of the body.
+        self.can_return = False
         #: The value of each function that is defined inside this one, by its node.
         self.inner_functions: dict[ast.AST, Value] = {}
         self._lower = lower
@@ -187,6 +189,9 @@ class Frame:
 
     def present(self, node: Node, value: Value) -> Value:
         """Return a value for a use that None does not allow. The thread ends if it is None."""
+        if value.type == NONE:
+            fix = "give it a value, or leave this out under `if ... is not None`."
+            raise Unassigned(*self.error(node, "this needs a value, but gets None.", fix).args)
         if not isinstance(value, OptionalValue):
             return value
         self.expect(node, value.is_present, ir.Fault(TypeError, "this value is None"))

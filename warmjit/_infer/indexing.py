@@ -76,6 +76,13 @@ def slice_object(frame: Frame, node: ast.expr, bounds: Sequence[Value]) -> Value
     return values.instance(slice, start=start, stop=stop, step=step)
 
 
+def slice_indices(frame: Frame, node: ast.expr, owner: Value, length: Value) -> Value:
+    """Lower a slice's method `indices`."""
+    part = _from_object(frame, node, owner)
+    extent = frame.share(frame.integer(node, length, "the length"))
+    return values.pack([*_ends(frame, part, extent), part.step])
+
+
 def _is_slice(index: _Index) -> bool:
     return isinstance(index, TupleValue) and values.class_of(index.type) is slice
 
@@ -198,7 +205,12 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
     """Return where a slice starts on an axis of this extent, and its length."""
     if part == _WHOLE:
         return ZERO, extent
-    extent = frame.share(extent)
+    start, stop = _ends(frame, part, frame.share(extent))
+    return start, frame.share(values.steps_between(start, stop, part.step))
+
+
+def _ends(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Return where a slice starts and stops on an axis of this extent."""
     if isinstance(part.step, ir.Const):
         forward: ir.Expr = values.TRUE if part.step.value > 0 else values.FALSE
     else:
@@ -213,8 +225,7 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
             integer("max", integer("min", integer("wrap", bound, extent), high), low)
         )
 
-    start, stop = end(part.start, low, high), end(part.stop, high, low)
-    return start, frame.share(values.steps_between(start, stop, part.step))
+    return end(part.start, low, high), end(part.stop, high, low)
 
 
 def field(frame: Frame, node: Node, array: ArrayView, name: str) -> ArrayView:

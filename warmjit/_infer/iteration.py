@@ -35,7 +35,7 @@ def iterations(frame: Frame, node: ast.expr) -> list[Iteration]:
 def _iteration(frame: Frame, node: ast.expr) -> Iteration:
     found = _lowered(frame, node)
     if isinstance(found, TupleValue):
-        what = f"the items of {found.type} differ in type."
+        what = f"the items of {found.type} do not have one type."
         raise frame.error(node, what, "loop over the tuple itself, or give its items one type.")
     return found
 
@@ -43,7 +43,7 @@ def _iteration(frame: Frame, node: ast.expr) -> Iteration:
 def _lowered(frame: Frame, node: ast.expr) -> Iteration | TupleValue:
     """Lower a range, an array, a tuple, or an `enumerate`, `zip` or `reversed` of those.
 
-    A tuple of mixed types is returned as it is.
+    A tuple that is empty or has mixed types is returned as it is.
     """
     if type(known := frame.values.get(node)) is range:
         start, stop, step = (ir.Const(INT64, n) for n in (known.start, known.stop, known.step))
@@ -54,11 +54,17 @@ def _lowered(frame: Frame, node: ast.expr) -> Iteration | TupleValue:
             return _range(frame, node)
         if function is enumerate or function is zip or function is reversed:
             return _derived(frame, node, function)
-    items = frame.save(frame.present(node, frame.lower(node)))
+    # Nothing can change a list that is written out here, so it counts as a tuple.
+    items = (
+        values.pack(lower_all(frame, node.elts))
+        if isinstance(node, ast.List)
+        else frame.lower(node)
+    )
+    items = frame.save(frame.present(node, items))
     if isinstance(items, ArrayView) and items.shape:
         array = items
         return _upto(array.shape[0], lambda n: indexing.read(frame, indexing.row(array, n)))
-    if isinstance(items, TupleValue) and items.items and not values.class_of(items.type):
+    if isinstance(items, TupleValue) and not values.class_of(items.type):
         if not (pack := values.as_uniform(items)):
             return items
         return _upto(

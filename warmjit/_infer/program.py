@@ -116,6 +116,9 @@ class Inference:
             )
             instance = Instance(residual, lowered, result, frozenset(frame.unified))
             guess = activation.guess
+            if activation.is_recursive and not frame.can_return:
+                what = "this function calls itself on every path."
+                raise frame.error(residual.tree, what, "add a case in which it returns.")
             if not activation.is_recursive or (guess and guess.result == result):
                 return instance
             if kernel or any(isinstance(each, ir.Pointer) for each in results):

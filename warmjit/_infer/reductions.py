@@ -18,14 +18,15 @@ from warmjit._infer.values import (
     TupleValue,
     Value,
     convert,
+    integer,
     test,
 )
 from warmjit._program.types import rules
-from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, UINT64, Scalar
+from warmjit._program.types.model import BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, Scalar
 
 #: The reductions that are methods of an array, and those that are functions of NumPy.
-METHODS = ("sum", "prod", "mean", "min", "max", "any", "all")
-NAMES = (*METHODS, "nansum", "nanprod", "nanmean", "nanmin", "nanmax")
+METHODS = ("sum", "prod", "mean", "min", "max", "any", "all", "var", "std", "argmin", "argmax")
+NAMES = (*METHODS, "count_nonzero", "nansum", "nanprod", "nanmean", "nanmin", "nanmax")
 _EMPTY = ir.Fault(ValueError, "an empty array has no least or greatest item")
 
 #: Gives the next value of an accumulator, from its present value and an item.
@@ -41,6 +42,13 @@ def of_array(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Valu
         return _fold(frame, node, array, start, lambda a, b: test(word, a, convert(b, BOOL)))
     if name in ("min", "max"):
         return _extremum(frame, node, array, name, "skip" if skips_nan else "keep")
+    if name in ("argmin", "argmax"):
+        return _position(frame, node, array, name.removeprefix("arg"))
+    if name == "count_nonzero":
+        return _fold(frame, node, array, ZERO, _count_if_true)
+    if name in ("var", "std"):
+        variance = _variance(frame, node, array)
+        return variance if name == "var" else frame.operate(node, "sqrt", variance)
     total = item if item.kind in "fc" else UINT64 if item.kind == "u" else INT64
     if name == "mean" and (skips_nan or total.integral):
         total = rules.unify(item, FLOAT32 if frame.single else FLOAT64, frame.single)
@@ -108,6 +116,39 @@ def _extremum(frame: Frame, node: ast.Call, array: ArrayView, name: str, nan: st
         return values.select(test("isnan", best if nan == "skip" else number), number, result)
 
     return _fold(frame, node, array, values.leaves(first)[0], step)
+
+
+def _position(frame: Frame, node: ast.Call, array: ArrayView, name: str) -> Value:
+    """Find the first place, in C order, of the least or the greatest item, or of a NaN."""
+    best, size = _extremum(frame, node, array, name, "keep"), values.product(array.shape)
+    found = ir.Var(INT64, f"found {frame.temporary(INT64).name}")
+    frame.emit(ir.Assign(found, size))
+
+    def step(index: ir.Expr, number: ir.Expr) -> ir.Expr:
+        is_best = test("or", frame.operate(node, "eq", number, best), test("ne", number, number))
+        frame.emit(ir.Assign(found, values.select(is_best, integer("min", found, index), found)))
+        return integer("add", index, 1)
+
+    _fold(frame, node, array, ZERO, step)
+    return frame.keep(found)
+
+
+def _count_if_true(count: ir.Expr, number: ir.Expr) -> ir.Expr:
+    return integer("add", count, convert(convert(number, BOOL), INT64))
+
+
+def _variance(frame: Frame, node: ast.Call, array: ArrayView) -> ir.Expr:
+    """Return the mean square of the distances from the mean. As in numba, it adds in float64."""
+    mean = frame.save(of_array("mean", frame, node, [array]))
+    is_single = frame.single and array.type.item not in (FLOAT64, COMPLEX128)
+    total = FLOAT32 if is_single else FLOAT64
+
+    def step(so_far: ir.Expr, number: ir.Expr) -> ir.Expr:
+        distance = frame.keep(frame.operate(node, "abs", frame.operate(node, "sub", number, mean)))
+        return frame.operate(node, "add", so_far, frame.operate(node, "mul", distance, distance))
+
+    squares = _fold(frame, node, array, convert(ZERO, total), step)
+    return ir.Operation(total, "truediv", (squares, convert(values.product(array.shape), total)))
 
 
 def _fold(frame: Frame, node: ast.Call, array: ArrayView, start: ir.Expr, step: _Step) -> ir.Expr:

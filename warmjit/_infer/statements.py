@@ -51,7 +51,9 @@ class BodyLowering:
     def lower(self, tree: ast.FunctionDef, kernel: bool) -> Type:
         """Emit the function's body into the frame, and return the type of its result."""
         frame = self.frame
-        if self._block(tree.body) and self._returns:
+        reaches_end = self._block(tree.body)
+        frame.can_return = reaches_end or bool(self._returns)
+        if reaches_end and self._returns:
             self._returns.append((frame.block, values.NOTHING, tree.body[-1]))
         result: Type | None = None
         for _, value, node in self._returns:
@@ -242,12 +244,12 @@ class BodyLowering:
 
     def _for(self, node: ast.For) -> bool:
         """Lower a loop. One over a tuple of mixed types becomes a loop for each item."""
-        *earlier, last = iterations(self.frame, node.iter)
-        if not earlier:
-            return self._finish(node, *self._counted(node, last), endless=False)
+        found = iterations(self.frame, node.iter)
+        if len(found) == 1:
+            return self._finish(node, *self._counted(node, found[0]), endless=False)
         frame, broke, ends = self.frame, self.frame.temporary(BOOL), []
         frame.emit(ir.Assign(broke, FALSE))
-        for each in (*earlier, last):
+        for each in found:
             # The item's type differs from the last one's, and neither must widen to the other.
             for name in scopes.stores([node.target]):
                 frame.env.pop(name, None)

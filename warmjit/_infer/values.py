@@ -303,6 +303,13 @@ def test(name: str, *operands: ir.Expr) -> ir.Expr:
     return ir.Operation(BOOL, name, operands)
 
 
+def negated(condition: ir.Expr) -> ir.Expr:
+    """Return the opposite of a bool, which is folded if it is a constant."""
+    if isinstance(condition, ir.Const):
+        return FALSE if condition.value else TRUE
+    return test("not", condition)
+
+
 def steps_between(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
     """Return `len(range(start, stop, step))`, or 0 for a step of 0."""
     distance = integer("sub", stop, start)

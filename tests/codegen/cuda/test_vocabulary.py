@@ -20,10 +20,9 @@ def column(number):
 def test_the_docs_list_every_name():
     members = {name.rpartition(".")[2] for name, row in ROWS.items() if row.parameters is not None}
     assert {*gpu.__all__, *gpu.random.__all__, *members} - column(1) == set()
-    refused = {name for name in ABSENT if not re.fullmatch(r"\w+\dx\d", name)}
-    assert refused - column(-1) == set()
+    assert ABSENT.keys() - column(-1) == set()
 
 
 def test_a_name_that_is_missing_says_what_to_use():
-    with pytest.raises(AttributeError, match=r"no attribute 'float32x4'\nFix: use a tuple"):
-        gpu.float32x4  # noqa: B018
+    with pytest.raises(AttributeError, match=r"no attribute 'fp8'\nFix: compute with"):
+        gpu.fp8  # noqa: B018

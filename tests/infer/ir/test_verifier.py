@@ -1,6 +1,7 @@
 """The verifier rejects each kind of broken IR, and sees every kernel that a test compiles."""
 
 import dataclasses
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -133,6 +134,7 @@ def test_observers_see_inference_and_every_pass():
     body += "".join(f"    if x[{n}]: continue\n" for n in range(60))
     assert list(stages_of(kernel_of("x", body), np.zeros(64, np.int32))) == [
         "inference",
+        "exits.as_returns",
         "aliasing.resolve",
         "unrolling.unrolled",
         "tighten.tighten",
@@ -146,7 +148,7 @@ def test_observers_see_inference_and_every_pass():
 
 
 def test_a_pass_that_breaks_the_ir_fails_the_test_that_runs_it(monkeypatch):
-    monkeypatch.setattr(lowering._Lowerer, "_block", lambda self, block: [ir.BREAK])
+    monkeypatch.setattr(lowering, "_lowered", lambda each, _: replace(each, body=[ir.BREAK]))
     with pytest.raises(pytest.fail.Exception, match=r"after lowering\.lower, in kernel: this jump"):
         kernel_of("x", "x[0] = 1").entry(np.zeros(1), arch="vulkan")
 

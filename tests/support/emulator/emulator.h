@@ -89,7 +89,7 @@ template <class T> unsigned offering(unsigned mask, T value, T wanted) {
 template <class T> unsigned __match_any_sync(unsigned m, T v) { return offering(m, v, v); }
 template <class T> unsigned __match_all_sync(unsigned mask, T value, int* same) {
     *same = __match_any_sync(mask, value) == me->voters;
-    return *same ? mask : 0;
+    return *same ? me->voters : 0;
 }
 static unsigned __ballot_sync(unsigned mask, bool vote) { return offering(mask, vote, true); }
 static int __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
@@ -128,6 +128,8 @@ template <class T, class E, class V> T atomicCAS(T* p, E expected, V v) {
 #define fminf fmin
 #define fmaxf fmax
 #define rsqrtf(a) (1 / sqrtf(a))
+#define rsqrt(a) (1 / sqrt(a))
+extern "C" float __nv_fast_expf(float a) { return expf(a); }
 static int __clzll(Word a) { return a ? __builtin_clzll(a) : 64; }
 static int __clz(unsigned a) { return __clzll(a) - 32; }
 static Word __brevll(Word a) {

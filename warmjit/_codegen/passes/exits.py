@@ -45,7 +45,7 @@ def _rewritten(function: ir.Function, name: str, is_root: bool) -> ir.Function:
         if isinstance(node, ir.Effect):
             return [replace(node, name="report"), leave] if node.detail else [leave]
         assert isinstance(node, ir.Call)
-        stopped = ir.Var(BOOL, "%stopped")
+        stopped = ir.Var(BOOL, f"%after {name}")
         callee = replace(node.function, results=results) if is_recursion else node.function
         call = ir.Call((*node.targets, stopped), callee, node.arguments)
         return [call, ir.If(stopped, [leave], [], site)]

@@ -1,0 +1,167 @@
+"""Inner functions, `*args` and recursion."""
+
+import numpy as np
+import pytest
+from support.kernels import kernel_of
+
+from warmjit import CompileError
+
+
+def test_inner_functions_read_the_present_values_of_variables(any_gpu):
+    body = """
+        k = 1
+        def add(v, times=1, *, offset=0):
+            return v + times * k + offset + n
+        def put(i, v):
+            out[i] = add(v) * SCALE
+        out[0] = add(10)
+        k = 2.5
+        out[1] = add(10, 2, offset=100)
+        put(2, 0)
+        for k in range(3):
+            out[3] += (lambda v: v * k)(2)
+        def outer(v):
+            def inner():
+                return v + k + n
+            return inner()
+        out[4] = outer(20)
+        def shadows(n):
+            k = 3
+            return n * k
+        out[5] = shadows(2) + k
+        """
+    for options in ("", "specialize=['n']"):
+        out = np.zeros(6)
+        kernel_of("out, n", body, options, "SCALE = 2")[1, 1](out, 1000)
+        assert out.tolist() == [1011, 1115, 2005, 6, 1022, 8]
+
+
+def test_inner_functions_are_passed_and_returned(any_gpu):
+    before = """
+        @gpu.jit(device=True)
+        def twice(f, v):
+            return f(f(v))
+        @gpu.jit(device=True)
+        def adder(k):
+            def add(v):
+                return v + k
+            return add
+        @gpu.jit(device=True)
+        def same(f):
+            return f
+        """
+    body = """
+        i = gpu.grid(1)
+        out[i, 0] = twice(lambda v: v * out.shape[1] + i, 1)
+        add = adder(i)
+        out[i, 1] = add(10)
+        out[i, 2] = twice(add, 0)
+        late = same(lambda: i)
+        i += 100
+        out[i - 100, 2] += late()
+        """
+    out = np.zeros((2, 3), np.int64)
+    kernel_of("out", body, before=before)[1, 2](out)
+    assert out.tolist() == [[9, 10, 100], [13, 11, 103]]
+
+
+def test_an_inner_function_sizes_an_array_by_a_constant_around_it(any_gpu):
+    body = """
+        size = 3
+        def last():
+            scratch = gpu.local.array(size, np.int64)
+            scratch[:] = out[0]
+            return scratch.sum()
+        out[0] = last()
+        """
+    out = np.array([2])
+    kernel_of("out", body)[1, 1](out)
+    assert out[0] == 6
+
+
+def test_an_inner_function_raises_at_its_own_line(any_gpu):
+    body = "def check(v):\n    if v: raise ValueError('set')\ncheck(x[0])"
+    with pytest.raises(ValueError, match=r":8: set"):
+        kernel_of("x", body)[1, 1](np.ones(1))
+
+
+def test_starred_parameters(any_gpu):
+    before = """
+        @gpu.jit(device=True)
+        def total(scale, *terms):
+            result = 0
+            for term in terms:
+                result += term
+            return scale * result + len(terms)
+        @gpu.jit(device=True)
+        def forward(*args):
+            return total(*args)
+        """
+    body = "out[0] = total(2, 1, 2.5)\nout[1] = forward(3, *rest)\nout[2] = total(5)"
+    out = np.ones(3)
+    kernel_of("out, *rest", body, before=before)[1, 1](out, 1, 2, 3)
+    assert out.tolist() == [9, 21, 0]
+
+
+RECURSIVE = """
+    @gpu.jit(device=True)
+    def fibonacci(n):
+        if n < 2:
+            return n
+        return fibonacci(n - 1) + fibonacci(n - 2)
+    @gpu.jit(device=True)
+    def halves(n):
+        return halves(n - 1) / 2 if n else 1
+    @gpu.jit("int32(int32, int32)", device=True)
+    def gcd(a, b):
+        if b:
+            return gcd(b, a % b)
+        return a
+    @gpu.jit(device=True)
+    def number(x, first):
+        if len(x) == 1:
+            x[0] = first
+        else:
+            number(x[: len(x) // 2], first)
+            number(x[len(x) // 2 :], first + len(x) // 2)
+    @gpu.jit(device=True)
+    def widens(n, v):
+        if n == 0:
+            return v
+        return widens(n - 1, v + 0.5)
+    @gpu.jit(device=True)
+    def is_power(n):
+        return n == 1 or (n % 2 == 0 and is_power(n // 2))
+    @gpu.jit(device=True)
+    def descend(n):
+        assert n != 3
+        if n == 7:
+            raise ValueError("seven")
+        return 0 if n % 4 == 0 else descend(n - 1) + 1
+    """
+
+
+def test_a_device_function_calls_itself(cuda_gpu):
+    body = """
+        out[0], out[1], out[2], out[3] = fibonacci(n), halves(n), gcd(n, 4), widens(n, 1)
+        number(out[4:], 10)
+        out[4] += is_power(n) + 2 * is_power(n + 2)
+        """
+    out = np.zeros(9)
+    kernel_of("out, n", body, before=RECURSIVE)[1, 1](out, 6)
+    assert out.tolist() == [8, 1 / 64, 2, 4, 12, 11, 12, 13, 14]
+
+
+def test_a_thread_ends_from_within_a_recursion(cuda_gpu):
+    kernel = kernel_of("out", "i = gpu.grid(1)\nout[i] = descend(i)", before=RECURSIVE)
+    out = np.full(7, -1)
+    kernel[1, 7](out)
+    assert out.tolist() == [0, 1, 2, -1, 0, 1, 2]
+    with pytest.raises(ValueError, match="seven"):
+        kernel[1, 8](np.zeros(8))
+
+
+def test_vulkan_refuses_recursion():
+    kernel = kernel_of("out", "out[0] = fibonacci(out[0])", before=RECURSIVE)
+    with pytest.raises(CompileError, match="`fibonacci` is recursive, which Vulkan"):
+        kernel.entry(np.zeros(1), arch="vulkan")

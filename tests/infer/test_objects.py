@@ -1,0 +1,128 @@
+"""Slice objects, enums, vector types, and loops over tuples of mixed types."""
+
+import numba
+import numpy as np
+import pytest
+from support.kernels import kernel_of
+from support.project import define
+
+pytestmark = pytest.mark.usefixtures("any_gpu")
+
+
+def run_beside_python(body, before="", size=12, **names):
+    """Run `body` as a kernel and in Python for n from 0 to 2, and compare what it writes."""
+    kernel = kernel_of("out, x, n", body, before=before, **names)
+    plain = before.replace("@gpu.jit(device=True)", "")
+    function = kernel_of("out, x, n", body, before=plain, **names).py_func
+    for n in range(3):
+        ours, theirs = np.zeros((2, size))
+        kernel[1, 1](ours, np.arange(1.0, 13).reshape(3, 4), n)
+        function(theirs, np.arange(1.0, 13).reshape(3, 4), n)
+        assert ours.tolist() == theirs.tolist()
+
+
+def test_slice_objects():
+    before = """
+        EVEN = slice(None, None, 2)
+        @gpu.jit(device=True)
+        def around(i):
+            return slice(i, i + 2)
+        @gpu.jit(device=True)
+        def total(x, part):
+            return x[part].sum()
+        """
+    body = """
+        part = around(n)
+        out[0] = x[part, 1].sum()
+        out[1] = total(x, (slice(n), part))
+        out[2] = total(x[0], EVEN) + part.start + 10 * part.stop
+        out[3] = x[0, slice(n, None, -1)][-1] + (part.step is None)
+        out[slice(4, 5 + n)] = 7
+        either = part if n else slice(1, 4)
+        out[8] = x[1][either].sum()
+        out[9], out[10], out[11] = slice(-n, None, -2).indices(5)
+        """
+    run_beside_python(body, before)
+
+
+def test_enums_that_are_chosen_at_run_time():
+    before = """
+        Color = enum.Enum("Color", "red green blue")
+        Size = enum.IntEnum("Size", "small large")
+        @gpu.jit(device=True)
+        def color_of(n):
+            if n == 0:
+                return Color.red
+            return Color.green if n == 1 else Color.blue
+        """
+    body = """
+        color, size = color_of(n), Size.large if n else Size.small
+        out[0], out[1], out[2] = color == Color.red, color != Color.green, color is Color.blue
+        out[3], out[4] = color is not color_of(1), color in (Color.red, Color.blue)
+        out[5], out[6], out[7] = color.value, size + 1, size.value
+        out[8] = size is Size.large
+        out[9] = color is None
+        out[10] = color == Color["green"]
+        """
+    run_beside_python(body, before)
+
+
+def test_loops_over_mixed_tuples_and_lists():
+    body = """
+        for item in (n, 0.5, True):
+            out[0] += item
+        for array in (x[0], x[1:]):
+            out[1] += array.ndim * array.sum()
+        for item in (1, 2.5, 3):
+            if item == n:
+                break
+            if item > 2 + n:
+                continue
+            out[2] += item
+        else:
+            out[3] = 1
+        out[4] = item
+        for d in [-1, 0, 1]:
+            for e in [n, 0.5]:
+                out[5] += x[1 + d, 0] * e
+        for i, (a, b) in enumerate([(1, n), (3, 4)]):
+            out[6] += i * a + b
+        for item in ():
+            out[7] = 1
+        unused = n
+        del unused
+        """
+    run_beside_python(body)
+
+
+@pytest.mark.parametrize("unroll", ["gpu.literal_unroll", "numba.literal_unroll"])
+def test_literal_unroll(unroll):
+    before = """
+        first, second = gpu.jit(lambda v: v + 1, device=True), gpu.jit(lambda v: v / 2, device=True)
+        STEPS = (first, second, first)
+        """
+    body = f"""
+        for array in {unroll}(arrays):
+            array[0] = 2.5
+        for step in {unroll}(STEPS):
+            arrays[1][1] = step(arrays[1][1])
+        """
+    arrays = np.zeros(1, np.int32), np.array([0.0, 4.0])
+    kernel_of("arrays", body, before=before, numba=numba)[1, 1](arrays)
+    assert [each.tolist() for each in arrays] == [[2], [2.5, 3.5]]
+
+
+def test_vector_types():
+    text = """
+        @gpu.jit(device=True)
+        def swapped(v):
+            return gpu.float2(v.y, v.x)
+        @gpu.jit
+        def kernel(out, n):
+            small = gpu.uint8x2(n, 300)
+            wide = gpu.float32x4(0.1, swapped(small), gpu.int1(2.5))
+            out[0], out[1], out[2], out[3] = wide.x, wide.y, wide.z, wide.w
+        """
+    out = np.zeros(4)
+    define(text).kernel[1, 1](out, -1)
+    assert out.tolist() == [np.float32(0.1), 44, 255, 2]
