@@ -165,3 +165,32 @@ def test_vulkan_refuses_recursion():
     kernel = kernel_of("out", "out[0] = fibonacci(out[0])", before=RECURSIVE)
     with pytest.raises(CompileError, match="`fibonacci` is recursive, which Vulkan"):
         kernel.entry(np.zeros(1), arch="vulkan")
+
+
+def test_a_jitable_function_is_called_and_is_part_of_the_key(any_gpu):
+    for amount in (1, 2):
+        before = f"""
+            from numba.extending import register_jitable
+            @register_jitable
+            def more(v, times=3):
+                return v + times * {amount}
+            """
+        out = np.zeros(1)
+        kernel_of("out", "out[0] = more(10)", before=before)[1, 1](out)
+        assert out[0] == 10 + 3 * amount
+
+
+def test_an_overloaded_function_is_not_taken_for_its_python_body():
+    before = """
+        from numba.extending import overload
+        def stub(v):
+            return 0
+        overload(stub)(lambda v: lambda v: v)
+        """
+    with pytest.raises(CompileError, match="cannot call `stub`"):
+        kernel_of("out", "out[0] = stub(1)", before=before).entry(np.zeros(1), arch="sm_90")
+
+
+def test_an_exception_takes_any_constants(any_gpu):
+    with pytest.raises(KeyError, match=r"\(.{1,2}row.{1,2}, 3\)"):
+        kernel_of("", "raise KeyError('row', 3)")[1, 1]()

@@ -126,3 +126,95 @@ def test_vector_types():
     out = np.zeros(4)
     define(text).kernel[1, 1](out, -1)
     assert out.tolist() == [np.float32(0.1), 44, 255, 2]
+
+
+def test_ranges_as_values():
+    before = """
+        ODD = range(1, 9, 2)
+        @gpu.jit(device=True)
+        def total(span):
+            result = 0
+            for i in span:
+                result += i
+            return result
+        """
+    body = """
+        span = range(np.int32(n)) if n < 2 else range(7, -n, -3)
+        out[0], out[1], out[2] = total(span), len(span), span.start + span.stop + span.step
+        for i in range(-3, 9):
+            out[3] = 2 * out[3] + (i in span)
+            out[4] = 2 * out[4] + (i not in ODD)
+        out[5] = total(ODD)
+        for i, v in zip(reversed(span), ODD):
+            out[6] += i * v
+        """
+    run_beside_python(body, before)
+
+
+def test_floats_are_truncated_where_numba_cuda_takes_them_for_integers():
+    body = """
+        for i in range(math.ceil(n / 2)):
+            out[0] += 1
+        for i in range(n / 2, -1.5, -1.0):
+            out[1] += i
+        out[n / 2 : math.ceil(n / 2)] = 7
+        gpu.atomic.add(out, math.floor(n / 1.5), 9)
+        """
+    out = np.zeros(4, np.int32)
+    kernel_of("out, n", body)[1, 1](out, 5)
+    assert out.tolist() == [3, 3, 7, 9]
+
+
+def test_loops_over_all_items_of_an_array():
+    body = """
+        view = x.T[n:, ::-1]
+        for k, v in enumerate(view.flat):
+            out[0] += k * v
+        for i, j in np.ndindex(view.shape):
+            out[1] = out[1] / 2 + view[i, j]
+        for index in np.ndindex(n, 2, 1):
+            out[2] = 2 * out[2] + index[0] - index[1]
+        for (i, j), v in np.ndenumerate(view):
+            out[3] += (i + 10 * j) * v
+        view.flat[-2] = 0.5
+        out[4], out[5], out[6] = view.flat[n], len(view.flat), x[1, 3]
+        for a, b in zip(*(x[0], x[1])):
+            out[7] += a * b
+        out[8], out[9] = 4 * n in view, np.asarray(x)[n : n + 1, 2:3].item()
+        """
+    run_beside_python(body)
+
+
+def test_the_classes_of_values():
+    body = """
+        small = np.float32(n)
+        out[0], out[1] = isinstance(n, int), isinstance(small, (int, float))
+        out[2], out[3] = isinstance(small, np.float32), isinstance(small, np.floating)
+        out[4], out[5] = isinstance(x.shape, tuple), isinstance(x, (tuple, np.ndarray))
+        out[6], out[7] = isinstance(range(n), tuple), isinstance(x[0, 0], np.integer)
+        out[8], out[9] = type(small)(0.1), tuple(x.shape)[1]
+        out[10] = np.finfo(np.float32).epsneg + np.float64(np.finfo(x.dtype).nmant)
+        """
+    run_beside_python(body)
+
+
+def test_match_on_plain_values():
+    body = """
+        for i in range(6):
+            match i + n:
+                case 0 | 1:
+                    out[i] = math.floor(1.5)
+                case Limit.low.value if i > 0:
+                    continue
+                case 3 as three:
+                    out[i] = three * 10
+                case 6:
+                    break
+                case other:
+                    out[i] = -other
+            out[6] += 1
+        match n > 0:
+            case True:
+                out[7] = 1
+        """
+    run_beside_python(body, "class Limit(enum.Enum):\n    low = 2")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import ConfigError, Refusal, message
@@ -12,6 +13,7 @@ from warmjit._cache.entry_file import StoredEntry
 from warmjit._driver import nvrtc_wheels
 from warmjit._driver.runtime import arguments
 from warmjit._driver.runtime.launch import Launcher
+from warmjit._program import options
 from warmjit._program.architectures import CudaArch, GpuArch
 from warmjit._program.freezing import Describer
 from warmjit._program.function import Function
@@ -34,8 +36,18 @@ class KernelDescriber(Describer):
 
         return object_mode.enters_only_object_mode(values)
 
+    def is_plain_callee(self, function: FunctionType) -> bool:
+        """Whether a Python function has been given to numba's `register_jitable`."""
+        if "numba" not in sys.modules:
+            return False
+        from warmjit._numba import jitable
+
+        return jitable.is_registered(function)
+
     def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
         """Describe a function that numba has decorated. Raises Uncacheable."""
+        if isinstance(dispatcher, FunctionType):
+            return Function(dispatcher, options=options.complete("cpu", {}))
         from warmjit._numba import dispatchers
 
         return dispatchers.function_of(dispatcher, is_adopted)

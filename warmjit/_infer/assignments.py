@@ -6,7 +6,7 @@ import ast
 
 from warmjit._infer import attributes, expressions, indexing, ir, stores, values
 from warmjit._infer.frame import Frame
-from warmjit._infer.values import ArrayView, TupleValue, Value
+from warmjit._infer.values import ArrayView, Value
 from warmjit._program.types.model import INT64
 
 
@@ -37,7 +37,7 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
     for part in target.elts:
         if isinstance(part, ast.Starred):
             raise expressions.unsupported(frame, part)
-    if isinstance(value, TupleValue) and len(value.items) == count:
+    if values.is_tuple(value) and len(value.items) == count:
         return list(value.items)
     if isinstance(value, ArrayView) and value.shape:
         stores.expect_length(frame, target, value.shape[0], count)
@@ -49,8 +49,7 @@ def _unpack(frame: Frame, target: ast.Tuple | ast.List, value: Value) -> list[Va
 def _place(frame: Frame, target: ast.expr) -> ArrayView:
     """Return the memory that a subscript or an attribute stands for as a target."""
     if isinstance(target, ast.Subscript):
-        owner = expressions.array(frame, target, frame.lower(target.value))
-        return indexing.subscript(frame, target, owner)
+        return expressions.place(frame, target, frame.lower(target.value))
     if not isinstance(target, ast.Attribute):
         raise expressions.unsupported(frame, target)
     holder = frame.present(target, frame.lower(target.value))

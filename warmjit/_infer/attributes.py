@@ -19,10 +19,11 @@ from warmjit._specialize import access
 _OF_ARRAYS = (
     "shape, size, ndim, strides, dtype, itemsize, nbytes, T, flat, real and, if complex, imag"
 )
-_LIMITS = ("min", "max", "eps", "tiny", "bits")
+_LIMITS = "min max eps epsneg resolution tiny bits nmant nexp iexp minexp maxexp precision".split()
+_NOT_SINGLE = ir.Fault(ValueError, "`item` needs an array of exactly one item")
 #: The attributes of a structured array that hide a field of the same name.
 _BEFORE_FIELDS = ("shape", "size", "ndim", "strides", "dtype", "itemsize", "nbytes", "T", "flat")
-_ARRAY_METHODS = f"view, reshape, ravel, transpose, fill, {', '.join(reductions.METHODS)}"
+_ARRAY_METHODS = f"view, reshape, ravel, transpose, fill, item, {', '.join(reductions.METHODS)}"
 
 
 def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
@@ -37,9 +38,9 @@ def attribute(frame: Frame, node: ast.Attribute, owner: Value) -> Value:
             return buffers.constant(frame, node, value)
         if isinstance(info := owner.type.value, (np.finfo, np.iinfo)) and name in _LIMITS:
             if (limit := getattr(info, name, None)) is not None:
-                return buffers.constant(
-                    frame, node, limit if name == "bits" else info.dtype.type(limit)
-                )
+                is_typed = name in _LIMITS[: _LIMITS.index("bits")]
+                limit = info.dtype.type(limit) if is_typed else int(limit)
+                return buffers.constant(frame, node, limit)
         if name == "type" and (item := element_of(owner.type.value)) and isinstance(item, Scalar):
             return owner  # bfloat16, which NumPy may not know.
         if getattr(owner.type.value, "__name__", "") == "warmjit.gpu":
@@ -99,6 +100,8 @@ def _of_array(frame: Frame, node: ast.Attribute, array: ArrayView) -> Value | No
             return integer("mul", values.product(array.shape), kind.item.size)
         case "T":
             return _transposed(array)
+        case "flat" if kind.ndim > 1 and not kind.contiguous:
+            return values.instance(np.flatiter, base=array)
         case "flat":
             return _flattened(frame, node, array)
         case "real":
@@ -149,6 +152,10 @@ def method(frame: Frame, node: ast.Call, owner: Value, name: str, args: list[Val
             case "ravel", []:
                 _expect_contiguous(frame, node, owner)  # Otherwise NumPy's makes a copy.
                 return _flattened(frame, node, owner)
+            case "item", []:
+                is_single = values.test("eq", values.product(owner.shape), values.ONE)
+                frame.expect(node, is_single, _NOT_SINGLE)
+                return indexing.read(frame, indexing.flat_item(frame, owner, values.ZERO))
             case "transpose", []:
                 return _transposed(owner)
             case "fill", [value]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._infer import indexing, ir, values
+from warmjit._infer import indexing, ir, ranges, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ONE, ArrayView, Value, convert
 from warmjit._program import constants
@@ -72,9 +72,10 @@ def constant(frame: Frame, node: ast.expr, value: Any) -> Value:
     if isinstance(value, Intrinsic) and value.is_register:
         name, _, axis = value.name.partition(".")
         return frame.register(node, name, axis)
-    if type(value) is slice:
-        bounds = (constant(frame, node, each) for each in (value.start, value.stop, value.step))
-        return indexing.slice_object(frame, node, list(bounds))
+    if type(value) in (slice, range):
+        bounds = [constant(frame, node, each) for each in (value.start, value.stop, value.step)]
+        make = indexing.slice_object if type(value) is slice else ranges.make
+        return make(frame, node, bounds)
     if (items := constants.items_of(value)) is not None:
         fields = constants.field_names(type(value))
         return values.pack([constant(frame, node, item) for item in items], fields)

@@ -81,7 +81,7 @@ def lower_all(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     for node in nodes:
         if not isinstance(node, ast.Starred):
             found.append(frame.lower(node))
-        elif isinstance(value := frame.present(node, frame.lower(node.value)), TupleValue):
+        elif values.is_tuple(value := frame.present(node, frame.lower(node.value))):
             found += value.items
         else:
             what = f"`*` needs a tuple, but this is {value.type}."
@@ -107,7 +107,7 @@ def _instead_of(function: Any) -> str:
     home, name = getattr(function, "__module__", None) or "numpy", getattr(function, "__name__", "")
     if home.startswith("numba") and "cuda" in home:
         return "write `from warmjit import gpu as cuda`, or run it with `warmjit run --cuda`."
-    if name in ("range", "prange", "enumerate", "zip", "reversed"):
+    if name in ("prange", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "nditer"):
         return "use it directly in a `for` statement."
     if name in ("empty", "zeros", "ones", "full", "array", "empty_like", "zeros_like"):
         return "a kernel cannot allocate: use gpu.local.array(size, dtype), or pass an array."

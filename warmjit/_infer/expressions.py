@@ -9,7 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from warmjit._base.errors import CompileError
-from warmjit._infer import attributes, buffers, calls, closures, indexing, ir, values
+from warmjit._infer import (
+    attributes,
+    buffers,
+    calls,
+    closures,
+    indexing,
+    ir,
+    ranges,
+    reductions,
+    values,
+)
 from warmjit._infer.frame import Frame, Node, NoResultYet, Unassigned, Unusable
 from warmjit._infer.values import (
     FALSE,
@@ -23,7 +33,7 @@ from warmjit._infer.values import (
     test,
 )
 from warmjit._program.types import rules
-from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
+from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, Scalar, is_integer
 from warmjit._specialize import arithmetic
 from warmjit._specialize.narrowing import UNNAMED
 
@@ -42,11 +52,11 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
             owner = frame.present(node, lower(frame, node.value))
-            if isinstance(owner, TupleValue) and not values.class_of(owner.type):
+            if values.is_tuple(owner):
                 return _tuple_item(frame, node, owner)
             if isinstance(members := values.known_value(owner), enum.EnumType):
                 return _member(frame, node, members)
-            return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
+            return indexing.read(frame, place(frame, node, owner))
         case ast.Attribute():
             return attributes.attribute(frame, node, lower(frame, node.value))
         case ast.Call():
@@ -88,7 +98,7 @@ _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Try,), "`try`", "test for the fault before it happens."),
     ((ast.JoinedStr,), "an f-string outside `print`", "compute numbers, and print those."),
     ((ast.NamedExpr,), "`:=`", "assign on a line of its own."),
-    ((ast.Match,), "`match`", "use `if` and `elif`."),
+    ((ast.Match,), "a pattern that takes a value apart", "use `if` and `elif`."),
     ((ast.Starred,), "a starred name here", "slice the tuple."),
 ]
 
@@ -114,13 +124,16 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
     raise Unassigned(*error.args)
 
 
-def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
-    """Return the value that `node` indexes, which must be an array."""
+def place(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
+    """Return the memory that `node` selects from `owner`, which must be an array or its `flat`."""
     owner = frame.present(node, owner)
+    if array := indexing.behind_flat(owner):
+        at = indexing.position(frame, node, lower(frame, node.slice), values.product(array.shape))
+        return indexing.flat_item(frame, array, at)
     if not isinstance(owner, ArrayView):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
-    return owner
+    return indexing.subscript(frame, node, owner)
 
 
 def _member(frame: Frame, node: ast.Subscript, kind: enum.EnumType) -> Value:
@@ -168,7 +181,7 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
     A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
     """
     name = rules.OPERATORS[type(node.op)]
-    if name == "add" and isinstance(left, TupleValue) and isinstance(right, TupleValue):
+    if name == "add" and values.is_tuple(left) and values.is_tuple(right):
         return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
     if not (isinstance(result, ir.Operation) and result.type in (FLOAT32, FLOAT64)):
@@ -198,11 +211,7 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     if isinstance(op, (ast.Is, ast.IsNot)):
         outcome = _identical(frame, node, left, right)
     elif isinstance(op, (ast.In, ast.NotIn)):
-        if not isinstance(right, TupleValue):
-            what = f"in a kernel, `in` needs a tuple, but this is {right.type}."
-            raise frame.error(node, what, "search it with a loop.")
-        left = frame.save(left)
-        outcome = _fold("or", [_compare(frame, node, "eq", left, item) for item in right.items])
+        outcome = _contains(frame, node, frame.present(node, right), frame.save(left))
     else:
         outcome = _compare(frame, node, rules.OPERATORS[type(op)], left, right)
     if isinstance(op, (ast.IsNot, ast.NotIn)):
@@ -210,6 +219,17 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     if last:
         return outcome
     return _join(frame, node, "and", outcome, lambda: _comparison(frame, node, right, index + 1))
+
+
+def _contains(frame: Frame, node: ast.Compare, container: Value, item: Value) -> ir.Expr:
+    if ranges.is_range(container):
+        return ranges.contains(frame, node, container, item)
+    if isinstance(container, ArrayView):
+        return reductions.contains(frame, node, container, item)
+    if not values.is_tuple(container):
+        what = f"`in` needs a tuple, a range or an array, but this is {container.type}."
+        raise frame.error(node, what, "compare with `==`.")
+    return _fold("or", [_compare(frame, node, "eq", item, each) for each in container.items])
 
 
 def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
@@ -222,8 +242,8 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
         isinstance(left, StaticValue) and isinstance(right, StaticValue)
     ):
         return TRUE if left.type == right.type else FALSE
-    if left.type is right.type and left.type in (BOOL, INT64):  # An IntEnum's member is an int64.
-        return frame.operate(node, "eq", left, right)
+    if isinstance(left.type, Scalar) and isinstance(right.type, Scalar):  # As in numba.
+        return frame.operate(node, "eq", left, right) if left.type is right.type else FALSE
     what = f"in a kernel, `is` cannot compare {left.type} with {right.type}."
     raise frame.error(node, what, "compare with `==`.")
 

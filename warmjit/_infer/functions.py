@@ -12,7 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from warmjit._infer import attributes, elementwise, indexing, ir, reductions, special_values, values
+from warmjit._infer import (
+    attributes,
+    classes,
+    elementwise,
+    indexing,
+    ir,
+    ranges,
+    reductions,
+    special_values,
+    values,
+)
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import ArrayView, TupleValue, Value, convert
 from warmjit._program.types import rules, ufuncs
@@ -75,9 +85,29 @@ def _length(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     value = frame.present(node, _single_argument(frame, node, args))
     if isinstance(value, ArrayView) and value.shape:
         return value.shape[0]
-    if isinstance(value, TupleValue):
+    if values.is_tuple(value):
         return ir.Const(INT64, len(value.items))
+    if ranges.is_range(value):
+        return ranges.length(frame, value)
+    if array := indexing.behind_flat(value):
+        return values.product(array.shape)
     raise frame.error(node, f"{value.type} has no length.", "pass an array or a tuple.")
+
+
+def _tuple(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    value = frame.present(node, _single_argument(frame, node, args))
+    if not values.is_tuple(value):
+        what = f"the length of a tuple must be known while compiling, but this is {value.type}."
+        raise frame.error(node, what, "write out the items, as in (x[0], x[1]).")
+    return values.pack(value.items)
+
+
+def _as_array(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    value = frame.present(node, _single_argument(frame, node, args))
+    if not isinstance(value, ArrayView):
+        what = f"a kernel cannot make an array from {value.type}."
+        raise frame.error(node, what, "fill a gpu.local.array(size, dtype).")
+    return value
 
 
 def _extremum(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
@@ -192,6 +222,11 @@ _FUNCTIONS: list[tuple[Any, Handler]] = [
     (at_run_time, _at_run_time),
     (len, _length),
     (round, _round),
+    (tuple, _tuple),
+    (np.asarray, _as_array),
+    (type, classes.type_of),
+    (isinstance, classes.is_instance),
+    (range, ranges.make),
     (slice, indexing.slice_object),
     (operator.not_, _not),
     (sum, reductions.built_in_sum),

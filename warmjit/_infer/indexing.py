@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
@@ -70,7 +73,7 @@ def slice_object(frame: Frame, node: ast.expr, bounds: Sequence[Value]) -> Value
     if not 1 <= len(bounds) <= 3:
         raise frame.error(node, "this call has the wrong arguments.", "write slice(start, stop).")
     start, stop, step = (
-        each if each.type == NONE else frame.integer(node, each, "a slice's bound")
+        each if each.type == NONE else truncated(frame, node, each, "a slice's bound")
         for each in [*[values.NOTHING] * (len(bounds) == 1), *bounds, *[values.NOTHING] * 2][:3]
     )
     return values.instance(slice, start=start, stop=stop, step=step)
@@ -114,10 +117,15 @@ def _from_bounds(frame: Frame, node: Node, given: Sequence[tuple[Node, Value]]) 
             raise frame.error(part, what, "use 0 or the array's length in place of None.")
         if value.type is UINT64:
             value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
-        bounds.append(frame.share(frame.integer(part, value, "a slice's bound")))
+        bounds.append(frame.share(truncated(frame, part, value, "a slice's bound")))
     frame.positions += filter(None, bounds)
     start, stop, step = bounds
     return _Slice(start, stop, checked_step(frame, node, step or ONE, "slice"))
+
+
+def truncated(frame: Frame, node: Node, value: Value, role: str) -> ir.Expr:
+    """Return an int64, for a place where numba.cuda takes a float too."""
+    return frame.cast(node, value, INT64, role)
 
 
 def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
@@ -278,6 +286,27 @@ def read(frame: Frame, place: ArrayView) -> Value:
     target = frame.temporary(place.type.item)
     frame.emit(ir.Load(target, place.data))
     return target
+
+
+def behind_flat(value: Value) -> ArrayView | None:
+    """Return the array, if a value is the `flat` of one that may not be contiguous."""
+    is_flat = isinstance(value, TupleValue) and values.class_of(value.type) is np.flatiter
+    return value.items[0] if is_flat else None  # type: ignore[union-attr, return-value]
+
+
+def unraveled(frame: Frame, position: ir.Expr, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
+    """Return the index along each axis of the item that has this position in C order."""
+    found = []
+    for extent in reversed(shape[1:]):
+        position = frame.share(position)
+        found.append(frame.keep(integer("mod", position, extent)))
+        position = integer("floordiv", position, extent)
+    return [frame.keep(position), *reversed(found)][: len(shape)]
+
+
+def flat_item(frame: Frame, array: ArrayView, position: ir.Expr) -> ArrayView:
+    """Return the item that has this position in C order."""
+    return functools.reduce(row, unraveled(frame, position, array.shape), array)
 
 
 def row(array: ArrayView, index: ir.Expr) -> ArrayView:

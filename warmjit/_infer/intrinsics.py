@@ -16,6 +16,7 @@ from warmjit._program.types.model import (
     BFLOAT16,
     BOOL,
     FLOAT32,
+    FLOAT64,
     INT32,
     INT64,
     NAMED,
@@ -31,6 +32,7 @@ from warmjit._specialize import scopes
 
 #: For each number of arguments, an operation in `rules` that takes so many floats of one type.
 _TYPED_LIKE = {1: "gpu_cbrt", 2: "gpu_fmod", 3: "gpu_fma"}
+_FLOATS = (FLOAT32, FLOAT64)
 
 
 class _IntrinsicCall:
@@ -208,9 +210,11 @@ def _atomic(call: _IntrinsicCall, rule: AtomicRule) -> Value:
             raise frame.error(node, what, "make the structured dtype with align=True.")
         raise frame.error(node, what, f"pass an array of {', '.join(map(str, allowed))}.")
     index = call.given.get("idx", values.ZERO)
-    place = indexing.apply_indices(
-        frame, node, array, index.items if isinstance(index, TupleValue) else [index]
-    )
+    indices = [
+        indexing.truncated(frame, node, each, "an index") if each.type in _FLOATS else each
+        for each in (index.items if isinstance(index, TupleValue) else [index])
+    ]
+    place = indexing.apply_indices(frame, node, array, indices)
     if place.type.ndim:
         what = f"gpu.{call.name} needs one index for each dimension of {array.type}."
         raise frame.error(node, what, "pass a tuple of indices.")

@@ -35,6 +35,8 @@ _Step = Callable[[ir.Expr, ir.Expr], ir.Expr]
 
 def of_array(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower one of NumPy's reductions, over all the items of an array."""
+    if len(args) == 1 and isinstance(args[0].type, Scalar) and name in ("min", "max"):
+        return args[0]
     array, item = _operand(frame, node, args)
     skips_nan, name = name.startswith("nan") and item.kind in "fc", name.removeprefix("nan")
     if name in ("any", "all"):
@@ -90,8 +92,17 @@ def built_in_extremum(name: str, frame: Frame, node: ast.Call, array: ArrayView)
     return _extremum(frame, node, _operand(frame, node, [array], is_iterated=True)[0], name, None)
 
 
+def contains(frame: Frame, node: ast.expr, array: ArrayView, wanted: Value) -> ir.Expr:
+    """Lower `wanted in array`."""
+
+    def step(is_found: ir.Expr, number: ir.Expr) -> ir.Expr:
+        return test("or", is_found, frame.operate(node, "eq", number, wanted))
+
+    return _fold(frame, node, _operand(frame, node, [array])[0], FALSE, step)
+
+
 def _operand(
-    frame: Frame, node: ast.Call, args: list[Value], is_iterated: bool = False
+    frame: Frame, node: ast.expr, args: list[Value], is_iterated: bool = False
 ) -> tuple[ArrayView, Scalar]:
     array = frame.save(frame.present(node, args[0])) if len(args) == 1 else None
     if not (isinstance(array, ArrayView) and isinstance(array.type.item, Scalar)):
@@ -151,7 +162,7 @@ def _variance(frame: Frame, node: ast.Call, array: ArrayView) -> ir.Expr:
     return ir.Operation(total, "truediv", (squares, convert(values.product(array.shape), total)))
 
 
-def _fold(frame: Frame, node: ast.Call, array: ArrayView, start: ir.Expr, step: _Step) -> ir.Expr:
+def _fold(frame: Frame, node: ast.expr, array: ArrayView, start: ir.Expr, step: _Step) -> ir.Expr:
     """Emit loops that apply `step` to each item, and return the accumulator's last value."""
     kind = start.type
     assert isinstance(kind, Scalar)

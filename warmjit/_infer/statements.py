@@ -149,12 +149,12 @@ class BodyLowering:
         frame, made = self.frame, node.exc
         named, args = (made.func, made.args) if isinstance(made, ast.Call) else (made, [])
         kind = named and frame.values.get(named)
-        texts = [frame.values.get(arg) for arg in args]
-        plain = len(texts) < 2 and all(isinstance(text, str) for text in texts)
+        plain = all(arg in frame.values for arg in args)
         if not (isinstance(kind, type) and issubclass(kind, BaseException) and plain):
-            what = "a kernel can raise only an exception class, with one constant text."
+            what = "a kernel can raise only an exception class, with constant arguments."
             raise frame.error(node, what, 'write it like: raise ValueError("n is negative").')
-        frame.fault(node, _fault(kind, str(texts[0]) if texts else "the kernel raised this"))
+        text = str(Exception(*(frame.values[arg] for arg in args)))
+        frame.fault(node, _fault(kind, text or "the kernel raised this"))
 
     def _branch(self, node: ast.If) -> bool:
         frame = self.frame

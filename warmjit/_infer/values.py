@@ -3,8 +3,8 @@
 A value is a number, a tuple, an array, an optional value or a compile-time object. The IR has only
 numbers and pointers, so each of the others is a tree whose leaves are IR expressions.
 
-A slice, a closure and an enum's member that is chosen at run time are each an *instance*: a named
-tuple whose last item is a compile-time object that says what it is.
+A slice, a range, a closure and an enum's member that is chosen at run time are each an *instance*:
+a named tuple whose last item is a compile-time object that says what it is.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import enum
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from warmjit._infer import ir
 from warmjit._program.types import rules
@@ -108,6 +108,11 @@ def class_of(kind: ir.Kind | Type) -> Any:
     return kind.items[-1].value if is_instance else None  # type: ignore[union-attr]
 
 
+def is_tuple(value: object) -> TypeGuard[TupleValue]:
+    """Whether a value is a tuple or a named tuple, and not an instance."""
+    return isinstance(value, TupleValue) and not class_of(value.type)
+
+
 def as_instance(value: Value) -> Value:
     """Return an enum's member in the form that can vary at run time, and anything else as it is."""
     member = value.type.value if isinstance(value, StaticValue) else None
@@ -124,7 +129,7 @@ def kind_of(value: Value) -> Type:
 
 def known_value(value: Value) -> Any:
     """Return the Python object for a value that is known while compiling, or else `VARIES`."""
-    if isinstance(value, TupleValue) and not class_of(value.type):
+    if is_tuple(value):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
     if isinstance(value, StaticValue):

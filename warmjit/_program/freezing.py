@@ -10,7 +10,7 @@ import collections
 import enum
 from collections.abc import Iterable
 from hashlib import sha256
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -45,6 +45,10 @@ class Describer:
 
     def enters_only_object_mode(self, values: Iterable[object]) -> bool:
         """Whether `objmode` is the one context manager of numba's among these values."""
+        return False
+
+    def is_plain_callee(self, function: FunctionType) -> bool:
+        """Whether a Python function is compiled like a jitted one, though it has no wrapper."""
         return False
 
     def function_of(self, dispatcher: Any, is_adopted: bool) -> Function:
@@ -168,6 +172,8 @@ class Freezer:
             return value, self._describe_all((kind, value.value), depth)
         if is_container:
             return self._freeze_container(value, depth)
+        if kind is FunctionType and self._describer.is_plain_callee(value):
+            return self._freeze_function(value)
         return value, self._describe_object(value, depth)
 
     def _freeze_function(self, jitted: Any) -> tuple[Any, str]:

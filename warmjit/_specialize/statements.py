@@ -6,7 +6,7 @@ import ast
 from dataclasses import replace
 
 from warmjit._program.types.model import Type
-from warmjit._specialize import literals, loops, scopes, variables
+from warmjit._specialize import literals, loops, matching, scopes, variables
 from warmjit._specialize.abstract_values import DYNAMIC, AbstractValue, Env
 from warmjit._specialize.expressions import (
     fold,
@@ -129,6 +129,11 @@ class StatementEvaluator:
                 return [copy_with(node, test=residual_test(state, test), msg=text)], env
             case ast.Expr():
                 return [fold_children(state, node, env)], env
+            case ast.Match() if state.kernel:
+                name = f"subject_of_line_{node.lineno}"
+                if name not in state.definition_names.identifiers:
+                    if branches := matching.as_branches(node, name):
+                        return self.block(branches, env)
             case ast.Try(finalbody=[]):
                 return self._try(node, env)
         return self._leave_unchanged(node, env)
