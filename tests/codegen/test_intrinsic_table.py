@@ -13,17 +13,18 @@ from support.kernels import kernel_of
 from support.project import ROOT, python
 
 from warmjit import CompileError, gpu
-from warmjit._program.intrinsic_table import INTRINSICS, ROWS, Refused
+from warmjit._program.intrinsic_table import HINTED_STORES, INTRINSICS, ROWS, Refused
 from warmjit._program.vocabulary import Intrinsic
 
 USABLE = [row for row in ROWS.values() if row.rule != "namespace"]
 #: The argument for each parameter that cannot take the integer `n`.
 ARGUMENTS = {"ndim": "1", "shape": "4", "dtype": "np.int32", "ary": "x", "ndarray": "TABLE"}
+ARGUMENTS["array"] = "x"
 #: How to store the result of each intrinsic that does not give a number.
 RESULTS = {
     **dict.fromkeys(["shared.array", "local.array", "const.array_like"], "out[{n}] = {use}[n]"),
     "match_all_sync": "out[{n}] = {use}[0]",
-    "cg.this_grid": "{use}",
+    **dict.fromkeys(["cg.this_grid", *HINTED_STORES], "{use}"),
 }
 
 

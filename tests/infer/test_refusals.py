@@ -114,6 +114,8 @@ REFUSED = {
     "x[0] = (1, 2.5)[n]": "index must be a constant",
     "x[0] = n in n": "`in` needs a tuple",
     "a, b, c, d = range(n)": "cannot be unpacked",
+    "y = gpu.ldcg(n, 0)": "cannot work on int64",
+    "gpu.stcg(TABLE, 0, 1)": "writes to a constant array",
     "y = tuple(x)": "length of a tuple must be known",
     "y = np.asarray((1, 2))": "cannot make an array",
     "y = isinstance(n, 1)": "wrong arguments",

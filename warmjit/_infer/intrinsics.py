@@ -10,6 +10,7 @@ from warmjit._infer import buffers, indexing, ir, values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import VARIES, ArrayView, TupleValue, Value, convert, integer
 from warmjit._program import intrinsic_table
+from warmjit._program.architectures import CudaArch
 from warmjit._program.intrinsic_table import AtomicRule, EffectRule, Handler, PureRule, Row
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
@@ -224,6 +225,29 @@ def _atomic(call: _IntrinsicCall, rule: AtomicRule) -> Value:
     return call.effect(place.data, *numbers, result=item)
 
 
+def _hinted_access(call: _IntrinsicCall) -> Value:
+    """Lower a load or a store with a cache hint, such as `ldcg`."""
+    frame, node = call.frame, call.node
+    array, index = frame.present(node, call.given["array"]), call.given["i"]
+    item = array.type.item if isinstance(array, ArrayView) and not array.type.loose else None
+    if not (isinstance(array, ArrayView) and isinstance(item, Scalar)) or item in PARTS:
+        what = f"gpu.{call.name} cannot work on {array.type}."
+        raise frame.error(node, what, "pass an aligned array of real numbers.")
+    indices = index.items if isinstance(index, TupleValue) else [index]
+    place = indexing.apply_indices(frame, node, array, indices)
+    if place.type.ndim:
+        what = f"gpu.{call.name} needs one index for each dimension of {array.type}."
+        raise frame.error(node, what, "pass a tuple of indices.")
+    has_hints = isinstance(frame.context.arch, CudaArch)
+    if "value" not in call.given:
+        return call.effect(place.data, result=item) if has_hints else indexing.read(frame, place)
+    number = frame.cast(node, call.given["value"], item)
+    if has_hints:
+        return call.effect(place.data, number)
+    frame.emit(ir.Store(place.data, number, frame.site(node)))
+    return values.NOTHING
+
+
 def _shuffle(call: _IntrinsicCall) -> Value:
     frame, (number, kind) = call.frame, call.number("value")
     (lane,) = call.given.keys() - {"mask", "value"}
@@ -271,6 +295,7 @@ _HANDLERS: dict[str, Callable[[_IntrinsicCall], Value]] = {
     "constant_array": _constant_array,
     "grid_group": lambda _: values.static(intrinsic_table.INTRINSICS["cg.this_grid()"]),
     "lanes_below": _lanes_below,
+    "hinted_access": _hinted_access,
     "shuffle": _shuffle,
     "match": _match,
     "select": _select,

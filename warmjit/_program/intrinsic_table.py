@@ -206,6 +206,33 @@ _MEMORY = [
         A kernel can have up to 64 KiB of these. Any other array is returned as it is."""),
 ]  # fmt: skip
 
+#: The meaning of each of PTX's cache operators, for loads and for stores.
+_LOAD_HINTS = {
+    "ca": "may be cached at every level",
+    "cg": "bypasses the L1 cache",
+    "cs": "is unlikely to be repeated",
+    "lu": "is the last use of that memory",
+    "cv": "fetches the item anew",
+}
+_STORE_HINTS = {
+    "cg": "bypasses the L1 cache",
+    "cs": "is unlikely to be read soon",
+    "wb": "may stay in the caches",
+    "wt": "writes through to memory",
+}
+#: The names of the effects for such accesses. The first operand of each is its address.
+HINTED_LOADS = frozenset(f"ld{hint}" for hint in _LOAD_HINTS)
+HINTED_STORES = frozenset(f"st{hint}" for hint in _STORE_HINTS)
+_HINT_NOTE = "The hint has no effect on Vulkan, or on a shared or local array."
+_MEMORY += [
+    *(Row(f"ld{hint}", "array, i", Handler("hinted_access"),
+        f"Return `array[i]`, by a load that {meaning}.\n\n{_HINT_NOTE}")
+        for hint, meaning in _LOAD_HINTS.items()),
+    *(Row(f"st{hint}", "array, i, value", Handler("hinted_access"),
+        f"Set `array[i]` to `value`, by a store that {meaning}.\n\n{_HINT_NOTE}")
+        for hint, meaning in _STORE_HINTS.items()),
+]  # fmt: skip
+
 _UNSIGNED = ("uint32", "uint64")
 _WORDS = ("int32", "uint32", "int64", "uint64")
 _NUMBERS = (*_WORDS, "float32", "float64")
@@ -497,14 +524,4 @@ def vector_type(name: str) -> tuple[str, int] | None:
 
 
 #: The names in numba.cuda that `gpu` lacks, and what to use instead.
-ABSENT = {
-    name: instead
-    for names, instead in [
-        ("bf16 fp8", "compute with gpu.bfloat16 or gpu.float16, operators and `math`."),
-        (
-            "ldca ldcg ldcs ldlu ldcv stcg stcs stwb stwt",
-            "index the array, or use gpu.atomic; read-only arrays are cached by themselves.",
-        ),
-    ]
-    for name in names.split()
-}
+ABSENT = {"fp8": "compute with gpu.bfloat16 or gpu.float16, operators and `math`."}

@@ -56,6 +56,7 @@ if _TYPE_CHECKING:
     from warmjit._api.kernel import IndirectLaunch, Kernel
     from warmjit._driver.runtime.jobs import Job
     from warmjit._program.linking import LTOIR, Archive, Cubin, CUSource, Fatbin, Object, PTXSource
+    from warmjit.gpu import bf16 as bf16
     from warmjit.gpu import libdevice as libdevice
     from warmjit.gpu import random as random
     from warmjit.gpu._external import declare_device
@@ -112,6 +113,15 @@ selp = _INTRINSICS["selp"]
 fma = _INTRINSICS["fma"]
 cbrt = _INTRINSICS["cbrt"]
 literal_unroll = _INTRINSICS["literal_unroll"]
+ldca = _INTRINSICS["ldca"]
+ldcg = _INTRINSICS["ldcg"]
+ldcs = _INTRINSICS["ldcs"]
+ldcv = _INTRINSICS["ldcv"]
+ldlu = _INTRINSICS["ldlu"]
+stcg = _INTRINSICS["stcg"]
+stcs = _INTRINSICS["stcs"]
+stwb = _INTRINSICS["stwb"]
+stwt = _INTRINSICS["stwt"]
 bfloat16: _Any = _INTRINSICS["bfloat16"]  # It serves as a dtype too.
 
 __all__ = [
@@ -175,6 +185,11 @@ __all__ = [
     "jit",
     "laneid",
     "lanemask_lt",
+    "ldca",
+    "ldcg",
+    "ldcs",
+    "ldcv",
+    "ldlu",
     "literal_unroll",
     "local",
     "match_all_sync",
@@ -190,7 +205,11 @@ __all__ = [
     "shfl_up_sync",
     "shfl_xor_sync",
     "shutdown",
+    "stcg",
+    "stcs",
     "stream",
+    "stwb",
+    "stwt",
     "synchronize",
     "syncthreads",
     "syncthreads_and",
@@ -222,7 +241,7 @@ _HOMES = {
     ),
     **_NUMBA_CUDA_HOMES,
 }
-_SUBMODULES = ("libdevice", "random")
+_SUBMODULES = ("bf16", "libdevice", "random")
 
 
 def __dir__() -> list[str]:

@@ -141,6 +141,10 @@ static unsigned __brev(unsigned a) { return __brevll(a) >> 32; }
 
 // The prelude's parts that are written in PTX.
 #define meet_block __syncthreads
+#define HINTED_LOAD(hint) template <class T> T hinted_ld##hint(T* address) { return *address; }
+#define HINTED_STORE(hint) template <class T> void hinted_st##hint(T* address, T v) { *address = v; }
+HINTED_LOAD(ca) HINTED_LOAD(cg) HINTED_LOAD(cs) HINTED_LOAD(lu) HINTED_LOAD(cv)
+HINTED_STORE(cg) HINTED_STORE(cs) HINTED_STORE(wb) HINTED_STORE(wt)
 template <class T, class F> T saturated(F a) {
     const int bits = 8 * sizeof(T);
     const T highest_bit = T(1) << (bits - 1), low = T(-1) < 0 ? highest_bit : 0, high = ~low;

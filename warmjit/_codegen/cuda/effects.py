@@ -20,12 +20,23 @@ def effect(node: ir.Effect, operands: Sequence[str]) -> str:
         return externals.call(node.detail, operands)
     if node.name == "is_same_barrier":
         return f"is_same_barrier({operands[0]})"
+    if node.name in intrinsic_table.HINTED_LOADS | intrinsic_table.HINTED_STORES:
+        return _hinted_access(node, *operands)
     lowering = intrinsic_table.PRIMITIVES[node.name].cuda
     if isinstance(lowering, intrinsic_table.CudaAtomic):
         assert node.target and isinstance(node.target.type, Scalar)
         return _atomic(lowering, node.target.type, *operands)
     assert lowering
     return lowering.format(*operands)
+
+
+def _hinted_access(node: ir.Effect, address: str, value: str = "") -> str:
+    pointer = node.operands[0].type
+    assert isinstance(pointer, ir.Pointer) and isinstance(pointer.item, Scalar)
+    item, word = c_type(pointer.item), WORDS[pointer.item.bits]
+    if value:
+        return f"hinted_{node.name}(({word}*){address}, bitcast<{word}>({value}))"
+    return f"bitcast<{item}>(hinted_{node.name}(({word}*){address}))"
 
 
 def _atomic(lowering: intrinsic_table.CudaAtomic, kind: Scalar, address: str, *numbers: str) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 
 from warmjit._infer import ir
+from warmjit._program.intrinsic_table import HINTED_STORES
 
 #: A parameter of the kernel, or a buffer, that a pointer may point into.
 Origin = ir.Var | ir.Buffer
@@ -86,6 +87,8 @@ class _FunctionPointers:
                 self._kernel.write(_origins(state, node.address), node.site, atomic=False)
             elif isinstance(node, ir.Effect) and node.name.startswith("atomic."):
                 self._kernel.write(_origins(state, node.operands[0]), node.site, atomic=True)
+            elif isinstance(node, ir.Effect) and node.name in HINTED_STORES:
+                self._kernel.write(_origins(state, node.operands[0]), node.site, atomic=False)
             elif isinstance(node, ir.Effect) and node.name == "external":
                 reached = (origin for each in node.operands for origin in _origins(state, each))
                 self._kernel.written.update(each for each in reached if isinstance(each, ir.Var))

@@ -62,8 +62,10 @@ _OPERATIONS = {
 #: The effects that no intrinsic stands for, and the detail that each must have. The Vulkan back end
 #: turns a "fault" into a "report", which does not end the thread.
 _DETAILS = {"print": ir.PrintFormat, "fault": ir.Fault, "report": ir.Fault}
-#: The other effects that no intrinsic stands for, and how many operands each takes.
+#: The other effects that no row of `PRIMITIVES` describes, and how many operands each takes.
 _INTERNAL = {"stop": 0, "is_same_barrier": 1, "external": None}
+_INTERNAL |= dict.fromkeys(intrinsic_table.HINTED_LOADS, 1)
+_INTERNAL |= dict.fromkeys(intrinsic_table.HINTED_STORES, 2)
 
 
 def verify(root: ir.Function, *, is_rewritten: bool = False) -> None:

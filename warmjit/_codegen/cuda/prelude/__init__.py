@@ -9,10 +9,19 @@ from __future__ import annotations
 import functools
 import re
 
-from warmjit._codegen.cuda.prelude import complexes, halves, indirect, numbers, older_gpus, threads
+from warmjit._codegen.cuda.prelude import (
+    cache_hints,
+    complexes,
+    halves,
+    indirect,
+    numbers,
+    older_gpus,
+    threads,
+)
 
 # Each part comes after those that it uses. Unlike the emitter's names, none ends in an underscore.
 _PARTS = {**numbers.PARTS, **halves.PARTS, **complexes.PARTS, **threads.PARTS, **indirect.PARTS}
+_PARTS |= cache_hints.PARTS
 _WORD = re.compile(r"\w+")
 
 
