@@ -1,5 +1,7 @@
 """Inner functions, `*args` and recursion."""
 
+import math
+
 import numpy as np
 import pytest
 from support.kernels import kernel_of
@@ -130,6 +132,14 @@ RECURSIVE = """
             return v
         return widens(n - 1, v + 0.5)
     @gpu.jit(device=True)
+    def factorial(n):
+        return 1 if n < 2 else n * factorial(n - 1)
+    @gpu.jit(device=True)
+    def find(x, v, i):
+        if i == len(x):
+            return None
+        return i if x[i] == v else find(x, v, i + 1)
+    @gpu.jit(device=True)
     def is_power(n):
         return n == 1 or (n % 2 == 0 and is_power(n // 2))
     @gpu.jit(device=True)
@@ -146,10 +156,11 @@ def test_a_device_function_calls_itself(cuda_gpu):
         out[0], out[1], out[2], out[3] = fibonacci(n), halves(n), gcd(n, 4), widens(n, 1)
         number(out[4:], 10)
         out[4] += is_power(n) + 2 * is_power(n + 2)
+        out[5], out[6] = factorial(n + 9), find(out, 14, 0) + (find(out, -1, 0) is None)
         """
     out = np.zeros(9)
     kernel_of("out, n", body, before=RECURSIVE)[1, 1](out, 6)
-    assert out.tolist() == [8, 1 / 64, 2, 4, 12, 11, 12, 13, 14]
+    assert out.tolist() == [8, 1 / 64, 2, 4, 12, math.factorial(15), 9, 13, 14]
 
 
 def test_a_thread_ends_from_within_a_recursion(cuda_gpu):

@@ -1,24 +1,12 @@
-"""Slice objects, enums, vector types, and loops over tuples of mixed types."""
+"""Slices, ranges, enums, vector types and classes as values, and the loops over them."""
 
 import numba
 import numpy as np
 import pytest
-from support.kernels import kernel_of
+from support.kernels import kernel_of, run_beside_python
 from support.project import define
 
 pytestmark = pytest.mark.usefixtures("any_gpu")
-
-
-def run_beside_python(body, before="", size=12, **names):
-    """Run `body` as a kernel and in Python for n from 0 to 2, and compare what it writes."""
-    kernel = kernel_of("out, x, n", body, before=before, **names)
-    plain = before.replace("@gpu.jit(device=True)", "")
-    function = kernel_of("out, x, n", body, before=plain, **names).py_func
-    for n in range(3):
-        ours, theirs = np.zeros((2, size))
-        kernel[1, 1](ours, np.arange(1.0, 13).reshape(3, 4), n)
-        function(theirs, np.arange(1.0, 13).reshape(3, 4), n)
-        assert ours.tolist() == theirs.tolist()
 
 
 def test_slice_objects():
@@ -63,6 +51,8 @@ def test_enums_that_are_chosen_at_run_time():
         out[8] = size is Size.large
         out[9] = color is None
         out[10] = color == Color["green"]
+        maybe = (Color.red, Color.green, Color.blue)[n] if n else None
+        out[11] = maybe is Color.blue
         """
     run_beside_python(body, before)
 

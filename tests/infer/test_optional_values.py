@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.kernels import kernel_of
+from support.kernels import kernel_of, run_beside_python
 
 pytestmark = pytest.mark.usefixtures("any_gpu")
 
@@ -89,3 +89,24 @@ def test_computing_with_none_ends_the_thread_or_raises_under_debug():
     assert out.tolist() == [9, 9, 2, 4]
     with pytest.raises(TypeError, match="this value is None"):
         kernel_of("out", body, "debug=True", HELPERS)[1, 4](out)
+
+
+def test_an_optional_value_goes_wherever_its_item_can():
+    body = """
+        found, index = row(x, n), (n, 2) if n else None
+        if index:
+            out[:4] = found
+            np.add(found, 1, found)
+            out[4] = min(found) + sum(index) + x[index] + (index + index)[3]
+        v = positive(n)
+        out[5], out[6], out[7] = x[0, v:].sum(), x[0, :v:-1].sum(), x[0, slice(v, None, v)].sum()
+        out[8], out[9] = bool(v), None in (v, 1)
+        for item in (None, n, 1.5):
+            if item is not None:
+                out[10] += item
+        previous = None
+        for i in range(3):
+            out[11] += previous if previous is not None else -1
+            previous = i / 2
+        """
+    run_beside_python(body, HELPERS)

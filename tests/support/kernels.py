@@ -81,3 +81,15 @@ def run_each_beside_numba(expressions, *columns, at_once=100):
         mine, right = run_beside_numba("\n".join(lines), *columns)
         ours, theirs = ours + mine, theirs + right
     return ours, theirs
+
+
+def run_beside_python(body, before=""):
+    """Run `body` as a kernel and in Python for n from 0 to 2, and compare what it writes."""
+    kernel = kernel_of("out, x, n", body, before=before)
+    plain = before.replace("@gpu.jit(device=True)", "")
+    function = kernel_of("out, x, n", body, before=plain).py_func
+    for n in range(3):
+        ours, theirs = np.zeros((2, 12))
+        kernel[1, 1](ours, np.arange(1.0, 13).reshape(3, 4), n)
+        function(theirs, np.arange(1.0, 13).reshape(3, 4), n)
+        assert ours.tolist() == theirs.tolist()

@@ -70,7 +70,10 @@ def lower_call(frame: Frame, node: ast.Call) -> Value:
     if isinstance(function, type) and constants.is_named_tuple_class(function):
         return _named_tuple(frame, node, function)
     if handler := functions.handler_for(function):
-        return handler(frame, node, _positional(frame, node))
+        args = _positional(frame, node)
+        if not functions.takes_none(function):
+            args = [frame.present(node, each) for each in args]
+        return handler(frame, node, args)
     what = f"a kernel cannot call `{ast.unparse(node.func)}`."
     raise frame.error(node.func, what, _instead_of(function))
 

@@ -181,6 +181,7 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
     A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
     """
     name = rules.OPERATORS[type(node.op)]
+    left, right = frame.present(node, left), frame.present(node, right)
     if name == "add" and values.is_tuple(left) and values.is_tuple(right):
         return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
@@ -236,7 +237,9 @@ def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir
     for one, other in ((left, right), (right, left)):
         if isinstance(one, OptionalValue) and other.type == NONE:
             return test("not", one.is_present)
-        if isinstance(values.class_of(one.type), enum.EnumType) and other.type != NONE:
+        member = values.as_instance(_parts(one)[1])
+        varies = not isinstance(one, StaticValue) and other.type != NONE
+        if varies and isinstance(values.class_of(member.type), enum.EnumType):
             return _compare(frame, node, "eq", left, right)
     if NONE in (left.type, right.type) or (
         isinstance(left, StaticValue) and isinstance(right, StaticValue)
@@ -263,6 +266,8 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
         if_both = _compare(frame, node, "eq", left, right)
         is_same = test("and", is_same, test("or", values.negated(has_left), if_both))
         return is_same if name == "eq" else test("not", is_same)
+    if ranges.is_range(left) or ranges.is_range(right):
+        raise frame.error(node, "a kernel cannot compare ranges.", "compare their bounds.")
     if values.class_of(left.type) or values.class_of(right.type):
         left, right = values.as_instance(left), values.as_instance(right)
     if not (isinstance(left, TupleValue) and isinstance(right, TupleValue)):

@@ -267,11 +267,13 @@ class Frame:
         return register
 
     def truth(self, node: Node, value: Value) -> ir.Expr:
-        """Return a value that must be a number or None, as a bool."""
+        """Return a value that must be a number, a tuple or None, as a bool."""
         if isinstance(value, OptionalValue):
             return values.test("and", value.is_present, self.truth(node, value.item))
         if value.type == NONE:
             return values.FALSE
+        if values.is_tuple(value):
+            return values.TRUE if value.items else values.FALSE
         return self.cast(node, value, BOOL, "a condition")
 
     def undefined(self, node: Node, kinds: Sequence[object]) -> CompileError:

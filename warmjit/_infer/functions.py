@@ -58,6 +58,11 @@ def handler_for(function: Any) -> Handler | None:
     return None
 
 
+def takes_none(function: Any) -> bool:
+    """Whether None is a proper argument for a function that has a handler."""
+    return any(function is each for each in (slice, isinstance, bool, operator.not_))
+
+
 def operation(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     """Lower a call of a function that is the operation `name` in `rules`."""
     return frame.operate(node, name, *args)
@@ -121,6 +126,10 @@ def _extremum(name: str, frame: Frame, node: ast.Call, args: list[Value]) -> Val
         kind = rules.unify(kinds[0], kinds[1])
         return ir.Operation(kind, f"f{name}", tuple(convert(each, kind) for each in numbers))
     return functools.reduce(lambda a, b: frame.keep(frame.operate(node, name, a, b)), numbers)
+
+
+def _bool(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
+    return frame.truth(node, _single_argument(frame, node, args))
 
 
 def _not(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
@@ -228,6 +237,7 @@ _FUNCTIONS: list[tuple[Any, Handler]] = [
     (isinstance, classes.is_instance),
     (range, ranges.make),
     (slice, indexing.slice_object),
+    (bool, _bool),
     (operator.not_, _not),
     (sum, reductions.built_in_sum),
     *(

@@ -55,7 +55,9 @@ def subscript(frame: Frame, node: ast.Subscript, array: ArrayView) -> ArrayView:
     if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
         parts = node.slice.elts
     indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
-    if len(indices) == 1 and isinstance(indices[0], TupleValue) and not _is_slice(indices[0]):
+    if indices and isinstance(indices[0], OptionalValue):
+        indices[0] = frame.present(node, indices[0])
+    if len(indices) == 1 and values.is_tuple(indices[0]):
         indices = list(indices[0].items)
     elif len(indices) == 1 and isinstance(name := _static_index(indices[0]), str):
         return field(frame, node, array, name)
@@ -73,10 +75,14 @@ def slice_object(frame: Frame, node: ast.expr, bounds: Sequence[Value]) -> Value
     if not 1 <= len(bounds) <= 3:
         raise frame.error(node, "this call has the wrong arguments.", "write slice(start, stop).")
     start, stop, step = (
-        each if each.type == NONE else truncated(frame, node, each, "a slice's bound")
+        truncated(frame, node, each, "a slice's bound") if _must_be_number(each) else each
         for each in [*[values.NOTHING] * (len(bounds) == 1), *bounds, *[values.NOTHING] * 2][:3]
     )
     return values.instance(slice, start=start, stop=stop, step=step)
+
+
+def _must_be_number(bound: Value) -> bool:
+    return bound.type != NONE and not isinstance(bound, OptionalValue)
 
 
 def slice_indices(frame: Frame, node: ast.expr, owner: Value, length: Value) -> Value:
@@ -107,20 +113,23 @@ def _slice(frame: Frame, node: ast.Slice) -> _Slice:
 
 
 def _from_bounds(frame: Frame, node: Node, given: Sequence[tuple[Node, Value]]) -> _Slice:
-    bounds: list[ir.Expr | None] = []
-    for part, value in given:
+    def bound(part: Node, value: Value, if_none: ir.Expr) -> ir.Expr | None:
         if value == values.NOTHING:
-            bounds.append(None)
-            continue
+            return None
+        item = value.item if isinstance(value, OptionalValue) else value
+        if item.type is UINT64:
+            item = frame.operate(node, "min", item, ir.Const(UINT64, INT64.limits[1]))
+        number = truncated(frame, part, item, "a slice's bound")
         if isinstance(value, OptionalValue):
-            what = "a slice's bound cannot be None on only some paths."
-            raise frame.error(part, what, "use 0 or the array's length in place of None.")
-        if value.type is UINT64:
-            value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
-        bounds.append(frame.share(truncated(frame, part, value, "a slice's bound")))
-    frame.positions += filter(None, bounds)
-    start, stop, step = bounds
-    return _Slice(start, stop, checked_step(frame, node, step or ONE, "slice"))
+            number = values.select(value.is_present, number, if_none)
+        frame.positions.append(number := frame.share(number))
+        return number
+
+    step = checked_step(frame, node, bound(*given[2], ONE) or ONE, "slice")
+    before, beyond = (ir.Const(INT64, limit) for limit in INT64.limits)
+    forward = test("gt", step, ZERO)
+    start = bound(*given[0], values.select(forward, before, beyond))
+    return _Slice(start, bound(*given[1], values.select(forward, beyond, before)), step)
 
 
 def truncated(frame: Frame, node: Node, value: Value, role: str) -> ir.Expr:

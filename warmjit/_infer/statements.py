@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from warmjit._infer import assignments, closures, ir, values
 from warmjit._infer.expressions import lower_test, unsupported
@@ -160,14 +162,28 @@ class BodyLowering:
         frame = self.frame
         test = lower_test(frame, node.test)
         before, blocks, edges = frame.env, [], []
-        for nodes in (node.body, node.orelse):
+        for nodes, never in ((node.body, FALSE), (node.orelse, TRUE)):
             frame.env = dict(before)
             with frame.nested() as block:
-                if self._block(nodes):
+                if (self._dead_block if test == never else self._block)(nodes):
                     edges.append((block, frame.env))
             blocks.append(block)
         frame.emit(ir.If(test, blocks[0], blocks[1], frame.site(node.test)))
         return self._merge(edges)
+
+    def _dead_block(self, nodes: list[ast.stmt]) -> bool:
+        """Lower a branch that never runs, which still gives types, unless it computes with None."""
+        loop = self._loops[-1] if self._loops else _LoopPass()
+        records: list[list[Any]] = [loop.skipped, loop.breaks, loop.continues, self._returns]
+        lengths = [len(each) for each in records]
+        with contextlib.suppress(Unassigned):
+            reaches_end = self._block(nodes)
+            if len(loop.skipped) == lengths[0]:
+                return reaches_end
+        for each, length in zip(records, lengths, strict=True):
+            del each[length:]
+        self.frame.block.clear()
+        return False
 
     def _merge(self, edges: list[_Edge]) -> bool:
         """Continue where the edges meet, and return whether control can get there."""

@@ -16,6 +16,7 @@ _MAX_WORDS_AT_ONCE = 16
 
 def write(frame: Frame, node: Node, place: ArrayView, value: Value) -> None:
     """Emit `place[...] = value`."""
+    value = frame.present(node, value)
     if isinstance(value, ArrayView) and 0 < value.type.ndim <= place.type.ndim:
         if not overlaps.equal_strides(place, value):
             _refuse_one_array(frame, node, place, value)

@@ -19,6 +19,7 @@ from warmjit._infer import ir
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
     BOOL,
+    CLASS_FIELD,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -81,7 +82,6 @@ ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
 TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
 #: What `known_value` gives for a value that is computed at run time.
 VARIES = object()
-_CLASS = "__class__"
 
 
 def static(value: Any) -> StaticValue:
@@ -99,12 +99,12 @@ def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> TupleValue:
 
 def instance(kind: object, **attributes: Value) -> TupleValue:
     """Return an instance of `kind` with these attributes."""
-    return pack([*attributes.values(), static(kind)], (*attributes, _CLASS))
+    return pack([*attributes.values(), static(kind)], (*attributes, CLASS_FIELD))
 
 
 def class_of(kind: ir.Kind | Type) -> Any:
     """Return what a value of this type is an instance of, or None if it is no instance."""
-    is_instance = isinstance(kind, Tuple) and kind.fields[-1:] == (_CLASS,)
+    is_instance = isinstance(kind, Tuple) and kind.fields[-1:] == (CLASS_FIELD,)
     return kind.items[-1].value if is_instance else None  # type: ignore[union-attr]
 
 
@@ -236,8 +236,10 @@ def widen(value: Value, to: Type) -> Value:
 def as_uniform(value: TupleValue) -> TupleValue | None:
     """Return the tuple with items of one type, or None if their types differ.
 
-    Arrays that differ only in being contiguous all become strided.
+    Arrays that differ only in being contiguous all become strided, and the members of an enum all
+    become instances.
     """
+    value = value if value.type.uniform else pack(map(as_instance, value.items))
     kinds = value.type.items
     strided = {
         replace(kind, contiguous=False) if isinstance(kind, Array) else kind for kind in kinds

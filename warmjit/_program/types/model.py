@@ -85,6 +85,10 @@ class Array:
         return str(self.item) if self.is_record else f"array({self.item}, {self.ndim}d)"
 
 
+#: The last field of a tuple that stands for another kind of object in a kernel, such as a slice.
+CLASS_FIELD = "__class__"
+
+
 @dataclass(frozen=True)
 class Tuple:
     """The type of a tuple, a named tuple or a frozen dataclass. The last two have `fields`."""
@@ -98,6 +102,8 @@ class Tuple:
         return len(set(self.items)) == 1
 
     def __str__(self) -> str:
+        if self.fields[-1:] == (CLASS_FIELD,) and isinstance(own := self.items[-1], Opaque):
+            return str(getattr(own.value, "__name__", "an inner function"))
         if self.uniform:
             return f"UniTuple({self.items[0]} x {len(self.items)})"
         return f"Tuple({', '.join(map(str, self.items))})"
