@@ -524,4 +524,19 @@ def vector_type(name: str) -> tuple[str, int] | None:
 
 
 #: The names in numba.cuda that `gpu` lacks, and what to use instead.
-ABSENT = {"fp8": "compute with gpu.bfloat16 or gpu.float16, operators and `math`."}
+ABSENT = {
+    name: instead
+    for names, instead in [
+        ("fp8", "compute with gpu.bfloat16 or gpu.float16, operators and `math`."),
+        (
+            "open_ipc_array IpcHandle",
+            "share a copy on the host between processes, or a CuPy array through CuPy's IPC.",
+        ),
+        (
+            "set_memory_manager BaseCUDAMemoryManager HostOnlyCUDAMemoryManager GetIpcHandleMixin "
+            "MemoryPointer MappedMemory PinnedMemory",
+            "allocate with the other library, and pass its arrays to kernels or gpu.as_cuda_array.",
+        ),
+    ]
+    for name in names.split()
+}
