@@ -6,11 +6,21 @@ import ast
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from warmjit._base.errors import CompileError
-from warmjit._infer import attributes, buffers, calls, closures, indexing, ir, values
-from warmjit._infer.frame import Frame, Node, Unassigned, Unusable
+from warmjit._infer import (
+    attributes,
+    buffers,
+    calls,
+    closures,
+    indexing,
+    ir,
+    ranges,
+    reductions,
+    values,
+)
+from warmjit._infer.frame import Frame, Node, NoResultYet, Unassigned, Unusable
 from warmjit._infer.values import (
     FALSE,
     TRUE,
@@ -23,11 +33,12 @@ from warmjit._infer.values import (
     test,
 )
 from warmjit._program.types import rules
-from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, is_integer
+from warmjit._program.types.model import BOOL, FLOAT32, FLOAT64, INT64, NONE, Scalar, is_integer
 from warmjit._specialize import arithmetic
 from warmjit._specialize.narrowing import UNNAMED
 
 _Branch = Callable[[], Value]
+_Lowered = TypeVar("_Lowered", bound=Value)
 
 
 def lower(frame: Frame, node: ast.expr) -> Value:
@@ -41,15 +52,17 @@ def lower(frame: Frame, node: ast.expr) -> Value:
             return binary(frame, node, lower(frame, node.left), lower(frame, node.right))
         case ast.Subscript():
             owner = frame.present(node, lower(frame, node.value))
-            if isinstance(owner, TupleValue):
+            if values.is_tuple(owner):
                 return _tuple_item(frame, node, owner)
-            return indexing.read(frame, indexing.subscript(frame, node, array(frame, node, owner)))
+            if isinstance(members := values.known_value(owner), enum.EnumType):
+                return _member(frame, node, members)
+            return indexing.read(frame, place(frame, node, owner))
         case ast.Attribute():
             return attributes.attribute(frame, node, lower(frame, node.value))
         case ast.Call():
             return calls.lower_call(frame, node)
         case ast.UnaryOp(op=ast.Not()):
-            return test("not", lower_test(frame, node.operand))
+            return values.negated(lower_test(frame, node.operand))
         case ast.UnaryOp():
             return frame.operate(node, rules.OPERATORS[type(node.op)], lower(frame, node.operand))
         case ast.Compare():
@@ -85,7 +98,7 @@ _ALTERNATIVES: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Try,), "`try`", "test for the fault before it happens."),
     ((ast.JoinedStr,), "an f-string outside `print`", "compute numbers, and print those."),
     ((ast.NamedExpr,), "`:=`", "assign on a line of its own."),
-    ((ast.Match,), "`match`", "use `if` and `elif`."),
+    ((ast.Match,), "a pattern that takes a value apart", "use `if` and `elif`."),
     ((ast.Starred,), "a starred name here", "slice the tuple."),
 ]
 
@@ -111,13 +124,24 @@ def _variable(frame: Frame, node: ast.Name) -> Value:
     raise Unassigned(*error.args)
 
 
-def array(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
-    """Return the value that `node` indexes, which must be an array."""
+def place(frame: Frame, node: ast.Subscript, owner: Value) -> ArrayView:
+    """Return the memory that `node` selects from `owner`, which must be an array or its `flat`."""
     owner = frame.present(node, owner)
+    if array := indexing.behind_flat(owner):
+        at = indexing.position(frame, node, lower(frame, node.slice), values.product(array.shape))
+        return indexing.flat_item(frame, array, at)
     if not isinstance(owner, ArrayView):
         fix = "pass a NumPy array or a device array as an argument, or drop the index."
         raise frame.error(node.value, f"this is {owner.type}, not an array.", fix)
-    return owner
+    return indexing.subscript(frame, node, owner)
+
+
+def _member(frame: Frame, node: ast.Subscript, kind: enum.EnumType) -> Value:
+    name, members = values.known_value(lower(frame, node.slice)), dict[str, Any](kind.__members__)
+    if not isinstance(name, str) or name not in members:
+        what = f"this is not the name of a member of `{kind.__name__}`."
+        raise frame.error(node.slice, what, f"choose among: {', '.join(members)}.")
+    return buffers.constant(frame, node, members[name])
 
 
 def _tuple_item(frame: Frame, node: ast.Subscript, owner: TupleValue) -> Value:
@@ -157,7 +181,8 @@ def binary(frame: Frame, node: ast.BinOp, left: Value, right: Value) -> Value:
     A float sum becomes a fused multiply-add where the specializer has marked a product as fused.
     """
     name = rules.OPERATORS[type(node.op)]
-    if name == "add" and isinstance(left, TupleValue) and isinstance(right, TupleValue):
+    left, right = frame.present(node, left), frame.present(node, right)
+    if name == "add" and values.is_tuple(left) and values.is_tuple(right):
         return values.pack(left.items + right.items)
     result = frame.operate(node, name, left, right)
     if not (isinstance(result, ir.Operation) and result.type in (FLOAT32, FLOAT64)):
@@ -187,32 +212,41 @@ def _comparison(frame: Frame, node: ast.Compare, left: Value, index: int) -> ir.
     if isinstance(op, (ast.Is, ast.IsNot)):
         outcome = _identical(frame, node, left, right)
     elif isinstance(op, (ast.In, ast.NotIn)):
-        if not isinstance(right, TupleValue):
-            what = f"in a kernel, `in` needs a tuple, but this is {right.type}."
-            raise frame.error(node, what, "search it with a loop.")
-        left = frame.save(left)
-        outcome = _fold("or", [_compare(frame, node, "eq", left, item) for item in right.items])
+        outcome = _contains(frame, node, frame.present(node, right), frame.save(left))
     else:
         outcome = _compare(frame, node, rules.OPERATORS[type(op)], left, right)
     if isinstance(op, (ast.IsNot, ast.NotIn)):
-        outcome = test("not", outcome)
+        outcome = values.negated(outcome)
     if last:
         return outcome
     return _join(frame, node, "and", outcome, lambda: _comparison(frame, node, right, index + 1))
+
+
+def _contains(frame: Frame, node: ast.Compare, container: Value, item: Value) -> ir.Expr:
+    if ranges.is_range(container):
+        return ranges.contains(frame, node, container, item)
+    if isinstance(container, ArrayView):
+        return reductions.contains(frame, node, container, item)
+    if not values.is_tuple(container):
+        what = f"`in` needs a tuple, a range or an array, but this is {container.type}."
+        raise frame.error(node, what, "compare with `==`.")
+    return _fold("or", [_compare(frame, node, "eq", item, each) for each in container.items])
 
 
 def _identical(frame: Frame, node: ast.Compare, left: Value, right: Value) -> ir.Expr:
     for one, other in ((left, right), (right, left)):
         if isinstance(one, OptionalValue) and other.type == NONE:
             return test("not", one.is_present)
-        if isinstance(values.class_of(one.type), enum.EnumType) and other.type != NONE:
+        member = values.as_instance(_parts(one)[1])
+        varies = not isinstance(one, StaticValue) and other.type != NONE
+        if varies and isinstance(values.class_of(member.type), enum.EnumType):
             return _compare(frame, node, "eq", left, right)
     if NONE in (left.type, right.type) or (
         isinstance(left, StaticValue) and isinstance(right, StaticValue)
     ):
         return TRUE if left.type == right.type else FALSE
-    if left.type is BOOL and right.type is BOOL:
-        return frame.operate(node, "eq", left, right)
+    if isinstance(left.type, Scalar) and isinstance(right.type, Scalar):  # As in numba.
+        return frame.operate(node, "eq", left, right) if left.type is right.type else FALSE
     what = f"in a kernel, `is` cannot compare {left.type} with {right.type}."
     raise frame.error(node, what, "compare with `==`.")
 
@@ -225,7 +259,15 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
             return TRUE if outcome else FALSE
     if NONE in (left.type, right.type) and name in ("eq", "ne"):
         is_same = _identical(frame, node, left, right)
+        return is_same if name == "eq" else values.negated(is_same)
+    if name in ("eq", "ne") and any(isinstance(side, OptionalValue) for side in (left, right)):
+        (has_left, left), (has_right, right) = _parts(left), _parts(right)
+        is_same = test("eq", has_left, has_right)
+        if_both = _compare(frame, node, "eq", left, right)
+        is_same = test("and", is_same, test("or", values.negated(has_left), if_both))
         return is_same if name == "eq" else test("not", is_same)
+    if ranges.is_range(left) or ranges.is_range(right):
+        raise frame.error(node, "a kernel cannot compare ranges.", "compare their bounds.")
     if values.class_of(left.type) or values.class_of(right.type):
         left, right = values.as_instance(left), values.as_instance(right)
     if not (isinstance(left, TupleValue) and isinstance(right, TupleValue)):
@@ -238,6 +280,11 @@ def _compare(frame: Frame, node: ast.Compare, name: str, left: Value, right: Val
         decides = FALSE if name == "eq" else _compare(frame, node, name, a, b)
         result = frame.keep(values.select(equal, result, decides))
     return result
+
+
+def _parts(value: Value) -> tuple[ir.Expr, Value]:
+    """Return whether a value is not None, and what it then is."""
+    return (value.is_present, value.item) if isinstance(value, OptionalValue) else (TRUE, value)
 
 
 def _fold(word: str, tests: Sequence[ir.Expr]) -> ir.Expr:
@@ -256,7 +303,9 @@ def _join(
     This emits a branch only if the second operand needs statements.
     """
     with frame.nested() as block:
-        second = rest()
+        second = _attempt(rest, is_dead=first == (TRUE if word == "or" else FALSE))
+    if second is None:
+        return first
     if not block:
         return test(word, first, second)
     target = frame.temporary(BOOL)
@@ -267,6 +316,21 @@ def _join(
     then, otherwise = sides if word == "and" else sides[::-1]
     frame.emit(ir.If(first, then, otherwise, frame.site(node)))
     return target
+
+
+def _attempt(branch: Callable[[], _Lowered], *, is_dead: bool) -> _Lowered | None:
+    """Lower one side of a choice, or return None if the other side alone must give the type.
+
+    That is so for a recursive call with no result yet, and for a dead side that computes with None.
+    """
+    try:
+        return branch()
+    except NoResultYet:
+        return None
+    except Unassigned:
+        if is_dead:
+            return None
+        raise
 
 
 def _short_circuit(frame: Frame, node: ast.BoolOp, operands: list[ast.expr]) -> Value:
@@ -286,10 +350,17 @@ def _choose(frame: Frame, node: ast.expr, condition: ir.Expr, *branches: _Branch
     Only the chosen branch's statements run.
     """
     blocks, results = [], []
-    for branch in branches:
+    for branch, never in zip(branches, (FALSE, TRUE), strict=True):
         with frame.nested() as block:
-            results.append(branch())
-        blocks.append(block)
+            result = _attempt(branch, is_dead=condition == never)
+        if result is not None:
+            blocks.append(block)
+            results.append(result)
+    if not results:
+        raise NoResultYet
+    if len(results) == 1:
+        frame.block += blocks[0]
+        return results[0]
     first, second = map(kind_of, results)
     kind = values.unify(first, second, frame.single)
     if kind is None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from warmjit._infer import ir, values
 from warmjit._infer.frame import Frame, Node
@@ -52,7 +55,9 @@ def subscript(frame: Frame, node: ast.Subscript, array: ArrayView) -> ArrayView:
     if isinstance(node.slice, ast.Tuple) and node.slice not in frame.values:
         parts = node.slice.elts
     indices = [_slice(frame, p) if isinstance(p, ast.Slice) else frame.lower(p) for p in parts]
-    if len(indices) == 1 and isinstance(indices[0], TupleValue) and not _is_slice(indices[0]):
+    if indices and isinstance(indices[0], OptionalValue):
+        indices[0] = frame.present(node, indices[0])
+    if len(indices) == 1 and values.is_tuple(indices[0]):
         indices = list(indices[0].items)
     elif len(indices) == 1 and isinstance(name := _static_index(indices[0]), str):
         return field(frame, node, array, name)
@@ -70,10 +75,21 @@ def slice_object(frame: Frame, node: ast.expr, bounds: Sequence[Value]) -> Value
     if not 1 <= len(bounds) <= 3:
         raise frame.error(node, "this call has the wrong arguments.", "write slice(start, stop).")
     start, stop, step = (
-        each if each.type == NONE else frame.integer(node, each, "a slice's bound")
+        truncated(frame, node, each, "a slice's bound") if _must_be_number(each) else each
         for each in [*[values.NOTHING] * (len(bounds) == 1), *bounds, *[values.NOTHING] * 2][:3]
     )
     return values.instance(slice, start=start, stop=stop, step=step)
+
+
+def _must_be_number(bound: Value) -> bool:
+    return bound.type != NONE and not isinstance(bound, OptionalValue)
+
+
+def slice_indices(frame: Frame, node: ast.expr, owner: Value, length: Value) -> Value:
+    """Lower a slice's method `indices`."""
+    part = _from_object(frame, node, owner)
+    extent = frame.share(frame.integer(node, length, "the length"))
+    return values.pack([*_ends(frame, part, extent), part.step])
 
 
 def _is_slice(index: _Index) -> bool:
@@ -97,20 +113,28 @@ def _slice(frame: Frame, node: ast.Slice) -> _Slice:
 
 
 def _from_bounds(frame: Frame, node: Node, given: Sequence[tuple[Node, Value]]) -> _Slice:
-    bounds: list[ir.Expr | None] = []
-    for part, value in given:
+    def bound(part: Node, value: Value, if_none: ir.Expr) -> ir.Expr | None:
         if value == values.NOTHING:
-            bounds.append(None)
-            continue
+            return None
+        item = value.item if isinstance(value, OptionalValue) else value
+        if item.type is UINT64:
+            item = frame.operate(node, "min", item, ir.Const(UINT64, INT64.limits[1]))
+        number = truncated(frame, part, item, "a slice's bound")
         if isinstance(value, OptionalValue):
-            what = "a slice's bound cannot be None on only some paths."
-            raise frame.error(part, what, "use 0 or the array's length in place of None.")
-        if value.type is UINT64:
-            value = frame.operate(node, "min", value, ir.Const(UINT64, INT64.limits[1]))
-        bounds.append(frame.share(frame.integer(part, value, "a slice's bound")))
-    frame.positions += filter(None, bounds)
-    start, stop, step = bounds
-    return _Slice(start, stop, checked_step(frame, node, step or ONE, "slice"))
+            number = values.select(value.is_present, number, if_none)
+        frame.positions.append(number := frame.share(number))
+        return number
+
+    step = checked_step(frame, node, bound(*given[2], ONE) or ONE, "slice")
+    before, beyond = (ir.Const(INT64, limit) for limit in INT64.limits)
+    forward = test("gt", step, ZERO)
+    start = bound(*given[0], values.select(forward, before, beyond))
+    return _Slice(start, bound(*given[1], values.select(forward, beyond, before)), step)
+
+
+def truncated(frame: Frame, node: Node, value: Value, role: str) -> ir.Expr:
+    """Return an int64, for a place where numba.cuda takes a float too."""
+    return frame.cast(node, value, INT64, role)
 
 
 def checked_step(frame: Frame, node: Node, step: ir.Expr, noun: str) -> ir.Expr:
@@ -198,7 +222,12 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
     """Return where a slice starts on an axis of this extent, and its length."""
     if part == _WHOLE:
         return ZERO, extent
-    extent = frame.share(extent)
+    start, stop = _ends(frame, part, frame.share(extent))
+    return start, frame.share(values.steps_between(start, stop, part.step))
+
+
+def _ends(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Return where a slice starts and stops on an axis of this extent."""
     if isinstance(part.step, ir.Const):
         forward: ir.Expr = values.TRUE if part.step.value > 0 else values.FALSE
     else:
@@ -213,8 +242,7 @@ def _span(frame: Frame, part: _Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr
             integer("max", integer("min", integer("wrap", bound, extent), high), low)
         )
 
-    start, stop = end(part.start, low, high), end(part.stop, high, low)
-    return start, frame.share(values.steps_between(start, stop, part.step))
+    return end(part.start, low, high), end(part.stop, high, low)
 
 
 def field(frame: Frame, node: Node, array: ArrayView, name: str) -> ArrayView:
@@ -267,6 +295,27 @@ def read(frame: Frame, place: ArrayView) -> Value:
     target = frame.temporary(place.type.item)
     frame.emit(ir.Load(target, place.data))
     return target
+
+
+def behind_flat(value: Value) -> ArrayView | None:
+    """Return the array, if a value is the `flat` of one that may not be contiguous."""
+    is_flat = isinstance(value, TupleValue) and values.class_of(value.type) is np.flatiter
+    return value.items[0] if is_flat else None  # type: ignore[union-attr, return-value]
+
+
+def unraveled(frame: Frame, position: ir.Expr, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
+    """Return the index along each axis of the item that has this position in C order."""
+    found = []
+    for extent in reversed(shape[1:]):
+        position = frame.share(position)
+        found.append(frame.keep(integer("mod", position, extent)))
+        position = integer("floordiv", position, extent)
+    return [frame.keep(position), *reversed(found)][: len(shape)]
+
+
+def flat_item(frame: Frame, array: ArrayView, position: ir.Expr) -> ArrayView:
+    """Return the item that has this position in C order."""
+    return functools.reduce(row, unraveled(frame, position, array.shape), array)
 
 
 def row(array: ArrayView, index: ir.Expr) -> ArrayView:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from warmjit._infer import assignments, closures, ir, values
 from warmjit._infer.expressions import lower_test, unsupported
@@ -51,7 +53,9 @@ class BodyLowering:
     def lower(self, tree: ast.FunctionDef, kernel: bool) -> Type:
         """Emit the function's body into the frame, and return the type of its result."""
         frame = self.frame
-        if self._block(tree.body) and self._returns:
+        reaches_end = self._block(tree.body)
+        frame.can_return = reaches_end or bool(self._returns)
+        if reaches_end and self._returns:
             self._returns.append((frame.block, values.NOTHING, tree.body[-1]))
         result: Type | None = None
         for _, value, node in self._returns:
@@ -147,25 +151,39 @@ class BodyLowering:
         frame, made = self.frame, node.exc
         named, args = (made.func, made.args) if isinstance(made, ast.Call) else (made, [])
         kind = named and frame.values.get(named)
-        texts = [frame.values.get(arg) for arg in args]
-        plain = len(texts) < 2 and all(isinstance(text, str) for text in texts)
+        plain = all(arg in frame.values for arg in args)
         if not (isinstance(kind, type) and issubclass(kind, BaseException) and plain):
-            what = "a kernel can raise only an exception class, with one constant text."
+            what = "a kernel can raise only an exception class, with constant arguments."
             raise frame.error(node, what, 'write it like: raise ValueError("n is negative").')
-        frame.fault(node, _fault(kind, str(texts[0]) if texts else "the kernel raised this"))
+        text = str(Exception(*(frame.values[arg] for arg in args)))
+        frame.fault(node, _fault(kind, text or "the kernel raised this"))
 
     def _branch(self, node: ast.If) -> bool:
         frame = self.frame
         test = lower_test(frame, node.test)
         before, blocks, edges = frame.env, [], []
-        for nodes in (node.body, node.orelse):
+        for nodes, never in ((node.body, FALSE), (node.orelse, TRUE)):
             frame.env = dict(before)
             with frame.nested() as block:
-                if self._block(nodes):
+                if (self._dead_block if test == never else self._block)(nodes):
                     edges.append((block, frame.env))
             blocks.append(block)
         frame.emit(ir.If(test, blocks[0], blocks[1], frame.site(node.test)))
         return self._merge(edges)
+
+    def _dead_block(self, nodes: list[ast.stmt]) -> bool:
+        """Lower a branch that never runs, which still gives types, unless it computes with None."""
+        loop = self._loops[-1] if self._loops else _LoopPass()
+        records: list[list[Any]] = [loop.skipped, loop.breaks, loop.continues, self._returns]
+        lengths = [len(each) for each in records]
+        with contextlib.suppress(Unassigned):
+            reaches_end = self._block(nodes)
+            if len(loop.skipped) == lengths[0]:
+                return reaches_end
+        for each, length in zip(records, lengths, strict=True):
+            del each[length:]
+        self.frame.block.clear()
+        return False
 
     def _merge(self, edges: list[_Edge]) -> bool:
         """Continue where the edges meet, and return whether control can get there."""
@@ -242,12 +260,12 @@ class BodyLowering:
 
     def _for(self, node: ast.For) -> bool:
         """Lower a loop. One over a tuple of mixed types becomes a loop for each item."""
-        *earlier, last = iterations(self.frame, node.iter)
-        if not earlier:
-            return self._finish(node, *self._counted(node, last), endless=False)
+        found = iterations(self.frame, node.iter)
+        if len(found) == 1:
+            return self._finish(node, *self._counted(node, found[0]), endless=False)
         frame, broke, ends = self.frame, self.frame.temporary(BOOL), []
         frame.emit(ir.Assign(broke, FALSE))
-        for each in (*earlier, last):
+        for each in found:
             # The item's type differs from the last one's, and neither must widen to the other.
             for name in scopes.stores([node.target]):
                 frame.env.pop(name, None)

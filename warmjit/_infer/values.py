@@ -3,8 +3,8 @@
 A value is a number, a tuple, an array, an optional value or a compile-time object. The IR has only
 numbers and pointers, so each of the others is a tree whose leaves are IR expressions.
 
-A slice, a closure and an enum's member that is chosen at run time are each an *instance*: a named
-tuple whose last item is a compile-time object that says what it is.
+A slice, a range, a closure and an enum's member that is chosen at run time are each an *instance*:
+a named tuple whose last item is a compile-time object that says what it is.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ import enum
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from warmjit._infer import ir
 from warmjit._program.types import rules
 from warmjit._program.types.model import (
     BOOL,
+    CLASS_FIELD,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -81,7 +82,6 @@ ZERO, ONE = ir.Const(INT64, 0), ir.Const(INT64, 1)
 TRUE, FALSE = ir.Const(BOOL, True), ir.Const(BOOL, False)
 #: What `known_value` gives for a value that is computed at run time.
 VARIES = object()
-_CLASS = "__class__"
 
 
 def static(value: Any) -> StaticValue:
@@ -99,13 +99,18 @@ def pack(items: Iterable[Value], fields: tuple[str, ...] = ()) -> TupleValue:
 
 def instance(kind: object, **attributes: Value) -> TupleValue:
     """Return an instance of `kind` with these attributes."""
-    return pack([*attributes.values(), static(kind)], (*attributes, _CLASS))
+    return pack([*attributes.values(), static(kind)], (*attributes, CLASS_FIELD))
 
 
 def class_of(kind: ir.Kind | Type) -> Any:
     """Return what a value of this type is an instance of, or None if it is no instance."""
-    is_instance = isinstance(kind, Tuple) and kind.fields[-1:] == (_CLASS,)
+    is_instance = isinstance(kind, Tuple) and kind.fields[-1:] == (CLASS_FIELD,)
     return kind.items[-1].value if is_instance else None  # type: ignore[union-attr]
+
+
+def is_tuple(value: object) -> TypeGuard[TupleValue]:
+    """Whether a value is a tuple or a named tuple, and not an instance."""
+    return isinstance(value, TupleValue) and not class_of(value.type)
 
 
 def as_instance(value: Value) -> Value:
@@ -124,7 +129,7 @@ def kind_of(value: Value) -> Type:
 
 def known_value(value: Value) -> Any:
     """Return the Python object for a value that is known while compiling, or else `VARIES`."""
-    if isinstance(value, TupleValue) and not class_of(value.type):
+    if is_tuple(value):
         items = tuple(map(known_value, value.items))
         return VARIES if any(item is VARIES for item in items) else items
     if isinstance(value, StaticValue):
@@ -231,8 +236,10 @@ def widen(value: Value, to: Type) -> Value:
 def as_uniform(value: TupleValue) -> TupleValue | None:
     """Return the tuple with items of one type, or None if their types differ.
 
-    Arrays that differ only in being contiguous all become strided.
+    Arrays that differ only in being contiguous all become strided, and the members of an enum all
+    become instances.
     """
+    value = value if value.type.uniform else pack(map(as_instance, value.items))
     kinds = value.type.items
     strided = {
         replace(kind, contiguous=False) if isinstance(kind, Array) else kind for kind in kinds
@@ -301,6 +308,13 @@ def compact_strides(shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
 def test(name: str, *operands: ir.Expr) -> ir.Expr:
     """Return an operation that gives a bool, such as a comparison of like types, or "and"."""
     return ir.Operation(BOOL, name, operands)
+
+
+def negated(condition: ir.Expr) -> ir.Expr:
+    """Return the opposite of a bool, which is folded if it is a constant."""
+    if isinstance(condition, ir.Const):
+        return FALSE if condition.value else TRUE
+    return test("not", condition)
 
 
 def steps_between(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:

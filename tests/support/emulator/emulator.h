@@ -89,7 +89,7 @@ template <class T> unsigned offering(unsigned mask, T value, T wanted) {
 template <class T> unsigned __match_any_sync(unsigned m, T v) { return offering(m, v, v); }
 template <class T> unsigned __match_all_sync(unsigned mask, T value, int* same) {
     *same = __match_any_sync(mask, value) == me->voters;
-    return *same ? mask : 0;
+    return *same ? me->voters : 0;
 }
 static unsigned __ballot_sync(unsigned mask, bool vote) { return offering(mask, vote, true); }
 static int __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
@@ -128,6 +128,8 @@ template <class T, class E, class V> T atomicCAS(T* p, E expected, V v) {
 #define fminf fmin
 #define fmaxf fmax
 #define rsqrtf(a) (1 / sqrtf(a))
+#define rsqrt(a) (1 / sqrt(a))
+extern "C" float __nv_fast_expf(float a) { return expf(a); }
 static int __clzll(Word a) { return a ? __builtin_clzll(a) : 64; }
 static int __clz(unsigned a) { return __clzll(a) - 32; }
 static Word __brevll(Word a) {
@@ -139,6 +141,10 @@ static unsigned __brev(unsigned a) { return __brevll(a) >> 32; }
 
 // The prelude's parts that are written in PTX.
 #define meet_block __syncthreads
+#define HINTED_LOAD(hint) template <class T> T hinted_ld##hint(T* address) { return *address; }
+#define HINTED_STORE(hint) template <class T> void hinted_st##hint(T* address, T v) { *address = v; }
+HINTED_LOAD(ca) HINTED_LOAD(cg) HINTED_LOAD(cs) HINTED_LOAD(lu) HINTED_LOAD(cv)
+HINTED_STORE(cg) HINTED_STORE(cs) HINTED_STORE(wb) HINTED_STORE(wt)
 template <class T, class F> T saturated(F a) {
     const int bits = 8 * sizeof(T);
     const T highest_bit = T(1) << (bits - 1), low = T(-1) < 0 ? highest_bit : 0, high = ~low;
