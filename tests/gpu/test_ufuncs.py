@@ -140,6 +140,16 @@ def test_a_reduction_of_more_items_than_threads(vulkan_gpu):
     assert gpu.reduce(lambda a, b: a + b)(ramp(count, dtype="i8")) == count * (count - 1) // 2
 
 
+def test_a_ufunc_runs_on_the_device_of_its_target_or_of_its_arrays(emulated_gpu, vulkan_gpu):
+    on_cuda = gpu.vectorize(["f4(f4)"], target="cuda")(lambda x: -x)
+    assert on_cuda(ramp(2)).tolist() == [0, -1]
+    with gpu.use("cuda"):
+        array = gpu.to_device(ramp(3))
+    result = weighted("float32(float32, float32)")(array, ramp(3))
+    assert gpu.is_cuda_array(result) and result._device is array._device
+    assert gpu.reduce(lambda a, b: a + b)(result) == 33
+
+
 def test_a_ufunc_can_be_pickled(vulkan_gpu):
     copy = pickle.loads(pickle.dumps(weighted("float32(float32, float32)")))
     assert copy(ramp(2), 1).tolist() == [1, 11]

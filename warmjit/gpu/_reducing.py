@@ -13,7 +13,7 @@ from warmjit._base.untraced import untraced
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array
-from warmjit.gpu._ufuncs import as_operand
+from warmjit.gpu._operands import as_operand, stream_for
 
 _BLOCK, _MAX_BLOCKS = 256, 1024
 _grid, _gridsize, _shared, _syncthreads, _thread, _block = (
@@ -49,6 +49,7 @@ class Reduce:
             what = "a reduction needs an array of one dimension, and at least one value."
             raise TypeError(message(self._where, what, "flatten the array with ravel()."))
         items = items[:size]
+        stream = stream_for(stream, [items, res], self._kernel._function.backend)
         first = None if init is None else items.dtype.type(init)
         result: DeviceArray = device_array(1, items.dtype, stream=stream) if res is None else res
         if (blocks := min(-(-len(items) // _BLOCK), _MAX_BLOCKS)) > 1:

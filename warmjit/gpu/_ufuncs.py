@@ -16,19 +16,18 @@ import numpy as np
 from warmjit._api import decorator
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
 from warmjit._base.untraced import untraced
-from warmjit._driver.runtime.streams import as_stream
+from warmjit._driver.runtime.streams import Stream
 from warmjit._program import layouts, signature_parser, signatures
 from warmjit._program.intrinsic_table import INTRINSICS
-from warmjit.gpu import _borrowing
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array, to_device
+from warmjit.gpu._operands import NUMBERS, as_operand, stream_for
+from warmjit.gpu._reducing import Reduce
 
 if TYPE_CHECKING:
     from warmjit._api.kernel import Kernel
-    from warmjit.gpu._reducing import Reduce
 
 _BLOCK = 256
-_NUMBERS = (int, float, complex, np.number, np.bool_)
 #: The options that numba's ufuncs have, and that mean nothing on a GPU.
 _IGNORED = ("identity", "writable_args")
 
@@ -90,6 +89,7 @@ class GpuUfunc:
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = 0) -> Any:
         given = self._given_outputs(args[self.nin :], out, len(args))
         inputs, outputs = [*map(as_operand, args[: self.nin])], [*map(as_operand, given)]
+        stream = stream_for(stream, inputs + outputs, self._core._function.backend)
         loop = self._choose(inputs)
         outer, shapes = self._shapes(inputs, outputs)
         is_on_gpu = any(map(_is_on_gpu, inputs + outputs))
@@ -105,12 +105,11 @@ class GpuUfunc:
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
         """Combine the items of a one-dimensional array, in no particular order."""
-        from warmjit.gpu._reducing import Reduce
-
         array = as_operand(arg)
         if self._layout or self.nin != 2 or np.ndim(array) != 1 or not len(array):
             what = "`reduce` needs a ufunc of two scalars, and a vector that is not empty."
             raise TypeError(message(self._where, what, "pass such an array."))
+        stream = stream_for(stream, [array], self._core._function.backend)
         loop = self._choose([array, array])
         if loop.core not in self._reductions:
             self._reductions[loop.core] = Reduce(loop.core)
@@ -209,16 +208,18 @@ class GpuUfunc:
             outer = (1,)  # numba.cuda returns an array for a call on numbers.
         return outer, [outer + tuple(extents[name] for name in term) for term in self._outputs]
 
-    def _input(self, value: Any, loop: _Loop, at: int, stream: Any) -> Any:
+    def _input(self, value: Any, loop: _Loop, at: int, stream: Stream) -> Any:
         """Return an input as a number of the loop's type, or as an array on the GPU."""
         dtype = loop.dtypes[at]
-        if isinstance(value, _NUMBERS) and not loop.are_arrays[at]:
+        if isinstance(value, NUMBERS) and not loop.are_arrays[at]:
             return np.array(value, dtype)[()]
         if _is_on_gpu(value):
             return value
         return to_device(np.asarray(value, dtype), stream)
 
-    def _output(self, given: Any, shape: tuple[int, ...], dtype: Any, stream: Any) -> DeviceArray:
+    def _output(
+        self, given: Any, shape: tuple[int, ...], dtype: Any, stream: Stream
+    ) -> DeviceArray:
         if given is None:
             return device_array(shape, dtype, stream=stream)
         if (getattr(given, "shape", None), getattr(given, "dtype", None)) != (shape, dtype):
@@ -233,7 +234,7 @@ class GpuUfunc:
             to_device(given, stream) if self._layout else device_array(shape, dtype, stream=stream)
         )
 
-    def _launch(self, loop: _Loop, args: list[Any], outer: tuple[int, ...], stream: Any) -> None:
+    def _launch(self, loop: _Loop, args: list[Any], outer: tuple[int, ...], stream: Stream) -> None:
         terms = self._inputs + self._outputs
         arrays = [(at, each) for at, each in enumerate(args) if isinstance(each, DeviceArray)]
         # One axis needs no divisions, and lets one kernel serve arrays of every rank.
@@ -290,14 +291,6 @@ def _subscripted(name: str, operand: _Operand | None, rank: int) -> str:
     return f"{name}[{', '.join(indices)}]"
 
 
-def as_operand(value: Any) -> Any:
-    """Return an argument as a number, a NumPy array or a device array. None stays None."""
-    if value is None or isinstance(value, (*_NUMBERS, DeviceArray, np.ndarray)):
-        return value
-    borrowed = _borrowing.wrap(value, sync=True)
-    return np.asarray(value) if borrowed is None else borrowed
-
-
 def _is_on_gpu(value: Any) -> bool:
     return isinstance(value, DeviceArray)
 
@@ -313,7 +306,7 @@ def _dtype_among(value: Any, inputs: Sequence[Any]) -> np.dtype[Any]:
 
 def _cost(value: Any, dtype: np.dtype[Any], is_array: bool) -> float:
     """Rank the conversion of an input. Converting any array costs more than converting numbers."""
-    if isinstance(value, _NUMBERS):
+    if isinstance(value, NUMBERS):
         own = np.asarray(value).dtype
         if own.kind == "c" and dtype.kind != "c":
             return math.inf
@@ -324,11 +317,10 @@ def _cost(value: Any, dtype: np.dtype[Any], is_array: bool) -> float:
     return 3 if is_possible else math.inf
 
 
-def _result(placed: DeviceArray, given: Any, is_on_gpu: bool, stream: Any) -> Any:
+def _result(placed: DeviceArray, given: Any, is_on_gpu: bool, stream: Stream) -> Any:
     """Return an output where the caller wants it."""
     if _is_on_gpu(given) or (is_on_gpu and given is None):
         return placed
     result = placed.copy_to_host(given, stream)
-    if queue := as_stream(stream):
-        queue.synchronize()
+    stream.synchronize()
     return result

@@ -34,6 +34,8 @@ _FIX = "define each declared function once, with the declared types, in the code
 
 
 class _Input(NamedTuple):
+    """One input of the linker, whose `kind` is a key of `_INPUT_TYPES`."""
+
     kind: str
     name: str
     contents: bytes

@@ -14,7 +14,8 @@ from warmjit._driver.runtime import devices
 from warmjit._program import options as target_options
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import to_device
-from warmjit.gpu._numba_cuda import memory
+from warmjit.gpu._numba_cuda import memory, ufuncs
+from warmjit.gpu._ufuncs import GpuUfunc
 
 
 class _Contents(NamedTuple):
@@ -41,7 +42,7 @@ _NUMBA_TYPES = """boolean complex64 complex128 float16 float32 float64 int8 int1
     uint16 uint32 uint64"""
 _TOP = {
     **_from(_TYPES, _NUMBA_TYPES),
-    **_from(_OWN, "jit implementation"),
+    **_from(_OWN, "guvectorize implementation jit vectorize"),
     **{name: f"{_DRIVER}.{name}" for name in ("devicearray", "devices", "driver")},
 }
 _SUBMODULES = {
@@ -118,6 +119,20 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
     return decorator.jit(func_or_sig, **{**known, "target": "gpu", "device": device})
 
 
+def vectorize(*args: Any, **options: Any) -> Any:
+    """Like `gpu.vectorize`, but the target "cuda" stands for any GPU, as it does for `jit`."""
+    return ufuncs.vectorize(*args, **_for_any_gpu(options))
+
+
+def guvectorize(*args: Any, **options: Any) -> Any:
+    """Like `gpu.guvectorize`, but the target "cuda" stands for any GPU."""
+    return ufuncs.guvectorize(*args, **_for_any_gpu(options))
+
+
+def _for_any_gpu(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if (name, value) != ("target", "cuda")}
+
+
 def raise_no_gpu() -> NoReturn:
     """Raise the error by which libraries tell their users that there is no GPU."""
     devices.current()
@@ -154,6 +169,4 @@ class UfuncBuilder:
 
     def build_ufunc(self) -> Any:
         """Return the ufunc."""
-        from warmjit.gpu._ufuncs import GpuUfunc
-
         return GpuUfunc(self._function, self._signatures, self._layout, self._options)
