@@ -91,7 +91,7 @@ def test_pytest_and_precompile_take_the_option_too(plain, vulkan_gpu, tmp_path):
     assert "1 compiled" in warmjit(plain, "precompile", "--cuda", "--arch", "sm_90", "-j1")
 
 
-def test_adopting_too_late_is_an_error(plain):
+def test_adopting_too_late_is_an_error():
     done = python("-c", "import numba.cuda, warmjit; warmjit.adopt(cuda=True)")
     assert "has been imported already" in done.stderr and "warmjit run --cuda" in done.stderr
 
@@ -110,6 +110,11 @@ def test_every_served_name_exists_and_a_missing_one_has_a_fix(plain):
     done = python("-m", "warmjit", "run", "--cuda", "main.py", cwd=plain.folder)
     assert done.stdout.split()[1:] == ["warmjit"], done.stderr
     assert "no attribute 'nvvm'\nFix: run this program without `--cuda`" in done.stderr
+
+
+def test_no_module_of_the_installed_package_gets_mixed_in():
+    done = python("-m", "warmjit", "run", "--cuda", "-c", "import numba.cuda.cudadrv.nvvm")
+    assert "no module 'numba.cuda.cudadrv.nvvm'\nFix: run this program without" in done.stderr
 
 
 def test_without_the_option_numba_cuda_is_left_alone(plain):

@@ -1,17 +1,17 @@
 """Makes `import numba.cuda` give modules that hold warmjit's GPU API.
 
-An installed numba-cuda is passed over, except for the submodules that warmjit has no version of.
+An installed numba-cuda is passed over entirely, because the two compilers cannot be mixed.
 """
 
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "numba.cuda"
+FIX = "run this program without `--cuda` or `cuda=True`."
 _ORIGIN = "warmjit"
 #: This module describes the contents. It lies above this package, and loads with `numba.cuda`.
 _CONTENTS = "warmjit.gpu._numba_cuda.modules"
@@ -40,17 +40,15 @@ class _Finder:
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        """Return the spec of a module that warmjit serves, and otherwise None."""
+        """Return the spec of a module within `numba.cuda`, and None for any other."""
         if name != PACKAGE and not name.startswith(f"{PACKAGE}."):
             return None
         names = importlib.import_module(_CONTENTS).MODULES
         if name not in names:
-            return None
+            what = f"warmjit's version of numba.cuda has no module {name!r}"
+            raise ModuleNotFoundError(f"{what}\nFix: {FIX}", name=name)
         is_package = any(other.startswith(f"{name}.") for other in names)
-        spec = ModuleSpec(name, cls, origin=_ORIGIN, is_package=is_package)  # type: ignore[arg-type]
-        if is_package:
-            spec.submodule_search_locations = _installed_folders(name)
-        return spec
+        return ModuleSpec(name, cls, origin=_ORIGIN, is_package=is_package)  # type: ignore[arg-type]
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> None:
@@ -60,8 +58,3 @@ class _Finder:
     def exec_module(module: ModuleType) -> None:
         """Give the module its contents."""
         importlib.import_module(_CONTENTS).fill(module)
-
-
-def _installed_folders(name: str) -> list[str]:
-    """Return where numba keeps a package. numba-cuda's own finder redirects that to its folder."""
-    return [os.path.join(root, *name.split(".")[1:]) for root in sys.modules["numba"].__path__]

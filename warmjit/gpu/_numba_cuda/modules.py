@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from warmjit._api import decorator
+from warmjit._api.adoption.cuda import FIX
 from warmjit._base.errors import NoDeviceError, message
 from warmjit._driver.runtime import devices
 from warmjit._program import options as target_options
@@ -50,6 +51,8 @@ _SUBMODULES = {
     "args": _Contents(renamed=_from(_GPU, "In InOut Out")),
     "cg": _Contents((f"{_GPU}:cg",)),
     "compiler": _Contents(("warmjit.gpu._numba_cuda.compiling",), _KERNEL),
+    "core": _Contents(renamed=_from(_GPU, "config")),
+    "core.errors": _Contents(("numba.core.errors",)),
     "cudadrv": _Contents(),
     "cudadrv.devicearray": _Contents(
         renamed=_from(_OWN, "auto_device is_cuda_ndarray")
@@ -69,6 +72,7 @@ _SUBMODULES = {
     "cudadrv.linkable_code": _Contents(("warmjit._program.linking",)),
     "decorators": _Contents(renamed=_from(_OWN, "jit") | _from(_GPU, "declare_device")),
     "dispatcher": _Contents(renamed=_KERNEL),
+    "extending": _Contents(("numba.extending",)),
     "libdevice": _Contents((f"{_GPU}.libdevice",)),
     "random": _Contents((f"{_GPU}.random",)),
     "types": _Contents((_TYPES,)),
@@ -109,7 +113,7 @@ def _attribute(module: str, name: str) -> Any:
             return getattr(pkgutil.resolve_name(source), name)
         except AttributeError as error:
             hint = hint or str(error).partition("\nFix: ")[2]
-    fix = hint or "run this program without `--cuda` or `cuda=True`."
+    fix = hint or FIX
     raise AttributeError(f"warmjit's version of {module} has no attribute {name!r}\nFix: {fix}")
 
 
