@@ -6,9 +6,11 @@ Typing and lowering are one walk over the syntax tree, and numbers are typed by 
 - `frame` holds the state of one function, and `values` defines what an expression lowers to.
 - `statements` follows the type of each variable through branches and loops, with `assignments` and
   `iteration`.
-- `expressions` lowers operators, and hands the rest to `indexing`, `attributes` and `calls`.
-- `calls` lowers device functions, and hands the rest to `functions` (Python's and NumPy's, with
-  `special_values`), `intrinsics` (those of `warmjit.gpu`) and `printing`.
+- `expressions` lowers operators, and hands the rest to `indexing`, `ranges`, `attributes` and
+  `calls`.
+- `calls` lowers device functions, and with `closures` inner ones. It hands the rest to `functions`
+  (Python's and NumPy's), `intrinsics` and `libdevice` (those of `warmjit.gpu`), `externals` and
+  `printing`. `functions` relies on `classes`, `elementwise`, `reductions` and `special_values`.
 - `buffers` lowers constants, and the arrays that a kernel declares.
 - `stores` writes to arrays. `overlaps` keeps that right where a source shares memory with its
   target, using the loops of `sweeps` and the tests of `addresses`.

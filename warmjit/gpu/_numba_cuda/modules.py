@@ -47,6 +47,7 @@ _TOP = {
 _SUBMODULES = {
     "api": _Contents((_GPU,), _TOP),
     "args": _Contents(renamed=_from(_GPU, "In InOut Out")),
+    "bf16": _Contents((f"{_GPU}.bf16",)),
     "cg": _Contents((f"{_GPU}:cg",)),
     "compiler": _Contents(("warmjit.gpu._numba_cuda.compiling",), _KERNEL),
     "cudadrv": _Contents(),
