@@ -141,7 +141,7 @@ def test_a_list_can_be_bound_as_its_annotation_has_it(any_gpu):
     with gpu.Arena() as arena:
         arena.bind(x)
         with pytest.raises(TypeError, match=r"arena.bind\(x, dtype="):
-            kernel[1, 1](x)
+            kernel.launch(x, threads=1)
         arena.release(x)
         with pytest.raises(DeviceError, match="a list cannot be complex64"):
             arena.bind(x, dtype=np.complex64)

@@ -98,6 +98,15 @@ def test_a_generalized_ufunc_loops_over_the_outer_axes(any_gpu):
         product(ramp(2, 3), ramp(3), 0, out=ramp(2))
 
 
+def test_a_vector_of_one_item_can_stand_for_a_scalar(any_gpu):
+    @gpu.guvectorize("void(f4[:], f4[:], f4[:])", "(n),()->(n)")
+    def shifted(x, by, out):
+        for i in range(len(x)):
+            out[i] = x[i] + by[0]
+
+    assert shifted(ramp(2), ramp(1) + 5).tolist() == shifted(ramp(2), 5).tolist() == [5, 6]
+
+
 def test_a_generalized_ufunc_keeps_what_it_does_not_write(any_gpu):
     @gpu.guvectorize("void(f4[:], f4[:])", "(n)->(n)")
     def first(x, out):

@@ -40,6 +40,10 @@ def is_refused(text, case):
     return is_bitwise or (is_real_store and case[0].startswith("complex"))
 
 
+def is_denormal(number):
+    return number.dtype.kind == "f" and 0 < abs(number) < np.finfo(number.dtype).tiny
+
+
 def agree(text, case, ours, theirs):
     """Compare two arrays or numbers of one type, with the accuracy that the docs promise."""
     kind = ours.dtype.kind
@@ -60,7 +64,9 @@ def references(text, arguments, dtype):
     if text.startswith(answers.STORE):
         text = "int(a)"
     if dtype.kind in "iu" and text == "a ** b":  # NumPy's result, which wraps around.
-        yield np.uint64(pow(int(arguments[0]), int(arguments[1]), 2**64)).astype(dtype)
+        base, exponent = map(int, arguments)
+        is_fraction = exponent < 0 and abs(base) > 1
+        yield np.uint64(0 if is_fraction else pow(base, abs(exponent), 2**64)).astype(dtype)
         return
     converted = [each.astype(dtype) for each in arguments] if "**" not in text else arguments
     for given in (arguments, converted):
@@ -118,7 +124,7 @@ def _cases():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
-@pytest.mark.parametrize("any_gpu, case", _cases(), indirect=["any_gpu"])
+@pytest.mark.parametrize("any_gpu, case", [*_cases()], indirect=["any_gpu"])
 def test_types_and_values_are_numba_cudas(any_gpu, case):
     recorded, columns, wrong = answers.recorded(case), answers.columns(case), []
     texts = [text for text in recorded if not is_refused(text, case)]
@@ -134,6 +140,8 @@ def test_types_and_values_are_numba_cudas(any_gpu, case):
             differs = ~(agree(text, case, ours.data, theirs.data) | theirs.mask) | ours.mask
             for row in np.flatnonzero(differs):
                 given = [column[row] for column in columns]
+                if any_gpu == "vulkan" and any(map(is_denormal, given)):
+                    continue  # A driver may take it for 0.
                 if not is_contradicted(text, case, given, ours.data[row], theirs.data[row]):
                     wrong.append(f"{text} of {given} is {ours[row]}, not {theirs[row]}")
     assert not wrong, "\n".join(wrong)

@@ -69,6 +69,17 @@ def test_a_kernel_in_a_pyc_file_runs_and_is_cached(project):
     assert (warm.result, warm.counts) == (EXPECTED, (0, 1))
 
 
+def test_an_assertion_in_a_pyc_file_holds_under_optimization(project, vulkan_gpu):
+    project.write(
+        shipped="@gpu.jit\ndef kernel(out):\n    assert out[0] > 0\n    out[0] = 7",
+        main="import shipped\nshipped.kernel[1, 1](result := np.zeros(1))",
+    )
+    path = project.folder / "shipped.py"
+    py_compile.compile(str(path), str(path.with_suffix(".pyc")), doraise=True)
+    path.unlink()
+    assert project.run(PYTHONOPTIMIZE="1").result == [0]
+
+
 def test_an_error_in_a_recovered_kernel_has_its_line(emulated_gpu):
     with pytest.raises(CompileError, match="<generated>:4: "):
         run("@gpu.jit\ndef kernel(out):\n    out[0] = 1\n    out[1] = out.nothing")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TextIO, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TextIO, cast
+
+from warmjit._base.errors import Refusal
 
 if TYPE_CHECKING:
     from warmjit._api.kernel import Kernel
@@ -39,6 +41,12 @@ class KernelInspection:
         """Whether the kernel came from `specialize`, or was declared with one signature."""
         return self._is_specialized or len(self._declared) == 1
 
+    @property
+    def specializations(self) -> dict[str, Self]:
+        """What `specialize` has returned, by the key of each one's entry."""
+        found: dict[str, Self] = vars(self).setdefault("_specializations", {})
+        return found
+
     def compile(self, sig: Any) -> Overload:
         """Compile or fetch the code for a signature, and return its overload."""
         return self.overloads[sig]
@@ -49,8 +57,7 @@ class KernelInspection:
         This serves inspection, and makes no launch faster. The option `specialize` does that.
         """
         kernel = cast("Kernel[..., Any]", self)
-        copies: dict[str, Self] = vars(self).setdefault("specializations", {})
-        key = kernel.entry(*args).key
+        copies, key = self.specializations, kernel.entry(*args).key
         if key not in copies:
             made = type(kernel)(copy.copy(kernel._function), kernel._table.limit.maximum)
             made._is_specialized = True
@@ -61,6 +68,13 @@ class KernelInspection:
     def inspect_asm(self, signature: Any = None) -> Any:
         """Return the PTX."""
         return self._each(lambda overload: overload.text("ptx"), signature)
+
+    inspect_lto_ptx = inspect_asm
+
+    def inspect_llvm(self, signature: Any = None) -> NoReturn:
+        """Raise `DeviceError`, since kernels are compiled through CUDA C and not through LLVM."""
+        fix = 'use inspect_asm(), or read kernel.entry(...).artifacts["cuda"].'
+        raise cast("Kernel[..., Any]", self)._error(Refusal("a kernel has no LLVM IR.", fix))
 
     def inspect_sass(self, signature: Any = None) -> Any:
         """Return the machine code, as nvdisasm shows it."""

@@ -140,7 +140,7 @@ class BodyLowering:
     def _assert(self, node: ast.Assert) -> None:
         # Under -O an assertion is not in the bytecode, and so not in the key. It must emit nothing.
         frame = self.frame
-        if not sys.flags.optimize:
+        if frame.residual.is_recovered or not sys.flags.optimize:
             text = node.msg and frame.values.get(node.msg)
             fault = _fault(
                 AssertionError, text if isinstance(text, str) else "the assertion failed"

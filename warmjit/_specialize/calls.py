@@ -107,6 +107,9 @@ def _fold_positional_call(
     if operation := rules.operation_of(function, kernel=state.kernel):
         if state.kernel and rules.skips_nan(operation, [each.scalar for each in abstracts]):
             if not all(each.is_static and abs(each.value) > 0 for each in abstracts):
+                if all(each.is_static for each in abstracts):
+                    # NVRTC would fold two zeros without ordering them, as the GPU does.
+                    args = [state.hide(each) for each in args]
                 return _type_only(state, operation, abstracts), args
         return fold_operation(state, operation, args)
     if function is complex and state.kernel:

@@ -43,6 +43,8 @@ class Residual:
     extents: Mapping[ast.expr, Mapping[int, int]]
     #: How often the pass folded, pruned, unrolled and carried.
     counts: Mapping[str, int]
+    #: Whether the definition came from the bytecode, and not from source.
+    is_recovered: bool
 
     def text(self, name: str | None = None) -> str:
         """Return the source that users see, with the function renamed to `name` if that is given.
@@ -67,6 +69,7 @@ def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
     A kernel's definition is then recovered from its bytecode, which may raise `Refusal`.
     """
     definition = source.find(partial.snapshot)
+    is_recovered = definition is None
     if definition is not None:
         definition = duplicated_exits.as_compiled(definition)
     elif kernel:
@@ -90,6 +93,7 @@ def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
         frozenset(state.fused),
         state.extents,
         {name: int(getattr(state.stats, name)) for name in _COUNTS},
+        is_recovered,
     )
 
 

@@ -63,6 +63,13 @@ if _TYPE_CHECKING:
     from warmjit.gpu import libdevice as libdevice
     from warmjit.gpu import random as random
     from warmjit.gpu._external import declare_device
+    from warmjit.gpu._numba_cuda.compiling import (
+        compile,
+        compile_all,
+        compile_for_current_device,
+        compile_ptx,
+        compile_ptx_for_current_device,
+    )
     from warmjit.gpu._numba_cuda.config import config
     from warmjit.gpu._numba_cuda.devices import (
         Context,
@@ -108,7 +115,10 @@ if _TYPE_CHECKING:
         legacy_default_stream,
         per_thread_default_stream,
     )
+    from warmjit.gpu._numba_cuda.ufuncs import guvectorize, reduce, vectorize
     from warmjit.gpu._pinned import pinned, pinned_array, pinned_array_like
+    from warmjit.gpu._reducing import Reduce
+    from warmjit.gpu._ufuncs import GpuUfunc
 
     class _Axes:
         """What `threadIdx` and its like are within a kernel."""
@@ -187,6 +197,7 @@ __all__ = [
     "DeviceArray",
     "Event",
     "Fatbin",
+    "GpuUfunc",
     "Graph",
     "GraphNode",
     "In",
@@ -198,6 +209,7 @@ __all__ = [
     "Object",
     "Out",
     "PTXSource",
+    "Reduce",
     "Stream",
     "activemask",
     "all_sync",
@@ -216,6 +228,11 @@ __all__ = [
     "cg",
     "close",
     "clz",
+    "compile",
+    "compile_all",
+    "compile_for_current_device",
+    "compile_ptx",
+    "compile_ptx_for_current_device",
     "complex64",
     "complex128",
     "config",
@@ -245,6 +262,7 @@ __all__ = [
     "grid",
     "gridDim",
     "gridsize",
+    "guvectorize",
     "int8",
     "int16",
     "int32",
@@ -282,6 +300,7 @@ __all__ = [
     "profile_start",
     "profile_stop",
     "profiling",
+    "reduce",
     "require_context",
     "select_device",
     "selp",
@@ -312,6 +331,7 @@ __all__ = [
     "uint32",
     "uint64",
     "use",
+    "vectorize",
     "warpsize",
 ]
 
@@ -328,6 +348,7 @@ _HOMES = {
     **dict.fromkeys(["pinned", "pinned_array", "pinned_array_like"], "warmjit.gpu._pinned"),
     **_NUMBA_CUDA_HOMES,
 }
+_VECTOR_TYPES: dict[tuple[str, int], _Intrinsic] = {}
 _SUBMODULES = ("bf16", "libdevice", "random")
 
 
@@ -342,8 +363,9 @@ if not _TYPE_CHECKING:  # A type checker that saw this function would accept any
             return _importlib.import_module(f"warmjit.gpu.{name}")
         if name in _HOMES:
             return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name]), name))
-        if _vector_type(name):
-            return globals().setdefault(name, _Intrinsic(name))
+        if vector := _vector_type(name):
+            item, length = vector  # An alias such as `float4` is the same object.
+            return _VECTOR_TYPES.setdefault(vector, _Intrinsic(f"{item}x{length}"))
         fix = f"\nFix: {_ABSENT[name]}" if name in _ABSENT else ""
         raise AttributeError(f"module 'warmjit.gpu' has no attribute {name!r}{fix}")
 

@@ -188,7 +188,7 @@ class GpuUfunc:
     ) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
         """Return the shape of the loop, and that of each output. Raises ValueError."""
         extents: dict[str, int] = {}
-        outers = set()
+        outers = []
         for at, (each, term) in enumerate(
             zip(inputs + outputs, self._inputs + self._outputs, strict=True)
         ):
@@ -202,8 +202,10 @@ class GpuUfunc:
                     f"argument {at + 1} has the shape {shape}, which does not suit {self._layout}."
                 )
                 raise ValueError(message(self._where, what, "pass arrays whose extents agree."))
-            outers.add(shape[:split])
-        outer = next(iter(outers)) if len(outers) == 1 else np.broadcast_shapes(*outers)
+            outers.append(shape[:split])
+        # As in numba.cuda, a vector of one item can stand for a generalized ufunc's scalar.
+        is_one_call = self._layout and {*outers} <= {(), (1,)}
+        outer = outers[0] if is_one_call or len({*outers}) == 1 else np.broadcast_shapes(*outers)
         if not (outer or self._layout or outputs[0] is not None):
             outer = (1,)  # numba.cuda returns an array for a call on numbers.
         return outer, [outer + tuple(extents[name] for name in term) for term in self._outputs]

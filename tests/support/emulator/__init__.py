@@ -24,7 +24,9 @@ def keep_sources(monkeypatch):
 
     def link_with_source(self, *args):
         output = link(self, *args)
-        _LINKED[output.cubin] = "".join(f"\n\n{each.contents.decode()}" for each in self._code)
+        _LINKED[output.cubin] = "".join(
+            f"\n\n{each.contents.decode('latin-1')}" for each in self._code
+        )
         return output
 
     def load_with_source(self, record, program):

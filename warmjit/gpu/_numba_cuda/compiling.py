@@ -14,6 +14,7 @@ from warmjit._engine import pipeline
 from warmjit._numba import kernel_types
 from warmjit._program import architectures
 from warmjit._program.assumptions import SIZES_ARE_SMALL
+from warmjit._program.function import Function
 from warmjit._program.options import Export
 from warmjit._program.request import LaunchContext
 
@@ -52,10 +53,12 @@ def _entry(
     kernel = decorator.jit(listed, target="cuda", device=device, **options)(pyfunc)
     symbol = (abi_info or {}).get("abi_name") or re.sub(r"\W", "_", kernel.__name__, flags=re.A)
     function = kernel._function
-    function.options = {**function.options, "export": tuple(_export(symbol, abi, output, device))}
+    function.options = {**function.options, "export": tuple(_export(function, symbol, abi, output))}
     arch = architectures.parse("sm_" + "".join(map(str, cc or _DEFAULT_CAPABILITY)))
     if arch is None:
-        raise ConfigError(message(caller(), f"`cc` cannot be {cc!r}.", "write it like (9, 0)."))
+        raise ConfigError(
+            message(function.where, f"`cc` cannot be {cc!r}.", "write it like (9, 0).")
+        )
     # Nothing checks the guards of exported code, so this asks for the version that needs none.
     context = LaunchContext(arch, frozenset([SIZES_ARE_SMALL]))
     examples = kernel_overloads.staged_examples(kernel, sig)
@@ -66,16 +69,16 @@ def _code(entry: Entry) -> str | bytes | None:
     return entry.artifacts.get("ltoir", entry.ptx)
 
 
-def _export(symbol: str, abi: str, output: str, is_device: bool) -> Export:
+def _export(function: Function, symbol: str, abi: str, output: str) -> Export:
     if not (symbol.isidentifier() and symbol.isascii()):
         what, fix = f"{symbol!r} is not a name in C.", "use letters, digits and underscores."
-    elif abi not in ("numba", "c") or (abi == "c" and not is_device):
+    elif abi not in ("numba", "c") or (abi == "c" and not function.device):
         what, fix = f"the ABI cannot be {abi!r}.", 'pass "numba" or, for a device function, "c".'
     elif output not in ("ptx", "ltoir"):
         what, fix = f"the output cannot be {output!r}.", 'pass "ptx" or "ltoir".'
     else:
         return Export(symbol, abi, output)
-    raise ConfigError(message(caller(), what, fix))
+    raise function.error(what, fix)
 
 
 def compile_ptx(pyfunc: Any, sig: Any, **options: Any) -> tuple[Any, Any]:
