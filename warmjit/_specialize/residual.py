@@ -44,7 +44,7 @@ class Residual:
     #: How often the pass folded, pruned, unrolled and carried.
     counts: Mapping[str, int]
     #: Whether the definition came from the bytecode, and not from source.
-    is_recovered: bool
+    is_recovered: bool = False
 
     def text(self, name: str | None = None) -> str:
         """Return the source that users see, with the function renamed to `name` if that is given.
