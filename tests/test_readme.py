@@ -85,3 +85,10 @@ def test_the_runtimes_example_runs(vulkan_gpu, project):
     (project.folder / "example.py").write_text(text + "print(x)")
     done = python("example.py", cwd=project.folder)
     assert (done.stdout, done.stderr) == ("[200.0, 400.0, 600.0]\n", "")
+
+
+def test_the_examples_for_numba_cuda_programs_run(cuda_gpu):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numba-cuda.md").read_text(), re.S)
+    assert len(examples) == 2 and all("assert " in text for text in examples)
+    for text in examples:
+        exec(text, {})

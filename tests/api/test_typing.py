@@ -59,9 +59,10 @@ def test_a_checker_finds_the_marked_errors_and_no_others(check, tmp_path):
 def test_the_typed_options_are_the_accepted_ones():
     of_jit = {"specialize", "device", "max_variants", "signature", "signature_or_function"}
     of_jit |= {"tune", "background"}
+    of_numba_cuda = {"boundscheck", "func_or_sig"}
     cpu, kernel = ({*options.DEFAULTS[name], *options._IGNORED[name]} for name in ("cpu", "gpu"))
     assert static_types.CpuOptions.__optional_keys__ == of_jit | cpu | {"forceobj"}
-    assert static_types.GpuOptions.__optional_keys__ == of_jit | kernel
+    assert static_types.GpuOptions.__optional_keys__ == of_jit | kernel | of_numba_cuda
     assert static_types.UfuncOptions.__optional_keys__ == {"target", "identity", *ufuncs._OPTIONS}
 
 

@@ -167,7 +167,7 @@ assert_type(row_sum.py_func(host, host), None)
 add(1.0)  # error
 add("text", 1.0)  # error
 row_sum.py_func(host)  # error
-vectorize(target="cuda")  # error
+vectorize(target="cdua")  # error
 vectorize(identity=2)  # error
 vectorize(writable_args=(0,))  # error
 guvectorize("(n)->()", fastmaht=True)  # error
@@ -230,7 +230,7 @@ shift.launch(host, "text", threads=8)  # error
 shift.launch(host, host, 1, 2, threads=8)  # error
 shift.forall(8)(host)  # error
 shift.indirect(device)(host)  # error
-shift.inspect_asm()  # error
+shift.inspect_ptx()  # error
 device.copy_to_hots()  # error
 gpu.jit(floats="half")  # error
 gpu.jit(parallel=True)  # error

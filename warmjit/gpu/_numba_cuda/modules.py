@@ -75,6 +75,8 @@ _SUBMODULES = {
     "dispatcher": _Contents(renamed=_KERNEL),
     "extending": _Contents(("numba.extending",)),
     "libdevice": _Contents((f"{_GPU}.libdevice",)),
+    "misc": _Contents(),
+    "misc.special": _Contents(renamed=_from(_GPU, "literal_unroll")),
     "random": _Contents((f"{_GPU}.random",)),
     "types": _Contents((_TYPES,)),
     "vectorizers": _Contents(
