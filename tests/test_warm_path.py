@@ -20,7 +20,10 @@ SHARED = {
     *named("_api", "decorator dispatcher"),
 }
 FOR_CALLS = {
-    *named("_numba", "arguments environment image loader module_digests monkeypatches pickles"),
+    *named(
+        "_numba",
+        "arguments environment image installed loader module_digests monkeypatches pickles",
+    ),
     *named("_numba", "plugins processor runtime support target validity variable_names"),
     *named("_api", "cpu_function"),
 }

@@ -85,7 +85,7 @@ class CpuDispatcher(Dispatcher[P, R_co]):
         """Accept only these signatures from now on."""
         for signature in signatures:
             self._declare(signature)
-        self._function.frozen = True
+        self._function.frozen, self._declared = True, [*signatures]
         self._prepare_declared()
 
     def _prepare_declared(self) -> list[Specialization]:

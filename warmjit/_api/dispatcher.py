@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from warmjit._engine import pipeline
@@ -32,6 +32,8 @@ class Dispatcher(TableOwner, Generic[P, R_co]):
     """
 
     __name__: str
+    #: The signatures that the decorator was given, as they were written.
+    _declared: Sequence[Any] = ()
 
     def __init__(self, function: Function, target: TargetFamily, max_variants: int) -> None:
         functools.update_wrapper(self, function.py_func)
@@ -53,6 +55,8 @@ class Dispatcher(TableOwner, Generic[P, R_co]):
 
             notebooks.follow(self)
         self._changed()
+        for observer in pipeline.OBSERVERS:
+            observer.defined(function)
 
     if TYPE_CHECKING:  # At run time, a method here would hide that of the C extension.
 

@@ -20,8 +20,7 @@ class KernelInspection:
     whose names start with `get_` need a CUDA GPU. For a specialized kernel, they return a number.
     """
 
-    #: The signatures that the decorator was given.
-    _declared: Sequence[Any] = ()
+    _declared: Sequence[Any]
     _is_specialized = False
 
     @property

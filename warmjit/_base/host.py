@@ -7,13 +7,10 @@ from __future__ import annotations
 
 import functools
 import importlib.machinery
-import json
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
-
-import xxhash
 
 #: The file, within the package, in which a wheel carries the `source_digest` of each target.
 DIGESTS_FILE = "source_digests.json"
@@ -85,6 +82,8 @@ def own_compiler(target: str) -> str:
     A wheel carries the digests, which saves each process from reading those files, and so does a
     frozen program. In a checkout they are computed, so that any edit is seen.
     """
+    import json
+
     import warmjit
 
     root = os.path.dirname(warmjit.__file__)
@@ -98,6 +97,8 @@ def own_compiler(target: str) -> str:
 
 def source_digest(root: str, target: str) -> str:
     """Return a digest of the source files that a target uses, in the package's folder `root`."""
+    import xxhash  # The runtime of a frozen package has this module, but no xxhash.
+
     hasher = xxhash.xxh3_128()
     skipped = {f"{root}/{folder}" for folder in _NEUTRAL_FOLDERS + UNUSED_FOLDERS[target]}
     folders = [root]

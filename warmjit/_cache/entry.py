@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from warmjit._cache.entry_file import StoredEntry
+if TYPE_CHECKING:
+    from warmjit._cache.entry_file import StoredEntry
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

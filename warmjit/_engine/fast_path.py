@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from warmjit._engine.table import SpecializationTable
 
 #: A table that reaches this size is emptied. Past `max_variants`, each new constant adds an entry.
-_MAX_ENTRIES = 4096
+MAX_ENTRIES = 4096
 #: The first items of an entry are its fingerprint, and the very first is that fingerprint's hash.
 _HASH, _FINGERPRINT = 0, slice(3)
 #: In a launch's form, this bit has the extension tell sizes apart. See `start_launch` there.
@@ -58,7 +58,7 @@ class Table(list[tuple[Any, ...]]):
         if not self._lock.acquire(blocking=False):
             return
         try:
-            if self._count >= _MAX_ENTRIES:
+            if self._count >= MAX_ENTRIES:
                 self[:], self._count = [()], 0
             if self._count >= len(self):
                 size = 2 * len(self)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from warmjit._base.errors import ConfigError, Refusal, message
 from warmjit._base.timeline import span
-from warmjit._cache.entry_file import StoredEntry
 from warmjit._driver import nvrtc_wheels
 from warmjit._driver.runtime import arguments
 from warmjit._driver.runtime.launch import Launcher
@@ -22,6 +21,7 @@ from warmjit._program.program import Program
 from warmjit._program.request import CompileResult, Request
 
 if TYPE_CHECKING:
+    from warmjit._cache.entry_file import StoredEntry
     from warmjit._engine.target import Target
 
 

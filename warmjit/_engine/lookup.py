@@ -12,7 +12,7 @@ from warmjit._cache.entry_file import StoredEntry
 from warmjit._cache.key import Key, entry_key
 from warmjit._cache.store import FoundEntry, Store, store_at
 from warmjit._engine import uses
-from warmjit._program.program import Program
+from warmjit._program.program import snapshot_call
 from warmjit._program.request import Call, Request
 
 if TYPE_CHECKING:
@@ -22,25 +22,11 @@ if TYPE_CHECKING:
 
 
 def make_request(function: Function, target: Target, call: Call, settings: Settings) -> Request:
-    """Take a snapshot of the globals that a function and its callees read, for one call."""
-    program = Program(function, target.describer)
-    constants, descriptions, signature = {}, {}, []
-    for text, value in call.constants.items():
-        constants[text], descriptions[f"constant {text}"] = program.add(f"constant {text}", value)
-    for at, (name, example) in enumerate(call.arguments.items()):
-        identity, type_name = target.describe(example)
-        descriptions[f"argument {at}"] = program.add(f"the type of argument {name}", identity)[1]
-        signature.append(type_name)
-    for example in call.returns:
-        descriptions["returns"] = program.add("the return type", target.describe(example)[0])[1]
-    return Request(
-        program=program,
-        call=call,
-        constants=constants,
-        signature=tuple(signature),
-        descriptions=descriptions,
+    """Return the request for a call, with a snapshot of the globals and the settings for its code."""
+    request = snapshot_call(function, target, call)
+    return request._replace(
         cpu_level=target.cpu_level(settings.cpu),
-        uncacheable_reason=_reason_from_compiler(function) or program.uncacheable_reason,
+        uncacheable_reason=_reason_from_compiler(function) or request.uncacheable_reason,
     )
 
 

@@ -24,6 +24,8 @@ Defer = Callable[
     tuple[Specialization, Binder] | None,
 ]
 _ON_CPU = LaunchContext()
+#: Each is told of every function that is defined, resolved or tuned. `_freeze.recording` has one.
+OBSERVERS: list[Any] = []
 
 
 def run(table: SpecializationTable, bound: Sequence[Any], defer: Defer | None = None) -> Any:
@@ -199,7 +201,10 @@ def fill(
     call = slot.call._replace(context=context or new.call.context)
     try:
         # Reading the settings can import modules, which an interrupt must not cut short.
-        return slot.lock.run(lambda: find_or_compile(slot, call, current(), steps))
+        found = slot.lock.run(lambda: find_or_compile(slot, call, current(), steps))
+        for observer in OBSERVERS if found else ():
+            observer.resolved(found)
+        return found
     finally:
         if slot.versions:
             memo.slots.setdefault(slot.identity, slot)

@@ -7,23 +7,15 @@ from typing import Any, Protocol
 
 from warmjit._cache.entry_file import StoredEntry
 from warmjit._program.architectures import GpuArch
-from warmjit._program.freezing import Describer
-from warmjit._program.program import Program
+from warmjit._program.program import ArgumentTyper, Program
 from warmjit._program.request import CompileResult, Request
 
 
-class TargetFamily(Protocol):
+class TargetFamily(ArgumentTyper, Protocol):
     """The targets that one function can be compiled for. They type its arguments alike."""
-
-    @property
-    def describer(self) -> Describer:
-        """The object that answers for numba's objects among a function's globals."""
 
     def token(self, value: Any) -> Hashable:
         """Return a cheap value that is equal only for arguments of the same type."""
-
-    def describe(self, value: Any) -> tuple[Any, str]:
-        """Return the values that identify an argument's type in a key, and the type's name."""
 
     def stand_in(self, value: Any) -> Any:
         """Return a value of the argument's type that keeps none of the user's data alive."""

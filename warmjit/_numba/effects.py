@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from warmjit._cache.entry_file import StoredEntry
-from warmjit._numba import runtime
+from warmjit._numba import installed
 from warmjit._program import values
 from warmjit._program.pointers import Address
 from warmjit._program.program import Program
@@ -33,7 +33,7 @@ class RandomState:
     """This thread's states of `np.random` and of `random` in compiled code, at one moment."""
 
     def __init__(self) -> None:
-        helpers = runtime.extension("numba._helperlib")
+        helpers = installed.extension("numba._helperlib")
         addresses = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
         self._saved = {each: bytes(_Generator.from_address(each)) for each in addresses}
 

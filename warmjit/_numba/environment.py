@@ -16,7 +16,7 @@ from typing import Any
 
 from warmjit._base import host
 from warmjit._base.imports import import_whole, imported
-from warmjit._numba import processor, runtime, support
+from warmjit._numba import installed, processor, runtime, support
 from warmjit._program import library
 
 # Each variable that shapes CPU code, without its NUMBA_ prefix, with its default and its attribute
@@ -188,6 +188,11 @@ def conditions(labels: Iterable[str]) -> dict[str, str]:
     return {label: _CONDITIONS[label]() for label in labels if label in _CONDITIONS}
 
 
+def conditions_on_blas(conditions: Mapping[str, str]) -> dict[str, str]:
+    """Return those of an entry's conditions without which a call of BLAS would corrupt memory."""
+    return {label: text for label, text in conditions.items() if label == _BLAS_INTEGERS}
+
+
 def thread_limit() -> str:
     """Return the number that code which calls `set_num_threads` checks its argument against."""
     return str(import_whole("numba").config.NUMBA_NUM_THREADS)
@@ -214,26 +219,9 @@ def _blas() -> str:
     return "present" if is_present else "absent"
 
 
-@functools.cache
-def _blas_integers() -> str:
-    """Describe the width of BLAS's integers in SciPy and in numba.
-
-    numba refuses to compile where the two differ, since memory would be corrupted. This function
-    reads SciPy's file, because SciPy itself is imported only when the code is loaded.
-    """
-    try:
-        text = host.read_bytes(f"{runtime.package_folder('scipy')}/__config__.py")
-    except (OSError, ValueError):
-        text = b""
-    setting = text.partition(b'"cython blas ilp64":')[2].partition(b"\n")[0]
-    is_numbas_wide = getattr(runtime.extension("numba._helperlib"), "LAPACK_BUILD_ILP64", False)
-    scipys, numbas = (64 if is_wide else 32 for is_wide in (b"True" in setting, is_numbas_wide))
-    return f"{scipys} bits in SciPy and {numbas} in numba"
-
-
 _CONDITIONS: dict[str, Callable[[], str]] = {
     _BLAS: _blas,
-    _BLAS_INTEGERS: _blas_integers,
+    _BLAS_INTEGERS: runtime.blas_integers,
     _THREADS: thread_limit,
 }
 
@@ -253,7 +241,7 @@ def _has_svml() -> bool:
     if sys.platform != "linux":
         return bool(import_whole("llvmlite.binding").targets.has_svml())
     try:
-        llvm = ctypes.CDLL(f"{runtime.package_folder('llvmlite')}/binding/libllvmlite.so")
+        llvm = ctypes.CDLL(f"{installed.package_folder('llvmlite')}/binding/libllvmlite.so")
     except OSError:
         return False
     return bool(llvm.LLVMPY_HasSVMLSupport())

@@ -13,7 +13,7 @@ import signal
 import sys
 
 from warmjit._base import host
-from warmjit._numba.runtime import package_folder
+from warmjit._numba.installed import package_folder
 
 _PACKAGES = ("warmjit", "numba", "llvmlite", "numpy", "xxhash")
 _TIMEOUT_SECONDS = 300

@@ -15,19 +15,21 @@ import importlib
 import sys
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from hashlib import sha256
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from warmjit._base import stats
 from warmjit._base.imports import import_whole
-from warmjit._cache.entry_file import StoredEntry
-from warmjit._numba import image, pickles, runtime
-from warmjit._program.function import Function
+from warmjit._numba import image, installed, pickles, runtime
+from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
 from warmjit._program.request import Unloadable
+
+if TYPE_CHECKING:
+    from warmjit._cache.entry_file import StoredEntry
 
 #: The values of a manifest's `views`, which says where views of the program's arrays can end up:
 #: in results that Python is given, or also in containers of numba's, where we cannot follow them.
@@ -134,7 +136,7 @@ class _Instance:
     def _environment(self, symbol: str, constants: list[Any]) -> object:
         """Make the object in which a compiled function finds its constants, and bind it."""
         # A running generator, and a view of a global array, keep their environment alive.
-        environment = runtime.extension("numba._dynfunc").Environment({"instance": self})
+        environment = installed.extension("numba._dynfunc").Environment({"instance": self})
         environment.consts.extend(constants)
         self.copy.fill(symbol, id(environment))
         return environment
@@ -192,6 +194,15 @@ def load(entry: StoredEntry, program: Program) -> Any:
     return runner(entry.name, entry_point, manifest.loop is not None, exports, instance, arrays)
 
 
+def for_caller(code: Any, function: Function) -> Any:
+    """Return loaded code in the form that a function's own wrapper takes.
+
+    A function of a frozen package can have numba's meaning, and yet one of warmjit's wrappers.
+    """
+    is_called = function.is_adopted and not function.loop and isinstance(function.wrapper, Jitted)
+    return code.entry_point if is_called and isinstance(code, LoadedCode) else code
+
+
 def runner(
     name: str,
     entry_point: int,
@@ -203,7 +214,7 @@ def runner(
     """Wrap code in memory as `load` does. The result keeps `owner` and `arrays` alive."""
     if is_loop:
         return LoadedCode(entry_point, {}, owner, arrays)
-    dynfunc = runtime.extension("numba._dynfunc")
+    dynfunc = installed.extension("numba._dynfunc")
     name = name.encode(errors="replace").decode()
     function = dynfunc.make_function(
         sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), (owner, arrays)
@@ -215,7 +226,7 @@ def make_ufunc(
     function: Function, inputs: int, outputs: int, loops: Sequence[tuple[LoadedCode, StoredEntry]]
 ) -> Any:
     """Return a NumPy ufunc for a vectorized function, given the code and entry of each loop."""
-    internal = runtime.extension("numba.np.ufunc._internal")
+    internal = installed.extension("numba.np.ufunc._internal")
     loop, py_func = function.loop, function.py_func
     assert loop is not None
     identity = getattr(internal, _UFUNC_IDENTITIES[loop.identity])
@@ -252,7 +263,7 @@ def _instance(entry: StoredEntry, program: Program, cells: Mapping[str, _Resolve
     manifest = manifest_of(entry)
     objects, references = pickles.load(entry.artifacts["pickles"], program)
     imports = runtime.addresses_of(manifest.imports)  # A program can bind a symbol anew.
-    code = xxhash.xxh3_128_digest(entry.artifacts["object"]), *imports.values()
+    code = sha256(entry.artifacts["object"]).digest(), *imports.values()
     values = [each for _, owners in cells.values() for each in owners]
     # Of two objects with the address of one C function, it may be only one that keeps it valid.
     owners = [id(value) for value in values if not isinstance(value, np.ndarray)]

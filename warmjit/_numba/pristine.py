@@ -24,7 +24,7 @@ import xxhash
 
 from warmjit._base import host
 from warmjit._numba import module_digests
-from warmjit._numba.runtime import package_folder
+from warmjit._numba.installed import package_folder
 from warmjit._program.values import Uncacheable
 
 _COMPILERS = ("numba", "llvmlite")

@@ -1,19 +1,17 @@
-"""Finds numba's C runtime and the addresses of its symbols, without importing numba."""
+"""Finds the addresses of the symbols in numba's C runtime, without importing numba."""
 
 from __future__ import annotations
 
 import builtins
 import ctypes
 import functools
-import importlib.machinery
-import importlib.util
 import os
-import sys
 from collections.abc import Iterable
-from types import ModuleType
 
+from warmjit._base import host
 from warmjit._base.errors import Refusal
 from warmjit._base.imports import import_whole, imported
+from warmjit._numba.installed import extension, package_folder, thread_function
 
 #: The thread pool's functions that numba calls through ctypes.
 THREAD_CONTROLS = tuple(
@@ -25,40 +23,14 @@ _THREADS = (
     *"""numba_parallel_for do_scheduling_signed do_scheduling_unsigned allocate_sched
     deallocate_sched get_sched_size""".split(),
 )
+#: The loader supplies these itself.
+_CALLBACKS = ("numba_unpickle", "numba_runtime_build_excinfo_struct")
 # These import SciPy when first called, and abort the process if it is missing.
 _LINEAR_ALGEBRA = ("numba_xx", "numba_ez_", "numba_raw_")
 # Where each secret lies in Python's `_Py_HashSecret`.
 _HASH_SECRETS = {"siphash_k0": 0, "siphash_k1": 8, "djbx33a_suffix": 16}
 # None is the process itself, which Windows cannot search. There LLVM binds the symbols.
 _LIBRARIES = () if os.name == "nt" else (None, "libm.so.6", "libgcc_s.so.1")
-
-
-@functools.cache
-def package_folder(name: str) -> str | None:
-    """Return the folder in which a top-level package is installed, without importing it."""
-    spec = importlib.util.find_spec(name)
-    return os.path.dirname(spec.origin) if spec and spec.origin else None
-
-
-@functools.cache
-def extension(name: str) -> ModuleType:
-    """Load one of numba's C modules by itself. A later `import numba` shares its state."""
-    if name in sys.modules:
-        return sys.modules[name]
-    folder = os.path.join(package_folder("numba") or "", *name.split(".")[1:-1])
-    # Under another name the module would be initialized a second time.
-    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{name} is not installed")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    # If it stayed in `sys.modules`, a later import would not make it an attribute of its package.
-    sys.modules.pop(name, None)
-    parent, _, leaf = name.rpartition(".")
-    if package := sys.modules.get(parent):  # Another thread may be importing it at this moment.
-        sys.modules[name] = module
-        setattr(package, leaf, module)
-    return module
 
 
 @functools.cache
@@ -91,9 +63,7 @@ def address_of(symbol: str) -> int | None:
     Raises Refusal for a symbol whose first call would abort the process.
     """
     if symbol in _THREADS:
-        from warmjit._numba import threads
-
-        return threads.address_of(symbol, extension)
+        return thread_function(symbol)
     if symbol.startswith(_LINEAR_ALGEBRA):
         _import_scipy()
     if helper := _helpers().get(symbol):
@@ -105,6 +75,29 @@ def address_of(symbol: str) -> int | None:
     llvm = imported("llvmlite.binding")
     address: int | None = llvm.address_of_symbol(symbol) if llvm else None
     return address or _in_libraries(symbol)
+
+
+def is_provided(symbol: str) -> bool:
+    """Whether a process that has only numba's C modules can bind a symbol."""
+    is_special = symbol in (*_THREADS, *_CALLBACKS) or symbol.startswith("PyExc_")
+    return is_special or symbol in _helpers() or _in_libraries(symbol) is not None
+
+
+@functools.cache
+def blas_integers() -> str:
+    """Describe the width of BLAS's integers in SciPy and in numba.
+
+    numba refuses to compile where the two differ, since memory would be corrupted. This function
+    reads SciPy's file, because SciPy itself is imported only when the code is loaded.
+    """
+    try:
+        text = host.read_bytes(f"{package_folder('scipy')}/__config__.py")
+    except (OSError, ValueError):
+        text = b""
+    setting = text.partition(b'"cython blas ilp64":')[2].partition(b"\n")[0]
+    is_numbas_wide = getattr(extension("numba._helperlib"), "LAPACK_BUILD_ILP64", False)
+    scipys, numbas = (64 if is_wide else 32 for is_wide in (b"True" in setting, is_numbas_wide))
+    return f"{scipys} bits in SciPy and {numbas} in numba"
 
 
 @functools.cache

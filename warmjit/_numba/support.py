@@ -17,7 +17,7 @@ from types import ModuleType
 from warmjit._base import host
 from warmjit._base.errors import ConfigError, message, warn_nonfatal
 from warmjit._base.imports import import_whole, imported
-from warmjit._numba import runtime
+from warmjit._numba import installed
 
 #: The versions of numba that have been tested, as their first two numbers, oldest first.
 SUPPORTED_VERSIONS = ("0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
@@ -72,7 +72,7 @@ def _version_fault(version: str) -> str | None:
 def installed_version(package: str) -> str:
     """Return an installed package's version, without importing it if its files tell."""
     # importlib.metadata alone would take longer than the rest of a warm start.
-    folder = runtime.package_folder(package)
+    folder = installed.package_folder(package)
     if folder is None:
         from warmjit._base import installing
 

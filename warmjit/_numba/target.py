@@ -112,7 +112,10 @@ class Cpu:
     def compile(self, request: Request) -> CompileResult:
         """Compile a request with numba, and find its conditions or why it cannot be stored."""
         compiled: CompileResult = import_whole("warmjit._numba.misses").compile_request(request)
-        loaded = compiled.loaded and _for_monitoring(compiled.loaded, request.function)
+        function = request.function
+        loaded = compiled.loaded and _for_monitoring(
+            loader.for_caller(compiled.loaded, function), function
+        )
         return compiled._replace(loaded=loaded)
 
     def inspect(self, request: Request) -> Any:
@@ -123,7 +126,8 @@ class Cpu:
 
     def load(self, entry: StoredEntry, program: Program) -> Any:
         """Return the function or the `loader.LoadedCode` that runs an entry's code."""
-        return _for_monitoring(loader.load(entry, program), program.root.function)
+        function = program.root.function
+        return _for_monitoring(loader.for_caller(loader.load(entry, program), function), function)
 
 
 def lend(function: Function) -> Any:

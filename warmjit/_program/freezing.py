@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import sys
 from collections.abc import Iterable
 from hashlib import sha256
 from types import FunctionType, ModuleType
@@ -21,6 +22,7 @@ from warmjit._program.snapshot import Holder, Snapshot, View, is_read_in_place
 from warmjit._program.values import Uncacheable, joined
 
 _MAX_NESTING = 64
+_PACKAGE = __name__.partition(".")[0]
 #: Most of what functions read is a few of the toolchain's values. These are their names, by id.
 _library_values: dict[int, tuple[object, str]] = {}
 
@@ -101,7 +103,7 @@ class Freezer:
         self._label, self._holder = "", Holder()
         #: Whether the compiler is given the frozen form of that value, and not the value itself.
         self._may_replace_address = False
-        self._add_snapshot(root, root.wrapper if root.is_adopted else root)
+        self._add_snapshot(root, _owner(root.wrapper) if root.is_adopted else root)
 
     def freeze(self, label: str, value: Any, holder: Holder) -> tuple[Any, str]:
         """Return the frozen value and its text, and link the holder to what the value refers to.
@@ -156,6 +158,8 @@ class Freezer:
             return self._freeze_address(value)
         if (text := values.describe_plain(value)) is not None:
             return value, text
+        if hasattr(kind, "_warmjit_thawed"):  # It belongs to the runtime of a frozen package.
+            return self._freeze_or_refuse(value._warmjit_thawed(sys.modules[_PACKAGE]), depth)
         if depth == 0:
             raise Uncacheable("nests too deeply")
         if kind in constants.ARRAYS and not value.dtype.hasobject:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from warmjit._program import bytecode, constants, library, options
 from warmjit._program.freezing import Describer, Freezer, PassedModule
 from warmjit._program.function import Function
+from warmjit._program.request import Call, Request
 from warmjit._program.snapshot import MISSING, Holder, Live, Snapshot, View, look_up, resolved
 from warmjit._program.values import joined
 
@@ -31,6 +32,17 @@ class Reach(Protocol):
 
     def passed_modules(self) -> list[ModuleType]:
         """Return the user's modules that the code uses as values."""
+
+
+class ArgumentTyper(Protocol):
+    """What a snapshot needs of a family of targets."""
+
+    @property
+    def describer(self) -> Describer:
+        """The object that answers for numba's objects among a function's globals."""
+
+    def describe(self, value: Any) -> tuple[Any, str]:
+        """Return the values that identify an argument's type in a key, and the type's name."""
 
 
 class Program:
@@ -142,6 +154,22 @@ class Program:
     def reads(self, name: str) -> bool:
         """Whether the program uses the toolchain's function of this name."""
         return name in self._freezer.library_names
+
+
+def snapshot_call(function: Function, target: ArgumentTyper, call: Call) -> Request:
+    """Take a snapshot of the globals that a function and its callees read, for one call."""
+    program = Program(function, target.describer)
+    values, descriptions, signature = {}, {}, []
+    for text, value in call.constants.items():
+        values[text], descriptions[f"constant {text}"] = program.add(f"constant {text}", value)
+    for at, (name, example) in enumerate(call.arguments.items()):
+        identity, type_name = target.describe(example)
+        descriptions[f"argument {at}"] = program.add(f"the type of argument {name}", identity)[1]
+        signature.append(type_name)
+    for example in call.returns:
+        descriptions["returns"] = program.add("the return type", target.describe(example)[0])[1]
+    reason = program.uncacheable_reason
+    return Request(program, call, values, (*signature,), descriptions, uncacheable_reason=reason)
 
 
 class _FunctionReader:

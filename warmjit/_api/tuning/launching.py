@@ -9,7 +9,7 @@ from warmjit._api import launch_plans
 from warmjit._api.launch_plans import Computed, Fixed, Plan
 from warmjit._api.tuning import sites
 from warmjit._api.tuning.gpu_site import GpuSite
-from warmjit._api.tuning.query import Choice
+from warmjit._api.tuning.sites import Choice
 from warmjit._base.errors import Refusal
 from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.geometry import Geometry

@@ -10,9 +10,9 @@ from typing import Any
 
 from warmjit._api.tuning import comparing
 from warmjit._api.tuning.progress import Progress
-from warmjit._api.tuning.query import Choice, Query, fetch, report
+from warmjit._api.tuning.query import Query, fetch, report
 from warmjit._api.tuning.ranking import Race
-from warmjit._api.tuning.sites import Bench
+from warmjit._api.tuning.sites import Bench, Choice
 from warmjit._api.workers import building
 from warmjit._base import stats
 from warmjit._base.errors import Refusal, message, warn_once

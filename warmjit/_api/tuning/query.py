@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from warmjit._api.tuning.sites import Site
+from warmjit._api.tuning.sites import Choice, Site
 from warmjit._base import stats
 from warmjit._base.settings import Settings
 from warmjit._cache.entry_file import TUNING, StoredEntry
@@ -16,30 +15,8 @@ from warmjit._program import constants
 from warmjit._program.candidates import Candidate
 from warmjit._program.program import Program
 
-if TYPE_CHECKING:
-    from warmjit._api.tuning.results import Tuning
-
 #: The parts of a code's key that depend on the candidate, or that the model of the device replaces.
 _OMITTED_PARTS = ("cpu", "gpu", "variant")
-
-
-class Choice(NamedTuple):
-    """The values that a call is to use."""
-
-    values: Candidate
-    candidates: Sequence[Candidate] = ()
-    #: What the tuning's entry says of each candidate. It is empty if there is no tuning.
-    trials: Sequence[Mapping[str, Any]] = ()
-    #: Whether later such calls may use these values without asking again.
-    is_final: bool = True
-    #: For a launch, the `Geometry.form` that these values gave.
-    form: int = 0
-
-    def view(self) -> Tuning:
-        """Return the tuning as users see it."""
-        from warmjit._api.tuning.results import tuning_of
-
-        return tuning_of(self.values, self.candidates, self.trials)
 
 
 class Query:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,27 @@ from warmjit._program.program import Program
 from warmjit._program.request import LaunchContext
 
 if TYPE_CHECKING:
+    from warmjit._api.tuning.results import Tuning
     from warmjit._engine.specialization import Specialization
+
+
+class Choice(NamedTuple):
+    """The values that a call is to use."""
+
+    values: Candidate
+    candidates: Sequence[Candidate] = ()
+    #: What the tuning's entry says of each candidate. It is empty if there is no tuning.
+    trials: Sequence[Mapping[str, Any]] = ()
+    #: Whether later such calls may use these values without asking again.
+    is_final: bool = True
+    #: For a launch, the `Geometry.form` that these values gave.
+    form: int = 0
+
+    def view(self) -> Tuning:
+        """Return the tuning as users see it."""
+        from warmjit._api.tuning.results import tuning_of
+
+        return tuning_of(self.values, self.candidates, self.trials)
 
 
 class Bench(Protocol):

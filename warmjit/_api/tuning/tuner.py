@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable
 
-from warmjit._api.tuning.query import Choice, Query, fetch
-from warmjit._api.tuning.sites import Site
+from warmjit._api.tuning.query import Query, fetch
+from warmjit._api.tuning.sites import Choice, Site
 from warmjit._base.errors import message, warn_once
 from warmjit._base.protection import holds_compiler_lock, protected, unprotected
 from warmjit._base.settings import current
 from warmjit._base.single_flight import SingleFlight
+from warmjit._engine import pipeline
 
 _MAX_MEMO = 4096
 #: Trials that ran at the same time would spoil each other's times, even for different functions.
@@ -53,6 +54,8 @@ class Tuner:
         choice = protected(self._look_up, site) or reference
         table.limit.seen.add(table.constant_set(site.example(choice.values)[0]))
         self.remember(identity, choice)
+        for observer in pipeline.OBSERVERS:
+            observer.tuned(site, choice)
         return choice
 
     def _look_up(self, site: Site) -> Choice | None:
