@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support.kernels import kernel_of
+from support.kernels import kernel_of, run_beside_python
 
 from warmjit import CompileError
 
@@ -65,6 +65,55 @@ def test_inner_functions_are_passed_and_returned(any_gpu):
     out = np.zeros((2, 3), np.int64)
     kernel_of("out", body, before=before)[1, 2](out)
     assert out.tolist() == [[9, 10, 100], [13, 11, 103]]
+
+
+def test_a_closure_from_an_inner_function_follows_each_variable_in_its_own_scope(any_gpu):
+    before = """
+        @gpu.jit(device=True)
+        def make(y):
+            def first(k):
+                def second():
+                    return lambda: y + k
+                found = second()
+                k += 10
+                return found
+            found = first(1)
+            y += 100
+            return found
+        """
+    body = """
+        y = n
+        def adder(k):
+            return lambda: y + k
+        one, two = adder(1), adder(2)
+        def both():
+            return one() + two()
+        for i in range(3):
+            y += 2.5
+            out[i] = one()
+        out[3], out[4] = both(), make(n)()
+        """
+    run_beside_python(body, before)
+
+
+def test_an_inner_function_that_may_be_none_keeps_its_own_variables(any_gpu):
+    before = """
+        @gpu.jit(device=True)
+        def call(f, y):
+            return -y if f is None else f()
+        @gpu.jit(device=True)
+        def make(y):
+            if y:
+                return lambda: y
+        """
+    body = """
+        y, mine = n, None
+        if n:
+            mine = lambda: y
+        y += 40
+        out[0], out[1] = call(mine, 7), call(make(n), 8)
+        """
+    run_beside_python(body, before)
 
 
 def test_an_inner_function_sizes_an_array_by_a_constant_around_it(any_gpu):

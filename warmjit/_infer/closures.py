@@ -2,7 +2,8 @@
 
 An inner function becomes a device function that also takes the variables which it reads from the
 function around it. Those are read when it is called, passed on or returned. Nothing can change
-them until it comes back to that function, so this gives the results of Python's closures.
+them until it comes back to their own function, which then reads them anew. So this gives the
+results of Python's closures.
 """
 
 from __future__ import annotations
@@ -10,27 +11,35 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 
 from warmjit._infer import values
 from warmjit._infer.frame import Frame, Node
-from warmjit._infer.values import StaticValue, TupleValue, Value
+from warmjit._infer.values import OptionalValue, StaticValue, TupleValue, Value
 from warmjit._program.function import Function
+from warmjit._program.types.model import Optional
 from warmjit._specialize import scopes, source
 from warmjit._specialize.carrying import PartialApplication
 from warmjit._specialize.state import copy_with, locate
 
 
+@dataclass(frozen=True, eq=False)
+class _Variable:
+    """A variable that an inner function reads. As a value, it stands for a read that is to come."""
+
+    name: str
+    owner: Frame
+
+
 class InnerFunction:
     """A function that is defined inside a kernel or a device function."""
 
-    def __init__(
-        self, partial: PartialApplication, captured: list[str], known: dict[str, object]
-    ) -> None:
+    def __init__(self, partial: PartialApplication, known: dict[str, object]) -> None:
         #: The lifted function, with the constants that it reads from the function around it.
         self.partial = partial
         #: The variables that it reads from there, which it takes as keyword-only parameters.
-        self.captured = captured
+        self.captured: dict[str, _Variable] = partial.snapshot.captured
         #: The value of each of those variables that only ever holds one constant.
         self.known = known
 
@@ -44,30 +53,43 @@ def define(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Value:
 
 def closed(frame: Frame, node: Node, value: Value, outer: tuple[object, ...] = ()) -> Value:
     """Return a value in which each inner function comes with the variables that it reads."""
-    if isinstance(value, TupleValue):
-        return _map_items(value, lambda item: closed(frame, node, item, outer))
     inner = value.type.value if isinstance(value, StaticValue) else None
-    if not isinstance(inner, InnerFunction):
-        return value
+    if not isinstance(inner, (InnerFunction, _Variable)):
+        return _map_items(value, lambda item: closed(frame, node, item, outer))
     if inner in outer:
         what = "an inner function cannot be recursive."
         raise frame.error(node, what, "define it outside, with device=True.")
-    reads = {name: frame.lower(locate(ast.Name(name, ast.Load()), node)) for name in inner.captured}
-    captured = {name: closed(frame, node, each, (*outer, inner)) for name, each in reads.items()}
-    return values.instance(inner, **captured)
+
+    def read(name: str) -> Value:
+        found = frame.lower(locate(ast.Name(name, ast.Load()), node))
+        return closed(frame, node, found, (*outer, inner))
+
+    if isinstance(inner, _Variable):
+        return read(inner.name)
+    return values.instance(inner, **{name: read(name) for name in inner.captured})
 
 
 def reopened(frame: Frame, value: Value) -> Value:
-    """Undo `closed` for this function's own inner functions, in a value that a callee returns."""
+    """Undo `closed` for this function's own variables, in a value that a callee returns."""
+    inner = values.class_of(value.type)
+    if not (isinstance(value, TupleValue) and isinstance(inner, InnerFunction)):
+        return _map_items(value, lambda item: reopened(frame, item))
+    if value.items[-1] in frame.inner_functions.values():
+        return value.items[-1]
+    captured = {
+        name: values.static(variable) if variable.owner is frame else reopened(frame, item)
+        for (name, variable), item in zip(inner.captured.items(), value.items, strict=False)
+    }
+    return values.instance(inner, **captured)
+
+
+def _map_items(value: Value, change: Callable[[Value], Value]) -> Value:
+    """Change each item of a tuple, each attribute of an instance, or an optional value's item."""
+    if isinstance(value, OptionalValue):
+        item = change(value.item)
+        return OptionalValue(Optional(values.kind_of(item)), value.is_present, item)
     if not isinstance(value, TupleValue):
         return value
-    if values.class_of(value.type) and value.items[-1] in frame.inner_functions.values():
-        return value.items[-1]
-    return _map_items(value, lambda item: reopened(frame, item))
-
-
-def _map_items(value: TupleValue, change: Callable[[Value], Value]) -> Value:
-    """Change each item of a tuple, or each attribute of an instance."""
     count = len(value.items) - bool(values.class_of(value.type))
     return values.pack([*map(change, value.items[:count]), *value.items[count:]], value.type.fields)
 
@@ -103,8 +125,10 @@ def _lifted(frame: Frame, node: ast.FunctionDef | ast.Lambda) -> InnerFunction:
     snapshot = copy.copy(frame.snapshot)
     snapshot.function, snapshot.__name__ = function, function.name
     snapshot.inner, snapshot.defaults = (definition, frame.snapshot.outermost), function.defaults()
+    around = frame.snapshot.captured
+    snapshot.captured = {name: around.get(name) or _Variable(name, frame) for name in captured}
     known = {name: value for name, value in _constant_variables(frame).items() if name in captured}
-    return InnerFunction(PartialApplication(snapshot, constants, {}, frame.single), captured, known)
+    return InnerFunction(PartialApplication(snapshot, constants, {}, frame.single), known)
 
 
 def _function(frame: Frame, definition: ast.FunctionDef, added: list[str]) -> Function:

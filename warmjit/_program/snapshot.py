@@ -86,6 +86,8 @@ class Snapshot(Holder):
         #: For a function that is defined inside a kernel: its definition, and the program's
         #: snapshot that it lies in. It shares that snapshot's `code` and `names`.
         self.inner: tuple[ast.FunctionDef, Snapshot] | None = None
+        #: For such a function, the variables that it reads from the functions around it.
+        self.captured: dict[str, Any] = {}
 
     @property
     def outermost(self) -> Snapshot:
