@@ -6,6 +6,8 @@ import pytest
 from support.kernels import kernel_of, run_beside_python
 from support.project import define
 
+from warmjit import CompileError
+
 pytestmark = pytest.mark.usefixtures("any_gpu")
 
 
@@ -184,8 +186,38 @@ def test_the_classes_of_values():
         out[6], out[7] = isinstance(range(n), tuple), isinstance(x[0, 0], np.integer)
         out[8], out[9] = type(small)(0.1), tuple(x.shape)[1]
         out[10] = np.finfo(np.float32).epsneg + np.float64(np.finfo(x.dtype).nmant)
+        out[11] = isinstance(x, object)
         """
     run_beside_python(body)
+
+
+@pytest.mark.parametrize(
+    "expression, first, second, expected",
+    [
+        ("K.eps", "np.finfo('f4')", "np.finfo('f8')", [2.0**-23, 2.0**-52]),
+        ("K[0].max", "np.iinfo('i2'),", "np.iinfo('i1'),", [32767, 127]),
+        ("K is A", "A = object()", "object(); A = object()", [1, 0]),
+        ("K in (A,)", "A = type('A', (), {})", "type('A', (), {}); A = type('A', (), {})", [1, 0]),
+    ],
+)
+def test_what_a_kernel_reads_of_a_global_object_is_in_its_key(expression, first, second, expected):
+    out = np.zeros(2)
+    for at, value in enumerate((first, second)):
+        kernel_of("out", f"out[0] = {expression}", before=f"K = {value}")[1, 1](out[at:])
+    assert out.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        ("out[0] = isinstance(out[0], numbers.Real)", "cannot test for the class `Real`"),
+        ("raise ValueError(NOTES)", "with constant text and numbers"),
+    ],
+)
+def test_what_the_key_cannot_describe_is_refused(body, words):
+    kernel = kernel_of("out", body, before="import numbers\nNOTES = ['a']")
+    with pytest.raises(CompileError, match=words):
+        kernel[1, 1](np.zeros(1))
 
 
 def test_match_on_plain_values():

@@ -59,7 +59,7 @@ REFUSED = {
     "y = x[0].view(np.int8)": "cannot be viewed as int8",
     "y = np.sin(x)": "cannot allocate",
     "y = np.zeros(2)": "cannot call `np.zeros`",
-    "raise ValueError(n)": "with constant arguments",
+    "raise ValueError(n)": "with constant text and numbers",
     "try: pass\nexcept Exception: pass": "cannot use `try`",
     "x[0] = (y := 1)": "cannot use `:=`",
     "a, *b = 1, 2": "a starred name",

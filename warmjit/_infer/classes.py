@@ -9,6 +9,7 @@ import numpy as np
 from warmjit._infer import values
 from warmjit._infer.frame import Frame
 from warmjit._infer.values import FALSE, TRUE, ArrayView, OptionalValue, Value
+from warmjit._program import freezing, library
 from warmjit._program.types.model import Scalar, dtype_of, scalar_of
 
 
@@ -27,6 +28,12 @@ def is_instance(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
     if not all(isinstance(each, type) or scalar_of(each) for each in classes):
         usage = "write isinstance(value, np.float32), or name a tuple of such classes."
         raise frame.error(node, "this call has the wrong arguments.", usage)
+    for each in classes:
+        # Of any other class, the key has nothing that would tell its instances.
+        if not (scalar_of(each) or library.library_name(each) or freezing.class_traits(each)):
+            what = f"a kernel cannot test for the class `{each.__name__}`."
+            fix = "name a built-in class or one of NumPy's, such as np.integer."
+            raise frame.error(node, what, fix)
     subject = args[0]
     if isinstance(subject, OptionalValue):
         what = "this value may be None, so its class is not known while compiling."
@@ -35,6 +42,8 @@ def is_instance(frame: Frame, node: ast.Call, args: list[Value]) -> Value:
 
 
 def _belongs(frame: Frame, subject: Value, kind: type) -> bool:
+    if kind is object:
+        return True
     if isinstance(subject.type, Scalar):
         if frame.single and (kind, subject.type.name) in _SINGLE:
             return True

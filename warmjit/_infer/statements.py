@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from warmjit._infer import assignments, closures, ir, values
 from warmjit._infer.expressions import lower_test, unsupported
 from warmjit._infer.frame import Env, Frame, NoResultYet, Unassigned, Unusable
@@ -151,9 +153,9 @@ class BodyLowering:
         frame, made = self.frame, node.exc
         named, args = (made.func, made.args) if isinstance(made, ast.Call) else (made, [])
         kind = named and frame.values.get(named)
-        plain = all(arg in frame.values for arg in args)
+        plain = all(arg in frame.values and _is_plain(frame.values[arg]) for arg in args)
         if not (isinstance(kind, type) and issubclass(kind, BaseException) and plain):
-            what = "a kernel can raise only an exception class, with constant arguments."
+            what = "a kernel can raise only an exception class, with constant text and numbers."
             raise frame.error(node, what, 'write it like: raise ValueError("n is negative").')
         text = str(Exception(*(frame.values[arg] for arg in args)))
         frame.fault(node, _fault(kind, text or "the kernel raised this"))
@@ -327,6 +329,15 @@ class BodyLowering:
                 elif other is not kind:
                     met[name] = values.unify(other, kind, self.frame.single) or _clash(other, kind)
         return met
+
+
+def _is_plain(value: object) -> bool:
+    """Whether a value is text, a number, None or a tuple of those. The key has all of these."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return value is None or isinstance(
+        value, (str, bytes, int, float, complex, np.number, np.bool_)
+    )
 
 
 def _deletes_item(node: ast.stmt) -> bool:

@@ -97,6 +97,8 @@ class Freezer:
         #: Whether something that could not be read may lead the compiler to more code.
         self.has_untracked_dependency = False
         self._snapshots_by_owner: dict[int, Snapshot] = {}
+        #: The objects that a kernel's key tells apart only by a number: that and each, by its id.
+        self._opaque: dict[int, tuple[int, object]] = {}
         # The label and the holder of the value that is being frozen.
         self._label, self._holder = "", Holder()
         #: Whether the compiler is given the frozen form of that value, and not the value itself.
@@ -256,12 +258,21 @@ class Freezer:
         if values.is_ffi(value):
             return "FFI"
         if self._root.target != "cpu":
-            return f"a {type(value).__name__}"  # A kernel compiles only if it never uses this.
+            return self._describe_for_kernel(value)
         if self._describer.enters_only_object_mode([value]):
             return "objmode"
         if values.is_c_function(value) and not self._describer.has_own_type(type(value)):
             return self._describe_c_function(value, depth)
         return self._describe_extension(value)
+
+    def _describe_for_kernel(self, value: object) -> str:
+        """Return the text for an object of which a kernel can use only its limits, or `is`."""
+        if isinstance(value, (np.finfo, np.iinfo)):
+            text = f"limits of {value.dtype}"
+        else:
+            text = f"a {type(value).__name__}"
+        number, _ = self._opaque.setdefault(id(value), (len(self._opaque), value))
+        return f"{text} {number}"
 
     def _describe_c_function(self, function: object, depth: int) -> str:
         """Return the text for a C function's signature. The loader supplies its address."""
