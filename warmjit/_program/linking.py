@@ -20,7 +20,13 @@ from warmjit._program.vocabulary import Described
 
 #: The variable that lists more folders with headers, as in numba.cuda.
 SEARCH_PATHS = "NUMBA_CUDA_NVRTC_EXTRA_SEARCH_PATHS"
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\r\n]+)[>"]', re.MULTILINE)
+#: The name of a header in an `#include`, or in a macro that an `#include` could use.
+_INCLUDE = re.compile(
+    rb"(?:^|\*/)[ \t]*#[ \t]*"
+    rb'(?:include|define[ \t]+\w+(?=[ \t]+\S+\.(?:h|hh|hpp|cuh|cu|inc|inl)[>"]))'
+    rb'[ \t]*[<"]([^>"\r\n]+)[>"]',
+    re.MULTILINE,
+)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -141,7 +147,7 @@ def _as_text(contents: bytes, name: str) -> bytes:
 
 
 def _headers(text: bytes, folder: str | None) -> Mapping[str, bytes]:
-    """Return what some source includes from its own folder and from the search paths.
+    """Return what some source includes from its own folder, the search paths or a whole path.
 
     The compiler is given only these files and NVIDIA's own, so no header can escape the key.
     """
@@ -150,7 +156,8 @@ def _headers(text: bytes, folder: str | None) -> Mapping[str, bytes]:
     pending = [(text, folder)]
     for source, beside in pending:
         for name in map(os.fsdecode, _INCLUDE.findall(source)):
-            paths = (os.path.join(each, name) for each in filter(None, [beside, *extra]))
+            folders = [""] if os.path.isabs(name) else filter(None, [beside, *extra])
+            paths = (os.path.join(each, name) for each in folders)
             if not (path := next(filter(os.path.isfile, paths), None)):
                 continue
             contents = _as_text(_read(path), name)

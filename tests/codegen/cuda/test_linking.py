@@ -146,10 +146,24 @@ def test_the_text_and_the_headers_are_in_the_key_but_the_path_is_not(project, wh
     assert "0f40E00000" in project.run().result
 
 
-def test_a_header_that_the_key_would_miss_is_not_found(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "lines", ['#include "{}"', "/* A note. */ #include <{}>", '#define NAME "{}"\n#include NAME']
+)
+def test_a_header_that_is_named_by_its_whole_path_is_in_the_key(tmp_path, lines):
+    header = tmp_path / "factor.h"
+    text = f"{lines.format(header.as_posix())}\n{TRIPLE.replace('3', 'FACTOR')}"
+    for factor, bits in ((3, "0f40400000"), (5, "0f40A00000")):
+        header.write_text(f"#define FACTOR {factor}\n")
+        assert bits in tripler(gpu.CUSource(text)).entry(OUT, arch="sm_90").ptx
+
+
+@pytest.mark.parametrize("first", ["factor.h", "outer.h"])
+def test_a_header_that_the_key_would_miss_is_not_found(tmp_path, monkeypatch, first):
     (tmp_path / "factor.h").write_text("#define FACTOR 3\n")
     monkeypatch.chdir(tmp_path)
-    code = gpu.CUSource('#include "factor.h"\n' + TRIPLE.replace("3", "FACTOR"), "triple.cu")
+    (code := tmp_path / "source" / "triple.cu").parent.mkdir()
+    code.with_name("outer.h").write_text('#include "factor.h"\n')
+    code.write_text(f'#include "{first}"\n' + TRIPLE.replace("3", "FACTOR"))
     with pytest.raises(warmjit.CompileError, match=r"(?s)factor\.h.*EXTRA_SEARCH_PATHS"):
         tripler(code).entry(OUT, arch="sm_90")
 

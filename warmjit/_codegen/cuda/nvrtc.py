@@ -81,11 +81,16 @@ class Nvrtc:
     def compile_user_code(self, code: LinkableCode, arch: str, flags: Sequence[str]) -> bytes:
         """Like `compile_for_linker`, for the user's own CUDA C with its headers."""
         options = [each for each in self._options(arch, flags) if each != "--minimal"]
-        # The name has a folder in which no header can be found, since that would escape the key.
+        # NVRTC looks for a missing header beside the file that includes it, which would escape the
+        # key. So each file gets a folder that does not exist, and its own name only leads there.
+        folder, headers = _FOLDER.decode(), {}
+        for given, contents in code.headers.items():
+            headers[given] = os.fsencode(f'#include "{folder}{given}"\n')
+            headers[folder + given] = contents
         name = _FOLDER + os.fsencode(os.path.basename(code.name))
-        with self._program(code.contents, name, code.headers) as program:
+        with self._program(code.contents, name, headers) as program:
             if self._failed(program, arch, [*options, *_FOR_LINKER]):
-                log = self._log(program).replace(_FOLDER.decode(), "")
+                log = self._log(program).replace(folder, "")
                 raise Refusal(f"NVRTC cannot compile {code.name}:\n{log}", _FIX_USER_CODE)
             return self._fetch(program, "LTOIR").raw
 
