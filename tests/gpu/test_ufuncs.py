@@ -144,6 +144,35 @@ def test_a_reduction_combines_each_item_once(any_gpu):
         total(ramp(2, 2))
 
 
+@pytest.mark.parametrize("signatures", [["i8(i8, i8)"], []])
+def test_a_ufunc_reduces_in_the_type_of_its_result(any_gpu, signatures):
+    add, items = gpu.vectorize(signatures)(lambda a, b: a + b), np.full(300, 100, np.int8)
+    for each in (items, gpu.to_device(items)):
+        np.testing.assert_array_equal(add.reduce(each), np.int64(30_000), strict=True)
+
+
+@pytest.mark.parametrize("shape, dtype", [(0, "f4"), (1, "i4"), ((1, 1), "f4")])
+def test_a_reduction_refuses_a_place_that_cannot_hold_its_result(any_gpu, shape, dtype):
+    with pytest.raises(TypeError, match="`res` must be a vector of float32"):
+        gpu.reduce(lambda a, b: a + b)(ramp(3), res=gpu.device_array(shape, dtype))
+
+
+def test_a_mapped_array_counts_as_being_on_the_gpu(any_gpu):
+    @gpu.jit
+    def double(x):
+        x[gpu.grid(1)] *= 2
+
+    mapped = gpu.mapped_array(3, np.float32)
+    mapped[:] = ramp(3)
+    double[1, 3](mapped)
+    assert weighted("f8(f8, f8)")(mapped, 1).copy_to_host().tolist() == [1, 21, 41]
+
+
+def test_a_ufunc_takes_the_options_of_jit(any_gpu):
+    negated = gpu.vectorize(["f4(f4)"], launch_bounds=64, fastmath=True)(lambda x: -x)
+    assert negated(ramp(2)).tolist() == [0, -1]
+
+
 def test_a_reduction_of_more_items_than_threads(vulkan_gpu):
     count = 300_001
     assert gpu.reduce(lambda a, b: a + b)(ramp(count, dtype="i8")) == count * (count - 1) // 2

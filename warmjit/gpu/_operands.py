@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from warmjit._driver.runtime import devices
 from warmjit._driver.runtime.streams import Stream, as_stream
+from warmjit._driver.runtime.views import MappedBase
 from warmjit.gpu import _borrowing
 from warmjit.gpu._arrays import DeviceArray
+
+if TYPE_CHECKING:
+    from warmjit.gpu._numba_cuda.mapping import MappedArray
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def as_operand(value: Any) -> Any:
     """Return an argument as a number, a NumPy array or a device array. None stays None."""
+    if isinstance(value, MappedBase) and value._view:
+        return cast("MappedArray", value)._on_device()
     if value is None or isinstance(value, (*NUMBERS, DeviceArray, np.ndarray)):
         return value
     borrowed = _borrowing.wrap(value, sync=True)

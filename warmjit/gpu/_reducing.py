@@ -10,6 +10,7 @@ import numpy as np
 from warmjit._api import decorator
 from warmjit._base.errors import message
 from warmjit._base.untraced import untraced
+from warmjit._driver.runtime.streams import Stream
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array
@@ -48,23 +49,30 @@ class Reduce:
         if np.ndim(items) != 1 or (init is None and not len(items[:size])):
             what = "a reduction needs an array of one dimension, and at least one value."
             raise TypeError(message(self._where, what, "flatten the array with ravel()."))
-        items = items[:size]
+        items, res = items[:size], as_operand(res)
+        if res is not None and not (np.ndim(res) == 1 and len(res) and res.dtype == items.dtype):
+            what = f"`res` must be a vector of {items.dtype} with at least one item."
+            raise TypeError(message(self._where, what, "pass such an array, or none."))
         stream = stream_for(stream, [items, res], self._kernel._function.backend)
         first = None if init is None else items.dtype.type(init)
         result: DeviceArray = device_array(1, items.dtype, stream=stream) if res is None else res
+        self._combine(items, first, result, stream)
+        return result[0] if res is None else None
+
+    def _combine(self, items: Any, first: Any, result: DeviceArray, stream: Stream) -> None:
+        """Queue the kernels that combine `items` and `first`, in the dtype of `result`."""
         if (blocks := min(-(-len(items) // _BLOCK), _MAX_BLOCKS)) > 1:
-            partials = device_array(blocks, items.dtype, stream=stream)
+            partials = device_array(blocks, result.dtype, stream=stream)
             self._kernel[blocks, _BLOCK, stream](items, partials, None)
             items = partials
         self._kernel[1, _BLOCK, stream](items, result, first)
-        return result[0] if res is None else None
 
 
 def _kernel_for(combine: Any) -> Any:
     """Return a kernel in which each block combines its share of the items, and `first`."""
 
     def kernel(items: Any, results: Any, first: Any) -> None:
-        values, own = _shared.array(_BLOCK, items.dtype), _thread.x
+        values, own = _shared.array(_BLOCK, results.dtype), _thread.x
         count = min(_BLOCK, len(items) - _block.x * _BLOCK)
         if own < count:
             value = items[_grid(1)]

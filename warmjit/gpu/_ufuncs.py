@@ -17,6 +17,7 @@ from warmjit._api import decorator
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
 from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.streams import Stream
+from warmjit._driver.runtime.views import MappedBase
 from warmjit._program import layouts, signature_parser, signatures
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
     from warmjit._api.kernel import Kernel
 
 _BLOCK = 256
-#: The options that numba's ufuncs have, and that mean nothing on a GPU.
-_IGNORED = ("identity", "writable_args")
+#: The options of numba's ufuncs that mean nothing on a GPU, and one that the ufunc sets itself.
+_IGNORED = ("identity", "writable_args", "launch_bounds")
 
 
 class _Loop(NamedTuple):
@@ -92,7 +93,7 @@ class GpuUfunc:
         stream = stream_for(stream, inputs + outputs, self._core._function.backend)
         loop = self._choose(inputs)
         outer, shapes = self._shapes(inputs, outputs)
-        is_on_gpu = any(map(_is_on_gpu, inputs + outputs))
+        is_on_gpu = any(_is_on_gpu(each) or _is_mapped(each) for each in inputs + outputs)
         inputs = [self._input(each, loop, at, stream) for at, each in enumerate(inputs)]
         wanted = zip(outputs, shapes, loop.dtypes[self.nin :], strict=True)
         placed = [self._output(*each, stream) for each in wanted]
@@ -113,9 +114,10 @@ class GpuUfunc:
         loop = self._choose([array, array])
         if loop.core not in self._reductions:
             self._reductions[loop.core] = Reduce(loop.core)
-        return self._reductions[loop.core](
-            self._input(array, loop, 0, stream), init=None, stream=stream
-        )
+        result = device_array(1, loop.dtypes[-1], stream=stream)
+        items = self._input(array, loop, 0, stream)
+        self._reductions[loop.core]._combine(items, None, result, stream)
+        return result[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._core, self._declared, self._layout, self._options)
@@ -295,6 +297,11 @@ def _subscripted(name: str, operand: _Operand | None, rank: int) -> str:
 
 def _is_on_gpu(value: Any) -> bool:
     return isinstance(value, DeviceArray)
+
+
+def _is_mapped(value: Any) -> bool:
+    """Whether this is a mapped array on Vulkan. On CUDA, `as_operand` gives a device array."""
+    return isinstance(value, MappedBase) and value._is_mapped
 
 
 def _dtype_among(value: Any, inputs: Sequence[Any]) -> np.dtype[Any]:
