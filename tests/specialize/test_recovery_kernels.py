@@ -69,9 +69,10 @@ def test_a_kernel_in_a_pyc_file_runs_and_is_cached(project):
     assert (warm.result, warm.counts) == (EXPECTED, (0, 1))
 
 
-def test_an_assertion_in_a_pyc_file_holds_under_optimization(project, vulkan_gpu):
+@pytest.mark.parametrize("check", ["assert out[0]", "def f():\n        assert out[0]\n    f()"])
+def test_an_assertion_in_a_pyc_file_holds_under_optimization(project, vulkan_gpu, check):
     project.write(
-        shipped="@gpu.jit\ndef kernel(out):\n    assert out[0] > 0\n    out[0] = 7",
+        shipped=f"@gpu.jit\ndef kernel(out):\n    {check}\n    out[0] = 7",
         main="import shipped\nshipped.kernel[1, 1](result := np.zeros(1))",
     )
     path = project.folder / "shipped.py"

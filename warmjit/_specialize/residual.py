@@ -69,7 +69,7 @@ def specialize(partial: PartialApplication, *, kernel: bool) -> Residual | None:
     A kernel's definition is then recovered from its bytecode, which may raise `Refusal`.
     """
     definition = source.find(partial.snapshot)
-    is_recovered = definition is None
+    is_recovered = source.find(partial.snapshot.outermost) is None
     if definition is not None:
         definition = duplicated_exits.as_compiled(definition)
     elif kernel:
