@@ -24,10 +24,12 @@ class _Forwarded:
             raise AttributeError(name)
         return _intrinsic(*self._path, name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    # As a property it adds no frame. The simulator tells shared arrays apart by the caller's line.
+    @property
+    def __call__(self) -> Any:
         if simulator.running_kernel() is None:
-            return INTRINSICS[".".join(self._path)]()  # This says that it needs a kernel.
-        return _intrinsic(*self._path)(*args, **kwargs)
+            return INTRINSICS[".".join(self._path)]  # A call says that it needs a kernel.
+        return _intrinsic(*self._path)
 
 
 def _intrinsic(*path: str) -> Any:

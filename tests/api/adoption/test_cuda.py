@@ -129,7 +129,7 @@ def test_the_simulator_runs_our_kernels_as_python(project):
         main="""
         import sys
         from warmjit.gpu import grid, random, threadIdx
-        frames = set()
+        frames, declare = set(), gpu.shared.array
 
         @gpu.jit(device=True)
         def scaled(x, by=2):
@@ -138,8 +138,9 @@ def test_the_simulator_runs_our_kernels_as_python(project):
 
         @gpu.jit(tune={"bias": [10, 20]})
         def fill(out, *, bias):
-            tile = gpu.shared.array(4, gpu.float32)
-            tile[threadIdx.x] = scaled(grid(1)) + bias
+            tile = declare(4, gpu.float32)
+            other = declare(4, gpu.float32)
+            tile[threadIdx.x], other[threadIdx.x] = scaled(grid(1)) + bias, 0
             gpu.syncthreads()
             gpu.atomic.add(out, gpu.grid(1), tile[gpu.blockDim.x - 1 - gpu.threadIdx.x])
 
