@@ -95,6 +95,22 @@ def test_cupys_stream_is_followed_and_the_host_does_not_wait(emulated_gpu, monke
     assert values(out) == [51, 51]
 
 
+@pytest.mark.parametrize("way", ["input", "output", "reduction"])
+def test_cupys_later_work_follows_a_ufunc_on_its_array(emulated_gpu, monkeypatch, way):
+    cupy, result = FakeCupy(monkeypatch), gpu.device_array(2, int)
+    theirs, cupy.stream.ptr = cupy.array([1, 2]), THEIRS
+    negated = gpu.vectorize(["i8(i8)"])(lambda x: -x)
+    if way == "reduction":
+        gpu.reduce(lambda a, b: a + b)(theirs, res=result)
+    else:
+        negated(theirs, out=result if way == "input" else theirs)
+    fill_later(emulated_gpu, theirs.data.ptr, 2, 5)
+    devices.current().wait_for_stream(THEIRS)
+    gpu.synchronize()
+    assert gpu.as_cuda_array(theirs)[0] == 5
+    assert way == "output" or result[0] == (-1 if way == "input" else 3)
+
+
 def test_what_is_no_array_on_a_gpu_is_refused(cuda_gpu):
     memory = Memory(host := ramp(2))
     assert gpu.is_cuda_array(by_interface(memory, host)) and not gpu.is_cuda_array(host)

@@ -9,7 +9,7 @@ import numpy as np
 
 from warmjit._driver.runtime import devices
 from warmjit._driver.runtime.streams import Stream, as_stream
-from warmjit._driver.runtime.views import MappedBase
+from warmjit._driver.runtime.views import DEFAULT_STREAM, MappedBase
 from warmjit.gpu import _borrowing
 from warmjit.gpu._arrays import DeviceArray
 
@@ -35,3 +35,15 @@ def stream_for(given: Any, operands: Iterable[Any], backend: str | None) -> Stre
         return stream
     found = (each._device for each in operands if isinstance(each, DeviceArray))
     return Stream(next(found, None) or devices.current(backend), None)
+
+
+def hand_back(given: Iterable[Any], operands: Iterable[Any]) -> None:
+    """Make another library's later work on its arrays follow the work that has been queued."""
+    for own, array in zip(given, operands, strict=True):
+        if array is own or not (
+            isinstance(array, DeviceArray) and isinstance(array.stream, Stream)
+        ):
+            continue
+        device, theirs = array._device, array.stream._foreign
+        if theirs and not (device.recordings or device.is_recording(theirs)):
+            device.order_streams(DEFAULT_STREAM, theirs)

@@ -14,7 +14,7 @@ from warmjit._driver.runtime.streams import Stream
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array
-from warmjit.gpu._operands import as_operand, stream_for
+from warmjit.gpu._operands import as_operand, hand_back, stream_for
 
 _BLOCK, _MAX_BLOCKS = 256, 1024
 _grid, _gridsize, _shared, _syncthreads, _thread, _block = (
@@ -45,18 +45,19 @@ class Reduce:
         The result is returned or, with `res`, written to the first item of that device array. An
         `init` of None is left out.
         """
-        items = as_operand(arr)
+        items = whole = as_operand(arr)
         if np.ndim(items) != 1 or (init is None and not len(items[:size])):
             what = "a reduction needs an array of one dimension, and at least one value."
             raise TypeError(message(self._where, what, "flatten the array with ravel()."))
-        items, res = items[:size], as_operand(res)
-        if res is not None and not (np.ndim(res) == 1 and len(res) and res.dtype == items.dtype):
+        items, out = items[:size], as_operand(res)
+        if res is not None and not (np.ndim(out) == 1 and len(out) and out.dtype == items.dtype):
             what = f"`res` must be a vector of {items.dtype} with at least one item."
             raise TypeError(message(self._where, what, "pass such an array, or none."))
-        stream = stream_for(stream, [items, res], self._kernel._function.backend)
+        stream = stream_for(stream, [items, out], self._kernel._function.backend)
         first = None if init is None else items.dtype.type(init)
         result: DeviceArray = device_array(1, items.dtype, stream=stream) if res is None else res
         self._combine(items, first, result, stream)
+        hand_back([arr], [whole])
         return result[0] if res is None else None
 
     def _combine(self, items: Any, first: Any, result: DeviceArray, stream: Stream) -> None:

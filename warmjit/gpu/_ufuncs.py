@@ -22,7 +22,7 @@ from warmjit._program import layouts, signature_parser, signatures
 from warmjit._program.intrinsic_table import INTRINSICS
 from warmjit.gpu._arrays import DeviceArray
 from warmjit.gpu._creation import device_array, to_device
-from warmjit.gpu._operands import NUMBERS, as_operand, stream_for
+from warmjit.gpu._operands import NUMBERS, as_operand, hand_back, stream_for
 from warmjit.gpu._reducing import Reduce
 
 if TYPE_CHECKING:
@@ -94,11 +94,12 @@ class GpuUfunc:
         loop = self._choose(inputs)
         outer, shapes = self._shapes(inputs, outputs)
         is_on_gpu = any(_is_on_gpu(each) or _is_mapped(each) for each in inputs + outputs)
-        inputs = [self._input(each, loop, at, stream) for at, each in enumerate(inputs)]
+        read = [self._input(each, loop, at, stream) for at, each in enumerate(inputs)]
         wanted = zip(outputs, shapes, loop.dtypes[self.nin :], strict=True)
         placed = [self._output(*each, stream) for each in wanted]
         if math.prod(outer):
-            self._launch(loop, inputs + placed, outer, stream)
+            self._launch(loop, read + placed, outer, stream)
+            hand_back([*args[: self.nin], *given], inputs + outputs)
         results = [
             _result(each, own, is_on_gpu, stream) for each, own in zip(placed, outputs, strict=True)
         ]
