@@ -114,6 +114,28 @@ def test_an_exported_function_can_be_linked_and_called(real_gpu, abi, output):
     assert out[0] == 4.5
 
 
+def positive(x):
+    assert x > 0
+    return x
+
+
+def test_a_failed_assertion_is_an_exported_functions_status(real_gpu):
+    code, _ = gpu.compile_for_current_device(positive, "int32(int32)", abi="numba")
+    linked, out = gpu.declare_device("positive", "int32(int32)", gpu.PTXSource(code)), VECTOR.copy()
+    kernel = kernel_of("out, x", "out[0] = linked(x)", "debug=True", linked=linked)
+    kernel[1, 1](out, 4)
+    assert out[0] == 4
+    with pytest.raises(RuntimeError, match="status other than 0"):
+        kernel[1, 1](out, -4)
+
+
+def test_only_code_with_an_assertion_can_return_a_status():
+    plain, asserting = (
+        gpu.compile(each, "int32(int32)", abi="numba")[0] for each in (lambda x: x, positive)
+    )
+    assert "setp" in asserting and "setp" not in plain
+
+
 def test_an_exported_kernel_takes_arrays_as_numba_lays_them_out(real_gpu):
     def fill(out, value):
         out[1, 2] = value.imag + out.shape[0]

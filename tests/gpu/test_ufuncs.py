@@ -188,6 +188,12 @@ def test_a_ufunc_runs_on_the_device_of_its_target_or_of_its_arrays(emulated_gpu,
     assert gpu.reduce(lambda a, b: a + b)(result) == 33
 
 
+def test_the_simulator_refuses_a_ufunc(monkeypatch):
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    with pytest.raises(warmjit.ConfigError, match="simulator of CUDA cannot run a ufunc"):
+        weighted("float32(float32, float32)")
+
+
 def test_a_ufunc_can_be_pickled(vulkan_gpu):
     copy = pickle.loads(pickle.dumps(weighted("float32(float32, float32)")))
     assert copy(ramp(2), 1).tolist() == [1, 11]

@@ -61,7 +61,8 @@ def infer(
         raise narrowing.WouldDiffer
     divergence.check_barriers(instances[0].function)
     any_grid = isinstance(arch, CudaArch) and arch.is_indirect
-    function = exits.as_returns(instances[0].function, "stop")
+    is_exported = request.function.device and "export" in request.function.options
+    function = exits.as_returns(instances[0].function, "stop", has_caller=is_exported)
     partial = instances[0].residual.partial
     if isinstance(arch, CudaArch) and partial.snapshot.function.options["debug"]:
         function = barrier_checks.inserted(function, arch)

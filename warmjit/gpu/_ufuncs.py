@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from warmjit._api import decorator
+from warmjit._base import host
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
 from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.streams import Stream
@@ -66,6 +67,11 @@ class GpuUfunc:
     def __init__(
         self, function: Any, declared: Any, layout: str | None, options: dict[str, Any]
     ) -> None:
+        if host.simulates_cuda():
+            what = "numba's simulator of CUDA cannot run a ufunc."
+            raise ConfigError(
+                message("NUMBA_ENABLE_CUDASIM", what, 'unset it, or use target="cpu".')
+            )
         self._options = {name: value for name, value in options.items() if name not in _IGNORED}
         self._core: Kernel[..., Any] = self._jit(function, device=True)
         py_func = self._core._function.py_func

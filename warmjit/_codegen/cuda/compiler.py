@@ -50,7 +50,7 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
     attributes, max_registers = _limits(function.options, arch.capability)
     flags = _flags(function.options, max_registers)
     export = Export(*function.options["export"]) if "export" in function.options else None
-    module = _emit(request, optimized, export, attributes)
+    module = _emit(request, optimized, export, attributes, len(instances[0].function.results))
     emitted = time.perf_counter()
     called = externals.called_by(optimized.function)
     with span("import"):
@@ -104,9 +104,16 @@ def _compile(request: Request, nvrtc_path: str | None) -> CompileResult:
 
 
 def _emit(
-    request: Request, optimized: OptimizedKernel, export: Export | None, attributes: str
+    request: Request,
+    optimized: OptimizedKernel,
+    export: Export | None,
+    attributes: str,
+    results: int,
 ) -> emitter.TranslationUnit:
-    """Write the code for warmjit to launch or, with `export`, for other code to use."""
+    """Write the code for warmjit to launch or, with `export`, for other code to use.
+
+    `results` is the number of values that the function itself returns.
+    """
     arch, is_kernel = request.call.context.arch, not request.function.device
     assert isinstance(arch, CudaArch)
     if export is None:
@@ -114,7 +121,9 @@ def _emit(
     from warmjit._codegen.cuda.exports import wrapper
 
     root, examples = optimized.function, [*request.call.arguments.values()]
-    wrap = functools.partial(wrapper, export, root, examples, attributes if is_kernel else None)
+    wrap = functools.partial(
+        wrapper, export, root, results, examples, attributes if is_kernel else None
+    )
     return emitter.emit_export(root, arch, wrap, export.symbol)
 
 

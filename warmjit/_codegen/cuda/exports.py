@@ -18,33 +18,43 @@ from warmjit._program.types.model import PARTS
 
 
 def wrapper(
-    export: Export, root: ir.Function, examples: Sequence[Any], kernel: str | None, callee: str
+    export: Export,
+    root: ir.Function,
+    count: int,
+    examples: Sequence[Any],
+    kernel: str | None,
+    callee: str,
 ) -> str:
     """Return the exported definition, which calls the device function `callee`.
 
-    `examples` are the staged arguments that `root` takes. For a kernel, `kernel` has the
-    attributes of its declaration.
+    `root` has `count` results of its own, and one more if an assertion can end it. `examples` are
+    the staged arguments that it takes. A kernel has the attributes in `kernel`.
     """
-    _check(root)
+    own, may_fail = root.results[:count], len(root.results) > count
+    _check(root, own)
     parameters: list[str] = []
     variables = iter(root.parameters)
     arguments = [text for each in examples for text in _arguments(each, variables, parameters)]
-    results = [f"{c_type(kind)} result;" for kind in root.results]
-    call = f"{callee}({', '.join([*arguments, *['result'] * len(results)])});"
-    kind = c_type(root.results[0]) if results else "void"
+    kind = c_type(own[0]) if own else "void"
+    lines = [f"{kind} result = {{}};"] * len(own) + ["bool failed = false;"]
+    lines.append(
+        f"{callee}({', '.join(arguments + ['result'] * len(own) + ['failed'] * may_fail)});"
+    )
     if kernel is not None:
-        start, end = f"__global__ void {kernel}".strip(), ""
+        start = f"__global__ void {kernel}".strip()
     elif export.abi == "c":
-        start, end = f"__device__ {kind}", "return result;" if results else ""
+        start = f"__device__ {kind}"
+        lines += ["return failed ? decltype(result){} : result;"] * len(own)
     else:
+        start = "__device__ int"
         parameters.insert(0, f"{kind}* place")
-        start, end = "__device__ int", "*place = result; return 0;" if results else "return 0;"
-    body = " ".join(filter(None, [*results, call, end]))
-    return f'extern "C" {start} {export.symbol}({", ".join(parameters)}) {{\n    {body}\n}}\n'
+        lines += [*["if (!failed) *place = result;"] * len(own), "return failed;"]
+    body = "".join(f"    {line}\n" for line in lines)
+    return f'extern "C" {start} {export.symbol}({", ".join(parameters)}) {{\n{body}}}\n'
 
 
-def _check(root: ir.Function) -> None:
-    if len(root.results) > 1 or any(isinstance(each, ir.Pointer) for each in root.results):
+def _check(root: ir.Function, results: Sequence[ir.Kind]) -> None:
+    if len(results) > 1 or any(isinstance(each, ir.Pointer) for each in results):
         what = "an exported function can return only one number."
         raise Refusal(what, "have it write its results to an array.")
     for effect in ir.effects(root):

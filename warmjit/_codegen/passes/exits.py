@@ -10,15 +10,17 @@ from warmjit._program.types.model import BOOL
 
 
 @ir.kernel_pass
-def as_returns(root: ir.Function, name: str) -> ir.Function:
+def as_returns(root: ir.Function, name: str, has_caller: bool = False) -> ir.Function:
     """Return the kernel with a return in place of each "stop", or of each "fault".
 
     A fault leaves a "report" effect behind. A device function that can end its thread gets one more
-    result, which tells its caller to return too.
+    result, which tells its caller to return too. With `has_caller`, so does the root.
     """
     if not any(effect.name == name for effect in ir.effects(root)):
         return root
-    return ir.rewrite_functions(root, lambda each, is_root: _rewritten(each, name, is_root))
+    return ir.rewrite_functions(
+        root, lambda each, is_root: _rewritten(each, name, is_root and not has_caller)
+    )
 
 
 def _rewritten(function: ir.Function, name: str, is_root: bool) -> ir.Function:
