@@ -8,7 +8,7 @@ from support import source
 
 #: Each package may import only those before it.
 PACKAGES = """_base _program _cache _specialize _infer _codegen _driver _numba _engine _api gpu
-    _vectorize _tools""".split()
+    _vectorize _freeze _tools""".split()
 #: These only gather public names, or start the command.
 FRONT_DOORS = ("warmjit", "warmjit.__main__")
 

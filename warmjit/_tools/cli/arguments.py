@@ -16,6 +16,7 @@ from warmjit._tools.cli import (
     bundles,
     doctor,
     explain,
+    freeze,
     listing,
     precompile,
     profile,
@@ -41,6 +42,7 @@ EXAMPLES = {
     "import": "build.bundle",
     "keygen": "ci.key",
     "precompile": "--arch sm_80 sm_90 --jobs 4",
+    "freeze": "dist/mylib-1.0-py3-none-any.whl --warm-up '-m pytest -q tests'",
 }
 _EPILOG = """\
 The status is 0 if all is well, 1 if a fault was found, and 2 if the work could not be done.
@@ -99,6 +101,7 @@ def parser() -> _Parser:
     _add_import(cache_command("import", bundles.import_))
     _add_keygen(cache_command("keygen", bundles.keygen))
     _add_precompile(cache_command("precompile", precompile.precompile))
+    _add_freeze(command("freeze", freeze.freeze))
     return parser
 
 
@@ -189,6 +192,17 @@ def _add_precompile(parser: _Parser) -> None:
     workers = parser.add_mutually_exclusive_group()
     workers.add_argument("-j", "--jobs", type=_job_count, metavar="N", help="how many processes")
     workers.add_argument("--executor", metavar="MODULE:FUNCTION", help="what gives an Executor")
+
+
+def _add_freeze(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("wheel", metavar="WHEEL", help="the wheel to freeze")
+    what = "'SCRIPT [ARG ...]' or '-m MODULE [ARG ...]', quoted as one argument"
+    add("--warm-up", required=True, metavar="COMMAND", help=what)
+    what = "where to write the frozen wheel (default: wheelhouse)"
+    add("--output", type=_folder, default="wheelhouse", metavar="DIR", help=what)
+    add("--arch", nargs="+", action="extend", default=[], help="for kernels, such as sm_80 sm_90")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _add_run_filters(parser: _Parser) -> None:
