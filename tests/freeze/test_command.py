@@ -103,6 +103,19 @@ def test_a_wheel_keeps_its_own_extension(freeze):
     assert contents(result["path"])[own] == files[own]
 
 
+def test_a_refusal_from_auditwheel_is_shown(freeze, monkeypatch):
+    monkeypatch.setenv("AUDITWHEEL_PLAT", "no_such_platform")
+    error = freeze(status=2)
+    assert "auditwheel could not" in error and "no_such_platform" in error
+
+
+def test_the_input_is_never_replaced(freeze, command):
+    name = Path(freeze("--json")["path"]).name
+    path = build("own", PACKAGE, tag=name.removeprefix("mylib-1.0-").removesuffix(".whl"))
+    error = command("freeze", path, "--warm-up", "warm.py", "--output", "own", status=2)
+    assert "would replace this one" in error and "_mylib_warmjit/numba.py" not in contents(path)
+
+
 HIDDEN = """
 import importlib.metadata, importlib.util, sys
 import mylib
@@ -119,10 +132,19 @@ import cloudpickle
 def test_pytest_and_its_children_get_the_wheel_and_lose_numba(freeze):
     test = "import subprocess, sys\ndef test():\n    import child\n"
     test += "    subprocess.run([sys.executable, 'child.py'], check=True)\n"
+    test += "    subprocess.run([sys.executable, 'child.py'], check=True, env={})\n"
     test += "    print(child.FROZEN, file=open('runs', 'a'))"
     write({"mylib/__init__.py": "f = None", "child.py": HIDDEN, "tests/test_it.py": test})
     freeze(warm_up="-m pytest -q -p no:hypothesispytest tests", requires=["numba", "cloudpickle"])
     assert Path("runs").read_text().split() == ["False", "True"]
+
+
+def test_tests_inside_the_package_run_from_the_wheel(freeze):
+    test = "import mylib\ndef test(): assert mylib.f() == 'wheel'"
+    files = PACKAGE | {"mylib/tests/__init__.py": "", "mylib/tests/test_f.py": test}
+    write(dict.fromkeys(files, "raise SystemExit('the source tree')"))
+    assert "with --pyargs" in freeze(files=files, warm_up="-m pytest -q mylib", status=2)
+    assert "Wrote" in freeze(files=files, warm_up="-m pytest -q --pyargs mylib")
 
 
 def test_a_warm_up_that_loads_the_source_tree_by_its_path_is_refused(freeze):

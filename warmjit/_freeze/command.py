@@ -123,6 +123,8 @@ def _record(wheel: Wheel, words: Sequence[str], in_tests: list[Use], say: _Say) 
     if outcome.status:
         what = f"the warm-up failed with {outcome.ending}. Its output is above."
         fix = "make it pass with the wheel's package, whose dependencies must be installed."
+        if "pytest" in words and any(map(warm_up.is_test, outcome.imported)):
+            fix += " Name tests inside the package with --pyargs, and not by their paths."
         raise ConfigError(message(str(wheel.path), what, fix))
     if not outcome.imported:
         what = "the warm-up imported no module of the wheel."

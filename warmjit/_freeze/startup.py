@@ -5,8 +5,10 @@ It imports nothing of warmjit. Its settings are in `settings.json`, beside the c
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
@@ -72,6 +74,22 @@ def _watch(folder: str, pinned: dict[str, str]) -> None:
     sys.addaudithook(audit)
 
 
+def _follow_children(folder: str) -> None:
+    """Keep this file and the wheel on the path of a child that is given an environment."""
+    start: Any = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def start_steered(*args: Any, env: Any = None, **kwargs: Any) -> None:
+        """Start a child process."""
+        variables = os.environ if env is None else env
+        path = os.fsdecode(variables.get("PYTHONPATH", ""))
+        if _HERE not in path.split(os.pathsep):
+            env = {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [_HERE, folder, path]))}
+        start(*args, env=env, **kwargs)
+
+    subprocess.Popen.__init__ = start_steered  # type: ignore[method-assign]
+
+
 def _run_hidden_file() -> None:
     """Leave the path, and run the `sitecustomize` that this one hides, if there is one."""
     sys.path[:] = [folder for folder in sys.path if folder != _HERE]
@@ -91,6 +109,7 @@ def _start() -> None:
     for finder in sys.meta_path:
         _Steering(finder, settings["folder"], settings["pinned"], settings["hidden"])
     _watch(settings["folder"], settings["pinned"])
+    _follow_children(settings["folder"])
     _run_hidden_file()
 
 

@@ -66,8 +66,9 @@ def run(
 ) -> Outcome:
     """Run Python on `words` in the working folder, and send all that it prints to `output`.
 
-    In each process that inherits the environment, the wheel's modules come from `folder`, whatever
-    the import path says, and the packages in `hidden` appear not to be installed.
+    In that process and its children, the wheel's modules come from `folder`, whatever the import
+    path says, and the packages in `hidden` appear not to be installed. Only a Python that ignores
+    PYTHONPATH or `sitecustomize`, as under -I, -E or -S, is left as it is.
     """
     folder = folder.resolve()
     with tempfile.TemporaryDirectory(prefix="warmjit-", ignore_cleanup_errors=True) as name:
