@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* Increase this, here and in warmjit/_base/native.py, when data that C and Python share changes. */
-#define INTERFACE 7
+#define INTERFACE 8
 
 PyObject *call_name, *configure_name, *direct_name;
 ATOMIC int64_t epoch;
@@ -101,6 +101,7 @@ static PyMethodDef functions[] = {
     {"launch_indirect", launch_indirect, METH_VARARGS, NULL},
     {"repack", repack, METH_VARARGS, NULL},
     {"hash_contents", hash_contents, METH_VARARGS, NULL},
+    {"guard_workqueue", guard_workqueue, METH_VARARGS, NULL},
     {"epoch", get_epoch, METH_NOARGS, NULL},
     {"next_epoch", next_epoch, METH_NOARGS, NULL},
     {"set_paused", set_paused, METH_O, NULL},

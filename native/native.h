@@ -197,6 +197,9 @@ PyObject *hash_contents(PyObject *module, PyObject *args);
 /* exit.c, with glibc alone */
 PyObject *unlink_on_success(PyObject *module, PyObject *path);
 
+/* workqueue.c */
+PyObject *guard_workqueue(PyObject *module, PyObject *args);
+
 /* launch.c */
 extern PyTypeObject LaunchType;
 PyObject *configure(PyObject *kernel, PyObject *request);

@@ -48,6 +48,14 @@ def launch_indirect(
 def hash_contents(containers: tuple[Any, ...], functions: tuple[Any, ...], /) -> int:
     """Hash the addresses of the containers' items, and of the functions' code and defaults."""
 
+def guard_workqueue(
+    parallel_for: int, get_thread_id: int, get_num_threads: int, set_num_threads: int, /
+) -> tuple[int, int, int, int]:
+    """Return the addresses of guards for these functions of numba's `workqueue` layer.
+
+    One copy of the extension guards one copy of the layer, and raises ValueError for a second.
+    """
+
 def epoch() -> int:
     """Return how often `next_epoch` has been called."""
 

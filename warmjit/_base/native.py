@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 #: The version of the data that Python and C share. It must equal `INTERFACE` in native/module.c.
-_INTERFACE = 7
+_INTERFACE = 8
 
 
 def _load() -> Any:

@@ -200,6 +200,8 @@ USED = (
     Used("numba.np.ufunc.wrappers", "build_ufunc_wrapper build_gufunc_wrapper", "building loops"),
     Used("numba.np.ufunc.sigparse", "parse_signature", "the layout of a generalized ufunc"),
     Used("numba.np.ufunc.parallel", "_launch_threads build_gufunc_kernel", "parallel loops"),
+    Used("numba.np.ufunc.workqueue", "parallel_for get_thread_id get_num_threads set_num_threads",
+         "the addresses that are replaced with those of guards"),
     Used("numba.np.numpy_support", "as_dtype", "NumPy's number for a type"),
     Used("numba.stencils.stencil", "StencilFunc._type_cache", "swapped for each session"),
     Used("numba.experimental.jitclass.boxing", "_cache_specialized_box _specialize_box",

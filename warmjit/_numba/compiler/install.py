@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from warmjit._base.protection import protected
-from warmjit._numba import compiler_lock
+from warmjit._numba import compiler_lock, threads
 from warmjit._numba.compiler import (
     arrays,
     literals,
@@ -40,3 +40,4 @@ def _install_once() -> None:
         hooks.install()
     literals.register()
     pipeline.register()
+    threads.guard_numbas_pool()  # Code that cannot be stored runs as numba has linked it.

@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import types
 from numba.experimental.jitclass import boxing
 
-from warmjit._numba import pickles, runtime
+from warmjit._numba import pickles, runtime, threads
 from warmjit._numba.compiler import levels, libraries, pointers
 from warmjit._numba.compiler.repickling import repickle
 from warmjit._numba.compiler.session import CompilationSession
@@ -67,6 +67,7 @@ def cells(
                 if isinstance(value, np.ndarray):
                     known[value.ctypes.data].append([pickles.DATA, group, index])
     controls = {llvm.address_of_symbol(name): name for name in runtime.THREAD_CONTROLS}
+    controls |= threads.unguarded_symbols  # numba may have taken these before they had guards.
     found = {}
     for name in library._dynamic_globals:
         address = _address_in(name)
