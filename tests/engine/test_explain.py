@@ -13,6 +13,7 @@ from support.project import Project, both_ways, python
 import warmjit
 from warmjit._cache import journal
 from warmjit._driver import nvrtc_wheels
+from warmjit._numba import validity
 from warmjit._program.architectures import CudaArch
 
 FILTERS = """
@@ -48,6 +49,7 @@ MAIN = """
         assert all(cause in str(error) for cause in result)
     """
 HOST = "from warmjit._base import host; from warmjit._numba import processor, target as cpu; "
+NUMPY_SERIES = validity.toolchain()["numpy"]
 EDITS = [
     ("filters", "v * GAIN", "v / GAIN", "callee filters.window changed"),
     ("filters", "= 8,", "= 16,", "global TAPS: 8 -> 16"),
@@ -63,7 +65,6 @@ EDITS = [
     ("main", "(1.0, 4)", "(1, 4)", "new type of x: int64"),
     ("main", '["n"]', '["n"], fastmath=True', "option fastmath: unset -> True"),
     ("main", "fir", "iir", "first time seen"),
-    ("main", "# First.", "np.__version__ = '9.9'", f"NumPy {np.__version__} -> 9.9"),
     (
         "main",
         "# First.",
@@ -72,7 +73,13 @@ EDITS = [
     ),
     ("main", "# First.", "warmjit.configure(cpu='x86-64')", "CPU native -> x86-64"),
     ("main", "# First.", "warmjit.configure(disable=True)", "the cache is disabled"),
-    ("main", "# First.", "warmjit.__version__ = '7.0'", f"warmjit {warmjit.__version__} -> 7.0"),
+    (
+        "main",
+        "# First.",
+        HOST + "warmjit.__version__ = '7.0'; host.own_compiler = lambda _: 'x'",
+        f"warmjit {warmjit.__version__} -> 7.0",
+    ),
+    ("main", "# First.", "np.__version__ = '9.9.1'", f"NumPy {NUMPY_SERIES} -> 9.9"),
     ("main", "# First.", "import numba; numba.config.OPT = 1", "NUMBA_OPT: unset -> 1"),
 ]
 
@@ -116,7 +123,7 @@ def test_other_tools_and_constants(stored, forked):
         ),
         (
             "# First.",
-            HOST + "host.own_compiler = lambda _: warmjit.__version__ + ' x'",
+            HOST + "host.own_compiler = lambda _: 'x'",
             "warmjit's own files changed",
         ),
     ]:

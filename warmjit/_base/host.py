@@ -23,13 +23,40 @@ UNUSED_FOLDERS = {
     "cuda": ("_codegen/vulkan", "_driver/vulkan", "_numba/compiler"),
     "vulkan": ("_codegen/cuda", "_driver/cuda", "_numba/compiler"),
 }
-#: The folders whose code requests, moves or reports on entries, but cannot change what they hold.
-_NEUTRAL_FOLDERS = (
+#: The folders and files whose code requests, moves or reports on entries, but cannot change what
+#: they hold. A release that changes only these keeps its predecessor's entries.
+_NEUTRAL_PATHS = (
+    "__init__.py",
+    "__main__.py",
     "_api/adoption",
     "_api/precompile",
-    "_cache",
+    "_api/static_types.py",
+    "_api/workers",
+    "_base/events.py",
+    "_base/formatting.py",
+    "_base/totals.py",
+    "_cache/bundle.py",
+    "_cache/entry.py",
+    "_cache/exit_watcher.py",
+    "_cache/inventory.py",
+    "_cache/journal.py",
+    "_cache/layers.py",
+    "_cache/locks.py",
+    "_cache/outcome.py",
+    "_cache/remote",
+    "_cache/signing.py",
+    "_cache/stages.py",
+    "_cache/store.py",
+    "_cache/tiers.py",
+    "_cache/trust.py",
+    "_cache/tunings.py",
+    "_cache/usage",
+    "_cache/writing.py",
+    "_engine/call_encoding.py",
+    "_engine/emit.py",
     "_engine/explain",
-    "_numba/adoption",
+    "_engine/uses.py",
+    "_freeze",
     "_tools",
 )
 #: The environment as it was last seen, first as `os.environ` encodes it and then as text.
@@ -80,10 +107,11 @@ def interpreter() -> str:
 
 @functools.cache
 def own_compiler(target: str) -> str:
-    """Return warmjit's version, and the digest of the source files that a target uses.
+    """Return the digest of the source files that can shape a target's entries.
 
     A wheel carries the digests, which saves each process from reading those files, and so does a
-    frozen program. In a checkout they are computed, so that any edit is seen.
+    frozen program. In a checkout they are computed, so that any edit is seen. warmjit's version
+    counts only in a copy that has neither the digests nor all of its source.
     """
     import warmjit
 
@@ -93,25 +121,38 @@ def own_compiler(target: str) -> str:
         digest = json.loads(loader.get_data(os.path.join(root, DIGESTS_FILE)))[target]
     except OSError:
         digest = source_digest(root, target)
-    return f"{warmjit.__version__} {digest}"
+        if is_frozen():  # The files that a freezer has left beside its archive may be only some.
+            return f"{warmjit.__version__} {digest}"
+    return digest or warmjit.__version__
 
 
-def source_digest(root: str, target: str) -> str:
-    """Return a digest of the source files that a target uses, in the package's folder `root`."""
+def source_digest(root: str, target: str) -> str | None:
+    """Return a digest of the source files that can shape a target's entries.
+
+    `root` is the package's folder. The result is None if some of that source cannot be read, as
+    in a zip file or where there is only bytecode.
+    """
     hasher = xxhash.xxh3_128()
-    skipped = {f"{root}/{folder}" for folder in _NEUTRAL_FOLDERS + UNUSED_FOLDERS[target]}
-    folders = [root]
-    for folder in folders:
-        try:
-            names = sorted(os.listdir(folder))
-        except OSError:  # If a checkout is imported from a zip file, the version has to do.
-            continue
-        for name in names:
-            path = f"{folder}/{name}"
-            if name.endswith(".py"):
-                hasher.update(read_bytes(path))
-            elif "." not in name and name != "__pycache__" and path not in skipped:
-                folders.append(path)
+    skipped = {*_NEUTRAL_PATHS, *UNUSED_FOLDERS[target]}
+    folders = [""]
+    try:
+        for folder in folders:
+            names = sorted(os.listdir(f"{root}/{folder}"))
+            if not folder and "__init__.py" not in names:
+                return None
+            for name in names:
+                path = folder + name
+                if path in skipped or name == "__pycache__":
+                    continue
+                if name.endswith(".py"):
+                    text = read_bytes(f"{root}/{path}")
+                    hasher.update(f"{path} {len(text)} ".encode() + text)
+                elif name.endswith(".pyc") and name[:-1] not in names:
+                    return None
+                elif "." not in name and os.path.isdir(f"{root}/{path}"):
+                    folders.append(f"{path}/")
+    except OSError:
+        return None
     return hasher.hexdigest()
 
 

@@ -63,7 +63,7 @@ def make_key(request: Request, target: Target) -> Key:
         "name": request.function.name,
         # The bytecode's version and the interpreter's binary interface.
         "python": host.python(),
-        # Our version, and a digest of our own source.
+        # A digest of the parts of our own source that can shape the entry.
         "warmjit": host.own_compiler(target.name),
         # The value of each constant, the type of each argument, and a declared return type.
         **request.descriptions,

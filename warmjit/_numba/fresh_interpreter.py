@@ -35,6 +35,9 @@ def call(module: str, function: str, optimize: int = sys.flags.optimize) -> byte
     `optimize` is the level of Python's `-O`.
     """
     folders = [os.path.dirname(os.path.abspath(package_folder(name) or "")) for name in _PACKAGES]
+    # One folder may hold another copy of a package, which only the import path's order hides.
+    path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+    folders.sort(key=lambda folder: path.index(folder) if folder in path else -1)
     flags = ["-I", "-S"]
     if optimize:
         flags.append("-O" if optimize == 1 else "-OO")

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from warmjit._base import host
@@ -205,7 +206,7 @@ def _callers() -> Iterator[str]:
 
 def digest(packages: Iterable[str], inputs: Inputs) -> str | None:
     """Hash the plugins' source and their inputs as they are now, or return None if that fails."""
-    hasher = xxhash.xxh3_128()
+    hasher = xxhash.xxh3_128(np.__version__.encode())  # A plugin may read all of this version.
     try:
         for package in packages:
             if not (sources := _source_files(package)):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Mapping
 
 import numpy as np
+import xxhash
 
 from warmjit._base.errors import message, warn_once
 from warmjit._base.imports import imported
@@ -20,8 +23,36 @@ def toolchain() -> Mapping[str, str]:
     return {
         "numba": support.installed_version("numba"),
         "llvmlite": support.installed_version("llvmlite"),
-        "numpy": np.__version__,
+        "numpy": _release_series(np.__version__),
+        "numpy loops": _ufunc_loops(),
     }
+
+
+@functools.cache
+def _release_series(version: str) -> str:
+    """Return `2.4` for `2.4.6`, since numba reads no more of NumPy's version than that.
+
+    A pre-release, a development build or a local build promises nothing, so it counts in full.
+    """
+    series, _, patch = version.rpartition(".")
+    is_release = patch.isdecimal() and series.replace(".", "", 1).isdecimal() and "." in series
+    return series if is_release else version
+
+
+@functools.cache
+def _ufunc_loops() -> str:
+    """Return a digest of the types that NumPy's ufuncs take, which a patch release could change.
+
+    numba chooses among these loops to type a call. They are read from NumPy's C module, because a
+    monkeypatch of `numpy` itself is a matter for `monkeypatches`.
+    """
+    members = vars(sys.modules["numpy._core._multiarray_umath"]).copy()
+    loops = [
+        f"{name} {' '.join(value.types)}"
+        for name, value in members.items()
+        if type(value) is np.ufunc and not name.startswith("_")
+    ]
+    return xxhash.xxh32_hexdigest("\n".join(sorted(loops)).encode())
 
 
 def accepts(entry: StoredEntry, request: Request) -> bool:

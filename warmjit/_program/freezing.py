@@ -220,7 +220,7 @@ class Freezer:
 
     def _freeze_module(self, module: ModuleType) -> tuple[Any, str]:
         if library.is_library_module(module):
-            return module, f"module {module.__name__}"
+            return module, library.describe_module(module)
         view = View(module)
         self._holder.passes_module = True
         label = f"{self._label}#{sum(each.holder is self._holder for each in self.modules)}"

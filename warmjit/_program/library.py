@@ -1,6 +1,7 @@
 """Recognizes the functions and types that the toolchain itself defines.
 
-The toolchain's versions are in every key, so a name fully identifies each of these.
+The toolchain's versions are in every key, so a name fully identifies each of these. Of NumPy's
+version a key has only the release series, since compiled code calls numba's implementations.
 
 numba's public objects are recognized here by the names of their classes, without importing numba,
 because kernels use them too. What needs numba's internals is left to a `Describer`.
@@ -37,6 +38,16 @@ def is_library_module(module: ModuleType) -> bool:
     """Whether a module is one of those whose functions compiled code calls, such as `math`."""
     name = module.__name__
     return name.partition(".")[0] in _PACKAGES and sys.modules.get(name) is module
+
+
+def describe_module(module: ModuleType) -> str:
+    """Return the text in a key for a library's module that is used as a value.
+
+    Code that holds NumPy can read its whole version, which is otherwise not in the key.
+    """
+    is_numpys = module.__name__.partition(".")[0] == "numpy"
+    version = f" {sys.modules['numpy'].__version__}" if is_numpys else ""
+    return f"module {module.__name__}{version}"
 
 
 def library_name(value: Any) -> str | None:

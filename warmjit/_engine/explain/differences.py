@@ -125,10 +125,15 @@ def _with_parameters_of(new: KeySummary, old: KeySummary) -> KeySummary:
 def _toolchain_changes(old: KeySummary, new: KeySummary) -> Iterator[str]:
     if not new.toolchain:
         return
+    is_same_numpy = old.toolchain.get("numpy") == new.toolchain.get("numpy")
     for name in {**new.toolchain, **old.toolchain}:
         before, now = old.toolchain.get(name, "unknown"), new.toolchain.get(name, "unknown")
-        if before != now:
+        if before == now:
+            continue
+        if name != "numpy loops":
             yield f"{_DISPLAY_NAMES.get(name, name)} {before} -> {now}"
+        elif is_same_numpy:
+            yield "the loops of NumPy's ufuncs changed"
 
 
 def _program_changes(old: KeySummary, new: KeySummary, labels: list[str]) -> Iterator[str]:

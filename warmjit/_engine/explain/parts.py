@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+import warmjit
 from warmjit._base.errors import module_of
 from warmjit._cache.key import Key
 from warmjit._program.constants import show
@@ -59,7 +60,7 @@ def _shown(label: str, text: str) -> str | None:
     elif label == "python":
         found = re.sub(r"^cpython-3(\d+) .*", r"3.\1", text)
     elif label == "warmjit":
-        found = text.partition(" ")[0]
+        found = warmjit.__version__  # It is not in the key, but tells people more than a digest.
     return found if found and len(found) <= _MAX_SHOWN else None
 
 

@@ -145,7 +145,9 @@ class ExtensionHasher:
             objects = [*{id(each): each for each in objects + further}.values()]
             digest += more + str([self._is_stale(each) for each in objects if type(each) is MEMO])
         objects, aliases = _without_aliases(objects)
-        return Fingerprint(sha256(f"{text}{digest}{aliases}".encode()).hexdigest(), objects)
+        # Extension code can compute with NumPy as it compiles, so even a patch release counts.
+        whole = f"{text}{digest}{aliases}{np.__version__}"
+        return Fingerprint(sha256(whole.encode()).hexdigest(), objects)
 
     def visit(self, value: Any, seen: set[int], most: int = MAX_OBJECTS) -> list[Any]:
         """Read the objects that a value leads to, and return those whose ids were not yet `seen`.

@@ -135,9 +135,11 @@ def _write_digests(folder: Path) -> Path:
     """Write the digests of warmjit's source, as a wheel has them."""
     root = os.path.dirname(warmjit.__file__)
     path = folder / host.DIGESTS_FILE
-    path.write_text(
-        json.dumps({name: host.source_digest(root, name) for name in host.UNUSED_FOLDERS})
-    )
+    digests = {
+        name: host.source_digest(root, name) or host.own_compiler(name)
+        for name in host.UNUSED_FOLDERS
+    }
+    path.write_text(json.dumps(digests))
     return path
 
 

@@ -190,7 +190,7 @@ class KeyMaker:
         if kind is Snapshot:
             return f"function {self._place(value)}"
         if isinstance(value, ModuleType) and library.is_library_module(value):
-            return f"module {value.__name__}"
+            return library.describe_module(value)
         if isinstance(value, dispatcher.Dispatcher):
             return self._dispatcher(value)
         if isinstance(value, type):
