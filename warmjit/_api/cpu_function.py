@@ -12,7 +12,6 @@ from warmjit._base.native import DispatcherBase
 from warmjit._base.protection import holds_compiler_lock
 from warmjit._base.untraced import untraced
 from warmjit._engine import fast_path, pipeline
-from warmjit._engine.specialization import Specialization
 from warmjit._numba import arguments, plugins, target
 from warmjit._program.function import Function
 from warmjit._program.request import LaunchContext
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from warmjit._api.static_types import Method, Signature
     from warmjit._api.tuning.results import Tuning
     from warmjit._cache.entry import Entry
+    from warmjit._engine.specialization import Specialization
 
     Rest = ParamSpec("Rest")
 
