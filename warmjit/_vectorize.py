@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from warmjit._base.errors import ConfigError, caller, message
+from warmjit._cache import journal
 from warmjit._program.function import is_jitted
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
     P = ParamSpec("P")
     R = TypeVar("R")
+
+journal.announce_step()
 
 
 @overload

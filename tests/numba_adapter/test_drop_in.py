@@ -119,7 +119,7 @@ def test_an_ambiguous_call_is_refused():
         (jit("f8(real, f8)"), "names `real`, which is no type"),
         (jit("f8.__class__(f8, f8)"), "is not a signature"),
         (jit((np.float64, np.float64)), "not one of numba's types"),
-        (vectorize(target="cuda"), "no target 'cuda'"),
+        (vectorize(target="roc"), "no target 'roc'"),
         (vectorize(identity=2), "cannot be 2"),
         (vectorize(nogil=True), "no option `nogil`"),
         (guvectorize("(n)-(n)"), "is not a layout"),
