@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from warmjit._base import host
 from warmjit._base.errors import ConfigError, Refusal, caller, message, place_of
 from warmjit._base.post_import import when_imported
+from warmjit._base.settings import simulates_cuda
 from warmjit._cache import journal
 from warmjit._program import options as target_options
 from warmjit._program.function import Function
@@ -130,7 +130,7 @@ def jit(
     )
     if function.target == "cpu":
         return _cpu_function(function, max_variants, declared)
-    if host.simulates_cuda():
+    if simulates_cuda():
         from warmjit._api.simulated import SimulatedKernel
 
         return SimulatedKernel(function)

@@ -160,9 +160,3 @@ def source_digest(root: str, target: str) -> str | None:
 def usable_cores() -> int:
     """Return how many processors this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def simulates_cuda() -> bool:
-    """Whether NUMBA_ENABLE_CUDASIM asks for numba's simulator. numba reads it as an integer."""
-    text = os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip()
-    return text.isdecimal() and int(text) > 0

@@ -244,3 +244,9 @@ def refuse_changes(settings: Settings, action: str) -> None:
         name = "disable" if settings.disable else "readonly"
         what = f"cannot {action}, because the setting `{name}` is on."
         raise ConfigError(message(settings.cache_dir, what, f"set WARMJIT_{name.upper()}=0."))
+
+
+def simulates_cuda() -> bool:
+    """Whether NUMBA_ENABLE_CUDASIM asks for numba's simulator. numba reads it as an integer."""
+    text = os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip()
+    return text.isdecimal() and int(text) > 0

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def make_request(function: Function, target: Target, call: Call, settings: Settings) -> Request:
-    """Return the request for a call, with a snapshot of the globals and the settings for its code."""
+    """Return a call's request, with a snapshot of the globals and the settings for its code."""
     request = snapshot_call(function, target, call)
     return request._replace(
         cpu_level=target.cpu_level(settings.cpu),

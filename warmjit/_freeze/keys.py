@@ -10,19 +10,24 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from warmjit._program import constants
+from warmjit._program import bytecode, constants
 from warmjit._program.arguments import example_array, layout_of
 from warmjit._program.program import snapshot_call
 
 if TYPE_CHECKING:
     from warmjit._engine.target import TargetFamily
     from warmjit._program.function import Function
+    from warmjit._program.program import Program
     from warmjit._program.request import Call, Request
 
 #: The folder of the runtime that holds the entries, and an index for each function's name.
 FOLDER = "entries"
 #: Each file in that folder is a checksum of this size, followed by data in `marshal`'s format.
 CHECKSUM_SIZE = 32
+#: What these give depends on the layout that code was compiled for. For any layout, `ravel` makes
+#: a copy in place of a view, `nditer` goes in C's order, and so do the arrays that the code makes.
+_LAYOUT_FUNCTIONS = ("ravel", "nditer", "isfortran")
+_LAYOUT_ATTRIBUTES = ("ctypes", "data", "flags", "strides", "view")
 
 
 class Row(NamedTuple):
@@ -77,6 +82,14 @@ def key_of(function: Function, family: TargetFamily, call: Call) -> FrozenKey:
 def generic_items(function: Function) -> tuple[str, ...]:
     """Return the items of `specialize` that a function's generic entry takes at run time."""
     return tuple(spec.text for spec in function.specs if spec.text not in function.tuned)
+
+
+def depends_on_layout(program: Program) -> bool:
+    """Whether code for any layout might give other results than code for the arrays' own."""
+    codes = (snapshot.function.py_func.__code__ for snapshot in program.snapshots)
+    names = frozenset[str]().union(*map(bytecode.mentions, codes))
+    is_imported = any(program.reads(f"numpy.{name}") for name in _LAYOUT_FUNCTIONS)
+    return is_imported or not names.isdisjoint(_LAYOUT_FUNCTIONS + _LAYOUT_ATTRIBUTES)
 
 
 def index_name(function_name: str) -> str:

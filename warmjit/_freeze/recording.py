@@ -51,7 +51,7 @@ class Recording(NamedTuple):
 
 
 def prepare(folder: Path, runtime_name: str, staging: Path, architectures: Sequence[str]) -> None:
-    """Give an unpacked wheel a stand-in for its runtime, which is warmjit itself with a recorder."""
+    """Give an unpacked wheel a stand-in for its runtime, which is warmjit with a recorder."""
     staging.mkdir(exist_ok=True)
     for path in sorted(folder.rglob("*.py")):  # The warm-up may never import some of these.
         for line, name in _decorated_in(path):
@@ -121,7 +121,7 @@ def _note(staging: Path, kind: str, *fields: Any) -> None:
 
 
 class _Recorder:
-    """An item of `pipeline.OBSERVERS`, which records what the functions of one unpacked wheel use."""
+    """An item of `pipeline.OBSERVERS`, which records what an unpacked wheel's functions use."""
 
     def __init__(self, folder: Path, staging: Path, gpus: Sequence[str]) -> None:
         self._folder, self._staging, self._gpus = folder, staging, gpus

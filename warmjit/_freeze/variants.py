@@ -53,7 +53,8 @@ def _similar_calls(found: Specialization, family: TargetFamily) -> Iterator[Call
             binder.token(bound, call.context)  # This refuses what cannot be an argument.
             calls.append(binder.call(bound, call.context))
             yield calls[-1]
-    for each in () if function.frozen else calls:
+    has_fixed_layouts = function.frozen or keys.depends_on_layout(found.lookup.request.program)
+    for each in () if has_fixed_layouts else calls:
         strided = {
             name: example_array(x.dtype, x.ndim, "A", x.flags.writeable)
             for name, x in each.arguments.items()

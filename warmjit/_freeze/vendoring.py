@@ -1,4 +1,4 @@
-"""Writes a frozen package's runtime: some modules of warmjit, numba's C modules, and the entries."""
+"""Writes a frozen package's runtime: modules of warmjit, numba's C modules, and the entries."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from warmjit._freeze import keys, recording
 from warmjit._numba import installed, portability
 
 _ROOT = Path(warmjit.__file__).parent
-#: The modules that every runtime has, by their packages. A name that ends in "/" is a whole package.
+#: The modules that every runtime has, by their packages. A name ending in "/" is a package.
 _FOR_ALL = {
     "": "_vectorize",
     "_api": "cpu_function decorator dispatcher overrides ufuncs",
+    "_api/precompile": "examples",
     "_api/tuning": "results sites",
     "_base": """errors forks host native post_import protection settings_schema signals
         single_flight stats totals untraced""",
@@ -50,6 +51,7 @@ REPLACED = {
     "__init__": "package",
     "_api/notebooks": "unused",
     "_api/pickling": "pickling",
+    "_api/precompile/builds": "unused",
     "_api/tuning/tuner": "tuner",
     "_api/workers/background": "unused",
     "_base/imports": "imports",

@@ -28,7 +28,7 @@ from numpy import (
     uint64,
 )
 
-from warmjit._base.host import simulates_cuda as _simulates_cuda
+from warmjit._base.settings import simulates_cuda as _simulates_cuda
 from warmjit._base.untraced import untraced as _untraced
 from warmjit._driver.runtime.streams import Event, Stream
 from warmjit._program.intrinsic_table import ABSENT as _ABSENT

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from warmjit._api import decorator
-from warmjit._base import host
 from warmjit._base.errors import ConfigError, NoMatchingSignature, Refusal, message, place_of
+from warmjit._base.settings import simulates_cuda
 from warmjit._base.untraced import untraced
 from warmjit._driver.runtime.streams import Stream
 from warmjit._driver.runtime.views import MappedBase
@@ -67,7 +67,7 @@ class GpuUfunc:
     def __init__(
         self, function: Any, declared: Any, layout: str | None, options: dict[str, Any]
     ) -> None:
-        if host.simulates_cuda():
+        if simulates_cuda():
             what = "numba's simulator of CUDA cannot run a ufunc."
             raise ConfigError(
                 message("NUMBA_ENABLE_CUDASIM", what, 'unset it, or use target="cpu".')

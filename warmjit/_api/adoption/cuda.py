@@ -19,19 +19,19 @@ _CONTENTS = "warmjit.gpu._numba_cuda.modules"
 
 def install() -> None:
     """Put the finder first on `sys.meta_path`, unless numba's simulator is to serve instead."""
-    from warmjit._base import host
+    from warmjit._base.settings import simulates_cuda
 
-    if _Finder not in sys.meta_path and not host.simulates_cuda():
+    if _Finder not in sys.meta_path and not simulates_cuda():
         sys.meta_path.insert(0, _Finder)
 
 
 def is_too_late() -> bool:
     """Whether the program has imported another `numba.cuda` already."""
-    from warmjit._base import host
+    from warmjit._base.settings import simulates_cuda
 
     module = sys.modules.get(PACKAGE)
     return bool(
-        module and getattr(module.__spec__, "origin", "") != _ORIGIN and not host.simulates_cuda()
+        module and getattr(module.__spec__, "origin", "") != _ORIGIN and not simulates_cuda()
     )
 
 

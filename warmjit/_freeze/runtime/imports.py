@@ -16,7 +16,7 @@ def imported(name: str) -> None:
 def import_whole(name: str) -> ModuleType:
     """Import a module, such that no fork or signal cuts the import short. Raises NoEntry."""
     if name.partition(".")[0] in ("numba", "llvmlite"):
-        raise shelf.needs_compiler()
+        raise shelf.needs_compiler(name)
     return protected(importlib.import_module, name)
 
 

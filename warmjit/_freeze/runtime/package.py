@@ -40,7 +40,7 @@ class _LeftOut:
         if name.startswith(f"{__name__}._") and not name.rpartition(".")[2].startswith("__"):
             from warmjit._freeze.runtime.shelf import needs_compiler
 
-            raise needs_compiler()
+            raise needs_compiler(f"warmjit.{name.partition('.')[2]}")
         return None
 
 

@@ -124,6 +124,10 @@ def prepare(table: SpecializationTable, types: Sequence[Any], returns: tuple[Any
     return found
 
 
+def admit(table: SpecializationTable, bound: Sequence[Any], context: LaunchContext) -> None:
+    """Do nothing, since `max_variants` limits only what is compiled."""
+
+
 def recompile(table: SpecializationTable) -> None:
     """Have each call read the globals again."""
     table.function.pinned, table.memo = {}, Memo({})
@@ -180,6 +184,8 @@ def _usable(slot: Slot, key: keys.FrozenKey) -> Iterator[FrozenEntry]:
         and all(own in (given, "A") for own, given in zip(row.layouts, key.layouts, strict=True))
     ]
     for row in sorted(rows, key=lambda row: (row.layouts.count("A"), arches.index(row.arch))):
+        if row.layouts != key.layouts and keys.depends_on_layout(request.program):
+            return
         entry = shelf.entry(row)
         is_right_version = request._replace(is_fallback=row.is_fallback).matches(entry.guards)
         if is_right_version and (target.name == "vulkan" or target.can_run(entry, request)):

@@ -27,6 +27,10 @@ class NoEntry(CompileError, TypeError):
     """Raised for a call that a frozen package has no code for. It is a TypeError, as in numba."""
 
 
+class NeedsCompiler(NoEntry, AttributeError):
+    """Raised for what only numba can do. To `inspect` and to mocks, such an attribute is absent."""
+
+
 class FrozenEntry(NamedTuple):
     """What a frozen package keeps of an entry. Loaders read it as they read a `StoredEntry`."""
 
@@ -82,10 +86,11 @@ def no_entry(function: Function, key: FrozenKey | None, cause: str = "") -> NoEn
     return NoEntry(message(function.where, what, _fix(bool(calls) and not cause), listed))
 
 
-def needs_compiler() -> NoEntry:
+def needs_compiler(missing: str) -> NeedsCompiler:
     """Return the error for any other use of numba or of warmjit's compiler."""
-    what = "this needs a compiler, which a frozen package does not have."
-    return NoEntry(message(_distribution(), what, _fix(may_convert=False)))
+    what = f"this needs {missing}, which a frozen package does not have."
+    fix = f"install a build of {_distribution()} that is not frozen, such as one from its source."
+    return NeedsCompiler(message(_distribution(), what, fix))
 
 
 def _cause(key: FrozenKey, own: list[Row]) -> str:

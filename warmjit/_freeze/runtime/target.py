@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from warmjit._base.errors import message
 from warmjit._freeze.runtime import fallback, shelf
 from warmjit._numba import arguments, loader, processor, runtime
 from warmjit._program.freezing import Describer
@@ -48,7 +49,8 @@ def make_ufunc(function: Function, inputs: int, outputs: int, loops: Sequence[An
 def lend(function: Function) -> Any:
     """Return the type through which a program's own numba calls a frozen function."""
     if not fallback.is_installed():
-        raise shelf.needs_compiler()
+        what = f"`{function.name}` is frozen, so numba's code can call it only through warmjit."
+        raise shelf.NeedsCompiler(message(function.where, what, "install warmjit."))
     return fallback.installed_twin(function)._numba_type_
 
 
@@ -63,7 +65,7 @@ def register_as_dispatcher(kind: type) -> None:
 
 def signature_of(*args: object) -> Any:
     """Refuse, since only numba has its types."""
-    raise shelf.needs_compiler()
+    raise shelf.needs_compiler("numba")
 
 
 dispatcher_method = signature_of

@@ -28,7 +28,7 @@ class Tuner:
         self._by_site[identity] = choice
 
     def choose(self, site: Site) -> Choice:
-        """Return the winner for the nearest sizes, among the tunings of the nearest kind of call."""
+        """Return the winner for the nearest sizes, among the tunings of the most similar calls."""
         identity, table, sizes = site.identity(), site.table, site.sizes()
         if choice := self.remembered(identity):
             return choice

@@ -22,6 +22,8 @@ def _nothing(*args: object) -> None:
 activate = announce_step = follow = has_own_type = is_disabled = why_unusable = _nothing
 #: For `lookup`.
 Trace = _nothing
+#: For `builds`.
+OwnBuild = run_on_workers = _nothing
 
 
 def wait(timeout: float | None = None) -> bool:

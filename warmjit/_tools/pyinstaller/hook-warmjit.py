@@ -22,7 +22,7 @@ import warmjit
 from warmjit._base import frozen, host
 from warmjit._cache.layers import SHIPPED
 from warmjit._numba import fresh_interpreter, module_digests, pristine
-from warmjit._numba.runtime import package_folder
+from warmjit._numba.installed import package_folder
 
 #: PyInstaller reads this. warmjit imports these only when it runs under them.
 excludedimports = ["pytest", "_pytest"]
