@@ -92,7 +92,8 @@ class TestSmall:
         platform.machine() != "x86_64" or not shutil.which("qemu-x86_64-static"), reason="no qemu"
     )
     @pytest.mark.long
-    def test_each_processor_gets_the_best_code_that_it_can_run(self, freezer):
+    def test_each_processor_gets_the_best_code_that_it_can_run(self, freezer, monkeypatch):
+        monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # It is for the real processor.
         program = (
             f"{START}print(small.scaled(x, 3)); from _small_warmjit._freeze.runtime import shelf\n"
             "used = small.scaled.entry(x, 3).artifacts\n"

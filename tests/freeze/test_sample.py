@@ -12,7 +12,6 @@ OLDEST = {(3, 11): "2.0.0", (3, 12): "2.0.0", (3, 13): "2.1.0"}.get(sys.version_
 
 
 @pytest.mark.long
-@pytest.mark.timeout(900)
 def test_each_feature_gives_the_same_results_frozen(freezer):
     files = {f"mylib/{path.name}": path.read_text() for path in SAMPLE.glob("mylib/*.py")}
     calls = SAMPLE / "calls.py"

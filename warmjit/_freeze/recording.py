@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _DECORATORS = ("jit", "njit", "vectorize", "guvectorize")
 #: The artifacts that only a compiler, or a person, reads.
-_UNNEEDED = ("cuda", "questions")
+_UNNEEDED = ("cuda", "questions", "types", "ufunc calls")
 _STAND_IN = """\
 from warmjit._freeze import recording
 

@@ -47,16 +47,16 @@ def _has_numba_type(example: object) -> bool:
 
 
 def _need_in_code(entry: StoredEntry, request: Request) -> str | None:
-    manifest = loader.manifest_of(entry)
-    if not manifest.layout:
-        return "only LLVM can link its machine code"
-    for symbol in manifest.layout["imports"]:
-        if not runtime.is_provided(symbol):
-            return f"its machine code needs the symbol {symbol}"
     _, references = pickles.load(entry.artifacts["pickles"], request.program)
     for module in references.modules:
         if module.partition(".")[0] in ("numba", "llvmlite", "warmjit"):
             return (
                 f"it returns or raises an object of {module}, with the result {entry.return_type}"
             )
+    manifest = loader.manifest_of(entry)
+    if not manifest.layout:
+        return "only LLVM can link its machine code"
+    for symbol in manifest.layout["imports"]:
+        if not runtime.is_provided(symbol):
+            return f"its machine code needs the symbol {symbol}"
     return None
