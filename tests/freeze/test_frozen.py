@@ -126,7 +126,7 @@ def test_code_for_any_layout_never_stands_in_where_it_would_differ(freezer):
     ("body", "call", "cause"),
     [
         ("return x[0]", "f([1.0])", "only numba knows the type of its argument `x`"),
-        ("return {1: x}", "f(1.0)", "it returns or raises an object of numba.typed"),
+        ("return {1: x}", "f(1.0)", "it returns or raises an object of numba's. It gives Dict"),
     ],
 )
 def test_a_function_that_needs_numba_is_named(freezer, body, call, cause):

@@ -48,11 +48,9 @@ def _has_numba_type(example: object) -> bool:
 
 def _need_in_code(entry: StoredEntry, request: Request) -> str | None:
     _, references = pickles.load(entry.artifacts["pickles"], request.program)
-    for module in references.modules:
-        if module.partition(".")[0] in ("numba", "llvmlite", "warmjit"):
-            return (
-                f"it returns or raises an object of {module}, with the result {entry.return_type}"
-            )
+    for package in (module.partition(".")[0] for module in references.modules):
+        if package in ("numba", "llvmlite", "warmjit"):
+            return f"it returns or raises an object of {package}'s. It gives {entry.return_type}"
     manifest = loader.manifest_of(entry)
     if not manifest.layout:
         return "only LLVM can link its machine code"
