@@ -29,8 +29,8 @@ _FOR_ALL = {
     "_cache": "entry",
     "_engine": "binding fast_path table",
     "_freeze": "keys numba_names",
-    "_freeze/runtime": "fallback random_state shelf",
-    "_numba": "arguments declared image loader pickles processor runtime threads",
+    "_freeze/runtime": "fallback shelf",
+    "_numba": "arguments declared frozen_random_state image loader pickles processor runtime threads",
     "_program": """addresses arguments assumptions bytecode candidates constants cython_exports
         freezing function layouts library options pointers program request signature_parser
         snapshot values vocabulary""",

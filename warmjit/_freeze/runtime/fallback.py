@@ -40,15 +40,11 @@ def installed_twin(function: Function, key: FrozenKey | None = None) -> Any:
 
 
 def code_for(function: Function, key: FrozenKey | None) -> Any:
-    """Return what takes the place of the loaded code for a call that has no entry."""
+    """Return what takes the place of the loaded code for a CPU call that has no entry."""
     twin = installed_twin(function, key)
-    if function.target != "cpu":
-        from warmjit._freeze.runtime.launch_fallback import ThawedLauncher
-
-        return ThawedLauncher(function, twin)
     if function.loop:
         return twin
-    from warmjit._freeze.runtime.random_state import sharing_random_state
+    from warmjit._numba.frozen_random_state import sharing_random_state
 
     return sharing_random_state(functools.partial(call, function, twin))
 

@@ -72,6 +72,11 @@ class Shipped:
         except Refusal as refusal:
             what = f"`{self.function.name}` cannot be loaded: {refusal.what}"
             raise ConfigError(message(self.function.where, what, refusal.fix)) from None
+        if not self._code and self.function.target != "cpu":
+            from warmjit._freeze.runtime.launch_fallback import ThawedLauncher
+
+            twin = fallback.installed_twin(self.function, self._key)
+            self._code = ThawedLauncher(self.function, twin)
         self._code = self._code or fallback.code_for(self.function, self._key)
         return self._code
 
