@@ -22,9 +22,9 @@ SHARED = {
 FOR_CALLS = {
     *named(
         "_numba",
-        "arguments environment image installed loader module_digests monkeypatches pickles",
+        "arguments c_modules environment image installed loader module_digests monkeypatches",
     ),
-    *named("_numba", "plugins processor runtime support target validity variable_names"),
+    *named("_numba", "pickles plugins processor runtime support target validity variable_names"),
     *named("_api", "cpu_function"),
 }
 FOR_KERNELS = {

@@ -63,7 +63,7 @@ def test_the_check_for_monkeypatches_describes_the_copy_that_comes_first(tmp_pat
             (tmp_path / folder / name).mkdir(parents=True)
             (tmp_path / folder / name / "__init__.py").write_text(f"who = lambda: b'{folder}'")
     program = (
-        "import sys; from warmjit._numba import fresh_interpreter; del sys.modules['xxhash']; "
+        "import sys; from warmjit._numba import fresh_interpreter; sys.modules.pop('xxhash', 0); "
         "sys.path[:0] = ['first', 'second']; print(fresh_interpreter.call('xxhash', 'who'))"
     )
     done = python("-c", program, cwd=tmp_path)

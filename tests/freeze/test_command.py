@@ -26,7 +26,7 @@ CALL = "import mylib\nassert mylib.f() == 'wheel'\n"
 def recorded(tmp_path, monkeypatch):
     """The fake recorder's result, which a test may change. Its `architectures` are those asked."""
     result = types.SimpleNamespace(
-        entries=3, functions=1, unreached=[], failures=[], needs_scipy=False
+        entries=3, functions=1, unreached=[], failures=[], needs_scipy=False, calls=frozenset()
     )
 
     def write(folder, name, is_frozen):

@@ -3,9 +3,10 @@
 import platform
 import shutil
 import sys
+import textwrap
 
+import numpy as np
 import pytest
-from support.frozen import COMPILERS
 
 SMALL = """
     from warmjit import jit
@@ -165,46 +166,146 @@ def test_two_frozen_packages_work_beside_numba(freezer):
     assert freezer.run(program, ["warmjit"]) == ["{24750.0} [0. 4. 8.]"]
 
 
-KERNELS = """
-    from warmjit import gpu
+@pytest.mark.long
+class TestOnAnotherMachine:
+    """What a user's machine or program may do otherwise than the warm-up did."""
 
-    @gpu.jit(device=True)
-    def twice(x):
-        return 2 * x
+    PACKAGE = """
+        import os
+        import numpy as np
+        from numba import guvectorize, njit, vectorize
+        from warmjit import jit
 
-    @gpu.jit(specialize=["n"])
-    def add(out, x, n):
-        i = gpu.grid(1)
-        if i < len(out):
-            out[i] = twice(x[i]) + n
+        TABLE = np.arange(4.0).reshape(2, 2) + float(os.environ.get("ROUNDING", 0))
 
-    def added(x, n):
-        out = gpu.device_array_like(x)
-        add[2, 64](out, gpu.to_device(x), n)
-        return out.copy_to_host().tolist()
-    """
+        @njit
+        def looked_up(i):
+            return TABLE[i, 1]
+
+        @njit
+        def summed(x):
+            return x.sum(), x * 2
+
+        @njit
+        def ones(n):
+            xp = np
+            return xp.ones(n)
+
+        @njit
+        def positive(x):
+            assert x > 0
+            return x
+
+        @vectorize
+        def halved(x):
+            return x // 2
+
+        @guvectorize("(n)->()")
+        def first(x, out):
+            out[0] = x[0] // 2
+
+        @jit(specialize=["n", "table"], max_variants=1)
+        def chosen(n, table):
+            return n * table["a"]
+        """
+    START = "import numpy as np\nfrom varied import *\n"
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def varied(cls, freezer):
+        warm_up = """
+            import warnings
+            looked_up(0), summed(np.ones((2, 2))), ones(1), positive(1), halved(3.0), halved(3)
+            first(np.ones(1), np.zeros(()))
+            with warnings.catch_warnings(action="ignore"):
+                [chosen(n, {"a": 2}) for n in range(3)]
+            """
+        freezer.freeze("varied", cls.PACKAGE, cls.START + textwrap.dedent(warm_up))
+
+    def test_a_table_may_come_out_differently(self, freezer):
+        program = self.START + "print(looked_up(1)); TABLE[1, 1] = 0; print(looked_up(1))"
+        assert freezer.run(program, ROUNDING="0.5") == ["3.5", "3.5"]
+
+    def test_fortran_order_gives_numbas_sum_and_order(self, freezer):
+        calls = """
+            total, doubled = summed(np.asfortranarray([[1e16, 1.0], [-1e16, 1.0]]))
+            print(total, doubled.flags.f_contiguous)
+            """
+        assert freezer.run(self.START + textwrap.dedent(calls)) == ["2.0 True"]
+
+    def test_numpy_as_a_value_does_not_pin_its_version(self, freezer):
+        assert freezer.run(self.START + "np.__version__ = '2.0.0'; print(ones(1))") == ["[1.]"]
+
+    def test_a_ufunc_may_get_its_types_in_another_order(self, freezer):
+        assert freezer.run(self.START + "print(halved(3), halved(3.0))") == ["1 1.0"]
+
+    def test_a_compiled_loop_comes_after_those_that_a_ufunc_has(self, freezer):
+        calls = """
+            halved(3), first(np.ones(1), np.zeros(()))
+            try: first(np.ones(1, complex), np.zeros((), complex))
+            except Exception: first(np.ones(1), np.zeros(()))
+            try: halved(1j)
+            except Exception: pass
+            print(halved(np.uint64(3)), halved(3), halved.types)
+            """
+        [line] = freezer.run(self.START + textwrap.dedent(calls), WITH_COMPILER)
+        assert line == "1 1 ['l->l', 'L->l']"
+
+    def test_only_some_constants_may_be_released(self, freezer):
+        assert freezer.run(self.START + "print(chosen(50, {'a': 2}))") == ["100"]
+
+    def test_removed_assertions_are_named_as_the_cause(self, freezer):
+        lines = freezer.run(self.START + "positive(1)", status=1, PYTHONOPTIMIZE="1")
+        assert any("under `python -O`, which removes its assertions" in line for line in lines)
 
 
 @pytest.mark.long
-def test_kernels_are_frozen_for_each_architecture_without_a_gpu(freezer):
-    start = "import numpy as np\nfrom ahead import add\nx = np.ones(4, 'f4')\n"
-    warm_up = start + "add.precompile([(x, x, 1)], arch='sm_80')"
-    freezer.freeze("ahead", KERNELS, warm_up, "--arch", "sm_90")
-    shown = "print(*(add.entry(x, x, 1, arch=a).artifacts['ptx'].count(a.encode()) for a in ARCH))"
-    assert freezer.run(f"{start}ARCH = 'sm_80', 'sm_90'\n{shown}") == ["1 1"]
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("device", ["real_gpu", "vulkan_gpu"])
-def test_frozen_kernels_run_with_only_the_driver(freezer, request, device):
-    request.getfixturevalue(device)
-    start = f"import numpy as np\nfrom on_{device} import *\nx = np.arange(3, dtype='f4')\n"
-    ahead = "add.precompile([(x, x, 1)], arch='sm_75')\nadd.precompile([(x, x, 1)], arch='sm_90')"
-    freezer.freeze(
-        f"on_{device}", KERNELS, start + (ahead if device == "real_gpu" else "added(x, 1)")
+def test_frozen_packages_call_each_other_and_share_their_random_streams(freezer):
+    lower = """
+        import numpy as np
+        from numba import njit
+        seed = njit(lambda n: np.random.seed(n))
+        draw = njit("f8()")(lambda: np.random.randn())
+        """
+    freezer.freeze("lower", lower, "import lower; lower.seed(1)")
+    upper = "import lower, numba\ndraw = numba.njit(lambda: lower.draw())"
+    freezer.freeze("upper", upper, "import upper; upper.draw()")
+    expected = [str(np.random.RandomState(5).randn(2).tolist())]
+    shown = "print([upper.draw(), lower.draw()])"
+    assert freezer.run(f"import lower, upper; lower.seed(5); {shown}") == expected
+    by_numba = "import numba, numpy; numba.njit(lambda: numpy.random.seed(5))()"
+    assert (
+        freezer.run(f"import lower, upper; upper.draw(); {by_numba}; {shown}", ["warmjit"])
+        == expected
     )
-    lines = freezer.run(start + "print(added(x, 1), added(x, 1), added(x, 5))", COMPILERS)
-    assert lines[-1] == "[1.0, 3.0, 5.0] [1.0, 3.0, 5.0] [5.0, 7.0, 9.0]"
-    if device == "real_gpu":
-        lines = freezer.run(start + "print(added(x.astype('i4'), 1))", WITH_COMPILER)
-        assert lines[-1] == "[1, 3, 5]"
+
+
+@pytest.mark.long
+def test_functions_that_differ_only_in_their_variables_names_are_both_kept(freezer):
+    text = "from numba import njit\n@njit\ndef f({0}): return {0} + 1\n"
+    files = {"twins/__init__.py": text.format("x"), "twins/other.py": text.format("y")}
+    calls = "import twins, twins.other; print(twins.f(1), twins.other.f(2))"
+    freezer.freeze("twins", files, calls)
+    assert freezer.run(calls) == ["2 3"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("start", "call", "variables", "text"),
+    [
+        ("", "f(1)", {"NUMBA_BOUNDSCHECK": "0"}, "NUMBA_BOUNDSCHECK: this setting would be"),
+        ("", "f(1)", {"NUMBA_DISABLE_JIT": "1"}, "NUMBA_DISABLE_JIT: nothing can be frozen"),
+        ("if not find_spec('numba'): njit = lambda f: f", "f(1)", {}, "never used them"),
+        ("K = os.getpid()", "try: f(1)\nexcept TypeError: pass", {}, "    unsound.f f(int64)"),
+    ],
+)
+def test_a_wheel_that_would_mislead_is_not_written(
+    freezer, monkeypatch, start, call, variables, text
+):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    head = "import os\nfrom importlib.util import find_spec\nfrom numba import njit\nK = 1\n"
+    package = f"{head}{start}\n@njit\ndef f(x): return x + K\n"
+    output, wheel = freezer.freeze("unsound", package, f"from unsound import f\n{call}", status=2)
+    assert text in output
+    assert wheel is None

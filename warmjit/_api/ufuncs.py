@@ -231,6 +231,8 @@ class Ufunc(CpuDispatcher[P, R_co]):
 
         As in numba, a loop is good enough if NumPy can safely convert the arguments for it.
         """
+        if pipeline.OBSERVERS and len(inputs) == self.nin and not self._layout:
+            self._report_loop([_item(value) for value in inputs])
         ufunc = self.ufunc
         try:
             if ufunc.ntypes or len(inputs) != self.nin:
@@ -240,6 +242,11 @@ class Ufunc(CpuDispatcher[P, R_co]):
                 raise
         self._lock.run(self._add_loop, [_item(value) for value in inputs])
         return getattr(self.ufunc, method)(*args, **kwargs)
+
+    def _report_loop(self, examples: Sequence[Any]) -> None:
+        """Tell the observers which loop a call would add, if it were the ufunc's first."""
+        for observer in () if self._function.frozen else pipeline.OBSERVERS:
+            observer.needs_loop(self._table, examples)
 
     def _add_loop(self, examples: Sequence[Any]) -> None:
         """Compile or fetch the loop for the types of these examples, unless it exists."""
@@ -275,15 +282,21 @@ class GeneralizedUfunc(Ufunc[P, R_co]):
             raise TypeError(message(self._function.where, what, "pass them, or give signatures."))
         items = [_item(value) for value in operands]
         wanted = "".join(item.dtype.char for item in items)
-        if not any(_serves(loop.replace("->", ""), wanted, self.nin) for loop in self.ufunc.types):
-            # The function gets a scalar output as an array of one item.
-            ndims = [*map(len, self._inputs), *(len(term) or 1 for term in self._outputs)]
-            examples = [
-                arguments.example_array(item.dtype, ndim, "A") if ndim else item
-                for item, ndim in zip(items, ndims, strict=True)
-            ]
-            self._lock.run(self._add_loop, examples)
+        loops = [loop.replace("->", "") for loop in self.ufunc.types]
+        if not any(_serves(loop, wanted, self.nin) for loop in loops):
+            self._lock.run(self._add_loop, self._examples(items))
+        elif pipeline.OBSERVERS:
+            self._report_loop(self._examples(items))
         return self.ufunc(*args, **kwargs)
+
+    def _examples(self, items: Sequence[Any]) -> list[Any]:
+        """Return the function's arguments for operands with these items."""
+        # The function gets a scalar output as an array of one item.
+        ndims = [*map(len, self._inputs), *(len(term) or 1 for term in self._outputs)]
+        return [
+            arguments.example_array(item.dtype, ndim, "A") if ndim else item
+            for item, ndim in zip(items, ndims, strict=True)
+        ]
 
 
 def _item(value: Any) -> Any:

@@ -24,7 +24,8 @@ Defer = Callable[
     tuple[Specialization, Binder] | None,
 ]
 _ON_CPU = LaunchContext()
-#: Each is told of every function that is defined, resolved or tuned. `_freeze.recording` has one.
+#: Each is told of every function that is defined, resolved or tuned, and of each loop that a
+#: ufunc may need. `_freeze.recording` has one.
 OBSERVERS: list[Any] = []
 
 

@@ -63,7 +63,8 @@ def freeze(
         if destination.exists() and destination.samefile(path):
             what = "the frozen wheel has the same name, and would replace this one."
             raise ConfigError(message(str(path), what, "give another folder as --output."))
-        _verify(wheels.unpack(built, scratch / "checking"), path, words, say)
+        outcome = _verify(wheels.unpack(built, scratch / "checking"), path, words, say)
+        _check_lookups(path, recorded.calls, outcome)
         _publish(built, destination)
     return Frozen(destination, recorded.functions, recorded.entries, recorded.unreached)
 
@@ -154,7 +155,7 @@ def _read_recording(wheel: Wheel, staging: Path, say: _Say) -> recording.Recordi
     return recorded
 
 
-def _verify(frozen: Wheel, source: Path, words: Sequence[str], say: _Say) -> None:
+def _verify(frozen: Wheel, source: Path, words: Sequence[str], say: _Say) -> warm_up.Outcome:
     """Run the warm-up against the frozen wheel, without the packages that its users may lack."""
     required = metadata.required_names(frozen)
     hidden = [*metadata.DROPPED, *(name for name in _WARMJIT_NEEDS if name not in required)]
@@ -162,7 +163,7 @@ def _verify(frozen: Wheel, source: Path, words: Sequence[str], say: _Say) -> Non
     with tempfile.TemporaryFile() as output:
         outcome = warm_up.run(words, frozen.folder, output, hidden)
         if not outcome.status:
-            return
+            return outcome
         output.seek(0)
         printed = output.read().decode(errors="replace").splitlines()
     what = f"against the frozen wheel, the warm-up failed with {outcome.ending}."
@@ -171,6 +172,19 @@ def _verify(frozen: Wheel, source: Path, words: Sequence[str], say: _Say) -> Non
         f"any of {', '.join(hidden)}."
     )
     raise ConfigError(message(str(source), what, fix, "".join(f"    {t}\n" for t in printed)))
+
+
+def _check_lookups(source: Path, recorded: frozenset[str], outcome: warm_up.Outcome) -> None:
+    """Refuse a wheel against which the warm-up passed without the code that was recorded."""
+    if missed := sorted(recorded & outcome.missed - outcome.found):
+        what = "the frozen wheel found no code for these calls, though the warm-up went on."
+        fix = "give the globals that they read the same values in each run."
+        raise ConfigError(message(str(source), what, fix, "".join(f"    {x}\n" for x in missed)))
+    wanted, used = ({call.partition(" ")[0] for call in each} for each in (recorded, outcome.found))
+    if unused := sorted(wanted - used):
+        what = "the warm-up compiled these functions, but never used them in the frozen wheel."
+        fix = "make the same calls in each run. To test for numba, import it and catch ImportError."
+        raise ConfigError(message(str(source), what, fix, "".join(f"    {x}\n" for x in unused)))
 
 
 def _publish(built: Path, destination: Path) -> None:

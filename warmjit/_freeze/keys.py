@@ -7,8 +7,11 @@ out the layouts of a CPU function's arrays, so that one search finds the code fo
 
 from __future__ import annotations
 
+import re
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from warmjit._program import bytecode, constants
 from warmjit._program.arguments import example_array, layout_of
@@ -24,9 +27,11 @@ if TYPE_CHECKING:
 FOLDER = "entries"
 #: Each file in that folder is a checksum of this size, followed by data in `marshal`'s format.
 CHECKSUM_SIZE = 32
+#: The audit event of each lookup. It has the function, the call, and whether an entry was found.
+LOOKUP_EVENT = "frozen_warmjit.lookup"
 #: What these give depends on the layout that code was compiled for. For any layout, `ravel` makes
-#: a copy in place of a view, `nditer` goes in C's order, and so do the arrays that the code makes.
-_LAYOUT_FUNCTIONS = ("ravel", "nditer", "isfortran")
+#: a copy in place of a view, and `nditer` may follow another operand's order.
+_LAYOUT_FUNCTIONS = ("ravel", "nditer")
 _LAYOUT_ATTRIBUTES = ("ctypes", "data", "flags", "strides", "view")
 
 
@@ -69,6 +74,10 @@ def key_of(function: Function, family: TargetFamily, call: Call) -> FrozenKey:
     program = request.program
     texts = {"name": function.name, **request.descriptions, **program.parts()}
     texts |= {"variables": program.variables(), "released": repr(call.dynamic)}
+    holders = [label for label, text in texts.items() if "module numpy" in text]
+    if holders and not _mentions(program, ("__version__", "version")):
+        version = rf"(module numpy\S*) {re.escape(np.__version__)}"
+        texts |= {label: re.sub(version, r"\1", texts[label]) for label in holders}
     parts = {label: _digest(text) for label, text in texts.items()}
     names = tuple(family.describe(example)[1] for example in call.arguments.values())
     return FrozenKey(
@@ -84,12 +93,24 @@ def generic_items(function: Function) -> tuple[str, ...]:
     return tuple(spec.text for spec in function.specs if spec.text not in function.tuned)
 
 
+def accepts(compiled: str, given: str) -> bool:
+    """Whether code for one layout of an array may run on another.
+
+    Code for any layout goes through items in C's order, so an array in Fortran's would sum and copy
+    differently there.
+    """
+    return compiled == given or (compiled, given) == ("A", "C")
+
+
 def depends_on_layout(program: Program) -> bool:
     """Whether code for any layout might give other results than code for the arrays' own."""
-    codes = (snapshot.function.py_func.__code__ for snapshot in program.snapshots)
-    names = frozenset[str]().union(*map(bytecode.mentions, codes))
     is_imported = any(program.reads(f"numpy.{name}") for name in _LAYOUT_FUNCTIONS)
-    return is_imported or not names.isdisjoint(_LAYOUT_FUNCTIONS + _LAYOUT_ATTRIBUTES)
+    return is_imported or _mentions(program, _LAYOUT_FUNCTIONS + _LAYOUT_ATTRIBUTES)
+
+
+def _mentions(program: Program, names: tuple[str, ...]) -> bool:
+    codes = (snapshot.function.py_func.__code__ for snapshot in program.snapshots)
+    return not all(bytecode.mentions(code).isdisjoint(names) for code in codes)
 
 
 def index_name(function_name: str) -> str:
@@ -99,7 +120,8 @@ def index_name(function_name: str) -> str:
 
 def qualified_name(function: Function) -> str:
     """Return the name by which a `Row` tells apart functions that share an index."""
-    return f"{function.py_func.__module__}.{function.py_func.__qualname__}"
+    top, *rest = f"{function.py_func.__module__}.{function.py_func.__qualname__}".split(".")
+    return ".".join(["warmjit" if top == __name__.partition(".")[0] else top, *rest])
 
 
 def checksum(data: bytes) -> bytes:

@@ -6,6 +6,7 @@ Each note in that folder is a file of its own, named by its contents, so process
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import marshal
 import os
@@ -17,8 +18,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import warmjit
-from warmjit._base.errors import CompileError, message
+from warmjit._base.errors import CompileError, ConfigError, message
 from warmjit._engine import pipeline
+from warmjit._engine.table import Limit, SpecializationTable
 from warmjit._freeze import keys, variants
 from warmjit._numba import environment, portability
 
@@ -31,6 +33,12 @@ if TYPE_CHECKING:
 _DECORATORS = ("jit", "njit", "vectorize", "guvectorize")
 #: The artifacts that only a compiler, or a person, reads.
 _UNNEEDED = ("cuda", "questions", "types", "ufunc calls")
+#: The settings of numba's that a level of CPU overrides, or that change only the code's speed.
+_HARMLESS = {
+    f"NUMBA_{name}"
+    for name in """CPU_FEATURES CPU_NAME DISABLE_INTEL_SVML ENABLE_AVX LOOP_VECTORIZE OPT
+    OS_SUPPORTS_AVX SLP_VECTORIZE""".split()
+}
 _STAND_IN = """\
 from warmjit._freeze import recording
 
@@ -48,6 +56,8 @@ class Recording(NamedTuple):
     #: A message for each function that cannot run without numba.
     failures: list[str]
     needs_scipy: bool
+    #: Each call of the wheel's that has an entry: the qualified name, a space and the call.
+    calls: frozenset[str]
 
 
 def prepare(folder: Path, runtime_name: str, staging: Path, architectures: Sequence[str]) -> None:
@@ -77,6 +87,8 @@ def _decorated_in(path: Path) -> Iterator[tuple[int, str]]:
 
 def start(runtime_name: str, folder: str, staging: str, gpus: Sequence[str]) -> None:
     """Record in this process, and make the package `runtime_name` stand for warmjit."""
+    if environment.is_disabled():
+        raise ConfigError(message("NUMBA_DISABLE_JIT", "nothing can be frozen.", "unset it."))
     pipeline.OBSERVERS.append(_Recorder(Path(folder), Path(staging), gpus))
     stand_in = sys.modules[runtime_name]
     modules = {"numba": "_freeze.numba_names", "gpu": "gpu", "gpu.random": "gpu.random"}
@@ -109,7 +121,14 @@ def read(staging: Path) -> Recording:
         needs_scipy=any(
             environment.calls_blas(x["for_loader"].get("imports", ())) for _, x in rows
         ),
+        calls=frozenset(
+            f"{row.function} {row.call}" for row, _ in rows if not _is_own(row.function)
+        ),
     )
+
+
+def _is_own(name: str) -> bool:
+    return name.startswith("warmjit.")
 
 
 def _note(staging: Path, kind: str, *fields: Any) -> None:
@@ -125,7 +144,8 @@ class _Recorder:
 
     def __init__(self, folder: Path, staging: Path, gpus: Sequence[str]) -> None:
         self._folder, self._staging, self._gpus = folder, staging, gpus
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, ...]] = set()
+        self._spare_tables: dict[Function, SpecializationTable] = {}
 
     def defined(self, function: Function) -> None:
         """Note a jitted function of the wheel's."""
@@ -136,26 +156,41 @@ class _Recorder:
         """Record the code that a call has led to, and its variants."""
         request, family = found.lookup.request, found.lookup.target
         function, callees = request.function, [each.function for each in request.program.snapshots]
-        # The kernel of a reduction is warmjit's own, and calls the wheel's function.
-        is_generated = str(function.py_func.__globals__.get("__name__")).startswith("warmjit.")
-        if not any(map(self._is_wheels, callees if is_generated else [function])):
+        # warmjit's own kernels, such as those of reductions and of views, are in the runtime too.
+        if not _is_own(str(function.py_func.__globals__.get("__name__"))) and not self._is_wheels(
+            function
+        ):
             return
         for place in filter(None, map(self._place, callees)):
             _note(self._staging, "reached", place)
-        if found.stored.key in self._seen:
+        identity = found.stored.key, request.program.variables(), keys.qualified_name(function)
+        if identity in self._seen:
             return
-        self._seen.add(found.stored.key)
+        self._seen.add(identity)
         if reason := self._obstacle(found):
             self._fail(function, reason)
             return
+        given = environment.settings().keys() - _HARMLESS if found.stored.target == "cpu" else ()
+        for name in given:
+            what = "this setting would be compiled into the wheel, for all of its users."
+            fix = "unset it while you freeze. A decorator's options can do what most settings do."
+            _note(self._staging, "failure", message(name, what, fix))
         try:
-            for each in variants.of(found, family, self._gpus):
+            for each in () if given else variants.of(found, family, self._gpus):
                 if not (reason := self._obstacle(each)):
                     self._record(each, family)
                 elif each.call.arguments is found.call.arguments:
                     self._fail(function, reason)
         except CompileError as error:
             _note(self._staging, "failure", str(error))
+
+    def needs_loop(self, table: SpecializationTable, examples: Sequence[Any]) -> None:
+        """Record a loop that the warm-up may do without, only because of its earlier calls."""
+        if self._is_wheels(function := table.function):
+            spare = SpecializationTable(function, table.family, Limit(1))
+            spare = self._spare_tables.setdefault(function, spare)
+            with contextlib.suppress(CompileError):
+                pipeline.prepare(spare, examples, ())
 
     def tuned(self, site: Site, choice: Choice) -> None:
         """Record which candidate a call uses."""

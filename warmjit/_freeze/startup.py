@@ -58,7 +58,9 @@ def _watch(folder: str, pinned: dict[str, str]) -> None:
             file.write(json.dumps([kind, text]) + "\n")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        """Look at the code of each module that is about to run."""
+        """Look at each lookup of a frozen function, and at each module that is about to run."""
+        if event == "frozen_warmjit.lookup":
+            log("found" if arguments[2] else "missed", " ".join(arguments[:2]))
         if event != "exec":
             return
         filename = getattr(arguments[0], "co_filename", "")

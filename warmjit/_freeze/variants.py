@@ -1,12 +1,13 @@
 """Builds the entries that a frozen package ships for one call of its warm-up.
 
 Those are the call's own entry for each level of CPU or each GPU, and entries for calls like it:
-with other constants, and with arrays of any layout.
+with other constants, with arrays of other layouts, and with other values in global tables.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -31,16 +32,32 @@ def of(
     found: Specialization, family: TargetFamily, gpus: Sequence[str]
 ) -> Iterator[Specialization]:
     """Yield the code to ship for a call. Raises CompileError if the call's own cannot be built."""
-    call = found.call
+    call, request = found.call, found.lookup.request
     yield from _for_each_machine(found, family, call, gpus, is_spare=False)
+    # A table of floats that is computed at import can differ in its last bits on another machine.
+    own, bound = (keys.key_of(request.function, family, each) for each in (call, _bound(call)))
+    has_tables = own.digest != bound.digest and not keys.depends_on_layout(request.program)
+    if has_tables:
+        yield from _if_possible(_for_each_machine(found, family, _bound(call), gpus, False))
     for spare in _similar_calls(found, family):
-        # Not every function can do without its constants, or without contiguous arrays.
-        with contextlib.suppress(CompileError), warnings.catch_warnings(action="ignore"):
-            yield from _for_each_machine(found, family, spare, gpus, is_spare=True)
+        forms = [_bound(spare), spare] if has_tables else [spare]
+        built = (_if_possible(_for_each_machine(found, family, x, gpus, True)) for x in forms)
+        yield from next(filter(None, built), ())
+
+
+def _bound(call: Call) -> Call:
+    return call._replace(binds_tables=True)
+
+
+def _if_possible(builds: Iterator[Specialization]) -> list[Specialization]:
+    """Build spare code. Not every function can do without its constants or contiguous arrays."""
+    with contextlib.suppress(CompileError), warnings.catch_warnings(action="ignore"):
+        return [*builds]
+    return []
 
 
 def _similar_calls(found: Specialization, family: TargetFamily) -> Iterator[Call]:
-    """Yield the call without its constants, and both that and the call itself for any layout."""
+    """Yield the call without its constants, and both that and the call itself in other layouts."""
     function, call = found.lookup.request.function, found.call
     if function.loop or found.takes_literals or found.needs_literals:
         return
@@ -53,15 +70,15 @@ def _similar_calls(found: Specialization, family: TargetFamily) -> Iterator[Call
             binder.token(bound, call.context)  # This refuses what cannot be an argument.
             calls.append(binder.call(bound, call.context))
             yield calls[-1]
-    has_fixed_layouts = function.frozen or keys.depends_on_layout(found.lookup.request.program)
-    for each in () if has_fixed_layouts else calls:
-        strided = {
-            name: example_array(x.dtype, x.ndim, "A", x.flags.writeable)
+    layouts = "F" if keys.depends_on_layout(found.lookup.request.program) else "AF"
+    for each, layout in itertools.product(() if function.frozen else calls, layouts):
+        changed = {
+            name: example_array(x.dtype, x.ndim, layout, x.flags.writeable)
             for name, x in each.arguments.items()
-            if type(x) in constants.ARRAYS and x.ndim and x.flags.forc
+            if type(x) in constants.ARRAYS and x.ndim > (layout == "F") and x.flags.c_contiguous
         }
-        if strided:
-            yield each._replace(arguments={**each.arguments, **strided})
+        if changed and each.context.arch is None:
+            yield each._replace(arguments={**each.arguments, **changed})
 
 
 def _for_each_machine(

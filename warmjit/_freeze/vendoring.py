@@ -30,7 +30,7 @@ _FOR_ALL = {
     "_engine": "binding fast_path table",
     "_freeze": "keys numba_names",
     "_freeze/runtime": "fallback shelf",
-    "_numba": "arguments declared frozen_random_state image loader pickles processor runtime threads",
+    "_numba": "arguments declared image installed loader pickles processor runtime threads",
     "_program": """addresses arguments assumptions bytecode candidates constants cython_exports
         freezing function layouts library options pointers program request signature_parser
         snapshot values vocabulary""",
@@ -61,8 +61,8 @@ REPLACED = {
     "_driver/cuda/default_choice": "unused",
     "_engine/lookup": "unused",
     "_engine/pipeline": "pipeline",
+    "_numba/c_modules": "c_modules",
     "_numba/environment": "unused",
-    "_numba/installed": "c_modules",
     "_numba/plugins": "unused",
     "_numba/support": "unused",
     "_numba/target": "target",

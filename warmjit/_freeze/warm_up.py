@@ -32,6 +32,10 @@ class Outcome(NamedTuple):
     status: int
     #: The wheel's files that any of its processes ran, relative to the wheel's folder.
     imported: frozenset[str]
+    #: The frozen functions' calls that had code, and those that had none. Each is the function's
+    #: qualified name, a space and the call.
+    found: frozenset[str]
+    missed: frozenset[str]
 
     @property
     def ending(self) -> str:
@@ -93,7 +97,8 @@ def run(
             'inside the package, give --warm-up "-m pytest --pyargs PACKAGE".'
         )
         raise ConfigError(message(strays[0], what, fix))
-    return Outcome(status, frozenset(text for kind, text in log if kind == "imported"))
+    kinds = "imported", "found", "missed"
+    return Outcome(status, *(frozenset(text for k, text in log if k == kind) for kind in kinds))
 
 
 def _modules(folder: Path) -> dict[str, str]:

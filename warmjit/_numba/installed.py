@@ -36,10 +36,3 @@ def extension(name: str) -> ModuleType:
         sys.modules[name] = module
         setattr(package, leaf, module)
     return module
-
-
-def thread_function(symbol: str) -> int:
-    """Return the address of one of the thread pool's functions. The first call starts the pool."""
-    from warmjit._numba import threads
-
-    return threads.address_of(symbol, extension)

@@ -23,7 +23,7 @@ import numpy as np
 
 from warmjit._base import stats
 from warmjit._base.imports import import_whole
-from warmjit._numba import image, installed, pickles, runtime
+from warmjit._numba import c_modules, image, pickles, runtime
 from warmjit._program.function import Function, Jitted
 from warmjit._program.program import Program
 from warmjit._program.request import Unloadable
@@ -136,7 +136,7 @@ class _Instance:
     def _environment(self, symbol: str, constants: list[Any]) -> object:
         """Make the object in which a compiled function finds its constants, and bind it."""
         # A running generator, and a view of a global array, keep their environment alive.
-        environment = installed.extension("numba._dynfunc").Environment({"instance": self})
+        environment = c_modules.extension("numba._dynfunc").Environment({"instance": self})
         environment.consts.extend(constants)
         self.copy.fill(symbol, id(environment))
         return environment
@@ -214,7 +214,7 @@ def runner(
     """Wrap code in memory as `load` does. The result keeps `owner` and `arrays` alive."""
     if is_loop:
         return LoadedCode(entry_point, {}, owner, arrays)
-    dynfunc = installed.extension("numba._dynfunc")
+    dynfunc = c_modules.extension("numba._dynfunc")
     name = name.encode(errors="replace").decode()
     function = dynfunc.make_function(
         sys.modules[__name__], name, "", entry_point, dynfunc.Environment({}), (owner, arrays)
@@ -226,7 +226,7 @@ def make_ufunc(
     function: Function, inputs: int, outputs: int, loops: Sequence[tuple[LoadedCode, StoredEntry]]
 ) -> Any:
     """Return a NumPy ufunc for a vectorized function, given the code and entry of each loop."""
-    internal = installed.extension("numba.np.ufunc._internal")
+    internal = c_modules.extension("numba.np.ufunc._internal")
     loop, py_func = function.loop, function.py_func
     assert loop is not None
     identity = getattr(internal, _UFUNC_IDENTITIES[loop.identity])

@@ -167,7 +167,9 @@ class _Reader(pickle.Unpickler):
             else:
                 code = self._program.referents[owner[0]][owner[1]].__code__
             lines = bytecode.lines(code)
-            place = name, code.co_filename, lines[min(ordinal, len(lines) - 1)]
+            # numba crashes if it puts a name that is not valid UTF-8 into a traceback.
+            file = os.fsencode(code.co_filename).decode(errors="backslashreplace")
+            place = name, file, lines[min(ordinal, len(lines) - 1)]
             self.references.places.append(place)
             self.references.identities.append(place)
             return place

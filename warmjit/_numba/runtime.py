@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from warmjit._base import host
 from warmjit._base.errors import Refusal
 from warmjit._base.imports import import_whole, imported
-from warmjit._numba.installed import extension, package_folder, thread_function
+from warmjit._numba.c_modules import extension, random_module, thread_function
+from warmjit._numba.installed import package_folder
 
 #: The thread pool's functions that numba calls through ctypes.
 THREAD_CONTROLS = tuple(
@@ -23,6 +24,7 @@ _THREADS = (
     *"""numba_parallel_for do_scheduling_signed do_scheduling_unsigned allocate_sched
     deallocate_sched get_sched_size""".split(),
 )
+_RANDOM_STATES = tuple(f"numba_get_{name}_random_state" for name in ("np", "py", "internal"))
 #: The loader supplies these itself.
 _CALLBACKS = ("numba_unpickle", "numba_runtime_build_excinfo_struct")
 # These import SciPy when first called, and abort the process if it is missing.
@@ -64,6 +66,8 @@ def address_of(symbol: str) -> int | None:
     """
     if symbol in _THREADS:
         return thread_function(symbol)
+    if symbol in _RANDOM_STATES:
+        return int(random_module().c_helpers[symbol.removeprefix("numba_")])
     if symbol.startswith(_LINEAR_ALGEBRA):
         _import_scipy()
     if helper := _helpers().get(symbol):

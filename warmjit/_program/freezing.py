@@ -74,8 +74,8 @@ class PassedModule(NamedTuple):
 class Freezer:
     """Freezes one program's values, and collects the functions and objects that they lead to."""
 
-    def __init__(self, root: Function, describer: Describer) -> None:
-        self._root, self._describer = root, describer
+    def __init__(self, root: Function, describer: Describer, binds_tables: bool = False) -> None:
+        self._root, self._describer, self._binds_tables = root, describer, binds_tables
         #: One snapshot of each jitted function, in the order in which they were met.
         self.snapshots: list[Snapshot] = []
         #: What is yet to be read: the body of each new snapshot, and the defaults and signatures
@@ -198,6 +198,10 @@ class Freezer:
 
     def _freeze_array(self, array: np.ndarray[Any, Any]) -> tuple[Any, str]:
         text = f"array {array.dtype!r} {array.shape}"
+        is_table = array.dtype.kind in "fc" and array.size > 1 and array.flags.c_contiguous
+        is_bound = self._binds_tables and self._may_replace_address and is_table
+        if is_bound and not is_read_in_place(array, "cpu"):
+            array = np.stack([array, array], axis=-1)[..., 0]  # numba compiles in no strided array.
         if is_read_in_place(array, self._root.target):
             self.refer_to(array, self._holder)
             return array, f"{text} in place {array.strides} {array.flags.writeable}"

@@ -48,9 +48,11 @@ class ArgumentTyper(Protocol):
 class Program:
     """The snapshots of one lookup, and the text that describes each value in them."""
 
-    def __init__(self, function: Function, describer: Describer) -> None:
+    def __init__(
+        self, function: Function, describer: Describer, binds_tables: bool = False
+    ) -> None:
         self.describer = describer
-        self._freezer = Freezer(function, describer)
+        self._freezer = Freezer(function, describer, binds_tables)
         self._reader = _FunctionReader(self._freezer, describer)
         #: The holder of the values that the call supplies.
         self._call = Holder()
@@ -158,7 +160,7 @@ class Program:
 
 def snapshot_call(function: Function, target: ArgumentTyper, call: Call) -> Request:
     """Take a snapshot of the globals that a function and its callees read, for one call."""
-    program = Program(function, target.describer)
+    program = Program(function, target.describer, call.binds_tables)
     values, descriptions, signature = {}, {}, []
     for text, value in call.constants.items():
         values[text], descriptions[f"constant {text}"] = program.add(f"constant {text}", value)

@@ -44,6 +44,9 @@ class Call(NamedTuple):
     context: LaunchContext = LaunchContext()
     #: The line of a journal that this call repeats, if `precompile` made it.
     replayed: Mapping[str, Any] | None = None
+    #: Whether CPU code is to read global arrays of floats from copies, and not have them compiled
+    #: in. A frozen package has such code for machines on which those arrays come out differently.
+    binds_tables: bool = False
 
 
 class Request(NamedTuple):

@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from warmjit._freeze.runtime import shelf
-from warmjit._program import constants, options
+from warmjit._program import constants, layouts, options
 from warmjit._program.function import Function, Jitted
 from warmjit._program.vocabulary import Intrinsic, prange
 
@@ -42,11 +44,24 @@ def installed_twin(function: Function, key: FrozenKey | None = None) -> Any:
 def code_for(function: Function, key: FrozenKey | None) -> Any:
     """Return what takes the place of the loaded code for a CPU call that has no entry."""
     twin = installed_twin(function, key)
-    if function.loop:
-        return twin
-    from warmjit._numba.frozen_random_state import sharing_random_state
+    return twin if function.loop else functools.partial(call, function, twin)
 
-    return sharing_random_state(functools.partial(call, function, twin))
+
+def add_loop(function: Function, key: FrozenKey) -> None:
+    """Have the twin of a ufunc without signatures compile one more loop. Raises NoEntry."""
+    twin = installed_twin(function, key)
+    # The first loop that suits a call serves it, so the twin needs the earlier loops too, in order.
+    earlier = [signature.arguments for signature in function.signatures]
+    for examples in [*earlier, [*key.request.call.arguments.values()]]:
+        twin(*_empty_operands(function, examples))
+
+
+def _empty_operands(function: Function, examples: Sequence[Any]) -> list[Any]:
+    """Return operands that have a ufunc add its loop for some examples, and run it on nothing."""
+    layout = function.loop and function.loop.layout
+    inputs, outputs = layouts.parse(layout, len(examples)) if layout else ([[]] * len(examples), [])
+    pairs = zip(examples, [*inputs, *outputs], strict=True)
+    return [np.empty([0] + [1] * len(term), np.asarray(x).dtype) for x, term in pairs]
 
 
 def call(function: Function, run: Callable[..., Any], /, *bound: Any) -> Any:

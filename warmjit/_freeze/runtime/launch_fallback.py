@@ -43,8 +43,8 @@ class ThawedLauncher:
         device, geometry = self._device, launch.geometry
         assert device is not None
         is_special = geometry.is_indirect or launch.bindings or recordings.is_any()
-        if is_special or device.backend != "cuda":
-            what = "it has no code for this launch, and only a plain launch on CUDA can compile."
+        if is_special:
+            what = "it has no code for this launch, and only a plain launch can compile."
             fix = "ask the package's authors to add such a launch to its warm-up."
             raise DeviceError(message(self._function.where, what, fix))
         gpu = importlib.import_module(fallback.WARMJIT).gpu

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ from warmjit._engine import fast_path
 from warmjit._engine.table import Memo, Slot, SpecializationTable
 from warmjit._freeze import keys
 from warmjit._freeze.runtime import fallback, shelf
-from warmjit._freeze.runtime.shelf import FrozenEntry, NoEntry
+from warmjit._freeze.runtime.shelf import FrozenEntry
 from warmjit._program.arguments import Placeholder
 from warmjit._program.request import Call, LaunchContext
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 #: A frozen package is never recorded.
 OBSERVERS: Sequence[Any] = ()
 _ON_CPU = LaunchContext()
+_MOST_TRIED = 30
 _loading = SingleFlight()
 
 
@@ -31,7 +34,7 @@ class Shipped:
 
     def __init__(self, slot: Slot, key: keys.FrozenKey, stored: FrozenEntry | None) -> None:
         """Without `stored`, the call has no code, and loading it leads to an installed warmjit."""
-        self.function, self._target, self._key = slot.function, slot.target, key
+        self.function, self._target, self.key = slot.function, slot.target, key
         self.stored, self.call = stored, key.request.call
         parameters = self.function.parameters
         self.positions = tuple(map(parameters.index, self.call.arguments if stored else parameters))
@@ -46,12 +49,12 @@ class Shipped:
         from warmjit._cache.entry import Entry
 
         if (stored := self.stored) is None:
-            raise shelf.no_entry(self.function, self._key)
+            raise shelf.no_entry(self.function, self.key)
         return Entry(
-            key=self._key.digest,
+            key=self.key.digest,
             name=stored.name,
             target=stored.target,
-            signature=self._key.request.signature,
+            signature=self.key.request.signature,
             constants=self.call.constants,
             source=None,
             return_type=stored.return_type,
@@ -68,16 +71,18 @@ class Shipped:
         stored: Any = self.stored
         try:
             if not self._code and stored:
-                self._code = self._target.load(stored, self._key.request.program)
+                self._code = self._target.load(stored, self.key.request.program)
         except Refusal as refusal:
             what = f"`{self.function.name}` cannot be loaded: {refusal.what}"
             raise ConfigError(message(self.function.where, what, refusal.fix)) from None
         if not self._code and self.function.target != "cpu":
             from warmjit._freeze.runtime.launch_fallback import ThawedLauncher
 
-            twin = fallback.installed_twin(self.function, self._key)
+            if self._target.name == "vulkan":
+                raise shelf.no_entry(self.function, self.key)
+            twin = fallback.installed_twin(self.function, self.key)
             self._code = ThawedLauncher(self.function, twin)
-        self._code = self._code or fallback.code_for(self.function, self._key)
+        self._code = self._code or fallback.code_for(self.function, self.key)
         return self._code
 
 
@@ -86,7 +91,7 @@ def run(table: SpecializationTable, bound: Sequence[Any], defer: object = None) 
     pending = fast_path.PendingEntry(table.function.wrapper, bound)
     try:
         found, passed = resolve(table, bound)
-    except NoEntry:  # Only numba could tell the type of an argument.
+    except shelf.NeedsCompiler:  # Only numba could tell the type of an argument.
         found = None
     if found is None:
         return fallback.code_for(table.function, None)(*bound)
@@ -123,9 +128,12 @@ def prepare(table: SpecializationTable, types: Sequence[Any], returns: tuple[Any
     function = table.function
     call = Call({}, dict(zip(function.parameters, types, strict=True)), (), returns)
     found = _fill(table, call)
-    if not (found.stored or function.frozen or fallback.is_installed()):
-        table.memo.slots.pop(Slot(function, table.family, call).identity, None)
-        found.load()  # This raises, so a ufunc does not get a loop that can never run.
+    if function.loop and not found.stored and not function.frozen:
+        # If this raises, the ufunc must not be left with a loop that can never run.
+        identity = Slot(function, table.family, call).identity
+        slot = table.memo.slots.pop(identity)
+        fallback.add_loop(function, found.key)
+        table.memo.slots[identity] = slot
     return found
 
 
@@ -149,11 +157,15 @@ def _resolve_new(
     if own.stored or not (dynamic := keys.generic_items(table.function)):
         return own
     table.memo.slots.pop(Slot(table.function, table.family, own.call).identity, None)
-    binder = table.binder.with_dynamic(dynamic)
-    with contextlib.suppress(CompileError):
-        binder.token(bound, context)  # This refuses a constant that cannot be an argument.
-        if (generic := _fill(table, binder.call(bound, context))).stored:
-            return generic
+    # A warm-up that went past `max_variants` may have released only some of the items.
+    fewer = (each for n in range(1, len(dynamic)) for each in itertools.combinations(dynamic, n))
+    for released in [*itertools.islice(fewer, _MOST_TRIED), dynamic]:
+        binder = table.binder.with_dynamic(released)
+        with contextlib.suppress(CompileError):
+            binder.token(bound, context)  # This refuses a constant that cannot be an argument.
+            if (generic := _fill(table, binder.call(bound, context))).stored:
+                return generic
+            table.memo.slots.pop(Slot(table.function, table.family, generic.call).identity, None)
     return own
 
 
@@ -165,12 +177,19 @@ def _fill(table: SpecializationTable, call: Call) -> Shipped:
     if known := versions.get(call.context):
         return known  # type: ignore[no-any-return]
     earlier = next(iter(versions.values()), None)
-    key = earlier._key if earlier else keys.key_of(function, table.family, call)
+    key = earlier.key if earlier else keys.key_of(function, table.family, call)
     key = key._replace(request=key.request._replace(call=call))
-    stored = next(_usable(slot, key), None)
-    stats.count("disk_hits", bool(stored and not stored.literals))
     if function.frozen and not function.specs and not function.pinned:
         function.pinned = key.request.program.root.pins()
+    stored = next(_usable(slot, key), None)
+    if not stored and function.target == "cpu":
+        bound = keys.key_of(function, table.family, call._replace(binds_tables=True))
+        if stored := next(_usable(slot, bound), None):
+            key = bound
+    stats.count("disk_hits", bool(stored and not stored.literals))
+    sys.audit(
+        keys.LOOKUP_EVENT, keys.qualified_name(function), key.request.call_text(), bool(stored)
+    )
     return versions.setdefault(call.context, Shipped(slot, key, stored))  # type: ignore[no-any-return]
 
 
@@ -186,7 +205,7 @@ def _usable(slot: Slot, key: keys.FrozenKey) -> Iterator[FrozenEntry]:
         for row in shelf.rows(slot.function.name)
         if row.key == key.digest
         and row.arch in arches
-        and all(own in (given, "A") for own, given in zip(row.layouts, key.layouts, strict=True))
+        and all(map(keys.accepts, row.layouts, key.layouts))
     ]
     for row in sorted(rows, key=lambda row: (row.layouts.count("A"), arches.index(row.arch))):
         if row.layouts != key.layouts and keys.depends_on_layout(request.program):

@@ -6,6 +6,7 @@ import functools
 import importlib
 import marshal
 import os
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,7 +84,11 @@ def no_entry(function: Function, key: FrozenKey | None, cause: str = "") -> NoEn
     listed = "".join(f"    {text}\n" for text in calls[:_MOST_LISTED])
     listed += f"    and {len(calls) - _MOST_LISTED} more\n" * (len(calls) > _MOST_LISTED)
     what += " It has code for:" if calls else " It has no code for that function."
-    return NoEntry(message(function.where, what, _fix(bool(calls) and not cause), listed))
+    fix = f"ask the authors of {_distribution()} to add this to its warm-up."
+    if not key or "vulkan" not in str(key.request.call.context.arch):
+        fix = f"install warmjit, which compiles what is missing, or {fix}"
+    fix = f"pass arguments like those, or {fix}" if calls and not cause else fix
+    return NoEntry(message(function.where, what, fix, listed))
 
 
 def needs_compiler(missing: str) -> NeedsCompiler:
@@ -99,20 +104,19 @@ def _cause(key: FrozenKey, own: list[Row]) -> str:
         return f", whose {reason}"
     alike = [row for row in own if row.call == key.request.call_text()]
     if exact := [row.arch for row in alike if row.key == key.digest]:
-        return f" on this machine, but only for {', '.join(dict.fromkeys(exact))}"
+        wanted = key.request.call.context.arch or "this machine"
+        return f" on {wanted}, but only on {', '.join(dict.fromkeys(exact))}"
+    if (
+        alike
+        and sys.flags.optimize
+        and all(row.parts["code"] != key.parts["code"] for row in alike)
+    ):
+        return " under `python -O`, which removes its assertions"
     changes = [
         sorted(x for x in key.parts.keys() | row.parts if key.parts.get(x) != row.parts.get(x))
         for row in alike
     ]
     return f" with the present {' and '.join(min(changes, key=len)[:3])}" if changes else ""
-
-
-def _fix(may_convert: bool) -> str:
-    fix = (
-        f"install warmjit, which compiles what is missing, or ask the authors of {_distribution()}"
-    )
-    fix += " to add this to its warm-up."
-    return f"pass arguments like those, or {fix}" if may_convert else fix
 
 
 def _distribution() -> str:
