@@ -106,7 +106,7 @@ def test_a_use_whose_error_is_caught_counts_as_handled(source):
 @pytest.mark.parametrize(
     "source",
     [
-        "import numba\nnumba.njit, numba.prange, numba.__version__",
+        "import numba\nnumba.njit, numba.prange, numba.TypingError, numba.__version__",
         "import numba as nb\ndef f(nb): return nb.size",
         "import numba as nb\ndef f(x):\n for nb in x: nb.size",
         "import numba as nb\n[nb.size for nb in ()]",

@@ -1,4 +1,4 @@
-"""What a frozen package gets for `import numba`: the decorators and `prange`.
+"""What a frozen package gets for `import numba`: the decorators, `prange` and `TypingError`.
 
 The functions keep numba's exact meaning, as adopted ones do. An installed warmjit serves a frozen
 package's calls that have no entry through these names, so later releases must keep them.
@@ -11,11 +11,15 @@ from types import FunctionType
 from typing import Any
 
 from warmjit._api import decorator
+from warmjit._base.errors import CompileError
 from warmjit._program import options as target_options
 from warmjit._program.function import Adoption, is_jitted
 from warmjit._program.vocabulary import prange
 
-__all__ = ["guvectorize", "jit", "njit", "prange", "vectorize"]
+__all__ = ["TypingError", "guvectorize", "jit", "njit", "prange", "vectorize"]
+
+#: A package catches this to try another way when a function has no code for some types.
+TypingError = CompileError
 
 
 def jit(signature_or_function: Any = None, **options: Any) -> Any:

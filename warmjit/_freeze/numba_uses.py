@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 #: All that the runtime's stand-in for numba has.
-SUPPORTED = ("jit", "njit", "vectorize", "guvectorize", "prange", "__version__")
+SUPPORTED = ("jit", "njit", "vectorize", "guvectorize", "prange", "TypingError", "__version__")
 
 _TYPES = (
     r"types|typeof|void|none|boolean|bool_?|byte|double|optional"
