@@ -37,6 +37,7 @@ test-fast: .venv/installed
 test-long: .venv/installed
 	$(PYTEST) -m long
 	bash .ci/test-library
+	bash .ci/test-freeze
 	bash .ci/test-pytest
 	bash .ci/test-pyinstaller
 	PYTHON=$(PYTHON) bash .ci/test-cuda12
