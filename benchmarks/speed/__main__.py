@@ -12,6 +12,7 @@ from pathlib import Path
 
 import calls
 import edits
+import frozen
 import growth
 import launches
 import machine
@@ -35,6 +36,7 @@ PARTS = {
     "code": calls.specialized_code,
     "winners": tuning.winners,
     "background": tuning.background,
+    "frozen": frozen.frozen,
     "gpu-start": processes.gpu_start,
     "gpu-tuning": tuning.against_triton,
     "tuned-call": tuning.calls,
