@@ -6,11 +6,12 @@ The other side may be any later version. So it is reached only through its publi
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Iterator
+from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from warmjit._freeze.runtime import shelf
@@ -36,7 +37,9 @@ def installed_twin(function: Function, key: FrozenKey | None = None) -> Any:
     """Return the installed warmjit's version of a function. Raises NoEntry if there is none."""
     if not is_installed():
         raise shelf.no_entry(function, key, "" if key else ", whose types only numba knows")
-    return _twin(function.wrapper, importlib.import_module(WARMJIT))
+    api = importlib.import_module(WARMJIT)
+    with _own_errors(api):
+        return _twin(function.wrapper, api)
 
 
 def code_for(function: Function, key: FrozenKey | None) -> Any:
@@ -59,7 +62,33 @@ def call(function: Function, run: Callable[..., Any], /, *bound: Any) -> Any:
     values = [_thawed(value, api) for value in bound]
     by_name = dict(zip(function.parameters[count:], values[count:], strict=True))
     rest = by_name.pop(function.parameters[-1]) if function.variadic else ()
-    return run(*values[:count], *rest, **by_name)
+    with _own_errors(api):
+        return run(*values[:count], *rest, **by_name)
+
+
+@contextlib.contextmanager
+def _own_errors(api: ModuleType) -> Iterator[None]:
+    """Raise NoEntry for a failed compile, since the package catches only this runtime's errors."""
+    try:
+        yield
+    except api.CompileError as error:
+        raise shelf.NoEntry(str(error)) from error
+
+
+class InstalledUfunc:
+    """The installed warmjit's version of a ufunc, whose calls raise this runtime's errors."""
+
+    def __init__(self, function: Function) -> None:
+        self._twin, self._api = installed_twin(function), importlib.import_module(WARMJIT)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the ufunc, which may compile a loop."""
+        with _own_errors(self._api):
+            return self._twin(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._twin, name)
+        return _own_errors(self._api)(found) if isinstance(found, MethodType) else found
 
 
 def recompile(function: Function) -> None:

@@ -43,7 +43,7 @@ def make_ufunc(function: Function, inputs: int, outputs: int, loops: Sequence[An
     """Return a NumPy ufunc or, if a loop has no entry, the installed warmjit's ufunc."""
     if all(stored for _, stored in loops):
         return loader.make_ufunc(function, inputs, outputs, loops)
-    return fallback.installed_twin(function)
+    return fallback.InstalledUfunc(function)
 
 
 def lend(function: Function) -> Any:
