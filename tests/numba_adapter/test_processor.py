@@ -90,3 +90,9 @@ def test_an_x86_process_warns_of_the_arm_level_and_uses_its_own_best():
     with pytest.warns(WarmjitWarning, match=f"cannot run armv8-a, so code is for {best} instead"):
         assert function(1) == 2
     assert next(iter(function._table.all())).stored.manifest.arch == best
+
+
+@pytest.mark.skipif("x86-64-v4" not in processor.levels(), reason="needs AVX-512")
+def test_the_highest_level_uses_whole_registers():
+    program = SUM + "print('zmm' in total.inspect_asm(total.signatures[0]))"
+    assert under([], program, WARMJIT_CPU="x86-64-v4").endswith("True")

@@ -49,7 +49,9 @@ def _machine(codegen: Any, level: str) -> Any:
         raise Refusal(what, "use the CPU `native`.")
     options = {"opt": config.OPT}
     codegen._customize_tm_options(options)
-    options |= {"cpu": "generic" if is_arm else level, "features": ""}
+    # By default LLVM would leave half of each AVX-512 register unused, which AMD's cores pay for.
+    features = "-prefer-256-bit" if level == "x86-64-v4" else ""
+    options |= {"cpu": "generic" if is_arm else level, "features": features}
     return llvm.Target.from_triple(triple).create_target_machine(**options)
 
 
