@@ -363,8 +363,26 @@ def test_an_unknown_run_is_an_error_and_changes_nothing(
     bundle = tmp_path / "bundle"
     bundle.write_text("as it was")
     assert reason in command("prune", "--unused", status=2)
-    assert reason in command("export", bundle, "--last-run", status=2)
+    choice = ["--run", name] if name else ["--last-run"]
+    assert reason in command("export", bundle, *choice, status=2)
     assert (numbers_in(cache), bundle.read_text()) == (ALL, "as it was")
+
+
+def test_a_run_that_looked_nothing_up_exports_everything(
+    script, command, stderr_of, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("CI_PIPELINE_ID", "8")
+    assert "no lookup of this run" in stderr_of("export", tmp_path / "bundle", "--last-run")
+    assert command("verify", tmp_path / "bundle", "--json")["entries"] == 3
+
+
+def test_an_empty_cache_without_runs_replaces_no_bundle(command, stderr_of, tmp_path):
+    bundle = tmp_path / "bundle"
+    stderr_of("export", bundle, "--last-run")
+    assert command("import", bundle, "--json")["added"] == 0
+    bundle.write_text("from a newer release")
+    assert "is left as it is" in command("export", bundle, "--last-run")
+    assert bundle.read_text() == "from a newer release"
 
 
 @pytest.mark.parametrize("words", [["ls", "--last-run"], ["explain"], ["precompile"]])

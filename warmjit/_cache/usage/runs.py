@@ -24,6 +24,10 @@ _TEXT_FIELDS = ("event", "module", "function", "file", "target")
 Use = dict[str, Any]
 
 
+class NoSuchRun(ConfigError):
+    """No journal records the run that a command asked for."""
+
+
 @dataclass
 class Run:
     """The processes that count as one run, such as a CI job, and the entries that they used."""
@@ -140,7 +144,7 @@ def _grouped(parts: Iterable[Run]) -> list[Run]:
 
 
 def choose(store: Store, label: str | None, own: str | None) -> Run:
-    """Return the run with this label. Raises ConfigError if there is none.
+    """Return the run with this label. Raises NoSuchRun if there is none.
 
     Without a label, return the run named `own` if there is one, and otherwise the last run.
     """
@@ -154,7 +158,7 @@ def choose(store: Store, label: str | None, own: str | None) -> Run:
         what, fix = "no run is recorded here.", "run your program first, with this cache folder."
     else:
         what, fix = f"no run is called {label!r}.", "`warmjit stats` lists them."
-    raise ConfigError(message(store.folder, what, fix))
+    raise NoSuchRun(message(store.folder, what, fix))
 
 
 def substitution(run: Run, label: str | None, own: str | None) -> str | None:

@@ -15,7 +15,7 @@ from warmjit._base.settings import Settings
 from warmjit._cache import bundle, inventory, signing, tiers, trust, writing
 from warmjit._cache.entry_file import NewerFormat, UnreadableEntry
 from warmjit._cache.store import RECORD_SUFFIX, Store, file_name
-from warmjit._cache.usage import eviction
+from warmjit._cache.usage import eviction, runs
 from warmjit._tools.cli import folder
 from warmjit._tools.cli.reports import Report, count_files, entries_text, files_text
 
@@ -31,15 +31,26 @@ _FIXES = {
 def export(options: Namespace, settings: Settings) -> Report:
     """Write entries to one file, which is the same whenever the entries are.
 
-    With a signing key, they are all signed.
+    With a signing key, they are all signed. A last run that looked nothing up says nothing about
+    which entries are needed, so none is left out.
     """
     store, path = folder.to_read(settings), os.path.expanduser(options.file)
     if os.path.exists(path) and not os.path.isfile(path):
         raise ConfigError(message(path, "this is no plain file.", "name the bundle to write."))
-    used = None
+    used, everything = None, [file.name for file in inventory.entries_and_records(store)]
     if options.last_run or options.run is not None:
-        used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
-    everything = (file.name for file in inventory.entries_and_records(store))
+        try:
+            used = folder.entries_in_use(options, store, settings, "the whole folder is exported")
+        except runs.NoSuchRun:
+            if options.run is not None:
+                raise
+            # The bundle may be the only copy of its entries, as when importing it has failed.
+            if not everything and os.path.exists(path):
+                text = f"No lookup is recorded and the cache is empty, so {path} is left as it is."
+                return Report(text, count_files([]) | {"size": 0, "missing": 0, "file": path})
+            what = "no lookup of this run is recorded here. So the whole folder is exported."
+            fix = "if it made any, give every step the same cache folder and run name."
+            warn_once("no run", message(store.folder, what, fix))
     names = sorted(everything if used is None else used)
     trust.require_trusted(store, names)
     written: list[str] = []
