@@ -55,8 +55,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-lint-workflows: build/actionlint/bin/actionlint
-	PATH="$(CURDIR)/build/actionlint/bin:$$PATH" actionlint .github/workflows/*.yml
+lint-workflows: build/actionlint/bin/actionlint .venv/installed
+	$(BIN)/python .ci/action-as-workflow.py >build/action.yml
+	PATH="$(CURDIR)/build/actionlint/bin:$$PATH" actionlint .github/workflows/*.yml build/action.yml
 
 build/actionlint/bin/actionlint:
 	micromamba create -y -q -p "$(CURDIR)/build/actionlint" -c conda-forge actionlint shellcheck

@@ -23,8 +23,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v6
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: |
@@ -34,6 +34,7 @@ jobs:
         env:
           NEEDS_VULKAN: "1"
           NEEDS_QEMU: "1"
+          NEEDS_NODE: "1"
 
   # numba has no wheels for Intel Macs, so macOS is tested on Arm alone.
   portable:
@@ -47,8 +48,8 @@ jobs:
     steps:
       # Some tests compare stored files byte for byte.
       - run: git config --global core.autocrlf false
-      - uses: actions/checkout@v6
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --editable '.[test,signing]'
@@ -68,13 +69,13 @@ jobs:
     steps:
       # The digests in a wheel are then the same on every system.
       - run: git config --global core.autocrlf false
-      - uses: actions/checkout@v6
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.13"
       - run: python -m pip install 'cibuildwheel>=4.4,<5'
       - run: python -m cibuildwheel --config-file .github/cibuildwheel.toml --output-dir dist
-      - uses: actions/upload-artifact@v6
+      - uses: actions/upload-artifact@v7
         with:
           name: wheels-${{ matrix.os }}
           path: dist/*.whl

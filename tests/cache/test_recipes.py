@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 import yaml
+from support.actions import Job
 from support.project import ROOT
 
 from warmjit._base import settings
@@ -55,14 +55,18 @@ def shell(project, tmp_path):
     return run
 
 
-def test_the_second_github_job_compiles_nothing(shell, tmp_path):
-    by_folder, by_remote = map(yaml.safe_load, blocks("GitHub Actions"))
-    job = by_folder["jobs"]["test"]
-    lines = [step["run"] for step in job["steps"] if "run" in step]
-    (saved,) = [step["with"]["path"] for step in job["steps"] if "cache" in step.get("uses", "")]
-    assert shell(lines, "first", GITHUB_RUN_ID="1", **job["env"]) == [1]
-    shutil.copytree(*(saved.replace("~", str(tmp_path / home)) for home in ("first", "second")))
-    assert shell(lines, "second", GITHUB_RUN_ID="2", **job["env"]) == [0]
+def test_the_second_github_job_compiles_nothing(shell, project, tmp_path, command):
+    by_action, by_remote = map(yaml.safe_load, blocks("GitHub Actions"))
+    steps, saved = by_action["jobs"]["test"]["steps"], {}
+    (action,) = [step for step in steps if "/warmjit@" in step.get("uses", "")]
+    lines = [step["run"] for step in steps[steps.index(action) :] if "run" in step]
+    for number, compiles in [("1", 1), ("2", 0)]:
+        job = Job(tmp_path / f"runner {number}", project.folder, saved, GITHUB_RUN_ID=number)
+        assert shell(lines, **job.start(**action.get("with", {})).env) == [compiles]
+        assert job.end().log == "" and f"| {1 - compiles} | 0 | {compiles} | 0 |" in job.summary
+    second, first = command("stats", "--json", "--cache-dir", saved[job.key])["runs"]
+    assert first["seconds_saved"] == 0 < second["seconds_saved"]
+    assert f"| {second['seconds_saved']:.1f} s |" in job.summary
     assert by_remote["env"].keys() <= settings.VARIABLES.keys()
 
 
@@ -70,7 +74,10 @@ def test_the_second_gitlab_job_compiles_nothing(shell, project):
     job = yaml.safe_load(*blocks("GitLab CI"))["test"]
     assert shell(job["script"], "first", CI_PIPELINE_ID="1", **job["variables"]) == [1]
     (project.folder / job["cache"]["paths"][0]).chmod(0o666)
-    assert shell(job["script"], "second", CI_PIPELINE_ID="2", **job["variables"]) == [0]
+    # A pipeline in between looks nothing up. It succeeds, and its bundle loses nothing.
+    idle = [line for line in job["script"] if line != "pytest"]
+    assert shell(["exec 2>&1", *idle], "idle", CI_PIPELINE_ID="2", **job["variables"]) == []
+    assert shell(job["script"], "second", CI_PIPELINE_ID="3", **job["variables"]) == [0]
 
 
 def test_a_docker_image_starts_warm(shell, tmp_path):

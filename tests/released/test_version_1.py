@@ -199,7 +199,7 @@ def test_stats_counts_the_entries_and_the_run(released, command):
     assert (stats["entries"], stats["size"]) == (5, 53028)
     assert stats["targets"] == {"cpu": 2, "cuda": 1, "vulkan": 2}
     counts = {"hits": 0, "remote_hits": 0, "compiles": 5, "uncached": 0, "numba_cache_hits": 0}
-    assert stats["runs"] == [{"name": "released", "end": RUN_END, **counts}]
+    assert stats["runs"] == [{"name": "released", "end": RUN_END, **counts, "seconds_saved": 0}]
 
 
 def test_explain_gives_the_cause_of_each_compile(released, command):

@@ -84,7 +84,11 @@ def stats(options: Namespace, settings: Settings) -> Report:
     store = folder.to_read(settings)
     files, recorded = inventory.entries_and_records(store), runs.recorded(store)
     readable = entries.readable(store, [file for file in files if not file.is_record])
-    targets = collections.Counter(each.entry.target for each in readable)
+    targets: collections.Counter[str] = collections.Counter()
+    compile_times = {}
+    for each in readable:
+        targets[each.entry.target] += 1
+        compile_times[each.file.name] = each.entry.timings.get("total", 0.0)
     if trust_fault := folder.trust_fault(store, files):
         warn_once("untrusted", trust_fault)
     remote = settings.remote
@@ -99,7 +103,7 @@ def stats(options: Namespace, settings: Settings) -> Report:
         "cpu": settings.cpu or "native",
         "readonly": settings.readonly,
     }
-    history = [_describe_run(run) for run in reversed(recorded)]
+    history = [_describe_run(run, compile_times) for run in reversed(recorded)]
     tables = [_overview_table(overview)]
     if history:
         tables.append(_history_table(history[:_SHOWN_RUNS]))
@@ -111,9 +115,11 @@ def stats(options: Namespace, settings: Settings) -> Report:
     return Report("\n\n".join(tables), overview | {"runs": history} | lists)
 
 
-def _describe_run(run: runs.Run) -> dict[str, Any]:
+def _describe_run(run: runs.Run, compile_times: Mapping[str, float]) -> dict[str, Any]:
     counts = {name: run.count(event) for name, event in _RUN_COUNTS.items()}
-    return {"name": run.label, "end": run.end, **counts}
+    hits = (use for use in run.uses if use["event"] in ("hit", "remote"))
+    saved = sum(use.get("count", 1) * compile_times.get(use["entry"], 0.0) for use in hits)
+    return {"name": run.label, "end": run.end, **counts, "seconds_saved": saved}
 
 
 def _overview_table(overview: dict[str, Any]) -> str:
