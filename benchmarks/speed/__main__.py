@@ -19,6 +19,7 @@ import on_vulkan
 import pipelines
 import processes
 import round_trips
+import triton_starts
 import tuning
 from results import Skipped
 
@@ -36,6 +37,7 @@ PARTS = {
     "winners": tuning.winners,
     "background": tuning.background,
     "gpu-start": processes.gpu_start,
+    "triton": triton_starts.starts,
     "gpu-tuning": tuning.against_triton,
     "tuned-call": tuning.calls,
     "launch": launches.launches,

@@ -26,7 +26,8 @@ class Event:
         function: The function's qualified name.
         file: The path of the file that defines the function.
         line: The line at which the function's definition starts.
-        target: What the code runs on.
+        target: What the code runs on, or "triton" for what Triton compiles. Such an event has
+            the module "triton", an empty `file` and `signature`, and the line 0.
         arch: The GPU architecture, such as "sm_90", or the portable level of CPU code, such as
             "x86-64-v3". None for code that is compiled for this machine's own CPU.
         signature: The type of each argument, as text.
@@ -56,7 +57,7 @@ class Event:
     function: str
     file: str
     line: int
-    target: Literal["cpu", "cuda", "vulkan"]
+    target: Literal["cpu", "cuda", "vulkan", "triton"]
     arch: str | None
     signature: tuple[str, ...]
     constants: Mapping[str, str]

@@ -23,6 +23,8 @@ MAX_SIZE = 256 * 2**20
 RECORD, PACK = "record", "pack"
 #: The kind of entry that says which candidate of `tune` is the fastest. See `tunings`.
 TUNING = "tuning"
+#: The kind of entry that holds a file of Triton's with no code, such as an autotuner's results.
+TRITON_DATA = "triton data"
 
 #: Checks the signature in the bytes of an entry, and raises UnreadableEntry to reject them.
 Verifier = Callable[[bytes], None]

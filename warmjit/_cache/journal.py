@@ -40,6 +40,8 @@ RUN_VARIABLES = (
     "BUILD_TAG",
     "SLURM_JOB_ID",
 )
+#: The script that the compile workers of `torch.compile` run.
+_INDUCTOR_WORKER = os.path.join("_inductor", "compile_worker", "__main__.py")
 
 try:
     _working_folder = os.path.join(os.getcwd(), "")
@@ -259,7 +261,9 @@ def _program_name() -> str:
 
 
 def _is_pool_worker() -> bool:
-    """Whether this process is a worker of a `multiprocessing.Pool`."""
+    """Whether this process is a worker of a `multiprocessing.Pool`, or of PyTorch's compiler."""
+    if "".join(map(str, getattr(sys, "argv", [])[:1])).endswith(_INDUCTOR_WORKER):
+        return True
     current_process = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
     return current_process is not None and "PoolWorker-" in current_process().name
 

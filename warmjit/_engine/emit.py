@@ -75,20 +75,33 @@ def about_function(
     **fields: Any,
 ) -> None:
     """Emit an event about a function. `spans` give its times, and `fields` the rest of `Event`."""
+    code = py_func.__code__
+    fields |= {"module": module_of(py_func), "function": function_name(py_func)}
+    fields |= {"file": code.co_filename, "line": code.co_firstlineno}
+    _emit(kind, code, entry, spans, signature=tuple(signature), **fields)
+
+
+def about_entry(
+    kind: str, module: str, entry: StoredEntry, spans: list[Span], **fields: Any
+) -> None:
+    """Emit an event about another compiler's entry, whose Python function is unknown."""
+    fields |= {"module": module, "function": entry.name, "file": "", "line": 0, "key": entry.key}
+    fields |= {"target": entry.target, "arch": entry.manifest.arch}
+    fields["constants"] = MappingProxyType(dict(entry.constants))
+    _emit(kind, None, entry, spans, signature=tuple(entry.signature), **fields)
+
+
+def _emit(
+    kind: str, code: CodeType | None, entry: StoredEntry | None, spans: list[Span], **fields: Any
+) -> None:
     phases: dict[str, float] = {}
     callees: dict[str, float] = {}
     for phase, callee, start, end in spans:
         phases[phase] = phases.get(phase, 0.0) + end - start
         callees[callee] = callees.get(callee, 0.0) + end - start
     callees.pop("", None)
-    code = py_func.__code__
     event = Event(
         kind=kind,
-        module=module_of(py_func),
-        function=function_name(py_func),
-        file=code.co_filename,
-        line=code.co_firstlineno,
-        signature=tuple(signature),
         seconds=sum(phases.values()),
         phases=MappingProxyType({name: phases[name] for name in timeline.PHASES if name in phases}),
         callees=MappingProxyType(callees),
@@ -122,7 +135,7 @@ def _announce(event: Event) -> None:
 
 
 def _add_to_profiles(
-    event: Event, code: CodeType, entry: StoredEntry | None, spans: list[Span]
+    event: Event, code: CodeType | None, entry: StoredEntry | None, spans: list[Span]
 ) -> None:
     """Add an event, as JSON data, to this process's profiles and to the trace files."""
     line = {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in vars(event).items()}
@@ -137,9 +150,9 @@ def _add_to_profiles(
         stats.trace(line)
 
 
-def _texts(code: CodeType, entry: StoredEntry | None) -> dict[str, str]:
+def _texts(code: CodeType | None, entry: StoredEntry | None) -> dict[str, str]:
     """Return the source texts that a profile shows for an entry, by stage."""
-    texts = {"original": _source(code, code.co_filename)}
+    texts = {"original": _source(code, code.co_filename) if code else None}
     if entry:
         texts["specialized"] = entry.source
         for name in ("cuda", "ptx"):

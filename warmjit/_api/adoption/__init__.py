@@ -2,8 +2,8 @@
 
 This package decides when adoption starts. `startup` starts it in child processes, `pytest_plugin`
 in a test run, and `lookups` connects the hooks of `warmjit._numba.adoption` to the engine, with
-the help of `reminders`. `cuda` serves `numba.cuda`, if that is asked for.
-Until numba is imported, next to nothing is imported.
+the help of `reminders`. `cuda` serves `numba.cuda`, if that is asked for. `triton` keeps
+Triton's files in our stores. Until numba or Triton is imported, next to nothing is imported.
 """
 
 from __future__ import annotations
@@ -41,7 +41,8 @@ def adopt(
 
     That covers functions that are decorated already, for whatever they have yet to compile.
     `include` and `exclude` name packages, modules or functions, and set the settings of those
-    names. Calling it again changes only those settings.
+    names. Calling it again changes only those settings. Triton's kernels are cached too, unless
+    those settings leave out the name "triton".
 
     With `cuda=True`, `numba.cuda` becomes warmjit's GPU API, for all packages. That must happen
     before anything imports `numba.cuda`, and it cannot be undone.
@@ -68,7 +69,7 @@ def reach_children(environment: MutableMapping[str, str]) -> None:
 
 
 def start() -> None:
-    """Adopt numba in this process only, now or as soon as numba is imported."""
+    """Adopt numba and Triton in this process only, now or as soon as each is imported."""
     global _is_started
     if os.environ.get(CUDA_VARIABLE):
         from warmjit._api.adoption import cuda
@@ -77,6 +78,14 @@ def start() -> None:
     if not _is_started:
         _is_started = True
         when_imported("numba", _install_hooks)
+        when_imported("triton", adopt_triton)
+
+
+def adopt_triton(triton: ModuleType) -> None:
+    """Put Triton, which has been imported, on our stores."""
+    from warmjit._api.adoption.triton import manager
+
+    manager.install(triton, STARTUP)
 
 
 @contextlib.contextmanager

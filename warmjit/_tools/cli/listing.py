@@ -66,10 +66,11 @@ def ls(options: Namespace, settings: Settings) -> Report:
 
 def _entry_row(entry: Mapping[str, Any]) -> tuple[str, ...]:
     constants = [f"{name}={value}" for name, value in entry["constants"].items()]
+    target = entry["arch"] or entry["target"]
     return (
         entry["key"][:12],
         short(entry["name"]),
-        short(entry["arch"] or entry["target"]),
+        short(f"triton {target}" if entry["target"] == "triton" and entry["arch"] else target),
         short(", ".join(entry["signature"])),
         short(
             ", ".join([f"tuning: {entry['winner']}", *constants] if entry["winner"] else constants)

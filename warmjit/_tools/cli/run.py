@@ -25,7 +25,7 @@ All that follows these options goes to Python.
 options:
   -h, --help       show this help message and exit
   --include NAMES  cache only these packages, modules or functions
-  --exclude NAMES  leave these to numba
+  --exclude NAMES  leave these to numba; `triton` leaves Triton its own cache
   --cache-dir DIR  the cache folder
   --cuda           compile and run numba.cuda's kernels with warmjit too
 

@@ -1,4 +1,4 @@
-"""Adopts numba in this process once it is imported, and otherwise leaves no trace.
+"""Adopts numba and Triton in this process once they are imported, and otherwise leaves no trace.
 
 Any Python that the program starts runs this, with or without warmjit.
 """
@@ -17,6 +17,15 @@ def _adopt(numba: object) -> None:
     adoption.start()
 
 
+def _adopt_triton(triton: object) -> None:
+    try:
+        from warmjit._api.adoption import adopt_triton
+
+        adopt_triton(triton)  # type: ignore[arg-type]
+    except ImportError:
+        return  # It is another environment's Python, which lacks warmjit or what warmjit needs.
+
+
 def _run_by_path(package: str, module: str) -> dict[str, object]:
     """Run one of warmjit's modules without importing warmjit, and return its globals."""
     from importlib.machinery import SourceFileLoader
@@ -29,8 +38,10 @@ def _run_by_path(package: str, module: str) -> dict[str, object]:
 
 
 def _adopt_after_import() -> None:
-    """Have `_adopt` run once the program imports numba."""
-    _run_by_path("_base", "post_import")["when_imported"]("numba", _adopt)  # type: ignore[operator]
+    """Have `_adopt` run once the program imports numba, and `_adopt_triton` likewise."""
+    when_imported = _run_by_path("_base", "post_import")["when_imported"]
+    when_imported("numba", _adopt)  # type: ignore[operator]
+    when_imported("triton", _adopt_triton)  # type: ignore[operator]
     if os.environ.get("_WARMJIT_MARKER", "").startswith(f"{os.getpid()}:"):  # From `warmjit run`.
         _run_by_path("_cache", "exit_watcher")["watch"]()  # type: ignore[operator]
 
