@@ -66,6 +66,7 @@ def test_the_commands_show_a_kernel_and_a_damaged_one_is_compiled_again(site, co
     assert (listed["name"], listed["target"], listed["arch"]) == ("double", "triton", "sm_90")
     assert "triton sm_90" in command("ls", *folder)
     assert ".entry double" in command("show", "double", "--stage", "ptx", *folder)
+    assert command("show", "double", "--json", *folder)["stages"] == ["ptx", "sass"]
     overview = command("stats", "--json", *folder)
     assert overview["targets"] == {"triton": 1} and overview["runs"][0]["compiles"] == 1
     assert "triton.double" in command("explain", *folder)
@@ -222,6 +223,19 @@ def test_inductor_finds_a_sound_binary_in_tritons_own_folder(site):
     sound = cubin.read_bytes()
     damage(cubin)
     assert site.run().built == 0 and cubin.read_bytes() == sound
+
+
+@pytest.mark.long
+def test_a_worker_of_inductor_that_is_killed_leaves_its_run_complete(site):
+    worker = site.folder / "_inductor/compile_worker/__main__.py"
+    worker.parent.mkdir(parents=True)
+    worker.write_text(
+        "import os, sys; sys.path.append('.')\nimport kernels\nkernels.build()\nos._exit(9)"
+    )
+    site.command(
+        "run", "-c", f"import subprocess, sys; subprocess.run([sys.executable, {str(worker)!r}])"
+    )
+    assert len(site.entries()) == 1 and not any(site.cache.glob("unfinished/*"))
 
 
 @pytest.mark.long

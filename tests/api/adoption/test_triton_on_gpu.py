@@ -58,7 +58,8 @@ def cold_restored_and_damaged(folder, script):
         restored, damaged = pool.map(run_counting, others)
     assert restored.assembled == 0, others[0].command("explain")
     assert others[0].command("stats", "--json")["runs"][0]["compiles"] == 0
-    assert damaged.assembled > 0 and "its checksum does not match" in damaged.stderr
+    assert damaged.assembled > 0
+    assert "its checksum does not match" in others[1].command("explain")
     return cold, restored
 
 

@@ -115,8 +115,7 @@ class Item:
 
     def _as_entry(self, contents: Contents) -> StoredEntry:
         metadata = _json_object(contents.get(self._file, b"")) if self._is_group else {}
-        # Under its suffix alone, `warmjit show` knows an artifact as a stage such as "ptx".
-        artifacts = {name.removeprefix(f"{self._name}."): data for name, data in contents.items()}
+        artifacts = {self._artifact_name(name): data for name, data in contents.items()}
         return StoredEntry(
             key=entry_key(self._key.lookup, {}, {}),
             lookup=self._key.lookup,
@@ -140,6 +139,11 @@ class Item:
             artifacts=artifacts if len(artifacts) == len(contents) else contents,
         )
 
+    def _artifact_name(self, file: str) -> str:
+        """Return a file's suffix, by which `warmjit show` knows a stage such as "ptx"."""
+        suffix = file.removeprefix(f"{self._name}.")
+        return file if suffix == "source" else suffix  # Triton's is MLIR, and our stage is Python.
+
     def _record(self, entry: StoredEntry, event: str, at_once: bool, **fields: Any) -> None:
         """Add a use to the journal. It has no call, so `precompile` passes it by."""
         if self._settings.may_write:
@@ -150,11 +154,12 @@ class Item:
 
     def _emit(self, kind: str, entry: StoredEntry, **fields: Any) -> None:
         if stats.is_watched(stats.DEBUG if kind == "hit" else stats.INFO):
+            end = time.perf_counter()
             from warmjit._base.timeline import Span
             from warmjit._engine import emit
 
             phase = "fetch" if kind == "hit" else "codegen"
-            spans = [Span(phase, "", self._start, time.perf_counter())]
+            spans = [Span(phase, "", self._start, end)]
             emit.about_entry(kind, TRITON, entry, spans, **fields)
 
 
