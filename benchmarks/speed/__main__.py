@@ -20,6 +20,7 @@ import on_vulkan
 import pipelines
 import processes
 import round_trips
+import triton_starts
 import tuning
 from results import Skipped
 
@@ -38,6 +39,7 @@ PARTS = {
     "background": tuning.background,
     "frozen": frozen.frozen,
     "gpu-start": processes.gpu_start,
+    "triton": triton_starts.starts,
     "gpu-tuning": tuning.against_triton,
     "tuned-call": tuning.calls,
     "launch": launches.launches,
