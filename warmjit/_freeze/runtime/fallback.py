@@ -52,7 +52,7 @@ def code_for(function: Function, key: FrozenKey | None) -> Any:
 
 def add_loop(function: Function, key: FrozenKey) -> None:
     """Have the twin of a ufunc without signatures compile one more loop. Raises NoEntry."""
-    twin = installed_twin(function, key)
+    twin = InstalledUfunc(function, key)
     # The first loop that suits a call serves it, so the twin needs the earlier loops too, in order.
     earlier = [signature.arguments for signature in function.signatures]
     for examples in [*earlier, [*key.request.call.arguments.values()]]:
@@ -89,8 +89,8 @@ def _own_errors(api: ModuleType) -> Iterator[None]:
 class InstalledUfunc:
     """The installed warmjit's version of a ufunc, whose calls raise this runtime's errors."""
 
-    def __init__(self, function: Function) -> None:
-        self._twin, self._api = installed_twin(function), importlib.import_module(WARMJIT)
+    def __init__(self, function: Function, key: FrozenKey | None = None) -> None:
+        self._twin, self._api = installed_twin(function, key), importlib.import_module(WARMJIT)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the ufunc, which may compile a loop."""
