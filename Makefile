@@ -85,7 +85,7 @@ clean:
 	rm -rf .venv build dist *.egg-info
 
 # The targets share one environment. Each of these files records that some extras are in it.
-.venv/installed: EXTRAS := link,vulkan,remote,freeze,test,test-reports,test-servers,lint
+.venv/installed: EXTRAS := link,vulkan,remote,aws,gcp,azure,freeze,test,test-reports,test-servers,lint
 .venv/installed-demo: EXTRAS := cuda
 .venv/installed-docs: EXTRAS := docs
 .venv/installed-bench: EXTRAS := bench-libraries

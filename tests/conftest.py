@@ -9,7 +9,7 @@ from support.project import ADOPTED_HEADER, HEADER, Project
 from warmjit import gpu
 from warmjit._base import errors, settings
 from warmjit._cache import journal, store
-from warmjit._cache.remote import client
+from warmjit._cache.remote import client, jobs
 from warmjit._infer import ir
 from warmjit._infer.ir import verifier
 
@@ -35,7 +35,7 @@ hypothesis.settings.load_profile("warmjit")
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """Every test starts on an empty cache of its own."""
-    for name in journal.RUN_VARIABLES:
+    for name in (*journal.RUN_VARIABLES, *jobs.JOB_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("WARMJIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(settings, "_from_code", {})

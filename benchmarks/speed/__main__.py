@@ -18,6 +18,7 @@ import machine
 import on_vulkan
 import pipelines
 import processes
+import remote_hits
 import round_trips
 import tuning
 from results import Skipped
@@ -28,6 +29,7 @@ from results import Skipped
 PARTS = {
     "cpu-start": processes.cpu_start,
     "functions": processes.further_functions,
+    "remote-hits": remote_hits.remote_hits,
     "edit-caller": edits.caller,
     "edit-arrays": edits.arrays,
     "linked-code": edits.linked_code,

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support import servers
 from support.project import Project
 
 MODULES = {
@@ -33,10 +34,34 @@ MODULES = {
 }
 
 
+@pytest.fixture
+def nginx(tmp_path, monkeypatch):
+    with servers.nginx(tmp_path / "nginx") as server:
+        monkeypatch.setenv("WARMJIT_REMOTE", f"{server.url}/team/cache")
+        yield
+
+
+@pytest.fixture
+def azurite(tmp_path, monkeypatch):
+    with servers.azurite(tmp_path) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield
+
+
+@pytest.fixture
+def mount(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARMJIT_REMOTE", str(tmp_path / "mount"))
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["folder", "s3"])
-def test_a_later_run_compiles_only_what_was_edited(way, request, tmp_path, command):
-    bucket = request.getfixturevalue("bucket") if way == "s3" else None
+@pytest.mark.parametrize("remote", [None, "bucket", "nginx", "azurite", "mount"])
+def test_a_later_run_compiles_only_what_was_edited(remote, request, tmp_path, command, monkeypatch):
+    """With no remote, the CI service saves and restores the cache folder."""
+    if remote:
+        request.getfixturevalue(remote)
+        monkeypatch.setenv("WARMJIT_REMOTE_TIMEOUT", "60")
+        monkeypatch.setenv("WARMJIT_UPLOAD_TIMEOUT", "60")
     saved = tmp_path / "saved.tar"
 
     def job(number, factor):
@@ -49,17 +74,17 @@ def test_a_later_run_compiles_only_what_was_edited(way, request, tmp_path, comma
             shutil.unpack_archive(saved, cache, filter="tar")
         report = checkout.run(WARMJIT_CACHE_DIR="", GITHUB_RUN_ID=str(number))
         removed = command("prune", "--unused", "--cache-dir", cache, "--json")["removed"]
-        if not bucket:
+        if not remote:
             shutil.make_archive(saved.with_suffix(""), "tar", cache)
         shutil.rmtree(checkout.folder)
         assert report.stderr == "" and report.result == [4 * float(factor), 8, "clear"]
         hits = (
             (report.remote_hits, report.disk_hits)
-            if bucket
+            if remote
             else (report.disk_hits, report.remote_hits)
         )
         return report.compiles, *hits, removed, bool(report.compilers)
 
     assert job(1, "3.0") == (3, 0, 0, 0, True)
     assert job(2, "3.0") == (0, 3, 0, 0, False)
-    assert job(3, "3.5") == (1, 2, 0, 0 if bucket else 1, True)
+    assert job(3, "3.5") == (1, 2, 0, 0 if remote else 1, True)

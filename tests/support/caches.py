@@ -9,6 +9,7 @@ from support.compare import Counter
 from warmjit._base import errors, settings
 from warmjit._cache import entry_file, journal, tiers
 from warmjit._cache.key import digest, entry_key
+from warmjit._cache.remote import client
 from warmjit._cache.store import Store, name_of
 from warmjit._tools import cli
 
@@ -108,3 +109,26 @@ def kernel(number=0, arch="sm_90"):
     entry = warmjit.gpu.jit(fill, specialize=["n"]).entry(number, arch=arch)
     assert entry.constants == {"n": number} and entry.cubin.startswith(b"\x7fELF")
     return counter.compiles, counter.disk_hits, counter.remote_hits
+
+
+def fetch(entry):
+    """Look a fake entry up in the remote alone. Return whether it was found."""
+    query = (entry.record.lookup, entry_key(entry.record.lookup, {}, {}))
+    found = tiers.find_remotely(settings.current(), *query, lambda e: e.key == entry.record.key)
+    return bool(found)
+
+
+def end_process():
+    """Do for the remote what an exit does, and go on as a new process."""
+    try:
+        client.finish()
+    finally:
+        while client._remotes:
+            client._remotes.popitem()[1]._leave_parent()
+        errors._said.clear()
+
+
+def with_conditions(number, conditions):
+    """Return a fake entry whose name cannot be guessed from its lookup."""
+    key = entry_key(made(number).record.lookup, {}, conditions)
+    return made(number, key=key, conditions=conditions)

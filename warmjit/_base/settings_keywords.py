@@ -22,6 +22,7 @@ class SettingsKeywords(TypedDict, total=False):
     group_shared: bool | str | None
     layers: _Path | Sequence[_Path] | None
     remote: _Path | None
+    remote_token: str | None
     remote_readonly: bool | str | None
     remote_timeout: float | str | None
     upload_timeout: float | str | None

@@ -189,6 +189,14 @@ def _key(value: Any, base: str) -> str:
     return text if is_key else path_of(text, base)
 
 
+def _token(value: Any, base: str) -> str | None:
+    """Return a bearer token, or None for no token. A refusal never shows the value."""
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
+        what = "a token is one word of printable ASCII, and this is not."
+        raise Refusal(what, "give only the token, without `Bearer`.")
+    return None if value.lower() == "none" else value
+
+
 def _signing_key(value: Any, base: str) -> str | None:
     return None if str(value).lower() in _WORDS_FOR_NONE else _key(value, base)
 
@@ -250,6 +258,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "max_size": _max_size,
     "layers": _layers,
     "remote": _remote,
+    "remote_token": _token,
     "remote_timeout": _timeout,
     "upload_timeout": _timeout,
     "tune_budget": _timeout,

@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     group_shared: bool = False
     layers: tuple[str, ...] = ()
     remote: str | None = None
+    remote_token: str | None = None
     remote_readonly: bool = False
     remote_timeout: float = 3.0
     upload_timeout: float = 10.0

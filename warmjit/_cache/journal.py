@@ -108,7 +108,7 @@ class _Journal:
         if not os.path.exists(self.marker_path):
             outcome.add_marker(self.marker_path, may_end_abruptly())
         process = outcome.process_id(os.getpid())
-        fields = {"process": process, "program": program or _program_name(), "idle": not has_uses}
+        fields = {"process": process, "program": program or program_name(), "idle": not has_uses}
         self._append(self._marker_name, {"uses": [], "unfinished": fields})
 
     def _append(self, name: str, fields: Mapping[str, Any]) -> bool:
@@ -251,7 +251,7 @@ def _compact_if_crowded(store: Store, folder: str) -> None:
             compaction.compact(store)
 
 
-def _program_name() -> str:
+def program_name() -> str:
     """Return the name of the script, or of the package that `python -m` runs."""
     path = str(sys.argv[0]) if getattr(sys, "argv", None) else ""
     name = os.path.basename(path.removesuffix(f"{os.sep}__main__.py"))

@@ -24,7 +24,7 @@ from warmjit._base.errors import (
 from warmjit._base.protection import protected
 from warmjit._base.settings import current
 from warmjit._cache.key import digest
-from warmjit._cache.remote.connection import TransportError
+from warmjit._cache.remote.failures import TransportError
 from warmjit._engine import pipeline
 from warmjit._engine.binding import Binder
 from warmjit._engine.lookup import Lookup, Trace

@@ -14,7 +14,8 @@ from warmjit._api.precompile import builds
 from warmjit._base import host, stats
 from warmjit._base.settings import Settings
 from warmjit._cache import inventory
-from warmjit._cache.remote.connection import NO_PYTHON, Connection, TransportError
+from warmjit._cache.remote.connection import Connection
+from warmjit._cache.remote.failures import NO_PYTHON, TransportError
 from warmjit._engine import misses, pipeline
 from warmjit._engine.explain import causes
 from warmjit._engine.lookup import Lookup, Outcome, Trace

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import contextlib
 import os
 import re
 import threading
@@ -18,13 +19,22 @@ from warmjit._base import stats
 from warmjit._base.errors import message, warn_nonfatal
 from warmjit._base.protection import unprotected
 from warmjit._base.settings import Settings
-from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import journal
-from warmjit._cache.entry_file import UnreadableEntry
+from warmjit._cache.entry_file import StoredEntry, UnreadableEntry, Verifier
 from warmjit._cache.inventory import ENTRY
-from warmjit._cache.remote.connection import NO_PYTHON, TransportError
-from warmjit._cache.remote.transports import make_transport
-from warmjit._cache.store import RECORD_SUFFIX, Source
+from warmjit._cache.key import KeyDigest, LookupDigest
+from warmjit._cache.remote import failures, jobs
+from warmjit._cache.remote.failures import TOO_LONG, TransportError, cause_of
+from warmjit._cache.remote.transports import address_of, make_transport
+from warmjit._cache.store import (
+    RECORD_SUFFIX,
+    SUFFIX,
+    FoundEntry,
+    Source,
+    file_name,
+    lookup_folder,
+    name_of,
+)
 
 #: How many seconds a helper process may take to start. This does not count against the server.
 _START_TIMEOUT = 30.0
@@ -34,16 +44,13 @@ _GRACE_SHARE = 1 / 30
 _SLOWEST_UPLOAD_RATE = 2**20
 #: How many seconds `flush` sleeps between checks of the queue.
 _POLL_INTERVAL = 0.002
-_TOO_LONG = "it took too long"
 
 
 class Remote(Source):
     """This process's client of one remote. After a failure it stops reading, writing or both."""
 
     def __init__(self, settings: Settings) -> None:
-        assert settings.remote
-        is_url = "://" in settings.remote
-        self.where = without_secrets(settings.remote).rstrip("/") if is_url else settings.remote
+        self.where = address_of(settings)
         self._settings = settings
         #: The seconds left of the timeout. Slow reads share it, so that their waits cannot add up.
         self._read_budget = settings.remote_timeout
@@ -51,6 +58,8 @@ class Remote(Source):
         self._upload_budget = settings.upload_timeout
         self._grace = _GRACE_SHARE * settings.remote_timeout
         self._may_read = self._may_write = True
+        #: Whether any read was answered with status 403, and whether any request has succeeded.
+        self._was_denied = self._was_served = False
         self._reset_state()
 
     def _reset_state(self) -> None:
@@ -69,21 +78,43 @@ class Remote(Source):
         self._upload_deadline = 0.0
         #: Why uploads have stopped, kept for the program's own thread to warn about.
         self._upload_warning: str | None = None
+        #: This is made at the first search.
+        self._job: jobs.Job | None = None
 
     def read(self, name: str) -> bytes | None:
         """Download a file. Return None if it is absent, or if the remote has failed."""
-        data: bytes | None = self._request(lambda: self._reader.get(name))
+        data: bytes | None = self._look_up(lambda: self._reader.get(name))
         return data
 
     def names(self, folder: str) -> list[str]:
         """Return the base names of the entries in a lookup folder, and of no other file."""
-        listed = self._request(lambda: self._reader.names(folder)) or ()
+        listed = self._look_up(lambda: self._reader.names(folder)) or ()
         return [name for name in listed if re.fullmatch(r"[0-9a-f]{32}\.entry", name)]
 
     def names_with_prefix(self, prefix: str) -> list[str]:
         """Return some names of entries with a prefix, the latest first. HTTP cannot list any."""
-        listed = self._request(lambda: self._reader.names_with_prefix(prefix)) or ()
+        listed = self._look_up(lambda: self._reader.names_with_prefix(prefix)) or ()
         return [name for name in listed if re.fullmatch(ENTRY, name)]
+
+    def find(
+        self,
+        lookup: LookupDigest,
+        likely_key: KeyDigest,
+        accepts: Callable[[StoredEntry], bool],
+        verify: Verifier | None = None,
+        suffix: str = SUFFIX,
+    ) -> FoundEntry | None:
+        """Search as any source does, but try first the entries that the job's list names."""
+        job, likely_name = self._job or self._start_job(), name_of(lookup, likely_key, suffix)
+        expected = job.expected.get(lookup_folder(lookup), [])
+        # An entry with conditions does not have the likely key, and would cost two round trips.
+        names = () if likely_name in expected else expected
+        loaded = (self.load(name, lookup, verify) for name in names)
+        found = next((each for each in loaded if each and accepts(each.entry)), None)
+        found = found or super().find(lookup, likely_key, accepts, verify, suffix)
+        if found:
+            job.add_use(file_name(found.entry))
+        return found
 
     def credit(self, seconds: float) -> None:
         """Add the time that a hit has saved to the budget for reads, up to the timeout."""
@@ -93,7 +124,7 @@ class Remote(Source):
         """Queue a file for upload. In a process that may end abruptly, wait for it too."""
         with self._queue_lock:
             if self._uploads and time.monotonic() > self._upload_deadline:
-                self._stop_writing(_TOO_LONG)
+                self._stop_writing(TOO_LONG)
             is_first = self._may_write and not self._uploads
             if is_first:
                 self._upload_deadline = time.monotonic() + _START_TIMEOUT
@@ -114,12 +145,65 @@ class Remote(Source):
             try:
                 self._reader.create(name, data)
             except (TransportError, OSError) as error:  # The remote can still be read.
-                return _describe_error(error)
+                return cause_of(error)
             return None
 
         if self._may_write and (cause := self._request(attempt)):
             stats.count("store_errors")
-            warn_nonfatal((self.where, "create"), self._warning("a tuning is not shared", cause))
+            warning = failures.explain(self.where, cause, "a tuning is not shared", is_upload=True)
+            warn_nonfatal((self.where, "create"), warning)
+
+    def finish(self) -> None:
+        """Do what is left at exit: the uploads, the job's list, and a warning of refusals."""
+        self.flush()
+        may_upload = self._may_write and _allows_uploads(self._settings)
+        if may_upload and self._job and self._job.has_news():
+            self._update_list(self._job)
+        if self._was_denied and not self._was_served and self._may_read and self._may_write:
+            what = (
+                "the remote cache denied every request. Either the credentials may not read it, or "
+                "it answers so for missing files and has none of these entries."
+            )
+            fix = "run `warmjit doctor --remote`, and grant the rights to get and to list."
+            warn_nonfatal((self.where, "read"), message(self.where, what, fix))
+
+    def _start_job(self) -> jobs.Job:
+        """Start to download what this program used in the job's last runs, unless it is at hand."""
+        job = self._job = jobs.Job(self._settings)
+        if job.has_list and (names := job.expect(self._read_list(job))):
+            self._request(lambda: self._reader.prefetch(names))
+        return job
+
+    def _read_list(self, job: jobs.Job) -> list[jobs.Line]:
+        with contextlib.suppress(UnreadableEntry):
+            return jobs.decode(self.read(job.list_name))
+        return []
+
+    def _update_list(self, job: jobs.Job) -> None:
+        """Add this process's entries to the job's list, as other processes have left it."""
+        data = job.updated(self._read_list(job))
+
+        def attempt() -> None:
+            with contextlib.suppress(TransportError):  # A remote may forbid replacing the list.
+                self._reader.put(job.list_name, data)
+
+        self._request(attempt)
+
+    def _look_up(self, request: Callable[[], Any]) -> Any:
+        """Make a request for which status 403 means only that there is nothing to be had."""
+
+        def attempt() -> Any:
+            try:
+                result = request()
+            except TransportError as error:
+                if str(error) != failures.DENIED:
+                    raise
+                self._was_denied = True
+                return None
+            self._was_served |= result != []  # Over HTTP, a listing that is denied is empty.
+            return result
+
+        return self._request(attempt)
 
     def _enqueue(self, name: str, data: bytes) -> None:
         """Add an upload to the queue. An entry goes ahead of the packs that are still waiting."""
@@ -137,7 +221,7 @@ class Remote(Source):
             unprotected(time.sleep, _POLL_INTERVAL)
         with self._queue_lock:
             if self._uploads and time.monotonic() >= min(deadline, self._upload_deadline):
-                self._stop_writing(_TOO_LONG)
+                self._stop_writing(TOO_LONG)
             self._upload_budget -= max(0.0, time.monotonic() - start - self._grace)
         self._warn_if_uploads_failed()
 
@@ -165,7 +249,7 @@ class Remote(Source):
             except UnreadableEntry:
                 raise
             except Exception as error:
-                cause = _describe_error(error)
+                cause = cause_of(error)
             except BaseException:  # The answer would be taken for that of the next request.
                 self._reader.close()
                 self._reader = make_transport(self._settings, 2 * timeout)
@@ -178,12 +262,12 @@ class Remote(Source):
     def _give_up_reading(self, cause: str, allowed: float) -> None:
         """Warn of a read that failed within `allowed` seconds, and stop uploads too if need be."""
         # A server that has answered, though slowly, can still take uploads in the background.
-        is_slow = cause == _TOO_LONG and allowed < self._settings.remote_timeout / 2
+        is_slow = cause == TOO_LONG and allowed < self._settings.remote_timeout / 2
         if not is_slow:
             with self._queue_lock:
                 self._stop_writing(None)
         result = "this process " + ("looks up no more there" if is_slow else "goes on without it")
-        warn_nonfatal((self.where, "read"), self._warning(result, cause))
+        warn_nonfatal((self.where, "read"), failures.explain(self.where, cause, result))
 
     def _send(self) -> None:
         with self._send_lock:
@@ -202,7 +286,7 @@ class Remote(Source):
                 self._put(name, data)
             except Exception as error:
                 with self._queue_lock:
-                    self._stop_writing(_describe_error(error))
+                    self._stop_writing(cause_of(error))
                 return
             with self._queue_lock:
                 if self._uploads:
@@ -217,11 +301,16 @@ class Remote(Source):
             # A pack replaces an earlier one. A remote that forbids that may still take entries.
             if not _is_pack(name):
                 raise
+        if not _is_pack(name):
+            self._was_served = True
+            if self._job:
+                self._job.add_use(name)
 
     def _stop_writing(self, cause: str | None) -> None:
         """Drop the queued uploads and accept no more. The caller holds `_queue_lock`."""
         if self._may_write and cause:
-            self._upload_warning = self._warning("new entries are not uploaded", cause)
+            result = "new entries are not uploaded"
+            self._upload_warning = failures.explain(self.where, cause, result, self._may_read)
         stats.count("store_errors", sum(not _is_pack(name) for name, _ in self._uploads))
         self._may_write = False
         self._uploads.clear()
@@ -231,28 +320,17 @@ class Remote(Source):
         if self._upload_warning:
             warn_nonfatal((self.where, "write"), self._upload_warning)
 
-    def _warning(self, result: str, cause: str) -> str:
-        """Return the warning for a failure, with advice that fits its cause."""
-        if "\nFix: " in cause:  # The cause is a whole message already.
-            return cause
-        fix = "check WARMJIT_REMOTE and its credentials."
-        if "obstore is not" in cause:
-            from warmjit._base import installing
-
-            fix = installing.extra("remote")
-        elif cause == NO_PYTHON:
-            fix = "name a folder as the remote, or set WARMJIT_REMOTE=none."
-        elif cause == _TOO_LONG:
-            fix = "check the server, or raise WARMJIT_REMOTE_TIMEOUT and WARMJIT_UPLOAD_TIMEOUT."
-        elif self._may_read:
-            fix += " Where it may only be read, set WARMJIT_REMOTE_READONLY=1."
-        return message(self.where, f"the remote cache failed: {cause}. So {result}.", fix)
-
     def _leave_parent(self) -> None:
         """Leave the helper processes and uploads to the parent. Earlier failures still count."""
         self._reader.close()
         self._writer.close()
         self._reset_state()
+
+
+def _allows_uploads(settings: Settings) -> bool:
+    """Whether the settings let this process upload. One that should sign and cannot may not."""
+    lacks_key = settings.signing_key == "" or (settings.trusted_keys and not settings.signing_key)
+    return settings.may_write and not settings.remote_readonly and not lacks_key
 
 
 def _is_pack(name: str) -> bool:
@@ -274,7 +352,7 @@ def _call_with_timeout(seconds: float, request: Callable[[], Any]) -> Any:
 
     if thread := _start_thread(work):
         thread.join(seconds)
-    result, error = outcome[0] if outcome else (None, TransportError(_TOO_LONG))
+    result, error = outcome[0] if outcome else (None, TransportError(TOO_LONG))
     if error:
         raise error
     return result
@@ -291,13 +369,6 @@ def _start_thread(work: Callable[[], None]) -> threading.Thread | None:
     return thread
 
 
-def _describe_error(error: Exception) -> str:
-    """Describe an error without the text of an unknown exception, which may hold a secret."""
-    if isinstance(error, TransportError):
-        return str(error)
-    return (isinstance(error, OSError) and error.strerror) or type(error).__name__
-
-
 _remotes: dict[tuple[Any, ...], Remote] = {}
 
 
@@ -305,6 +376,7 @@ def remote_of(settings: Settings) -> Remote:
     """Return this process's client for the remote that the settings name."""
     key = (
         settings.remote,
+        settings.remote_token,
         settings.remote_timeout,
         settings.upload_timeout,
         settings.group_shared,
@@ -319,11 +391,17 @@ def flush() -> None:
         remote.flush()
 
 
+def finish() -> None:
+    """Do what is left at exit, for every remote."""
+    for remote in [*_remotes.values()]:
+        remote.finish()
+
+
 def _reset_all_after_fork() -> None:
     for remote in _remotes.values():
         remote._leave_parent()
 
 
-atexit.register(flush)
+atexit.register(finish)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_all_after_fork)

@@ -11,13 +11,7 @@ from typing import Any
 
 from warmjit._base import forks
 from warmjit._cache.remote import helper_process
-
-#: The cause of failure in a program that a tool other than PyInstaller has frozen.
-NO_PYTHON = "this program has no Python to start a helper with"
-
-
-class TransportError(Exception):
-    """A request failed. The text says why, and holds no secret."""
+from warmjit._cache.remote.failures import TransportError
 
 
 class Connection:

@@ -9,10 +9,12 @@ from typing import Protocol
 
 from warmjit._base import host
 from warmjit._base.settings import Settings
+from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import entry_file, trust, writing
 from warmjit._cache.layers import Layer
 from warmjit._cache.remote import helper_process
-from warmjit._cache.remote.connection import NO_PYTHON, Connection, TransportError
+from warmjit._cache.remote.connection import Connection
+from warmjit._cache.remote.failures import NO_PYTHON, TransportError
 
 
 class Transport(Protocol):
@@ -31,13 +33,26 @@ class Transport(Protocol):
         """Return some of the names that start with a prefix, the most recently written first."""
 
     def put(self, name: str, data: bytes) -> None:
-        """Store a file, in place of any other with that name."""
+        """Store a file, in place of any other with that name if the remote allows that."""
+
+    def put_all(self, files: list[tuple[str, bytes]]) -> None:
+        """Store several files, each given by its name and its bytes."""
+
+    def prefetch(self, names: list[str]) -> None:
+        """Start to download files in parallel, so that `get` need not wait for each in turn."""
 
     def create(self, name: str, data: bytes) -> None:
         """Store a file, unless there is one with that name. Of several writers, one wins."""
 
     def close(self) -> None:
         """Disconnect. This is safe during another thread's request, and in a forked child."""
+
+
+def address_of(settings: Settings) -> str:
+    """Return the remote's URL or path as messages show it, without any secret."""
+    assert settings.remote
+    is_url = "://" in settings.remote
+    return without_secrets(settings.remote).rstrip("/") if is_url else settings.remote
 
 
 def make_transport(settings: Settings, timeout: float) -> Transport:
@@ -77,7 +92,19 @@ class _FolderTransport(Layer):
     def put(self, name: str, data: bytes) -> None:
         """Write a file atomically, if the folder is trusted."""
         if self.is_usable():
-            writing.write(self, name, data)
+            try:
+                writing.write(self, name, data)
+            except PermissionError:  # In a sticky folder, only a file's owner may replace it.
+                if not os.path.isfile(self.path(name)):
+                    raise
+
+    def put_all(self, files: list[tuple[str, bytes]]) -> None:
+        """Write several files, one after another."""
+        for name, data in files:
+            self.put(name, data)
+
+    def prefetch(self, names: list[str]) -> None:
+        """Do nothing, since a folder's files are read in place."""
 
     def create(self, name: str, data: bytes) -> None:
         """Write a file unless it exists, if the folder is trusted."""
@@ -121,6 +148,7 @@ class _HelperTransport:
 
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._url, self._timeout = settings.remote, timeout
+        self._token = settings.remote_token
         self._connection = Connection()
         self._request = self._connection.request
 
@@ -128,8 +156,8 @@ class _HelperTransport:
         """Start the helper process, unless it is running."""
         if not self._connection.is_open:
             self._connection.start(*_helper_command())
-            path = [*map(str, sys.path)]
-            self._request("open", self._url, self._timeout, entry_file.MAX_SIZE, path)
+            limit, path = entry_file.MAX_SIZE, [*map(str, sys.path)]
+            self._request("open", self._url, self._token, self._timeout, limit, path)
 
     def get(self, name: str) -> bytes | None:
         """Download a file. Raises UnreadableEntry if it is too large to be an entry."""
@@ -148,6 +176,14 @@ class _HelperTransport:
     def put(self, name: str, data: bytes) -> None:
         """Upload a file, and wait until the remote has it."""
         self._request("put", name, data)
+
+    def put_all(self, files: list[tuple[str, bytes]]) -> None:
+        """Upload files in parallel, and wait until the remote has them."""
+        self._request("put_all", files)
+
+    def prefetch(self, names: list[str]) -> None:
+        """Have the helper process download files, and keep them until they are asked for."""
+        self._request("prefetch", names)
 
     def create(self, name: str, data: bytes) -> None:
         """Upload a file unless the remote has it, and wait until that is settled."""

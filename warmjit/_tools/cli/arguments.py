@@ -23,6 +23,7 @@ from warmjit._tools.cli import (
     removal,
     run,
     show,
+    transfer,
     verify,
 )
 from warmjit._tools.cli.reports import Report
@@ -41,6 +42,8 @@ EXAMPLES = {
     "export": "build.bundle --last-run",
     "import": "build.bundle",
     "keygen": "ci.key",
+    "push": "--last-run",
+    "pull": "--run nightly",
     "precompile": "--arch sm_80 sm_90 --jobs 4",
     "freeze": "dist/mylib-1.0-py3-none-any.whl --warm-up '-m pytest -q tests'",
 }
@@ -93,13 +96,15 @@ def parser() -> _Parser:
     _add_ls(cache_command("ls", listing.ls))
     _add_show(cache_command("show", show.show))
     cache_command("stats", listing.stats)
-    cache_command("doctor", doctor.doctor)
+    _add_doctor(cache_command("doctor", doctor.doctor))
     _add_verify(cache_command("verify", verify.verify))
     _add_prune(cache_command("prune", removal.prune))
     cache_command("clear", removal.clear)
     _add_export(cache_command("export", bundles.export))
     _add_import(cache_command("import", bundles.import_))
     _add_keygen(cache_command("keygen", bundles.keygen))
+    _add_run_filters(cache_command("push", transfer.push))
+    _add_run_filters(cache_command("pull", transfer.pull))
     _add_precompile(cache_command("precompile", precompile.precompile))
     _add_freeze(command("freeze", freeze.freeze))
     return parser
@@ -149,6 +154,11 @@ def _add_show(parser: _Parser) -> None:
     what = "compare it with this entry; with none, ENTRY must match two"
     ways.add_argument("--diff", metavar="ENTRY", nargs="?", const="", help=what)
     ways.add_argument("--artifact", metavar="NAME", help="write the bytes of one, such as cubin")
+
+
+def _add_doctor(parser: _Parser) -> None:
+    what = "also try a write, a read and a listing on the remote"
+    parser.add_argument("--remote", action="store_true", help=what)
 
 
 def _add_verify(parser: _Parser) -> None:

@@ -22,7 +22,7 @@ from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import stages, trust
 from warmjit._driver import nvrtc_wheels
 from warmjit._numba import processor, support
-from warmjit._tools.cli import folder
+from warmjit._tools.cli import folder, remote_check
 from warmjit._tools.cli.reports import Report, cell_text, table
 
 _REQUIRED = ("numba", "llvmlite", "numpy", "xxhash", "diskcache", "rich")
@@ -90,12 +90,16 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
     obstacles = dict(_cuda_obstacles(len(cuda.devices), bool(vulkan.devices)))
     faults, hints = [*_package_faults(versions)], [*_hints(versions, bool(obstacles))]
     chosen = None
+    tried: dict[str, str] = {}
     described: dict[str, dict[str, Any]] = {}
     try:
         settings = current()
         described = _describe_settings(settings, options.cache_dir is not None)
         faults += _setting_faults(settings, versions)
         chosen = settings.gpu
+        if options.remote:
+            tried, remote_faults = remote_check.check(settings)
+            faults += remote_faults
     except ConfigError as error:
         faults.append(str(error))
     for index, text in obstacles.items():
@@ -122,6 +126,9 @@ def doctor(options: Namespace, _: Settings | None) -> Report:
     if described:
         rows = [(n, _setting_text(n, each["value"]), each["from"]) for n, each in described.items()]
         blocks.append(table([("setting", "value", "from"), *rows]))
+    if tried:
+        data["remote"] = tried
+        blocks.append(table([(f"remote {action}", result) for action, result in tried.items()]))
     blocks += [*hints, *(faults or ["No faults found."])]
     return Report("\n\n".join(blocks), data, status=1 if faults else 0)
 
@@ -268,7 +275,7 @@ def _public_value(name: str, value: Any) -> Any:
 
     The path of a key is hidden too, because a mistyped private key can pass for a path.
     """
-    if name == "signing_key" and value:
+    if name in ("signing_key", "remote_token") and value:
         return "(set)"
     if name == "gpu":
         return value and "{}:{}".format(*value)
