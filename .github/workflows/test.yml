@@ -29,11 +29,13 @@ jobs:
           python-version: "3.11"
       - run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 spirv-tools qemu-user-static
+          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 spirv-tools qemu-user-static \
+            nginx-light
       - run: make test
         env:
           NEEDS_VULKAN: "1"
           NEEDS_QEMU: "1"
+          NEEDS_SERVERS: "1"
 
   # numba has no wheels for Intel Macs, so macOS is tested on Arm alone.
   portable:

@@ -10,17 +10,15 @@ from processes import Program
 from results import Row, Skipped
 
 _LATENCY, _COUNT, _LIMIT = 0.05, 200, 2.0
+_FUNCTION = "@jit\ndef add{0}(x):\n    return x + {0}\n"
 # The time includes starting the helper process and reading the job's list.
 _PROGRAM = """
 import time
 from warmjit import jit, stats
 
-@jit(specialize=["n"])
-def add(x, n):
-    return x + n
-
+{functions}
 start = time.perf_counter()
-assert [add(1, n) for n in range({count})] == [*range(1, {count} + 1)]
+assert [globals()[f"add{{n}}"](1) for n in range({count})] == [*range(1, {count} + 1)]
 print(time.perf_counter() - start, stats().remote_hits)
 """
 
@@ -73,7 +71,7 @@ def remote_hits(rounds, folder):
         program = Program(
             folder,
             "remote",
-            _PROGRAM.format(count=_COUNT),
+            _PROGRAM.format(functions="".join(map(_FUNCTION.format, range(_COUNT))), count=_COUNT),
             WARMJIT_REMOTE=f"http://127.0.0.1:{server.server_port}/cache",
             WARMJIT_RUN="benchmark",
             no_proxy="127.0.0.1",
@@ -83,7 +81,7 @@ def remote_hits(rounds, folder):
         for number in range(rounds):
             program.env["WARMJIT_CACHE_DIR"] = str(folder / f"machine {number}")
             seconds, hits = program.output().split()
-            assert int(hits) == _COUNT
+            assert int(hits) == _COUNT, hits
             times.append(float(seconds))
     label = f"{_COUNT} remote hits, {1000 * _LATENCY:.0f} ms away"
     yield Row(label, "s", times, "the limit", [_LIMIT] * rounds, 1.0)

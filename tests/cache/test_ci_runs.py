@@ -50,12 +50,22 @@ def azurite(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def mock_of_gcs(web, monkeypatch):
+    web.instead = lambda request: "list-type" in request.path and (200, {}, b"<ListBucketResult/>")
+    monkeypatch.setenv("WARMJIT_REMOTE", "gs://team/cache")
+    monkeypatch.setenv("GOOGLE_BASE_URL", web.url)
+    monkeypatch.setenv("GOOGLE_BEARER_TOKEN", "DUMMYTOKEN")
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, web.url.removeprefix("http://"))
+
+
+@pytest.fixture
 def mount(tmp_path, monkeypatch):
     monkeypatch.setenv("WARMJIT_REMOTE", str(tmp_path / "mount"))
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("remote", [None, "bucket", "nginx", "azurite", "mount"])
+@pytest.mark.parametrize("remote", [None, "bucket", "nginx", "azurite", "mock_of_gcs", "mount"])
 def test_a_later_run_compiles_only_what_was_edited(remote, request, tmp_path, command, monkeypatch):
     """With no remote, the CI service saves and restores the cache folder."""
     if remote:

@@ -96,14 +96,23 @@ def test_a_profile_without_boto3_gives_the_command(tmp_path, monkeypatch):
         assert not fetch(ENTRY)
 
 
-def test_googles_workload_identity_as_github_actions_sets_it_up(web, tmp_path, monkeypatch):
+@pytest.fixture
+def https(web, tmp_path, monkeypatch):
+    """The URL of the mock behind TLS, without which Google's library impersonates nobody."""
+    directives = f"{servers.private_authority(tmp_path)} location / {{ proxy_pass {web.url}; }}"
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    with servers.nginx(tmp_path / "nginx", directives) as server:
+        yield server.url
+
+
+def test_googles_workload_identity_as_github_actions_sets_it_up(web, https, tmp_path, monkeypatch):
     account = "/v1/projects/-/serviceAccounts/ci@dummy.invalid:generateAccessToken"
     description = {
         "type": "external_account",
         "audience": "//iam.invalid/projects/1/locations/global/workloadIdentityPools/p/providers/g",
         "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
         "token_url": f"{web.url}/sts",
-        "service_account_impersonation_url": f"{web.url}{account}",
+        "service_account_impersonation_url": f"{https}{account}",
         "credential_source": {
             "url": f"{web.url}/oidc",
             "headers": {"Authorization": "Bearer DUMMYRUNNER"},

@@ -1,7 +1,5 @@
 """What real servers do: refusals, races, redirects, and the faults of their configuration."""
 
-import datetime
-import ipaddress
 import threading
 import time
 
@@ -154,45 +152,13 @@ def test_a_fault_of_nginx_is_named(tmp_path, cache, directives, fix):
             store(cache, 0), end_process()
 
 
-def private_authority(folder):
-    """Write `ca.pem`, and a certificate for loopback that it has signed. Return the directives."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
-    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "server")}
-    names = {name: x509.Name.from_rfc4514_string(f"CN={name}") for name in keys}
-    loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    own = {
-        "ca": [x509.BasicConstraints(True, None), x509.KeyUsage(*[n == 5 for n in range(9)])],
-        "server": [x509.SubjectAlternativeName([loopback])],
-    }
-    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(keys["ca"].public_key())
-    for name, key in keys.items():
-        builder = x509.CertificateBuilder(
-            names["ca"], names[name], key.public_key(), len(name), now - day, now + day
-        )
-        for each in [
-            *own[name],
-            issuer,
-            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-        ]:
-            builder = builder.add_extension(each, isinstance(each, x509.BasicConstraints))
-        certificate = builder.sign(keys["ca"], hashes.SHA256())
-        (folder / f"{name}.pem").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
-    (folder / "key").write_bytes(keys["server"].private_bytes(*form, serialization.NoEncryption()))
-    return f"ssl_certificate {folder}/server.pem; ssl_certificate_key {folder}/key;"
-
-
 @pytest.mark.parametrize(
     ("kind", "variable"),
     [("http", "SSL_CERT_FILE"), ("s3", "SSL_CERT_FILE"), ("s3", "AWS_CA_BUNDLE")],
 )
 def test_a_private_authority_is_named_and_can_be_trusted(tmp_path, monkeypatch, kind, variable):
     entry = made(0)
-    with servers.nginx(tmp_path / "nginx", private_authority(tmp_path)) as server:
+    with servers.nginx(tmp_path / "nginx", servers.private_authority(tmp_path)) as server:
         (server.root / "cache" / entry.name).parent.mkdir(parents=True)
         (server.root / "cache" / entry.name).write_bytes(entry.data)
         for name, value in servers.s3_variables(server.url).items():

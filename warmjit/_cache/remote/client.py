@@ -109,9 +109,16 @@ class Remote(Source):
         expected = job.expected.get(lookup_folder(lookup), [])
         # An entry with conditions does not have the likely key, and would cost two round trips.
         names = () if likely_name in expected else expected
+        offered: set[KeyDigest] = set()
+
+        def accepts_once(entry: StoredEntry) -> bool:
+            is_new = entry.key not in offered
+            offered.add(entry.key)
+            return is_new and accepts(entry)
+
         loaded = (self.load(name, lookup, verify) for name in names)
-        found = next((each for each in loaded if each and accepts(each.entry)), None)
-        found = found or super().find(lookup, likely_key, accepts, verify, suffix)
+        found = next((each for each in loaded if each and accepts_once(each.entry)), None)
+        found = found or super().find(lookup, likely_key, accepts_once, verify, suffix)
         if found:
             job.add_use(file_name(found.entry))
         return found

@@ -14,7 +14,7 @@ TOO_LONG = "it took too long"
 DENIED = "access was denied"
 NOT_ACCEPTED = "it did not accept the credentials"
 NO_CREDENTIALS = "no credentials were found"
-NO_FOLDERS = "it did not create the folders for an upload"
+NO_FOLDERS = "it answered an upload with status 409 or 500, as for a folder that is missing"
 REDIRECTED = "it redirected a request, and credentials do not follow redirects"
 UPLOAD_REDIRECTED = "it redirected an upload"
 NO_UPLOADS = "it does not allow PUT"
@@ -64,7 +64,7 @@ _FIXES = {
     DENIED: "grant these credentials the right, or use others.",
     NOT_ACCEPTED: "renew or correct the credentials. Over HTTP, a token is WARMJIT_REMOTE_TOKEN.",
     NO_CREDENTIALS: "log in with the cloud's own tool, or set its variables for a key.",
-    NO_FOLDERS: "for nginx, add `create_full_put_path on;`, and let it write to its root.",
+    NO_FOLDERS: "see its log. For nginx, add `create_full_put_path on;`, and let it write there.",
     REDIRECTED: "set WARMJIT_REMOTE to the address that the server redirects to.",
     UPLOAD_REDIRECTED: "set WARMJIT_REMOTE to the address that the server redirects to.",
     NO_UPLOADS: "allow it on the server. For nginx, add `dav_methods PUT;`.",

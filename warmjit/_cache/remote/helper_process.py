@@ -15,8 +15,6 @@ import sys
 import threading
 from typing import Any
 
-#: The most names that a listing returns.
-MAX_NAMES = 64
 #: The cloud of each scheme, and of each domain that obstore recognizes in an `https` URL.
 _CLOUDS = {
     **dict.fromkeys(("s3", "s3a", ".amazonaws.com", ".r2.cloudflarestorage.com"), "aws"),

@@ -18,10 +18,9 @@ from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
 import urllib3
 
-from warmjit._cache.remote import failures
+from warmjit._cache.remote import MAX_NAMES, failures
 from warmjit._cache.remote.backend import PARALLEL_REQUESTS, Backend
 from warmjit._cache.remote.failures import TransportError
-from warmjit._cache.remote.helper_process import MAX_NAMES
 
 #: HTTP cannot list, so each lookup folder has a file that names its entries.
 _NAMES_FILE = "names"
@@ -51,6 +50,8 @@ _RETRIES = urllib3.Retry(
 
 
 class _Reply(NamedTuple):
+    """What the server answered to one request."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes

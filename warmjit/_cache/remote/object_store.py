@@ -10,9 +10,8 @@ from typing import Any
 from obstore import store
 from obstore.exceptions import AlreadyExistsError, PermissionDeniedError, PreconditionError
 
-from warmjit._cache.remote import credentials, failures
+from warmjit._cache.remote import MAX_NAMES, credentials, failures
 from warmjit._cache.remote.backend import Backend
-from warmjit._cache.remote.helper_process import MAX_NAMES
 
 
 class ObjectStore(Backend):

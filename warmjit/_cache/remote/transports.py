@@ -12,7 +12,7 @@ from warmjit._base.settings import Settings
 from warmjit._base.settings_parsers import without_secrets
 from warmjit._cache import entry_file, trust, writing
 from warmjit._cache.layers import Layer
-from warmjit._cache.remote import helper_process
+from warmjit._cache.remote import MAX_NAMES, helper_process
 from warmjit._cache.remote.connection import Connection
 from warmjit._cache.remote.failures import NO_PYTHON, TransportError
 
@@ -83,7 +83,7 @@ class _FolderTransport(Layer):
         parent, _, digits = prefix.rpartition("/")
         folders = [f"{parent}/{each}" for each in self.names(parent) if each.startswith(digits)]
         found = []
-        for folder in folders[: helper_process.MAX_NAMES]:
+        for folder in folders[:MAX_NAMES]:
             with contextlib.suppress(OSError):
                 changed = os.stat(self.path(folder)).st_mtime
                 found += [(changed, f"{folder}/{each}") for each in self.names(folder)]
