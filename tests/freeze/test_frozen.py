@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 
+import numba
 import numpy as np
 import pytest
 
@@ -227,11 +228,11 @@ class TestOnAnotherMachine:
         assert freezer.run(program, ROUNDING="0.5") == ["3.5", "3.5"]
 
     def test_fortran_order_gives_numbas_sum_and_order(self, freezer):
-        calls = """
-            total, doubled = summed(np.asfortranarray([[1e16, 1.0], [-1e16, 1.0]]))
-            print(total, doubled.flags.f_contiguous)
-            """
-        assert freezer.run(self.START + textwrap.dedent(calls)) == ["2.0 True"]
+        items = [[1e16, 1.0], [-1e16, 1.0]]  # Their sum depends on the order.
+        expected = numba.njit(lambda x: x.sum())(np.asfortranarray(items))
+        calls = f"total, doubled = summed(np.asfortranarray({items}))\n"
+        shown = "print(total, doubled.flags.f_contiguous)"
+        assert freezer.run(self.START + calls + shown) == [f"{expected} True"]
 
     def test_numpy_as_a_value_does_not_pin_its_version(self, freezer):
         assert freezer.run(self.START + "np.__version__ = '2.0.0'; print(ones(1))") == ["[1.]"]
