@@ -1,12 +1,15 @@
 """Triton's files on our stores. Triton compiles for a named target here, so no GPU is needed."""
 
+import errno
 import importlib.util
 import json
+import os
 import shutil
 
 import pytest
 from support.triton_programs import Site, damage
 
+from warmjit._api.adoption.triton import files
 from warmjit._cache import entry_file
 
 # The extra `test-triton` installs Triton wherever it can be installed.
@@ -248,3 +251,102 @@ def test_pytest_and_the_profiler_count_kernels(site):
     site.command("profile", "--save", "profile.json", "main.py")
     (row,) = json.loads((site.folder / "profile.json").read_text())["rows"]
     assert (row["function"], row["cold"]["compiles"], row["warm"]["compiles"]) == ("double", 1, 0)
+
+
+@pytest.mark.long
+def test_only_signed_kernels_are_taken_under_trusted_keys(site, tmp_path, command):
+    key = tmp_path / "key"
+    trusting = {"WARMJIT_TRUSTED_KEYS": command("keygen", key, "--json")["public_key"]}
+    signer = Site(tmp_path / "signer", ONE_KERNEL)
+    site.run(), signer.run(WARMJIT_SIGNING_KEY=str(key))
+    for source, built in [(site, 1), (signer, 0)]:
+        reader = Site(tmp_path / f"reader-{built}", ONE_KERNEL)
+        assert reader.run(WARMJIT_LAYERS=str(source.cache), **trusting).built == built
+        source.command("export", tmp_path / "bundle")
+        done = reader.python("-m", "warmjit", "import", tmp_path / "bundle", **trusting)
+        assert done.returncode == 2 * built
+
+
+@pytest.mark.long
+def test_a_remote_gives_no_unsigned_kernel_under_trusted_keys(site, tmp_path, command, web):
+    key = tmp_path / "key"
+    trusting = {"WARMJIT_TRUSTED_KEYS": command("keygen", key, "--json")["public_key"]}
+    site.run()
+    signer = Site(tmp_path / "signer", ONE_KERNEL)
+    assert signer.run(WARMJIT_SIGNING_KEY=str(key), **trusting).counts == [1, 0, 0]
+    assert Site(tmp_path / "reader", ONE_KERNEL).run(**trusting).counts == [0, 0, 1]
+
+
+@pytest.mark.long
+def test_kernels_are_evicted_at_the_size_cap_and_their_files_stay(site):
+    site.run()
+    cap = site.entries()[0].stat().st_size * 5 // 2
+    program = """\
+from kernels import *
+kernels = [build(n) for n in (16, 32, 64, 128, 256)]
+report(all(os.path.exists(path) for each in kernels for path in each.metadata_group.values()))
+"""
+    assert with_program(site, program).run(WARMJIT_MAX_SIZE=str(cap)).result
+    assert 0 < sum(path.stat().st_size for path in site.entries()) <= cap
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("env", [{"WARMJIT_READONLY": "1"}, {"WARMJIT_MAX_SIZE": "100"}])
+def test_a_process_builds_nothing_twice_even_if_it_cannot_be_stored(site, env):
+    run = with_program(site, ALL_KINDS * 2).run(**env)
+    assert (run.built, run.counts, site.entries()) == (1, [2, 0, 0], [])
+
+
+@pytest.mark.long
+def test_a_kernel_whose_stage_is_replaced_from_a_file_is_not_stored(site):
+    program = """\
+from kernels import *
+with open("edited.ptx", "w") as file:
+    file.write(build(32).asm["ptx"])
+source = ASTSource(double, {"x": "*fp32", "N": "constexpr"}, {"N": 16})
+triton.compile(source, GPUTarget("cuda", 90, 32), {"ir_override": "edited.ptx"})
+report()
+"""
+    assert with_program(site, program).run().built == 2 and len(site.entries()) == 1
+
+
+@pytest.mark.long
+def test_pruning_after_precompile_keeps_what_it_cannot_build(site):
+    (site.folder / "lib.py").write_text("import warmjit\n@warmjit.jit\ndef f(x): return x + 1\n")
+    with_program(site, f"import lib; lib.f(1)\n{ALL_KINDS}").run()
+    used = site.entries()
+    site.command("precompile"), site.command("precompile")
+    site.command("prune", "--unused")
+    assert len(used) == 4 and site.entries() == used
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    """Return the folder in which this process makes new private folders for Triton's files."""
+    monkeypatch.setattr(files.private_folder, "find", lambda create: str(tmp_path))
+    monkeypatch.setattr(files, "_held", [])
+    yield tmp_path
+    files._release()
+
+
+def test_the_folder_of_another_machine_is_removed_only_when_it_is_old(temporary):
+    recent, old = temporary / "triton-elsewhere-a", temporary / "triton-elsewhere-b"
+    recent.mkdir(), old.mkdir()
+    os.utime(old, (0, 0))
+    files.folder()
+    assert recent.exists() and not old.exists()
+
+
+def test_a_folder_that_cannot_be_locked_is_not_left_behind(temporary, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(OSError, match="not implemented"):
+        files.folder()
+    assert not any(temporary.glob("triton-*"))
+
+
+@pytest.mark.parametrize("name", ["", "..", "../a", "/a", "a\0", "a\ud800", 1], ids=ascii)
+def test_a_name_that_no_file_in_the_folder_can_have_is_refused(name):
+    assert not files.is_plain_name(name)

@@ -31,7 +31,7 @@ from warmjit._base.errors import (
     warn_once,
 )
 from warmjit._base.settings import Settings, current, path_of, refuse_changes
-from warmjit._cache import inventory, journal, outcome, trust
+from warmjit._cache import inventory, journal, outcome, tiers, trust
 from warmjit._cache.layers import Layer
 from warmjit._cache.store import Store, store_at
 from warmjit._cache.usage import runs, unfinished
@@ -128,6 +128,8 @@ class Rebuild:
         if unfinished.why_incomplete(recorder, chosen, run is None and own is None):
             outcome.fail()  # This process becomes the last run, so it must be incomplete too.
         self.uses = _distinct(chosen.uses, arches)
+        #: The uses that have no call to repeat, such as Triton's. One is kept for each entry.
+        self._callless = {use["entry"]: use for use in chosen.uses if not _has_call(use)}
         self._results: dict[int, PrecompileResult] = {}
         self._advance: Callable[[], object] = lambda: None
 
@@ -161,6 +163,10 @@ class Rebuild:
                 self._end(number, "cached")
         with start_workers(sum(map(len, missing.values()))) as executor:
             self._build_missing(missing, executor, settings)
+        stores = [self._store, *tiers.layers_of(settings)]
+        for name, use in self._callless.items():
+            if any(os.path.exists(store.path(name)) for store in stores):
+                self._carry(use)
         journal.flush()
         return [self._results[number] for number in range(len(self.uses))]
 
@@ -234,19 +240,26 @@ class Rebuild:
             reason=reason,
         )
         if reason:
-            # This process becomes the last run, and must not forget what the program's run used.
-            settings = current()
-            journal.ensure_folder(self._store, settings)
-            carried = use | {"event": "skipped", "time": time.time(), "count": 1}
-            journal.record_use(self._store, settings.run, carried)
+            self._carry(use)
         self._advance()
+
+    def _carry(self, use: runs.Use) -> None:
+        """Record a use that is not built, since this process becomes the last run."""
+        settings = current()
+        journal.ensure_folder(self._store, settings)
+        carried = use | {"event": "skipped", "time": time.time(), "count": 1}
+        journal.record_use(self._store, settings.run, carried)
+
+
+def _has_call(use: runs.Use) -> bool:
+    return isinstance(use.get("arguments"), dict) and isinstance(use.get("constants"), dict)
 
 
 def _distinct(uses: Iterable[runs.Use], arches: Sequence[str]) -> list[runs.Use]:
     """Return one use for each entry to build. A kernel gets one for each of `arches`."""
     found = {}
     for use in uses:
-        if isinstance(use.get("arguments"), dict) and isinstance(use.get("constants"), dict):
+        if _has_call(use):
             is_kernel = use["target"] != "cpu"
             recorded = parse(use.get("arch"))
             wanted: list[Any] = [str(retarget(recorded, each)) for each in arches if is_kernel]

@@ -49,6 +49,8 @@ class Item:
         if file.endswith(".so"):
             parts["libc"] = _libc_version()
         self._key = Key(parts, key)
+        #: Equal for two items if they would be the same entry in the same cache folder.
+        self.identity = settings.cache_dir, self._key.lookup
         self._start = time.perf_counter()
         self._cause = "Triton has a new key for it"
 
@@ -93,9 +95,12 @@ class Item:
             with contextlib.suppress(OSError, ValueError):
                 print(line, file=sys.stderr, flush=True)
 
-    def save(self, contents: Contents) -> None:
-        """Store and upload what Triton has made since the search."""
-        entry = self._as_entry(contents)
+    def save(self, contents: Contents) -> bool:
+        """Store and upload what Triton has made. Return whether the cache folder now has it."""
+        metadata = _json_object(contents.get(self._file, b"")) if self._is_group else {}
+        if metadata.get("ir_override"):  # The key has the path of that file, but not its text.
+            return False
+        entry = self._as_entry(contents, metadata)
         data = entry_file.encode(entry)
         journal.ensure_folder(self._store, self._settings)
         # The use is written first, so that no pruner sees the new entry without one.
@@ -105,6 +110,7 @@ class Item:
         if self._has_code:
             stats.count("compiles")
             self._emit("compile", entry, size=len(data), causes=(self._cause,))
+        return self._settings.may_write and os.path.exists(self._store.path(file_name(entry)))
 
     def _is_whole(self, entry: StoredEntry) -> bool:
         """Whether an entry gives a harmless name to each artifact, and has the wanted file."""
@@ -113,8 +119,7 @@ class Item:
             return False
         return all(map(is_plain_name, names)) and (self._is_group or self._file in names)
 
-    def _as_entry(self, contents: Contents) -> StoredEntry:
-        metadata = _json_object(contents.get(self._file, b"")) if self._is_group else {}
+    def _as_entry(self, contents: Contents, metadata: Mapping[str, Any]) -> StoredEntry:
         artifacts = {self._artifact_name(name): data for name, data in contents.items()}
         return StoredEntry(
             key=entry_key(self._key.lookup, {}, {}),

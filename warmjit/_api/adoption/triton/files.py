@@ -3,20 +3,27 @@
 The folder is outside the cache, so no eviction removes a file that is in use. A process holds a
 shared lock on its folder, and its forked children inherit both. Whoever can lock a folder
 exclusively therefore knows that all its users have ended, however they did, and removes it.
+A network file system may keep such a lock to one machine, so a folder's name tells its machine.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import shutil
 import sys
 import tempfile
+import time
+from hashlib import sha256
 
 from warmjit._base import private_folder
+from warmjit._base.host import read_bytes
 
 _PREFIX = "triton-"
+#: The folder of another machine counts as abandoned once it is unchanged for this many seconds.
+_MAX_IDLE = 30 * 86400
 #: The path and the locked descriptor of each folder of this process. The last one is in use.
 _held: list[tuple[str, int]] = []
 
@@ -30,16 +37,21 @@ def folder() -> str:
         if sys.platform == "linux" and os.statvfs(parent).f_flag & os.ST_NOEXEC:
             raise OSError(f"code cannot be loaded from {parent}")
         _remove_abandoned(parent)
-        path = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
-        # Until it is locked, another process may take the new folder for an abandoned one.
-        with contextlib.suppress(FileNotFoundError):
+        path = tempfile.mkdtemp(prefix=_own_prefix(), dir=parent)
+        try:
             _held.append((path, _lock(path, is_shared=True)))
+        except FileNotFoundError:
+            continue  # Another process has taken the new folder for an abandoned one.
+        except OSError:
+            os.rmdir(path)
+            raise
     return _held[-1][0]
 
 
 def is_plain_name(name: object) -> bool:
     """Whether a file of this name would lie directly in its folder."""
-    return isinstance(name, str) and name not in ("", ".", "..") and not {"/", "\0"} & {*name}
+    is_text = isinstance(name, str) and name.isprintable()
+    return is_text and name not in ("", ".", "..") and "/" not in str(name)
 
 
 def write(key: str, name: str, data: bytes) -> str:
@@ -51,6 +63,18 @@ def write(key: str, name: str, data: bytes) -> str:
         file.write(data)
     os.replace(temporary, path)
     return path
+
+
+@functools.cache
+def _own_prefix() -> str:
+    """Return how the names begin of all the folders whose locks this process is sure to see."""
+    try:
+        machine = read_bytes("/proc/sys/kernel/random/boot_id")  # Containers share it, like locks.
+    except OSError:
+        import platform
+
+        machine = os.fsencode(platform.node())
+    return f"{_PREFIX}{sha256(machine).hexdigest()[:12]}-"
 
 
 def _lock(path: str, is_shared: bool) -> int:
@@ -71,10 +95,15 @@ def _lock(path: str, is_shared: bool) -> int:
 def _remove_abandoned(parent: str) -> None:
     for name in os.listdir(parent):
         if name.startswith(_PREFIX):
+            path = os.path.join(parent, name)
             with contextlib.suppress(OSError):
-                descriptor = _lock(os.path.join(parent, name), is_shared=False)
-                shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
-                os.close(descriptor)
+                if (
+                    name.startswith(_own_prefix())
+                    or time.time() - os.path.getmtime(path) > _MAX_IDLE
+                ):
+                    descriptor = _lock(path, is_shared=False)
+                    shutil.rmtree(path, ignore_errors=True)
+                    os.close(descriptor)
 
 
 @atexit.register

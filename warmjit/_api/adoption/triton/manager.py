@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -16,6 +17,9 @@ from warmjit._base.settings import Settings, current
 #: Under these settings of Triton's, a kernel differs from what its key says, or the user wants to
 #: see Triton at work. Such a kernel must not reach a shared cache.
 _DEBUGGING_KNOBS = ("override", "dump_ir", "always_compile", "use_ir_loc")
+#: The paths of the files that this process has made but could not store, by the item's identity.
+#: Triton asks again for each GPU, and for each kernel that shares a module.
+_unstored: dict[object, dict[str, str]] = {}
 
 
 def install(triton: Any, startup: str) -> None:
@@ -78,7 +82,8 @@ class Manager:
         if self._group is None:
             item = self._singles.pop(filename, None)
             item = item or Item(self._settings, self.key, filename, is_group=False)
-            item.save({filename: content})
+            if not item.save({filename: content}):
+                _unstored[item.identity] = {filename: path}
         return path
 
     def get_group(self, filename: str) -> dict[str, str] | None:
@@ -99,7 +104,8 @@ class Manager:
             for name, path in group.items()
         }
         item, self._group = self._group or self._group_item(filename), None
-        item.save(contents)
+        if not item.save(contents):
+            _unstored[item.identity] = {**group}
         inductor.copy_kernel(_own_class(), self.key, filename, contents)
 
     def _group_item(self, filename: str) -> Item:
@@ -108,6 +114,9 @@ class Manager:
 
     def _fetch(self, item: Item) -> tuple[dict[str, str], Contents] | None:
         """Write out the files of an item's entry, if there is one. Return their paths and bytes."""
+        if paths := _unstored.get(item.identity):
+            with contextlib.suppress(OSError):
+                return {**paths}, {name: read_bytes(path) for name, path in paths.items()}
         if hit := item.find():
             contents = contents_of(hit[0].entry)
             try:
@@ -148,5 +157,5 @@ def _has_folder() -> bool:
 
 def _warn_of_folder(error: OSError) -> None:
     what = f"warmjit has no place for Triton's files ({error}), so Triton may compile them again."
-    fix = "set TMPDIR to a folder that has room, and is not mounted with `noexec`."
+    fix = "set TMPDIR to a folder that has room and locks, and is not mounted with `noexec`."
     warn_nonfatal("triton folder", message("TMPDIR", what, fix))
