@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+import threading
 
 import pytest
 from support import servers
@@ -11,6 +12,7 @@ from support.caches import end_process, fetch, made, store
 
 import warmjit
 from warmjit import ConfigError, WarmjitWarning
+from warmjit._cache.remote import helper_process
 
 ENTRY = made(0)
 
@@ -175,3 +177,55 @@ def test_a_malformed_token_is_refused_and_not_shown():
     with pytest.raises(ConfigError, match="without `Bearer`") as refusal:
         warmjit.configure(remote_token="Bearer DUMMYTOKEN")
     assert "DUMMY" not in str(refusal.value)
+
+
+def test_a_switch_that_is_off_does_not_hide_a_profile(web, tmp_path, monkeypatch):
+    aws_profile(tmp_path, monkeypatch, "aws_access_key_id = DUMMYID\naws_secret_access_key = DUMMY")
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "false")
+    assert fetch(ENTRY)
+    assert "Credential=DUMMYID/" in web.requests[0][2]
+
+
+def test_boto3_without_credentials_is_named(web):
+    warmjit.configure(remote="s3://bucket")
+    with pytest.warns(WarmjitWarning, match="no credentials were found"):
+        assert not fetch(ENTRY)
+    assert web.requests == []
+
+
+def opened(url):
+    """Return the helper's client for a URL. Making it sends no request."""
+    server = helper_process._Server(-1)
+    server.open(url, None, 1.0, 1000, [])
+    return server.backend
+
+
+@pytest.mark.parametrize(
+    ("url", "region"),
+    [
+        ("s3://bucket", "eu-west-1"),
+        ("https://s3.us-west-2.amazonaws.com/bucket", "us-west-2"),
+        ("https://bucket.s3.us-west-2.amazonaws.com/cache", "us-west-2"),
+        ("https://dummy.r2.cloudflarestorage.com/bucket", "auto"),
+    ],
+)
+def test_a_region_in_the_url_wins_over_the_profiles(tmp_path, monkeypatch, url, region):
+    aws_profile(tmp_path, monkeypatch, "aws_access_key_id = DUMMYID\naws_secret_access_key = DUMMY")
+    assert opened(url)._store.config["region"] == region
+
+
+@pytest.mark.parametrize("host", ["dummy.z6.web.core.windows.net", "dummy.elb.amazonaws.com"])
+def test_a_web_server_in_a_clouds_domain_is_no_object_store(host, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert type(opened(f"https://{host}/cache")).__name__ == "HttpStore"
+
+
+def test_a_login_that_hangs_is_given_up(monkeypatch):
+    monkeypatch.setattr(helper_process, "START_TIMEOUT", 0.05)
+    (replies, end), done = os.pipe(), threading.Event()
+    monkeypatch.setattr(helper_process._Server, "open", lambda self: done.wait(5))
+    try:
+        helper_process._Server(end).answer("open")
+        assert helper_process.receive(replies) == (False, "the login took too long")
+    finally:
+        done.set(), os.close(replies), os.close(end)

@@ -10,7 +10,7 @@ import warmjit
 from warmjit import WarmjitWarning
 from warmjit._base import settings
 from warmjit._cache import signing, tiers
-from warmjit._cache.remote import jobs
+from warmjit._cache.remote import MAX_NAMES, backend, jobs
 from warmjit._cache.store import Store
 
 
@@ -106,3 +106,34 @@ def test_a_program_writes_the_list_as_it_exits(web, project):
     project.write(main="result = gpu.jit(lambda: None).entry(arch='sm_90').name")
     assert project.run(GITHUB_RUN_ID="1").stderr == ""
     assert [f"/cache/{n}" for n in listed(web)] == [p for p in web.files if p.endswith(".entry")]
+
+
+def test_a_list_cannot_make_one_lookup_try_thousands_of_names(web, run):
+    run("1", [made(0)])
+    name = f"/cache/{jobs.list_name(settings.current())}"
+    (line,) = jobs.decode(web.files[name])
+    folder = made(1).name.rpartition("/")[0]
+    lines = [line._replace(entry=f"{folder}/{number:032x}.entry") for number in range(300)]
+    web.files[name] = "".join(f"{' '.join(each)}\n" for each in lines).encode()
+    warmjit.configure(remote_readonly=True)
+    assert run("2", [made(1)]) == 0
+    assert len({*requests(web)}) <= 2 + MAX_NAMES
+
+
+def test_downloads_under_way_count_against_the_memory_for_prefetching(monkeypatch):
+    monkeypatch.setattr(backend, "_MAX_PREFETCHED", 1000)
+    names = [str(number) for number in range(8)]
+    together = threading.Barrier(len(names))
+
+    class Large(backend.Backend):
+        def download(self, name):
+            if threading.current_thread() is not threading.main_thread():
+                together.wait(30)
+            return self._joined(bytes(100) for _ in range(9))
+
+    large = Large(10**6)
+    large.prefetch(names)
+    large._pool.shutdown()
+    assert sum(len(each.result() or b"") for each in large._prefetched.values()) <= 1000
+    assert [len(large.get(name)) for name in names] == [900] * len(names)
+    assert large._prefetched_size == 0

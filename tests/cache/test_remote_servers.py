@@ -1,7 +1,9 @@
 """What real servers do: refusals, races, redirects, and the faults of their configuration."""
 
+import gzip
 import threading
 import time
+import tracemalloc
 
 import pytest
 from support import servers
@@ -194,3 +196,52 @@ def test_a_server_that_trickles_cannot_hold_a_request(web):
             transport.open(), transport.get("file")
     finally:
         done.set(), transport.close()
+
+
+@pytest.mark.parametrize("is_same_server", [True, False])
+def test_a_password_follows_redirects_within_its_server(web, is_same_server):
+    warmjit.configure(remote=web.url.replace("//", "//user:DUMMY@") + "/old")
+    entry = made(0)
+    with servers.http_server() as other:
+        target = web if is_same_server else other
+
+        def instead(request):
+            moved = f"{target.url}{request.path.replace('/old', '/cache')}"
+            return request.path.startswith("/old") and (308, {"Location": moved}, b"")
+
+        web.instead = instead
+        target.files[f"/cache/{entry.name}"] = entry.data
+        assert fetch(entry)
+    logins = {login for _, path, login in target.requests if path.startswith("/cache")}
+    assert logins == {"Basic dXNlcjpEVU1NWQ==" if is_same_server else None}
+
+
+def test_a_query_goes_with_every_request(web, cache):
+    warmjit.configure(remote=f"{web.url}/cache?sv=1&sig=a%2Bb%3D")
+    (entry,) = store(cache, 0)
+    end_process()
+    assert fetch(entry)
+    assert {path.partition("?")[2] for _, path, _ in web.requests} == {"sv=1&sig=a%2Bb%3D"}
+
+
+@pytest.mark.parametrize("exempt", ["127.0.0.1", "name.invalid, 127.0.0.0/8", "name.invalid,*"])
+def test_no_proxy_takes_addresses_and_networks(web, monkeypatch, exempt):
+    with servers.http_server() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", exempt)
+        web.files[f"/cache/{made(0).name}"] = made(0).data
+        assert fetch(made(0)) and proxy.requests == []
+
+
+def test_a_compressed_reply_is_unpacked_only_up_to_the_limit(web):
+    from warmjit._cache.remote.http_store import HttpStore
+
+    packed = gzip.compress(bytes(64 * 2**20), 1)
+    web.instead = lambda request: (200, {"Content-Encoding": "gzip"}, packed)
+    client = HttpStore(web.url, None, 60, 1000)
+    tracemalloc.start()
+    try:
+        assert len(client.get("file")) == 1001
+        assert tracemalloc.get_traced_memory()[1] < 16 * 2**20
+    finally:
+        tracemalloc.stop()

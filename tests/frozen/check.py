@@ -64,6 +64,7 @@ def expect(scenario, result, counts, warning="", **variables):
 
 
 def check_one_folder():
+    assert not [*SCRATCH.glob("deployed/*/botocore")], "boto3 is bundled, though never asked for"
     assert expect("specialized", [3.0, "many", 40.0], (3, 0))
     assert not expect("specialized", [3.0, "many", 40.0], (0, 3))
     for counts in (1, 0), (0, 1):

@@ -108,3 +108,13 @@ def test_doctor_writes_nothing_to_a_remote_that_is_only_read(web, command):
     warmjit.configure(remote_readonly=True)
     assert "not tried" in command("doctor", "--remote")
     assert {method for method, _, _ in web.requests} == {"GET"}
+
+
+def test_push_replaces_a_damaged_tuning_and_keeps_a_sound_one(web, cache, command):
+    tuning = {"manifest": entry_file.Manifest(entry_file.TUNING)}
+    damaged, sound = store_locally(cache, 0, 1, **tuning)
+    rival = made(1, size=2000, **tuning)
+    web.files |= {f"/cache/{damaged.name}": damaged.data[:-1], f"/cache/{sound.name}": rival.data}
+    assert counts(command("push", "--json")) == (1, 1, 0)
+    assert web.files[f"/cache/{damaged.name}"] == damaged.data
+    assert web.files[f"/cache/{sound.name}"] == rival.data

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 #: How many downloads, or uploads, are under way at once.
 PARALLEL_REQUESTS = 32
-#: No further download starts ahead of its request while this many bytes wait to be asked for.
+#: The most bytes that are held ahead of their requests, counting the downloads under way.
 _MAX_PREFETCHED = 64 * 2**20
 
 
@@ -22,6 +22,8 @@ class Backend:
         self._pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         self._prefetched: dict[str, Future[bytes | None]] = {}
         self._prefetched_size, self._size_lock = 0, threading.Lock()
+        #: In a thread that is prefetching, `size` is how many bytes it has read.
+        self._ahead = threading.local()
 
     def download(self, name: str) -> bytes | None:
         """Return a file as the server has it now, or None if it is absent."""
@@ -55,12 +57,13 @@ class Backend:
             future.result()
 
     def _download_ahead(self, name: str) -> bytes | None:
+        data, self._ahead.size = None, 0
         if self._prefetched_size < _MAX_PREFETCHED:
             with contextlib.suppress(Exception):  # `get` tries again, and reports the failure.
                 data = self.download(name)
-                self._count(len(data or b""))
-                return data
-        return None
+        self._count(len(data or b"") - self._ahead.size)
+        del self._ahead.size
+        return data
 
     def _count(self, size: int) -> None:
         with self._size_lock:
@@ -73,9 +76,14 @@ class Backend:
         return False
 
     def _joined(self, pieces: Iterable[bytes]) -> bytes:
-        """Return the body of a reply, up to one byte past the limit."""
+        """Return the body of a reply, up to one byte past the limit. A prefetch may give up."""
         data = bytearray()
         for piece in pieces:
+            if hasattr(self._ahead, "size"):
+                self._ahead.size += len(piece)
+                self._count(len(piece))
+                if self._prefetched_size > _MAX_PREFETCHED:
+                    raise MemoryError
             data += piece
             if len(data) > self._limit:
                 break

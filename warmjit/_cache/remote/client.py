@@ -23,7 +23,7 @@ from warmjit._cache import journal
 from warmjit._cache.entry_file import StoredEntry, UnreadableEntry, Verifier
 from warmjit._cache.inventory import ENTRY
 from warmjit._cache.key import KeyDigest, LookupDigest
-from warmjit._cache.remote import failures, jobs
+from warmjit._cache.remote import failures, helper_process, jobs
 from warmjit._cache.remote.failures import TOO_LONG, TransportError, cause_of
 from warmjit._cache.remote.transports import address_of, make_transport
 from warmjit._cache.store import (
@@ -36,8 +36,9 @@ from warmjit._cache.store import (
     name_of,
 )
 
-#: How many seconds a helper process may take to start. This does not count against the server.
-_START_TIMEOUT = 30.0
+#: How many seconds a helper process may take to start. This does not count against the server. It
+#: is more than the helper's own limit, so that the helper can name the cause.
+_START_TIMEOUT = helper_process.START_TIMEOUT + 2
 #: The share of the timeout that each request gets outside the budget. A healthy server needs less.
 _GRACE_SHARE = 1 / 30
 #: An upload gets the timeout, plus the time that it would take at this many bytes a second.

@@ -22,6 +22,8 @@ _AZURE_KEYS = (
     r"AZURE_STORAGE_((ACCOUNT|ACCESS|MASTER|SAS)_KEY|(SAS_)?TOKEN|CLIENT_ID|USE_EMULATOR)"
     r"|AZURE_(SKIP_SIGNATURE|USE_AZURE_CLI|CREDENTIAL_TYPE)"
 )
+#: An empty value, and obstore's words for a switch that is off.
+_OFF = ("", "0", "false", "off", "no", "n")
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 #: botocore renews credentials that have less than this left, so they last at least as long.
 _AWS_LIFETIME = timedelta(minutes=10)
@@ -35,7 +37,7 @@ def options_for(cloud: str) -> dict[str, Any]:
 def _for_aws() -> dict[str, Any]:
     if _is_any_set(_AWS_KEYS):
         return {}
-    if not _is_installed("boto3"):
+    if not _is_installed("boto3", "obstore.auth", "obstore.auth.boto3"):
         if os.environ.get("AWS_PROFILE"):
             raise failures.not_installed("boto3")
         return {}
@@ -54,7 +56,8 @@ def _for_aws() -> dict[str, Any]:
 
 
 def _for_google() -> dict[str, Any]:
-    if _is_any_set(_GOOGLE_KEYS) or not _is_installed("google", "google.auth", "requests"):
+    modules = ("google", "google.auth", "requests", "obstore.auth", "obstore.auth.google")
+    if _is_any_set(_GOOGLE_KEYS) or not _is_installed(*modules):
         return {}
     import google.auth.credentials
     from obstore.auth.google import GoogleCredentialProvider
@@ -66,7 +69,8 @@ def _for_google() -> dict[str, Any]:
 
 
 def _for_azure() -> dict[str, Any]:
-    if _is_any_set(_AZURE_KEYS) or not _is_installed("azure", "azure.identity"):
+    modules = ("azure", "azure.identity", "obstore.auth", "obstore.auth.azure")
+    if _is_any_set(_AZURE_KEYS) or not _is_installed(*modules):
         return {}
     from obstore.auth.azure import AzureCredentialProvider
 
@@ -80,9 +84,14 @@ def _fetched_now(provider: Callable[[], Any]) -> dict[str, Any]:
 
 
 def _is_any_set(pattern: str) -> bool:
-    return any(value and re.fullmatch(pattern, name) for name, value in os.environ.items())
+    """Whether a variable whose name matches has a value, other than one for "off"."""
+    values = (value for name, value in os.environ.items() if re.fullmatch(pattern, name))
+    return any(value.lower() not in _OFF for value in values)
 
 
 def _is_installed(*modules: str) -> bool:
-    """Whether all the modules can be imported. A package must come before its modules."""
+    """Whether all the modules can be imported. A package must come before its modules.
+
+    A frozen program has obstore's provider for a cloud only if its builder has asked for it.
+    """
     return all(importlib.util.find_spec(module) for module in modules)

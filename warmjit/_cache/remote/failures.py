@@ -10,12 +10,13 @@ import re
 #: The cause of failure in a program that a tool other than PyInstaller has frozen.
 NO_PYTHON = "this program has no Python to start a helper with"
 TOO_LONG = "it took too long"
+SLOW_LOGIN = "the login took too long"
 #: Status 403. S3 without the right to list, and many CDNs, also answer so for a missing file.
 DENIED = "access was denied"
 NOT_ACCEPTED = "it did not accept the credentials"
 NO_CREDENTIALS = "no credentials were found"
 NO_FOLDERS = "it answered an upload with status 409 or 500, as for a folder that is missing"
-REDIRECTED = "it redirected a request, and credentials do not follow redirects"
+REDIRECTED = "it redirected a request, and the credentials do not follow that redirect"
 UPLOAD_REDIRECTED = "it redirected an upload"
 NO_UPLOADS = "it does not allow PUT"
 TOO_LARGE = "it refused an upload as too large"
@@ -61,6 +62,7 @@ _PATTERNS = {
 _FIXES = {
     NO_PYTHON: "name a folder as the remote, or set WARMJIT_REMOTE=none.",
     TOO_LONG: "check the server, or raise WARMJIT_REMOTE_TIMEOUT and WARMJIT_UPLOAD_TIMEOUT.",
+    SLOW_LOGIN: "log in with the cloud's own tool, and check that it asks for no input.",
     DENIED: "grant these credentials the right, or use others.",
     NOT_ACCEPTED: "renew or correct the credentials. Over HTTP, a token is WARMJIT_REMOTE_TOKEN.",
     NO_CREDENTIALS: "log in with the cloud's own tool, or set its variables for a key.",

@@ -11,16 +11,20 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import sys
 import threading
 from typing import Any
 
-#: The cloud of each scheme, and of each domain that obstore recognizes in an `https` URL.
+#: How many seconds the client may take to start, which includes the first login.
+START_TIMEOUT = 30.0
+#: For each cloud, a pattern for the scheme and host of its object stores. Its other hosts, such as
+#: load balancers and static sites, are plain web servers.
 _CLOUDS = {
-    **dict.fromkeys(("s3", "s3a", ".amazonaws.com", ".r2.cloudflarestorage.com"), "aws"),
-    **dict.fromkeys(("az", "adl", "azure", "abfs", "abfss"), "azure"),
-    **dict.fromkeys((".core.windows.net", ".fabric.microsoft.com"), "azure"),
-    "gs": "gcp",
+    "aws": r"s3a?://.*|https://((.+\.)?s3(\.[^.]+)?\.amazonaws|.+\.r2\.cloudflarestorage)\.com",
+    "azure": r"(az|adl|azure|abfss?)://.*"
+    r"|https://.+\.(blob|dfs)\.(core\.windows\.net|fabric\.microsoft\.com)",
+    "gcp": r"gs://.*",
 }
 
 
@@ -54,7 +58,7 @@ class _Server:
     def __init__(self, replies: int) -> None:
         self._replies = replies
         self.backend: Any = None
-        self._timeout: float | None = None
+        self._timeout = START_TIMEOUT
 
     def open(
         self, url: str, token: str | None, timeout: float, limit: int, path: list[str]
@@ -65,10 +69,8 @@ class _Server:
         sys.path += path
         self._timeout = timeout
         parts = urlsplit(url)
-        cloud = _CLOUDS.get(parts.scheme)
-        if parts.scheme == "https":
-            domains = (name for name in _CLOUDS if name[0] == ".")
-            cloud = next((_CLOUDS[n] for n in domains if (parts.hostname or "").endswith(n)), None)
+        server = f"{parts.scheme}://{parts.hostname}"
+        cloud = next((name for name, hosts in _CLOUDS.items() if re.fullmatch(hosts, server)), None)
         if parts.scheme in ("http", "https") and not cloud:
             from warmjit._cache.remote.http_store import HttpStore
 
@@ -91,11 +93,12 @@ class _Server:
             except BaseException as error:  # A panic in Rust is not an Exception.
                 replies.append((False, failures.library_cause(error)))
 
-        seconds = self._timeout  # There is none yet while the client is made.
+        seconds = self._timeout  # The request "open" changes it.
+        cause = failures.SLOW_LOGIN if action == "open" else failures.TOO_LONG
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
         thread.join(seconds)
-        send(self._replies, replies[0] if replies else (False, failures.TOO_LONG))
+        send(self._replies, replies[0] if replies else (False, cause))
 
 
 def serve() -> None:

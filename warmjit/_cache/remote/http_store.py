@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import ipaddress
 import os
 import random
 import threading
@@ -14,7 +15,7 @@ import time
 import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urljoin, urlsplit
 
 import urllib3
 
@@ -66,6 +67,8 @@ class HttpStore(Backend):
         login, _, host = parts.netloc.rpartition("@")
         self._top = parts._replace(netloc=host, path=parts.path.rstrip("/"), fragment="")
         self._login: dict[str, str] = {}
+        #: Whether the credentials follow a redirect that stays on the server.
+        self._login_follows = not token
         if token:
             self._login["Authorization"] = f"Bearer {token}"
         elif login:
@@ -171,7 +174,7 @@ class HttpStore(Backend):
         self._checks.remove(threading.current_thread())
 
     def _fetch(self, name: str) -> _Reply:
-        """Send a GET, and follow its redirects without the credentials."""
+        """Send a GET, and follow its redirects. Only a password goes along, on the same server."""
         url = self._url(name)
         reply = self._send("GET", url, self._login)
         for _ in range(_ATTEMPTS):
@@ -180,8 +183,9 @@ class HttpStore(Backend):
             url = urljoin(url, reply.headers["Location"])
             if self._top.scheme == "https" and urlsplit(url).scheme != "https":
                 raise TransportError("it redirected a request from HTTPS to plain HTTP")
-            reply = self._send("GET", url, {})
-            if reply.status == 401 and self._login:
+            is_along = self._login_follows and _server_of(urlsplit(url)) == _server_of(self._top)
+            reply = self._send("GET", url, self._login if is_along else {})
+            if reply.status == 401 and self._login and not is_along:
                 raise TransportError(failures.REDIRECTED)
         return reply
 
@@ -210,9 +214,24 @@ class HttpStore(Backend):
         """Return the pool of connections for a URL, through the proxy that variables name."""
         parts, proxies = urlsplit(url), urllib.request.getproxies()
         proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if proxy and urllib.request.proxy_bypass(parts.netloc):
+        if proxy and _is_exempt(parts, proxies.get("no", "")):
             proxy = None
         return self._managers.get(proxy) or self._managers.setdefault(proxy, _new_manager(proxy))
+
+
+def _server_of(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
+    """Whether a URL needs no proxy. urllib reads no networks in `no_proxy`, nor `*` in a list."""
+    for item in map(str.strip, no_proxy.split(",")):
+        with contextlib.suppress(ValueError):
+            if item == "*":
+                return True
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(item, strict=False):
+                return True
+    return bool(urllib.request.proxy_bypass(url.netloc))
 
 
 def _new_manager(proxy: str | None) -> urllib3.PoolManager:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from warmjit._base.settings import Settings
 from warmjit._cache import journal
 from warmjit._cache.inventory import ENTRY
+from warmjit._cache.remote import MAX_NAMES
 
 #: The variables that name a job on GitHub, GitLab, Buildkite, CircleCI, Azure, Jenkins and Slurm.
 JOB_VARIABLES = (
@@ -70,9 +71,12 @@ class Job:
 
     def expect(self, lines: list[Line]) -> list[str]:
         """Note this program's entries in a list, and return those that this machine lacks."""
-        names = [line.entry for line in lines if line.program == self._program]
-        for name in names:
-            self.expected.setdefault(name.rpartition("/")[0], []).append(name)
+        names = []
+        for name in dict.fromkeys(line.entry for line in lines if line.program == self._program):
+            # A lookup tries its folder's names in turn, so it gets no more than from a listing.
+            if len(siblings := self.expected.setdefault(name.rpartition("/")[0], [])) < MAX_NAMES:
+                siblings.append(name)
+                names.append(name)
         folders = (self._settings.cache_dir, *self._settings.layers)
         return [n for n in names if not any(os.path.exists(f"{folder}/{n}") for folder in folders)]
 

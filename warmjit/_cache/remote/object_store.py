@@ -27,6 +27,10 @@ class ObjectStore(Backend):
             client["root_certificate"] = failures.read_certificates(bundle)
         retries: Any = {"max_retries": 2, "retry_timeout": seconds}
         options = credentials.options_for(cloud) if cloud else {}
+        if options and cloud == "aws" and url.lower().startswith("https:"):
+            # Such a URL can give a region and an endpoint, and obstore refuses a second of either.
+            given = store.S3Store.from_url(url).config
+            options = {name: value for name, value in options.items() if name not in given}
         self._store: Any = store.from_url(
             url, client_options=client, retry_config=retries, **options
         )

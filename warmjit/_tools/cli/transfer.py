@@ -43,17 +43,20 @@ def push(options: Namespace, settings: Settings) -> Report:
     with _connected(settings, "not every entry was uploaded") as transport:
         transport.prefetch(names)
         for name in names:
+            is_absent = False
             with contextlib.suppress(UnreadableEntry):
                 if _sound(name, _download(transport, name), verify):
                     present += 1
                     continue
+                is_absent = True
             if not (found := _read_locally(store, settings, name)):
                 missing += 1
                 continue
             key = settings.signing_key
             data = signing.sign(found.data, key) if key else found.data
             sizes.append(len(data))
-            if found.entry.manifest.kind == entry_file.TUNING:  # The first to be published holds.
+            # The first tuning to be published holds, unless it cannot be used.
+            if is_absent and found.entry.manifest.kind == entry_file.TUNING:
                 transport.create(name, data)
                 continue
             batch.append((name, data))

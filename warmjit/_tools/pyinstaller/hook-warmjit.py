@@ -24,8 +24,9 @@ from warmjit._cache.layers import SHIPPED
 from warmjit._numba import fresh_interpreter, module_digests, pristine
 from warmjit._numba.installed import package_folder
 
-#: PyInstaller reads this. warmjit imports these only when it runs under them.
-excludedimports = ["pytest", "_pytest"]
+#: PyInstaller reads this. warmjit imports pytest only when it runs under it. The clouds' libraries
+#: are large, so they come only with `--hidden-import` of a module of `obstore.auth`.
+excludedimports = ["pytest", "_pytest", "obstore.auth", "boto3", "botocore", "google"]
 
 #: The parts of warmjit that only a real Python runs.
 _LEFT_OUT = (
