@@ -277,3 +277,17 @@ def test_an_entry_that_cannot_be_loaded_is_a_miss(project):
     assert runs[1].seconds_saved == 0
     refused = project.run(BROKEN="1", WARMJIT_FORBID_COMPILE="1")
     assert refused.result == ["entry could not be loaded: ImportError('a library is missing')"]
+
+
+def test_an_exception_is_raised_from_a_file_whose_name_is_not_utf8(project):
+    project.write(
+        main="""
+        scope = {}
+        exec(compile("def f(): raise ValueError('bad')", "caf\\udce9.py", "exec"), scope)
+        try:
+            jit(scope["f"])()
+        except ValueError as error:
+            result = str(error)
+        """
+    )
+    assert [project.run().result for _ in range(2)] == ["bad", "bad"]
