@@ -75,6 +75,16 @@ def test_the_list_keeps_two_runs_and_all_their_processes(web, run):
     assert listed(web) == [made(number).name for number in (3, 2, 1)]
 
 
+def test_no_list_is_written_once_uploads_are_forbidden(web, run):
+    run(None, [made(0)])
+    warmjit.configure(run="1")
+    web.requests.clear()
+    assert fetch(made(0))
+    warmjit.configure(remote_readonly=True)
+    end_process()
+    assert {method for method, _ in requests(web)} == {"GET"}
+
+
 def test_a_run_with_no_name_has_no_list(web, run):
     run(None, [made(0)])
     assert requests(web) == [("GET", made(0).name), ("PUT", made(0).name)]

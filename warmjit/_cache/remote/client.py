@@ -18,7 +18,7 @@ from typing import Any
 from warmjit._base import stats
 from warmjit._base.errors import message, warn_nonfatal
 from warmjit._base.protection import unprotected
-from warmjit._base.settings import Settings
+from warmjit._base.settings import Settings, current
 from warmjit._cache import journal
 from warmjit._cache.entry_file import StoredEntry, UnreadableEntry, Verifier
 from warmjit._cache.inventory import ENTRY
@@ -164,7 +164,8 @@ class Remote(Source):
     def finish(self) -> None:
         """Do what is left at exit: the uploads, the job's list, and a warning of refusals."""
         self.flush()
-        may_upload = self._may_write and _allows_uploads(self._settings)
+        # The program may have forbidden uploads since its first lookup.
+        may_upload = self._may_write and all(map(_allows_uploads, (self._settings, current())))
         if may_upload and self._job and self._job.has_news():
             self._update_list(self._job)
         if self._was_denied and not self._was_served and self._may_read and self._may_write:
