@@ -118,7 +118,8 @@ def test_code_for_any_layout_never_stands_in_where_it_would_differ(freezer):
             out.ravel()[0] = source[0]
         """
     start = "import numpy as np\nfrom views import copy_first\nx, out = np.ones(4), np.zeros(4)\n"
-    freezer.freeze("views", package, start + "copy_first(x, out); copy_first(x[::2], out[::2])")
+    freezer.freeze("views", package, start + "copy_first(x, out)")
+    assert freezer.run(start + "copy_first(x[::2], out[::2]); print(out[0])") == ["0.0"]
     lines = freezer.run(start + "copy_first(x[::2], out)", status=1)
     assert any("views was built without code for copy_first" in line for line in lines)
 

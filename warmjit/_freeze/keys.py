@@ -30,9 +30,9 @@ CHECKSUM_SIZE = 32
 #: The audit event of each lookup. It has the function, the call, and whether an entry was found.
 LOOKUP_EVENT = "frozen_warmjit.lookup"
 #: What these give depends on the layout that code was compiled for. For any layout, `ravel` makes
-#: a copy in place of a view, and `nditer` may follow another operand's order.
-_LAYOUT_FUNCTIONS = ("ravel", "nditer")
-_LAYOUT_ATTRIBUTES = ("ctypes", "data", "flags", "strides", "view")
+#: a copy in place of a view, and `nditer` or the sum of a transpose may go in another order.
+_LAYOUT_FUNCTIONS = ("ravel", "nditer", "transpose")
+_LAYOUT_ATTRIBUTES = ("T", "ctypes", "data", "flags", "strides", "view")
 
 
 class Row(NamedTuple):

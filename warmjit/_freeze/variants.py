@@ -70,8 +70,7 @@ def _similar_calls(found: Specialization, family: TargetFamily) -> Iterator[Call
             binder.token(bound, call.context)  # This refuses what cannot be an argument.
             calls.append(binder.call(bound, call.context))
             yield calls[-1]
-    layouts = "F" if keys.depends_on_layout(found.lookup.request.program) else "AF"
-    for each, layout in itertools.product(() if function.frozen else calls, layouts):
+    for each, layout in itertools.product(() if function.frozen else calls, "AF"):
         changed = {
             name: example_array(x.dtype, x.ndim, layout, x.flags.writeable)
             for name, x in each.arguments.items()
