@@ -56,7 +56,7 @@ def test_the_oldest_gpu_has_stand_ins_for_float16_and_for_atomics_on_float64(mon
     body = """
         i = gpu.grid(1)
         a, b, c = h[0, i], h[1, i], h[2, i]
-        out[0, i], out[1, i], out[2, i], out[3, i] = a + b, a - b, a * b, gpu.fma(a, b, c)
+        out[0, i], out[1, i], out[2, i], out[3, i] = a + b, a - b, a * b, gpu.fp16.hfma(a, b, c)
         gpu.atomic.add(total, 0, 0.5)
         gpu.atomic.sub(total, 1, 2.0)
         gpu.atomic.add(counts, 0, 1)

@@ -118,5 +118,6 @@ def _header_folders() -> list[str]:
     """Return the folders of the CUDA toolkit's headers, as far as those are installed."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    folders = (find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    # CUDA 12's wheels have the folder `crt`, which mma.h needs, with nvcc's headers.
+    folders = (find_nvidia_header_directory(name) for name in ("cudart", "cccl", "nvcc"))
     return [os.fspath(folder) for folder in folders if folder]
