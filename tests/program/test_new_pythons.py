@@ -97,7 +97,7 @@ def test_a_kernel_keeps_the_annotations_that_are_defined(emulated_gpu):
         """
     )
     out = np.zeros(1)
-    cell.store[1, 1](out, 0.1)
+    cell.store.launch(out, 0.1, threads=1).join()
     assert out[0] == float(np.float32(0.1))
 
 
